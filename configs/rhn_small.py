@@ -1,0 +1,41 @@
+"""A byte language model sized for minutes on a laptop.
+
+tfseq-train --config configs/rhn_small.py                   # Python's own help text
+tfseq-train --config configs/rhn_small.py --set data=PATH   # any file or folder
+"""
+
+model = "runs/rhn_small"
+data = config.value("data", None)
+dropout = config.float("dropout", 0.05)
+
+corpus = {"class": "ByteCorpus", "path": data} if data else {"class": "PythonDocs"}
+seq_len = config.int("seq_len", 100)
+max_seqs = 32
+train = {**corpus, "subset": "training", "seq_len": seq_len}
+dev = {**corpus, "subset": "validation", "seq_len": seq_len}
+test = {**corpus, "subset": "test", "seq_len": seq_len}
+
+network = {
+    "input_embed": {"class": "linear", "n_out": 64, "forward_weights_init": "random_normal(0, 1)"},
+    "hidden": {
+        "class": "rec",
+        "from": "input_embed",
+        "unit": "rhn",
+        "n_out": 256,
+        "unit_opts": {"depth": 3, "dropout": dropout, "deep_bias": True, "transform_bias": -2},
+        "initial_state": "keep_over_epoch",
+    },
+    "output": {"class": "softmax", "from": "hidden", "loss": "ce"},
+}
+
+optimizer = "adam"
+learning_rate = 0.005
+learning_rate_schedule = "linear"
+warmup = 0.02
+loss_reduction = "token"
+gradient_clip_global_norm = 1.0
+num_epochs = 4
+
+log_steps = 50
+eval_steps = 250
+cleanup_old_models = True

@@ -1,0 +1,32 @@
+"""Writes a SavedModel to OUTPUT/<next integer>, verifies it, and prints its path."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from absl import flags
+
+from tfseq.cli.command import Command
+from tfseq.errors import ConfigError
+
+log = logging.getLogger(__name__)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    command = Command("tfseq-export", __doc__)
+    command.add(flags.DEFINE_string, "output", None, "The folder that holds the versions.")
+
+    def action(given: flags.FlagValues) -> None:
+        if not given.output:
+            raise ConfigError("--output", "is missing; name the folder to export to")
+        experiment = command.experiment()
+        from tfseq.export import export, serving_lines
+
+        task, _ = experiment.trained_task(given.checkpoint, for_export=True)
+        base = Path(given.output).expanduser()
+        path = export(task, base)
+        log.info("verified against the checkpoint. To serve and query it:")
+        log.info("%s", serving_lines(task, base))
+        print(path)
+
+    return command.run(action, argv)

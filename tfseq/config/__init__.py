@@ -1,0 +1,1 @@
+"""From a Python file and overrides to checked settings."""

@@ -1,0 +1,68 @@
+"""Turns a config file, or the config stored in a run, into checked settings."""
+
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tfseq.config.overrides import Override, apply_overrides
+from tfseq.config.script import run_script
+from tfseq.config.settings import NAMES, Settings
+from tfseq.errors import ConfigError, nearest, show, unknown
+from tfseq.options import check_options
+
+log = logging.getLogger(__name__)
+
+MAX_NESTING = 32
+
+
+def load_config(path: str, overrides: Sequence[Override] = ()) -> Settings:
+    """Runs the config file at `path`, applies `overrides` and checks the top level."""
+    script = run_script(path, overrides)
+    values = dict(script.values)
+    apply_overrides(values, overrides)
+    for name in sorted(script.definitions & set(NAMES) - set(values) - script.read):
+        raise ConfigError(name, "is a function or a class; give plain data")
+    overridden = {override.key.split(".")[0] for override in overrides}
+    for name in sorted(values.keys() - set(NAMES) - script.asked):
+        if name not in script.read:
+            guess = nearest(name, [*NAMES, *script.asked], cutoff=0)
+            log.warning(
+                "%s: not a setting, and the config never reads it; nearest: %s", name, guess
+            )
+        elif name in overridden:
+            log.warning(
+                "--set %s has no effect: the config sets that name itself. Set what it derives "
+                "from it, or read it there with config.typed_value(%r, default)",
+                name,
+                name,
+            )
+    return make_settings({name: values[name] for name in NAMES if name in values})
+
+
+def make_settings(values: Mapping[str, Any], overrides: Sequence[Override] = ()) -> Settings:
+    """Checks a dict that holds only settings, after applying `overrides`."""
+    values = dict(values)
+    apply_overrides(values, overrides)
+    for name in values.keys() - set(NAMES):
+        raise ConfigError(name, unknown("setting", name, NAMES))
+    plain = {name: _plain(value, name) for name, value in values.items()}
+    return Settings(**check_options(Settings, plain, ""))
+
+
+def _plain(value: Any, path: str, depth: int = 0) -> Any:
+    """Copies `value` in JSON's types, so that the run directory can hold it."""
+    if depth > MAX_NESTING:
+        raise ConfigError(path[:60], f"is nested more than {MAX_NESTING} deep; flatten it")
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item, f"{path}.{key}", depth + 1) for key, item in value.items()}
+    if isinstance(value, list | tuple | range | set):
+        items = sorted(value, key=repr) if isinstance(value, set) else value
+        return [_plain(item, f"{path}[{i}]", depth + 1) for i, item in enumerate(items)]
+    if value is None or isinstance(value, str | int | float):
+        return value
+    raise ConfigError(path, f"expected numbers, strings, lists and dicts, got {show(value)}")

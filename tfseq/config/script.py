@@ -1,0 +1,127 @@
+"""Runs a config file. This is the only place where tfseq runs a user's code."""
+
+import ast
+import builtins
+import contextlib
+import dataclasses
+import inspect
+import sys
+import traceback
+import types
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tfseq.config.overrides import Override
+from tfseq.errors import ConfigError, UserError
+from tfseq.options import check_value
+
+MODULE_NAME = "tfseq_config"
+
+
+class ConfigView:
+    """The `config` object of a config file: it sees overrides, then what the file has set."""
+
+    def __init__(self, overrides: Sequence[Override], namespace: dict[str, Any]) -> None:
+        self._overrides = {override.key: override for override in overrides}
+        self._namespace = namespace
+        self.asked: set[str] = set()
+
+    def has(self, key: str) -> builtins.bool:
+        self.asked.add(key)
+        return key in self._overrides or key in self._namespace
+
+    def typed_value(self, key: str, default: Any = None) -> Any:
+        if not self.has(key):
+            return default
+        return self._overrides[key].value if key in self._overrides else self._namespace[key]
+
+    def value(self, key: str, default: Any = None) -> Any:
+        """Returns the setting as a string, with lists joined by commas, or else `default`."""
+        value = self.typed_value(key)
+        if value is None:
+            return default
+        if isinstance(value, builtins.list | tuple):
+            return ",".join(map(str, value))
+        if key in self._overrides and not isinstance(value, str):
+            return self._overrides[key].text
+        return str(value)
+
+    def int(self, key: str, default: Any = None) -> Any:
+        return self._checked(key, default, builtins.int)
+
+    def float(self, key: str, default: Any = None) -> Any:
+        return self._checked(key, default, builtins.float)
+
+    def bool(self, key: str, default: Any = None) -> Any:
+        return self._checked(key, default, builtins.bool)
+
+    def is_true(self, key: str, default: Any = False) -> Any:
+        value = self.typed_value(key, default)
+        return builtins.bool(value) and str(value).lower() != "false"
+
+    def list(self, key: str, default: Any = None) -> Any:
+        value = self.typed_value(key)
+        if value is None:
+            return [] if default is None else default
+        if isinstance(value, builtins.list | tuple):
+            return builtins.list(value)
+        return value.split(",") if isinstance(value, str) else [value]
+
+    def _checked(self, key: str, default: Any, kind: type) -> Any:
+        value = self.typed_value(key)
+        return default if value is None else check_value(value, kind, key)
+
+
+@dataclasses.dataclass(frozen=True)
+class Script:
+    """What running a config file left behind.
+
+    Attributes:
+        values: Its globals, without modules, functions and classes.
+        definitions: The names of its functions and classes.
+        read: The names that the file itself uses.
+        asked: The keys that it looked up through `config`.
+    """
+
+    values: dict[str, Any]
+    definitions: set[str]
+    read: set[str]
+    asked: set[str]
+
+
+def run_script(path: str, overrides: Sequence[Override]) -> Script:
+    """Executes the config file at `path`; any failure becomes a ConfigError with its line."""
+    try:
+        tree = ast.parse(Path(path).read_bytes(), path)
+        code = compile(tree, path, "exec")
+    except OSError as error:
+        raise ConfigError("--config", f"cannot read {path}: {error.strerror}") from None
+    except (SyntaxError, ValueError, RecursionError) as error:
+        line, problem = getattr(error, "lineno", None) or 1, getattr(error, "msg", error)
+        raise ConfigError(f"{path}:{line}", f"not valid Python in UTF-8: {problem}") from None
+
+    # A real module, so that dataclasses and AutoGraph can find the classes defined in it.
+    module = sys.modules[MODULE_NAME] = types.ModuleType(MODULE_NAME)
+    namespace = vars(module)
+    view = ConfigView(overrides, namespace)
+    namespace.update(config=view, __file__=path)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):  # Standard output is for results.
+            exec(code, namespace)
+    except UserError:
+        raise
+    except Exception as error:
+        lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == path]
+        raise ConfigError(f"{path}:{lines[-1]}", f"{type(error).__name__}: {error}") from None
+
+    nodes = list(ast.walk(tree))
+    read = {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)}
+    read |= {n.asname or n.name for n in nodes if isinstance(n, ast.alias)}
+    public = {
+        name: value
+        for name, value in namespace.items()
+        if not (name.startswith("_") or value is view or inspect.ismodule(value))
+    }
+    values = {name: value for name, value in public.items() if not callable(value)}
+    return Script(values, set(public) - set(values), read, view.asked)

@@ -1,0 +1,1 @@
+"""Data sources: from files to cached ids to batches."""

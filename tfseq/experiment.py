@@ -1,0 +1,150 @@
+"""Wires settings into data, network and task. Nothing else knows all three."""
+
+import dataclasses
+import functools
+import logging
+import os
+from typing import Any
+
+import tensorflow as tf
+
+from tfseq.config.settings import Settings
+from tfseq.data.base import Batching, Dataset, Source, make_source, resolve_source
+from tfseq.data.cache import Cache
+from tfseq.data.vocab import Vocabulary
+from tfseq.errors import ConfigError, show, unknown
+from tfseq.layers.rec import CARRIED
+from tfseq.network.graph import DEFAULT_TARGET, check_network
+from tfseq.network.model import Network
+from tfseq.options import Size, check_value
+from tfseq.runs.checkpoint import assign
+from tfseq.runs.directory import RunDirectory
+from tfseq.runs.trained import Trained, find_trained
+from tfseq.seeds import derive_seed
+from tfseq.structs import Spec
+from tfseq.tasks.base import TASKS, Task
+from tfseq.training.distribute import make_strategy
+from tfseq.training.optimizers import optimizer_factory
+from tfseq.training.pruning import Pruning
+
+log = logging.getLogger(__name__)
+
+
+class Experiment:
+    """Checks all settings when it is made, and reads data only when asked to.
+
+    Attributes:
+        settings: With absolute paths.
+        sources: By data key.
+        run: The run directory, if `model` is set.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        self.strategy: tf.distribute.Strategy = make_strategy(settings.replicas)
+        resolved: dict[str, Any] = {k: resolve_source(v, k) for k, v in settings.datasets().items()}
+        self.sources = {key: make_source(options) for key, options in resolved.items()}
+        for name in ("model", "load", "cache_dir"):
+            if path := getattr(settings, name):
+                resolved[name] = os.path.abspath(os.path.expanduser(path))
+        self.settings = settings = dataclasses.replace(settings, **resolved)
+        self.run = RunDirectory(settings.model) if settings.model else None
+        self.cache = Cache(settings.cache_dir)
+
+        train = self.sources["train"]
+        self.task_class = TASKS.get(train.task, "train.class")
+        self._nodes = check_network(settings.network, train.time_axes)
+        self._declared = _declared_sizes(settings, train)
+        carries = any(node.options.get("initial_state") in CARRIED for node in self._nodes)
+        for key, source in self.sources.items():
+            if source.task != train.task:
+                problem = f"is data for the task {source.task}, but train is for {train.task}"
+                raise ConfigError(f"{key}.class", f"{problem}; use the same class")
+            source.check(self._batching(key), carries)
+        if settings.best_metric not in (None, *self.task_class.metrics):
+            problem = unknown("metric", settings.best_metric, self.task_class.metrics)
+            raise ConfigError("best_metric", problem)
+        optimizer_factory(settings)()
+        Pruning.from_settings(settings)
+
+    @functools.cached_property
+    def data_vocabularies(self) -> dict[str, Vocabulary]:
+        """The vocabularies that the training data gives."""
+        return self.sources["train"].vocabularies(self.cache)
+
+    def dataset(self, key: str, vocabularies: dict[str, Vocabulary], file: str = "") -> Dataset:
+        """Opens a data key, or else `file` in the format of that key."""
+        source = self.sources[key].with_file(file) if file else self.sources[key]
+        batching = self._batching(key)
+        if file:
+            batching = dataclasses.replace(batching, training=False)
+        dataset = source.open(vocabularies, batching, self.cache)
+        log.info("%s: %s; %s batches", file or key, dataset.description, f"{dataset.num_batches:,}")
+        return dataset
+
+    def task(self, vocabularies: dict[str, Vocabulary], for_export: bool = False) -> Task:
+        """Builds the network with fresh weights. Exports compute in float32 with stock ops."""
+        settings, source = self.settings, self.sources["train"]
+        specs = {}
+        for key, time in source.time_axes.items():
+            size = self._declared.get(key, len(vocabularies[key]))
+            if size < len(vocabularies[key]):
+                problem = f"is {size}, but the data has {len(vocabularies[key])} symbols"
+                raise ConfigError(f"num_outputs.{key}", f"{problem}; raise it, or remove it")
+            specs[key] = Spec(size, True, time)
+        kernel = "plain" if for_export else settings.kernel
+        policy = "mixed_bfloat16" if settings.mixed_precision and not for_export else "float32"
+        with (tf.distribute.get_strategy() if for_export else self.strategy).scope():
+            network = Network(self._nodes, specs, settings.random_seed, kernel, policy)
+        return self.task_class(network, vocabularies, source)
+
+    def trained_task(
+        self, checkpoint: str | None, for_export: bool = False
+    ) -> tuple[Task, Trained]:
+        """Builds the task with the weights of "best", "last" or a path."""
+        has_saved = self.run is not None and bool(self.run.checkpoint_steps())
+        if checkpoint is None and self.settings.load and not has_saved:
+            trained = find_trained(self.settings.load, None, "load")
+        else:
+            trained = find_trained(checkpoint or "best", self.run, "--checkpoint")
+        vocabularies = trained.vocabularies
+        if vocabularies is None:
+            own = self.run is not None and has_saved
+            vocabularies = self.run.read_vocabularies() if own else self.data_vocabularies  # type: ignore[union-attr]
+        trained.check_vocabularies(vocabularies)
+        task = self.task(vocabularies, for_export)
+        assign(task.network.parameters(), trained.weights, trained.origin)
+        trained.weights.clear()
+        log.info("weights: %s", trained.origin)
+        return task, trained
+
+    def _batching(self, key: str) -> Batching:
+        settings = self.settings
+        return Batching(
+            key=key,
+            training=key == "train",
+            max_seqs=settings.max_seqs if settings.max_seqs > 0 else None,
+            max_steps=settings.batch_size or None,
+            order=settings.batching,
+            seed=derive_seed(settings.random_seed, "order"),
+        )
+
+
+def _declared_sizes(settings: Settings, source: Source) -> dict[str, int]:
+    """Reads `num_outputs`: a number, or per data key a number, [dim, 1] or {"dim": ...}."""
+    given = settings.num_outputs or {}
+    sizes = {}
+    for key, entry in ({DEFAULT_TARGET: given} if isinstance(given, int) else given).items():
+        path = f"num_outputs.{key}"
+        if key not in source.time_axes:
+            raise ConfigError(path, unknown("data key", key, source.time_axes))
+        if isinstance(entry, list) and entry[1:] == [1]:
+            entry = entry[0]
+        elif isinstance(entry, dict):
+            if not entry.get("sparse", True) or entry.keys() - _SIZE_KEYS:
+                raise ConfigError(path, f"expected sparse ids with a `dim`, got {show(entry)}")
+            entry = entry.get("dim")
+        sizes[key] = check_value(entry, Size, path)
+    return sizes
+
+
+_SIZE_KEYS = {"dim", "sparse", "dtype", "shape", "available_for_inference"}

@@ -1,0 +1,102 @@
+"""Writes a task as a SavedModel, in TF Serving's layout, and verifies it first."""
+
+import errno
+import json
+import os
+import shlex
+import shutil
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+from tfseq.atomic import PARTIAL
+from tfseq.errors import ConfigError, RunError
+from tfseq.tasks.base import Task
+
+_NOT_SERVABLE = ("PyFunc", "PyFuncStateless", "EagerPyFunc", "XlaLaunch", "XlaCallModule")
+
+
+def export(task: Task, base: Path) -> Path:
+    """Publishes `base`/<next integer>, and returns that path. A failure leaves nothing."""
+    try:
+        base.mkdir(parents=True, exist_ok=True)
+        scratch = Path(tempfile.mkdtemp(PARTIAL, ".", base))
+    except OSError as error:
+        problem = f"cannot write to {base}: {error.strerror}; choose another folder"
+        raise ConfigError("--output", problem) from None
+    try:
+        root = tf.Module()
+        # The graph reads the tf.Variables. Holding the Keras model instead would save others,
+        # which works in Python and fails in the server.
+        root.weights = [variable.value for variable in task.network.variables]
+        root.tables = task.resources()
+        options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+        tf.saved_model.save(root, str(scratch / "model"), task.signatures(), options)
+        verify(task, scratch / "model")
+        return _publish(scratch / "model", base)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def verify(task: Task, path: Path) -> None:
+    """Runs every signature through the session loader, as the server would, against `task`."""
+    requests = task.example_requests()
+    expected = {
+        name: function(**{key: tf.constant(value) for key, value in requests[name].items()})
+        for name, function in task.signatures().items()
+    }
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        meta = tf.compat.v1.saved_model.load(session, ["serve"], str(path))
+        _check_ops(meta.graph_def)
+        for name, results in expected.items():
+            signature = meta.signature_def[name]
+            feeds = {signature.inputs[key].name: value for key, value in requests[name].items()}
+            found = session.run({key: signature.outputs[key].name for key in results}, feeds)
+            for key, result in results.items():
+                if not _agree(found[key], result.numpy()):
+                    problem = f"{name} gives another or no finite {key} than the checkpoint"
+                    raise RunError(f"the export was not published: {problem}")
+
+
+def serving_lines(task: Task, base: Path) -> str:
+    """Returns the shell commands that serve the exports under `base`, and query them."""
+    path = shlex.quote(str(base.absolute()))
+    text = task.example_requests()["serving_default"]["text"][0].decode()
+    body = shlex.quote(json.dumps({"instances": [text]}))
+    return (
+        f"  tensorflow_model_server --rest_api_port=8501 --model_name=tfseq --model_base_path={path}\n"
+        f"  curl -d {body} http://localhost:8501/v1/models/tfseq:predict"
+    )
+
+
+def _agree(found: np.ndarray, expected: np.ndarray) -> bool:
+    if found.shape != expected.shape or expected.dtype.kind != "f":
+        return np.array_equal(found, expected)
+    return np.allclose(found, expected, rtol=1e-4, atol=1e-4)
+
+
+def _check_ops(graph: tf.compat.v1.GraphDef) -> None:
+    functions = graph.library.function
+    nodes = [*graph.node, *(node for function in functions for node in function.node_def)]
+    found = {node.op for node in nodes if node.op in _NOT_SERVABLE}
+    if any(
+        x.attr["_XlaMustCompile"].b for x in (*nodes, *functions) if "_XlaMustCompile" in x.attr
+    ):
+        found.add("XLA")
+    if found:
+        problem = f"the network uses {', '.join(sorted(found))}, which a stock server cannot run"
+        raise RunError(f"the export was not published: {problem}")
+
+
+def _publish(model: Path, base: Path) -> Path:
+    while True:
+        taken = [int(p.name) for p in base.iterdir() if p.name.isascii() and p.name.isdigit()]
+        target = base / str(max(taken, default=0) + 1)
+        try:
+            os.rename(model, target)
+            return target
+        except OSError as error:
+            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):  # Another export took it.
+                raise

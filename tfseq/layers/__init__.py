@@ -1,0 +1,23 @@
+"""Keras layers and recurrent cells, for network dicts and for plain Keras."""
+
+from tfseq.layers.activation import Activation
+from tfseq.layers.base import Layer, register_layer
+from tfseq.layers.cell import Cell, register_cell
+from tfseq.layers.combine import Combine, Copy
+from tfseq.layers.layer_norm import LayerNorm
+from tfseq.layers.linear import Linear, Softmax
+from tfseq.layers.rec import Rec
+
+__all__ = [
+    "Activation",
+    "Cell",
+    "Combine",
+    "Copy",
+    "Layer",
+    "LayerNorm",
+    "Linear",
+    "Rec",
+    "Softmax",
+    "register_cell",
+    "register_layer",
+]

@@ -1,0 +1,41 @@
+"""What the network asks of a layer."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, TypeVar
+
+import keras
+
+from tfseq.registry import Registry
+
+C = TypeVar("C", bound=type)
+Shape = tuple[int | None, ...]
+
+LAYERS: Registry[Any] = Registry("layer class", "tfseq.layers")
+
+
+def register_layer(*names: str) -> Callable[[C], C]:
+    """Returns a decorator that makes a Keras layer a `class` of the network dict.
+
+    The constructor's arguments are the layer's options, checked against their annotations.
+    """
+    serializable = keras.saving.register_keras_serializable(package="tfseq")
+    return lambda cls: LAYERS.register(*names)(serializable(cls))
+
+
+class Layer(keras.layers.Layer):
+    """A Keras layer that passes masks on.
+
+    `call` takes float [B, T, F] or [B, F]. The network also passes these, if `call` names them:
+    `mask` (bool [B, T], true at real steps), `training`, and `noise` (a Noise, for dropout).
+
+    Attributes:
+        takes_list: `call` gets its sources as a list, not concatenated on the feature axis.
+        causal: The output at a step does not depend on later steps.
+    """
+
+    takes_list: ClassVar[bool] = False
+    causal = True
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.supports_masking = True

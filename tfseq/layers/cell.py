@@ -1,0 +1,104 @@
+"""What a recurrent layer asks of a cell."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import keras
+import tensorflow as tf
+
+from tfseq.layers.base import Shape
+from tfseq.layers.error_clipping import clip_error
+from tfseq.layers.initializers import Init, initializer
+from tfseq.options import NonNegative, Rate, Size
+from tfseq.registry import Registry
+from tfseq.structs import Tensor
+
+C = TypeVar("C", bound=type)
+
+CELLS: Registry["Cell"] = Registry("cell", "tfseq.layers")
+
+
+def register_cell(*names: str) -> Callable[[C], C]:
+    """Returns a decorator that makes a Cell a `unit` of the `rec` layer.
+
+    The constructor's arguments are its `unit_opts`, checked against their annotations.
+    """
+    return CELLS.register(*names)
+
+
+@dataclasses.dataclass(frozen=True)
+class StepContext:
+    """The tools that `Cell.step` gets from the time loop."""
+
+    keep: Tensor | None  # The dropout mask [B, n_out], the same at every step of a chunk.
+    real: Tensor  # bool [B, 1]
+    tally: Tensor | None
+
+    def drop(self, h: Tensor) -> Tensor:
+        """Applies the cell's variational dropout to [B, n_out]."""
+        return h if self.keep is None else h * self.keep
+
+    def clip_error(self, x: Tensor, threshold: float) -> Tensor:
+        """Returns x, and clamps its gradient to +-threshold."""
+        return clip_error(x, threshold, self.real, self.tally)
+
+
+class Cell(keras.layers.Layer):
+    """One time step. A cell holds weights, never state, and knows nothing of padding.
+
+    Subclasses create their weights in `build` and define `step`.
+
+    Args:
+        n_out: The output width.
+        dropout: The rate of the mask that `StepContext.drop` applies.
+        state_clipping_threshold: Clamps the error passed back to the previous state; 0 is off.
+        forward_weights_init, recurrent_weights_init, bias_init: The `rec` layer's options.
+    """
+
+    def __init__(
+        self,
+        n_out: Size,
+        dropout: Rate = 0.0,
+        state_clipping_threshold: NonNegative = 0.0,
+        forward_weights_init: Init | None = None,
+        recurrent_weights_init: Init | None = None,
+        bias_init: Init | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.n_out, self.dropout = n_out, dropout
+        self.state_clipping_threshold = state_clipping_threshold
+        self.forward_weights_init = forward_weights_init
+        self.recurrent_weights_init = recurrent_weights_init
+        self.bias_init = bias_init
+
+    @property
+    def state_size(self) -> int:
+        """The width S of the state."""
+        return self.n_out
+
+    def prepare(self, inputs: Tensor) -> Tensor:
+        """Does the work that needs no state for all steps at once: [T, B, F] -> [T, B, P]."""
+        return inputs
+
+    def step(self, x: Tensor, state: Tensor, context: StepContext) -> tuple[Tensor, Tensor]:
+        """Maps one step of `prepare` [B, P] and the state [B, S] to y [B, n_out] and [B, S]."""
+        raise NotImplementedError(f"{type(self).__name__} must define step()")
+
+    def add_matrix(self, name: str, shape: Shape, recurrent: bool) -> keras.Variable:
+        """Adds a weight matrix; each of the two initialisers stands in for the other."""
+        choices = [self.forward_weights_init, self.recurrent_weights_init]
+        given = [spec for spec in (choices[::-1] if recurrent else choices) if spec is not None]
+        init = initializer(given[0] if given else "glorot_uniform")
+        return self.add_weight(name=name, shape=shape, initializer=init)
+
+    def add_bias(self, name: str, size: int) -> keras.Variable:
+        """Adds a bias vector, initialised by `bias_init`."""
+        return self.add_weight(
+            name=name, shape=(size,), initializer=initializer(self.bias_init or 0)
+        )
+
+    def read(self, weight: keras.Variable) -> Tensor:
+        """Returns a weight as a tensor of the type that the cell computes in."""
+        return tf.cast(tf.convert_to_tensor(weight), self.compute_dtype)

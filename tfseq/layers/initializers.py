@@ -1,0 +1,72 @@
+"""The ways in which a config names an initialiser."""
+
+import ast
+from typing import Annotated, Any
+
+import keras
+
+from tfseq.errors import show, unknown
+
+_CLASSES = {
+    "constant": keras.initializers.Constant,
+    "glorot_normal": keras.initializers.GlorotNormal,
+    "glorot_uniform": keras.initializers.GlorotUniform,
+    "he_normal": keras.initializers.HeNormal,
+    "he_uniform": keras.initializers.HeUniform,
+    "identity": keras.initializers.Identity,
+    "lecun_normal": keras.initializers.LecunNormal,
+    "lecun_uniform": keras.initializers.LecunUniform,
+    "ones": keras.initializers.Ones,
+    "orthogonal": keras.initializers.Orthogonal,
+    "random_normal": keras.initializers.RandomNormal,
+    "random_uniform": keras.initializers.RandomUniform,
+    "truncated_normal": keras.initializers.TruncatedNormal,
+    "variance_scaling": keras.initializers.VarianceScaling,
+    "xavier": keras.initializers.GlorotUniform,
+    "zeros": keras.initializers.Zeros,
+}
+
+
+def initializer(spec: float | str | dict[str, Any]) -> keras.Initializer:
+    """Makes an initialiser from a constant, a name, a call or a dict.
+
+    Examples: 0.5, "orthogonal", "random_uniform(-0.1, 0.1)", {"class": "he_normal"}.
+    Call it once per weight: one Keras initialiser repeats its numbers.
+    """
+    if isinstance(spec, int | float):
+        return keras.initializers.Constant(float(spec))
+    if isinstance(spec, dict):
+        options = dict(spec)
+        name, arguments = str(options.pop("class", None)), []
+    else:
+        name, arguments, options = _parse_call(spec)
+    wanted = name.lower().replace("_", "").removesuffix("initializer")
+    for known, cls in _CLASSES.items():
+        if known.replace("_", "") == wanted:
+            try:
+                made = cls(*arguments, **options)
+                [float(v) for k, v in made.get_config().items() if k in _NUMBERS]
+                return made
+            except (TypeError, ValueError) as error:
+                raise ValueError(f"bad arguments in {show(spec)}: {error}") from None
+    raise ValueError(unknown("initialiser", name, _CLASSES))
+
+
+_NUMBERS = ("value", "mean", "stddev", "minval", "maxval", "gain", "scale")
+
+
+def _parse_call(text: str) -> tuple[str, list[Any], dict[str, Any]]:
+    """Reads `name(literals)` without running it: the text may come from a run directory."""
+    if "(" not in text:
+        return text, [], {}
+    try:
+        match ast.parse(text.strip(), mode="eval").body:
+            case ast.Call(ast.Name(name), arguments, keywords):
+                options = {str(k.arg): ast.literal_eval(k.value) for k in keywords}
+                return name, [ast.literal_eval(argument) for argument in arguments], options
+    except (SyntaxError, ValueError):
+        pass
+    raise ValueError(f"expected a call such as 'random_uniform(-0.1, 0.1)', got {show(text)}")
+
+
+Init = Annotated[float | str | dict[str, Any], initializer]

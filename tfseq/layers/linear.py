@@ -1,0 +1,124 @@
+"""Affine layers: dense, embedding and softmax."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfseq.errors import ConfigError
+from tfseq.layers.activation import ActivationName, activation_function
+from tfseq.layers.base import Layer, Shape, register_layer
+from tfseq.layers.initializers import Init, initializer
+from tfseq.layers.noise import Noise
+from tfseq.options import Rate, Size
+from tfseq.structs import Tensor
+
+
+def project(inputs: Tensor, matrix: Tensor, transpose: bool = False) -> Tensor:
+    """[..., F] x [F, N] -> [..., N], as one matrix product."""
+    flat = tf.reshape(inputs, [-1, inputs.shape[-1]])
+    product = tf.matmul(flat, matrix, transpose_b=transpose)
+    width = product.shape[-1]
+    result = tf.reshape(product, tf.concat([tf.shape(inputs)[:-1], [width]], 0))
+    result.set_shape([*inputs.shape[:-1], width])
+    return result
+
+
+@register_layer("linear")
+class Linear(Layer):
+    """y = activation(x W + b), with shape [..., F] -> [..., n_out].
+
+    Args:
+        n_out: The output width.
+        activation: The name of a function, or None.
+        with_bias: Whether there is a b.
+        forward_weights_init: The initialiser of W.
+        bias_init: The initialiser of b.
+        vocab_size: Makes the layer an embedding: x is ids [...], and selects rows of W.
+        embedding_dropout: Drops every occurrence of an id within a row, with this probability.
+        tie_to: An embedding, whose transposed W this layer uses in place of its own.
+    """
+
+    def __init__(
+        self,
+        n_out: Size,
+        activation: ActivationName = None,
+        with_bias: bool = True,
+        forward_weights_init: Init = "glorot_uniform",
+        bias_init: Init = 0.0,
+        vocab_size: int | None = None,
+        embedding_dropout: Rate = 0.0,
+        tie_to: "Linear | None" = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        if embedding_dropout and not vocab_size:
+            raise ConfigError("embedding_dropout", "needs ids as input; use `dropout` here")
+        self.n_out, self.activation, self.with_bias = n_out, activation, with_bias
+        self.forward_weights_init, self.bias_init = forward_weights_init, bias_init
+        self.vocab_size, self.embedding_dropout = vocab_size, embedding_dropout
+        self.tie_to = tie_to
+
+    def build(self, input_shape: Shape) -> None:
+        n_in = self.vocab_size or input_shape[-1]
+        if self.tie_to is None:
+            # Only the rows that are looked up get cast under mixed precision.
+            self.W = self.add_weight(
+                name="W",
+                shape=(n_in, self.n_out),
+                initializer=initializer(self.forward_weights_init),
+                autocast=False,
+            )
+        elif (self.tie_to.vocab_size, self.tie_to.n_out) != (self.n_out, n_in):
+            raise ConfigError(
+                "tie_to",
+                f"needs an embedding of {self.n_out} ids with n_out={n_in}, but "
+                f"{self.tie_to.name!r} has {self.tie_to.vocab_size} ids and "
+                f"n_out={self.tie_to.n_out}",
+            )
+        if self.with_bias:
+            bias_init = initializer(self.bias_init)
+            self.b = self.add_weight(name="b", shape=(self.n_out,), initializer=bias_init)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return (*(input_shape if self.vocab_size else input_shape[:-1]), self.n_out)
+
+    def call(
+        self,
+        inputs: Tensor,
+        training: bool = False,
+        noise: Noise | None = None,
+        logits: bool = False,
+    ) -> Tensor:
+        """Returns y, or with `logits` the value before the activation."""
+        if self.vocab_size:
+            ids = tf.cast(inputs, tf.int32)
+            y = tf.cast(tf.gather(self.W.value, ids), self.compute_dtype)
+            if training and self.embedding_dropout:
+                noise = noise or Noise.fresh()
+                keep = noise.mask(self.embedding_dropout, tf.shape(ids)[0], [self.vocab_size])
+                y *= tf.cast(tf.gather(keep, ids, batch_dims=1)[..., None], y.dtype)
+        else:
+            matrix = tf.cast((self.tie_to or self).W, inputs.dtype)
+            y = project(inputs, matrix, transpose=self.tie_to is not None)
+        if self.with_bias:
+            y = tf.nn.bias_add(y, tf.cast(self.b, y.dtype))
+        return y if logits else activation_function(self.activation)(y)
+
+    def get_config(self) -> dict[str, Any]:
+        names = ("n_out", "activation", "with_bias", "forward_weights_init", "bias_init")
+        config = {name: getattr(self, name) for name in (*names, "vocab_size", "embedding_dropout")}
+        tie_to = keras.saving.serialize_keras_object(self.tie_to)
+        return {**config, "tie_to": tie_to, "name": self.name, "dtype": self.dtype_policy.name}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "Linear":
+        return cls(**{**config, "tie_to": keras.saving.deserialize_keras_object(config["tie_to"])})
+
+
+@register_layer("softmax")
+class Softmax(Linear):
+    """y = softmax(x W + b). It takes the options of Linear."""
+
+    def __init__(self, n_out: Size, activation: ActivationName = "softmax", **kwargs: Any) -> None:
+        super().__init__(n_out, activation, **kwargs)

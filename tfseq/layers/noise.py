@@ -1,0 +1,44 @@
+"""Stateless dropout masks."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from tfseq.seeds import derive_seed
+from tfseq.structs import Tensor
+
+
+@dataclasses.dataclass(frozen=True)
+class Noise:
+    """The key to one batch's random numbers.
+
+    Attributes:
+        seed: Stands for the run and the place in the network.
+        step: An int64 scalar that numbers the batch.
+        first_row: The index of this replica's first row in the global batch.
+    """
+
+    seed: int
+    step: Tensor
+    first_row: Tensor = 0
+
+    @classmethod
+    def fresh(cls) -> "Noise":
+        """Returns a new key on every call, for layers that run outside tfseq's train loop."""
+        return cls(0, tf.random.uniform([], maxval=1 << 62, dtype=tf.int64))
+
+    def fork(self, name: str) -> "Noise":
+        """Returns an independent key."""
+        return dataclasses.replace(self, seed=derive_seed(self.seed, name))
+
+    def mask(self, rate: float, rows: Tensor | None, shape: Sequence[Tensor]) -> Tensor:
+        """Draws Bernoulli(1 - rate) / (1 - rate) as float32 [rows, *shape].
+
+        With `rows` None the result is [1, *shape], shared by the whole global batch.
+        """
+        first, count = (0, 1) if rows is None else (self.first_row, rows)
+        key = tf.stack([tf.constant(self.seed, tf.int64), tf.cast(self.step, tf.int64)])
+        # Drawing the earlier rows too gives a row the same mask on any number of replicas.
+        draws = tf.random.stateless_uniform([first + count, *shape], key, alg="philox")[first:]
+        return tf.cast(draws >= rate, tf.float32) / (1 - rate)

@@ -1,0 +1,156 @@
+"""The recurrent layer: a cell, run over time."""
+
+from typing import Any, Literal
+
+import keras
+import tensorflow as tf
+
+from tfseq.errors import ConfigError
+from tfseq.layers.base import Layer, Shape, register_layer
+from tfseq.layers.cell import CELLS
+from tfseq.layers.initializers import Init
+from tfseq.layers.noise import Noise
+from tfseq.layers.unroll import unroll
+from tfseq.options import Size, check_options, check_value
+from tfseq.structs import Tensor
+
+CARRIED = ("keep_over_epoch", "keep_over_epoch_no_init")
+START_NAMES = ("zeros", "ones", "var", *CARRIED)
+
+
+@register_layer("rec")
+class Rec(Layer):
+    """Runs a cell over [B, T, F] and returns [B, T, n_out], with zeros at padding.
+
+    The layer keeps no state between calls: state is passed in and returned.
+
+    Args:
+        n_out: The output width.
+        unit: The name of a registered cell.
+        unit_opts: The cell's options.
+        direction: 1 runs forward in time, -1 backward.
+        initial_state: The state at the start of a sequence: "zeros", "ones" or "var" (trained).
+            "keep_over_epoch" is zeros, and asks the train loop to carry the state from batch to
+            batch; "keep_over_epoch_no_init" also ignores resets.
+        forward_weights_init, recurrent_weights_init, bias_init: Initialisers for the cell.
+        kernel: "auto", "native", "portable", or "plain" for the cell's own step function.
+    """
+
+    def __init__(
+        self,
+        n_out: Size,
+        unit: str = "lstm",
+        unit_opts: dict[str, Any] | None = None,
+        direction: Literal[1, -1] | None = 1,
+        initial_state: Literal[0, 1] | str | None = None,
+        forward_weights_init: Init | None = None,
+        recurrent_weights_init: Init | None = None,
+        bias_init: Init | None = None,
+        kernel: Literal["auto", "native", "portable", "plain"] = "auto",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        start = {None: "zeros", 0: "zeros", 1: "ones"}.get(initial_state, initial_state)  # type: ignore[arg-type]
+        self.initial_state = check_value(start, Literal[START_NAMES], "initial_state")
+        self.n_out, self.kernel = n_out, kernel
+        self.causal = check_value(direction or 1, Literal[1, -1], "direction") == 1
+        shared = {
+            "n_out": n_out,
+            "forward_weights_init": forward_weights_init,
+            "recurrent_weights_init": recurrent_weights_init,
+            "bias_init": bias_init,
+        }
+        cell_class = CELLS.get(unit, "unit")
+        options = check_options(cell_class, unit_opts or {}, "unit_opts", supplied=shared)
+        given = {name: value for name, value in shared.items() if value is not None}
+        try:
+            self.cell = cell_class(**given, **options, name="cell", dtype=self.dtype_policy)
+        except TypeError as error:
+            raise ConfigError("unit", f"{error}; pass **kwargs on to Cell") from None
+
+    @property
+    def state_size(self) -> int:
+        """The width S of the state."""
+        return self.cell.state_size
+
+    @property
+    def carries_state(self) -> bool:
+        """Whether the state should pass from one chunk of a continuous stream to the next."""
+        return self.initial_state in CARRIED
+
+    def build(self, input_shape: Shape) -> None:
+        if len(input_shape) != 3:
+            raise ConfigError("from", f"needs a sequence [B, T, F], got shape {input_shape}")
+        self.cell.build(input_shape)
+        if self.initial_state == "var":
+            self.start = self.add_weight(
+                name="start", shape=(self.state_size,), initializer="zeros"
+            )
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return (*input_shape[:-1], self.n_out)
+
+    def compute_output_spec(self, inputs: Tensor, return_state: bool = False, **_: Any) -> Any:
+        y = keras.KerasTensor(self.compute_output_shape(inputs.shape), self.compute_dtype)
+        state = keras.KerasTensor((inputs.shape[0], self.state_size), self.compute_dtype)
+        return (y, state) if return_state else y
+
+    def call(
+        self,
+        inputs: Tensor,
+        state: Tensor | None = None,
+        mask: Tensor | None = None,
+        reset: Tensor | None = None,
+        start: Tensor | None = None,
+        return_state: bool = False,
+        training: bool = False,
+        noise: Noise | None = None,
+        tally: Tensor | None = None,
+    ) -> Tensor:
+        """Returns the outputs, and with `return_state` also the last state [B, S].
+
+        Args:
+            inputs: [B, T, F].
+            state: [B, S], where an earlier chunk left off. The default is `start`.
+            mask: bool [B, T], true at real steps.
+            reset: bool [B, T], true where a new sequence starts.
+            start: [B, S], replaces the `initial_state` option.
+            return_state: Whether to return a pair.
+            training: Turns dropout on.
+            noise: Fixes the dropout mask.
+            tally: See `clip_error`.
+        """
+        rows = tf.shape(inputs)[0]
+        if start is None:
+            fill = (
+                self.start if self.initial_state == "var" else float(self.initial_state == "ones")
+            )
+            start = tf.zeros([rows, self.state_size], inputs.dtype) + fill
+        state = start if state is None else state
+        state = tf.ensure_shape(state, [inputs.shape[0], self.state_size])
+        keep = None
+        if training and self.cell.dropout:
+            keep = (noise or Noise.fresh()).mask(self.cell.dropout, rows, [self.n_out])
+            keep = tf.cast(keep, inputs.dtype)
+        if tally is None and self.kernel != "plain":
+            tally = tf.zeros([2])
+
+        x, mask, reset = self._in_step_order(inputs, mask, reset)
+        y, state = unroll(self.cell, self.cell.prepare(x), state, start, mask, reset, keep, tally)
+        y = tf.transpose(y if self.causal else tf.reverse(y, [0]), [1, 0, 2])
+        y.set_shape(self.compute_output_shape(tuple(inputs.shape)))
+        return (y, state) if return_state else y
+
+    def _in_step_order(self, x: Tensor, mask: Tensor | None, reset: Tensor | None) -> Tensor:
+        """Returns the three time-major, with time running in the layer's direction."""
+        mask = tf.ones(tf.shape(x)[:2], tf.bool) if mask is None else tf.cast(mask, tf.bool)
+        if reset is None or self.initial_state == "keep_over_epoch_no_init":
+            reset = tf.zeros_like(mask)
+        # Whatever stands in the padding, even NaN, must not reach a gradient.
+        x = tf.where(mask[:, :, None], x, tf.zeros([], x.dtype))
+        x, mask, reset = tf.transpose(x, [1, 0, 2]), tf.transpose(mask), tf.transpose(reset)
+        if not self.causal:
+            # Seen from behind, a sequence starts one step before the next one's first.
+            reset = tf.concat([reset[1:], tf.zeros_like(reset[:1])], 0)
+            x, mask, reset = (tf.reverse(tensor, [0]) for tensor in (x, mask, reset))
+        return x, mask, reset & mask

@@ -1,0 +1,1 @@
+"""From the network dict to a Keras model."""

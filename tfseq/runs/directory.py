@@ -1,0 +1,115 @@
+"""The layout of a run directory. docs/runs.md describes the format."""
+
+import contextlib
+import dataclasses
+import fcntl
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from tfseq.atomic import PARTIAL, atomic_write
+from tfseq.config.settings import Settings
+from tfseq.data.vocab import Vocabulary
+from tfseq.errors import ConfigError, DataError
+
+FORMAT_VERSION = 1
+
+_CHECKPOINT = re.compile(r"step-(\d+)\.npz")
+_OWN_NAMES = ("config.json", "vocabularies.json", "metrics.jsonl", "train.log", "checkpoints")
+
+
+def check_format(version: object, path: Path) -> None:
+    """Refuses files from a later release."""
+    if version != FORMAT_VERSION:
+        problem = f"has format version {version}, and this tfseq reads {FORMAT_VERSION}"
+        raise DataError(path, f"{problem}; upgrade tfseq")
+
+
+class RunDirectory:
+    """Everything in it is named relative to `path`, so the folder can be moved."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        self.metrics = self.path / "metrics.jsonl"
+        self.log = self.path / "train.log"
+        self.tensorboard = self.path / "tensorboard"
+        self._marker = self.path / "tfseq.json"
+
+    def exists(self) -> bool:
+        """Whether tfseq has started a run here."""
+        if not self._marker.is_file():
+            return False
+        check_format(self._read(self._marker).get("format_version"), self.path)
+        return True
+
+    @contextlib.contextmanager
+    def claim(self) -> Iterator[None]:
+        """Creates the run, and keeps other trainers out. The lock dies with the process."""
+        if not self.exists():
+            for name in (*_OWN_NAMES, self.tensorboard.name):
+                if (self.path / name).exists():
+                    problem = f"{self.path} holds a {name} that tfseq did not write"
+                    raise ConfigError("model", f"{problem}; choose another folder")
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock = open(self.path / ".lock", "w")  # noqa: SIM115
+        except OSError as error:
+            problem = f"cannot write to {self.path}: {error.strerror}; choose another folder"
+            raise ConfigError("model", problem) from None
+        with lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                problem = f"another process is training in {self.path}; wait, or choose another"
+                raise ConfigError("model", problem) from None
+            self._write(self._marker, {"format_version": FORMAT_VERSION})
+            (self.path / "checkpoints").mkdir(exist_ok=True)
+            for leftover in self.path.rglob(f".*{PARTIAL}"):
+                if leftover.is_file():
+                    leftover.unlink()
+            yield
+
+    def write_settings(self, settings: Settings) -> None:
+        self._write(self.path / "config.json", dataclasses.asdict(settings), indent=2)
+
+    def read_settings(self) -> dict[str, Any]:
+        return self._read(self.path / "config.json")
+
+    def write_vocabularies(self, vocabularies: dict[str, Vocabulary]) -> None:
+        """Keys that share a vocabulary name the first of them, in place of a copy."""
+        first = {id(vocabulary): key for key, vocabulary in reversed(vocabularies.items())}
+        data = {
+            k: v.to_json() if first[id(v)] == k else first[id(v)] for k, v in vocabularies.items()
+        }
+        self._write(self.path / "vocabularies.json", data)
+
+    def read_vocabularies(self) -> dict[str, Vocabulary]:
+        path, found = self.path / "vocabularies.json", dict[str, Vocabulary]()
+        for key, data in self._read(path).items():
+            try:
+                found[key] = found[data] if isinstance(data, str) else Vocabulary.from_json(data)
+            except (KeyError, TypeError, ValueError, IndexError) as error:
+                raise DataError(path, f"{key!r} is damaged ({error}); restore the file") from None
+        return found
+
+    def checkpoint(self, step: int) -> Path:
+        return self.path / "checkpoints" / f"step-{step:08d}.npz"
+
+    def checkpoint_steps(self) -> list[int]:
+        """Returns the steps that have a checkpoint, in rising order."""
+        names = (path.name for path in (self.path / "checkpoints").glob("*"))
+        steps = ((int(match[1]), match[0]) for match in map(_CHECKPOINT.fullmatch, names) if match)
+        return sorted(step for step, name in steps if self.checkpoint(step).name == name)
+
+    def _write(self, path: Path, data: Any, indent: int | None = None) -> None:
+        with atomic_write(path) as file:
+            file.write(json.dumps(data, indent=indent).encode() + b"\n")
+
+    def _read(self, path: Path) -> dict[str, Any]:
+        try:
+            return dict(json.loads(path.read_bytes()))
+        except (OSError, ValueError, TypeError) as error:
+            reason = getattr(error, "strerror", None) or error
+            raise DataError(path, f"cannot be read ({reason}); restore the file") from None

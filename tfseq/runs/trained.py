@@ -1,0 +1,78 @@
+"""Finds the weights that `--checkpoint` or `load` names."""
+
+import dataclasses
+import logging
+from pathlib import Path
+
+import numpy as np
+
+from tfseq.data.vocab import Vocabulary
+from tfseq.errors import ConfigError, DataError
+from tfseq.runs.checkpoint import Checkpoint, DamagedCheckpoint, read_checkpoint, read_latest
+from tfseq.runs.directory import RunDirectory
+
+log = logging.getLogger(__name__)
+
+_GROUPS = ("weights",)
+
+
+@dataclasses.dataclass(frozen=True)
+class Trained:
+    """Weights by name, with what is known of their origin."""
+
+    origin: Path
+    weights: dict[str, np.ndarray]
+    step: int = 0
+    vocabularies: dict[str, Vocabulary] | None = None
+    vocabulary_digests: dict[str, str] | None = None
+
+    def check_vocabularies(self, vocabularies: dict[str, Vocabulary]) -> None:
+        """Refuses vocabularies other than those that the weights were trained with."""
+        for key, digest in (self.vocabulary_digests or {}).items():
+            if key not in vocabularies or vocabularies[key].digest() != digest:
+                problem = f"was trained with another vocabulary for {key!r}"
+                raise DataError(self.origin, f"{problem}; use it inside its own run directory")
+
+
+def find_trained(which: str, run: RunDirectory | None, place: str) -> Trained:
+    """Reads "best" or "last" of `run`, or a path to a run directory or checkpoint.
+
+    `place` is the flag or setting that `which` came from.
+    """
+    if which not in ("best", "last"):
+        path = Path(which).expanduser()
+        if path.is_file():
+            return _trained(read_checkpoint(path, _GROUPS))
+        if not path.is_dir():
+            raise ConfigError(place, f"{which} does not exist; name a run directory or checkpoint")
+        run, which = RunDirectory(path), "best"
+    if run is None:
+        raise ConfigError("model", "is not set; name the run directory, or use --checkpoint")
+    # A trainer may prune the chosen file just before it is opened; then there is a newer one.
+    for attempts_left in (2, 1, 0):
+        latest = read_latest(run, _GROUPS if which == "last" else ()) if run.exists() else None
+        if latest is None:
+            raise ConfigError("model", f"{run.path} has no checkpoint; run tfseq-train first")
+        if which == "last":
+            return _trained(latest)
+        progress = latest.record["progress"]
+        best = run.checkpoint(
+            progress["best_steps"][-1] if progress["best_steps"] else progress["step"]
+        )
+        try:
+            return _trained(read_checkpoint(best, _GROUPS))
+        except DamagedCheckpoint:
+            if not attempts_left:
+                log.warning("the best checkpoint, %s, is damaged or gone; using the last", best)
+    return find_trained("last", run, place)
+
+
+def _trained(checkpoint: Checkpoint) -> Trained:
+    home = RunDirectory(checkpoint.path.absolute().parent.parent)
+    return Trained(
+        origin=checkpoint.path,
+        weights=checkpoint.groups["weights"],
+        step=checkpoint.record["progress"]["step"],
+        vocabularies=home.read_vocabularies() if home.exists() else None,
+        vocabulary_digests=checkpoint.record["identity"]["vocabularies"],
+    )

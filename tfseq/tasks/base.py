@@ -1,0 +1,122 @@
+"""What the train loop, the commands and the export ask of a task."""
+
+import dataclasses
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import tensorflow as tf
+
+from tfseq.data.base import Source
+from tfseq.data.vocab import Vocabulary
+from tfseq.network.graph import DEFAULT_TARGET, OUTPUT
+from tfseq.network.model import Network, Training
+from tfseq.registry import Registry
+from tfseq.structs import Batch, State, Tensor
+from tfseq.tasks.losses import cross_entropy
+
+TASKS: Registry["Task"] = Registry("task", "tfseq.tasks")
+
+Metrics = dict[str, float]
+
+
+@dataclasses.dataclass(frozen=True)
+class Pass:
+    """The result of one batch on one replica.
+
+    Attributes:
+        losses: Layer name -> its loss, summed over real targets.
+        sums: float64 numbers that add up over batches and replicas.
+        state: The recurrent layers' last states.
+    """
+
+    losses: dict[str, Tensor]
+    sums: dict[str, Tensor]
+    state: State
+
+
+class Task:
+    """A network with its vocabularies. Subclasses add metrics, prediction and serving.
+
+    Attributes:
+        metrics: Each metric that can select the best checkpoint -> whether higher is better.
+            The first is the default.
+        predict_options: A dataclass of the `tfseq-predict` flags that apply.
+    """
+
+    metrics: ClassVar[dict[str, bool]] = {"score": False, "error": False}
+    predict_options: ClassVar[type]
+
+    def __init__(
+        self, network: Network, vocabularies: dict[str, Vocabulary], source: Source
+    ) -> None:
+        self.network, self.vocabularies, self.source = network, vocabularies, source
+        self.targets = {
+            node.name: node.common.target or DEFAULT_TARGET
+            for node in network.nodes
+            if node.common.loss
+        }
+
+    def state_sizes(self) -> dict[str, int]:
+        """Returns the width of each state that passes from one batch to the next."""
+        return {
+            name: layer.state_size
+            for name, layer in self.network.recurrent_layers().items()
+            if layer.carries_state or self.source.splits_sequences()
+        }
+
+    def initial_state(self, rows: int | None) -> State:
+        """Returns the state before a data set's first batch, whose resets replace it."""
+        sizes = self.state_sizes()
+        return {name: np.zeros((rows or 0, size), np.float32) for name, size in sizes.items()}
+
+    def forward(self, batch: Batch, state: State, training: Training | None = None) -> Pass:
+        """Runs the network, and scores each layer that has a loss against its target."""
+        out = self.network.run(batch, state, training)
+        losses, sums = {}, {}
+        for node in self.network.nodes:
+            if key := self.targets.get(node.name):
+                losses[node.name], totals = cross_entropy(
+                    out.logits[node.name],
+                    batch.values[key],
+                    batch.lengths[key],
+                    node.loss_opts.label_smoothing,
+                )
+                suffix = "" if node.name == OUTPUT else f"_{node.name}"
+                sums.update({name + suffix: total for name, total in totals.items()})
+        return Pass(losses, sums, {name: out.state[name] for name in state})
+
+    def summarize(self, sums: dict[str, Any]) -> Metrics:
+        """Forms the metrics from the `sums` of any number of passes."""
+        metrics: Metrics = {}
+        for name in sorted(self.targets, key=lambda name: name != OUTPUT):
+            suffix = "" if name == OUTPUT else f"_{name}"
+            count = max(1.0, float(sums[f"count{suffix}"]))
+            metrics[f"score{suffix}"] = float(sums[f"loss{suffix}"]) / count
+            metrics[f"error{suffix}"] = float(sums[f"errors{suffix}"]) / count
+        return {**metrics, "count": int(sums["count"])}
+
+    def notes(self) -> Iterator[str]:
+        """Yields warnings about a network that runs, but may not be what the user meant."""
+        yield from ()
+
+    def samples(self) -> dict[str, str]:
+        """Returns texts that show how the model is doing, by title."""
+        return {}
+
+    def predict(self, options: Any, input_file: Path | None, batch_size: int) -> Iterator[bytes]:
+        """Yields the lines that `tfseq-predict` prints."""
+        raise NotImplementedError
+
+    def signatures(self) -> dict[str, tf.types.experimental.PolymorphicFunction]:
+        """Returns the functions to export, each with an input signature and a dict as result."""
+        raise NotImplementedError
+
+    def example_requests(self) -> dict[str, dict[str, np.ndarray]]:
+        """Returns inputs for each signature, on which an export is verified."""
+        raise NotImplementedError
+
+    def resources(self) -> list[Any]:
+        """Returns the lookup tables that the signatures use."""
+        return []

@@ -1,0 +1,39 @@
+"""Masked losses."""
+
+import tensorflow as tf
+
+from tfseq.structs import Tensor
+
+
+def cross_entropy(
+    logits: Tensor, targets: Tensor, lengths: Tensor, smoothing: float = 0.0
+) -> tuple[Tensor, dict[str, Tensor]]:
+    """Sums -ln softmax(logits)[target] over the real targets.
+
+    Args:
+        logits: [B, T, V], or [B, V] for one target per row.
+        targets: int32 [B, T] or [B].
+        lengths: [B], the real targets of each row.
+        smoothing: The probability mass that the loss spreads over the other V - 1 classes.
+
+    Returns:
+        The loss to differentiate, and float64 sums: "loss" (never smoothed), "errors", "count".
+    """
+    classes = logits.shape[-1]
+    steps = tf.shape(targets)[1] if targets.shape.rank == 2 else 1
+    real = tf.reshape(tf.sequence_mask(lengths, steps), [-1])
+    logits, targets = tf.reshape(logits, [-1, classes]), tf.reshape(targets, [-1])
+    losses = tf.nn.sparse_softmax_cross_entropy_with_logits(targets, logits)
+    wrong = tf.argmax(logits, axis=1, output_type=tf.int32) != targets
+    smoothed = losses
+    if smoothing and classes > 1:
+        # -ln p(k) = -ln p(target) + logit(target) - logit(k)
+        chosen = tf.gather(logits, targets, batch_dims=1)
+        gaps = classes * chosen - tf.reduce_sum(logits, axis=1)
+        smoothed += smoothing / (classes - 1) * gaps
+
+    def total(values: Tensor, dtype: tf.DType = tf.float64) -> Tensor:
+        return tf.reduce_sum(tf.where(real, tf.cast(values, dtype), tf.zeros([], dtype)))
+
+    sums = {"loss": total(losses), "errors": total(wrong), "count": total(real)}
+    return total(smoothed, tf.float32), sums

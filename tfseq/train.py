@@ -1,0 +1,97 @@
+"""Starts or resumes a run."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+
+import keras
+import tensorflow as tf
+
+from tfseq import __version__
+from tfseq.data.base import Dataset
+from tfseq.experiment import Experiment
+from tfseq.network.table import layer_table
+from tfseq.runs.checkpoint import Checkpoint, assign, read_latest
+from tfseq.runs.directory import RunDirectory
+from tfseq.runs.trained import find_trained
+from tfseq.tasks.base import Task
+from tfseq.training.identity import check_identity, identity
+from tfseq.training.loop import Loop
+from tfseq.training.trainer import Trainer
+
+log = logging.getLogger(__name__)
+
+
+def train(experiment: Experiment) -> None:
+    """Trains to the end of the run, from the run directory's last checkpoint if it has one."""
+    settings, run = experiment.settings, experiment.run
+    with contextlib.ExitStack() as stack:
+        if run:
+            stack.enter_context(run.claim())
+            stack.enter_context(_log_file(run))
+        else:
+            log.warning("`model` is not set, so nothing will be saved")
+        checkpoint = read_latest(run) if run else None
+        task, datasets, record = _prepare(experiment, checkpoint)
+        trainer = Trainer(task, datasets.pop("train"), experiment.strategy, settings)
+        if checkpoint:
+            trainer.restore(checkpoint)
+            log.info("resuming from step %d", trainer.progress.step)
+        if run:
+            if not checkpoint:
+                run.write_vocabularies(task.vocabularies)
+            run.write_settings(settings)
+            log.info("run directory: %s", run.path)
+        Loop(trainer, datasets, settings, run, record).train()
+
+
+def dry_run(experiment: Experiment) -> str:
+    """Checks the data and builds the network; returns the table of layers. Writes no run."""
+    return layer_table(_prepare(experiment, None)[0].network)
+
+
+def _prepare(
+    experiment: Experiment, checkpoint: Checkpoint | None
+) -> tuple[Task, dict[str, Dataset], dict]:
+    """Returns the task with its starting weights, the data sets, and the run's identity."""
+    settings, run = experiment.settings, experiment.run
+    loaded = find_trained(settings.load, None, "load") if settings.load and not checkpoint else None
+    if checkpoint and run and settings.load:
+        vocabularies = run.read_vocabularies()
+    else:
+        vocabularies = (loaded and loaded.vocabularies) or experiment.data_vocabularies
+    datasets = {k: experiment.dataset(k, vocabularies) for k in experiment.sources if k != "test"}
+    record = identity(settings, vocabularies, datasets)
+    if checkpoint and run:
+        check_identity(checkpoint.record["identity"], record, run.path)
+    task = experiment.task(vocabularies)
+    if loaded:
+        loaded.check_vocabularies(vocabularies)
+        assign(task.network.parameters(), loaded.weights, loaded.origin)
+        log.info("starting from the weights of %s", loaded.origin)
+    for note in task.notes():
+        log.warning("%s", note)
+    devices = experiment.strategy.extended.worker_devices
+    log.info(
+        "%s parameters on %d x %s (tfseq %s, TensorFlow %s, Keras %s)",
+        f"{task.network.size():,}",
+        len(devices),
+        tf.DeviceSpec.from_string(devices[0]).device_type,
+        __version__,
+        tf.__version__,
+        keras.__version__,
+    )
+    return task, datasets, record
+
+
+@contextlib.contextmanager
+def _log_file(run: RunDirectory) -> Iterator[None]:
+    handler = logging.FileHandler(run.log, encoding="utf-8", errors="backslashreplace")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    logger = logging.getLogger("tfseq")
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        handler.close()

@@ -1,0 +1,1 @@
+"""The one train loop, which knows no task."""

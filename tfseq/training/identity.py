@@ -1,0 +1,49 @@
+"""What must stay the same for a run to be resumed."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from tfseq.config.settings import Settings
+from tfseq.data.base import Dataset
+from tfseq.data.vocab import Vocabulary
+from tfseq.errors import ConfigError, show
+
+
+def identity(
+    settings: Settings, vocabularies: dict[str, Vocabulary], datasets: dict[str, Dataset]
+) -> dict[str, Any]:
+    """Returns the record that a checkpoint keeps for `check_identity`."""
+    optimizer = settings.optimizer
+    name = optimizer if isinstance(optimizer, str) else optimizer["class"]
+    return {
+        "network": json.loads(json.dumps(settings.network)),
+        "optimizer": name.lower(),
+        "vocabularies": {key: vocabulary.digest() for key, vocabulary in vocabularies.items()},
+        "data": {key: dataset.digest for key, dataset in datasets.items()},
+    }
+
+
+def check_identity(before: dict[str, Any], now: dict[str, Any], run: Path) -> None:
+    """Raises a ConfigError that names the first difference."""
+    way_out = (
+        f"so the run in {run} cannot resume. Undo the change, or set `model` to a new folder "
+        "(and `load` to this one, to start from its weights)"
+    )
+    for key in ("network", "optimizer"):
+        for path, old, new in _differences(before[key], now[key], key):
+            raise ConfigError(path, f"was {show(old)} and is now {show(new)}, {way_out}")
+    for key, digest in before["data"].items():
+        if now["data"].get(key, digest) != digest:
+            raise ConfigError(key, f"the data has changed, {way_out}")
+    if before["vocabularies"] != now["vocabularies"]:
+        raise ConfigError("train", f"the vocabulary has changed, {way_out}")
+
+
+def _differences(old: Any, new: Any, path: str) -> Iterator[tuple[str, Any, Any]]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in {**old, **new}:
+            yield from _differences(old.get(key), new.get(key), f"{path}.{key}")
+    elif old != new:
+        yield path, old, new

@@ -1,0 +1,136 @@
+"""Update, log, evaluate, save, repeat."""
+
+import contextlib
+import dataclasses
+import json
+import logging
+import math
+from typing import Any
+
+from tfseq.config.settings import Settings
+from tfseq.data.base import Dataset
+from tfseq.errors import Interrupted
+from tfseq.runs.directory import RunDirectory
+from tfseq.runs.summaries import Summaries
+from tfseq.tasks.base import Metrics
+from tfseq.training.pruning import Pruning
+from tfseq.training.report import Reporter
+from tfseq.training.signals import deferred_signals
+from tfseq.training.trainer import Trainer
+
+log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass
+class Loop:
+    """Drives a trainer to the end of its run.
+
+    Attributes:
+        trainer: Fresh or restored.
+        held_out: The data sets to evaluate, by key. "dev" selects the best checkpoint.
+        settings: The intervals.
+        run: Where to write, or None to keep nothing.
+        identity: Goes into each checkpoint.
+    """
+
+    trainer: Trainer
+    held_out: dict[str, Dataset]
+    settings: Settings
+    run: RunDirectory | None
+    identity: dict[str, Any]
+
+    def train(self) -> None:
+        progress = self.trainer.progress
+        with contextlib.ExitStack() as stack:
+            stack.callback(self.trainer.close)
+            self._summaries = None
+            if self.run:
+                self._summaries = Summaries(self.run, progress.step, progress.log_position)
+                stack.callback(self._summaries.close)
+                config = json.dumps(dataclasses.asdict(self.settings), indent=2, ensure_ascii=False)
+                self._summaries.text("train", progress.step, "config", config)
+            self._reporter = stack.enter_context(
+                contextlib.closing(Reporter(self.trainer, self._summaries))
+            )
+            signals = stack.enter_context(deferred_signals())
+            while not self._finished():
+                self._step(signals)
+            if progress.evaluated_step != progress.step:  # The run was shortened after a save.
+                self._evaluate()
+                self._save()
+        early = f" after {progress.since_best()} evaluations without a gain"
+        log.info(
+            "finished at step %d%s%s",
+            progress.step,
+            early if progress.step < self.trainer.last_step else "",
+            f"; the best is step {progress.best_steps[-1]}" if progress.best_steps else "",
+        )
+
+    def _finished(self) -> bool:
+        progress, patience = self.trainer.progress, self.settings.early_stopping
+        out_of_patience = patience is not None and progress.since_best() >= patience
+        return out_of_patience or progress.step >= self.trainer.last_step
+
+    def _step(self, signals: list[int]) -> None:
+        trainer, progress, settings = self.trainer, self.trainer.progress, self.settings
+
+        def due(interval: int | None) -> bool:
+            return interval is not None and progress.step % interval == 0
+
+        self._reporter.updated(trainer.update())
+        epoch_ended = progress.index == 0
+        if epoch_ended:
+            sums, progress.epoch_sums = progress.epoch_sums, {}
+            if "updates" in sums:
+                trainer.rates.observe(progress.epoch - 1, "train", trainer.task.summarize(sums))
+        evaluate = due(settings.eval_steps) if settings.eval_steps else epoch_ended
+        evaluate = evaluate or progress.step == trainer.last_step
+        if evaluate:
+            self._evaluate()
+        elif due(settings.log_steps):
+            self._reporter.training_line()
+        stop = bool(signals) and not self._finished()
+        if evaluate or due(settings.save_steps) or stop:
+            self._save()
+        if stop:
+            saved = "saved; the same command resumes" if self.run else "`model` is not set"
+            raise Interrupted(signals[0], f"interrupted at step {progress.step}; {saved}")
+
+    def _evaluate(self) -> None:
+        trainer, progress = self.trainer, self.trainer.progress
+        if progress.sums:
+            self._reporter.training_line()
+        for key, dataset in self.held_out.items():
+            metrics = trainer.steps.evaluate(dataset)
+            trainer.rates.observe(math.ceil(progress.epochs) - 1, key, metrics)
+            self._reporter.evaluated(key, metrics, best=key == "dev" and self._is_best(metrics))
+        self._reporter.samples()
+        progress.evaluated_step = progress.step
+
+    def _is_best(self, metrics: Metrics) -> bool:
+        """Records a dev result, and says whether it beats all before it."""
+        progress, known = self.trainer.progress, self.trainer.task.metrics
+        name = self.settings.best_metric or next(iter(known))
+        cost = -metrics[name] if known[name] else metrics[name]
+        cost = cost if math.isfinite(cost) else math.inf
+        # Values of another metric, from before a change of `best_metric`, do not compare.
+        progress.evaluations = [e for e in progress.evaluations if e["metric"] == name]
+        best = all(cost < earlier["cost"] for earlier in progress.evaluations)
+        entry = {"step": progress.step, "epochs": progress.epochs, "metric": name, "cost": cost}
+        progress.evaluations.append(entry)
+        if best:
+            progress.best_steps.append(progress.step)
+        return best
+
+    def _save(self) -> None:
+        if not self.run or not self._summaries:
+            return
+        progress = self.trainer.progress
+        progress.log_position = self._summaries.position()
+        self.trainer.save(self.run.checkpoint(progress.step), self.identity)
+        steps = self.run.checkpoint_steps()
+        kept = {step for step in steps if step <= progress.step}  # Later ones are damaged.
+        if pruning := Pruning.from_settings(self.settings):
+            kept = pruning.kept(sorted(kept), progress)
+        for step in set(steps) - kept:
+            self.run.checkpoint(step).unlink()

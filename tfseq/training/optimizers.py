@@ -1,0 +1,84 @@
+"""Keras optimizers by name."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfseq.config.settings import Settings
+from tfseq.errors import ConfigError, show, unknown
+from tfseq.options import check_options, check_value, parameters
+from tfseq.structs import Tensor
+
+
+class Adam(keras.optimizers.Adam):
+    """Keras' Adam, with the update in one pass over memory."""
+
+    def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
+        if self.amsgrad:
+            return super().update_step(gradient, variable, learning_rate)
+        index, step = self._get_variable_index(variable), tf.cast(self.iterations + 1, tf.float32)
+        tf.raw_ops.ResourceApplyAdam(
+            var=variable.handle,
+            m=self._momentums[index].value.handle,
+            v=self._velocities[index].value.handle,
+            beta1_power=tf.pow(float(self.beta_1), step),
+            beta2_power=tf.pow(float(self.beta_2), step),
+            lr=tf.convert_to_tensor(learning_rate),
+            beta1=float(self.beta_1),
+            beta2=float(self.beta_2),
+            epsilon=float(self.epsilon),
+            grad=gradient,
+        )
+
+
+_CLASSES = {
+    name.lower(): cls
+    for name, cls in vars(keras.optimizers).items()
+    if isinstance(cls, type)
+    and issubclass(cls, keras.Optimizer)
+    and name not in ("Optimizer", "LossScaleOptimizer", "MultiOptimizer")
+} | {"adam": Adam}
+
+# What Keras would do in the wrong order or behind the loop's back, and the setting to use.
+_REPLACED = {
+    "learning_rate": "learning_rate",
+    "clipvalue": "gradient_clip",
+    "clipnorm": "gradient_clip_norm",
+    "global_clipnorm": "gradient_clip_global_norm",
+    "gradient_accumulation_steps": "accum_grad_multiple_step",
+    "loss_scale_factor": "mixed_precision",
+}
+_SUPPLIED = (*_REPLACED, "name", "use_ema", "ema_momentum", "ema_overwrite_frequency")
+
+
+def optimizer_factory(settings: Settings) -> Callable[[], keras.Optimizer]:
+    """Checks the `optimizer` setting, and returns a function that makes one."""
+    given = settings.optimizer
+    options = {"class": given} if isinstance(given, str) else dict(given)
+    name = options.pop("class", None)
+    if not isinstance(name, str) or name.lower() not in _CLASSES:
+        raise ConfigError("optimizer.class", unknown("optimizer", name, _CLASSES))
+    cls = _CLASSES[name.lower()]
+    for option in options.keys() & _REPLACED.keys():
+        raise ConfigError(f"optimizer.{option}", f"use the setting `{_REPLACED[option]}` instead")
+    if settings.optimizer_epsilon is not None and "epsilon" in parameters(cls):
+        options.setdefault("epsilon", settings.optimizer_epsilon)
+    check_options(cls, options, "optimizer", supplied=_SUPPLIED)
+    for option, value in options.items():
+        default = parameters(cls)[option].default  # Keras has no annotations.
+        kind = float | None if default is None else type(default)
+        options[option] = check_value(value, kind, f"optimizer.{option}")
+        if option in ("beta_1", "beta_2", "rho") and not 0 <= value < 1:
+            raise ConfigError(
+                f"optimizer.{option}", f"must be from 0 to below 1, got {show(value)}"
+            )
+
+    def make() -> keras.Optimizer:
+        try:
+            return cls(**options)
+        except ValueError as error:
+            raise ConfigError("optimizer", str(error)) from None
+
+    return make

@@ -1,0 +1,99 @@
+"""The traced passes over one global batch."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfseq.config.settings import Settings
+from tfseq.data.base import Dataset
+from tfseq.layers.noise import Noise
+from tfseq.network.model import Training
+from tfseq.seeds import derive_seed
+from tfseq.structs import Batch, State, Tensor
+from tfseq.tasks.base import Metrics, Task
+from tfseq.training.distribute import run_on_shares
+from tfseq.training.feed import batch_spec, feed
+
+Sums = dict[str, Any]
+
+
+def add_sums(total: Sums, more: Mapping[str, Any]) -> Sums:
+    """Returns the entry-wise sum, without changing `total`."""
+    return {**total, **{name: total.get(name, 0) + value for name, value in more.items()}}
+
+
+class Steps:
+    """Two functions, each traced once for all batch shapes. State goes in and comes out whole.
+
+    Attributes:
+        backward: (batch, state, number of the batch, `loss_scales`) -> (gradients, loss, sums,
+            clip counts by layer), state. Gradients are summed over the replicas.
+    """
+
+    def __init__(self, task: Task, strategy: tf.distribute.Strategy, settings: Settings) -> None:
+        self._task, self._strategy, self._settings = task, strategy, settings
+        batch = batch_spec(task.source.time_axes)
+        state = {name: tf.TensorSpec([None, size]) for name, size in task.state_sizes().items()}
+        scales = dict.fromkeys(task.targets, tf.TensorSpec([]))
+        number = tf.TensorSpec([], tf.int64)
+        self.backward = tf.function(self._backward, input_signature=[batch, state, number, scales])
+        self._forward = tf.function(self._score, input_signature=[batch, state])
+
+    def evaluate(self, dataset: Dataset) -> Metrics:
+        """Scores a whole data set, from a state of its own."""
+        state, total = self._task.initial_state(dataset.rows), Sums()
+        for batch in feed(dataset, self._task.source.time_axes):
+            sums, state = self._forward(batch, state)
+            total = add_sums(total, {name: value.numpy() for name, value in sums.items()})
+        return self._task.summarize(total)
+
+    def loss_scales(self, batches: Sequence[Batch]) -> dict[str, np.float32]:
+        """Returns the factor on each summed loss, for an update made of `batches`.
+
+        A mean is taken before the backward pass, so that clamps in it see the true errors.
+        """
+        scales = {}
+        for node in self._task.network.nodes:
+            if key := self._task.targets.get(node.name):
+                lengths = np.concatenate([batch.lengths[key] for batch in batches])
+                counts = {"sum": 1, "token": lengths.sum(), "sequence": np.count_nonzero(lengths)}
+                options = node.loss_opts
+                mean = "token" if options.use_normalized_loss else self._settings.loss_reduction
+                scale = node.common.loss_scale * options.scale / max(1, counts[mean])
+                scales[node.name] = np.float32(scale)
+        return scales
+
+    def _backward(self, batch: Batch, state: State, number: Tensor, scales: Sums) -> Any:
+        network = self._task.network
+        weights = {name: w.value for name, w in network.parameters().items() if w.trainable}
+        seed = derive_seed(self._settings.random_seed, "dropout")
+
+        def replica(share: tuple[Batch, State], first_row: Tensor) -> Any:
+            tallies = {node.name: tf.zeros([2]) for node in network.nodes}
+            with tf.GradientTape() as tape:
+                tape.watch(tallies)
+                result = self._task.forward(
+                    *share, Training(Noise(seed, number, first_row), tallies)
+                )
+                loss = sum(scales[name] * loss for name, loss in result.losses.items())
+            gradients, clipped = (
+                {name: g for name, g in found.items() if g is not None}
+                for found in tape.gradient(loss, (weights, tallies))
+            )
+            return (gradients, loss, result.sums, clipped), result.state
+
+        totals, state = run_on_shares(self._strategy, replica, (batch, state))
+        # A row that went non-finite starts afresh, or it would spoil every later batch.
+        return totals, {
+            name: tf.where(tf.reduce_all(tf.math.is_finite(s), 1, keepdims=True), s, 0.0)
+            for name, s in state.items()
+        }
+
+    def _score(self, batch: Batch, state: State) -> Any:
+        def replica(share: tuple[Batch, State], first_row: Tensor) -> Any:
+            result = self._task.forward(*share)
+            return result.sums, result.state
+
+        return run_on_shares(self._strategy, replica, (batch, state))

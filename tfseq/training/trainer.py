@@ -1,0 +1,148 @@
+"""The complete state of training, and the update that advances it."""
+
+import dataclasses
+import itertools
+import logging
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfseq.config.settings import Settings
+from tfseq.data.base import Dataset
+from tfseq.errors import RunError
+from tfseq.runs.checkpoint import Checkpoint, assign, write_checkpoint
+from tfseq.structs import Batch
+from tfseq.tasks.base import Task
+from tfseq.training.distribute import add
+from tfseq.training.feed import feed
+from tfseq.training.progress import Progress
+from tfseq.training.rate import RateController
+from tfseq.training.steps import Steps, Sums, add_sums
+from tfseq.training.update import Updater
+
+log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Update:
+    """What one update did.
+
+    Attributes:
+        sums: The task's sums and the loop's own; only a count of skips if it was skipped.
+        rate: Its learning rate.
+        shape: The rows and steps of its first batch.
+        input_seconds, seconds: Time spent waiting for data, and in all.
+    """
+
+    sums: Sums
+    rate: float
+    shape: tuple[int, ...]
+    input_seconds: float
+    seconds: float
+
+
+class Trainer:
+    """Holds everything that a checkpoint saves."""
+
+    def __init__(
+        self, task: Task, data: Dataset, strategy: tf.distribute.Strategy, settings: Settings
+    ) -> None:
+        self.task, self._data, self._settings = task, data, settings
+        self.steps = Steps(task, strategy, settings)
+        self.updater = Updater(task.network, strategy, settings)
+        self.progress = Progress(data.num_batches)
+        self.rates = RateController(settings)
+        self._state = task.initial_state(data.rows)
+        self._feed: Iterator[Batch] | None = None
+
+    @property
+    def last_step(self) -> int:
+        return self.progress.last_step(self._settings)
+
+    def update(self) -> Update:
+        """Trains on the next batch, or on the next few if gradients are accumulated."""
+        progress, began = self.progress, time.perf_counter()
+        if self._feed is None:
+            self._feed = feed(self._batches(), self.task.source.time_axes)
+        size = min(self._settings.accum_grad_multiple_step, self._data.num_batches - progress.index)
+        batches = list(itertools.islice(self._feed, size))
+        waited = time.perf_counter() - began
+
+        scales, totals = self.steps.loss_scales(batches), None
+        first = progress.epoch * self._data.num_batches + progress.index
+        for number, batch in enumerate(batches, first):
+            found, self._state = self.steps.backward(batch, self._state, np.int64(number), scales)
+            totals = found if totals is None else tf.nest.map_structure(add, totals, found)
+        gradients, loss, sums, clipped = totals  # type: ignore[misc]
+        rate = self.rates.rate(progress.step, self.last_step, progress.epoch)
+        applied, norm, squares = self.updater.apply(
+            gradients, loss, tf.constant(rate, tf.float32), tf.constant(progress.step, tf.int64)
+        )
+        progress.advance(size)
+        if applied:
+            progress.nonfinite = 0
+            sums = {name: float(total) for name, total in sums.items()}
+            sums.update(updates=1, gradient_norm=float(norm))
+            for layer, (clamped, seen) in ((k, v.numpy().tolist()) for k, v in clipped.items()):
+                sums.update({f"clamped/{layer}": clamped, f"seen/{layer}": seen})
+        else:
+            self._skipped(float(loss), squares)
+            sums = {"skipped": 1}
+        progress.sums = add_sums(progress.sums, sums)
+        progress.epoch_sums = add_sums(progress.epoch_sums, sums)
+        shape = tuple(batches[0].reset.shape)
+        return Update(sums, rate, shape, waited, time.perf_counter() - began)
+
+    def close(self) -> None:
+        """Stops the prefetching."""
+        self._feed = None
+
+    def save(self, path: Path, identity: dict[str, Any]) -> None:
+        progress = dataclasses.asdict(self.progress)
+        record = {"progress": progress, "rates": self.rates.history, "identity": identity}
+        write_checkpoint(path, record, {**self._variables(), "state": self._state})
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        for group, variables in self._variables().items():
+            assign(variables, checkpoint.groups.pop(group, {}), checkpoint.path)
+        self.rates = RateController(self._settings, checkpoint.record["rates"])
+        self.progress = progress = Progress(**checkpoint.record["progress"])
+        state, batches = checkpoint.groups.get("state", {}), self._data.num_batches
+        same_rows = _shapes(state) == _shapes(self._state)
+        if same_rows and progress.batches_per_epoch == batches:
+            self._state = dict(state)
+            return
+        log.warning("the batch layout has changed: resuming at the same share of the epoch, afresh")
+        progress.index = progress.index * batches // progress.batches_per_epoch
+        progress.batches_per_epoch = batches
+
+    def _variables(self) -> dict[str, dict[str, Any]]:
+        return {"weights": self.task.network.parameters(), "optimizer": self.updater.variables()}
+
+    def _batches(self) -> Iterator[Batch]:
+        """Returns the batches from the present place on."""
+        count = self._data.num_batches
+        places = itertools.count(self.progress.epoch * count + self.progress.index)
+        return (self._data.batch(*divmod(place, count)) for place in places)
+
+    def _skipped(self, loss: float, squares: dict[str, Any]) -> None:
+        progress = self.progress
+        progress.nonfinite += 1
+        order = self.task.network.parameters()
+        names = [name for name in order if name in squares and not np.isfinite(squares[name])]
+        what = f"the gradient of {names[0]}" if names else "the gradient's norm"
+        what = what if np.isfinite(loss) else "the loss"
+        log.warning("step %d: %s is not finite; the update is skipped", progress.step, what)
+        if progress.nonfinite >= self._settings.max_nonfinite_steps:
+            raise RunError(
+                f"step {progress.step}: stopped after {progress.nonfinite} non-finite updates in "
+                "a row; the checkpoints are untouched. Lower learning_rate, or clip gradients"
+            )
+
+
+def _shapes(state: dict[str, Any]) -> dict[str, tuple[int, ...]]:
+    return {name: tuple(value.shape) for name, value in state.items()}
