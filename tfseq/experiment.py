@@ -13,6 +13,7 @@ from tfseq.data.base import Batching, Dataset, Source, make_source, resolve_sour
 from tfseq.data.cache import Cache
 from tfseq.data.vocab import Vocabulary
 from tfseq.errors import ConfigError, show, unknown
+from tfseq.kernels.choice import resolve_kernel
 from tfseq.layers.rec import CARRIED
 from tfseq.network.graph import DEFAULT_TARGET, check_network
 from tfseq.network.model import Network
@@ -63,6 +64,9 @@ class Experiment:
         if settings.best_metric not in (None, *self.task_class.metrics):
             problem = unknown("metric", settings.best_metric, self.task_class.metrics)
             raise ConfigError("best_metric", problem)
+        self._kernel = resolve_kernel(
+            settings.kernel, "bfloat16" if settings.mixed_precision else "float32"
+        )
         optimizer_factory(settings)()
         Pruning.from_settings(settings)
 
@@ -91,8 +95,8 @@ class Experiment:
                 problem = f"is {size}, but the data has {len(vocabularies[key])} symbols"
                 raise ConfigError(f"num_outputs.{key}", f"{problem}; raise it, or remove it")
             specs[key] = Spec(size, True, time)
-        kernel = "plain" if for_export else settings.kernel
-        policy = "mixed_bfloat16" if settings.mixed_precision and not for_export else "float32"
+        policy = "mixed_bfloat16" if settings.mixed_precision else "float32"
+        kernel, policy = ("plain", "float32") if for_export else (self._kernel, policy)
         with (tf.distribute.get_strategy() if for_export else self.strategy).scope():
             network = Network(self._nodes, specs, settings.random_seed, kernel, policy)
         return self.task_class(network, vocabularies, source)

@@ -71,6 +71,8 @@ def _prepare(
         log.info("starting from the weights of %s", loaded.origin)
     for note in task.notes():
         log.warning("%s", note)
+    for name, layer in task.network.recurrent_layers().items():
+        log.info("kernel of %s: %s", name, layer.backend or "the cell's own step function")
     devices = experiment.strategy.extended.worker_devices
     log.info(
         "%s parameters on %d x %s (tfseq %s, TensorFlow %s, Keras %s)",

@@ -1,8 +1,10 @@
 """Sets the process up for a command: quiet libraries, and one log."""
 
 import contextlib
+import ctypes
 import logging
 import os
+import platform
 import sys
 from collections.abc import Iterator
 
@@ -39,8 +41,19 @@ def console_log() -> Iterator[None]:
         logger.removeHandler(handler)
 
 
+def _keep_freed_memory() -> None:
+    """Stops glibc from unmapping each large tensor, whose pages the next step would fault in."""
+    if platform.libc_ver()[0] == "glibc" and not any(k.startswith("MALLOC_") for k in os.environ):
+        trim_threshold, mmap_threshold, arena_max = -1, -3, -8
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(mmap_threshold, 1 << 28)
+        mallopt(trim_threshold, 1 << 30)
+        mallopt(arena_max, 1)
+
+
 def prepare_libraries() -> None:
     """Call this before TensorFlow is imported. TF_CPP_MIN_LOG_LEVEL=0 brings its log back."""
+    _keep_freed_memory()
     os.environ["KERAS_BACKEND"] = "tensorflow"
     if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3":
         return

@@ -7,9 +7,11 @@ from typing import Any, TypeVar
 import keras
 import tensorflow as tf
 
+from tfseq.kernels.recurrence import Recurrence
 from tfseq.layers.base import Shape
 from tfseq.layers.error_clipping import clip_error
 from tfseq.layers.initializers import Init, initializer
+from tfseq.layers.linear import project
 from tfseq.options import NonNegative, Rate, Size
 from tfseq.registry import Registry
 from tfseq.structs import Tensor
@@ -102,3 +104,17 @@ class Cell(keras.layers.Layer):
     def read(self, weight: keras.Variable) -> Tensor:
         """Returns a weight as a tensor of the type that the cell computes in."""
         return tf.cast(tf.convert_to_tensor(weight), self.compute_dtype)
+
+
+class ProjectingCell(Cell):
+    """A built-in cell: its input enters as x W + b, and the fused kernels know its equations."""
+
+    W: keras.Variable
+    b: keras.Variable
+
+    def prepare(self, inputs: Tensor) -> Tensor:
+        return tf.nn.bias_add(project(inputs, self.read(self.W)), self.read(self.b))
+
+    def recurrence(self) -> Recurrence:
+        """Describes `step` to the kernels."""
+        raise NotImplementedError

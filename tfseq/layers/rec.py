@@ -6,6 +6,9 @@ import keras
 import tensorflow as tf
 
 from tfseq.errors import ConfigError
+from tfseq.kernels.choice import choose_backend
+from tfseq.kernels.fused import run_fused
+from tfseq.kernels.recurrence import Chunk
 from tfseq.layers.base import Layer, Shape, register_layer
 from tfseq.layers.cell import CELLS
 from tfseq.layers.initializers import Init
@@ -33,7 +36,8 @@ class Rec(Layer):
             "keep_over_epoch" is zeros, and asks the train loop to carry the state from batch to
             batch; "keep_over_epoch_no_init" also ignores resets.
         forward_weights_init, recurrent_weights_init, bias_init: Initialisers for the cell.
-        kernel: "auto", "native", "portable", or "plain" for the cell's own step function.
+        kernel: "native", "portable", or "plain" for the cell's own step function. "auto" is
+            the fastest of them in training, and otherwise plain, which can be exported.
     """
 
     def __init__(
@@ -67,6 +71,11 @@ class Rec(Layer):
             self.cell = cell_class(**given, **options, name="cell", dtype=self.dtype_policy)
         except TypeError as error:
             raise ConfigError("unit", f"{error}; pass **kwargs on to Cell") from None
+        # A subclass that changes the equations is no longer what the kernels compute.
+        known = next(cls for cls in cell_class.__mro__ if "step" in vars(cls))
+        self.backend: Any = None
+        if kernel != "plain" and "recurrence" in vars(known):
+            self.backend = choose_backend(kernel, self.compute_dtype)
 
     @property
     def state_size(self) -> int:
@@ -136,10 +145,22 @@ class Rec(Layer):
             tally = tf.zeros([2])
 
         x, mask, reset = self._in_step_order(inputs, mask, reset)
-        y, state = unroll(self.cell, self.cell.prepare(x), state, start, mask, reset, keep, tally)
+        chunk = Chunk(self.cell.prepare(x), state, start, mask, reset, keep)
+        if self._fuses(x, training):
+            y, state = run_fused(self.backend, self.cell.recurrence(), chunk, tally, training)
+        else:
+            y, state = unroll(self.cell, chunk, tally)
         y = tf.transpose(y if self.causal else tf.reverse(y, [0]), [1, 0, 2])
         y.set_shape(self.compute_output_shape(tuple(inputs.shape)))
         return (y, state) if return_state else y
+
+    def _fuses(self, x: Tensor, training: bool) -> bool:
+        if self.backend is None or x.shape[0] in (0, 1):  # One step does not repay the set-up.
+            return False
+        if self.kernel != "auto":
+            return True
+        # The caller may be exporting or compiling, and neither can hold a call into Python.
+        return training and tf.__internal__.get_enclosing_xla_context() is None
 
     def _in_step_order(self, x: Tensor, mask: Tensor | None, reset: Tensor | None) -> Tensor:
         """Returns the three time-major, with time running in the layer's direction."""

@@ -7,9 +7,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfseq.kernels.recurrence import Form, Recurrence
 from tfseq.layers.base import Shape
-from tfseq.layers.cell import Cell, StepContext, register_cell
-from tfseq.layers.linear import project
+from tfseq.layers.cell import ProjectingCell, StepContext, register_cell
 from tfseq.options import Range, Size
 from tfseq.structs import Tensor
 
@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 @register_cell("rhn")
-class RHNCell(Cell):
+class RHNCell(ProjectingCell):
     """A stack of highway micro-layers per time step. With m the dropout mask:
 
         for l in 0 .. depth-1:
@@ -59,9 +59,6 @@ class RHNCell(Cell):
             name=name, shape=values.shape, initializer=lambda shape, dtype: tf.cast(values, dtype)
         )
 
-    def prepare(self, inputs: Tensor) -> Tensor:
-        return tf.nn.bias_add(project(inputs, self.read(self.W)), self.read(self.b))
-
     def step(self, x: Tensor, state: Tensor, context: StepContext) -> tuple[Tensor, Tensor]:
         s = state
         for layer, matrix in enumerate(self.R):
@@ -73,3 +70,8 @@ class RHNCell(Cell):
             h, t = tf.split(a, 2, axis=1)
             s = s + tf.sigmoid(t) * (tf.tanh(h) - s)
         return s, s
+
+    def recurrence(self) -> Recurrence:
+        biases = {layer: self.read(bias) for layer, bias in enumerate(self.deep_b, 1)}
+        form = Form("rhn", self.state_clipping_threshold)
+        return Recurrence(form, [self.read(matrix) for matrix in self.R], biases)

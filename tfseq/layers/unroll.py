@@ -2,35 +2,18 @@
 
 import tensorflow as tf
 
+from tfseq.kernels.recurrence import Chunk
 from tfseq.layers.cell import Cell, StepContext
 from tfseq.structs import Tensor
 
 
-def unroll(
-    cell: Cell,
-    x: Tensor,
-    state: Tensor,
-    start: Tensor,
-    mask: Tensor,
-    reset: Tensor,
-    keep: Tensor | None,
-    tally: Tensor | None,
-) -> tuple[Tensor, Tensor]:
+def unroll(cell: Cell, chunk: Chunk, tally: Tensor | None) -> tuple[Tensor, Tensor]:
     """Runs `cell.step` over time. At padding the state stands still and the output is zero.
-
-    Args:
-        cell: The cell.
-        x: [T, B, P], from `cell.prepare`.
-        state: [B, S], the state before the first step.
-        start: [B, S], the state that a reset puts in place.
-        mask: bool [T, B], true at real steps.
-        reset: bool [T, B], true at real steps that start a new sequence.
-        keep: The dropout mask [B, n_out], or None.
-        tally: See `clip_error`.
 
     Returns:
         The outputs [T, B, n_out], and the state after each row's last real step.
     """
+    x, state, start, mask, reset, keep = chunk
     steps, rows = tf.shape(x)[0], tf.shape(x)[1]
     if x.shape[0] == 0:
         return tf.zeros([0, rows, cell.n_out], x.dtype), state

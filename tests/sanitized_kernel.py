@@ -1,0 +1,51 @@
+"""Runs every variant of a kernel library, without TensorFlow, and compares their results."""
+
+import itertools
+import sys
+
+import numpy as np
+
+from tfseq.kernels import library
+from tfseq.kernels.recurrence import Form, Recurrence
+
+GATES = {"rhn": [2, 2, 2], "lstm": [4], "gru": [2, 1], "gru_reset_after": [3]}
+
+
+def exact_empty(*shape):
+    """Ends each array where its allocation ends, so that any overrun is seen."""
+    size, tried = int(np.prod(shape)), []
+    while len(tried) < 50:
+        tried.append(np.empty(size, np.float32))
+        if tried[-1].ctypes.data % 64 == 0:
+            return tried[-1].reshape(shape)
+    return padded_empty(*shape)
+
+
+def run(kernel, kind, steps, rows, units):
+    rng = np.random.default_rng(steps + rows + units)
+
+    def normal(*shape):
+        return (rng.normal(size=shape) / np.sqrt(units)).astype(np.float32)
+
+    matrices = [normal(units, gates * units) for gates in GATES[kind]]
+    cell = Recurrence(Form(kind, 0.5, 0.5), matrices, {0: normal(matrices[0].shape[1])})
+    mask = rng.random((steps, rows)) < 0.8
+    reset = mask & (rng.random((steps, rows)) < 0.3)
+    call = library.Call(kernel, 3, cell, mask, reset, normal(rows, units))
+    size, width = units * (1 + (kind == "lstm")), {"rhn": 2, "lstm": 4}.get(kind, 3) * units
+    inputs = normal(steps, rows, width), normal(rows, size), normal(rows, size)
+    y, last, saved, *operands = call.forward(*inputs, save=True)
+    np.testing.assert_array_equal(y, call.forward(*inputs, save=False)[0])
+    return [y, last, *operands, *call.backward(saved, normal(*y.shape), normal(*last.shape))]
+
+
+padded_empty, library._empty = library._empty, exact_empty
+names = {*library.Library(sys.argv[1]).supported}
+if "avx2" in names:
+    names.add("avx512")
+kernels = [library.Library(sys.argv[1], name) for name in sorted(names)]
+for case in itertools.product(GATES, (0, 1, 4), (0, 1, 11, 70), (1, 17, 32, 45)):
+    first, *others = (run(kernel, *case) for kernel in kernels)
+    for other in others:
+        for a, b in zip(first, other, strict=True):
+            np.testing.assert_allclose(a, b, rtol=1e-3, atol=1e-4)

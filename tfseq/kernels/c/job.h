@@ -1,0 +1,45 @@
+/* One pass over one chunk. native.py mirrors these structs field by field.
+ *
+ * T steps, B rows, N units, S state width. Arrays are dense and time-major. */
+#pragma once
+#include <stdint.h>
+
+enum Kind { RHN, LSTM, GRU, GRU_RESET_AFTER };
+
+/* Units are handled in blocks of one cache line, whatever the vector width. */
+enum { BLOCK = 16, MAX_GATES = 4, MAX_CARRY = 4 };
+
+/* A time step is a series of stages, each one matrix product and some element-wise work. */
+typedef struct {
+    int64_t gates;       /* G */
+    const float *matrix; /* [N, G N] */
+    const float *bias;   /* [G N], or NULL */
+    float *packed;       /* scratch [blocks, G N, BLOCK] */
+    float *inputs;       /* forward result [kept, B, N]: the left operands of the product */
+    float *errors;       /* backward result [T, B, G N]: the gradients of the product */
+} Stage;
+
+typedef struct {
+    int64_t kind, steps, rows, units, stage_count, threads;
+    int64_t parts;           /* S / N */
+    int64_t projected_gates; /* P */
+    int64_t saved_width;     /* V */
+    int64_t kept;            /* T, or 2 if no backward pass will follow */
+    double state_clip, gate_clip;
+    const Stage *stages;
+    const uint8_t *mask, *reset; /* [T, B] */
+    const float *keep;           /* [B, N], or NULL */
+    float *carry;                /* scratch [blocks, B, MAX_CARRY BLOCK] */
+    float *saved;                /* [kept, stages, blocks, B, V BLOCK], from forward to backward */
+
+    /* The forward pass reads these three, and the backward pass writes their gradients. */
+    float *projected;     /* [T, B, P N]; NULL if its gradient is the first stage's errors */
+    float *state, *start; /* [B, S] */
+    /* The forward pass writes these two, and the backward pass reads their gradients. */
+    float *outputs; /* [T, B, N] */
+    float *last;    /* [B, S] */
+
+    int64_t *clamped; /* backward result [blocks] */
+} Job;
+
+static inline int64_t block_count(const Job *job) { return (job->units + BLOCK - 1) / BLOCK; }

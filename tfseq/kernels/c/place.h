@@ -1,0 +1,43 @@
+/* Where one task's data lies. A task is one block of units, for all rows. */
+#pragma once
+#include "product.h"
+
+/* One vector of units in one row. `count` is how many units remain from `unit` on. */
+typedef struct {
+    int64_t row, unit, count, index;
+    vec *carry;
+} Place;
+
+INLINE Place place_of(const Job *job, int64_t block, int64_t row, int v) {
+    int64_t unit = block * BLOCK + v * LANES, index = (block * job->rows + row) * VECS + v;
+    return (Place){row, unit, job->units - unit, index, (vec *)job->carry + index * MAX_CARRY};
+}
+
+INLINE vec *saved_at(const Job *job, Place at, int64_t slot, int64_t stage) {
+    int64_t per_stage = block_count(job) * job->rows * VECS;
+    int64_t index = (slot * job->stage_count + stage) * per_stage + at.index;
+    return (vec *)job->saved + index * job->saved_width;
+}
+
+/* These two address part `part` of an array [T, B, parts N]. */
+INLINE vec get(const Job *job, Place at, const float *array, int64_t t, int64_t parts, int part) {
+    return load(array + ((t * job->rows + at.row) * parts + part) * job->units + at.unit, at.count);
+}
+
+INLINE void put(const Job *job, Place at, float *array, int64_t t, int64_t parts, int part, vec x) {
+    store(array + ((t * job->rows + at.row) * parts + part) * job->units + at.unit, at.count, x);
+}
+
+INLINE vec dropped(const Job *job, Place at, vec x) {
+    return job->keep ? x * get(job, at, job->keep, 0, 1, 0) : x;
+}
+
+/* Collects the rows from `first` on that are real at step t: padding is never multiplied.
+ * Returns the row after the group; `matrix` is that step's [B, width]. */
+INLINE int64_t next_group(const Job *job, int64_t t, int64_t first, const float *matrix,
+                          int64_t width, const float **rows, int *count) {
+    int64_t row = first;
+    for (*count = 0; row < job->rows && *count < MAX_GROUP; row++)
+        if (job->mask[t * job->rows + row]) rows[(*count)++] = matrix + row * width;
+    return row;
+}

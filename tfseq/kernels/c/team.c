@@ -1,0 +1,106 @@
+/* A team of threads that stays up for a whole chunk.
+ *
+ * Phases wait for tasks, never for threads. A thread takes its own share first, which keeps
+ * those weights in its cache, and then what others have left. So a thread that loses its core
+ * between tasks delays nobody. A task's result does not depend on who runs it. */
+#define _POSIX_C_SOURCE 200809L
+#include "team.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <time.h>
+
+enum { MAX_THREADS = 64, SPINS = 200, YIELDS = 200 };
+
+typedef struct {
+    _Alignas(128) _Atomic int64_t value;
+} Counter;
+
+typedef struct {
+    int64_t threads, phases, tasks;
+    Work *work;
+    const void *context;
+    Counter joined, done, claimed[MAX_THREADS]; /* Counted from the first phase on. */
+} Team;
+
+/* Denormal numbers are slow, and callers differ in whether they flush them. */
+#if defined(__x86_64__)
+static uint64_t get_float_mode(void) { return __builtin_ia32_stmxcsr(); }
+static void set_float_mode(uint64_t mode) { __builtin_ia32_ldmxcsr((unsigned)mode); }
+static void relax(void) { __builtin_ia32_pause(); }
+enum { FLUSH_TO_ZERO = 0x8040 };
+#elif defined(__aarch64__)
+static uint64_t get_float_mode(void) {
+    uint64_t mode;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
+    return mode;
+}
+static void set_float_mode(uint64_t mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode)); }
+static void relax(void) { __asm__ volatile("yield"); }
+enum { FLUSH_TO_ZERO = 1 << 24 };
+#else
+static uint64_t get_float_mode(void) { return 0; }
+static void set_float_mode(uint64_t mode) { (void)mode; }
+static void relax(void) {}
+enum { FLUSH_TO_ZERO = 0 };
+#endif
+
+/* Runs what is left of one thread's share, and returns the number of tasks that it ran. */
+static int64_t drain(Team *team, int64_t owner, int64_t phase) {
+    int64_t first = team->tasks * owner / team->threads;
+    int64_t share = team->tasks * (owner + 1) / team->threads - first;
+    _Atomic int64_t *claimed = &team->claimed[owner].value;
+    int64_t ran = 0, next = atomic_load(claimed);
+    while (next < (phase + 1) * share) {
+        if (atomic_compare_exchange_weak(claimed, &next, next + 1)) {
+            team->work(team->context, phase, first + next - phase * share);
+            ran++;
+            next = atomic_load(claimed);
+        }
+    }
+    return ran;
+}
+
+/* Spins only briefly: the thread that holds the last task may need this core. */
+static void wait_for(Team *team, int64_t done) {
+    for (int64_t tries = 0; atomic_load(&team->done.value) < done; tries++) {
+        if (tries < SPINS)
+            relax();
+        else if (tries < SPINS + YIELDS)
+            sched_yield();
+        else
+            nanosleep(&(struct timespec){.tv_nsec = 20000}, NULL);
+    }
+}
+
+static void *member(void *argument) {
+    Team *team = argument;
+    int64_t self = atomic_fetch_add(&team->joined.value, 1), phase;
+    uint64_t mode = get_float_mode();
+    set_float_mode(mode | FLUSH_TO_ZERO);
+    while ((phase = atomic_load(&team->done.value) / team->tasks) < team->phases) {
+        int64_t ran = 0;
+        for (int64_t i = 0; i < team->threads; i++)
+            ran += drain(team, (self + i) % team->threads, phase);
+        atomic_fetch_add(&team->done.value, ran);
+        wait_for(team, (phase + 1) * team->tasks);
+    }
+    set_float_mode(mode);
+    return NULL;
+}
+
+void run_phases(int64_t threads, int64_t phases, int64_t tasks, Work *work, const void *context) {
+    threads = threads < tasks ? threads : tasks;
+    threads = threads < MAX_THREADS ? threads : MAX_THREADS;
+    Team team = {.threads = threads, .phases = phases, .tasks = tasks};
+    team.work = work;
+    team.context = context;
+    pthread_t helpers[MAX_THREADS];
+    int64_t started = 0;
+    /* If a thread cannot be started, the others do its share. */
+    while (started < threads - 1 && pthread_create(&helpers[started], NULL, member, &team) == 0)
+        started++;
+    member(&team);
+    while (started > 0) pthread_join(helpers[--started], NULL);
+}

@@ -1,0 +1,66 @@
+/* Arithmetic on LANES floats, in the compiler's vector types. The includer defines LANES. */
+#pragma once
+#include <stdint.h>
+#include <string.h>
+
+#define INLINE static inline __attribute__((always_inline))
+
+typedef float vec __attribute__((vector_size(4 * LANES)));
+typedef int32_t ivec __attribute__((vector_size(4 * LANES)));
+
+static const vec ZERO;
+
+/* Reads the first `count` lanes, which may be none or more than all. The rest are zero. */
+INLINE vec load(const float *from, int64_t count) {
+    vec value;
+    if (__builtin_expect(count >= LANES, 1)) {
+        memcpy(&value, from, sizeof value);
+        return value;
+    }
+    float lanes[LANES] = {0};
+    for (int64_t i = 0; i < count; i++) lanes[i] = from[i];
+    memcpy(&value, lanes, sizeof value);
+    return value;
+}
+
+INLINE void store(float *to, int64_t count, vec value) {
+    if (__builtin_expect(count >= LANES, 1)) {
+        memcpy(to, &value, sizeof value);
+        return;
+    }
+    float lanes[LANES];
+    memcpy(lanes, &value, sizeof value);
+    for (int64_t i = 0; i < count; i++) to[i] = lanes[i];
+}
+
+INLINE vec choose(ivec where, vec yes, vec no) {
+    return (vec)((where & (ivec)yes) | (~where & (ivec)no));
+}
+
+/* NaN stays NaN, so that the train loop can see it. */
+INLINE vec clamp(vec x, float limit) {
+    return choose(x > limit, ZERO + limit, choose(x < -limit, ZERO - limit, x));
+}
+
+/* Splits exp(x) into 2^n (1 + q), with x = n ln 2 + r and q = exp(r) - 1 by Taylor's series. */
+INLINE vec exp_parts(vec x, vec *q) {
+    const float rounder = 12582912.0f; /* 1.5 * 2^23: adding it leaves round(x) in the low bits. */
+    typedef uint32_t uvec __attribute__((vector_size(4 * LANES)));
+    x = clamp(x, 80.0f);
+    vec shifted = x * 1.44269504f + rounder, n = shifted - rounder;
+    vec r = x - n * 0.693359375f + n * 2.12194440e-4f;
+    vec tail = 1 / 24.0f + r * (1 / 120.0f + r * (1 / 720.0f + r * (1 / 5040.0f)));
+    *q = r + r * r * (0.5f + r * (1 / 6.0f + r * tail));
+    return (vec)(((uvec)shifted + 127) << 23);
+}
+
+INLINE vec sigmoid(vec x) {
+    vec q, power = exp_parts(-x, &q);
+    return 1.0f / (power * q + power + 1.0f);
+}
+
+/* Through exp(2x) - 1, which keeps its relative precision near zero. */
+INLINE vec hyperbolic_tangent(vec x) {
+    vec q, power = exp_parts(x + x, &q), e = power * q + (power - 1.0f);
+    return e / (e + 2.0f);
+}

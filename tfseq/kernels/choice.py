@@ -1,0 +1,39 @@
+"""Chooses a back end."""
+
+import os
+
+import tensorflow as tf
+
+from tfseq.errors import ConfigError
+from tfseq.kernels.compiled import Compiled
+from tfseq.kernels.library import installed_library
+from tfseq.kernels.native import Native
+from tfseq.kernels.portable import Portable
+from tfseq.kernels.recurrence import Backend
+
+
+def resolve_kernel(kernel: str, dtype: str) -> str:
+    """Turns "auto" into "native" or "portable", and refuses a "native" that cannot run."""
+    if installed_library() is None:
+        obstacle = "was not built; install a C compiler and Python's headers, then reinstall tfseq"
+    elif _on_gpu() or dtype != "float32":
+        obstacle = (
+            f"computes in float32 on the CPU, not {'on a GPU' if _on_gpu() else 'in ' + dtype}"
+        )
+    else:
+        return "native" if kernel == "auto" else kernel
+    if kernel == "native":
+        raise ConfigError("kernel", f"the native kernel {obstacle}. Or set kernel='auto'")
+    return "portable"
+
+
+def choose_backend(kernel: str, dtype: str) -> Backend:
+    """Returns the back end for "auto", "native" or "portable", in the present strategy."""
+    library = installed_library()
+    if resolve_kernel(kernel, dtype) == "native" and library:
+        return Native(library)
+    return Compiled() if _on_gpu() or os.environ.get("XX") else Portable()
+
+
+def _on_gpu() -> bool:
+    return bool(tf.config.get_visible_devices("GPU"))

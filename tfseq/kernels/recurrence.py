@@ -1,0 +1,84 @@
+"""The one interface of the two back ends.
+
+A time step is a series of stages. Stage k multiplies a vector of N units by its matrix
+[N, G_k N], adds its bias, and does element-wise work. The back ends run the time loop, and
+leave each stage's operands and errors, from which one large product gives its weight gradient.
+"""
+
+import dataclasses
+from typing import Any, NamedTuple, Protocol
+
+from tfseq.structs import Tensor
+
+
+@dataclasses.dataclass(frozen=True)
+class Form:
+    """What is known of a cell before any tensor is.
+
+    Attributes:
+        kind: "rhn", "lstm", "gru" or "gru_reset_after".
+        state_clip: The clamp on the error passed to the previous state; 0 is off.
+        gate_clip: The clamp on the errors at a GRU's three gates; 0 is off.
+    """
+
+    kind: str
+    state_clip: float = 0.0
+    gate_clip: float = 0.0
+
+
+class Recurrence(NamedTuple):
+    """A cell's recurrent part: a matrix per stage, and biases by stage number."""
+
+    form: Form
+    matrices: list[Tensor]
+    biases: dict[int, Tensor]
+
+
+class Chunk(NamedTuple):
+    """The input of a time loop, time-major.
+
+    Attributes:
+        projected: [T, B, P], the work on the input that needs no state.
+        state: [B, S], before the first step.
+        start: [B, S], what a reset puts in its place.
+        mask: bool [T, B], true at real steps.
+        reset: bool [T, B], true at real steps that start a sequence.
+        keep: The dropout mask [B, N], or None.
+    """
+
+    projected: Tensor
+    state: Tensor
+    start: Tensor
+    mask: Tensor
+    reset: Tensor
+    keep: Tensor | None
+
+
+class Forward(NamedTuple):
+    """Outputs [T, B, N], the last state, each stage's operands [T, B, N], and private notes."""
+
+    outputs: Tensor
+    last: Tensor
+    operands: list[Tensor]
+    saved: Any
+
+
+class Backward(NamedTuple):
+    """Gradients of a Chunk's first three fields, stage errors [T, B, G N], and errors clamped."""
+
+    projected: Tensor
+    state: Tensor
+    start: Tensor
+    errors: list[Tensor]
+    clamped: Tensor
+
+
+class Backend(Protocol):
+    """Runs time loops. Operands and errors are zero at padding."""
+
+    def forward(self, cell: Recurrence, chunk: Chunk, save: bool) -> Forward:
+        """Without `save`, only the outputs and the last state are valid."""
+
+    def backward(
+        self, cell: Recurrence, chunk: Chunk, saved: Any, d_outputs: Tensor, d_last: Tensor
+    ) -> Backward: ...

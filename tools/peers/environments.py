@@ -1,0 +1,32 @@
+"""Installs each peer in an environment of its own, beside `.venv`."""
+
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+
+# tensorflow-addons imports on no TensorFlow after 2.15, which in turn needs Python 3.11 or older.
+PACKAGES = {
+    "torch": ["torch==2.13.0", "numpy"],
+    "reference": [
+        "tensorflow==2.15.1",
+        "tensorflow-addons==0.23.0",
+        "returnn",
+        "dm-tree",
+        "setuptools",
+    ],
+}
+
+
+def python_of(name: str) -> str:
+    """Returns the interpreter of an environment, which is created on first use."""
+    folder = ROOT / f".venv-{name}"
+    python, done = folder / "bin" / "python", folder / "installed"
+    if not done.exists():
+        print(f"installing {', '.join(PACKAGES[name])} into {folder}", file=sys.stderr)
+        venv.create(folder.resolve(), with_pip=True)
+        subprocess.run([python, "-m", "pip", "install", "-q", *PACKAGES[name]], check=True)
+        done.touch()
+    return str(python)
