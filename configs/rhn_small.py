@@ -6,11 +6,11 @@ tfseq-train --config configs/rhn_small.py --set data=PATH   # any file or folder
 
 model = "runs/rhn_small"
 data = config.value("data", None)
-dropout = config.float("dropout", 0.05)
+dropout = config.float("dropout", 0.0)
 
 corpus = {"class": "ByteCorpus", "path": data} if data else {"class": "PythonDocs"}
-seq_len = config.int("seq_len", 100)
-max_seqs = 32
+seq_len = config.int("seq_len", 50)
+max_seqs = 24
 train = {**corpus, "subset": "training", "seq_len": seq_len}
 dev = {**corpus, "subset": "validation", "seq_len": seq_len}
 test = {**corpus, "subset": "test", "seq_len": seq_len}
@@ -28,14 +28,14 @@ network = {
     "output": {"class": "softmax", "from": "hidden", "loss": "ce"},
 }
 
-optimizer = "adam"
-learning_rate = 0.005
+optimizer = {"class": "adam", "epsilon": 1e-8}
+learning_rate = 0.003
 learning_rate_schedule = "linear"
 warmup = 0.02
 loss_reduction = "token"
 gradient_clip_global_norm = 1.0
-num_epochs = 4
+num_epochs = 2
 
-log_steps = 50
-eval_steps = 250
-cleanup_old_models = True
+log_steps = 100
+eval_steps = 500
+cleanup_old_models = {"keep_best_n": 1, "keep": []}

@@ -26,6 +26,7 @@ class Batching:
         training: Whether this is the training set; only that is ever shuffled.
         max_seqs: The most rows in a batch, if limited.
         max_steps: The most rows times longest length in a batch, if limited.
+        max_length: Longer training sequences are left out, if set.
         order: The `batching` setting.
         seed: Fixes the order.
     """
@@ -34,6 +35,7 @@ class Batching:
     training: bool = False
     max_seqs: int | None = None
     max_steps: int | None = None
+    max_length: int | None = None
     order: str = "default"
     seed: int = 0
 
@@ -54,6 +56,12 @@ class Batching:
             problem = f"{rows:,} rows of {length:,} steps pass the limit of {MAX_BATCH_STEPS:,}"
             raise ConfigError(self.key, f"{problem} in a batch; use fewer or shorter rows")
         return rows
+
+    def check_chunks(self, length: int) -> None:
+        """Refuses a length limit that every chunk of a stream would pass."""
+        if self.max_length and self.max_length < length:
+            problem = f"{self.max_length} is below {self.key}.seq_len, so no chunk would be left"
+            raise ConfigError("max_seq_length", f"{problem}; set it to 0")
 
 
 class Dataset:
@@ -84,7 +92,7 @@ class Source:
     Attributes:
         task: The name of the task that this data trains.
         time_axes: Data key -> the key whose time axis it shares, or None for one id per row.
-        path_options: The options that name files.
+        path_options: The options that name files; a dot reaches into a dict.
     """
 
     task: ClassVar[str]
@@ -117,11 +125,13 @@ def resolve_source(options: dict[str, Any], key: str) -> dict[str, Any]:
     """Checks a data dict, and returns it with absolute paths."""
     cls = SOURCES.get(options.get("class"), f"{key}.class")
     checked = check_options(cls, {k: v for k, v in options.items() if k != "class"}, key)
-    for name in cls.path_options:
-        if checked.get(name) == "":
-            raise ConfigError(f"{key}.{name}", "is empty; give a path")
-        if isinstance(checked.get(name), str):
-            checked[name] = os.path.abspath(os.path.expanduser(checked[name]))
+    for option in cls.path_options:
+        parent, _, name = option.rpartition(".")
+        holder = (checked.get(parent) or {}) if parent else checked
+        if holder.get(name) == "":
+            raise ConfigError(f"{key}.{option}", "is empty; give a path")
+        if isinstance(holder.get(name), str):
+            holder[name] = os.path.abspath(os.path.expanduser(holder[name]))
     return {"class": options["class"], **checked}
 
 

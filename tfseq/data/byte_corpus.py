@@ -43,6 +43,7 @@ class ByteCorpus(Source):
 
     def check(self, batching: Batching, carries_state: bool) -> None:
         batching.rows(self.seq_len, self.batch_num_seqs)
+        batching.check_chunks(self.seq_len)
         if batching.training and batching.order != "default" and not self.batch_num_seqs:
             problem = f"{batching.order!r} would break the streams' order; remove the setting"
             raise ConfigError("batching", problem)

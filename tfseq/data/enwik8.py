@@ -41,6 +41,7 @@ class Enwik8Corpus(ByteCorpus):
 
     def check(self, batching: Batching, carries_state: bool) -> None:
         batching.rows(self.seq_len, self.batch_num_seqs)
+        batching.check_chunks(self.seq_len)
         if isinstance(self.subsubset, list) and len(self.subsubset) != 2:
             problem = f"expected an end or [start, end], got {self.subsubset}"
             raise ConfigError(f"{batching.key}.subsubset", problem)

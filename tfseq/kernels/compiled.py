@@ -13,7 +13,7 @@ from tfseq.structs import Tensor
 _SIZES = np.unique([m << e for e in range(24) for m in (4, 5, 6, 7)]).astype(np.int32)
 
 
-class Compiled:
+class Compiled(Portable):
     """A Backend.
 
     Attributes:

@@ -1,11 +1,15 @@
-"""Makes a back end's two passes one differentiable function."""
+"""Makes differentiable functions of a back end's passes."""
 
 from typing import Any
 
 import tensorflow as tf
 
+from tfseq.kernels.native import Native
+from tfseq.kernels.portable import Portable
 from tfseq.kernels.recurrence import Backend, Chunk, Recurrence
 from tfseq.structs import Tensor
+
+_WORTH_A_CALL = 1 << 14  # Weights; TensorFlow multiplies by fewer before a call has begun.
 
 
 def run_fused(
@@ -30,7 +34,7 @@ def run_fused(
             d_outputs, d_last = tf.convert_to_tensor(d_outputs), tf.convert_to_tensor(d_last)
             found = backend.backward(fixed, given, kept.saved, d_outputs, d_last)
             d_matrices = [
-                tf.matmul(_flat(operands), _flat(errors), transpose_a=True)
+                backend.matmul(_flat(operands), _flat(errors), True, False, None)
                 for operands, errors in zip(kept.operands, found.errors, strict=True)
             ]
             d_biases = [tf.raw_ops.BiasAddGrad(out_backprop=found.errors[k]) for k in biases]
@@ -40,6 +44,36 @@ def run_fused(
         return (forward.outputs, forward.last), gradient
 
     return recur(*chunk[:3], tally, *cell.matrices, *cell.biases.values())
+
+
+def affine(
+    backend: Backend | None, x: Tensor, matrix: Tensor, bias: Tensor | None, transpose: bool = False
+) -> Tensor:
+    """[..., F] . [F, N] + [N] -> [..., N], as one product. None is TensorFlow's own."""
+
+    @tf.custom_gradient
+    def product(*inputs: Tensor) -> Any:
+        flat, matrix, *biases = map(tf.stop_gradient, inputs)
+        multiply = (backend or Portable()).matmul
+
+        def gradient(error: Tensor) -> list[Tensor]:
+            error = tf.convert_to_tensor(error)
+            pair = (error, flat) if transpose else (flat, error)
+            return [
+                multiply(error, matrix, False, not transpose, None),
+                multiply(*pair, True, False, None),
+                *(tf.raw_ops.BiasAddGrad(out_backprop=error) for _ in biases),
+            ]
+
+        return multiply(flat, matrix, False, transpose, biases[0] if biases else None), gradient
+
+    if isinstance(backend, Native) and matrix.shape.num_elements() >= _WORTH_A_CALL:
+        y = product(_flat(x), matrix, *([] if bias is None else [bias]))
+    else:
+        y = Portable().matmul(_flat(x), matrix, False, transpose, bias)
+    result = tf.reshape(y, tf.concat([tf.shape(x)[:-1], [y.shape[1]]], 0))
+    result.set_shape([*x.shape[:-1], y.shape[1]])
+    return result
 
 
 def _flat(x: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import importlib.util
+import itertools
 import math
 from typing import Any
 
@@ -11,7 +12,9 @@ import numpy as np
 from tfseq.kernels.recurrence import Recurrence
 
 INSTRUCTION_SETS = ("baseline", "avx2", "avx512")
+_FORWARD, _BACKWARD, _MATMUL, _SOFTMAX = range(4)
 _BLOCK = 16
+_SLICE = 256
 _MAX_CARRY = 4
 _WORK_PER_THREAD = 40_000  # Multiplications in a phase; below this, waiting costs more.
 # In the order of `enum Kind`: the state, the projected input and `saved`, in multiples of N.
@@ -40,17 +43,78 @@ class _Job(ctypes.Structure):
     ]
 
 
+class _Matmul(ctypes.Structure):
+    _fields_ = [
+        *_fields(ctypes.c_int64, "rows depth columns transpose_a transpose_b threads"),
+        *_fields(ctypes.c_int64, "task_rows task_columns tasks"),
+        *_fields(ctypes.c_void_p, "a b bias c scratch"),
+    ]
+
+
+class _Softmax(ctypes.Structure):
+    _fields_ = [
+        *_fields(ctypes.c_int64, "rows classes threads"),
+        *_fields(ctypes.c_void_p, "logits targets gradient totals likeliest"),
+    ]
+
+
 class Library:
     """The compiled kernel, for one instruction set (default: the CPU's best)."""
 
     def __init__(self, path: str, instruction_set: str | None = None) -> None:
         library = ctypes.CDLL(path)  # A CDLL releases the GIL, so that replicas overlap.
-        if library.tfseq_job_size() != ctypes.sizeof(_Job):
+        if library.tfseq_job_size() != sum(map(ctypes.sizeof, (_Job, _Matmul, _Softmax))):
             raise OSError(f"{path} was built from other sources")
         self.path, self.supported = path, INSTRUCTION_SETS[: library.tfseq_cpu_level() + 1]
         self.instruction_set = instruction_set or self.supported[-1]
         self.run = library[f"tfseq_run_{self.instruction_set}"]
         self.run.restype = None
+
+    def matmul(
+        self, threads: int, transpose_a: bool, transpose_b: bool, a: Any, b: Any, bias: Any = None
+    ) -> np.ndarray:
+        """Returns a . b + bias for two matrices, each of which may be given transposed."""
+        rows, depth = a.shape[::-1] if transpose_a else a.shape
+        columns = b.shape[0 if transpose_b else 1]
+        arrays = {
+            "a": _checked(a, a.shape),
+            "b": _checked(b, (columns, depth) if transpose_b else (depth, columns)),
+            "c": _empty(rows, columns),
+        }
+        if bias is not None:
+            arrays["bias"] = _checked(bias, (columns,))
+        if not rows * depth * columns:
+            return np.zeros((rows, columns), np.float32) + arrays.get("bias", 0)
+        threads = max(1, min(threads, rows * depth * columns // (50 * _WORK_PER_THREAD)))
+        task_rows, task_columns = _rectangle(rows, columns, threads)
+        tasks = -(-rows // task_rows) * -(-columns // task_columns)
+        arrays["scratch"] = _empty(tasks * (task_rows + _BLOCK) * _SLICE * transpose_a)
+        sizes = (rows, depth, columns, transpose_a, transpose_b, threads)
+        pointers = {name: x.ctypes.data for name, x in arrays.items()}
+        job = _Matmul(*sizes, task_rows, task_columns, tasks, **pointers)
+        self.run(_MATMUL, ctypes.byref(job))
+        return arrays["c"]
+
+    def softmax(self, threads: int, logits: Any, targets: Any) -> list[np.ndarray]:
+        """Returns the cross-entropies [N] of logits [N, V], their gradient, and the argmax."""
+        rows, classes = logits.shape
+        if np.any((targets < 0) | (targets >= classes)):
+            raise ValueError(f"a target lies outside the {classes} classes")
+        arrays = {
+            "logits": _checked(logits, (rows, classes)),
+            "targets": _checked(targets, (rows,), np.int32),
+            "gradient": _empty(rows, classes),
+            "totals": _empty(rows),
+            "likeliest": np.empty(rows, np.int32),
+        }
+        threads = max(1, min(threads, logits.size // _WORK_PER_THREAD))
+        job = _Softmax(rows, classes, threads, **{k: x.ctypes.data for k, x in arrays.items()})
+        if rows:
+            self.run(_SOFTMAX, ctypes.byref(job))
+        top, chosen = (logits[np.arange(rows), ids] for ids in (arrays["likeliest"], targets))
+        with np.errstate(all="ignore"):  # The train loop reports what is not finite.
+            losses = np.log(arrays["totals"]) + (top - chosen)
+        return [losses, arrays["gradient"], arrays["likeliest"]]
 
 
 @functools.cache
@@ -156,7 +220,23 @@ class Call:
             stages=stages,
             **{name: x.ctypes.data for name, x in {**arrays, **self._shared}.items()},
         )
-        self._library.run(ctypes.byref(job), int(result == "errors"))
+        self._library.run(_BACKWARD if result == "errors" else _FORWARD, ctypes.byref(job))
+
+
+@functools.lru_cache(1024)
+def _rectangle(rows: int, columns: int, threads: int) -> tuple[int, int]:
+    """Returns the size of a task. Each one packs its operands, so large ones waste least."""
+
+    def split(down: int, across: int) -> tuple[int, int]:
+        return -(-rows // down), -(-columns // (across * _BLOCK)) * _BLOCK
+
+    def cost(size: tuple[int, int]) -> int:
+        tasks = -(-rows // size[0]) * -(-columns // size[1])
+        return -(-tasks // threads) * (size[0] + 24) * (size[1] + 24)
+
+    least = -(-rows // 300)  # A slice of more rows would not fit the second cache.
+    ways = itertools.product(range(least, least + threads + 1), range(1, threads + 1))
+    return min((split(*way) for way in ways), key=cost)
 
 
 def _empty(*shape: int) -> np.ndarray:

@@ -4,6 +4,7 @@ It is reached through `tf.numpy_function`, so it depends on no TensorFlow versio
 """
 
 import contextlib
+import functools
 import math
 import os
 from collections.abc import Callable
@@ -39,6 +40,15 @@ class Native:
 
     def __str__(self) -> str:
         return f"native ({self.library.instruction_set}; threads per replica: {self.threads})"
+
+    def matmul(
+        self, a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool, bias: Tensor | None
+    ) -> Tensor:
+        run = functools.partial(self.library.matmul, self.threads, transpose_a, transpose_b)
+        inputs = [a, b] if bias is None else [a, b, bias]
+        product = tf.numpy_function(run, inputs, tf.float32, stateful=False)
+        product.set_shape([a.shape[int(transpose_a)], b.shape[int(not transpose_b)]])
+        return product
 
     def forward(self, cell: Recurrence, chunk: Chunk, save: bool) -> Forward:
         def run(call: Call, *arrays: Any) -> Any:

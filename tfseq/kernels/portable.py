@@ -16,6 +16,12 @@ class Portable:
     def __str__(self) -> str:
         return "portable"
 
+    def matmul(
+        self, a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool, bias: Tensor | None
+    ) -> Tensor:
+        product = tf.matmul(a, b, transpose_a, transpose_b)
+        return product if bias is None else tf.nn.bias_add(product, bias)
+
     def forward(self, cell: Recurrence, chunk: Chunk, save: bool) -> Forward:
         step, units = EQUATIONS[cell.form.kind][0], cell.matrices[0].shape[0]
 

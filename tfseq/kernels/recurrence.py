@@ -74,7 +74,12 @@ class Backward(NamedTuple):
 
 
 class Backend(Protocol):
-    """Runs time loops. Operands and errors are zero at padding."""
+    """Runs time loops, and the large products around them. Operands and errors are zero at padding."""
+
+    def matmul(
+        self, a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool, bias: Tensor | None
+    ) -> Tensor:
+        """Returns a . b + bias for two matrices. It need not have a gradient."""
 
     def forward(self, cell: Recurrence, chunk: Chunk, save: bool) -> Forward:
         """Without `save`, only the outputs and the last state are valid."""

@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 import keras
 import tensorflow as tf
 
-from tfseq.kernels.recurrence import Recurrence
+from tfseq.kernels.fused import affine
+from tfseq.kernels.recurrence import Backend, Recurrence
 from tfseq.layers.base import Shape
 from tfseq.layers.error_clipping import clip_error
 from tfseq.layers.initializers import Init, initializer
-from tfseq.layers.linear import project
 from tfseq.options import NonNegative, Rate, Size
 from tfseq.registry import Registry
 from tfseq.structs import Tensor
@@ -112,8 +112,8 @@ class ProjectingCell(Cell):
     W: keras.Variable
     b: keras.Variable
 
-    def prepare(self, inputs: Tensor) -> Tensor:
-        return tf.nn.bias_add(project(inputs, self.read(self.W)), self.read(self.b))
+    def prepare(self, inputs: Tensor, backend: Backend | None = None) -> Tensor:
+        return affine(backend, inputs, self.read(self.W), self.read(self.b))
 
     def recurrence(self) -> Recurrence:
         """Describes `step` to the kernels."""

@@ -6,22 +6,14 @@ import keras
 import tensorflow as tf
 
 from tfseq.errors import ConfigError
+from tfseq.kernels.choice import choose_backend
+from tfseq.kernels.fused import affine
 from tfseq.layers.activation import ActivationName, activation_function
 from tfseq.layers.base import Layer, Shape, register_layer
 from tfseq.layers.initializers import Init, initializer
 from tfseq.layers.noise import Noise
 from tfseq.options import Rate, Size
 from tfseq.structs import Tensor
-
-
-def project(inputs: Tensor, matrix: Tensor, transpose: bool = False) -> Tensor:
-    """[..., F] x [F, N] -> [..., N], as one matrix product."""
-    flat = tf.reshape(inputs, [-1, inputs.shape[-1]])
-    product = tf.matmul(flat, matrix, transpose_b=transpose)
-    width = product.shape[-1]
-    result = tf.reshape(product, tf.concat([tf.shape(inputs)[:-1], [width]], 0))
-    result.set_shape([*inputs.shape[:-1], width])
-    return result
 
 
 @register_layer("linear")
@@ -37,6 +29,7 @@ class Linear(Layer):
         vocab_size: Makes the layer an embedding: x is ids [...], and selects rows of W.
         embedding_dropout: Drops every occurrence of an id within a row, with this probability.
         tie_to: An embedding, whose transposed W this layer uses in place of its own.
+        kernel: "native" multiplies in the C kernel, which cannot be exported or saved.
     """
 
     def __init__(
@@ -49,6 +42,7 @@ class Linear(Layer):
         vocab_size: int | None = None,
         embedding_dropout: Rate = 0.0,
         tie_to: "Linear | None" = None,
+        kernel: str = "plain",
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -58,6 +52,7 @@ class Linear(Layer):
         self.forward_weights_init, self.bias_init = forward_weights_init, bias_init
         self.vocab_size, self.embedding_dropout = vocab_size, embedding_dropout
         self.tie_to = tie_to
+        self.backend = choose_backend(kernel, self.compute_dtype) if kernel == "native" else None
 
     def build(self, input_shape: Shape) -> None:
         n_in = self.vocab_size or input_shape[-1]
@@ -91,19 +86,24 @@ class Linear(Layer):
         logits: bool = False,
     ) -> Tensor:
         """Returns y, or with `logits` the value before the activation."""
+        bias = tf.convert_to_tensor(self.b) if self.with_bias else None
         if self.vocab_size:
-            ids = tf.cast(inputs, tf.int32)
-            y = tf.cast(tf.gather(self.W.value, ids), self.compute_dtype)
-            if training and self.embedding_dropout:
-                noise = noise or Noise.fresh()
-                keep = noise.mask(self.embedding_dropout, tf.shape(ids)[0], [self.vocab_size])
-                y *= tf.cast(tf.gather(keep, ids, batch_dims=1)[..., None], y.dtype)
+            y = self._embed(tf.cast(inputs, tf.int32), training, noise)
+            y = y if bias is None else tf.nn.bias_add(y, bias)
         else:
-            matrix = tf.cast((self.tie_to or self).W, inputs.dtype)
-            y = project(inputs, matrix, transpose=self.tie_to is not None)
-        if self.with_bias:
-            y = tf.nn.bias_add(y, tf.cast(self.b, y.dtype))
+            matrix = tf.cast(tf.convert_to_tensor((self.tie_to or self).W), inputs.dtype)
+            y = affine(self.backend, inputs, matrix, bias, transpose=self.tie_to is not None)
         return y if logits else activation_function(self.activation)(y)
+
+    def _embed(self, ids: Tensor, training: bool, noise: Noise | None) -> Tensor:
+        # A mirrored variable would copy the whole table; this replica's own reads just the rows.
+        table = self.W.value._get() if hasattr(self.W.value, "_get") else self.W.value
+        y = tf.cast(tf.gather(table, ids), self.compute_dtype)
+        if not (training and self.embedding_dropout):
+            return y
+        noise = noise or Noise.fresh()
+        keep = noise.mask(self.embedding_dropout, tf.shape(ids)[0], [self.vocab_size])
+        return y * tf.cast(tf.gather(keep, ids, batch_dims=1)[..., None], y.dtype)
 
     def get_config(self) -> dict[str, Any]:
         names = ("n_out", "activation", "with_bias", "forward_weights_init", "bias_init")

@@ -72,7 +72,7 @@ class Rec(Layer):
         except TypeError as error:
             raise ConfigError("unit", f"{error}; pass **kwargs on to Cell") from None
         # A subclass that changes the equations is no longer what the kernels compute.
-        known = next(cls for cls in cell_class.__mro__ if "step" in vars(cls))
+        known = next(cls for cls in cell_class.__mro__ if {"step", "prepare"} & {*vars(cls)})
         self.backend: Any = None
         if kernel != "plain" and "recurrence" in vars(known):
             self.backend = choose_backend(kernel, self.compute_dtype)
@@ -145,10 +145,11 @@ class Rec(Layer):
             tally = tf.zeros([2])
 
         x, mask, reset = self._in_step_order(inputs, mask, reset)
-        chunk = Chunk(self.cell.prepare(x), state, start, mask, reset, keep)
         if self._fuses(x, training):
+            chunk = Chunk(self.cell.prepare(x, self.backend), state, start, mask, reset, keep)
             y, state = run_fused(self.backend, self.cell.recurrence(), chunk, tally, training)
         else:
+            chunk = Chunk(self.cell.prepare(x), state, start, mask, reset, keep)
             y, state = unroll(self.cell, chunk, tally)
         y = tf.transpose(y if self.causal else tf.reverse(y, [0]), [1, 0, 2])
         y.set_shape(self.compute_output_shape(tuple(inputs.shape)))

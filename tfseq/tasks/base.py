@@ -82,6 +82,7 @@ class Task:
                     batch.values[key],
                     batch.lengths[key],
                     node.loss_opts.label_smoothing,
+                    getattr(self.network.by_name[node.name], "backend", None),
                 )
                 suffix = "" if node.name == OUTPUT else f"_{node.name}"
                 sums.update({name + suffix: total for name, total in totals.items()})

@@ -2,11 +2,17 @@
 
 import tensorflow as tf
 
+from tfseq.kernels.recurrence import Backend
+from tfseq.kernels.softmax import surprise
 from tfseq.structs import Tensor
 
 
 def cross_entropy(
-    logits: Tensor, targets: Tensor, lengths: Tensor, smoothing: float = 0.0
+    logits: Tensor,
+    targets: Tensor,
+    lengths: Tensor,
+    smoothing: float = 0.0,
+    backend: Backend | None = None,
 ) -> tuple[Tensor, dict[str, Tensor]]:
     """Sums -ln softmax(logits)[target] over the real targets.
 
@@ -15,6 +21,7 @@ def cross_entropy(
         targets: int32 [B, T] or [B].
         lengths: [B], the real targets of each row.
         smoothing: The probability mass that the loss spreads over the other V - 1 classes.
+        backend: A kernel that may do the work.
 
     Returns:
         The loss to differentiate, and float64 sums: "loss" (never smoothed), "errors", "count".
@@ -23,8 +30,7 @@ def cross_entropy(
     steps = tf.shape(targets)[1] if targets.shape.rank == 2 else 1
     real = tf.reshape(tf.sequence_mask(lengths, steps), [-1])
     logits, targets = tf.reshape(logits, [-1, classes]), tf.reshape(targets, [-1])
-    losses = tf.nn.sparse_softmax_cross_entropy_with_logits(targets, logits)
-    wrong = tf.argmax(logits, axis=1, output_type=tf.int32) != targets
+    losses, likeliest = surprise(backend, logits, targets)
     smoothed = losses
     if smoothing and classes > 1:
         # -ln p(k) = -ln p(target) + logit(target) - logit(k)
@@ -35,5 +41,5 @@ def cross_entropy(
     def total(values: Tensor, dtype: tf.DType = tf.float64) -> Tensor:
         return tf.reduce_sum(tf.where(real, tf.cast(values, dtype), tf.zeros([], dtype)))
 
-    sums = {"loss": total(losses), "errors": total(wrong), "count": total(real)}
+    sums = {"loss": total(losses), "errors": total(likeliest != targets), "count": total(real)}
     return total(smoothed, tf.float32), sums

@@ -33,13 +33,31 @@ class Adam(keras.optimizers.Adam):
         )
 
 
+class SGD(keras.optimizers.SGD):
+    """Keras' SGD, with the update in one pass over memory, or over the rows that it is given."""
+
+    def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
+        rate = tf.convert_to_tensor(learning_rate)
+        if self.momentum:
+            super().update_step(gradient, variable, learning_rate)
+        elif isinstance(gradient, tf.IndexedSlices):
+            variable.scatter_sub(tf.IndexedSlices(rate * gradient.values, gradient.indices))
+        else:
+            tf.raw_ops.ResourceApplyGradientDescent(var=variable.handle, alpha=rate, delta=gradient)
+
+
+def takes_rows(optimizer: keras.Optimizer) -> bool:
+    """Whether the optimizer leaves alone the rows that have no gradient."""
+    return isinstance(optimizer, SGD) and not optimizer.momentum and not optimizer.weight_decay
+
+
 _CLASSES = {
     name.lower(): cls
     for name, cls in vars(keras.optimizers).items()
     if isinstance(cls, type)
     and issubclass(cls, keras.Optimizer)
     and name not in ("Optimizer", "LossScaleOptimizer", "MultiOptimizer")
-} | {"adam": Adam}
+} | {"adam": Adam, "sgd": SGD}
 
 # What Keras would do in the wrong order or behind the loop's back, and the setting to use.
 _REPLACED = {

@@ -11,7 +11,7 @@ from tfseq.config.settings import Settings
 from tfseq.network.model import Network
 from tfseq.seeds import derive_seed
 from tfseq.structs import Tensor
-from tfseq.training.optimizers import optimizer_factory
+from tfseq.training.optimizers import optimizer_factory, takes_rows
 
 Gradients = dict[str, Tensor]
 
@@ -62,13 +62,14 @@ class Updater:
         """
         with tf.device(self._device):
             gradients = {name: self._complete(name, g) for name, g in gradients.items()}
-            squares = {name: _square_sum(gradient) for name, gradient in gradients.items()}
+            values = {name: getattr(g, "values", g) for name, g in gradients.items()}
+            squares = {name: _square_sum(g) for name, g in values.items()}
             norm = tf.sqrt(sum(squares.values(), tf.zeros([])))
             finite = tf.math.is_finite(norm) & tf.math.is_finite(loss)
 
             def update() -> None:
-                for name, gradient in self._shape(gradients, norm, step).items():
-                    self._step(name, gradient, rate)
+                for name, shaped in self._shape(values, norm, step).items():
+                    self._step(name, gradients[name], shaped, rate)
 
             tf.cond(finite, update, lambda: None)
         return finite, norm, squares
@@ -77,15 +78,19 @@ class Updater:
         """Sums repeated ids, and adds the gradient of the L2 penalty."""
         weight = self._copies[name][0]
         if isinstance(gradient, tf.IndexedSlices):
-            gradient = tf.math.unsorted_segment_sum(
-                gradient.values, gradient.indices, weight.shape[0]
-            )
+            values, ids = gradient.values, gradient.indices
+            every_row_moves = name in self._l2 or self._settings.gradient_noise
+            if takes_rows(self._optimizers[name]) and not every_row_moves:
+                ids, places = tf.unique(ids)
+                values = tf.math.unsorted_segment_sum(values, places, tf.size(ids))
+                return tf.IndexedSlices(values, ids, gradient.dense_shape)
+            gradient = tf.math.unsorted_segment_sum(values, ids, weight.shape[0])
         return gradient + 2 * self._l2[name] * weight if name in self._l2 else gradient
 
-    def _shape(self, gradients: Gradients, norm: Tensor, step: Tensor) -> Gradients:
+    def _shape(self, values: Gradients, norm: Tensor, step: Tensor) -> Gradients:
         """Adds noise, then clips by value, by each tensor's norm and by the global norm."""
         settings, shaped = self._settings, {}
-        for name, g in gradients.items():
+        for name, g in values.items():
             if settings.gradient_noise:
                 seed = tf.constant(derive_seed(settings.random_seed, "noise", name), tf.int64)
                 g += tf.random.stateless_truncated_normal(
@@ -102,13 +107,21 @@ class Updater:
             shaped = {name: g * (limit / tf.maximum(norm, limit)) for name, g in shaped.items()}
         return shaped
 
-    def _step(self, name: str, gradient: Tensor, rate: Tensor) -> None:
+    def _step(self, name: str, gradient: Tensor, values: Tensor, rate: Tensor) -> None:
+        """Applies `values` in the place of those of `gradient`."""
         optimizer, (first, *others) = self._optimizers[name], self._copies[name]
+        ids = gradient.indices if isinstance(gradient, tf.IndexedSlices) else None
         optimizer.learning_rate.assign(rate)
-        optimizer.apply([gradient], [first])
+        optimizer.apply([values if ids is None else tf.IndexedSlices(values, ids)], [first])
+        if not others:
+            return
+        changed = first.read_value() if ids is None else first.sparse_read(ids)
         for copy in others:
             with tf.device(copy.device):
-                copy.assign(first.read_value())
+                if ids is None:
+                    copy.assign(changed)
+                else:
+                    copy.scatter_update(tf.IndexedSlices(changed, ids))
 
 
 def _square_sum(x: Tensor) -> Tensor:

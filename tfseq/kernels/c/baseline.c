@@ -18,4 +18,4 @@ int tfseq_cpu_level(void) {
 }
 
 /* Lets the caller notice a library that was built from other sources. */
-int tfseq_job_size(void) { return sizeof(Job); }
+int tfseq_job_size(void) { return sizeof(Job) + sizeof(Matmul) + sizeof(Softmax); }

@@ -1,4 +1,4 @@
-/* One pass over one chunk. native.py mirrors these structs field by field.
+/* What Python asks of the kernel. library.py mirrors these structs field by field.
  *
  * T steps, B rows, N units, S state width. Arrays are dense and time-major. */
 #pragma once
@@ -7,7 +7,7 @@
 enum Kind { RHN, LSTM, GRU, GRU_RESET_AFTER };
 
 /* Units are handled in blocks of one cache line, whatever the vector width. */
-enum { BLOCK = 16, MAX_GATES = 4, MAX_CARRY = 4 };
+enum { BLOCK = 16, MAX_GATES = 4, MAX_CARRY = 4, SLICE = 256 };
 
 /* A time step is a series of stages, each one matrix product and some element-wise work. */
 typedef struct {
@@ -19,6 +19,7 @@ typedef struct {
     float *errors;       /* backward result [T, B, G N]: the gradients of the product */
 } Stage;
 
+/* One pass over one chunk. */
 typedef struct {
     int64_t kind, steps, rows, units, stage_count, threads;
     int64_t parts;           /* S / N */
@@ -41,5 +42,24 @@ typedef struct {
 
     int64_t *clamped; /* backward result [blocks] */
 } Job;
+
+/* c [rows, columns] = a [rows, depth] . b [depth, columns] + bias; a and b may be transposed. */
+typedef struct {
+    int64_t rows, depth, columns, transpose_a, transpose_b, threads;
+    int64_t task_rows, task_columns, tasks; /* task_columns is a multiple of BLOCK. */
+    const float *a, *b, *bias;
+    float *c, *scratch; /* scratch is [tasks, task_rows + BLOCK, SLICE] if a is transposed */
+} Matmul;
+
+typedef struct {
+    int64_t rows, classes, threads;
+    const float *logits;    /* [rows, classes] */
+    const int32_t *targets; /* [rows] */
+    float *gradient;        /* softmax(logits) - one_hot(targets) */
+    float *totals;          /* the sum of exp(logit - the highest) */
+    int32_t *likeliest;
+} Softmax;
+
+enum Request { FORWARD, BACKWARD, MATMUL, SOFTMAX };
 
 static inline int64_t block_count(const Job *job) { return (job->units + BLOCK - 1) / BLOCK; }

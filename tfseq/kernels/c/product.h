@@ -23,8 +23,8 @@ INLINE void pack(float *panel, const float *from, int64_t depth, int64_t width, 
 }
 
 /* `count` is a constant at each call, so the loops unroll and the sums stay in registers. */
-INLINE void tile(const int count, const float *const *rows, const vec *panel, int64_t depth,
-                 vec (*result)[VECS], const char *ahead, int64_t ahead_stride) {
+INLINE void tile(const int count, const float *const *rows, const int stride, const vec *panel,
+                 int64_t depth, vec (*result)[VECS], const char *ahead, int64_t ahead_stride) {
     vec sums[TILE][VECS];
     const float *x[TILE];
 #pragma GCC unroll 12
@@ -34,12 +34,12 @@ INLINE void tile(const int count, const float *const *rows, const vec *panel, in
         for (int v = 0; v < VECS; v++) sums[r][v] = ZERO;
     }
 #pragma GCC unroll 2
-    for (int64_t k = 0; k < depth; k++, panel += VECS, ahead += ahead_stride) {
-        __builtin_prefetch(ahead, 0, 2);
+    for (int64_t k = 0; k < depth; k++, panel += VECS) {
+        if (ahead_stride) __builtin_prefetch(ahead + k * ahead_stride, 0, 2);
 #pragma GCC unroll 12
         for (int r = 0; r < count; r++)
 #pragma GCC unroll 4
-            for (int v = 0; v < VECS; v++) sums[r][v] += x[r][k] * panel[v];
+            for (int v = 0; v < VECS; v++) sums[r][v] += x[r][k * stride] * panel[v];
     }
 #pragma GCC unroll 12
     for (int r = 0; r < count; r++)
@@ -58,9 +58,11 @@ static __attribute__((noinline)) void multiply(int count, const float *const *ro
         int first = count * i / tiles, size = count * (i + 1) / tiles - first;
         int64_t stride = sizeof(float) * BLOCK / tiles;
         const char *ahead = (const char *)(panel + depth * BLOCK) + i * stride * depth;
-#define CASE(n)                                                                                 \
-    case n:                                                                                     \
-        if (n <= TILE) tile(n, rows + first, (const vec *)panel, depth, result + first, ahead, stride); \
+        const vec *weights = (const vec *)panel;
+        if (stride < 1) __builtin_unreachable();
+#define CASE(n)                                                                                \
+    case n:                                                                                    \
+        if (n <= TILE) tile(n, rows + first, 1, weights, depth, result + first, ahead, stride); \
         break;
         switch (size) {
             CASE(1) CASE(2) CASE(3) CASE(4) CASE(5) CASE(6)

@@ -1,4 +1,4 @@
-/* Compiles both passes for one instruction set. The includer defines ENTRY, LANES and TILE,
+/* Compiles the kernel for one instruction set. The includer defines ENTRY, LANES and TILE,
  * and TARGET if the set is not the compiler's default. */
 #include <string.h>
 
@@ -15,10 +15,20 @@ PRAGMA(GCC target(TARGET))
 
 #include "backward.h"
 #include "forward.h"
+#include "matmul.h"
+#include "softmax.h"
 
-void ENTRY(const Job *job, int backward) {
-    Work *work = backward ? backward_task : forward_task;
-    run_phases(job->threads, 1 + job->steps * job->stage_count, block_count(job), work, job);
+void ENTRY(int request, const void *details) {
+    const Job *job = details;
+    const Matmul *matmul = details;
+    const Softmax *softmax = details;
+    if (request == SOFTMAX)
+        run_phases(softmax->threads, 1, softmax->rows, softmax_task, softmax);
+    else if (request == MATMUL)
+        run_phases(matmul->threads, 1, matmul->tasks, matmul_task, matmul);
+    else
+        run_phases(job->threads, 1 + job->steps * job->stage_count, block_count(job),
+                   request == FORWARD ? forward_task : backward_task, job);
 }
 
 #if defined(TARGET) && defined(__clang__)

@@ -1,0 +1,36 @@
+"""A word language model on a continuous stream: the small LSTM of Zaremba et al. (2014).
+
+tfseq-train --config configs/lstm_ptb.py --set train.path=TRAIN --set dev.path=DEV
+"""
+
+model = "runs/lstm_ptb"
+dropout = config.float("dropout", 0.0)
+
+corpus = {"class": "WordCorpus", "layout": "stream", "seq_len": config.int("seq_len", 20)}
+max_seqs = 20
+train = {**corpus, "path": "data/ptb.train.txt"}
+dev = {**corpus, "path": "data/ptb.valid.txt"}
+test = {**corpus, "path": "data/ptb.test.txt"}
+
+uniform = "random_uniform(-0.1, 0.1)"
+weights = {"forward_weights_init": uniform, "bias_init": uniform}
+drop = {"dropout": dropout, "dropout_noise_shape": {"*": None}}
+lstm = {"class": "rec", "unit": "lstm", "n_out": 200, "initial_state": "keep_over_epoch"}
+network = {
+    "embed": {"class": "linear", "n_out": 200, "with_bias": False, "forward_weights_init": uniform},
+    "lstm1": {**lstm, "from": "embed", **weights, **drop},
+    "lstm2": {**lstm, "from": "lstm1", **weights, **drop},
+    "output": {"class": "softmax", "from": "lstm2", "loss": "ce", **weights, **drop},
+}
+
+optimizer = "sgd"
+loss_reduction = "sequence"
+gradient_clip_global_norm = 5
+num_epochs = 13
+learning_rate = 1.0
+# One factor per thirteenth of the run: four at the full rate, then each half the one before.
+learning_rate_schedule = [0.5 ** max(0, part - 3) for part in range(13)]
+
+log_steps = 200
+save_steps = 500
+cleanup_old_models = {"keep_best_n": 1, "keep": []}

@@ -1,0 +1,112 @@
+"""Words as symbols."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfseq.data.text import read_lines
+from tfseq.data.vocab import VOCABULARIES, TextVocabulary
+from tfseq.errors import DataError, show
+from tfseq.options import Positive, Range
+from tfseq.structs import Tensor
+
+
+def _check_word(word: str) -> None:
+    if word.encode().split() != [word.encode()]:
+        raise ValueError(f"must be one word without spaces, got {show(word)}")
+
+
+@dataclasses.dataclass(frozen=True)
+class WordLimits:
+    """The `vocabulary` option of a corpus.
+
+    Attributes:
+        max_size: The most symbols, the two special ones included.
+        min_count: Rarer words become the unknown word.
+        file: Words to use in place of the corpus's own, one per line.
+        unknown, end: How the unknown word and the sentence end are written.
+    """
+
+    max_size: Annotated[int, Range(3)] | None = None
+    min_count: Positive = 1
+    file: str | None = None
+    unknown: Annotated[str, _check_word] = "<unk>"
+    end: Annotated[str, _check_word] = "<eos>"
+
+
+@VOCABULARIES.register("words")
+class WordVocabulary(TextVocabulary):
+    """Text is split at ASCII white space. The sentence end is also the first word's context."""
+
+    kind = "words"
+    unit = "word"
+    end_id: int
+
+    def __init__(self, words: Sequence[str], unknown: str, end: str) -> None:
+        self.symbols = [word.encode() for word in words]
+        self._ids = {symbol: number for number, symbol in enumerate(self.symbols)}
+        self.unknown_id = self._ids[unknown.encode()]
+        self.start_id = self.end_id = self._ids[end.encode()]
+
+    @classmethod
+    def from_counts(
+        cls, words: Sequence[bytes], counts: np.ndarray, limits: WordLimits
+    ) -> "WordVocabulary":
+        """The special symbols come first, then words by falling count, with ties in byte order."""
+        special = [limits.end, limits.unknown]
+        ranked = sorted(zip((-counts).tolist(), words, strict=True))
+        kept = [word.decode() for count, word in ranked if -count >= limits.min_count]
+        symbols = list(dict.fromkeys(special + kept))[: limits.max_size]
+        return cls(symbols, limits.unknown, limits.end)
+
+    @classmethod
+    def from_file(cls, path: Path, encoding: str, limits: WordLimits) -> "WordVocabulary":
+        """Reads lines of a word and, optionally, a number. Missing special symbols go last."""
+        words: dict[str, int] = {}
+        columns = None
+        for number, line in enumerate(read_lines(path, encoding), 1):
+            if not (fields := line.split()):
+                continue
+            columns, word = columns or len(fields), fields[0].decode()
+            if len(fields) != columns or columns > 2 or (columns == 2 and not fields[1].isdigit()):
+                problem = f"got {show(line.decode())}; give every line as 'word' or as 'word count'"
+                raise DataError(f"{path}:{number}", problem)
+            if words.setdefault(word, number) != number:
+                problem = f"{show(word)} is on line {words[word]} too; remove one"
+                raise DataError(f"{path}:{number}", problem)
+        if not words:
+            raise DataError(path, "holds no words; give one per line")
+        symbols = list(dict.fromkeys([*words, limits.end, limits.unknown]))
+        return cls(symbols, limits.unknown, limits.end)
+
+    def arguments(self) -> dict[str, Any]:
+        words = [symbol.decode() for symbol in self.symbols]
+        return {"words": words, "unknown": words[self.unknown_id], "end": words[self.end_id]}
+
+    def lookup(self, words: Sequence[bytes]) -> np.ndarray:
+        """Returns int32 ids, outside the graph."""
+        return np.array([self._ids.get(word, self.unknown_id) for word in words], np.int32)
+
+    def encode(self, texts: Tensor) -> Tensor:
+        words = tf.strings.split(texts)
+        return words.with_values(self._table.lookup(words.values))
+
+    def decode(self, prompts: Tensor, ids: Tensor) -> Tensor:
+        written = [b"\n" if i == self.end_id else word for i, word in enumerate(self.symbols)]
+        words = tf.concat([tf.strings.split(prompts), tf.gather(written, ids)], axis=1)
+        text = tf.strings.reduce_join(words, axis=1, separator=" ")
+        return tf.strings.regex_replace(text, " ?\n ?", "\n")
+
+    def resources(self) -> list[Any]:
+        return [self._table]
+
+    @functools.cached_property
+    def _table(self) -> Any:
+        with tf.init_scope():
+            pairs = tf.lookup.KeyValueTensorInitializer(self.symbols, tf.range(len(self)))
+            return tf.lookup.StaticHashTable(pairs, self.unknown_id)

@@ -1,0 +1,33 @@
+/* Cross-entropy and its gradient. A task is one row, which stays in the cache throughout. */
+#pragma once
+#include "job.h"
+#include "vector.h"
+
+static void softmax_task(const void *context, int64_t phase, int64_t row) {
+    (void)phase;
+    const Softmax *job = context;
+    int64_t n = job->classes, likeliest = 0;
+    const float *x = job->logits + row * n;
+    float *y = job->gradient + row * n, top = x[0], total = 0;
+    vec tops = ZERO + top, totals = ZERO;
+    int64_t whole = n - n % LANES;
+    for (int64_t j = 0; j < whole; j += LANES) {
+        vec value = load(x + j, LANES);
+        tops = choose(value > tops, value, tops);
+    }
+    for (int lane = 0; lane < LANES; lane++) top = tops[lane] > top ? tops[lane] : top;
+    for (int64_t j = whole; j < n; j++) top = x[j] > top ? x[j] : top;
+    while (x[likeliest] < top) likeliest++;
+
+    for (int64_t j = 0; j < n; j += LANES) {
+        vec q, power = exp_parts(load(x + j, n - j) - top, &q), weight = power * q + power;
+        store(y + j, n - j, weight);
+        if (j < whole) totals += weight;
+    }
+    for (int lane = 0; lane < LANES; lane++) total += totals[lane];
+    for (int64_t j = whole; j < n; j++) total += y[j];
+    for (int64_t j = 0; j < n; j += LANES) store(y + j, n - j, load(y + j, n - j) * (1 / total));
+    y[job->targets[row]] -= 1;
+    job->totals[row] = total;
+    job->likeliest[row] = (int32_t)likeliest;
+}
