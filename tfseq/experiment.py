@@ -27,6 +27,7 @@ from tfseq.tasks.base import TASKS, Task
 from tfseq.training.distribute import make_strategy
 from tfseq.training.optimizers import optimizer_factory
 from tfseq.training.pruning import Pruning
+from tfseq.training.rate import RateController
 
 log = logging.getLogger(__name__)
 
@@ -41,13 +42,17 @@ class Experiment:
     """
 
     def __init__(self, settings: Settings) -> None:
-        self.strategy: tf.distribute.Strategy = make_strategy(settings.replicas)
-        resolved: dict[str, Any] = {k: resolve_source(v, k) for k, v in settings.datasets().items()}
-        self.sources = {key: make_source(options) for key, options in resolved.items()}
-        for name in ("model", "load", "cache_dir"):
-            if path := getattr(settings, name):
-                resolved[name] = os.path.abspath(os.path.expanduser(path))
-        self.settings = settings = dataclasses.replace(settings, **resolved)
+        self.strategy: tf.distribute.Strategy = make_strategy(settings.replicas, settings.device)
+        datasets = {
+            key: resolve_source(options, key) for key, options in settings.datasets().items()
+        }
+        self.sources = {key: make_source(options) for key, options in datasets.items()}
+        paths: dict[str, Any] = {
+            name: os.path.abspath(os.path.expanduser(path))
+            for name in ("model", "load", "cache_dir", "learning_rate_file")
+            if (path := getattr(settings, name))
+        }
+        self.settings = settings = dataclasses.replace(settings.with_datasets(datasets), **paths)
         self.run = RunDirectory(settings.model) if settings.model else None
         self.cache = Cache(settings.cache_dir)
 
@@ -69,6 +74,7 @@ class Experiment:
         )
         optimizer_factory(settings)()
         Pruning.from_settings(settings)
+        RateController(settings)
 
     @functools.cached_property
     def data_vocabularies(self) -> dict[str, Vocabulary]:
@@ -80,7 +86,7 @@ class Experiment:
         source = self.sources[key].with_file(file) if file else self.sources[key]
         batching = self._batching(key)
         if file:
-            batching = dataclasses.replace(batching, training=False)
+            batching = dataclasses.replace(batching, training=False, max_length=None)
         dataset = source.open(vocabularies, batching, self.cache)
         log.info("%s: %s; %s batches", file or key, dataset.description, f"{dataset.num_batches:,}")
         return dataset
@@ -97,8 +103,13 @@ class Experiment:
             specs[key] = Spec(size, True, time)
         policy = "mixed_bfloat16" if settings.mixed_precision else "float32"
         kernel, policy = ("plain", "float32") if for_export else (self._kernel, policy)
+        check: Any = None
+        if settings.debug_add_check_numerics_ops and not for_export:
+            check = "gradients"
+        elif settings.debug_add_check_numerics_on_output and not for_export:
+            check = "outputs"
         with (tf.distribute.get_strategy() if for_export else self.strategy).scope():
-            network = Network(self._nodes, specs, settings.random_seed, kernel, policy)
+            network = Network(self._nodes, specs, settings.random_seed, kernel, policy, check)
         return self.task_class(network, vocabularies, source)
 
     def trained_task(
@@ -128,6 +139,7 @@ class Experiment:
             training=key == "train",
             max_seqs=settings.max_seqs if settings.max_seqs > 0 else None,
             max_steps=settings.batch_size or None,
+            max_length=(key == "train" and settings.max_seq_length) or None,
             order=settings.batching,
             seed=derive_seed(settings.random_seed, "order"),
         )

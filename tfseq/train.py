@@ -11,6 +11,7 @@ from tfseq import __version__
 from tfseq.data.base import Dataset
 from tfseq.experiment import Experiment
 from tfseq.network.table import layer_table
+from tfseq.returnn.checkpoints import latest_prefix
 from tfseq.runs.checkpoint import Checkpoint, assign, read_latest
 from tfseq.runs.directory import RunDirectory
 from tfseq.runs.trained import find_trained
@@ -37,6 +38,10 @@ def train(experiment: Experiment) -> None:
         if checkpoint:
             trainer.restore(checkpoint)
             log.info("resuming from step %d", trainer.progress.step)
+        else:
+            trainer.rates.import_rate_file()
+            if run and not settings.load and (prefix := latest_prefix(run.path)):
+                log.warning("starting afresh; to go on from RETURNN's weights, set load=%s", prefix)
         if run:
             if not checkpoint:
                 run.write_vocabularies(task.vocabularies)
@@ -60,7 +65,7 @@ def _prepare(
         vocabularies = run.read_vocabularies()
     else:
         vocabularies = (loaded and loaded.vocabularies) or experiment.data_vocabularies
-    datasets = {k: experiment.dataset(k, vocabularies) for k in experiment.sources if k != "test"}
+    datasets = {k: experiment.dataset(k, vocabularies) for k in ["train", *settings.held_out()]}
     record = identity(settings, vocabularies, datasets)
     if checkpoint and run:
         check_identity(checkpoint.record["identity"], record, run.path)
@@ -73,6 +78,8 @@ def _prepare(
         log.warning("%s", note)
     for name, layer in task.network.recurrent_layers().items():
         log.info("kernel of %s: %s", name, layer.backend or "the cell's own step function")
+    if settings.debug_print_layer_output_template:
+        log.info("%s", layer_table(task.network))
     devices = experiment.strategy.extended.worker_devices
     log.info(
         "%s parameters on %d x %s (tfseq %s, TensorFlow %s, Keras %s)",

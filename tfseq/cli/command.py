@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from absl import flags
 
-from tfseq.cli.process import console_log, prepare_libraries
+from tfseq.cli.process import console_log, prepare_libraries, set_verbosity
 from tfseq.config.loader import load_config, make_settings
 from tfseq.config.overrides import Override
 from tfseq.errors import ConfigError, Interrupted, RunError, UserError, show, unknown
@@ -85,12 +85,20 @@ class Command:
         if model:
             overrides.append(Override("model", repr(model)))
         if given.config:
-            return Experiment(load_config(given.config, overrides))
+            settings = load_config(given.config, overrides)
+            set_verbosity(settings.log_verbosity)
+            return Experiment(settings)
         run = RunDirectory(model or "")
         if not run.exists():
             raise ConfigError("--model", f"{model} is not a run directory; check the path")
         # The run may have been trained on a machine with other devices, or with a compiler.
-        stored = {**run.read_settings(), "replicas": None, "kernel": "auto", "cache_dir": None}
+        stored = {
+            **run.read_settings(),
+            "replicas": None,
+            "device": None,
+            "kernel": "auto",
+            "cache_dir": None,
+        }
         settings = make_settings(stored, overrides)
         try:
             return Experiment(settings)

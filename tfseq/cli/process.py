@@ -41,6 +41,13 @@ def console_log() -> Iterator[None]:
         logger.removeHandler(handler)
 
 
+def set_verbosity(verbosity: int) -> None:
+    """0 shows only errors, and 1 also warnings."""
+    logging.getLogger("tfseq").setLevel(
+        [logging.ERROR, logging.WARNING, logging.INFO][min(verbosity, 2)]
+    )
+
+
 def _keep_freed_memory() -> None:
     """Stops glibc from unmapping each large tensor, whose pages the next step would fault in."""
     if platform.libc_ver()[0] == "glibc" and not any(k.startswith("MALLOC_") for k in os.environ):

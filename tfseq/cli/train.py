@@ -1,5 +1,6 @@
 """Trains a model, and resumes by itself if the run directory holds a checkpoint."""
 
+import json
 from collections.abc import Sequence
 
 from absl import flags
@@ -14,10 +15,15 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     def action(given: flags.FlagValues) -> None:
         experiment = command.experiment()
+        from tfseq.evaluate import evaluate
         from tfseq.train import dry_run, train
 
         if given.dry_run:
             print(dry_run(experiment))
+        elif experiment.settings.task == "eval":
+            checkpoint = experiment.settings.load or "last"
+            for key in experiment.settings.held_out() or ["dev"]:
+                print(json.dumps(evaluate(experiment, key, checkpoint)))
         else:
             train(experiment)
 

@@ -10,6 +10,8 @@ from tfseq.config.script import run_script
 from tfseq.config.settings import NAMES, Settings
 from tfseq.errors import ConfigError, nearest, show, unknown
 from tfseq.options import check_options
+from tfseq.returnn.newbob import unused_settings
+from tfseq.returnn.settings import lacking_names, translate
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +25,9 @@ def load_config(path: str, overrides: Sequence[Override] = ()) -> Settings:
     apply_overrides(values, overrides)
     for name in sorted(script.definitions & set(NAMES) - set(values) - script.read):
         raise ConfigError(name, "is a function or a class; give plain data")
+    for name in sorted(script.definitions & set(lacking_names()) - script.read):
+        values[name] = "a function"
+    inert = translate(values, script.read)
     overridden = {override.key.split(".")[0] for override in overrides}
     for name in sorted(values.keys() - set(NAMES) - script.asked):
         if name not in script.read:
@@ -37,7 +42,10 @@ def load_config(path: str, overrides: Sequence[Override] = ()) -> Settings:
                 name,
                 name,
             )
-    return make_settings({name: values[name] for name in NAMES if name in values})
+    settings = make_settings({name: values[name] for name in NAMES if name in values})
+    if idle := sorted(inert + _without_effect(settings, values)):
+        log.info("no effect in this config: %s", ", ".join(idle))
+    return settings
 
 
 def make_settings(values: Mapping[str, Any], overrides: Sequence[Override] = ()) -> Settings:
@@ -48,6 +56,21 @@ def make_settings(values: Mapping[str, Any], overrides: Sequence[Override] = ())
         raise ConfigError(name, unknown("setting", name, NAMES))
     plain = {name: _plain(value, name) for name, value in values.items()}
     return Settings(**check_options(Settings, plain, ""))
+
+
+def _without_effect(settings: Settings, given: Mapping[str, Any]) -> list[str]:
+    """Returns the given settings that others override or leave nothing to do."""
+    optimizer = settings.optimizer if isinstance(settings.optimizer, dict) else {}
+    name = str(optimizer.get("class", settings.optimizer)).lower()
+    streams = bool(settings.train.get("batch_num_seqs"))
+    idle = {
+        "batching": streams,
+        "max_seq_length": settings.train.get("class") != "WordCorpus",
+        "optimizer_epsilon": "epsilon" in optimizer or name in ("sgd", "lion", "ftrl"),
+        "max_nonfinite_steps": settings.stop_on_nonfinite_train_score is not None,
+        "best_metric": "dev" not in settings.datasets(),
+    }
+    return [key for key in idle if idle[key] and key in given] + unused_settings(settings)
 
 
 def _plain(value: Any, path: str, depth: int = 0) -> Any:

@@ -15,6 +15,7 @@ from typing import Any
 from tfseq.config.overrides import Override
 from tfseq.errors import ConfigError, UserError
 from tfseq.options import check_value
+from tfseq.returnn.imports import returnn_imports
 
 MODULE_NAME = "tfseq_config"
 
@@ -107,7 +108,8 @@ def run_script(path: str, overrides: Sequence[Override]) -> Script:
     view = ConfigView(overrides, namespace)
     namespace.update(config=view, __file__=path)
     try:
-        with contextlib.redirect_stdout(sys.stderr):  # Standard output is for results.
+        # Standard output is for results.
+        with contextlib.redirect_stdout(sys.stderr), returnn_imports(view):
             exec(code, namespace)
     except UserError:
         raise

@@ -1,16 +1,20 @@
 """Every top-level setting, with its type and default. docs/config.md explains them."""
 
 import dataclasses
+import re
 from typing import Annotated, Any, Literal
 
-from tfseq.errors import ConfigError
+from tfseq.errors import ConfigError, show
 from tfseq.options import Count, NonNegative, Positive, Range
+from tfseq.returnn.settings import ReturnnSettings
 
 Options = dict[str, Any]
 
+_SPLITS = ("train", "dev", "test", "eval")
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Settings:
+class Settings(ReturnnSettings):
     """The checked settings of one experiment."""
 
     model: str | None = None
@@ -25,6 +29,7 @@ class Settings:
     test: Options | None = None
     max_seqs: Annotated[int, Range(-1)] = -1
     batch_size: Count = 0
+    max_seq_length: Count = 0
     batching: str = "default"
     cache_dir: str | None = None
 
@@ -32,7 +37,7 @@ class Settings:
     num_epochs: Annotated[float, Range(1e-9)] = 5
     eval_steps: Positive | None = None
     save_steps: Positive | None = None
-    log_steps: Positive = 100
+    log_steps: Positive | None = None
     best_metric: str | None = None
     early_stopping: Positive | None = None
     cleanup_old_models: bool | Options = False
@@ -58,16 +63,44 @@ class Settings:
     def __post_init__(self) -> None:
         if self.learning_rate_schedule == []:
             raise ConfigError("learning_rate_schedule", "is empty; give at least one factor")
-        if self.early_stopping and not self.dev:
+        if self.early_stopping and "dev" not in self.datasets():
             raise ConfigError("early_stopping", "needs a `dev` data set; add one")
+        for key in self.eval_datasets or ():
+            if not re.fullmatch(r"\w[\w.-]*", key) or (key in _SPLITS and getattr(self, key)):
+                problem = f"{show(key)} is taken, or is not a plain word; rename it"
+                raise ConfigError("eval_datasets", problem)
         span = self.profile_steps
         if isinstance(span, list) and (len(span) != 2 or span[0] > span[1]):
             raise ConfigError("profile_steps", f"expected a step or [first, last], got {span}")
 
     def datasets(self) -> dict[str, Options]:
         """Returns the options of each data set, by data key."""
-        named = {"train": self.train, "dev": self.dev, "test": self.test}
-        return {key: options for key, options in named.items() if options is not None}
+        named = {key: getattr(self, key) for key in _SPLITS if getattr(self, key) is not None}
+        return {**named, **(self.eval_datasets or {})}
+
+    def held_out(self) -> list[str]:
+        """Returns the data keys that training evaluates. `test` is opened only on request."""
+        return [
+            key for key in self.datasets() if key != "train" and not (key == "test" and self.test)
+        ]
+
+    def with_datasets(self, datasets: dict[str, Options]) -> "Settings":
+        """Returns a copy with the options of every data set replaced."""
+        extra = {key: datasets[key] for key in self.eval_datasets or ()}
+        named: dict[str, Any] = {key: datasets[key] for key in datasets if key not in extra}
+        return dataclasses.replace(self, eval_datasets=extra or None, **named)
+
+    @property
+    def log_interval(self) -> int:
+        return self.log_steps or (1 if self.log_verbosity == 5 else 100)
+
+    @property
+    def nonfinite_limit(self) -> float:
+        """How many skipped updates in a row stop the run."""
+        if self.debug_add_check_numerics_ops or self.stop_on_nonfinite_train_score:
+            return 1
+        never = self.stop_on_nonfinite_train_score is False
+        return float("inf") if never else self.max_nonfinite_steps
 
 
 NAMES = tuple(field.name for field in dataclasses.fields(Settings))

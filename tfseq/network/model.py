@@ -5,7 +5,7 @@ import dataclasses
 import inspect
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import keras
 import tensorflow as tf
@@ -16,6 +16,7 @@ from tfseq.layers.noise import Noise
 from tfseq.layers.rec import Rec
 from tfseq.network.graph import DEFAULT_TARGET, layer_arguments, reads_ids, start_layer
 from tfseq.network.node import Node, errors_at
+from tfseq.network.numerics import checked
 from tfseq.network.weights import named_weights
 from tfseq.seeds import derive_seed
 from tfseq.structs import Batch, Spec, State, Tensor
@@ -55,6 +56,7 @@ class Network(keras.Model):
         seed: With a layer's name, it fixes that layer's initial weights.
         kernel: How recurrences are computed.
         policy: The Keras dtype policy of the layers.
+        check: Fails a pass at the first layer whose output, or also gradient, is not finite.
     """
 
     def __init__(
@@ -64,9 +66,10 @@ class Network(keras.Model):
         seed: int = 1,
         kernel: str = "auto",
         policy: str = "float32",
+        check: Literal["outputs", "gradients"] | None = None,
     ) -> None:
         super().__init__(name="network")
-        self.nodes = list(nodes)
+        self.nodes, self._check = list(nodes), check
         self.specs = {f"data:{key}": spec for key, spec in data.items()}
         self.by_name: dict[str, Any] = {}
         for node in nodes:
@@ -132,6 +135,8 @@ class Network(keras.Model):
             if isinstance(layer, Rec):
                 y, last = y
                 out.state[node.name] = tf.cast(last, tf.float32)
+            if self._check:
+                y = checked(y, node.name, gradients=self._check == "gradients")
             if node.common.loss:
                 out.logits[node.name] = tf.cast(y, tf.float32)
                 y = activation_function(layer.activation)(y)

@@ -29,7 +29,7 @@ class Common:
     """The options that every layer has. docs/network.md explains them."""
 
     dropout: Rate = 0.0
-    dropout_noise_shape: dict[str, Literal[1] | None] | None = None
+    dropout_noise_shape: dict[str, Literal[1, -1] | None] | None = None
     dropout_axis: str | list[str] | None = None
     L2: NonNegative | None = None
     trainable: bool = True
@@ -134,4 +134,4 @@ def _dropout_axes(common: Common, path: str) -> str:
         axis(k, "dropout_noise_shape"): v for k, v in (common.dropout_noise_shape or {}).items()
     }
     default = {"B": 1, "T": 1, "F": None}
-    return "".join(a for a in "BTF" if shape.get(a, shape.get("*", default[a])) is None)
+    return "".join(a for a in "BTF" if shape.get(a, shape.get("*", default[a])) != 1)

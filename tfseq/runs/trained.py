@@ -8,6 +8,7 @@ import numpy as np
 
 from tfseq.data.vocab import Vocabulary
 from tfseq.errors import ConfigError, DataError
+from tfseq.returnn.checkpoints import find_prefix, latest_prefix, read_weights
 from tfseq.runs.checkpoint import Checkpoint, DamagedCheckpoint, read_checkpoint, read_latest
 from tfseq.runs.directory import RunDirectory
 
@@ -35,12 +36,14 @@ class Trained:
 
 
 def find_trained(which: str, run: RunDirectory | None, place: str) -> Trained:
-    """Reads "best" or "last" of `run`, or a path to a run directory or checkpoint.
+    """Reads "best" or "last" of `run`, or a path to a run directory or checkpoint, RETURNN's too.
 
     `place` is the flag or setting that `which` came from.
     """
     if which not in ("best", "last"):
         path = Path(which).expanduser()
+        if prefix := find_prefix(path):
+            return Trained(prefix, *read_weights(prefix))
         if path.is_file():
             return _trained(read_checkpoint(path, _GROUPS))
         if not path.is_dir():
@@ -51,6 +54,8 @@ def find_trained(which: str, run: RunDirectory | None, place: str) -> Trained:
     # A trainer may prune the chosen file just before it is opened; then there is a newer one.
     for attempts_left in (2, 1, 0):
         latest = read_latest(run, _GROUPS if which == "last" else ()) if run.exists() else None
+        if latest is None and (prefix := latest_prefix(run.path)):
+            return Trained(prefix, *read_weights(prefix))
         if latest is None:
             raise ConfigError("model", f"{run.path} has no checkpoint; run tfseq-train first")
         if which == "last":

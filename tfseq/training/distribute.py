@@ -9,9 +9,13 @@ from tfseq.errors import ConfigError
 from tfseq.structs import Tensor
 
 
-def make_strategy(replicas: int | None) -> tf.distribute.Strategy:
+def make_strategy(replicas: int | None, device: str | None = None) -> tf.distribute.Strategy:
     """Returns a MirroredStrategy over GPUs, or else over `replicas` logical CPUs."""
+    if device == "cpu" and tf.config.get_visible_devices("GPU"):
+        tf.config.set_visible_devices([], "GPU")
     gpus = tf.config.get_visible_devices("GPU")
+    if device == "gpu" and not gpus:
+        raise ConfigError("device", "is 'gpu', but TensorFlow finds none; remove it, or set 'cpu'")
     kind, count = ("GPU", replicas or len(gpus)) if gpus else ("CPU", replicas or 1)
     if not gpus:
         try:

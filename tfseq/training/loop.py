@@ -50,7 +50,7 @@ class Loop:
                 config = json.dumps(dataclasses.asdict(self.settings), indent=2, ensure_ascii=False)
                 self._summaries.text("train", progress.step, "config", config)
             self._reporter = stack.enter_context(
-                contextlib.closing(Reporter(self.trainer, self._summaries))
+                contextlib.closing(Reporter(self.trainer, self._summaries, self.settings))
             )
             signals = stack.enter_context(deferred_signals())
             while not self._finished():
@@ -81,17 +81,20 @@ class Loop:
         epoch_ended = progress.index == 0
         if epoch_ended:
             sums, progress.epoch_sums = progress.epoch_sums, {}
+            trainer.rates.end_epoch(progress.epoch - 1, progress.step)
             if "updates" in sums:
                 trainer.rates.observe(progress.epoch - 1, "train", trainer.task.summarize(sums))
         evaluate = due(settings.eval_steps) if settings.eval_steps else epoch_ended
         evaluate = evaluate or progress.step == trainer.last_step
         if evaluate:
             self._evaluate()
-        elif due(settings.log_steps):
+        elif due(settings.log_interval):
             self._reporter.training_line()
         stop = bool(signals) and not self._finished()
         if evaluate or due(settings.save_steps) or stop:
             self._save()
+        if epoch_ended:
+            trainer.rates.export_rate_file()
         if stop:
             saved = "saved; the same command resumes" if self.run else "`model` is not set"
             raise Interrupted(signals[0], f"interrupted at step {progress.step}; {saved}")
@@ -116,7 +119,7 @@ class Loop:
         # Values of another metric, from before a change of `best_metric`, do not compare.
         progress.evaluations = [e for e in progress.evaluations if e["metric"] == name]
         best = all(cost < earlier["cost"] for earlier in progress.evaluations)
-        entry = {"step": progress.step, "epochs": progress.epochs, "metric": name, "cost": cost}
+        entry = {"step": progress.step, "metric": name, "cost": cost}
         progress.evaluations.append(entry)
         if best:
             progress.best_steps.append(progress.step)
@@ -131,6 +134,6 @@ class Loop:
         steps = self.run.checkpoint_steps()
         kept = {step for step in steps if step <= progress.step}  # Later ones are damaged.
         if pruning := Pruning.from_settings(self.settings):
-            kept = pruning.kept(sorted(kept), progress)
+            kept = pruning.kept(sorted(kept), progress, self.trainer.rates.history)
         for step in set(steps) - kept:
             self.run.checkpoint(step).unlink()

@@ -9,6 +9,7 @@ import tensorflow as tf
 from tfseq.config.settings import Settings
 from tfseq.errors import ConfigError, show, unknown
 from tfseq.options import check_options, check_value, parameters
+from tfseq.returnn.settings import optimizer_options
 from tfseq.structs import Tensor
 
 
@@ -74,7 +75,7 @@ _SUPPLIED = (*_REPLACED, "name", "use_ema", "ema_momentum", "ema_overwrite_frequ
 def optimizer_factory(settings: Settings) -> Callable[[], keras.Optimizer]:
     """Checks the `optimizer` setting, and returns a function that makes one."""
     given = settings.optimizer
-    options = {"class": given} if isinstance(given, str) else dict(given)
+    options = optimizer_options({"class": given} if isinstance(given, str) else given)
     name = options.pop("class", None)
     if not isinstance(name, str) or name.lower() not in _CLASSES:
         raise ConfigError("optimizer.class", unknown("optimizer", name, _CLASSES))
@@ -83,6 +84,8 @@ def optimizer_factory(settings: Settings) -> Callable[[], keras.Optimizer]:
         raise ConfigError(f"optimizer.{option}", f"use the setting `{_REPLACED[option]}` instead")
     if settings.optimizer_epsilon is not None and "epsilon" in parameters(cls):
         options.setdefault("epsilon", settings.optimizer_epsilon)
+    if cls is Adam:
+        options.setdefault("epsilon", 1e-16)  # The default of `optimizer_epsilon` in RETURNN.
     check_options(cls, options, "optimizer", supplied=_SUPPLIED)
     for option, value in options.items():
         default = parameters(cls)[option].default  # Keras has no annotations.

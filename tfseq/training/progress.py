@@ -20,7 +20,8 @@ class Progress:
         epoch_sums: The training sums of this epoch.
         nonfinite: Skipped updates in a row.
         evaluated_step: The step of the latest evaluation.
-        evaluations: For each evaluation on dev: its step, epoch and selecting metric.
+        evaluations: For each evaluation on dev: its step, the selecting metric, and that
+            metric's value with the sign that makes lower better.
         best_steps: The steps at which that metric improved; the last is the best.
         log_position: The length of metrics.jsonl.
     """

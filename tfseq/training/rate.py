@@ -1,33 +1,76 @@
 """The learning rate of each step."""
 
+import logging
 import math
+from pathlib import Path
 from typing import Any
 
 from tfseq.config.settings import Settings
+from tfseq.returnn.newbob import Control, listed_rates, watched_key
+from tfseq.returnn.rate_file import read_rate_file, write_rate_file
 from tfseq.tasks.base import Metrics
+
+log = logging.getLogger(__name__)
 
 
 class RateController:
     """rate = the epoch's rate x warm-up x schedule.
 
+    An epoch's rate is a function of the settings and of the history before it.
+
     Attributes:
-        history: Per epoch from the first: its rate and its scores, such as "dev_score".
-            Checkpoints hold this list.
+        history: Per epoch from the first: its "scores", such as "dev_score"; the "step" at which
+            it ended; and the "rate" if a `learning_rate_file` fixed it. Checkpoints hold this.
     """
 
     def __init__(self, settings: Settings, history: list[dict[str, Any]] | None = None) -> None:
         self._settings, self.history = settings, history or []
+        key = watched_key(settings, ["train", *settings.held_out()])
+        self._control = Control(settings, settings.learning_rate, key)
+        self._listed, self._rates = listed_rates(settings), list[float]()
+        self._file = settings.learning_rate_file and Path(settings.learning_rate_file)
+
+    def import_rate_file(self) -> None:
+        """Takes over the rates that `learning_rate_file` already records, for a new run."""
+        recorded = read_rate_file(self._file) if self._file else {}
+        for epoch, (rate, _) in recorded.items():
+            self._entry(epoch - 1)["rate"] = rate
+        if recorded:
+            log.warning(
+                "%s fixes the rates of %d epochs; remove it to undo that", self._file, len(recorded)
+            )
+
+    def export_rate_file(self) -> None:
+        if self._file:
+            ended = [(n, entry) for n, entry in enumerate(self.history) if "step" in entry]
+            write_rate_file(
+                self._file, {n + 1: (self._epoch_rate(n), e["scores"]) for n, e in ended}
+            )
 
     def rate(self, step: int, last_step: int, epoch: int) -> float:
         """Returns the rate of the update that follows `step` updates, in `epoch` (from 0)."""
-        while len(self.history) <= epoch:
-            self.history.append({"rate": self._settings.learning_rate, "scores": {}})
-        self.history[epoch]["rate"] = self._settings.learning_rate
-        return self.history[epoch]["rate"] * self._factor(step, last_step)
+        return self._epoch_rate(epoch) * self._factor(step, last_step)
 
     def observe(self, epoch: int, split: str, metrics: Metrics) -> None:
         """Records scores; the latest ones within an epoch stand for it."""
-        self.history[epoch]["scores"].update({f"{split}_{k}": v for k, v in metrics.items()})
+        scores = {f"{split}_{name}": metrics[name] for name in ("score", "error")}
+        self._entry(epoch)["scores"].update(scores)
+
+    def end_epoch(self, epoch: int, step: int) -> None:
+        self._entry(epoch)["step"] = step
+
+    def _entry(self, epoch: int) -> dict[str, Any]:
+        self.history += [{"scores": {}} for _ in range(len(self.history), epoch + 1)]
+        return self.history[epoch]
+
+    def _epoch_rate(self, epoch: int) -> float:
+        while (done := len(self._rates)) <= epoch:
+            rate = self._entry(done).get("rate", self._listed.get(done + 1))
+            if rate is None:
+                scores = [entry["scores"] for entry in self.history[:done]]
+                rate = self._control.next_rate(self._rates, scores)
+            self._rates.append(rate)
+        return self._rates[epoch]
 
     def _factor(self, step: int, last_step: int) -> float:
         warmup, schedule = self._settings.warmup, self._settings.learning_rate_schedule

@@ -1,10 +1,14 @@
 """Tells the user how training goes: a bar on a terminal, and plain lines in any log."""
 
 import logging
+import resource
+import sys
 import time
 
+import tensorflow as tf
 from tqdm import tqdm
 
+from tfseq.config.settings import Settings
 from tfseq.runs.summaries import Summaries
 from tfseq.tasks.base import Metrics
 from tfseq.training.trainer import Trainer, Update
@@ -20,11 +24,20 @@ def format_metrics(metrics: Metrics) -> str:
     )
 
 
+def _peak_memory() -> int:
+    """Returns bytes: of the first GPU if there is one, else of the process."""
+    if tf.config.list_logical_devices("GPU"):
+        return tf.config.experimental.get_memory_info("GPU:0")["peak"]
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
+        1 if sys.platform == "darwin" else 1024
+    )
+
+
 class Reporter:
     """Reports updates and evaluations to the log and to `summaries`."""
 
-    def __init__(self, trainer: Trainer, summaries: Summaries | None) -> None:
-        self._trainer, self._summaries = trainer, summaries
+    def __init__(self, trainer: Trainer, summaries: Summaries | None, settings: Settings) -> None:
+        self._trainer, self._summaries, self._settings = trainer, summaries, settings
         self._since = (trainer.progress.step, time.monotonic())
         self._bar = tqdm(
             total=trainer.last_step,
@@ -74,7 +87,12 @@ class Reporter:
             metrics["tokens_per_second"] = sum(u.sums.get("count", 0) for u in recent) / seconds
             tail = f"  (input {waited:.2f} s, network {seconds - waited:.2f} s{self._time_left()})"
         shown = {name: value for name, value in metrics.items() if name != "count"}
-        log.info("%s  train  %s%s", self._where(), format_metrics(shown), tail)
+        if recent and self._settings.log_batch_size:
+            tail += "  batch {} x {}".format(*recent[-1].shape)
+        if self._settings.tf_log_memory_usage:
+            tail += f"  peak memory {_peak_memory() / 1e9:.2f} GB"
+        if self._settings.log_verbosity > 2:
+            log.info("%s  train  %s%s", self._where(), format_metrics(shown), tail)
         if self._summaries:
             self._summaries.scalars("train", progress.step, metrics)
 

@@ -10,6 +10,7 @@ from tfseq.config.settings import Settings
 from tfseq.data.base import Dataset
 from tfseq.layers.noise import Noise
 from tfseq.network.model import Training
+from tfseq.network.numerics import numerics_errors
 from tfseq.seeds import derive_seed
 from tfseq.structs import Batch, State, Tensor
 from tfseq.tasks.base import Metrics, Task
@@ -45,7 +46,8 @@ class Steps:
         """Scores a whole data set, from a state of its own."""
         state, total = self._task.initial_state(dataset.rows), Sums()
         for batch in feed(dataset, self._task.source.time_axes):
-            sums, state = self._forward(batch, state)
+            with numerics_errors("evaluation"):
+                sums, state = self._forward(batch, state)
             total = add_sums(total, {name: value.numpy() for name, value in sums.items()})
         return self._task.summarize(total)
 

@@ -14,6 +14,7 @@ import tensorflow as tf
 from tfseq.config.settings import Settings
 from tfseq.data.base import Dataset
 from tfseq.errors import RunError
+from tfseq.network.numerics import numerics_errors
 from tfseq.runs.checkpoint import Checkpoint, assign, write_checkpoint
 from tfseq.structs import Batch
 from tfseq.tasks.base import Task
@@ -75,7 +76,10 @@ class Trainer:
         scales, totals = self.steps.loss_scales(batches), None
         first = progress.epoch * self._data.num_batches + progress.index
         for number, batch in enumerate(batches, first):
-            found, self._state = self.steps.backward(batch, self._state, np.int64(number), scales)
+            with numerics_errors(f"step {progress.step + 1}"):
+                found, self._state = self.steps.backward(
+                    batch, self._state, np.int64(number), scales
+                )
             totals = found if totals is None else tf.nest.map_structure(add, totals, found)
         gradients, loss, sums, clipped = totals  # type: ignore[misc]
         rate = self.rates.rate(progress.step, self.last_step, progress.epoch)
@@ -137,10 +141,10 @@ class Trainer:
         what = f"the gradient of {names[0]}" if names else "the gradient's norm"
         what = what if np.isfinite(loss) else "the loss"
         log.warning("step %d: %s is not finite; the update is skipped", progress.step, what)
-        if progress.nonfinite >= self._settings.max_nonfinite_steps:
+        if progress.nonfinite >= self._settings.nonfinite_limit:
             raise RunError(
-                f"step {progress.step}: stopped after {progress.nonfinite} non-finite updates in "
-                "a row; the checkpoints are untouched. Lower learning_rate, or clip gradients"
+                f"step {progress.step}: stopped, with non-finite updates in a row: "
+                f"{progress.nonfinite}. The checkpoints are untouched. Lower learning_rate, or clip gradients"
             )
 
 

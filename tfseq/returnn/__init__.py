@@ -1,0 +1,1 @@
+"""All that exists only so that RETURNN's configs and checkpoints work as they are."""

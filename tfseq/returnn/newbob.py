@@ -1,0 +1,118 @@
+"""RETURNN's learning-rate control, which sets one rate per epoch."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tfseq.errors import ConfigError, show, unknown
+from tfseq.returnn.settings import ReturnnSettings
+
+_COMMON = (
+    "learning_rate_control_error_measure",
+    "learning_rate_control_min_num_epochs_per_new_lr",
+    "learning_rate_decay",
+    "learning_rate_growth",
+    "min_learning_rate",
+    "newbob_learning_rate_decay",
+    "newbob_learning_rate_growth",
+)
+_RELATIVE = (
+    "learning_rate_control_relative_error_relative_lr",
+    "newbob_relative_error_threshold",
+    "newbob_relative_error_div_by_old",
+)
+_MULTI = (
+    "newbob_relative_error_grow_threshold",
+    "newbob_multi_num_epochs",
+    "newbob_multi_update_interval",
+)
+_USES = {
+    "constant": (),
+    "newbob_abs": (*_COMMON, "newbob_error_threshold"),
+    "newbob_multi_epoch": (*_COMMON, *_RELATIVE, *_MULTI),
+}
+
+
+def unused_settings(settings: ReturnnSettings) -> list[str]:
+    """Returns the control's settings that are given, but mean nothing to the chosen control."""
+    used = _USES.get(settings.learning_rate_control, (*_COMMON, *_RELATIVE))
+    known = (*_USES["newbob_multi_epoch"], "newbob_error_threshold")
+    return [name for name in known if name not in used and getattr(settings, name) is not None]
+
+
+def listed_rates(settings: ReturnnSettings) -> dict[int, float]:
+    """Returns `learning_rates` by epoch, from 1."""
+    given = settings.learning_rates or []
+    if isinstance(given, list):
+        return dict(enumerate(given, 1))
+    for key in given:
+        if not key.isdecimal() or int(key) < 1:
+            raise ConfigError("learning_rates", f"expected epochs from 1 as keys, got {show(key)}")
+    return {int(key): rate for key, rate in given.items()}
+
+
+def watched_key(settings: ReturnnSettings, splits: Sequence[str]) -> str:
+    """Returns the score that the control follows, such as "dev_score"."""
+    keys = [f"{split}_{metric}" for split in splits for metric in ("score", "error")]
+    given = settings.learning_rate_control_error_measure
+    if given is None:
+        return "dev_score" if "dev" in splits else "train_score"
+    if given.removesuffix("_output") not in keys:
+        raise ConfigError("learning_rate_control_error_measure", unknown("score", given, keys))
+    return given.removesuffix("_output")
+
+
+@dataclasses.dataclass(frozen=True)
+class Control:
+    """The rule, given the `learning_rate` setting and the key of the score to watch."""
+
+    settings: ReturnnSettings
+    initial: float
+    key: str
+
+    def next_rate(self, rates: Sequence[float], scores: Sequence[Mapping[str, float]]) -> float:
+        """Returns the rate of the epoch that follows those with `rates` and `scores`."""
+        settings, control = self.settings, self.settings.learning_rate_control
+        if not rates:
+            return self.initial
+        hold = settings.learning_rate_control_min_num_epochs_per_new_lr or 1
+        scored = [(r, s[self.key]) for r, s in zip(rates, scores, strict=True) if self.key in s]
+        waiting = len(rates) < hold or len(set(rates[-hold:])) > 1
+        if control == "constant" or waiting or len(scored) < 2 or self.key not in scores[-1]:
+            return rates[-1]
+
+        threshold = _first(settings.newbob_relative_error_threshold, -0.01)
+        if control == "newbob_abs":
+            decay = scored[-1][1] - scored[-2][1] > _first(settings.newbob_error_threshold, -0.01)
+            return self._changed(rates[-1], decay, not decay)
+        if control != "newbob_multi_epoch":
+            decay = self._relative(scored[-2], scored[-1]) > threshold
+            return self._changed(rates[-1], decay, not decay)
+        span = settings.newbob_multi_num_epochs or 5
+        interval = settings.newbob_multi_update_interval or span
+        if interval > 1 and (len(rates) + 1) % interval != 1:
+            return rates[-1]
+        recent = scored[-span - 1 :]
+        mean = sum(map(self._relative, recent, recent[1:])) / (len(recent) - 1)
+        grow = mean < _first(settings.newbob_relative_error_grow_threshold, threshold)
+        return self._changed(rates[-1], mean > threshold, grow)
+
+    def _relative(self, old: tuple[float, float], new: tuple[float, float]) -> float:
+        """Returns the relative change between two epochs' (rate, score)."""
+        divisor = abs(old[1] if self.settings.newbob_relative_error_div_by_old else new[1])
+        change = (new[1] - old[1]) / divisor if divisor else 0.0
+        if self.settings.learning_rate_control_relative_error_relative_lr and new[0] > 0:
+            change *= self.initial / new[0]
+        return change
+
+    def _changed(self, rate: float, decay: bool, grow: bool) -> float:
+        settings = self.settings
+        if decay:
+            rate *= _first(settings.learning_rate_decay, settings.newbob_learning_rate_decay, 0.5)
+            return max(rate, settings.min_learning_rate or 0)
+        growth = _first(settings.learning_rate_growth, settings.newbob_learning_rate_growth, 1)
+        return rate * growth if grow else rate
+
+
+def _first(*values: Any) -> float:
+    return next(value for value in values if value is not None)
