@@ -17,3 +17,12 @@ tf.zeros([])
 @pytest.fixture(autouse=True, scope="session")
 def private_cache(tmp_path_factory):
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def lab(tmp_path, capfdbinary, monkeypatch):
+    """A scratch folder in which the commands run."""
+    from lab import Lab
+
+    monkeypatch.chdir(tmp_path)
+    return Lab(tmp_path, capfdbinary)

@@ -49,3 +49,21 @@ for case in itertools.product(GATES, (0, 1, 4), (0, 1, 11, 70), (1, 17, 32, 45))
     for other in others:
         for a, b in zip(first, other, strict=True):
             np.testing.assert_allclose(a, b, rtol=1e-3, atol=1e-4)
+
+rng = np.random.default_rng(0)
+for kernel, _ in itertools.product(kernels, range(40)):
+    rows, depth, columns = (int(rng.choice([1, 2, 15, 33, 100, 310])) for _ in range(3))
+    a, b, bias = (
+        rng.normal(size=size).astype(np.float32)
+        for size in ((rows, depth), (depth, columns), columns)
+    )
+    for turn_a, turn_b in itertools.product((False, True), repeat=2):
+        given = (a.T.copy() if turn_a else a), (b.T.copy() if turn_b else b)
+        product = kernel.matmul(3, turn_a, turn_b, *given, bias)
+        np.testing.assert_allclose(product, a @ b + bias, atol=1e-3)
+    targets = rng.integers(depth, size=rows).astype(np.int32)
+    losses, gradient, likeliest = kernel.softmax(3, a, targets)
+    p = np.exp(a) / np.exp(a).sum(1, keepdims=True)
+    np.testing.assert_allclose(losses, -np.log(p[np.arange(rows), targets]), atol=1e-5)
+    np.testing.assert_allclose(gradient, p - np.eye(depth)[targets], atol=1e-6)
+    np.testing.assert_array_equal(likeliest, a.argmax(1))

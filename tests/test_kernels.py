@@ -13,9 +13,11 @@ import tfseq.kernels
 from tfseq.errors import ConfigError
 from tfseq.kernels import choice
 from tfseq.kernels.compiled import Compiled
+from tfseq.kernels.fused import affine
 from tfseq.kernels.library import Library, installed_library
 from tfseq.kernels.native import Native, thread_limit
 from tfseq.kernels.portable import Portable
+from tfseq.kernels.softmax import surprise
 from tfseq.layers import Rec, register_cell
 from tfseq.layers.lstm import LSTMCell
 from tfseq.layers.noise import Noise
@@ -203,3 +205,23 @@ def test_a_subclass_with_its_own_step_is_not_fused():
             return 0 * y, state
 
     assert not Rec(2, "silent_lstm")(np.ones((1, 3, 2), "float32"), training=True).numpy().any()
+
+
+@needs_kernel
+@pytest.mark.parametrize("transpose", [False, True])
+def test_native_affine_and_softmax_equal_autodiff(transpose):
+    rng = np.random.default_rng(0)
+    shapes = [(7, 9, 130), (301, 130) if transpose else (130, 301), (301,)]
+    inputs = [tf.constant(rng.normal(size=shape) / 4, tf.float32) for shape in shapes]
+    targets, factors = tf.constant(rng.integers(301, size=63), tf.int32), rng.normal(size=63)
+
+    def run(backend):
+        with tf.GradientTape() as tape:
+            tape.watch(inputs)
+            logits = tf.reshape(affine(backend, *inputs, transpose), [63, 301])
+            losses, likeliest = surprise(backend, logits, targets)
+            loss = tf.reduce_sum(losses * factors)
+        return [losses, likeliest, *tape.gradient(loss, inputs)]
+
+    for a, b in zip(run(Native(installed_library())), run(None), strict=True):
+        np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-5)

@@ -41,7 +41,9 @@ def show(value: object, limit: int = 60) -> str:
 def nearest(name: object, choices: Iterable[str], cutoff: float = 0.5) -> str | None:
     """Returns the choice that `name` most likely misspells."""
     by_lower = {choice.lower(): choice for choice in choices}
-    matches = difflib.get_close_matches(str(name).lower(), by_lower, n=1, cutoff=cutoff)
+    typed = str(name).lower()
+    matches = [choice for choice in by_lower if sorted(choice) == sorted(typed)]  # Swapped letters.
+    matches = matches or difflib.get_close_matches(typed, by_lower, n=1, cutoff=cutoff)
     return by_lower[matches[0]] if matches else None
 
 

@@ -66,7 +66,8 @@ def serving_lines(task: Task, base: Path) -> str:
     text = task.example_requests()["serving_default"]["text"][0].decode()
     body = shlex.quote(json.dumps({"instances": [text]}))
     return (
-        f"  tensorflow_model_server --rest_api_port=8501 --model_name=tfseq --model_base_path={path}\n"
+        "  tensorflow_model_server --rest_api_port=8501 --model_name=tfseq "
+        f"--model_base_path={path}\n"
         f"  curl -d {body} http://localhost:8501/v1/models/tfseq:predict"
     )
 

@@ -43,7 +43,7 @@ def load_config(path: str, overrides: Sequence[Override] = ()) -> Settings:
                 name,
             )
     settings = make_settings({name: values[name] for name in NAMES if name in values})
-    if idle := sorted(inert + _without_effect(settings, values)):
+    if (idle := sorted(inert + _without_effect(settings, values))) and settings.log_verbosity > 1:
         log.info("no effect in this config: %s", ", ".join(idle))
     return settings
 

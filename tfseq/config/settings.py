@@ -70,6 +70,8 @@ class Settings(ReturnnSettings):
                 problem = f"{show(key)} is taken, or is not a plain word; rename it"
                 raise ConfigError("eval_datasets", problem)
         span = self.profile_steps
+        if span and not self.model:
+            raise ConfigError("profile_steps", "needs a run directory to write to; set `model`")
         if isinstance(span, list) and (len(span) != 2 or span[0] > span[1]):
             raise ConfigError("profile_steps", f"expected a step or [first, last], got {span}")
 

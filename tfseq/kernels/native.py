@@ -73,7 +73,7 @@ class Native:
         d_projected = errors.pop() if separate else errors[0]
         for x, matrix in zip(errors, cell.matrices, strict=True):
             x.set_shape([*chunk.mask.shape, matrix.shape[1]])
-        for x, like in zip((d_projected, d_state, d_start), chunk, strict=False):
+        for x, like in zip((d_projected, d_state, d_start), chunk[:3], strict=True):
             x.set_shape(like.shape)
         clamped.set_shape([])
         return Backward(d_projected, d_state, d_start, errors, clamped)

@@ -74,7 +74,7 @@ class Backward(NamedTuple):
 
 
 class Backend(Protocol):
-    """Runs time loops, and the large products around them. Operands and errors are zero at padding."""
+    """Runs time loops and the products around them. Operands and errors are zero at padding."""
 
     def matmul(
         self, a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool, bias: Tensor | None

@@ -37,7 +37,7 @@ def initializer(spec: float | str | dict[str, Any]) -> keras.Initializer:
         return keras.initializers.Constant(float(spec))
     if isinstance(spec, dict):
         options = dict(spec)
-        name, arguments = str(options.pop("class", None)), []
+        name, arguments = str(options.pop("class", None)), list[Any]()
     else:
         name, arguments, options = _parse_call(spec)
     wanted = name.lower().replace("_", "").removesuffix("initializer")

@@ -58,7 +58,7 @@ class Rec(Layer):
         self.initial_state = check_value(start, Literal[START_NAMES], "initial_state")
         self.n_out, self.kernel = n_out, kernel
         self.causal = check_value(direction or 1, Literal[1, -1], "direction") == 1
-        shared = {
+        shared: dict[str, Any] = {
             "n_out": n_out,
             "forward_weights_init": forward_weights_init,
             "recurrent_weights_init": recurrent_weights_init,
@@ -68,7 +68,7 @@ class Rec(Layer):
         options = check_options(cell_class, unit_opts or {}, "unit_opts", supplied=shared)
         given = {name: value for name, value in shared.items() if value is not None}
         try:
-            self.cell = cell_class(**given, **options, name="cell", dtype=self.dtype_policy)
+            self.cell: Any = cell_class(**given, **options, name="cell", dtype=self.dtype_policy)
         except TypeError as error:
             raise ConfigError("unit", f"{error}; pass **kwargs on to Cell") from None
         # A subclass that changes the equations is no longer what the kernels compute.

@@ -7,12 +7,11 @@ from typing import Any
 
 from tfseq.errors import ConfigError, show, unknown
 from tfseq.layers.rec import START_NAMES
-from tfseq.network.node import Node, errors_at, parse_node
+from tfseq.network.node import OUTPUT, Node, errors_at, parse_node
 from tfseq.options import check_value
 
 log = logging.getLogger(__name__)
 
-OUTPUT = "output"
 DEFAULT_TARGET = "classes"
 MAX_LAYERS = 2000
 
@@ -33,8 +32,6 @@ def check_network(network: Mapping[str, dict[str, Any]], data_keys: Collection[s
         _check_layer(node, nodes, data_keys)
     if OUTPUT not in nodes:
         raise ConfigError("network", f"has no layer called {OUTPUT!r}; give the last one that name")
-    if not nodes[OUTPUT].common.loss:
-        raise ConfigError(f"network.{OUTPUT}.loss", "is missing; set it to 'ce'")
 
     used = {name for name, node in nodes.items() if node.common.loss or node.common.is_output_layer}
     for name in reversed(order):
@@ -74,6 +71,7 @@ def _needs(node: Node, nodes: Mapping[str, Node], data_keys: Collection[str]) ->
     if not node.sources:
         raise ConfigError(f"{node.path}.from", "is empty; name a layer, or 'data'")
     data = [f"data:{key}" for key in data_keys]
+    references: list[tuple[str, Any, Collection[str]]]
     references = [("from", source, ["data"]) for source in node.sources if source not in data]
     references += [
         ("initial_state", start_layer(node), START_NAMES),

@@ -116,7 +116,7 @@ class Network(keras.Model):
         }
         for node in self.nodes:
             layer, time = self.by_name[node.name], self._time_axis(node)
-            noise = training and training.noise.fork(node.name)
+            noise = training.noise.fork(node.name) if training else None
             offered = {
                 "mask": masks.get(time) if time else None,
                 "training": training is not None,

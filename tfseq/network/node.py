@@ -9,6 +9,7 @@ from tfseq.errors import ConfigError, show
 from tfseq.layers.base import LAYERS
 from tfseq.options import NonNegative, Rate, check_options, check_value, parameters
 
+OUTPUT = "output"
 # The network passes these to the layers that name them.
 SUPPLIED = ("vocab_size", "kernel", "name", "dtype")
 
@@ -92,6 +93,8 @@ def parse_node(name: str, entry: dict[str, Any], path: str) -> Node:
     sources = [sources] if isinstance(sources, str) else sources
     names = [*parameters(Common)]
     common = Common(**check_options(Common, {k: entry.pop(k) for k in names if k in entry}, path))
+    if name == OUTPUT and not common.loss:
+        raise ConfigError(f"{path}.loss", "is missing; set it to 'ce'")
     options = check_options(
         cls,
         entry,

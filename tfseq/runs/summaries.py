@@ -40,7 +40,7 @@ class Summaries:
         self._file.flush()
         with self._writer(split).as_default(step):
             for name, value in metrics.items():
-                tf.summary.scalar(name, value)
+                tf.summary.scalar(name, tf.constant(value, tf.float64))  # May pass float32's range.
 
     def text(self, split: str, step: int, title: str, text: str) -> None:
         with self._writer(split).as_default(step):
@@ -73,7 +73,7 @@ def metrics_line(split: str, step: int, metrics: Mapping[str, float]) -> dict[st
 
 
 def literal_markdown(text: str) -> str:
-    """Returns Markdown that shows `text` as it is: an indented block, in which nothing is markup."""
+    """Returns Markdown that shows `text` as it is: an indented block, where nothing is markup."""
     visible = re.sub(r"[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff]", lambda m: ascii(m[0])[1:-1], text)
     return "\n".join(f"    {line}" for line in visible.split("\n"))
 

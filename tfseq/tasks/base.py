@@ -10,8 +10,9 @@ import tensorflow as tf
 
 from tfseq.data.base import Source
 from tfseq.data.vocab import Vocabulary
-from tfseq.network.graph import DEFAULT_TARGET, OUTPUT
+from tfseq.network.graph import DEFAULT_TARGET
 from tfseq.network.model import Network, Training
+from tfseq.network.node import OUTPUT
 from tfseq.registry import Registry
 from tfseq.structs import Batch, State, Tensor
 from tfseq.tasks.losses import cross_entropy

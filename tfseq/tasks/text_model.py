@@ -3,8 +3,8 @@
 import tensorflow as tf
 
 from tfseq.data.vocab import TextVocabulary
-from tfseq.network.graph import OUTPUT
 from tfseq.network.model import Network
+from tfseq.network.node import OUTPUT
 from tfseq.structs import Batch, Tensor
 from tfseq.tasks.sampling import draw
 

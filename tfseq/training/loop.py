@@ -13,6 +13,7 @@ from tfseq.errors import Interrupted
 from tfseq.runs.directory import RunDirectory
 from tfseq.runs.summaries import Summaries
 from tfseq.tasks.base import Metrics
+from tfseq.training.profile import Profiler
 from tfseq.training.pruning import Pruning
 from tfseq.training.report import Reporter
 from tfseq.training.signals import deferred_signals
@@ -52,6 +53,9 @@ class Loop:
             self._reporter = stack.enter_context(
                 contextlib.closing(Reporter(self.trainer, self._summaries, self.settings))
             )
+            folder = self.run.tensorboard / "train" if self.run else None
+            self._profiler = Profiler(self.settings.profile_steps, folder)
+            stack.callback(self._profiler.close)
             signals = stack.enter_context(deferred_signals())
             while not self._finished():
                 self._step(signals)
@@ -77,7 +81,8 @@ class Loop:
         def due(interval: int | None) -> bool:
             return interval is not None and progress.step % interval == 0
 
-        self._reporter.updated(trainer.update())
+        with self._profiler.step(progress.step + 1):
+            self._reporter.updated(trainer.update())
         epoch_ended = progress.index == 0
         if epoch_ended:
             sums, progress.epoch_sums = progress.epoch_sums, {}
@@ -108,6 +113,7 @@ class Loop:
             trainer.rates.observe(math.ceil(progress.epochs) - 1, key, metrics)
             self._reporter.evaluated(key, metrics, best=key == "dev" and self._is_best(metrics))
         self._reporter.samples()
+        self._reporter.compilations()
         progress.evaluated_step = progress.step
 
     def _is_best(self, metrics: Metrics) -> bool:

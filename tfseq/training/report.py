@@ -49,7 +49,7 @@ class Reporter:
             smoothing=0.05,
         )
         self._recent: list[Update] = []
-        self._updates = 0
+        self._updates, self._compilations = 0, (0, 0)
 
     def updated(self, update: Update) -> None:
         """Moves the bar."""
@@ -106,6 +106,12 @@ class Reporter:
         if self._summaries:
             for title, text in self._trainer.task.samples().items():
                 self._summaries.text("train", self._trainer.progress.step, title, text)
+
+    def compilations(self) -> None:
+        """Logs the counts when they have grown, which after the first steps they should not."""
+        if (counts := self._trainer.compilations()) != self._compilations:
+            log.info("compilations so far: %d TensorFlow graphs, %d XLA programs", *counts)
+            self._compilations = counts
 
     def close(self) -> None:
         self._bar.close()

@@ -31,6 +31,7 @@ class Steps:
     Attributes:
         backward: (batch, state, number of the batch, `loss_scales`) -> (gradients, loss, sums,
             clip counts by layer), state. Gradients are summed over the replicas.
+        forward: (batch, state) -> sums, state.
     """
 
     def __init__(self, task: Task, strategy: tf.distribute.Strategy, settings: Settings) -> None:
@@ -40,14 +41,14 @@ class Steps:
         scales = dict.fromkeys(task.targets, tf.TensorSpec([]))
         number = tf.TensorSpec([], tf.int64)
         self.backward = tf.function(self._backward, input_signature=[batch, state, number, scales])
-        self._forward = tf.function(self._score, input_signature=[batch, state])
+        self.forward = tf.function(self._score, input_signature=[batch, state])
 
     def evaluate(self, dataset: Dataset) -> Metrics:
         """Scores a whole data set, from a state of its own."""
         state, total = self._task.initial_state(dataset.rows), Sums()
         for batch in feed(dataset, self._task.source.time_axes):
             with numerics_errors("evaluation"):
-                sums, state = self._forward(batch, state)
+                sums, state = self.forward(batch, state)
             total = add_sums(total, {name: value.numpy() for name, value in sums.items()})
         return self._task.summarize(total)
 

@@ -101,6 +101,15 @@ class Trainer:
         shape = tuple(batches[0].reset.shape)
         return Update(sums, rate, shape, waited, time.perf_counter() - began)
 
+    def compilations(self) -> tuple[int, int]:
+        """Returns how many graphs were traced, and how many programs XLA compiled."""
+        functions = (self.steps.backward, self.steps.forward, self.updater.apply)
+        layers = self.task.network.recurrent_layers().values()
+        return (
+            sum(function.experimental_get_tracing_count() for function in functions),
+            sum(len(getattr(layer.backend, "shapes", ())) for layer in layers),
+        )
+
     def close(self) -> None:
         """Stops the prefetching."""
         self._feed = None
@@ -144,7 +153,8 @@ class Trainer:
         if progress.nonfinite >= self._settings.nonfinite_limit:
             raise RunError(
                 f"step {progress.step}: stopped, with non-finite updates in a row: "
-                f"{progress.nonfinite}. The checkpoints are untouched. Lower learning_rate, or clip gradients"
+                f"{progress.nonfinite}. The checkpoints are untouched. Lower learning_rate, or "
+                "clip gradients"
             )
 
 

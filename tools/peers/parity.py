@@ -27,7 +27,7 @@ optimizer_epsilon, learning_rate = 1e-8, 0.005
 """
 
 
-def layer(kind: str, source: str | list[str], **options: object) -> dict[str, object]:
+def layer(kind: str, source: str | list[str], /, **options: object) -> dict[str, object]:
     return {"class": kind, "from": source, **options}
 
 

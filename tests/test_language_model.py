@@ -1,0 +1,140 @@
+"""Scoring, sampling and exporting language models."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from lab import ROOT, TEXT, assert_same
+
+from tfseq.tasks.sampling import draw
+
+LINES = [line.strip() for line in TEXT[:3000].splitlines() if line.strip()]
+WORDS = """
+corpus = {"class": "WordCorpus", "path": "text.txt", "seq_len": config.int("seq_len", 4)}
+train = dev = {**corpus, "layout": config.value("layout", "padded")}
+network["hidden"].update(unit="lstm", unit_opts={"dropout": dropout}, initial_state="var")
+num_steps = 30
+"""
+
+
+def scores(lines):
+    return np.array([float(line.split(b"\t")[0]) for line in lines])
+
+
+def test_a_sentence_scores_the_same_in_any_company(lab):
+    lab.extend_config(WORDS)
+    lab.train()
+    lab.write("lines", b"\n".join(LINES))
+    printed = lab.predict("--score", "--input=lines", "--batch_size=1")
+    assert [line.split(b"\t", 1)[1] for line in printed] == LINES
+    alone = scores(printed)
+    np.testing.assert_allclose(scores(lab.predict("--score", "--input=lines")), alone, rtol=1e-6)
+    count = sum(len(line.split()) + 1 for line in LINES)
+    for layout, length, slots in [("padded", 4, 5), ("padded", 1, 99), ("packed", 7, 3)]:
+        found = lab.evaluate(layout=layout, seq_len=length, max_seqs=slots)
+        assert found["count"] == count
+        assert found["perplexity"] == pytest.approx(np.exp(-alone.sum() / count), rel=1e-5)
+    lab.write("one", LINES[5])
+    found = lab.evaluate("--data=one")
+    assert found["score"] * found["count"] == pytest.approx(-alone[5], rel=1e-5)
+
+
+@pytest.mark.parametrize("layout", ["padded", "packed"])
+def test_shuffled_sentences_resume_exactly_and_on_other_replicas(lab, layout):
+    lab.extend_config(WORDS)
+    settings = dict(layout=layout, dropout=0.2, num_steps=40)
+    lab.train(model="whole", **settings)
+    lab.train_until(13, **settings)
+    shutil.copytree(lab.folder / "run", lab.folder / "wider")
+    lab.train(**settings)
+    assert_same(lab.weights(), lab.weights("whole"))
+    lab.train(model="wider", replicas=2, **settings)
+    assert_same(lab.weights("wider"), lab.weights("whole"), 1e-5)
+
+
+def test_byte_scores_agree_with_evaluation_and_samples_follow_the_seed(lab):
+    lab.train()
+    lab.write("line", b"x" * 300 + b"\xff\xfe\r\n\n")
+    lab.write("stream", b"\n" + b"x" * 300 + b"\xff\xfe")
+    found = lab.evaluate("--data=stream", max_seqs=1)
+    expected = [-found["score"] * found["count"], 0]
+    np.testing.assert_allclose(scores(lab.predict("--score", "--input=line")), expected, rtol=1e-5)
+    flags = ["--prompt=Привет", "--length=20"]
+    first, again, other = (lab.run("predict", *flags, f"--seed={n}").out for n in (1, 1, 2))
+    assert first == again != other and first.startswith("Привет".encode()) and len(first) == 33
+    assert "--top_p" in lab.refusal("predict", "--top_p=2")
+
+
+def test_bytes_outside_the_vocabulary(lab):
+    lab.write("enwik8", TEXT[:3000])
+    lab.extend_config(
+        "for part in (train, dev): part.update({'class': 'Enwik8Corpus', 'path': '.'})"
+    )
+    lab.extend_config("train['batch_num_seqs'] = dev['batch_num_seqs'] = 5; num_outputs = 205")
+    lab.train()
+    lab.write("lines", "é\na\n")
+    assert np.isfinite(scores(lab.predict("--score", "--input=lines"))).tolist() == [False, True]
+    assert "0xC3 at offset 0" in lab.refusal("eval", "--data=lines")
+    result = lab.run("predict", "--prompt=é", "--length=200")
+    assert "skips 2 prompt bytes" in result.log and set(result.out[2:]) <= set(TEXT[:3000])
+
+
+@pytest.mark.parametrize(
+    "temperature, top_k, top_p, expected",
+    [
+        (1.0, 0, 1.0, [0.1, 0.5, 0.15, 0.25]),
+        (0.0, 0, 1.0, [0, 1, 0, 0]),
+        (0.5, 2, 1.0, [0, 0.8, 0, 0.2]),
+        (1.0, 0, 0.8, [0, 5 / 9, 1 / 6, 5 / 18]),
+    ],
+)
+def test_draws_follow_the_truncated_distribution(temperature, top_k, top_p, expected):
+    log_probs = tf.math.log(tf.tile([[0.1, 0.5, 0.15, 0.25]], [1000, 1]))
+    controls = (tf.fill([1000], value) for value in (temperature, top_k, top_p))
+    ids = draw(log_probs, tf.range(1000.0) / 1000, *controls)
+    np.testing.assert_allclose(np.bincount(ids, minlength=4) / 1000, expected, atol=2e-3)
+
+
+@pytest.mark.parametrize("words", [False, True])
+def test_the_export_runs_without_tfseq(lab, words):
+    lab.extend_config(WORDS if words else "")
+    lab.train(dropout=0.2)
+    texts = ["the standard type", "", "né x"]
+    lab.write("lines", "\n".join(texts))
+    expected = scores(lab.predict("--score", "--input=lines", dropout=0.2))
+    sample = lab.run("predict", "--prompt=the", "--length=9", "--seed=3", "--top_k=7").out
+    assert [lab.export().name for _ in "12"] == ["1", "2"]
+    shutil.rmtree(lab.folder / "run")
+    shutil.move(lab.folder / "served" / "2", lab.folder / "moved")
+
+    controls = {"length": 9, "temperature": 1.0, "top_k": 7, "top_p": 1.0, "seed": 3}
+    requests = [
+        ["serving_default", {"text": texts}],
+        ["sample", {"text": ["other", "the"], **{k: [v, v] for k, v in controls.items()}}],
+        ["start", {"text": ["the standard type", "a b"]}],
+        ["start", {"text": ["the", "a "]}],
+        ["step", {"text": [" standard type", "b"], "state": "previous"}],
+    ]
+    command = [sys.executable, ROOT / "tests" / "serve.py", "moved", json.dumps(requests)]
+    scored, sampled, whole, _, stepped = json.loads(subprocess.check_output(command))
+    np.testing.assert_allclose(scored["log_prob"], expected, rtol=1e-5)
+    assert sampled["text_bytes"][1].encode("latin-1") + b"\n" == sample
+    np.testing.assert_allclose(stepped["log_probs"], whole["log_probs"], atol=1e-5)
+
+
+def test_an_export_that_fails_its_check_is_not_published(lab, monkeypatch):
+    lab.train()
+    save = tf.saved_model.save
+
+    def save_other_weights(root, *arguments):
+        root.weights[0].assign_add(tf.ones_like(root.weights[0]))
+        save(root, *arguments)
+        root.weights[0].assign_sub(tf.ones_like(root.weights[0]))
+
+    monkeypatch.setattr(tf.saved_model, "save", save_other_weights)
+    assert "not published" in lab.run("export", "--output=served", status=1).log
+    assert not list((lab.folder / "served").iterdir())
