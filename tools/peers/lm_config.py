@@ -6,7 +6,7 @@ import os
 _work = json.loads(os.environ["WORKLOAD"])
 _data = {"class": "Enwik8Corpus", "path": _work["folder"], "seq_len": _work["steps"]}
 train = {**_data, "subset": "training", "batch_num_seqs": _work["rows"]}
-num_outputs = {key: {"sparse": True, "dim": 205} for key in ("data", "classes")}
+num_outputs = {key: {"sparse": True, "dim": 205, "dtype": "uint8"} for key in ("data", "classes")}
 max_seqs = _work["rows"]
 batch_size = 1_000_000
 
