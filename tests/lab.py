@@ -106,10 +106,12 @@ class Lab:
         return result.log.splitlines()[-1]
 
     def checkpoint(self, model="run"):
-        return read_latest(RunDirectory(self.folder / model))
+        """Returns the last checkpoint's arrays, by group and name."""
+        groups = read_latest(RunDirectory(self.folder / model)).groups
+        return {group: {k: np.asarray(v) for k, v in groups[group].items()} for group in groups}
 
     def weights(self, model="run"):
-        return self.checkpoint(model).groups["weights"]
+        return self.checkpoint(model)["weights"]
 
     def steps(self, model="run"):
         return RunDirectory(self.folder / model).checkpoint_steps()

@@ -11,6 +11,7 @@ TINY = {
     "rhn_small": {},
     "rhn_paper_enwik8": BYTES | NARROW,
     "rhn_paper_ptb": WORDS | NARROW | {"network__embed__n_out": 8},
+    "text_cnn": {"train__path": "labelled.tsv"},
     "lstm_ptb": WORDS,
     "lstm_sentences": WORDS,
 }
@@ -19,6 +20,7 @@ TINY = {
 @pytest.mark.parametrize("name", sorted(path.stem for path in (ROOT / "configs").glob("*.py")))
 def test_config_trains_without_warnings(lab, name):
     config = f"--config={ROOT}/configs/{name}.py"
+    lab.write("labelled.tsv", "a\tone text\nb\tand another\n" * 9)
     log = lab.train(config, model="run", num_steps=2, **TINY[name]).log
     assert "warning" not in log and "no effect" not in log
     assert lab.metrics("dev")[0]["score"] > 0

@@ -48,7 +48,7 @@ def test_replicas_give_the_same_weights(lab, settings):
     for replicas in (1, 2):
         lab.train(model=f"on{replicas}", replicas=replicas, num_steps=20, **settings)
     for group in ("weights", "state"):
-        assert_same(*(lab.checkpoint(model).groups[group] for model in ("on1", "on2")), 1e-5)
+        assert_same(*(lab.checkpoint(model)[group] for model in ("on1", "on2")), 1e-5)
 
 
 def test_an_interrupted_run_ends_identical(lab):
@@ -59,7 +59,7 @@ def test_an_interrupted_run_ends_identical(lab):
     lab.train_until(55, kill=True, **settings)
     assert "resuming from step 48" in lab.train(**settings).log
     for group in ("weights", "optimizer", "state"):
-        assert_same(lab.checkpoint().groups[group], lab.checkpoint("whole").groups[group])
+        assert_same(lab.checkpoint()[group], lab.checkpoint("whole")[group])
     for split in ("train", "dev"):
         scores = [(line["step"], line["score"]) for line in lab.metrics(split)]
         assert scores == [(line["step"], line["score"]) for line in lab.metrics(split, "whole")]
@@ -133,9 +133,9 @@ def test_nonfinite_updates_are_skipped_and_then_stop_the_run(lab):
     log = lab.train(status=1, max_nonfinite_steps=3, save_steps=1, **broken).log
     assert log.count("the update is skipped") == 3 and lab.steps() == [1, 2]
     lab.train(model="never", stop_on_nonfinite_train_score=False, **broken)
-    for group, arrays in lab.checkpoint("never").groups.items():
+    for group, arrays in lab.checkpoint("never").items():
         assert all(np.isfinite(array).all() for array in arrays.values())
-        assert_same(arrays, lab.checkpoint().groups[group])
+        assert_same(arrays, lab.checkpoint()[group])
     log = lab.train(status=1, model="x", debug_add_check_numerics_on_output=True, **broken).log
     assert "step 1: the output of log is not finite" in log
 

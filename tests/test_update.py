@@ -44,8 +44,9 @@ class Case:
         rows, matrix = (self.rng.normal(size=s).astype("float32") for s in ((len(ids), 3), (3, 7)))
         slices = tf.IndexedSlices(tf.constant(rows), tf.constant(ids), tf.constant([7, 3]))
         gradients = {"embed/W": slices, "output/W": tf.constant(matrix)}
-        numbers = tf.constant(loss), tf.constant(rate), tf.constant(self.step, tf.int64)
-        self.applied, self.norm, _ = self.updater.apply(gradients, *numbers)
+        self.applied, self.norm, *_ = self.updater.apply(
+            gradients, tf.constant(loss), rate, self.step
+        )
         self.step += 1
         return [np.eye(7)[ids].T @ rows, matrix]
 

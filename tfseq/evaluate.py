@@ -2,6 +2,7 @@
 
 import glob
 import os
+from pathlib import Path
 from typing import Any
 
 from tfseq.errors import ConfigError
@@ -10,8 +11,13 @@ from tfseq.runs.summaries import metrics_line
 from tfseq.training.steps import Steps
 
 
-def evaluate(experiment: Experiment, data: str, checkpoint: str | None = None) -> dict[str, Any]:
-    """Returns the fields of a line of metrics.jsonl. `data` is a data key or a file."""
+def evaluate(
+    experiment: Experiment, data: str, checkpoint: str | None = None, report: Path | None = None
+) -> dict[str, Any]:
+    """Returns the fields of a line of metrics.jsonl. `data` is a data key or a file.
+
+    The task's report for people goes to the file `report`.
+    """
     key, file = data, ""
     if data not in experiment.sources:
         if not os.path.exists(data) and not glob.glob(data):
@@ -20,5 +26,12 @@ def evaluate(experiment: Experiment, data: str, checkpoint: str | None = None) -
         key, file = "dev" if "dev" in experiment.sources else "train", os.path.abspath(data)
     task, trained = experiment.trained_task(checkpoint)
     dataset = experiment.dataset(key, task.vocabularies, file)
-    metrics = Steps(task, experiment.strategy, experiment.settings).evaluate(dataset)
+    metrics, scorer = Steps(task, experiment.strategy, experiment.settings).evaluate(dataset)
+    if report:
+        if not (text := scorer.report()):
+            raise ConfigError("--report", "does not apply to this kind of model; remove it")
+        try:
+            report.write_text(text + "\n", "utf-8")
+        except OSError as error:
+            raise ConfigError("--report", f"cannot write {report}: {error.strerror}") from None
     return metrics_line(data, trained.step, metrics)

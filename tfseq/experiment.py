@@ -9,7 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfseq.config.settings import Settings
-from tfseq.data.base import Batching, Dataset, Source, make_source, resolve_source
+from tfseq.data.base import Batching, Dataset, Source, make_source, resolve_sources
 from tfseq.data.cache import Cache
 from tfseq.data.vocab import Vocabulary
 from tfseq.errors import ConfigError, show, unknown
@@ -28,6 +28,7 @@ from tfseq.training.distribute import make_strategy
 from tfseq.training.optimizers import optimizer_factory
 from tfseq.training.pruning import Pruning
 from tfseq.training.rate import RateController
+from tfseq.training.windows import averaging_rule
 
 log = logging.getLogger(__name__)
 
@@ -43,9 +44,7 @@ class Experiment:
 
     def __init__(self, settings: Settings) -> None:
         self.strategy: tf.distribute.Strategy = make_strategy(settings.replicas, settings.device)
-        datasets = {
-            key: resolve_source(options, key) for key, options in settings.datasets().items()
-        }
+        datasets = resolve_sources(settings.datasets())
         self.sources = {key: make_source(options) for key, options in datasets.items()}
         paths: dict[str, Any] = {
             name: os.path.abspath(os.path.expanduser(path))
@@ -66,6 +65,9 @@ class Experiment:
                 problem = f"is data for the task {source.task}, but train is for {train.task}"
                 raise ConfigError(f"{key}.class", f"{problem}; use the same class")
             source.check(self._batching(key), carries)
+        for name in ("early_stopping", "best_metric"):
+            if getattr(settings, name) and "dev" not in self.sources:
+                raise ConfigError(name, "needs a `dev` data set; add one, or set this to None")
         if settings.best_metric not in (None, *self.task_class.metrics):
             problem = unknown("metric", settings.best_metric, self.task_class.metrics)
             raise ConfigError("best_metric", problem)
@@ -75,6 +77,7 @@ class Experiment:
         optimizer_factory(settings)()
         Pruning.from_settings(settings)
         RateController(settings)
+        averaging_rule(settings.weight_averaging)
 
     @functools.cached_property
     def data_vocabularies(self) -> dict[str, Vocabulary]:
@@ -128,7 +131,6 @@ class Experiment:
         trained.check_vocabularies(vocabularies)
         task = self.task(vocabularies, for_export)
         assign(task.network.parameters(), trained.weights, trained.origin)
-        trained.weights.clear()
         log.info("weights: %s", trained.origin)
         return task, trained
 

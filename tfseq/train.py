@@ -3,12 +3,14 @@
 import contextlib
 import logging
 from collections.abc import Iterator
+from pathlib import Path
 
 import keras
 import tensorflow as tf
 
 from tfseq import __version__
 from tfseq.data.base import Dataset
+from tfseq.data.vectors import read_vectors
 from tfseq.experiment import Experiment
 from tfseq.network.table import layer_table
 from tfseq.returnn.checkpoints import latest_prefix
@@ -74,6 +76,12 @@ def _prepare(
         loaded.check_vocabularies(vocabularies)
         assign(task.network.parameters(), loaded.weights, loaded.origin)
         log.info("starting from the weights of %s", loaded.origin)
+    elif not checkpoint:
+        for node, key, table in task.network.embeddings():
+            if node.common.vectors:
+                rows = table.numpy()
+                read_vectors(Path(node.common.vectors).expanduser(), vocabularies[key], rows)
+                table.assign(rows)
     for note in task.notes():
         log.warning("%s", note)
     for name, layer in task.network.recurrent_layers().items():

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from pathlib import Path
 
 from absl import flags
 
@@ -11,11 +12,15 @@ from tfseq.cli.command import Command
 def main(argv: Sequence[str] | None = None) -> int:
     command = Command("tfseq-eval", __doc__)
     command.add(flags.DEFINE_string, "data", "dev", "A data key of the config, or a file.")
+    command.add(
+        flags.DEFINE_string, "report", None, "A file for details, such as per-class scores."
+    )
 
     def action(given: flags.FlagValues) -> None:
         experiment = command.experiment()
         from tfseq.evaluate import evaluate
 
-        print(json.dumps(evaluate(experiment, given.data, given.checkpoint)))
+        report = Path(given.report) if given.report else None
+        print(json.dumps(evaluate(experiment, given.data, given.checkpoint, report)))
 
     return command.run(action, argv)

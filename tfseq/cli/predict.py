@@ -16,7 +16,7 @@ _TASK_FLAGS = {
     "prompt": (flags.DEFINE_string, "The text to continue."),
     "length": (flags.DEFINE_integer, "How many symbols to add. Default: 300."),
     "temperature": (flags.DEFINE_float, "Lower is safer; 0 takes the likeliest. Default: 1."),
-    "top_k": (flags.DEFINE_integer, "Draw from only this many of the likeliest symbols."),
+    "top_k": (flags.DEFINE_integer, "Draw from, or list, this many of the likeliest outputs."),
     "top_p": (flags.DEFINE_float, "Draw from the likeliest symbols that make up this share."),
     "seed": (flags.DEFINE_integer, "Another seed gives another sample. Default: 0."),
 }

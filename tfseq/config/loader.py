@@ -65,10 +65,9 @@ def _without_effect(settings: Settings, given: Mapping[str, Any]) -> list[str]:
     streams = bool(settings.train.get("batch_num_seqs"))
     idle = {
         "batching": streams,
-        "max_seq_length": settings.train.get("class") != "WordCorpus",
+        "max_seq_length": streams,
         "optimizer_epsilon": "epsilon" in optimizer or name in ("sgd", "lion", "ftrl"),
         "max_nonfinite_steps": settings.stop_on_nonfinite_train_score is not None,
-        "best_metric": "dev" not in settings.datasets(),
     }
     return [key for key in idle if idle[key] and key in given] + unused_settings(settings)
 

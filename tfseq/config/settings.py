@@ -52,6 +52,7 @@ class Settings(ReturnnSettings):
     gradient_clip: NonNegative = 0
     gradient_clip_norm: NonNegative = 0
     gradient_clip_global_norm: NonNegative = 0
+    weight_averaging: str | Options | None = None
     max_nonfinite_steps: Positive = 10
     accum_grad_multiple_step: Positive = 1
 
@@ -63,8 +64,6 @@ class Settings(ReturnnSettings):
     def __post_init__(self) -> None:
         if self.learning_rate_schedule == []:
             raise ConfigError("learning_rate_schedule", "is empty; give at least one factor")
-        if self.early_stopping and "dev" not in self.datasets():
-            raise ConfigError("early_stopping", "needs a `dev` data set; add one")
         for key in self.eval_datasets or ():
             if not re.fullmatch(r"\w[\w.-]*", key) or (key in _SPLITS and getattr(self, key)):
                 problem = f"{show(key)} is taken, or is not a plain word; rename it"
@@ -89,7 +88,7 @@ class Settings(ReturnnSettings):
     def with_datasets(self, datasets: dict[str, Options]) -> "Settings":
         """Returns a copy with the options of every data set replaced."""
         extra = {key: datasets[key] for key in self.eval_datasets or ()}
-        named: dict[str, Any] = {key: datasets[key] for key in datasets if key not in extra}
+        named: dict[str, Any] = {key: datasets.get(key) for key in _SPLITS if key not in extra}
         return dataclasses.replace(self, eval_datasets=extra or None, **named)
 
     @property

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
 from tfseq.data.cache import Cache
@@ -72,12 +72,14 @@ class Dataset:
         rows: The rows in every batch, if state can pass from one batch to the next; else None.
         digest: A hash of the content.
         description: Its size and layout in words, for the log.
+        unseen_labels: Labels that the vocabulary lacks. Their ids are -1, -2, ...
     """
 
     num_batches: int
     rows: int | None
     digest: str
     description: str
+    unseen_labels: Sequence[str] = ()
 
     def batch(self, epoch: int, index: int) -> Batch:
         raise NotImplementedError
@@ -99,12 +101,24 @@ class Source:
     time_axes: ClassVar[dict[str, str | None]]
     path_options: ClassVar[tuple[str, ...]] = ("path",)
 
+    @classmethod
+    def complete(cls, datasets: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+        """Returns the options of all data sets, with those that follow from `train` added."""
+        return datasets
+
     def splits_sequences(self) -> bool:
         """Whether one sequence can span batches, so that every layer must carry its state."""
         return False
 
     def check(self, batching: Batching, carries_state: bool) -> None:
         """Raises ConfigError for settings that cannot work, before any data is read."""
+
+    def refuse_outside_training(self, batching: Batching, *options: str) -> None:
+        """Raises ConfigError if another data set has options that shape the vocabulary."""
+        for name in options:
+            if not batching.training and getattr(self, name) is not None:
+                problem = "comes from the training data; set it in train"
+                raise ConfigError(f"{batching.key}.{name}", problem)
 
     def vocabularies(self, cache: Cache) -> dict[str, Vocabulary]:
         """Builds each data key's vocabulary from this corpus."""
@@ -121,8 +135,13 @@ class Source:
         return dataclasses.replace(self, path=path)  # type: ignore[type-var]
 
 
-def resolve_source(options: dict[str, Any], key: str) -> dict[str, Any]:
-    """Checks a data dict, and returns it with absolute paths."""
+def resolve_sources(datasets: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    """Checks the data dicts by key, and returns them complete and with absolute paths."""
+    datasets = SOURCES.get(datasets["train"].get("class"), "train.class").complete(datasets)
+    return {key: _resolve(options, key) for key, options in datasets.items()}
+
+
+def _resolve(options: dict[str, Any], key: str) -> dict[str, Any]:
     cls = SOURCES.get(options.get("class"), f"{key}.class")
     checked = check_options(cls, {k: v for k, v in options.items() if k != "class"}, key)
     for option in cls.path_options:
@@ -136,6 +155,6 @@ def resolve_source(options: dict[str, Any], key: str) -> dict[str, Any]:
 
 
 def make_source(options: dict[str, Any]) -> Source:
-    """Makes the source that a result of `resolve_source` describes."""
+    """Makes the source that a value of `resolve_sources` describes."""
     arguments = dict(options)
     return SOURCES.get(arguments.pop("class"), "class")(**arguments)

@@ -1,13 +1,17 @@
 """Reads text files as people save them, and gives UTF-8 with plain line feeds."""
 
 import codecs
+import contextlib
 import itertools
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
 from tfseq.data.files import read_blocks
 from tfseq.errors import DataError, show
+
+log = logging.getLogger(__name__)
 
 MAX_LINE_BYTES = 1 << 24
 BOMS = {
@@ -38,6 +42,10 @@ def read_text(path: Path, encoding: str | None = "utf-8") -> Iterator[bytes]:
             first = first[len(bom) :]
             encoding = name if encoding or name != "utf-8" else None
             break
+    if encoding and not codecs.lookup(encoding).name.startswith("utf") and not first.isascii():
+        with contextlib.suppress(UnicodeDecodeError):
+            codecs.getincrementaldecoder("utf-8")().decode(first)
+            log.warning("%s looks like UTF-8, but is read as %s; check `encoding`", path, encoding)
     blocks = itertools.chain([first], blocks)
     return _line_feeds(_decoded(blocks, path, encoding) if encoding else blocks)
 

@@ -40,6 +40,10 @@ class Vocabulary:
         """Returns a hash that differs if any id means something else."""
         return hashlib.sha256(json.dumps(self.to_json()).encode()).hexdigest()[:16]
 
+    def resources(self) -> list[Any]:
+        """Returns the lookup tables that it uses in a graph, which an export must hold."""
+        return []
+
 
 class TextVocabulary(Vocabulary):
     """A vocabulary of running text.
@@ -61,7 +65,3 @@ class TextVocabulary(Vocabulary):
     def decode(self, prompts: Tensor, ids: Tensor) -> Tensor:
         """Returns strings [B]: each prompt, continued by its ragged ids [B, (T)]."""
         raise NotImplementedError
-
-    def resources(self) -> list[Any]:
-        """Returns the lookup tables that `encode` uses, which an export must hold."""
-        return []

@@ -1,8 +1,6 @@
 """Text with one sentence per line, as words."""
 
-import collections
 import dataclasses
-import itertools
 import logging
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,13 +15,13 @@ from tfseq.data.slots import Slots
 from tfseq.data.streams import Streams
 from tfseq.data.text import MAX_LINE_BYTES, Encoding, read_text
 from tfseq.data.vocab import Vocabulary
+from tfseq.data.word_count import WordCounter, words_of
 from tfseq.data.word_vocab import WordLimits, WordVocabulary
 from tfseq.errors import ConfigError, DataError
-from tfseq.options import Positive, check_options
+from tfseq.options import Positive
 
 log = logging.getLogger(__name__)
 
-_END = b"\xff"  # Stands for a line end among the words; UTF-8 never has this byte.
 _SPACES = (b" ", b"\n", b"\t", b"\r", b"\v", b"\f")
 
 
@@ -61,13 +59,8 @@ class WordCorpus(Source):
     def check(self, batching: Batching, carries_state: bool) -> None:
         key = batching.key
         batching.rows(self.seq_len, self.batch_num_seqs)
-        if self.vocabulary and not batching.training:
-            raise ConfigError(f"{key}.vocabulary", "comes from the training data; set it in train")
-        limits = self._limits()
-        if limits.file and (limits.max_size or limits.min_count > 1):
-            raise ConfigError(f"{key}.vocabulary", "a file is used whole; remove the limits")
-        if limits.end == limits.unknown:
-            raise ConfigError(f"{key}.vocabulary.end", "equals `unknown`; make them differ")
+        self.refuse_outside_training(batching, "vocabulary")
+        WordLimits.from_options(self.vocabulary)
         if self.layout == "stream":
             batching.check_chunks(self.seq_len)
             if self.shuffle:
@@ -76,12 +69,12 @@ class WordCorpus(Source):
             raise ConfigError("batching", f"does not order a WordCorpus; use {key}.shuffle")
 
     def vocabularies(self, cache: Cache) -> dict[str, Vocabulary]:
-        limits = self._limits()
-        if limits.file:
-            vocabulary = WordVocabulary.from_file(Path(limits.file), self.encoding, limits)
-        else:
+        def count() -> tuple[list[bytes], np.ndarray]:
             entry = self._entry(cache)
-            vocabulary = WordVocabulary.from_counts(_words(entry), entry.arrays["counts"], limits)
+            return words_of(entry), entry.arrays["counts"]
+
+        limits = WordLimits.from_options(self.vocabulary)
+        vocabulary = WordVocabulary.build(limits, count, self.encoding)
         return dict.fromkeys(self.time_axes, vocabulary)
 
     def open(
@@ -90,7 +83,7 @@ class WordCorpus(Source):
         vocabulary, entry = vocabularies["data"], self._entry(cache)
         if not isinstance(vocabulary, WordVocabulary):
             raise ConfigError(f"{batching.key}.class", "reads words, but the model does not")
-        words = _words(entry)
+        words = words_of(entry)
         table = np.concatenate([[vocabulary.end_id], vocabulary.lookup(words)]).astype(np.int32)
         ids, rows = entry.arrays["ids"], batching.rows(self.seq_len, self.batch_num_seqs)
         dataset: Dataset
@@ -129,9 +122,6 @@ class WordCorpus(Source):
             log.warning("max_seq_length leaves out %s training sentences", f"{slots.skipped:,}")
         return slots
 
-    def _limits(self) -> WordLimits:
-        return WordLimits(**check_options(WordLimits, self.vocabulary or {}, "train.vocabulary"))
-
     def _entry(self, cache: Cache) -> Entry:
         files = find_files(self.path)
         entry = cache.get(files, ["words", self.encoding], lambda w: self._encode(files, w))
@@ -140,30 +130,19 @@ class WordCorpus(Source):
         return entry
 
     def _encode(self, files: list[Path], writer: Writer) -> dict[str, Any]:
-        """Numbers words as they appear, so that one pass both counts and encodes; 0 ends a line."""
-        numbers: dict[bytes, int] = collections.defaultdict(itertools.count(1).__next__, {_END: 0})
-        counts, size, blank, last = np.zeros(1, np.int64), 1, 0, 0
+        counter, size, blank, last = WordCounter(), 1, 0, 0
         writer.append("ids", np.zeros(1, np.int32))
         writer.append("starts", np.zeros(1, np.int64))
         for file in files:
             for piece in _whole_words(file, self.encoding):
-                words = piece.replace(b"\n", b" " + _END + b" ").split()
-                ids = np.fromiter(map(numbers.__getitem__, words), np.int32, len(words))
+                ids = counter.add(piece)
                 repeated = (ids == 0) & (np.concatenate([[last], ids])[:-1] == 0)
                 ids, blank = ids[~repeated], blank + int(repeated.sum())
                 writer.append("ids", ids)
                 writer.append("starts", size + np.flatnonzero(ids == 0))
-                if len(counts) < len(numbers):
-                    counts = np.pad(counts, (0, len(numbers)))
-                np.add.at(counts, ids, 1)
                 size, last = size + len(ids), ids[-1] if len(ids) else last
-        writer.append("counts", counts[1 : len(numbers)])
-        writer.append("words", np.frombuffer(b"\n".join(list(numbers)[1:]), np.uint8))
+        counter.write(writer)
         return {"blank_lines": blank}
-
-
-def _words(entry: Entry) -> list[bytes]:
-    return entry.arrays["words"].tobytes().split(b"\n")
 
 
 def _whole_words(file: Path, encoding: str) -> Iterator[bytes]:

@@ -1,7 +1,5 @@
 """Chooses a back end."""
 
-import os
-
 import tensorflow as tf
 
 from tfseq.errors import ConfigError
@@ -10,6 +8,10 @@ from tfseq.kernels.library import installed_library
 from tfseq.kernels.native import Native
 from tfseq.kernels.portable import Portable
 from tfseq.kernels.recurrence import Backend
+
+# XLA saves per-op overhead, but its CPU products are slower than TensorFlow's. It wins between
+# the widths where compiling costs more than a run, and those where products are most of the work.
+_XLA_ON_CPU = range(32, 321)
 
 
 def resolve_kernel(kernel: str, dtype: str) -> str:
@@ -27,12 +29,12 @@ def resolve_kernel(kernel: str, dtype: str) -> str:
     return "portable"
 
 
-def choose_backend(kernel: str, dtype: str) -> Backend:
+def choose_backend(kernel: str, dtype: str, units: int = 0) -> Backend:
     """Returns the back end for "auto", "native" or "portable", in the present strategy."""
     library = installed_library()
     if resolve_kernel(kernel, dtype) == "native" and library:
         return Native(library)
-    return Compiled() if _on_gpu() or os.environ.get("XX") else Portable()
+    return Compiled() if _on_gpu() or units in _XLA_ON_CPU else Portable()
 
 
 def _on_gpu() -> bool:

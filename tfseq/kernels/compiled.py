@@ -52,6 +52,8 @@ class Compiled(Portable):
         )
 
     def _compiled(self, run: Any, cell: Recurrence, chunk: Chunk, *more: Any) -> Any:
+        if tf.executing_eagerly():  # Nothing would keep the compiled program for the next call.
+            return run(cell.matrices, cell.biases, chunk, *more)
         site = object()
         tf.numpy_function(lambda shape: self.shapes.add((site, *shape)), [tf.shape(chunk.mask)], [])
         function = tf.function(run, jit_compile=True, autograph=False)

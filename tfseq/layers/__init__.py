@@ -4,19 +4,24 @@ from tfseq.layers.activation import Activation
 from tfseq.layers.base import Layer, register_layer
 from tfseq.layers.cell import Cell, register_cell
 from tfseq.layers.combine import Combine, Copy
+from tfseq.layers.conv import Conv, SequenceConvPool
 from tfseq.layers.layer_norm import LayerNorm
 from tfseq.layers.linear import Linear, Softmax
 from tfseq.layers.rec import Rec
+from tfseq.layers.reduce import Reduce
 
 __all__ = [
     "Activation",
     "Cell",
     "Combine",
+    "Conv",
     "Copy",
     "Layer",
     "LayerNorm",
     "Linear",
     "Rec",
+    "Reduce",
+    "SequenceConvPool",
     "Softmax",
     "register_cell",
     "register_layer",

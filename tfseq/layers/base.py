@@ -5,6 +5,7 @@ from typing import Any, ClassVar, TypeVar
 
 import keras
 
+from tfseq.errors import ConfigError
 from tfseq.registry import Registry
 
 C = TypeVar("C", bound=type)
@@ -22,6 +23,12 @@ def register_layer(*names: str) -> Callable[[C], C]:
     return lambda cls: LAYERS.register(*names)(serializable(cls))
 
 
+def check_sequence(shape: Shape) -> None:
+    """Refuses an input that has no time axis."""
+    if len(shape) != 3:
+        raise ConfigError("from", f"needs a sequence [B, T, F], got shape {shape}")
+
+
 class Layer(keras.layers.Layer):
     """A Keras layer that passes masks on.
 
@@ -30,10 +37,12 @@ class Layer(keras.layers.Layer):
 
     Attributes:
         takes_list: `call` gets its sources as a list, not concatenated on the feature axis.
+        takes_states: Its sources are `rec` layers, and `call` gets their last states.
         causal: The output at a step does not depend on later steps.
     """
 
     takes_list: ClassVar[bool] = False
+    takes_states: ClassVar[bool] = False
     causal = True
 
     def __init__(self, **kwargs: Any) -> None:

@@ -81,6 +81,7 @@ class Linear(Layer):
     def call(
         self,
         inputs: Tensor,
+        mask: Tensor | None = None,
         training: bool = False,
         noise: Noise | None = None,
         logits: bool = False,
@@ -88,22 +89,29 @@ class Linear(Layer):
         """Returns y, or with `logits` the value before the activation."""
         bias = tf.convert_to_tensor(self.b) if self.with_bias else None
         if self.vocab_size:
-            y = self._embed(tf.cast(inputs, tf.int32), training, noise)
+            y = self._embed(tf.cast(inputs, tf.int32), mask, training, noise)
             y = y if bias is None else tf.nn.bias_add(y, bias)
         else:
             matrix = tf.cast(tf.convert_to_tensor((self.tie_to or self).W), inputs.dtype)
             y = affine(self.backend, inputs, matrix, bias, transpose=self.tie_to is not None)
         return y if logits else activation_function(self.activation)(y)
 
-    def _embed(self, ids: Tensor, training: bool, noise: Noise | None) -> Tensor:
+    def _embed(
+        self, ids: Tensor, mask: Tensor | None, training: bool, noise: Noise | None
+    ) -> Tensor:
         # A mirrored variable would copy the whole table; this replica's own reads just the rows.
         table = self.W.value._get() if hasattr(self.W.value, "_get") else self.W.value
-        y = tf.cast(tf.gather(table, ids), self.compute_dtype)
-        if not (training and self.embedding_dropout):
+        if not training:
+            return tf.cast(tf.gather(table, ids), self.compute_dtype)
+        # Padding is not looked up, or a lazy optimizer would count its row as touched.
+        places = tf.where(tf.ones_like(ids, tf.bool) if mask is None else mask)
+        rows = tf.cast(tf.gather(table, tf.gather_nd(ids, places)), self.compute_dtype)
+        y = tf.scatter_nd(places, rows, tf.concat([tf.shape(ids, tf.int64), [self.n_out]], 0))
+        y.set_shape([*ids.shape, self.n_out])
+        if not self.embedding_dropout:
             return y
-        noise = noise or Noise.fresh()
-        keep = noise.mask(self.embedding_dropout, tf.shape(ids)[0], [self.vocab_size])
-        return y * tf.cast(tf.gather(keep, ids, batch_dims=1)[..., None], y.dtype)
+        keep = (noise or Noise.fresh()).mask_by_id(self.embedding_dropout, ids)
+        return y * tf.cast(keep[..., None], y.dtype)
 
     def get_config(self) -> dict[str, Any]:
         names = ("n_out", "activation", "with_bias", "forward_weights_init", "bias_init")

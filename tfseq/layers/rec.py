@@ -9,7 +9,7 @@ from tfseq.errors import ConfigError
 from tfseq.kernels.choice import choose_backend
 from tfseq.kernels.fused import run_fused
 from tfseq.kernels.recurrence import Chunk
-from tfseq.layers.base import Layer, Shape, register_layer
+from tfseq.layers.base import Layer, Shape, check_sequence, register_layer
 from tfseq.layers.cell import CELLS
 from tfseq.layers.initializers import Init
 from tfseq.layers.noise import Noise
@@ -75,7 +75,7 @@ class Rec(Layer):
         known = next(cls for cls in cell_class.__mro__ if {"step", "prepare"} & {*vars(cls)})
         self.backend: Any = None
         if kernel != "plain" and "recurrence" in vars(known):
-            self.backend = choose_backend(kernel, self.compute_dtype)
+            self.backend = choose_backend(kernel, self.compute_dtype, n_out)
 
     @property
     def state_size(self) -> int:
@@ -88,8 +88,7 @@ class Rec(Layer):
         return self.initial_state in CARRIED
 
     def build(self, input_shape: Shape) -> None:
-        if len(input_shape) != 3:
-            raise ConfigError("from", f"needs a sequence [B, T, F], got shape {input_shape}")
+        check_sequence(input_shape)
         self.cell.build(input_shape)
         if self.initial_state == "var":
             self.start = self.add_weight(

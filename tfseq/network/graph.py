@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from tfseq.errors import ConfigError, show, unknown
-from tfseq.layers.rec import START_NAMES
+from tfseq.layers.rec import START_NAMES, Rec
 from tfseq.network.node import OUTPUT, Node, errors_at, parse_node
 from tfseq.options import check_value
 
@@ -101,6 +101,12 @@ def _check_layer(node: Node, nodes: Mapping[str, Node], data_keys: Collection[st
             )
         if not common.trainable:
             raise ConfigError(f"{node.path}.trainable", f"set it on {owner.name!r}, the owner")
+    if common.vectors and not reads_ids(node):
+        raise ConfigError(f"{node.path}.vectors", "needs an embedding; move it to that layer")
+    if getattr(node.cls, "takes_states", False):
+        for source in node.sources:
+            if source not in nodes or not issubclass(nodes[source].cls, Rec):
+                raise ConfigError(f"{node.path}.from", f"{source!r} has no state; name a rec layer")
     tied = node.options.get("tie_to")
     if tied and (not reads_ids(nodes[tied]) or reads_ids(node)):
         problem = f"must lead from a dense layer to an embedding, but got {tied!r}"

@@ -101,6 +101,12 @@ class Network(keras.Model):
                     factors[names[id(weight)]] = factors.get(names[id(weight)], 0) + node.common.L2
         return factors
 
+    def embeddings(self) -> Iterator[tuple[Node, str, keras.Variable]]:
+        """Yields each layer that looks ids up in a table W, with its data key and that table."""
+        for node in self.nodes:
+            if reads_ids(node) and hasattr(layer := self.by_name[node.name], "W"):
+                yield node, node.sources[0].removeprefix("data:"), layer.W
+
     def recurrent_layers(self) -> dict[str, Rec]:
         """Returns the layers that have a state, in order."""
         layers = ((node.name, self.by_name[node.name]) for node in self.nodes)
@@ -131,7 +137,7 @@ class Network(keras.Model):
                 offered["start"] = out.state.get(source, out.values[source])
             accepted = inspect.signature(layer.call).parameters
             arguments = {k: v for k, v in offered.items() if k in accepted and v is not None}
-            y = layer(self._inputs(node, out.values, noise), **arguments)
+            y = layer(self._inputs(node, out, noise), **arguments)
             if isinstance(layer, Rec):
                 y, last = y
                 out.state[node.name] = tf.cast(last, tf.float32)
@@ -148,13 +154,14 @@ class Network(keras.Model):
         out = self.run(batch, state or {})
         return out.logits, out.state
 
-    def _inputs(self, node: Node, values: dict[str, Tensor], noise: Noise | None) -> Tensor:
+    def _inputs(self, node: Node, out: Outputs, noise: Noise | None) -> Tensor:
         """Returns a layer's sources in the form that it takes, after dropout."""
+        values = out.state if getattr(node.cls, "takes_states", False) else out.values
         if reads_ids(node):
             return values[node.sources[0]]
         layer, parts = self.by_name[node.name], []
-        for source in node.sources:
-            x, spec = values[source], self.specs[source]
+        for source, spec in zip(node.sources, self._source_specs(node), strict=True):
+            x = values[source]
             x = tf.cast(tf.one_hot(x, spec.dim) if spec.sparse else x, layer.compute_dtype)
             if spec.time is None and (time := self._time_axis(node)):
                 x = tf.repeat(x[:, None], tf.shape(values[f"data:{time}"])[1], axis=1)
@@ -165,8 +172,13 @@ class Network(keras.Model):
             parts = [_drop(x, node, noise.fork(f"input {i}")) for i, x in enumerate(parts)]
         return parts if takes_list else parts[0]
 
+    def _source_specs(self, node: Node) -> list[Spec]:
+        if getattr(node.cls, "takes_states", False):
+            return [Spec(self.by_name[source].state_size, False, None) for source in node.sources]
+        return [self.specs[source] for source in node.sources]
+
     def _time_axis(self, node: Node) -> str | None:
-        axes = {self.specs[source].time for source in node.sources} - {None}
+        axes = {spec.time for spec in self._source_specs(node)} - {None}
         if len(axes) > 1:
             raise ConfigError("from", "the sources have different time axes; reduce one first")
         return next(iter(axes), None)
@@ -198,13 +210,14 @@ class Network(keras.Model):
         spec = Spec(shape[-1], False, self._time_axis(node) if len(shape) == 3 else None)
         self.specs[node.name] = spec
         if node.common.loss and (spec.dim < target.dim or spec.time != target.time):
-            fix = "remove n_out" if spec.time == target.time else "check the layer's sources"
+            fix = "check the layer's sources" if target.time else "put a `reduce` layer before it"
+            fix = "remove n_out" if spec.time == target.time else fix
             raise ConfigError("loss", f"the output is {spec}, but the target is {target}; {fix}")
         if source := start_layer(node):
             self._check_start(source, layer.state_size)
 
     def _widths(self, node: Node) -> list[int]:
-        widths = [self.specs[source].dim for source in node.sources]
+        widths = [spec.dim for spec in self._source_specs(node)]
         return widths if getattr(node.cls, "takes_list", False) else [sum(widths)]
 
     def _symbolic_inputs(self, node: Node, layer: Any) -> Any:

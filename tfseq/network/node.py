@@ -34,6 +34,7 @@ class Common:
     dropout_axis: str | list[str] | None = None
     L2: NonNegative | None = None
     trainable: bool = True
+    vectors: str | None = None
     reuse_params: str | None = None
     is_output_layer: bool = False
     loss: Literal["ce"] | None = None

@@ -14,6 +14,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from tfseq.atomic import atomic_write
 from tfseq.runs.directory import RunDirectory
+from tfseq.runs.projector import write_projector
 
 _SUFFIX = ".tfseq"
 
@@ -45,6 +46,15 @@ class Summaries:
     def text(self, split: str, step: int, title: str, text: str) -> None:
         with self._writer(split).as_default(step):
             tf.summary.text(title, literal_markdown(text))
+
+    def image(self, split: str, step: int, title: str, picture: Any) -> None:
+        """Takes uint8 [H, W, 3]."""
+        with self._writer(split).as_default(step):
+            tf.summary.image(title, picture[None])
+
+    def embeddings(self, embeddings: Mapping[str, Any]) -> None:
+        """Replaces what the projector shows; see `write_projector`."""
+        write_projector(self._run.tensorboard / "train", embeddings)
 
     def position(self) -> int:
         """Puts everything on disk, and returns the length of metrics.jsonl."""

@@ -2,9 +2,9 @@
 
 import dataclasses
 import logging
+from collections.abc import Mapping
 from pathlib import Path
-
-import numpy as np
+from typing import Any
 
 from tfseq.data.vocab import Vocabulary
 from tfseq.errors import ConfigError, DataError
@@ -14,7 +14,7 @@ from tfseq.runs.directory import RunDirectory
 
 log = logging.getLogger(__name__)
 
-_GROUPS = ("weights",)
+_GROUPS = ("weights", "averaged")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Trained:
     """Weights by name, with what is known of their origin."""
 
     origin: Path
-    weights: dict[str, np.ndarray]
+    weights: Mapping[str, Any]
     step: int = 0
     vocabularies: dict[str, Vocabulary] | None = None
     vocabulary_digests: dict[str, str] | None = None
@@ -76,7 +76,7 @@ def _trained(checkpoint: Checkpoint) -> Trained:
     home = RunDirectory(checkpoint.path.absolute().parent.parent)
     return Trained(
         origin=checkpoint.path,
-        weights=checkpoint.groups["weights"],
+        weights={**checkpoint.groups["weights"], **checkpoint.groups.get("averaged", {})},
         step=checkpoint.record["progress"]["step"],
         vocabularies=home.read_vocabularies() if home.exists() else None,
         vocabulary_digests=checkpoint.record["identity"]["vocabularies"],

@@ -8,10 +8,10 @@ from typing import Any, ClassVar
 import numpy as np
 import tensorflow as tf
 
-from tfseq.data.base import Source
+from tfseq.data.base import Dataset, Source
 from tfseq.data.vocab import Vocabulary
 from tfseq.network.graph import DEFAULT_TARGET
-from tfseq.network.model import Network, Training
+from tfseq.network.model import Network, Outputs, Training
 from tfseq.network.node import OUTPUT
 from tfseq.registry import Registry
 from tfseq.structs import Batch, State, Tensor
@@ -30,11 +30,31 @@ class Pass:
         losses: Layer name -> its loss, summed over real targets.
         sums: float64 numbers that add up over batches and replicas.
         state: The recurrent layers' last states.
+        details: Outside training, what the task's Scorer needs of each row.
     """
 
     losses: dict[str, Tensor]
     sums: dict[str, Tensor]
     state: State
+    details: dict[str, Tensor]
+
+
+class Scorer:
+    """Follows one evaluation row by row, for the results that are not ratios of sums."""
+
+    def add(self, batch: Batch, details: dict[str, np.ndarray]) -> None:
+        """Takes a global batch and its `Task.details`."""
+
+    def metrics(self) -> Metrics:
+        return {}
+
+    def report(self) -> str:
+        """Returns plain text for people, or nothing."""
+        return ""
+
+    def pictures(self) -> dict[str, np.ndarray]:
+        """Returns uint8 [H, W, 3] by title."""
+        return {}
 
 
 class Task:
@@ -87,15 +107,24 @@ class Task:
                 )
                 suffix = "" if node.name == OUTPUT else f"_{node.name}"
                 sums.update({name + suffix: total for name, total in totals.items()})
-        return Pass(losses, sums, {name: out.state[name] for name in state})
+        details = {} if training else self.details(batch, out)
+        return Pass(losses, sums, {name: out.state[name] for name in state}, details)
+
+    def details(self, batch: Batch, out: Outputs) -> dict[str, Tensor]:
+        """Returns tensors [B, ...] whose other sizes follow from the batch's shape."""
+        return {}
+
+    def scorer(self, dataset: Dataset) -> Scorer:
+        """Starts an evaluation of `dataset`."""
+        return Scorer()
 
     def summarize(self, sums: dict[str, Any]) -> Metrics:
         """Forms the metrics from the `sums` of any number of passes."""
         metrics: Metrics = {}
         for name in sorted(self.targets, key=lambda name: name != OUTPUT):
             suffix = "" if name == OUTPUT else f"_{name}"
-            count = max(1.0, float(sums[f"count{suffix}"]))
-            metrics[f"score{suffix}"] = float(sums[f"loss{suffix}"]) / count
+            scored, count = (max(1.0, float(sums[key + suffix])) for key in ("scored", "count"))
+            metrics[f"score{suffix}"] = float(sums[f"loss{suffix}"]) / scored
             metrics[f"error{suffix}"] = float(sums[f"errors{suffix}"]) / count
         return {**metrics, "count": int(sums["count"])}
 
@@ -121,4 +150,4 @@ class Task:
 
     def resources(self) -> list[Any]:
         """Returns the lookup tables that the signatures use."""
-        return []
+        return [table for v in set(self.vocabularies.values()) for table in v.resources()]

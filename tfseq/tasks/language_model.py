@@ -107,9 +107,6 @@ class LanguageModel(Task):
     def signatures(self) -> dict[str, Any]:
         return self._functions
 
-    def resources(self) -> list[Any]:
-        return self.vocabulary.resources()
-
     def example_requests(self) -> dict[str, dict[str, np.ndarray]]:
         symbols = self.vocabulary.symbols
         mixed = b" ".join(symbols[i * 7 % len(symbols)] for i in range(150))

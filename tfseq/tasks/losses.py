@@ -18,18 +18,21 @@ def cross_entropy(
 
     Args:
         logits: [B, T, V], or [B, V] for one target per row.
-        targets: int32 [B, T] or [B].
+        targets: int32 [B, T] or [B]. A negative one is a label that the model lacks: it has
+            no loss, and is always an error.
         lengths: [B], the real targets of each row.
         smoothing: The probability mass that the loss spreads over the other V - 1 classes.
         backend: A kernel that may do the work.
 
     Returns:
-        The loss to differentiate, and float64 sums: "loss" (never smoothed), "errors", "count".
+        The loss to differentiate, and float64 sums: "loss" (never smoothed), "errors",
+        "count", and "scored", the targets that have a loss.
     """
     classes = logits.shape[-1]
     steps = tf.shape(targets)[1] if targets.shape.rank == 2 else 1
     real = tf.reshape(tf.sequence_mask(lengths, steps), [-1])
     logits, targets = tf.reshape(logits, [-1, classes]), tf.reshape(targets, [-1])
+    known, targets = targets >= 0, tf.maximum(targets, 0)
     losses, likeliest = surprise(backend, logits, targets)
     smoothed = losses
     if smoothing and classes > 1:
@@ -38,8 +41,9 @@ def cross_entropy(
         gaps = classes * chosen - tf.reduce_sum(logits, axis=1)
         smoothed += smoothing / (classes - 1) * gaps
 
-    def total(values: Tensor, dtype: tf.DType = tf.float64) -> Tensor:
-        return tf.reduce_sum(tf.where(real, tf.cast(values, dtype), tf.zeros([], dtype)))
+    def total(values: Tensor, where: Tensor = real & known, dtype: tf.DType = tf.float64) -> Tensor:
+        return tf.reduce_sum(tf.where(where, tf.cast(values, dtype), tf.zeros([], dtype)))
 
-    sums = {"loss": total(losses), "errors": total(likeliest != targets), "count": total(real)}
-    return total(smoothed, tf.float32), sums
+    sums = {"loss": total(losses), "scored": total(real), "count": total(real, real)}
+    sums["errors"] = total((likeliest != targets) | ~known, real)
+    return total(smoothed, dtype=tf.float32), sums

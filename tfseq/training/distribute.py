@@ -83,3 +83,13 @@ def add(*terms: Tensor) -> Tensor:
         )
         return tf.IndexedSlices(values, ids, terms[0].dense_shape)
     return sum(terms[1:], terms[0])
+
+
+def byte_size(gradients: dict[str, Tensor]) -> Tensor:
+    """Returns the int64 bytes that travel when `gradients` go to another device."""
+    parts = [
+        part
+        for g in gradients.values()
+        for part in ((g.values, g.indices) if isinstance(g, tf.IndexedSlices) else (g,))
+    ]
+    return sum((tf.size(x, tf.int64) * x.dtype.size for x in parts), tf.zeros([], tf.int64))

@@ -9,6 +9,7 @@ from tfseq.config.settings import Settings
 from tfseq.data.base import Dataset
 from tfseq.data.vocab import Vocabulary
 from tfseq.errors import ConfigError, show
+from tfseq.training.windows import averaging_rule
 
 
 def identity(
@@ -17,9 +18,11 @@ def identity(
     """Returns the record that a checkpoint keeps for `check_identity`."""
     optimizer = settings.optimizer
     name = optimizer if isinstance(optimizer, str) else optimizer["class"]
+    rule = averaging_rule(settings.weight_averaging)
     return {
         "network": json.loads(json.dumps(settings.network)),
         "optimizer": name.lower(),
+        "weight_averaging": rule and {"class": type(rule).__name__.lower(), **vars(rule)},
         "vocabularies": {key: vocabulary.digest() for key, vocabulary in vocabularies.items()},
         "data": {key: dataset.digest for key, dataset in datasets.items()},
     }
@@ -31,8 +34,8 @@ def check_identity(before: dict[str, Any], now: dict[str, Any], run: Path) -> No
         f"so the run in {run} cannot resume. Undo the change, or set `model` to a new folder "
         "(and `load` to this one, to start from its weights)"
     )
-    for key in ("network", "optimizer"):
-        for path, old, new in _differences(before[key], now[key], key):
+    for key in ("network", "optimizer", "weight_averaging"):
+        for path, old, new in _differences(before.get(key), now[key], key):
             raise ConfigError(path, f"was {show(old)} and is now {show(new)}, {way_out}")
     for key, digest in before["data"].items():
         if now["data"].get(key, digest) != digest:

@@ -108,11 +108,15 @@ class Loop:
         trainer, progress = self.trainer, self.trainer.progress
         if progress.sums:
             self._reporter.training_line()
-        for key, dataset in self.held_out.items():
-            metrics = trainer.steps.evaluate(dataset)
-            trainer.rates.observe(math.ceil(progress.epochs) - 1, key, metrics)
-            self._reporter.evaluated(key, metrics, best=key == "dev" and self._is_best(metrics))
-        self._reporter.samples()
+        with trainer.averaged():
+            for key, dataset in self.held_out.items():
+                metrics, scorer = trainer.steps.evaluate(dataset)
+                trainer.rates.observe(math.ceil(progress.epochs) - 1, key, metrics)
+                best = key == "dev" and self._is_best(metrics)
+                self._reporter.evaluated(key, metrics, scorer, best)
+            self._reporter.samples()
+            if progress.best_steps[-1:] in ([], [progress.step]):
+                self._reporter.embeddings()
         self._reporter.compilations()
         progress.evaluated_step = progress.step
 

@@ -11,27 +11,7 @@ from tfseq.errors import ConfigError, show, unknown
 from tfseq.options import check_options, check_value, parameters
 from tfseq.returnn.settings import optimizer_options
 from tfseq.structs import Tensor
-
-
-class Adam(keras.optimizers.Adam):
-    """Keras' Adam, with the update in one pass over memory."""
-
-    def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
-        if self.amsgrad:
-            return super().update_step(gradient, variable, learning_rate)
-        index, step = self._get_variable_index(variable), tf.cast(self.iterations + 1, tf.float32)
-        tf.raw_ops.ResourceApplyAdam(
-            var=variable.handle,
-            m=self._momentums[index].value.handle,
-            v=self._velocities[index].value.handle,
-            beta1_power=tf.pow(float(self.beta_1), step),
-            beta2_power=tf.pow(float(self.beta_2), step),
-            lr=tf.convert_to_tensor(learning_rate),
-            beta1=float(self.beta_1),
-            beta2=float(self.beta_2),
-            epsilon=float(self.epsilon),
-            grad=gradient,
-        )
+from tfseq.training.adam import Adam, LazyAdam
 
 
 class SGD(keras.optimizers.SGD):
@@ -47,9 +27,10 @@ class SGD(keras.optimizers.SGD):
             tf.raw_ops.ResourceApplyGradientDescent(var=variable.handle, alpha=rate, delta=gradient)
 
 
-def takes_rows(optimizer: keras.Optimizer) -> bool:
-    """Whether the optimizer leaves alone the rows that have no gradient."""
-    return isinstance(optimizer, SGD) and not optimizer.momentum and not optimizer.weight_decay
+def takes_rows(optimizer: keras.Optimizer, penalized: bool) -> bool:
+    """Whether an update may leave out the rows without a gradient, under L2 or noise or not."""
+    plain = isinstance(optimizer, SGD) and not optimizer.momentum and not optimizer.weight_decay
+    return isinstance(optimizer, LazyAdam) or (plain and not penalized)
 
 
 _CLASSES = {
@@ -58,7 +39,7 @@ _CLASSES = {
     if isinstance(cls, type)
     and issubclass(cls, keras.Optimizer)
     and name not in ("Optimizer", "LossScaleOptimizer", "MultiOptimizer")
-} | {"adam": Adam, "sgd": SGD}
+} | {"adam": Adam, "lazy_adam": LazyAdam, "sgd": SGD}
 
 # What Keras would do in the wrong order or behind the loop's back, and the setting to use.
 _REPLACED = {
@@ -84,7 +65,7 @@ def optimizer_factory(settings: Settings) -> Callable[[], keras.Optimizer]:
         raise ConfigError(f"optimizer.{option}", f"use the setting `{_REPLACED[option]}` instead")
     if settings.optimizer_epsilon is not None and "epsilon" in parameters(cls):
         options.setdefault("epsilon", settings.optimizer_epsilon)
-    if cls is Adam:
+    if issubclass(cls, Adam):
         options.setdefault("epsilon", 1e-16)  # The default of `optimizer_epsilon` in RETURNN.
     check_options(cls, options, "optimizer", supplied=_SUPPLIED)
     for option, value in options.items():

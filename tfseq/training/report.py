@@ -9,11 +9,15 @@ import tensorflow as tf
 from tqdm import tqdm
 
 from tfseq.config.settings import Settings
+from tfseq.rows import copies_of, read_rows
+from tfseq.runs.projector import MAX_POINTS
 from tfseq.runs.summaries import Summaries
-from tfseq.tasks.base import Metrics
+from tfseq.tasks.base import Metrics, Scorer
 from tfseq.training.trainer import Trainer, Update
 
 log = logging.getLogger(__name__)
+
+_REPORT_LINES = 201  # `tfseq-eval --report` writes all.
 
 
 def format_metrics(metrics: Metrics) -> str:
@@ -74,6 +78,8 @@ class Reporter:
         if "updates" in sums:
             metrics = self._trainer.task.summarize(sums)
             metrics["gradient_norm"] = sums["gradient_norm"] / sums["updates"]
+        if sums.get("exchanged"):
+            metrics["bytes_exchanged"] = round(sums["exchanged"] / sums["updates"])
         if "skipped" in sums:
             metrics["skipped_updates"] = sums["skipped"]
         for name, seen in sums.items():
@@ -96,11 +102,29 @@ class Reporter:
         if self._summaries:
             self._summaries.scalars("train", progress.step, metrics)
 
-    def evaluated(self, split: str, metrics: Metrics, best: bool) -> None:
+    def evaluated(self, split: str, metrics: Metrics, scorer: Scorer, best: bool) -> None:
         mark = "  (best so far)" if best else ""
         log.info("%s  %s  %s%s", self._where(), split, format_metrics(metrics), mark)
         if self._summaries:
-            self._summaries.scalars(split, self._trainer.progress.step, metrics)
+            step = self._trainer.progress.step
+            self._summaries.scalars(split, step, metrics)
+            if lines := scorer.report().splitlines():
+                self._summaries.text(split, step, "report", "\n".join(lines[:_REPORT_LINES]))
+            for title, picture in scorer.pictures().items():
+                self._summaries.image(split, step, title, picture)
+
+    def embeddings(self) -> None:
+        """Shows the first rows of each table, which are the most frequent words."""
+        if not self._summaries:
+            return
+        task, found = self._trainer.task, {}
+        for node, key, table in task.network.embeddings():
+            symbols = task.vocabularies[key].symbols[:MAX_POINTS]
+            found[node.name] = (
+                symbols,
+                read_rows(copies_of(table)[0], tf.range(len(symbols))).numpy(),
+            )
+        self._summaries.embeddings(found)
 
     def samples(self) -> None:
         if self._summaries:

@@ -13,8 +13,8 @@ from tfseq.network.model import Training
 from tfseq.network.numerics import numerics_errors
 from tfseq.seeds import derive_seed
 from tfseq.structs import Batch, State, Tensor
-from tfseq.tasks.base import Metrics, Task
-from tfseq.training.distribute import run_on_shares
+from tfseq.tasks.base import Metrics, Scorer, Task
+from tfseq.training.distribute import byte_size, run_on_shares
 from tfseq.training.feed import batch_spec, feed
 
 Sums = dict[str, Any]
@@ -31,7 +31,7 @@ class Steps:
     Attributes:
         backward: (batch, state, number of the batch, `loss_scales`) -> (gradients, loss, sums,
             clip counts by layer), state. Gradients are summed over the replicas.
-        forward: (batch, state) -> sums, state.
+        forward: (batch, state) -> sums, (state, details).
     """
 
     def __init__(self, task: Task, strategy: tf.distribute.Strategy, settings: Settings) -> None:
@@ -43,14 +43,16 @@ class Steps:
         self.backward = tf.function(self._backward, input_signature=[batch, state, number, scales])
         self.forward = tf.function(self._score, input_signature=[batch, state])
 
-    def evaluate(self, dataset: Dataset) -> Metrics:
+    def evaluate(self, dataset: Dataset) -> tuple[Metrics, Scorer]:
         """Scores a whole data set, from a state of its own."""
+        scorer = self._task.scorer(dataset)
         state, total = self._task.initial_state(dataset.rows), Sums()
         for batch in feed(dataset, self._task.source.time_axes):
             with numerics_errors("evaluation"):
-                sums, state = self.forward(batch, state)
+                sums, (state, details) = self.forward(batch, state)
+            scorer.add(batch, {name: value.numpy() for name, value in details.items()})
             total = add_sums(total, {name: value.numpy() for name, value in sums.items()})
-        return self._task.summarize(total)
+        return self._task.summarize(total) | scorer.metrics(), scorer
 
     def loss_scales(self, batches: Sequence[Batch]) -> dict[str, np.float32]:
         """Returns the factor on each summed loss, for an update made of `batches`.
@@ -85,7 +87,8 @@ class Steps:
                 {name: g for name, g in found.items() if g is not None}
                 for found in tape.gradient(loss, (weights, tallies))
             )
-            return (gradients, loss, result.sums, clipped), result.state
+            sent = byte_size(gradients) * tf.cast(first_row > 0, tf.int64)
+            return (gradients, loss, {**result.sums, "exchanged": sent}, clipped), result.state
 
         totals, state = run_on_shares(self._strategy, replica, (batch, state))
         # A row that went non-finite starts afresh, or it would spoil every later batch.
@@ -97,6 +100,6 @@ class Steps:
     def _score(self, batch: Batch, state: State) -> Any:
         def replica(share: tuple[Batch, State], first_row: Tensor) -> Any:
             result = self._task.forward(*share)
-            return result.sums, result.state
+            return result.sums, (result.state, result.details)
 
         return run_on_shares(self._strategy, replica, (batch, state))

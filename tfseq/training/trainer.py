@@ -1,10 +1,12 @@
 """The complete state of training, and the update that advances it."""
 
+import contextlib
 import dataclasses
+import functools
 import itertools
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +17,7 @@ from tfseq.config.settings import Settings
 from tfseq.data.base import Dataset
 from tfseq.errors import RunError
 from tfseq.network.numerics import numerics_errors
-from tfseq.runs.checkpoint import Checkpoint, assign, write_checkpoint
+from tfseq.runs.checkpoint import Checkpoint, Computed, assign, write_checkpoint
 from tfseq.structs import Batch
 from tfseq.tasks.base import Task
 from tfseq.training.distribute import add
@@ -59,6 +61,7 @@ class Trainer:
         self.rates = RateController(settings)
         self._state = task.initial_state(data.rows)
         self._feed: Iterator[Batch] | None = None
+        self._replicas = strategy.num_replicas_in_sync
 
     @property
     def last_step(self) -> int:
@@ -83,27 +86,34 @@ class Trainer:
             totals = found if totals is None else tf.nest.map_structure(add, totals, found)
         gradients, loss, sums, clipped = totals  # type: ignore[misc]
         rate = self.rates.rate(progress.step, self.last_step, progress.epoch)
-        applied, norm, squares = self.updater.apply(
-            gradients, loss, tf.constant(rate, tf.float32), tf.constant(progress.step, tf.int64)
-        )
+        applied = self.updater.apply(gradients, loss, rate, progress.step)
         progress.advance(size)
-        if applied:
+        if applied.finite:
             progress.nonfinite = 0
             sums = {name: float(total) for name, total in sums.items()}
-            sums.update(updates=1, gradient_norm=float(norm))
+            sums.update(updates=1, gradient_norm=float(applied.norm))
+            sums["exchanged"] += (self._replicas - 1) * int(applied.size)
             for layer, (clamped, seen) in ((k, v.numpy().tolist()) for k, v in clipped.items()):
                 sums.update({f"clamped/{layer}": clamped, f"seen/{layer}": seen})
         else:
-            self._skipped(float(loss), squares)
+            self._skipped(float(loss), applied.squares)
             sums = {"skipped": 1}
         progress.sums = add_sums(progress.sums, sums)
         progress.epoch_sums = add_sums(progress.epoch_sums, sums)
+        if (average := self.updater.average) and progress.index == 0:
+            updates = progress.epoch_sums.get("updates", 1)
+            average.clock = average.rule.end_pass(average.clock, updates)
         shape = tuple(batches[0].reset.shape)
         return Update(sums, rate, shape, waited, time.perf_counter() - began)
 
+    def averaged(self) -> contextlib.AbstractContextManager[None]:
+        """Lets the network hold its averaged weights, if it has any."""
+        average = self.updater.average
+        return average.in_place() if average else contextlib.nullcontext()
+
     def compilations(self) -> tuple[int, int]:
         """Returns how many graphs were traced, and how many programs XLA compiled."""
-        functions = (self.steps.backward, self.steps.forward, self.updater.apply)
+        functions = (self.steps.backward, self.steps.forward, self.updater.graph)
         layers = self.task.network.recurrent_layers().values()
         return (
             sum(function.experimental_get_tracing_count() for function in functions),
@@ -117,24 +127,38 @@ class Trainer:
     def save(self, path: Path, identity: dict[str, Any]) -> None:
         progress = dataclasses.asdict(self.progress)
         record = {"progress": progress, "rates": self.rates.history, "identity": identity}
-        write_checkpoint(path, record, {**self._variables(), "state": self._state})
+        groups: dict[str, Any] = {**self._variables(), "state": self._state}
+        if average := self.updater.average:
+            record["average"] = average.clock
+            groups["averaged"] = {
+                name: Computed(tuple(weight.shape), functools.partial(average.value, name))
+                for name, weight in groups["weights"].items()
+                if weight.trainable
+            }
+        write_checkpoint(path, record, groups)
 
     def restore(self, checkpoint: Checkpoint) -> None:
         for group, variables in self._variables().items():
-            assign(variables, checkpoint.groups.pop(group, {}), checkpoint.path)
+            assign(variables, checkpoint.groups.get(group, {}), checkpoint.path)
+        if self.updater.average:
+            self.updater.average.clock = checkpoint.record["average"]
         self.rates = RateController(self._settings, checkpoint.record["rates"])
         self.progress = progress = Progress(**checkpoint.record["progress"])
         state, batches = checkpoint.groups.get("state", {}), self._data.num_batches
         same_rows = _shapes(state) == _shapes(self._state)
         if same_rows and progress.batches_per_epoch == batches:
-            self._state = dict(state)
+            self._state = {name: np.asarray(array) for name, array in state.items()}
             return
         log.warning("the batch layout has changed: resuming at the same share of the epoch, afresh")
         progress.index = progress.index * batches // progress.batches_per_epoch
         progress.batches_per_epoch = batches
 
     def _variables(self) -> dict[str, dict[str, Any]]:
-        return {"weights": self.task.network.parameters(), "optimizer": self.updater.variables()}
+        return {
+            "weights": self.task.network.parameters(),
+            "optimizer": self.updater.variables(),
+            "average": self.updater.average.variables() if self.updater.average else {},
+        }
 
     def _batches(self) -> Iterator[Batch]:
         """Returns the batches from the present place on."""
@@ -158,5 +182,5 @@ class Trainer:
             )
 
 
-def _shapes(state: dict[str, Any]) -> dict[str, tuple[int, ...]]:
+def _shapes(state: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
     return {name: tuple(value.shape) for name, value in state.items()}

@@ -3,17 +3,38 @@
 The order is: sum repeated ids, add L2, check finiteness, add noise, clip, apply.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from tfseq.config.settings import Settings
 from tfseq.network.model import Network
+from tfseq.rows import copies_of, read_rows, write_rows
 from tfseq.seeds import derive_seed
 from tfseq.structs import Tensor
+from tfseq.training.adam import sum_repeats
+from tfseq.training.averaging import Average
+from tfseq.training.distribute import byte_size
 from tfseq.training.optimizers import optimizer_factory, takes_rows
+from tfseq.training.windows import averaging_rule
 
 Gradients = dict[str, Tensor]
+
+
+class Applied(NamedTuple):
+    """What an update found.
+
+    Attributes:
+        finite: Whether it was applied.
+        norm: The global norm before noise and clipping.
+        squares: Each gradient's squared norm.
+        size: The bytes of new weights, with their ids, that each other replica receives.
+    """
+
+    finite: Tensor
+    norm: Tensor
+    squares: dict[str, Tensor]
+    size: Tensor
 
 
 class Updater:
@@ -21,6 +42,9 @@ class Updater:
 
     The optimizer thus runs once and outside the strategy, where Keras would sum over the
     replicas a second time.
+
+    Attributes:
+        average: Of the weights, if `weight_averaging` is set.
     """
 
     def __init__(
@@ -29,7 +53,7 @@ class Updater:
         self._settings = settings
         self._device = strategy.extended.worker_devices[0]
         self._copies = {
-            name: strategy.experimental_local_results(weight.value)
+            name: copies_of(weight)
             for name, weight in network.parameters().items()
             if weight.trainable
         }
@@ -41,7 +65,18 @@ class Updater:
             for name, copies in self._copies.items():
                 self._optimizers[name] = make()
                 self._optimizers[name].build([copies[0]])
-        self.apply = tf.function(self._apply, reduce_retracing=True, autograph=False)
+            rule = averaging_rule(settings.weight_averaging)
+            self.average = Average(rule, self._copies) if rule else None
+        self.graph = tf.function(self._apply, reduce_retracing=True, autograph=False)
+
+    def apply(self, gradients: Gradients, loss: Tensor, rate: float, step: int) -> Applied:
+        """Applies the update, unless it or the loss is not finite."""
+        reading = self.average.reading() if self.average else None
+        numbers = tf.constant(rate, tf.float32), tf.constant(step, tf.int64)
+        result = self.graph(gradients, loss, *numbers, reading)
+        if self.average and result.finite:
+            self.average.clock = self.average.rule.tick(self.average.clock)
+        return result
 
     def variables(self) -> dict[str, Any]:
         """Returns the optimizer's state, by "weight/index"."""
@@ -52,14 +87,8 @@ class Updater:
         }
 
     def _apply(
-        self, gradients: Gradients, loss: Tensor, rate: Tensor, step: Tensor
-    ) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
-        """Applies the update, unless it or the loss is not finite.
-
-        Returns:
-            Whether it was applied, the global norm before noise and clipping, and each
-            gradient's squared norm.
-        """
+        self, gradients: Gradients, loss: Tensor, rate: Tensor, step: Tensor, reading: Any
+    ) -> Applied:
         with tf.device(self._device):
             gradients = {name: self._complete(name, g) for name, g in gradients.items()}
             values = {name: getattr(g, "values", g) for name, g in gradients.items()}
@@ -69,23 +98,24 @@ class Updater:
 
             def update() -> None:
                 for name, shaped in self._shape(values, norm, step).items():
-                    self._step(name, gradients[name], shaped, rate)
+                    self._step(name, gradients[name], shaped, rate, reading)
 
             tf.cond(finite, update, lambda: None)
-        return finite, norm, squares
+        return Applied(finite, norm, squares, byte_size(gradients))
 
     def _complete(self, name: str, gradient: Tensor) -> Tensor:
         """Sums repeated ids, and adds the gradient of the L2 penalty."""
-        weight = self._copies[name][0]
+        weight, l2 = self._copies[name][0], self._l2.get(name, 0)
         if isinstance(gradient, tf.IndexedSlices):
+            if takes_rows(self._optimizers[name], bool(l2 or self._settings.gradient_noise)):
+                rows = sum_repeats(gradient)
+                values = (
+                    rows.values + 2 * l2 * weight.sparse_read(rows.indices) if l2 else rows.values
+                )
+                return tf.IndexedSlices(values, rows.indices)
             values, ids = gradient.values, gradient.indices
-            every_row_moves = name in self._l2 or self._settings.gradient_noise
-            if takes_rows(self._optimizers[name]) and not every_row_moves:
-                ids, places = tf.unique(ids)
-                values = tf.math.unsorted_segment_sum(values, places, tf.size(ids))
-                return tf.IndexedSlices(values, ids, gradient.dense_shape)
             gradient = tf.math.unsorted_segment_sum(values, ids, weight.shape[0])
-        return gradient + 2 * self._l2[name] * weight if name in self._l2 else gradient
+        return gradient + 2 * l2 * weight if l2 else gradient
 
     def _shape(self, values: Gradients, norm: Tensor, step: Tensor) -> Gradients:
         """Adds noise, then clips by value, by each tensor's norm and by the global norm."""
@@ -104,24 +134,28 @@ class Updater:
         if limit := settings.gradient_clip_global_norm:
             if settings.gradient_noise or settings.gradient_clip or settings.gradient_clip_norm:
                 norm = tf.sqrt(sum(map(_square_sum, shaped.values())))
-            shaped = {name: g * (limit / tf.maximum(norm, limit)) for name, g in shaped.items()}
+            return tf.cond(
+                norm > limit,
+                lambda: {name: g * (limit / norm) for name, g in shaped.items()},
+                lambda: shaped,
+            )
         return shaped
 
-    def _step(self, name: str, gradient: Tensor, values: Tensor, rate: Tensor) -> None:
+    def _step(
+        self, name: str, gradient: Tensor, values: Tensor, rate: Tensor, reading: Any
+    ) -> None:
         """Applies `values` in the place of those of `gradient`."""
         optimizer, (first, *others) = self._optimizers[name], self._copies[name]
         ids = gradient.indices if isinstance(gradient, tf.IndexedSlices) else None
+        before = read_rows(first, ids) if self.average else None
         optimizer.learning_rate.assign(rate)
         optimizer.apply([values if ids is None else tf.IndexedSlices(values, ids)], [first])
-        if not others:
-            return
-        changed = first.read_value() if ids is None else first.sparse_read(ids)
+        after = read_rows(first, ids) if self.average or others else None
+        if self.average:
+            self.average.moved(name, ids, tf.subtract(after, before), reading)
         for copy in others:
             with tf.device(copy.device):
-                if ids is None:
-                    copy.assign(changed)
-                else:
-                    copy.scatter_update(tf.IndexedSlices(changed, ids))
+                write_rows(copy, ids, after)
 
 
 def _square_sum(x: Tensor) -> Tensor:

@@ -19,7 +19,7 @@ TOLERANCE = 1e-4
 CONFIG = """#!returnn/rnn.py
 corpus = {{"class": "Enwik8Corpus", "path": {folder!r}, "seq_len": 20, "batch_num_seqs": 5}}
 train, dev = {{**corpus, "subset": "training"}}, {{**corpus, "subset": "validation"}}
-ids = {{"sparse": True, "dim": 128, "dtype": "uint8"}}
+ids = {{"sparse": True, "dim": {symbols}, "dtype": "uint8"}}
 num_outputs = {{"data": ids, "classes": dict(ids)}}
 network = {network!r}
 batch_size, max_seqs, num_epochs = 10000, 5, 1
@@ -87,9 +87,12 @@ def with_tfseq(config: Path, kernel: str) -> dict[str, list[float]]:
 
 def compare(name: str, folder: Path) -> bool:
     # At this size the chunks fill the rows evenly, so RETURNN drops none.
-    (folder / "enwik8").write_bytes(topics.topics["types"].encode("ascii", "ignore")[:4000])
+    text = topics.topics["types"].encode("ascii", "ignore")[:4000]
+    (folder / "enwik8").write_bytes(text)
     config = folder / "net.config"
-    config.write_text(CONFIG.format(folder=str(folder), network=NETWORKS[name]))
+    config.write_text(
+        CONFIG.format(folder=str(folder), network=NETWORKS[name], symbols=len(set(text)))
+    )
     script = Path(__file__).with_name("returnn_reference.py")
     expected = json.loads(subprocess.check_output([python_of("reference"), script, config]))
     agreed = True

@@ -31,5 +31,5 @@ def run(config: Path, **overrides: object) -> str:
         text=True,
     )
     if result.returncode:
-        sys.exit(result.stdout[-3000:] + result.stderr[-3000:])
+        sys.exit("RETURNN failed:\n" + "\n".join(result.stdout.splitlines()[-3:])[-1500:])
     return result.stdout

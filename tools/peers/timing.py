@@ -1,27 +1,40 @@
-"""What every side of the benchmark shares: it reads a workload, and prints its timings."""
+"""What every side of the benchmark shares: it reads a workload, and runs in turns."""
 
 import json
 import sys
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 
 def workload() -> dict[str, Any]:
     return json.loads(sys.argv[1])
 
 
-def time_calls(work: dict[str, Any], call: Callable[[], object]) -> list[float]:
-    """Returns the seconds of each call after the warm-up, for about `work["seconds"]` in all."""
-    for _ in range(2):
-        call()
-    times: list[float] = []
-    while len(times) < 3 or sum(times) < work["seconds"]:
-        began = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - began)
-    return times
+def end_turn(times: list[float], **more: float) -> None:
+    """Reports a turn, and sleeps until the next. The end of the input ends the process."""
+    print(json.dumps({"times": times, **more}), flush=True)
+    if not sys.stdin.readline():
+        sys.exit()
 
 
-def report(times: list[float], **more: float) -> None:
-    print(json.dumps({"times": times, **more}))
+class Turns:
+    """Times the calls between two `tick`s. The first turn is three calls to warm up."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds, self._times, self._warm = seconds, list[float](), False
+        self._last = time.perf_counter()
+
+    def tick(self, **more: float) -> None:
+        self._times.append(time.perf_counter() - self._last)
+        if sum(self._times) >= self._seconds if self._warm else len(self._times) == 3:
+            end_turn(self._times, **more)
+            self._times, self._warm = [], True
+        self._last = time.perf_counter()
+
+
+def take_turns(work: dict[str, Any], call: Callable[[], dict[str, float] | None]) -> NoReturn:
+    """Times `call` for as long as the benchmark asks. It may return more to report."""
+    turns = Turns(work["seconds"])
+    while True:
+        turns.tick(**call() or {})

@@ -1,36 +1,29 @@
-"""Times whole updates of plain Keras models."""
-
-import time
+"""Times whole updates of plain Keras models, inside one `fit`."""
 
 import keras
 import numpy as np
-from timing import report, workload
+from keras import layers
+from timing import Turns, workload
 
 work, rng = workload(), np.random.default_rng(0)
-cell = {"lstm": keras.layers.LSTM, "gru": keras.layers.GRU}[work["unit"]]
-model = keras.Sequential(
-    [
-        keras.Input((work["steps"],), work["rows"], "int32"),
-        keras.layers.Embedding(205, work["embedding"]),
-        *(cell(work["units"], return_sequences=True, stateful=True) for _ in range(work["layers"])),
-        keras.layers.Dense(205),
-    ]
-)
+ids = keras.Input((work["steps"],), work["rows"], "int32")
+if "unit" in work:
+    data = rng.integers(205, size=(1000 * work["rows"], work["steps"] + 1))
+    inputs, targets = data[:, :-1], data[:, 1:]
+    cell = {"lstm": layers.LSTM, "gru": layers.GRU}[work["unit"]]
+    x = layers.Embedding(205, work["embedding"])(ids)
+    for _ in range(work["layers"]):
+        x = cell(work["units"], return_sequences=True, stateful=True)(x)
+    logits = layers.Dense(205)(x)
+else:  # The classifier, spared the L2, clipping and averaging that tfseq does.
+    inputs = rng.integers(work["words"], size=(1000 * work["rows"], work["steps"]))
+    targets = rng.integers(work["classes"], size=len(inputs))
+    x = layers.Embedding(work["words"], 128)(ids)
+    maps = [layers.Conv1D(128, width, padding="same", activation="tanh")(x) for width in (2, 3, 4)]
+    x = layers.Concatenate()([layers.GlobalMaxPooling1D()(y) for y in maps])
+    logits = layers.Dense(work["classes"])(layers.Dropout(0.5)(x))
+
+model, turns = keras.Model(ids, logits), Turns(work["seconds"])
 model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
-
-
-class Clock(keras.callbacks.Callback):
-    """Times the steps inside one `fit`, so that its start-up does not count."""
-
-    def on_train_begin(self, logs: object = None) -> None:
-        self.stamps: list[float] = []
-
-    def on_train_batch_end(self, batch: int, logs: object = None) -> None:
-        self.stamps.append(time.perf_counter())
-        timed = self.stamps[1:]
-        self.model.stop_training = len(timed) > 3 and timed[-1] - timed[0] > work["seconds"]
-
-
-ids, clock = rng.integers(205, size=(1000 * work["rows"], work["steps"] + 1)), Clock()
-model.fit(ids[:, :-1], ids[:, 1:], work["rows"], verbose=0, shuffle=False, callbacks=[clock])
-report(np.diff(clock.stamps[1:]).tolist())
+clock = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: turns.tick())
+model.fit(inputs, targets, work["rows"], epochs=1000, verbose=0, shuffle=False, callbacks=[clock])

@@ -3,7 +3,7 @@
 import os
 import sys
 
-from timing import report, time_calls, workload
+from timing import take_turns, workload
 
 from tfseq.cli.process import prepare_libraries
 
@@ -23,10 +23,17 @@ def main() -> None:
     vocabularies = experiment.data_vocabularies
     data = experiment.dataset("train", vocabularies)
     trainer = Trainer(experiment.task(vocabularies), data, experiment.strategy, experiment.settings)
-    updates = []
-    times = time_calls(work, lambda: updates.append(trainer.update()))
-    trainer.close()
-    report(times, input_share=sum(u.input_seconds for u in updates[-len(times) :]) / sum(times))
+    totals = {"waited": 0.0, "seconds": 0.0}
+
+    def update() -> dict[str, float]:
+        done = trainer.update()
+        if trainer.progress.step > 3:
+            totals["waited"] += done.input_seconds
+            totals["seconds"] += done.seconds
+        share = totals["waited"] / max(totals["seconds"], 1e-9)
+        return {"input_share": share, "exchanged": done.sums["exchanged"]}
+
+    take_turns(work, update)
 
 
 main()

@@ -1,7 +1,7 @@
 """Times whole updates of the language models in eager PyTorch."""
 
 import torch
-from timing import report, time_calls, workload
+from timing import take_turns, workload
 from torch import nn
 
 work = workload()
@@ -38,7 +38,7 @@ optimizer = torch.optim.Adam(nn.ModuleList([embed, recurrent, output]).parameter
 state = None
 
 
-def update() -> float:
+def update() -> None:
     global state
     ids = torch.randint(205, (work["steps"] + 1, work["rows"]))
     y, state = recurrent(embed(ids[:-1]), state)
@@ -47,7 +47,6 @@ def update() -> float:
     optimizer.zero_grad()
     loss.backward()
     optimizer.step()
-    return loss.item()
 
 
-report(time_calls(work, update))
+take_turns(work, update)

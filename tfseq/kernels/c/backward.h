@@ -66,6 +66,13 @@ INLINE void backward_stage(const int kind, const Job *job, int64_t t, int64_t st
         vec products[MAX_GROUP][VECS];
         int count;
         int64_t end = next_group(job, t, row, s->errors + t * job->rows * width, width, rows, &count);
+        for (int64_t i = row; i < end && (stage || t); i++) {
+            Place at = place_of(job, block, i, 0);
+            int64_t next = (stage ? stage : job->stage_count) - 1;
+            fetch_saved(job, at, t - !stage, next);
+            fetch_parts(job, at, job->stages[next].errors, t - !stage, job->stages[next].gates);
+            if (stage == 0) fetch_parts(job, at, job->outputs, t - 1, 1);
+        }
         multiply(count, rows, s->packed + block * width * BLOCK, width, products);
         for (int r = 0; row < end; row++) {
             int real = job->mask[t * job->rows + row];

@@ -38,6 +38,14 @@ INLINE void forward_stage(const int kind, const Job *job, int64_t t, int64_t sta
         vec products[MAX_GATES][MAX_GROUP][VECS];
         int count;
         int64_t end = next_group(job, t, row, s->inputs + slot * job->rows * n, n, rows, &count);
+        for (int64_t i = row; i < end; i++) {
+            Place at = place_of(job, block, i, 0);
+            int last = stage + 1 == job->stage_count;
+            fetch_saved(job, at, slot, stage);
+            fetch_parts(job, at, last ? job->stages[0].inputs : s[1].inputs, last ? next_slot : slot, 1);
+            if (last) fetch_parts(job, at, job->outputs, t, 1);
+            if (stage == 0) fetch_parts(job, at, job->projected, t, job->projected_gates);
+        }
         for (int g = 0; g < s->gates; g++)
             multiply(count, rows, s->packed + (block * s->gates + g) * n * BLOCK, n, products[g]);
         for (int r = 0; row < end; row++) {

@@ -1,0 +1,197 @@
+"""Labelled text as people have it, tokenizers, buckets and word vectors."""
+
+import csv
+import gzip
+import io
+import json
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tfseq.data.base import Batching
+from tfseq.data.buckets import Buckets
+from tfseq.data.cache import Cache
+from tfseq.data.label_vocab import LabelVocabulary
+from tfseq.data.labelled_text import LabelledText
+from tfseq.data.tokenizer import Tokenizer
+from tfseq.data.vectors import read_vectors
+from tfseq.errors import DataError
+
+PAIRS = [
+    ("good", 'a "fine", warm café'),
+    ("bad", '"cold" soup; no bread'),
+    ("good", "two\nlines of praise"),
+    ("bad", '5" of rain, all day'),
+    ("bad", "never again"),
+    ("good", "we will be back"),
+]
+EXPECTED = sorted((label, text.replace("\n", " ")) for label, text in PAIRS)
+ONE_LINE = [(label, text.replace("\n", " ")) for label, text in PAIRS]
+
+
+def table(rows, **dialect):
+    buffer = io.StringIO()
+    csv.writer(buffer, **dialect).writerows(rows)
+    return buffer.getvalue()
+
+
+def read(path, **options):
+    source, cache = LabelledText(path=str(path), tokenizer="whitespace", **options), Cache()
+    vocabularies = source.vocabularies(cache)
+    words, labels = vocabularies["data"].symbols, vocabularies["classes"].labels
+    return sorted(
+        (labels[label], b" ".join(words[i] for i in ids[:length]).decode())
+        for batch in source.open(vocabularies, Batching("dev", max_seqs=4), cache)
+        for ids, label, length in zip(*batch.values.values(), batch.lengths["data"], strict=True)
+    )
+
+
+TURNED = [pair[::-1] for pair in PAIRS]
+FORMS = {
+    "csv": table(PAIRS),
+    "label last": table(TURNED),
+    "header": table([("Text", " Category"), *TURNED]),
+    "semicolons": table([("label", "review"), *PAIRS], delimiter=";"),
+    "semicolons without header": table(PAIRS, delimiter=";"),
+    "excel's hint": "sep=;\r\n" + table(PAIRS, delimiter=";"),
+    "all quoted": table(TURNED, quoting=csv.QUOTE_ALL),
+    "title": table([("Reviews of May", ""), (), ("text", "label"), ("", ""), *TURNED]),
+    "index": table([("", "text", "label"), *((n, *pair) for n, pair in enumerate(TURNED))]),
+    "index without header": table([(n, *pair) for n, pair in enumerate(TURNED)]),
+    "empty last column": table([(*pair, "") for pair in PAIRS]),
+    "joined files": "".join(table([("label", "text"), *p]) for p in (PAIRS[:3], PAIRS[3:])),
+    "raw tsv": "\n\n".join(map("\t".join, ONE_LINE)),
+    "spreadsheet tsv": table(PAIRS, delimiter="\t"),
+    "spreadsheet tsv, label last": table(TURNED, delimiter="\t"),
+    "jsonl": "\n".join(json.dumps({"meta": {}, "label": a, "text": b}) for a, b in PAIRS),
+    "jsonl with other keys": "\n".join(json.dumps({"q": b, "a": a}) for a, b in PAIRS),
+    "fasttext": "".join(f"__label__{a} {b}\r\n\r\n" for a, b in ONE_LINE),
+    "fasttext, label last": "".join(f"{b}\t__label__{a}\n" for a, b in ONE_LINE),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_reads_the_same(lab, form):
+    text = FORMS[form]
+    for content in (text.encode(), text.encode("utf-16"), gzip.compress(text.encode("utf-8-sig"))):
+        assert read(lab.write("data", content)) == EXPECTED
+
+
+def test_a_folder_per_class(lab):
+    for number, (label, text) in enumerate(PAIRS):
+        lab.write(f"data/{label}/{number}.txt", text)
+    assert read(lab.folder / "data") == EXPECTED
+
+
+def test_quotes_in_a_raw_tsv_never_join_rows(lab):
+    rows = [("a", '"so it begins'), ("b", 'a nail of 5"'), ("a", "the end"), ("b", '"')]
+    for order in (1, -1):
+        text = "".join("\t".join(row[::order]) + "\n" for row in rows)
+        assert read(lab.write("data", text)) == sorted(rows)
+
+
+def test_columns_can_be_set(lab):
+    path = lab.write("data", "x,y,z\na,one,two\nb,three,\n")
+    expected = [("a", "two one"), ("b", "three")]
+    assert read(path, text_column=["z", "y"], label_column="x") == expected
+    assert read(path, text_column=[2, 1], label_column=0, header=True) == expected
+    path = lab.write("data", "a one, two\nb three\n")
+    assert read(path, separator=" ", label_column=0) == [("a", "one, two"), ("b", "three")]
+
+
+@pytest.mark.parametrize(
+    "content, message",
+    [
+        ("", "is empty"),
+        ("text,label\n", "no examples"),
+        ("just some words\nand more\n", "set `separator`"),
+        ("a,x;y\nb,z;w\n", "can be split at ',' or ';'"),
+        ("a\tx\nb\ty\n", "set `label_column`"),
+        ("title,body,label\na b,c d,x\ne f,g h,y\n", "set `text_column`"),
+        (table([("Klasse", "Satz"), *PAIRS]), "data:1: .*may be a header"),
+        (table(PAIRS) + "good,one, two\n", "data:8: expected 2 cells, got 3"),
+        (table(PAIRS) + ",no label\n", "data:8: the label is ''"),
+        (table(PAIRS) + 'good,"open\nbad,"x" y\n', "data:8: has a stray or unclosed quote"),
+        ("A title\n" + table(PAIRS), "data:1: expected 2 cells, got 1"),
+        ("__label__a x\n__label__a __label__b y\n", "data:2: has 2 words"),
+        ('{"text": "a", "label": 1}\n{"text": "b"}\n', "data:2: 'label' is missing"),
+        ('{"text": "a", "label": 1}\n{"text": \n', "data:2: is not a JSON object"),
+        ('[\n{"text": "a", "label": 1}]', "JSON Lines"),
+        (table(PAIRS).encode("latin-1"), "data:1: byte 0xE9 .*`encoding`"),
+    ],
+)
+def test_what_is_ambiguous_or_broken_is_named(lab, content, message):
+    with pytest.raises(DataError, match=message):
+        read(lab.write("data", content))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_random_damage_gives_a_result_or_a_message(lab, seed):
+    rng, outcomes = np.random.default_rng(seed), set()
+    for text in FORMS.values():
+        for _ in range(4):
+            characters = list(text)
+            for place in rng.integers(len(text), size=3):
+                characters[place] = rng.choice(list('",;\t\n\r{}[] 1'))
+            try:
+                outcomes.add(bool(read(lab.write("data", "".join(characters)))))
+            except DataError:
+                outcomes.add(False)
+    assert outcomes == {True, False}
+
+
+def test_the_held_out_share_is_seeded_and_apart(lab):
+    path = lab.write("data", "".join(f"c{n // 50}\tword{n}\n" for n in range(100)))
+
+    def texts(subset, **options):
+        return {text for _, text in read(path, subset=subset, **options)}
+
+    assert len(texts("validation")) == 10 and len(texts("training") | texts("validation")) == 100
+    assert texts("validation") != texts("validation", split_seed=1)
+    assert {label for label, _ in read(path, subset="validation")} == {"c0", "c1"}
+
+
+@pytest.mark.parametrize(
+    "kind, expected",
+    [
+        ("whitespace", "it's été! 中文，好 e\u0301_1"),
+        ("words", "it ' s été ! 中文 ， 好 e\u0301_1"),
+        ("characters", "i t ' s é t é ! 中 文 ， 好 e\u0301 _ 1"),
+    ],
+)
+def test_tokenizers(kind, expected):
+    spaced = Tokenizer(kind, True).spaced(tf.constant("It's\u00a0ÉTÉ!\u3000中文，好\te\u0301_1"))
+    assert spaced.numpy().split() == expected.encode().split()
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_buckets_hold_every_example_once_within_the_limits(seed):
+    rng = np.random.default_rng(seed)
+    lengths = np.sort(rng.lognormal(2.5, 0.6, rng.integers(1, 2000)).astype(int))
+    lengths[-1] = 300
+    limit = [None, 200][seed % 2]
+    batching = Batching("train", True, max_seqs=16, max_steps=limit, seed=seed)
+    buckets = Buckets(lambda: lengths, lambda chosen: chosen, f"test{seed}", batching, Cache())
+    first, second = ([buckets.batch(e, n) for n in range(buckets.num_batches)] for e in (0, 1))
+    assert sorted(np.concatenate(first)) == sorted(np.concatenate(second)) == [*range(len(lengths))]
+    sizes = [len(chosen) * lengths[chosen].max() for chosen in first]
+    assert all(len(chosen) <= 16 for chosen in first)
+    if limit:
+        assert all(size <= limit or size == 300 for size in sizes)
+    else:
+        assert len(first) == -(-len(lengths) // 16)
+    if len(lengths) > 500:
+        assert sum(sizes) < 1.25 * lengths.sum() + 16 * 300
+        assert len({tuple(sorted(chosen)) for chosen in first + second}) > 1.7 * len(first)
+        assert abs(np.corrcoef([c.mean() for c in first], range(len(first)))[0, 1]) < 0.4
+
+
+@pytest.mark.parametrize("head", ["", "\ufeff4 2\r\n"])
+def test_word_vectors(lab, head):
+    vocabulary, rows = LabelVocabulary(["the", "paris", "a b", "other"]), np.zeros((4, 2))
+    path = lab.write("vectors", head + "The 9 9\nthe 1 -2e-1 \nParis 3 4\na b 5 6\n")
+    read_vectors(path, vocabulary, rows)
+    assert rows.tolist() == [[1, -0.2], [3, 4], [5, 6], [0, 0]]
+    with pytest.raises(DataError, match="expected a word and 3 numbers, got 2"):
+        read_vectors(path, vocabulary, np.zeros((4, 3)))

@@ -1,0 +1,127 @@
+"""Batches whole examples of similar length."""
+
+import bisect
+import dataclasses
+from collections.abc import Callable
+
+import numpy as np
+
+from tfseq.data.base import Batching, Dataset
+from tfseq.data.cache import Cache, Writer
+from tfseq.data.shuffle import permute
+from tfseq.errors import ConfigError
+from tfseq.seeds import derive_seed
+from tfseq.structs import Batch
+
+_SPREAD = 1.25  # A bucket's longest example is about this much longer than its shortest.
+
+
+@dataclasses.dataclass(frozen=True)
+class Sequences:
+    """Sequence n is ids[starts[n]:starts[n + 1]], mapped through `table` if there is one."""
+
+    ids: np.ndarray
+    starts: np.ndarray
+    table: np.ndarray | None = None
+
+    def padded(self, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns int32 ids [B, T] with zeros at padding and T >= 1, and the lengths [B]."""
+        starts = self.starts[chosen]
+        lengths = self.starts[chosen + 1] - starts
+        steps = np.arange(max(1, lengths.max()))
+        real = steps < lengths[:, None]
+        ids, values = self.ids[(starts[:, None] + steps)[real]], np.zeros(real.shape, np.int32)
+        values[real] = ids if self.table is None else self.table[ids]
+        return values, lengths.astype(np.int32)
+
+
+def check_order(batching: Batching) -> None:
+    """Refuses `batching` settings that Buckets cannot follow."""
+    batching.rows(1)
+    if batching.training and batching.order not in ("default", "random"):
+        problem = f"{batching.order!r} is not supported; use 'default' (bucketed) or 'random'"
+        raise ConfigError("batching", problem)
+
+
+class Buckets(Dataset):
+    """Cuts the examples, sorted by length, into buckets that hold whole batches.
+
+    Each training epoch shuffles the examples within every bucket, and then all batches. The
+    sorted order lies in the cache, so memory does not grow with the corpus.
+
+    Args:
+        lengths: Returns every example's length, or -1 for those that belong to another subset.
+        make: Makes the batch of the examples with the given numbers.
+        digest: See Dataset; it must stand for the result of `lengths` too.
+        batching: With the order "random", there is a single bucket.
+        cache: Keeps the order.
+
+    Attributes:
+        examples, skipped: How many are used, and how many `max_length` leaves out.
+    """
+
+    rows = None
+
+    def __init__(
+        self,
+        lengths: Callable[[], np.ndarray],
+        make: Callable[[np.ndarray], Batch],
+        digest: str,
+        batching: Batching,
+        cache: Cache,
+    ) -> None:
+        def sort(writer: Writer) -> dict[str, list[int]]:
+            sizes = lengths()
+            writer.append("order", np.argsort(sizes, kind="stable")[np.sum(sizes < 0) :])
+            values, counts = np.unique(sizes[sizes >= 0], return_counts=True)
+            return {"lengths": values.tolist(), "ends": np.cumsum(counts).tolist()}
+
+        entry = cache.get([], ["order", digest], sort)
+        self._order, self._make, self.digest = entry.arrays["order"], make, digest
+        self._lengths, self._ends = entry.facts["lengths"], entry.facts["ends"]
+        self._seed = batching.seed if batching.training else None
+        self.examples = self._up_to(batching.max_length or np.inf)
+        self.skipped = len(self._order) - self.examples
+        if self.skipped and not self.examples:
+            raise ConfigError("max_seq_length", f"{batching.max_length} leaves nothing; raise it")
+
+        self._buckets: list[tuple[int, int, int]] = []  # (first place, size, rows)
+        self._first_batches, first = [0], 0
+        mixed = batching.training and batching.order == "random"
+        while first < self.examples:
+            longest = np.inf if mixed else _SPREAD * self._length_at(first) + 2
+            end = min(self._up_to(longest), self.examples)
+            rows = batching.rows(max(1, self._length_at(end - 1)))
+            if end < self.examples:  # Whole batches only: the rest joins the next bucket.
+                end = min(first + max(rows, (end - first) // rows * rows), self.examples)
+                while end - first > 1 and not self._fits(min(rows, end - first), end, batching):
+                    end -= 1
+            self._buckets.append((first, end - first, rows))
+            self._first_batches.append(self._first_batches[-1] - (first - end) // rows)
+            first = end
+        self.num_batches = self._first_batches[-1]
+
+    def batch(self, epoch: int, index: int) -> Batch:
+        if self._seed is not None:
+            seed = derive_seed(self._seed, epoch)
+            index = int(permute(np.array([index]), self.num_batches, seed)[0])
+        bucket = bisect.bisect_right(self._first_batches, index) - 1
+        first, size, rows = self._buckets[bucket]
+        start = (index - self._first_batches[bucket]) * rows
+        places = np.arange(start, min(start + rows, size))
+        if self._seed is not None:
+            places = permute(places, size, derive_seed(self._seed, epoch, bucket))
+        return self._make(self._order[first + places])
+
+    def _fits(self, rows: int, end: int, batching: Batching) -> bool:
+        """Whether `rows` examples may share a batch with the one before place `end`."""
+        length = self._length_at(end - 1)
+        # One outlier must not make a whole batch pay for its length, even without a set limit.
+        return rows * length <= (batching.max_steps or max(1 << 16, rows * 1024))
+
+    def _length_at(self, place: int) -> int:
+        return self._lengths[bisect.bisect_right(self._ends, place)]
+
+    def _up_to(self, length: float) -> int:
+        """Returns the number of examples that are at most `length` long."""
+        return [0, *self._ends][bisect.bisect_right(self._lengths, length)]

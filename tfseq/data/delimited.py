@@ -1,0 +1,77 @@
+"""Splits the lines of a TSV or CSV file into rows of cells."""
+
+import collections
+import csv
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from tfseq.data.text import MAX_LINE_BYTES
+from tfseq.errors import DataError
+
+Row = tuple[int, list[str]]  # The number of its first line, and its cells.
+
+_TAB_CELL = re.compile(r'(?:"((?:[^"]|"")*+)"|([^\t]*))(\t|\Z)')
+_OPEN_QUOTE = re.compile(r'(?:^|\t)"(?:[^"]|"")*+\Z')
+_MAX_CELL_LINES = 1000
+
+
+def read_rows(lines: Iterable[str], separator: str, path: Path, first: int = 1) -> Iterator[Row]:
+    """Yields the rows that are not blank. `first` is the number of the first line."""
+    if separator == " ":
+        rows: Iterable[Row] = enumerate((line.split(None, 1) for line in lines), first)
+    elif separator == "\t":
+        rows = _tab_rows(iter(lines), first)
+    else:
+        rows = _csv_rows(lines, separator, path, first)
+    return (row for row in rows if "".join(row[1]).strip())
+
+
+def _csv_rows(lines: Iterable[str], separator: str, path: Path, first: int) -> Iterator[Row]:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
+    ended = (line.replace("\r", " ") + "\n" for line in lines)
+    reader, done = csv.reader(ended, delimiter=separator, strict=True, skipinitialspace=True), 0
+    try:
+        for cells in reader:
+            yield first + done, cells
+            done = reader.line_num
+    except csv.Error as error:
+        problem = f'has a stray or unclosed quote ({error}); quote the cell, and double its "'
+        raise DataError(f"{path}:{first + done}", problem) from None
+
+
+def _tab_rows(lines: Iterator[str], number: int) -> Iterator[Row]:
+    """Spreadsheets quote the cells of a TSV, but most programs write quotes as they are.
+
+    So a quote is markup only if it encloses a whole cell, and it spans lines only if the line
+    that closes it and those between could not be rows of their own.
+    """
+    ahead: collections.deque[str] = collections.deque()
+    while (line := ahead.popleft() if ahead else next(lines, None)) is not None:
+        if '"' not in line:
+            yield number, line.split("\t")
+            number += 1
+            continue
+        record, taken = line, 0
+        while _OPEN_QUOTE.search(record) and taken < _MAX_CELL_LINES:
+            ahead.extend(itertools.islice(lines, taken + 1 - len(ahead)))
+            if taken == len(ahead) or ahead[taken].count("\t") == line.count("\t") > 0:
+                break
+            record, taken = f"{record}\n{ahead[taken]}", taken + 1
+        cells = _tab_cells(record)
+        if taken and (_OPEN_QUOTE.search(record) or any(c[:1] == '"' for c in cells if "\n" in c)):
+            cells, taken = _tab_cells(line), 0
+        yield number, cells
+        number += 1 + taken
+        for _ in range(taken):
+            ahead.popleft()
+
+
+def _tab_cells(record: str) -> list[str]:
+    cells = []
+    for match in _TAB_CELL.finditer(record):
+        cells.append(match[2] if match[1] is None else match[1].replace('""', '"'))
+        if not match[3]:
+            break
+    return cells

@@ -1,0 +1,32 @@
+"""Splits text into tokens, with the same stock ops in training, prediction and exports."""
+
+import dataclasses
+from typing import Literal
+
+import tensorflow as tf
+
+from tfseq.structs import Tensor
+
+_WIDE_SPACE = r"[\x{85}\x{A0}\x{1680}\x{2000}-\x{200B}\x{2028}\x{2029}\x{202F}\x{205F}\x{3000}]"
+# What stands alone. Combining marks stay with the character before them.
+_ALONE = {"words": r"[^\pL\pN\pM_\s\v]\pM*", "characters": r"[^\s\v]\pM*"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Tokenizer:
+    """Attributes:
+    kind: "whitespace"; "words", where each punctuation mark is a token too; or "characters".
+    lowercase: Whether to lower the case first.
+    """
+
+    kind: Literal["whitespace", "words", "characters"]
+    lowercase: bool = False
+
+    def spaced(self, texts: Tensor) -> Tensor:
+        """Returns strings [B] whose tokens are separated by ASCII white space."""
+        if self.lowercase:
+            texts = tf.strings.lower(texts, "utf-8")
+        texts = tf.strings.regex_replace(texts, _WIDE_SPACE, " ")
+        if self.kind in _ALONE:
+            texts = tf.strings.regex_replace(texts, _ALONE[self.kind], r" \0 ")
+        return texts

@@ -1,0 +1,124 @@
+"""Convolutions over time, which see zeros beyond the real steps."""
+
+from typing import Annotated, Any, Literal
+
+import tensorflow as tf
+
+from tfseq.errors import ConfigError
+from tfseq.kernels.choice import choose_backend
+from tfseq.kernels.fused import affine
+from tfseq.layers.activation import ActivationName, activation_function
+from tfseq.layers.base import Layer, Shape, check_sequence, register_layer
+from tfseq.layers.initializers import Init, initializer
+from tfseq.layers.reduce import Mode, Pooling, pool
+from tfseq.options import Range, Size
+from tfseq.structs import Tensor
+
+Width = Annotated[int, Range(1, 1025)]
+
+
+class _Windows(Layer):
+    """a_t = sum_k x_(t + offsets[k]) W_k + bias, with W [len(offsets), F, n_out]."""
+
+    offsets: range
+
+    def __init__(
+        self,
+        n_out: Size,
+        activation: ActivationName,
+        with_bias: bool = True,
+        forward_weights_init: Init = "glorot_uniform",
+        bias_init: Init = 0.0,
+        kernel: str = "plain",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.n_out, self.activation, self.with_bias = n_out, activation, with_bias
+        self.forward_weights_init, self.bias_init = forward_weights_init, bias_init
+        self.backend = choose_backend(kernel, self.compute_dtype) if kernel == "native" else None
+
+    def build(self, input_shape: Shape) -> None:
+        check_sequence(input_shape)
+        shape = (len(self.offsets), input_shape[-1], self.n_out)
+        init = initializer(self.forward_weights_init)
+        self.W = self.add_weight(name="W", shape=shape, initializer=init)
+        if self.with_bias:
+            init = initializer(self.bias_init)
+            self.bias = self.add_weight(name="bias", shape=(self.n_out,), initializer=init)
+
+    def _convolve(self, x: Tensor, mask: Tensor | None) -> Tensor:
+        rows, steps, width = tf.shape(x)[0], tf.shape(x)[1], x.shape[2]
+        real = tf.ones([rows, steps], tf.bool) if mask is None else tf.cast(mask, tf.bool)
+        # One lookup builds all windows. Place 0 holds zeros, for padding and beyond the ends.
+        before, after = max(0, -self.offsets[0]), max(0, self.offsets[-1])
+        places = tf.where(real, 1 + tf.reshape(tf.range(rows * steps), [rows, steps]), 0)
+        spans = tf.range(steps)[:, None] + [before + offset for offset in self.offsets]
+        places = tf.gather(tf.pad(places, [[0, 0], [before, after]]), spans, axis=1)
+        flat = tf.pad(tf.reshape(x, [1, -1, width]), [[0, 0], [1, 0], [0, 0]])
+        windows = tf.gather(tf.reshape(flat, [-1, width]), places)
+        windows = tf.reshape(windows, [rows, steps, len(self.offsets) * width])
+        matrix = tf.reshape(tf.convert_to_tensor(self.W), [-1, self.n_out])
+        bias = tf.convert_to_tensor(self.bias) if self.with_bias else None
+        return affine(self.backend, windows, matrix, bias)
+
+
+@register_layer("conv")
+class Conv(_Windows):
+    """[B, T, F] -> [B, T, n_out]. An even window has its extra step on the right."""
+
+    def __init__(
+        self,
+        n_out: Size,
+        filter_size: Width | list[Width],
+        padding: Literal["same", "SAME"] = "same",
+        dilation_rate: Width = 1,
+        activation: ActivationName = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(n_out, activation, **kwargs)
+        sizes = [filter_size] if isinstance(filter_size, int) else filter_size
+        if len(sizes) != 1:
+            raise ConfigError("filter_size", f"is {filter_size}; give one width, for time")
+        span = (sizes[0] - 1) * dilation_rate
+        self.offsets = range(-(span // 2), span - span // 2 + 1, dilation_rate)
+        self.causal = span == 0
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return (*input_shape[:-1], self.n_out)
+
+    def call(self, inputs: Tensor, mask: Tensor | None = None, logits: bool = False) -> Tensor:
+        a = self._convolve(inputs, mask)
+        return a if logits else activation_function(self.activation)(a)
+
+
+@register_layer("sequence_conv_pool")
+class SequenceConvPool(_Windows, Pooling):
+    """y = pool over t of activation(a_t): [B, T, F] -> [B, n_out], as in PaddlePaddle.
+
+    Args:
+        context_len: The window's width n.
+        context_start: The offset of its first step. The default is -(n // 2).
+        pool_type: Over the real steps; a text without any gives zeros.
+    """
+
+    def __init__(
+        self,
+        n_out: Size,
+        context_len: Width,
+        context_start: Annotated[int, Range(-1024, 1025)] | None = None,
+        pool_type: Mode = "max",
+        activation: ActivationName = "tanh",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(n_out, activation, **kwargs)
+        first = -(context_len // 2) if context_start is None else context_start
+        self.offsets, self.pool_type = range(first, first + context_len), pool_type
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape[0], self.n_out
+
+    def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
+        a, activation = self._convolve(inputs, mask), activation_function(self.activation)
+        if self.pool_type == "max" and self.activation in ("tanh", "relu"):
+            return activation(pool(a, mask, "max"))  # Both rise, and keep 0 at 0.
+        return pool(activation(a), mask, self.pool_type)

@@ -1,0 +1,65 @@
+"""Layers that turn a sequence into one vector."""
+
+from typing import Any, Literal
+
+import tensorflow as tf
+
+from tfseq.layers.base import Layer, Shape, check_sequence, register_layer
+from tfseq.structs import Tensor
+
+Mode = Literal["max", "min", "mean", "sum"]
+
+
+def pool(x: Tensor, mask: Tensor | None, mode: Mode) -> Tensor:
+    """Reduces [B, T, F] to [B, F] over the real steps. A row without any gives zeros."""
+    real = tf.ones_like(x[:, :, :1], tf.bool) if mask is None else tf.cast(mask, tf.bool)[..., None]
+    zero = tf.zeros([], x.dtype)
+    if mode in ("max", "min"):
+        reduce, worst = (
+            (tf.reduce_max, x.dtype.min) if mode == "max" else (tf.reduce_min, x.dtype.max)
+        )
+        best = reduce(tf.where(real, x, tf.constant(worst, x.dtype)), 1)
+        return tf.where(tf.reduce_any(real, 1), best, zero)
+    total = tf.reduce_sum(tf.where(real, tf.cast(x, tf.float32), 0.0), 1)
+    if mode == "mean":
+        total /= tf.maximum(tf.reduce_sum(tf.cast(real, tf.float32), 1), 1)
+    return tf.cast(total, x.dtype)
+
+
+class Pooling(Layer):
+    """A layer that maps [B, T, F] to [B, N], and so ends the mask."""
+
+    causal = False
+
+    def compute_mask(self, inputs: Tensor, previous_mask: Tensor) -> None:
+        return None
+
+
+@register_layer("reduce")
+class Reduce(Pooling):
+    """The maximum, minimum, mean or sum over time: [B, T, F] -> [B, F]."""
+
+    def __init__(self, mode: Mode, axes: Literal["T"] = "T", **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.mode = mode
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        check_sequence(input_shape)
+        return input_shape[0], input_shape[2]
+
+    def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
+        return pool(inputs, mask, self.mode)
+
+
+@register_layer("get_last_hidden_state")
+class LastState(Layer):
+    """Joins the final states [B, S] of the `rec` layers in `from`, whichever way they run."""
+
+    takes_states = True
+    causal = False
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return tf.identity(inputs)

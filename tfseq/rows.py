@@ -1,0 +1,40 @@
+"""Reads and writes variables by rows, so that a large table is never copied whole."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from tfseq.structs import Tensor
+
+# Once a variable is accessed by rows, TensorFlow copies it for each whole read. So only the
+# sizes that embedding tables have are split.
+_LARGE, _BLOCK = 1 << 24, 1 << 20
+
+Rows = Tensor | None  # Row numbers, or None for the whole variable.
+
+
+def row_blocks(shape: Sequence[int]) -> list[Rows]:
+    """Returns consecutive blocks of rows that cover a variable."""
+    size = math.prod(shape)
+    if size <= _LARGE:
+        return [None]
+    return list(np.array_split(np.arange(shape[0]), min(shape[0], -(-size // _BLOCK))))
+
+
+def read_rows(variable: tf.Variable, ids: Rows) -> Tensor:
+    return variable.read_value() if ids is None else variable.sparse_read(ids)
+
+
+def write_rows(variable: tf.Variable, ids: Rows, values: Tensor) -> None:
+    if ids is None:
+        variable.assign(values)
+    else:
+        variable.scatter_update(tf.IndexedSlices(tf.convert_to_tensor(values), ids))
+
+
+def copies_of(variable: object) -> Sequence[tf.Variable]:
+    """Returns each replica's own tf.Variable behind a Keras, mirrored or plain variable."""
+    inner = variable if isinstance(variable, tf.Variable) else variable.value  # type: ignore[attr-defined]
+    return getattr(inner, "values", [inner])

@@ -1,0 +1,91 @@
+"""What the benchmark runs, and the random data that it runs on."""
+
+import dataclasses
+import random
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from environments import ROOT
+
+HERE = Path(__file__).parent
+TEXT_CNN = str(ROOT / "configs" / "text_cnn.py")
+
+
+@dataclasses.dataclass(frozen=True)
+class Workload:
+    """A model, and the sides that run it: label -> (script, changes). The first is the base."""
+
+    title: str
+    work: dict[str, Any]
+    sides: dict[str, tuple[str, dict[str, Any]]]
+    write_data: Callable[[Path], None]
+    flop: float = 0
+
+
+def write_bytes(folder: Path) -> None:
+    (folder / "enwik8").write_bytes(bytes(random.Random(0).choices(range(205), k=10**6)))
+
+
+def write_titles(path: Path, titles: int, words: int) -> None:
+    """Titles of 20 words in 4,225 classes. Words are equally frequent, which is the worst case."""
+    ids = np.random.default_rng(0).permutation(titles * 20).reshape(titles, 20) % words
+    names = [f"w{number}" for number in range(words)]
+    with open(path, "w") as file:
+        for number, row in enumerate(ids):
+            file.write(f"c{number % 4225}\t{' '.join(map(names.__getitem__, row.tolist()))}\n")
+
+
+def write_two_vocabularies(folder: Path) -> None:
+    for words in (10_000, 640_000):
+        write_titles(folder / f"{words}.tsv", 64_000, words)
+
+
+def titles(words: int, **settings: Any) -> tuple[str, dict[str, Any]]:
+    return "tfseq", {"set": {"train.path": f"{words}.tsv", **settings}}
+
+
+def language_model(title: str, peers: list[str], **work: Any) -> Workload:
+    work = {"depth": 1, "layers": 1, "dropout": 0, "config": str(HERE / "lm_config.py"), **work}
+    n, gates = work["units"], {"rhn": 2, "lstm": 4, "gru": 3}[work["unit"]]
+    inputs = work["embedding"] + (work["layers"] - 1) * n
+    weights = gates * n * (inputs + work["layers"] * work["depth"] * n) + n * 205
+    other = 0.3 - work["dropout"]
+    sides = {
+        "tfseq": ("tfseq", {}),
+        f"tfseq, dropout {'on' if other else 'off'}": ("tfseq", {"dropout": other}),
+        "tfseq, portable": ("tfseq", {"set": {"kernel": "portable"}}),
+        **{peer: (peer.lower().removeprefix("py"), {}) for peer in peers},
+    }
+    return Workload(title, work, sides, write_bytes, 6 * weights * work["rows"] * work["steps"])
+
+
+STACK = dict(embedding=650, units=650, layers=2, rows=20, steps=35)
+WORKLOADS = {
+    "rhn": language_model(
+        "configs/rhn.py: RHN 1000 x 5, batch 10 x 200, with dropout",
+        ["RETURNN", "PyTorch"],
+        **dict(unit="rhn", embedding=128, units=1000, depth=5, rows=10, steps=200, dropout=0.3),
+    ),
+    "rhn_small": language_model(
+        "RHN 256 x 3, batch 32 x 100",
+        ["PyTorch"],
+        **dict(unit="rhn", embedding=64, units=256, depth=3, rows=32, steps=100),
+    ),
+    "lstm": language_model(
+        "LSTM 2 x 650, batch 20 x 35", ["Keras", "PyTorch"], unit="lstm", **STACK
+    ),
+    "gru": language_model("GRU 2 x 650, batch 20 x 35", ["Keras", "PyTorch"], unit="gru", **STACK),
+    "classifier": Workload(
+        "configs/text_cnn.py: 64 titles of 20 words, 640,000 words, 4,225 classes",
+        dict(config=TEXT_CNN, rows=64, steps=20, words=640_000, classes=4225),
+        {
+            "tfseq": titles(640_000),
+            "tfseq, 10,000 words": titles(10_000),
+            "tfseq, 4 replicas": titles(640_000, replicas=4),
+            "Keras": ("keras", {}),
+        },
+        write_two_vocabularies,
+    ),
+}
