@@ -8,7 +8,7 @@ from lab import ROOT
 # A part imports only itself and those on earlier lines.
 TIERS = [
     "errors atomic seeds structs __version__",
-    "options registry rows",
+    "options registry rows search",
     "returnn kernels data",
     "config layers",
     "network runs",

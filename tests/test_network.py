@@ -6,8 +6,9 @@ import tensorflow as tf
 
 from tfseq.errors import ConfigError
 from tfseq.layers.noise import Noise
+from tfseq.network.calls import Training
 from tfseq.network.graph import check_network
-from tfseq.network.model import Network, Training
+from tfseq.network.model import Network
 from tfseq.structs import Batch, Spec
 
 SPECS = dict.fromkeys(["data", "classes"], Spec(7, True, "data"))

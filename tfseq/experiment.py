@@ -14,9 +14,9 @@ from tfseq.data.cache import Cache
 from tfseq.data.vocab import Vocabulary
 from tfseq.errors import ConfigError, show, unknown
 from tfseq.kernels.choice import resolve_kernel
-from tfseq.layers.rec import CARRIED
-from tfseq.network.graph import DEFAULT_TARGET, check_network
+from tfseq.network.graph import check_network
 from tfseq.network.model import Network
+from tfseq.network.node import DEFAULT_TARGET
 from tfseq.options import Size, check_value
 from tfseq.runs.checkpoint import assign
 from tfseq.runs.directory import RunDirectory
@@ -58,8 +58,9 @@ class Experiment:
         train = self.sources["train"]
         self.task_class = TASKS.get(train.task, "train.class")
         self._nodes = check_network(settings.network, train.time_axes)
+        self.task_class.check(self._nodes)
         self._declared = _declared_sizes(settings, train)
-        carries = any(node.options.get("initial_state") in CARRIED for node in self._nodes)
+        carries = any(node.carries_state for node in self._nodes)
         for key, source in self.sources.items():
             if source.task != train.task:
                 problem = f"is data for the task {source.task}, but train is for {train.task}"

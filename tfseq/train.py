@@ -12,6 +12,7 @@ from tfseq import __version__
 from tfseq.data.base import Dataset
 from tfseq.data.vectors import read_vectors
 from tfseq.experiment import Experiment
+from tfseq.layers.rec import Rec
 from tfseq.network.table import layer_table
 from tfseq.returnn.checkpoints import latest_prefix
 from tfseq.runs.checkpoint import Checkpoint, assign, read_latest
@@ -85,7 +86,8 @@ def _prepare(
     for note in task.notes():
         log.warning("%s", note)
     for name, layer in task.network.recurrent_layers().items():
-        log.info("kernel of %s: %s", name, layer.backend or "the cell's own step function")
+        if isinstance(layer, Rec):
+            log.info("kernel of %s: %s", name, layer.backend or "the cell's own step function")
     if settings.debug_print_layer_output_template:
         log.info("%s", layer_table(task.network))
     devices = experiment.strategy.extended.worker_devices

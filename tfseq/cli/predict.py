@@ -18,6 +18,8 @@ _TASK_FLAGS = {
     "temperature": (flags.DEFINE_float, "Lower is safer; 0 takes the likeliest. Default: 1."),
     "top_k": (flags.DEFINE_integer, "Draw from, or list, this many of the likeliest outputs."),
     "top_p": (flags.DEFINE_float, "Draw from the likeliest symbols that make up this share."),
+    "beam_size": (flags.DEFINE_integer, "Hypotheses to search with. Default: the config's."),
+    "n_best": (flags.DEFINE_integer, "Print this many translations, each with its score."),
     "seed": (flags.DEFINE_integer, "Another seed gives another sample. Default: 0."),
 }
 

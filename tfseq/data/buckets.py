@@ -102,6 +102,10 @@ class Buckets(Dataset):
         self.num_batches = self._first_batches[-1]
 
     def batch(self, epoch: int, index: int) -> Batch:
+        return self._make(self.chosen(epoch, index))
+
+    def chosen(self, epoch: int, index: int) -> np.ndarray:
+        """Returns the numbers of a batch's examples."""
         if self._seed is not None:
             seed = derive_seed(self._seed, epoch)
             index = int(permute(np.array([index]), self.num_batches, seed)[0])
@@ -111,7 +115,7 @@ class Buckets(Dataset):
         places = np.arange(start, min(start + rows, size))
         if self._seed is not None:
             places = permute(places, size, derive_seed(self._seed, epoch, bucket))
-        return self._make(self._order[first + places])
+        return self._order[first + places]
 
     def _fits(self, rows: int, end: int, batching: Batching) -> bool:
         """Whether `rows` examples may share a batch with the one before place `end`."""

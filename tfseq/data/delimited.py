@@ -17,12 +17,17 @@ _OPEN_QUOTE = re.compile(r'(?:^|\t)"(?:[^"]|"")*+\Z')
 _MAX_CELL_LINES = 1000
 
 
-def read_rows(lines: Iterable[str], separator: str, path: Path, first: int = 1) -> Iterator[Row]:
-    """Yields the rows that are not blank. `first` is the number of the first line."""
+def read_rows(
+    lines: Iterable[str], separator: str, path: Path, first: int = 1, speech: bool = False
+) -> Iterator[Row]:
+    """Yields the rows that are not blank. `first` is the number of the first line.
+
+    With `speech`, a TSV cell keeps enclosing quotes that no spreadsheet would have needed.
+    """
     if separator == " ":
         rows: Iterable[Row] = enumerate((line.split(None, 1) for line in lines), first)
     elif separator == "\t":
-        rows = _tab_rows(iter(lines), first)
+        rows = _tab_rows(iter(lines), first, speech)
     else:
         rows = _csv_rows(lines, separator, path, first)
     return (row for row in rows if "".join(row[1]).strip())
@@ -41,7 +46,7 @@ def _csv_rows(lines: Iterable[str], separator: str, path: Path, first: int) -> I
         raise DataError(f"{path}:{first + done}", problem) from None
 
 
-def _tab_rows(lines: Iterator[str], number: int) -> Iterator[Row]:
+def _tab_rows(lines: Iterator[str], number: int, speech: bool) -> Iterator[Row]:
     """Spreadsheets quote the cells of a TSV, but most programs write quotes as they are.
 
     So a quote is markup only if it encloses a whole cell, and it spans lines only if the line
@@ -59,19 +64,22 @@ def _tab_rows(lines: Iterator[str], number: int) -> Iterator[Row]:
             if taken == len(ahead) or ahead[taken].count("\t") == line.count("\t") > 0:
                 break
             record, taken = f"{record}\n{ahead[taken]}", taken + 1
-        cells = _tab_cells(record)
+        cells = _tab_cells(record, speech)
         if taken and (_OPEN_QUOTE.search(record) or any(c[:1] == '"' for c in cells if "\n" in c)):
-            cells, taken = _tab_cells(line), 0
+            cells, taken = _tab_cells(line, speech), 0
         yield number, cells
         number += 1 + taken
         for _ in range(taken):
             ahead.popleft()
 
 
-def _tab_cells(record: str) -> list[str]:
+def _tab_cells(record: str, speech: bool) -> list[str]:
     cells = []
     for match in _TAB_CELL.finditer(record):
-        cells.append(match[2] if match[1] is None else match[1].replace('""', '"'))
+        if match[1] is None or (speech and not re.search('["\t\n]', match[1])):
+            cells.append(match[0].removesuffix("\t"))
+        else:
+            cells.append(match[1].replace('""', '"'))
         if not match[3]:
             break
     return cells

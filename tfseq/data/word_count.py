@@ -17,6 +17,9 @@ class WordCounter:
         self._numbers = collections.defaultdict(itertools.count(1).__next__, {_END: 0})
         self._counts = np.zeros(1, np.int64)
 
+    def __len__(self) -> int:
+        return len(self._numbers) - 1
+
     def add(self, text: bytes) -> np.ndarray:
         """Returns the int32 numbers of the words and line ends in `text`."""
         words = text.replace(b"\n", b" " + _END + b" ").split()

@@ -1,6 +1,7 @@
 """Keras layers and recurrent cells, for network dicts and for plain Keras."""
 
 from tfseq.layers.activation import Activation
+from tfseq.layers.attention import AdditiveAttention, DotAttention
 from tfseq.layers.base import Layer, register_layer
 from tfseq.layers.cell import Cell, register_cell
 from tfseq.layers.combine import Combine, Copy
@@ -9,13 +10,17 @@ from tfseq.layers.layer_norm import LayerNorm
 from tfseq.layers.linear import Linear, Softmax
 from tfseq.layers.rec import Rec
 from tfseq.layers.reduce import Reduce
+from tfseq.layers.steps import GRUStep
 
 __all__ = [
     "Activation",
+    "AdditiveAttention",
     "Cell",
     "Combine",
     "Conv",
     "Copy",
+    "DotAttention",
+    "GRUStep",
     "Layer",
     "LayerNorm",
     "Linear",

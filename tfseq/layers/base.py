@@ -38,11 +38,15 @@ class Layer(keras.layers.Layer):
     Attributes:
         takes_list: `call` gets its sources as a list, not concatenated on the feature axis.
         takes_states: Its sources are `rec` layers, and `call` gets their last states.
+        takes_ids: Its one source gives ids, and `call` gets them as they are.
+        stepwise: It can run on a single step [B, F], and so inside a sub-network.
         causal: The output at a step does not depend on later steps.
     """
 
     takes_list: ClassVar[bool] = False
     takes_states: ClassVar[bool] = False
+    takes_ids: ClassVar[bool] = False
+    stepwise: ClassVar[bool] = True
     causal = True
 
     def __init__(self, **kwargs: Any) -> None:

@@ -12,6 +12,7 @@ from tfseq.kernels.recurrence import Backend, Recurrence
 from tfseq.layers.base import Shape
 from tfseq.layers.error_clipping import clip_error
 from tfseq.layers.initializers import Init, initializer
+from tfseq.layers.noise import Noise
 from tfseq.options import NonNegative, Rate, Size
 from tfseq.registry import Registry
 from tfseq.structs import Tensor
@@ -34,8 +35,9 @@ class StepContext:
     """The tools that `Cell.step` gets from the time loop."""
 
     keep: Tensor | None  # The dropout mask [B, n_out], the same at every step of a chunk.
-    real: Tensor  # bool [B, 1]
+    real: Tensor | None  # bool [B, 1]
     tally: Tensor | None
+    noise: Noise | None = None  # This step's own key, in training.
 
     def drop(self, h: Tensor) -> Tensor:
         """Applies the cell's variational dropout to [B, n_out]."""

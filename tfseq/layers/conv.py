@@ -20,6 +20,7 @@ Width = Annotated[int, Range(1, 1025)]
 class _Windows(Layer):
     """a_t = sum_k x_(t + offsets[k]) W_k + bias, with W [len(offsets), F, n_out]."""
 
+    stepwise = False
     offsets: range
 
     def __init__(

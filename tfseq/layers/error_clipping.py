@@ -7,13 +7,13 @@ import tensorflow as tf
 from tfseq.structs import Tensor
 
 
-def clip_error(x: Tensor, threshold: float, real: Tensor, tally: Tensor | None) -> Tensor:
+def clip_error(x: Tensor, threshold: float, real: Tensor | None, tally: Tensor | None) -> Tensor:
     """Returns x, and clamps the gradient that flows back through it to +-threshold.
 
     Args:
-        x: [B, N].
+        x: [..., N].
         threshold: 0 turns the clamp off.
-        real: bool [B, 1]; the other rows are padding, and are not counted.
+        real: bool [..., 1]; the other places are padding, and are not counted. None is all.
         tally: float32 [2], whose value is never used. Its gradient is how the backward pass
             reports (elements clamped, elements seen). None means that no gradient is needed,
             which keeps exported graphs plain.
@@ -24,8 +24,10 @@ def clip_error(x: Tensor, threshold: float, real: Tensor, tally: Tensor | None) 
     @tf.custom_gradient
     def identity(x: Tensor, tally: Tensor) -> tuple[Tensor, Callable[..., Tensor]]:
         def backward(error: Tensor) -> Tensor:
+            error = tf.convert_to_tensor(error)
             clamped = tf.reduce_sum(tf.cast(tf.abs(error) > threshold, tf.float32))
-            seen = tf.reduce_sum(tf.cast(real, tf.float32)) * x.shape[-1]
+            count = tf.size(error) if real is None else tf.math.count_nonzero(real) * x.shape[-1]
+            seen = tf.cast(count, tf.float32)
             return tf.clip_by_value(error, -threshold, threshold), tf.stack([clamped, seen])
 
         return tf.identity(x), backward

@@ -1,5 +1,6 @@
 """The gated recurrent unit (Cho et al., 2014), with PaddlePaddle's error clipping."""
 
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -46,20 +47,33 @@ class GRUCell(ProjectingCell):
             self.R_c = self.add_matrix("R_c", (n, n), recurrent=True)
 
     def step(self, x: Tensor, state: Tensor, context: StepContext) -> tuple[Tensor, Tensor]:
-        def gate(value: Tensor) -> Tensor:
-            return context.clip_error(value, self.error_clipping_threshold)
+        return self.gated_step(x, state, context, lambda value, name: value)
+
+    def gated_step(
+        self,
+        x: Tensor,
+        state: Tensor,
+        context: StepContext,
+        on_gate: Callable[[Tensor, str], Tensor],
+    ) -> tuple[Tensor, Tensor]:
+        """`on_gate` may change [u | r] and c, after their activations."""
+
+        def gate(value: Tensor, name: str) -> Tensor:
+            return context.clip_error(on_gate(value, name), self.error_clipping_threshold)
 
         h, n = state, self.n_out
         a = tf.matmul(context.drop(h), self.read(self.R))
         if self.reset_after:
             a += self.read(self.b_R)
-        u, r = tf.split(gate(tf.sigmoid(x[:, : 2 * n] + a[:, : 2 * n])), 2, axis=1)
+            a, a_c = tf.split(a, [2 * n, n], axis=1)
+        x_ur, x_c = tf.split(x, [2 * n, n], axis=1)
+        u, r = tf.split(gate(tf.sigmoid(x_ur + a), "ur"), 2, axis=1)
         if self.reset_after:
-            memory = r * a[:, 2 * n :]
+            memory = r * a_c
         else:
             memory = tf.matmul(context.drop(r * h), self.read(self.R_c))
-        c = gate(tf.tanh(x[:, 2 * n :] + memory))
-        h = (1 - u) * h + u * c
+        c = gate(tf.tanh(x_c + memory), "c")
+        h += u * (c - h)
         return h, h
 
     def recurrence(self) -> Recurrence:

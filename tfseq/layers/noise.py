@@ -32,6 +32,10 @@ class Noise:
         """Returns an independent key."""
         return dataclasses.replace(self, seed=derive_seed(self.seed, name))
 
+    def at(self, t: Tensor) -> "Noise":
+        """Returns an independent key for time step t."""
+        return dataclasses.replace(self, step=self.step + (tf.cast(t, tf.int64) + 1) * (1 << 40))
+
     def mask(self, rate: float, rows: Tensor | None, shape: Sequence[Tensor]) -> Tensor:
         """Draws Bernoulli(1 - rate) / (1 - rate) as float32 [rows, *shape].
 

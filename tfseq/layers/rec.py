@@ -10,7 +10,7 @@ from tfseq.kernels.choice import choose_backend
 from tfseq.kernels.fused import run_fused
 from tfseq.kernels.recurrence import Chunk
 from tfseq.layers.base import Layer, Shape, check_sequence, register_layer
-from tfseq.layers.cell import CELLS
+from tfseq.layers.cell import CELLS, Cell, StepContext
 from tfseq.layers.initializers import Init
 from tfseq.layers.noise import Noise
 from tfseq.layers.unroll import unroll
@@ -40,6 +40,8 @@ class Rec(Layer):
             the fastest of them in training, and otherwise plain, which can be exported.
     """
 
+    stepwise = False
+
     def __init__(
         self,
         n_out: Size,
@@ -64,7 +66,7 @@ class Rec(Layer):
             "recurrent_weights_init": recurrent_weights_init,
             "bias_init": bias_init,
         }
-        cell_class = CELLS.get(unit, "unit")
+        cell_class = self.cell_class(unit, unit_opts or {})
         options = check_options(cell_class, unit_opts or {}, "unit_opts", supplied=shared)
         given = {name: value for name, value in shared.items() if value is not None}
         try:
@@ -77,15 +79,13 @@ class Rec(Layer):
         if kernel != "plain" and "recurrence" in vars(known):
             self.backend = choose_backend(kernel, self.compute_dtype, n_out)
 
+    def cell_class(self, unit: str, options: dict[str, Any]) -> type[Cell]:
+        return CELLS.get(unit, "unit")
+
     @property
     def state_size(self) -> int:
         """The width S of the state."""
         return self.cell.state_size
-
-    @property
-    def carries_state(self) -> bool:
-        """Whether the state should pass from one chunk of a continuous stream to the next."""
-        return self.initial_state in CARRIED
 
     def build(self, input_shape: Shape) -> None:
         check_sequence(input_shape)
@@ -102,6 +102,33 @@ class Rec(Layer):
         y = keras.KerasTensor(self.compute_output_shape(inputs.shape), self.compute_dtype)
         state = keras.KerasTensor((inputs.shape[0], self.state_size), self.compute_dtype)
         return (y, state) if return_state else y
+
+    def start_state(self, rows: Tensor) -> Tensor:
+        """Returns [B, S], the state at the start of a sequence."""
+        fill = self.start if self.initial_state == "var" else float(self.initial_state == "ones")
+        return tf.zeros([rows, self.state_size], self.compute_dtype) + tf.cast(
+            fill, self.compute_dtype
+        )
+
+    def step(
+        self,
+        x: Tensor,
+        state: Tensor,
+        t: Tensor,
+        real: Tensor | None = None,
+        noise: Noise | None = None,
+        tally: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """Runs step t of someone else's loop: [B, F], [B, S] -> [B, n_out], [B, S]."""
+        keep = self._keep(noise, tf.shape(x)[0])
+        context = StepContext(keep, real, tally, noise and noise.at(t))
+        state = context.clip_error(tf.cast(state, x.dtype), self.cell.state_clipping_threshold)
+        return self.cell.step(tf.squeeze(self.cell.prepare(x[None]), 0), state, context)
+
+    def _keep(self, noise: Noise | None, rows: Tensor) -> Tensor | None:
+        if noise is None or not self.cell.dropout:
+            return None
+        return tf.cast(noise.mask(self.cell.dropout, rows, [self.n_out]), self.compute_dtype)
 
     def call(
         self,
@@ -129,17 +156,11 @@ class Rec(Layer):
             tally: See `clip_error`.
         """
         rows = tf.shape(inputs)[0]
-        if start is None:
-            fill = (
-                self.start if self.initial_state == "var" else float(self.initial_state == "ones")
-            )
-            start = tf.zeros([rows, self.state_size], inputs.dtype) + fill
+        start = self.start_state(rows) if start is None else start
         state = start if state is None else state
         state = tf.ensure_shape(state, [inputs.shape[0], self.state_size])
-        keep = None
-        if training and self.cell.dropout:
-            keep = (noise or Noise.fresh()).mask(self.cell.dropout, rows, [self.n_out])
-            keep = tf.cast(keep, inputs.dtype)
+        noise = (noise or Noise.fresh()) if training else None
+        keep = self._keep(noise, rows)
         if tally is None and self.kernel != "plain":
             tally = tf.zeros([2])
 
@@ -149,7 +170,7 @@ class Rec(Layer):
             y, state = run_fused(self.backend, self.cell.recurrence(), chunk, tally, training)
         else:
             chunk = Chunk(self.cell.prepare(x), state, start, mask, reset, keep)
-            y, state = unroll(self.cell, chunk, tally)
+            y, state = unroll(self.cell, chunk, tally, noise)
         y = tf.transpose(y if self.causal else tf.reverse(y, [0]), [1, 0, 2])
         y.set_shape(self.compute_output_shape(tuple(inputs.shape)))
         return (y, state) if return_state else y

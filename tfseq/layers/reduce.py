@@ -29,6 +29,7 @@ def pool(x: Tensor, mask: Tensor | None, mode: Mode) -> Tensor:
 class Pooling(Layer):
     """A layer that maps [B, T, F] to [B, N], and so ends the mask."""
 
+    stepwise = False
     causal = False
 
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor) -> None:
@@ -56,6 +57,7 @@ class LastState(Layer):
     """Joins the final states [B, S] of the `rec` layers in `from`, whichever way they run."""
 
     takes_states = True
+    stepwise = False
     causal = False
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:

@@ -4,10 +4,13 @@ import tensorflow as tf
 
 from tfseq.kernels.recurrence import Chunk
 from tfseq.layers.cell import Cell, StepContext
+from tfseq.layers.noise import Noise
 from tfseq.structs import Tensor
 
 
-def unroll(cell: Cell, chunk: Chunk, tally: Tensor | None) -> tuple[Tensor, Tensor]:
+def unroll(
+    cell: Cell, chunk: Chunk, tally: Tensor | None, noise: Noise | None
+) -> tuple[Tensor, Tensor]:
     """Runs `cell.step` over time. At padding the state stands still and the output is zero.
 
     Returns:
@@ -21,7 +24,7 @@ def unroll(cell: Cell, chunk: Chunk, tally: Tensor | None) -> tuple[Tensor, Tens
 
     def body(t: Tensor, state: Tensor, outputs: tf.TensorArray) -> Tensor:
         real = mask[t][:, None]
-        context = StepContext(keep, real, tally)
+        context = StepContext(keep, real, tally, noise and noise.at(t))
         before = tf.where(reset[t][:, None], start, state)
         clipped = context.clip_error(before, cell.state_clipping_threshold)
         y, after = cell.step(frames.read(t), clipped, context)

@@ -9,12 +9,16 @@ from tfseq.network.model import Network
 def layer_table(network: Network) -> str:
     """Returns a line per layer with its class, sources, output shape and parameter count."""
     counts: collections.Counter[str] = collections.Counter()
-    for name, weight in network.parameters().items():
-        counts[name.split("/")[0]] += math.prod(weight.shape)
+    uncounted = {id(weight) for weight in network.parameters().values()}
+    for node in network.nodes:
+        for weight in network.by_name[node.name].weights:
+            counts[node.name] += math.prod(weight.shape) * (id(weight) in uncounted)
+            uncounted.discard(id(weight))
     rows = [("layer", "class", "from", "output", "parameters")]
     for node in network.nodes:
         unit = node.options.get("unit")
         kind = f"{node.kind} ({unit})" if isinstance(unit, str) else node.kind
+        kind += ", in a loop" * (node.name in network.looped)
         sources = ", ".join(source.replace("data:data", "data") for source in node.sources)
         shape = str(network.specs[node.name])
         rows.append((node.name, kind, sources, shape, f"{counts[node.name]:,}"))

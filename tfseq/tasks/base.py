@@ -1,7 +1,7 @@
 """What the train loop, the commands and the export ask of a task."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -10,9 +10,9 @@ import tensorflow as tf
 
 from tfseq.data.base import Dataset, Source
 from tfseq.data.vocab import Vocabulary
-from tfseq.network.graph import DEFAULT_TARGET
-from tfseq.network.model import Network, Outputs, Training
-from tfseq.network.node import OUTPUT
+from tfseq.network.calls import Outputs, Training
+from tfseq.network.model import Network
+from tfseq.network.node import DEFAULT_TARGET, Node
 from tfseq.registry import Registry
 from tfseq.structs import Batch, State, Tensor
 from tfseq.tasks.losses import cross_entropy
@@ -79,12 +79,17 @@ class Task:
             if node.common.loss
         }
 
+    @classmethod
+    def check(cls, nodes: Sequence[Node]) -> None:
+        """Raises ConfigError for a network that cannot do this task, before any data is read."""
+
     def state_sizes(self) -> dict[str, int]:
         """Returns the width of each state that passes from one batch to the next."""
+        carried = {node.name for node in self.network.nodes if node.carries_state}
         return {
             name: layer.state_size
             for name, layer in self.network.recurrent_layers().items()
-            if layer.carries_state or self.source.splits_sequences()
+            if name in carried or self.source.splits_sequences()
         }
 
     def initial_state(self, rows: int | None) -> State:
@@ -105,7 +110,7 @@ class Task:
                     node.loss_opts.label_smoothing,
                     getattr(self.network.by_name[node.name], "backend", None),
                 )
-                suffix = "" if node.name == OUTPUT else f"_{node.name}"
+                suffix = "" if node.name == self.network.main_loss else f"_{node.name}"
                 sums.update({name + suffix: total for name, total in totals.items()})
         details = {} if training else self.details(batch, out)
         return Pass(losses, sums, {name: out.state[name] for name in state}, details)
@@ -121,8 +126,8 @@ class Task:
     def summarize(self, sums: dict[str, Any]) -> Metrics:
         """Forms the metrics from the `sums` of any number of passes."""
         metrics: Metrics = {}
-        for name in sorted(self.targets, key=lambda name: name != OUTPUT):
-            suffix = "" if name == OUTPUT else f"_{name}"
+        for name in sorted(self.targets, key=lambda name: name != self.network.main_loss):
+            suffix = "" if name == self.network.main_loss else f"_{name}"
             scored, count = (max(1.0, float(sums[key + suffix])) for key in ("scored", "count"))
             metrics[f"score{suffix}"] = float(sums[f"loss{suffix}"]) / scored
             metrics[f"error{suffix}"] = float(sums[f"errors{suffix}"]) / count

@@ -12,8 +12,7 @@ import tensorflow as tf
 from tfseq.data.base import Dataset
 from tfseq.data.files import STDIN
 from tfseq.data.text import read_lines
-from tfseq.network.model import Outputs
-from tfseq.network.node import OUTPUT
+from tfseq.network.calls import Outputs
 from tfseq.options import Size
 from tfseq.structs import Batch, Tensor
 from tfseq.tasks.base import TASKS, Metrics, Scorer, Task
@@ -79,7 +78,7 @@ class Classifier(Task):
 
     def details(self, batch: Batch, out: Outputs) -> dict[str, Tensor]:
         """Returns the likeliest classes, and ln(p / (1 - p)) without rounding p to 1."""
-        logits = out.logits[OUTPUT][:, : len(self.vocabularies["classes"])]
+        logits = out.logits[self.network.main_loss][:, : len(self.vocabularies["classes"])]
         top = tf.math.top_k(logits, min(TOP, logits.shape[1])).indices
         log_p = tf.nn.log_softmax(logits)
         is_top = tf.range(logits.shape[1]) == top[:, :1]
@@ -123,7 +122,7 @@ class Classifier(Task):
         lengths = tf.cast(ids.row_lengths(), tf.int32)
         batch = Batch({"data": padded}, {"data": lengths}, tf.zeros_like(padded, tf.bool))
         labels = self.vocabularies["classes"].symbols
-        logits = self.network.run(batch, {}).logits[OUTPUT][:, : len(labels)]
+        logits = self.network.run(batch, {}).logits[self.network.main_loss][:, : len(labels)]
         top = tf.math.top_k(logits, tf.clip_by_value(tf.reduce_max(k), 1, len(labels)))
         probabilities = tf.exp(top.values - tf.reduce_logsumexp(logits, 1, keepdims=True))
         return {"labels": tf.gather(labels, top.indices), "probabilities": probabilities}

@@ -4,7 +4,6 @@ import tensorflow as tf
 
 from tfseq.data.vocab import TextVocabulary
 from tfseq.network.model import Network
-from tfseq.network.node import OUTPUT
 from tfseq.structs import Batch, Tensor
 from tfseq.tasks.sampling import draw
 
@@ -100,7 +99,9 @@ class TextModel:
         reset = tf.concat([begun <= 0, tf.zeros_like(following, tf.bool)], axis=1)
         batch = Batch({"data": inputs}, {"data": lengths}, reset)
         out = self._network.run(batch, dict(zip(self._sizes, layers, strict=True)))
-        return tf.nn.log_softmax(out.logits[OUTPUT]), [out.state[name] for name in self._sizes]
+        return tf.nn.log_softmax(out.logits[self._network.main_loss]), [
+            out.state[name] for name in self._sizes
+        ]
 
     def _predict(self, state: Tensor) -> tuple[Tensor, list[Tensor]]:
         """Returns the next symbol's log-probabilities [B, V], and the layers' new states."""

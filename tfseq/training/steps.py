@@ -9,7 +9,7 @@ import tensorflow as tf
 from tfseq.config.settings import Settings
 from tfseq.data.base import Dataset
 from tfseq.layers.noise import Noise
-from tfseq.network.model import Training
+from tfseq.network.calls import Training
 from tfseq.network.numerics import numerics_errors
 from tfseq.seeds import derive_seed
 from tfseq.structs import Batch, State, Tensor

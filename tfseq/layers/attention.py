@@ -1,0 +1,90 @@
+"""Attention: a weighted sum over the real steps of another sequence."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from tfseq.errors import ConfigError
+from tfseq.layers.base import Layer, Shape, register_layer
+from tfseq.layers.initializers import Init, initializer
+from tfseq.structs import Tensor
+
+
+class Attention(Layer):
+    """y = sum_j softmax(e)_j value_j, for a list of three inputs.
+
+    The inputs are queries [B, T, A], values [B, S, F] and keys [B, S, A]; y is [B, T, F].
+    Queries may also be [B K, A], K for each row in turn. Without any real step, y is zero.
+    In a network, `base` names the values and `base_ctx` the keys.
+    """
+
+    causal = False
+
+    def build(self, input_shape: list[Shape]) -> None:
+        query, _, keys = (shape[-1] for shape in input_shape)
+        if query != keys:
+            problem = f"the query is {query} wide and the keys {keys}; project one with `linear`"
+            raise ConfigError("base_ctx", problem)
+
+    def compute_output_shape(self, input_shape: list[Shape]) -> Shape:
+        return (*input_shape[0][:-1], input_shape[1][-1])
+
+    def compute_mask(self, inputs: list[Tensor], previous_mask: list[Tensor] | None) -> Tensor:
+        return previous_mask and previous_mask[0]
+
+    def energies(self, queries: Tensor, keys: Tensor) -> Tensor:
+        """[B, T, A], [B, S, A] -> [B, T, S]"""
+        raise NotImplementedError
+
+    def call(
+        self, inputs: list[Tensor], mask: Tensor | None = None, return_weights: bool = False
+    ) -> Tensor:
+        """`mask` has one entry per input. The weights are [B, T, S] or [B K, S]."""
+        query, values, keys = inputs
+        rows, real = tf.shape(keys)[0], mask[1] if mask else None
+        queries = query
+        if query.shape.rank == 2:
+            each = tf.shape(query)[0] // tf.maximum(rows, 1)
+            queries = tf.reshape(query, [rows, each, query.shape[-1]])
+        energies = tf.cast(self.energies(queries, keys), tf.float32)
+        if real is None:
+            weights = tf.nn.softmax(energies)
+        else:
+            weights = tf.nn.softmax(tf.where(real[:, None], energies, -1e30))
+            weights *= tf.cast(real[:, None], tf.float32)
+        y = tf.matmul(tf.cast(weights, values.dtype), values)
+        if query.shape.rank == 2:
+            y = tf.reshape(y, [tf.shape(query)[0], values.shape[-1]])
+            weights = tf.reshape(weights, [tf.shape(query)[0], tf.shape(keys)[1]])
+        return (y, weights) if return_weights else y
+
+
+@register_layer("dot_attention")
+class DotAttention(Attention):
+    """e_j = energy_factor (query . key_j)"""
+
+    def __init__(self, energy_factor: float = 1.0, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.energy_factor = energy_factor
+
+    def energies(self, queries: Tensor, keys: Tensor) -> Tensor:
+        return tf.matmul(queries, keys, transpose_b=True) * self.energy_factor
+
+
+@register_layer("additive_attention")
+class AdditiveAttention(Attention):
+    """e_j = v . tanh(query + key_j), after Bahdanau et al. (2015)."""
+
+    def __init__(self, forward_weights_init: Init = "glorot_uniform", **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.forward_weights_init = forward_weights_init
+
+    def build(self, input_shape: list[Shape]) -> None:
+        super().build(input_shape)
+        init = initializer(self.forward_weights_init)
+        self.v = self.add_weight(name="v", shape=(input_shape[0][-1], 1), initializer=init)
+
+    def energies(self, queries: Tensor, keys: Tensor) -> Tensor:
+        hidden = tf.tanh(queries[:, :, None] + keys[:, None])
+        flat = tf.matmul(tf.reshape(hidden, [-1, keys.shape[-1]]), tf.convert_to_tensor(self.v))
+        return tf.reshape(flat, tf.shape(hidden)[:3])

@@ -1,0 +1,75 @@
+"""The layers that steer a search. They pass ids on; network/decoder.py does the searching."""
+
+from typing import Annotated, Any, Literal
+
+import tensorflow as tf
+
+from tfseq.layers.base import Layer, Shape, register_layer
+from tfseq.options import Count, NonNegative, Range
+from tfseq.structs import Tensor
+
+BeamSize = Annotated[int, Range(1, 1025)]
+
+
+class Ids(Layer):
+    """y = x, for int32 ids."""
+
+    takes_ids = True
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return tf.identity(inputs)
+
+
+@register_layer("choice")
+class Choice(Ids):
+    """The true target in training, and in search the symbols that the beam draws from `from`.
+
+    Args:
+        beam_size: The hypotheses kept for each input.
+        length_normalization: Ranks by log-probability / symbols ^ this. True is 1.
+    """
+
+    def __init__(
+        self,
+        beam_size: BeamSize = 5,
+        length_normalization: bool | NonNegative = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.beam_size, self.length_normalization = beam_size, length_normalization
+
+
+@register_layer("decide")
+class Decide(Ids):
+    """Marks the result of a search: its best hypothesis.
+
+    Args:
+        length_normalization: Ranks the final beam anew, by log-probability per symbol.
+    """
+
+    def __init__(self, length_normalization: bool = False, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.length_normalization = length_normalization
+
+
+@register_layer("compare")
+class Compare(Layer):
+    """Maps ids [...] to [..., 1], which is 1 where they equal `value`, and else 0."""
+
+    takes_ids = True
+
+    def __init__(
+        self, value: Count, kind: Literal["equal", "not_equal"] = "equal", **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.value, self.kind = value, kind
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return (*input_shape, 1)
+
+    def call(self, inputs: Tensor) -> Tensor:
+        found = (inputs == self.value) if self.kind == "equal" else (inputs != self.value)
+        return tf.cast(found[..., None], self.compute_dtype)

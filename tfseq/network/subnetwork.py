@@ -1,0 +1,178 @@
+"""Flattens a `rec` layer whose unit is a network dict.
+
+Its layers become ordinary nodes called "rec/layer", on one time axis, and `prev:x` becomes a
+node that shifts x by a step. Only the nodes on a cycle then need a time loop.
+"""
+
+import ast
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from tfseq.errors import ConfigError, show, unknown
+from tfseq.layers.choice import Choice
+from tfseq.layers.previous import Previous
+from tfseq.layers.rec import CARRIED, START_NAMES
+from tfseq.layers.steps import GRUStep
+from tfseq.network.node import DEFAULT_TARGET, OUTPUT, Common, Node, Scope, parse_node
+from tfseq.options import NonNegative, Positive, Rate, check_options, check_value
+
+MAX_LAYERS = 200
+_FOR_THE_OUTPUT = ("loss", "loss_opts", "loss_scale", "is_output_layer")
+
+
+@dataclasses.dataclass(frozen=True)
+class SubnetworkOptions:
+    """The options of such a `rec` layer. Those of a loss go to its layer `output`."""
+
+    unit: dict[str, dict[str, Any]]
+    target: str | None = None
+    max_seq_len: Positive | str = "2 * max_len_from('data') + 10"
+    initial_state: Literal["zeros", "keep_over_epoch"] = "zeros"
+    direction: Literal[1] = 1
+    dropout: Rate = 0.0
+    L2: NonNegative | None = None
+    trainable: bool = True
+
+
+def flatten(network: Mapping[str, dict[str, Any]]) -> dict[str, Node]:
+    """Parses every layer, with all references as full names."""
+    nodes: dict[str, Node] = {}
+    outputs = {}
+    for name, entry in network.items():
+        if str(entry.get("class")).lower() == "rec" and isinstance(entry.get("unit"), dict):
+            nodes.update(_Subnetwork(name, entry).nodes)
+            outputs[name] = f"{name}/{OUTPUT}"
+        else:
+            nodes[name] = node = parse_node(name, entry, f"network.{name}")
+            if issubclass(node.cls, Choice):
+                raise ConfigError(f"{node.path}.class", "'choice' belongs in a `rec` layer's unit")
+            if node.common.initial_output is not None:
+                raise ConfigError(f"{node.path}.initial_output", "belongs in a `rec` layer's unit")
+    for name, node in nodes.items():
+        scope = node.scope and dataclasses.replace(
+            node.scope, anchor=outputs.get(node.scope.anchor, node.scope.anchor)
+        )
+        nodes[name] = dataclasses.replace(node.renamed(lambda x, _: outputs.get(x, x)), scope=scope)
+    return nodes
+
+
+class _Subnetwork:
+    def __init__(self, name: str, entry: dict[str, Any]) -> None:
+        self._name, path, entry = name, f"network.{name}", dict(entry)
+        del entry["class"]
+        sources, passed = (
+            entry.pop("from", "data"),
+            {k: entry.pop(k) for k in _FOR_THE_OUTPUT if k in entry},
+        )
+        also = ("class", "from", *_FOR_THE_OUTPUT)
+        self._options = options = SubnetworkOptions(
+            **check_options(SubnetworkOptions, entry, path, also=also)
+        )
+        if OUTPUT not in options.unit or len(options.unit) > MAX_LAYERS:
+            problem = f"needs a layer called {OUTPUT!r}, and at most {MAX_LAYERS} in all"
+            raise ConfigError(f"{path}.unit", problem)
+        source = parse_node(
+            name, {"class": "copy", "from": sources, "dropout": options.dropout}, path
+        )
+        self.nodes: dict[str, Node] = {}
+        self._source = None
+        if len(source.sources) == 1 and not options.dropout:
+            self._source = source.sources[0]
+        elif source.sources:
+            self._source = f"{name}/data:source"
+            self.nodes[self._source] = dataclasses.replace(source, name=self._source)
+        elif options.dropout:
+            raise ConfigError(f"{path}.dropout", "has no input to act on; remove it")
+        limit = _length_rule(options.max_seq_len, f"{path}.max_seq_len")
+        anchor = self._source or f"data:{options.target or DEFAULT_TARGET}"
+        self._scope = Scope(name, anchor, limit)
+
+        self._inner = {
+            inner: self._parse(inner, {**given, **(passed if inner == OUTPUT else {})}, path)
+            for inner, given in options.unit.items()
+        }
+        for node in self._inner.values():
+            self.nodes[node.name] = node.renamed(lambda x, place: self._resolve(x, place))
+
+    def _parse(self, inner: str, entry: dict[str, Any], path: str) -> Node:
+        path, options = f"{path}.unit.{inner}", self._options
+        if isinstance(entry.get("unit"), dict):
+            raise ConfigError(f"{path}.unit", "sub-networks cannot be nested; move its layers up")
+        shared: dict[str, Any] = {"L2": options.L2, "trainable": options.trainable}
+        if entry.get("loss") or entry.get("class") == "choice":
+            shared["target"] = options.target
+        node = parse_node(inner, {**shared, **entry}, path, inside=True)
+        if not getattr(node.cls, "stepwise", True):
+            fix = "use 'rnn_cell'" if node.kind == "rec" else "move it out of the unit"
+            raise ConfigError(f"{path}.class", f"{node.kind!r} needs a whole sequence; {fix}")
+        if issubclass(node.cls, Choice):
+            if len(node.sources) != 1:
+                raise ConfigError(f"{path}.from", "must name the one softmax to choose from")
+            target = f"data:{node.common.target or DEFAULT_TARGET}"
+            node = dataclasses.replace(node, sources=(target,), links={"scores": node.sources[0]})
+        carries = options.initial_state in CARRIED or node.options.get("initial_state") in CARRIED
+        scope = dataclasses.replace(self._scope, carries_state=carries)
+        return dataclasses.replace(node, name=f"{self._name}/{inner}", scope=scope)
+
+    def _resolve(self, reference: str, place: str) -> str:
+        """Returns the full name for a reference inside the unit."""
+        kind, _, name = reference.rpartition(":")
+        if reference.startswith("base:"):
+            return "data:data" if reference == "base:data" else reference.removeprefix("base:")
+        if reference in ("data", "data:source"):
+            if self._source is None:
+                raise ConfigError(place, "the `rec` layer has no input; name a layer in `from`")
+            return self._source
+        if kind == "data":
+            return reference
+        if kind not in ("", "prev") or name not in self._inner:
+            hint = f". A layer outside the unit is 'base:{name}'"
+            raise ConfigError(place, unknown("layer", name, self._inner).rstrip(".") + hint)
+        return self._previous(self._inner[name]) if kind else self._inner[name].name
+
+    def _previous(self, node: Node) -> str:
+        """Adds the node for `prev:` of `node`, and returns its name."""
+        name, first = f"{self._name}/prev:{node.name.partition('/')[2]}", node.common.initial_output
+        place, start = f"{node.path}.initial_output", node.links.get("initial_state")
+        if first is None and issubclass(node.cls, GRUStep):
+            first = start
+        links = {}
+        if isinstance(first, str) and first not in START_NAMES[:2]:
+            links, first = {"initial_output": self._resolve(first, place)}, 0
+        fill = check_value({None: 0, "zeros": 0, "ones": 1}.get(first, first), float, place)  # type: ignore[arg-type]
+        self.nodes[name] = dataclasses.replace(
+            node,
+            name=name,
+            kind="prev",
+            cls=Previous,
+            sources=(node.name,),
+            links=links,
+            options={"initial_output": fill},
+            common=Common(),
+        )
+        return name
+
+
+def _length_rule(given: int | str, path: str) -> tuple[float, float]:
+    """Returns (a, b) of a n + b, where `max_len_from(...)` is n, a sentence's own length."""
+
+    def line(node: ast.expr) -> tuple[float, float]:
+        match node:
+            case ast.Constant(int() | float() as number) if 0 <= number < 1e9:
+                return 0, number
+            case ast.Call(ast.Name("max_len_from")):
+                return 1, 0
+            case ast.BinOp(left, ast.Add() | ast.Mult() as operation, right):
+                (a, b), (c, d) = line(left), line(right)
+                if isinstance(operation, ast.Add):
+                    return a + c, b + d
+                if not a * c:
+                    return a * d + b * c, b * d
+        raise ValueError
+
+    try:
+        return line(ast.parse(str(given).strip(), mode="eval").body)
+    except (SyntaxError, ValueError, RecursionError):
+        example = SubnetworkOptions.max_seq_len
+        raise ConfigError(path, f"expected a number or {example!r}, got {show(given)}") from None

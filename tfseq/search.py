@@ -1,0 +1,145 @@
+"""Batched beam search over any model that can predict and advance by one symbol."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from tfseq.structs import Tensor
+
+Nest = Any  # Tensors whose first axis is the batch.
+
+
+class Hypotheses(NamedTuple):
+    """K results for each of B inputs, the best first.
+
+    Attributes:
+        ids: int32 [B, K, L], with zeros past the lengths.
+        lengths: [B, K], without the end symbol.
+        log_probs: [B, K], with the end symbol's. -inf marks a place that no sequence fills.
+        scores: [B, K], log_probs / symbols ^ exponent, which ranks them.
+    """
+
+    ids: Tensor
+    lengths: Tensor
+    log_probs: Tensor
+    scores: Tensor
+
+
+class _Beams(NamedTuple):
+    """The inputs that are still being searched. `rows` are their places in the batch."""
+
+    rows: Tensor
+    found: Hypotheses
+    ended: Tensor
+    state: Nest  # [b, K, ...]
+    context: Nest  # [b, ...]
+
+
+def beam_search(
+    predict: Callable[[Nest, Nest], tuple[Tensor, Nest]],
+    advance: Callable[[Nest, Tensor, Nest], tuple[Nest, Tensor]],
+    state: Nest,
+    context: Nest,
+    limits: Tensor,
+    beam_size: int,
+    exponent: float = 1.0,
+) -> Hypotheses:
+    """Keeps the best `beam_size` hypotheses of each input, finished ones among them.
+
+    An input leaves the batch when all of its hypotheses have ended or it is at its limit, so
+    its result does not depend on the others. Below, b inputs remain, with N = b K hypotheses.
+
+    Args:
+        predict: (state [N, ...], context) -> log-probabilities [N, V], and notes [N, ...].
+        advance: (notes of the survivors, their new ids [N], context) -> state, ended bool [N].
+        state: [B, ...], before the first symbol.
+        context: [B, ...], which all hypotheses of an input share. It is never repeated.
+        limits: int32 [B], the most symbols of each result, the end symbol included.
+        beam_size: K; 1 is greedy search.
+        exponent: Of the length normalisation; 0 is none.
+    """
+    size, k, longest = tf.size(limits), beam_size, tf.reduce_max(tf.concat([limits, [0]], 0))
+    first = tf.tile([[0.0] + [float("-inf")] * (k - 1)], [size, 1])
+    empty = Hypotheses(
+        tf.zeros([size, k, 0], tf.int32), tf.zeros([size, k], tf.int32), first, first
+    )
+    state = tf.nest.map_structure(lambda x: tf.repeat(x[:, None], k, 1), state)
+    beams = _Beams(tf.range(size), empty, first < 0, state, context)
+    results = empty._replace(ids=tf.zeros([size, k, longest], tf.int32))
+
+    def is_done(t: Tensor, beams: _Beams) -> Tensor:
+        return tf.reduce_all(beams.ended, 1) | (tf.gather(limits, beams.rows) <= t)
+
+    def retire(t: Tensor, beams: _Beams, results: Hypotheses) -> Any:
+        done = is_done(t, beams)
+        ids = tf.pad(beams.found.ids, [[0, 0], [0, 0], [0, longest - t]])
+        leaving = _take((beams.rows, beams.found._replace(ids=ids)), tf.where(done)[:, 0])
+        results = tf.nest.map_structure(
+            lambda whole, part: tf.tensor_scatter_nd_update(whole, leaving[0][:, None], part),
+            results,
+            leaving[1],
+        )
+        return _take(beams, tf.where(~done)[:, 0]), results
+
+    def body(t: Tensor, beams: _Beams, results: Hypotheses) -> Any:
+        beams = _extend(beams, predict, advance, k, exponent)
+        after = tf.cond(
+            tf.reduce_any(is_done(t + 1, beams)),
+            lambda: retire(t + 1, beams, results),
+            lambda: (beams, results),
+        )
+        return t + 1, *tf.nest.map_structure(tf.ensure_shape, after, shapes)
+
+    loop = retire(0, beams, results)
+    shapes = tf.nest.map_structure(lambda x: tf.TensorShape([None, *x.shape[1:]]), loop)
+    open_ids = shapes[1]._replace(ids=tf.TensorShape([None, k, None]))
+    shapes = (shapes[0]._replace(found=open_ids), open_ids)
+    return tf.while_loop(
+        lambda t, beams, _: tf.size(beams.rows) > 0,
+        body,
+        (tf.constant(0), *loop),
+        (tf.TensorShape([]), *shapes),
+    )[2]
+
+
+def _extend(beams: _Beams, predict: Any, advance: Any, k: int, exponent: float) -> _Beams:
+    """Adds one symbol."""
+    size, old, ended = tf.size(beams.rows), beams.found, beams.ended
+    flat = tf.nest.map_structure(lambda x: _merge(x), beams.state)
+    log_probs, notes = predict(flat, beams.context)
+    # No hypothesis can have more than K survivors. One that has ended has itself, for free.
+    width = min(k, log_probs.shape[1])
+    gains, symbols = (tf.reshape(x, [size, k, width]) for x in tf.math.top_k(log_probs, width))
+    gains = tf.where(ended[..., None], [0.0] + [float("-inf")] * (width - 1), gains)
+    totals = old.log_probs[..., None] + gains
+    counts = tf.cast(old.lengths + 1, tf.float32)  # Either the end symbol or the new one.
+    scores, chosen = tf.math.top_k(
+        tf.reshape(totals / counts[..., None] ** exponent, [size, -1]), k
+    )
+
+    parents = tf.reshape(chosen // width + k * tf.range(size)[:, None], [-1])
+    total, symbol = (
+        tf.gather(tf.reshape(x, [size, -1]), chosen, batch_dims=1) for x in (totals, symbols)
+    )
+    state, ends = advance(_take(notes, parents), tf.reshape(symbol, [-1]), beams.context)
+    ids, lengths, ended = (
+        tf.reshape(tf.gather(_merge(x), parents), tf.shape(x))
+        for x in (old.ids, old.lengths, ended)
+    )
+    ended |= tf.reshape(ends, [size, k]) | ~tf.math.is_finite(total)
+    ids = tf.concat([ids, tf.where(ended, 0, symbol)[..., None]], 2)
+    found = Hypotheses(ids, lengths + tf.cast(~ended, tf.int32), total, scores)
+    state = tf.nest.map_structure(lambda x, like: tf.reshape(x, tf.shape(like)), state, beams.state)
+    return beams._replace(found=found, ended=ended, state=state)
+
+
+def _merge(x: Tensor) -> Tensor:
+    """[b, K, ...] -> [b K, ...]"""
+    shape = tf.shape(x)
+    merged = tf.reshape(x, tf.concat([[shape[0] * shape[1]], shape[2:]], 0))
+    return tf.ensure_shape(merged, [None, *x.shape[2:]])
+
+
+def _take(nest: Nest, rows: Tensor) -> Nest:
+    return tf.nest.map_structure(lambda x: tf.gather(x, rows), nest)

@@ -1,0 +1,197 @@
+"""From one sequence to another, by beam search."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import tensorflow as tf
+
+from tfseq.data.base import Dataset
+from tfseq.data.files import STDIN
+from tfseq.data.parallel_text import MAX_SENTENCE_BYTES
+from tfseq.data.text import read_lines
+from tfseq.errors import ConfigError, DataError
+from tfseq.layers.choice import BeamSize
+from tfseq.network.calls import Outputs
+from tfseq.network.decoder import Decoder
+from tfseq.network.node import Node
+from tfseq.structs import Batch, Tensor
+from tfseq.tasks.base import TASKS, Metrics, Scorer, Task
+from tfseq.tasks.batching import in_batches
+from tfseq.tasks.pictures import heat_map, printable
+
+_SAMPLES, _PICTURES, _PICTURE_SIZE = 8, 2, 40
+
+
+@dataclasses.dataclass(frozen=True)
+class TranslatorOptions:
+    """The flags of `tfseq-predict`."""
+
+    beam_size: BeamSize | None = None
+    n_best: BeamSize | None = None
+
+
+class TranslationScorer(Scorer):
+    """sacreBLEU's BLEU and chrF, with sample translations and their attention."""
+
+    def __init__(self, dataset: Any, vocabularies: dict[str, Any]) -> None:
+        self._dataset, self._vocabularies, self._batches = dataset, vocabularies, 0
+        self._found, self._references = list[str](), list[str]()
+        self._samples: list[tuple[dict[str, np.ndarray], str, str, np.ndarray | None]] = []
+        self._bleu = ""
+
+    def add(self, batch: Batch, details: dict[str, np.ndarray]) -> None:
+        found = [text.decode() for text in details["translation"]]
+        references = self._dataset.references(self._batches)
+        self._found += found
+        self._references += references
+        if self._batches % -(-self._dataset.num_batches // _SAMPLES) == 0:
+            ids = {
+                key: np.asarray(x[0, : batch.lengths[key][0]]) for key, x in batch.values.items()
+            }
+            attention = details["attention"][0] if "attention" in details else None
+            self._samples.append((ids, references[0], found[0], attention))
+        self._batches += 1
+
+    def metrics(self) -> Metrics:
+        from sacrebleu.metrics import BLEU, CHRF
+
+        metric = BLEU(tokenize=self._dataset.bleu_tokenizer, force=True)
+        bleu = metric.corpus_score(self._found, [self._references])
+        self._bleu = bleu.format(signature=str(metric.get_signature()))
+        return {
+            "bleu": bleu.score,
+            "chrf": CHRF().corpus_score(self._found, [self._references]).score,
+        }
+
+    def report(self) -> str:
+        lines = [self._bleu]
+        for ids, reference, found, _ in self._samples:
+            ragged = tf.ragged.constant([ids["data"][:-1].tolist()], tf.int32)
+            source = (
+                self._vocabularies["data"].decode(tf.constant([""]), ragged).numpy()[0].decode()
+            )
+            texts = {"source": source, "reference": reference, "translation": found}
+            lines += ["", *(f"{name:13}{printable(text)}" for name, text in texts.items())]
+        return "\n".join(lines)
+
+    def pictures(self) -> dict[str, np.ndarray]:
+        pictures = {}
+        for ids, _, _, attention in self._samples[len(self._samples) // 3 :][:_PICTURES]:
+            if attention is not None:
+                source, target = (self._names(key, ids[key]) for key in ("data", "classes"))
+                weights = attention[: len(target), : len(source)]
+                picture = heat_map(weights, ("source", source), ("reference", target))
+                pictures[f"attention/{len(pictures) + 1}"] = picture
+        return pictures
+
+    def _names(self, key: str, ids: np.ndarray) -> list[str]:
+        symbols = self._vocabularies[key].symbols
+        return [symbols[n].decode(errors="replace") or "<eos>" for n in ids[:_PICTURE_SIZE]]
+
+
+@TASKS.register("translator")
+class Translator(Task):
+    """Predicts "classes" [B, T] from "data" [B, S]."""
+
+    metrics: ClassVar = {"bleu": True, "chrf": True, **Task.metrics, "perplexity": False}
+    predict_options = TranslatorOptions
+
+    @classmethod
+    def check(cls, nodes: Sequence[Node]) -> None:
+        Decoder(nodes)
+        for node in nodes:
+            if node.carries_state:
+                raise ConfigError(f"{node.path}.initial_state", "cannot carry over; remove it")
+
+    def summarize(self, sums: dict[str, Any]) -> Metrics:
+        metrics = super().summarize(sums)
+        return {**metrics, "perplexity": float(np.exp(min(metrics["score"], 700)))}
+
+    def details(self, batch: Batch, out: Outputs) -> dict[str, Tensor]:
+        attention = {
+            "attention": weights for weights in out.attention.values() if weights.shape.rank == 3
+        }
+        return {"translation": self._search(batch, None)["translations"][:, 0], **attention}
+
+    def scorer(self, dataset: Dataset) -> Scorer:
+        return TranslationScorer(dataset, self.vocabularies)
+
+    def predict(
+        self, options: TranslatorOptions, input_file: Path | None, batch_size: int
+    ) -> Iterator[bytes]:
+        own = self.network.by_name[self._decoder.choice.name].beam_size
+        count, path = options.n_best or 1, input_file or STDIN
+        beam_size = options.beam_size or max(own, count)
+        if count > beam_size:
+            raise ConfigError("--n_best", f"{count} is more than --beam_size; raise that")
+        translate = self.n_best_function(beam_size)
+
+        def run(texts: list[bytes]) -> Iterator[bytes]:
+            found = translate(tf.constant(texts))
+            for row in zip(found["translations"].numpy(), found["scores"].numpy(), strict=True):
+                pairs = [pair for pair in zip(*row, strict=True) if np.isfinite(pair[1])][:count]
+                yield b"\t".join(b"%s\t%.6f" % p for p in pairs) if options.n_best else row[0][0]
+
+        def lines() -> Iterator[bytes]:
+            for number, line in enumerate(
+                read_lines(path, getattr(self.source, "encoding", "utf-8")), 1
+            ):
+                if len(line) > MAX_SENTENCE_BYTES:
+                    problem = f"is over {MAX_SENTENCE_BYTES:,} bytes; give one sentence per line"
+                    raise DataError(f"{path}:{number}", problem)
+                yield line
+
+        return in_batches(run, lines(), batch_size, lambda line: 4 * len(line))
+
+    def n_best_function(self, beam_size: int | None = None) -> Any:
+        """Returns a graph from `text` [B] to `translations` and `scores` [B, K], the best first."""
+
+        def n_best(text: Tensor) -> dict[str, Tensor]:
+            sizes = tf.minimum(tf.strings.length(text), MAX_SENTENCE_BYTES)
+            tf.debugging.assert_equal(sizes, tf.strings.length(text), "a text is too long")
+            ids = self.vocabularies["data"].encode(text)  # type: ignore[attr-defined]
+            padded = tf.pad(ids.to_tensor(), [[0, 0], [0, 1]])  # Id 0 ends every source.
+            lengths = tf.cast(ids.row_lengths(), tf.int32) + 1
+            batch = Batch({"data": padded}, {"data": lengths}, tf.zeros_like(padded, tf.bool))
+            return self._search(batch, beam_size)
+
+        return tf.function(n_best, input_signature=[tf.TensorSpec([None], tf.string, "text")])
+
+    def signatures(self) -> dict[str, Any]:
+        return self._functions
+
+    def example_requests(self) -> dict[str, dict[str, np.ndarray]]:
+        symbols = self.vocabularies["data"].symbols
+        text = np.array([b"A man is walking.", b"", b" ".join(symbols[2:9]), "né".encode()], object)
+        return dict.fromkeys(self._functions, {"text": text})
+
+    def _search(self, batch: Batch, beam_size: int | None) -> dict[str, Tensor]:
+        """An empty source gives an empty translation."""
+        caller = self.network.caller(batch, {}, only=self._decoder.encoder)
+        lengths = batch.lengths["data"] - 1
+        limits = tf.where(lengths > 0, self._decoder.limits(lengths), 0)
+        found = self._decoder.search(caller, limits, beam_size)
+        sizes = tf.reshape(found.lengths, [-1])
+        ids = tf.boolean_mask(found.ids, tf.sequence_mask(found.lengths, tf.shape(found.ids)[2]))
+        ragged = tf.RaggedTensor.from_row_lengths(ids, tf.cast(sizes, tf.int64), validate=False)
+        texts = self.vocabularies["classes"].decode(tf.fill([tf.size(sizes)], ""), ragged)  # type: ignore[attr-defined]
+        return {"translations": tf.reshape(texts, tf.shape(found.scores)), "scores": found.scores}
+
+    @functools.cached_property
+    def _decoder(self) -> Decoder:
+        return Decoder(self.network.nodes)
+
+    @functools.cached_property
+    def _functions(self) -> dict[str, Any]:
+        n_best = self.n_best_function()
+
+        def best(text: Tensor) -> dict[str, Tensor]:
+            found = n_best(text)
+            return {"translation": found["translations"][:, 0], "score": found["scores"][:, 0]}
+
+        serving = tf.function(best, input_signature=n_best.input_signature)
+        return {"serving_default": serving, "n_best": n_best}
