@@ -7,15 +7,15 @@ For a TSV, set train.path and dev.path instead.
 """
 
 model = "runs/translate"
-dropout = config.float("dropout", 0.3)
-units, width = config.int("units", 256), config.int("width", 192)
+dropout = config.float("dropout", 0.2)
+units, width = config.int("units", 256), config.int("width", 160)
 
 train, dev, test = (
     {"class": "ParallelText", "source": f"data/{name}.source", "target": f"data/{name}.target"}
     for name in ("train", "dev", "test")
 )
-train["subwords"] = 5000
-max_seqs = 96
+train["subwords"] = 4000
+max_seqs = 64
 batch_size = 4000
 max_seq_length = 100
 
@@ -95,11 +95,11 @@ network = {
 optimizer = {"class": "adam", "epsilon": 1e-8, "beta_2": 0.98}
 loss_reduction = "token"
 gradient_clip_global_norm = 1.0
-learning_rate = 0.003
+learning_rate = 0.0025
 learning_rate_schedule = "linear"
 warmup = 0.04
 num_epochs = 14
 
-eval_steps = 600
-save_steps = 200
+eval_steps = 1000
+save_steps = 500
 cleanup_old_models = {"keep_best_n": 1, "keep": []}

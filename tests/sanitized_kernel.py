@@ -62,7 +62,7 @@ for kernel, _ in itertools.product(kernels, range(40)):
         product = kernel.matmul(3, turn_a, turn_b, *given, bias)
         np.testing.assert_allclose(product, a @ b + bias, atol=1e-3)
     targets = rng.integers(depth, size=rows).astype(np.int32)
-    losses, gradient, likeliest = kernel.softmax(3, a, targets)
+    _, losses, likeliest, gradient = kernel.softmax(3, a, targets)
     p = np.exp(a) / np.exp(a).sum(1, keepdims=True)
     np.testing.assert_allclose(losses, -np.log(p[np.arange(rows), targets]), atol=1e-5)
     np.testing.assert_allclose(gradient, p - np.eye(depth)[targets], atol=1e-6)

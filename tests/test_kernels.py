@@ -219,9 +219,9 @@ def test_native_affine_and_softmax_equal_autodiff(transpose):
         with tf.GradientTape() as tape:
             tape.watch(inputs)
             logits = tf.reshape(affine(backend, *inputs, transpose), [63, 301])
-            losses, likeliest = surprise(backend, logits, targets)
-            loss = tf.reduce_sum(losses * factors)
-        return [losses, likeliest, *tape.gradient(loss, inputs)]
+            smoothed, losses, likeliest = surprise(backend, logits, targets, 0.1 * transpose)
+            loss = tf.reduce_sum(smoothed * factors)
+        return [smoothed, losses, likeliest, *tape.gradient(loss, inputs)]
 
     for a, b in zip(run(Native(installed_library())), run(None), strict=True):
         np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-5)

@@ -183,7 +183,7 @@ def test_buckets_hold_every_example_once_within_the_limits(seed):
         assert len(first) == -(-len(lengths) // 16)
     if len(lengths) > 500:
         assert sum(sizes) < 1.25 * lengths.sum() + 16 * 300
-        assert len({tuple(sorted(chosen)) for chosen in first + second}) > 1.7 * len(first)
+        assert len({tuple(sorted(chosen)) for chosen in first + second}) > 1.4 * len(first)
         assert abs(np.corrcoef([c.mean() for c in first], range(len(first)))[0, 1]) < 0.4
 
 

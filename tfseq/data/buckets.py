@@ -13,7 +13,7 @@ from tfseq.errors import ConfigError
 from tfseq.seeds import derive_seed
 from tfseq.structs import Batch
 
-_SPREAD = 1.25  # A bucket's longest example is about this much longer than its shortest.
+_SPREAD = 1.1  # A bucket's longest example is about this much longer than its shortest.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,7 +89,7 @@ class Buckets(Dataset):
         self._first_batches, first = [0], 0
         mixed = batching.training and batching.order == "random"
         while first < self.examples:
-            longest = np.inf if mixed else _SPREAD * self._length_at(first) + 2
+            longest = np.inf if mixed else _SPREAD * self._length_at(first)
             end = min(self._up_to(longest), self.examples)
             rows = batching.rows(max(1, self._length_at(end - 1)))
             if end < self.examples:  # Whole batches only: the rest joins the next bucket.

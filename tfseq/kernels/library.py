@@ -54,7 +54,8 @@ class _Matmul(ctypes.Structure):
 class _Softmax(ctypes.Structure):
     _fields_ = [
         *_fields(ctypes.c_int64, "rows classes threads"),
-        *_fields(ctypes.c_void_p, "logits targets gradient totals likeliest"),
+        ("spread", ctypes.c_double),
+        *_fields(ctypes.c_void_p, "logits targets gradient totals sums likeliest"),
     ]
 
 
@@ -95,8 +96,10 @@ class Library:
         self.run(_MATMUL, ctypes.byref(job))
         return arrays["c"]
 
-    def softmax(self, threads: int, logits: Any, targets: Any) -> list[np.ndarray]:
-        """Returns the cross-entropies [N] of logits [N, V], their gradient, and the argmax."""
+    def softmax(
+        self, threads: int, logits: Any, targets: Any, spread: float = 0
+    ) -> list[np.ndarray]:
+        """For logits [N, V], returns the results of `surprise`, and then the gradient [N, V]."""
         rows, classes = logits.shape
         if np.any((targets < 0) | (targets >= classes)):
             raise ValueError(f"a target lies outside the {classes} classes")
@@ -105,16 +108,27 @@ class Library:
             "targets": _checked(targets, (rows,), np.int32),
             "gradient": _empty(rows, classes),
             "totals": _empty(rows),
+            "sums": _empty(rows),
             "likeliest": np.empty(rows, np.int32),
         }
         threads = max(1, min(threads, logits.size // _WORK_PER_THREAD))
-        job = _Softmax(rows, classes, threads, **{k: x.ctypes.data for k, x in arrays.items()})
+        job = _Softmax(
+            rows, classes, threads, spread, **{k: x.ctypes.data for k, x in arrays.items()}
+        )
         if rows:
             self.run(_SOFTMAX, ctypes.byref(job))
         top, chosen = (logits[np.arange(rows), ids] for ids in (arrays["likeliest"], targets))
         with np.errstate(all="ignore"):  # The train loop reports what is not finite.
             losses = np.log(arrays["totals"]) + (top - chosen)
-        return [losses, arrays["gradient"], arrays["likeliest"]]
+            gaps = classes * (chosen - top) - arrays["sums"]
+            smoothed = losses + np.float32(spread) * gaps if spread else losses
+        return [smoothed, losses, arrays["likeliest"], arrays["gradient"]]
+
+
+def scale_rows(matrix: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    """[N, V], [N] -> [N, V]. TensorFlow's broadcasting takes several times as long."""
+    with np.errstate(all="ignore"):
+        return np.multiply(matrix, factors[:, None], out=_empty(*matrix.shape))
 
 
 @functools.cache

@@ -4,28 +4,45 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfseq.kernels.library import scale_rows
 from tfseq.kernels.native import Native
 from tfseq.kernels.recurrence import Backend
 from tfseq.structs import Tensor
 
 
-def surprise(backend: Backend | None, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-    """Returns -ln softmax(logits)[target] and the likeliest class, [N] each, for float32 [N, V]."""
+def surprise(
+    backend: Backend | None, logits: Tensor, targets: Tensor, smoothing: float = 0.0
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Scores float32 logits [N, V] against int32 targets [N].
+
+    Returns:
+        [N] each: the cross-entropy when `smoothing` is spread over the other V - 1 classes;
+        -ln softmax(logits)[target], which has no gradient; and the likeliest class.
+    """
+    classes = logits.shape[1]
+    spread = smoothing / (classes - 1) if classes > 1 else 0.0
     if not isinstance(backend, Native):
-        losses = tf.nn.sparse_softmax_cross_entropy_with_logits(targets, logits)
-        return losses, tf.argmax(logits, axis=1, output_type=tf.int32)
+        smoothed = losses = tf.nn.sparse_softmax_cross_entropy_with_logits(targets, logits)
+        if spread:
+            # -ln p(k) = -ln p(target) + logit(target) - logit(k)
+            smoothed += tf.reduce_sum(logits * tf.one_hot(targets, classes, smoothing, -spread), 1)
+        return smoothed, tf.stop_gradient(losses), tf.argmax(logits, 1, tf.int32)
 
     def run(logits: Any, targets: Any) -> Any:
-        return backend.library.softmax(backend.threads, logits, targets)
+        return backend.library.softmax(backend.threads, logits, targets, spread)
 
-    types = [tf.float32, tf.float32, tf.int32]
-    found = tf.numpy_function(run, [tf.stop_gradient(logits), targets], types, stateful=False)
-    losses, gradient, likeliest = map(
-        tf.ensure_shape, found, (targets.shape, logits.shape, targets.shape)
+    types = [tf.float32, tf.float32, tf.int32, tf.float32]
+    *found, gradient = tf.numpy_function(
+        run, [tf.stop_gradient(logits), targets], types, stateful=False
     )
+    smoothed, losses, likeliest = (tf.ensure_shape(x, targets.shape) for x in found)
 
-    @tf.custom_gradient
-    def with_gradient(logits: Tensor) -> Any:
-        return tf.identity(losses), lambda error: gradient * tf.expand_dims(error, 1)
+    def backward(error: Tensor) -> Tensor:
+        scaled = tf.numpy_function(scale_rows, [gradient, error], tf.float32, stateful=False)
+        return tf.ensure_shape(scaled, logits.shape)
 
-    return with_gradient(logits), likeliest
+    return (
+        tf.custom_gradient(lambda _: (tf.identity(smoothed), backward))(logits),
+        losses,
+        likeliest,
+    )

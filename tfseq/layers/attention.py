@@ -85,6 +85,8 @@ class AdditiveAttention(Attention):
         self.v = self.add_weight(name="v", shape=(input_shape[0][-1], 1), initializer=init)
 
     def energies(self, queries: Tensor, keys: Tensor) -> Tensor:
-        hidden = tf.tanh(queries[:, :, None] + keys[:, None])
+        hidden = tf.tanh(
+            tf.expand_dims(queries, 2) + tf.expand_dims(keys, 1)
+        )  # A slice has a slow gradient.
         flat = tf.matmul(tf.reshape(hidden, [-1, keys.shape[-1]]), tf.convert_to_tensor(self.v))
         return tf.reshape(flat, tf.shape(hidden)[:3])

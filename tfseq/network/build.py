@@ -162,9 +162,9 @@ class Blueprint:
         if node.cls is Previous and self.specs[node.name] != self.specs[node.sources[0]]:
             problem = f"is {self.specs[node.sources[0]]}, but prev: was inferred as"
             raise ConfigError("n_out", f"{problem} {self.specs[node.name]}; end it with `linear`")
-        if node.cls is Previous and node.ids:
-            if not 0 <= (first := node.options["initial_output"]) < self.specs[node.name].dim:
-                raise ConfigError("initial_output", f"{first:g} is no id of the vocabulary")
+        spec, first = self.specs[node.name], node.options.get("initial_output", 0)
+        if node.cls is Previous and spec.sparse and not 0 <= first < spec.dim:
+            raise ConfigError("initial_output", f"{first:g} is no id of the vocabulary")
         for option in node.links.keys() & {"initial_state", "initial_output"}:
             source, size = node.links[option], self.layers[node.name].state_size
             other, found = self.layers[source], self.specs[source]

@@ -33,13 +33,7 @@ def cross_entropy(
     real = tf.reshape(tf.sequence_mask(lengths, steps), [-1])
     logits, targets = tf.reshape(logits, [-1, classes]), tf.reshape(targets, [-1])
     known, targets = targets >= 0, tf.maximum(targets, 0)
-    losses, likeliest = surprise(backend, logits, targets)
-    smoothed = losses
-    if smoothing and classes > 1:
-        # -ln p(k) = -ln p(target) + logit(target) - logit(k)
-        chosen = tf.gather(logits, targets, batch_dims=1)
-        gaps = classes * chosen - tf.reduce_sum(logits, axis=1)
-        smoothed += smoothing / (classes - 1) * gaps
+    smoothed, losses, likeliest = surprise(backend, logits, targets, smoothing)
 
     def total(values: Tensor, where: Tensor = real & known, dtype: tf.DType = tf.float64) -> Tensor:
         return tf.reduce_sum(tf.where(where, tf.cast(values, dtype), tf.zeros([], dtype)))

@@ -112,10 +112,11 @@ class Translator(Task):
         return {**metrics, "perplexity": float(np.exp(min(metrics["score"], 700)))}
 
     def details(self, batch: Batch, out: Outputs) -> dict[str, Tensor]:
-        attention = {
-            "attention": weights for weights in out.attention.values() if weights.shape.rank == 3
-        }
-        return {"translation": self._search(batch, None)["translations"][:, 0], **attention}
+        details = {"translation": self._search(batch, None)["translations"][:, 0]}
+        for name, weights in out.attention.items():
+            if self.network.specs[name].time == "classes":
+                details["attention"] = weights
+        return details
 
     def scorer(self, dataset: Dataset) -> Scorer:
         return TranslationScorer(dataset, self.vocabularies)

@@ -53,10 +53,12 @@ typedef struct {
 
 typedef struct {
     int64_t rows, classes, threads;
+    double spread;          /* the target probability of each wrong class */
     const float *logits;    /* [rows, classes] */
     const int32_t *targets; /* [rows] */
-    float *gradient;        /* softmax(logits) - one_hot(targets) */
+    float *gradient;        /* softmax(logits) - the target probabilities */
     float *totals;          /* the sum of exp(logit - the highest) */
+    float *sums;            /* the sum of (logit - the highest) */
     int32_t *likeliest;
 } Softmax;
 
