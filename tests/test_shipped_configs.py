@@ -5,6 +5,9 @@ from lab import ROOT, TEXT
 
 BYTES = {"data": "text.txt"}
 WORDS = {"train__path": "text.txt", "dev__path": "text.txt"}
+PAIRS = {
+    f"{key}__{side}": "labelled.tsv" for key in ("train", "dev") for side in ("source", "target")
+}
 NARROW = {"network__hidden__n_out": 8, "network__hidden__unit_opts__depth": 2}
 TINY = {
     "rhn": BYTES | NARROW,
@@ -12,6 +15,9 @@ TINY = {
     "rhn_paper_enwik8": BYTES | NARROW,
     "rhn_paper_ptb": WORDS | NARROW | {"network__embed__n_out": 8},
     "text_cnn": {"train__path": "labelled.tsv"},
+    "translate": PAIRS | {"units": 8, "width": 8},
+    "translate_paddle": PAIRS | {"size": 8},
+    "translate_toy": {"train__pairs": 99, "dev__pairs": 9},
     "lstm_ptb": WORDS,
     "lstm_sentences": WORDS,
 }

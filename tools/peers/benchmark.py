@@ -15,7 +15,7 @@ from commands import COMMANDS, peak_memory
 from environments import python_of
 from workloads import HERE, WORKLOADS, Workload
 
-ENVIRONMENTS = {"torch": "torch", "returnn": "reference"}
+ENVIRONMENTS = {"torch": "torch", "torch_translator": "torch", "returnn": "reference"}
 
 
 class Side:
@@ -69,7 +69,7 @@ def run(workload: Workload, folder: str, options: argparse.Namespace) -> None:
     products.finish()
     rate = 2 * 2000**3 / statistics.median(products.times)
     print(f"\n{workload.title}; matrix products run at {rate / 1e9:.0f} GFLOP/s")
-    print(f"{'':24}{'s/update':>9}{'ratio':>7}{'of rate':>9}{'peak GB':>9}{'input':>7}")
+    print(f"{'':24}{'seconds':>9}{'ratio':>7}{'of rate':>9}{'peak GB':>9}{'input':>7}")
     base = None
     for label, side in sides.items():
         seconds, waiting = statistics.median(side.times), side.latest.get("input_share")

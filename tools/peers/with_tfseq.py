@@ -2,6 +2,7 @@
 
 import os
 import sys
+from pathlib import Path
 
 from timing import take_turns, workload
 
@@ -12,6 +13,8 @@ def main() -> None:
     work = workload()
     os.environ["WORKLOAD"] = sys.argv[1]
     prepare_libraries()
+    import tensorflow as tf
+
     from tfseq.config.loader import load_config
     from tfseq.config.overrides import Override
     from tfseq.experiment import Experiment
@@ -22,7 +25,12 @@ def main() -> None:
     experiment = Experiment(settings)
     vocabularies = experiment.data_vocabularies
     data = experiment.dataset("train", vocabularies)
-    trainer = Trainer(experiment.task(vocabularies), data, experiment.strategy, experiment.settings)
+    task = experiment.task(vocabularies)
+    if "search" in work:
+        pairs = Path(work["folder"], "pairs.tsv").read_text().splitlines()[: work["rows"]]
+        translate, text = task.n_best_function(), [pair.split("\t")[0] for pair in pairs]
+        take_turns(work, lambda: translate(tf.constant(text)) and None)
+    trainer = Trainer(task, data, experiment.strategy, experiment.settings)
     totals = {"waited": 0.0, "seconds": 0.0}
 
     def update() -> dict[str, float]:

@@ -46,6 +46,19 @@ def titles(words: int, **settings: Any) -> tuple[str, dict[str, Any]]:
     return "tfseq", {"set": {"train.path": f"{words}.tsv", **settings}}
 
 
+def write_pairs(folder: Path) -> None:
+    ids = np.random.default_rng(0).integers(4000, size=(6400, 2, 15))
+    lines = ("\t".join(" ".join(map(str, side)) for side in pair) for pair in ids)
+    (folder / "pairs.tsv").write_text("\n".join(lines))
+
+
+def translator(title: str, **work: Any) -> Workload:
+    settings = {"train.path": "pairs.tsv", "train.subwords": None, "network.output.max_seq_len": 20}
+    work.update(config=str(ROOT / "configs" / "translate.py"), rows=64, steps=15, words=4000)
+    sides = {"tfseq": ("tfseq", {"set": settings}), "PyTorch": ("torch_translator", {})}
+    return Workload(f"configs/translate.py: {title}", work, sides, write_pairs)
+
+
 def language_model(title: str, peers: list[str], **work: Any) -> Workload:
     work = {"depth": 1, "layers": 1, "dropout": 0, "config": str(HERE / "lm_config.py"), **work}
     n, gates = work["units"], {"rhn": 2, "lstm": 4, "gru": 3}[work["unit"]]
@@ -88,4 +101,6 @@ WORKLOADS = {
         },
         write_two_vocabularies,
     ),
+    "translate": translator("an update on 64 pairs of 15 words, 4,000 words"),
+    "search": translator("beam search, 64 sentences x 5 hypotheses x 20 steps", search=20),
 }
