@@ -13,7 +13,6 @@ train = {
     "class": "LabelledText",
     "path": "data/train.tsv",
     "tokenizer": "words",
-    "lowercase": True,
     "vocabulary": {"max_size": 640_000},
 }
 dev = {"class": "LabelledText"}
@@ -26,7 +25,7 @@ network = {
         "class": "linear",
         "n_out": 128,
         "with_bias": False,
-        "forward_weights_init": "random_uniform(-0.1, 0.1)",
+        "forward_weights_init": "random_uniform(-0.01, 0.01)",
         "embedding_dropout": dropout / 5,
         "L2": 1e-4,
     },
@@ -55,7 +54,7 @@ learning_rate = 0.001
 gradient_clip_global_norm = 100
 weight_averaging = {"class": "window", "average_window": 0.5}
 num_epochs = 20
-early_stopping = 6
+early_stopping = 4
 
 log_steps = 500
 save_steps = 10_000

@@ -10,10 +10,10 @@ model = "runs/translate"
 dropout = config.float("dropout", 0.2)
 units, width = config.int("units", 256), config.int("width", 160)
 
-train, dev, test = (
-    {"class": "ParallelText", "source": f"data/{name}.source", "target": f"data/{name}.target"}
-    for name in ("train", "dev", "test")
-)
+train, dev, test = ({"class": "ParallelText"} for _ in range(3))
+for name, data in {"train": train, "dev": dev, "test": test}.items():
+    if not config.has(f"{name}.path"):
+        data.update(source=f"data/{name}.source", target=f"data/{name}.target")
 train["subwords"] = 4000
 max_seqs = 64
 batch_size = 4000
@@ -98,7 +98,7 @@ gradient_clip_global_norm = 1.0
 learning_rate = 0.0025
 learning_rate_schedule = "linear"
 warmup = 0.04
-num_epochs = 14
+num_epochs = 12
 
 eval_steps = 1000
 save_steps = 500

@@ -10,10 +10,10 @@ model = "runs/translate_paddle"
 dropout = config.float("dropout", 0.0)
 size = config.int("size", 512)
 
-train, dev, test = (
-    {"class": "ParallelText", "source": f"data/{name}.source", "target": f"data/{name}.target"}
-    for name in ("train", "dev", "test")
-)
+train, dev, test = ({"class": "ParallelText"} for _ in range(3))
+for name, data in {"train": train, "dev": dev, "test": test}.items():
+    if not config.has(f"{name}.path"):
+        data.update(source=f"data/{name}.source", target=f"data/{name}.target")
 train["vocabulary"] = {"max_size": 30_000}
 max_seqs = 50
 max_seq_length = 80

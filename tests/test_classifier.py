@@ -17,7 +17,7 @@ CONFIG = (
     (ROOT / "configs" / "text_cnn.py").read_text()
     + """
 model, max_seqs, num_epochs, learning_rate, train["path"] = "run", 10, 2, 0.02, "train.tsv"
-optimizer["epsilon"] = 1e-4
+optimizer["epsilon"], train["lowercase"] = 1e-4, True
 for layer in list(network.values())[:-1]:
     layer["n_out"] = 8
 """
@@ -99,6 +99,11 @@ def test_four_replicas_and_a_restart_reach_the_same_weights(lab, monkeypatch):
         assert_same(lab.checkpoint("four")[group], whole[group], 1e-5)
     assert np.abs(whole["averaged"]["output/W"] - whole["weights"]["output/W"]).max() > 0.01
     assert lab.metrics("train", "four")[0]["bytes_exchanged"] > 0
+
+    lab.write("new.tsv", "other\tsome text\nother\tand more text\n" * 25)
+    found = lab.evaluate("--model=run", dev__path="new.tsv")
+    assert (found["count"], found["accuracy"], found["score"]) == (50, 0, None)
+    assert "network.output.target" in lab.refusal("train", network__output__target="data")
 
     context = TBContext(logdir=str(lab.folder / "run" / "tensorboard" / "train"))
     plugin = ProjectorPlugin(context)

@@ -12,6 +12,7 @@ import tensorflow as tf
 from tfseq.data.base import Batching
 from tfseq.data.buckets import Buckets
 from tfseq.data.cache import Cache
+from tfseq.data.columns import TableOptions, detect_columns
 from tfseq.data.label_vocab import LabelVocabulary
 from tfseq.data.labelled_text import LabelledText
 from tfseq.data.tokenizer import Tokenizer
@@ -64,6 +65,7 @@ FORMS = {
     "raw tsv": "\n\n".join(map("\t".join, ONE_LINE)),
     "spreadsheet tsv": table(PAIRS, delimiter="\t"),
     "spreadsheet tsv, label last": table(TURNED, delimiter="\t"),
+    "pandas tsv": table([(n, *pair) for n, pair in enumerate(TURNED)], delimiter="\t"),
     "jsonl": "\n".join(json.dumps({"meta": {}, "label": a, "text": b}) for a, b in PAIRS),
     "jsonl with other keys": "\n".join(json.dumps({"q": b, "a": a}) for a, b in PAIRS),
     "fasttext": "".join(f"__label__{a} {b}\r\n\r\n" for a, b in ONE_LINE),
@@ -91,6 +93,23 @@ def test_quotes_in_a_raw_tsv_never_join_rows(lab):
         assert read(lab.write("data", text)) == sorted(rows)
 
 
+def test_a_quoted_cell_may_start_with_a_quote_and_span_lines(lab):
+    path = lab.write("data", table([("bad", '"No" he said\nand left'), *PAIRS], delimiter="\t"))
+    assert ("bad", '"No" he said and left') in read(path, separator="\\t")
+
+
+def test_a_known_label_is_no_header(lab):
+    lines = ["question\tWho is he", "answer\tHe is a baker", "answer\tA good one"]
+    columns = detect_columns(lines, lab.folder, TableOptions(), {"question", "answer"})
+    assert (columns.header, columns.label) == (None, 0)
+
+
+def test_one_long_text_does_not_shrink_mixed_batches():
+    lengths = np.array([*np.arange(500) % 20, 12_000])
+    batching = Batching("train", True, 64, 20_000, order="random")
+    assert Buckets(lambda: lengths, list, "outlier", batching, Cache()).num_batches == 9
+
+
 def test_columns_can_be_set(lab):
     path = lab.write("data", "x,y,z\na,one,two\nb,three,\n")
     expected = [("a", "two one"), ("b", "three")]
@@ -114,6 +133,12 @@ def test_columns_can_be_set(lab):
         (table(PAIRS) + ",no label\n", "data:8: the label is ''"),
         (table(PAIRS) + 'good,"open\nbad,"x" y\n', "data:8: has a stray or unclosed quote"),
         ("A title\n" + table(PAIRS), "data:1: expected 2 cells, got 1"),
+        ("__label__a,x y\n__label__b,z\n", "set `format`"),
+        ("id,text\n" + "".join(f"{n},some text {n}\n" for n in range(12)), "label of its own"),
+        (
+            "标题\t类别\n今天天气很好啊\t甲\n明天会下大雨吗\t乙\n后天也许有风雪\t甲\n",
+            "may be a header",
+        ),
         ("__label__a x\n__label__a __label__b y\n", "data:2: has 2 words"),
         ('{"text": "a", "label": 1}\n{"text": "b"}\n', "data:2: 'label' is missing"),
         ('{"text": "a", "label": 1}\n{"text": \n', "data:2: is not a JSON object"),
@@ -189,9 +214,9 @@ def test_buckets_hold_every_example_once_within_the_limits(seed):
 
 @pytest.mark.parametrize("head", ["", "\ufeff4 2\r\n"])
 def test_word_vectors(lab, head):
-    vocabulary, rows = LabelVocabulary(["the", "paris", "a b", "other"]), np.zeros((4, 2))
+    vocabulary, rows = LabelVocabulary(["the", "paris", "a b", "THE"]), np.zeros((4, 2))
     path = lab.write("vectors", head + "The 9 9\nthe 1 -2e-1 \nParis 3 4\na b 5 6\n")
     read_vectors(path, vocabulary, rows)
-    assert rows.tolist() == [[1, -0.2], [3, 4], [5, 6], [0, 0]]
+    assert rows.tolist() == [[1, -0.2], [3, 4], [5, 6], [9, 9]]
     with pytest.raises(DataError, match="expected a word and 3 numbers, got 2"):
         read_vectors(path, vocabulary, np.zeros((4, 3)))

@@ -66,6 +66,14 @@ def test_dropped_pairs_are_counted(lab):
     assert pairs == EXPECTED and "dropped 2 with an empty side and 1 over" in description
 
 
+def test_quotes_across_the_sides_and_a_blank_last_line(lab):
+    lab.write("pairs", TSV + '"Go home.\tGeh heim."\n')
+    assert ('"Go home.', 'Geh heim."') in read(path="pairs")[0]
+    lab.write("a", "a\nb\nc\n")
+    lab.write("b", "a\nb\n\n")
+    assert "2 pairs; dropped 1 " in read(source="a", target="b")[1]
+
+
 def test_bad_files_are_named(lab):
     lab.write("a", "x\n" * 1200)
     lab.write("b", "y\n" * 1199)
@@ -96,6 +104,10 @@ def test_subwords_equal_sentencepiece_and_lose_nothing(monkeypatch):
     ]
     assert len(words) > 500 and max(map(len, expected)) > 4
     assert [[vocabulary.symbols[n] for n in ids] for ids in found] == expected
+
+    common = [word for word, _ in counts.most_common(20)]
+    assert all(len(ids) == 1 for ids in vocabulary.encode(tf.constant(common)).to_list())
+    assert len(SubwordVocabulary.learn({"中文".encode() * 1000: 1}, 9, False)) > 257
 
     texts = ["", "Ünseen ▁ 中文 🙂 text", "x" * 300]
     again = vocabulary.decode(tf.fill([3], ""), vocabulary.encode(tf.constant(texts)))

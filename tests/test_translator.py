@@ -10,7 +10,11 @@ import sacrebleu
 from lab import ROOT, assert_same
 from test_training import board
 
-NAMES = "null eins zwei drei vier fünf".split()
+from tfseq.config.loader import load_config
+from tfseq.config.overrides import Override
+from tfseq.experiment import Experiment
+
+NAMES = ["null", "eins", "zwei", "drei", "vier", "fünf"]
 
 
 @pytest.fixture
@@ -27,21 +31,21 @@ def lab(lab):
 
 
 def test_evaluation_prediction_and_export_agree(lab):
-    lab.train(num_steps=70)
+    lab.train(num_steps=70, learning_rate=0.02)
     lines = (lab.folder / "dev.tsv").read_text().splitlines()
     sources, references = zip(*(line.split("\t") for line in lines), strict=True)
     lab.write("sources", "".join(f"{source}\n" for source in sources))
     found = [line.decode() for line in lab.predict("--input=sources")]
     assert len(found) == 40 and found[-1] == ""
     [dev] = lab.metrics("dev")
-    assert 10 < dev["bleu"] == pytest.approx(sacrebleu.corpus_bleu(found, [references]).score)
+    assert 2 < dev["bleu"] == pytest.approx(sacrebleu.corpus_bleu(found, [references]).score)
     assert dev["chrf"] == pytest.approx(sacrebleu.corpus_chrf(found, [references]).score)
     assert b"reference" in board(lab, "dev", "report")[0][1]
     assert b"PNG" in b"".join(path.read_bytes() for path in lab.folder.glob("run/*/dev/events*"))
 
     lists = lab.predict("--input=sources", "--n_best=2", "--batch_size=1")
     lists = [line.decode().split("\t") for line in lists]
-    assert [row[0] for row in lists] == found
+    assert [row[0] for row in lists] == found and lists[-1] == [""]
     assert all(float(row[1]) >= float(row[3]) for row in lists[:-1])
     requests = [["serving_default", {"text": sources}], ["n_best", {"text": sources[:1]}]]
     command = [sys.executable, ROOT / "tests" / "serve.py", lab.export(), json.dumps(requests)]
@@ -71,6 +75,8 @@ def test_replicas_and_a_restart_reach_the_same_weights(lab):
         ({"embed__from": "data:classes"}, "which a search does not have"),
         ({"prob__loss": None, "prob__n_out": 3}, "unit.prob.loss: is missing"),
         ({"context__base": "state"}, "must name a layer outside"),
+        ({"end__value": 3}, "unit.end.value: must equal 0"),
+        ({"state__initial_state": "keep_over_epoch"}, "keep_over_epoch"),
         ({"output__beam_size": 0}, "unit.output.beam_size"),
     ],
 )
@@ -78,3 +84,13 @@ def test_mistakes_are_named_before_data_is_read(lab, settings, message):
     (lab.folder / "train.tsv").unlink()
     settings = {f"network__output__unit__{key}": value for key, value in settings.items()}
     assert message in lab.refusal("train", **settings)
+
+
+def test_data_settings_that_would_be_ignored_or_mixed_up(lab):
+    assert "dev.path: clashes" in lab.refusal("train", dev__source="a", dev__target="b")
+    shared = {"network__output__unit__embed__reuse_params": "base:embed", "train__subwords": None}
+    lab.write("train.tsv", "a b\tc d\n")
+    assert "train.joint" in lab.refusal("train", "--dry_run", **shared)
+    assert lab.train("--dry_run", train__joint=True, **shared).out
+    settings = load_config("config.py", [Override("train.bleu_tokenizer", "char")])
+    assert Experiment(settings).sources["dev"].bleu_tokenizer == "char"

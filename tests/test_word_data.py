@@ -1,13 +1,17 @@
 """Word corpora: reading, vocabularies, and sentences in slots."""
 
 import gzip
+import os
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 from tfseq.data.base import Batching
 from tfseq.data.cache import Cache
+from tfseq.data.files import STDIN
 from tfseq.data.slots import Slots
+from tfseq.data.text import read_lines
 from tfseq.data.word_corpus import WordCorpus
 from tfseq.errors import DataError
 
@@ -104,3 +108,11 @@ def test_slots_hold_every_sentence_once(monkeypatch, seed, packed):
     assert packed or not any(batch.reset[:, 1:].any() for batch in batches)
     short = sentences_in(Slots(*arguments, seed, max_length=15), 0)[0]
     assert sorted(short) == [sentence for sentence in sentences if len(sentence) <= 15]
+
+
+def test_a_line_on_a_pipe_is_read_before_the_next_is_sent(monkeypatch):
+    reading, writing = os.pipe()
+    with open(reading) as stdin, ThreadPoolExecutor(1) as pool, open(writing, "wb", 0) as sender:
+        monkeypatch.setattr("sys.stdin", stdin)
+        sender.write(b"first\n")
+        assert pool.submit(lambda: next(read_lines(STDIN))).result(60) == b"first"

@@ -9,7 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfseq.config.settings import Settings
-from tfseq.data.base import Batching, Dataset, Source, make_source, resolve_sources
+from tfseq.data.base import SOURCES, Batching, Dataset, Source, make_source, resolve_source
 from tfseq.data.cache import Cache
 from tfseq.data.vocab import Vocabulary
 from tfseq.errors import ConfigError, show, unknown
@@ -44,8 +44,11 @@ class Experiment:
 
     def __init__(self, settings: Settings) -> None:
         self.strategy: tf.distribute.Strategy = make_strategy(settings.replicas, settings.device)
-        datasets = resolve_sources(settings.datasets())
-        self.sources = {key: make_source(options) for key, options in datasets.items()}
+        given = {key: resolve_source(options, key) for key, options in settings.datasets().items()}
+        complete = SOURCES.get(given["train"]["class"], "train.class").complete(given)
+        self.sources = {key: make_source(options) for key, options in complete.items()}
+        # A run stores what was given, so that a later override has its usual effect.
+        datasets = {key: given.get(key, {"class": given["train"]["class"]}) for key in complete}
         paths: dict[str, Any] = {
             name: os.path.abspath(os.path.expanduser(path))
             for name in ("model", "load", "cache_dir", "learning_rate_file")

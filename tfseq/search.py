@@ -59,7 +59,7 @@ def beam_search(
         beam_size: K; 1 is greedy search.
         exponent: Of the length normalisation; 0 is none.
     """
-    size, k, longest = tf.size(limits), beam_size, tf.reduce_max(tf.concat([limits, [0]], 0))
+    size, k, longest = tf.size(limits), beam_size, tf.reduce_max(tf.concat([limits, [1]], 0))
     first = tf.tile([[0.0] + [float("-inf")] * (k - 1)], [size, 1])
     empty = Hypotheses(
         tf.zeros([size, k, 0], tf.int32), tf.zeros([size, k], tf.int32), first, first
@@ -106,7 +106,7 @@ def beam_search(
 def _extend(beams: _Beams, predict: Any, advance: Any, k: int, exponent: float) -> _Beams:
     """Adds one symbol."""
     size, old, ended = tf.size(beams.rows), beams.found, beams.ended
-    flat = tf.nest.map_structure(lambda x: _merge(x), beams.state)
+    flat = tf.nest.map_structure(_merge, beams.state)
     log_probs, notes = predict(flat, beams.context)
     # No hypothesis can have more than K survivors. One that has ended has itself, for free.
     width = min(k, log_probs.shape[1])

@@ -77,12 +77,13 @@ def _prepare(
         loaded.check_vocabularies(vocabularies)
         assign(task.network.parameters(), loaded.weights, loaded.origin)
         log.info("starting from the weights of %s", loaded.origin)
-    elif not checkpoint:
-        for node, key, table in task.network.embeddings():
-            if node.common.vectors:
-                rows = table.numpy()
-                read_vectors(Path(node.common.vectors).expanduser(), vocabularies[key], rows)
-                table.assign(rows)
+    for node, key, table in task.network.embeddings():
+        if node.common.vectors and loaded:
+            log.warning("%s.vectors has no effect: `load` gives the weights", node.path)
+        elif node.common.vectors and not checkpoint:
+            rows = table.numpy()
+            read_vectors(Path(node.common.vectors).expanduser(), vocabularies[key], rows)
+            table.assign(rows)
     for note in task.notes():
         log.warning("%s", note)
     for name, layer in task.network.recurrent_layers().items():

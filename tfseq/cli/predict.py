@@ -27,7 +27,12 @@ _TASK_FLAGS = {
 def main(argv: Sequence[str] | None = None) -> int:
     command = Command("tfseq-predict", __doc__)
     command.add(flags.DEFINE_string, "input", None, "The file to read. Default: standard input.")
-    command.add(flags.DEFINE_integer, "batch_size", 64, "Inputs per batch; changes speed only.")
+    command.add(
+        flags.DEFINE_integer,
+        "batch_size",
+        64,
+        "Inputs per batch; changes speed only. 1 answers each line at once.",
+    )
     for name, (define, about) in _TASK_FLAGS.items():
         command.add(define, name, None, about)
 
@@ -47,7 +52,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         terminal = sys.stdout.isatty()
         for line in task.predict(options, file, batch_size):
             sys.stdout.buffer.write((_printable(line) if terminal else line) + b"\n")
-            if terminal:
+            if terminal or batch_size == 1:
                 sys.stdout.buffer.flush()
 
     return command.run(action, argv)

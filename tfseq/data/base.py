@@ -95,16 +95,19 @@ class Source:
         task: The name of the task that this data trains.
         time_axes: Data key -> the key whose time axis it shares, or None for one id per row.
         path_options: The options that name files; a dot reaches into a dict.
+        inherited_options: Those that other data sets take from `train`, unless they set them.
     """
 
     task: ClassVar[str]
     time_axes: ClassVar[dict[str, str | None]]
     path_options: ClassVar[tuple[str, ...]] = ("path",)
+    inherited_options: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
     def complete(cls, datasets: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
-        """Returns the options of all data sets, with those that follow from `train` added."""
-        return datasets
+        """Returns the options of all data sets, with all that follows from `train` added."""
+        given = {k: v for k, v in datasets["train"].items() if k in cls.inherited_options}
+        return {key: {**given, **options} for key, options in datasets.items()}
 
     def splits_sequences(self) -> bool:
         """Whether one sequence can span batches, so that every layer must carry its state."""
@@ -135,13 +138,8 @@ class Source:
         return dataclasses.replace(self, path=path)  # type: ignore[type-var]
 
 
-def resolve_sources(datasets: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
-    """Checks the data dicts by key, and returns them complete and with absolute paths."""
-    datasets = SOURCES.get(datasets["train"].get("class"), "train.class").complete(datasets)
-    return {key: _resolve(options, key) for key, options in datasets.items()}
-
-
-def _resolve(options: dict[str, Any], key: str) -> dict[str, Any]:
+def resolve_source(options: dict[str, Any], key: str) -> dict[str, Any]:
+    """Checks a data dict, and returns it with absolute paths."""
     cls = SOURCES.get(options.get("class"), f"{key}.class")
     checked = check_options(cls, {k: v for k, v in options.items() if k != "class"}, key)
     for option in cls.path_options:
@@ -155,6 +153,6 @@ def _resolve(options: dict[str, Any], key: str) -> dict[str, Any]:
 
 
 def make_source(options: dict[str, Any]) -> Source:
-    """Makes the source that a value of `resolve_sources` describes."""
+    """Makes the source that a result of `resolve_source` describes."""
     arguments = dict(options)
     return SOURCES.get(arguments.pop("class"), "class")(**arguments)

@@ -35,8 +35,11 @@ class Sequences:
         return values, lengths.astype(np.int32)
 
 
-def check_order(batching: Batching) -> None:
-    """Refuses `batching` settings that Buckets cannot follow."""
+def check_buckets(batching: Batching, carries_state: bool) -> None:
+    """Refuses settings that Buckets cannot follow."""
+    if carries_state:
+        problem = "a layer has initial_state='keep_over_epoch', but these examples are separate"
+        raise ConfigError("network", f"{problem}; remove that option")
     batching.rows(1)
     if batching.training and batching.order not in ("default", "random"):
         problem = f"{batching.order!r} is not supported; use 'default' (bucketed) or 'random'"
@@ -53,7 +56,7 @@ class Buckets(Dataset):
         lengths: Returns every example's length, or -1 for those that belong to another subset.
         make: Makes the batch of the examples with the given numbers.
         digest: See Dataset; it must stand for the result of `lengths` too.
-        batching: With the order "random", there is a single bucket.
+        batching: With the order "random", all but the longest hundredth share a bucket.
         cache: Keeps the order.
 
     Attributes:
@@ -89,10 +92,12 @@ class Buckets(Dataset):
         self._first_batches, first = [0], 0
         mixed = batching.training and batching.order == "random"
         while first < self.examples:
-            longest = np.inf if mixed else _SPREAD * self._length_at(first)
+            longest = _SPREAD * self._length_at(first)
+            if mixed and first == 0:
+                longest = self._length_at(self.examples * 99 // 100)
             end = min(self._up_to(longest), self.examples)
             rows = batching.rows(max(1, self._length_at(end - 1)))
-            if end < self.examples:  # Whole batches only: the rest joins the next bucket.
+            if end < self.examples:  # Whole batches only; the rest joins the next bucket.
                 end = min(first + max(rows, (end - first) // rows * rows), self.examples)
                 while end - first > 1 and not self._fits(min(rows, end - first), end, batching):
                     end -= 1

@@ -75,7 +75,7 @@ def detect_columns(
     if not rows:
         list(read_rows(lines[skip:], separator, path, 1 + skip))
         raise DataError(path, "holds no rows; give one text and its label per row")
-    found = _find_header(rows, given)
+    found = _find_header(rows, given, labels)
     if found is not None:
         skip, rows = rows[found][0] - 1 if found else skip, rows[found:]
     header = [cell.strip() for cell in rows.pop(0)[1]] if found is not None else None
@@ -210,7 +210,7 @@ def _given_names(given: TableOptions) -> set[str]:
     return {column.lower() for column in (*text, given.label_column) if isinstance(column, str)}
 
 
-def _find_header(rows: list[Row], given: TableOptions) -> int | None:
+def _find_header(rows: list[Row], given: TableOptions, labels: Collection[str] = ()) -> int | None:
     """Returns the header's place among the rows; only titles may stand above it."""
     if given.header is False:
         return None
@@ -223,6 +223,7 @@ def _find_header(rows: list[Row], given: TableOptions) -> int | None:
         # A word such as "question" or "review" can be a label too, but then it recurs.
         later = {cell.strip().lower() for _, more in rows[place + 1 :] for cell in more}
         short = all(len(name.split()) <= 3 for name in names) and not names & later
+        short = short and not any(cell.strip() in labels for cell in cells)
         if given.header or names & named or (text and label) or ((text or label) and short):
             return place
         if len(cells) >= width:
@@ -240,6 +241,7 @@ def _looks_like_header(
     counts = collections.Counter(row[label] for row in rest)
     if first[label] in counts or any(len(cell.split()) > 3 or len(cell) > 30 for cell in first):
         return False
-    words = statistics.median(len(row[text[0]].split()) for row in rest)
+    size = statistics.median(len(row[text[0]]) for row in rest)
     numbers = all(name.isdecimal() for name in counts) and not first[label].isdecimal()
-    return numbers or min(counts.values()) > 1 or words > 2 * len(first[text[0]].split())
+    seldom_alone = 50 * list(counts.values()).count(1) < len(rest)
+    return numbers or seldom_alone or size > 2 * len(first[text[0]])

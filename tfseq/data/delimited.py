@@ -49,24 +49,23 @@ def _csv_rows(lines: Iterable[str], separator: str, path: Path, first: int) -> I
 def _tab_rows(lines: Iterator[str], number: int, speech: bool) -> Iterator[Row]:
     """Spreadsheets quote the cells of a TSV, but most programs write quotes as they are.
 
-    So a quote is markup only if it encloses a whole cell, and it spans lines only if the line
-    that closes it and those between could not be rows of their own.
+    So a quote is markup only if it encloses a whole cell, and it takes in a tab or a line end
+    only if the lines would not be whole rows without that.
     """
-    ahead: collections.deque[str] = collections.deque()
+    ahead = collections.deque(itertools.islice(lines, 200))
+    counts = collections.Counter(line.count("\t") for line in ahead if "\t" in line)
+    tabs = max(counts, key=lambda n: (counts[n], n), default=1)
     while (line := ahead.popleft() if ahead else next(lines, None)) is not None:
-        if '"' not in line:
-            yield number, line.split("\t")
-            number += 1
-            continue
-        record, taken = line, 0
-        while _OPEN_QUOTE.search(record) and taken < _MAX_CELL_LINES:
-            ahead.extend(itertools.islice(lines, taken + 1 - len(ahead)))
-            if taken == len(ahead) or ahead[taken].count("\t") == line.count("\t") > 0:
-                break
-            record, taken = f"{record}\n{ahead[taken]}", taken + 1
-        cells = _tab_cells(record, speech)
-        if taken and (_OPEN_QUOTE.search(record) or any(c[:1] == '"' for c in cells if "\n" in c)):
-            cells, taken = _tab_cells(line, speech), 0
+        cells, record, taken = line.split("\t"), line, 0
+        if '"' in line:
+            while _OPEN_QUOTE.search(record) and taken < _MAX_CELL_LINES:
+                ahead.extend(itertools.islice(lines, max(0, taken + 1 - len(ahead))))
+                if taken == len(ahead) or ahead[taken].count("\t") == line.count("\t") == tabs:
+                    break
+                record, taken = f"{record}\n{ahead[taken]}", taken + 1
+            if not (quoted := _tab_cells(record, speech)):
+                quoted, taken = _tab_cells(line, speech), 0
+            cells = cells if len(quoted) < len(cells) == tabs + 1 else quoted
         yield number, cells
         number += 1 + taken
         for _ in range(taken):
@@ -74,8 +73,11 @@ def _tab_rows(lines: Iterator[str], number: int, speech: bool) -> Iterator[Row]:
 
 
 def _tab_cells(record: str, speech: bool) -> list[str]:
+    """Returns nothing if a line end stands outside quotes."""
     cells = []
     for match in _TAB_CELL.finditer(record):
+        if match[1] is None and "\n" in match[2]:
+            return []
         if match[1] is None or (speech and not re.search('["\t\n]', match[1])):
             cells.append(match[0].removesuffix("\t"))
         else:

@@ -64,7 +64,9 @@ def read_blocks(path: Path, member: str | None = None) -> Iterator[bytes]:
             limit = (
                 max(_ALWAYS_UNPACKED, MAX_EXPANSION * path.stat().st_size) if path.is_file() else 0
             )
-            while block := file.read(BLOCK):
+            # A pipe gives what it has, so that a line can be answered before the next is sent.
+            read = raw.read1 if path == STDIN and file is raw else file.read
+            while block := read(BLOCK):
                 total += len(block)
                 if 0 < limit < total:
                     problem = f"unpacks to over {MAX_EXPANSION} times its size; unpack it yourself"

@@ -156,6 +156,8 @@ def _open(
     marked = 2 * sum(bool(_FASTTEXT_LABEL.search(line)) for line in filled) > len(filled)
     if kind == "fasttext" or (kind is None and marked and given == TableOptions()):
         _refuse_options(path, given, *vars(TableOptions()))
+        if kind is None and all(re.search(r"__label__\S*[,;]", line) for line in filled):
+            raise DataError(path, "may be a table or fastText's lines; set `format`")
         return _FastText(path, encoding, "fastText's format")
     if kind == "tsv":
         given = dataclasses.replace(given, separator=given.separator or "\t")

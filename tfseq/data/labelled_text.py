@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import itertools
 import logging
+import re
 from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, ClassVar, Literal
@@ -14,7 +15,7 @@ import tensorflow as tf
 from tqdm import tqdm
 
 from tfseq.data.base import SOURCES, Batching, Dataset, Source
-from tfseq.data.buckets import Buckets, Sequences, check_order
+from tfseq.data.buckets import Buckets, Sequences, check_buckets
 from tfseq.data.cache import Cache, Entry, Writer
 from tfseq.data.columns import TableOptions
 from tfseq.data.files import BLOCK
@@ -53,8 +54,9 @@ class LabelledText(Source, TableOptions):
     task: ClassVar[str] = "classifier"
     time_axes: ClassVar[dict[str, str | None]] = {"data": "data", "classes": None}
     path_options: ClassVar[tuple[str, ...]] = ("path", "vocabulary.file")
+    inherited_options: ClassVar[tuple[str, ...]] = ("text_column", "label_column")
 
-    path: str
+    path: str | None = None
     format: Format | None = None
     encoding: Encoding = "utf-8"
     tokenizer: Literal["whitespace", "words", "characters"] | None = None
@@ -66,24 +68,26 @@ class LabelledText(Source, TableOptions):
 
     @classmethod
     def complete(cls, datasets: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
-        train = datasets["train"]
-        if "path" in datasets.get("dev", {}):
+        datasets, train = super().complete(datasets), datasets["train"]
+        if datasets.get("dev", {}).get("path"):
             return datasets
         others = {key: options for key, options in datasets.items() if key != "dev"}
         if train.get("held_out") == 0 or train.get("subset"):
             return others
         dev = {k: v for k, v in train.items() if k not in _TRAINING_ONLY}
         for option, value in datasets.get("dev", {}).items():
-            if dev.get(option) != value:
+            if value not in (None, dev.get(option)):
                 raise ConfigError("dev.path", f"is missing, but dev.{option} is set; give the file")
         split = {"train": {**train, "subset": "training"}, "dev": {**dev, "subset": "validation"}}
         return {**others, **split}
 
     def check(self, batching: Batching, carries_state: bool) -> None:
-        check_order(batching)
+        if not self.path:
+            raise ConfigError(f"{batching.key}.path", "is missing; name a file or folder")
+        check_buckets(batching, carries_state)
         self.refuse_outside_training(batching, *_TRAINING_ONLY)
         WordLimits.from_options(self.vocabulary)
-        if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
+        if self.separator is not None and not re.fullmatch(r'[^"\r\n]|\\t', self.separator):
             problem = f"must be one character, such as ',' or '\\t', got {show(self.separator)}"
             raise ConfigError(f"{batching.key}.separator", problem)
 
@@ -96,6 +100,9 @@ class LabelledText(Source, TableOptions):
         labels = sorted(entry.facts["labels"])
         if len(labels) < 2:
             raise DataError(self.path, f"has only the label {labels}; check `label_column`")
+        if len(labels) == len(entry.arrays["labels"]) >= 10 and self.label_column is None:
+            problem = f"every text has a label of its own, such as {show(labels[0])}"
+            raise DataError(self.path, f"{problem}; if that is right, set `label_column`")
         spellings = collections.Counter(label.lower() for label in labels)
         if twins := [label for label in labels if spellings[label.lower()] > 1]:
             log.warning("labels that differ only in case are separate classes: %s", show(twins))
@@ -173,7 +180,9 @@ class LabelledText(Source, TableOptions):
 
     def _entry(self, cache: Cache, tokenizer: Tokenizer, labels: Collection[str]) -> Entry:
         given = TableOptions(**{name: getattr(self, name) for name in vars(TableOptions())})
-        readers = open_readers(self.path, self.format, self.encoding, given, labels)
+        if given.separator == "\\t":  # As a shell passes it on.
+            given = dataclasses.replace(given, separator="\t")
+        readers = open_readers(str(self.path), self.format, self.encoding, given, labels)
         files = [file for reader in readers for file in reader.files()]
         recipe = ["labelled", repr(readers), repr(tokenizer)]
         entry = cache.get(files, recipe, functools.partial(_encode, readers, tokenizer))

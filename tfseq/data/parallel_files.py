@@ -23,16 +23,21 @@ _LANGUAGES = set(
 
 
 def aligned_pairs(source: Path, target: Path, encoding: str) -> Pairs:
-    """Counts both files before it yields anything. Blank lines at the end do not count."""
-    counts = [
-        max((n for n, line in enumerate(read_lines(path, encoding), 1) if line.strip()), default=0)
-        for path in (source, target)
-    ]
-    if counts[0] != counts[1]:
-        problem = f"has {counts[0]:,} lines, but {target} has {counts[1]:,}"
+    """Counts both files before it yields anything. Extra blank lines at the end do no harm."""
+    (lines, filled), (other_lines, other_filled) = (_count(x, encoding) for x in (source, target))
+    if lines != other_lines and filled != other_filled:
+        problem = f"has {lines:,} lines, but {target} has {other_lines:,}"
         raise DataError(source, f"{problem}; line n of one must translate line n of the other")
     sides = (map(bytes.decode, read_lines(path, encoding)) for path in (source, target))
-    return zip(range(1, counts[0] + 1), *sides, strict=False)
+    return zip(itertools.count(1), *sides, strict=False)
+
+
+def _count(path: Path, encoding: str) -> tuple[int, int]:
+    """Returns the numbers of the last line, and of the last one that is not blank."""
+    number = filled = 0
+    for number, line in enumerate(read_lines(path, encoding), 1):
+        filled = number if line.strip() else filled
+    return number, filled
 
 
 def table_pairs(path: Path, encoding: str, columns: list[int] | None, header: bool | None) -> Pairs:

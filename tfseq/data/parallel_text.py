@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfseq.data.base import SOURCES, Batching, Dataset, Source
-from tfseq.data.buckets import Buckets, Sequences, check_order
+from tfseq.data.buckets import Buckets, Sequences, check_buckets
 from tfseq.data.cache import Cache, Entry, Writer
 from tfseq.data.files import find_files
 from tfseq.data.parallel_files import Pairs, aligned_pairs, table_pairs
@@ -59,7 +59,7 @@ class ParallelText(Source):
 
     Attributes:
         source, target: Files or globs with a sentence per line.
-        path: TSV files, which replace those two.
+        path: TSV files, in place of those two.
         columns: The TSV's source and target, from 0.
         header: Whether the TSV has one. None detects the usual ones.
         encoding: Of files without a byte-order mark.
@@ -73,6 +73,7 @@ class ParallelText(Source):
     task: ClassVar[str] = "translator"
     time_axes: ClassVar[dict[str, str | None]] = {"data": "data", "classes": "classes"}
     path_options: ClassVar[tuple[str, ...]] = ("source", "target", "path")
+    inherited_options: ClassVar[tuple[str, ...]] = ("bleu_tokenizer", "columns")
 
     source: str | None = None
     target: str | None = None
@@ -88,7 +89,7 @@ class ParallelText(Source):
 
     def check(self, batching: Batching, carries_state: bool) -> None:
         key = batching.key
-        check_order(batching)
+        check_buckets(batching, carries_state)
         self.refuse_outside_training(batching, "subwords", "joint", "lowercase", "vocabulary")
         if self.subwords and self.vocabulary:
             raise ConfigError(f"{key}.vocabulary", "is for whole words; set subwords to None")
@@ -96,8 +97,12 @@ class ParallelText(Source):
             raise ConfigError(f"{key}.vocabulary.file", "is unsupported for translation; remove it")
         if self.columns is not None and len(set(self.columns)) != 2 or len(self.columns or ()) > 2:
             raise ConfigError(f"{key}.columns", f"expected [source, target], got {self.columns}")
-        if not self.path and (self.columns or self.header is not None):
+        if not self.path and ((self.columns and batching.training) or self.header is not None):
             raise ConfigError(f"{key}.path", "is missing, but `columns` or `header` is set")
+        if self.path and (self.source or self.target):
+            raise ConfigError(
+                f"{key}.path", "clashes with source and target; set one or the other to None"
+            )
         for option in ("source", "target"):
             if not self.path and not getattr(self, option):
                 raise ConfigError(
@@ -109,7 +114,7 @@ class ParallelText(Source):
         entry = self.entry(cache, tokenizer)
 
         def build(*keys: str) -> Vocabulary:
-            counts = sum(entry.arrays[f"{key} counts"] for key in keys)
+            counts = np.sum([entry.arrays[f"{key} counts"] for key in keys], 0)
             if not self.subwords:
                 limits = WordLimits.from_options(self.vocabulary)
                 return WordVocabulary.build(

@@ -1,7 +1,9 @@
 """Subwords as symbols. SentencePiece learns them, and stock TensorFlow ops apply them."""
 
+import collections
 import functools
 import io
+import tempfile
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,6 +16,7 @@ from tfseq.structs import Tensor
 
 _MARK = "\u2581"  # SentencePiece's sign for a space.
 _MAX_WORDS = 500_000  # The rarest words beyond these do not shape the pieces.
+_MAX_WORD, _MAX_PIECE, _SEARCHED = 256, 16, 400_000  # Characters.
 
 
 @VOCABULARIES.register("subwords")
@@ -40,23 +43,30 @@ class SubwordVocabulary(TextVocabulary):
         """Learns at most `size` pieces, or one for each common character if that is more."""
         import sentencepiece
 
-        words = sorted(counts, key=lambda word: (-counts[word], word))[:_MAX_WORDS]
-        characters = len(set(b"".join(words).decode()))
+        parts: collections.Counter[str] = collections.Counter()
+        for word in sorted(counts, key=lambda word: (-counts[word], word))[:_MAX_WORDS]:
+            text = word.decode().replace(_MARK, "_")
+            for first in range(0, len(text), _MAX_WORD):  # Scripts without spaces have long ones.
+                parts[text[first : first + _MAX_WORD]] += counts[word]
         model = io.BytesIO()
-        sentencepiece.SentencePieceTrainer.train(
-            sentence_iterator=(b"%s\t%d" % (word, counts[word]) for word in words),
-            input_format="tsv",
-            model_writer=model,
-            vocab_size=max(size, characters + 2),
-            hard_vocab_limit=False,
-            normalization_rule_name="identity",
-            split_by_unicode_script=False,
-            character_coverage=0.9999,
-            bos_id=-1,
-            eos_id=-1,
-            num_threads=1,  # Sums over threads would make the pieces depend on the machine.
-            minloglevel=2,
-        )
+        with tempfile.NamedTemporaryFile("w", encoding="utf-8") as seeds:
+            seeds.writelines(f"{piece}\t{n}\n" for piece, n in _candidates(parts, 25 * size))
+            seeds.flush()
+            sentencepiece.SentencePieceTrainer.train(
+                sentence_iterator=(f"{part}\t{count}" for part, count in parts.items()),
+                input_format="tsv",
+                seed_sentencepieces_file=seeds.name,
+                model_writer=model,
+                vocab_size=max(size, len(set("".join(parts))) + 2),
+                hard_vocab_limit=False,
+                normalization_rule_name="identity",
+                split_by_unicode_script=False,
+                character_coverage=0.9999,
+                bos_id=-1,
+                eos_id=-1,
+                num_threads=1,  # Sums over threads would make the pieces depend on the machine.
+                minloglevel=2,
+            )
         learned = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
         ids = range(1, learned.get_piece_size())
         pieces = [learned.id_to_piece(n).replace(_MARK, " ") for n in ids]
@@ -128,3 +138,20 @@ class SubwordVocabulary(TextVocabulary):
         with tf.init_scope():
             pairs = tf.lookup.KeyValueTensorInitializer(self.symbols, tf.range(len(self)))
             return tf.lookup.StaticHashTable(pairs, 0)
+
+
+def _candidates(counts: Mapping[str, int], limit: int) -> list[tuple[str, int]]:
+    """Returns the substrings that cover most text, from the commonest words on.
+
+    SentencePiece's own search ignores how often a word occurs, and so splits common ones.
+    """
+    covered: collections.Counter[str] = collections.Counter()
+    searched = 0
+    for word, count in counts.items():
+        text = _MARK + word
+        for first in range(len(text)):
+            for end in range(first + 2, min(first + _MAX_PIECE, len(text)) + 1):
+                covered[text[first:end]] += count * (end - first)
+        if (searched := searched + len(text)) > _SEARCHED:
+            break
+    return covered.most_common(limit)

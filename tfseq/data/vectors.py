@@ -1,5 +1,6 @@
 """Reads pretrained word vectors in the text formats of word2vec, fastText and GloVe."""
 
+import collections
 import logging
 from pathlib import Path
 
@@ -17,8 +18,10 @@ def read_vectors(path: Path, vocabulary: Vocabulary, table: np.ndarray) -> None:
 
     A word without a vector of its own takes the first one that differs only in letter case.
     """
-    ids = {symbol: number for number, symbol in enumerate(vocabulary.symbols)}
-    size, exact, found, announced, count = table.shape[1], set[int](), set[int](), None, 0
+    spellings = collections.defaultdict(list)
+    for row, symbol in enumerate(vocabulary.symbols):
+        spellings[_folded(symbol)].append(row)
+    size, exact, announced, count = table.shape[1], dict[int, bool](), None, 0
     for number, line in enumerate(read_lines(path, None), 1):
         place, fields = f"{path}:{number}", line.rsplit(None, size)
         if not fields:
@@ -33,17 +36,21 @@ def read_vectors(path: Path, vocabulary: Vocabulary, table: np.ndarray) -> None:
             raise DataError(place, f"expected a word and {size} numbers, got {width}; {fix}")
         count += 1
         word = fields[0].strip()
-        own, lower = ids.get(word), ids.get(word.decode(errors="replace").lower().encode())
-        rows = {own} - exact | {lower} - found
-        for row in rows - {None}:
-            table[row] = _numbers(fields[1:], place)
-        exact |= {own} if own is not None else set()
-        found |= {row for row in rows if row is not None}
+        for row in spellings.get(_folded(word), ()):
+            is_own = vocabulary.symbols[row] == word
+            if row not in exact or (is_own and not exact[row]):
+                table[row], exact[row] = _numbers(fields[1:], place), is_own
     if announced not in (None, count):
         raise DataError(path, f"announces {announced:,} vectors but has {count:,}; get it whole")
-    if not found:
-        raise DataError(path, f"has none of the {len(ids):,} words; check the file and tokenizer")
-    log.info("%s: vectors for %s of %s words", path, f"{len(found):,}", f"{len(ids):,}")
+    if not exact:
+        raise DataError(
+            path, f"has none of the {len(vocabulary):,} words; check the file and tokenizer"
+        )
+    log.info("%s: vectors for %s of %s words", path, f"{len(exact):,}", f"{len(vocabulary):,}")
+
+
+def _folded(word: bytes) -> str:
+    return word.decode(errors="replace").lower()
 
 
 def _numbers(fields: list[bytes], place: str) -> np.ndarray:

@@ -161,7 +161,7 @@ class Rec(Layer):
         state = tf.ensure_shape(state, [inputs.shape[0], self.state_size])
         noise = (noise or Noise.fresh()) if training else None
         keep = self._keep(noise, rows)
-        if tally is None and self.kernel != "plain":
+        if tally is None and (training or self.kernel != "plain"):
             tally = tf.zeros([2])
 
         x, mask, reset = self._in_step_order(inputs, mask, reset)

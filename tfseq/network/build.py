@@ -117,7 +117,7 @@ class Blueprint:
         return self.specs[f"data:{node.common.target or DEFAULT_TARGET}"]
 
     def _width(self, name: str, visiting: tuple[str, ...]) -> int | None:
-        """Predicts the width of a layer that is not built yet. None means that it depends on itself."""
+        """Predicts the width of a layer that is not built yet; None if it depends on itself."""
         if name in self.specs or name in visiting:
             return self.specs[name].dim if name in self.specs else None
         node, visiting = self._nodes[name], (*visiting, name)

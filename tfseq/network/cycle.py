@@ -1,6 +1,6 @@
 """Runs the layers of one cycle through `prev:` in a time loop, when all inputs are known."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -35,7 +35,7 @@ def run_cycle(
         real = mask[:, t, None]
         if carried:
             before = {k: tf.where(reset[:, t, None], start[k], s) for k, s in before.items()}
-        out = Outputs(constants | {k: v.read(t) for k, v in frames.items()}, state=dict(before))
+        out = Outputs(constants | {k: read(t) for k, read in frames.items()}, state=dict(before))
         for node in group:
             caller.step(node, out, t, real)
         for node in stateful:
@@ -86,9 +86,12 @@ def _scan(step: Any, state: State, steps: Tensor) -> tuple[State, Any]:
     return state, tf.nest.pack_sequence_as(like, [array.stack() for array in arrays])
 
 
-def _frames(x: Tensor) -> tf.TensorArray:
+def _frames(x: Tensor) -> Callable[[Tensor], Tensor]:
+    """Returns t -> x[:, t]. In a graph, a slice's gradient would be as large as all of x."""
+    if tf.executing_eagerly():
+        return lambda t: x[:, t]
     x = _swap(x)
-    return tf.TensorArray(x.dtype, tf.shape(x)[0], element_shape=x.shape[1:]).unstack(x)
+    return tf.TensorArray(x.dtype, tf.shape(x)[0], element_shape=x.shape[1:]).unstack(x).read
 
 
 def _swap(x: Tensor) -> Tensor:

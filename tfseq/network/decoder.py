@@ -23,7 +23,7 @@ class Decoder:
     """The parts of a network that a search needs.
 
     Attributes:
-        choice: The node.
+        choice, end: The nodes.
         encoder: The names of the layers that run once, before the search.
     """
 
@@ -39,6 +39,7 @@ class Decoder:
         if self._end not in by_name:
             fix = "{'class': 'compare', 'from': 'output', 'value': 0}"
             raise ConfigError(f"network.{scope.name}.unit.end", f"is missing; set it to {fix}")
+        self.end = by_name[self._end]
         starts = [self.choice.name, self.choice.links["scores"], self._end]
         needed = [
             by_name[name] for name in by_name if name in reachable(starts, by_name, Node.needs)

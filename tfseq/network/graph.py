@@ -50,7 +50,7 @@ def check_network(network: Mapping[str, dict[str, Any]], data_keys: Collection[s
 
 
 def main_loss(nodes: Sequence[Node]) -> str:
-    """Returns the layer whose loss is the score: `output`, or what it stands for or chooses from."""
+    """Returns the layer whose loss is the score: `output`, or the softmax behind it."""
     by_name = {node.name: node for node in nodes}
     node = by_name.get(OUTPUT) or by_name.get(f"{OUTPUT}/{OUTPUT}")
     if node is None:
@@ -167,8 +167,8 @@ def _check_layer(
     if common.dropout and any(source in sparse for source in node.sources):
         problem = "cannot act on ids; put it on the next layer, or use embedding_dropout"
         raise ConfigError(f"{node.path}.dropout", problem)
-    if common.vectors and not node.is_embedding:
-        raise ConfigError(f"{node.path}.vectors", "needs an embedding; move it to that layer")
+    if common.vectors and (not node.is_embedding or "reuse_params" in node.links):
+        raise ConfigError(f"{node.path}.vectors", "belongs on the layer that owns an embedding")
     if getattr(node.cls, "takes_ids", False) and not node.ids:
         raise ConfigError(f"{node.path}.from", "must name one source of ids, such as a `choice`")
     if issubclass(node.cls, Decide) and node.sources[0] not in nodes:

@@ -116,7 +116,7 @@ class Node:
         return inherited or self.options.get("initial_state") in CARRIED
 
     def needs(self, same_step: bool = False, weights: bool = False) -> list[str]:
-        """Returns what training must compute first; with `weights`, also what it must build first."""
+        """Returns what training must compute first; with `weights`, also their owners."""
         skipped = ("scores",) if weights else ("scores", *WEIGHT_LINKS)
         return [
             *(() if same_step and self.cls is Previous else self.sources),

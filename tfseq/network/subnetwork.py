@@ -18,12 +18,12 @@ from tfseq.network.node import DEFAULT_TARGET, OUTPUT, Common, Node, Scope, pars
 from tfseq.options import NonNegative, Positive, Rate, check_options, check_value
 
 MAX_LAYERS = 200
-_FOR_THE_OUTPUT = ("loss", "loss_opts", "loss_scale", "is_output_layer")
+_FOR_THE_OUTPUT = ("loss", "loss_opts", "loss_scale", "is_output_layer", "error_clipping_threshold")
 
 
 @dataclasses.dataclass(frozen=True)
 class SubnetworkOptions:
-    """The options of such a `rec` layer. Those of a loss go to its layer `output`."""
+    """The options of such a `rec` layer, beside those that go to its layer `output`."""
 
     unit: dict[str, dict[str, Any]]
     target: str | None = None

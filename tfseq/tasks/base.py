@@ -1,6 +1,7 @@
 """What the train loop, the commands and the export ask of a task."""
 
 import dataclasses
+import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
@@ -10,9 +11,11 @@ import tensorflow as tf
 
 from tfseq.data.base import Dataset, Source
 from tfseq.data.vocab import Vocabulary
+from tfseq.errors import ConfigError
 from tfseq.network.calls import Outputs, Training
+from tfseq.network.graph import main_loss
 from tfseq.network.model import Network
-from tfseq.network.node import DEFAULT_TARGET, Node
+from tfseq.network.node import DEFAULT_TARGET, WEIGHT_LINKS, Node
 from tfseq.registry import Registry
 from tfseq.structs import Batch, State, Tensor
 from tfseq.tasks.losses import cross_entropy
@@ -78,10 +81,16 @@ class Task:
             for node in network.nodes
             if node.common.loss
         }
+        self._check_shared_tables()
 
     @classmethod
     def check(cls, nodes: Sequence[Node]) -> None:
         """Raises ConfigError for a network that cannot do this task, before any data is read."""
+        main = main_loss(nodes)
+        for node in nodes:
+            if node.name == main and node.common.target not in (None, DEFAULT_TARGET):
+                problem = f"is {node.common.target!r}, but the task predicts {DEFAULT_TARGET!r}"
+                raise ConfigError(f"{node.path}.target", f"{problem}; remove it")
 
     def state_sizes(self) -> dict[str, int]:
         """Returns the width of each state that passes from one batch to the next."""
@@ -128,9 +137,9 @@ class Task:
         metrics: Metrics = {}
         for name in sorted(self.targets, key=lambda name: name != self.network.main_loss):
             suffix = "" if name == self.network.main_loss else f"_{name}"
-            scored, count = (max(1.0, float(sums[key + suffix])) for key in ("scored", "count"))
-            metrics[f"score{suffix}"] = float(sums[f"loss{suffix}"]) / scored
-            metrics[f"error{suffix}"] = float(sums[f"errors{suffix}"]) / count
+            for metric, total, count in (("score", "loss", "scored"), ("error", "errors", "count")):
+                size = float(sums[count + suffix])
+                metrics[metric + suffix] = float(sums[total + suffix]) / size if size else math.nan
         return {**metrics, "count": int(sums["count"])}
 
     def notes(self) -> Iterator[str]:
@@ -156,3 +165,20 @@ class Task:
     def resources(self) -> list[Any]:
         """Returns the lookup tables that the signatures use."""
         return [table for v in set(self.vocabularies.values()) for table in v.resources()]
+
+    def _check_shared_tables(self) -> None:
+        """Two vocabularies of one size would fit one table, but its rows would mean two things."""
+        ids = {node.name: node.ids for node in self.network.nodes if node.is_embedding}
+        for node in self.network.nodes:
+            key = ids.get(node.name) or self.targets.get(node.name)
+            for option in node.links.keys() & WEIGHT_LINKS:
+                other = ids.get(node.links[option])
+                if (
+                    key
+                    and other
+                    and self.vocabularies[key].symbols != self.vocabularies[other].symbols
+                ):
+                    problem = f"{key!r} and {other!r} have different vocabularies"
+                    raise ConfigError(
+                        f"{node.path}.{option}", f"{problem}; remove it, or set train.joint"
+                    )

@@ -79,7 +79,7 @@ class TranslationScorer(Scorer):
         return "\n".join(lines)
 
     def pictures(self) -> dict[str, np.ndarray]:
-        pictures = {}
+        pictures: dict[str, np.ndarray] = {}
         for ids, _, _, attention in self._samples[len(self._samples) // 3 :][:_PICTURES]:
             if attention is not None:
                 source, target = (self._names(key, ids[key]) for key in ("data", "classes"))
@@ -102,10 +102,10 @@ class Translator(Task):
 
     @classmethod
     def check(cls, nodes: Sequence[Node]) -> None:
-        Decoder(nodes)
-        for node in nodes:
-            if node.carries_state:
-                raise ConfigError(f"{node.path}.initial_state", "cannot carry over; remove it")
+        super().check(nodes)
+        end = Decoder(nodes).end
+        if end.options.get("value", 0) != 0 or end.options.get("kind") == "not_equal":
+            raise ConfigError(f"{end.path}.value", "must equal 0, the id that ends every sentence")
 
     def summarize(self, sums: dict[str, Any]) -> Metrics:
         metrics = super().summarize(sums)
@@ -133,9 +133,14 @@ class Translator(Task):
 
         def run(texts: list[bytes]) -> Iterator[bytes]:
             found = translate(tf.constant(texts))
-            for row in zip(found["translations"].numpy(), found["scores"].numpy(), strict=True):
+            rows = (found[key].numpy() for key in ("translations", "scores"))
+            for text, *row in zip(texts, *rows, strict=True):
                 pairs = [pair for pair in zip(*row, strict=True) if np.isfinite(pair[1])][:count]
-                yield b"\t".join(b"%s\t%.6f" % p for p in pairs) if options.n_best else row[0][0]
+                yield (
+                    b"\t".join(b"%s\t%.6f" % p for p in pairs)
+                    if options.n_best and text.strip()
+                    else row[0][0]
+                )
 
         def lines() -> Iterator[bytes]:
             for number, line in enumerate(
