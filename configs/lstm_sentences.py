@@ -41,7 +41,7 @@ optimizer = {"class": "adam", "epsilon": 1e-8}
 learning_rate = 0.005
 learning_rate_schedule = "linear"
 warmup = 0.02
-num_epochs = 4
+num_epochs = 2
 
 log_steps = 200
 save_steps = 500

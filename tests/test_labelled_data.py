@@ -132,6 +132,7 @@ def test_columns_can_be_set(lab):
         (table(PAIRS) + "good,one, two\n", "data:8: expected 2 cells, got 3"),
         (table(PAIRS) + ",no label\n", "data:8: the label is ''"),
         (table(PAIRS) + 'good,"open\nbad,"x" y\n', "data:8: has a stray or unclosed quote"),
+        ("A title,\n" + table(PAIRS), "data:1: .*looks like a title"),
         ("A title\n" + table(PAIRS), "data:1: expected 2 cells, got 1"),
         ("__label__a,x y\n__label__b,z\n", "set `format`"),
         ("id,text\n" + "".join(f"{n},some text {n}\n" for n in range(12)), "label of its own"),

@@ -50,6 +50,7 @@ def test_two_files(lab, options):
     "content, options",
     [
         (TSV, {}),
+        ("Target\tSource\n" + "".join(f"{b}\t{a}\n" for a, b in PAIRS), {}),
         (f"My corpus\t\n\nEnglish\tGerman\n{TSV}\t\n", {}),
         (f"left\tright\n{TSV}", {"header": True}),
         ("".join(f"1\t{b}\t{a}\n" for a, b in PAIRS), {"columns": [2, 1]}),

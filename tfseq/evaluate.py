@@ -8,6 +8,7 @@ from typing import Any
 from tfseq.errors import ConfigError
 from tfseq.experiment import Experiment
 from tfseq.runs.summaries import metrics_line
+from tfseq.tasks.base import Task
 from tfseq.training.steps import Steps
 
 
@@ -26,12 +27,12 @@ def evaluate(
         key, file = "dev" if "dev" in experiment.sources else "train", os.path.abspath(data)
     task, trained = experiment.trained_task(checkpoint)
     dataset = experiment.dataset(key, task.vocabularies, file)
+    if report and type(task).scorer is Task.scorer:
+        raise ConfigError("--report", "does not apply to this kind of model; remove it")
     metrics, scorer = Steps(task, experiment.strategy, experiment.settings).evaluate(dataset)
     if report:
-        if not (text := scorer.report()):
-            raise ConfigError("--report", "does not apply to this kind of model; remove it")
         try:
-            report.write_text(text + "\n", "utf-8")
+            report.write_text(scorer.report() + "\n", "utf-8")
         except OSError as error:
             raise ConfigError("--report", f"cannot write {report}: {error.strerror}") from None
     return metrics_line(data, trained.step, metrics)

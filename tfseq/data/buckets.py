@@ -97,10 +97,12 @@ class Buckets(Dataset):
                 longest = self._length_at(self.examples * 99 // 100)
             end = min(self._up_to(longest), self.examples)
             rows = batching.rows(max(1, self._length_at(end - 1)))
-            if end < self.examples:  # Whole batches only; the rest joins the next bucket.
-                end = min(first + max(rows, (end - first) // rows * rows), self.examples)
-                while end - first > 1 and not self._fits(min(rows, end - first), end, batching):
-                    end -= 1
+            if end < self.examples and end - first >= rows:
+                end -= (end - first) % rows  # Whole batches only; the rest joins the next bucket.
+            while end < min(first + rows, self.examples) and self._fits(
+                end + 1 - first, end + 1, batching
+            ):
+                end += 1
             self._buckets.append((first, end - first, rows))
             self._first_batches.append(self._first_batches[-1] - (first - end) // rows)
             first = end

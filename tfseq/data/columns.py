@@ -84,6 +84,8 @@ def detect_columns(
     text, label = choose_columns(header, width, table, path, given, labels)
     if header is None and given.header is None and _looks_like_header(table, text, label, labels):
         problem = f"{show(table[0])} may be a header or an example; set `header` to True or False"
+        if not all(table[0]):
+            problem = f"{show(table[0])} looks like a title; remove it, or put a header below it"
         raise DataError(f"{path}:{rows[0][0]}", problem)
     return Columns(separator, skip, header, width, text, label)
 

@@ -48,18 +48,20 @@ def table_pairs(path: Path, encoding: str, columns: list[int] | None, header: bo
     quoted = all(re.fullmatch(r'(".*"\t".*")?', line.strip()) for line in head)
     rows = read_rows(itertools.chain(head, lines), "\t", path, speech=not quoted)
     first = list(itertools.islice(rows, 5))
+    source, target = columns or (0, 1)
     for place, (line, cells) in enumerate(first):
-        names = [cells[n].strip() for n in columns or (0, 1) if n < len(cells)]
-        known = (
-            _HEADINGS.fullmatch("\t".join(names)) or len({*map(str.lower, names)} & _LANGUAGES) == 2
-        )
+        names = [cells[n].strip() for n in (source, target) if n < len(cells)]
         if all(names) and len(names) == 2:
+            turned = _HEADINGS.fullmatch("\t".join(names[::-1]))
+            languages = len({*map(str.lower, names)} & _LANGUAGES) == 2
+            known = turned or languages or _HEADINGS.fullmatch("\t".join(names))
             if header or (header is None and known):
-                log.info("%s: line %d is the header, %s", path, line, show(names))
+                source, target = (1, 0) if turned and not columns else (source, target)
+                found = show(cells[source]), show(cells[target])
+                log.info("%s: line %d is the header; translating %s to %s", path, line, *found)
                 first = first[place + 1 :]
             break
     for line, cells in itertools.chain(first, rows):
-        source, target = columns or (0, 1)
         if len(cells) <= max(source, target) or (not columns and "".join(cells[2:]).strip()):
             fix = (
                 "set `columns` to [source, target]" if len(cells) > 2 else "separate them by a tab"
