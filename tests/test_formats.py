@@ -14,5 +14,5 @@ def test_a_released_run_evaluates_and_resumes(lab, config):
     recorded = lab.metrics("dev")[-1]
     found = lab.evaluate("--model=run", "--checkpoint=last")
     assert found["score"] == pytest.approx(recorded["score"], rel=1e-5)
-    assert "resuming from step 3" in lab.train(num_steps=4, dev=None).log
+    assert "resuming from step 3" in lab.train(num_steps=4).log
     assert lab.steps() == [3, 4]

@@ -10,6 +10,7 @@ import tensorflow as tf
 from tfseq.network.decoder import Decoder
 from tfseq.network.graph import check_network
 from tfseq.network.model import Network
+from tfseq.search import top_k
 from tfseq.structs import Batch, Spec
 
 SPECS = {"data": Spec(5, True, "data"), "classes": Spec(3, True, "classes")}
@@ -106,3 +107,11 @@ def test_a_result_does_not_depend_on_its_batch():
         [alone] = search(network, [source], [limit], 3)
         assert [ids for ids, _ in alone] == [ids for ids, _ in found]
         np.testing.assert_allclose(*([score for _, score in x] for x in (alone, found)), atol=1e-5)
+
+
+@pytest.mark.parametrize("width, k", [(129, 1), (1000, 5), (4096, 12)])
+def test_top_k_equals_a_stable_sort(width, k):
+    x = np.random.default_rng(0).integers(300, size=(50, width)).astype(np.float32)
+    values, places = top_k(tf.constant(x), k)
+    np.testing.assert_array_equal(places, np.argsort(-x, 1, kind="stable")[:, :k])
+    np.testing.assert_array_equal(values, np.sort(x, 1)[:, ::-1][:, :k])

@@ -9,6 +9,8 @@ from tfseq.structs import Tensor
 
 Nest = Any  # Tensors whose first axis is the batch.
 
+_BLOCK = 32
+
 
 class Hypotheses(NamedTuple):
     """K results for each of B inputs, the best first.
@@ -110,7 +112,7 @@ def _extend(beams: _Beams, predict: Any, advance: Any, k: int, exponent: float) 
     log_probs, notes = predict(flat, beams.context)
     # No hypothesis can have more than K survivors. One that has ended has itself, for free.
     width = min(k, log_probs.shape[1])
-    gains, symbols = (tf.reshape(x, [size, k, width]) for x in tf.math.top_k(log_probs, width))
+    gains, symbols = (tf.reshape(x, [size, k, width]) for x in top_k(log_probs, width))
     gains = tf.where(ended[..., None], [0.0] + [float("-inf")] * (width - 1), gains)
     totals = old.log_probs[..., None] + gains
     counts = tf.cast(old.lengths + 1, tf.float32)  # Either the end symbol or the new one.
@@ -132,6 +134,22 @@ def _extend(beams: _Beams, predict: Any, advance: Any, k: int, exponent: float) 
     found = Hypotheses(ids, lengths + tf.cast(~ended, tf.int32), total, scores)
     state = tf.nest.map_structure(lambda x, like: tf.reshape(x, tf.shape(like)), state, beams.state)
     return beams._replace(found=found, ended=ended, state=state)
+
+
+def top_k(x: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """Returns the k largest of each row of [N, V], and their places.
+
+    They lie in the k blocks with the largest maxima, and a maximum is much faster than a sort.
+    """
+    blocks = -(-x.shape[1] // _BLOCK)
+    if blocks < 4 * k:
+        return tf.math.top_k(x, k)
+    padded = tf.pad(x, [[0, 0], [0, blocks * _BLOCK - x.shape[1]]], constant_values=float("-inf"))
+    padded = tf.reshape(padded, [-1, blocks, _BLOCK])
+    best = tf.sort(tf.math.top_k(tf.reduce_max(padded, 2), k).indices)  # Ties go to the first.
+    found = tf.math.top_k(tf.reshape(tf.gather(padded, best, batch_dims=1), [-1, k * _BLOCK]), k)
+    starts = _BLOCK * tf.gather(best, found.indices // _BLOCK, batch_dims=1)
+    return found.values, tf.minimum(starts + found.indices % _BLOCK, x.shape[1] - 1)
 
 
 def _merge(x: Tensor) -> Tensor:

@@ -48,7 +48,8 @@ class Loop:
             if self.run:
                 self._summaries = Summaries(self.run, progress.step, progress.log_position)
                 stack.callback(self._summaries.close)
-                config = json.dumps(dataclasses.asdict(self.settings), indent=2, ensure_ascii=False)
+                given = {k: v for k, v in vars(self.settings).items() if v is not None}
+                config = json.dumps(given, indent=2, ensure_ascii=False)
                 self._summaries.text("train", progress.step, "config", config)
             self._reporter = stack.enter_context(
                 contextlib.closing(Reporter(self.trainer, self._summaries, self.settings))

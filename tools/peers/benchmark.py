@@ -64,7 +64,7 @@ def run(workload: Workload, folder: str, options: argparse.Namespace) -> None:
     }
     for number in range(options.rounds):
         for side in (products, *sides.values()):
-            if side.script != "returnn" or number % 4 == options.rounds // 2 % 4:
+            if side.script != "returnn" or number % 4 == 0:
                 side.turn()
     products.finish()
     rate = 2 * 2000**3 / statistics.median(products.times)
@@ -86,7 +86,7 @@ def main() -> None:
     known = [*WORKLOADS, *COMMANDS]
     parser = argparse.ArgumentParser("tools/benchmark", description=__doc__)
     parser.add_argument("names", nargs="*", help=f"from {', '.join(known)}; default: all")
-    parser.add_argument("--rounds", type=int, default=8, help="turns that each side gets")
+    parser.add_argument("--rounds", type=int, default=6, help="turns that each side gets")
     parser.add_argument("--seconds", type=float, default=0.7, help="the least length of a turn")
     parser.add_argument("--only", action="append", help="run just this side; can be repeated")
     options = parser.parse_args()
