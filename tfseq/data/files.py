@@ -60,12 +60,13 @@ def read_blocks(path: Path, member: str | None = None) -> Iterator[bytes]:
     try:
         with contextlib.ExitStack() as stack:
             raw: Any = sys.stdin.buffer if path == STDIN else stack.enter_context(open(path, "rb"))
-            file, total = _unpacked(raw, path, member, stack), 0
+            file: Any = _unpacked(raw, path, member, stack)
+            total = 0
             limit = (
                 max(_ALWAYS_UNPACKED, MAX_EXPANSION * path.stat().st_size) if path.is_file() else 0
             )
             # A pipe gives what it has, so that a line can be answered before the next is sent.
-            read = raw.read1 if path == STDIN and file is raw else file.read
+            read = file.read1 if path == STDIN else file.read
             while block := read(BLOCK):
                 total += len(block)
                 if 0 < limit < total:

@@ -1,12 +1,13 @@
 """Benchmarks of whole commands, from start-up to exit."""
 
+import json
 import os
 import subprocess
 import sys
 import time
 from pathlib import Path
 
-from workloads import TEXT_CNN, write_titles
+from workloads import HERE, TEXT_CNN, write_titles
 
 
 def peak_memory(process: subprocess.Popen) -> int:
@@ -28,10 +29,16 @@ def time_training(label: str, folder: Path, config: str, *flags: str) -> None:
 
 
 def million_titles(folder: Path) -> None:
-    print("\nconfigs/text_cnn.py on 1,000,000 titles of 20 words, 640,000 words, 4,225 classes")
+    print(
+        "\nconfigs/text_cnn.py on 1,000,000 titles of 20 words, 640,000 words, 4,225 classes",
+        flush=True,
+    )
     write_titles(folder / "titles.tsv", 1_000_000, 640_000)
-    data = ["--set=train.path=titles.tsv", "--set=train.held_out=0.002"]
-    time_training("start, read, count and build (--dry_run)", folder, TEXT_CNN, *data, "--dry_run")
+    settings = {"train.path": "titles.tsv", "train.held_out": 0.002}
+    work = dict(read="read, count and build the vocabulary", config=TEXT_CNN, set=settings)
+    command = [sys.executable, HERE / "with_tfseq.py", json.dumps({**work, "folder": str(folder)})]
+    subprocess.run(command, cwd=folder, check=True)
+    data = [f"--set={key}={value}" for key, value in settings.items()]
     time_training("20 steps, evaluate, save", folder, TEXT_CNN, *data, "--set=num_steps=20")
     time_training("resume, 20 more, evaluate, save", folder, TEXT_CNN, *data, "--set=num_steps=40")
 

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from pathlib import Path
 
 from timing import take_turns, workload
@@ -23,7 +24,10 @@ def main() -> None:
     overrides = {**work.get("set", {}), "cache_dir": work["folder"] + "/cache"}
     settings = load_config(work["config"], [Override(k, repr(v)) for k, v in overrides.items()])
     experiment = Experiment(settings)
+    began = time.perf_counter()
     vocabularies = experiment.data_vocabularies
+    if "read" in work:
+        return print(f"{work['read']:48}{time.perf_counter() - began:6.1f} s")
     data = experiment.dataset("train", vocabularies)
     task = experiment.task(vocabularies)
     if "search" in work:
