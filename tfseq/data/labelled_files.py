@@ -143,9 +143,7 @@ def _open(
     if kind == "jsonl" or (kind is None and re.match(r'\{\s*".*\}$', filled[0])):
         _refuse_options(path, given, "separator", "header")
         records = [record for _, record in _records(iter(lines), path)]
-        keys = [
-            key for key, value in records[0].items() if value is None or not isinstance(value, dict)
-        ]
+        keys = [key for key, value in records[0].items() if not isinstance(value, dict)]
         table = [[_json_cell(record.get(key)) or "" for key in keys] for record in records]
         text, label = choose_columns(keys, len(keys), table, path, given, labels)
         names = [keys[column] for column in text]

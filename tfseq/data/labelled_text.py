@@ -106,9 +106,7 @@ class LabelledText(Source, TableOptions):
         spellings = collections.Counter(label.lower() for label in labels)
         if twins := [label for label in labels if spellings[label.lower()] > 1]:
             log.warning("labels that differ only in case are separate classes: %s", show(twins))
-        counts = entry.arrays["counts"]
-        if self.subset:
-            counts = self._counts(entry)
+        counts = self._counts(entry)
         limits = WordLimits.from_options(self.vocabulary)
         words = WordVocabulary.build(
             limits, lambda: (words_of(entry), counts), self.encoding, tokenizer
@@ -141,7 +139,7 @@ class LabelledText(Source, TableOptions):
         part = f":{self.subset}:{self.held_out}:{self.split_seed}" if self.subset else ""
         dataset = Buckets(lengths, make, entry.digest + part, batching, cache)
         dataset.unseen_labels = unseen
-        counts = self._counts(entry) if self.subset else entry.arrays["counts"]
+        counts = self._counts(entry)
         outside = counts[table[1:] == words.unknown_id].sum() / max(1, counts.sum())
         dataset.description = f"{dataset.examples:,} texts; unknown-word rate {outside:.2%}"
         if batching.training:
@@ -170,6 +168,8 @@ class LabelledText(Source, TableOptions):
 
     def _counts(self, entry: Entry) -> np.ndarray:
         """Returns how often each of the entry's words occurs in the subset."""
+        if not self.subset:
+            return entry.arrays["counts"]
         ids, starts, chosen = entry.arrays["ids"], entry.arrays["starts"], self._chosen(entry)
         counts = np.zeros(1 + len(entry.arrays["counts"]), np.int64)
         for first in range(0, len(chosen), 4096):

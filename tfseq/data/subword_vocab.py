@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfseq.data.tokenizer import Tokenizer
-from tfseq.data.vocab import VOCABULARIES, TextVocabulary
+from tfseq.data.vocab import VOCABULARIES, TextVocabulary, lookup_table
 from tfseq.structs import Tensor
 
 _MARK = "\u2581"  # SentencePiece's sign for a space.
@@ -135,9 +135,7 @@ class SubwordVocabulary(TextVocabulary):
 
     @functools.cached_property
     def _table(self) -> Any:
-        with tf.init_scope():
-            pairs = tf.lookup.KeyValueTensorInitializer(self.symbols, tf.range(len(self)))
-            return tf.lookup.StaticHashTable(pairs, 0)
+        return lookup_table(self.symbols, 0)
 
 
 def _candidates(counts: Mapping[str, int], limit: int) -> list[tuple[str, int]]:

@@ -4,6 +4,8 @@ import hashlib
 import json
 from typing import Any, ClassVar
 
+import tensorflow as tf
+
 from tfseq.registry import Registry
 from tfseq.structs import Tensor
 
@@ -65,3 +67,10 @@ class TextVocabulary(Vocabulary):
     def decode(self, prompts: Tensor, ids: Tensor) -> Tensor:
         """Returns strings [B]: each prompt, continued by its ragged ids [B, (T)]."""
         raise NotImplementedError
+
+
+def lookup_table(symbols: list[bytes], default: int) -> Any:
+    """Returns a table from symbol to id, made outside any graph so that all can share it."""
+    with tf.init_scope():
+        pairs = tf.lookup.KeyValueTensorInitializer(symbols, tf.range(len(symbols)))
+        return tf.lookup.StaticHashTable(pairs, default)

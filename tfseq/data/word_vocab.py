@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tfseq.data.text import read_lines
 from tfseq.data.tokenizer import Tokenizer
-from tfseq.data.vocab import VOCABULARIES, TextVocabulary
+from tfseq.data.vocab import VOCABULARIES, TextVocabulary, lookup_table
 from tfseq.errors import ConfigError, DataError, show
 from tfseq.options import Positive, Range, check_options
 from tfseq.structs import Tensor
@@ -122,9 +122,7 @@ class WordVocabulary(TextVocabulary):
 
     @functools.cached_property
     def _table(self) -> Any:
-        with tf.init_scope():
-            pairs = tf.lookup.KeyValueTensorInitializer(self.symbols, tf.range(len(self)))
-            return tf.lookup.StaticHashTable(pairs, self.unknown_id)
+        return lookup_table(self.symbols, self.unknown_id)
 
 
 def _read_words(path: Path, encoding: str) -> list[str]:

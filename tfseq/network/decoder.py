@@ -41,9 +41,8 @@ class Decoder:
             raise ConfigError(f"network.{scope.name}.unit.end", f"is missing; set it to {fix}")
         self.end = by_name[self._end]
         starts = [self.choice.name, self.choice.links["scores"], self._end]
-        needed = [
-            by_name[name] for name in by_name if name in reachable(starts, by_name, Node.needs)
-        ]
+        reached = reachable(starts, by_name, Node.needs)
+        needed = [node for node in nodes if node.name in reached]
         steps = search_order(
             node for node in needed if node.scope and node.scope.name == scope.name
         )

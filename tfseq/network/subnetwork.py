@@ -93,7 +93,7 @@ class _Subnetwork:
             for inner, given in options.unit.items()
         }
         for node in self._inner.values():
-            self.nodes[node.name] = node.renamed(lambda x, place: self._resolve(x, place))
+            self.nodes[node.name] = node.renamed(self._resolve)
 
     def _parse(self, inner: str, entry: dict[str, Any], path: str) -> Node:
         path, options = f"{path}.unit.{inner}", self._options
