@@ -9,6 +9,7 @@ from pydoc_data import topics
 from unittest import mock
 
 import numpy as np
+import tensorflow as tf
 
 from tfseq.cli import evaluate, export, predict, train
 from tfseq.runs.checkpoint import read_latest
@@ -98,6 +99,14 @@ class Lab:
 
     def export(self, *flags, **settings):
         return Path(self.run("export", "--output=served", *flags, **settings).out.decode().strip())
+
+    def serve(self, export, signature, **inputs):
+        """Runs one request through the loader that a server uses."""
+        with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+            found = tf.compat.v1.saved_model.load(session, ["serve"], str(export))
+            found = found.signature_def[signature]
+            feeds = {found.inputs[key].name: value for key, value in inputs.items()}
+            return session.run({key: x.name for key, x in found.outputs.items()}, feeds)
 
     def refusal(self, command, *flags, **settings):
         """Returns the one line with which a command rejects its input."""

@@ -27,7 +27,7 @@ def targets(path, cls="ByteCorpus", **options):
         make_source({"class": cls, "path": str(path), "seq_len": 99, **options}),
         Cache(),
     )
-    vocabularies = source.vocabularies(cache)
+    vocabularies = source.vocabularies(cache, {})
     batches = source.open(vocabularies, Batching("dev", max_seqs=1), cache)
     return b"".join(
         vocabularies["data"].symbols[i] for b in batches for i in b.values["classes"][0]
@@ -100,7 +100,7 @@ def test_enwik8_split_and_vocabulary(lab, name):
     for subset, (first, end) in spans.items():
         assert targets(lab.folder, "Enwik8Corpus", subset=subset) == data[first + 1 : end]
     source = enwik8.Enwik8Corpus(path=str(lab.folder), subset="test", seq_len=1)
-    assert source.vocabularies(Cache())["data"].values == sorted(set(data))
+    assert source.vocabularies(Cache(), {})["data"].values == sorted(set(data))
 
 
 def test_missing_and_tiny_files_are_named(lab):

@@ -39,7 +39,7 @@ def table(rows, **dialect):
 
 def read(path, **options):
     source, cache = LabelledText(path=str(path), tokenizer="whitespace", **options), Cache()
-    vocabularies = source.vocabularies(cache)
+    vocabularies = source.vocabularies(cache, {})
     words, labels = vocabularies["data"].symbols, vocabularies["classes"].labels
     return sorted(
         (labels[label], b" ".join(words[i] for i in ids[:length]).decode())

@@ -21,7 +21,7 @@ TSV = "".join(f"{a}\t{b}\n" for a, b in PAIRS)
 
 def read(max_length=None, **options):
     source, cache = ParallelText(**options), Cache()
-    vocabularies = source.vocabularies(cache)
+    vocabularies = source.vocabularies(cache, {})
     dataset = source.open(vocabularies, Batching("train", True, 2, max_length=max_length), cache)
 
     def texts(batch, key):

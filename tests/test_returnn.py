@@ -8,6 +8,7 @@ from lab import TEXT
 from tfseq.config.loader import make_settings
 from tfseq.returnn.cleanup import kept_epochs
 from tfseq.returnn.rate_file import read_rate_file
+from tfseq.training.progress import Progress
 from tfseq.training.rate import RateController
 
 CONFIG = """#!returnn/rnn.py
@@ -106,7 +107,7 @@ def test_rate_controls(values, expected):
     )
     rates, found = RateController(settings), []
     for epoch, score in enumerate([2.0, 1.5, 1.4, 1.39, 1.389, 1.388, 1.387, 1.386, 1.385, 0]):
-        found.append(rates.rate(epoch, 10, epoch) * 1000)
+        found.append(rates.rate(Progress(1, epoch, epoch), 10) * 1000)
         rates.observe(epoch, "dev", {"score": score, "error": 0})
         rates = RateController(settings, rates.history)  # As after a restart.
     assert found == pytest.approx(expected)

@@ -8,6 +8,7 @@ WORDS = {"train__path": "text.txt", "dev__path": "text.txt"}
 PAIRS = {
     f"{key}__{side}": "labelled.tsv" for key in ("train", "dev") for side in ("source", "target")
 }
+TAGS = {"train__path": "labelled.tsv", "dev__path": "labelled.tsv"}
 NARROW = {"network__hidden__n_out": 8, "network__hidden__unit_opts__depth": 2}
 TINY = {
     "rhn": BYTES | NARROW,
@@ -18,6 +19,9 @@ TINY = {
     "translate": PAIRS | {"units": 8, "width": 8},
     "translate_paddle": PAIRS | {"size": 8},
     "translate_toy": {"train__pairs": 99, "dev__pairs": 9},
+    "tagger": TAGS,
+    "tagger_sticker": TAGS,
+    "masked_words": WORDS,
     "lstm_ptb": WORDS,
     "lstm_sentences": WORDS,
 }

@@ -11,6 +11,7 @@ from tfseq.network.model import Network
 from tfseq.structs import Spec
 from tfseq.tasks.losses import cross_entropy
 from tfseq.training.distribute import make_strategy
+from tfseq.training.progress import Progress
 from tfseq.training.rate import RateController
 from tfseq.training.update import Updater
 
@@ -121,10 +122,13 @@ def test_a_nonfinite_loss_changes_nothing():
         ([1, 0.1], [0.5, 1, 1, 1, 0.1, 0.1]),
     ],
 )
-@pytest.mark.parametrize("warmup", [2, 1 / 3])
+@pytest.mark.parametrize(
+    "warmup", [{"warmup": 2}, {"warmup": 1 / 3}, {"warmup": 0.9, "max_warmup_steps": 2}]
+)
 def test_schedules(schedule, expected, warmup):
-    rates = RateController(settings_with(learning_rate_schedule=schedule, warmup=warmup))
-    assert [rates.rate(step, 6, 0) for step in range(6)] == pytest.approx(expected, abs=1e-6)
+    rates = RateController(settings_with(learning_rate_schedule=schedule, **warmup))
+    found = [rates.rate(Progress(9, step), 6) for step in range(6)]
+    assert found == pytest.approx(expected, abs=1e-6)
 
 
 def test_smoothed_masked_cross_entropy():

@@ -20,7 +20,7 @@ CLEAN = "the café is open\nthe end\nis the café\n"
 
 def read(path, **options):
     source, cache = WordCorpus(path=str(path), seq_len=4, layout="stream", **options), Cache()
-    vocabularies = source.vocabularies(cache)
+    vocabularies = source.vocabularies(cache, {})
     dataset = source.open(vocabularies, Batching("dev", max_seqs=1), cache)
     words = [symbol.decode() for symbol in vocabularies["data"].symbols]
     return words, " ".join(words[i] for b in dataset for i in b.values["classes"][0]), dataset

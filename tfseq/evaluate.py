@@ -8,7 +8,6 @@ from typing import Any
 from tfseq.errors import ConfigError
 from tfseq.experiment import Experiment
 from tfseq.runs.summaries import metrics_line
-from tfseq.tasks.base import Task
 from tfseq.training.steps import Steps
 
 
@@ -27,7 +26,7 @@ def evaluate(
         key, file = "dev" if "dev" in experiment.sources else "train", os.path.abspath(data)
     task, trained = experiment.trained_task(checkpoint)
     dataset = experiment.dataset(key, task.vocabularies, file)
-    if report and type(task).scorer is Task.scorer:
+    if report and not task.reports:
         raise ConfigError("--report", "does not apply to this kind of model; remove it")
     metrics, scorer = Steps(task, experiment.strategy, experiment.settings).evaluate(dataset)
     if report:

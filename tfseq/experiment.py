@@ -1,9 +1,9 @@
 """Wires settings into data, network and task. Nothing else knows all three."""
 
 import dataclasses
-import functools
 import logging
 import os
+from collections.abc import Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -69,12 +69,7 @@ class Experiment:
                 problem = f"is data for the task {source.task}, but train is for {train.task}"
                 raise ConfigError(f"{key}.class", f"{problem}; use the same class")
             source.check(self._batching(key), carries)
-        for name in ("early_stopping", "best_metric"):
-            if getattr(settings, name) and "dev" not in self.sources:
-                raise ConfigError(name, "needs a `dev` data set; add one, or set this to None")
-        if settings.best_metric not in (None, *self.task_class.metrics):
-            problem = unknown("metric", settings.best_metric, self.task_class.metrics)
-            raise ConfigError("best_metric", problem)
+        self._check_selection()
         self._kernel = resolve_kernel(
             settings.kernel, "bfloat16" if settings.mixed_precision else "float32"
         )
@@ -83,10 +78,9 @@ class Experiment:
         RateController(settings)
         averaging_rule(settings.weight_averaging)
 
-    @functools.cached_property
-    def data_vocabularies(self) -> dict[str, Vocabulary]:
-        """The vocabularies that the training data gives."""
-        return self.sources["train"].vocabularies(self.cache)
+    def vocabularies(self, given: Mapping[str, Vocabulary] | None = None) -> dict[str, Vocabulary]:
+        """Returns those that the training data gives, except where one of `given` can serve."""
+        return self.sources["train"].vocabularies(self.cache, given or {})
 
     def dataset(self, key: str, vocabularies: dict[str, Vocabulary], file: str = "") -> Dataset:
         """Opens a data key, or else `file` in the format of that key."""
@@ -107,7 +101,8 @@ class Experiment:
             if size < len(vocabularies[key]):
                 problem = f"is {size}, but the data has {len(vocabularies[key])} symbols"
                 raise ConfigError(f"num_outputs.{key}", f"{problem}; raise it, or remove it")
-            specs[key] = Spec(size, True, time)
+            unknown_id = getattr(vocabularies[key], "unknown_id", None)
+            specs[key] = Spec(size, True, time, key in source.spelled_keys, unknown_id)
         policy = "mixed_bfloat16" if settings.mixed_precision else "float32"
         kernel, policy = ("plain", "float32") if for_export else (self._kernel, policy)
         check: Any = None
@@ -117,7 +112,10 @@ class Experiment:
             check = "outputs"
         with (tf.distribute.get_strategy() if for_export else self.strategy).scope():
             network = Network(self._nodes, specs, settings.random_seed, kernel, policy, check)
-        return self.task_class(network, vocabularies, source)
+        task, metric = self.task_class(network, vocabularies, source), settings.selection()[1]
+        if reason := task.lacking_metrics().get(str(metric)):
+            raise ConfigError("best_metric", f"{metric} {reason}; choose another")
+        return task
 
     def trained_task(
         self, checkpoint: str | None, for_export: bool = False
@@ -131,12 +129,22 @@ class Experiment:
         vocabularies = trained.vocabularies
         if vocabularies is None:
             own = self.run is not None and has_saved
-            vocabularies = self.run.read_vocabularies() if own else self.data_vocabularies  # type: ignore[union-attr]
-        trained.check_vocabularies(vocabularies)
+            vocabularies = self.run.read_vocabularies() if own else self.vocabularies()  # type: ignore[union-attr]
+        trained.check_vocabularies(vocabularies, trained.vocabulary_digests or ())
         task = self.task(vocabularies, for_export)
         assign(task.network.parameters(), trained.weights, trained.origin)
         log.info("weights: %s", trained.origin)
         return task, trained
+
+    def _check_selection(self) -> None:
+        settings, (key, metric) = self.settings, self.settings.selection()
+        if key != "dev" and key not in settings.held_out():
+            raise ConfigError("best_metric", unknown("dev set", key, settings.held_out()))
+        for name in ("early_stopping", "best_metric", "learning_rate_plateau"):
+            if getattr(settings, name) not in (None, False) and key not in self.sources:
+                raise ConfigError(name, "needs a `dev` data set; add one, or remove this setting")
+        if metric not in (None, *self.task_class.metrics):
+            raise ConfigError("best_metric", unknown("metric", metric, self.task_class.metrics))
 
     def _batching(self, key: str) -> Batching:
         settings = self.settings

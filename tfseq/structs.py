@@ -11,7 +11,7 @@ class Batch(NamedTuple):
     """B rows of ids. A row whose lengths are all 0 is padding.
 
     Attributes:
-        values: Data key -> int32 [B, T].
+        values: Data key -> int32 [B, T]; or [B] for a label, or [B, T, L] for spellings.
         lengths: Data key -> int32 [B], the real steps of each row.
         reset: bool [B, T] on the time axis of "data": a new sequence starts at this step.
     """
@@ -29,12 +29,16 @@ class Spec:
         dim: The number of features, or of distinct ids if `sparse`.
         sparse: Values are ids without a feature axis.
         time: The data key whose time axis this shares, or None for one value per row.
+        spelled: Each step has a word's bytes, not one id.
+        unknown: The id of the unknown word, if there is one.
     """
 
     dim: int
     sparse: bool
     time: str | None
+    spelled: bool = False
+    unknown: int | None = dataclasses.field(default=None, compare=False)
 
     def __str__(self) -> str:
-        axes = "B, T" if self.time else "B"
+        axes = "B, T, L" if self.spelled else "B, T" if self.time else "B"
         return f"[{axes}] of {self.dim}" if self.sparse else f"[{axes}, {self.dim}]"

@@ -15,13 +15,14 @@ from tfseq.experiment import Experiment
 from tfseq.layers.rec import Rec
 from tfseq.network.table import layer_table
 from tfseq.returnn.checkpoints import latest_prefix
-from tfseq.runs.checkpoint import Checkpoint, assign, read_latest
+from tfseq.runs.checkpoint import Checkpoint, read_latest
 from tfseq.runs.directory import RunDirectory
 from tfseq.runs.trained import find_trained
 from tfseq.tasks.base import Task
 from tfseq.training.identity import check_identity, identity
 from tfseq.training.loop import Loop
 from tfseq.training.trainer import Trainer
+from tfseq.training.transfer import report_vocabularies, transfer
 
 log = logging.getLogger(__name__)
 
@@ -67,18 +68,17 @@ def _prepare(
     if checkpoint and run and settings.load:
         vocabularies = run.read_vocabularies()
     else:
-        vocabularies = (loaded and loaded.vocabularies) or experiment.data_vocabularies
+        vocabularies = experiment.vocabularies(loaded.vocabularies if loaded else None)
+    if loaded:
+        report_vocabularies(loaded, vocabularies)
     datasets = {k: experiment.dataset(k, vocabularies) for k in ["train", *settings.held_out()]}
     record = identity(settings, vocabularies, datasets)
     if checkpoint and run:
         check_identity(checkpoint.record["identity"], record, run.path)
     task = experiment.task(vocabularies)
-    if loaded:
-        loaded.check_vocabularies(vocabularies)
-        assign(task.network.parameters(), loaded.weights, loaded.origin)
-        log.info("starting from the weights of %s", loaded.origin)
+    taken = transfer(loaded, task) if loaded else ()
     for node, key, table in task.network.embeddings():
-        if node.common.vectors and loaded:
+        if node.common.vectors and f"{node.name}/W" in taken:
             log.warning("%s.vectors has no effect: `load` gives the weights", node.path)
         elif node.common.vectors and not checkpoint:
             rows = table.numpy()

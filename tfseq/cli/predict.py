@@ -20,6 +20,8 @@ _TASK_FLAGS = {
     "top_p": (flags.DEFINE_float, "Draw from the likeliest symbols that make up this share."),
     "beam_size": (flags.DEFINE_integer, "Hypotheses to search with. Default: the config's."),
     "n_best": (flags.DEFINE_integer, "Print this many translations, each with its score."),
+    "format": (flags.DEFINE_string, "Of a tagger's input: conllu, conllx, columns or text."),
+    "probabilities": (flags.DEFINE_bool, "Add each tag's probability."),
     "seed": (flags.DEFINE_integer, "Another seed gives another sample. Default: 0."),
 }
 
@@ -48,9 +50,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         except ConfigError as error:
             raise ConfigError(f"--{error.place}", error.problem) from None
         task, _ = experiment.trained_task(given.checkpoint)
-        file = Path(given.input) if given.input not in (None, "-") else None
+        from tfseq.data.text import Lines
+
+        lines = Lines() if given.input in (None, "-") else Lines(Path(given.input))
         terminal = sys.stdout.isatty()
-        for line in task.predict(options, file, batch_size):
+        for line in task.predict(options, lines, batch_size):
             sys.stdout.buffer.write((_printable(line) if terminal else line) + b"\n")
             if terminal or batch_size == 1:
                 sys.stdout.buffer.flush()

@@ -47,6 +47,8 @@ class Settings(ReturnnSettings):
     learning_rate: NonNegative = 1.0
     learning_rate_schedule: Literal["constant", "linear", "cosine"] | list[NonNegative] = "constant"
     warmup: NonNegative = 0
+    max_warmup_steps: Positive | None = None
+    learning_rate_plateau: bool | Options = False
     loss_reduction: Literal["sum", "token", "sequence"] = "sum"
     gradient_noise: NonNegative = 0
     gradient_clip: NonNegative = 0
@@ -77,7 +79,8 @@ class Settings(ReturnnSettings):
     def datasets(self) -> dict[str, Options]:
         """Returns the options of each data set, by data key."""
         named = {key: getattr(self, key) for key in _SPLITS if getattr(self, key) is not None}
-        return {**named, **(self.eval_datasets or {})}
+        kind = {"class": self.train.get("class")}
+        return {**named, **{k: {**kind, **v} for k, v in (self.eval_datasets or {}).items()}}
 
     def held_out(self) -> list[str]:
         """Returns the data keys that training evaluates. `test` is opened only on request."""
@@ -90,6 +93,11 @@ class Settings(ReturnnSettings):
         extra = {key: datasets[key] for key in self.eval_datasets or ()}
         named: dict[str, Any] = {key: datasets.get(key) for key in _SPLITS if key not in extra}
         return dataclasses.replace(self, eval_datasets=extra or None, **named)
+
+    def selection(self) -> tuple[str, str | None]:
+        """Returns the data key and the metric that select checkpoints; None is the task's."""
+        key, _, metric = (self.best_metric or "").rpartition("/")
+        return key or "dev", metric or None
 
     @property
     def log_interval(self) -> int:

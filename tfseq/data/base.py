@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 from tfseq.data.cache import Cache
@@ -94,12 +94,14 @@ class Source:
     Attributes:
         task: The name of the task that this data trains.
         time_axes: Data key -> the key whose time axis it shares, or None for one id per row.
+        spelled_keys: The data keys that give each step's bytes, not one id.
         path_options: The options that name files; a dot reaches into a dict.
         inherited_options: Those that other data sets take from `train`, unless they set them.
     """
 
     task: ClassVar[str]
     time_axes: ClassVar[dict[str, str | None]]
+    spelled_keys: ClassVar[tuple[str, ...]] = ()
     path_options: ClassVar[tuple[str, ...]] = ("path",)
     inherited_options: ClassVar[tuple[str, ...]] = ()
 
@@ -123,8 +125,8 @@ class Source:
                 problem = "comes from the training data; set it in train"
                 raise ConfigError(f"{batching.key}.{name}", problem)
 
-    def vocabularies(self, cache: Cache) -> dict[str, Vocabulary]:
-        """Builds each data key's vocabulary from this corpus."""
+    def vocabularies(self, cache: Cache, given: Mapping[str, Vocabulary]) -> dict[str, Vocabulary]:
+        """Returns each data key's vocabulary: that of `given` if it can serve, or a new one."""
         raise NotImplementedError
 
     def open(

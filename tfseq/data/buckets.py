@@ -2,6 +2,7 @@
 
 import bisect
 import dataclasses
+import logging
 from collections.abc import Callable
 
 import numpy as np
@@ -9,9 +10,11 @@ import numpy as np
 from tfseq.data.base import Batching, Dataset
 from tfseq.data.cache import Cache, Writer
 from tfseq.data.shuffle import permute
-from tfseq.errors import ConfigError
+from tfseq.errors import ConfigError, show
 from tfseq.seeds import derive_seed
 from tfseq.structs import Batch
+
+log = logging.getLogger(__name__)
 
 _SPREAD = 1.1  # A bucket's longest example is about this much longer than its shortest.
 
@@ -123,6 +126,19 @@ class Buckets(Dataset):
         if self._seed is not None:
             places = permute(places, size, derive_seed(self._seed, epoch, bucket))
         return self._order[first + places]
+
+    def warn_of_skipped(self, unit: str) -> None:
+        if self.skipped:
+            log.warning("max_seq_length leaves out %s training %s", f"{self.skipped:,}", unit)
+
+    def set_unseen(self, labels: list[str], affected: str, batching: Batching) -> None:
+        """Takes the labels that the vocabulary lacks, and how many texts or tokens have them."""
+        self.unseen_labels = labels
+        problem = f"{affected} have {len(labels):,} labels that training has not seen"
+        if labels and batching.training:
+            raise ConfigError("train", f"{problem}: {show(labels)}; train in a new `model`")
+        if labels:
+            log.warning("%s: %s, and count as errors: %s", batching.key, problem, show(labels, 200))
 
     def _fits(self, rows: int, end: int, batching: Batching) -> bool:
         """Whether `rows` examples may share a batch with the one before place `end`."""

@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from tfseq.data.base import SOURCES, Batching, Dataset, Source
 from tfseq.data.byte_vocab import ByteVocabulary
-from tfseq.data.cache import Cache, Entry, Writer, with_progress
+from tfseq.data.cache import Cache, Entry, Writer
 from tfseq.data.files import BLOCK, find_files, read_blocks
 from tfseq.data.streams import Streams
 from tfseq.data.text import BOMS
@@ -48,8 +48,15 @@ class ByteCorpus(Source):
             problem = f"{batching.order!r} would break the streams' order; remove the setting"
             raise ConfigError("batching", problem)
 
-    def vocabularies(self, cache: Cache) -> dict[str, Vocabulary]:
-        return dict.fromkeys(self.time_axes, ByteVocabulary())
+    def vocabularies(self, cache: Cache, given: Mapping[str, Vocabulary]) -> dict[str, Vocabulary]:
+        known = given.get("data")
+        fits = isinstance(known, ByteVocabulary)
+        return dict.fromkeys(
+            self.time_axes, known if fits and known else self.new_vocabulary(cache)
+        )
+
+    def new_vocabulary(self, cache: Cache) -> Vocabulary:
+        return ByteVocabulary()
 
     def open(
         self, vocabularies: dict[str, Vocabulary], batching: Batching, cache: Cache
@@ -88,7 +95,7 @@ class ByteCorpus(Source):
         return find_files(self.path)
 
     def blocks(self, file: Path) -> Iterator[bytes]:
-        return read_blocks(file)
+        return read_blocks(file, progress=True)
 
     def entry(self, cache: Cache) -> Entry:
         """Returns all the bytes, with the values that occur."""
@@ -98,7 +105,7 @@ class ByteCorpus(Source):
             counts, oddity = np.zeros(256, np.int64), None
             writer.append("bytes", np.zeros(0, np.uint8))
             for file in files:
-                for number, block in enumerate(with_progress(self.blocks(file), file)):
+                for number, block in enumerate(self.blocks(file)):
                     if number == 0:
                         oddity = oddity or _oddity(file, block)
                     values = np.frombuffer(block, np.uint8)

@@ -7,15 +7,13 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from tfseq.atomic import PARTIAL
-from tfseq.data.files import BLOCK
 from tfseq.errors import ConfigError
 
 _VERSION = 1
@@ -120,13 +118,3 @@ def _read(folder: Path) -> Entry:
         arrays[name] = np.asarray(mapped)
     digest = hashlib.sha256(json.dumps(index["arrays"]).encode()).hexdigest()[:16]
     return Entry(arrays, index["facts"], digest)
-
-
-def with_progress(blocks: Iterable[bytes], path: Path) -> Iterator[bytes]:
-    """Passes `blocks` on. On a terminal, a bar appears if reading takes a while."""
-    size = path.stat().st_size
-    options: dict[str, Any] = dict(unit="B", unit_scale=True, leave=False, disable=None, delay=1)
-    with tqdm(total=size if size > BLOCK else None, desc=f"reading {path.name}", **options) as bar:
-        for block in blocks:
-            bar.update(len(block))
-            yield block

@@ -57,8 +57,8 @@ class Enwik8Corpus(ByteCorpus):
             problem = f"{batching.order!r} is not supported; use 'default' or 'random'"
             raise ConfigError("batching", problem)
 
-    def vocabularies(self, cache: Cache) -> dict[str, Vocabulary]:
-        return dict.fromkeys(self.time_axes, ByteVocabulary(self.entry(cache).facts["values"]))
+    def new_vocabulary(self, cache: Cache) -> Vocabulary:
+        return ByteVocabulary(self.entry(cache).facts["values"])
 
     def lay_out(
         self, data: np.ndarray, digest: str, ids: np.ndarray, batching: Batching
@@ -96,4 +96,4 @@ class Enwik8Corpus(ByteCorpus):
         return [plain if plain.is_file() else archive]
 
     def blocks(self, file: Path) -> Iterator[bytes]:
-        return read_blocks(file, member="enwik8")
+        return read_blocks(file, member="enwik8", progress=True)

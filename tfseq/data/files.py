@@ -14,6 +14,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
+from tqdm import tqdm
+
 from tfseq.errors import DataError, nearest
 
 BLOCK = 1 << 20
@@ -52,16 +54,17 @@ def _walk(path: Path) -> Iterator[Path]:
         raise DataError(path, "is not a regular file; save the data to one")
 
 
-def read_blocks(path: Path, member: str | None = None) -> Iterator[bytes]:
+def read_blocks(path: Path, member: str | None = None, progress: bool = False) -> Iterator[bytes]:
     """Yields a file's bytes, unpacking gzip, bzip2, xz and zip whatever the file is called.
 
-    A zip archive must hold just one file, unless `member` names one.
+    A zip archive must hold just one file, unless `member` names one. With `progress`, a
+    terminal shows a bar if reading takes a while.
     """
     try:
         with contextlib.ExitStack() as stack:
             raw: Any = sys.stdin.buffer if path == STDIN else stack.enter_context(open(path, "rb"))
             file: Any = _unpacked(raw, path, member, stack)
-            total = 0
+            total, bar = 0, stack.enter_context(_bar(path)) if progress else None
             limit = (
                 max(_ALWAYS_UNPACKED, MAX_EXPANSION * path.stat().st_size) if path.is_file() else 0
             )
@@ -72,11 +75,18 @@ def read_blocks(path: Path, member: str | None = None) -> Iterator[bytes]:
                 if 0 < limit < total:
                     problem = f"unpacks to over {MAX_EXPANSION} times its size; unpack it yourself"
                     raise DataError(path, problem)
+                if bar is not None:
+                    bar.update(raw.tell() - bar.n)
                 yield block
     except (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as e:
         if reason := getattr(e, "strerror", None):
             raise DataError(path, f"cannot be read: {reason}; check the path") from None
         raise DataError(path, f"the archive is damaged ({e}); get a new copy") from None
+
+
+def _bar(path: Path) -> Any:
+    options: dict[str, Any] = dict(unit="B", unit_scale=True, leave=False, disable=None, delay=1)
+    return tqdm(total=path.stat().st_size, desc=f"reading {path.name}", **options)
 
 
 def _unpacked(raw: Any, path: Path, member: str | None, stack: contextlib.ExitStack) -> IO[bytes]:

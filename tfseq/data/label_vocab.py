@@ -1,11 +1,16 @@
 """Class labels as symbols."""
 
-from collections.abc import Sequence
+import collections
+import logging
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 
 from tfseq.data.vocab import VOCABULARIES, Vocabulary
+from tfseq.errors import DataError, show
+
+log = logging.getLogger(__name__)
 
 
 @VOCABULARIES.register("labels")
@@ -17,6 +22,19 @@ class LabelVocabulary(Vocabulary):
     def __init__(self, labels: Sequence[str]) -> None:
         self.labels = list(labels)
         self.symbols = [label.encode() for label in labels]
+
+    @classmethod
+    def build(cls, found: Collection[str], given: object, path: object) -> "LabelVocabulary":
+        """Returns `given` if it has all the labels `found` in the file `path`, or else those."""
+        if isinstance(given, cls) and set(found) <= set(given.labels):
+            return given
+        labels = sorted(found)
+        if len(labels) < 2:
+            raise DataError(path, f"has only the label {show(labels[0])}; check `label_column`")
+        spellings = collections.Counter(label.lower() for label in labels)
+        if twins := [label for label in labels if spellings[label.lower()] > 1]:
+            log.warning("labels that differ only in case are separate classes: %s", show(twins))
+        return cls(labels)
 
     def arguments(self) -> dict[str, Any]:
         return {"labels": self.labels}

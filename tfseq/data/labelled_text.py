@@ -6,12 +6,11 @@ import functools
 import itertools
 import logging
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, ClassVar, Literal
 
 import numpy as np
-import tensorflow as tf
 from tqdm import tqdm
 
 from tfseq.data.base import SOURCES, Batching, Dataset, Source
@@ -25,7 +24,7 @@ from tfseq.data.shuffle import permute
 from tfseq.data.text import Encoding
 from tfseq.data.tokenizer import Tokenizer
 from tfseq.data.vocab import Vocabulary
-from tfseq.data.word_count import WordCounter, words_of
+from tfseq.data.word_count import SequenceWriter, WordCounter, words_of
 from tfseq.data.word_vocab import WordLimits, WordVocabulary
 from tfseq.errors import ConfigError, DataError, show
 from tfseq.options import Count, Rate
@@ -94,24 +93,32 @@ class LabelledText(Source, TableOptions):
     def with_file(self, path: str) -> Source:
         return dataclasses.replace(self, path=path, subset=None)
 
-    def vocabularies(self, cache: Cache) -> dict[str, Vocabulary]:
-        tokenizer = Tokenizer(self.tokenizer or "words", bool(self.lowercase))
-        entry = self._entry(cache, tokenizer, ())
-        labels = sorted(entry.facts["labels"])
-        if len(labels) < 2:
-            raise DataError(self.path, f"has only the label {labels}; check `label_column`")
-        if len(labels) == len(entry.arrays["labels"]) >= 10 and self.label_column is None:
-            problem = f"every text has a label of its own, such as {show(labels[0])}"
-            raise DataError(self.path, f"{problem}; if that is right, set `label_column`")
-        spellings = collections.Counter(label.lower() for label in labels)
-        if twins := [label for label in labels if spellings[label.lower()] > 1]:
-            log.warning("labels that differ only in case are separate classes: %s", show(twins))
-        counts = self._counts(entry)
-        limits = WordLimits.from_options(self.vocabulary)
-        words = WordVocabulary.build(
-            limits, lambda: (words_of(entry), counts), self.encoding, tokenizer
+    def vocabularies(self, cache: Cache, given: Mapping[str, Vocabulary]) -> dict[str, Vocabulary]:
+        words, tokenizer = (
+            given.get("data"),
+            Tokenizer(self.tokenizer or "words", bool(self.lowercase)),
         )
-        return {"data": words, "classes": LabelVocabulary(labels)}
+        if isinstance(words, WordVocabulary):
+            tokenizer = words.tokenizer or Tokenizer("whitespace")
+        entry = self._entry(cache, tokenizer, ())
+        labels = entry.facts["labels"]
+        if (
+            len(labels) == len(entry.arrays["labels"]) >= 10
+            and self.label_column is None
+            and not given
+        ):
+            problem = f"every text has a label of its own, such as {show(min(labels))}"
+            raise DataError(self.path, f"{problem}; if that is right, set `label_column`")
+        classes = LabelVocabulary.build(labels, given.get("classes"), self.path)
+        if not isinstance(words, WordVocabulary):
+            limits = WordLimits.from_options(self.vocabulary)
+            words = WordVocabulary.build(
+                limits,
+                lambda: (words_of(entry), self._counts(entry, cache)),
+                self.encoding,
+                tokenizer,
+            )
+        return {"data": words, "classes": classes}
 
     def open(
         self, vocabularies: dict[str, Vocabulary], batching: Batching, cache: Cache
@@ -138,22 +145,16 @@ class LabelledText(Source, TableOptions):
 
         part = f":{self.subset}:{self.held_out}:{self.split_seed}" if self.subset else ""
         dataset = Buckets(lengths, make, entry.digest + part, batching, cache)
-        dataset.unseen_labels = unseen
-        counts = self._counts(entry)
+        counts = self._counts(entry, cache)
         outside = counts[table[1:] == words.unknown_id].sum() / max(1, counts.sum())
         dataset.description = f"{dataset.examples:,} texts; unknown-word rate {outside:.2%}"
         if batching.training:
             dataset.description += f"; {len(words):,} words, {len(labels):,} classes"
         elif self.subset:
             dataset.description += "; held out from the training data"
-        if dataset.skipped:
-            log.warning("max_seq_length leaves out %s training texts", f"{dataset.skipped:,}")
-        if unseen:
-            count = np.sum(classes[entry.arrays["labels"]] < 0)
-            problem = f"{count:,} texts have {len(unseen):,} labels that training has not seen"
-            if batching.training:
-                raise DataError(self.path, f"{problem}: {show(unseen)}; train without `load`")
-            log.warning("%s: %s, and count as errors: %s", batching.key, problem, show(unseen, 200))
+        dataset.warn_of_skipped("texts")
+        count = np.sum(classes[entry.arrays["labels"]] < 0) if unseen else 0
+        dataset.set_unseen(unseen, f"{count:,} texts", batching)
         return dataset
 
     def _chosen(self, entry: Entry) -> np.ndarray:
@@ -166,17 +167,21 @@ class LabelledText(Source, TableOptions):
         held[permute(np.arange(count), size, self.split_seed)] = True
         return held if self.subset == "validation" else ~held
 
-    def _counts(self, entry: Entry) -> np.ndarray:
+    def _counts(self, entry: Entry, cache: Cache) -> np.ndarray:
         """Returns how often each of the entry's words occurs in the subset."""
-        if not self.subset:
-            return entry.arrays["counts"]
-        ids, starts, chosen = entry.arrays["ids"], entry.arrays["starts"], self._chosen(entry)
-        counts = np.zeros(1 + len(entry.arrays["counts"]), np.int64)
-        for first in range(0, len(chosen), 4096):
-            bounds = starts[first : first + 4097]
-            inside = np.repeat(chosen[first : first + 4096], np.diff(bounds))
-            np.add.at(counts, ids[bounds[0] : bounds[-1]][inside], 1)
-        return counts[1:]
+
+        def count(writer: Writer) -> dict[str, Any]:
+            ids, starts, chosen = entry.arrays["ids"], entry.arrays["starts"], self._chosen(entry)
+            counts = np.zeros(1 + len(entry.arrays["counts"]), np.int64)
+            for first in range(0, len(chosen), 4096):
+                bounds = starts[first : first + 4097]
+                inside = np.repeat(chosen[first : first + 4096], np.diff(bounds))
+                np.add.at(counts, ids[bounds[0] : bounds[-1]][inside], 1)
+            writer.append("counts", counts[1:])
+            return {}
+
+        recipe = ["counts", entry.digest, self.subset, self.held_out, self.split_seed]
+        return (cache.get([], recipe, count) if self.subset else entry).arrays["counts"]
 
     def _entry(self, cache: Cache, tokenizer: Tokenizer, labels: Collection[str]) -> Entry:
         given = TableOptions(**{name: getattr(self, name) for name in vars(TableOptions())})
@@ -195,16 +200,11 @@ _TRAINING_ONLY = ("tokenizer", "lowercase", "vocabulary")
 
 
 def _encode(readers: list[Reader], tokenizer: Tokenizer, writer: Writer) -> dict[str, Any]:
-    counter, size = WordCounter(), 0
+    counter, texts = WordCounter(), SequenceWriter(writer)
     numbers: dict[str, int] = collections.defaultdict(itertools.count().__next__)
-    writer.append("starts", np.zeros(1, np.int64))
     for labels, text in _tokenized(_blocks(readers), tokenizer):
-        ids = counter.add(text)
-        ends = np.flatnonzero(ids == 0)
-        writer.append("ids", ids[ids > 0])
-        writer.append("starts", size + ends - np.arange(len(ends)))
+        texts.append(*counter.add_lines(text))
         writer.append("labels", np.array([numbers[label] for label in labels], np.int32))
-        size += len(ids) - len(ends)
     counter.write(writer)
     writer.append("names", np.frombuffer("\n".join(numbers).encode(), np.uint8))  # For the digest.
     return {"labels": list(numbers), "formats": [reader.about for reader in readers]}
@@ -216,7 +216,7 @@ def _tokenized(
     """Joins each block's texts as lines, and tokenizes them on another core, one block ahead."""
 
     def spaced(labels: list[str], texts: list[str]) -> tuple[list[str], bytes]:
-        return labels, tokenizer.spaced(tf.constant("\n".join([*texts, ""]))).numpy()
+        return labels, tokenizer.spaced_lines(texts)
 
     with ThreadPoolExecutor(1) as pool:
         pending = pool.submit(spaced, *next(blocks))

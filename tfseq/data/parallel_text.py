@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import itertools
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -20,7 +20,7 @@ from tfseq.data.subword_vocab import SubwordVocabulary
 from tfseq.data.text import Encoding
 from tfseq.data.tokenizer import Tokenizer
 from tfseq.data.vocab import Vocabulary
-from tfseq.data.word_count import WordCounter, words_of
+from tfseq.data.word_count import SequenceWriter, WordCounter, words_of
 from tfseq.data.word_vocab import WordLimits, WordVocabulary
 from tfseq.errors import ConfigError, DataError
 from tfseq.options import Count, Size
@@ -109,7 +109,9 @@ class ParallelText(Source):
                     f"{key}.{option}", "is missing; give both files, or a TSV as `path`"
                 )
 
-    def vocabularies(self, cache: Cache) -> dict[str, Vocabulary]:
+    def vocabularies(self, cache: Cache, given: Mapping[str, Vocabulary]) -> dict[str, Vocabulary]:
+        if all(getattr(given.get(key), "tokenizer", None) for key in _KEYS):
+            return {key: given[key] for key in _KEYS}
         tokenizer = Tokenizer("whitespace", bool(self.lowercase))
         entry = self.entry(cache, tokenizer)
 
@@ -193,23 +195,19 @@ class ParallelText(Source):
 
 def count_pairs(readers: Iterator[tuple[Path, Pairs]], tokenizer: Tokenizer, writer: Writer) -> Any:
     """Stores each side as word numbers, with their starts and counts."""
-    counter, sizes = WordCounter(), dict.fromkeys(_KEYS, 0)
-    counts, facts = {key: np.zeros(1, np.int64) for key in _KEYS}, collections.Counter[str]()
-    for key in _KEYS:
-        writer.append(key, np.zeros(0, np.int32))
-        writer.append(f"{key} starts", np.zeros(1, np.int64))
+    counter, facts = WordCounter(), collections.Counter[str]()
+    sides = {key: SequenceWriter(writer, key, f"{key} starts") for key in _KEYS}
+    counts = {key: np.zeros(1, np.int64) for key in _KEYS}
     pairs = (_checked(path, *pair) for path, found in readers for pair in found)
     filled = (pair for pair in pairs if pair[0].strip() or pair[1].strip())
     while block := list(itertools.islice(filled, _BLOCK)):
         empty = np.zeros(len(block), bool)
         for key, texts in zip(_KEYS, zip(*block, strict=True), strict=True):
-            ids = counter.add(tokenizer.spaced(tf.constant("\n".join([*texts, ""]))).numpy())
-            ends = np.flatnonzero(ids == 0) - np.arange(len(block))
-            writer.append(key, ids[ids > 0])
-            writer.append(f"{key} starts", sizes[key] + ends)
-            sizes[key], empty = sizes[key] + ends[-1], empty | (np.diff(ends, prepend=0) == 0)
-            if len(counts[key]) <= ids.max():
-                counts[key] = np.pad(counts[key], (0, ids.max() + 1))
+            ids, lengths = counter.add_lines(tokenizer.spaced_lines(texts))
+            sides[key].append(ids, lengths)
+            empty |= lengths == 0
+            if len(counts[key]) <= len(counter):
+                counts[key] = np.pad(counts[key], (0, len(counter)))
             np.add.at(counts[key], ids, 1)
         facts.update(pairs=len(block), one_sided=int(empty.sum()))
     counter.write(writer)

@@ -2,13 +2,14 @@
 
 import codecs
 import contextlib
+import dataclasses
 import itertools
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Annotated
 
-from tfseq.data.files import read_blocks
+from tfseq.data.files import STDIN, read_blocks
 from tfseq.errors import DataError, show
 
 log = logging.getLogger(__name__)
@@ -33,9 +34,11 @@ def _check_encoding(name: str) -> None:
 Encoding = Annotated[str, _check_encoding]
 
 
-def read_text(path: Path, encoding: str | None = "utf-8") -> Iterator[bytes]:
+def read_text(
+    path: Path, encoding: str | None = "utf-8", progress: bool = False
+) -> Iterator[bytes]:
     """Yields blocks of UTF-8. A byte-order mark wins over `encoding`; None admits any bytes."""
-    blocks = read_blocks(path)
+    blocks = read_blocks(path, progress=progress)
     first = next(blocks, b"")
     for bom, name in BOMS.items():
         if first.startswith(bom):
@@ -90,10 +93,12 @@ def _line_feeds(blocks: Iterator[bytes]) -> Iterator[bytes]:
         yield b"\n"
 
 
-def read_lines(path: Path, encoding: str | None = "utf-8") -> Iterator[bytes]:
+def read_lines(
+    path: Path, encoding: str | None = "utf-8", progress: bool = False
+) -> Iterator[bytes]:
     """Yields each line of `read_text` without its line feed."""
     rest, count = b"", 0
-    for block in read_text(path, encoding):
+    for block in read_text(path, encoding, progress):
         *lines, rest = (rest + block).split(b"\n")
         if len(lines[0] if lines else rest) > MAX_LINE_BYTES:
             problem = f"the line is longer than {MAX_LINE_BYTES >> 20} MiB; split it"
@@ -102,3 +107,14 @@ def read_lines(path: Path, encoding: str | None = "utf-8") -> Iterator[bytes]:
         yield from lines
     if rest:
         yield rest
+
+
+@dataclasses.dataclass(frozen=True)
+class Lines:
+    """What to predict on: a file, standard input, or `texts` that are in memory."""
+
+    path: Path = STDIN
+    texts: Iterable[bytes] | None = None
+
+    def read(self, encoding: str | None) -> Iterator[bytes]:
+        return read_lines(self.path, encoding) if self.texts is None else iter(self.texts)

@@ -1,6 +1,7 @@
 """Splits text into tokens, with the same stock ops in training, prediction and exports."""
 
 import dataclasses
+from collections.abc import Iterable
 from typing import Literal
 
 import tensorflow as tf
@@ -22,11 +23,16 @@ class Tokenizer:
     kind: Literal["whitespace", "words", "characters"]
     lowercase: bool = False
 
+    def folded(self, texts: Tensor) -> Tensor:
+        return tf.strings.lower(texts, "utf-8") if self.lowercase else texts
+
     def spaced(self, texts: Tensor) -> Tensor:
         """Returns strings [B] whose tokens are separated by ASCII white space."""
-        if self.lowercase:
-            texts = tf.strings.lower(texts, "utf-8")
-        texts = tf.strings.regex_replace(texts, _WIDE_SPACE, " ")
+        texts = tf.strings.regex_replace(self.folded(texts), _WIDE_SPACE, " ")
         if self.kind in _ALONE:
             texts = tf.strings.regex_replace(texts, _ALONE[self.kind], r" \0 ")
         return texts
+
+    def spaced_lines(self, texts: Iterable[str]) -> bytes:
+        """Returns `spaced` of texts without line feeds, as one line each."""
+        return self.spaced(tf.constant("\n".join([*texts, ""]))).numpy()

@@ -2,14 +2,14 @@
 
 import dataclasses
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from tfseq.data.base import SOURCES, Batching, Dataset, Source
-from tfseq.data.cache import Cache, Entry, Writer, with_progress
+from tfseq.data.cache import Cache, Entry, Writer
 from tfseq.data.files import find_files
 from tfseq.data.slots import Slots
 from tfseq.data.streams import Streams
@@ -68,13 +68,15 @@ class WordCorpus(Source):
         if batching.training and batching.order != "default":
             raise ConfigError("batching", f"does not order a WordCorpus; use {key}.shuffle")
 
-    def vocabularies(self, cache: Cache) -> dict[str, Vocabulary]:
+    def vocabularies(self, cache: Cache, given: Mapping[str, Vocabulary]) -> dict[str, Vocabulary]:
         def count() -> tuple[list[bytes], np.ndarray]:
             entry = self._entry(cache)
             return words_of(entry), entry.arrays["counts"]
 
-        limits = WordLimits.from_options(self.vocabulary)
-        vocabulary = WordVocabulary.build(limits, count, self.encoding)
+        vocabulary = given.get("data")
+        if not isinstance(vocabulary, WordVocabulary) or vocabulary.tokenizer:
+            limits = WordLimits.from_options(self.vocabulary)
+            vocabulary = WordVocabulary.build(limits, count, self.encoding)
         return dict.fromkeys(self.time_axes, vocabulary)
 
     def open(
@@ -135,7 +137,7 @@ class WordCorpus(Source):
         writer.append("starts", np.zeros(1, np.int64))
         for file in files:
             for piece in _whole_words(file, self.encoding):
-                ids = counter.add(piece)
+                ids = counter.add_text(piece)
                 repeated = (ids == 0) & (np.concatenate([[last], ids])[:-1] == 0)
                 ids, blank = ids[~repeated], blank + int(repeated.sum())
                 writer.append("ids", ids)
@@ -148,7 +150,7 @@ class WordCorpus(Source):
 def _whole_words(file: Path, encoding: str) -> Iterator[bytes]:
     """Yields the text cut at white space, so that a line may be of any length, and ends it."""
     rest, line, ended = b"", 1, True
-    for block in filter(None, with_progress(read_text(file, encoding), file)):
+    for block in filter(None, read_text(file, encoding, progress=True)):
         text = rest + block
         cut = 1 + max(map(text.rfind, _SPACES))
         piece, rest, ended = text[:cut], text[cut:], text.endswith(b"\n")

@@ -111,6 +111,10 @@ class WordVocabulary(TextVocabulary):
         words = tf.strings.split(self.tokenizer.spaced(texts) if self.tokenizer else texts)
         return words.with_values(self._table.lookup(words.values))
 
+    def encode_tokens(self, tokens: Tensor) -> Tensor:
+        """Maps strings of any shape to ids, without splitting them."""
+        return self._table.lookup(self.tokenizer.folded(tokens) if self.tokenizer else tokens)
+
     def decode(self, prompts: Tensor, ids: Tensor) -> Tensor:
         written = [b"\n" if i == self.end_id else word for i, word in enumerate(self.symbols)]
         words = tf.concat([tf.strings.split(prompts), tf.gather(written, ids)], axis=1)

@@ -6,15 +6,18 @@ from tfseq.layers.base import Layer, register_layer
 from tfseq.layers.cell import Cell, register_cell
 from tfseq.layers.combine import Combine, Copy
 from tfseq.layers.conv import Conv, SequenceConvPool
+from tfseq.layers.crf import CRF
 from tfseq.layers.layer_norm import LayerNorm
 from tfseq.layers.linear import Linear, Softmax
 from tfseq.layers.rec import Rec
 from tfseq.layers.reduce import Reduce
 from tfseq.layers.steps import GRUStep
+from tfseq.layers.word_encoder import WordEncoder
 
 __all__ = [
     "Activation",
     "AdditiveAttention",
+    "CRF",
     "Cell",
     "Combine",
     "Conv",
@@ -28,6 +31,7 @@ __all__ = [
     "Reduce",
     "SequenceConvPool",
     "Softmax",
+    "WordEncoder",
     "register_cell",
     "register_layer",
 ]

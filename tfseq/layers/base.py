@@ -39,6 +39,7 @@ class Layer(keras.layers.Layer):
         takes_list: `call` gets its sources as a list, not concatenated on the feature axis.
         takes_states: Its sources are `rec` layers, and `call` gets their last states.
         takes_ids: Its one source gives ids, and `call` gets them as they are.
+        takes_spelling: Those ids are each word's bytes, [B, T, L].
         stepwise: It can run on a single step [B, F], and so inside a sub-network.
         causal: The output at a step does not depend on later steps.
     """
@@ -46,6 +47,7 @@ class Layer(keras.layers.Layer):
     takes_list: ClassVar[bool] = False
     takes_states: ClassVar[bool] = False
     takes_ids: ClassVar[bool] = False
+    takes_spelling: ClassVar[bool] = False
     stepwise: ClassVar[bool] = True
     causal = True
 

@@ -77,6 +77,7 @@ class Blueprint:
 
     def _add(self, node: Node, kernel: str) -> None:
         target = self._target(node)
+        self._check_ids(node)
         if node.cls is Previous and node.scope:
             time = self.specs[node.scope.anchor].time
             size = (
@@ -104,6 +105,7 @@ class Blueprint:
         if not node.common.trainable:
             for name, weight in named_weights(layer, ""):
                 weight.trainable = weight.trainable and name.startswith("/tie_to/")
+        time = self.specs[node.links["position"]].time if "position" in node.links else time
         spec = Spec(shape[-1], False, time if len(shape) == 3 else None)
         if isinstance(layer, Ids | Previous):
             spec = self.source_specs(node)[0]
@@ -112,6 +114,19 @@ class Blueprint:
             fix = "check the layer's sources" if target.time else "put a `reduce` layer before it"
             fix = "remove n_out" if spec.time == target.time else fix
             raise ConfigError("loss", f"the output is {spec}, but the target is {target}; {fix}")
+
+    def _check_ids(self, node: Node) -> None:
+        data = [self.specs[name] for name in node.sources if name.startswith("data:")]
+        if getattr(node.cls, "takes_spelling", False) != any(spec.spelled for spec in data):
+            problem = "a `word_encoder` reads 'data:bytes' of tagged or masked text"
+            raise ConfigError("from", f"{problem}, and no other layer can")
+        if self._target(node).spelled:
+            raise ConfigError("target", "is a spelling, not one id per step; remove it")
+        if node.common.word_dropout and self.specs[f"data:{node.ids}"].unknown is None:
+            problem = "needs a vocabulary with an unknown word; use embedding_dropout"
+            raise ConfigError("word_dropout", problem)
+        if (position := node.links.get("position")) and position != "data:positions":
+            raise ConfigError("position", f"{position!r} holds no positions; use 'data:positions'")
 
     def _target(self, node: Node) -> Spec:
         return self.specs[f"data:{node.common.target or DEFAULT_TARGET}"]
@@ -137,7 +152,8 @@ class Blueprint:
     def _symbolic_inputs(self, node: Node, layer: Any) -> Any:
         axes = (None, None) if self.time_axis(node) else (None,)
         if node.reads_ids:
-            return keras.KerasTensor(axes, "int32")
+            spelled = getattr(layer, "takes_spelling", False)
+            return keras.KerasTensor((*axes, None) if spelled else axes, "int32")
         if node.cls is Previous and node.ids:
             return keras.KerasTensor((*axes, 1))
         for spec in self.source_specs(node):

@@ -75,6 +75,8 @@ class Caller:
         )
         mask = self.masks.get(time) if time else None
         offered = {"mask": mask}
+        if position := node.links.get("position"):
+            offered["position"] = out.values[position]
         if stateful := isinstance(layer, Rec | Previous):
             offered.update(state=state, start=self._given_start(node), return_state=True)
             offered.update(reset=reset if time == "data" else None)
@@ -82,6 +84,8 @@ class Caller:
         if stateful:
             y, last = y
             out.state[node.name] = tf.cast(last, tf.float32)
+        if position:
+            mask = self.masks[str(self.blueprint.specs[position].time)]
         self._finish(node, y, out, None if mask is None else mask[..., None])
 
     def step(self, node: Node, out: Outputs, t: Tensor, real: Tensor | None) -> None:
@@ -151,11 +155,20 @@ class Caller:
             y = activation_function(self.blueprint.layers[node.name].activation)(y)
         out.values[node.name] = y
 
+    def _ids(self, node: Node, ids: Tensor, t: Tensor | None) -> Tensor:
+        """Applies word dropout, which is how the unknown word gets trained."""
+        if not (noise := self._noise(node)) or not node.common.word_dropout:
+            return ids
+        noise, shape = (noise if t is None else noise.at(t)).fork("words"), tf.shape(ids)
+        keep = noise.mask(node.common.word_dropout, shape[0], tf.unstack(shape)[1:]) > 0
+        unknown = self.blueprint.specs[f"data:{node.ids}"].unknown
+        return tf.ensure_shape(tf.where(keep, ids, unknown), ids.shape)
+
     def _inputs(self, node: Node, out: Outputs, mask: Tensor | None, t: Tensor | None) -> Tensor:
         """Returns a layer's sources in the form that it takes, after dropout."""
         values = out.state if getattr(node.cls, "takes_states", False) else out.values
         if node.reads_ids:
-            return values[node.sources[0]]
+            return self._ids(node, values[node.sources[0]], t)
         if node.cls is Previous:
             x = tf.cast(values[node.sources[0]], tf.float32)
             return x[..., None] if node.ids else x

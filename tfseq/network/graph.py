@@ -8,6 +8,7 @@ from typing import Any
 
 from tfseq.errors import ConfigError, show, unknown
 from tfseq.layers.choice import Choice, Decide, Ids
+from tfseq.layers.crf import CRF
 from tfseq.layers.previous import Previous
 from tfseq.layers.rec import Rec
 from tfseq.network.node import OUTPUT, WEIGHT_LINKS, Node, errors_at
@@ -141,6 +142,10 @@ def _check_references(node: Node, nodes: Mapping[str, Node], data_keys: Collecti
     data = [f"data:{key}" for key in data_keys]
     references = [("from", source) for source in node.sources if source not in data]
     for option, name in (*references, *node.links.items()):
+        if option == "position":
+            if name not in data:
+                raise ConfigError(f"{node.path}.position", unknown("data key", name, data))
+            continue
         if name not in nodes:
             outer = {name.partition("/")[0] for name in nodes}
             others = {
@@ -167,6 +172,12 @@ def _check_layer(
     if common.dropout and any(source in sparse for source in node.sources):
         problem = "cannot act on ids; put it on the next layer, or use embedding_dropout"
         raise ConfigError(f"{node.path}.dropout", problem)
+    if common.word_dropout and not node.is_embedding:
+        raise ConfigError(f"{node.path}.word_dropout", "belongs on a layer that embeds words")
+    for source in filter(None, map(nodes.get, node.sources)):
+        if issubclass(source.cls, CRF) and source.common.loss:
+            problem = f"cannot read {source.name!r}, a CRF with a loss; read that layer's sources"
+            raise ConfigError(f"{node.path}.from", problem)
     if common.vectors and (not node.is_embedding or "reuse_params" in node.links):
         raise ConfigError(f"{node.path}.vectors", "belongs on the layer that owns an embedding")
     if getattr(node.cls, "takes_ids", False) and not node.ids:
@@ -184,7 +195,10 @@ def _check_layer(
     with errors_at(node.path):
         layer = node.cls(**layer_arguments(node, n_out=1, vocab_size=1))
     activation = getattr(layer, "activation", None)
-    if common.loss and activation not in ("softmax", "log_softmax"):
+    if isinstance(layer, CRF):
+        if node.loss_opts.label_smoothing:
+            raise ConfigError(f"{node.path}.loss_opts", "a CRF has no label_smoothing; remove it")
+    elif common.loss and activation not in ("softmax", "log_softmax"):
         problem = f"'ce' needs a softmax, but the activation is {show(activation)}"
         raise ConfigError(f"{node.path}.loss", f"{problem}; use the class 'softmax'")
 

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from tfseq.errors import ConfigError, show
 from tfseq.layers.attention import Attention
 from tfseq.layers.base import LAYERS
+from tfseq.layers.gather import Gather
 from tfseq.layers.previous import Previous
 from tfseq.layers.rec import CARRIED, START_NAMES
 from tfseq.options import NonNegative, Rate, check_options, check_value, parameters
@@ -37,6 +38,7 @@ class Common:
     dropout: Rate = 0.0
     dropout_noise_shape: dict[str, Literal[1, -1] | None] | None = None
     dropout_axis: str | list[str] | None = None
+    word_dropout: Rate = 0.0
     L2: NonNegative | None = None
     trainable: bool = True
     vectors: str | None = None
@@ -199,6 +201,10 @@ def _links(cls: type, entry: dict[str, Any], path: str) -> dict[str, str]:
             raise ConfigError(f"{path}.base", "is missing; name the layer to attend to")
         entry.setdefault("base_ctx", entry["base"])
         options += ["base", "base_ctx"]
+    if issubclass(cls, Gather):
+        if not str(entry.get("position")).startswith("data:"):
+            raise ConfigError(f"{path}.position", "must name a data key, such as 'data:positions'")
+        options.append("position")
     found = {k: check_value(entry.pop(k, None), str | None, f"{path}.{k}") for k in options}
     return {option: name for option, name in found.items() if name is not None}
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -27,10 +27,10 @@ class Trained:
     vocabularies: dict[str, Vocabulary] | None = None
     vocabulary_digests: dict[str, str] | None = None
 
-    def check_vocabularies(self, vocabularies: dict[str, Vocabulary]) -> None:
-        """Refuses vocabularies other than those that the weights were trained with."""
-        for key, digest in (self.vocabulary_digests or {}).items():
-            if key not in vocabularies or vocabularies[key].digest() != digest:
+    def check_vocabularies(self, found: Mapping[str, Vocabulary], keys: Iterable[str]) -> None:
+        """Refuses other vocabularies for `keys` than those that the weights were trained with."""
+        for key in keys if self.vocabulary_digests else ():
+            if key not in found or found[key].digest() != self.vocabulary_digests[key]:  # type: ignore[index]
                 problem = f"was trained with another vocabulary for {key!r}"
                 raise DataError(self.origin, f"{problem}; use it inside its own run directory")
 

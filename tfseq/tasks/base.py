@@ -3,22 +3,23 @@
 import dataclasses
 import math
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
 
 from tfseq.data.base import Dataset, Source
+from tfseq.data.text import Lines
 from tfseq.data.vocab import Vocabulary
 from tfseq.errors import ConfigError
+from tfseq.layers.crf import CRF
 from tfseq.network.calls import Outputs, Training
 from tfseq.network.graph import main_loss
 from tfseq.network.model import Network
 from tfseq.network.node import DEFAULT_TARGET, WEIGHT_LINKS, Node
 from tfseq.registry import Registry
 from tfseq.structs import Batch, State, Tensor
-from tfseq.tasks.losses import cross_entropy
+from tfseq.tasks.losses import chain_cross_entropy, cross_entropy
 
 TASKS: Registry["Task"] = Registry("task", "tfseq.tasks")
 
@@ -65,12 +66,14 @@ class Task:
 
     Attributes:
         metrics: Each metric that can select the best checkpoint -> whether higher is better.
-            The first is the default.
+            The first that is not lacking is the default.
         predict_options: A dataclass of the `tfseq-predict` flags that apply.
+        reports: Whether its Scorer writes a report.
     """
 
     metrics: ClassVar[dict[str, bool]] = {"score": False, "error": False}
     predict_options: ClassVar[type]
+    reports: ClassVar[bool] = False
 
     def __init__(
         self, network: Network, vocabularies: dict[str, Vocabulary], source: Source
@@ -92,6 +95,10 @@ class Task:
                 problem = f"is {node.common.target!r}, but the task predicts {DEFAULT_TARGET!r}"
                 raise ConfigError(f"{node.path}.target", f"{problem}; remove it")
 
+    def lacking_metrics(self) -> dict[str, str]:
+        """Returns those of `metrics` that these vocabularies do not give, each with the reason."""
+        return {}
+
     def state_sizes(self) -> dict[str, int]:
         """Returns the width of each state that passes from one batch to the next."""
         carried = {node.name for node in self.network.nodes if node.carries_state}
@@ -112,13 +119,13 @@ class Task:
         losses, sums = {}, {}
         for node in self.network.nodes:
             if key := self.targets.get(node.name):
-                losses[node.name], totals = cross_entropy(
-                    out.logits[node.name],
-                    batch.values[key],
-                    batch.lengths[key],
-                    node.loss_opts.label_smoothing,
-                    getattr(self.network.by_name[node.name], "backend", None),
-                )
+                layer = self.network.by_name[node.name]
+                given = out.logits[node.name], batch.values[key], batch.lengths[key]
+                if isinstance(layer, CRF):
+                    losses[node.name], totals = chain_cross_entropy(layer, *given)
+                else:
+                    options = node.loss_opts.label_smoothing, getattr(layer, "backend", None)
+                    losses[node.name], totals = cross_entropy(*given, *options)
                 suffix = "" if node.name == self.network.main_loss else f"_{node.name}"
                 sums.update({name + suffix: total for name, total in totals.items()})
         details = {} if training else self.details(batch, out)
@@ -150,8 +157,8 @@ class Task:
         """Returns texts that show how the model is doing, by title."""
         return {}
 
-    def predict(self, options: Any, input_file: Path | None, batch_size: int) -> Iterator[bytes]:
-        """Yields the lines that `tfseq-predict` prints."""
+    def predict(self, options: Any, given: Lines, batch_size: int) -> Iterator[bytes]:
+        """Yields what `tfseq-predict` prints for each input, without the last line feed."""
         raise NotImplementedError
 
     def signatures(self) -> dict[str, tf.types.experimental.PolymorphicFunction]:

@@ -3,15 +3,13 @@
 import dataclasses
 import functools
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
 
 from tfseq.data.base import Dataset
-from tfseq.data.files import STDIN
-from tfseq.data.text import read_lines
+from tfseq.data.text import Lines
 from tfseq.network.calls import Outputs
 from tfseq.options import Size
 from tfseq.structs import Batch, Tensor
@@ -71,6 +69,7 @@ class Classifier(Task):
         **Task.metrics,
     }
     predict_options = ClassifierOptions
+    reports = True
 
     def summarize(self, sums: dict[str, Any]) -> Metrics:
         metrics = super().summarize(sums)
@@ -92,16 +91,14 @@ class Classifier(Task):
         labels = [symbol.decode() for symbol in self.vocabularies["classes"].symbols]
         return ClassScorer(labels, list(dataset.unseen_labels))
 
-    def predict(
-        self, options: ClassifierOptions, input_file: Path | None, batch_size: int
-    ) -> Iterator[bytes]:
+    def predict(self, options: ClassifierOptions, given: Lines, batch_size: int) -> Iterator[bytes]:
         def run(texts: list[bytes]) -> Iterator[bytes]:
             found = self._functions["top_k"](tf.constant(texts), tf.constant([options.top_k or 1]))
             for pairs in map(zip, found["labels"].numpy(), found["probabilities"].numpy()):
                 shown = [b"%s\t%.6f" % pair if options.top_k else pair[0] for pair in pairs]
                 yield b"\t".join(shown)
 
-        lines = read_lines(input_file or STDIN, getattr(self.source, "encoding", "utf-8"))
+        lines = given.read(getattr(self.source, "encoding", "utf-8"))
         return in_batches(run, lines, batch_size, len)
 
     def signatures(self) -> dict[str, Any]:

@@ -7,14 +7,12 @@ import logging
 import math
 import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
 
-from tfseq.data.files import STDIN
-from tfseq.data.text import read_lines
+from tfseq.data.text import Lines
 from tfseq.data.vocab import TextVocabulary
 from tfseq.errors import ConfigError
 from tfseq.options import Count, NonNegative, Range
@@ -53,6 +51,9 @@ class LanguageModel(Task):
     def vocabulary(self) -> TextVocabulary:
         return self.vocabularies["data"]  # type: ignore[return-value]
 
+    def lacking_metrics(self) -> dict[str, str]:
+        return {} if self.vocabulary.unit == "byte" else {"bits_per_byte": "needs a byte corpus"}
+
     def summarize(self, sums: dict[str, Any]) -> Metrics:
         metrics = super().summarize(sums)
         if self.vocabulary.unit == "byte":
@@ -84,19 +85,17 @@ class LanguageModel(Task):
         return {"sample": text.decode(errors="replace")}
 
     def predict(
-        self, options: LanguageModelOptions, input_file: Path | None, batch_size: int
+        self, options: LanguageModelOptions, given: Lines, batch_size: int
     ) -> Iterator[bytes]:
         if not options.score:
-            if input_file:
+            if given != Lines():
                 raise ConfigError("--input", "needs --score; to continue a text, use --prompt")
             yield self._sample(options)
             return
         for name, value in vars(LanguageModelOptions(score=True)).items():
             if getattr(options, name) != value:
                 raise ConfigError(f"--{name}", "is for sampling; remove it, or remove --score")
-        path, impossible = input_file or STDIN, 0
-        encoding = getattr(self.source, "encoding", None)
-        lines = read_lines(path, encoding)
+        lines, impossible = given.read(getattr(self.source, "encoding", None)), 0
         while batch := list(itertools.islice(lines, batch_size)):
             scores = self._functions["serving_default"](tf.constant(batch))["log_prob"].numpy()
             impossible += np.isneginf(scores).sum()

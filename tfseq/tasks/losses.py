@@ -4,6 +4,7 @@ import tensorflow as tf
 
 from tfseq.kernels.recurrence import Backend
 from tfseq.kernels.softmax import surprise
+from tfseq.layers.crf import CRF
 from tfseq.structs import Tensor
 
 
@@ -41,3 +42,23 @@ def cross_entropy(
     sums = {"loss": total(losses), "scored": total(real), "count": total(real, real)}
     sums["errors"] = total((likeliest != targets) | ~known, real)
     return total(smoothed, dtype=tf.float32), sums
+
+
+def chain_cross_entropy(
+    crf: CRF, logits: Tensor, targets: Tensor, lengths: Tensor
+) -> tuple[Tensor, dict[str, Tensor]]:
+    """As `cross_entropy`, with -ln p of each whole row, and the errors of its likeliest path.
+
+    A row with a label that the model lacks has no loss.
+    """
+    real = tf.sequence_mask(lengths, tf.shape(targets)[1])
+    known = tf.reduce_all((targets >= 0) | ~real, 1)
+    losses = tf.where(known, -crf.log_likelihood(logits, targets, real), 0.0)
+    parts = {
+        "loss": losses,
+        "scored": real & known[:, None],
+        "count": real,
+        "errors": real & (crf.best_path(logits, real) != targets),
+    }
+    sums = {name: tf.reduce_sum(tf.cast(part, tf.float64)) for name, part in parts.items()}
+    return tf.reduce_sum(losses), sums

@@ -3,16 +3,14 @@
 import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
 
 from tfseq.data.base import Dataset
-from tfseq.data.files import STDIN
 from tfseq.data.parallel_text import MAX_SENTENCE_BYTES
-from tfseq.data.text import read_lines
+from tfseq.data.text import Lines
 from tfseq.errors import ConfigError, DataError
 from tfseq.layers.choice import BeamSize
 from tfseq.network.calls import Outputs
@@ -99,6 +97,7 @@ class Translator(Task):
 
     metrics: ClassVar = {"bleu": True, "chrf": True, **Task.metrics, "perplexity": False}
     predict_options = TranslatorOptions
+    reports = True
 
     @classmethod
     def check(cls, nodes: Sequence[Node]) -> None:
@@ -121,11 +120,9 @@ class Translator(Task):
     def scorer(self, dataset: Dataset) -> Scorer:
         return TranslationScorer(dataset, self.vocabularies)
 
-    def predict(
-        self, options: TranslatorOptions, input_file: Path | None, batch_size: int
-    ) -> Iterator[bytes]:
+    def predict(self, options: TranslatorOptions, given: Lines, batch_size: int) -> Iterator[bytes]:
         own = self.network.by_name[self._decoder.choice.name].beam_size
-        count, path = options.n_best or 1, input_file or STDIN
+        count = options.n_best or 1
         beam_size = options.beam_size or max(own, count)
         if count > beam_size:
             raise ConfigError("--n_best", f"{count} is more than --beam_size; raise that")
@@ -143,12 +140,10 @@ class Translator(Task):
                 )
 
         def lines() -> Iterator[bytes]:
-            for number, line in enumerate(
-                read_lines(path, getattr(self.source, "encoding", "utf-8")), 1
-            ):
+            for number, line in enumerate(given.read(getattr(self.source, "encoding", "utf-8")), 1):
                 if len(line) > MAX_SENTENCE_BYTES:
                     problem = f"is over {MAX_SENTENCE_BYTES:,} bytes; give one sentence per line"
-                    raise DataError(f"{path}:{number}", problem)
+                    raise DataError(f"{given.path}:{number}", problem)
                 yield line
 
         return in_batches(run, lines(), batch_size, lambda line: 4 * len(line))

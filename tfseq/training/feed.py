@@ -1,28 +1,29 @@
 """Prepares batches ahead of the step that needs them."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
 import tensorflow as tf
 
+from tfseq.data.base import Source
 from tfseq.structs import Batch
 
 
-def batch_spec(time_axes: Mapping[str, str | None]) -> Batch:
+def batch_spec(source: Source) -> Batch:
     """Returns the TensorSpecs of a source's batches, with every size left open."""
+    ranks = {
+        key: 1 + bool(time) + (key in source.spelled_keys) for key, time in source.time_axes.items()
+    }
     return Batch(
-        values={
-            key: tf.TensorSpec([None, None] if time else [None], tf.int32)
-            for key, time in time_axes.items()
-        },
-        lengths=dict.fromkeys(time_axes, tf.TensorSpec([None], tf.int32)),
+        values={key: tf.TensorSpec([None] * rank, tf.int32) for key, rank in ranks.items()},
+        lengths=dict.fromkeys(ranks, tf.TensorSpec([None], tf.int32)),
         reset=tf.TensorSpec([None, None], tf.bool),
     )
 
 
-def feed(batches: Iterable[Batch], time_axes: Mapping[str, str | None]) -> Iterator[Batch]:
+def feed(batches: Iterable[Batch], source: Source) -> Iterator[Batch]:
     """Yields `batches` as tensors, through tf.data with prefetch."""
     options = tf.data.Options()
     options.threading.private_threadpool_size = 1
     options.autotune.enabled = False
-    data = tf.data.Dataset.from_generator(lambda: batches, output_signature=batch_spec(time_axes))
+    data = tf.data.Dataset.from_generator(lambda: batches, output_signature=batch_spec(source))
     return iter(data.prefetch(4).with_options(options))

@@ -28,7 +28,7 @@ class Loop:
 
     Attributes:
         trainer: Fresh or restored.
-        held_out: The data sets to evaluate, by key. "dev" selects the best checkpoint.
+        held_out: The data sets to evaluate, by key.
         settings: The intervals.
         run: Where to write, or None to keep nothing.
         identity: Goes into each checkpoint.
@@ -113,7 +113,7 @@ class Loop:
             for key, dataset in self.held_out.items():
                 metrics, scorer = trainer.steps.evaluate(dataset)
                 trainer.rates.observe(math.ceil(progress.epochs) - 1, key, metrics)
-                best = key == "dev" and self._is_best(metrics)
+                best = key == self.settings.selection()[0] and self._is_best(metrics)
                 self._reporter.evaluated(key, metrics, scorer, best)
             self._reporter.samples()
             if progress.best_steps[-1:] in ([], [progress.step]):
@@ -124,8 +124,10 @@ class Loop:
     def _is_best(self, metrics: Metrics) -> bool:
         """Records a dev result, and says whether it beats all before it."""
         progress, known = self.trainer.progress, self.trainer.task.metrics
-        name = self.settings.best_metric or next(iter(known))
+        key, name = self.settings.selection()
+        name = name or next(name for name in known if name in metrics)
         cost = -metrics[name] if known[name] else metrics[name]
+        name = name if key == "dev" else f"{key}/{name}"
         cost = cost if math.isfinite(cost) else math.inf
         # Values of another metric, from before a change of `best_metric`, do not compare.
         progress.evaluations = [e for e in progress.evaluations if e["metric"] == name]

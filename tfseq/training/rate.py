@@ -9,12 +9,14 @@ from tfseq.config.settings import Settings
 from tfseq.returnn.newbob import Control, listed_rates, watched_key
 from tfseq.returnn.rate_file import read_rate_file, write_rate_file
 from tfseq.tasks.base import Metrics
+from tfseq.training.plateau import Plateau
+from tfseq.training.progress import Progress
 
 log = logging.getLogger(__name__)
 
 
 class RateController:
-    """rate = the epoch's rate x warm-up x schedule.
+    """rate = the epoch's rate x warm-up x schedule x decay on plateaus.
 
     An epoch's rate is a function of the settings and of the history before it.
 
@@ -28,6 +30,8 @@ class RateController:
         key = watched_key(settings, ["train", *settings.held_out()])
         self._control = Control(settings, settings.learning_rate, key)
         self._listed, self._rates = listed_rates(settings), list[float]()
+        self._plateau = Plateau.from_setting(settings.learning_rate_plateau)
+        self._scale, self._scaled_at = 1.0, 0
         self._file = settings.learning_rate_file and Path(settings.learning_rate_file)
 
     def import_rate_file(self) -> None:
@@ -47,9 +51,13 @@ class RateController:
                 self._file, {n + 1: (self._epoch_rate(n), e["scores"]) for n, e in ended}
             )
 
-    def rate(self, step: int, last_step: int, epoch: int) -> float:
-        """Returns the rate of the update that follows `step` updates, in `epoch` (from 0)."""
-        return self._epoch_rate(epoch) * self._factor(step, last_step)
+    def rate(self, progress: Progress, last_step: int) -> float:
+        """Returns the rate of the next update."""
+        if self._plateau and self._scaled_at != progress.evaluated_step:
+            self._scale = self._plateau.scale(entry["cost"] for entry in progress.evaluations)
+            self._scaled_at = progress.evaluated_step
+        factor = self._factor(progress.step, last_step) * self._scale
+        return self._epoch_rate(progress.epoch) * factor
 
     def observe(self, epoch: int, split: str, metrics: Metrics) -> None:
         """Records scores; the latest ones within an epoch stand for it."""
@@ -75,6 +83,7 @@ class RateController:
     def _factor(self, step: int, last_step: int) -> float:
         warmup, schedule = self._settings.warmup, self._settings.learning_rate_schedule
         warmup = round(warmup * last_step if warmup < 1 else warmup)
+        warmup = min(warmup, self._settings.max_warmup_steps or warmup)
         if step < warmup:
             return (step + 1) / warmup
         done, span = step - warmup, last_step - warmup

@@ -36,7 +36,7 @@ class Steps:
 
     def __init__(self, task: Task, strategy: tf.distribute.Strategy, settings: Settings) -> None:
         self._task, self._strategy, self._settings = task, strategy, settings
-        batch = batch_spec(task.source.time_axes)
+        batch = batch_spec(task.source)
         state = {name: tf.TensorSpec([None, size]) for name, size in task.state_sizes().items()}
         scales = dict.fromkeys(task.targets, tf.TensorSpec([]))
         number = tf.TensorSpec([], tf.int64)
@@ -47,7 +47,7 @@ class Steps:
         """Scores a whole data set, from a state of its own."""
         scorer = self._task.scorer(dataset)
         state, total = self._task.initial_state(dataset.rows), Sums()
-        for batch in feed(dataset, self._task.source.time_axes):
+        for batch in feed(dataset, self._task.source):
             with numerics_errors("evaluation"):
                 sums, (state, details) = self.forward(batch, state)
             scorer.add(batch, {name: value.numpy() for name, value in details.items()})

@@ -71,7 +71,7 @@ class Trainer:
         """Trains on the next batch, or on the next few if gradients are accumulated."""
         progress, began = self.progress, time.perf_counter()
         if self._feed is None:
-            self._feed = feed(self._batches(), self.task.source.time_axes)
+            self._feed = feed(self._batches(), self.task.source)
         size = min(self._settings.accum_grad_multiple_step, self._data.num_batches - progress.index)
         batches = list(itertools.islice(self._feed, size))
         waited = time.perf_counter() - began
@@ -85,7 +85,7 @@ class Trainer:
                 )
             totals = found if totals is None else tf.nest.map_structure(add, totals, found)
         gradients, loss, sums, clipped = totals  # type: ignore[misc]
-        rate = self.rates.rate(progress.step, self.last_step, progress.epoch)
+        rate = self.rates.rate(progress, self.last_step)
         applied = self.updater.apply(gradients, loss, rate, progress.step)
         progress.advance(size)
         if applied.finite:

@@ -37,4 +37,16 @@ def beam_search(given: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     return {"ids": ids, "log_probs": state.log_probs.numpy()}
 
 
+def crf(given: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    logits, lengths, transitions = (tf.constant(given[k]) for k in ("logits", "lengths", "chain"))
+    with tf.GradientTape() as tape:
+        tape.watch(logits)
+        total = tfa.text.crf_log_norm(logits, lengths, transitions)
+    return {
+        "likelihood": tfa.text.crf_log_likelihood(logits, given["labels"], lengths, transitions)[0],
+        "path": tfa.text.crf_decode(logits, transitions, lengths)[0],
+        "marginals": tape.gradient(total, logits),  # It has no function for them.
+    }
+
+
 np.savez(sys.argv[3], **globals()[sys.argv[1]](dict(np.load(sys.argv[2]))))

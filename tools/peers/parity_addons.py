@@ -1,4 +1,4 @@
-"""Compares lazy Adam and beam search with those of tensorflow-addons."""
+"""Compares lazy Adam, beam search and the CRF with those of tensorflow-addons."""
 
 import subprocess
 import sys
@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 from environments import python_of
 
+from tfseq.layers import CRF
 from tfseq.network.decoder import Decoder
 from tfseq.network.graph import check_network
 from tfseq.network.model import Network
@@ -82,10 +83,33 @@ def beam_search(folder: Path) -> bool:
     return same.all() and gap < TOLERANCE
 
 
+def crf(folder: Path) -> bool:
+    rows, steps, classes, rng = 100, 30, 17, np.random.default_rng(0)
+    logits = rng.normal(size=(rows, steps, classes)).astype(np.float32)
+    labels, lengths = rng.integers(classes, size=(rows, steps)), rng.integers(1, steps + 1, rows)
+    layer, mask = CRF(classes), np.arange(steps) < lengths[:, None]
+    layer.build((None, None, 1))
+    for weight in layer.weights:
+        weight.assign(rng.normal(size=weight.shape))
+    folded = logits.copy()  # tensorflow-addons' functions have no scores for the two ends.
+    folded[:, 0] += layer.first.numpy()
+    folded[np.arange(rows), lengths - 1] += layer.last.numpy()
+    given = dict(labels=labels, lengths=lengths, chain=layer.transitions.numpy())
+    expected = reference("crf", folder, logits=folded, **given)
+    same = np.all(layer.best_path(logits, mask) == expected["path"] * mask, axis=1)
+    gaps = (
+        np.abs(layer.log_likelihood(logits, labels, mask) / expected["likelihood"] - 1).max(),
+        np.abs(layer.marginals(logits, mask) - expected["marginals"]).max(),
+    )
+    print(f"crf               {same.sum()} of {rows} best paths equal", end="; ")
+    print("largest gaps: likelihood {:.1e} (relative), marginals {:.1e}".format(*gaps), end="  ")
+    return same.all() and max(gaps) < TOLERANCE
+
+
 def compare(name: str, folder: Path) -> bool:
     agreed = CHECKS[name](folder)
     print("ok" if agreed else "DIFFERS")
     return agreed
 
 
-CHECKS = {"lazy_adam": lazy_adam, "beam_search": beam_search}
+CHECKS = {"lazy_adam": lazy_adam, "beam_search": beam_search, "crf": crf}

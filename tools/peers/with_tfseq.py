@@ -25,7 +25,7 @@ def main() -> None:
     settings = load_config(work["config"], [Override(k, repr(v)) for k, v in overrides.items()])
     experiment = Experiment(settings)
     began = time.perf_counter()
-    vocabularies = experiment.data_vocabularies
+    vocabularies = experiment.vocabularies()
     if "read" in work:
         return print(f"{work['read']:48}{time.perf_counter() - began:6.1f} s")
     data = experiment.dataset("train", vocabularies)

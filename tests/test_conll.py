@@ -1,0 +1,201 @@
+"""Reading files of tokens, and writing them back."""
+
+import gzip
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tfseq.data.base import Batching
+from tfseq.data.cache import Cache
+from tfseq.data.conll import MAX_TOKENS, read_sentences, relabelled
+from tfseq.data.conll_layout import ColumnOptions, input_layout
+from tfseq.data.masked_text import MaskedText
+from tfseq.data.tagged_text import TaggedText
+from tfseq.data.tokens import encode_tokens
+from tfseq.data.word_vocab import WordVocabulary
+from tfseq.errors import DataError
+
+SENTENCES = [[("#", "SYM"), ("né", "X"), ("#2", "NUM")], [("1", "NUM")], [("A", "X"), ("b", "SYM")]]
+CONLLU = """\
+# newdoc
+# text = Zum 100 000 #
+1-2	Zum	_	_	_	_	_	_	_	_
+1	Zu	zu	ADP	APPR	_	3	case	_	_
+2	dem	der	DET	ART	Case=Dat	3	det	_	_
+2.1	war	sein	AUX	_	_	_	_	3:cop	_
+3	100 000	100 000	NUM	CARD	_	0	root	_	SpaceAfter=No
+4	#	#	SYM	XY	_	3	dep	_	_
+
+1	_	_	X	XY	_	0	root	_	_
+"""
+
+
+def columns(template="{}\t{}\n", between="\n"):
+    return between.join("".join(template.format(*pair) for pair in s) for s in SENTENCES)
+
+
+def numbered(template):
+    rows = ([template.format(n, *pair) for n, pair in enumerate(s, 1)] for s in SENTENCES)
+    return "\n".join(map("".join, rows))
+
+
+def read(folder, content, **options):
+    path, cache = folder / "data", Cache(str(folder / "cache"))
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    source = TaggedText(path=str(path), **options)
+    vocabularies = source.vocabularies(cache, {})
+    words, labels = ([x.decode() for x in vocabularies[k].symbols] for k in ("data", "classes"))
+    found = []
+    for batch in source.open(vocabularies, Batching("dev", max_seqs=1), cache):
+        pairs = zip(batch.values["data"][0], batch.values["classes"][0], strict=True)
+        found.append([(words[word], labels[label]) for word, label in pairs])
+        spelled = [bytes(row.tolist()).rstrip(b"\0").decode() for row in batch.values["bytes"][0]]
+        assert spelled == [word for word, _ in found[-1]]
+    return sorted(found)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        columns(),
+        columns("{} {}\n"),
+        columns("{}   NN  {} \n", " \t\n\n"),
+        columns("{}\t\t{}\t\n"),
+        columns("{} \t {}\n"),
+        columns().replace("b\tSYM", "b SYM"),
+        "-DOCSTART- -X- O\n\n" + columns("{} NN {}\n", "\n-DOCSTART- -X- O\n"),
+        "# id = 1\n" + columns(between="\n# a comment\n"),
+        "# id = 1\n" + columns("{} NN I-NP {}\n"),
+        "\n\nTag\tWord\n" + columns("{1}\t{0}\n"),
+        "\ufeff" + columns().replace("\n", "\r\n").rstrip(),
+        gzip.compress(columns().encode("utf-16"), mtime=0),
+        numbered("{}\t{}\t{}\n"),
+        numbered("{}\t{}\t_\t{}\tNN\t_\t0\troot\n"),
+        numbered("{} {} _ {} NN _ 0 root _ _\n"),
+        "# global.columns = ID UPOS FORM MISC\n" + numbered("{0}\t{2}\t{1}\t_\n"),
+    ],
+    ids=range(16),
+)
+def test_files_as_people_save_them(tmp_path, content):
+    assert read(tmp_path, content) == sorted(SENTENCES)
+
+
+@pytest.mark.parametrize(
+    "column, labels",
+    [(None, "ADP DET NUM SYM"), ("XPOS", "APPR ART CARD XY"), (-3, "case det root dep")],
+)
+def test_conllu_has_only_its_words(tmp_path, column, labels):
+    first, second = read(tmp_path, CONLLU, label_column=column)
+    assert first == list(zip(["Zu", "dem", "100 000", "#"], labels.split(), strict=True))
+    assert [word for word, _ in second] == ["_"]
+
+
+@pytest.mark.parametrize(
+    "content, options, message",
+    [
+        (CONLLU.replace("\tder\t", "\t"), {}, "data:5: expected 10 cells separated by tabs, got 9"),
+        (CONLLU.replace("\n\n", "\n"), {}, "data:9: expected the ID 5, got '1'"),
+        (CONLLU.replace("\n2\t", "\nx\t"), {}, "data:5: expected the ID 2, got 'x'"),
+        (CONLLU.replace("DET", ""), {}, "data:5: the label is empty"),
+        (CONLLU, {"label_column": "uppos"}, "did you mean 'upos'"),
+        (CONLLU, {"label_column": 10}, "has columns 0 to 9"),
+        (CONLLU, {"label_column": "form"}, "both word and label"),
+        (numbered("{}\t{}\t_\t{}\tNN\n"), {}, "5 numbered columns"),
+        ("My corpus\n" + columns(), {}, "data:1: expected 2 cells"),
+        ("My corpus\n\n" + columns(), {}, "data:1: expected 2 cells"),
+        (columns() + "alone\n", {}, "data:9: expected 2 cells"),
+        (columns("{},{}\n"), {}, "expected a word and a label"),
+        (columns("{}\t_\n"), {}, "only the label '_'"),
+        ("", {}, "holds no sentences"),
+        ("# text = nothing\n\n", {}, "holds no sentences"),
+        (bytes(range(256)), {}, "data:2: byte 0x80"),
+        ("a\tA\nb\tB\n" * MAX_TOKENS * 2, {}, "data:1: the sentence has over 100,000 tokens"),
+    ],
+    ids=range(17),
+)
+def test_mistakes_are_named(tmp_path, content, options, message):
+    with pytest.raises(DataError, match=message):
+        read(tmp_path, content, **options)
+
+
+def tag(content, shares=None, **options):
+    lines, given = iter(content.encode().splitlines()), ColumnOptions(**options)
+    layout, lines = input_layout(lines, Path("in"), given, [b"SYM", b"X", b"NUM"])
+    found = [
+        relabelled(s, layout, [b"T"] * len(s.words), shares and [shares] * len(s.words))
+        for s in read_sentences(lines, Path("in"), layout)
+    ]
+    return "".join(f"{line.decode()}\n" for block in found for line in block)
+
+
+@pytest.mark.parametrize(
+    "content, expected",
+    [
+        (columns(), columns("{}\tT\n")),
+        (columns("{}\t\t{}\t\n", "\t\n"), columns("{}\t\tT\t\n", "\t\n")),
+        (columns("{}  NN  {}\n"), columns("{}  NN  T\n")),
+        (columns("{}\t_\n"), columns("{}\tT\n")),
+        (columns("{}\n"), columns("{}\tT\n")),
+        (columns("{0}\t{0}s\n"), columns("{0}\t{0}s\tT\n")),
+        ("-DOCSTART- O\n\na O\n", "-DOCSTART- O\n\na T\n"),
+        ("# a  b\n\nc d\n", "#\tT\na\tT\nb\tT\n\n\nc\tT\nd\tT\n\n"),
+        ("1 2 3\n2 3 4\n", "1\tT\n2\tT\n3\tT\n\n2\tT\n3\tT\n4\tT\n\n"),
+        ("Hi\nHo\n", "Hi\tT\n\nHo\tT\n\n"),
+        ("# text = nothing\n", "# text = nothing\n"),
+        ("", ""),
+    ],
+    ids=range(12),
+)
+def test_only_the_label_changes(content, expected):
+    assert tag(content) == expected
+
+
+def test_conllu_is_written_back_whole():
+    expected = CONLLU
+    for label in ("ADP", "DET", "NUM", "SYM", "X"):
+        expected = expected.replace(f"\t{label}\t", "\tT\t")
+    assert tag(CONLLU) == expected
+    assert "\tDET\tT\tCase=Dat\t" in tag(CONLLU, label_column="xpos")
+    assert tag(tag(CONLLU, 0.1), 0.5).count("No|Probability=0.500000\n") == 1
+    assert tag("a X\n", 0.5, format="text") == "a\tT\t0.500000\nX\tT\t0.500000\n\n"
+
+
+def test_a_long_word_keeps_both_ends():
+    words = WordVocabulary(
+        ["<eos>", "<unk>", "é"], "<unk>", "<eos>", {"kind": "words", "lowercase": True}
+    )
+    tokens = [b"", "É".encode(), bytes(range(1, 25)), bytes(range(1, 99))]
+    found = encode_tokens(words, tf.constant(tokens))
+    assert found["data"].numpy().tolist() == [1, 2, 1, 1]
+    spelled = [bytes(row).rstrip(b"\0") for row in found["bytes"].numpy().tolist()]
+    assert spelled == [*tokens[:3], tokens[3][:12] + tokens[3][-12:]]
+
+
+def test_hidden_words_leave_no_trace_and_do_not_depend_on_the_batch(tmp_path):
+    rng, cache = np.random.default_rng(0), Cache(str(tmp_path / "cache"))
+    lines = [[f"w{n}" for n in rng.integers(99, size=rng.integers(20, 40))] for _ in range(200)]
+    (tmp_path / "text").write_text("".join(" ".join(line) + "\n" for line in [*lines, ["a"] * 129]))
+    source = MaskedText(path=str(tmp_path / "text"), share=0.2)
+    vocabularies = source.vocabularies(cache, {})
+
+    def hidden(epoch=0, **batching):
+        dataset, found = source.open(vocabularies, Batching("x", **batching), cache), {}
+        for values, lengths, _ in (dataset.batch(epoch, n) for n in range(dataset.num_batches)):
+            for row, (size, count) in enumerate(
+                zip(lengths["data"], lengths["classes"], strict=True)
+            ):
+                ids, places = values["data"][row, :size].copy(), values["positions"][row, :count]
+                assert set(ids[places]) == {1} and not values["bytes"][row, places].any()
+                ids[places] = values["classes"][row, :count]
+                found[" ".join(vocabularies["data"].symbols[n].decode() for n in ids)] = list(
+                    places
+                )
+        return found
+
+    dev = hidden(max_seqs=1)
+    assert set(dev) == {" ".join(line) for line in [*lines, ["a"] * 128, ["a"]]}
+    assert sum(map(len, dev.values())) / sum(map(len, lines)) == pytest.approx(0.2, abs=0.02)
+    assert dev == hidden(1, max_seqs=7)
+    assert hidden(0, max_seqs=7, training=True) != hidden(1, max_seqs=7, training=True)

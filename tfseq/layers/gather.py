@@ -1,0 +1,27 @@
+"""Picks some steps of a sequence, so that the layers after it skip the others."""
+
+import tensorflow as tf
+
+from tfseq.layers.base import Layer, Shape, check_sequence, register_layer
+from tfseq.structs import Tensor
+
+
+@register_layer("gather")
+class Gather(Layer):
+    """y[b, m] = x[b, position[b, m]]: [B, T, F] -> [B, M, F].
+
+    In a network, `position` names a data key, whose time axis the output has.
+    """
+
+    stepwise = False
+    causal = False
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        check_sequence(input_shape)
+        return input_shape[0], None, input_shape[2]
+
+    def compute_mask(self, inputs: Tensor, previous_mask: Tensor) -> None:
+        return None
+
+    def call(self, inputs: Tensor, position: Tensor = None) -> Tensor:
+        return tf.gather(inputs, position, batch_dims=1)
