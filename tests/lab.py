@@ -3,22 +3,31 @@
 import dataclasses
 import json
 import os
+import pickle
+import shutil
 import signal
+import subprocess
+import sys
 from pathlib import Path
 from pydoc_data import topics
 from unittest import mock
 
 import numpy as np
-import tensorflow as tf
 
-from tfseq.cli import evaluate, export, predict, train
+from tfseq.cli import configs, evaluate, export, predict, train
 from tfseq.runs.checkpoint import read_latest
 from tfseq.runs.directory import RunDirectory
 from tfseq.training.trainer import Trainer
 
 ROOT = Path(__file__).resolve().parents[1]
 TEXT = topics.topics["types"].encode("ascii", "ignore")
-COMMANDS = {"train": train, "eval": evaluate, "predict": predict, "export": export}
+COMMANDS = {
+    "train": train,
+    "eval": evaluate,
+    "predict": predict,
+    "export": export,
+    "configs": configs,
+}
 
 BYTE_CONFIG = """
 model = "run"
@@ -64,7 +73,7 @@ class Lab:
 
     def run(self, command, *flags, status=0, **settings):
         flags = [str(flag) for flag in flags]
-        if not any(flag.startswith(("--config", "--model")) for flag in flags):
+        if command != "configs" and not any(x.startswith(("--config", "--model")) for x in flags):
             flags.append("--config=config.py")
         flags += [f"--set={key.replace('__', '.')}={value!r}" for key, value in settings.items()]
         self._capture.readouterr()
@@ -100,13 +109,13 @@ class Lab:
     def export(self, *flags, **settings):
         return Path(self.run("export", "--output=served", *flags, **settings).out.decode().strip())
 
-    def serve(self, export, signature, **inputs):
-        """Runs one request through the loader that a server uses."""
-        with tf.Graph().as_default(), tf.compat.v1.Session() as session:
-            found = tf.compat.v1.saved_model.load(session, ["serve"], str(export))
-            found = found.signature_def[signature]
-            feeds = {found.inputs[key].name: value for key, value in inputs.items()}
-            return session.run({key: x.name for key, x in found.outputs.items()}, feeds)
+    def serve(self, export, *requests):
+        """Answers (signature, inputs) pairs through the C++ loader, in a process of its own."""
+        command = [sys.executable, ROOT / "tests" / "serve.py", export]
+        return pickle.loads(subprocess.check_output(command, input=pickle.dumps(requests)))
+
+    def copy(self, source, target):
+        shutil.copytree(self.folder / source, self.folder / target)
 
     def refusal(self, command, *flags, **settings):
         """Returns the one line with which a command rejects its input."""

@@ -1,8 +1,5 @@
 """Training, scoring and serving text classifiers."""
 
-import json
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -77,9 +74,8 @@ def test_evaluation_prediction_and_export_agree(lab, network):
     assert found["score"] == pytest.approx(np.mean(surprises), rel=1e-3)
 
     requests = [["serving_default", {"text": chosen}] for chosen in (texts, [""], texts[3:4])]
-    command = [sys.executable, ROOT / "tests" / "serve.py", lab.export(), json.dumps(requests)]
-    together, empty, single = json.loads(subprocess.check_output(command))
-    assert together["label"] == alone
+    together, empty, single = lab.serve(lab.export(), *requests)
+    assert [label.decode() for label in together["label"]] == alone
     np.testing.assert_allclose(together["probability"], [float(r[1]) for r in rows], atol=1e-5)
     for answer, place in ((empty, -1), (single, 3)):
         assert answer["probability"] == pytest.approx([together["probability"][place]], abs=1e-5)

@@ -2,11 +2,13 @@
 
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 
 from tfseq.config.loader import load_config
 from tfseq.config.overrides import Override
+from tfseq.layers.cell import CELLS
 
 
 @pytest.mark.parametrize(
@@ -99,8 +101,13 @@ class Gain(Layer):
     def build(self, input_shape):
         self.gain = self.add_weight(name="gain", shape=input_shape[-1:], initializer="zeros")
 
+    def compute_output_shape(self, input_shape):
+        return input_shape
+
     def call(self, inputs):
-        return inputs * (self.start + self.gain)
+        if tf.size(inputs) > 0:  # This needs AutoGraph.
+            inputs *= self.start + self.gain
+        return inputs
 
 @register_cell("elman")
 class Elman(Cell):
@@ -109,7 +116,9 @@ class Elman(Cell):
         self.R = self.add_matrix("R", (self.n_out, self.n_out), recurrent=True)
 
     def step(self, x, state, context):
-        h = tf.tanh(x @ self.W + context.drop(state) @ self.R)
+        h = x @ self.W + context.drop(state) @ self.R
+        if tf.size(x) > 0:
+            h = tf.tanh(h)
         return h, h
 
 network["hidden"].update(unit="elman", unit_opts={"dropout": 0.1})
@@ -124,3 +133,6 @@ def test_a_config_can_define_a_layer_and_a_cell(lab):
     lab.train()
     assert lab.weights()["gain/gain"].any() and lab.weights()["hidden/cell/R"].shape == (9, 9)
     assert (lab.export() / "saved_model.pb").exists()
+    with mock.patch.dict(CELLS._classes):
+        del CELLS._classes["elman"]
+        assert "add --config FILE" in lab.refusal("eval", "--model=run")

@@ -7,16 +7,16 @@ from lab import ROOT
 
 # A part imports only itself and those on earlier lines.
 TIERS = [
-    "errors atomic seeds structs __version__",
-    "options registry rows search",
+    "errors atomic seeds structs logs process __version__",
+    "options registry rows search tracing",
     "returnn kernels data",
     "config layers",
     "network runs",
     "tasks",
     "training",
-    "experiment export",
-    "train evaluate",
-    "cli",
+    "jobs",
+    "api cli",
+    "__init__",
 ]
 
 

@@ -1,14 +1,11 @@
 """Scoring, sampling and exporting language models."""
 
-import json
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 import tensorflow as tf
-from lab import ROOT, TEXT, assert_same
+from lab import TEXT
 
 from tfseq.tasks.sampling import draw
 
@@ -41,19 +38,6 @@ def test_a_sentence_scores_the_same_in_any_company(lab):
     lab.write("one", LINES[5])
     found = lab.evaluate("--data=one")
     assert found["score"] * found["count"] == pytest.approx(-alone[5], rel=1e-5)
-
-
-@pytest.mark.parametrize("layout", ["padded", "packed"])
-def test_shuffled_sentences_resume_exactly_and_on_other_replicas(lab, layout):
-    lab.extend_config(WORDS)
-    settings = dict(layout=layout, dropout=0.2, num_steps=40)
-    lab.train(model="whole", **settings)
-    lab.train_until(13, **settings)
-    shutil.copytree(lab.folder / "run", lab.folder / "wider")
-    lab.train(**settings)
-    assert_same(lab.weights(), lab.weights("whole"))
-    lab.train(model="wider", replicas=2, **settings)
-    assert_same(lab.weights("wider"), lab.weights("whole"), 1e-5)
 
 
 def test_byte_scores_agree_with_evaluation_and_samples_follow_the_seed(lab):
@@ -119,10 +103,9 @@ def test_the_export_runs_without_tfseq(lab, words):
         ["start", {"text": ["the", "a "]}],
         ["step", {"text": [" standard type", "b"], "state": "previous"}],
     ]
-    command = [sys.executable, ROOT / "tests" / "serve.py", "moved", json.dumps(requests)]
-    scored, sampled, whole, _, stepped = json.loads(subprocess.check_output(command))
+    scored, sampled, whole, _, stepped = lab.serve("moved", *requests)
     np.testing.assert_allclose(scored["log_prob"], expected, rtol=1e-5)
-    assert sampled["text_bytes"][1].encode("latin-1") + b"\n" == sample
+    assert sampled["text_bytes"][1] + b"\n" == sample
     np.testing.assert_allclose(stepped["log_probs"], whole["log_probs"], atol=1e-5)
 
 

@@ -57,7 +57,7 @@ def test_evaluation_prediction_and_export_agree(lab):
     assert dev["unknown_accuracy"] == pytest.approx(np.mean(right))
 
     texts = [*map(" ".join, words), "", "x " * 3000]
-    served = lab.serve(lab.export("--model=run"), "serving_default", text=texts)
+    [served] = lab.serve(lab.export("--model=run"), ("serving_default", {"text": texts}))
     assert served["length"].tolist() == [*map(len, words), 0, 3000]
     for row, tags in enumerate(found):
         assert served["tags"][row, : len(tags) + 1].tolist() == [*map(str.encode, tags), b""]

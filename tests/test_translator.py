@@ -1,18 +1,15 @@
 """Training, scoring and serving translators."""
 
-import json
 import random
-import subprocess
-import sys
 
 import pytest
 import sacrebleu
-from lab import ROOT, assert_same
+from lab import ROOT
 from test_training import board
 
 from tfseq.config.loader import load_config
 from tfseq.config.overrides import Override
-from tfseq.experiment import Experiment
+from tfseq.jobs.experiment import Experiment
 
 NAMES = ["null", "eins", "zwei", "drei", "vier", "fünf"]
 
@@ -48,24 +45,9 @@ def test_evaluation_prediction_and_export_agree(lab):
     assert [row[0] for row in lists] == found and lists[-1] == [""]
     assert all(float(row[1]) >= float(row[3]) for row in lists[:-1])
     requests = [["serving_default", {"text": sources}], ["n_best", {"text": sources[:1]}]]
-    command = [sys.executable, ROOT / "tests" / "serve.py", lab.export(), json.dumps(requests)]
-    best, n_best = json.loads(subprocess.check_output(command))
-    assert [text.encode("latin-1").decode() for text in best["translation"]] == found
+    best, n_best = lab.serve(lab.export(), *requests)
+    assert [text.decode() for text in best["translation"]] == found
     assert n_best["scores"][0][:2] == pytest.approx(list(map(float, lists[0][1::2])), abs=1e-5)
-
-
-def test_replicas_and_a_restart_reach_the_same_weights(lab):
-    lab.extend_config("decoder['state']['unit_opts'] = {'error_clipping_threshold': 0.001}")
-    lab.extend_config("decoder['context'].update(dropout=dropout, dropout_axis='*')")
-    settings = dict(num_steps=6, dropout=0.2, max_seqs=15)
-    lab.train(model="two", replicas=2, **settings)
-    lab.train(model="whole", dev=None, **settings)
-    lab.train_until(3, dev=None, **settings)
-    lab.train(dev=None, **settings)
-    assert_same(lab.weights(), lab.weights("whole"))
-    assert_same(lab.weights("two"), lab.weights("whole"), 1e-5)
-    shares = [lab.metrics("train", m)[0]["clipped_errors/output/state"] for m in ("two", "whole")]
-    assert 0 < shares[0] == pytest.approx(shares[1], rel=1e-3)
 
 
 @pytest.mark.parametrize(

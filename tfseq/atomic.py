@@ -10,18 +10,25 @@ PARTIAL = ".tfseq-partial"
 
 
 @contextlib.contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Makes `path` the place of an OSError. That of a failed write has none."""
+    try:
+        yield
+    except OSError as error:
+        error.filename = str(path) if error.errno else None
+        raise
+
+
+@contextlib.contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """Yields a file that becomes `path` once the block has ended without an error."""
     partial = path.with_name(f".{os.getpid()}-{abs(hash(path.name))}{PARTIAL}")
     try:
-        with open(partial, "wb") as file:
+        with naming(path), open(partial, "wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
         os.replace(partial, path)
-    except OSError as error:
-        error.filename = error.filename or str(path)
-        raise
     finally:
         partial.unlink(missing_ok=True)
     folder = os.open(path.parent, os.O_RDONLY)

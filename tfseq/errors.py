@@ -24,6 +24,10 @@ class RunError(RuntimeError):
     """A run failed although its input was valid. The commands exit with status 1."""
 
 
+class WorkerLost(RunError):
+    """Another worker is gone. This process cannot exchange anything any more, and must end."""
+
+
 class Interrupted(Exception):
     """Training stopped for a signal, after saving."""
 

@@ -1,6 +1,7 @@
 """Checks a dict of options against the annotated constructor that will receive it."""
 
 import dataclasses
+import functools
 import inspect
 import math
 import types
@@ -43,6 +44,7 @@ _NAMES = {
 _UNIONS = (typing.Union, types.UnionType)
 
 
+@functools.cache
 def parameters(cls: type) -> dict[str, inspect.Parameter]:
     """Returns the named constructor arguments of `cls`, following **kwargs to its bases."""
     found: dict[str, inspect.Parameter] = {}

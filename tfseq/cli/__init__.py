@@ -1,1 +1,1 @@
-"""The four commands. They import TensorFlow only after the flags have been parsed."""
+"""The commands. They import TensorFlow only after the flags have been parsed."""

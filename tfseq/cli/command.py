@@ -1,19 +1,15 @@
-"""What the commands share: flags, loading the experiment, and exit statuses."""
+"""What the commands share: parsing flags, the log, and exit statuses."""
 
+import errno
 import os
 import sys
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
 from absl import flags
 
-from tfseq.cli.process import console_log, prepare_libraries, set_verbosity
-from tfseq.config.loader import load_config, make_settings
-from tfseq.config.overrides import Override
-from tfseq.errors import ConfigError, Interrupted, RunError, UserError, show, unknown
-
-if TYPE_CHECKING:
-    from tfseq.experiment import Experiment
+from tfseq import __version__
+from tfseq.errors import ConfigError, Interrupted, RunError, UserError, WorkerLost, show, unknown
+from tfseq.logs import console_log
 
 
 class Command:
@@ -22,23 +18,13 @@ class Command:
     Args:
         name: As typed.
         about: The text of --help.
-        trained: Whether it works on a trained model, and so has --model and --checkpoint.
     """
 
-    def __init__(self, name: str, about: str | None, trained: bool = True) -> None:
-        self._name, self._about, self._trained = name, about, trained
+    usage = "[flags]"
+
+    def __init__(self, name: str, about: str | None) -> None:
+        self._name, self._about = name, about
         self.flags = flags.FlagValues()
-        self.add(flags.DEFINE_string, "config", None, "The Python config file.")
-        if trained:
-            self.add(flags.DEFINE_string, "model", None, "A run directory, in place of --config.")
-            self.add(flags.DEFINE_string, "checkpoint", None, "best (default), last, or a path.")
-        self.add(
-            flags.DEFINE_multi_string,
-            "set",
-            None,
-            "key=value; overrides a setting, and can be repeated. The value is a Python literal "
-            "or else a string, and dots reach into dicts. `++key value` means the same.",
-        )
 
     def add(self, define: Callable[..., object], name: str, default: object, about: str) -> None:
         """Adds a flag, with one of absl's DEFINE functions."""
@@ -49,6 +35,9 @@ class Command:
         arguments = list(sys.argv[1:] if argv is None else argv)
         if {"--help", "-help", "-h"} & set(arguments):
             print(self._help())
+            return 0
+        if "--version" in arguments:
+            print(f"tfseq {__version__}")
             return 0
         try:
             with console_log():
@@ -65,48 +54,12 @@ class Command:
             return self._fail(str(error), error.exit_status)
         except UserError as error:
             return self._fail(f"error: {error}", 2)
-        except (RunError, OSError) as error:
+        except WorkerLost as error:
+            os._exit(self._fail(f"error: {error}", 1))  # TensorFlow would wait for it at exit.
+        except RunError as error:
             return self._fail(f"error: {error}", 1)
-
-    def experiment(self) -> "Experiment":
-        """Loads and checks the settings that the flags name."""
-        given = self.flags
-        overrides = [Override.parse(assignment) for assignment in given.set or ()]
-        model = given.model if self._trained else None
-        if not given.config and not model:
-            fix = " or --model RUN_DIR" if self._trained else ""
-            raise ConfigError("--config", f"is missing; give --config FILE{fix}")
-        if given.config and not os.path.exists(given.config):
-            raise ConfigError("--config", f"{given.config} does not exist; check the path")
-        prepare_libraries()
-        from tfseq.experiment import Experiment
-        from tfseq.runs.directory import RunDirectory
-
-        if model:
-            overrides.append(Override("model", repr(model)))
-        if given.config:
-            settings = load_config(given.config, overrides)
-            set_verbosity(settings.log_verbosity)
-            return Experiment(settings)
-        run = RunDirectory(model or "")
-        if not run.exists():
-            raise ConfigError("--model", f"{model} is not a run directory; check the path")
-        # The run may have been trained on a machine with other devices, or with a compiler.
-        stored = {
-            **run.read_settings(),
-            "replicas": None,
-            "device": None,
-            "kernel": "auto",
-            "cache_dir": None,
-        }
-        settings = make_settings(stored, overrides)
-        try:
-            return Experiment(settings)
-        except ConfigError as error:
-            if not error.problem.startswith(("unknown layer class", "unknown cell")):
-                raise
-            fix = "if the run's config file defines it, add --config FILE"
-            raise ConfigError(error.place, f"{error.problem.split(';')[0]}; {fix}") from None
+        except OSError as error:
+            return self._fail(f"error: {_system_error(error)}", 1)
 
     def _parse(self, arguments: list[str]) -> None:
         translated = [self._name]
@@ -129,14 +82,21 @@ class Command:
             raise ConfigError("flags", f"{show(rest[0])} has no flag before it; see --help")
 
     def _help(self) -> str:
-        lines = [f"usage: {self._name} --config FILE [flags]", "", str(self._about), ""]
+        lines = [f"usage: {self._name} {self.usage}", "", str(self._about), ""]
         for name in self.flags:
             flag = self.flags[name]
             default = f" Default: {flag.default}." if flag.default else ""
             first = f"  --{name:<13}"
             lines.append(flags.text_wrap(flag.help + default, 90, " " * len(first), first))
-        return "\n".join(lines)
+        return "\n".join([*lines, "  --version      Print the version."])
 
     def _fail(self, message: str, status: int) -> int:
-        print(f"{self._name}: {message}", file=sys.stderr)
+        print(f"{self._name}: {message}", file=sys.stderr, flush=True)
         return status
+
+
+def _system_error(error: OSError) -> str:
+    text = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return f"{text}; what was saved before is whole, so make room and run the command again"
+    return text

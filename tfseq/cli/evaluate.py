@@ -6,11 +6,11 @@ from pathlib import Path
 
 from absl import flags
 
-from tfseq.cli.command import Command
+from tfseq.cli.experiment_command import ExperimentCommand
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    command = Command("tfseq-eval", __doc__)
+    command = ExperimentCommand("tfseq-eval", __doc__)
     command.add(flags.DEFINE_string, "data", "dev", "A data key of the config, or a file.")
     command.add(
         flags.DEFINE_string, "report", None, "A file for details, such as per-class scores."
@@ -18,9 +18,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     def action(given: flags.FlagValues) -> None:
         experiment = command.experiment()
-        from tfseq.evaluate import evaluate
+        from tfseq.jobs.evaluate import evaluate
 
         report = Path(given.report) if given.report else None
-        print(json.dumps(evaluate(experiment, given.data, given.checkpoint, report)))
+        task, trained = experiment.trained_task(given.checkpoint)
+        print(json.dumps(evaluate(experiment, task, trained.step, given.data, report)))
 
     return command.run(action, argv)

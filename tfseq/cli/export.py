@@ -6,21 +6,21 @@ from pathlib import Path
 
 from absl import flags
 
-from tfseq.cli.command import Command
+from tfseq.cli.experiment_command import ExperimentCommand
 from tfseq.errors import ConfigError
 
 log = logging.getLogger(__name__)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    command = Command("tfseq-export", __doc__)
+    command = ExperimentCommand("tfseq-export", __doc__)
     command.add(flags.DEFINE_string, "output", None, "The folder that holds the versions.")
 
     def action(given: flags.FlagValues) -> None:
         if not given.output:
             raise ConfigError("--output", "is missing; name the folder to export to")
         experiment = command.experiment()
-        from tfseq.export import export, serving_lines
+        from tfseq.jobs.export import export, serving_lines
 
         task, _ = experiment.trained_task(given.checkpoint, for_export=True)
         base = Path(given.output).expanduser()

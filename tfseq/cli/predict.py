@@ -6,7 +6,8 @@ from pathlib import Path
 
 from absl import flags
 
-from tfseq.cli.command import Command
+from tfseq.cli.experiment_command import ExperimentCommand
+from tfseq.data.files import STDIN
 from tfseq.errors import ConfigError
 from tfseq.options import Positive, check_options, check_value, parameters
 
@@ -27,7 +28,7 @@ _TASK_FLAGS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    command = Command("tfseq-predict", __doc__)
+    command = ExperimentCommand("tfseq-predict", __doc__)
     command.add(flags.DEFINE_string, "input", None, "The file to read. Default: standard input.")
     command.add(
         flags.DEFINE_integer,
@@ -50,11 +51,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         except ConfigError as error:
             raise ConfigError(f"--{error.place}", error.problem) from None
         task, _ = experiment.trained_task(given.checkpoint)
-        from tfseq.data.text import Lines
-
-        lines = Lines() if given.input in (None, "-") else Lines(Path(given.input))
+        path = STDIN if given.input in (None, "-") else Path(given.input)
         terminal = sys.stdout.isatty()
-        for line in task.predict(options, lines, batch_size):
+        for line in task.predict(options, path, batch_size):
             sys.stdout.buffer.write((_printable(line) if terminal else line) + b"\n")
             if terminal or batch_size == 1:
                 sys.stdout.buffer.flush()

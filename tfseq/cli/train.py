@@ -5,25 +5,25 @@ from collections.abc import Sequence
 
 from absl import flags
 
-from tfseq.cli.command import Command
+from tfseq.cli.experiment_command import ExperimentCommand
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    command = Command("tfseq-train", __doc__, trained=False)
+    command = ExperimentCommand("tfseq-train", __doc__, trained=False)
     about = "Check the config and data, print the layers, and stop."
     command.add(flags.DEFINE_bool, "dry_run", False, about)
 
     def action(given: flags.FlagValues) -> None:
-        experiment = command.experiment()
-        from tfseq.evaluate import evaluate
-        from tfseq.train import dry_run, train
+        experiment = command.experiment(join=not given.dry_run)
+        from tfseq.jobs.evaluate import evaluate
+        from tfseq.jobs.train import dry_run, train
 
         if given.dry_run:
             print(dry_run(experiment))
         elif experiment.settings.task == "eval":
-            checkpoint = experiment.settings.load or "last"
+            task, trained = experiment.trained_task(experiment.settings.load or "last")
             for key in experiment.settings.held_out() or ["dev"]:
-                print(json.dumps(evaluate(experiment, key, checkpoint)))
+                print(json.dumps(evaluate(experiment, task, trained.step, key)))
         else:
             train(experiment)
 

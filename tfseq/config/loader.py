@@ -54,8 +54,8 @@ def make_settings(values: Mapping[str, Any], overrides: Sequence[Override] = ())
     apply_overrides(values, overrides)
     for name in values.keys() - set(NAMES):
         raise ConfigError(name, unknown("setting", name, NAMES))
-    plain = {name: _plain(value, name) for name, value in values.items()}
-    return Settings(**check_options(Settings, plain, ""))
+    copied = {name: plain(value, name) for name, value in values.items()}
+    return Settings(**check_options(Settings, copied, ""))
 
 
 def _without_effect(settings: Settings, given: Mapping[str, Any]) -> list[str]:
@@ -72,7 +72,7 @@ def _without_effect(settings: Settings, given: Mapping[str, Any]) -> list[str]:
     return [key for key in idle if idle[key] and key in given] + unused_settings(settings)
 
 
-def _plain(value: Any, path: str, depth: int = 0) -> Any:
+def plain(value: Any, path: str, depth: int = 0) -> Any:
     """Copies `value` in JSON's types, so that the run directory can hold it."""
     if depth > MAX_NESTING:
         raise ConfigError(path[:60], f"is nested more than {MAX_NESTING} deep; flatten it")
@@ -81,10 +81,10 @@ def _plain(value: Any, path: str, depth: int = 0) -> Any:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, Mapping):
-        return {str(key): _plain(item, f"{path}.{key}", depth + 1) for key, item in value.items()}
+        return {str(key): plain(item, f"{path}.{key}", depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple | range | set):
         items = sorted(value, key=repr) if isinstance(value, set) else value
-        return [_plain(item, f"{path}[{i}]", depth + 1) for i, item in enumerate(items)]
+        return [plain(item, f"{path}[{i}]", depth + 1) for i, item in enumerate(items)]
     if value is None or isinstance(value, str | int | float):
         return value
     raise ConfigError(path, f"expected numbers, strings, lists and dicts, got {show(value)}")

@@ -59,6 +59,7 @@ class Settings(ReturnnSettings):
     accum_grad_multiple_step: Positive = 1
 
     replicas: Annotated[int, Range(1, 257)] | None = None
+    worker_timeout: Annotated[float, Range(1)] = 120
     kernel: Literal["auto", "native", "portable"] = "auto"
     mixed_precision: bool = False
     profile_steps: list[Positive] | Positive | None = None

@@ -43,6 +43,13 @@ def read_sentences(
         yield _Parser(path, layout, labelled).parse(block, first)
 
 
+def check_tokens(text: bytes, place: str) -> bytes:
+    """Returns a sentence of plain text, unless it has too many tokens."""
+    if len(text.split(None, MAX_TOKENS)) > MAX_TOKENS:
+        raise _too_long(place)
+    return text
+
+
 def _too_long(place: str) -> DataError:
     fix = "end each with a blank line, or in plain text with a line end"
     return DataError(place, f"the sentence has over {MAX_TOKENS:,} tokens; {fix}")

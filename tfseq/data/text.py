@@ -2,14 +2,13 @@
 
 import codecs
 import contextlib
-import dataclasses
 import itertools
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
-from tfseq.data.files import STDIN, read_blocks
+from tfseq.data.files import read_blocks
 from tfseq.errors import DataError, show
 
 log = logging.getLogger(__name__)
@@ -107,14 +106,3 @@ def read_lines(
         yield from lines
     if rest:
         yield rest
-
-
-@dataclasses.dataclass(frozen=True)
-class Lines:
-    """What to predict on: a file, standard input, or `texts` that are in memory."""
-
-    path: Path = STDIN
-    texts: Iterable[bytes] | None = None
-
-    def read(self, encoding: str | None) -> Iterator[bytes]:
-        return read_lines(self.path, encoding) if self.texts is None else iter(self.texts)

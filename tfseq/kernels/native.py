@@ -35,7 +35,8 @@ class Native:
     """A Backend for float32 on the CPU. By default, replicas share `thread_limit`."""
 
     def __init__(self, library: Library, threads: int | None = None) -> None:
-        replicas = tf.distribute.get_strategy().num_replicas_in_sync
+        strategy = tf.distribute.get_strategy()
+        replicas = len(strategy.extended.worker_devices) if tf.distribute.has_strategy() else 1
         self.library, self.threads = library, threads or max(1, thread_limit() // replicas)
 
     def __str__(self) -> str:

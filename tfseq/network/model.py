@@ -31,6 +31,7 @@ class Network(keras.Model):
 
     Attributes:
         main_loss: The name of the layer whose loss is the score.
+        plan: The nodes in the order in which they run; those of a cycle form one group.
         looped: The names of the layers that training runs step by step.
     """
 
@@ -45,8 +46,8 @@ class Network(keras.Model):
     ) -> None:
         super().__init__(name="network")
         self.nodes, self._check = list(nodes), check
-        self.main_loss, self._plan = main_loss(nodes), training_plan(nodes)
-        self.looped = {node.name for group in self._plan if len(group) > 1 for node in group}
+        self.main_loss, self.plan = main_loss(nodes), training_plan(nodes)
+        self.looped = {node.name for group in self.plan if len(group) > 1 for node in group}
         # A single step does not repay a call into the native kernel.
         kernels = {node.name: "plain" if node.name in self.looped else kernel for node in nodes}
         self._blueprint = Blueprint(nodes, data, seed, kernels, policy)
@@ -98,8 +99,12 @@ class Network(keras.Model):
         state: State,
         training: Training | None = None,
         only: Collection[str] | None = None,
+        keep_all: bool = False,
     ) -> Caller:
-        """Runs the layers, or `only` those, and returns what could run more."""
+        """Runs the layers, or `only` those, and returns what could run more.
+
+        Of a cycle, only the outputs that other layers read are kept, unless `keep_all` is set.
+        """
         masks = {
             key: tf.sequence_mask(batch.lengths[key], tf.shape(ids)[1])
             for key, ids in batch.values.items()
@@ -107,14 +112,14 @@ class Network(keras.Model):
         }
         out = Outputs({f"data:{key}": ids for key, ids in batch.values.items()})
         caller = Caller(self._blueprint, out, masks, training, self._check)
-        for group in self._plan:
+        for group in self.plan:
             if only is not None and group[0].name not in only:
                 continue
             if len(group) == 1:
                 caller.sequence(group[0], state.get(group[0].name), batch.reset)
             else:
                 wanted = {name for node in self.nodes if node not in group for name in node.needs()}
-                run_cycle(caller, group, wanted, state, batch.reset)
+                run_cycle(caller, group, self.looped if keep_all else wanted, state, batch.reset)
         return caller
 
     def call(self, batch: Batch, state: State | None = None) -> tuple[dict[str, Tensor], State]:

@@ -147,6 +147,8 @@ def read_latest(run: RunDirectory, groups: Iterable[str] | None = None) -> Check
         try:
             return read_checkpoint(run.checkpoint(step), groups)
         except DamagedCheckpoint as error:
+            if run.checkpoint_steps()[-1:] > steps[-1:]:  # A trainer has saved, and pruned it.
+                return read_latest(run, groups)
             if step == steps[0]:
                 problem = "has no whole checkpoint; restore one, or train in another folder"
                 raise DataError(run.path, f"{problem} ({error})") from None

@@ -54,7 +54,7 @@ class RunDirectory:
                     raise ConfigError("model", f"{problem}; choose another folder")
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            lock = open(self.path / ".lock", "w")  # noqa: SIM115
+            lock = open(self.path / ".lock", "a")  # noqa: SIM115
         except OSError as error:
             problem = f"cannot write to {self.path}: {error.strerror}; choose another folder"
             raise ConfigError("model", problem) from None

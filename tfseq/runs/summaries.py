@@ -1,5 +1,6 @@
 """Writes the same numbers to metrics.jsonl and to TensorBoard."""
 
+import contextlib
 import json
 import math
 import os
@@ -9,11 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
-from tensorboard.compat.proto.event_pb2 import Event
-from tensorboard.summary.writer.record_writer import RecordWriter
 
-from tfseq.atomic import atomic_write
+from tfseq.atomic import naming
 from tfseq.runs.directory import RunDirectory
+from tfseq.runs.disk import tensorflow_writes
 from tfseq.runs.projector import write_projector
 
 _SUFFIX = ".tfseq"
@@ -25,55 +25,76 @@ class Summaries:
     Args:
         run: Where to write.
         step: The step that training starts from; anything recorded later is removed.
-        position: The `position` at that step.
+        log_position, event_positions: The `positions` at that step.
     """
 
-    def __init__(self, run: RunDirectory, step: int, position: int) -> None:
+    def __init__(
+        self,
+        run: RunDirectory,
+        step: int,
+        log_position: int,
+        event_positions: Mapping[str, int] | None,
+    ) -> None:
         self._run, self._writers = run, dict[str, Any]()
         self._file = open(run.metrics, "ab")  # noqa: SIM115
-        self._file.truncate(min(position, self._file.tell()))
+        self._file.truncate(min(log_position, self._file.tell()))
         self._file.seek(0, os.SEEK_END)
-        for path in run.tensorboard.glob(f"*/events.out.tfevents.*{_SUFFIX}"):
-            _drop_later_events(path, step)
+        # Files are cut, since not all of TensorBoard's loaders honour a restart marker.
+        for name, path in self._event_files().items():
+            # A checkpoint may lack the positions; then the files are searched for them.
+            size = _size_up_to(path, step) if event_positions is None else event_positions.get(name)
+            if not step or not size:
+                path.unlink()
+            elif size < path.stat().st_size:
+                os.truncate(path, size)
 
     def scalars(self, split: str, step: int, metrics: Mapping[str, float]) -> None:
-        self._file.write(json.dumps(metrics_line(split, step, metrics)).encode() + b"\n")
-        self._file.flush()
-        with self._writer(split).as_default(step):
+        with naming(self._run.metrics):
+            self._file.write(json.dumps(metrics_line(split, step, metrics)).encode() + b"\n")
+            self._file.flush()
+        with self._writing(split, step):
             for name, value in metrics.items():
                 tf.summary.scalar(name, tf.constant(value, tf.float64))  # May pass float32's range.
 
     def text(self, split: str, step: int, title: str, text: str) -> None:
-        with self._writer(split).as_default(step):
+        with self._writing(split, step):
             tf.summary.text(title, literal_markdown(text))
 
     def image(self, split: str, step: int, title: str, picture: Any) -> None:
         """Takes uint8 [H, W, 3]."""
-        with self._writer(split).as_default(step):
+        with self._writing(split, step):
             tf.summary.image(title, picture[None])
 
     def embeddings(self, embeddings: Mapping[str, Any]) -> None:
         """Replaces what the projector shows; see `write_projector`."""
         write_projector(self._run.tensorboard / "train", embeddings)
 
-    def position(self) -> int:
-        """Puts everything on disk, and returns the length of metrics.jsonl."""
-        os.fsync(self._file.fileno())
-        for writer in self._writers.values():
-            writer.flush()
-        return self._file.tell()
+    def positions(self) -> tuple[int, dict[str, int]]:
+        """Returns the length of metrics.jsonl, which it puts on disk, and of each event file."""
+        with naming(self._run.metrics):
+            os.fsync(self._file.fileno())
+        sizes = {name: path.stat().st_size for name, path in self._event_files().items()}
+        return self._file.tell(), sizes
 
     def close(self) -> None:
-        self._file.close()
-        for writer in self._writers.values():
-            writer.close()
+        for file in (self._file, *self._writers.values()):
+            with contextlib.suppress(OSError, tf.errors.OpError):  # The write has reported it.
+                file.close()
 
-    def _writer(self, split: str) -> Any:
-        if split not in self._writers:
-            folder = str(self._run.tensorboard / split)
-            writer = tf.summary.create_file_writer(folder, max_queue=0, filename_suffix=_SUFFIX)
-            self._writers[split] = writer
-        return self._writers[split]
+    def _event_files(self) -> dict[str, Path]:
+        own = self._run.tensorboard.glob(f"*/events.out.tfevents.*{_SUFFIX}")
+        return {f"{path.parent.name}/{path.name}": path for path in own}
+
+    @contextlib.contextmanager
+    def _writing(self, split: str, step: int) -> Iterator[None]:
+        folder = self._run.tensorboard / split
+        with tensorflow_writes(folder):
+            if split not in self._writers:
+                self._writers[split] = tf.summary.create_file_writer(
+                    str(folder), max_queue=1000, filename_suffix=_SUFFIX
+                )
+            with self._writers[split].as_default(step):  # Its end flushes the writer.
+                yield
 
 
 def metrics_line(split: str, step: int, metrics: Mapping[str, float]) -> dict[str, Any]:
@@ -88,25 +109,12 @@ def literal_markdown(text: str) -> str:
     return "\n".join(f"    {line}" for line in visible.split("\n"))
 
 
-def _drop_later_events(path: Path, step: int) -> None:
-    """Rewrites the file: not all of TensorBoard's loaders honour a restart marker."""
-    if step == 0:
-        path.unlink()
-        return
-    whole = sum(len(data) + 16 for data in _records(path)) == path.stat().st_size
-    if whole and all(Event.FromString(data).step <= step for data in _records(path)):
-        return
-    with atomic_write(path) as file:
-        writer = RecordWriter(file)
-        for data in _records(path):
-            if Event.FromString(data).step > step:
+def _size_up_to(path: Path, step: int) -> int:
+    """Returns the bytes of an event file's whole records before the first that is past `step`."""
+    size = 0
+    with contextlib.suppress(tf.errors.DataLossError):
+        for data in tf.data.TFRecordDataset(str(path)).as_numpy_iterator():
+            if tf.compat.v1.Event.FromString(data).step > step:
                 break
-            writer.write(data)
-
-
-def _records(path: Path) -> Iterator[bytes]:
-    """Yields a TFRecord file's records, up to any damage at its end."""
-    try:
-        yield from tf.data.TFRecordDataset(str(path)).as_numpy_iterator()
-    except tf.errors.DataLossError:
-        return
+            size += len(data) + 16  # Each has a length and two checksums.
+    return size

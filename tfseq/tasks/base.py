@@ -3,13 +3,13 @@
 import dataclasses
 import math
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
 
 from tfseq.data.base import Dataset, Source
-from tfseq.data.text import Lines
 from tfseq.data.vocab import Vocabulary
 from tfseq.errors import ConfigError
 from tfseq.layers.crf import CRF
@@ -157,9 +157,17 @@ class Task:
         """Returns texts that show how the model is doing, by title."""
         return {}
 
-    def predict(self, options: Any, given: Lines, batch_size: int) -> Iterator[bytes]:
+    def predict(self, options: Any, path: Path, batch_size: int) -> Iterator[bytes]:
         """Yields what `tfseq-predict` prints for each input, without the last line feed."""
         raise NotImplementedError
+
+    def checked_text(self, text: bytes, place: str) -> bytes:
+        """Returns a text for `serving_default`, or raises DataError if it is past a limit."""
+        return text
+
+    def unpadded(self, row: dict[str, Any]) -> dict[str, Any]:
+        """Returns one row of the outputs of `serving_default`, without what the batch added."""
+        return row
 
     def signatures(self) -> dict[str, tf.types.experimental.PolymorphicFunction]:
         """Returns the functions to export, each with an input signature and a dict as result."""

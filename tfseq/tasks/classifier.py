@@ -3,19 +3,21 @@
 import dataclasses
 import functools
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
 
 from tfseq.data.base import Dataset
-from tfseq.data.text import Lines
+from tfseq.data.text import read_lines
 from tfseq.network.calls import Outputs
 from tfseq.options import Size
 from tfseq.structs import Batch, Tensor
 from tfseq.tasks.base import TASKS, Metrics, Scorer, Task
 from tfseq.tasks.batching import in_batches
 from tfseq.tasks.class_scores import AreaUnderCurve, Confusions
+from tfseq.tracing import traced
 
 TOP = 5
 
@@ -91,14 +93,14 @@ class Classifier(Task):
         labels = [symbol.decode() for symbol in self.vocabularies["classes"].symbols]
         return ClassScorer(labels, list(dataset.unseen_labels))
 
-    def predict(self, options: ClassifierOptions, given: Lines, batch_size: int) -> Iterator[bytes]:
+    def predict(self, options: ClassifierOptions, path: Path, batch_size: int) -> Iterator[bytes]:
         def run(texts: list[bytes]) -> Iterator[bytes]:
             found = self._functions["top_k"](tf.constant(texts), tf.constant([options.top_k or 1]))
             for pairs in map(zip, found["labels"].numpy(), found["probabilities"].numpy()):
                 shown = [b"%s\t%.6f" % pair if options.top_k else pair[0] for pair in pairs]
                 yield b"\t".join(shown)
 
-        lines = given.read(getattr(self.source, "encoding", "utf-8"))
+        lines = read_lines(path, getattr(self.source, "encoding", "utf-8"))
         return in_batches(run, lines, batch_size, len)
 
     def signatures(self) -> dict[str, Any]:
@@ -133,6 +135,6 @@ class Classifier(Task):
     def _functions(self) -> dict[str, Any]:
         text, k = tf.TensorSpec([None], tf.string, "text"), tf.TensorSpec([None], tf.int32, "k")
         return {
-            "serving_default": tf.function(self._classify, input_signature=[text]),
-            "top_k": tf.function(self._top_k, input_signature=[text, k]),
+            "serving_default": traced(self._classify, text),
+            "top_k": traced(self._top_k, text, k),
         }

@@ -7,17 +7,20 @@ import logging
 import math
 import os
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
 
-from tfseq.data.text import Lines
+from tfseq.data.files import STDIN
+from tfseq.data.text import read_lines
 from tfseq.data.vocab import TextVocabulary
 from tfseq.errors import ConfigError
 from tfseq.options import Count, NonNegative, Range
 from tfseq.tasks.base import TASKS, Metrics, Task
 from tfseq.tasks.text_model import MAX_SAMPLE_LENGTH, TextModel
+from tfseq.tracing import traced
 
 log = logging.getLogger(__name__)
 
@@ -81,21 +84,21 @@ class LanguageModel(Task):
         if self.looks_ahead():
             return {}
         length = 300 if self.vocabulary.unit == "byte" else 60
-        text = self._sample(LanguageModelOptions(length=length, temperature=0.8))
+        text = self.sample(LanguageModelOptions(length=length, temperature=0.8))
         return {"sample": text.decode(errors="replace")}
 
     def predict(
-        self, options: LanguageModelOptions, given: Lines, batch_size: int
+        self, options: LanguageModelOptions, path: Path, batch_size: int
     ) -> Iterator[bytes]:
         if not options.score:
-            if given != Lines():
+            if path != STDIN:
                 raise ConfigError("--input", "needs --score; to continue a text, use --prompt")
-            yield self._sample(options)
+            yield self.sample(options)
             return
         for name, value in vars(LanguageModelOptions(score=True)).items():
             if getattr(options, name) != value:
                 raise ConfigError(f"--{name}", "is for sampling; remove it, or remove --score")
-        lines, impossible = given.read(getattr(self.source, "encoding", None)), 0
+        lines, impossible = read_lines(path, getattr(self.source, "encoding", None)), 0
         while batch := list(itertools.islice(lines, batch_size)):
             scores = self._functions["serving_default"](tf.constant(batch))["log_prob"].numpy()
             impossible += np.isneginf(scores).sum()
@@ -120,7 +123,8 @@ class LanguageModel(Task):
             "symbols": {"ids": np.array([0, len(symbols) - 1], np.int32)},
         }
 
-    def _sample(self, options: LanguageModelOptions) -> bytes:
+    def sample(self, options: LanguageModelOptions) -> bytes:
+        """Returns the prompt with its continuation."""
         prompt = np.array([os.fsencode(options.prompt)], object)
         if skipped := np.sum(self.vocabulary.encode(tf.constant(prompt)).values < 0):
             log.warning("the model skips %d prompt bytes that are outside its vocabulary", skipped)
@@ -143,7 +147,7 @@ class LanguageModel(Task):
             "step": (model.step, [text, state]),
             "symbols": (model.symbols, [tf.TensorSpec([None], tf.int32, "ids")]),
         }
-        return {name: tf.function(f, input_signature=specs) for name, (f, specs) in inputs.items()}
+        return {name: traced(f, *specs) for name, (f, specs) in inputs.items()}
 
 
 _CONTROLS = {

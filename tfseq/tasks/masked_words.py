@@ -4,19 +4,22 @@ import dataclasses
 import functools
 import math
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
 
+from tfseq.data.conll import check_tokens
 from tfseq.data.masked_text import MaskedText
-from tfseq.data.text import Lines
+from tfseq.data.text import read_lines
 from tfseq.data.tokens import encode_tokens
 from tfseq.errors import ConfigError
 from tfseq.network.node import Node
 from tfseq.structs import Batch, Tensor
 from tfseq.tasks.base import TASKS, Metrics, Task
 from tfseq.tasks.batching import in_batches
+from tfseq.tracing import traced
 
 MASK = "<mask>"
 
@@ -46,13 +49,16 @@ class MaskedWords(Task):
         perplexity = math.exp(min(metrics["score"], 700))
         return {**metrics, "accuracy": 1 - metrics["error"], "perplexity": perplexity}
 
-    def predict(
-        self, options: MaskedWordsOptions, given: Lines, batch_size: int
-    ) -> Iterator[bytes]:
+    def predict(self, options: MaskedWordsOptions, path: Path, batch_size: int) -> Iterator[bytes]:
         def run(texts: list[bytes]) -> Iterator[bytes]:
             return self._function(tf.constant(texts))["filled"].numpy()
 
-        return in_batches(run, given.read(self.source.encoding), batch_size, lambda x: 4 * len(x))
+        lines = enumerate(read_lines(path, self.source.encoding), 1)
+        texts = (self.checked_text(line, f"{path}:{number}") for number, line in lines)
+        return in_batches(run, texts, batch_size, lambda line: 4 * len(line))
+
+    def checked_text(self, text: bytes, place: str) -> bytes:
+        return check_tokens(text, place)
 
     def signatures(self) -> dict[str, Any]:
         return {"serving_default": self._function}
@@ -84,4 +90,4 @@ class MaskedWords(Task):
 
     @functools.cached_property
     def _function(self) -> Any:
-        return tf.function(self._fill, input_signature=[tf.TensorSpec([None], tf.string, "text")])
+        return traced(self._fill, tf.TensorSpec([None], tf.string, "text"))

@@ -4,16 +4,17 @@ import dataclasses
 import functools
 import logging
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
 
 from tfseq.data.base import Dataset
-from tfseq.data.conll import Sentence, read_sentences, relabelled
+from tfseq.data.conll import Sentence, check_tokens, read_sentences, relabelled
 from tfseq.data.conll_layout import ColumnOptions, Format, input_layout
 from tfseq.data.tagged_text import TaggedText
-from tfseq.data.text import Lines
+from tfseq.data.text import read_lines
 from tfseq.data.tokens import encode_tokens
 from tfseq.layers.crf import CRF
 from tfseq.network.calls import Outputs
@@ -22,6 +23,7 @@ from tfseq.tasks.base import TASKS, Metrics, Scorer, Task
 from tfseq.tasks.batching import in_batches
 from tfseq.tasks.class_scores import Confusions
 from tfseq.tasks.span_scores import SpanScores, marks_spans
+from tfseq.tracing import traced
 
 log = logging.getLogger(__name__)
 
@@ -101,10 +103,10 @@ class Tagger(Task):
         unknown_id = self.vocabularies["data"].unknown_id  # type: ignore[attr-defined]
         return TagScorer(self.labels, list(dataset.unseen_labels), unknown_id)
 
-    def predict(self, options: TaggerOptions, given: Lines, batch_size: int) -> Iterator[bytes]:
+    def predict(self, options: TaggerOptions, path: Path, batch_size: int) -> Iterator[bytes]:
         source, known = self.source, self.vocabularies["classes"].symbols
         columns = ColumnOptions(options.format, source.word_column, source.label_column)
-        layout, lines = input_layout(given.read(source.encoding), given.path, columns, known)
+        layout, lines = input_layout(read_lines(path, source.encoding), path, columns, known)
         log.info("input: read as %s%s", layout, "" if options.format else "; --format overrides it")
 
         def run(sentences: list[Sentence]) -> Iterator[list[bytes]]:
@@ -117,9 +119,15 @@ class Tagger(Task):
             for sentence, tags, shares in rows:
                 yield relabelled(sentence, layout, tags, shares if options.probabilities else None)
 
-        sentences = read_sentences(lines, given.path, layout)
+        sentences = read_sentences(lines, path, layout)
         for tagged in in_batches(run, sentences, batch_size, lambda s: 16 * len(s.words)):
             yield b"\n".join(tagged)
+
+    def checked_text(self, text: bytes, place: str) -> bytes:
+        return check_tokens(text, place)
+
+    def unpadded(self, row: dict[str, Any]) -> dict[str, Any]:
+        return {**row, **{name: row[name][: row["length"]] for name in ("tags", "probabilities")}}
 
     def signatures(self) -> dict[str, Any]:
         return self._functions
@@ -164,10 +172,10 @@ class Tagger(Task):
     @functools.cached_property
     def _functions(self) -> dict[str, Any]:
         tokens = tf.TensorSpec([None, None], tf.string, "tokens")
-        tag = tf.function(self._tag_tokens, input_signature=[tokens])
+        tag = traced(self._tag_tokens, tokens)
 
         def tag_text(text: Tensor) -> dict[str, Tensor]:
             return tag(tf.strings.split(text).to_tensor(""))
 
         text = tf.TensorSpec([None], tf.string, "text")
-        return {"serving_default": tf.function(tag_text, input_signature=[text]), "tokens": tag}
+        return {"serving_default": traced(tag_text, text), "tokens": tag}

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,7 +11,7 @@ import tensorflow as tf
 
 from tfseq.data.base import Dataset
 from tfseq.data.parallel_text import MAX_SENTENCE_BYTES
-from tfseq.data.text import Lines
+from tfseq.data.text import read_lines
 from tfseq.errors import ConfigError, DataError
 from tfseq.layers.choice import BeamSize
 from tfseq.network.calls import Outputs
@@ -20,6 +21,7 @@ from tfseq.structs import Batch, Tensor
 from tfseq.tasks.base import TASKS, Metrics, Scorer, Task
 from tfseq.tasks.batching import in_batches
 from tfseq.tasks.pictures import heat_map, printable
+from tfseq.tracing import traced
 
 _SAMPLES, _PICTURES, _PICTURE_SIZE = 8, 2, 40
 
@@ -120,7 +122,7 @@ class Translator(Task):
     def scorer(self, dataset: Dataset) -> Scorer:
         return TranslationScorer(dataset, self.vocabularies)
 
-    def predict(self, options: TranslatorOptions, given: Lines, batch_size: int) -> Iterator[bytes]:
+    def predict(self, options: TranslatorOptions, path: Path, batch_size: int) -> Iterator[bytes]:
         own = self.network.by_name[self._decoder.choice.name].beam_size
         count = options.n_best or 1
         beam_size = options.beam_size or max(own, count)
@@ -139,14 +141,16 @@ class Translator(Task):
                     else row[0][0]
                 )
 
-        def lines() -> Iterator[bytes]:
-            for number, line in enumerate(given.read(getattr(self.source, "encoding", "utf-8")), 1):
-                if len(line) > MAX_SENTENCE_BYTES:
-                    problem = f"is over {MAX_SENTENCE_BYTES:,} bytes; give one sentence per line"
-                    raise DataError(f"{given.path}:{number}", problem)
-                yield line
+        lines = enumerate(read_lines(path, getattr(self.source, "encoding", "utf-8")), 1)
+        texts = (self.checked_text(line, f"{path}:{number}") for number, line in lines)
+        return in_batches(run, texts, batch_size, lambda line: 4 * len(line))
 
-        return in_batches(run, lines(), batch_size, lambda line: 4 * len(line))
+    def checked_text(self, text: bytes, place: str) -> bytes:
+        if len(text) > MAX_SENTENCE_BYTES:
+            raise DataError(
+                place, f"is over {MAX_SENTENCE_BYTES:,} bytes; give one sentence per line"
+            )
+        return text
 
     def n_best_function(self, beam_size: int | None = None) -> Any:
         """Returns a graph from `text` [B] to `translations` and `scores` [B, K], the best first."""
@@ -160,7 +164,7 @@ class Translator(Task):
             batch = Batch({"data": padded}, {"data": lengths}, tf.zeros_like(padded, tf.bool))
             return self._search(batch, beam_size)
 
-        return tf.function(n_best, input_signature=[tf.TensorSpec([None], tf.string, "text")])
+        return traced(n_best, tf.TensorSpec([None], tf.string, "text"))
 
     def signatures(self) -> dict[str, Any]:
         return self._functions
@@ -194,5 +198,5 @@ class Translator(Task):
             found = n_best(text)
             return {"translation": found["translations"][:, 0], "score": found["scores"][:, 0]}
 
-        serving = tf.function(best, input_signature=n_best.input_signature)
+        serving = traced(best, *n_best.input_signature)
         return {"serving_default": serving, "n_best": n_best}

@@ -35,6 +35,7 @@ class Adam(keras.optimizers.Adam):
         return self._momentums[index].value, self._velocities[index].value, powers
 
 
+@keras.saving.register_keras_serializable(package="tfseq")
 class LazyAdam(Adam):
     """For a sparse gradient, only its rows and their moments change, weight decay included.
 
@@ -44,8 +45,8 @@ class LazyAdam(Adam):
         w = w - rate weight_decay w - rate sqrt(1 - b2^t) / (1 - b1^t) m / (sqrt(v) + epsilon)
     """
 
-    def __init__(self, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+    def __init__(self, learning_rate: Any = 0.001, **kwargs: Any) -> None:
+        super().__init__(learning_rate, **kwargs)
         if self.amsgrad:
             raise ValueError("lazy_adam has no amsgrad form; remove that option")
 

@@ -1,39 +1,51 @@
 """Spreads a global batch over replicas, and brings their results together."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
+from tfseq.config.settings import Settings
 from tfseq.errors import ConfigError
 from tfseq.structs import Tensor
+from tfseq.training.cluster import is_cluster, join_workers, listed_workers
 
 
-def make_strategy(replicas: int | None, device: str | None = None) -> tf.distribute.Strategy:
-    """Returns a MirroredStrategy over GPUs, or else over `replicas` logical CPUs."""
-    if device == "cpu" and tf.config.get_visible_devices("GPU"):
+def make_strategy(settings: Settings, join: bool) -> tf.distribute.Strategy:
+    """Mirrors over GPUs, or else over logical CPUs; with `join`, over TF_CONFIG's workers too."""
+    if settings.device == "cpu" and tf.config.get_visible_devices("GPU"):
         tf.config.set_visible_devices([], "GPU")
-    gpus = tf.config.get_visible_devices("GPU")
-    if device == "gpu" and not gpus:
+    gpus, replicas = tf.config.get_visible_devices("GPU"), settings.replicas
+    if settings.device == "gpu" and not gpus:
         raise ConfigError("device", "is 'gpu', but TensorFlow finds none; remove it, or set 'cpu'")
+    if len(workers := listed_workers() if join else []) > 1:
+        if replicas not in (None, total := len(workers) * max(1, len(gpus))):
+            problem = f"is {replicas}, but the workers of TF_CONFIG have {total} devices in all"
+            raise ConfigError("replicas", f"{problem}; remove it")
+        if not gpus:
+            _configure_cpus(1)
+        return join_workers(workers, settings.worker_timeout)
     kind, count = ("GPU", replicas or len(gpus)) if gpus else ("CPU", replicas or 1)
     if not gpus:
-        try:
-            cpu = tf.config.list_physical_devices("CPU")[0]
-            tf.config.set_logical_device_configuration(
-                cpu, [tf.config.LogicalDeviceConfiguration()] * count
-            )
-            # One op at a time per replica: ops thread themselves, and AddN's order of
-            # summation depends on which other ops still hold its inputs.
-            tf.config.threading.set_inter_op_parallelism_threads(count)
-        except RuntimeError:
-            pass  # TensorFlow has started, so its devices are fixed.
+        _configure_cpus(count)
     devices = tf.config.list_logical_devices(kind)
     if len(devices) < count:
         why = "" if gpus else " (TensorFlow ran an op before tfseq could make more)"
         raise ConfigError("replicas", f"is {count}, but there are {len(devices)} {kind}s{why}")
     summing = None if gpus else tf.distribute.ReductionToOneDevice()
     return tf.distribute.MirroredStrategy(devices[:count], cross_device_ops=summing)
+
+
+def _configure_cpus(count: int) -> None:
+    with contextlib.suppress(RuntimeError):  # TensorFlow has started, so its devices are fixed.
+        cpu = tf.config.list_physical_devices("CPU")[0]
+        tf.config.set_logical_device_configuration(
+            cpu, [tf.config.LogicalDeviceConfiguration()] * count
+        )
+        # One op at a time per replica: ops thread themselves, and AddN's order of
+        # summation depends on which other ops still hold its inputs.
+        tf.config.threading.set_inter_op_parallelism_threads(count)
 
 
 def run_on_shares(
@@ -45,11 +57,12 @@ def run_on_shares(
         strategy: The replicas.
         function: (its share of `rows`, the index of its first row) -> (totals, rows).
         rows: A nest of tensors with the same first axis. It is padded with rows of zeros
-            until it divides evenly.
+            until it divides evenly, so every replica takes part in every exchange.
 
     Returns:
         The totals summed over the replicas (an IndexedSlices stays one: only its ids and rows
-        travel), and the rows joined again, without the padding. Both are on the first device.
+        travel), and the rows joined again, without the padding. Both are on the first device
+        of every worker.
     """
     count = strategy.num_replicas_in_sync
     if count == 1:
@@ -64,15 +77,52 @@ def run_on_shares(
             part = x[first : first + share]
             return tf.pad(part, [[0, share - tf.shape(part)[0]]] + [[0, 0]] * (x.shape.rank - 1))
 
-        return function(tf.nest.map_structure(cut, rows), first)
+        totals, own = function(tf.nest.map_structure(cut, rows), first)
+        if is_cluster(strategy):
+            return _sum_over_workers(totals), tf.nest.map_structure(_join_over_workers, own)
+        return totals, own
 
     results = strategy.experimental_local_results(strategy.run(replica))
+    results = results[:1] if is_cluster(strategy) else results
     with tf.device(strategy.extended.worker_devices[0]):
         totals = tf.nest.map_structure(add, *(result[0] for result in results))
         joined = tf.nest.map_structure(
             lambda *parts: tf.concat(parts, 0)[:total], *(result[1] for result in results)
         )
     return totals, joined
+
+
+def _sum_over_workers(totals: Any) -> Any:
+    """Dense tensors travel as one vector per type, since each exchange waits for the network."""
+    terms = tf.nest.flatten(totals)
+    dense: dict[tf.DType, list[int]] = {}
+    for place, term in enumerate(terms):
+        if isinstance(term, tf.IndexedSlices):
+            values, ids = map(_join_over_workers, (term.values, term.indices))
+            terms[place] = tf.IndexedSlices(values, ids, term.dense_shape)
+        else:
+            dense.setdefault(term.dtype, []).append(place)
+    for places in dense.values():
+        packed = tf.concat([tf.reshape(terms[place], [-1]) for place in places], 0)
+        summed = tf.distribute.get_replica_context().all_reduce("SUM", packed)
+        parts = tf.split(summed, tf.stack([tf.size(terms[place]) for place in places]))
+        for place, part in zip(places, parts, strict=True):
+            like = terms[place]
+            terms[place] = tf.ensure_shape(tf.reshape(part, tf.shape(like)), like.shape)
+    return tf.nest.pack_sequence_as(totals, terms)
+
+
+def _join_over_workers(x: Tensor) -> Tensor:
+    """Concatenates all replicas' tensors along the first axis."""
+    if x.dtype != tf.string:
+        joined = tf.distribute.get_replica_context().all_gather(x, 0)
+        return tf.ensure_shape(joined, [None, *x.shape[1:]])
+    # Collective ops carry only numbers.
+    sizes = _join_over_workers(tf.strings.length(x))
+    values = tf.cast(tf.io.decode_raw(tf.strings.reduce_join(x), tf.uint8), tf.int32)
+    letters = tf.gather([bytes([value]) for value in range(256)], _join_over_workers(values))
+    text = tf.fill(tf.shape(sizes), tf.strings.reduce_join(letters))
+    return tf.strings.substr(text, tf.cumsum(sizes, exclusive=True), sizes)
 
 
 def add(*terms: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """What must stay the same for a run to be resumed."""
 
 import json
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,19 @@ from tfseq.data.vocab import Vocabulary
 from tfseq.errors import ConfigError, show
 from tfseq.training.windows import averaging_rule
 
+log = logging.getLogger(__name__)
+
 
 def identity(
-    settings: Settings, vocabularies: dict[str, Vocabulary], datasets: dict[str, Dataset]
+    settings: Settings,
+    vocabularies: dict[str, Vocabulary],
+    datasets: dict[str, Dataset],
+    arithmetic: dict[str, Any],
 ) -> dict[str, Any]:
-    """Returns the record that a checkpoint keeps for `check_identity`."""
+    """Returns the record that a checkpoint keeps for `check_identity`.
+
+    `arithmetic` is what may change, although the run then differs from an undisturbed one.
+    """
     optimizer = settings.optimizer
     name = optimizer if isinstance(optimizer, str) else optimizer["class"]
     rule = averaging_rule(settings.weight_averaging)
@@ -25,6 +34,7 @@ def identity(
         "weight_averaging": rule and {"class": type(rule).__name__.lower(), **vars(rule)},
         "vocabularies": {key: vocabulary.digest() for key, vocabulary in vocabularies.items()},
         "data": {key: dataset.digest for key, dataset in datasets.items()},
+        "arithmetic": arithmetic,
     }
 
 
@@ -40,8 +50,14 @@ def check_identity(before: dict[str, Any], now: dict[str, Any], run: Path) -> No
     for key, digest in before["data"].items():
         if now["data"].get(key, digest) != digest:
             raise ConfigError(key, f"the data has changed, {way_out}")
-    if before["vocabularies"] != now["vocabularies"]:
-        raise ConfigError("train", f"the vocabulary has changed, {way_out}")
+    for key, digest in now["vocabularies"].items():
+        if before["vocabularies"].get(key) != digest:
+            raise ConfigError("train", f"the vocabulary of {key!r} has changed, {way_out}")
+    for key, old in before.get("arithmetic", {}).items():
+        if (new := now["arithmetic"].get(key, old)) != old:
+            log.info(
+                "%s: was %s and is now %s, so the run will not repeat bit for bit", key, old, new
+            )
 
 
 def _differences(old: Any, new: Any, path: str) -> Iterator[tuple[str, Any, Any]]:

@@ -9,10 +9,11 @@ from typing import Any
 
 from tfseq.config.settings import Settings
 from tfseq.data.base import Dataset
-from tfseq.errors import Interrupted
+from tfseq.errors import Interrupted, RunError
 from tfseq.runs.directory import RunDirectory
 from tfseq.runs.summaries import Summaries
 from tfseq.tasks.base import Metrics
+from tfseq.training.cluster import Workers
 from tfseq.training.profile import Profiler
 from tfseq.training.pruning import Pruning
 from tfseq.training.report import Reporter
@@ -30,6 +31,7 @@ class Loop:
         trainer: Fresh or restored.
         held_out: The data sets to evaluate, by key.
         settings: The intervals.
+        workers: They stop together.
         run: Where to write, or None to keep nothing.
         identity: Goes into each checkpoint.
     """
@@ -37,6 +39,7 @@ class Loop:
     trainer: Trainer
     held_out: dict[str, Dataset]
     settings: Settings
+    workers: Workers
     run: RunDirectory | None
     identity: dict[str, Any]
 
@@ -44,9 +47,10 @@ class Loop:
         progress = self.trainer.progress
         with contextlib.ExitStack() as stack:
             stack.callback(self.trainer.close)
-            self._summaries = None
+            self._summaries, self._unpruned = None, progress.step or None
             if self.run:
-                self._summaries = Summaries(self.run, progress.step, progress.log_position)
+                positions = progress.log_position, progress.event_positions
+                self._summaries = Summaries(self.run, progress.step, *positions)
                 stack.callback(self._summaries.close)
                 given = {k: v for k, v in vars(self.settings).items() if v is not None}
                 config = json.dumps(given, indent=2, ensure_ascii=False)
@@ -63,6 +67,8 @@ class Loop:
             if progress.evaluated_step != progress.step:  # The run was shortened after a save.
                 self._evaluate()
                 self._save()
+            self._prune()
+            self.workers.largest(0)  # No worker may leave while the chief still needs it.
         early = f" after {progress.since_best()} evaluations without a gain"
         log.info(
             "finished at step %d%s%s",
@@ -84,6 +90,9 @@ class Loop:
 
         with self._profiler.step(progress.step + 1):
             self._reporter.updated(trainer.update())
+        if progress.nonfinite >= settings.nonfinite_limit:
+            raise RunError(self._divergence())
+        self._prune()
         epoch_ended = progress.index == 0
         if epoch_ended:
             sums, progress.epoch_sums = progress.epoch_sums, {}
@@ -96,14 +105,16 @@ class Loop:
             self._evaluate()
         elif due(settings.log_interval):
             self._reporter.training_line()
-        stop = bool(signals) and not self._finished()
+        signal = self.workers.largest(signals[0] if signals else 0)
+        stop = bool(signal) and not self._finished()
         if evaluate or due(settings.save_steps) or stop:
             self._save()
-        if epoch_ended:
+        if epoch_ended and self.workers.is_chief:
             trainer.rates.export_rate_file()
         if stop:
-            saved = "saved; the same command resumes" if self.run else "`model` is not set"
-            raise Interrupted(signals[0], f"interrupted at step {progress.step}; {saved}")
+            self.workers.largest(0)  # The chief has saved.
+            saved = "saved; the same command resumes" if settings.model else "`model` is not set"
+            raise Interrupted(signal, f"interrupted at step {progress.step}; {saved}")
 
     def _evaluate(self) -> None:
         trainer, progress = self.trainer, self.trainer.progress
@@ -142,11 +153,30 @@ class Loop:
         if not self.run or not self._summaries:
             return
         progress = self.trainer.progress
-        progress.log_position = self._summaries.position()
+        progress.log_position, progress.event_positions = self._summaries.positions()
         self.trainer.save(self.run.checkpoint(progress.step), self.identity)
-        steps = self.run.checkpoint_steps()
-        kept = {step for step in steps if step <= progress.step}  # Later ones are damaged.
+        self._unpruned = progress.step
+
+    def _prune(self) -> None:
+        """Waits for a finite update after a save: only that shows the saved weights to be good."""
+        progress, saved = self.trainer.progress, self._unpruned
+        if not self.run or saved is None or progress.nonfinite:
+            return
+        steps, self._unpruned = self.run.checkpoint_steps(), None
+        kept = {step for step in steps if step <= saved}  # Later ones are damaged.
         if pruning := Pruning.from_settings(self.settings):
             kept = pruning.kept(sorted(kept), progress, self.trainer.rates.history)
         for step in set(steps) - kept:
             self.run.checkpoint(step).unlink()
+
+    def _divergence(self) -> str:
+        progress = self.trainer.progress
+        problem = f"step {progress.step}: stopped after {progress.nonfinite} non-finite updates"
+        steps = self.run.checkpoint_steps() if self.run else []
+        good = [step for step in steps if step < progress.step - progress.nonfinite]
+        advice = f"{problem} in a row. Lower learning_rate, or clip gradients"
+        if not self.run or not good:
+            return advice
+        return (
+            f"{advice}; `load` can name the last good checkpoint, {self.run.checkpoint(good[-1])}"
+        )

@@ -23,7 +23,7 @@ class Progress:
         evaluations: For each evaluation on dev: its step, the selecting metric, and that
             metric's value with the sign that makes lower better.
         best_steps: The steps at which that metric improved; the last is the best.
-        log_position: The length of metrics.jsonl.
+        log_position, event_positions: The length of metrics.jsonl, and of each event file.
     """
 
     batches_per_epoch: int
@@ -37,6 +37,7 @@ class Progress:
     evaluations: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     best_steps: list[int] = dataclasses.field(default_factory=list)
     log_position: int = 0
+    event_positions: dict[str, int] | None = None
 
     @property
     def epochs(self) -> float:

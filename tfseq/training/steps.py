@@ -14,10 +14,13 @@ from tfseq.network.numerics import numerics_errors
 from tfseq.seeds import derive_seed
 from tfseq.structs import Batch, State, Tensor
 from tfseq.tasks.base import Metrics, Scorer, Task
+from tfseq.tracing import traced
 from tfseq.training.distribute import byte_size, run_on_shares
 from tfseq.training.feed import batch_spec, feed
 
 Sums = dict[str, Any]
+
+_NEVER = 1 << 30
 
 
 def add_sums(total: Sums, more: Mapping[str, Any]) -> Sums:
@@ -36,12 +39,14 @@ class Steps:
 
     def __init__(self, task: Task, strategy: tf.distribute.Strategy, settings: Settings) -> None:
         self._task, self._strategy, self._settings = task, strategy, settings
+        self._seed = derive_seed(settings.random_seed, "dropout")
         batch = batch_spec(task.source)
         state = {name: tf.TensorSpec([None, size]) for name, size in task.state_sizes().items()}
         scales = dict.fromkeys(task.targets, tf.TensorSpec([]))
         number = tf.TensorSpec([], tf.int64)
-        self.backward = tf.function(self._backward, input_signature=[batch, state, number, scales])
-        self.forward = tf.function(self._score, input_signature=[batch, state])
+        self.backward = traced(self._backward, batch, state, number, scales)
+        self.forward = traced(self._score, batch, state)
+        self._search = traced(self._nonfinite_steps, batch, state, number)
 
     def evaluate(self, dataset: Dataset) -> tuple[Metrics, Scorer]:
         """Scores a whole data set, from a state of its own."""
@@ -70,17 +75,44 @@ class Steps:
                 scales[node.name] = np.float32(scale)
         return scales
 
+    def first_nonfinite(self, batch: Batch, state: State, number: int) -> str | None:
+        """Repeats a training pass, and returns the first layer whose output is not finite."""
+        steps = {k: np.min(v) for k, v in self._search(batch, state, np.int64(number)).items()}
+        for group in self._task.network.plan:
+            if found := [node.name for node in group if steps.get(node.name, _NEVER) < _NEVER]:
+                return min(found, key=steps.__getitem__)
+        return None
+
+    def _nonfinite_steps(self, batch: Batch, state: State, number: Tensor) -> Any:
+        network = self._task.network
+
+        def replica(share: tuple[Batch, State], first_row: Tensor) -> Any:
+            training = Training(Noise(self._seed, number, first_row), {})
+            caller, found = network.caller(*share, training, keep_all=True), {}
+            for name, y in (caller.whole.values | caller.whole.logits).items():
+                if y.dtype.is_floating:
+                    time, bad = network.specs[name].time, ~tf.reduce_all(tf.math.is_finite(y), -1)
+                    real = (
+                        caller.masks[time] if time else (share[0].lengths["classes"] > 0)[:, None]
+                    )
+                    bad = real & (bad if time else bad[:, None])
+                    found[name] = tf.reduce_min(
+                        tf.where(bad, tf.range(tf.shape(bad)[1]), _NEVER), 1
+                    )
+            return {}, found
+
+        return run_on_shares(self._strategy, replica, (batch, state))[1]
+
     def _backward(self, batch: Batch, state: State, number: Tensor, scales: Sums) -> Any:
         network = self._task.network
         weights = {name: w.value for name, w in network.parameters().items() if w.trainable}
-        seed = derive_seed(self._settings.random_seed, "dropout")
 
         def replica(share: tuple[Batch, State], first_row: Tensor) -> Any:
             tallies = {node.name: tf.zeros([2]) for node in network.nodes}
             with tf.GradientTape() as tape:
                 tape.watch(tallies)
                 result = self._task.forward(
-                    *share, Training(Noise(seed, number, first_row), tallies)
+                    *share, Training(Noise(self._seed, number, first_row), tallies)
                 )
                 loss = sum(scales[name] * loss for name, loss in result.losses.items())
             gradients, clipped = (

@@ -15,17 +15,16 @@ import tensorflow as tf
 
 from tfseq.config.settings import Settings
 from tfseq.data.base import Dataset
-from tfseq.errors import RunError
 from tfseq.network.numerics import numerics_errors
 from tfseq.runs.checkpoint import Checkpoint, Computed, assign, write_checkpoint
-from tfseq.structs import Batch
+from tfseq.structs import Batch, State
 from tfseq.tasks.base import Task
 from tfseq.training.distribute import add
 from tfseq.training.feed import feed
 from tfseq.training.progress import Progress
 from tfseq.training.rate import RateController
 from tfseq.training.steps import Steps, Sums, add_sums
-from tfseq.training.update import Updater
+from tfseq.training.update import Applied, Updater
 
 log = logging.getLogger(__name__)
 
@@ -76,9 +75,10 @@ class Trainer:
         batches = list(itertools.islice(self._feed, size))
         waited = time.perf_counter() - began
 
-        scales, totals = self.steps.loss_scales(batches), None
+        scales, totals, passes = self.steps.loss_scales(batches), None, []
         first = progress.epoch * self._data.num_batches + progress.index
         for number, batch in enumerate(batches, first):
+            passes.append((batch, self._state, number))
             with numerics_errors(f"step {progress.step + 1}"):
                 found, self._state = self.steps.backward(
                     batch, self._state, np.int64(number), scales
@@ -96,7 +96,9 @@ class Trainer:
             for layer, (clamped, seen) in ((k, v.numpy().tolist()) for k, v in clipped.items()):
                 sums.update({f"clamped/{layer}": clamped, f"seen/{layer}": seen})
         else:
-            self._skipped(float(loss), applied.squares)
+            progress.nonfinite += 1
+            what = self._culprit(passes, applied)
+            log.warning("step %d: %s is not finite; the update is skipped", progress.step, what)
             sums = {"skipped": 1}
         progress.sums = add_sums(progress.sums, sums)
         progress.epoch_sums = add_sums(progress.epoch_sums, sums)
@@ -112,8 +114,8 @@ class Trainer:
         return average.in_place() if average else contextlib.nullcontext()
 
     def compilations(self) -> tuple[int, int]:
-        """Returns how many graphs were traced, and how many programs XLA compiled."""
-        functions = (self.steps.backward, self.steps.forward, self.updater.graph)
+        """Returns how often the network was traced, and how many programs XLA compiled."""
+        functions = (self.steps.backward, self.steps.forward)
         layers = self.task.network.recurrent_layers().values()
         return (
             sum(function.experimental_get_tracing_count() for function in functions),
@@ -166,20 +168,15 @@ class Trainer:
         places = itertools.count(self.progress.epoch * count + self.progress.index)
         return (self._data.batch(*divmod(place, count)) for place in places)
 
-    def _skipped(self, loss: float, squares: dict[str, Any]) -> None:
-        progress = self.progress
-        progress.nonfinite += 1
-        order = self.task.network.parameters()
-        names = [name for name in order if name in squares and not np.isfinite(squares[name])]
-        what = f"the gradient of {names[0]}" if names else "the gradient's norm"
-        what = what if np.isfinite(loss) else "the loss"
-        log.warning("step %d: %s is not finite; the update is skipped", progress.step, what)
-        if progress.nonfinite >= self._settings.nonfinite_limit:
-            raise RunError(
-                f"step {progress.step}: stopped, with non-finite updates in a row: "
-                f"{progress.nonfinite}. The checkpoints are untouched. Lower learning_rate, or "
-                "clip gradients"
-            )
+    def _culprit(self, passes: list[tuple[Batch, State, int]], applied: Applied) -> str:
+        """Names what went non-finite first. The backward pass starts at the last layer."""
+        for given in passes:
+            if layer := self.steps.first_nonfinite(*given):
+                return f"the output of {layer}"
+        for name in reversed(self.task.network.parameters()):
+            if not np.isfinite(applied.squares.get(name, 0)):
+                return f"the gradient of {name}"
+        return "the loss" if np.isfinite(applied.norm) else "the gradient's norm"
 
 
 def _shapes(state: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:

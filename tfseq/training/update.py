@@ -67,13 +67,19 @@ class Updater:
                 self._optimizers[name].build([copies[0]])
             rule = averaging_rule(settings.weight_averaging)
             self.average = Average(rule, self._copies) if rule else None
-        self.graph = tf.function(self._apply, reduce_retracing=True, autograph=False)
+        self._graph: Any = None
 
     def apply(self, gradients: Gradients, loss: Tensor, rate: float, step: int) -> Applied:
         """Applies the update, unless it or the loss is not finite."""
         reading = self.average.reading() if self.average else None
         numbers = tf.constant(rate, tf.float32), tf.constant(step, tf.int64)
-        result = self.graph(gradients, loss, *numbers, reading)
+        if self._graph is None:
+            specs = {name: _open_spec(gradient) for name, gradient in gradients.items()}
+            function = tf.function(self._apply, autograph=False)
+            self._graph = function.get_concrete_function(
+                specs, tf.TensorSpec([]), *numbers, reading
+            )
+        result = self._graph(gradients, loss, *numbers, reading)
         if self.average and result.finite:
             self.average.clock = self.average.rule.tick(self.average.clock)
         return result
@@ -156,6 +162,15 @@ class Updater:
         for copy in others:
             with tf.device(copy.device):
                 write_rows(copy, ids, after)
+
+
+def _open_spec(gradient: Tensor) -> Any:
+    """Leaves the number of a sparse gradient's rows open, so that one trace serves all batches."""
+    if not isinstance(gradient, tf.IndexedSlices):
+        return tf.TensorSpec.from_tensor(gradient)
+    whole = None if gradient.dense_shape is None else gradient.dense_shape.dtype
+    shape = [None, *gradient.values.shape[1:]]
+    return tf.IndexedSlicesSpec(shape, gradient.dtype, gradient.indices.dtype, whole, [None])
 
 
 def _square_sum(x: Tensor) -> Tensor:

@@ -2,12 +2,17 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import time
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 from workloads import HERE, TEXT_CNN, write_titles
+
+CONFIGS = HERE.parents[1] / "configs"
 
 
 def peak_memory(process: subprocess.Popen) -> int:
@@ -17,15 +22,34 @@ def peak_memory(process: subprocess.Popen) -> int:
     return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
-def time_training(label: str, folder: Path, config: str, *flags: str) -> None:
-    command = [str(Path(sys.executable).with_name("tfseq-train")), f"--config={config}", *flags]
-    command += ["--set=cache_dir=cache", "--set=log_verbosity=0"]
-    began = time.perf_counter()
+def heap(process: subprocess.Popen) -> int:
+    """Returns the bytes that are not mapped from a file, as Linux counts them."""
+    match = re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+    return int(match[1]) * 1024 if match else 0
+
+
+def time_training(label: str, folder: Path, config: str, settings: dict[str, Any]) -> list[int]:
+    """Prints time and memory, and returns the heap at every tenth of a second."""
+    command = [str(Path(sys.executable).with_name("tfseq-train")), f"--config={config}"]
+    settings = {**settings, "cache_dir": "cache", "log_verbosity": 0}
+    command += [f"--set={key}={value!r}" for key, value in settings.items()]
+    began, heaps = time.perf_counter(), []
     process = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL)
-    memory = peak_memory(process)
+    while not os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+        heaps.append(heap(process))
+        time.sleep(0.1)
+    seconds, memory = time.perf_counter() - began, peak_memory(process)
     if process.returncode:
         sys.exit(f"{label} failed")
-    print(f"{label:48}{time.perf_counter() - began:6.1f} s{memory / 1e9:6.2f} GB", flush=True)
+    sizes = f"{memory / 1e9:6.2f} GB, of which heap {max(heaps) / 1e9:.3f}"
+    print(f"{label:48}{seconds:6.1f} s{sizes}", flush=True)
+    return heaps
+
+
+def time_reading(label: str, folder: Path, config: str, settings: dict[str, Any]) -> None:
+    work = dict(read=label, config=config, set=settings, folder=str(folder))
+    command = [sys.executable, HERE / "with_tfseq.py", json.dumps(work)]
+    subprocess.run(command, cwd=folder, check=True)
 
 
 def million_titles(folder: Path) -> None:
@@ -35,12 +59,77 @@ def million_titles(folder: Path) -> None:
     )
     write_titles(folder / "titles.tsv", 1_000_000, 640_000)
     settings = {"train.path": "titles.tsv", "train.held_out": 0.002}
-    work = dict(read="read, count and build the vocabulary", config=TEXT_CNN, set=settings)
-    command = [sys.executable, HERE / "with_tfseq.py", json.dumps({**work, "folder": str(folder)})]
-    subprocess.run(command, cwd=folder, check=True)
-    data = [f"--set={key}={value}" for key, value in settings.items()]
-    time_training("20 steps, evaluate, save", folder, TEXT_CNN, *data, "--set=num_steps=20")
-    time_training("resume, 20 more, evaluate, save", folder, TEXT_CNN, *data, "--set=num_steps=40")
+    time_reading("read, count and cache", folder, TEXT_CNN, settings)
+    time_training("20 steps, evaluate, save", folder, TEXT_CNN, settings | {"num_steps": 20})
+    time_training("resume, 20 more, evaluate, save", folder, TEXT_CNN, settings | {"num_steps": 40})
 
 
-COMMANDS = {"titles": million_titles}
+def write_conllu(path: Path, size: float) -> None:
+    """Lines as long as a real treebank's, with a long tail of words."""
+    rng, rest = np.random.default_rng(0), "\tNN\tNumber=Sing\t2\tnsubj\t2:nsubj\t_\n"
+    with open(path, "w") as file:
+        while file.tell() < size:
+            words = [f"w{n}" for n in rng.zipf(1.3, rng.integers(2, 32)) % 1_000_000]
+            file.write(f"# sent_id = {file.tell()}\n# text = {' '.join(words)}\n")
+            rows = (f"{n}\t{w}\t{w}\tTAG{len(w)}{rest}" for n, w in enumerate(words, 1))
+            file.write("".join([*rows, "\n"]))
+
+
+def gigabyte_of_conllu(folder: Path) -> None:
+    print("\nconfigs/tagger.py on generated CoNLL-U, with 20,000 words kept", flush=True)
+    config = str(CONFIGS / "tagger.py")
+    for name, size in (("0.1 GB", 1e8), ("1 GB", 1e9)):
+        write_conllu(folder / name, size)
+        settings = {"train.path": name, "train.vocabulary.max_size": 20_000}
+        for start in ("first", "next"):
+            time_reading(f"{name}: read, count and cache, {start} start", folder, config, settings)
+        settings.update(dev=None, model=None, num_steps=100)
+        time_training(f"{name}: 100 steps", folder, config, settings)
+
+
+def long_run(folder: Path) -> None:
+    print("\nA narrow configs/text_cnn.py that logs every step", flush=True)
+    write_titles(folder / "titles.tsv", 5000, 2000, classes=5)
+    settings = {f"network.{name}.n_out": 8 for name in ("embed", "conv2", "conv3", "conv4")}
+    settings |= {"train.path": "titles.tsv", "max_seqs": 8, "log_steps": 1, "save_steps": 500}
+    settings |= {"early_stopping": None, "eval_steps": 2000}
+    for steps in (200, 20_000):
+        settings |= {"model": f"run{steps}", "num_steps": steps}
+        heaps = time_training(f"{steps:,} steps", folder, TEXT_CNN, settings)
+        time_training(
+            "  restart, one more step", folder, TEXT_CNN, settings | {"num_steps": steps + 1}
+        )
+    fifths = (max(part) / 1e9 for part in np.array_split(heaps, 5))
+    print("peak heap in each fifth of the long run, GB:", *(f"{x:.3f}" for x in fifths))
+
+
+def larger_corpus(folder: Path) -> None:
+    print(
+        "\n20 steps on a corpus, and on ten copies of it, both read for the first time", flush=True
+    )
+    write_titles(folder / "once", 100_000, 2000, classes=5)
+    (folder / "tenfold").write_bytes((folder / "once").read_bytes() * 10)
+    paths = {
+        "rhn_small": ["data"],
+        "lstm_sentences": ["train.path"],
+        "text_cnn": ["train.path"],
+        "translate_paddle": ["train.source", "train.target"],
+        "masked_words": ["train.path"],
+    }
+    small = {
+        "text_cnn": {"train.held_out": 0, "early_stopping": None},
+        "translate_paddle": {"size": 32},
+    }
+    for config, keys in paths.items():
+        for name in ("once", "tenfold"):
+            settings = {**dict.fromkeys(keys, name), "dev": None, "model": None, "num_steps": 20}
+            settings |= small.get(config, {})
+            time_training(f"{config}, {name}", folder, str(CONFIGS / f"{config}.py"), settings)
+
+
+COMMANDS = {
+    "titles": million_titles,
+    "conllu": gigabyte_of_conllu,
+    "long_run": long_run,
+    "larger_corpus": larger_corpus,
+}

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from timing import take_turns, workload
 
-from tfseq.cli.process import prepare_libraries
+from tfseq.process import prepare_libraries
 
 
 def main() -> None:
@@ -18,7 +18,7 @@ def main() -> None:
 
     from tfseq.config.loader import load_config
     from tfseq.config.overrides import Override
-    from tfseq.experiment import Experiment
+    from tfseq.jobs.experiment import Experiment
     from tfseq.training.trainer import Trainer
 
     overrides = {**work.get("set", {}), "cache_dir": work["folder"] + "/cache"}
@@ -26,9 +26,9 @@ def main() -> None:
     experiment = Experiment(settings)
     began = time.perf_counter()
     vocabularies = experiment.vocabularies()
+    data = experiment.dataset("train", vocabularies)
     if "read" in work:
         return print(f"{work['read']:48}{time.perf_counter() - began:6.1f} s")
-    data = experiment.dataset("train", vocabularies)
     task = experiment.task(vocabularies)
     if "search" in work:
         pairs = Path(work["folder"], "pairs.tsv").read_text().splitlines()[: work["rows"]]

@@ -28,13 +28,13 @@ def write_bytes(folder: Path) -> None:
     (folder / "enwik8").write_bytes(bytes(random.Random(0).choices(range(205), k=10**6)))
 
 
-def write_titles(path: Path, titles: int, words: int) -> None:
-    """Titles of 20 words in 4,225 classes. Words are equally frequent, which is the worst case."""
+def write_titles(path: Path, titles: int, words: int, classes: int = 4225) -> None:
+    """Titles of 20 words. Words are equally frequent, which is the worst case."""
     ids = np.random.default_rng(0).permutation(titles * 20).reshape(titles, 20) % words
     names = [f"w{number}" for number in range(words)]
     with open(path, "w") as file:
         for number, row in enumerate(ids):
-            file.write(f"c{number % 4225}\t{' '.join(map(names.__getitem__, row.tolist()))}\n")
+            file.write(f"c{number % classes}\t{' '.join(map(names.__getitem__, row.tolist()))}\n")
 
 
 def write_two_vocabularies(folder: Path) -> None:

@@ -36,14 +36,16 @@ log = logging.getLogger(__name__)
 class Experiment:
     """Checks all settings when it is made, and reads data only when asked to.
 
+    With `join`, it first joins the other workers of TF_CONFIG.
+
     Attributes:
         settings: With absolute paths.
         sources: By data key.
         run: The run directory, if `model` is set.
     """
 
-    def __init__(self, settings: Settings) -> None:
-        self.strategy: tf.distribute.Strategy = make_strategy(settings.replicas, settings.device)
+    def __init__(self, settings: Settings, join: bool = False) -> None:
+        self.strategy = make_strategy(settings, join)
         given = {key: resolve_source(options, key) for key, options in settings.datasets().items()}
         complete = SOURCES.get(given["train"]["class"], "train.class").complete(given)
         self.sources = {key: make_source(options) for key, options in complete.items()}
@@ -70,7 +72,7 @@ class Experiment:
                 raise ConfigError(f"{key}.class", f"{problem}; use the same class")
             source.check(self._batching(key), carries)
         self._check_selection()
-        self._kernel = resolve_kernel(
+        self.kernel = resolve_kernel(
             settings.kernel, "bfloat16" if settings.mixed_precision else "float32"
         )
         optimizer_factory(settings)()
@@ -104,7 +106,7 @@ class Experiment:
             unknown_id = getattr(vocabularies[key], "unknown_id", None)
             specs[key] = Spec(size, True, time, key in source.spelled_keys, unknown_id)
         policy = "mixed_bfloat16" if settings.mixed_precision else "float32"
-        kernel, policy = ("plain", "float32") if for_export else (self._kernel, policy)
+        kernel, policy = ("plain", "float32") if for_export else (self.kernel, policy)
         check: Any = None
         if settings.debug_add_check_numerics_ops and not for_export:
             check = "gradients"
@@ -128,13 +130,23 @@ class Experiment:
             trained = find_trained(checkpoint or "best", self.run, "--checkpoint")
         vocabularies = trained.vocabularies
         if vocabularies is None:
-            own = self.run is not None and has_saved
-            vocabularies = self.run.read_vocabularies() if own else self.vocabularies()  # type: ignore[union-attr]
+            own = self.run and has_saved and self.run.read_vocabularies()
+            vocabularies = own or self.vocabularies()
         trained.check_vocabularies(vocabularies, trained.vocabulary_digests or ())
+        log.info("weights: %s", trained.origin)
+        return self.task_with(trained, vocabularies, for_export), trained
+
+    def task_with(
+        self, trained: Trained, vocabularies: dict[str, Vocabulary], for_export: bool
+    ) -> Task:
+        """Builds the task with exactly these weights."""
+        for key in self.sources["train"].time_axes.keys() - vocabularies.keys():
+            raise ConfigError(
+                trained.origin, f"has no vocabulary for {key!r}; it is another task's"
+            )
         task = self.task(vocabularies, for_export)
         assign(task.network.parameters(), trained.weights, trained.origin)
-        log.info("weights: %s", trained.origin)
-        return task, trained
+        return task
 
     def _check_selection(self) -> None:
         settings, (key, metric) = self.settings, self.settings.selection()

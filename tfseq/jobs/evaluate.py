@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from tfseq.errors import ConfigError
-from tfseq.experiment import Experiment
+from tfseq.jobs.experiment import Experiment
 from tfseq.runs.summaries import metrics_line
+from tfseq.tasks.base import Task
 from tfseq.training.steps import Steps
 
 
 def evaluate(
-    experiment: Experiment, data: str, checkpoint: str | None = None, report: Path | None = None
+    experiment: Experiment, task: Task, step: int, data: str, report: Path | None = None
 ) -> dict[str, Any]:
     """Returns the fields of a line of metrics.jsonl. `data` is a data key or a file.
 
@@ -24,7 +25,6 @@ def evaluate(
             keys = ", ".join(experiment.sources)
             raise ConfigError("--data", f"{data!r} is no file and no data key; the keys are {keys}")
         key, file = "dev" if "dev" in experiment.sources else "train", os.path.abspath(data)
-    task, trained = experiment.trained_task(checkpoint)
     dataset = experiment.dataset(key, task.vocabularies, file)
     if report and not task.reports:
         raise ConfigError("--report", "does not apply to this kind of model; remove it")
@@ -34,4 +34,4 @@ def evaluate(
             report.write_text(scorer.report() + "\n", "utf-8")
         except OSError as error:
             raise ConfigError("--report", f"cannot write {report}: {error.strerror}") from None
-    return metrics_line(data, trained.step, metrics)
+    return metrics_line(data, step, metrics)

@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from tfseq.atomic import PARTIAL
 from tfseq.errors import ConfigError, RunError
+from tfseq.runs.disk import tensorflow_writes
 from tfseq.tasks.base import Task
 
 _NOT_SERVABLE = ("PyFunc", "PyFuncStateless", "EagerPyFunc", "XlaLaunch", "XlaCallModule")
@@ -33,7 +34,8 @@ def export(task: Task, base: Path) -> Path:
         root.weights = [variable.value for variable in task.network.variables]
         root.tables = task.resources()
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-        tf.saved_model.save(root, str(scratch / "model"), task.signatures(), options)
+        with tensorflow_writes(base):
+            tf.saved_model.save(root, str(scratch / "model"), task.signatures(), options)
         verify(task, scratch / "model")
         return _publish(scratch / "model", base)
     finally:

@@ -1,0 +1,16 @@
+dropout = config.float("dropout", 0.2)
+corpus = {"class": "WordCorpus", "layout": "padded", "seq_len": 4}
+train, dev = {**corpus, "path": "train.txt"}, {**corpus, "path": "dev.txt"}
+drop = {"dropout": dropout, "dropout_axis": "*"}
+rec = {"class": "rec", "n_out": 6, "unit_opts": {"dropout": dropout}}
+network = {
+    "embed": {"class": "linear", "n_out": 6, "embedding_dropout": dropout},
+    "rhn": {**rec, "from": "embed", "unit": "rhn", "initial_state": "var"},
+    "gru": {**rec, "from": "rhn", "unit": "gru"},
+    "sum": {"class": "combine", "kind": "add", "from": ["rhn", "gru"]},
+    "normal": {"class": "layer_norm", "from": "sum", "epsilon": 0.01},
+    "bent": {"class": "activation", "from": "normal", "activation": "tanh"},
+    "output": {"class": "softmax", "from": "bent", "loss": "ce", **drop},
+}
+optimizer = {"class": "adam", "epsilon": 1e-3}
+gradient_noise = 0.01

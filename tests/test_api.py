@@ -1,0 +1,69 @@
+"""The Python API, and the commands that need no config."""
+
+import subprocess
+import sys
+
+import keras
+import numpy as np
+import pytest
+from lab import ROOT
+from tiny import write_case
+
+import tfseq
+
+
+def test_the_api_gives_what_the_commands_give(lab):
+    config = tfseq.load_config(lab.folder / "config.py", {"model": lab.folder / "mine"})
+    run = tfseq.train(config)
+    assert run.step == 6 and run.evaluate() == lab.metrics("dev", "mine")[-1]
+    lab.write("lines", "né\n\n")
+    printed = [float(x.split()[0]) for x in lab.predict("--model=mine", "--score", "--input=lines")]
+    found = tfseq.load_run("mine", "last").predict(["né", ""])
+    assert [row["log_prob"] for row in found] == pytest.approx(printed)
+    sample = lab.run("predict", "--model=mine", "--prompt=a", "--length=5", "--seed=2").out
+    assert run.sample("a", 5, seed=2) + "\n" == sample.decode(errors="replace")
+    with pytest.raises(tfseq.DataError, match="put it in a list"):
+        run.predict("text")
+    with pytest.raises(tfseq.ConfigError, match="top_p"):
+        run.sample(top_p=2)
+
+
+def test_a_tagger_answers_without_padding(lab):
+    write_case(lab.folder, "tagger")
+    run = tfseq.train(tfseq.load_config("config.py", {"num_steps": 1, "dev": None}))
+    found = run.predict(iter(["Rex sees far", "", "a"]))
+    assert [(len(row["tags"]), len(row["probabilities"])) for row in found] == [
+        (3, 3),
+        (0, 0),
+        (1, 1),
+    ]
+    assert {tag for row in found for tag in row["tags"]} <= {"O", "B-N"}
+
+
+def test_lazy_adam_in_keras_fit_leaves_other_rows_alone(tmp_path):
+    table = keras.layers.Embedding(9, 2)
+    model = keras.Sequential([keras.Input((2,), dtype="int32"), table])
+    model.compile(tfseq.LazyAdam(0.1), "mse")
+    model.fit(np.array([[1, 1]]), np.ones((1, 2, 2)), verbose=0)
+    before = table.embeddings.numpy()
+    model.fit(np.array([[2, 2]]), np.ones((1, 2, 2)), verbose=0)
+    assert np.flatnonzero((table.embeddings.numpy() != before).any(1)).tolist() == [2]
+    model.save(tmp_path / "model.keras")
+    assert isinstance(keras.saving.load_model(tmp_path / "model.keras").optimizer, tfseq.LazyAdam)
+
+
+def test_every_public_name_exists_and_the_import_is_light():
+    assert all(getattr(tfseq, name) for name in tfseq.__all__)
+    code = "import sys, tfseq; sys.exit('tensorflow' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_shipped_configs_can_be_listed_and_copied(lab):
+    names = [line.split()[0] for line in lab.run("configs").out.decode().splitlines()]
+    assert names == sorted(path.stem for path in ROOT.glob("configs/*.py"))
+    assert "tfseq-configs --copy rhn" in lab.refusal("train", "--config=configs/rhn.py")
+    assert lab.run("configs", "--copy=rhn").out == b"configs/rhn.py\n"
+    assert (lab.folder / "configs/rhn.py").read_bytes() == (ROOT / "configs/rhn.py").read_bytes()
+    lab.write("configs/rhn.py", "edited")
+    assert "exists and differs" in lab.refusal("configs", "--copy=rhn")
+    assert lab.run("train", "--version").out.decode() == f"tfseq {tfseq.__version__}\n"

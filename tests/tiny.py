@@ -1,0 +1,26 @@
+"""A tiny config for each task, in cases/, and data for all of them."""
+
+import random
+from pathlib import Path
+
+CASES = {path.stem: path for path in sorted(Path(__file__).with_name("cases").glob("*.py"))}
+COMMON = """
+model, max_seqs, num_steps, eval_steps, log_steps = "run", 7, 6, 100, 1
+learning_rate, learning_rate_schedule, gradient_clip_global_norm = 0.02, "linear", 3
+"""
+DEV_EXAMPLES = 101  # No number of rows or replicas divides it.
+
+
+def write_case(folder, task):
+    (folder / "config.py").write_text(CASES[task].read_text() + COMMON)
+    rng, words = random.Random(0), "a an né old cat dog Rex sees runs home far .".split()
+    for key, count in (("train", 30), ("dev", DEV_EXAMPLES)):
+        rows = [rng.choices(words, k=rng.randint(1, 6)) for _ in range(count)]
+        forms = {
+            "txt": (" ".join(row) for row in rows),
+            "labels": (f"__label__{len(row[0]) % 3} {' '.join(row)}" for row in rows),
+            "pairs": (f"{' '.join(row)}\t{' '.join(row[::-1])}" for row in rows),
+            "tags": ("".join(f"{w}\t{'B-N' if len(w) == 3 else 'O'}\n" for w in r) for r in rows),
+        }
+        for suffix, lines in forms.items():
+            (folder / f"{key}.{suffix}").write_text("".join(f"{x}\n" for x in lines), "utf-8")

@@ -1,0 +1,139 @@
+"""The Python API. docs/python.md shows it in use."""
+
+import contextlib
+import logging
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfseq.config import loader
+from tfseq.config.overrides import Override
+from tfseq.config.settings import Settings as Config
+from tfseq.errors import ConfigError, DataError, show
+from tfseq.jobs import evaluate, export
+from tfseq.jobs import train as training
+from tfseq.jobs.experiment import Experiment
+from tfseq.jobs.stored import stored_experiment
+from tfseq.logs import console_log, set_verbosity
+from tfseq.options import Positive, check_options, check_value
+from tfseq.tasks.batching import in_batches
+from tfseq.tasks.language_model import LanguageModel, LanguageModelOptions
+
+StrPath = str | os.PathLike[str]
+
+
+def load_config(path: StrPath, overrides: Mapping[str, Any] | None = None) -> Config:
+    """Runs a config file. `overrides` are as `--set`: {"network.hidden.n_out": 256}."""
+    with _logging():
+        return loader.load_config(os.fspath(path), _overrides(overrides))
+
+
+def train(config: Config) -> "Run":
+    """Trains or resumes, as `tfseq-train` does, and returns the run at its best checkpoint."""
+    if not config.model:
+        raise ConfigError("model", "is not set; name the run directory")
+    if config.task != "train":
+        raise ConfigError("task", f"is {config.task!r}; call load_run(config).evaluate()")
+    with _logging(config.log_verbosity):
+        experiment = Experiment(config)
+        training.train(experiment)
+        return Run(experiment, None)
+
+
+def load_run(
+    run: StrPath | Config,
+    checkpoint: StrPath | None = None,
+    overrides: Mapping[str, Any] | None = None,
+) -> "Run":
+    """Opens a run directory, or a config's run, at "best" (the default), "last" or a path."""
+    with _logging():
+        if isinstance(run, Config):
+            experiment = Experiment(loader.make_settings(vars(run), _overrides(overrides)))
+        else:
+            experiment = stored_experiment(os.path.expanduser(run), _overrides(overrides), "run")
+        return Run(experiment, None if checkpoint is None else os.fspath(checkpoint))
+
+
+class Run:
+    """A trained model, from `train` or `load_run`.
+
+    Attributes:
+        step: The updates behind its weights.
+    """
+
+    def __init__(self, experiment: Experiment, checkpoint: str | None) -> None:
+        self._experiment = experiment
+        self._task, self._trained = experiment.trained_task(checkpoint)
+        self.step: int = self._trained.step
+
+    def evaluate(self, data: StrPath = "dev") -> dict[str, Any]:
+        """Returns what `tfseq-eval` prints for a data key or a file."""
+        with _logging():
+            return evaluate.evaluate(self._experiment, self._task, self.step, os.fspath(data))
+
+    def predict(self, texts: Iterable[str], batch_size: int = 64) -> list[dict[str, Any]]:
+        """Returns the outputs of the export's `serving_default` for each text, as Python values."""
+        if isinstance(texts, str | bytes):
+            raise DataError("texts", "is one string; put it in a list")
+        task, size = self._task, check_value(batch_size, Positive, "batch_size")
+        function = task.signatures()["serving_default"]
+
+        def run(batch: list[bytes]) -> Iterator[dict[str, Any]]:
+            found = {name: x.numpy() for name, x in function(tf.constant(batch)).items()}
+            for row in range(len(batch)):
+                yield task.unpadded({name: _plain(x[row]) for name, x in found.items()})
+
+        def encoded() -> Iterator[bytes]:
+            for number, text in enumerate(texts):
+                if not isinstance(text, str):
+                    raise DataError(f"texts[{number}]", f"expected a string, got {show(text)}")
+                yield task.checked_text(text.encode(errors="replace"), f"texts[{number}]")
+
+        return list(in_batches(run, encoded(), size, lambda text: 4 * len(text)))
+
+    def sample(
+        self,
+        prompt: str = "",
+        length: int = 300,
+        temperature: float = 1.0,
+        top_k: int = 0,
+        top_p: float = 1.0,
+        seed: int = 0,
+    ) -> str:
+        """Returns `prompt`, continued by a language model for `length` symbols."""
+        if not isinstance(self._task, LanguageModel):
+            raise ConfigError("sample", "needs a language model; call predict")
+        given = dict(length=length, temperature=temperature, top_k=top_k, top_p=top_p, seed=seed)
+        options = check_options(LanguageModelOptions, {"prompt": prompt, **given}, "")
+        return self._task.sample(LanguageModelOptions(**options)).decode(errors="replace")
+
+    def export(self, output: StrPath) -> Path:
+        """Writes and verifies a SavedModel in `output`/<next integer>, and returns that path."""
+        task = self._experiment.task_with(self._trained, self._task.vocabularies, for_export=True)
+        return export.export(task, Path(output).expanduser())
+
+
+def _overrides(given: Mapping[str, Any] | None) -> list[Override]:
+    return [Override(key, repr(loader.plain(value, key))) for key, value in (given or {}).items()]
+
+
+def _plain(value: Any) -> Any:
+    value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+@contextlib.contextmanager
+def _logging(verbosity: int = 1) -> Iterator[None]:
+    """Logs to standard error, unless the program has given the logger a handler."""
+    if logging.getLogger("tfseq").handlers:
+        yield
+        return
+    with console_log():
+        set_verbosity(verbosity)
+        yield

@@ -1,0 +1,1 @@
+"""Training, evaluation and export, as the commands and the Python API both run them."""

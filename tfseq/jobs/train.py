@@ -1,0 +1,149 @@
+"""Starts or resumes a run."""
+
+import contextlib
+import logging
+from pathlib import Path
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfseq import __version__
+from tfseq.config.settings import Settings
+from tfseq.data.base import Dataset
+from tfseq.data.vectors import read_vectors
+from tfseq.data.vocab import Vocabulary
+from tfseq.jobs.experiment import Experiment
+from tfseq.kernels.native import thread_limit
+from tfseq.layers.rec import Rec
+from tfseq.logs import log_file
+from tfseq.network.table import layer_table
+from tfseq.returnn.checkpoints import latest_prefix
+from tfseq.runs.checkpoint import read_latest
+from tfseq.runs.trained import Trained, find_trained
+from tfseq.tasks.base import Task
+from tfseq.training.cluster import Workers
+from tfseq.training.identity import check_identity, identity
+from tfseq.training.loop import Loop
+from tfseq.training.trainer import Trainer
+from tfseq.training.transfer import report_vocabularies, transfer
+
+log = logging.getLogger(__name__)
+
+# Workers may differ in these. Their data is compared by content.
+_PER_MACHINE = (
+    "model load cache_dir learning_rate_file kernel log_verbosity train dev test eval eval_datasets"
+).split()
+
+
+def train(experiment: Experiment) -> None:
+    """Trains to the end of the run, from the run directory's last checkpoint if it has one."""
+    settings, workers = experiment.settings, Workers(experiment.strategy)
+    run = experiment.run if workers.is_chief else None  # The others only read.
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(workers.watched())
+        if run:
+            stack.enter_context(run.claim())
+            stack.enter_context(log_file(run.log))
+        elif not experiment.run:
+            log.warning("`model` is not set, so nothing will be saved")
+        checkpoint = read_latest(experiment.run) if experiment.run else None
+        loaded = _loaded(settings) if not checkpoint else None
+        vocabularies, datasets = _open_data(experiment, loaded, bool(checkpoint))
+        record = identity(settings, vocabularies, datasets, _arithmetic(experiment))
+        if checkpoint:
+            check_identity(checkpoint.record["identity"], record, checkpoint.path.parents[1])
+        workers.check_same(
+            {
+                "settings": {k: v for k, v in vars(settings).items() if k not in _PER_MACHINE},
+                "data": [record["vocabularies"], record["data"]],
+                "last checkpoint": checkpoint and checkpoint.record["progress"],
+            }
+        )
+        task = _build(experiment, vocabularies, loaded, bool(checkpoint))
+        trainer = Trainer(task, datasets.pop("train"), experiment.strategy, settings)
+        if checkpoint:
+            trainer.restore(checkpoint)
+            log.info("resuming from step %d", trainer.progress.step)
+        else:
+            trainer.rates.import_rate_file()
+            if run and not settings.load and (prefix := latest_prefix(run.path)):
+                log.warning("starting afresh; to go on from RETURNN's weights, set load=%s", prefix)
+        if run:
+            if not checkpoint:
+                run.write_vocabularies(vocabularies)
+            run.write_settings(settings)
+            log.info("run directory: %s", run.path)
+        Loop(trainer, datasets, settings, workers, run, record).train()
+
+
+def dry_run(experiment: Experiment) -> str:
+    """Checks the data and builds the network; returns the table of layers. Writes no run."""
+    loaded = _loaded(experiment.settings)
+    vocabularies, _ = _open_data(experiment, loaded, resuming=False)
+    return layer_table(_build(experiment, vocabularies, loaded, resuming=False).network)
+
+
+def _loaded(settings: Settings) -> Trained | None:
+    return find_trained(settings.load, None, "load") if settings.load else None
+
+
+def _arithmetic(experiment: Experiment) -> dict[str, Any]:
+    names = ("random_seed", "mixed_precision", "loss_reduction")
+    return {
+        "kernel": experiment.kernel,
+        "threads": thread_limit(),
+        "replicas": experiment.strategy.num_replicas_in_sync,
+        "TensorFlow": tf.__version__,
+        **{name: getattr(experiment.settings, name) for name in names},
+    }
+
+
+def _open_data(
+    experiment: Experiment, loaded: Trained | None, resuming: bool
+) -> tuple[dict[str, Vocabulary], dict[str, Dataset]]:
+    settings, run = experiment.settings, experiment.run
+    if resuming and run and settings.load:
+        vocabularies = run.read_vocabularies()
+    else:
+        vocabularies = experiment.vocabularies(loaded.vocabularies if loaded else None)
+    if loaded:
+        report_vocabularies(loaded, vocabularies)
+    keys = ["train", *settings.held_out()]
+    return vocabularies, {key: experiment.dataset(key, vocabularies) for key in keys}
+
+
+def _build(
+    experiment: Experiment,
+    vocabularies: dict[str, Vocabulary],
+    loaded: Trained | None,
+    resuming: bool,
+) -> Task:
+    """Returns the task with its starting weights, and describes it in the log."""
+    settings, task = experiment.settings, experiment.task(vocabularies)
+    taken = transfer(loaded, task) if loaded else ()
+    for node, key, table in task.network.embeddings():
+        if node.common.vectors and f"{node.name}/W" in taken:
+            log.warning("%s.vectors has no effect: `load` gives the weights", node.path)
+        elif node.common.vectors and not resuming:
+            rows = table.numpy()
+            read_vectors(Path(node.common.vectors).expanduser(), vocabularies[key], rows)
+            table.assign(rows)
+    for note in task.notes():
+        log.warning("%s", note)
+    for name, layer in task.network.recurrent_layers().items():
+        if isinstance(layer, Rec):
+            log.info("kernel of %s: %s", name, layer.backend or "the cell's own step function")
+    if settings.debug_print_layer_output_template:
+        log.info("%s", layer_table(task.network))
+    devices = experiment.strategy.extended.worker_devices
+    log.info(
+        "%s parameters on %d x %s (tfseq %s, TensorFlow %s, Keras %s)",
+        f"{task.network.size():,}",
+        experiment.strategy.num_replicas_in_sync,
+        tf.DeviceSpec.from_string(devices[0]).device_type,
+        __version__,
+        tf.__version__,
+        keras.__version__,
+    )
+    return task
