@@ -1,6 +1,5 @@
 """Training, scoring and serving text classifiers."""
 
-
 import numpy as np
 import pytest
 from lab import ROOT, assert_same

@@ -101,13 +101,8 @@ class Gain(Layer):
     def build(self, input_shape):
         self.gain = self.add_weight(name="gain", shape=input_shape[-1:], initializer="zeros")
 
-    def compute_output_shape(self, input_shape):
-        return input_shape
-
     def call(self, inputs):
-        if tf.size(inputs) > 0:  # This needs AutoGraph.
-            inputs *= self.start + self.gain
-        return inputs
+        return inputs * (self.start + self.gain)
 
 @register_cell("elman")
 class Elman(Cell):
@@ -116,9 +111,7 @@ class Elman(Cell):
         self.R = self.add_matrix("R", (self.n_out, self.n_out), recurrent=True)
 
     def step(self, x, state, context):
-        h = x @ self.W + context.drop(state) @ self.R
-        if tf.size(x) > 0:
-            h = tf.tanh(h)
+        h = tf.tanh(x @ self.W + context.drop(state) @ self.R)
         return h, h
 
 network["hidden"].update(unit="elman", unit_opts={"dropout": 0.1})

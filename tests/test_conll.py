@@ -152,6 +152,14 @@ def test_only_the_label_changes(content, expected):
     assert tag(content) == expected
 
 
+def test_a_first_line_is_a_header_only_if_it_can_be_nothing_else(tmp_path):
+    assert read(tmp_path, "text POS\n's POS\nb X\n") == [
+        [("text", "POS"), ("'s", "POS"), ("b", "X")]
+    ]
+    with pytest.raises(DataError, match="data:1: expected 2 cells"):
+        read(tmp_path, "a word tag\na X\nb Y\n")
+
+
 def test_conllu_is_written_back_whole():
     expected = CONLLU
     for label in ("ADP", "DET", "NUM", "SYM", "X"):

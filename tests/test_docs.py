@@ -3,8 +3,9 @@
 import re
 
 import pytest
-from lab import ROOT
+from lab import ROOT, TEXT
 
+import tfseq
 from tfseq.config.settings import NAMES
 from tfseq.data.base import SOURCES
 from tfseq.layers.base import LAYERS
@@ -36,9 +37,21 @@ def test_links_lead_somewhere():
             assert not anchor or re.search(heading, PAGES[target]), f"{path.name}: {anchor}"
 
 
-def test_the_network_pages_examples_run(lab):
-    own, keras = re.findall(r"```python\n(.*?)```", PAGES[ROOT / "docs" / "network.md"], re.S)
-    lab.extend_config(own + keras.replace("model = ", "_model = "))
+def examples(page):
+    return re.findall(r"```python\n(.*?)```", PAGES[ROOT / "docs" / page], re.S)
+
+
+def test_the_example_of_a_layer_and_a_cell_builds(lab):
+    lab.extend_config(*examples("architecture.md"))
     lab.extend_config("network['scale'] = {'class': 'scale', 'from': 'embed'}")
     unit = dict(network__hidden__unit="elman", network__hidden__unit_opts={})
     assert b"elman" in lab.train("--dry_run", network__hidden__from="scale", **unit).out
+
+
+def test_the_python_page_runs_and_names_the_whole_api(lab):
+    lab.run("configs", "--copy=rhn_small")
+    lab.write("my_text.txt", TEXT[:3000])
+    for code in examples("python.md"):
+        exec(code, {})
+    assert lab.steps("runs/rhn_small") == [2]
+    assert {*tfseq.__all__, *(x for x in vars(tfseq.Run) if x[0] != "_")} - QUOTED == set()

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from tfseq.errors import ConfigError
 from tfseq.layers import Conv, Reduce, SequenceConvPool
 
 LENGTHS = [6, 0, 1, 3]
@@ -48,6 +49,11 @@ def test_reduce(mode):
         getattr(np, mode)(x[:n], 0) if n else [0] * 3 for x, n in zip(X, LENGTHS, strict=True)
     ]
     np.testing.assert_allclose(Reduce(mode)(X, mask=MASK), expected, atol=1e-6)
+
+
+def test_reducing_what_is_no_sequence_is_a_config_error():
+    with pytest.raises(ConfigError, match="needs a sequence"):
+        Reduce("max")(keras.Input((3,)))
 
 
 def test_in_plain_keras(tmp_path):

@@ -51,6 +51,14 @@ def test_replicas_give_the_same_weights(lab, settings):
         assert_same(*(lab.checkpoint(model)[group] for model in ("on1", "on2")), 1e-5)
 
 
+def test_the_log_compares_replicas_with_one_device_and_counts_clipped_updates(lab):
+    settings = dict(num_steps=51, log_steps=1, dev=None, gradient_clip_global_norm=20)
+    assert "times as fast as one device" in lab.train(replicas=2, **settings).log
+    lines = lab.metrics("train")
+    assert [x["clipped_updates"] for x in lines] == [x["gradient_norm"] > 20 for x in lines]
+    assert {x["clipped_updates"] for x in lines} == {0, 1}
+
+
 def test_an_interrupted_run_ends_identical(lab):
     settings = dict(dropout=0.2, num_steps=60, eval_steps=20, save_steps=8, log_steps=3)
     settings.update(learning_rate_schedule="cosine", warmup=5, gradient_noise=0.01)

@@ -13,7 +13,7 @@ import tensorflow as tf
 from tfseq.config import loader
 from tfseq.config.overrides import Override
 from tfseq.config.settings import Settings as Config
-from tfseq.errors import ConfigError, DataError, show
+from tfseq.errors import ConfigError, DataError, Interrupted, show
 from tfseq.jobs import evaluate, export
 from tfseq.jobs import train as training
 from tfseq.jobs.experiment import Experiment
@@ -40,7 +40,10 @@ def train(config: Config) -> "Run":
         raise ConfigError("task", f"is {config.task!r}; call load_run(config).evaluate()")
     with _logging(config.log_verbosity):
         experiment = Experiment(config)
-        training.train(experiment)
+        try:
+            training.train(experiment)
+        except Interrupted as error:
+            raise KeyboardInterrupt(str(error)) from None
         return Run(experiment, None)
 
 

@@ -42,9 +42,9 @@ _NAMES = {
     type(None): "None",
 }
 _UNIONS = (typing.Union, types.UnionType)
+_signature = functools.cache(inspect.signature)
 
 
-@functools.cache
 def parameters(cls: type) -> dict[str, inspect.Parameter]:
     """Returns the named constructor arguments of `cls`, following **kwargs to its bases."""
     found: dict[str, inspect.Parameter] = {}
@@ -53,7 +53,7 @@ def parameters(cls: type) -> dict[str, inspect.Parameter]:
             break
         if "__init__" not in vars(base):
             continue
-        arguments = list(inspect.signature(vars(base)["__init__"]).parameters.values())[1:]
+        arguments = list(_signature(vars(base)["__init__"]).parameters.values())[1:]
         for argument in arguments:
             if argument.kind not in (argument.VAR_KEYWORD, argument.VAR_POSITIONAL):
                 found.setdefault(argument.name, argument)

@@ -131,7 +131,7 @@ class _Table:
         self.rows = [(n, [c.strip() for c in x.split(self._separator) if c]) for n, x in kept]
         self._read_names(filled)
         widths = collections.Counter(len(cells) for _, cells in self.rows)
-        self.width = max(widths, key=widths.__getitem__, default=1)
+        self.width = len(self._names) or max(widths, key=widths.__getitem__, default=1)
         counting = 2 * sum(bool(_ID.fullmatch(row[0])) for _, row in self.rows) > len(self.rows)
         self.numbered = kind in ("conllu", "conllx") or (not kind and counting and self.width > 2)
         if kind == "conllu" or (self.numbered and 10 in widths):
@@ -187,13 +187,21 @@ class _Table:
             problem = f"`{option}`: {unknown('column', given, self._names)}"
         raise DataError(self._path, problem)
 
+    def _may_head(self, cells: list[str]) -> bool:
+        """A sentence may hold such words too, and "text POS" may be a token with its label."""
+        first, others = self.rows[0][1], [row for _, row in self.rows[1:]]
+        as_wide = 2 * sum(len(row) == len(cells) for row in others) > len(others)
+        return as_wide and not any(row[-1] == first[-1] and row != first for row in others)
+
     def _read_names(self, lines: list[tuple[int, bytes]]) -> None:
         """Takes them from CoNLL-U Plus's first comment, or from a header."""
-        names = []
+        names = list[str]()
         if lines and (match := re.match(rb"#\s*global\.columns\s*=(.*)", lines[0][1])):
             names = match[1].decode().lower().split()
         elif self.rows:
             cells = [cell.decode().lower() for cell in self.rows[0][1]]
-            if {*cells} & {*_WORD_NAMES} and {*cells} & {*_LABEL_NAMES}:
+            if {*cells} & {*_WORD_NAMES} and {*cells} & {*_LABEL_NAMES} and self._may_head(cells):
                 names, self._header = cells, self.rows.pop(0)[0]
         self._names = {name: place for place, name in enumerate(names)}
+        if len(self._names) < len(names):
+            raise DataError(self._path, f"names a column twice: {show(names)}; rename one")

@@ -24,7 +24,7 @@ def register_layer(*names: str) -> Callable[[C], C]:
 
 
 def check_sequence(shape: Shape) -> None:
-    """Refuses an input that has no time axis."""
+    """Refuses an input that has no time axis. Call it in `build`: elsewhere Keras wraps errors."""
     if len(shape) != 3:
         raise ConfigError("from", f"needs a sequence [B, T, F], got shape {shape}")
 

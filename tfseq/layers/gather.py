@@ -16,8 +16,10 @@ class Gather(Layer):
     stepwise = False
     causal = False
 
-    def compute_output_shape(self, input_shape: Shape) -> Shape:
+    def build(self, input_shape: Shape) -> None:
         check_sequence(input_shape)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape[0], None, input_shape[2]
 
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor) -> None:

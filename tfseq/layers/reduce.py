@@ -44,8 +44,10 @@ class Reduce(Pooling):
         super().__init__(**kwargs)
         self.mode = mode
 
-    def compute_output_shape(self, input_shape: Shape) -> Shape:
+    def build(self, input_shape: Shape) -> None:
         check_sequence(input_shape)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape[0], input_shape[2]
 
     def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:

@@ -15,9 +15,7 @@ from tfseq.layers.rec import Rec
 from tfseq.network.build import Blueprint
 from tfseq.network.node import Node
 from tfseq.network.numerics import checked
-from tfseq.network.weights import is_built_in
 from tfseq.structs import State, Tensor
-from tfseq.tracing import with_autograph
 
 
 @dataclasses.dataclass(frozen=True)
@@ -100,9 +98,7 @@ class Caller:
             y = out.state[node.name]
         elif isinstance(layer, Rec):
             x, noise = self._inputs(node, out, None, t), self._noise(node)
-            y, last = _callable(layer, layer.step)(
-                x, out.state[node.name], t, real, noise, self._tally(node)
-            )
+            y, last = layer.step(x, out.state[node.name], t, real, noise, self._tally(node))
             out.state[node.name] = tf.cast(last, tf.float32)
         else:
             y = self._call(node, self._inputs(node, out, None, t), out, {})
@@ -134,9 +130,7 @@ class Caller:
             base = [node.links[option] for option in ("base", "base_ctx")]
             mask = self.masks[str(self.blueprint.specs[base[0]].time)]
             inputs = [x, *(self.whole.values[name] for name in base)]
-            y, weights = _callable(layer, layer)(
-                inputs, mask=[None, mask, mask], return_weights=True
-            )
+            y, weights = layer(inputs, mask=[None, mask, mask], return_weights=True)
             if not self.training:
                 out.attention[node.name] = weights
             return y
@@ -149,7 +143,7 @@ class Caller:
         }
         accepted = inspect.signature(layer.call).parameters
         given = {k: v for k, v in offered.items() if k in accepted and v is not None}
-        return _callable(layer, layer)(x, **given)
+        return layer(x, **given)
 
     def _finish(self, node: Node, y: Tensor, out: Outputs, real: Tensor | None) -> None:
         if node.cls is Previous and node.ids:
@@ -192,10 +186,6 @@ class Caller:
             noise = noise.at(t) if t is not None and "T" in node.dropout_axes else noise
             parts = [_drop(x, node, noise.fork(f"input {i}")) for i, x in enumerate(parts)]
         return parts if takes_list else parts[0]
-
-
-def _callable(layer: Any, method: Any) -> Any:
-    return method if is_built_in(layer) else with_autograph(method)
 
 
 def _drop(x: Tensor, node: Node, noise: Noise) -> Tensor:

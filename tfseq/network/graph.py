@@ -174,9 +174,9 @@ def _check_layer(
         raise ConfigError(f"{node.path}.dropout", problem)
     if common.word_dropout and not node.is_embedding:
         raise ConfigError(f"{node.path}.word_dropout", "belongs on a layer that embeds words")
-    for source in filter(None, map(nodes.get, node.sources)):
-        if issubclass(source.cls, CRF) and source.common.loss:
-            problem = f"cannot read {source.name!r}, a CRF with a loss; read that layer's sources"
+    for read in filter(None, map(nodes.get, node.sources)):
+        if issubclass(read.cls, CRF) and read.common.loss:
+            problem = f"cannot read {read.name!r}, a CRF with a loss; read that layer's sources"
             raise ConfigError(f"{node.path}.from", problem)
     if common.vectors and (not node.is_embedding or "reuse_params" in node.links):
         raise ConfigError(f"{node.path}.vectors", "belongs on the layer that owns an embedding")

@@ -12,7 +12,12 @@ def named_weights(layer: keras.layers.Layer, prefix: str) -> Iterator[tuple[str,
 
     Sub-layers go by attribute, because the names that Keras makes up count objects per process.
     """
-    children = _children(layer)
+    children = {
+        path: child
+        for name, value in vars(layer).items()
+        if not name.startswith("_")
+        for path, child in _layers_in(value, name)
+    }
     inherited = {id(weight) for child in children.values() for weight in child.weights}
     seen: set[str] = set()
     for index, weight in enumerate(w for w in layer.weights if id(w) not in inherited):
@@ -21,17 +26,6 @@ def named_weights(layer: keras.layers.Layer, prefix: str) -> Iterator[tuple[str,
         yield f"{prefix}/{index if made_up else weight.name}", weight
     for path, child in children.items():
         yield from named_weights(child, f"{prefix}/{path}")
-
-
-def is_built_in(layer: keras.layers.Layer) -> bool:
-    """Whether a layer and all within it are tfseq's own."""
-    own = type(layer).__module__.startswith("tfseq.")
-    return own and all(map(is_built_in, _children(layer).values()))
-
-
-def _children(layer: keras.layers.Layer) -> dict[str, keras.layers.Layer]:
-    public = ((name, value) for name, value in vars(layer).items() if not name.startswith("_"))
-    return {path: child for name, value in public for path, child in _layers_in(value, name)}
 
 
 def _layers_in(value: Any, path: str) -> Iterator[tuple[str, keras.layers.Layer]]:

@@ -13,7 +13,7 @@ from tfseq.data.base import Dataset, Source
 from tfseq.data.vocab import Vocabulary
 from tfseq.errors import ConfigError
 from tfseq.layers.crf import CRF
-from tfseq.network.calls import Outputs, Training
+from tfseq.network.calls import Caller, Training
 from tfseq.network.graph import main_loss
 from tfseq.network.model import Network
 from tfseq.network.node import DEFAULT_TARGET, WEIGHT_LINKS, Node
@@ -115,8 +115,8 @@ class Task:
 
     def forward(self, batch: Batch, state: State, training: Training | None = None) -> Pass:
         """Runs the network, and scores each layer that has a loss against its target."""
-        out = self.network.run(batch, state, training)
-        losses, sums = {}, {}
+        caller = self.network.caller(batch, state, training)
+        out, losses, sums = caller.whole, {}, {}
         for node in self.network.nodes:
             if key := self.targets.get(node.name):
                 layer = self.network.by_name[node.name]
@@ -128,10 +128,10 @@ class Task:
                     losses[node.name], totals = cross_entropy(*given, *options)
                 suffix = "" if node.name == self.network.main_loss else f"_{node.name}"
                 sums.update({name + suffix: total for name, total in totals.items()})
-        details = {} if training else self.details(batch, out)
+        details = {} if training else self.details(batch, caller)
         return Pass(losses, sums, {name: out.state[name] for name in state}, details)
 
-    def details(self, batch: Batch, out: Outputs) -> dict[str, Tensor]:
+    def details(self, batch: Batch, done: Caller) -> dict[str, Tensor]:
         """Returns tensors [B, ...] whose other sizes follow from the batch's shape."""
         return {}
 

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tfseq.data.base import Dataset
 from tfseq.data.text import read_lines
-from tfseq.network.calls import Outputs
+from tfseq.network.calls import Caller
 from tfseq.options import Size
 from tfseq.structs import Batch, Tensor
 from tfseq.tasks.base import TASKS, Metrics, Scorer, Task
@@ -77,9 +77,9 @@ class Classifier(Task):
         metrics = super().summarize(sums)
         return {**metrics, "accuracy": 1 - metrics["error"]}
 
-    def details(self, batch: Batch, out: Outputs) -> dict[str, Tensor]:
+    def details(self, batch: Batch, done: Caller) -> dict[str, Tensor]:
         """Returns the likeliest classes, and ln(p / (1 - p)) without rounding p to 1."""
-        logits = out.logits[self.network.main_loss][:, : len(self.vocabularies["classes"])]
+        logits = done.whole.logits[self.network.main_loss][:, : len(self.vocabularies["classes"])]
         top = tf.math.top_k(logits, min(TOP, logits.shape[1])).indices
         log_p = tf.nn.log_softmax(logits)
         is_top = tf.range(logits.shape[1]) == top[:, :1]

@@ -140,7 +140,7 @@ class LanguageModel(Task):
         text = tf.TensorSpec([None], tf.string, "text")
         state = tf.TensorSpec([None, model.state_size], tf.float32, "state")
         controls = [tf.TensorSpec([None], dtype, name) for name, dtype in _CONTROLS.items()]
-        inputs = {
+        inputs: dict[str, Any] = {
             "serving_default": (model.score, [text]),
             "sample": (model.sample, [text, *controls]),
             "start": (model.start, [text]),

@@ -17,7 +17,7 @@ from tfseq.data.tagged_text import TaggedText
 from tfseq.data.text import read_lines
 from tfseq.data.tokens import encode_tokens
 from tfseq.layers.crf import CRF
-from tfseq.network.calls import Outputs
+from tfseq.network.calls import Caller, Outputs
 from tfseq.structs import Batch, Tensor
 from tfseq.tasks.base import TASKS, Metrics, Scorer, Task
 from tfseq.tasks.batching import in_batches
@@ -96,8 +96,8 @@ class Tagger(Task):
         metrics = super().summarize(sums)
         return {**metrics, "accuracy": 1 - metrics["error"]}
 
-    def details(self, batch: Batch, out: Outputs) -> dict[str, Tensor]:
-        return {"tags": self._decode(out, batch.lengths["data"], False)[0]}
+    def details(self, batch: Batch, done: Caller) -> dict[str, Tensor]:
+        return {"tags": self._decode(done.whole, batch.lengths["data"], False)[0]}
 
     def scorer(self, dataset: Dataset) -> Scorer:
         unknown_id = self.vocabularies["data"].unknown_id  # type: ignore[attr-defined]

@@ -14,7 +14,7 @@ from tfseq.data.parallel_text import MAX_SENTENCE_BYTES
 from tfseq.data.text import read_lines
 from tfseq.errors import ConfigError, DataError
 from tfseq.layers.choice import BeamSize
-from tfseq.network.calls import Outputs
+from tfseq.network.calls import Caller
 from tfseq.network.decoder import Decoder
 from tfseq.network.node import Node
 from tfseq.structs import Batch, Tensor
@@ -112,9 +112,9 @@ class Translator(Task):
         metrics = super().summarize(sums)
         return {**metrics, "perplexity": float(np.exp(min(metrics["score"], 700)))}
 
-    def details(self, batch: Batch, out: Outputs) -> dict[str, Tensor]:
-        details = {"translation": self._search(batch, None)["translations"][:, 0]}
-        for name, weights in out.attention.items():
+    def details(self, batch: Batch, done: Caller) -> dict[str, Tensor]:
+        details = {"translation": self._search(done, batch, None)["translations"][:, 0]}
+        for name, weights in done.whole.attention.items():
             if self.network.specs[name].time == "classes":
                 details["attention"] = weights
         return details
@@ -162,7 +162,8 @@ class Translator(Task):
             padded = tf.pad(ids.to_tensor(), [[0, 0], [0, 1]])  # Id 0 ends every source.
             lengths = tf.cast(ids.row_lengths(), tf.int32) + 1
             batch = Batch({"data": padded}, {"data": lengths}, tf.zeros_like(padded, tf.bool))
-            return self._search(batch, beam_size)
+            encoded = self.network.caller(batch, {}, only=self._decoder.encoder)
+            return self._search(encoded, batch, beam_size)
 
         return traced(n_best, tf.TensorSpec([None], tf.string, "text"))
 
@@ -174,9 +175,8 @@ class Translator(Task):
         text = np.array([b"A man is walking.", b"", b" ".join(symbols[2:9]), "né".encode()], object)
         return dict.fromkeys(self._functions, {"text": text})
 
-    def _search(self, batch: Batch, beam_size: int | None) -> dict[str, Tensor]:
-        """An empty source gives an empty translation."""
-        caller = self.network.caller(batch, {}, only=self._decoder.encoder)
+    def _search(self, caller: Caller, batch: Batch, beam_size: int | None) -> dict[str, Tensor]:
+        """`caller` has run the encoder. An empty source gives an empty translation."""
         lengths = batch.lengths["data"] - 1
         limits = tf.where(lengths > 0, self._decoder.limits(lengths), 0)
         found = self._decoder.search(caller, limits, beam_size)

@@ -78,6 +78,14 @@ class Reporter:
         if "updates" in sums:
             metrics = self._trainer.task.summarize(sums)
             metrics["gradient_norm"] = sums["gradient_norm"] / sums["updates"]
+        settings = self._settings
+        clips = (
+            settings.gradient_clip,
+            settings.gradient_clip_norm,
+            settings.gradient_clip_global_norm,
+        )
+        if "clipped" in sums and any(clips):
+            metrics["clipped_updates"] = sums["clipped"] / sums["updates"]
         if sums.get("exchanged"):
             metrics["bytes_exchanged"] = round(sums["exchanged"] / sums["updates"])
         if "skipped" in sums:

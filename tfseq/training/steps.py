@@ -11,6 +11,7 @@ from tfseq.data.base import Dataset
 from tfseq.layers.noise import Noise
 from tfseq.network.calls import Training
 from tfseq.network.numerics import numerics_errors
+from tfseq.rows import copies_of
 from tfseq.seeds import derive_seed
 from tfseq.structs import Batch, State, Tensor
 from tfseq.tasks.base import Metrics, Scorer, Task
@@ -106,6 +107,8 @@ class Steps:
     def _backward(self, batch: Batch, state: State, number: Tensor, scales: Sums) -> Any:
         network = self._task.network
         weights = {name: w.value for name, w in network.parameters().items() if w.trainable}
+        if self._strategy.num_replicas_in_sync == 1:  # The network may be mirrored all the same.
+            weights = {name: copies_of(weight)[0] for name, weight in weights.items()}
 
         def replica(share: tuple[Batch, State], first_row: Tensor) -> Any:
             tallies = {node.name: tf.zeros([2]) for node in network.nodes}

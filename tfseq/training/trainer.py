@@ -19,14 +19,18 @@ from tfseq.network.numerics import numerics_errors
 from tfseq.runs.checkpoint import Checkpoint, Computed, assign, write_checkpoint
 from tfseq.structs import Batch, State
 from tfseq.tasks.base import Task
+from tfseq.training.cluster import is_cluster
 from tfseq.training.distribute import add
 from tfseq.training.feed import feed
 from tfseq.training.progress import Progress
 from tfseq.training.rate import RateController
+from tfseq.training.scaling import compare_with_one_replica
 from tfseq.training.steps import Steps, Sums, add_sums
 from tfseq.training.update import Applied, Updater
 
 log = logging.getLogger(__name__)
+
+_COMPARED_STEP = 50
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,6 +65,7 @@ class Trainer:
         self._state = task.initial_state(data.rows)
         self._feed: Iterator[Batch] | None = None
         self._replicas = strategy.num_replicas_in_sync
+        self._is_mirrored = self._replicas > 1 and not is_cluster(strategy)
 
     @property
     def last_step(self) -> int:
@@ -91,7 +96,7 @@ class Trainer:
         if applied.finite:
             progress.nonfinite = 0
             sums = {name: float(total) for name, total in sums.items()}
-            sums.update(updates=1, gradient_norm=float(applied.norm))
+            sums.update(updates=1, gradient_norm=float(applied.norm), clipped=int(applied.clipped))
             sums["exchanged"] += (self._replicas - 1) * int(applied.size)
             for layer, (clamped, seen) in ((k, v.numpy().tolist()) for k, v in clipped.items()):
                 sums.update({f"clamped/{layer}": clamped, f"seen/{layer}": seen})
@@ -105,6 +110,8 @@ class Trainer:
         if (average := self.updater.average) and progress.index == 0:
             updates = progress.epoch_sums.get("updates", 1)
             average.clock = average.rule.end_pass(average.clock, updates)
+        if progress.step == _COMPARED_STEP and self._is_mirrored:
+            compare_with_one_replica(self.steps, self.task, self._settings, *passes[0][:2], scales)
         shape = tuple(batches[0].reset.shape)
         return Update(sums, rate, shape, waited, time.perf_counter() - began)
 

@@ -27,12 +27,14 @@ class Applied(NamedTuple):
     Attributes:
         finite: Whether it was applied.
         norm: The global norm before noise and clipping.
+        clipped: Whether the gradient, before noise, passes a clipping threshold.
         squares: Each gradient's squared norm.
         size: The bytes of new weights, with their ids, that each other replica receives.
     """
 
     finite: Tensor
     norm: Tensor
+    clipped: Tensor
     squares: dict[str, Tensor]
     size: Tensor
 
@@ -107,7 +109,8 @@ class Updater:
                     self._step(name, gradients[name], shaped, rate, reading)
 
             tf.cond(finite, update, lambda: None)
-        return Applied(finite, norm, squares, byte_size(gradients))
+            clipped = self._passes_a_threshold(values, squares, norm)
+        return Applied(finite, norm, clipped, squares, byte_size(gradients))
 
     def _complete(self, name: str, gradient: Tensor) -> Tensor:
         """Sums repeated ids, and adds the gradient of the L2 penalty."""
@@ -122,6 +125,16 @@ class Updater:
             values, ids = gradient.values, gradient.indices
             gradient = tf.math.unsorted_segment_sum(values, ids, weight.shape[0])
         return gradient + 2 * l2 * weight if l2 else gradient
+
+    def _passes_a_threshold(self, values: Gradients, squares: Gradients, norm: Tensor) -> Tensor:
+        settings, passed = self._settings, [tf.constant(False)]
+        if limit := settings.gradient_clip:
+            passed += [tf.reduce_max(tf.abs(g)) > limit for g in values.values()]
+        if limit := settings.gradient_clip_norm:
+            passed += [tf.sqrt(square) > limit for square in squares.values()]
+        if limit := settings.gradient_clip_global_norm:
+            passed.append(norm > limit)
+        return tf.reduce_any(passed)
 
     def _shape(self, values: Gradients, norm: Tensor, step: Tensor) -> Gradients:
         """Adds noise, then clips by value, by each tensor's norm and by the global norm."""
