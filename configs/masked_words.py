@@ -1,7 +1,7 @@
 """Pretrains the encoder of configs/tagger.py on plain text, by guessing hidden words.
 
 tfseq-train --config configs/masked_words.py --set train.path=TEXT --set dev.path=MORE_TEXT
-tfseq-train --config configs/tagger.py --set load=runs/masked_words --set train.path=...
+tfseq-train --config configs/tagger.py --set load=runs/masked_words --set model=runs/tuned ...
 
 The tagger takes over the vocabulary, so put the words of its training data into TEXT too.
 """

@@ -3,7 +3,7 @@
 tfseq-train --config configs/tagger.py --set train.path=TRAIN --set dev.path=DEV
 
 It predicts UPOS from CoNLL-U, and the last column from a plain column file. Further choices:
---set train.label_column=xpos, --set crf=True, --set load=runs/masked_words, --set frozen=words
+--set train.label_column=xpos, --set crf=True, --set network.words.trainable=False
 """
 
 model = "runs/tagger"
@@ -43,8 +43,6 @@ network["output"] = {
     "loss": "ce",
     **drop,
 }
-for name in config.list("frozen"):
-    network[name] = {**network[name], "trainable": False}
 
 optimizer = {"class": "lazy_adam", "epsilon": 1e-8}
 learning_rate = 0.005

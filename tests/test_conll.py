@@ -10,7 +10,7 @@ import tensorflow as tf
 from tfseq.data.base import Batching
 from tfseq.data.cache import Cache
 from tfseq.data.conll import MAX_TOKENS, read_sentences, relabelled
-from tfseq.data.conll_layout import ColumnOptions, input_layout
+from tfseq.data.conll_layout import ColumnOptions, input_layout, training_layout
 from tfseq.data.masked_text import MaskedText
 from tfseq.data.tagged_text import TaggedText
 from tfseq.data.tokens import encode_tokens
@@ -64,7 +64,11 @@ def read(folder, content, **options):
         columns("{}   NN  {} \n", " \t\n\n"),
         columns("{}\t\t{}\t\n"),
         columns("{} \t {}\n"),
-        columns().replace("b\tSYM", "b SYM"),
+        columns().replace("b\t", "b\t\t").replace("A\tX", "A\tX\t"),
+        columns("\t{}\t{}\n"),
+        "# newdoc\n" + columns("{} {}\n"),
+        "# id 1\tdomain=en\n" + columns("{} _ _ {}\n"),
+        "Token\tPOS\tEntity\n" + columns("{}\tNN\t{}\n"),
         "-DOCSTART- -X- O\n\n" + columns("{} NN {}\n", "\n-DOCSTART- -X- O\n"),
         "# id = 1\n" + columns(between="\n# a comment\n"),
         "# id = 1\n" + columns("{} NN I-NP {}\n"),
@@ -76,7 +80,7 @@ def read(folder, content, **options):
         numbered("{} {} _ {} NN _ 0 root _ _\n"),
         "# global.columns = ID UPOS FORM MISC\n" + numbered("{0}\t{2}\t{1}\t_\n"),
     ],
-    ids=range(16),
+    ids=range(20),
 )
 def test_files_as_people_save_them(tmp_path, content):
     assert read(tmp_path, content) == sorted(SENTENCES)
@@ -105,7 +109,7 @@ def test_conllu_has_only_its_words(tmp_path, column, labels):
         (numbered("{}\t{}\t_\t{}\tNN\n"), {}, "5 numbered columns"),
         ("My corpus\n" + columns(), {}, "data:1: expected 2 cells"),
         ("My corpus\n\n" + columns(), {}, "data:1: expected 2 cells"),
-        (columns() + "alone\n", {}, "data:9: expected 2 cells"),
+        (columns() + "New York\n", {}, "data:9: expected 2 cells"),
         (columns("{},{}\n"), {}, "expected a word and a label"),
         (columns("{}\t_\n"), {}, "only the label '_'"),
         ("", {}, "holds no sentences"),
@@ -120,9 +124,10 @@ def test_mistakes_are_named(tmp_path, content, options, message):
         read(tmp_path, content, **options)
 
 
-def tag(content, shares=None, **options):
-    lines, given = iter(content.encode().splitlines()), ColumnOptions(**options)
-    layout, lines = input_layout(lines, Path("in"), given, [b"SYM", b"X", b"NUM"])
+def tag(content, shares=None, trained=CONLLU, format=None, **options):
+    lines, given = iter(content.encode().splitlines()), ColumnOptions(format, **options)
+    known = training_layout(iter(trained.encode().splitlines()), Path(), ColumnOptions(**options))
+    layout, lines = input_layout(lines, Path("in"), given, known, [b"SYM", b"X", b"NUM", b"."])
     found = [
         relabelled(s, layout, [b"T"] * len(s.words), shares and [shares] * len(s.words))
         for s in read_sentences(lines, Path("in"), layout)
@@ -139,17 +144,53 @@ def tag(content, shares=None, **options):
         (columns("{}\t_\n"), columns("{}\tT\n")),
         (columns("{}\n"), columns("{}\tT\n")),
         (columns("{0}\t{0}s\n"), columns("{0}\t{0}s\tT\n")),
-        ("-DOCSTART- O\n\na O\n", "-DOCSTART- O\n\na T\n"),
+        ("-DOCSTART- O\n\na X\n", "-DOCSTART- O\n\na T\n"),
         ("# a  b\n\nc d\n", "#\tT\na\tT\nb\tT\n\n\nc\tT\nd\tT\n\n"),
         ("1 2 3\n2 3 4\n", "1\tT\n2\tT\n3\tT\n\n2\tT\n3\tT\n4\tT\n\n"),
-        ("Hi\nHo\n", "Hi\tT\n\nHo\tT\n\n"),
+        ("Hi\nHo\n", "Hi\tT\nHo\tT\n"),
+        ("a\nb\nc\n\nNew York\nd\n", "a\tT\nb\tT\nc\tT\n\nNew York\tT\nd\tT\n"),
+        ("I like X\n", "I\tT\nlike\tT\nX\tT\n\n"),
+        ("Go .\nSit .\n", "Go\tT\n.\tT\n\nSit\tT\n.\tT\n\n"),
+        ("# 1 fan\n", "#\tT\n1\tT\nfan\tT\n\n"),
+        ("7\ta b\n", "7\tT\na\tT\nb\tT\n\n"),
+        (columns("{} NN\n") * 2, columns("{} NN T\n") * 2),
+        ("token\tlemma\na\tb\n", "token\tlemma\tlabel\na\tb\tT\n"),
+        ("1\tDogs" + "\t" * 8 + "\n", "1\tDogs\t\tT" + "\t" * 6 + "\n"),
         ("# text = nothing\n", "# text = nothing\n"),
         ("", ""),
     ],
-    ids=range(12),
+    ids=range(20),
 )
 def test_only_the_label_changes(content, expected):
     assert tag(content) == expected
+
+
+@pytest.mark.parametrize(
+    "trained, options, content, expected",
+    [
+        (columns(), dict(word_column=0, label_column=1), CONLLU, tag(CONLLU)),
+        (columns(), {}, "a\tother\n", "a\tT\n"),
+        (numbered("{}\t{}\t{}\n"), {}, "1\tDogs\n", "1\tDogs\tT\n"),
+        (columns(), {}, "1\tDogs\tNNS\n", "1\tDogs\tNNS\tT\n"),
+        (columns("{}\t{}\tx\n"), dict(label_column=1), "a\t\tx\n", "a\tT\tx\n"),
+        (columns("{1} {0}\n"), dict(word_column=1, label_column=0), "X a\nX b\n", "T a\nT b\n"),
+        (columns("{1} {0}\n"), dict(word_column=1, label_column=0), "a\nb\n", "a\tT\nb\tT\n"),
+    ],
+    ids=range(7),
+)
+def test_the_training_columns_count_only_in_a_file_like_it(trained, options, content, expected):
+    assert tag(content, trained=trained, **options) == expected
+
+
+def test_empty_cells_keep_their_places(tmp_path):
+    assert read(tmp_path, columns("{}\t\t{}\tx\n"), label_column=2) == sorted(SENTENCES)
+
+
+@pytest.mark.parametrize("content", [columns("{} {}\n") * 2, "7\t# né #2\n8\tA b\n"])
+def test_masked_text_takes_the_words_of_columns_and_all_of_a_sentence(tmp_path, content):
+    (tmp_path / "text").write_text(content, "utf-8")
+    words = MaskedText(path=str(tmp_path / "text")).vocabularies(Cache(str(tmp_path)), {})["data"]
+    assert {"né".encode(), b"b"} <= set(words.symbols) and b"SYM" not in words.symbols
 
 
 def test_a_first_line_is_a_header_only_if_it_can_be_nothing_else(tmp_path):
@@ -167,6 +208,7 @@ def test_conllu_is_written_back_whole():
     assert tag(CONLLU) == expected
     assert "\tDET\tT\tCase=Dat\t" in tag(CONLLU, label_column="xpos")
     assert tag(tag(CONLLU, 0.1), 0.5).count("No|Probability=0.500000\n") == 1
+    assert tag(CONLLU, 0.5, format="conllx").endswith("\t_\t_\t0.500000\n")
     assert tag("a X\n", 0.5, format="text") == "a\tT\t0.500000\nX\tT\t0.500000\n\n"
 
 

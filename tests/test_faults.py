@@ -1,6 +1,7 @@
 """Full disks, divergence, hostile files, and other processes at work in the same folder."""
 
 import contextlib
+import errno
 import io
 import json
 import pickle
@@ -72,6 +73,12 @@ def test_files_that_tfseq_did_not_write_stay(lab):
     lab.train(cleanup_old_models={"keep_last_n": 1}, dev=None)
     assert lab.steps() == [6]
     assert {(lab.folder / "run" / name).read_text() for name in names} == {"mine"}
+
+
+def test_a_read_error_is_not_taken_for_damage(tmp_path):
+    failing = mock.patch("zipfile.ZipFile", side_effect=OSError(errno.EIO, "I/O error"))
+    with failing, pytest.raises(OSError, match="I/O error"):
+        checkpoint.read_checkpoint(tmp_path)
 
 
 def test_a_reader_follows_a_trainer_that_prunes_under_it(lab):

@@ -80,6 +80,7 @@ def test_a_named_dev_set_selects_the_best_and_steers_the_rate(lab):
     assert len(rates) > 6 and rates == pytest.approx(
         ([0.03] * 6 + [0.003] * 3 + [0.0015] * 3)[: len(rates)]
     )
+    assert "load: has no effect" in lab.refusal("train", load="run", **settings)
     assert "unknown dev set" in lab.refusal("train", best_metric="news/accuracy")
     lab.write("train.txt", "a\tX\nb\tY\n")
     assert "span_f1 needs labels" in lab.refusal("train", model="new", best_metric="span_f1")
@@ -94,11 +95,12 @@ def test_the_rate_falls_after_each_run_of_evaluations_without_a_gain():
 def test_pretraining_then_fine_tuning(lab):
     lab.write("masked.py", (ROOT / "configs" / "masked_words.py").read_text() + TINY)
     lab.train("--config=masked.py", model="masked", network__guess__n_out=6, **SMALL)
-    lab.write("gaps", "a1 <mask>  b2 <mask>\n\nA3\n")
+    lab.write("gaps", "a1 <mask>  b2<mask>\n\nA3\n")
     first, *others = lab.predict("--model=masked", "--input=gaps")
     assert first.split()[::2] == [b"a1", b"b2"] and b"<" not in first and others == [b"", b"A3"]
 
-    log = lab.train(load="masked", frozen="words,spelling", **SMALL).log
+    frozen = {f"network__{name}__trainable": False for name in ("words", "spelling")}
+    log = lab.train(load="masked", **frozen, **SMALL).log
     assert "afresh: output/W (not there); output/b (another vocabulary for 'classes')" in log
     assert "no place for guess/W, guess/b" in log
     before, after = lab.weights("masked"), lab.weights()

@@ -31,7 +31,7 @@ class Case:
             "output": {"class": "softmax", "from": "embed", "loss": "ce", "with_bias": False},
         }
         specs = dict.fromkeys(["data", "classes"], Spec(7, True, "data"))
-        strategy = make_strategy(1)
+        strategy = make_strategy(settings_with(), join=False)
         with strategy.scope():
             self.network = Network(check_network(layers, specs), specs)
         self.updater = Updater(self.network, strategy, settings_with(**values))

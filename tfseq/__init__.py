@@ -33,6 +33,8 @@ _STANDALONE = {"Hypotheses": "search", "beam_search": "search", "LazyAdam": "tra
 
 
 def __getattr__(name: str) -> Any:
+    if name == "layers":
+        return importlib.import_module("tfseq.layers")
     if name not in __all__:
         raise AttributeError(f"module 'tfseq' has no attribute {name!r}")
     if name not in _STANDALONE:

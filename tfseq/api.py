@@ -34,6 +34,8 @@ def load_config(path: StrPath, overrides: Mapping[str, Any] | None = None) -> Co
 
 def train(config: Config) -> "Run":
     """Trains or resumes, as `tfseq-train` does, and returns the run at its best checkpoint."""
+    if not isinstance(config, Config):
+        raise ConfigError("config", f"expected the result of load_config, got {show(config)}")
     if not config.model:
         raise ConfigError("model", "is not set; name the run directory")
     if config.task != "train":
@@ -76,7 +78,9 @@ class Run:
     def evaluate(self, data: StrPath = "dev") -> dict[str, Any]:
         """Returns what `tfseq-eval` prints for a data key or a file."""
         with _logging():
-            return evaluate.evaluate(self._experiment, self._task, self.step, os.fspath(data))
+            return evaluate.evaluate(
+                self._experiment, self._task, self.step, os.path.expanduser(data), "data"
+            )
 
     def predict(self, texts: Iterable[str], batch_size: int = 64) -> list[dict[str, Any]]:
         """Returns the outputs of the export's `serving_default` for each text, as Python values."""

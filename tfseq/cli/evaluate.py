@@ -22,6 +22,6 @@ def main(argv: Sequence[str] | None = None) -> int:
 
         report = Path(given.report) if given.report else None
         task, trained = experiment.trained_task(given.checkpoint)
-        print(json.dumps(evaluate(experiment, task, trained.step, given.data, report)))
+        print(json.dumps(evaluate(experiment, task, trained.step, given.data, "--data", report)))
 
     return command.run(action, argv)

@@ -23,7 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         elif experiment.settings.task == "eval":
             task, trained = experiment.trained_task(experiment.settings.load or "last")
             for key in experiment.settings.held_out() or ["dev"]:
-                print(json.dumps(evaluate(experiment, task, trained.step, key)))
+                print(json.dumps(evaluate(experiment, task, trained.step, key, "task")))
         else:
             train(experiment)
 

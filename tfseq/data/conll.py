@@ -5,13 +5,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from tfseq.data.conll_layout import COMMENT, DOCUMENT_START, Layout
+from tfseq.data.conll_layout import Layout
+from tfseq.data.conll_sample import COMMENT, DOCUMENT_START
 from tfseq.errors import DataError, show
 
 MAX_TOKENS = 100_000
 
 _NO_WORD = re.compile(rb"\d+[-.]\d+")  # The ID of a multiword token or of an empty node.
-_SPACED_COMMENT = re.compile(rb"# \S+ = ")
+_TAB_CELL, _SPACED_CELL = re.compile(rb"(?<![^\t])[^\t]*"), re.compile(rb"\S+")
+_OLD_NOTE = re.compile(rb"_?|Probability=.*")
 
 
 class Sentence(NamedTuple):
@@ -19,12 +21,14 @@ class Sentence(NamedTuple):
     lines: All since the sentence before, with comments and the blank line at the end.
     rows: The place in `lines` of each word.
     words, labels: The labels are empty if the file has none.
+    header: The place in `lines` of the file's header, if it is among them.
     """
 
     lines: list[bytes]
     rows: list[int]
     words: list[bytes]
     labels: list[bytes]
+    header: int | None = None
 
 
 def read_sentences(
@@ -75,7 +79,7 @@ class _Parser(NamedTuple):
 
     def _columns(self, lines: list[bytes], first: int) -> Sentence:
         layout, rows, table = self.layout, list[int](), list[list[bytes]]()
-        width, separator, numbered = layout.width, layout.separator, layout.numbered
+        width, separator, numbered = layout.width, b"\t" if layout.tabs else None, layout.numbered
         for row, line in enumerate(lines):
             if not line or line.isspace() or line.startswith(DOCUMENT_START):
                 continue
@@ -83,11 +87,11 @@ class _Parser(NamedTuple):
                 continue
             cells = line.split(separator)
             if len(cells) != width:
-                cells = self._mended(line, first + row, bool(rows) or first > 1)
+                cells = self._mended(line, first + row)
             if numbered and cells[0].strip() != b"%d" % (len(rows) + 1):
                 if _NO_WORD.fullmatch(cells[0]):
                     continue
-                fix = "number each sentence's words from 1, and end it with one blank line"
+                fix = "number each sentence from 1 and end it with a blank line, or set `format`"
                 problem = f"expected the ID {len(rows) + 1}, got {show(cells[0].decode())}; {fix}"
                 raise DataError(f"{self.path}:{first + row}", problem)
             rows.append(row)
@@ -95,29 +99,33 @@ class _Parser(NamedTuple):
         word, label = layout.word, layout.label if self.labelled else None
         words = [cells[word].strip() for cells in table]
         labels = [] if label is None else [cells[label].strip() for cells in table]
-        return Sentence(lines, rows, words, labels)
+        header = layout.header - first
+        return Sentence(lines, rows, words, labels, header if 0 <= header < len(lines) else None)
 
     def _is_comment(self, line: bytes, before_words: bool) -> bool:
-        if self.layout.numbered:
-            return True
-        if self.layout.separator or len(line.split()) != self.layout.width:
-            return before_words and bool(COMMENT.match(line))
-        return before_words and bool(_SPACED_COMMENT.match(line))
-
-    def _mended(self, line: bytes, number: int, in_data: bool) -> list[bytes]:
-        """Allows for tabs that only align, and for spaces in place of a tab, except in a title."""
         layout = self.layout
-        readings = [line.rstrip().split(layout.separator)]
-        if not layout.numbered:
-            readings.append([cell for cell in readings[0] if cell.strip()])
-            readings += [line.split()] if in_data else []
-        for cells in readings:
-            if len(cells) == layout.width:
-                return cells
-        kind = "tabs" if layout.separator else "spaces"
-        problem = f"expected {layout.width} cells separated by {kind}, got {len(readings[0])}"
+        if layout.numbered or (before_words and COMMENT.match(line)):
+            return True
+        no_token = layout.tabs or len(line.split()) != layout.width
+        return before_words and no_token and bool(re.match(rb"# +[^ \t]", line))
+
+    def _mended(self, line: bytes, number: int) -> list[bytes]:
+        layout, cells = self.layout, _cells(line, self.layout)
+        if len(cells) == layout.width:
+            return [cell[0] for cell in cells]
+        kind = "tabs" if layout.tabs else "spaces"
+        problem = f"expected {layout.width} cells separated by {kind}, got {len(cells)}"
         fix = "mend or remove the line"
         raise DataError(f"{self.path}:{number}", f"{problem}: {show(line.decode())}; {fix}")
+
+
+def _cells(line: bytes, layout: Layout) -> list[re.Match[bytes]]:
+    """Finds a line's cells. Of too many, those go that only end the line or align the others."""
+    cells = list((_TAB_CELL if layout.tabs else _SPACED_CELL).finditer(line))
+    while len(cells) > layout.width and not cells[-1][0].strip():
+        cells.pop()
+    filled = [cell for cell in cells if cell[0].strip()]
+    return filled if len(filled) == layout.width and not layout.numbered else cells
 
 
 def relabelled(
@@ -130,35 +138,28 @@ def relabelled(
     lines, rows = list(sentence.lines), sentence.rows
     if not layout.width:
         lines, rows = [*sentence.words, b""], list(range(len(sentence.words)))
-    separator = layout.separator or (b" " if layout.width > 1 else b"\t")
+        layout = Layout(1, tabs=True)
+    noted = layout.misc not in (None, layout.label)
+
+    def changed(line: bytes, column: int | None, cell: bytes) -> bytes:
+        cells = _cells(line, layout)
+        if column is None:
+            end = cells[-1].end() if layout.tabs else len(line.rstrip())
+            return line[:end] + (b"\t" if layout.tabs else b" ") + cell
+        return line[: cells[column].start()] + cell + line[cells[column].end() :]
+
     for place, row in enumerate(rows):
-        line = lines[row]
-        if layout.label is None:
-            line = line.rstrip() + separator + labels[place]
-        else:
-            start, end = _cells(line, layout)[layout.label].span()
-            line = line[:start] + labels[place] + line[end:]
-        if shares is not None and layout.numbered and layout.width == 10 and layout.label != 9:
-            start = _cells(line, layout)[9].start()
-            notes = [x for x in line[start:].strip().split(b"|") if not _OLD_NOTE.fullmatch(x)]
-            line = line[:start] + b"|".join([*notes, b"Probability=%.6f" % shares[place]])
+        line = changed(lines[row], layout.label, labels[place])
+        if shares is not None and noted:
+            old = _cells(line, layout)[layout.misc or 0][0].strip().split(b"|")
+            notes = [note for note in old if not _OLD_NOTE.fullmatch(note)]
+            line = changed(
+                line, layout.misc, b"|".join([*notes, b"Probability=%.6f" % shares[place]])
+            )
         elif shares is not None:
-            line = line.rstrip() + separator + b"%.6f" % shares[place]
+            line = changed(line, None, b"%.6f" % shares[place])
         lines[row] = line
+    if (header := sentence.header) is not None:
+        for name, added in ((b"label", layout.label is None), (b"probability", shares is not None)):
+            lines[header] = changed(lines[header], None, name) if added else lines[header]
     return lines
-
-
-_OLD_NOTE = re.compile(rb"_?|Probability=.*")
-_TAB_CELL, _FILLED_CELL = re.compile(rb"(?<![^\t])[^\t]*"), re.compile(rb"[^\t]*[^\s][^\t]*")
-
-
-def _cells(line: bytes, layout: Layout) -> list[re.Match[bytes]]:
-    """Finds the cells that `_Parser` found."""
-    for text, pattern in (
-        (line, _TAB_CELL),
-        (line.rstrip(), _TAB_CELL),
-        (line.rstrip(), _FILLED_CELL),
-    ):
-        if layout.separator and len(cells := list(pattern.finditer(text))) == layout.width:
-            return cells
-    return list(re.finditer(rb"\S+", line))

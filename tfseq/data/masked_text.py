@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import logging
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
@@ -9,40 +10,43 @@ from typing import Annotated, Any, ClassVar, Literal
 import numpy as np
 import tensorflow as tf
 
-from tfseq.data.base import SOURCES, Batching, Dataset, Source
-from tfseq.data.buckets import Buckets, check_buckets
-from tfseq.data.byte_vocab import ByteVocabulary
+from tfseq.data.base import SOURCES, Batching, Dataset
+from tfseq.data.buckets import Buckets
 from tfseq.data.cache import Cache, Entry, Writer
 from tfseq.data.conll import read_sentences
-from tfseq.data.conll_layout import ColumnOptions, input_layout
+from tfseq.data.conll_layout import ColumnOptions, Format, input_layout
 from tfseq.data.files import find_files
 from tfseq.data.label_vocab import LabelVocabulary
 from tfseq.data.shuffle import permute
-from tfseq.data.text import Encoding, read_lines
+from tfseq.data.text import read_lines
+from tfseq.data.token_source import TokenSource
 from tfseq.data.tokenizer import Tokenizer
-from tfseq.data.tokens import Tokens, token_vocabulary, write_sentences
+from tfseq.data.tokens import Tokens, write_sentences
 from tfseq.data.vocab import Vocabulary
-from tfseq.data.word_vocab import WordLimits, WordVocabulary
+from tfseq.data.word_vocab import WordVocabulary
 from tfseq.errors import ConfigError, DataError
 from tfseq.options import Range
 from tfseq.seeds import derive_seed
 from tfseq.structs import Batch
+
+log = logging.getLogger(__name__)
 
 PIECE = 128  # A longer line is cut into pieces of this many tokens.
 
 
 @SOURCES.register("MaskedText")
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class MaskedText(Source):
+class MaskedText(TokenSource):
     """A hidden token is the unknown word without any bytes. "classes" are the hidden words.
 
     Each training epoch hides other tokens. Other data sets always hide the same ones.
 
     Attributes:
         path: Text with a sentence per line, or the words of CoNLL files.
+        format: Of the files, or None to detect it; see TaggedText.
+        word_column: In files with a token per line.
         share: The chance that a token is hidden. Every sentence hides at least one.
         tokenizer: For plain text; "words" makes each punctuation mark a token.
-        encoding, lowercase, vocabulary: As in TaggedText.
     """
 
     task: ClassVar[str] = "masked_words"
@@ -52,27 +56,16 @@ class MaskedText(Source):
         "classes": "classes",
         "positions": "classes",
     }
-    spelled_keys: ClassVar[tuple[str, ...]] = ("bytes",)
-    path_options: ClassVar[tuple[str, ...]] = ("path", "vocabulary.file")
-    inherited_options: ClassVar[tuple[str, ...]] = ("share", "tokenizer")
+    inherited_options: ClassVar[tuple[str, ...]] = ("format", "word_column", "share", "tokenizer")
 
-    path: str
+    format: Format | None = None
+    word_column: int | str | None = None
     share: Annotated[float, Range(0.001, 1)] = 0.15
     tokenizer: Literal["whitespace", "words", "characters"] = "whitespace"
-    encoding: Encoding = "utf-8"
-    lowercase: bool | None = None
-    vocabulary: dict[str, Any] | None = None
-
-    def check(self, batching: Batching, carries_state: bool) -> None:
-        check_buckets(batching, carries_state)
-        self.refuse_outside_training(batching, "lowercase", "vocabulary")
-        WordLimits.from_options(self.vocabulary)
 
     def vocabularies(self, cache: Cache, given: Mapping[str, Vocabulary]) -> dict[str, Vocabulary]:
-        entry, limits = self._entry(cache), WordLimits.from_options(self.vocabulary)
-        words = token_vocabulary(entry, given, limits, bool(self.lowercase), self.encoding, cache)
-        places = LabelVocabulary([str(place) for place in range(PIECE)])
-        return {"data": words, "bytes": ByteVocabulary(), "classes": words, "positions": places}
+        found, places = super().vocabularies(cache, given), list(map(str, range(PIECE)))
+        return {**found, "classes": found["data"], "positions": LabelVocabulary(places)}
 
     def open(
         self, vocabularies: dict[str, Vocabulary], batching: Batching, cache: Cache
@@ -80,29 +73,36 @@ class MaskedText(Source):
         words = vocabularies["data"]
         if not isinstance(words, WordVocabulary):
             raise ConfigError(f"{batching.key}.class", "reads words, but the model does not")
-        entry = self._entry(cache)
+        entry = self.entry(cache)
+        for about in dict.fromkeys(entry.facts["formats"]):
+            log.info("%s: read as %s", batching.key, about)
         tokens = Tokens(entry, words, cache)
         dataset = _Masked(tokens, words.unknown_id, self.share, entry.digest, batching, cache)
         dataset.description = f"{dataset.examples:,} sentences of {tokens.description}"
         dataset.warn_of_skipped("sentences")
         return dataset
 
-    def _entry(self, cache: Cache) -> Entry:
+    def entry(self, cache: Cache) -> Entry:
         files = find_files(self.path)
 
         def encode(writer: Writer) -> dict[str, Any]:
-            sentences = (words for file in files for words in self._sentences(file))
+            formats = list[str]()
+            sentences = (words for file in files for words in self._sentences(file, formats))
             pieces = (x[n : n + PIECE] for x in sentences for n in range(0, len(x), PIECE))
-            return write_sentences(((piece, []) for piece in pieces), writer)
+            return {**write_sentences(((x, []) for x in pieces), writer), "formats": formats}
 
-        entry = cache.get(files, ["masked", self.tokenizer, self.encoding], encode)
+        entry = cache.get(
+            files, ["masked", self.format, self.word_column, self.tokenizer, self.encoding], encode
+        )
         if not len(entry.arrays["ids"]):
             raise DataError(self.path, "holds no words; give text with one sentence per line")
         return entry
 
-    def _sentences(self, file: Path) -> Iterator[list[bytes]]:
+    def _sentences(self, file: Path, formats: list[str]) -> Iterator[list[bytes]]:
+        """Also adds the file's layout to `formats`."""
         lines = read_lines(file, self.encoding, progress=True)
-        layout, lines = input_layout(lines, file, ColumnOptions(), ())
+        layout, lines = input_layout(lines, file, ColumnOptions(self.format, self.word_column))
+        formats.append(str(layout))
         if layout.width:
             yield from (sentence.words for sentence in read_sentences(lines, file, layout))
         while block := list(itertools.islice(lines, 1024)):

@@ -8,18 +8,19 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from tfseq.data.base import SOURCES, Batching, Dataset, Source
-from tfseq.data.buckets import Buckets, Sequences, check_buckets
-from tfseq.data.byte_vocab import ByteVocabulary
+from tfseq.data.base import SOURCES, Batching, Dataset
+from tfseq.data.buckets import Buckets, Sequences
 from tfseq.data.cache import Cache, Entry, Writer
 from tfseq.data.conll import read_sentences
-from tfseq.data.conll_layout import ColumnOptions, training_layout
+from tfseq.data.conll_layout import ColumnOptions, Layout, training_layout
 from tfseq.data.files import find_files
 from tfseq.data.label_vocab import LabelVocabulary
-from tfseq.data.text import Encoding, read_lines
-from tfseq.data.tokens import Tokens, token_vocabulary, write_sentences
+from tfseq.data.tag_vocab import TagVocabulary
+from tfseq.data.text import read_lines
+from tfseq.data.token_source import TokenSource
+from tfseq.data.tokens import Tokens, write_sentences
 from tfseq.data.vocab import Vocabulary
-from tfseq.data.word_vocab import WordLimits, WordVocabulary
+from tfseq.data.word_vocab import WordVocabulary
 from tfseq.errors import ConfigError, DataError
 from tfseq.structs import Batch
 
@@ -28,43 +29,28 @@ log = logging.getLogger(__name__)
 
 @SOURCES.register("TaggedText")
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class TaggedText(Source):
+class TaggedText(TokenSource):
     """CoNLL-U, CoNLL-X or plain columns.
 
     Attributes:
-        path: A file, folder or glob.
         format: None detects it.
         word_column, label_column: A name, or a number from 0. The defaults are FORM and UPOS,
             or else the first and the last.
-        encoding: Of files without a byte-order mark.
-        lowercase: Looks words up in lower case; their bytes keep it. In the training data only.
-        vocabulary: The options of WordLimits, in the training data only.
     """
 
     task: ClassVar[str] = "tagger"
     time_axes: ClassVar[dict[str, str | None]] = dict.fromkeys(["data", "bytes", "classes"], "data")
-    spelled_keys: ClassVar[tuple[str, ...]] = ("bytes",)
-    path_options: ClassVar[tuple[str, ...]] = ("path", "vocabulary.file")
-    inherited_options: ClassVar[tuple[str, ...]] = ("word_column", "label_column")
+    inherited_options: ClassVar[tuple[str, ...]] = ("format", "word_column", "label_column")
 
-    path: str
     format: Literal["conllu", "conllx", "columns"] | None = None
     word_column: int | str | None = None
     label_column: int | str | None = None
-    encoding: Encoding = "utf-8"
-    lowercase: bool | None = None
-    vocabulary: dict[str, Any] | None = None
-
-    def check(self, batching: Batching, carries_state: bool) -> None:
-        check_buckets(batching, carries_state)
-        self.refuse_outside_training(batching, "lowercase", "vocabulary")
-        WordLimits.from_options(self.vocabulary)
 
     def vocabularies(self, cache: Cache, given: Mapping[str, Vocabulary]) -> dict[str, Vocabulary]:
-        entry, limits = self._entry(cache), WordLimits.from_options(self.vocabulary)
-        words = token_vocabulary(entry, given, limits, bool(self.lowercase), self.encoding, cache)
-        labels = LabelVocabulary.build(entry.facts["labels"], given.get("classes"), self.path)
-        return {"data": words, "bytes": ByteVocabulary(), "classes": labels}
+        facts = self.entry(cache).facts
+        labels = LabelVocabulary.build(facts["labels"], given.get("classes"), self.path).labels
+        tags = TagVocabulary(labels, facts["layouts"][0])
+        return {**super().vocabularies(cache, given), "classes": tags}
 
     def open(
         self, vocabularies: dict[str, Vocabulary], batching: Batching, cache: Cache
@@ -72,8 +58,8 @@ class TaggedText(Source):
         words, labels = vocabularies["data"], vocabularies["classes"]
         if not isinstance(words, WordVocabulary) or not isinstance(labels, LabelVocabulary):
             raise ConfigError(f"{batching.key}.class", "has tags, but the model is no tagger")
-        entry = self._entry(cache)
-        for about in dict.fromkeys(entry.facts["formats"]):
+        entry = self.entry(cache)
+        for about in dict.fromkeys(Layout(**layout) for layout in entry.facts["layouts"]):
             log.info("%s: read as %s", batching.key, about)
         tokens, counts = Tokens(entry, words, cache), entry.facts["labels"]
         classes, unseen = labels.lookup(list(counts))
@@ -93,7 +79,7 @@ class TaggedText(Source):
         dataset.set_unseen(unseen, f"{sum(counts[x] for x in unseen):,} tokens", batching)
         return dataset
 
-    def _entry(self, cache: Cache) -> Entry:
+    def entry(self, cache: Cache) -> Entry:
         files = find_files(self.path)
         given = ColumnOptions(self.format, self.word_column, self.label_column)
         lines = functools.partial(read_lines, encoding=self.encoding)
@@ -106,10 +92,10 @@ class TaggedText(Source):
                     for found in read_sentences(lines(file, progress=True), file, layout, True):
                         yield found.words, found.labels
 
-            formats = [str(layout) for layout in layouts.values()]
-            return {**write_sentences(sentences(), writer), "formats": formats}
+            used = [vars(layout) for layout in layouts.values()]
+            return {**write_sentences(sentences(), writer), "layouts": used}
 
-        entry = cache.get(files, ["tagged", repr(given), self.encoding], encode)
+        entry = cache.get(files, ["tags", repr(given), self.encoding], encode)
         if not len(entry.arrays["ids"]):
             raise DataError(self.path, "holds no sentences; give a token and its label per line")
         return entry

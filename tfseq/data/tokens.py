@@ -1,8 +1,7 @@
 """Sentences of tokens, each as a word of the vocabulary and as its bytes."""
 
-import collections
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -10,10 +9,8 @@ import tensorflow as tf
 
 from tfseq.data.buckets import Sequences
 from tfseq.data.cache import Cache, Entry, Writer
-from tfseq.data.tokenizer import Tokenizer
-from tfseq.data.vocab import Vocabulary
 from tfseq.data.word_count import SequenceWriter, WordCounter, words_of
-from tfseq.data.word_vocab import WordLimits, WordVocabulary
+from tfseq.data.word_vocab import WordVocabulary
 from tfseq.structs import Tensor
 
 SPELLING = 24  # Of a longer token, the first and the last half of this many bytes are kept.
@@ -55,35 +52,6 @@ def write_sentences(
     names, counts = labels.tally()
     writer.append("names", np.frombuffer(b"\n".join(names), np.uint8))  # For the digest.
     return {"labels": dict(zip(map(bytes.decode, names), counts.tolist(), strict=True))}
-
-
-def token_vocabulary(
-    entry: Entry,
-    given: Mapping[str, Vocabulary],
-    limits: WordLimits,
-    lowercase: bool,
-    encoding: str,
-    cache: Cache,
-) -> WordVocabulary:
-    """Returns the words of `given`, or else of the limits' file, or else of the entry."""
-    if isinstance(words := given.get("data"), WordVocabulary):
-        return words
-    tokenizer = Tokenizer("whitespace", lowercase)
-
-    def count() -> tuple[list[bytes], np.ndarray]:
-        forms, totals = words_of(entry), collections.Counter[bytes]()
-        folded = tokenizer.folded(tf.constant(forms)).numpy()
-        for word, number in zip(folded, entry.arrays["counts"].tolist(), strict=True):
-            totals[word] += number
-        return list(totals), np.array(list(totals.values()))
-
-    def build(_: object = None) -> dict[str, Any]:
-        return WordVocabulary.build(limits, count, encoding, tokenizer).arguments()
-
-    if limits.file:
-        return WordVocabulary(**build())
-    recipe = ["token vocabulary", entry.digest, repr(limits), lowercase]
-    return WordVocabulary(**cache.get([], recipe, build).facts)
 
 
 class Tokens:

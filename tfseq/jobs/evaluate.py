@@ -13,17 +13,18 @@ from tfseq.training.steps import Steps
 
 
 def evaluate(
-    experiment: Experiment, task: Task, step: int, data: str, report: Path | None = None
+    experiment: Experiment, task: Task, step: int, data: str, place: str, report: Path | None = None
 ) -> dict[str, Any]:
     """Returns the fields of a line of metrics.jsonl. `data` is a data key or a file.
 
+    `place` is the flag or argument that it came from.
     The task's report for people goes to the file `report`.
     """
     key, file = data, ""
     if data not in experiment.sources:
         if not os.path.exists(data) and not glob.glob(data):
             keys = ", ".join(experiment.sources)
-            raise ConfigError("--data", f"{data!r} is no file and no data key; the keys are {keys}")
+            raise ConfigError(place, f"{data!r} is no file and no data key; the keys are {keys}")
         key, file = "dev" if "dev" in experiment.sources else "train", os.path.abspath(data)
     dataset = experiment.dataset(key, task.vocabularies, file)
     if report and not task.reports:

@@ -26,7 +26,7 @@ from tfseq.training.cluster import Workers
 from tfseq.training.identity import check_identity, identity
 from tfseq.training.loop import Loop
 from tfseq.training.trainer import Trainer
-from tfseq.training.transfer import report_vocabularies, transfer
+from tfseq.training.transfer import report_vocabulary, transfer
 
 log = logging.getLogger(__name__)
 
@@ -108,7 +108,7 @@ def _open_data(
     else:
         vocabularies = experiment.vocabularies(loaded.vocabularies if loaded else None)
     if loaded:
-        report_vocabularies(loaded, vocabularies)
+        report_vocabulary(loaded, vocabularies)
     keys = ["train", *settings.held_out()]
     return vocabularies, {key: experiment.dataset(key, vocabularies) for key in keys}
 
@@ -129,6 +129,10 @@ def _build(
             rows = table.numpy()
             read_vectors(Path(node.common.vectors).expanduser(), vocabularies[key], rows)
             table.assign(rows)
+    frozen = [x for x in task.network.nodes if not x.common.trainable and not x.common.vectors]
+    if frozen and not settings.load:
+        names = ", ".join(node.name for node in frozen)
+        log.warning("frozen at their initial weights, since `load` is not set: %s", names)
     for note in task.notes():
         log.warning("%s", note)
     for name, layer in task.network.recurrent_layers().items():

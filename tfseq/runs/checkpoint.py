@@ -1,6 +1,7 @@
 """A checkpoint is one NumPy archive: named arrays and a JSON record, each with a CRC."""
 
 import dataclasses
+import errno
 import functools
 import json
 import logging
@@ -116,6 +117,8 @@ def read_checkpoint(path: Path, groups: Iterable[str] | None = None) -> Checkpoi
     except DataError:
         raise
     except _DAMAGE as error:
+        if getattr(error, "errno", None) in _UNREADABLE:  # The file may be whole, so it must stay.
+            raise OSError(error.errno, error.strerror, str(path)) from None  # type: ignore[attr-defined]
         raise DamagedCheckpoint(path, f"is not a whole checkpoint ({error}); use another") from None
     return Checkpoint(path, record, found)
 
@@ -128,6 +131,7 @@ def _read_header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype]:
     return shape, dtype
 
 
+_UNREADABLE = (errno.EIO, errno.ESTALE, errno.EACCES, errno.EMFILE, errno.ENOMEM, errno.ETIMEDOUT)
 _DAMAGE = (
     OSError,
     EOFError,

@@ -13,6 +13,7 @@ import tensorflow as tf
 from tfseq.data.conll import check_tokens
 from tfseq.data.masked_text import MaskedText
 from tfseq.data.text import read_lines
+from tfseq.data.tokenizer import Tokenizer
 from tfseq.data.tokens import encode_tokens
 from tfseq.errors import ConfigError
 from tfseq.network.node import Node
@@ -22,6 +23,7 @@ from tfseq.tasks.batching import in_batches
 from tfseq.tracing import traced
 
 MASK = "<mask>"
+_MARK = "\ue000"  # Stands for it while the text is tokenized: one character, for private use.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,9 +72,10 @@ class MaskedWords(Task):
     def _fill(self, text: Tensor) -> dict[str, Tensor]:
         """Returns `filled` [B]: the tokens of each text, with the likeliest word for each mask."""
         words: Any = self.vocabularies["data"]
-        split = tf.strings.split(text)
+        marked = tf.strings.regex_replace(text, MASK, f" {_MARK} ")
+        split = tf.strings.split(Tokenizer(self.source.tokenizer).spaced(marked))
         tokens = tf.pad(split.to_tensor(""), [[0, 0], [0, 1]], constant_values="")
-        hidden = tokens == MASK
+        hidden = tokens == _MARK
         values = encode_tokens(words, tf.where(hidden, "", tokens))
         lengths = dict.fromkeys(values, tf.cast(split.row_lengths(), tf.int32))
         counts = lengths["classes"] = tf.reduce_sum(tf.cast(hidden, tf.int32), 1)
@@ -85,7 +88,7 @@ class MaskedWords(Task):
         special = np.isin(np.arange(len(words)), [words.unknown_id, words.end_id])
         best = tf.argmax(tf.where(special, -np.inf, logits), 2)
         guesses = tf.gather(words.symbols, tf.boolean_mask(best, tf.sequence_mask(counts, most)))
-        filled = tf.tensor_scatter_nd_update(split.values, tf.where(split.values == MASK), guesses)
+        filled = tf.tensor_scatter_nd_update(split.values, tf.where(split.values == _MARK), guesses)
         return {"filled": tf.strings.reduce_join(split.with_values(filled), 1, separator=" ")}
 
     @functools.cached_property

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import logging
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, ClassVar
@@ -13,9 +14,11 @@ import tensorflow as tf
 from tfseq.data.base import Dataset
 from tfseq.data.conll import Sentence, check_tokens, read_sentences, relabelled
 from tfseq.data.conll_layout import ColumnOptions, Format, input_layout
+from tfseq.data.files import STDIN
 from tfseq.data.tagged_text import TaggedText
 from tfseq.data.text import read_lines
 from tfseq.data.tokens import encode_tokens
+from tfseq.errors import show
 from tfseq.layers.crf import CRF
 from tfseq.network.calls import Caller, Outputs
 from tfseq.structs import Batch, Tensor
@@ -92,6 +95,11 @@ class Tagger(Task):
         reason = "needs labels such as B-PER, I-PER and O"
         return {} if marks_spans(self.labels) else dict.fromkeys(_SPAN_METRICS, reason)
 
+    def notes(self) -> Iterator[str]:
+        others = [x for x in self.labels if x != "O" and not marks_spans(["B", x])]
+        if others and sum(label[:2] in ("B-", "I-") for label in self.labels) > len(others):
+            yield f"there are no span scores, since these labels are not BIO: {show(others)}"
+
     def summarize(self, sums: dict[str, Any]) -> Metrics:
         metrics = super().summarize(sums)
         return {**metrics, "accuracy": 1 - metrics["error"]}
@@ -105,8 +113,14 @@ class Tagger(Task):
 
     def predict(self, options: TaggerOptions, path: Path, batch_size: int) -> Iterator[bytes]:
         source, known = self.source, self.vocabularies["classes"].symbols
-        columns = ColumnOptions(options.format, source.word_column, source.label_column)
-        layout, lines = input_layout(read_lines(path, source.encoding), path, columns, known)
+        trained = getattr(self.vocabularies["classes"], "layout", None)
+        typed = path == STDIN and sys.stdin.isatty()  # Detection would wait for more lines.
+        columns = ColumnOptions(
+            options.format or ("text" if typed else None), source.word_column, source.label_column
+        )
+        layout, lines = input_layout(
+            read_lines(path, source.encoding), path, columns, trained, known
+        )
         log.info("input: read as %s%s", layout, "" if options.format else "; --format overrides it")
 
         def run(sentences: list[Sentence]) -> Iterator[list[bytes]]:

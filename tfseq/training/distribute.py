@@ -9,7 +9,7 @@ import tensorflow as tf
 from tfseq.config.settings import Settings
 from tfseq.errors import ConfigError
 from tfseq.structs import Tensor
-from tfseq.training.cluster import is_cluster, join_workers, listed_workers
+from tfseq.training.cluster import hidden_tf_config, is_cluster, join_workers, listed_workers
 
 
 def make_strategy(settings: Settings, join: bool) -> tf.distribute.Strategy:
@@ -34,7 +34,8 @@ def make_strategy(settings: Settings, join: bool) -> tf.distribute.Strategy:
         why = "" if gpus else " (TensorFlow ran an op before tfseq could make more)"
         raise ConfigError("replicas", f"is {count}, but there are {len(devices)} {kind}s{why}")
     summing = None if gpus else tf.distribute.ReductionToOneDevice()
-    return tf.distribute.MirroredStrategy(devices[:count], cross_device_ops=summing)
+    with hidden_tf_config():
+        return tf.distribute.MirroredStrategy(devices[:count], cross_device_ops=summing)
 
 
 def _configure_cpus(count: int) -> None:

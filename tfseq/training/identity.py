@@ -34,6 +34,7 @@ def identity(
         "weight_averaging": rule and {"class": type(rule).__name__.lower(), **vars(rule)},
         "vocabularies": {key: vocabulary.digest() for key, vocabulary in vocabularies.items()},
         "data": {key: dataset.digest for key, dataset in datasets.items()},
+        "load": settings.load,
         "arithmetic": arithmetic,
     }
 
@@ -47,6 +48,11 @@ def check_identity(before: dict[str, Any], now: dict[str, Any], run: Path) -> No
     for key in ("network", "optimizer", "weight_averaging"):
         for path, old, new in _differences(before.get(key), now[key], key):
             raise ConfigError(path, f"was {show(old)} and is now {show(new)}, {way_out}")
+    if now["load"] and before.get("load", now["load"]) != now["load"]:
+        problem = f"has no effect, since the run in {run} has begun"
+        if before["load"] is None:
+            raise ConfigError("load", f"{problem} without it; set `model` to a new folder")
+        log.warning("load: %s from %s; for another start, change `model`", problem, before["load"])
     for key, digest in before["data"].items():
         if now["data"].get(key, digest) != digest:
             raise ConfigError(key, f"the data has changed, {way_out}")

@@ -177,6 +177,5 @@ class Loop:
         advice = f"{problem} in a row. Lower learning_rate, or clip gradients"
         if not self.run or not good:
             return advice
-        return (
-            f"{advice}; `load` can name the last good checkpoint, {self.run.checkpoint(good[-1])}"
-        )
+        path = self.run.checkpoint(good[-1])
+        return f"{advice}; a new `model` can `load` the last good checkpoint, {path}"

@@ -54,12 +54,14 @@ def _renewed(loaded: Trained, task: Task) -> dict[int, str]:
     return found
 
 
-def report_vocabularies(loaded: Trained, chosen: Mapping[str, Vocabulary]) -> None:
-    """Logs which vocabularies came with the weights. Without its run, a checkpoint has none."""
+def report_vocabulary(loaded: Trained, chosen: Mapping[str, Vocabulary]) -> None:
+    """Logs whether the vocabulary came with the weights. Without its run, a checkpoint has none."""
     if loaded.vocabularies is None:
         loaded.check_vocabularies(chosen, ["data"])
-    elif kept := [key for key, v in chosen.items() if v is loaded.vocabularies.get(key)]:
-        log.info("load: its vocabularies replace the data's own for %s", ", ".join(kept))
+    elif chosen["data"] is loaded.vocabularies.get("data"):
+        log.info(
+            "load: its vocabulary is used, so the settings that would build one have no effect"
+        )
 
 
 def _listing(reasons: dict[str, str]) -> str:
