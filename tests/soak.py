@@ -63,7 +63,7 @@ def disturb(job, run, moment, step, rng):
     for status, text in zip(statuses, job.logs(), strict=True):
         lost = status != 1 or "another worker" in text
         if status not in {0, *expected} or not lost or "Traceback" in text or "damaged" in text:
-            sys.exit(f"after {moment}, a process ended with {status}:\n{text}")
+            sys.exit(f"after {moment}, a process ended with {status}:\n{text[-2000:]}")
     return any(statuses)
 
 
@@ -77,7 +77,7 @@ def soak(folder, task, layout, kills, rng):
     def complete():
         job = Job(folder, settings, workers)
         if any(job.finish()):
-            sys.exit("\n".join(job.logs()))
+            sys.exit("\n".join([f"statuses {job.finish()}", *(x[-2000:] for x in job.logs())]))
         found = record(run)
         shutil.rmtree(run)
         return found

@@ -66,6 +66,7 @@ def read(folder, content, **options):
         columns("{} \t {}\n"),
         columns().replace("b\t", "b\t\t").replace("A\tX", "A\tX\t"),
         columns("\t{}\t{}\n"),
+        columns('"{}"\t"{}"\n'),
         "# newdoc\n" + columns("{} {}\n"),
         "# id 1\tdomain=en\n" + columns("{} _ _ {}\n"),
         "Token\tPOS\tEntity\n" + columns("{}\tNN\t{}\n"),
@@ -80,7 +81,7 @@ def read(folder, content, **options):
         numbered("{} {} _ {} NN _ 0 root _ _\n"),
         "# global.columns = ID UPOS FORM MISC\n" + numbered("{0}\t{2}\t{1}\t_\n"),
     ],
-    ids=range(20),
+    ids=range(21),
 )
 def test_files_as_people_save_them(tmp_path, content):
     assert read(tmp_path, content) == sorted(SENTENCES)
@@ -112,12 +113,13 @@ def test_conllu_has_only_its_words(tmp_path, column, labels):
         (columns() + "New York\n", {}, "data:9: expected 2 cells"),
         (columns("{},{}\n"), {}, "expected a word and a label"),
         (columns("{}\t_\n"), {}, "only the label '_'"),
+        ("".join(f"O\tw{n}\n" for n in range(20)), {}, "set `word_column`"),
         ("", {}, "holds no sentences"),
         ("# text = nothing\n\n", {}, "holds no sentences"),
         (bytes(range(256)), {}, "data:2: byte 0x80"),
         ("a\tA\nb\tB\n" * MAX_TOKENS * 2, {}, "data:1: the sentence has over 100,000 tokens"),
     ],
-    ids=range(17),
+    ids=range(18),
 )
 def test_mistakes_are_named(tmp_path, content, options, message):
     with pytest.raises(DataError, match=message):

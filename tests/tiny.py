@@ -16,10 +16,11 @@ def write_case(folder, task):
     rng, words = random.Random(0), "a an né old cat dog Rex sees runs home far .".split()
     for key, count in (("train", 30), ("dev", DEV_EXAMPLES)):
         rows = [rng.choices(words, k=rng.randint(1, 6)) for _ in range(count)]
+        texts = [" ".join(row) * (n >= 8) for n, row in enumerate(rows)]  # A batch of empty ones.
         forms = {
             "txt": (" ".join(row) for row in rows),
-            "labels": (f"__label__{len(row[0]) % 3} {' '.join(row)}" for row in rows),
-            "pairs": (f"{' '.join(row)}\t{' '.join(row[::-1])}" for row in rows),
+            "labels": (f"__label__{len(text) % 3} {text}" for text in texts),
+            "pairs": (f"{text}\t{' '.join(text.split()[::-1]) or 'a'}" for text in texts),
             "tags": ("".join(f"{w}\t{'B-N' if len(w) == 3 else 'O'}\n" for w in r) for r in rows),
         }
         for suffix, lines in forms.items():

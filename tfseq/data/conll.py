@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tfseq.data.conll_layout import Layout
-from tfseq.data.conll_sample import COMMENT, DOCUMENT_START
+from tfseq.data.conll_sample import COMMENT, DOCUMENT_START, unquoted
 from tfseq.errors import DataError, show
 
 MAX_TOKENS = 100_000
@@ -74,7 +74,7 @@ class _Parser(NamedTuple):
         for kind, cells in (("word", sentence.words), ("label", sentence.labels)):
             if b"" in cells:
                 place = f"{self.path}:{first + sentence.rows[cells.index(b'')]}"
-                raise DataError(place, f"the {kind} is empty; fill it in, with _ if there is none")
+                raise DataError(place, f"the {kind} is empty; fill it in, or remove the line")
         return sentence
 
     def _columns(self, lines: list[bytes], first: int) -> Sentence:
@@ -88,8 +88,8 @@ class _Parser(NamedTuple):
             cells = line.split(separator)
             if len(cells) != width:
                 cells = self._mended(line, first + row)
-            if numbered and cells[0].strip() != b"%d" % (len(rows) + 1):
-                if _NO_WORD.fullmatch(cells[0]):
+            if numbered and cells[0].strip(b' "') != b"%d" % (len(rows) + 1):
+                if _NO_WORD.fullmatch(cells[0].strip(b' "')):
                     continue
                 fix = "number each sentence from 1 and end it with a blank line, or set `format`"
                 problem = f"expected the ID {len(rows) + 1}, got {show(cells[0].decode())}; {fix}"
@@ -99,6 +99,8 @@ class _Parser(NamedTuple):
         word, label = layout.word, layout.label if self.labelled else None
         words = [cells[word].strip() for cells in table]
         labels = [] if label is None else [cells[label].strip() for cells in table]
+        if layout.quoted:
+            words, labels = list(map(unquoted, words)), list(map(unquoted, labels))
         header = layout.header - first
         return Sentence(lines, rows, words, labels, header if 0 <= header < len(lines) else None)
 

@@ -40,6 +40,7 @@ class Layout:
     word, label: Their cells. A label that the file lacks is None.
     header: The number of the line that names the columns, or 0.
     misc: The cell that holds CoNLL-U's notes, if there is one.
+    quoted: Whether cells are in quotes.
     """
 
     width: int = 0
@@ -49,6 +50,7 @@ class Layout:
     label: int | None = None
     header: int = 0
     misc: int | None = None
+    quoted: bool = False
 
     def __str__(self) -> str:
         if not self.width:
@@ -75,6 +77,11 @@ def training_layout(lines: Iterator[bytes], path: Path, given: ColumnOptions) ->
     if word == label:
         problem = f"column {word} would be both word and label"
         raise DataError(path, f"{problem}; set `word_column` or `label_column`")
+    if given.word_column is None and not table.names and table.width == sample.width:
+        words, labels = (len(set(sample.column(place))) for place in (word, label))
+        if labels > 3 * words + 5:
+            problem = f"starts with {words} distinct words and {labels} distinct labels"
+            raise DataError(path, f"{problem}; set `word_column` and `label_column`")
     return table.layout(word, label)
 
 
@@ -154,4 +161,6 @@ class _Table:
         sample = self._sample
         misc = None if self._kind == "conllx" or not self.numbered else self.names.get("misc")
         tabs = bool(sample.separator) or self.width == 1 or not sample.rows
-        return Layout(self.width, tabs, self.numbered, word, label, sample.header, misc)
+        return Layout(
+            self.width, tabs, self.numbered, word, label, sample.header, misc, sample.quoted
+        )

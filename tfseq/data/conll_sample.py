@@ -28,9 +28,14 @@ def first_lines(lines: Iterator[bytes]) -> list[bytes]:
     return taken
 
 
+def unquoted(cell: bytes) -> bytes:
+    return cell[1:-1].replace(b'""', b'"') if re.fullmatch(rb'".*"', cell) else cell
+
+
 class Sample:
     """Attributes:
     separator: A tab, or None for any white space.
+    quoted: Whether every cell is in quotes, as a spreadsheet may save them.
     rows: The line number and cells of each token.
     width: The usual number of cells.
     names: Of the columns, from a header or from CoNLL-U Plus's first comment.
@@ -45,6 +50,10 @@ class Sample:
         tabs = tabs or 2 * sum(b"\t" in x.strip() for _, x in kept) > len(kept)
         self.separator = b"\t" if tabs else None
         self.rows = [(n, [cell.strip() for cell in x.split(self.separator)]) for n, x in kept]
+        cells = [cell for _, row in self.rows for cell in row if cell]
+        self.quoted = tabs and bool(cells) and all(cell != unquoted(cell) for cell in cells)
+        if self.quoted:
+            self.rows = [(n, list(map(unquoted, row))) for n, row in self.rows]
         if tabs:
             self._drop_padding()
         self._read_names(filled, path)

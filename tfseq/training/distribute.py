@@ -99,7 +99,7 @@ def _sum_over_workers(totals: Any) -> Any:
     dense: dict[tf.DType, list[int]] = {}
     for place, term in enumerate(terms):
         if isinstance(term, tf.IndexedSlices):
-            values, ids = map(_join_over_workers, (term.values, term.indices))
+            ids, values = _join_ids(term.indices, term.values)
             terms[place] = tf.IndexedSlices(values, ids, term.dense_shape)
         else:
             dense.setdefault(term.dtype, []).append(place)
@@ -113,15 +113,22 @@ def _sum_over_workers(totals: Any) -> Any:
     return tf.nest.pack_sequence_as(totals, terms)
 
 
+def _join_ids(ids: Tensor, *rows: Tensor) -> list[Tensor]:
+    """Joins ids [N] and their rows, with a dummy: TensorFlow crashes if no replica has any."""
+    joined = _join_over_workers(tf.pad(ids, [[0, 1]], constant_values=-1))
+    padded = (tf.pad(x, [[0, 1]] + [[0, 0]] * (x.shape.rank - 1)) for x in rows)
+    return [tf.boolean_mask(x, joined >= 0) for x in (joined, *map(_join_over_workers, padded))]
+
+
 def _join_over_workers(x: Tensor) -> Tensor:
-    """Concatenates all replicas' tensors along the first axis."""
+    """Concatenates all replicas' tensors along the first axis, which must not be empty."""
     if x.dtype != tf.string:
         joined = tf.distribute.get_replica_context().all_gather(x, 0)
         return tf.ensure_shape(joined, [None, *x.shape[1:]])
     # Collective ops carry only numbers.
     sizes = _join_over_workers(tf.strings.length(x))
     values = tf.cast(tf.io.decode_raw(tf.strings.reduce_join(x), tf.uint8), tf.int32)
-    letters = tf.gather([bytes([value]) for value in range(256)], _join_over_workers(values))
+    letters = tf.gather([bytes([value]) for value in range(256)], _join_ids(values)[0])
     text = tf.fill(tf.shape(sizes), tf.strings.reduce_join(letters))
     return tf.strings.substr(text, tf.cumsum(sizes, exclusive=True), sizes)
 
