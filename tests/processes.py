@@ -19,6 +19,7 @@ def prepare():
     TensorFlow's workers listen on all interfaces, so they get a namespace with only loopback.
     """
     os.environ.update(TF_CPP_MIN_LOG_LEVEL="3", TF_NUM_INTRAOP_THREADS="1", OMP_NUM_THREADS="1")
+    os.environ["PYTHONWARNINGS"] = "ignore:resource_tracker"  # Killed processes leak their locks.
     heavy = ["tfseq.jobs.train", "tfseq.cli.train", "matplotlib.figure", "sacrebleu"]
     _CONTEXT.set_forkserver_preload(heavy)
     new_network, new_user, set_flags, up = 0x40000000, 0x10000000, 0x8914, 0x41

@@ -34,6 +34,7 @@ def test_two_workers(lab):
     lab.train(model="alone")
     assert_same(lab.weights("translator"), lab.weights("alone"), 1e-5)
     [dev], [expected] = lab.metrics("dev", "translator"), lab.metrics("dev", "alone")
+    del dev["split"], expected["split"]
     assert dev == pytest.approx(expected, rel=1e-4) and dev["chrf"] > 0
     assert len(lab.metrics("train", "translator")) == 6
 

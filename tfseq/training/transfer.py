@@ -59,9 +59,7 @@ def report_vocabulary(loaded: Trained, chosen: Mapping[str, Vocabulary]) -> None
     if loaded.vocabularies is None:
         loaded.check_vocabularies(chosen, ["data"])
     elif chosen["data"] is loaded.vocabularies.get("data"):
-        log.info(
-            "load: its vocabulary is used, so the settings that would build one have no effect"
-        )
+        log.info("load: its vocabulary is used, in place of one built from the training data")
 
 
 def _listing(reasons: dict[str, str]) -> str:
