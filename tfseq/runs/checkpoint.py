@@ -117,8 +117,9 @@ def read_checkpoint(path: Path, groups: Iterable[str] | None = None) -> Checkpoi
     except DataError:
         raise
     except _DAMAGE as error:
-        if getattr(error, "errno", None) in _UNREADABLE:  # The file may be whole, so it must stay.
-            raise OSError(error.errno, error.strerror, str(path)) from None  # type: ignore[attr-defined]
+        # A file that cannot be read just now may be whole, so it must stay.
+        if isinstance(error, OSError) and error.errno in _UNREADABLE:
+            raise OSError(error.errno, error.strerror, str(path)) from None
         raise DamagedCheckpoint(path, f"is not a whole checkpoint ({error}); use another") from None
     return Checkpoint(path, record, found)
 
