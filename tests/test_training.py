@@ -1,5 +1,7 @@
 """Whole runs: what must not change the result, and what a run leaves behind."""
 
+import ctypes
+import os
 import shutil
 
 import numpy as np
@@ -181,3 +183,19 @@ def test_text_reaches_tensorboard_as_text():
 
     html = markdown_to_safe_html(literal_markdown("```\n# <b>a</b>\r![x](http://a/b)\n\n*c*"))
     assert html.count("<") == 4 and html.startswith("<pre><code>") and "&lt;b&gt;" in html
+
+
+def test_feeding_batches_leaves_large_arrays_on_the_heap(lab):
+    """Mapping each one anew costs a page fault per page, in every step."""
+    mallinfo = getattr(ctypes.CDLL(None), "mallinfo2", None)
+    if not mallinfo or any(name.startswith("MALLOC_") for name in os.environ):
+        pytest.skip("needs glibc 2.33 with its default settings")
+
+    class Info(ctypes.Structure):
+        _fields_ = [("counts", ctypes.c_size_t * 10)]
+
+    lab.train(num_steps=1)
+    mallinfo.restype = Info
+    mapped = mallinfo().counts[4]
+    arrays = [np.empty(1 << 27, np.uint8) for _ in range(10)]
+    assert mallinfo().counts[4] < mapped + arrays[0].size

@@ -7,7 +7,7 @@ import os
 import platform
 
 
-def _keep_freed_memory() -> None:
+def keep_freed_memory() -> None:
     """Stops glibc from unmapping each large tensor, whose pages the next step would fault in."""
     if platform.libc_ver()[0] == "glibc" and not any(k.startswith("MALLOC_") for k in os.environ):
         trim_threshold, mmap_threshold, arena_max = -1, -3, -8
@@ -20,7 +20,7 @@ def _keep_freed_memory() -> None:
 @functools.cache
 def prepare_libraries() -> None:
     """Call this before TensorFlow is imported. TF_CPP_MIN_LOG_LEVEL=0 brings its log back."""
-    _keep_freed_memory()
+    keep_freed_memory()
     os.environ["KERAS_BACKEND"] = "tensorflow"
     if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3":
         return

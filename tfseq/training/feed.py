@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 import tensorflow as tf
 
 from tfseq.data.base import Source
+from tfseq.process import keep_freed_memory
 from tfseq.structs import Batch
 
 
@@ -22,8 +23,13 @@ def batch_spec(source: Source) -> Batch:
 
 def feed(batches: Iterable[Batch], source: Source) -> Iterator[Batch]:
     """Yields `batches` as tensors, through tf.data with prefetch."""
+
+    def generate() -> Iterator[Batch]:
+        keep_freed_memory()  # TensorFlow has just undone this, as it does for every generator.
+        yield from batches
+
     options = tf.data.Options()
     options.threading.private_threadpool_size = 1
     options.autotune.enabled = False
-    data = tf.data.Dataset.from_generator(lambda: batches, output_signature=batch_spec(source))
+    data = tf.data.Dataset.from_generator(generate, output_signature=batch_spec(source))
     return iter(data.prefetch(4).with_options(options))
