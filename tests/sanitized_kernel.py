@@ -44,7 +44,7 @@ names = {*library.Library(sys.argv[1]).supported}
 if "avx2" in names:
     names.add("avx512")
 kernels = [library.Library(sys.argv[1], name) for name in sorted(names)]
-for case in itertools.product(GATES, (0, 1, 4), (0, 1, 11, 70), (1, 17, 32, 45)):
+for case in itertools.product(GATES, (0, 1, 4), (0, 1, 11, 70), (1, 17, 32, 45, 66)):
     first, *others = (run(kernel, *case) for kernel in kernels)
     for other in others:
         for a, b in zip(first, other, strict=True):
@@ -62,7 +62,8 @@ for kernel, _ in itertools.product(kernels, range(40)):
         product = kernel.matmul(3, turn_a, turn_b, *given, bias)
         np.testing.assert_allclose(product, a @ b + bias, atol=1e-3)
     targets = rng.integers(depth, size=rows).astype(np.int32)
-    _, losses, likeliest, gradient = kernel.softmax(3, a, targets)
+    _, losses, likeliest = kernel.softmax(3, 0, a, targets)
+    gradient = kernel.softmax_gradient(3, 0, a, targets, np.ones(rows))
     p = np.exp(a) / np.exp(a).sum(1, keepdims=True)
     np.testing.assert_allclose(losses, -np.log(p[np.arange(rows), targets]), atol=1e-5)
     np.testing.assert_allclose(gradient, p - np.eye(depth)[targets], atol=1e-6)

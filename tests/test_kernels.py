@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -225,3 +226,14 @@ def test_native_affine_and_softmax_equal_autodiff(transpose):
 
     for a, b in zip(run(Native(installed_library())), run(None), strict=True):
         np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-5)
+
+
+@needs_kernel
+def test_callers_at_the_same_time_share_the_helper_threads():
+    a = np.random.default_rng(0).normal(size=(200, 200)).astype(np.float32)
+    expected = installed_library().matmul(1, False, True, a, a)
+    with ThreadPoolExecutor(4) as pool:
+        for found in pool.map(
+            lambda n: installed_library().matmul(1 + n % 4, False, True, a, a), range(400)
+        ):
+            np.testing.assert_array_equal(found, expected)

@@ -13,7 +13,7 @@ from tfseq.kernels.recurrence import Recurrence
 
 INSTRUCTION_SETS = ("baseline", "avx2", "avx512")
 _FORWARD, _BACKWARD, _MATMUL, _SOFTMAX = range(4)
-_BLOCK = 16
+_LINE = 16  # Floats in a cache line.
 _SLICE = 256
 _MAX_CARRY = 4
 _WORK_PER_THREAD = 40_000  # Multiplications in a phase; below this, waiting costs more.
@@ -55,7 +55,7 @@ class _Softmax(ctypes.Structure):
     _fields_ = [
         *_fields(ctypes.c_int64, "rows classes threads"),
         ("spread", ctypes.c_double),
-        *_fields(ctypes.c_void_p, "logits targets gradient totals sums likeliest"),
+        *_fields(ctypes.c_void_p, "logits targets factors gradient totals sums likeliest"),
     ]
 
 
@@ -70,6 +70,7 @@ class Library:
         self.instruction_set = instruction_set or self.supported[-1]
         self.run = library[f"tfseq_run_{self.instruction_set}"]
         self.run.restype = None
+        self.block: int = library[f"tfseq_block_{self.instruction_set}"]()
 
     def matmul(
         self, threads: int, transpose_a: bool, transpose_b: bool, a: Any, b: Any, bias: Any = None
@@ -87,48 +88,52 @@ class Library:
         if not rows * depth * columns:
             return np.zeros((rows, columns), np.float32) + arrays.get("bias", 0)
         threads = max(1, min(threads, rows * depth * columns // (50 * _WORK_PER_THREAD)))
-        task_rows, task_columns = _rectangle(rows, columns, threads)
+        task_rows, task_columns = _rectangle(rows, columns, threads, self.block)
         tasks = -(-rows // task_rows) * -(-columns // task_columns)
-        arrays["scratch"] = _empty(tasks * (task_rows + _BLOCK) * _SLICE * transpose_a)
+        arrays["scratch"] = _empty(tasks * (task_rows + self.block) * _SLICE * transpose_a)
         sizes = (rows, depth, columns, transpose_a, transpose_b, threads)
         pointers = {name: x.ctypes.data for name, x in arrays.items()}
         job = _Matmul(*sizes, task_rows, task_columns, tasks, **pointers)
         self.run(_MATMUL, ctypes.byref(job))
         return arrays["c"]
 
-    def softmax(
-        self, threads: int, logits: Any, targets: Any, spread: float = 0
-    ) -> list[np.ndarray]:
-        """For logits [N, V], returns the results of `surprise`, and then the gradient [N, V]."""
+    def softmax(self, threads: int, spread: float, logits: Any, targets: Any) -> list[np.ndarray]:
+        """For logits [N, V], returns the results of `surprise`."""
+        rows, classes = logits.shape
+        found = self._softmax(threads, spread, logits, targets)
+        top, chosen = (logits[np.arange(rows), ids] for ids in (found["likeliest"], targets))
+        with np.errstate(all="ignore"):  # The train loop reports what is not finite.
+            losses = np.log(found["totals"]) + (top - chosen)
+            gaps = classes * (chosen - top) - found["sums"]
+            smoothed = losses + np.float32(spread) * gaps if spread else losses
+        return [smoothed, losses, found["likeliest"]]
+
+    def softmax_gradient(
+        self, threads: int, spread: float, logits: Any, targets: Any, factors: Any
+    ) -> np.ndarray:
+        """Returns the gradient [N, V] of sum(factors * smoothed). Storing it would cost more."""
+        more = {"factors": _checked(factors, targets.shape), "gradient": _empty(*logits.shape)}
+        return self._softmax(threads, spread, logits, targets, **more)["gradient"]
+
+    def _softmax(
+        self, threads: int, spread: float, logits: Any, targets: Any, **more: np.ndarray
+    ) -> dict[str, np.ndarray]:
         rows, classes = logits.shape
         if np.any((targets < 0) | (targets >= classes)):
             raise ValueError(f"a target lies outside the {classes} classes")
         arrays = {
             "logits": _checked(logits, (rows, classes)),
             "targets": _checked(targets, (rows,), np.int32),
-            "gradient": _empty(rows, classes),
             "totals": _empty(rows),
             "sums": _empty(rows),
             "likeliest": np.empty(rows, np.int32),
+            **more,
         }
         threads = max(1, min(threads, logits.size // _WORK_PER_THREAD))
-        job = _Softmax(
-            rows, classes, threads, spread, **{k: x.ctypes.data for k, x in arrays.items()}
-        )
+        pointers = {name: x.ctypes.data for name, x in arrays.items()}
         if rows:
-            self.run(_SOFTMAX, ctypes.byref(job))
-        top, chosen = (logits[np.arange(rows), ids] for ids in (arrays["likeliest"], targets))
-        with np.errstate(all="ignore"):  # The train loop reports what is not finite.
-            losses = np.log(arrays["totals"]) + (top - chosen)
-            gaps = classes * (chosen - top) - arrays["sums"]
-            smoothed = losses + np.float32(spread) * gaps if spread else losses
-        return [smoothed, losses, arrays["likeliest"], arrays["gradient"]]
-
-
-def scale_rows(matrix: np.ndarray, factors: np.ndarray) -> np.ndarray:
-    """[N, V], [N] -> [N, V]. TensorFlow's broadcasting takes several times as long."""
-    with np.errstate(all="ignore"):
-        return np.multiply(matrix, factors[:, None], out=_empty(*matrix.shape))
+            self.run(_SOFTMAX, ctypes.byref(_Softmax(rows, classes, threads, spread, **pointers)))
+        return arrays
 
 
 @functools.cache
@@ -150,12 +155,12 @@ class Call:
         self._library, self._threads, self._cell = library, threads, cell
         self._parts, self._gates, self._saved_width = _WIDTHS[cell.form.kind]
         (self._steps, self._rows), self._units = mask.shape, len(cell.matrices[0])
-        self._blocks = -(-self._units // _BLOCK)
+        self._block, self._blocks = library.block, -(-self._units // library.block)
         self._state_shape = (self._rows, self._parts * self._units)
         self._shared = {
             "mask": _checked(mask, mask.shape, np.bool_),
             "reset": _checked(reset, mask.shape, np.bool_),
-            "carry": _empty(self._blocks, self._rows, _MAX_CARRY * _BLOCK),
+            "carry": _empty(self._blocks, self._rows, _MAX_CARRY * self._block),
         }
         if keep is not None:
             self._shared["keep"] = _checked(keep, (self._rows, self._units))
@@ -182,7 +187,7 @@ class Call:
         """Returns [d_state, d_start, clamped, *errors], and for a GRU then d_projected."""
         steps, rows, units, kept = self._steps, self._rows, self._units, max(self._steps, 1)
         saved = _checked(saved, self._saved_shape(kept))
-        if saved.ctypes.data % (4 * _BLOCK):
+        if saved.ctypes.data % (4 * _LINE):
             saved, unaligned = _empty(*saved.shape), saved
             saved[:] = unaligned
         arrays = {
@@ -201,7 +206,7 @@ class Call:
         return [arrays["state"], arrays["start"], arrays["clamped"].sum(), *results]
 
     def _saved_shape(self, kept: int) -> tuple[int, int]:
-        per_stage = self._blocks * self._rows * self._saved_width * _BLOCK
+        per_stage = self._blocks * self._rows * self._saved_width * self._block
         return kept * len(self._cell.matrices), per_stage
 
     def _run(self, arrays: dict[str, Any], result: str, results: list[Any], kept: int) -> None:
@@ -211,7 +216,7 @@ class Call:
             gates = 2 - k if form.kind == "gru" else self._gates
             own = {
                 "matrix": _checked(matrix, (units, gates * units)),
-                "packed": _empty(self._blocks, gates * units, _BLOCK),
+                "packed": _empty(self._blocks, gates * units, self._block),
                 result: results[k],
             }
             if k in biases:
@@ -238,11 +243,11 @@ class Call:
 
 
 @functools.lru_cache(1024)
-def _rectangle(rows: int, columns: int, threads: int) -> tuple[int, int]:
+def _rectangle(rows: int, columns: int, threads: int, block: int) -> tuple[int, int]:
     """Returns the size of a task. Each one packs its operands, so large ones waste least."""
 
     def split(down: int, across: int) -> tuple[int, int]:
-        return -(-rows // down), -(-columns // (across * _BLOCK)) * _BLOCK
+        return -(-rows // down), -(-columns // (across * block)) * block
 
     def cost(size: tuple[int, int]) -> int:
         tasks = -(-rows // size[0]) * -(-columns // size[1])
@@ -256,8 +261,8 @@ def _rectangle(rows: int, columns: int, threads: int) -> tuple[int, int]:
 def _empty(*shape: int) -> np.ndarray:
     """Allocates on a cache line: the kernel needs that, and TensorFlow then does not copy."""
     size = math.prod(shape)
-    raw = np.empty(size + _BLOCK, np.float32)
-    skip = -raw.ctypes.data % (4 * _BLOCK) // 4
+    raw = np.empty(size + _LINE, np.float32)
+    skip = -raw.ctypes.data % (4 * _LINE) // 4
     return raw[skip : skip + size].reshape(shape)
 
 

@@ -1,10 +1,10 @@
 """Cross-entropy from logits, which at large vocabularies is bound by memory."""
 
+import functools
 from typing import Any
 
 import tensorflow as tf
 
-from tfseq.kernels.library import scale_rows
 from tfseq.kernels.native import Native
 from tfseq.kernels.recurrence import Backend
 from tfseq.structs import Tensor
@@ -28,18 +28,17 @@ def surprise(
             smoothed += tf.reduce_sum(logits * tf.one_hot(targets, classes, smoothing, -spread), 1)
         return smoothed, tf.stop_gradient(losses), tf.argmax(logits, 1, tf.int32)
 
-    def run(logits: Any, targets: Any) -> Any:
-        return backend.library.softmax(backend.threads, logits, targets, spread)
+    def call(routine: Any, types: Any, *more: Tensor) -> Any:
+        run = functools.partial(routine, backend.threads, spread)
+        inputs = [tf.stop_gradient(logits), targets, *more]
+        return tf.numpy_function(run, inputs, types, stateful=False)
 
-    types = [tf.float32, tf.float32, tf.int32, tf.float32]
-    *found, gradient = tf.numpy_function(
-        run, [tf.stop_gradient(logits), targets], types, stateful=False
-    )
+    found = call(backend.library.softmax, [tf.float32, tf.float32, tf.int32])
     smoothed, losses, likeliest = (tf.ensure_shape(x, targets.shape) for x in found)
 
     def backward(error: Tensor) -> Tensor:
-        scaled = tf.numpy_function(scale_rows, [gradient, error], tf.float32, stateful=False)
-        return tf.ensure_shape(scaled, logits.shape)
+        gradient = call(backend.library.softmax_gradient, tf.float32, error)
+        return tf.ensure_shape(gradient, logits.shape)
 
     return (
         tf.custom_gradient(lambda _: (tf.identity(smoothed), backward))(logits),

@@ -85,8 +85,7 @@ class AdditiveAttention(Attention):
         self.v = self.add_weight(name="v", shape=(input_shape[0][-1], 1), initializer=init)
 
     def energies(self, queries: Tensor, keys: Tensor) -> Tensor:
-        hidden = tf.tanh(
-            tf.expand_dims(queries, 2) + tf.expand_dims(keys, 1)
-        )  # A slice has a slow gradient.
+        # Indexing with None would be a slice, whose gradient is slow.
+        hidden = tf.tanh(tf.expand_dims(queries, 2) + tf.expand_dims(keys, 1))
         flat = tf.matmul(tf.reshape(hidden, [-1, keys.shape[-1]]), tf.convert_to_tensor(self.v))
         return tf.reshape(flat, tf.shape(hidden)[:3])

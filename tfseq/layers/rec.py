@@ -123,7 +123,9 @@ class Rec(Layer):
         keep = self._keep(noise, tf.shape(x)[0])
         context = StepContext(keep, real, tally, noise and noise.at(t))
         state = context.clip_error(tf.cast(state, x.dtype), self.cell.state_clipping_threshold)
-        return self.cell.step(tf.squeeze(self.cell.prepare(x[None]), 0), state, context)
+        return self.cell.step(
+            tf.squeeze(self.cell.prepare(tf.expand_dims(x, 0)), 0), state, context
+        )
 
     def _keep(self, noise: Noise | None, rows: Tensor) -> Tensor | None:
         if noise is None or not self.cell.dropout:

@@ -1,7 +1,8 @@
 #ifdef __x86_64__
-#define ENTRY tfseq_run_avx2
+#define NAME(x) tfseq_##x##_avx2
 #define TARGET "avx2,fma"
 #define LANES 8
+#define BLOCK 16
 #define TILE 6
 #include "variant.h"
 #endif

@@ -1,6 +1,7 @@
 /* What every CPU of the architecture has: SSE2 with 16 registers, or NEON with 32. */
-#define ENTRY tfseq_run_baseline
+#define NAME(x) tfseq_##x##_baseline
 #define LANES 4
+#define BLOCK 16
 #ifdef __aarch64__
 #define TILE 5
 #else

@@ -6,8 +6,8 @@
 
 enum Kind { RHN, LSTM, GRU, GRU_RESET_AFTER };
 
-/* Units are handled in blocks of one cache line, whatever the vector width. */
-enum { BLOCK = 16, MAX_GATES = 4, MAX_CARRY = 4, SLICE = 256 };
+/* Units are handled in blocks of whole cache lines. The includer defines BLOCK. */
+enum { LINE = 16, MAX_GATES = 4, MAX_CARRY = 4, SLICE = 256 };
 
 /* A time step is a series of stages, each one matrix product and some element-wise work. */
 typedef struct {
@@ -56,7 +56,8 @@ typedef struct {
     double spread;          /* the target probability of each wrong class */
     const float *logits;    /* [rows, classes] */
     const int32_t *targets; /* [rows] */
-    float *gradient;        /* softmax(logits) - the target probabilities */
+    const float *factors;   /* [rows], or NULL if no gradient is wanted */
+    float *gradient;        /* factor (softmax(logits) - the target probabilities) */
     float *totals;          /* the sum of exp(logit - the highest) */
     float *sums;            /* the sum of (logit - the highest) */
     int32_t *likeliest;

@@ -26,7 +26,7 @@ INLINE void add_tile(const Matmul *m, const int count, const float *a, const int
     float *c = m->c + row * m->columns + column;
     for (int r = 0; r < count; r++) {
         rows[r] = a + r * (transposed ? 1 : m->depth);
-        __builtin_prefetch(c + r * m->columns);
+        for (int j = 0; j < BLOCK; j += LINE) __builtin_prefetch(c + r * m->columns + j);
         __builtin_prefetch(c + r * m->columns + BLOCK - 1);
     }
     tile(count, rows, transposed ? TILE : 1, panel, depth, sums, NULL, 0);

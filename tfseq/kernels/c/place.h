@@ -30,13 +30,14 @@ INLINE void put(const Job *job, Place at, float *array, int64_t t, int64_t parts
 
 /* Starts to fetch what the element-wise work on a row will touch, while the product runs. */
 INLINE void fetch_parts(const Job *job, Place at, const float *array, int64_t t, int64_t parts) {
+    const float *first = array + (t * job->rows + at.row) * parts * job->units + at.unit;
     for (int64_t part = 0; part < parts; part++)
-        __builtin_prefetch(array + ((t * job->rows + at.row) * parts + part) * job->units + at.unit, 0, 2);
+        for (int j = 0; j < BLOCK; j += LINE) __builtin_prefetch(first + part * job->units + j, 0, 2);
 }
 
 INLINE void fetch_saved(const Job *job, Place at, int64_t slot, int64_t stage) {
-    for (int64_t i = 0; i < job->saved_width; i++)
-        __builtin_prefetch(saved_at(job, at, slot, stage) + i * VECS, 0, 2);
+    for (int64_t i = 0; i < job->saved_width * BLOCK; i += LINE)
+        __builtin_prefetch((float *)saved_at(job, at, slot, stage) + i, 0, 2);
 }
 
 INLINE vec dropped(const Job *job, Place at, vec x) {

@@ -7,17 +7,35 @@
 
 enum { VECS = BLOCK / LANES, MAX_GROUP = 4 * TILE };
 
+typedef float quad __attribute__((vector_size(16), aligned(4)));
+
+/* Transposes 4 x 4 values. Compilers turn the lists into shuffles. */
+INLINE void turn(float *to, int64_t to_stride, const float *from, int64_t from_stride) {
+    quad a = *(const quad *)from, b = *(const quad *)(from + from_stride);
+    quad c = *(const quad *)(from + 2 * from_stride), d = *(const quad *)(from + 3 * from_stride);
+    quad ab = {a[0], b[0], a[1], b[1]}, AB = {a[2], b[2], a[3], b[3]};
+    quad cd = {c[0], d[0], c[1], d[1]}, CD = {c[2], d[2], c[3], d[3]};
+    *(quad *)to = (quad){ab[0], ab[1], cd[0], cd[1]};
+    *(quad *)(to + to_stride) = (quad){ab[2], ab[3], cd[2], cd[3]};
+    *(quad *)(to + 2 * to_stride) = (quad){AB[0], AB[1], CD[0], CD[1]};
+    *(quad *)(to + 3 * to_stride) = (quad){AB[2], AB[3], CD[2], CD[3]};
+}
+
 /* panel[k][j] = from[k * k_stride + j * j_stride] for j < width, and zero after that. */
 INLINE void pack(float *panel, const float *from, int64_t depth, int64_t width, int64_t k_stride,
                  int64_t j_stride) {
-    if (width >= BLOCK) {
-        for (int64_t k = 0; k < depth; k++) {
-            if (j_stride == 1) __builtin_prefetch(from + (k + 16) * k_stride + BLOCK - 1);
-            for (int j = 0; j < BLOCK; j++) panel[k * BLOCK + j] = from[k * k_stride + j * j_stride];
+    int64_t k = 0;
+    if (width >= BLOCK && j_stride == 1) {
+        for (; k < depth; k++) {
+            for (int j = LINE - 1; j < BLOCK; j += LINE) __builtin_prefetch(from + (k + 16) * k_stride + j);
+            memcpy(panel + k * BLOCK, from + k * k_stride, sizeof(float) * BLOCK);
         }
-        return;
+    } else if (width >= BLOCK && k_stride == 1) {
+        for (int j = 0; j < BLOCK; j += 4)
+            for (k = 0; k + 4 <= depth; k += 4)
+                turn(panel + k * BLOCK + j, BLOCK, from + j * j_stride + k, j_stride);
     }
-    for (int64_t k = 0; k < depth; k++)
+    for (; k < depth; k++)
         for (int j = 0; j < BLOCK; j++)
             panel[k * BLOCK + j] = j < width ? from[k * k_stride + j * j_stride] : 0.0f;
 }
@@ -35,7 +53,8 @@ INLINE void tile(const int count, const float *const *rows, const int stride, co
     }
 #pragma GCC unroll 2
     for (int64_t k = 0; k < depth; k++, panel += VECS) {
-        if (ahead_stride) __builtin_prefetch(ahead + k * ahead_stride, 0, 2);
+        for (int line = 0; ahead_stride && line < BLOCK / LINE; line++)
+            __builtin_prefetch(ahead + k * ahead_stride + line * LINE * sizeof(float), 0, 2);
 #pragma GCC unroll 12
         for (int r = 0; r < count; r++)
 #pragma GCC unroll 4

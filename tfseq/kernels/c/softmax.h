@@ -8,7 +8,7 @@ static void softmax_task(const void *context, int64_t phase, int64_t row) {
     const Softmax *job = context;
     int64_t n = job->classes, likeliest = 0;
     const float *x = job->logits + row * n;
-    float *y = job->gradient + row * n, top = x[0], total = 0, sum = 0;
+    float *y = job->factors ? job->gradient + row * n : NULL, top = x[0], total = 0, sum = 0;
     float spread = (float)job->spread;
     vec tops = ZERO + top, totals = ZERO, sums = ZERO;
     int64_t whole = n - n % LANES;
@@ -22,15 +22,18 @@ static void softmax_task(const void *context, int64_t phase, int64_t row) {
 
     for (int64_t j = 0; j < n; j += LANES) {
         vec q, gap = load(x + j, n - j) - top, power = exp_parts(gap, &q), weight = power * q + power;
-        store(y + j, n - j, weight);
+        if (y) store(y + j, n - j, weight);
         if (j < whole) totals += weight, sums += gap;
+        for (int lane = 0; j == whole && lane < n - j; lane++) total += weight[lane], sum += gap[lane];
     }
     for (int lane = 0; lane < LANES; lane++) total += totals[lane], sum += sums[lane];
-    for (int64_t j = whole; j < n; j++) total += y[j], sum += x[j] - top;
-    for (int64_t j = 0; j < n; j += LANES)
-        store(y + j, n - j, load(y + j, n - j) * (1 / total) - spread);
-    y[job->targets[row]] -= 1 - n * spread;
     job->sums[row] = sum;
     job->totals[row] = total;
     job->likeliest[row] = (int32_t)likeliest;
+    if (!y) return;
+
+    float factor = job->factors[row];
+    for (int64_t j = 0; j < n; j += LANES)
+        store(y + j, n - j, (load(y + j, n - j) * (1 / total) - spread) * factor);
+    y[job->targets[row]] -= (1 - n * spread) * factor;
 }

@@ -1,4 +1,4 @@
-/* A team of threads that stays up for a whole chunk.
+/* A team of threads that works through the phases of one call.
  *
  * Phases wait for tasks, never for threads. A thread takes its own share first, which keeps
  * those weights in its cache, and then what others have left. So a thread that loses its core
@@ -17,12 +17,22 @@ typedef struct {
     _Alignas(128) _Atomic int64_t value;
 } Counter;
 
-typedef struct {
+typedef struct Team {
     int64_t threads, phases, tasks;
     Work *work;
     const void *context;
-    Counter joined, done, claimed[MAX_THREADS]; /* Counted from the first phase on. */
+    struct Team *next;
+    int64_t joined;
+    Counter left, done, claimed[MAX_THREADS]; /* Counted from the first phase on. */
 } Team;
+
+/* Helpers sleep between calls. Starting and joining one costs as much as a small product. */
+static struct {
+    pthread_mutex_t lock;
+    pthread_cond_t posted;
+    Team *teams; /* Replicas call at the same time. */
+    int64_t helpers, wanted;
+} pool = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
 
 /* Denormal numbers are slow, and callers differ in whether they flush them. */
 #if defined(__x86_64__)
@@ -63,8 +73,8 @@ static int64_t drain(Team *team, int64_t owner, int64_t phase) {
 }
 
 /* Spins only briefly: the thread that holds the last task may need this core. */
-static void wait_for(Team *team, int64_t done) {
-    for (int64_t tries = 0; atomic_load(&team->done.value) < done; tries++) {
+static void wait_for(Counter *counter, int64_t value) {
+    for (int64_t tries = 0; atomic_load(&counter->value) < value; tries++) {
         if (tries < SPINS)
             relax();
         else if (tries < SPINS + YIELDS)
@@ -74,9 +84,8 @@ static void wait_for(Team *team, int64_t done) {
     }
 }
 
-static void *member(void *argument) {
-    Team *team = argument;
-    int64_t self = atomic_fetch_add(&team->joined.value, 1), phase;
+static void take_part(Team *team, int64_t self) {
+    int64_t phase;
     uint64_t mode = get_float_mode();
     set_float_mode(mode | FLUSH_TO_ZERO);
     while ((phase = atomic_load(&team->done.value) / team->tasks) < team->phases) {
@@ -84,10 +93,50 @@ static void *member(void *argument) {
         for (int64_t i = 0; i < team->threads; i++)
             ran += drain(team, (self + i) % team->threads, phase);
         atomic_fetch_add(&team->done.value, ran);
-        wait_for(team, (phase + 1) * team->tasks);
+        wait_for(&team->done, (phase + 1) * team->tasks);
     }
     set_float_mode(mode);
-    return NULL;
+}
+
+static void *help(void *unused) {
+    pthread_mutex_lock(&pool.lock);
+    for (;;) {
+        Team *team = pool.teams;
+        while (team && team->joined == team->threads - 1) team = team->next;
+        if (!team) {
+            pthread_cond_wait(&pool.posted, &pool.lock);
+            continue;
+        }
+        int64_t self = ++team->joined;
+        pthread_mutex_unlock(&pool.lock);
+        take_part(team, self);
+        atomic_fetch_add(&team->left.value, 1);
+        pthread_mutex_lock(&pool.lock);
+    }
+    return unused;
+}
+
+static void post(Team *team) {
+    pthread_t helper;
+    pthread_mutex_lock(&pool.lock);
+    team->next = pool.teams;
+    pool.teams = team;
+    pool.wanted += team->threads - 1;
+    /* If a thread cannot be started, the others do its share. */
+    while (pool.helpers < pool.wanted && pthread_create(&helper, NULL, help, NULL) == 0)
+        pool.helpers++;
+    pthread_mutex_unlock(&pool.lock);
+    pthread_cond_broadcast(&pool.posted);
+}
+
+static void withdraw(Team *team) {
+    pthread_mutex_lock(&pool.lock);
+    Team **link = &pool.teams;
+    while (*link != team) link = &(*link)->next;
+    *link = team->next;
+    pool.wanted -= team->threads - 1;
+    pthread_mutex_unlock(&pool.lock);
+    wait_for(&team->left, team->joined);
 }
 
 void run_phases(int64_t threads, int64_t phases, int64_t tasks, Work *work, const void *context) {
@@ -96,11 +145,7 @@ void run_phases(int64_t threads, int64_t phases, int64_t tasks, Work *work, cons
     Team team = {.threads = threads, .phases = phases, .tasks = tasks};
     team.work = work;
     team.context = context;
-    pthread_t helpers[MAX_THREADS];
-    int64_t started = 0;
-    /* If a thread cannot be started, the others do its share. */
-    while (started < threads - 1 && pthread_create(&helpers[started], NULL, member, &team) == 0)
-        started++;
-    member(&team);
-    while (started > 0) pthread_join(helpers[--started], NULL);
+    if (threads > 1) post(&team);
+    take_part(&team, 0);
+    if (threads > 1) withdraw(&team);
 }

@@ -1,5 +1,5 @@
-/* Compiles the kernel for one instruction set. The includer defines ENTRY, LANES and TILE,
- * and TARGET if the set is not the compiler's default. */
+/* Compiles the kernel for one instruction set. The includer defines NAME, LANES, BLOCK and
+ * TILE, and TARGET if the set is not the compiler's default. */
 #include <string.h>
 
 #include "job.h"
@@ -18,7 +18,9 @@ PRAGMA(GCC target(TARGET))
 #include "matmul.h"
 #include "softmax.h"
 
-void ENTRY(int request, const void *details) {
+int NAME(block)(void) { return BLOCK; }
+
+void NAME(run)(int request, const void *details) {
     const Job *job = details;
     const Matmul *matmul = details;
     const Softmax *softmax = details;
