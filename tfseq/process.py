@@ -1,7 +1,8 @@
-"""Sets the process up for TensorFlow: a quiet start, and a fast allocator."""
+"""Sets the process up for TensorFlow: a quiet and quick start, and a fast allocator."""
 
 import ctypes
 import functools
+import gc
 import logging
 import os
 import platform
@@ -35,3 +36,14 @@ def prepare_libraries() -> None:
         os.close(saved)
     for name in ("tensorflow", "absl"):
         logging.getLogger(name).setLevel(logging.ERROR)
+
+
+@functools.cache
+def prepare_command() -> None:
+    """Also hides the libraries' objects from the garbage collector, which saves over a second."""
+    gc.disable()
+    try:
+        prepare_libraries()
+    finally:
+        gc.freeze()
+        gc.enable()

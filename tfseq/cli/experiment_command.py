@@ -12,7 +12,7 @@ from tfseq.config.overrides import Override
 from tfseq.config.shipped import shipped_configs
 from tfseq.errors import ConfigError
 from tfseq.logs import set_verbosity
-from tfseq.process import prepare_libraries
+from tfseq.process import prepare_command
 
 if TYPE_CHECKING:
     from tfseq.jobs.experiment import Experiment
@@ -50,7 +50,7 @@ class ExperimentCommand(Command):
             name, fix = Path(given.config).stem, "check the path"
             fix = f"get it with `tfseq-configs --copy {name}`" if name in shipped_configs() else fix
             raise ConfigError("--config", f"{given.config} does not exist; {fix}")
-        prepare_libraries()
+        prepare_command()
         from tfseq.jobs.experiment import Experiment
         from tfseq.jobs.stored import stored_experiment
 

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from timing import take_turns, workload
 
-from tfseq.process import prepare_libraries
+from tfseq.process import prepare_command
 
 
 def main() -> None:
     work = workload()
     os.environ["WORKLOAD"] = sys.argv[1]
-    prepare_libraries()
+    prepare_command()
     import tensorflow as tf
 
     from tfseq.config.loader import load_config
