@@ -227,7 +227,8 @@ def _encoded(entry: Entry, key: str, vocabulary: Any, cache: Cache) -> Sequences
     """Returns one side in the vocabulary's ids. Each distinct word is split once."""
 
     def encode(writer: Writer) -> dict[str, Any]:
-        words, size = words_of(entry), 0
+        counted = zip(words_of(entry), entry.arrays[f"{key} counts"], strict=True)
+        words, size = [word if count else b"" for word, count in counted], 0  # Just this side's.
         # Number 0 stands for the sentence end.
         parts, lengths = [np.zeros(1, np.int32)], [np.ones(1, np.int64)]
         for first in range(0, len(words), _BLOCK):
