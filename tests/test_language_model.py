@@ -1,6 +1,10 @@
 """Scoring, sampling and exporting language models."""
 
+import os
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -51,6 +55,16 @@ def test_byte_scores_agree_with_evaluation_and_samples_follow_the_seed(lab):
     first, again, other = (lab.run("predict", *flags, f"--seed={n}").out for n in (1, 1, 2))
     assert first == again != other and first.startswith("Привет".encode()) and len(first) == 33
     assert "--top_p" in lab.refusal("predict", "--top_p=2")
+
+
+def test_any_bytes_are_a_prompt_in_an_ascii_locale(lab):
+    lab.write("text.txt", bytes(range(256)) * 4)
+    lab.train(num_steps=1)
+    prompt = "Привет".encode() + b"\xff"
+    command = [Path(sys.executable).with_name("tfseq-predict"), "--model=run", "--length=40"]
+    locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    printed = subprocess.check_output([*command, b"--prompt=" + prompt], env=os.environ | locale)
+    assert printed.startswith(prompt) and len(printed) == len(prompt) + 40 + 1
 
 
 def test_bytes_outside_the_vocabulary(lab):

@@ -142,7 +142,7 @@ def test_nonfinite_updates_are_skipped_and_then_stop_the_run(lab):
     broken = {"network__log__from": "embed", "network__hidden__from": "log"}
     log = lab.train(status=1, max_nonfinite_steps=3, save_steps=1, **broken).log
     assert log.count("the update is skipped") == 3 and lab.steps() == [1, 2]
-    lab.train(model="never", stop_on_nonfinite_train_score=False, **broken)
+    lab.train(model="never", replicas=2, stop_on_nonfinite_train_score=False, **broken)
     for group, arrays in lab.checkpoint("never").items():
         assert all(np.isfinite(array).all() for array in arrays.values())
         assert_same(arrays, lab.checkpoint()[group])
