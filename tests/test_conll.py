@@ -2,6 +2,7 @@
 
 import gzip
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -114,12 +115,13 @@ def test_conllu_has_only_its_words(tmp_path, column, labels):
         (columns("{},{}\n"), {}, "expected a word and a label"),
         (columns("{}\t_\n"), {}, "only the label '_'"),
         ("".join(f"O\tw{n}\n" for n in range(20)), {}, "set `word_column`"),
+        (columns("{}\t{}\t0.912345\n"), {}, "column 2 holds probabilities"),
         ("", {}, "holds no sentences"),
         ("# text = nothing\n\n", {}, "holds no sentences"),
         (bytes(range(256)), {}, "data:2: byte 0x80"),
         ("a\tA\nb\tB\n" * MAX_TOKENS * 2, {}, "data:1: the sentence has over 100,000 tokens"),
     ],
-    ids=range(18),
+    ids=range(19),
 )
 def test_mistakes_are_named(tmp_path, content, options, message):
     with pytest.raises(DataError, match=message):
@@ -182,6 +184,24 @@ def test_only_the_label_changes(content, expected):
 )
 def test_the_training_columns_count_only_in_a_file_like_it(trained, options, content, expected):
     assert tag(content, trained=trained, **options) == expected
+
+
+@pytest.mark.parametrize(
+    "trained, content, warning",
+    [
+        (columns(), "a\tNNP\n", "replace column 1, which holds others, such as 'NNP'"),
+        (columns("{} NN {}\n"), "a NN\nb VB\n", "--format columns reads a token per line"),
+        (columns(), "a\tX\nb\tNNP\n", None),
+        (columns(), "a\t_\n", None),
+        (columns("{} NN {}\n"), "a b\nc d e\n", None),
+    ],
+    ids=range(5),
+)
+def test_a_doubtful_reading_gets_a_warning(trained, content, warning):
+    with mock.patch("tfseq.data.conll_layout.log") as log:
+        tag(content, trained=trained)
+    found = [call.args[0] % call.args[1:] for call in log.warning.call_args_list]
+    assert [warning in line for line in found] == [True] * bool(warning)
 
 
 def test_empty_cells_keep_their_places(tmp_path):

@@ -64,6 +64,21 @@ def test_the_gradient_is_observed_minus_expected_counts():
     assert not d_logits[0, 4].numpy().any()
 
 
+def test_the_methods_follow_a_keras_mask_and_refuse_misuse():
+    crf, labels = CRF(3), [[1, 2, 7, 7]]
+    with pytest.raises(ValueError, match="no weights yet"):
+        crf.best_path(np.ones((1, 4, 3)))
+    x = keras.layers.Embedding(9, 5, mask_zero=True)(np.array([[1, 2, 0, 0]]))
+    logits = crf(x, logits=True)
+    short = logits.numpy()[:, :2]
+    assert crf.log_likelihood(logits, labels) == crf.log_likelihood(short, [[1, 2]])
+    assert not crf.marginals(logits).numpy()[:, 2:].any()
+    crf.b.assign([0, 9, 0])
+    assert crf.best_path(crf(x, logits=True)).numpy().tolist() == [[1, 1, 0, 0]]
+    with pytest.raises(tf.errors.InvalidArgumentError, match="past n_out"):
+        crf.log_likelihood(logits.numpy(), labels)
+
+
 def test_marginals_stay_exact_in_a_long_sentence():
     crf = make(3, np.random.default_rng(0), scale=0)
     logits = np.float32(30 + np.random.default_rng(1).normal(size=(1, 5000, 3)))

@@ -27,7 +27,7 @@ StrPath = str | os.PathLike[str]
 
 
 def load_config(path: StrPath, overrides: Mapping[str, Any] | None = None) -> Config:
-    """Runs a config file. `overrides` are as `--set`: {"network.hidden.n_out": 256}."""
+    """Runs a config file. `overrides` have the keys of `--set`: {"network.hidden.n_out": 256}."""
     with _logging():
         return loader.load_config(os.fspath(path), _overrides(overrides))
 
@@ -55,6 +55,10 @@ def load_run(
     overrides: Mapping[str, Any] | None = None,
 ) -> "Run":
     """Opens a run directory, or a config's run, at "best" (the default), "last" or a path."""
+    if not isinstance(checkpoint, str | os.PathLike | None):
+        raise ConfigError(
+            "checkpoint", f"expected 'best', 'last' or a path, got {show(checkpoint)}"
+        )
     with _logging():
         if isinstance(run, Config):
             experiment = Experiment(loader.make_settings(vars(run), _overrides(overrides)))
@@ -125,6 +129,10 @@ class Run:
 
 
 def _overrides(given: Mapping[str, Any] | None) -> list[Override]:
+    if not isinstance(given or {}, Mapping):
+        raise ConfigError(
+            "overrides", f"expected a dict such as {{'num_steps': 2}}, got {show(given)}"
+        )
     return [Override(key, repr(loader.plain(value, key))) for key, value in (given or {}).items()]
 
 

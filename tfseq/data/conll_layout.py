@@ -2,12 +2,16 @@
 
 import dataclasses
 import itertools
+import logging
+import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Literal
 
 from tfseq.data.conll_sample import WORD_NAMES, Sample, first_lines
 from tfseq.errors import DataError, show, unknown
+
+log = logging.getLogger(__name__)
 
 Format = Literal["conllu", "conllx", "columns", "text"]
 Column = int | str | None
@@ -77,6 +81,14 @@ def training_layout(lines: Iterator[bytes], path: Path, given: ColumnOptions) ->
     if word == label:
         problem = f"column {word} would be both word and label"
         raise DataError(path, f"{problem}; set `word_column` or `label_column`")
+    cells = sample.column(label) if table.width == sample.width else []
+    if (
+        given.label_column is None
+        and cells
+        and all(re.fullmatch(rb"0\.\d+|1\.0+", x) for x in cells)
+    ):
+        problem = f"column {label} holds probabilities, such as {cells[0].decode()}"
+        raise DataError(path, f"{problem}; set `label_column` to that of the labels")
     if given.word_column is None and not table.names and table.width == sample.width:
         words, labels = (len(set(sample.column(place))) for place in (word, label))
         if labels > 3 * words + 5:
@@ -102,7 +114,32 @@ def input_layout(
     head = first_lines(lines)
     sample, lines = Sample(head, path, given.format == "conllu"), itertools.chain(head, lines)
     if not given.format and not sample.has_columns(labels):
+        is_even = len(sample.column(0)) == len(sample.rows) > 1 and sample.width > 1
+        if trained and is_even and trained.width - sample.width in (0, 1):
+            fix = "--format columns reads a token per line"
+            log.warning("%s: taken as sentences, though all are equally long; %s", path, fix)
         return Layout(), lines
+    layout = _column_layout(sample, path, given, trained, labels)
+    if layout.label is not None and layout.width == sample.width:
+        old = set(sample.column(layout.label)) - {b"_", b""}
+        if old and old.isdisjoint(labels):
+            others = show(min(old).decode())
+            log.warning(
+                "%s: the labels replace column %d, which holds others, such as %s",
+                path,
+                layout.label,
+                others,
+            )
+    return layout, lines
+
+
+def _column_layout(
+    sample: Sample,
+    path: Path,
+    given: ColumnOptions,
+    trained: Layout | None,
+    labels: Collection[bytes],
+) -> Layout:
     kind = given.format if sample.rows else "conllu"
     lacking = trained.width - sample.width if trained and not sample.names else None
     if trained and not kind and lacking in (0, 1) and (sample.counts() or not trained.numbered):
@@ -110,17 +147,17 @@ def input_layout(
         kind = "columns" if not trained.numbered and sample.width != 10 else kind
     table = _Table(sample, path, kind)
     if trained is None:
-        return table.layout(table.find(given.word_column, "word_column", table.usual_word())), lines
+        return table.layout(table.find(given.word_column, "word_column", table.usual_word()))
     if table.numbered == trained.numbered and trained.label is not None and lacking in (0, 1):
         word = trained.word - (lacking if trained.word > trained.label else 0)
-        return table.layout(word, None if lacking else trained.label), lines
+        return table.layout(word, None if lacking else trained.label)
     word = table.names.get(str(given.word_column).lower(), table.usual_word())
     label = table.names.get(str(given.label_column).lower())
     if label is None:
         label = table.usual_label(word)
         is_free = "upos" in table.names or sample.holds(label, {*labels, b"_", b""})
         label = label if is_free else None
-    return table.layout(word, None if label == word else label), lines
+    return table.layout(word, None if label == word else label)
 
 
 class _Table:

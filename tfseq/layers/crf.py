@@ -22,7 +22,8 @@ class CRF(Layer):
         p(y) = exp(score(y)) / Z
 
     Calling the layer gives the marginals p(y_t = c), or with `logits` s itself, which the
-    three methods take. Their `mask` is bool [B, T]; the chain skips the steps where it is false.
+    three methods take. Their `mask` is bool [B, T], by default the Keras mask of s; the chain
+    skips the steps where it is false.
     Sums run in float64, since ln Z grows with the length and the marginals are its differences.
     """
 
@@ -64,6 +65,7 @@ class CRF(Layer):
         """Returns float32 ln p(labels) [B]. A negative label in [B, T] stands for any label."""
         s, real = _time_major(logits, mask)
         labels = tf.cast(tf.transpose(labels), tf.int32)[..., None]
+        tf.debugging.assert_less(tf.where(real, labels, 0), self.n_out, "a label is past n_out")
         allowed = tf.where((labels < 0) | (labels == tf.range(self.n_out)), s, _NEVER)
         transitions, first, last = self._chain()
         # The labels' score is ln Z of a chain that allows nothing else, so one loop gives both.
@@ -83,8 +85,8 @@ class CRF(Layer):
 
     def best_path(self, logits: Tensor, mask: Tensor | None = None) -> Tensor:
         """Returns the likeliest labels by Viterbi's algorithm: int32 [B, T], zeros at padding."""
-        s, real = _time_major(tf.stop_gradient(logits), mask)
-        transitions, first, last = map(tf.stop_gradient, self._chain())
+        s, real = _time_major(logits, mask)
+        s, transitions, first, last = map(tf.stop_gradient, (s, *self._chain()))
         incoming, stay = tf.transpose(transitions), tf.range(self.n_out)
 
         def step(carried: Any, frame: Any) -> Any:
@@ -104,12 +106,15 @@ class CRF(Layer):
         return tf.transpose(tf.where(real[..., 0], path, 0))
 
     def _chain(self) -> list[Tensor]:
+        if not self.built:
+            raise ValueError("the CRF has no weights yet; get the logits from crf(x, logits=True)")
         weights = (self.transitions, self.first, self.last)
         return [tf.cast(tf.convert_to_tensor(weight), tf.float64) for weight in weights]
 
 
 def _time_major(logits: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
     """Returns float64 [T, B, C] with zeros at padding, and bool [T, B, 1]."""
+    mask = getattr(logits, "_keras_mask", None) if mask is None else mask
     mask = tf.ones(tf.shape(logits)[:2], tf.bool) if mask is None else tf.cast(mask, tf.bool)
     real = tf.transpose(mask)[..., None]
     return tf.where(real, tf.cast(tf.transpose(logits, [1, 0, 2]), tf.float64), 0), real

@@ -59,7 +59,7 @@ def report_vocabulary(loaded: Trained, chosen: Mapping[str, Vocabulary]) -> None
     if loaded.vocabularies is None:
         loaded.check_vocabularies(chosen, ["data"])
     elif chosen["data"] is loaded.vocabularies.get("data"):
-        log.info("load: its vocabulary is used, in place of one built from the training data")
+        log.info("load: its vocabulary is used, with its own tokenizer, case and limits")
 
 
 def _listing(reasons: dict[str, str]) -> str:
