@@ -142,8 +142,7 @@ class Caller:
             "logits": bool(node.common.loss),
         }
         accepted = inspect.signature(layer.call).parameters
-        given = {k: v for k, v in offered.items() if k in accepted and v is not None}
-        return layer(x, **given)
+        return layer(x, **{k: v for k, v in offered.items() if k in accepted and v is not None})
 
     def _finish(self, node: Node, y: Tensor, out: Outputs, real: Tensor | None) -> None:
         if node.cls is Previous and node.ids:

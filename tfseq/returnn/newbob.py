@@ -1,7 +1,7 @@
 """RETURNN's learning-rate control, which sets one rate per epoch."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from tfseq.errors import ConfigError, show, unknown
@@ -70,15 +70,18 @@ class Control:
     initial: float
     key: str
 
-    def next_rate(self, rates: Sequence[float], scores: Sequence[Mapping[str, float]]) -> float:
+    def next_rate(self, rates: Sequence[float], scores: Iterable[Mapping[str, float]]) -> float:
         """Returns the rate of the epoch that follows those with `rates` and `scores`."""
         settings, control = self.settings, self.settings.learning_rate_control
         if not rates:
             return self.initial
+        if control == "constant":  # Before `scores` is read: a restart replays every epoch.
+            return rates[-1]
+        scores = list(scores)
         hold = settings.learning_rate_control_min_num_epochs_per_new_lr or 1
         scored = [(r, s[self.key]) for r, s in zip(rates, scores, strict=True) if self.key in s]
         waiting = len(rates) < hold or len(set(rates[-hold:])) > 1
-        if control == "constant" or waiting or len(scored) < 2 or self.key not in scores[-1]:
+        if waiting or len(scored) < 2 or self.key not in scores[-1]:
             return rates[-1]
 
         threshold = _first(settings.newbob_relative_error_threshold, -0.01)

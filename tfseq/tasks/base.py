@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfseq.data.base import Dataset, Source
+from tfseq.data.text import read_lines
 from tfseq.data.vocab import Vocabulary
 from tfseq.errors import ConfigError
 from tfseq.layers.crf import CRF
@@ -164,6 +165,11 @@ class Task:
     def checked_text(self, text: bytes, place: str) -> bytes:
         """Returns a text for `serving_default`, or raises DataError if it is past a limit."""
         return text
+
+    def checked_lines(self, path: Path) -> Iterator[bytes]:
+        """Yields a file's lines, each through `checked_text`."""
+        lines = read_lines(path, getattr(self.source, "encoding", "utf-8"))
+        return (self.checked_text(line, f"{path}:{n}") for n, line in enumerate(lines, 1))
 
     def unpadded(self, row: dict[str, Any]) -> dict[str, Any]:
         """Returns one row of the outputs of `serving_default`, without what the batch added."""

@@ -10,7 +10,6 @@ import numpy as np
 import tensorflow as tf
 
 from tfseq.data.base import Dataset
-from tfseq.data.text import read_lines
 from tfseq.network.calls import Caller
 from tfseq.options import Size
 from tfseq.structs import Batch, Tensor
@@ -100,8 +99,7 @@ class Classifier(Task):
                 shown = [b"%s\t%.6f" % pair if options.top_k else pair[0] for pair in pairs]
                 yield b"\t".join(shown)
 
-        lines = read_lines(path, getattr(self.source, "encoding", "utf-8"))
-        return in_batches(run, lines, batch_size, len)
+        return in_batches(run, self.checked_lines(path), batch_size, len)
 
     def signatures(self) -> dict[str, Any]:
         return self._functions

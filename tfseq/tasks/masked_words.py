@@ -12,7 +12,6 @@ import tensorflow as tf
 
 from tfseq.data.conll import check_tokens
 from tfseq.data.masked_text import MaskedText
-from tfseq.data.text import read_lines
 from tfseq.data.tokenizer import Tokenizer
 from tfseq.data.tokens import encode_tokens
 from tfseq.errors import ConfigError
@@ -55,9 +54,7 @@ class MaskedWords(Task):
         def run(texts: list[bytes]) -> Iterator[bytes]:
             return self._function(tf.constant(texts))["filled"].numpy()
 
-        lines = enumerate(read_lines(path, self.source.encoding), 1)
-        texts = (self.checked_text(line, f"{path}:{number}") for number, line in lines)
-        return in_batches(run, texts, batch_size, lambda line: 4 * len(line))
+        return in_batches(run, self.checked_lines(path), batch_size, lambda line: 4 * len(line))
 
     def checked_text(self, text: bytes, place: str) -> bytes:
         return check_tokens(text, place)

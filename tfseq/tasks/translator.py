@@ -11,7 +11,6 @@ import tensorflow as tf
 
 from tfseq.data.base import Dataset
 from tfseq.data.parallel_text import MAX_SENTENCE_BYTES
-from tfseq.data.text import read_lines
 from tfseq.errors import ConfigError, DataError
 from tfseq.layers.choice import BeamSize
 from tfseq.network.calls import Caller
@@ -141,9 +140,7 @@ class Translator(Task):
                     else row[0][0]
                 )
 
-        lines = enumerate(read_lines(path, getattr(self.source, "encoding", "utf-8")), 1)
-        texts = (self.checked_text(line, f"{path}:{number}") for number, line in lines)
-        return in_batches(run, texts, batch_size, lambda line: 4 * len(line))
+        return in_batches(run, self.checked_lines(path), batch_size, lambda line: 4 * len(line))
 
     def checked_text(self, text: bytes, place: str) -> bytes:
         if len(text) > MAX_SENTENCE_BYTES:

@@ -74,10 +74,8 @@ class RateController:
     def _epoch_rate(self, epoch: int) -> float:
         while (done := len(self._rates)) <= epoch:
             rate = self._entry(done).get("rate", self._listed.get(done + 1))
-            if rate is None and done and self._settings.learning_rate_control == "constant":
-                rate = self._rates[-1]  # Without a look at every epoch before.
-            elif rate is None:
-                scores = [entry["scores"] for entry in self.history[:done]]
+            if rate is None:
+                scores = (self.history[before]["scores"] for before in range(done))
                 rate = self._control.next_rate(self._rates, scores)
             self._rates.append(rate)
         return self._rates[epoch]

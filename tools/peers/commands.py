@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from environments import ROOT
 from workloads import HERE, TEXT_CNN, write_titles
 
-CONFIGS = HERE.parents[1] / "configs"
+CONFIGS = ROOT / "configs"
 
 
 def peak_memory(process: subprocess.Popen) -> int:
