@@ -47,7 +47,7 @@ def test_every_shipped_config_has_a_documented_command():
 
 
 @pytest.mark.parametrize("page", sorted(PAGES))
-def test_a_pages_commands_run_without_warnings(lab, page):
+def test_a_pages_commands_run_cleanly(lab, page):
     shutil.copytree(ROOT / "configs", "configs")
     lab.write("data/enwik8", TEXT[:3000])
     for words in PAGES[page]:
@@ -65,7 +65,13 @@ def test_a_pages_commands_run_without_warnings(lab, page):
         with mock.patch("sys.stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(given)))):
             result = lab.run(name, *words[1:], **settings)
         assert "finished at step 2" in result.log if name == "train" else result.out
-        assert not re.search("warning: (?!load)|no effect", result.log), words
+        if name == "train":
+            assert (
+                lab.metrics("dev", re.search("run directory: (.*)", result.log)[1])[0]["score"] > 0
+            )
+        loads = any(word.startswith("load=") for word in words)
+        log = result.log.replace("warning: load:", "") if loads else result.log
+        assert "warning" not in log and "no effect" not in log, words
 
 
 @pytest.mark.parametrize(

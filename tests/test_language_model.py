@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
-from lab import TEXT
+from lab import TEXT, assert_same
 
 from tfseq.tasks.sampling import draw
 
@@ -42,6 +42,19 @@ def test_a_sentence_scores_the_same_in_any_company(lab):
     lab.write("one", LINES[5])
     found = lab.evaluate("--data=one")
     assert found["score"] * found["count"] == pytest.approx(-alone[5], rel=1e-5)
+
+
+@pytest.mark.parametrize("layout", ["padded", "packed"])
+def test_shuffled_sentences_resume_exactly_and_on_other_replicas(lab, layout):
+    lab.extend_config(WORDS)
+    settings = dict(layout=layout, dropout=0.2, num_steps=40)
+    lab.train(model="whole", **settings)
+    lab.train_until(13, **settings)
+    shutil.copytree(lab.folder / "run", lab.folder / "wider")
+    lab.train(**settings)
+    assert_same(lab.weights(), lab.weights("whole"))
+    lab.train(model="wider", replicas=2, **settings)
+    assert_same(lab.weights("wider"), lab.weights("whole"), 1e-5)
 
 
 def test_byte_scores_agree_with_evaluation_and_samples_follow_the_seed(lab):
