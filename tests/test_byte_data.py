@@ -13,13 +13,14 @@ import numpy as np
 import pytest
 from lab import TEXT
 
-from tfseq.data import enwik8
-from tfseq.data.base import Batching, make_source
 from tfseq.data.cache import Cache
-from tfseq.data.download import DownloadError, download
+from tfseq.data.dataset import Batching
 from tfseq.data.shuffle import permute
 from tfseq.data.streams import Chunks, Streams
 from tfseq.errors import DataError
+from tfseq.sources import enwik8
+from tfseq.sources.base import make_source
+from tfseq.sources.enwik8 import DownloadError, download
 
 
 def targets(path, cls="ByteCorpus", **options):

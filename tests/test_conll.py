@@ -8,15 +8,15 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tfseq.data.base import Batching
 from tfseq.data.cache import Cache
-from tfseq.data.conll import MAX_TOKENS, read_sentences, relabelled
-from tfseq.data.conll_layout import ColumnOptions, input_layout, training_layout
-from tfseq.data.masked_text import MaskedText
-from tfseq.data.tagged_text import TaggedText
-from tfseq.data.tokens import encode_tokens
-from tfseq.data.word_vocab import WordVocabulary
+from tfseq.data.dataset import Batching
 from tfseq.errors import DataError
+from tfseq.formats.conll import MAX_TOKENS, read_sentences, relabelled
+from tfseq.formats.conll_layout import ColumnOptions, input_layout, training_layout
+from tfseq.sources.masked import MaskedText
+from tfseq.sources.tagged import TaggedText
+from tfseq.sources.tokens import encode_tokens
+from tfseq.vocab.words import WordVocabulary
 
 SENTENCES = [[("#", "SYM"), ("né", "X"), ("#2", "NUM")], [("1", "NUM")], [("A", "X"), ("b", "SYM")]]
 CONLLU = """\
@@ -198,7 +198,7 @@ def test_the_training_columns_count_only_in_a_file_like_it(trained, options, con
     ids=range(5),
 )
 def test_a_doubtful_reading_gets_a_warning(trained, content, warning):
-    with mock.patch("tfseq.data.conll_layout.log") as log:
+    with mock.patch("tfseq.formats.conll_layout.log") as log:
         tag(content, trained=trained)
     found = [call.args[0] % call.args[1:] for call in log.warning.call_args_list]
     assert [warning in line for line in found] == [True] * bool(warning)

@@ -11,11 +11,11 @@ from tiny import CASES, write_case
 
 from tfseq.config.loader import load_config
 from tfseq.config.overrides import Override
-from tfseq.data.base import SOURCES
 from tfseq.jobs.experiment import Experiment
 from tfseq.jobs.export import verify
 from tfseq.layers.base import LAYERS
 from tfseq.layers.cell import CELLS
+from tfseq.sources.base import SOURCES
 from tfseq.structs import Batch
 from tfseq.tasks.base import TASKS
 from tfseq.training.steps import Steps

@@ -7,11 +7,11 @@ from lab import ROOT, TEXT
 
 import tfseq
 from tfseq.config.settings import NAMES
-from tfseq.data.base import SOURCES
 from tfseq.layers.base import LAYERS
 from tfseq.layers.cell import CELLS
 from tfseq.network.node import SUPPLIED, Common
 from tfseq.options import parameters
+from tfseq.sources.base import SOURCES
 
 PAGES = {path: path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
 QUOTED = set(re.findall(r"\w+", " ".join(re.findall(r"`[^`\n]+`", "\n".join(PAGES.values())))))

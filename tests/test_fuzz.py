@@ -16,17 +16,17 @@ from tiny import CASES, write_case
 
 from tfseq.config.loader import load_config, make_settings
 from tfseq.config.settings import NAMES
-from tfseq.data.base import SOURCES, Batching, make_source
 from tfseq.data.cache import Cache
-from tfseq.data.vectors import read_vectors
-from tfseq.data.word_vocab import WordLimits, WordVocabulary
+from tfseq.data.dataset import Batching
 from tfseq.errors import DataError, UserError
-from tfseq.jobs.experiment import Experiment
-from tfseq.jobs.stored import stored_experiment
+from tfseq.formats.vectors import read_vectors
+from tfseq.jobs.experiment import Experiment, stored_experiment
 from tfseq.layers.base import LAYERS
 from tfseq.network.node import Common
 from tfseq.options import parameters
 from tfseq.returnn.rate_file import read_rate_file
+from tfseq.sources.base import SOURCES, make_source
+from tfseq.vocab.words import WordLimits, WordVocabulary
 
 SCALE = int(os.environ.get("FUZZ", 1))
 VALUES = [None, True, 0, 1, -1, 3, 0.5, 1e30, float("nan"), 10**30, "", "x", "é\0", "a(", [], [1]]
@@ -131,7 +131,7 @@ def test_other_files(tmp_path):
     path, rng = tmp_path / "file", random.Random(0)
     words = WordVocabulary(["a", "b"], "a", "b")
     readers = {
-        b"2 2\na 0.5 1\nb -1 2e3\n": lambda: read_vectors(path, words, np.zeros((2, 2))),
+        b"2 2\na 0.5 1\nb -1 2e3\n": lambda: read_vectors(path, words.symbols, np.zeros((2, 2))),
         b"a 3\nb 1\n": lambda: WordVocabulary.build(WordLimits(file=str(path)), None, "utf-8"),
         b"{1: EpochData(learningRate=0.1, error={'a': 1.0})}": lambda: read_rate_file(path),
         CONLLU.encode(): lambda: tag(path.read_bytes().decode(errors="replace"), 0.5),

@@ -9,9 +9,9 @@ from lab import ROOT
 TIERS = [
     "errors atomic seeds structs logs process __version__",
     "options registry rows search tracing",
-    "returnn kernels data",
-    "config layers",
-    "network runs",
+    "returnn kernels data formats",
+    "config layers vocab",
+    "network runs sources",
     "tasks",
     "training",
     "jobs",

@@ -9,15 +9,15 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tfseq.data.base import Batching
 from tfseq.data.buckets import Buckets
 from tfseq.data.cache import Cache
-from tfseq.data.columns import TableOptions, detect_columns
-from tfseq.data.label_vocab import LabelVocabulary
-from tfseq.data.labelled_text import LabelledText
-from tfseq.data.tokenizer import Tokenizer
-from tfseq.data.vectors import read_vectors
+from tfseq.data.dataset import Batching
 from tfseq.errors import DataError
+from tfseq.formats.columns import TableOptions, detect_columns
+from tfseq.formats.vectors import read_vectors
+from tfseq.sources.labelled import LabelledText
+from tfseq.vocab.labels import LabelVocabulary
+from tfseq.vocab.tokenizer import Tokenizer
 
 PAIRS = [
     ("good", 'a "fine", warm café'),
@@ -217,7 +217,7 @@ def test_buckets_hold_every_example_once_within_the_limits(seed):
 def test_word_vectors(lab, head):
     vocabulary, rows = LabelVocabulary(["the", "paris", "a b", "THE"]), np.zeros((4, 2))
     path = lab.write("vectors", head + "The 9 9\nthe 1 -2e-1 \nParis 3 4\na b 5 6\n")
-    read_vectors(path, vocabulary, rows)
+    read_vectors(path, vocabulary.symbols, rows)
     assert rows.tolist() == [[1, -0.2], [3, 4], [5, 6], [9, 9]]
     with pytest.raises(DataError, match="expected a word and 3 numbers, got 2"):
-        read_vectors(path, vocabulary, np.zeros((4, 3)))
+        read_vectors(path, vocabulary.symbols, np.zeros((4, 3)))

@@ -11,7 +11,7 @@ import pytest
 import tensorflow as tf
 from lab import TEXT, assert_same
 
-from tfseq.tasks.sampling import draw
+from tfseq.search import draw
 
 LINES = [line.strip() for line in TEXT[:3000].splitlines() if line.strip()]
 WORDS = """

@@ -8,11 +8,11 @@ import sentencepiece
 import tensorflow as tf
 from lab import TEXT
 
-from tfseq.data.base import Batching
 from tfseq.data.cache import Cache
-from tfseq.data.parallel_text import ParallelText
-from tfseq.data.subword_vocab import SubwordVocabulary
+from tfseq.data.dataset import Batching
 from tfseq.errors import DataError
+from tfseq.sources.parallel import ParallelText
+from tfseq.vocab.subwords import SubwordVocabulary
 
 PAIRS = [('"Go, now."', '"Geh, jetzt."'), ("a café", "ein Café"), ('5" nail', "Nagel\u2028x y")]
 EXPECTED = sorted((a, b.replace("\u2028", " ")) for a, b in PAIRS)

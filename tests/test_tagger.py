@@ -8,7 +8,7 @@ from lab import ROOT, assert_same
 from seqeval import metrics
 
 from tfseq.tasks.span_scores import SpanScores, marks_spans
-from tfseq.training.plateau import Plateau
+from tfseq.training.rate import Plateau
 
 TINY = """
 model, max_seqs, learning_rate, num_steps = "run", 8, 0.03, 2

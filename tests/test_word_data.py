@@ -7,13 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from tfseq.data.base import Batching
 from tfseq.data.cache import Cache
-from tfseq.data.files import STDIN
+from tfseq.data.dataset import Batching
 from tfseq.data.slots import Slots
-from tfseq.data.text import read_lines
-from tfseq.data.word_corpus import WordCorpus
 from tfseq.errors import DataError
+from tfseq.formats.files import STDIN
+from tfseq.formats.text import read_lines
+from tfseq.sources.words import WordCorpus
 
 CLEAN = "the café is open\nthe end\nis the café\n"
 
@@ -39,7 +39,7 @@ def read(path, **options):
     ],
 )
 def test_files_as_people_save_them(lab, monkeypatch, content, block):
-    monkeypatch.setattr("tfseq.data.files.BLOCK", block)
+    monkeypatch.setattr("tfseq.formats.files.BLOCK", block)
     words, text, _ = read(lab.write("words", content))
     assert words == ["<eos>", "<unk>", "the", "café", "is", "end", "open"]
     assert text == CLEAN.replace("\n", " <eos> ").strip()

@@ -16,8 +16,7 @@ from tfseq.config.settings import Settings as Config
 from tfseq.errors import ConfigError, DataError, Interrupted, show
 from tfseq.jobs import evaluate, export
 from tfseq.jobs import train as training
-from tfseq.jobs.experiment import Experiment
-from tfseq.jobs.stored import stored_experiment
+from tfseq.jobs.experiment import Experiment, stored_experiment
 from tfseq.logs import console_log, set_verbosity
 from tfseq.options import Positive, check_options, check_value
 from tfseq.tasks.batching import in_batches

@@ -7,7 +7,7 @@ from pathlib import Path
 from absl import flags
 
 from tfseq.cli.command import Command
-from tfseq.config.shipped import shipped_configs
+from tfseq.config.loader import shipped_configs
 from tfseq.errors import ConfigError, unknown
 
 

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING
 from absl import flags
 
 from tfseq.cli.command import Command
-from tfseq.config.loader import load_config
+from tfseq.config.loader import load_config, shipped_configs
 from tfseq.config.overrides import Override
-from tfseq.config.shipped import shipped_configs
 from tfseq.errors import ConfigError
 from tfseq.logs import set_verbosity
 from tfseq.process import prepare_command
@@ -51,8 +50,7 @@ class ExperimentCommand(Command):
             fix = f"get it with `tfseq-configs --copy {name}`" if name in shipped_configs() else fix
             raise ConfigError("--config", f"{given.config} does not exist; {fix}")
         prepare_command()
-        from tfseq.jobs.experiment import Experiment
-        from tfseq.jobs.stored import stored_experiment
+        from tfseq.jobs.experiment import Experiment, stored_experiment
 
         if model:
             overrides.append(Override("model", repr(model)))

@@ -7,8 +7,8 @@ from pathlib import Path
 from absl import flags
 
 from tfseq.cli.experiment_command import ExperimentCommand
-from tfseq.data.files import STDIN
 from tfseq.errors import ConfigError
+from tfseq.formats.files import STDIN
 from tfseq.options import Positive, check_options, check_value, parameters
 
 # Each task takes some of these, and holds their defaults.

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from tfseq.config.overrides import Override, apply_overrides
@@ -14,6 +15,7 @@ from tfseq.returnn.newbob import unused_settings
 from tfseq.returnn.settings import lacking_names, translate
 
 log = logging.getLogger(__name__)
+
 
 MAX_NESTING = 32
 
@@ -88,3 +90,10 @@ def plain(value: Any, path: str, depth: int = 0) -> Any:
     if value is None or isinstance(value, str | int | float):
         return value
     raise ConfigError(path, f"expected numbers, strings, lists and dicts, got {show(value)}")
+
+
+def shipped_configs() -> dict[str, Path]:
+    """Returns them by name. An installed package holds them; a checkout has them beside it."""
+    package = Path(__file__).parents[1]
+    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+    return {path.stem: path for path in sorted(folder.glob("*.py"))}

@@ -1,1 +1,1 @@
-"""Data sources: from files to cached ids to batches."""
+"""From arrays to batches. Nothing here knows a format or a vocabulary."""

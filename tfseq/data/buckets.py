@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tfseq.data.base import Batching, Dataset
 from tfseq.data.cache import Cache, Writer
+from tfseq.data.dataset import Batching, Dataset
 from tfseq.data.shuffle import permute
 from tfseq.errors import ConfigError, show
 from tfseq.seeds import derive_seed

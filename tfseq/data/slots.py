@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tfseq.data.base import Dataset
+from tfseq.data.dataset import Dataset
 from tfseq.data.shuffle import permute
 from tfseq.data.streams import language_batch
 from tfseq.seeds import derive_seed

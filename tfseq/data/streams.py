@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tfseq.data.base import Dataset
+from tfseq.data.dataset import Dataset
 from tfseq.data.shuffle import permute
 from tfseq.seeds import derive_seed
 from tfseq.structs import Batch

@@ -3,15 +3,16 @@
 import dataclasses
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
 
+from tfseq.config.loader import make_settings
+from tfseq.config.overrides import Override
 from tfseq.config.settings import Settings
-from tfseq.data.base import SOURCES, Batching, Dataset, Source, make_source, resolve_source
 from tfseq.data.cache import Cache
-from tfseq.data.vocab import Vocabulary
+from tfseq.data.dataset import Batching, Dataset
 from tfseq.errors import ConfigError, show, unknown
 from tfseq.kernels.choice import resolve_kernel
 from tfseq.network.graph import check_network
@@ -22,13 +23,15 @@ from tfseq.runs.checkpoint import assign
 from tfseq.runs.directory import RunDirectory
 from tfseq.runs.trained import Trained, find_trained
 from tfseq.seeds import derive_seed
+from tfseq.sources.base import SOURCES, Source, make_source, resolve_source
 from tfseq.structs import Spec
 from tfseq.tasks.base import TASKS, Task
+from tfseq.training.averaging import averaging_rule
 from tfseq.training.distribute import make_strategy
 from tfseq.training.optimizers import optimizer_factory
 from tfseq.training.pruning import Pruning
 from tfseq.training.rate import RateController
-from tfseq.training.windows import averaging_rule
+from tfseq.vocab.base import Vocabulary
 
 log = logging.getLogger(__name__)
 
@@ -190,3 +193,22 @@ def _declared_sizes(settings: Settings, source: Source) -> dict[str, int]:
 
 
 _SIZE_KEYS = {"dim", "sparse", "dtype", "shape", "available_for_inference"}
+
+
+# The run may have been trained on a machine with other devices, or with a compiler.
+_THIS_MACHINE = {"replicas": None, "device": None, "kernel": "auto", "cache_dir": None}
+
+
+def stored_experiment(model: str, overrides: Sequence[Override], place: str) -> Experiment:
+    """`place` is the flag or argument that `model` came from."""
+    run = RunDirectory(model)
+    if not run.exists():
+        raise ConfigError(place, f"{model} is not a run directory; check the path")
+    settings = make_settings({**run.read_settings(), **_THIS_MACHINE, "model": model}, overrides)
+    try:
+        return Experiment(settings)
+    except ConfigError as error:
+        if not error.problem.startswith(("unknown layer class", "unknown cell")):
+            raise
+        fix = "if the run's config file defines it, add --config FILE"
+        raise ConfigError(error.place, f"{error.problem.split(';')[0]}; {fix}") from None

@@ -10,14 +10,13 @@ import tensorflow as tf
 
 from tfseq import __version__
 from tfseq.config.settings import Settings
-from tfseq.data.base import Dataset
-from tfseq.data.vectors import read_vectors
-from tfseq.data.vocab import Vocabulary
+from tfseq.data.dataset import Dataset
+from tfseq.formats.vectors import read_vectors
 from tfseq.jobs.experiment import Experiment
 from tfseq.kernels.native import thread_limit
 from tfseq.layers.rec import Rec
 from tfseq.logs import log_file
-from tfseq.network.table import layer_table
+from tfseq.network.model import layer_table
 from tfseq.returnn.checkpoints import latest_prefix
 from tfseq.runs.checkpoint import read_latest
 from tfseq.runs.trained import Trained, find_trained
@@ -27,6 +26,7 @@ from tfseq.training.identity import check_identity, identity
 from tfseq.training.loop import Loop
 from tfseq.training.trainer import Trainer
 from tfseq.training.transfer import report_vocabulary, transfer
+from tfseq.vocab.base import Vocabulary
 
 log = logging.getLogger(__name__)
 
@@ -127,7 +127,7 @@ def _build(
             log.warning("%s.vectors has no effect: `load` gives the weights", node.path)
         elif node.common.vectors and not resuming:
             rows = table.numpy()
-            read_vectors(Path(node.common.vectors).expanduser(), vocabularies[key], rows)
+            read_vectors(Path(node.common.vectors).expanduser(), vocabularies[key].symbols, rows)
             table.assign(rows)
     frozen = [x for x in task.network.nodes if not x.common.trainable and not x.common.vectors]
     if frozen and not settings.load:

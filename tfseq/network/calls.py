@@ -1,11 +1,15 @@
 """Calls one layer of a network, on whole sequences or on a single step."""
 
+import contextlib
 import dataclasses
 import inspect
+import re
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import tensorflow as tf
 
+from tfseq.errors import RunError
 from tfseq.layers.activation import activation_function
 from tfseq.layers.attention import Attention
 from tfseq.layers.error_clipping import clip_error
@@ -14,7 +18,6 @@ from tfseq.layers.previous import Previous
 from tfseq.layers.rec import Rec
 from tfseq.network.build import Blueprint
 from tfseq.network.node import Node
-from tfseq.network.numerics import checked
 from tfseq.structs import State, Tensor
 
 
@@ -193,3 +196,23 @@ def _drop(x: Tensor, node: Node, noise: Noise) -> Tensor:
     rows = sizes[0] if "B" in node.dropout_axes else None
     mask = noise.mask(node.common.dropout, rows, sizes[1:])
     return tf.ensure_shape(x * tf.cast(mask, x.dtype), x.shape)
+
+
+def checked(y: Tensor, layer: str, gradients: bool) -> Tensor:
+    """Returns y; the pass fails if it, or with `gradients` its gradient, is not finite."""
+    if gradients:
+        return tf.debugging.check_numerics(y, f"<<the output of {layer}, or its gradient,>>")
+    check = tf.debugging.check_numerics(tf.stop_gradient(y), f"<<the output of {layer}>>")
+    with tf.control_dependencies([check]):
+        return tf.identity(y)
+
+
+@contextlib.contextmanager
+def numerics_errors(when: str) -> Iterator[None]:
+    """Turns a failure of `checked` into one line."""
+    try:
+        yield
+    except tf.errors.InvalidArgumentError as error:
+        if match := re.search(r"<<(the output of [^{\n]*?)>>", error.message):
+            raise RunError(f"{when}: {match[1]} is not finite") from None
+        raise

@@ -11,8 +11,8 @@ from typing import Any
 
 from tfseq.atomic import PARTIAL, atomic_write
 from tfseq.config.settings import Settings
-from tfseq.data.vocab import Vocabulary
 from tfseq.errors import ConfigError, DataError
+from tfseq.vocab.base import Vocabulary
 
 FORMAT_VERSION = 1
 

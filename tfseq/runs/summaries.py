@@ -5,16 +5,16 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
-from tfseq.atomic import naming
+from tfseq.atomic import atomic_write, naming
 from tfseq.runs.directory import RunDirectory
 from tfseq.runs.disk import tensorflow_writes
-from tfseq.runs.projector import write_projector
 
 _SUFFIX = ".tfseq"
 
@@ -118,3 +118,31 @@ def _size_up_to(path: Path, step: int) -> int:
                 break
             size += len(data) + 16  # Each has a length and two checksums.
     return size
+
+
+MAX_POINTS = 5000
+
+
+def write_projector(
+    folder: Path, embeddings: Mapping[str, tuple[Sequence[bytes], np.ndarray]]
+) -> None:
+    """`embeddings` maps a layer's name to its symbols and their vectors [N, D]."""
+    folder.mkdir(parents=True, exist_ok=True)
+    entries = []
+    for number, (name, (symbols, vectors)) in enumerate(embeddings.items()):
+        paths = f"vectors-{number}.tsv", f"symbols-{number}.tsv"
+        with atomic_write(folder / paths[0]) as file:
+            np.savetxt(file, vectors, "%.4g", "\t")
+        with atomic_write(folder / paths[1]) as file:
+            file.write("".join(f"{_visible(symbol)}\n" for symbol in symbols).encode())
+        fields = zip(("tensor_name", "tensor_path", "metadata_path"), (name, *paths), strict=True)
+        text = " ".join(f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in fields)
+        entries.append(f"embeddings {{ {text} }}\n")
+    with atomic_write(folder / "projector_config.pbtxt") as file:
+        file.write("".join(entries).encode())
+
+
+def _visible(symbol: bytes) -> str:
+    """The projector skips blank lines, and splits at tabs."""
+    text = symbol.decode(errors="backslashreplace")
+    return text if text.isprintable() and text.strip() else ascii(text)

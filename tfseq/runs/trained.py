@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from tfseq.data.vocab import Vocabulary
 from tfseq.errors import ConfigError, DataError
 from tfseq.returnn.checkpoints import find_prefix, latest_prefix, read_weights
 from tfseq.runs.checkpoint import Checkpoint, DamagedCheckpoint, read_checkpoint, read_latest
 from tfseq.runs.directory import RunDirectory
+from tfseq.vocab.base import Vocabulary
 
 log = logging.getLogger(__name__)
 

@@ -9,18 +9,19 @@ from typing import Any, ClassVar
 import numpy as np
 import tensorflow as tf
 
-from tfseq.data.base import Dataset, Source
-from tfseq.data.text import read_lines
-from tfseq.data.vocab import Vocabulary
+from tfseq.data.dataset import Dataset
 from tfseq.errors import ConfigError
+from tfseq.formats.text import read_lines
 from tfseq.layers.crf import CRF
 from tfseq.network.calls import Caller, Training
 from tfseq.network.graph import main_loss
 from tfseq.network.model import Network
 from tfseq.network.node import DEFAULT_TARGET, WEIGHT_LINKS, Node
 from tfseq.registry import Registry
+from tfseq.sources.base import Source
 from tfseq.structs import Batch, State, Tensor
 from tfseq.tasks.losses import chain_cross_entropy, cross_entropy
+from tfseq.vocab.base import Vocabulary
 
 TASKS: Registry["Task"] = Registry("task", "tfseq.tasks")
 

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 import tensorflow as tf
 
-from tfseq.data.base import Dataset
+from tfseq.data.dataset import Dataset
 from tfseq.network.calls import Caller
 from tfseq.options import Size
 from tfseq.structs import Batch, Tensor

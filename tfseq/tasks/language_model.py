@@ -13,14 +13,14 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 import tensorflow as tf
 
-from tfseq.data.files import STDIN
-from tfseq.data.text import read_lines
-from tfseq.data.vocab import TextVocabulary
 from tfseq.errors import ConfigError
+from tfseq.formats.files import STDIN
+from tfseq.formats.text import read_lines
 from tfseq.options import Count, NonNegative, Range
 from tfseq.tasks.base import TASKS, Metrics, Task
 from tfseq.tasks.text_model import MAX_SAMPLE_LENGTH, TextModel
 from tfseq.tracing import traced
+from tfseq.vocab.base import TextVocabulary
 
 log = logging.getLogger(__name__)
 

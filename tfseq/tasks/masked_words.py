@@ -10,16 +10,16 @@ from typing import Any, ClassVar
 import numpy as np
 import tensorflow as tf
 
-from tfseq.data.conll import check_tokens
-from tfseq.data.masked_text import MaskedText
-from tfseq.data.tokenizer import Tokenizer
-from tfseq.data.tokens import encode_tokens
 from tfseq.errors import ConfigError
+from tfseq.formats.conll import check_tokens
 from tfseq.network.node import Node
+from tfseq.sources.masked import MaskedText
+from tfseq.sources.tokens import encode_tokens
 from tfseq.structs import Batch, Tensor
 from tfseq.tasks.base import TASKS, Metrics, Task
 from tfseq.tasks.batching import in_batches
 from tfseq.tracing import traced
+from tfseq.vocab.tokenizer import Tokenizer
 
 MASK = "<mask>"
 _MARK = "\ue000"  # Stands for it while the text is tokenized: one character, for private use.

@@ -11,16 +11,16 @@ from typing import Any, ClassVar
 import numpy as np
 import tensorflow as tf
 
-from tfseq.data.base import Dataset
-from tfseq.data.conll import Sentence, check_tokens, read_sentences, relabelled
-from tfseq.data.conll_layout import ColumnOptions, Format, input_layout
-from tfseq.data.files import STDIN
-from tfseq.data.tagged_text import TaggedText
-from tfseq.data.text import read_lines
-from tfseq.data.tokens import encode_tokens
+from tfseq.data.dataset import Dataset
 from tfseq.errors import show
+from tfseq.formats.conll import Sentence, check_tokens, read_sentences, relabelled
+from tfseq.formats.conll_layout import ColumnOptions, Format, input_layout
+from tfseq.formats.files import STDIN
+from tfseq.formats.text import read_lines
 from tfseq.layers.crf import CRF
 from tfseq.network.calls import Caller, Outputs
+from tfseq.sources.tagged import TaggedText
+from tfseq.sources.tokens import encode_tokens
 from tfseq.structs import Batch, Tensor
 from tfseq.tasks.base import TASKS, Metrics, Scorer, Task
 from tfseq.tasks.batching import in_batches

@@ -2,10 +2,10 @@
 
 import tensorflow as tf
 
-from tfseq.data.vocab import TextVocabulary
 from tfseq.network.model import Network
+from tfseq.search import draw
 from tfseq.structs import Batch, Tensor
-from tfseq.tasks.sampling import draw
+from tfseq.vocab.base import TextVocabulary
 
 MAX_SAMPLE_LENGTH = 1_000_000
 _CHUNK = 128  # Long texts go through the network in pieces, which bounds memory.

@@ -9,13 +9,13 @@ from typing import Any, ClassVar
 import numpy as np
 import tensorflow as tf
 
-from tfseq.data.base import Dataset
-from tfseq.data.parallel_text import MAX_SENTENCE_BYTES
+from tfseq.data.dataset import Dataset
 from tfseq.errors import ConfigError, DataError
 from tfseq.layers.choice import BeamSize
 from tfseq.network.calls import Caller
 from tfseq.network.decoder import Decoder
 from tfseq.network.node import Node
+from tfseq.sources.parallel import MAX_SENTENCE_BYTES
 from tfseq.structs import Batch, Tensor
 from tfseq.tasks.base import TASKS, Metrics, Scorer, Task
 from tfseq.tasks.batching import in_batches

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from tfseq.config.settings import Settings
-from tfseq.data.base import Dataset
-from tfseq.data.vocab import Vocabulary
+from tfseq.data.dataset import Dataset
 from tfseq.errors import ConfigError, show
-from tfseq.training.windows import averaging_rule
+from tfseq.training.averaging import averaging_rule
+from tfseq.vocab.base import Vocabulary
 
 log = logging.getLogger(__name__)
 

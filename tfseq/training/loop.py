@@ -5,10 +5,13 @@ import dataclasses
 import json
 import logging
 import math
+import signal
+import threading
+from collections.abc import Iterator
 from typing import Any
 
 from tfseq.config.settings import Settings
-from tfseq.data.base import Dataset
+from tfseq.data.dataset import Dataset
 from tfseq.errors import Interrupted, RunError
 from tfseq.runs.directory import RunDirectory
 from tfseq.runs.summaries import Summaries
@@ -17,7 +20,6 @@ from tfseq.training.cluster import Workers
 from tfseq.training.profile import Profiler
 from tfseq.training.pruning import Pruning
 from tfseq.training.report import Reporter
-from tfseq.training.signals import deferred_signals
 from tfseq.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -179,3 +181,23 @@ class Loop:
             return advice
         path = self.run.checkpoint(good[-1])
         return f"{advice}; a new `model` can `load` the last good checkpoint, {path}"
+
+
+@contextlib.contextmanager
+def deferred_signals() -> Iterator[list[int]]:
+    """Yields a list that receives SIGINT and SIGTERM. A second Ctrl-C acts at once."""
+    received: list[int] = []
+
+    def note(number: int, frame: Any) -> None:
+        if number == signal.SIGINT and number in received:
+            raise KeyboardInterrupt
+        received.append(number)
+
+    in_main = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if in_main else ()
+    before = {number: signal.signal(number, note) for number in numbers}
+    try:
+        yield received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

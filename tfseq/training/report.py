@@ -10,8 +10,7 @@ from tqdm import tqdm
 
 from tfseq.config.settings import Settings
 from tfseq.rows import copies_of, read_rows
-from tfseq.runs.projector import MAX_POINTS
-from tfseq.runs.summaries import Summaries
+from tfseq.runs.summaries import MAX_POINTS, Summaries
 from tfseq.tasks.base import Metrics, Scorer
 from tfseq.training.trainer import Trainer, Update
 

@@ -1,23 +1,23 @@
 """The traced passes over one global batch."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfseq.config.settings import Settings
-from tfseq.data.base import Dataset
+from tfseq.data.dataset import Dataset
 from tfseq.layers.noise import Noise
-from tfseq.network.calls import Training
-from tfseq.network.numerics import numerics_errors
+from tfseq.network.calls import Training, numerics_errors
+from tfseq.process import keep_freed_memory
 from tfseq.rows import copies_of
 from tfseq.seeds import derive_seed
+from tfseq.sources.base import Source
 from tfseq.structs import Batch, State, Tensor
 from tfseq.tasks.base import Metrics, Scorer, Task
 from tfseq.tracing import traced
 from tfseq.training.distribute import byte_size, run_on_shares
-from tfseq.training.feed import batch_spec, feed
 
 Sums = dict[str, Any]
 
@@ -138,3 +138,29 @@ class Steps:
             return result.sums, (result.state, result.details)
 
         return run_on_shares(self._strategy, replica, (batch, state))
+
+
+def batch_spec(source: Source) -> Batch:
+    """Returns the TensorSpecs of a source's batches, with every size left open."""
+    ranks = {
+        key: 1 + bool(time) + (key in source.spelled_keys) for key, time in source.time_axes.items()
+    }
+    return Batch(
+        values={key: tf.TensorSpec([None] * rank, tf.int32) for key, rank in ranks.items()},
+        lengths=dict.fromkeys(ranks, tf.TensorSpec([None], tf.int32)),
+        reset=tf.TensorSpec([None, None], tf.bool),
+    )
+
+
+def feed(batches: Iterable[Batch], source: Source) -> Iterator[Batch]:
+    """Yields `batches` as tensors, through tf.data with prefetch."""
+
+    def generate() -> Iterator[Batch]:
+        keep_freed_memory()  # TensorFlow has just undone this, as it does for every generator.
+        yield from batches
+
+    options = tf.data.Options()
+    options.threading.private_threadpool_size = 1
+    options.autotune.enabled = False
+    data = tf.data.Dataset.from_generator(generate, output_signature=batch_spec(source))
+    return iter(data.prefetch(4).with_options(options))

@@ -14,21 +14,20 @@ import numpy as np
 import tensorflow as tf
 
 from tfseq.config.settings import Settings
-from tfseq.data.base import Dataset
-from tfseq.network.numerics import numerics_errors
+from tfseq.data.dataset import Dataset
+from tfseq.network.calls import numerics_errors
 from tfseq.runs.checkpoint import Checkpoint, Computed, assign, write_checkpoint
 from tfseq.structs import Batch, State
 from tfseq.tasks.base import Task
 from tfseq.training.cluster import is_cluster
 from tfseq.training.distribute import add
-from tfseq.training.feed import feed
 from tfseq.training.progress import Progress
 from tfseq.training.rate import RateController
-from tfseq.training.scaling import compare_with_one_replica
-from tfseq.training.steps import Steps, Sums, add_sums
+from tfseq.training.steps import Steps, Sums, add_sums, feed
 from tfseq.training.update import Applied, Updater
 
 log = logging.getLogger(__name__)
+
 
 _COMPARED_STEP = 50
 
@@ -188,3 +187,25 @@ class Trainer:
 
 def _shapes(state: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
     return {name: tuple(value.shape) for name, value in state.items()}
+
+
+def compare_with_one_replica(
+    steps: Steps, task: Task, settings: Settings, batch: Batch, state: State, scales: Sums
+) -> None:
+    """Times the gradient of one batch on all replicas and on the first alone, without an update."""
+
+    def seconds(candidate: Steps) -> float:
+        times = []
+        for _ in range(4):
+            began = time.perf_counter()
+            (_, loss, *_), _ = candidate.backward(batch, state, np.int64(0), scales)
+            loss.numpy()  # Waits for the device.
+            times.append(time.perf_counter() - began)
+        return min(times[1:])
+
+    try:
+        gain = seconds(Steps(task, tf.distribute.get_strategy(), settings)) / seconds(steps)
+    except tf.errors.ResourceExhaustedError:
+        return  # One device cannot hold the batch.
+    advice = "; one is faster, so set replicas=1 or use larger batches" if gain < 1 else ""
+    log.info("the replicas compute a gradient %.2f times as fast as one device%s", gain, advice)

@@ -3,12 +3,12 @@
 import logging
 from collections.abc import Collection, Mapping
 
-from tfseq.data.vocab import Vocabulary
 from tfseq.errors import ConfigError
 from tfseq.network.weights import named_weights
 from tfseq.runs.checkpoint import assign
 from tfseq.runs.trained import Trained
 from tfseq.tasks.base import Task
+from tfseq.vocab.base import Vocabulary
 
 log = logging.getLogger(__name__)
 

@@ -13,10 +13,9 @@ from tfseq.rows import copies_of, read_rows, write_rows
 from tfseq.seeds import derive_seed
 from tfseq.structs import Tensor
 from tfseq.training.adam import sum_repeats
-from tfseq.training.averaging import Average
+from tfseq.training.averaging import Average, averaging_rule
 from tfseq.training.distribute import byte_size
 from tfseq.training.optimizers import optimizer_factory, takes_rows
-from tfseq.training.windows import averaging_rule
 
 Gradients = dict[str, Tensor]
 

@@ -1,0 +1,80 @@
+"""What the train loop asks of a data set."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+from tfseq.errors import ConfigError
+from tfseq.structs import Batch
+
+MAX_BATCH_STEPS = 1 << 26
+
+
+@dataclasses.dataclass(frozen=True)
+class Batching:
+    """The top-level settings that shape a data set's batches.
+
+    Attributes:
+        key: The data key, for messages.
+        training: Whether this is the training set; only that is ever shuffled.
+        max_seqs: The most rows in a batch, if limited.
+        max_steps: The most rows times longest length in a batch, if limited.
+        max_length: Longer training sequences are left out, if set.
+        order: The `batching` setting.
+        seed: Fixes the order.
+    """
+
+    key: str
+    training: bool = False
+    max_seqs: int | None = None
+    max_steps: int | None = None
+    max_length: int | None = None
+    order: str = "default"
+    seed: int = 0
+
+    def rows(self, length: int, wanted: int | None = None) -> int:
+        """Returns the rows of a batch that is `length` long; a source may fix them as `wanted`."""
+        fitting = self.max_steps and max(1, self.max_steps // length)
+        limit = min(filter(None, (self.max_seqs, fitting)), default=None)
+        if wanted and limit and wanted > limit:
+            name = "max_seqs" if limit == self.max_seqs else "batch_size"
+            raise ConfigError(
+                f"{self.key}.batch_num_seqs",
+                f"{wanted} rows of {length} steps are more than `{name}` allows; raise that",
+            )
+        rows = wanted or limit
+        if not rows:
+            raise ConfigError("max_seqs", "is not set; give the number of rows in a batch")
+        if rows * length > MAX_BATCH_STEPS:
+            problem = f"{rows:,} rows of {length:,} steps pass the limit of {MAX_BATCH_STEPS:,}"
+            raise ConfigError(self.key, f"{problem} in a batch; use fewer or shorter rows")
+        return rows
+
+    def check_chunks(self, length: int) -> None:
+        """Refuses a length limit that every chunk of a stream would pass."""
+        if self.max_length and self.max_length < length:
+            problem = f"{self.max_length} is below {self.key}.seq_len, so no chunk would be left"
+            raise ConfigError("max_seq_length", f"{problem}; set it to 0")
+
+
+class Dataset:
+    """A fixed number of batches per epoch, each a pure function of its place.
+
+    Attributes:
+        num_batches: Batches per epoch.
+        rows: The rows in every batch, if state can pass from one batch to the next; else None.
+        digest: A hash of the content.
+        description: Its size and layout in words, for the log.
+        unseen_labels: Labels that the vocabulary lacks. Their ids are -1, -2, ...
+    """
+
+    num_batches: int
+    rows: int | None
+    digest: str
+    description: str
+    unseen_labels: Sequence[str] = ()
+
+    def batch(self, epoch: int, index: int) -> Batch:
+        raise NotImplementedError
+
+    def __iter__(self) -> Iterator[Batch]:
+        return (self.batch(0, index) for index in range(self.num_batches))

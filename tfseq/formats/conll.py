@@ -1,0 +1,167 @@
+"""Reads the sentences of a file whose layout is known, and writes them back with new labels."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from tfseq.errors import DataError, show
+from tfseq.formats.conll_layout import Layout
+from tfseq.formats.conll_sample import COMMENT, DOCUMENT_START, unquoted
+
+MAX_TOKENS = 100_000
+
+_NO_WORD = re.compile(rb"\d+[-.]\d+")  # The ID of a multiword token or of an empty node.
+_TAB_CELL, _SPACED_CELL = re.compile(rb"(?<![^\t])[^\t]*"), re.compile(rb"\S+")
+_OLD_NOTE = re.compile(rb"_?|Probability=.*")
+
+
+class Sentence(NamedTuple):
+    """Attributes:
+    lines: All since the sentence before, with comments and the blank line at the end.
+    rows: The place in `lines` of each word.
+    words, labels: The labels are empty if the file has none.
+    header: The place in `lines` of the file's header, if it is among them.
+    """
+
+    lines: list[bytes]
+    rows: list[int]
+    words: list[bytes]
+    labels: list[bytes]
+    header: int | None = None
+
+
+def read_sentences(
+    lines: Iterable[bytes], path: Path, layout: Layout, labelled: bool = False
+) -> Iterator[Sentence]:
+    """Yields every line once, so some sentences have no words. `labelled` demands labels."""
+    block, first = list[bytes](), 1
+    for line in lines:
+        block.append(line)
+        if not layout.width or not line or line.isspace() or line.startswith(DOCUMENT_START):
+            yield _Parser(path, layout, labelled).parse(block, first)
+            block, first = [], first + len(block)
+        elif len(block) > 2 * MAX_TOKENS:
+            raise _too_long(f"{path}:{first}")
+    if block:
+        yield _Parser(path, layout, labelled).parse(block, first)
+
+
+def check_tokens(text: bytes, place: str) -> bytes:
+    """Returns a sentence of plain text, unless it has too many tokens."""
+    if len(text.split(None, MAX_TOKENS)) > MAX_TOKENS:
+        raise _too_long(place)
+    return text
+
+
+def _too_long(place: str) -> DataError:
+    fix = "end each with a blank line, or in plain text with a line end"
+    return DataError(place, f"the sentence has over {MAX_TOKENS:,} tokens; {fix}")
+
+
+class _Parser(NamedTuple):
+    path: Path
+    layout: Layout
+    labelled: bool
+
+    def parse(self, lines: list[bytes], first: int) -> Sentence:
+        if self.layout.width:
+            sentence = self._columns(lines, first)
+        else:
+            sentence = Sentence(lines, [], lines[0].split(None, MAX_TOKENS), [])
+        if len(sentence.words) > MAX_TOKENS:
+            raise _too_long(f"{self.path}:{first}")
+        for kind, cells in (("word", sentence.words), ("label", sentence.labels)):
+            if b"" in cells:
+                place = f"{self.path}:{first + sentence.rows[cells.index(b'')]}"
+                raise DataError(place, f"the {kind} is empty; fill it in, or remove the line")
+        return sentence
+
+    def _columns(self, lines: list[bytes], first: int) -> Sentence:
+        layout, rows, table = self.layout, list[int](), list[list[bytes]]()
+        width, separator, numbered = layout.width, b"\t" if layout.tabs else None, layout.numbered
+        for row, line in enumerate(lines):
+            if not line or line.isspace() or line.startswith(DOCUMENT_START):
+                continue
+            if (line[0] == 35 and self._is_comment(line, not rows)) or first + row == layout.header:
+                continue
+            cells = line.split(separator)
+            if len(cells) != width:
+                cells = self._mended(line, first + row)
+            if numbered and cells[0].strip(b' "') != b"%d" % (len(rows) + 1):
+                if _NO_WORD.fullmatch(cells[0].strip(b' "')):
+                    continue
+                fix = "number each sentence from 1 and end it with a blank line, or set `format`"
+                problem = f"expected the ID {len(rows) + 1}, got {show(cells[0].decode())}; {fix}"
+                raise DataError(f"{self.path}:{first + row}", problem)
+            rows.append(row)
+            table.append(cells)
+        word, label = layout.word, layout.label if self.labelled else None
+        words = [cells[word].strip() for cells in table]
+        labels = [] if label is None else [cells[label].strip() for cells in table]
+        if layout.quoted:
+            words, labels = list(map(unquoted, words)), list(map(unquoted, labels))
+        header = layout.header - first
+        return Sentence(lines, rows, words, labels, header if 0 <= header < len(lines) else None)
+
+    def _is_comment(self, line: bytes, before_words: bool) -> bool:
+        layout = self.layout
+        if layout.numbered or (before_words and COMMENT.match(line)):
+            return True
+        no_token = layout.tabs or len(line.split()) != layout.width
+        return before_words and no_token and bool(re.match(rb"# +[^ \t]", line))
+
+    def _mended(self, line: bytes, number: int) -> list[bytes]:
+        layout, cells = self.layout, _cells(line, self.layout)
+        if len(cells) == layout.width:
+            return [cell[0] for cell in cells]
+        kind = "tabs" if layout.tabs else "spaces"
+        problem = f"expected {layout.width} cells separated by {kind}, got {len(cells)}"
+        fix = "mend or remove the line"
+        raise DataError(f"{self.path}:{number}", f"{problem}: {show(line.decode())}; {fix}")
+
+
+def _cells(line: bytes, layout: Layout) -> list[re.Match[bytes]]:
+    """Finds a line's cells. Of too many, those go that only end the line or align the others."""
+    cells = list((_TAB_CELL if layout.tabs else _SPACED_CELL).finditer(line))
+    while len(cells) > layout.width and not cells[-1][0].strip():
+        cells.pop()
+    filled = [cell for cell in cells if cell[0].strip()]
+    return filled if len(filled) == layout.width and not layout.numbered else cells
+
+
+def relabelled(
+    sentence: Sentence, layout: Layout, labels: Sequence[bytes], shares: Sequence[float] | None
+) -> list[bytes]:
+    """Returns the sentence's lines with `labels`. Plain text becomes a token per line.
+
+    `shares` are the labels' probabilities. They go in a last column, or in CoNLL-U into MISC.
+    """
+    lines, rows = list(sentence.lines), sentence.rows
+    if not layout.width:
+        lines, rows = [*sentence.words, b""], list(range(len(sentence.words)))
+        layout = Layout(1, tabs=True)
+    noted = layout.misc not in (None, layout.label)
+
+    def changed(line: bytes, column: int | None, cell: bytes) -> bytes:
+        cells = _cells(line, layout)
+        if column is None:
+            end = cells[-1].end() if layout.tabs else len(line.rstrip())
+            return line[:end] + (b"\t" if layout.tabs else b" ") + cell
+        return line[: cells[column].start()] + cell + line[cells[column].end() :]
+
+    for place, row in enumerate(rows):
+        line = changed(lines[row], layout.label, labels[place])
+        if shares is not None and noted:
+            old = _cells(line, layout)[layout.misc or 0][0].strip().split(b"|")
+            notes = [note for note in old if not _OLD_NOTE.fullmatch(note)]
+            line = changed(
+                line, layout.misc, b"|".join([*notes, b"Probability=%.6f" % shares[place]])
+            )
+        elif shares is not None:
+            line = changed(line, None, b"%.6f" % shares[place])
+        lines[row] = line
+    if (header := sentence.header) is not None:
+        for name, added in ((b"label", layout.label is None), (b"probability", shares is not None)):
+            lines[header] = changed(lines[header], None, name) if added else lines[header]
+    return lines

@@ -1,0 +1,146 @@
+"""Plain text in which a share of the tokens is hidden, for pretraining an encoder."""
+
+import dataclasses
+import itertools
+import logging
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal
+
+import numpy as np
+import tensorflow as tf
+
+from tfseq.data.buckets import Buckets
+from tfseq.data.cache import Cache, Entry, Writer
+from tfseq.data.dataset import Batching, Dataset
+from tfseq.data.shuffle import permute
+from tfseq.errors import ConfigError, DataError
+from tfseq.formats.conll import read_sentences
+from tfseq.formats.conll_layout import ColumnOptions, Format, input_layout
+from tfseq.formats.files import find_files
+from tfseq.formats.text import read_lines
+from tfseq.options import Range
+from tfseq.seeds import derive_seed
+from tfseq.sources.base import SOURCES
+from tfseq.sources.tokens import Tokens, TokenSource, write_sentences
+from tfseq.structs import Batch
+from tfseq.vocab.base import Vocabulary
+from tfseq.vocab.labels import LabelVocabulary
+from tfseq.vocab.tokenizer import Tokenizer
+from tfseq.vocab.words import WordVocabulary
+
+log = logging.getLogger(__name__)
+
+PIECE = 128  # A longer line is cut into pieces of this many tokens.
+
+
+@SOURCES.register("MaskedText")
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class MaskedText(TokenSource):
+    """A hidden token is the unknown word without any bytes. "classes" are the hidden words.
+
+    Each training epoch hides other tokens. Other data sets always hide the same ones.
+
+    Attributes:
+        path: Text with a sentence per line, or the words of CoNLL files.
+        format: Of the files, or None to detect it; see TaggedText.
+        word_column: In files with a token per line.
+        share: The chance that a token is hidden. Every sentence hides at least one.
+        tokenizer: For plain text; "words" makes each punctuation mark a token.
+    """
+
+    task: ClassVar[str] = "masked_words"
+    time_axes: ClassVar[dict[str, str | None]] = {
+        "data": "data",
+        "bytes": "data",
+        "classes": "classes",
+        "positions": "classes",
+    }
+    inherited_options: ClassVar[tuple[str, ...]] = ("format", "word_column", "share", "tokenizer")
+
+    format: Format | None = None
+    word_column: int | str | None = None
+    share: Annotated[float, Range(0.001, 1)] = 0.15
+    tokenizer: Literal["whitespace", "words", "characters"] = "whitespace"
+
+    def vocabularies(self, cache: Cache, given: Mapping[str, Vocabulary]) -> dict[str, Vocabulary]:
+        found, places = super().vocabularies(cache, given), list(map(str, range(PIECE)))
+        return {**found, "classes": found["data"], "positions": LabelVocabulary(places)}
+
+    def open(
+        self, vocabularies: dict[str, Vocabulary], batching: Batching, cache: Cache
+    ) -> Dataset:
+        words = vocabularies["data"]
+        if not isinstance(words, WordVocabulary):
+            raise ConfigError(f"{batching.key}.class", "reads words, but the model does not")
+        entry = self.entry(cache)
+        for about in dict.fromkeys(entry.facts["formats"]):
+            log.info("%s: read as %s", batching.key, about)
+        tokens = Tokens(entry, words, cache)
+        dataset = _Masked(tokens, words.unknown_id, self.share, entry.digest, batching, cache)
+        dataset.description = f"{dataset.examples:,} sentences of {tokens.description}"
+        dataset.warn_of_skipped("sentences")
+        return dataset
+
+    def entry(self, cache: Cache) -> Entry:
+        files = find_files(self.path)
+
+        def encode(writer: Writer) -> dict[str, Any]:
+            formats = list[str]()
+            sentences = (words for file in files for words in self._sentences(file, formats))
+            pieces = (x[n : n + PIECE] for x in sentences for n in range(0, len(x), PIECE))
+            return {**write_sentences(((x, []) for x in pieces), writer), "formats": formats}
+
+        entry = cache.get(
+            files, ["masked", self.format, self.word_column, self.tokenizer, self.encoding], encode
+        )
+        if not len(entry.arrays["ids"]):
+            raise DataError(self.path, "holds no words; give text with one sentence per line")
+        return entry
+
+    def _sentences(self, file: Path, formats: list[str]) -> Iterator[list[bytes]]:
+        """Also adds the file's layout to `formats`."""
+        lines = read_lines(file, self.encoding, progress=True)
+        layout, lines = input_layout(lines, file, ColumnOptions(self.format, self.word_column))
+        formats.append(str(layout))
+        if layout.width:
+            yield from (sentence.words for sentence in read_sentences(lines, file, layout))
+        while block := list(itertools.islice(lines, 1024)):
+            yield from map(
+                bytes.split, Tokenizer(self.tokenizer).spaced(tf.constant(block)).numpy()
+            )
+
+
+class _Masked(Buckets):
+    """Whether a token is hidden follows from its place in the corpus, not from its batch."""
+
+    def __init__(
+        self,
+        tokens: Tokens,
+        unknown: int,
+        share: float,
+        digest: str,
+        batching: Batching,
+        cache: Cache,
+    ) -> None:
+        super().__init__(tokens.lengths, self._hide, f"{digest}:{share}", batching, cache)
+        self._tokens, self._unknown, self._share = tokens, unknown, share
+
+    def batch(self, epoch: int, index: int) -> Batch:
+        seed = 0 if self._seed is None else derive_seed(self._seed, "hidden", epoch)
+        return self._hide(self.chosen(epoch, index), seed)
+
+    def _hide(self, chosen: np.ndarray, seed: int = 0) -> Batch:
+        values, lengths = self._tokens.padded(chosen)
+        steps = np.arange(values["data"].shape[1])
+        places = self._tokens.starts[chosen, None] + steps
+        draws = permute(places.ravel(), 1 << 48, seed).reshape(places.shape) / (1 << 48)
+        draws[steps >= lengths[:, None]] = 2
+        hidden = (draws < self._share) | (draws == draws.min(1, keepdims=True))
+        counts = hidden.sum(1, dtype=np.int32)
+        positions = np.argsort(~hidden, 1, kind="stable")[:, : counts.max()].astype(np.int32)
+        values["classes"] = np.take_along_axis(values["data"], positions, 1)
+        values["positions"] = positions
+        values["data"][hidden], values["bytes"][hidden] = self._unknown, 0
+        sizes = {"data": lengths, "bytes": lengths, "classes": counts, "positions": counts}
+        return Batch(values, sizes, np.zeros(hidden.shape, bool))

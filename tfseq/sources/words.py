@@ -1,0 +1,164 @@
+"""Text with one sentence per line, as words."""
+
+import dataclasses
+import logging
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from tfseq.data.cache import Cache, Entry, Writer
+from tfseq.data.counting import WordCounter, words_of
+from tfseq.data.dataset import Batching, Dataset
+from tfseq.data.slots import Slots
+from tfseq.data.streams import Streams
+from tfseq.errors import ConfigError, DataError
+from tfseq.formats.files import find_files
+from tfseq.formats.text import MAX_LINE_BYTES, Encoding, read_text
+from tfseq.options import Positive
+from tfseq.sources.base import SOURCES, Source
+from tfseq.vocab.base import Vocabulary
+from tfseq.vocab.words import WordLimits, WordVocabulary
+
+log = logging.getLogger(__name__)
+
+_SPACES = (b" ", b"\n", b"\t", b"\r", b"\v", b"\f")
+
+
+@SOURCES.register("WordCorpus")
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class WordCorpus(Source):
+    """Each line that is not blank gives its words and a sentence end as targets.
+
+    Attributes:
+        path: A file, folder or glob, plain or compressed.
+        seq_len: The chunk length.
+        layout: "padded" starts each sentence in a new chunk, and "packed" at the next step; both
+            from a fresh state. "stream" is running text, with the state carried throughout.
+        shuffle: Whether training shuffles sentences. The default is yes, except in a stream.
+        batch_num_seqs: The number of rows. The default is `max_seqs`.
+        encoding: Of files without a byte-order mark.
+        vocabulary: The options of WordLimits, in the training data only.
+    """
+
+    task: ClassVar[str] = "language_model"
+    time_axes: ClassVar[dict[str, str | None]] = {"data": "data", "classes": "data"}
+    path_options: ClassVar[tuple[str, ...]] = ("path", "vocabulary.file")
+
+    path: str
+    seq_len: Positive
+    layout: Literal["padded", "packed", "stream"] = "padded"
+    shuffle: bool | None = None
+    batch_num_seqs: Positive | None = None
+    encoding: Encoding = "utf-8"
+    vocabulary: dict[str, Any] | None = None
+
+    def splits_sequences(self) -> bool:
+        return self.layout != "stream"
+
+    def check(self, batching: Batching, carries_state: bool) -> None:
+        key = batching.key
+        batching.rows(self.seq_len, self.batch_num_seqs)
+        self.refuse_outside_training(batching, "vocabulary")
+        WordLimits.from_options(self.vocabulary)
+        if self.layout == "stream":
+            batching.check_chunks(self.seq_len)
+            if self.shuffle:
+                raise ConfigError(f"{key}.shuffle", "would break the stream; use layout='packed'")
+        if batching.training and batching.order != "default":
+            raise ConfigError("batching", f"does not order a WordCorpus; use {key}.shuffle")
+
+    def vocabularies(self, cache: Cache, given: Mapping[str, Vocabulary]) -> dict[str, Vocabulary]:
+        def count() -> tuple[list[bytes], np.ndarray]:
+            entry = self._entry(cache)
+            return words_of(entry), entry.arrays["counts"]
+
+        vocabulary = given.get("data")
+        if not isinstance(vocabulary, WordVocabulary) or vocabulary.tokenizer:
+            limits = WordLimits.from_options(self.vocabulary)
+            vocabulary = WordVocabulary.build(limits, count, self.encoding)
+        return dict.fromkeys(self.time_axes, vocabulary)
+
+    def open(
+        self, vocabularies: dict[str, Vocabulary], batching: Batching, cache: Cache
+    ) -> Dataset:
+        vocabulary, entry = vocabularies["data"], self._entry(cache)
+        if not isinstance(vocabulary, WordVocabulary):
+            raise ConfigError(f"{batching.key}.class", "reads words, but the model does not")
+        words = words_of(entry)
+        table = np.concatenate([[vocabulary.end_id], vocabulary.lookup(words)]).astype(np.int32)
+        ids, rows = entry.arrays["ids"], batching.rows(self.seq_len, self.batch_num_seqs)
+        dataset: Dataset
+        if self.layout == "stream":
+            dataset = Streams(ids, rows, self.seq_len, entry.digest, table)
+        else:
+            dataset = self._slots(entry, rows, table, batching)
+
+        counts, unknown = entry.arrays["counts"], vocabulary.symbols[vocabulary.unknown_id]
+        written = counts[words.index(unknown)] if unknown in words else 0
+        outside = counts[table[1:] == vocabulary.unknown_id].sum() - written
+        dataset.description += f"; unknown-word rate {outside / counts.sum():.2%}"
+        if written:
+            dataset.description += f" (and {written / counts.sum():.2%} are {unknown.decode()})"
+        if entry.facts["blank_lines"]:
+            dataset.description += f"; {entry.facts['blank_lines']:,} blank lines skipped"
+        return dataset
+
+    def _slots(self, entry: Entry, rows: int, table: np.ndarray, batching: Batching) -> Slots:
+        slots = Slots(
+            entry.arrays["ids"],
+            entry.arrays["starts"],
+            rows,
+            self.seq_len,
+            entry.digest,
+            table,
+            packed=self.layout == "packed",
+            seed=batching.seed if batching.training and self.shuffle is not False else None,
+            max_length=batching.max_length,
+        )
+        if not slots.targets:
+            raise ConfigError(
+                "max_seq_length", f"{batching.max_length} leaves no sentence; raise it"
+            )
+        if slots.skipped:
+            log.warning("max_seq_length leaves out %s training sentences", f"{slots.skipped:,}")
+        return slots
+
+    def _entry(self, cache: Cache) -> Entry:
+        files = find_files(self.path)
+        entry = cache.get(files, ["words", self.encoding], lambda w: self._encode(files, w))
+        if len(entry.arrays["ids"]) < 2:
+            raise DataError(self.path, "holds no words; give text with one sentence per line")
+        return entry
+
+    def _encode(self, files: list[Path], writer: Writer) -> dict[str, Any]:
+        counter, size, blank, last = WordCounter(), 1, 0, 0
+        writer.append("ids", np.zeros(1, np.int32))
+        writer.append("starts", np.zeros(1, np.int64))
+        for file in files:
+            for piece in _whole_words(file, self.encoding):
+                ids = counter.add_text(piece)
+                repeated = (ids == 0) & (np.concatenate([[last], ids])[:-1] == 0)
+                ids, blank = ids[~repeated], blank + int(repeated.sum())
+                writer.append("ids", ids)
+                writer.append("starts", size + np.flatnonzero(ids == 0))
+                size, last = size + len(ids), ids[-1] if len(ids) else last
+        counter.write(writer)
+        return {"blank_lines": blank}
+
+
+def _whole_words(file: Path, encoding: str) -> Iterator[bytes]:
+    """Yields the text cut at white space, so that a line may be of any length, and ends it."""
+    rest, line, ended = b"", 1, True
+    for block in filter(None, read_text(file, encoding, progress=True)):
+        text = rest + block
+        cut = 1 + max(map(text.rfind, _SPACES))
+        piece, rest, ended = text[:cut], text[cut:], text.endswith(b"\n")
+        line += piece.count(b"\n")
+        if len(rest) > MAX_LINE_BYTES:
+            problem = f"has over {MAX_LINE_BYTES >> 20} MiB without a space; separate the words"
+            raise DataError(f"{file}:{line}", problem)
+        yield piece
+    if not ended:
+        yield rest + b"\n"

@@ -1,0 +1,148 @@
+"""Words as symbols."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfseq.errors import ConfigError, DataError, show
+from tfseq.formats.text import read_lines
+from tfseq.options import Positive, Range, check_options
+from tfseq.structs import Tensor
+from tfseq.vocab.base import VOCABULARIES, TextVocabulary, lookup_table
+from tfseq.vocab.tokenizer import Tokenizer
+
+
+def _check_word(word: str) -> None:
+    if word.encode().split() != [word.encode()]:
+        raise ValueError(f"must be one word without spaces, got {show(word)}")
+
+
+@dataclasses.dataclass(frozen=True)
+class WordLimits:
+    """The `vocabulary` option of a corpus.
+
+    Attributes:
+        max_size: The most symbols, the two special ones included.
+        min_count: Rarer words become the unknown word.
+        file: Words to use in place of the corpus's own, one per line.
+        unknown, end: How the unknown word and the sentence end are written.
+    """
+
+    max_size: Annotated[int, Range(3)] | None = None
+    min_count: Positive = 1
+    file: str | None = None
+    unknown: Annotated[str, _check_word] = "<unk>"
+    end: Annotated[str, _check_word] = "<eos>"
+
+    @classmethod
+    def from_options(cls, options: dict[str, Any] | None) -> "WordLimits":
+        """Checks `train.vocabulary`."""
+        limits = cls(**check_options(cls, options or {}, "train.vocabulary"))
+        if limits.file and limits.min_count > 1:
+            raise ConfigError("train.vocabulary.min_count", "cannot apply to a file; remove it")
+        if limits.end == limits.unknown:
+            raise ConfigError("train.vocabulary.end", "equals `unknown`; make them differ")
+        return limits
+
+
+@VOCABULARIES.register("words")
+class WordVocabulary(TextVocabulary):
+    """Without a tokenizer, text is split at ASCII white space.
+
+    The sentence end is also the first word's context.
+    """
+
+    kind = "words"
+    unit = "word"
+    end_id: int
+
+    def __init__(
+        self, words: Sequence[str], unknown: str, end: str, tokenizer: dict[str, Any] | None = None
+    ) -> None:
+        self.tokenizer = Tokenizer(**tokenizer) if tokenizer else None
+        self.symbols = [word.encode() for word in words]
+        self._ids = {symbol: number for number, symbol in enumerate(self.symbols)}
+        self.unknown_id = self._ids[unknown.encode()]
+        self.start_id = self.end_id = self._ids[end.encode()]
+
+    @classmethod
+    def build(
+        cls,
+        limits: WordLimits,
+        count: Callable[[], tuple[Sequence[bytes], np.ndarray]],
+        encoding: str,
+        tokenizer: Tokenizer | None = None,
+    ) -> "WordVocabulary":
+        """Takes the words of `limits.file`, or else those that `count` returns.
+
+        Counted words follow the special symbols, by falling count and then in byte order.
+        Special symbols that a file lacks go last.
+        """
+        special = [limits.end, limits.unknown]
+        if limits.file:
+            symbols = list(dict.fromkeys(_read_words(Path(limits.file), encoding) + special))
+            if len(symbols) > (limits.max_size or len(symbols)):
+                problem = f"is {limits.max_size:,}, but the file gives {len(symbols):,}; raise it"
+                raise ConfigError("train.vocabulary.max_size", problem)
+        else:
+            words, counts = count()
+            ranked = np.array(sorted(range(len(words)), key=words.__getitem__), np.int64)
+            ranked = ranked[np.argsort(-counts[ranked], kind="stable")]
+            kept = ranked[counts[ranked] >= limits.min_count][: limits.max_size].tolist()
+            symbols = list(dict.fromkeys(special + [words[n].decode() for n in kept]))
+        arguments = vars(tokenizer) if tokenizer else None
+        return cls(symbols[: limits.max_size], limits.unknown, limits.end, arguments)
+
+    def arguments(self) -> dict[str, Any]:
+        words = [symbol.decode() for symbol in self.symbols]
+        special = {"unknown": words[self.unknown_id], "end": words[self.end_id]}
+        return {"words": words, **special, "tokenizer": self.tokenizer and vars(self.tokenizer)}
+
+    def lookup(self, words: Sequence[bytes]) -> np.ndarray:
+        """Returns int32 ids, outside the graph."""
+        return np.array([self._ids.get(word, self.unknown_id) for word in words], np.int32)
+
+    def encode(self, texts: Tensor) -> Tensor:
+        words = tf.strings.split(self.tokenizer.spaced(texts) if self.tokenizer else texts)
+        return words.with_values(self._table.lookup(words.values))
+
+    def encode_tokens(self, tokens: Tensor) -> Tensor:
+        """Maps strings of any shape to ids, without splitting them."""
+        return self._table.lookup(self.tokenizer.folded(tokens) if self.tokenizer else tokens)
+
+    def decode(self, prompts: Tensor, ids: Tensor) -> Tensor:
+        written = [b"\n" if i == self.end_id else word for i, word in enumerate(self.symbols)]
+        words = tf.concat([tf.strings.split(prompts), tf.gather(written, ids)], axis=1)
+        text = tf.strings.reduce_join(words, axis=1, separator=" ")
+        return tf.strings.regex_replace(text, " ?\n ?", "\n")
+
+    def resources(self) -> list[Any]:
+        return [self._table]
+
+    @functools.cached_property
+    def _table(self) -> Any:
+        return lookup_table(self.symbols, self.unknown_id)
+
+
+def _read_words(path: Path, encoding: str) -> list[str]:
+    """Reads lines of a word and, optionally, a number."""
+    words: dict[str, int] = {}
+    columns = None
+    for number, line in enumerate(read_lines(path, encoding), 1):
+        if not (fields := line.split()):
+            continue
+        columns, word = columns or len(fields), fields[0].decode()
+        if len(fields) != columns or columns > 2 or (columns == 2 and not fields[1].isdigit()):
+            problem = f"got {show(line.decode())}; give every line as 'word' or as 'word count'"
+            raise DataError(f"{path}:{number}", problem)
+        if words.setdefault(word, number) != number:
+            problem = f"{show(word)} is on line {words[word]} too; remove one"
+            raise DataError(f"{path}:{number}", problem)
+    if not words:
+        raise DataError(path, "holds no words; give one per line")
+    return list(words)
