@@ -8,7 +8,6 @@ import pytest
 
 from tfseq.config.loader import load_config
 from tfseq.config.overrides import Override
-from tfseq.layers.cell import CELLS
 
 
 @pytest.mark.parametrize(
@@ -126,6 +125,5 @@ def test_a_config_can_define_a_layer_and_a_cell(lab):
     lab.train()
     assert lab.weights()["gain/gain"].any() and lab.weights()["hidden/cell/R"].shape == (9, 9)
     assert (lab.export() / "saved_model.pb").exists()
-    with mock.patch.dict(CELLS._classes):
-        del CELLS._classes["elman"]
+    with mock.patch.dict("tfseq.registry._everywhere", clear=True):
         assert "add --config FILE" in lab.refusal("eval", "--model=run")

@@ -7,8 +7,9 @@ from lab import ROOT
 
 # A part imports only itself and those on earlier lines.
 TIERS = [
-    "errors atomic seeds structs logs process __version__",
-    "options registry rows search tracing",
+    "errors atomic seeds structs __version__",
+    "process",
+    "compat logs options registry rows search tracing",
     "returnn kernels data formats",
     "config layers vocab",
     "network runs sources",

@@ -1,7 +1,6 @@
 """The Python API. docs/python.md shows it in use."""
 
 import contextlib
-import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -17,7 +16,7 @@ from tfseq.errors import ConfigError, DataError, Interrupted, show
 from tfseq.jobs import evaluate, export
 from tfseq.jobs import train as training
 from tfseq.jobs.experiment import Experiment, stored_experiment
-from tfseq.logs import console_log, set_verbosity
+from tfseq.logs import console_log
 from tfseq.options import Positive, check_options, check_value
 from tfseq.tasks.batching import in_batches
 from tfseq.tasks.language_model import LanguageModel, LanguageModelOptions
@@ -60,7 +59,8 @@ def load_run(
         )
     with _logging():
         if isinstance(run, Config):
-            experiment = Experiment(loader.make_settings(vars(run), _overrides(overrides)))
+            changed = loader.make_settings(run.values(), _overrides(overrides), run.own_classes)
+            experiment = Experiment(changed)
         else:
             experiment = stored_experiment(os.path.expanduser(run), _overrides(overrides), "run")
         return Run(experiment, None if checkpoint is None else os.fspath(checkpoint))
@@ -142,12 +142,5 @@ def _plain(value: Any) -> Any:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
-@contextlib.contextmanager
-def _logging(verbosity: int = 1) -> Iterator[None]:
-    """Logs to standard error, unless the program has given the logger a handler."""
-    if logging.getLogger("tfseq").handlers:
-        yield
-        return
-    with console_log():
-        set_verbosity(verbosity)
-        yield
+def _logging(verbosity: int = 1) -> contextlib.AbstractContextManager[None]:
+    return console_log(verbosity, always=False)

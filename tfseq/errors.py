@@ -16,6 +16,10 @@ class ConfigError(UserError):
     """A bad setting or flag; the place is its key path."""
 
 
+class UnknownClass(ConfigError):
+    """A name that no registry has."""
+
+
 class DataError(UserError):
     """A bad file; the place is its path, with the line where there is one."""
 

@@ -1,12 +1,17 @@
-"""Where tfseq's log goes."""
+"""Where tfseq's log goes. Each thread has its own, so that two runs do not mix their lines."""
 
 import contextlib
 import logging
 import sys
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 
 from tqdm import tqdm
+
+from tfseq.process import LOCK
+
+_logger, _thread = logging.getLogger("tfseq"), threading.local()
 
 
 class _Console(logging.Handler):
@@ -15,6 +20,7 @@ class _Console(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
         self._warned: set[str] = set()
+        self.before: tuple[int, bool] = _logger.level, _logger.propagate
 
     def emit(self, record: logging.LogRecord) -> None:
         message = record.getMessage()
@@ -32,18 +38,22 @@ class _File(logging.FileHandler):
 
 
 @contextlib.contextmanager
-def console_log() -> Iterator[None]:
-    """Sends the log to standard error, and nowhere else."""
-    logger = logging.getLogger("tfseq")
-    before = logger.level, logger.propagate
-    logger.setLevel(logging.INFO)
-    logger.propagate = False
-    try:
-        with _handled_by(_Console()):
-            yield
-    finally:
-        logger.setLevel(before[0])
-        logger.propagate = before[1]
+def console_log(verbosity: int = 3, always: bool = True) -> Iterator[None]:
+    """Sends the log to standard error; without `always`, only if the program has no handler."""
+    foreign = any(not isinstance(handler, _Console | _File) for handler in _logger.handlers)
+    if hasattr(_thread, "level") or (foreign and not always):
+        yield
+        return
+    with contextlib.ExitStack() as stack:
+        with LOCK:
+            console = _Console()
+            console.before = next((other.before for other in _consoles()), console.before)
+            stack.callback(_leave, console)
+            stack.enter_context(_handled_by(console))
+            _logger.setLevel(logging.INFO)
+            _logger.propagate = False
+        set_verbosity(verbosity)
+        yield
 
 
 def log_file(path: Path) -> contextlib.AbstractContextManager[None]:
@@ -54,19 +64,31 @@ def log_file(path: Path) -> contextlib.AbstractContextManager[None]:
 
 
 def set_verbosity(verbosity: int) -> None:
-    """0 shows only errors, and 1 also warnings."""
-    logging.getLogger("tfseq").setLevel(
-        [logging.ERROR, logging.WARNING, logging.INFO][min(verbosity, 2)]
-    )
+    """Inside `console_log`, 0 shows only errors, and 1 also warnings."""
+    _thread.level = [logging.ERROR, logging.WARNING, logging.INFO][min(verbosity, 2)]
+
+
+def _consoles() -> list[_Console]:
+    return [handler for handler in _logger.handlers if isinstance(handler, _Console)]
+
+
+def _leave(console: _Console) -> None:
+    del _thread.level
+    with LOCK:
+        if not _consoles():
+            _logger.setLevel(console.before[0])
+            _logger.propagate = console.before[1]
 
 
 @contextlib.contextmanager
 def _handled_by(handler: logging.Handler) -> Iterator[None]:
-    logger = logging.getLogger("tfseq")
-    logger.addHandler(handler)
+    owner = threading.get_ident()
+    handler.addFilter(lambda x: x.thread == owner and x.levelno >= getattr(_thread, "level", 0))
+    with LOCK:  # A new list, since another thread may be walking the old one.
+        _logger.handlers = [*_logger.handlers, handler]
     try:
         yield
     finally:
-        logger.removeHandler(handler)
-        with contextlib.suppress(OSError):
+        with LOCK, contextlib.suppress(OSError):
+            _logger.handlers = [other for other in _logger.handlers if other is not handler]
             handler.close()

@@ -1,11 +1,53 @@
-"""Sets the process up for TensorFlow: a quiet and quick start, and a fast allocator."""
+"""All that touches the whole process: imports, the environment, generators, the allocator."""
 
+import contextlib
 import ctypes
 import functools
 import gc
 import logging
 import os
 import platform
+import random
+import threading
+from collections.abc import Iterator
+
+from tfseq.errors import ConfigError
+
+LOCK = threading.RLock()  # Held while any of it is borrowed.
+
+
+@contextlib.contextmanager
+def environment(**values: str | None) -> Iterator[None]:
+    """Sets variables for a while; None hides one."""
+
+    def assign(given: dict[str, str | None]) -> None:
+        for name in given:
+            os.environ.pop(name, None)
+        os.environ.update({name: value for name, value in given.items() if value is not None})
+
+    with LOCK:
+        before = {name: os.environ.get(name) for name in values}
+        assign(values)
+        try:
+            yield
+        finally:
+            assign(before)
+
+
+@contextlib.contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seeds NumPy for a while, and Python, from which Keras' initialisers draw their seeds."""
+    import numpy as np
+
+    with LOCK:
+        before = random.getstate(), np.random.get_state()
+        random.seed(seed % (1 << 31))
+        np.random.seed(seed % (1 << 31))
+        try:
+            yield
+        finally:
+            random.setstate(before[0])
+            np.random.set_state(before[1])
 
 
 def keep_freed_memory() -> None:
@@ -20,21 +62,22 @@ def keep_freed_memory() -> None:
 
 @functools.cache
 def prepare_libraries() -> None:
-    """Call this before TensorFlow is imported. TF_CPP_MIN_LOG_LEVEL=0 brings its log back."""
+    """Imports TensorFlow and Keras. TF_CPP_MIN_LOG_LEVEL=0 brings TensorFlow's log back."""
     keep_freed_memory()
-    os.environ["KERAS_BACKEND"] = "tensorflow"
-    if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3":
-        return
-    # oneDNN's greeting ignores that level, and turning oneDNN off would cost speed.
-    saved = os.dup(2)
-    try:
-        with open(os.devnull, "w") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
-            import tensorflow  # noqa: F401
-    finally:
-        os.dup2(saved, 2)
-        os.close(saved)
-    for name in ("tensorflow", "absl"):
+    level = os.environ.get("TF_CPP_MIN_LOG_LEVEL", "3")
+    with environment(KERAS_BACKEND="tensorflow", TF_CPP_MIN_LOG_LEVEL=level):
+        saved = os.dup(2)
+        try:
+            # oneDNN's greeting ignores the level, and turning oneDNN off would cost speed.
+            with open(os.devnull, "w") as nowhere:
+                os.dup2(nowhere.fileno() if level == "3" else saved, 2)
+                import keras
+        finally:
+            os.dup2(saved, 2)
+            os.close(saved)
+    if (backend := keras.backend.backend()) != "tensorflow":
+        raise ConfigError("KERAS_BACKEND", f"Keras runs on {backend}; set it to 'tensorflow'")
+    for name in ("tensorflow", "absl") if level == "3" else ():
         logging.getLogger(name).setLevel(logging.ERROR)
 
 

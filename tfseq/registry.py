@@ -1,36 +1,64 @@
 """Maps the names used in configs to classes."""
 
+import contextlib
+import contextvars
 import importlib
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar
 
-from tfseq.errors import ConfigError, unknown
+from tfseq.errors import ConfigError, UnknownClass, unknown
 
 T = TypeVar("T")
 C = TypeVar("C", bound=type)
 
+CONFIG_MODULE = "tfseq_config"  # The name under which every config file runs.
+
+# "kind name" -> a user's class, or None for one that a run used and only its config defines.
+OwnClasses = dict[str, Any]
+
+_everywhere: OwnClasses = {}
+_of_config: contextvars.ContextVar[OwnClasses] = contextvars.ContextVar("own classes")
+
+
+@contextlib.contextmanager
+def own_classes(classes: OwnClasses) -> Iterator[None]:
+    """Lets the classes of one config win over all others, and adds to them what is registered."""
+    token = _of_config.set(classes)
+    try:
+        yield
+    finally:
+        _of_config.reset(token)
+
+
+def own_names(classes: OwnClasses) -> list[str]:
+    """Returns all that mean a user's class in a config with `classes`."""
+    return sorted({*classes, *(k for k, c in _everywhere.items() if c.__module__ != CONFIG_MODULE)})
+
 
 class Registry(Generic[T]):
-    """Classes by case-insensitive name.
+    """Classes by case-insensitive name. A user's class wins over a built-in one.
 
     The first lookup imports every module of `package`, so a new class needs only its own file.
     """
 
     def __init__(self, kind: str, package: str) -> None:
-        self._kind, self._package = kind, package
-        self._classes: dict[str, tuple[str, Any]] = {}
-        self._discovered = False
+        self._kind, self._package, self._discovered = kind, package, False
+        self._built_in: dict[str, Any] = {}
+        self._names: dict[str, str] = {}
 
     def register(self, *names: str) -> Callable[[C], C]:
         """Returns a class decorator that makes the class available under `names`."""
 
         def add(cls: C) -> C:
+            is_own = not cls.__module__.startswith("tfseq.")
             for name in names:
-                _, known = self._classes.get(name.lower(), (name, None))
-                if known is not None and known.__module__.startswith("tfseq."):
-                    raise ConfigError(name, f"is a built-in {self._kind}; choose another name")
-                self._classes[name.lower()] = (name, cls)
+                key = f"{self._kind} {name.lower()}"
+                self._names[key] = name
+                if is_own or key in self._built_in:
+                    _everywhere[key] = _of_config.get({})[key] = cls
+                else:
+                    self._built_in[key] = cls
             return cls
 
         return add
@@ -38,16 +66,19 @@ class Registry(Generic[T]):
     def names(self) -> list[str]:
         """Returns every registered name."""
         if not self._discovered:
-            self._discovered = True
             for module in pkgutil.iter_modules(importlib.import_module(self._package).__path__):
                 importlib.import_module(f"{self._package}.{module.name}")
-        return sorted(name for name, _ in self._classes.values())
+            self._discovered = True
+        return sorted(self._names.values())
 
     def get(self, name: object, path: str) -> type[T]:
         """Returns the class called `name`, or raises a ConfigError at key `path`."""
-        names = self.names()
+        names, key, own = self.names(), f"{self._kind} {str(name).lower()}", _of_config.get({})
         if name is None:
             raise ConfigError(path, f"is missing; choose from {', '.join(names)}")
-        if not isinstance(name, str) or name.lower() not in self._classes:
-            raise ConfigError(path, unknown(self._kind, name, names))
-        return self._classes[name.lower()][1]
+        found = own.get(key) or _everywhere.get(key)
+        if key not in own_names(own):  # Another config's class must not replace a built-in one.
+            found = self._built_in.get(key, found)
+        if found is None:
+            raise UnknownClass(path, unknown(self._kind, name, names))
+        return found

@@ -11,6 +11,7 @@ from tfseq.config.script import run_script
 from tfseq.config.settings import NAMES, Settings
 from tfseq.errors import ConfigError, nearest, show, unknown
 from tfseq.options import check_options
+from tfseq.registry import OwnClasses
 from tfseq.returnn.newbob import unused_settings
 from tfseq.returnn.settings import lacking_names, translate
 
@@ -44,20 +45,23 @@ def load_config(path: str, overrides: Sequence[Override] = ()) -> Settings:
                 name,
                 name,
             )
-    settings = make_settings({name: values[name] for name in NAMES if name in values})
+    given = {name: values[name] for name in NAMES if name in values}
+    settings = make_settings(given, classes=script.classes)
     if (idle := sorted(inert + _without_effect(settings, values))) and settings.log_verbosity > 1:
         log.info("no effect in this config: %s", ", ".join(idle))
     return settings
 
 
-def make_settings(values: Mapping[str, Any], overrides: Sequence[Override] = ()) -> Settings:
+def make_settings(
+    values: Mapping[str, Any], overrides: Sequence[Override] = (), classes: OwnClasses | None = None
+) -> Settings:
     """Checks a dict that holds only settings, after applying `overrides`."""
     values = dict(values)
     apply_overrides(values, overrides)
     for name in values.keys() - set(NAMES):
         raise ConfigError(name, unknown("setting", name, NAMES))
     copied = {name: plain(value, name) for name, value in values.items()}
-    return Settings(**check_options(Settings, copied, ""))
+    return Settings(**check_options(Settings, copied, ""), own_classes=classes or {})
 
 
 def _without_effect(settings: Settings, given: Mapping[str, Any]) -> list[str]:

@@ -15,9 +15,9 @@ from typing import Any
 from tfseq.config.overrides import Override
 from tfseq.errors import ConfigError, UserError
 from tfseq.options import check_value
+from tfseq.process import LOCK
+from tfseq.registry import CONFIG_MODULE, OwnClasses, own_classes
 from tfseq.returnn.imports import returnn_imports
-
-MODULE_NAME = "tfseq_config"
 
 
 class ConfigView:
@@ -83,12 +83,14 @@ class Script:
         definitions: The names of its functions and classes.
         read: The names that the file itself uses.
         asked: The keys that it looked up through `config`.
+        classes: Those that it registered.
     """
 
     values: dict[str, Any]
     definitions: set[str]
     read: set[str]
     asked: set[str]
+    classes: OwnClasses
 
 
 def run_script(path: str, overrides: Sequence[Override]) -> Script:
@@ -102,15 +104,16 @@ def run_script(path: str, overrides: Sequence[Override]) -> Script:
         line, problem = getattr(error, "lineno", None) or 1, getattr(error, "msg", error)
         raise ConfigError(f"{path}:{line}", f"not valid Python in UTF-8: {problem}") from None
 
-    # A real module, so that dataclasses and AutoGraph can find the classes defined in it.
-    module = sys.modules[MODULE_NAME] = types.ModuleType(MODULE_NAME)
+    module, classes = types.ModuleType(CONFIG_MODULE), OwnClasses()
     namespace = vars(module)
     view = ConfigView(overrides, namespace)
     namespace.update(config=view, __file__=path)
     try:
         # Standard output is for results.
-        with contextlib.redirect_stdout(sys.stderr), returnn_imports(view):
-            exec(code, namespace)
+        with LOCK, contextlib.redirect_stdout(sys.stderr), returnn_imports(view):
+            sys.modules[CONFIG_MODULE] = module  # Dataclasses look their classes up there.
+            with own_classes(classes):
+                exec(code, namespace)
     except UserError:
         raise
     except Exception as error:
@@ -126,4 +129,4 @@ def run_script(path: str, overrides: Sequence[Override]) -> Script:
         if not (name.startswith("_") or value is view or inspect.ismodule(value))
     }
     values = {name: value for name, value in public.items() if not callable(value)}
-    return Script(values, set(public) - set(values), read, view.asked)
+    return Script(values, set(public) - set(values), read, view.asked, classes)

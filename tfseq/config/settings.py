@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from tfseq.errors import ConfigError, show
 from tfseq.options import Count, NonNegative, Positive, Range
+from tfseq.registry import OwnClasses
 from tfseq.returnn.settings import ReturnnSettings
 
 Options = dict[str, Any]
@@ -15,7 +16,7 @@ _SPLITS = ("train", "dev", "test", "eval")
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Settings(ReturnnSettings):
-    """The checked settings of one experiment."""
+    """The checked settings of one experiment, with the classes that its config file registered."""
 
     model: str | None = None
     load: str | None = None
@@ -63,6 +64,9 @@ class Settings(ReturnnSettings):
     kernel: Literal["auto", "native", "portable"] = "auto"
     mixed_precision: bool = False
     profile_steps: list[Positive] | Positive | None = None
+    callbacks: list[str | Options] | None = None
+
+    own_classes: OwnClasses = dataclasses.field(default_factory=dict, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         if self.learning_rate_schedule == []:
@@ -76,6 +80,10 @@ class Settings(ReturnnSettings):
             raise ConfigError("profile_steps", "needs a run directory to write to; set `model`")
         if isinstance(span, list) and (len(span) != 2 or span[0] > span[1]):
             raise ConfigError("profile_steps", f"expected a step or [first, last], got {span}")
+
+    def values(self) -> Options:
+        """Returns every setting, as JSON data."""
+        return {name: getattr(self, name) for name in NAMES}
 
     def datasets(self) -> dict[str, Options]:
         """Returns the options of each data set, by data key."""
@@ -113,4 +121,4 @@ class Settings(ReturnnSettings):
         return float("inf") if never else self.max_nonfinite_steps
 
 
-NAMES = tuple(field.name for field in dataclasses.fields(Settings))
+NAMES = tuple(field.name for field in dataclasses.fields(Settings) if field.repr)

@@ -1,11 +1,12 @@
 """Splits the lines of a TSV or CSV file into rows of cells."""
 
 import collections
-import csv
+import importlib.util
 import itertools
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 from tfseq.errors import DataError
 from tfseq.formats.text import MAX_LINE_BYTES
@@ -15,6 +16,12 @@ Row = tuple[int, list[str]]  # The number of its first line, and its cells.
 _TAB_CELL = re.compile(r'(?:"((?:[^"]|"")*+)"|([^\t]*))(\t|\Z)')
 _OPEN_QUOTE = re.compile(r'(?:^|\t)"(?:[^"]|"")*+\Z')
 _MAX_CELL_LINES = 1000
+
+# The limit on a cell belongs to the module, so tfseq raises it in a copy of its own.
+_spec: Any = importlib.util.find_spec("_csv")
+csv: Any = importlib.util.module_from_spec(_spec)
+_spec.loader.exec_module(csv)
+csv.field_size_limit(MAX_LINE_BYTES)
 
 
 def read_rows(
@@ -34,7 +41,6 @@ def read_rows(
 
 
 def _csv_rows(lines: Iterable[str], separator: str, path: Path, first: int) -> Iterator[Row]:
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
     ended = (line.replace("\r", " ") + "\n" for line in lines)
     reader, done = csv.reader(ended, delimiter=separator, strict=True, skipinitialspace=True), 0
     try:

@@ -19,6 +19,7 @@ from tfseq.network.graph import check_network
 from tfseq.network.model import Network
 from tfseq.network.node import DEFAULT_TARGET
 from tfseq.options import Size, check_value
+from tfseq.registry import own_classes
 from tfseq.runs.checkpoint import assign
 from tfseq.runs.directory import RunDirectory
 from tfseq.runs.trained import Trained, find_trained
@@ -115,7 +116,8 @@ class Experiment:
             check = "gradients"
         elif settings.debug_add_check_numerics_on_output and not for_export:
             check = "outputs"
-        with (tf.distribute.get_strategy() if for_export else self.strategy).scope():
+        strategy = tf.distribute.get_strategy() if for_export else self.strategy
+        with strategy.scope(), own_classes(settings.own_classes):
             network = Network(self._nodes, specs, settings.random_seed, kernel, policy, check)
         task, metric = self.task_class(network, vocabularies, source), settings.selection()[1]
         if reason := task.lacking_metrics().get(str(metric)):

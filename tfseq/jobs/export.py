@@ -12,6 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfseq.atomic import PARTIAL
+from tfseq.compat import XLA_ATTRIBUTE
 from tfseq.errors import ConfigError, RunError
 from tfseq.runs.disk import tensorflow_writes
 from tfseq.tasks.base import Task
@@ -84,9 +85,7 @@ def _check_ops(graph: tf.compat.v1.GraphDef) -> None:
     functions = graph.library.function
     nodes = [*graph.node, *(node for function in functions for node in function.node_def)]
     found = {node.op for node in nodes if node.op in _NOT_SERVABLE}
-    if any(
-        x.attr["_XlaMustCompile"].b for x in (*nodes, *functions) if "_XlaMustCompile" in x.attr
-    ):
+    if any(x.attr[XLA_ATTRIBUTE].b for x in (*nodes, *functions) if XLA_ATTRIBUTE in x.attr):
         found.add("XLA")
     if found:
         problem = f"the network uses {', '.join(sorted(found))}, which a stock server cannot run"

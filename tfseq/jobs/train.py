@@ -55,7 +55,7 @@ def train(experiment: Experiment) -> None:
             check_identity(checkpoint.record["identity"], record, checkpoint.path.parents[1])
         workers.check_same(
             {
-                "settings": {k: v for k, v in vars(settings).items() if k not in _PER_MACHINE},
+                "settings": {k: v for k, v in settings.values().items() if k not in _PER_MACHINE},
                 "data": [record["vocabularies"], record["data"]],
                 "last checkpoint": checkpoint and checkpoint.record["progress"],
             }

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 import tensorflow as tf
 
+from tfseq.compat import keras_mask
 from tfseq.kernels.choice import choose_backend
 from tfseq.kernels.fused import affine
 from tfseq.layers.base import Layer, Shape, check_sequence, register_layer
@@ -114,7 +115,7 @@ class CRF(Layer):
 
 def _time_major(logits: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
     """Returns float64 [T, B, C] with zeros at padding, and bool [T, B, 1]."""
-    mask = getattr(logits, "_keras_mask", None) if mask is None else mask
+    mask = keras_mask(logits) if mask is None else mask
     mask = tf.ones(tf.shape(logits)[:2], tf.bool) if mask is None else tf.cast(mask, tf.bool)
     real = tf.transpose(mask)[..., None]
     return tf.where(real, tf.cast(tf.transpose(logits, [1, 0, 2]), tf.float64), 0), real

@@ -5,6 +5,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tfseq.compat import own_copy
 from tfseq.errors import ConfigError
 from tfseq.kernels.choice import choose_backend
 from tfseq.kernels.fused import affine
@@ -99,8 +100,7 @@ class Linear(Layer):
     def _embed(
         self, ids: Tensor, mask: Tensor | None, training: bool, noise: Noise | None
     ) -> Tensor:
-        # A mirrored variable would copy the whole table; this replica's own reads just the rows.
-        table = self.W.value._get() if hasattr(self.W.value, "_get") else self.W.value
+        table = own_copy(self.W)
         if not training:
             return tf.cast(tf.gather(table, ids), self.compute_dtype)
         # Padding is not looked up, or a lazy optimizer would count its row as touched.

@@ -5,6 +5,7 @@ from typing import Any, Literal
 import keras
 import tensorflow as tf
 
+from tfseq.compat import under_xla
 from tfseq.errors import ConfigError
 from tfseq.kernels.choice import choose_backend
 from tfseq.kernels.fused import run_fused
@@ -182,7 +183,7 @@ class Rec(Layer):
         if self.kernel != "auto":
             return True
         # The caller may be exporting or compiling, and neither can hold a call into Python.
-        return training and tf.__internal__.get_enclosing_xla_context() is None
+        return training and not under_xla()
 
     def _in_step_order(self, x: Tensor, mask: Tensor | None, reset: Tensor | None) -> Tensor:
         """Returns the three time-major, with time running in the layer's direction."""

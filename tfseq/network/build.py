@@ -14,6 +14,7 @@ from tfseq.layers.rec import Rec
 from tfseq.network.graph import layer_arguments
 from tfseq.network.node import DEFAULT_TARGET, Node, errors_at
 from tfseq.network.weights import named_weights
+from tfseq.process import seeded
 from tfseq.seeds import derive_seed
 from tfseq.structs import Spec
 
@@ -48,8 +49,11 @@ class Blueprint:
         self.specs = {f"data:{key}": spec for key, spec in data.items()}
         self.layers: dict[str, Any] = {}
         for node in nodes:
-            keras.utils.set_random_seed(derive_seed(seed, node.name) % (1 << 31))
-            with errors_at(node.path), _default_policy(policy):
+            with (
+                seeded(derive_seed(seed, node.name)),
+                errors_at(node.path),
+                _default_policy(policy),
+            ):
                 self._add(node, kernels[node.name])
         for node in nodes:
             with errors_at(node.path):

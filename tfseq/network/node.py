@@ -146,7 +146,7 @@ def errors_at(path: str) -> Iterator[None]:
     try:
         yield
     except ConfigError as error:
-        raise ConfigError(f"{path}.{error.place}", error.problem) from None
+        raise type(error)(f"{path}.{error.place}", error.problem) from None
 
 
 def parse_node(name: str, entry: dict[str, Any], path: str, inside: bool = False) -> Node:

@@ -1,7 +1,6 @@
 """The layout of a run directory. docs/runs.md describes the format."""
 
 import contextlib
-import dataclasses
 import fcntl
 import json
 import re
@@ -72,7 +71,7 @@ class RunDirectory:
             yield
 
     def write_settings(self, settings: Settings) -> None:
-        self._write(self.path / "config.json", dataclasses.asdict(settings), indent=2)
+        self._write(self.path / "config.json", settings.values(), indent=2)
 
     def read_settings(self) -> dict[str, Any]:
         return self._read(self.path / "config.json")

@@ -5,6 +5,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tfseq.compat import OwnWeightDecay, adam_moments
 from tfseq.structs import Tensor
 
 
@@ -30,13 +31,13 @@ class Adam(keras.optimizers.Adam):
 
     def _slots(self, variable: Any) -> tuple[Any, Any, list[Tensor]]:
         """Returns the two moments, and each beta to the power of the step."""
-        index, step = self._get_variable_index(variable), tf.cast(self.iterations + 1, tf.float32)
+        step = tf.cast(self.iterations + 1, tf.float32)
         powers = [tf.pow(float(beta), step) for beta in (self.beta_1, self.beta_2)]
-        return self._momentums[index].value, self._velocities[index].value, powers
+        return *adam_moments(self, variable), powers
 
 
 @keras.saving.register_keras_serializable(package="tfseq")
-class LazyAdam(Adam):
+class LazyAdam(OwnWeightDecay, Adam):
     """For a sparse gradient, only its rows and their moments change, weight decay included.
 
     With g the sum over a row's repeats, and t the number of updates of the whole table:
@@ -52,7 +53,7 @@ class LazyAdam(Adam):
 
     def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
         rate = tf.convert_to_tensor(learning_rate)
-        decay = self.weight_decay if self.weight_decay and self._use_weight_decay(variable) else 0
+        decay = self.weight_decay if self.decays(variable) else 0
         if not isinstance(gradient, tf.IndexedSlices):
             if decay:
                 variable.assign_sub(rate * decay * variable)
@@ -68,9 +69,6 @@ class LazyAdam(Adam):
         m.scatter_update(tf.IndexedSlices(m_rows, ids))
         v.scatter_update(tf.IndexedSlices(v_rows, ids))
         variable.scatter_sub(tf.IndexedSlices(change, ids))
-
-    def _apply_weight_decay(self, variables: Any) -> None:
-        """Keras would decay every row here; `update_step` does it instead."""
 
 
 def sum_repeats(gradient: tf.IndexedSlices) -> tf.IndexedSlices:

@@ -102,17 +102,6 @@ def _accepts(address: tuple[str, int]) -> bool:
         return False
 
 
-@contextlib.contextmanager
-def hidden_tf_config() -> Iterator[None]:
-    """Keeps TensorFlow from reading the variable in a process that works alone."""
-    given = os.environ.pop("TF_CONFIG", None)
-    try:
-        yield
-    finally:
-        if given is not None:
-            os.environ["TF_CONFIG"] = given
-
-
 def is_cluster(strategy: tf.distribute.Strategy) -> bool:
     return isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy)
 

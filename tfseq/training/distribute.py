@@ -8,8 +8,9 @@ import tensorflow as tf
 
 from tfseq.config.settings import Settings
 from tfseq.errors import ConfigError
+from tfseq.process import environment
 from tfseq.structs import Tensor
-from tfseq.training.cluster import hidden_tf_config, is_cluster, join_workers, listed_workers
+from tfseq.training.cluster import is_cluster, join_workers, listed_workers
 
 
 def make_strategy(settings: Settings, join: bool) -> tf.distribute.Strategy:
@@ -34,7 +35,7 @@ def make_strategy(settings: Settings, join: bool) -> tf.distribute.Strategy:
         why = "" if gpus else " (TensorFlow ran an op before tfseq could make more)"
         raise ConfigError("replicas", f"is {count}, but there are {len(devices)} {kind}s{why}")
     summing = None if gpus else tf.distribute.ReductionToOneDevice()
-    with hidden_tf_config():
+    with environment(TF_CONFIG=None):  # TensorFlow would read it, though this process is alone.
         return tf.distribute.MirroredStrategy(devices[:count], cross_device_ops=summing)
 
 

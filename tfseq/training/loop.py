@@ -54,7 +54,7 @@ class Loop:
                 positions = progress.log_position, progress.event_positions
                 self._summaries = Summaries(self.run, progress.step, *positions)
                 stack.callback(self._summaries.close)
-                given = {k: v for k, v in vars(self.settings).items() if v is not None}
+                given = {k: v for k, v in self.settings.values().items() if v is not None}
                 config = json.dumps(given, indent=2, ensure_ascii=False)
                 self._summaries.text("train", progress.step, "config", config)
             self._reporter = stack.enter_context(

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import tensorflow as tf
 
+from tfseq.compat import ROOT_TRACE
+
 log = logging.getLogger(__name__)
 
 
@@ -26,7 +28,7 @@ class Profiler:
         if not self._on:
             tf.profiler.experimental.start(str(self._folder))
             self._on = True
-        with tf.profiler.experimental.Trace("train", step_num=number, _r=1):
+        with tf.profiler.experimental.Trace("train", step_num=number, **ROOT_TRACE):
             yield
         if number == self._steps[-1]:
             self.close()
