@@ -1,12 +1,17 @@
 """The Python API, and the commands that need no config."""
 
+import csv
+import os
+import random
+import re
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import keras
 import numpy as np
 import pytest
-from lab import ROOT
+from lab import ROOT, assert_same
 from tiny import write_case
 
 import tfseq
@@ -30,6 +35,21 @@ def test_the_api_gives_what_the_commands_give(lab):
         tfseq.load_run("mine", 6)
     with pytest.raises(tfseq.ConfigError, match="expected a dict"):
         tfseq.load_config("config.py", ["num_steps=2"])
+
+
+def test_the_callers_process_is_left_alone(lab):
+    def borrowed():
+        return random.getstate(), np.random.get_state(), dict(os.environ), csv.field_size_limit()
+
+    before = borrowed()
+    configs = [tfseq.load_config("config.py", {"model": x, "num_steps": 1}) for x in ("a", "b")]
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(tfseq.train, configs))
+    np.testing.assert_equal(borrowed(), before)
+    assert_same(lab.weights("a"), lab.weights("b"))
+    for name in "ab":
+        log = (lab.folder / name / "train.log").read_text()
+        assert re.findall("run directory: .*(.)$", log, re.M) == [name]
 
 
 def test_a_tagger_answers_without_padding(lab):

@@ -2,12 +2,9 @@
 
 import contextlib
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
-
-import numpy as np
-import tensorflow as tf
 
 from tfseq.config import loader
 from tfseq.config.overrides import Override
@@ -18,8 +15,8 @@ from tfseq.jobs import train as training
 from tfseq.jobs.experiment import Experiment, stored_experiment
 from tfseq.logs import console_log
 from tfseq.options import Positive, check_options, check_value
-from tfseq.tasks.batching import in_batches
-from tfseq.tasks.language_model import LanguageModel, LanguageModelOptions
+from tfseq.tasks.flags import LanguageModelFlags
+from tfseq.training.callbacks import Callback
 
 StrPath = str | os.PathLike[str]
 
@@ -30,10 +27,14 @@ def load_config(path: StrPath, overrides: Mapping[str, Any] | None = None) -> Co
         return loader.load_config(os.fspath(path), _overrides(overrides))
 
 
-def train(config: Config) -> "Run":
+def train(config: Config, callbacks: Sequence[Callback] = ()) -> "Run":
     """Trains or resumes, as `tfseq-train` does, and returns the run at its best checkpoint."""
     if not isinstance(config, Config):
         raise ConfigError("config", f"expected the result of load_config, got {show(config)}")
+    if not isinstance(callbacks, Sequence) or not all(isinstance(x, Callback) for x in callbacks):
+        raise ConfigError(
+            "callbacks", f"expected a list of Callback objects, got {show(callbacks)}"
+        )
     if not config.model:
         raise ConfigError("model", "is not set; name the run directory")
     if config.task != "train":
@@ -41,7 +42,7 @@ def train(config: Config) -> "Run":
     with _logging(config.log_verbosity):
         experiment = Experiment(config)
         try:
-            training.train(experiment)
+            training.train(experiment, callbacks)
         except Interrupted as error:
             raise KeyboardInterrupt(str(error)) from None
         return Run(experiment, None)
@@ -85,25 +86,16 @@ class Run:
                 self._experiment, self._task, self.step, os.path.expanduser(data), "data"
             )
 
-    def predict(self, texts: Iterable[str], batch_size: int = 64) -> list[dict[str, Any]]:
+    def predict(self, texts: Iterable[Any], batch_size: int = 64) -> list[dict[str, Any]]:
         """Returns the outputs of the export's `serving_default` for each text, as Python values."""
-        if isinstance(texts, str | bytes):
-            raise DataError("texts", "is one string; put it in a list")
-        task, size = self._task, check_value(batch_size, Positive, "batch_size")
-        function = task.signatures()["serving_default"]
-
-        def run(batch: list[bytes]) -> Iterator[dict[str, Any]]:
-            found = {name: x.numpy() for name, x in function(tf.constant(batch)).items()}
-            for row in range(len(batch)):
-                yield task.unpadded({name: _plain(x[row]) for name, x in found.items()})
-
-        def encoded() -> Iterator[bytes]:
-            for number, text in enumerate(texts):
-                if not isinstance(text, str):
-                    raise DataError(f"texts[{number}]", f"expected a string, got {show(text)}")
-                yield task.checked_text(text.encode(errors="replace"), f"texts[{number}]")
-
-        return list(in_batches(run, encoded(), size, lambda text: 4 * len(text)))
+        if isinstance(texts, str | bytes | Mapping):
+            raise DataError(
+                "texts",
+                f"is one {'dict' if isinstance(texts, Mapping) else 'string'}; put it in a list",
+            )
+        inputs = ((f"texts[{number}]", text) for number, text in enumerate(texts))
+        size = check_value(batch_size, Positive, "batch_size")
+        return list(self._task.predictor.answers(inputs, size))
 
     def sample(
         self,
@@ -115,16 +107,16 @@ class Run:
         seed: int = 0,
     ) -> str:
         """Returns `prompt`, continued by a language model for `length` symbols."""
-        if not isinstance(self._task, LanguageModel):
+        if self._task.predictor.flags is not LanguageModelFlags:
             raise ConfigError("sample", "needs a language model; call predict")
         given = dict(length=length, temperature=temperature, top_k=top_k, top_p=top_p, seed=seed)
-        options = check_options(LanguageModelOptions, {"prompt": prompt, **given}, "")
-        return self._task.sample(LanguageModelOptions(**options)).decode(errors="replace")
+        options = check_options(LanguageModelFlags, {"prompt": prompt, **given}, "")
+        return self._task.predictor.sample(LanguageModelFlags(**options)).decode(errors="replace")
 
     def export(self, output: StrPath) -> Path:
         """Writes and verifies a SavedModel in `output`/<next integer>, and returns that path."""
         task = self._experiment.task_with(self._trained, self._task.vocabularies, for_export=True)
-        return export.export(task, Path(output).expanduser())
+        return export.export(task.predictor, Path(output).expanduser())
 
 
 def _overrides(given: Mapping[str, Any] | None) -> list[Override]:
@@ -133,13 +125,6 @@ def _overrides(given: Mapping[str, Any] | None) -> list[Override]:
             "overrides", f"expected a dict such as {{'num_steps': 2}}, got {show(given)}"
         )
     return [Override(key, repr(loader.plain(value, key))) for key, value in (given or {}).items()]
-
-
-def _plain(value: Any) -> Any:
-    value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
-    if isinstance(value, list):
-        return [_plain(item) for item in value]
-    return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
 def _logging(verbosity: int = 1) -> contextlib.AbstractContextManager[None]:

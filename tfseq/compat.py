@@ -4,6 +4,7 @@ from typing import Any
 
 import keras
 import tensorflow as tf
+from keras.src.backend.common.autocast_scope import AutocastScope
 
 from tfseq.structs import Tensor
 
@@ -33,6 +34,11 @@ def own_copy(weight: keras.Variable) -> tf.Variable:
 
 def keras_mask(x: Tensor) -> Tensor | None:
     return getattr(x, "_keras_mask", None)
+
+
+def autocast(layer: keras.layers.Layer) -> Any:
+    """Returns the context in which, as in a Keras call, weights read as the layer's type."""
+    return AutocastScope(layer.compute_dtype)
 
 
 def under_xla() -> bool:

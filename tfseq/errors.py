@@ -1,7 +1,8 @@
 """The errors that the commands report in one line, without a traceback."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 
 class UserError(ValueError):
@@ -38,6 +39,15 @@ class Interrupted(Exception):
     def __init__(self, number: int, message: str) -> None:
         super().__init__(message)
         self.exit_status = 128 + number
+
+
+@contextlib.contextmanager
+def errors_at(path: str) -> Iterator[None]:
+    """Puts a key path in front of the errors of an object that does not know its own."""
+    try:
+        yield
+    except ConfigError as error:
+        raise type(error)(f"{path}.{error.place}", error.problem) from None
 
 
 def show(value: object, limit: int = 60) -> str:

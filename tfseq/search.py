@@ -5,9 +5,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfseq.structs import Tensor
-
-Nest = Any  # Tensors whose first axis is the batch.
+from tfseq.structs import Nest, Tensor
 
 _BLOCK = 32
 
@@ -55,7 +53,7 @@ def beam_search(
     Args:
         predict: (state [N, ...], context) -> log-probabilities [N, V], and notes [N, ...].
         advance: (notes of the survivors, their new ids [N], context) -> state, ended bool [N].
-        state: [B, ...], before the first symbol.
+        state: [B, ...], before the first symbol. An axis that starts empty may grow.
         context: [B, ...], which all hypotheses of an input share. It is never repeated.
         limits: int32 [B], the most symbols of each result, the end symbol included.
         beam_size: K; 1 is greedy search.
@@ -94,9 +92,9 @@ def beam_search(
         return t + 1, *tf.nest.map_structure(tf.ensure_shape, after, shapes)
 
     loop = retire(0, beams, results)
-    shapes = tf.nest.map_structure(lambda x: tf.TensorShape([None, *x.shape[1:]]), loop)
-    open_ids = shapes[1]._replace(ids=tf.TensorShape([None, k, None]))
-    shapes = (shapes[0]._replace(found=open_ids), open_ids)
+    shapes = tf.nest.map_structure(
+        lambda x: tf.TensorShape([None, *(n or None for n in x.shape[1:])]), loop
+    )
     return tf.while_loop(
         lambda t, beams, _: tf.size(beams.rows) > 0,
         body,
@@ -132,7 +130,9 @@ def _extend(beams: _Beams, predict: Any, advance: Any, k: int, exponent: float) 
     ended |= tf.reshape(ends, [size, k]) | ~tf.math.is_finite(total)
     ids = tf.concat([ids, tf.where(ended, 0, symbol)[..., None]], 2)
     found = Hypotheses(ids, lengths + tf.cast(~ended, tf.int32), total, scores)
-    state = tf.nest.map_structure(lambda x, like: tf.reshape(x, tf.shape(like)), state, beams.state)
+    state = tf.nest.map_structure(
+        lambda x: tf.reshape(x, tf.concat([[size, k], tf.shape(x)[1:]], 0)), state
+    )
     return beams._replace(found=found, ended=ended, state=state)
 
 

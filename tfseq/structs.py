@@ -1,44 +1,77 @@
 """The records that pass between data, network and training."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
+
+from tfseq.errors import ConfigError
 
 Tensor = Any  # A tf.Tensor or a NumPy array; TensorFlow ships no type information.
-State = dict[str, Tensor]  # Recurrent layer name -> float32 [B, state size]
+Nest = Any  # A tensor, or tuples, lists and dicts of them, each with the batch axis first.
+State = dict[str, Tensor]  # What layers remember, by the names of network/state.py.
+Sums = dict[str, Any]  # Numbers that add up over batches and replicas.
+Metrics = dict[str, float]
+
+# How a source cuts sequences that are longer than a batch.
+# "chunks": Every row starts afresh.
+# "stream": A row continues the one before it, for the layers that carry their state.
+# "padded": As a stream, but every layer carries, and new sequences start with a chunk.
+# "packed": The same, but a new sequence may start at any step.
+Cut = Literal["chunks", "stream", "padded", "packed"]
 
 
 class Batch(NamedTuple):
-    """B rows of ids. A row whose lengths are all 0 is padding.
+    """B rows. A row whose lengths are all 0 is padding.
 
     Attributes:
-        values: Data key -> int32 [B, T]; or [B] for a label, or [B, T, L] for spellings.
-        lengths: Data key -> int32 [B], the real steps of each row.
-        reset: bool [B, T] on the time axis of "data": a new sequence starts at this step.
+        values: Data key -> [B, T, *shape], or [B, *shape] without a time axis.
+        lengths: Data key -> int32 [B], the real steps of each row; 1 without a time axis.
+        reset: Time axis that is cut -> bool [B, T], true where a new sequence starts.
     """
 
     values: dict[str, Tensor]
     lengths: dict[str, Tensor]
-    reset: Tensor
+    reset: dict[str, Tensor] = {}
 
 
 @dataclasses.dataclass(frozen=True)
-class Spec:
-    """The shape of a data key or of a layer's output.
+class Field:
+    """Describes a data key, or a layer's output.
 
     Attributes:
-        dim: The number of features, or of distinct ids if `sparse`.
-        sparse: Values are ids without a feature axis.
-        time: The data key whose time axis this shares, or None for one value per row.
-        spelled: Each step has a word's bytes, not one id.
+        dtype: "int32" for ids, or "float32".
+        time: The name of its time axis, or None for one value per row.
+        shape: Of one step: () is an id or a number, (80,) are features, (None,) is a spelling.
+        classes: The number of distinct ids. A source leaves it out if a vocabulary gives it.
         unknown: The id of the unknown word, if there is one.
     """
 
-    dim: int
-    sparse: bool
-    time: str | None
-    spelled: bool = False
+    dtype: str
+    time: str | None = None
+    shape: tuple[int | None, ...] = ()
+    classes: int | None = None
     unknown: int | None = dataclasses.field(default=None, compare=False)
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "shape", tuple(self.shape))
+        if self.dtype not in ("int32", "float32"):
+            raise ConfigError("Field", f"the dtype is {self.dtype!r}; use 'int32' or 'float32'")
+        if len(self.shape) > 1 or (not self.is_ids and (None in self.shape or self.classes)):
+            problem = "floats have the shape () or (features,), and no classes"
+            raise ConfigError("Field", f"got the shape {self.shape}; {problem}")
+
+    @property
+    def is_ids(self) -> bool:
+        return self.dtype == "int32"
+
+    @property
+    def width(self) -> int:
+        """The features that a layer reads of it. Ids count as one-hot vectors."""
+        return (self.classes if self.is_ids else (*self.shape, 1)[0]) or 0
+
+    @property
+    def batch_shape(self) -> tuple[int | None, ...]:
+        return (None, None, *self.shape) if self.time else (None, *self.shape)
+
     def __str__(self) -> str:
-        axes = "B, T, L" if self.spelled else "B, T" if self.time else "B"
-        return f"[{axes}] of {self.dim}" if self.sparse else f"[{axes}, {self.dim}]"
+        axes = ", ".join(["B, T" if self.time else "B", *(str(n or "L") for n in self.shape)])
+        return f"[{axes}] of {self.classes}" if self.is_ids else f"[{axes}]"

@@ -86,9 +86,9 @@ class Command:
         for name in self.flags:
             flag = self.flags[name]
             default = f" Default: {flag.default}." if flag.default else ""
-            first = f"  --{name:<13}"
+            first = f"  --{name:<14}"
             lines.append(flags.text_wrap(flag.help + default, 90, " " * len(first), first))
-        return "\n".join([*lines, "  --version      Print the version."])
+        return "\n".join([*lines, "  --version       Print the version."])
 
     def _fail(self, message: str, status: int) -> int:
         print(f"{self._name}: {message}", file=sys.stderr, flush=True)

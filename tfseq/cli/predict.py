@@ -1,6 +1,8 @@
 """Writes one result per input. A language model continues --prompt, or scores lines."""
 
+import dataclasses
 import sys
+import typing
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,40 +12,21 @@ from tfseq.cli.experiment_command import ExperimentCommand
 from tfseq.errors import ConfigError
 from tfseq.formats.files import STDIN
 from tfseq.options import Positive, check_options, check_value, parameters
-
-# Each task takes some of these, and holds their defaults.
-_TASK_FLAGS = {
-    "score": (flags.DEFINE_bool, "Print each input line after its log-probability, in nats."),
-    "prompt": (flags.DEFINE_string, "The text to continue."),
-    "length": (flags.DEFINE_integer, "How many symbols to add. Default: 300."),
-    "temperature": (flags.DEFINE_float, "Lower is safer; 0 takes the likeliest. Default: 1."),
-    "top_k": (flags.DEFINE_integer, "Draw from, or list, this many of the likeliest outputs."),
-    "top_p": (flags.DEFINE_float, "Draw from the likeliest symbols that make up this share."),
-    "beam_size": (flags.DEFINE_integer, "Hypotheses to search with. Default: the config's."),
-    "n_best": (flags.DEFINE_integer, "Print this many translations, each with its score."),
-    "format": (flags.DEFINE_string, "Of a tagger's input: conllu, conllx, columns or text."),
-    "probabilities": (flags.DEFINE_bool, "Add each tag's probability."),
-    "seed": (flags.DEFINE_integer, "Another seed gives another sample. Default: 0."),
-}
+from tfseq.tasks.flags import Flags
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     command = ExperimentCommand("tfseq-predict", __doc__)
     command.add(flags.DEFINE_string, "input", None, "The file to read. Default: standard input.")
-    command.add(
-        flags.DEFINE_integer,
-        "batch_size",
-        64,
-        "Inputs per batch; changes speed only. 1 answers each line at once.",
-    )
-    for name, (define, about) in _TASK_FLAGS.items():
-        command.add(define, name, None, about)
+    about = "Inputs per batch; changes speed only. 1 answers each line at once."
+    command.add(flags.DEFINE_integer, "batch_size", 64, about)
+    names = _add_task_flags(command)
 
     def action(given: flags.FlagValues) -> None:
         batch_size = check_value(given.batch_size, Positive, "--batch_size")
         experiment = command.experiment()
-        schema = experiment.task_class.predict_options
-        chosen = {name: given[name].value for name in _TASK_FLAGS if given[name].present}
+        schema = experiment.task_class.predictor_class.flags
+        chosen = {name: given[name].value for name in names if given[name].present}
         for name in chosen.keys() - parameters(schema).keys():
             raise ConfigError(f"--{name}", "does not apply to this kind of model; remove it")
         try:
@@ -53,12 +36,30 @@ def main(argv: Sequence[str] | None = None) -> int:
         task, _ = experiment.trained_task(given.checkpoint)
         path = STDIN if given.input in (None, "-") else Path(given.input)
         terminal = sys.stdout.isatty()
-        for line in task.predict(options, path, batch_size):
+        for line in task.predictor.predict(options, path, batch_size):
             sys.stdout.buffer.write((_printable(line) if terminal else line) + b"\n")
             if terminal or batch_size == 1:
                 sys.stdout.buffer.flush()
 
     return command.run(action, argv)
+
+
+def _add_task_flags(command: ExperimentCommand) -> list[str]:
+    """Defines the flags of all tasks, since the model is not known yet, and returns their names."""
+    kinds = {bool: flags.DEFINE_bool, int: flags.DEFINE_integer, float: flags.DEFINE_float}
+    found: dict[str, list[str]] = {}
+    defines = {}
+    for task in Flags.__subclasses__():
+        for field in dataclasses.fields(task):
+            default = f" Default: {field.default}." if field.default else ""
+            found.setdefault(field.name, []).append(
+                f"{task.__doc__}: {field.metadata['about']}{default}"
+            )
+            kind = typing.get_type_hints(task)[field.name]
+            defines[field.name] = kinds.get((*typing.get_args(kind), kind)[0], flags.DEFINE_string)
+    for name, parts in found.items():
+        command.add(defines[name], name, None, " ".join(parts))
+    return list(found)
 
 
 def _printable(line: bytes) -> bytes:

@@ -3,7 +3,7 @@
 import bisect
 import dataclasses
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -21,32 +21,25 @@ _SPREAD = 1.1  # A bucket's longest example is about this much longer than its s
 
 @dataclasses.dataclass(frozen=True)
 class Sequences:
-    """Sequence n is ids[starts[n]:starts[n + 1]], mapped through `table` if there is one."""
+    """Sequence n is values[starts[n]:starts[n + 1]], mapped through `table` if there is one."""
 
-    ids: np.ndarray
+    values: np.ndarray
     starts: np.ndarray
     table: np.ndarray | None = None
 
+    def at(self, places: np.ndarray) -> np.ndarray:
+        return self.values[places] if self.table is None else self.table[self.values[places]]
+
     def padded(self, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Returns int32 ids [B, T] with zeros at padding and T >= 1, and the lengths [B]."""
+        """Returns [B, T, ...] with zeros at padding and T >= 1, and the lengths [B]."""
         starts = self.starts[chosen]
         lengths = self.starts[chosen + 1] - starts
         steps = np.arange(max(1, lengths.max()))
         real = steps < lengths[:, None]
-        ids, values = self.ids[(starts[:, None] + steps)[real]], np.zeros(real.shape, np.int32)
-        values[real] = ids if self.table is None else self.table[ids]
-        return values, lengths.astype(np.int32)
-
-
-def check_buckets(batching: Batching, carries_state: bool) -> None:
-    """Refuses settings that Buckets cannot follow."""
-    if carries_state:
-        problem = "a layer has initial_state='keep_over_epoch', but these examples are separate"
-        raise ConfigError("network", f"{problem}; remove that option")
-    batching.rows(1)
-    if batching.training and batching.order not in ("default", "random"):
-        problem = f"{batching.order!r} is not supported; use 'default' (bucketed) or 'random'"
-        raise ConfigError("batching", problem)
+        found = self.at((starts[:, None] + steps)[real])
+        padded = np.zeros((*real.shape, *found.shape[1:]), found.dtype)
+        padded[real] = found
+        return padded, lengths.astype(np.int32)
 
 
 class Buckets(Dataset):
@@ -85,7 +78,7 @@ class Buckets(Dataset):
         entry = cache.get([], ["order", digest], sort)
         self._order, self._make, self.digest = entry.arrays["order"], make, digest
         self._lengths, self._ends = entry.facts["lengths"], entry.facts["ends"]
-        self._seed = batching.seed if batching.training else None
+        self._key, self._seed = batching.key, batching.seed if batching.training else None
         self.examples = self._up_to(batching.max_length or np.inf)
         self.skipped = len(self._order) - self.examples
         if self.skipped and not self.examples:
@@ -127,18 +120,26 @@ class Buckets(Dataset):
             places = permute(places, size, derive_seed(self._seed, epoch, bucket))
         return self._order[first + places]
 
-    def warn_of_skipped(self, unit: str) -> None:
+    def describe(self, unit: str, details: str = "") -> None:
+        """Sets the description, and warns of skipped examples, which are called `unit`."""
+        self.description = f"{self.examples:,} {unit}{details}"
         if self.skipped:
             log.warning("max_seq_length leaves out %s training %s", f"{self.skipped:,}", unit)
 
-    def set_unseen(self, labels: list[str], affected: str, batching: Batching) -> None:
-        """Takes the labels that the vocabulary lacks, and how many texts or tokens have them."""
-        self.unseen_labels = labels
-        problem = f"{affected} have {len(labels):,} labels that training has not seen"
-        if labels and batching.training:
-            raise ConfigError("train", f"{problem}: {show(labels)}; train in a new `model`")
-        if labels:
-            log.warning("%s: %s, and count as errors: %s", batching.key, problem, show(labels, 200))
+    def number_labels(
+        self, ids: np.ndarray, labels: Sequence[str], counts: np.ndarray, unit: str
+    ) -> np.ndarray:
+        """Returns `ids` with -1, -2, ... for the labels that the vocabulary lacks, and warns."""
+        lacking = np.flatnonzero(ids < 0)
+        self.unseen_labels = unseen = [labels[n] for n in lacking.tolist()]
+        ids[lacking] = -1 - np.arange(len(unseen))
+        affected, key = f"{counts[lacking].sum():,} {unit}", self._key
+        problem = f"{affected} have {len(unseen):,} labels that training has not seen"
+        if unseen and self._seed is not None:
+            raise ConfigError("train", f"{problem}: {show(unseen)}; train in a new `model`")
+        if unseen:
+            log.warning("%s: %s, and count as errors: %s", key, problem, show(unseen, 200))
+        return ids
 
     def _fits(self, rows: int, end: int, batching: Batching) -> bool:
         """Whether `rows` examples may share a batch with the one before place `end`."""

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tfseq.data.buckets import Sequences
 from tfseq.data.dataset import Dataset
 from tfseq.data.shuffle import permute
 from tfseq.data.streams import language_batch
@@ -21,12 +22,10 @@ class Slots(Dataset):
     slot shuffles its own in every epoch. So all epochs have the same number of batches.
 
     Args:
-        ids: All sentences, with a sentence end before the first and after each.
-        starts: The place in `ids` of each sentence end.
+        sentences: Each starts with a sentence end, and one more follows the last.
         rows: The number of slots.
         length: The chunk length.
         digest: See Dataset.
-        table: Maps `ids` to the vocabulary's.
         packed: A sentence starts at the very next step, not at the next chunk.
         seed: None keeps the corpus's order.
         max_length: Sentences with more targets are left out.
@@ -34,19 +33,17 @@ class Slots(Dataset):
 
     def __init__(
         self,
-        ids: np.ndarray,
-        starts: np.ndarray,
+        sentences: Sequences,
         rows: int,
         length: int,
         digest: str,
-        table: np.ndarray,
         packed: bool,
         seed: int | None = None,
         max_length: int | None = None,
     ) -> None:
-        self._ids, self._starts, self._table, self._length = ids, starts, table, length
+        self._all, self._starts, self._length = sentences, sentences.starts, length
         self._grain, self._seed, self._max_length = 1 if packed else length, seed, max_length
-        self.rows, self.digest, self._count = rows, digest, len(starts) - 1
+        self.rows, self.digest, self._count = rows, digest, len(self._starts) - 1
         self._index = functools.lru_cache(2 * rows)(self._make_index)
         self._block = functools.lru_cache(3 * rows)(self._make_block)
 
@@ -88,7 +85,7 @@ class Slots(Dataset):
                 )
         lengths = np.sum(within >= 0, axis=1)
         places, within = places[:, : lengths.max()], within[:, : lengths.max()]
-        inputs, targets = self._table[self._ids[places]], self._table[self._ids[places + 1]]
+        inputs, targets = self._all.at(places), self._all.at(places + 1)
         return language_batch(inputs, targets, lengths, within == 0)
 
     def _sentences(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -17,7 +17,7 @@ def language_batch(
     return Batch(
         values={key: np.where(real, ids, 0).astype(np.int32) for key, ids in values.items()},
         lengths=dict.fromkeys(values, lengths.astype(np.int32)),
-        reset=reset & real,
+        reset={"data": reset & real},
     )
 
 

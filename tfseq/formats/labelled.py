@@ -74,7 +74,7 @@ class _JsonLines(Reader):
     label: str
 
     def examples(self) -> Examples:
-        for line, record in _records(self._lines(), self.path):
+        for line, record in json_records(self._lines(), self.path):
             values = [_json_cell(record.get(key)) for key in (self.label, *self.text)]
             for key, value in zip((self.label, *self.text), values, strict=True):
                 if value is None:
@@ -142,7 +142,7 @@ def _open(
         raise DataError(path, "is one JSON value; write an object per line (JSON Lines)")
     if kind == "jsonl" or (kind is None and re.match(r'\{\s*".*\}$', filled[0])):
         _refuse_options(path, given, "separator", "header")
-        records = [record for _, record in _records(iter(lines), path)]
+        records = [record for _, record in json_records(iter(lines), path)]
         keys = [key for key, value in records[0].items() if not isinstance(value, dict)]
         table = [[_json_cell(record.get(key)) or "" for key in keys] for record in records]
         text, label = choose_columns(keys, len(keys), table, path, given, labels)
@@ -169,7 +169,7 @@ def _refuse_options(path: Path, given: TableOptions, *names: str) -> None:
             raise DataError(path, f"is not a table, so `{name}` has no meaning; remove it")
 
 
-def _records(lines: Iterator[str], path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+def json_records(lines: Iterator[str], path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
     for number, line in enumerate(lines, 1):
         if not line.strip():
             continue

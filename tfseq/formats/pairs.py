@@ -12,6 +12,8 @@ from tfseq.formats.text import read_lines
 
 log = logging.getLogger(__name__)
 
+MAX_SENTENCE_BYTES = 10_000
+
 Pairs = Iterator[tuple[int, str, str]]  # The line number, the source and the target.
 
 _HEADINGS = re.compile(r"(source|src|input)\w*\t(target|tgt|trg|output|translation)\w*", re.I)

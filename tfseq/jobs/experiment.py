@@ -13,19 +13,20 @@ from tfseq.config.overrides import Override
 from tfseq.config.settings import Settings
 from tfseq.data.cache import Cache
 from tfseq.data.dataset import Batching, Dataset
-from tfseq.errors import ConfigError, show, unknown
+from tfseq.errors import ConfigError, UnknownClass, show, unknown
 from tfseq.kernels.choice import resolve_kernel
-from tfseq.network.graph import check_network
+from tfseq.network.graph import check_network, main_loss
 from tfseq.network.model import Network
 from tfseq.network.node import DEFAULT_TARGET
 from tfseq.options import Size, check_value
-from tfseq.registry import own_classes
+from tfseq.registry import own_classes, own_names
 from tfseq.runs.checkpoint import assign
 from tfseq.runs.directory import RunDirectory
 from tfseq.runs.trained import Trained, find_trained
 from tfseq.seeds import derive_seed
-from tfseq.sources.base import SOURCES, Source, make_source, resolve_source
-from tfseq.structs import Spec
+from tfseq.sources.base import SOURCES, Source, Vocabularies, make_source, resolve_source
+from tfseq.sources.stored import StoredSource, describe
+from tfseq.structs import Field
 from tfseq.tasks.base import TASKS, Task
 from tfseq.training.averaging import averaging_rule
 from tfseq.training.distribute import make_strategy
@@ -40,57 +41,78 @@ log = logging.getLogger(__name__)
 class Experiment:
     """Checks all settings when it is made, and reads data only when asked to.
 
-    With `join`, it first joins the other workers of TF_CONFIG.
+    With `join`, it first joins the other workers of TF_CONFIG. `stored` is a run's `description`,
+    which stands in for a data class that is unknown.
 
     Attributes:
         settings: With absolute paths.
         sources: By data key.
+        nodes: The checked layers.
         run: The run directory, if `model` is set.
     """
 
-    def __init__(self, settings: Settings, join: bool = False) -> None:
+    def __init__(
+        self, settings: Settings, join: bool = False, stored: Mapping[str, Any] | None = None
+    ) -> None:
         self.strategy = make_strategy(settings, join)
-        given = {key: resolve_source(options, key) for key, options in settings.datasets().items()}
-        complete = SOURCES.get(given["train"]["class"], "train.class").complete(given)
-        self.sources = {key: make_source(options) for key, options in complete.items()}
-        # A run stores what was given, so that a later override has its usual effect.
-        datasets = {key: given.get(key, {"class": given["train"]["class"]}) for key in complete}
         paths: dict[str, Any] = {
             name: os.path.abspath(os.path.expanduser(path))
             for name in ("model", "load", "cache_dir", "learning_rate_file")
             if (path := getattr(settings, name))
         }
-        self.settings = settings = dataclasses.replace(settings.with_datasets(datasets), **paths)
+        self.settings = settings = dataclasses.replace(settings, **paths)
         self.run = RunDirectory(settings.model) if settings.model else None
         self.cache = Cache(settings.cache_dir)
-
-        train = self.sources["train"]
+        with own_classes(settings.own_classes):
+            try:
+                self.sources = self._make_sources()
+            except UnknownClass as error:
+                if not stored:
+                    raise
+                self.sources = dict.fromkeys(
+                    ["dev", *settings.datasets()], StoredSource(stored, _needs_config(error))
+                )
+            train = self.sources["train"]
+            self._fields = train.fields()
+            self.nodes = check_network(settings.network, self._fields)
         self.task_class = TASKS.get(train.task, "train.class")
-        self._nodes = check_network(settings.network, train.time_axes)
-        self.task_class.check(self._nodes)
-        self._declared = _declared_sizes(settings, train)
-        carries = any(node.carries_state for node in self._nodes)
+        self.task_class.check(self.nodes, self._fields)
+        self._declared = _declared_sizes(settings, self._fields)
+        carries = any(node.carries_state for node in self.nodes)
         for key, source in self.sources.items():
             if source.task != train.task:
                 problem = f"is data for the task {source.task}, but train is for {train.task}"
                 raise ConfigError(f"{key}.class", f"{problem}; use the same class")
+            if source.fields() != self._fields:
+                raise ConfigError(key, "has other fields than train; give both the same")
             source.check(self._batching(key), carries)
         self._check_selection()
-        self.kernel = resolve_kernel(
-            settings.kernel, "bfloat16" if settings.mixed_precision else "float32"
-        )
+        precision = "bfloat16" if settings.mixed_precision else "float32"
+        self.kernel = resolve_kernel(settings.kernel, precision)
         optimizer_factory(settings)()
         Pruning.from_settings(settings)
-        RateController(settings)
+        RateController(self.settings)
         averaging_rule(settings.weight_averaging)
 
-    def vocabularies(self, given: Mapping[str, Vocabulary] | None = None) -> dict[str, Vocabulary]:
+    def vocabularies(self, given: Mapping[str, Vocabulary] | None = None) -> Vocabularies:
         """Returns those that the training data gives, except where one of `given` can serve."""
-        return self.sources["train"].vocabularies(self.cache, given or {})
+        train = self.sources["train"]
+        usable = {k: x for k, x in (given or {}).items() if x.unit in train.units.get(k, [x.unit])}
+        return train.vocabularies(self.cache, usable)
 
-    def dataset(self, key: str, vocabularies: dict[str, Vocabulary], file: str = "") -> Dataset:
+    def description(self) -> dict[str, Any]:
+        """Returns the JSON data with which a run can predict, whatever class read its data."""
+        return {
+            **describe(self.sources["train"]),
+            "own_classes": own_names(self.settings.own_classes),
+        }
+
+    def dataset(self, key: str, vocabularies: Vocabularies, file: str = "") -> Dataset:
         """Opens a data key, or else `file` in the format of that key."""
         source = self.sources[key].with_file(file) if file else self.sources[key]
+        for name, units in source.units.items():
+            if (unit := vocabularies[name].unit) not in units:
+                raise ConfigError(f"{key}.class", f"reads {units[0]}s, but the model has {unit}s")
         batching = self._batching(key)
         if file:
             batching = dataclasses.replace(batching, training=False, max_length=None)
@@ -98,17 +120,18 @@ class Experiment:
         log.info("%s: %s; %s batches", file or key, dataset.description, f"{dataset.num_batches:,}")
         return dataset
 
-    def task(self, vocabularies: dict[str, Vocabulary], for_export: bool = False) -> Task:
+    def task(self, vocabularies: Vocabularies, for_export: bool = False) -> Task:
         """Builds the network with fresh weights. Exports compute in float32 with stock ops."""
         settings, source = self.settings, self.sources["train"]
-        specs = {}
-        for key, time in source.time_axes.items():
-            size = self._declared.get(key, len(vocabularies[key]))
-            if size < len(vocabularies[key]):
-                problem = f"is {size}, but the data has {len(vocabularies[key])} symbols"
+        fields = dict(self._fields)
+        for key, vocabulary in vocabularies.items():
+            if (size := self._declared.get(key, len(vocabulary))) < len(vocabulary):
+                problem = f"is {size}, but the data has {len(vocabulary)} symbols"
                 raise ConfigError(f"num_outputs.{key}", f"{problem}; raise it, or remove it")
-            unknown_id = getattr(vocabularies[key], "unknown_id", None)
-            specs[key] = Spec(size, True, time, key in source.spelled_keys, unknown_id)
+            if key in fields:
+                fields[key] = dataclasses.replace(
+                    fields[key], classes=size, unknown=vocabulary.unknown_id
+                )
         policy = "mixed_bfloat16" if settings.mixed_precision else "float32"
         kernel, policy = ("plain", "float32") if for_export else (self.kernel, policy)
         check: Any = None
@@ -118,8 +141,13 @@ class Experiment:
             check = "outputs"
         strategy = tf.distribute.get_strategy() if for_export else self.strategy
         with strategy.scope(), own_classes(settings.own_classes):
-            network = Network(self._nodes, specs, settings.random_seed, kernel, policy, check)
-        task, metric = self.task_class(network, vocabularies, source), settings.selection()[1]
+            network = Network(
+                self.nodes, fields, source.cuts(), settings.random_seed, kernel, policy, check
+            )
+        task, metric = (
+            self.task_class(network, vocabularies, source.reading()),
+            settings.selection()[1],
+        )
         if reason := task.lacking_metrics().get(str(metric)):
             raise ConfigError("best_metric", f"{metric} {reason}; choose another")
         return task
@@ -141,17 +169,24 @@ class Experiment:
         log.info("weights: %s", trained.origin)
         return self.task_with(trained, vocabularies, for_export), trained
 
-    def task_with(
-        self, trained: Trained, vocabularies: dict[str, Vocabulary], for_export: bool
-    ) -> Task:
+    def task_with(self, trained: Trained, vocabularies: Vocabularies, for_export: bool) -> Task:
         """Builds the task with exactly these weights."""
-        for key in self.sources["train"].time_axes.keys() - vocabularies.keys():
-            raise ConfigError(
-                trained.origin, f"has no vocabulary for {key!r}; it is another task's"
-            )
+        for key, field in self._fields.items():
+            if field.is_ids and not field.classes and key not in vocabularies:
+                raise ConfigError(
+                    trained.origin, f"has no vocabulary for {key!r}; it is another task's"
+                )
         task = self.task(vocabularies, for_export)
         assign(task.network.parameters(), trained.weights, trained.origin)
         return task
+
+    def _make_sources(self) -> dict[str, Source]:
+        given = {key: resolve_source(x, key) for key, x in self.settings.datasets().items()}
+        complete = SOURCES.get(given["train"]["class"], "train.class").complete(given)
+        # A run stores what was given, so that a later override has its usual effect.
+        datasets = {key: given.get(key, {"class": given["train"]["class"]}) for key in complete}
+        self.settings = self.settings.with_datasets(datasets)
+        return {key: make_source(options, key) for key, options in complete.items()}
 
     def _check_selection(self) -> None:
         settings, (key, metric) = self.settings, self.settings.selection()
@@ -160,8 +195,14 @@ class Experiment:
         for name in ("early_stopping", "best_metric", "learning_rate_plateau"):
             if getattr(settings, name) not in (None, False) and key not in self.sources:
                 raise ConfigError(name, "needs a `dev` data set; add one, or remove this setting")
-        if metric not in (None, *self.task_class.metrics):
-            raise ConfigError("best_metric", unknown("metric", metric, self.task_class.metrics))
+        main = main_loss(self.nodes)
+        known = {*self.task_class.metrics, *(main.term.loss.metrics if main.term else ())}
+        known -= set() if self._fields[main.target].is_ids else {"error"}
+        if metric not in (None, *known):
+            raise ConfigError("best_metric", unknown("metric", metric, known))
+        if "error" not in known and "error" in (settings.learning_rate_control_error_measure or ""):
+            problem = "follows an error, and this loss counts none; use 'dev_score'"
+            raise ConfigError("learning_rate_control_error_measure", problem)
 
     def _batching(self, key: str) -> Batching:
         settings = self.settings
@@ -176,14 +217,16 @@ class Experiment:
         )
 
 
-def _declared_sizes(settings: Settings, source: Source) -> dict[str, int]:
+def _declared_sizes(settings: Settings, fields: Mapping[str, Field]) -> dict[str, int]:
     """Reads `num_outputs`: a number, or per data key a number, [dim, 1] or {"dim": ...}."""
     given = settings.num_outputs or {}
     sizes = {}
     for key, entry in ({DEFAULT_TARGET: given} if isinstance(given, int) else given).items():
         path = f"num_outputs.{key}"
-        if key not in source.time_axes:
-            raise ConfigError(path, unknown("data key", key, source.time_axes))
+        if key not in fields:
+            raise ConfigError(path, unknown("data key", key, fields))
+        if fields[key].width:
+            raise ConfigError(path, f"is {fields[key]} by the data's own fields; remove it")
         if isinstance(entry, list) and entry[1:] == [1]:
             entry = entry[0]
         elif isinstance(entry, dict):
@@ -206,11 +249,15 @@ def stored_experiment(model: str, overrides: Sequence[Override], place: str) -> 
     run = RunDirectory(model)
     if not run.exists():
         raise ConfigError(place, f"{model} is not a run directory; check the path")
-    settings = make_settings({**run.read_settings(), **_THIS_MACHINE, "model": model}, overrides)
+    values, stored = {**run.read_settings(), **_THIS_MACHINE, "model": model}, run.read_task()
+    # A built-in class must not take the place of the user's own with that name.
+    classes = dict.fromkeys(stored.get("own_classes", ()))
     try:
-        return Experiment(settings)
-    except ConfigError as error:
-        if not error.problem.startswith(("unknown layer class", "unknown cell")):
-            raise
-        fix = "if the run's config file defines it, add --config FILE"
-        raise ConfigError(error.place, f"{error.problem.split(';')[0]}; {fix}") from None
+        return Experiment(make_settings(values, overrides, classes), stored=stored)
+    except UnknownClass as error:
+        raise _needs_config(error) from None
+
+
+def _needs_config(error: UnknownClass) -> UnknownClass:
+    fix = "if the run's config file defines it, add --config FILE"
+    return UnknownClass(error.place, f"{error.problem.split(';')[0]}; {fix}")

@@ -1,4 +1,4 @@
-"""Writes a task as a SavedModel, in TF Serving's layout, and verifies it first."""
+"""Writes a trained model as a SavedModel, in TF Serving's layout, and verifies it first."""
 
 import errno
 import json
@@ -15,12 +15,13 @@ from tfseq.atomic import PARTIAL
 from tfseq.compat import XLA_ATTRIBUTE
 from tfseq.errors import ConfigError, RunError
 from tfseq.runs.disk import tensorflow_writes
-from tfseq.tasks.base import Task
+from tfseq.structs import Tensor
+from tfseq.tasks.predictor import Predictor, Requests
 
 _NOT_SERVABLE = ("PyFunc", "PyFuncStateless", "EagerPyFunc", "XlaLaunch", "XlaCallModule")
 
 
-def export(task: Task, base: Path) -> Path:
+def export(model: Predictor, base: Path) -> Path:
     """Publishes `base`/<next integer>, and returns that path. A failure leaves nothing."""
     try:
         base.mkdir(parents=True, exist_ok=True)
@@ -32,24 +33,26 @@ def export(task: Task, base: Path) -> Path:
         root = tf.Module()
         # The graph reads the tf.Variables. Holding the Keras model instead would save others,
         # which works in Python and fails in the server.
-        root.weights = [variable.value for variable in task.network.variables]
-        root.tables = task.resources()
+        root.weights = [
+            x.value for layer in model.network.by_name.values() for x in layer.variables
+        ]
+        requests = model.example_requests()
+        expected = {
+            name: function(**{key: tf.constant(value) for key, value in requests[name].items()})
+            for name, function in model.signatures.items()
+        }
+        root.tables = [table for x in set(model.vocabularies.values()) for table in x.resources()]
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
         with tensorflow_writes(base):
-            tf.saved_model.save(root, str(scratch / "model"), task.signatures(), options)
-        verify(task, scratch / "model")
+            tf.saved_model.save(root, str(scratch / "model"), model.signatures, options)
+        verify(scratch / "model", requests, expected)
         return _publish(scratch / "model", base)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def verify(task: Task, path: Path) -> None:
-    """Runs every signature through the session loader, as the server would, against `task`."""
-    requests = task.example_requests()
-    expected = {
-        name: function(**{key: tf.constant(value) for key, value in requests[name].items()})
-        for name, function in task.signatures().items()
-    }
+def verify(path: Path, requests: Requests, expected: dict[str, dict[str, Tensor]]) -> None:
+    """Runs every signature through the session loader, as the server would."""
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:
         meta = tf.compat.v1.saved_model.load(session, ["serve"], str(path))
         _check_ops(meta.graph_def)
@@ -63,11 +66,12 @@ def verify(task: Task, path: Path) -> None:
                     raise RunError(f"the export was not published: {problem}")
 
 
-def serving_lines(task: Task, base: Path) -> str:
+def serving_lines(model: Predictor, base: Path) -> str:
     """Returns the shell commands that serve the exports under `base`, and query them."""
     path = shlex.quote(str(base.absolute()))
-    text = task.example_requests()["serving_default"]["text"][0].decode()
-    body = shlex.quote(json.dumps({"instances": [text]}))
+    first = {k: x[:1].tolist()[0] for k, x in model.example_requests()["serving_default"].items()}
+    instance = first["text"] if first.keys() == {"text"} else first
+    body = shlex.quote(json.dumps({"instances": [instance]}, default=bytes.decode))
     return (
         "  tensorflow_model_server --rest_api_port=8501 --model_name=tfseq "
         f"--model_base_path={path}\n"
@@ -92,12 +96,12 @@ def _check_ops(graph: tf.compat.v1.GraphDef) -> None:
         raise RunError(f"the export was not published: {problem}")
 
 
-def _publish(model: Path, base: Path) -> Path:
+def _publish(saved: Path, base: Path) -> Path:
     while True:
         taken = [int(p.name) for p in base.iterdir() if p.name.isascii() and p.name.isdigit()]
         target = base / str(max(taken, default=0) + 1)
         try:
-            os.rename(model, target)
+            os.rename(saved, target)
             return target
         except OSError as error:
             if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):  # Another export took it.

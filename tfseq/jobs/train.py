@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +12,18 @@ import tensorflow as tf
 from tfseq import __version__
 from tfseq.config.settings import Settings
 from tfseq.data.dataset import Dataset
+from tfseq.errors import ConfigError
 from tfseq.formats.vectors import read_vectors
 from tfseq.jobs.experiment import Experiment
 from tfseq.kernels.native import thread_limit
-from tfseq.layers.rec import Rec
 from tfseq.logs import log_file
 from tfseq.network.model import layer_table
+from tfseq.registry import own_classes
 from tfseq.returnn.checkpoints import latest_prefix
 from tfseq.runs.checkpoint import read_latest
 from tfseq.runs.trained import Trained, find_trained
 from tfseq.tasks.base import Task
+from tfseq.training.callbacks import Callback, make_callbacks
 from tfseq.training.cluster import Workers
 from tfseq.training.identity import check_identity, identity
 from tfseq.training.loop import Loop
@@ -36,10 +39,11 @@ _PER_MACHINE = (
 ).split()
 
 
-def train(experiment: Experiment) -> None:
+def train(experiment: Experiment, callbacks: Sequence[Callback] = ()) -> None:
     """Trains to the end of the run, from the run directory's last checkpoint if it has one."""
     settings, workers = experiment.settings, Workers(experiment.strategy)
     run = experiment.run if workers.is_chief else None  # The others only read.
+    own = [*_callbacks(settings), *((callback, None) for callback in callbacks)]
     with contextlib.ExitStack() as stack:
         stack.enter_context(workers.watched())
         if run:
@@ -72,16 +76,25 @@ def train(experiment: Experiment) -> None:
         if run:
             if not checkpoint:
                 run.write_vocabularies(vocabularies)
+            run.write_task(experiment.description())
             run.write_settings(settings)
             log.info("run directory: %s", run.path)
-        Loop(trainer, datasets, settings, workers, run, record).train()
+        Loop(
+            trainer, datasets, settings, workers, run, record, own if workers.is_chief else []
+        ).train()
 
 
 def dry_run(experiment: Experiment) -> str:
     """Checks the data and builds the network; returns the table of layers. Writes no run."""
+    _callbacks(experiment.settings)
     loaded = _loaded(experiment.settings)
     vocabularies, _ = _open_data(experiment, loaded, resuming=False)
     return layer_table(_build(experiment, vocabularies, loaded, resuming=False).network)
+
+
+def _callbacks(settings: Settings) -> list[tuple[Callback, Any]]:
+    with own_classes(settings.own_classes):
+        return make_callbacks(settings.callbacks or ())
 
 
 def _loaded(settings: Settings) -> Trained | None:
@@ -123,6 +136,8 @@ def _build(
     settings, task = experiment.settings, experiment.task(vocabularies)
     taken = transfer(loaded, task) if loaded else ()
     for node, key, table in task.network.embeddings():
+        if node.common.vectors and key not in vocabularies:
+            raise ConfigError(f"{node.path}.vectors", f"needs words, but {key!r} holds numbers")
         if node.common.vectors and f"{node.name}/W" in taken:
             log.warning("%s.vectors has no effect: `load` gives the weights", node.path)
         elif node.common.vectors and not resuming:
@@ -135,8 +150,8 @@ def _build(
         log.warning("frozen at their initial weights, since `load` is not set: %s", names)
     for note in task.notes():
         log.warning("%s", note)
-    for name, layer in task.network.recurrent_layers().items():
-        if isinstance(layer, Rec):
+    for name, layer in task.network.by_name.items():
+        if name in task.network.blueprint.memories and hasattr(layer, "backend"):
             log.info("kernel of %s: %s", name, layer.backend or "the cell's own step function")
     if settings.debug_print_layer_output_template:
         log.info("%s", layer_table(task.network))

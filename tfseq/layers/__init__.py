@@ -2,7 +2,7 @@
 
 from tfseq.layers.activation import Activation
 from tfseq.layers.attention import AdditiveAttention, DotAttention
-from tfseq.layers.base import Layer, register_layer
+from tfseq.layers.base import Layer, Link, register_layer
 from tfseq.layers.cell import Cell, register_cell
 from tfseq.layers.combine import Combine, Copy
 from tfseq.layers.conv import Conv, SequenceConvPool
@@ -27,6 +27,7 @@ __all__ = [
     "Layer",
     "LayerNorm",
     "Linear",
+    "Link",
     "Rec",
     "Reduce",
     "SequenceConvPool",

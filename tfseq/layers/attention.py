@@ -5,9 +5,9 @@ from typing import Any
 import tensorflow as tf
 
 from tfseq.errors import ConfigError
-from tfseq.layers.base import Layer, Shape, register_layer
+from tfseq.layers.base import Layer, Link, Offered, Shape, register_layer
 from tfseq.layers.initializers import Init, initializer
-from tfseq.structs import Tensor
+from tfseq.structs import Field, Tensor
 
 
 class Attention(Layer):
@@ -18,7 +18,27 @@ class Attention(Layer):
     In a network, `base` names the values and `base_ctx` the keys.
     """
 
+    links = {"base": Link(), "base_ctx": Link(default="base")}
     causal = False
+
+    def output_field(self, inputs: list[Field], links: dict[str, Field]) -> Field:
+        values, keys = links["base"], links["base_ctx"]
+        if values.is_ids or keys.is_ids or not values.time or keys.time != values.time:
+            problem = f"needs two sequences on one time axis, got {values} and {keys}"
+            raise ConfigError("base", problem)
+        return Field("float32", inputs[0].time, (values.width,))
+
+    def in_network(self, inputs: Tensor, offered: Offered) -> Tensor:
+        three = [inputs, offered["base"], offered["base_ctx"]]
+        mask = [None, offered["base_mask"], offered["base_mask"]]
+        if not (show := offered.get("show_attention")):
+            return self(three, mask=mask)
+        y, weights = self(three, mask=mask, return_weights=True)
+        show(weights)
+        return y
+
+    def step_in_network(self, x: Tensor, offered: Offered, t: Tensor) -> Tensor:
+        return self.in_network(x, offered)  # All hypotheses share their row's keys.
 
     def build(self, input_shape: list[Shape]) -> None:
         query, _, keys = (shape[-1] for shape in input_shape)

@@ -1,17 +1,21 @@
-"""What the network asks of a layer."""
+"""What the network asks of a layer. docs/extending.md shows it in use."""
 
+import inspect
 from collections.abc import Callable
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
 import keras
+import tensorflow as tf
 
 from tfseq.errors import ConfigError
 from tfseq.registry import Registry
+from tfseq.structs import Field, Nest, Tensor
 
 C = TypeVar("C", bound=type)
 Shape = tuple[int | None, ...]
+Offered = dict[str, Any]  # The arguments that the network can give to `call`.
 
-LAYERS: Registry[Any] = Registry("layer class", "tfseq.layers")
+LAYERS: Registry["Layer"] = Registry("layer class", "tfseq.layers")
 
 
 def register_layer(*names: str) -> Callable[[C], C]:
@@ -19,8 +23,14 @@ def register_layer(*names: str) -> Callable[[C], C]:
 
     The constructor's arguments are the layer's options, checked against their annotations.
     """
-    serializable = keras.saving.register_keras_serializable(package="tfseq")
-    return lambda cls: LAYERS.register(*names)(serializable(cls))
+
+    def add(cls: C) -> C:
+        plain = not issubclass(cls, Layer)  # It gets the defaults of Layer.
+        like = {"__module__": cls.__module__}
+        LAYERS.register(*names)(type(cls.__name__, (cls, Layer), like) if plain else cls)
+        return keras.saving.register_keras_serializable(package="tfseq")(cls)
+
+    return add
 
 
 def check_sequence(shape: Shape) -> None:
@@ -29,28 +39,102 @@ def check_sequence(shape: Shape) -> None:
         raise ConfigError("from", f"needs a sequence [B, T, F], got shape {shape}")
 
 
-class Layer(keras.layers.Layer):
-    """A Keras layer that passes masks on.
-
-    `call` takes float [B, T, F] or [B, F]. The network also passes these, if `call` names them:
-    `mask` (bool [B, T], true at real steps), `training`, and `noise` (a Noise, for dropout).
+class Link(NamedTuple):
+    """Declares an option that names another layer, or a data key as "data:KEY".
 
     Attributes:
-        takes_list: `call` gets its sources as a list, not concatenated on the feature axis.
-        takes_states: Its sources are `rec` layers, and `call` gets their last states.
-        takes_ids: Its one source gives ids, and `call` gets them as they are.
-        takes_spelling: Those ids are each word's bytes, [B, T, L].
-        stepwise: It can run on a single step [B, F], and so inside a sub-network.
-        causal: The output at a step does not depend on later steps.
+        gives: With "output", `call` gets that whole output as OPTION, and its mask as
+            OPTION_mask. With "start", the other's last state or output starts this one's state.
+        default: Another option that stands in for this one. An output is otherwise required.
+        unless: Values that are no name, and go to the constructor.
+        only: The one name that it may have.
     """
 
+    gives: Literal["output", "start"] = "output"
+    default: str | None = None
+    unless: tuple[str, ...] = ()
+    only: str | None = None
+
+
+class Layer(keras.layers.Layer):
+    """A Keras layer that passes masks on, and tells the network what it needs.
+
+    `call` takes float [B, T, F] or [B, F]. The network also passes these, if `call` names them:
+
+        mask: bool [B, T], true at real steps. Padding comes last.
+        training, noise: A Noise is the key to dropout.
+        positions: int32 [B, T], counted from the start of each sequence, across chunks.
+        state: As `state_spec` describes it. `call` then returns its output and the new state.
+        reset: bool [B, T], true where a new sequence starts.
+
+    Attributes:
+        links: The options that name other layers.
+        loss_names: The losses that a name means on this layer, where they are not the usual ones.
+        takes_list: `call` gets its sources as a list, not concatenated on the feature axis.
+        takes_states: `call` gets the last states of its sources.
+        takes_ids: Its one source gives ids, and `call` gets them as they are.
+        takes_spelling: Those ids are each word's bytes, [B, T, L].
+        passes_ids: If its source gives ids, its output is ids of the same vocabulary.
+        stepwise: It can run on a single step, and so inside a sub-network.
+        search_role: "choice" draws the symbols of a search, and "decision" marks its result.
+        state_is_output: `prev:` of it starts as its state does.
+        causal: The output at a step does not depend on later steps.
+        carries_state: Whether state passes from chunk to chunk of a stream. True demands one.
+        max_state_steps: How many of its latest entries a growing state keeps.
+    """
+
+    links: ClassVar[dict[str, Link]] = {}
+    loss_names: ClassVar[dict[str, str]] = {}
     takes_list: ClassVar[bool] = False
     takes_states: ClassVar[bool] = False
     takes_ids: ClassVar[bool] = False
     takes_spelling: ClassVar[bool] = False
+    passes_ids: ClassVar[bool] = False
     stepwise: ClassVar[bool] = True
+    search_role: ClassVar[Literal["choice", "decision"] | None] = None
+    state_is_output: ClassVar[bool] = False
     causal = True
+    carries_state: bool | None = None
+    max_state_steps: int | None = None
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.supports_masking = True
+
+    def output_field(self, inputs: list[Field], links: dict[str, Field]) -> Field | None:
+        """Describes the output. None takes its width from `call`, and the inputs' time axis."""
+        return None
+
+    def state_spec(self) -> Nest:
+        """Returns a tf.TensorSpec for each part of the state, after `build`.
+
+        The first axis is the batch. A part of shape [None, None, ...] grows: `call` appends an
+        entry for every step of its input, and the network drops those of padding and the oldest.
+        It may fill the front with zeros, so use `positions` to tell which entries are real.
+        """
+        return ()
+
+    def start_state(self, rows: Tensor) -> Nest:
+        """Returns the state at the start of a sequence: zeros, and no entries if it grows."""
+        return keras.tree.map_structure(
+            lambda spec: tf.zeros([rows, *(n or 0 for n in spec.shape[1:])], spec.dtype),
+            self.state_spec(),
+        )
+
+    def in_network(self, inputs: Tensor, offered: Offered) -> Any:
+        """Calls the layer with the arguments that its `call` names."""
+        named = inspect.signature(self.call).parameters
+        return self(inputs, **{k: v for k, v in offered.items() if k in named and v is not None})
+
+    def step_in_network(self, x: Tensor, offered: Offered, t: Tensor) -> Any:
+        """As `in_network`, for step t alone: [N, F] -> [N, F']. It runs a chunk of length one.
+
+        `offered` is that of the chunk. In a search, N has several hypotheses per row of a link.
+        """
+        chunk = tf.nest.map_structure(lambda part: tf.expand_dims(part, 1), x)
+        rows, repeated = tf.shape(offered["mask"])[0], {}
+        for name in (option + end for option in type(self).links for end in ("", "_mask")):
+            if (value := offered.get(name)) is not None:
+                repeated[name] = tf.repeat(value, rows // tf.maximum(tf.shape(value)[0], 1), 0)
+        found = self.in_network(chunk, offered | repeated)
+        return (found[0][:, 0], found[1]) if "state" in offered else found[:, 0]

@@ -14,7 +14,7 @@ BeamSize = Annotated[int, Range(1, 1025)]
 class Ids(Layer):
     """y = x, for int32 ids."""
 
-    takes_ids = True
+    takes_ids = passes_ids = True
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
@@ -31,6 +31,8 @@ class Choice(Ids):
         beam_size: The hypotheses kept for each input.
         length_normalization: Ranks by log-probability / symbols ^ this. True is 1.
     """
+
+    search_role = "choice"
 
     def __init__(
         self,
@@ -49,6 +51,8 @@ class Decide(Ids):
     Args:
         length_normalization: Ranks the final beam anew, by log-probability per symbol.
     """
+
+    search_role = "decision"
 
     def __init__(self, length_normalization: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)

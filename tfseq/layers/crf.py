@@ -28,6 +28,7 @@ class CRF(Layer):
     Sums run in float64, since ln Z grows with the length and the marginals are its differences.
     """
 
+    loss_names = {"ce": "chain"}
     stepwise = False
     causal = False
     activation = None

@@ -2,8 +2,8 @@
 
 import tensorflow as tf
 
-from tfseq.layers.base import Layer, Shape, check_sequence, register_layer
-from tfseq.structs import Tensor
+from tfseq.layers.base import Layer, Link, Shape, check_sequence, register_layer
+from tfseq.structs import Field, Tensor
 
 
 @register_layer("gather")
@@ -13,8 +13,12 @@ class Gather(Layer):
     In a network, `position` names a data key, whose time axis the output has.
     """
 
+    links = {"position": Link(only="data:positions")}
     stepwise = False
     causal = False
+
+    def output_field(self, inputs: list[Field], links: dict[str, Field]) -> Field:
+        return Field("float32", links["position"].time, (sum(x.width for x in inputs),))
 
     def build(self, input_shape: Shape) -> None:
         check_sequence(input_shape)

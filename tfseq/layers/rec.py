@@ -5,20 +5,20 @@ from typing import Any, Literal
 import keras
 import tensorflow as tf
 
-from tfseq.compat import under_xla
+from tfseq.compat import autocast, under_xla
 from tfseq.errors import ConfigError
 from tfseq.kernels.choice import choose_backend
 from tfseq.kernels.fused import run_fused
 from tfseq.kernels.recurrence import Chunk
-from tfseq.layers.base import Layer, Shape, check_sequence, register_layer
+from tfseq.layers.base import Layer, Link, Offered, Shape, check_sequence, register_layer
 from tfseq.layers.cell import CELLS, Cell, StepContext
 from tfseq.layers.initializers import Init
 from tfseq.layers.noise import Noise
 from tfseq.options import Size, check_options, check_value
 from tfseq.structs import Tensor
 
-CARRIED = ("keep_over_epoch", "keep_over_epoch_no_init")
-START_NAMES = ("zeros", "ones", "var", *CARRIED)
+_CARRIED = ("keep_over_epoch", "keep_over_epoch_no_init")
+_START_NAMES = ("zeros", "ones", "var", *_CARRIED)
 
 
 @register_layer("rec")
@@ -40,6 +40,7 @@ class Rec(Layer):
             the fastest of them in training, and otherwise plain, which can be exported.
     """
 
+    links = {"initial_state": Link("start", unless=_START_NAMES)}
     stepwise = False
 
     def __init__(
@@ -57,8 +58,8 @@ class Rec(Layer):
     ) -> None:
         super().__init__(**kwargs)
         start = {None: "zeros", 0: "zeros", 1: "ones"}.get(initial_state, initial_state)  # type: ignore[arg-type]
-        self.initial_state = check_value(start, Literal[START_NAMES], "initial_state")
-        self.n_out, self.kernel = n_out, kernel
+        self.initial_state = check_value(start, Literal[_START_NAMES], "initial_state")
+        self.n_out, self.kernel, self.carries_state = n_out, kernel, start in _CARRIED
         self.causal = check_value(direction or 1, Literal[1, -1], "direction") == 1
         shared: dict[str, Any] = {
             "n_out": n_out,
@@ -103,6 +104,9 @@ class Rec(Layer):
         state = keras.KerasTensor((inputs.shape[0], self.state_size), self.compute_dtype)
         return (y, state) if return_state else y
 
+    def state_spec(self) -> tf.TensorSpec:
+        return tf.TensorSpec([None, self.state_size])
+
     def start_state(self, rows: Tensor) -> Tensor:
         """Returns [B, S], the state at the start of a sequence."""
         fill = self.start if self.initial_state == "var" else float(self.initial_state == "ones")
@@ -126,6 +130,12 @@ class Rec(Layer):
         return self.cell.step(
             tf.squeeze(self.cell.prepare(tf.expand_dims(x, 0)), 0), state, context
         )
+
+    def step_in_network(self, x: Tensor, offered: Offered, t: Tensor) -> Any:
+        if type(self).call is not Rec.call:  # The subclass computes something else.
+            return super().step_in_network(x, offered, t)
+        with autocast(self):
+            return self.step(x, offered["state"], t, *map(offered.get, ("mask", "noise", "tally")))
 
     def _keep(self, noise: Noise | None, rows: Tensor) -> Tensor | None:
         if noise is None or not self.cell.dropout:

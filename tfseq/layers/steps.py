@@ -75,7 +75,7 @@ class GRUStep(Rec):
         state_clipping_threshold: Clamps the error passed back to the previous h; 0 is off.
     """
 
-    stepwise = True
+    stepwise = state_is_output = True
     fixed_options = ("unit", "unit_opts", "direction")
 
     def __init__(

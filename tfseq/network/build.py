@@ -1,25 +1,25 @@
 """Makes the Keras layers of checked nodes, and infers the shape of each output."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
 
-from tfseq.errors import ConfigError
-from tfseq.layers.attention import Attention
-from tfseq.layers.choice import Ids
-from tfseq.layers.previous import Previous
-from tfseq.layers.rec import Rec
+from tfseq.errors import ConfigError, errors_at
+from tfseq.layers.base import Layer
 from tfseq.network.graph import layer_arguments
-from tfseq.network.node import DEFAULT_TARGET, Node, errors_at
+from tfseq.network.node import Node
+from tfseq.network.state import Memory
 from tfseq.network.weights import named_weights
 from tfseq.process import seeded
 from tfseq.seeds import derive_seed
-from tfseq.structs import Spec
+from tfseq.structs import Field
 
 MAX_ONE_HOT = 1024
 MAX_PARAMETERS = 1 << 34
+_PER_STEP = {"mask": "bool", "reset": "bool", "positions": "int32"}
 
 
 class Blueprint:
@@ -27,27 +27,29 @@ class Blueprint:
 
     Args:
         nodes: From `check_network`.
-        data: The shape of each data key.
+        data: Each data key, with its classes filled in.
         seed: With a layer's name, it fixes that layer's initial weights.
         kernels: How each layer computes, by name.
         policy: The Keras dtype policy of the layers.
 
     Attributes:
         layers: By name.
-        specs: The output of each layer, and of each data key as "data:KEY".
+        fields: The output of each layer, and each data key as "data:KEY".
+        memories: Of the layers that have a state or ask for positions, in order.
     """
 
     def __init__(
         self,
         nodes: Sequence[Node],
-        data: Mapping[str, Spec],
+        data: Mapping[str, Field],
         seed: int,
         kernels: Mapping[str, str],
         policy: str,
     ) -> None:
         self._nodes = {node.name: node for node in nodes}
-        self.specs = {f"data:{key}": spec for key, spec in data.items()}
+        self.fields = {f"data:{key}": field for key, field in data.items()}
         self.layers: dict[str, Any] = {}
+        self.memories: dict[str, Memory] = {}
         for node in nodes:
             with (
                 seeded(derive_seed(seed, node.name)),
@@ -59,138 +61,161 @@ class Blueprint:
             with errors_at(node.path):
                 self._check_links(node)
 
-    def source_specs(self, node: Node) -> list[Spec]:
-        """Returns the shapes of what a layer reads from its sources."""
-        if getattr(node.cls, "takes_states", False):
-            return [Spec(self.layers[source].state_size, False, None) for source in node.sources]
-        if node.cls is Previous:
-            return [self.specs[node.name]]
-        return [self.specs[source] for source in node.sources]
+    def source_fields(self, node: Node) -> list[Field]:
+        """Describes what a layer reads from its sources."""
+        if node.cls.takes_states:
+            found = [self.state_field(source) for source in node.sources]
+            if None in found:
+                source = node.sources[found.index(None)]
+                raise ConfigError("from", f"{source!r} has no state [B, S]; name a rec layer")
+            return list(filter(None, found))
+        return [self.fields[name] for name in ([node.name] if node.delays else node.sources)]
+
+    def state_field(self, name: str) -> Field | None:
+        """Describes a layer's state if that is one tensor [B, S], which others can read."""
+        spec = self.memories[name].parts.get(name) if name in self.memories else None
+        return Field("float32", None, spec.shape[1:]) if spec and spec.shape.rank == 2 else None
 
     def time_axis(self, node: Node) -> str | None:
-        """Returns the data key whose time axis a layer runs along, if it has one."""
-        axes = {spec.time for spec in self.source_specs(node)} - {None}
+        """Returns the time axis that a layer runs along, if it has one."""
+        axes = {field.time for field in self.source_fields(node)} - {None}
         if node.scope:
-            if not self.specs[node.scope.anchor].time:
+            if not self.fields[node.scope.anchor].time:
                 raise ConfigError("from", f"{node.scope.anchor!r} is no sequence to run along")
-            axes.add(self.specs[node.scope.anchor].time)
+            axes.add(self.fields[node.scope.anchor].time)
         if len(axes) > 1:
             problem = "the sources have different time axes; reduce one, or attend to it"
             raise ConfigError("from", problem)
         return next(iter(axes), None)
 
     def _add(self, node: Node, kernel: str) -> None:
-        target = self._target(node)
         self._check_ids(node)
-        if node.cls is Previous and node.scope:
-            time = self.specs[node.scope.anchor].time
-            size = (
-                self.specs[f"data:{node.ids}"].dim if node.ids else self._width(node.sources[0], ())
-            )
-            if size is None:
+        if node.delays and node.scope:  # Its source is built later.
+            if not (width := self._width(f"data:{node.ids}" if node.ids else node.sources[0])):
                 raise ConfigError("n_out", "cannot be inferred; put a `linear` layer on the cycle")
-            self.specs[node.name] = Spec(size, bool(node.ids), time)
-        if owner := node.links.get("reuse_params"):
-            layer, widths = self.layers[owner], self._widths(self._nodes[owner])
-            if widths != self._widths(node):
-                problem = f"{owner!r} reads widths {widths}, but this layer {self._widths(node)}"
-                raise ConfigError("reuse_params", f"{problem}; match them")
-        else:
-            arguments = layer_arguments(node, target.dim, self.source_specs(node)[0].dim)
-            if node.takes("kernel"):
-                arguments["kernel"] = kernel
-            if "tie_to" in node.links:
-                arguments["tie_to"] = self.layers[node.links["tie_to"]]
-            layer = node.cls(**arguments)
-        self.layers[node.name] = layer
-        shape, time = layer(self._symbolic_inputs(node, layer)).shape, self.time_axis(node)
+            like = self.fields[f"data:{node.ids}"] if node.ids else Field("float32", None, (width,))
+            time = self.fields[node.scope.anchor].time
+            self.fields[node.name] = dataclasses.replace(like, time=time)
+        layer = self.layers[node.name] = self._make(node, kernel)
+        time = self.time_axis(node)
+        inputs = [dataclasses.replace(x, time=time) for x in self.source_fields(node)]
+        links = {option: self.fields[name] for option, name in node.linked("output").items()}
+        field = inputs[0] if node.cls.passes_ids else layer.output_field(inputs, links)
+        shape = self._build(node, layer, links)
+        field = field or Field("float32", time if len(shape) == 3 else None, shape[-1:])
+        self.fields[node.name] = field
         if any(weight.regularizer or weight.constraint for weight in layer.weights):
             raise ConfigError("class", "Keras regularizers and constraints are unsupported; use L2")
         if not node.common.trainable:
             for name, weight in named_weights(layer, ""):
                 weight.trainable = weight.trainable and name.startswith("/tie_to/")
-        time = self.specs[node.links["position"]].time if "position" in node.links else time
-        spec = Spec(shape[-1], False, time if len(shape) == 3 else None)
-        if isinstance(layer, Ids | Previous):
-            spec = self.source_specs(node)[0]
-        self.specs[node.name] = spec
-        if node.common.loss and (spec.dim < target.dim or spec.time != target.time):
-            fix = "check the layer's sources" if target.time else "put a `reduce` layer before it"
-            fix = "remove n_out" if spec.time == target.time else fix
-            raise ConfigError("loss", f"the output is {spec}, but the target is {target}; {fix}")
+        if node.term:
+            node.term.loss.check(field, self.fields[f"data:{node.target}"])
 
-    def _check_ids(self, node: Node) -> None:
-        data = [self.specs[name] for name in node.sources if name.startswith("data:")]
-        if getattr(node.cls, "takes_spelling", False) != any(spec.spelled for spec in data):
-            problem = "a `word_encoder` reads 'data:bytes' of tagged or masked text"
-            raise ConfigError("from", f"{problem}, and no other layer can")
-        if self._target(node).spelled:
-            raise ConfigError("target", "is a spelling, not one id per step; remove it")
-        if node.common.word_dropout and self.specs[f"data:{node.ids}"].unknown is None:
-            problem = "needs a vocabulary with an unknown word; use embedding_dropout"
-            raise ConfigError("word_dropout", problem)
-        if (position := node.links.get("position")) and position != "data:positions":
-            raise ConfigError("position", f"{position!r} holds no positions; use 'data:positions'")
+    def _make(self, node: Node, kernel: str) -> Any:
+        if owner := node.links.get("reuse_params"):
+            if (widths := self._widths(self._nodes[owner])) != self._widths(node):
+                problem = f"{owner!r} reads widths {widths}, but this layer {self._widths(node)}"
+                raise ConfigError("reuse_params", f"{problem}; match them")
+            return self.layers[owner]
+        arguments = self._arguments(node, self.source_fields(node)[0].width)
+        if node.takes("kernel"):
+            arguments["kernel"] = kernel
+        if "tie_to" in node.links:
+            arguments["tie_to"] = self.layers[node.links["tie_to"]]
+        return node.cls(**arguments)
 
-    def _target(self, node: Node) -> Spec:
-        return self.specs[f"data:{node.common.target or DEFAULT_TARGET}"]
+    def _arguments(self, node: Node, vocab_size: int) -> dict[str, Any]:
+        target = self.fields.get(f"data:{node.target}", Field("float32"))
+        n_out = node.term.loss.width(target) if node.term else target.width
+        return layer_arguments(node, n_out, vocab_size)
 
-    def _width(self, name: str, visiting: tuple[str, ...]) -> int | None:
-        """Predicts the width of a layer that is not built yet; None if it depends on itself."""
-        if name in self.specs or name in visiting:
-            return self.specs[name].dim if name in self.specs else None
-        node, visiting = self._nodes[name], (*visiting, name)
-        if node.takes("n_out"):
-            return layer_arguments(node, self._target(node).dim, 1).get("n_out")
-        if issubclass(node.cls, Attention):
-            return self._width(node.links["base"], visiting)
-        widths = [self._width(source, visiting) for source in node.sources]
-        if getattr(node.cls, "takes_list", False):
-            return max(filter(None, widths), default=None)
-        return None if None in widths else sum(filter(None, widths))
+    def _build(self, node: Node, layer: Any, links: Mapping[str, Field]) -> tuple[int | None, ...]:
+        """Calls the layer on placeholders, and returns the shape of its output."""
+        axes, inputs = (None, None) if self.time_axis(node) else (None,), self._inputs(node, layer)
+        has_state = node.cls.state_spec is not Layer.state_spec
+        if has_state and not layer.built:
+            layer.build(keras.tree.map_structure(lambda x: x.shape, inputs))
+        offered = {}
+        if len(axes) == 2:
+            offered = {name: keras.KerasTensor(axes, kind) for name, kind in _PER_STEP.items()}
+        memory = Memory(node.name, layer, node.asks_for("positions") and len(axes) == 2)
+        if memory.specs:
+            if len(axes) != 2:
+                raise ConfigError("from", "is no sequence, so the layer cannot have a state")
+            self.memories[node.name] = memory
+        if memory.parts:
+            if not node.asks_for("state"):
+                raise ConfigError("class", "has a state_spec(); give its call() a `state` too")
+            parts = {k: keras.KerasTensor(x.shape, x.dtype.name) for k, x in memory.parts.items()}
+            offered["state"] = offered["start"] = memory.nest(parts)
+        for option, field in links.items():
+            shape = field.batch_shape if field.is_ids or field.shape else (*field.batch_shape, 1)
+            offered[option] = keras.KerasTensor(shape, field.dtype)
+            offered[f"{option}_mask"] = keras.KerasTensor(shape[:2], "bool") if field.time else None
+        return keras.tree.flatten(layer.in_network(inputs, offered))[0].shape
 
-    def _widths(self, node: Node) -> list[int]:
-        widths = [spec.dim for spec in self.source_specs(node)]
-        return widths if getattr(node.cls, "takes_list", False) else [sum(widths)]
-
-    def _symbolic_inputs(self, node: Node, layer: Any) -> Any:
-        axes = (None, None) if self.time_axis(node) else (None,)
+    def _inputs(self, node: Node, layer: Any) -> Any:
+        axes, fields = (None, None) if self.time_axis(node) else (None,), self.source_fields(node)
         if node.reads_ids:
-            spelled = getattr(layer, "takes_spelling", False)
-            return keras.KerasTensor((*axes, None) if spelled else axes, "int32")
-        if node.cls is Previous and node.ids:
-            return keras.KerasTensor((*axes, 1))
-        for spec in self.source_specs(node):
-            if spec.sparse and spec.dim > MAX_ONE_HOT:
-                problem = f"reads {spec.dim:,} distinct ids as one-hot vectors"
+            return keras.KerasTensor((*axes, *fields[0].shape), "int32")
+        for field in fields:
+            if field.is_ids and field.width > MAX_ONE_HOT:
+                problem = f"reads {field.width:,} distinct ids as one-hot vectors"
                 raise ConfigError("from", f"{problem}; put a linear layer in between")
         widths = self._widths(node)
         if sum(widths) * getattr(layer, "n_out", 1) > MAX_PARAMETERS:
             raise ConfigError("n_out", f"{layer.n_out:,} needs over 64 GB of weights; lower it")
         parts = [keras.KerasTensor((*axes, width), layer.compute_dtype) for width in widths]
-        if isinstance(layer, Attention):
-            values, keys = (self.specs[node.links[option]] for option in ("base", "base_ctx"))
-            if values.sparse or keys.sparse or not values.time or keys.time != values.time:
-                problem = f"needs two sequences on one time axis, got {values} and {keys}"
-                raise ConfigError("base", problem)
-            return parts + [
-                keras.KerasTensor((None, None, x.dim), layer.compute_dtype) for x in (values, keys)
-            ]
-        return parts if getattr(layer, "takes_list", False) else parts[0]
+        return parts if node.cls.takes_list else parts[0]
+
+    def _widths(self, node: Node) -> list[int]:
+        widths = [field.width for field in self.source_fields(node)]
+        return widths if node.cls.takes_list else [sum(widths)]
+
+    def _width(self, name: str, visiting: tuple[str, ...] = ()) -> int:
+        """Predicts the width of a layer that is not built yet; 0 if it depends on itself."""
+        if name in self.fields or name in visiting:
+            return self.fields[name].width if name in self.fields else 0
+        node, visiting = self._nodes[name], (*visiting, name)
+        if node.takes("n_out"):
+            return self._arguments(node, 1).get("n_out", 0)
+
+        def guess(other: str) -> Field:
+            return Field("float32", "any", (self._width(other, visiting),))
+
+        inputs = list(map(guess, node.sources))
+        links = {option: guess(other) for option, other in node.linked("output").items()}
+        if field := node.cls(**self._arguments(node, 1)).output_field(inputs, links):
+            return field.width
+        widths = [field.width for field in inputs]
+        return max(widths) if node.cls.takes_list else sum(widths) * all(widths)
+
+    def _check_ids(self, node: Node) -> None:
+        data = [self.fields[name] for name in node.sources if name.startswith("data:")]
+        if node.cls.takes_spelling != any(field.is_ids and field.shape for field in data):
+            problem = "a `word_encoder` reads 'data:bytes' of tagged or masked text"
+            raise ConfigError("from", f"{problem}, and no other layer can")
+        if (target := self.fields.get(f"data:{node.target}")) and target.is_ids and target.shape:
+            raise ConfigError("target", "is a spelling, not one id per step; remove it")
+        if node.common.word_dropout and self.fields[f"data:{node.ids}"].unknown is None:
+            problem = "needs a vocabulary with an unknown word; use embedding_dropout"
+            raise ConfigError("word_dropout", problem)
 
     def _check_links(self, node: Node) -> None:
-        if node.cls is Previous and self.specs[node.name] != self.specs[node.sources[0]]:
-            problem = f"is {self.specs[node.sources[0]]}, but prev: was inferred as"
-            raise ConfigError("n_out", f"{problem} {self.specs[node.name]}; end it with `linear`")
-        spec, first = self.specs[node.name], node.options.get("initial_output", 0)
-        if node.cls is Previous and spec.sparse and not 0 <= first < spec.dim:
+        field, first = self.fields[node.name], node.options.get("initial_output", 0)
+        if node.delays and field != self.fields[node.sources[0]]:
+            problem = f"is {self.fields[node.sources[0]]}, but prev: was inferred as {field}"
+            raise ConfigError("n_out", f"{problem}; end it with `linear`")
+        if node.delays and field.is_ids and not 0 <= first < field.width:
             raise ConfigError("initial_output", f"{first:g} is no id of the vocabulary")
-        for option in node.links.keys() & {"initial_state", "initial_output"}:
-            source, size = node.links[option], self.layers[node.name].state_size
-            other, found = self.layers[source], self.specs[source]
-            found = Spec(other.state_size, False, None) if isinstance(other, Rec) else found
-            if found != Spec(size, False, None):
-                raise ConfigError(option, f"needs [B, {size}], but {source!r} gives {found}")
+        for option, source in node.linked("start").items():
+            own, found = (
+                self.state_field(node.name),
+                self.state_field(source) or self.fields[source],
+            )
+            if found != own:
+                raise ConfigError(option, f"needs {own or 'a state'}, but {source!r} gives {found}")
 
 
 @contextlib.contextmanager

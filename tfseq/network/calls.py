@@ -2,22 +2,21 @@
 
 import contextlib
 import dataclasses
-import inspect
+import functools
 import re
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Literal
 
 import tensorflow as tf
 
 from tfseq.errors import RunError
 from tfseq.layers.activation import activation_function
-from tfseq.layers.attention import Attention
+from tfseq.layers.base import Offered
 from tfseq.layers.error_clipping import clip_error
 from tfseq.layers.noise import Noise
-from tfseq.layers.previous import Previous
-from tfseq.layers.rec import Rec
 from tfseq.network.build import Blueprint
 from tfseq.network.node import Node
+from tfseq.network.state import choose, count_positions
 from tfseq.structs import State, Tensor
 
 
@@ -40,13 +39,14 @@ class Outputs:
 
     Attributes:
         values: Every output, and each data key as "data:KEY".
-        logits: float32, of the layers with a loss.
+        logits, inputs: Of the layers with a loss. The logits are float32.
         attention: The weights of attention layers, outside training.
         state: The last states.
     """
 
     values: dict[str, Tensor]
     logits: dict[str, Tensor] = dataclasses.field(default_factory=dict)
+    inputs: dict[str, Tensor] = dataclasses.field(default_factory=dict)
     attention: dict[str, Tensor] = dataclasses.field(default_factory=dict)
     state: State = dataclasses.field(default_factory=dict)
 
@@ -57,7 +57,7 @@ class Caller:
 
     Attributes:
         blueprint: The layers.
-        whole: The outputs so far on whole sequences, which attention and start states read.
+        whole: The outputs so far on whole sequences, which links read.
         masks: bool [B, T] by time axis.
         training: None outside an update.
         check: Fails the pass at the first layer whose output, or also gradient, is not finite.
@@ -69,57 +69,87 @@ class Caller:
     training: Training | None = None
     check: Literal["outputs", "gradients"] | None = None
 
-    def sequence(self, node: Node, state: Tensor | None, reset: Tensor) -> None:
-        """Runs a layer on all steps at once, and adds its output to `whole`."""
-        layer, time, out = (
-            self.blueprint.layers[node.name],
-            self.blueprint.time_axis(node),
-            self.whole,
-        )
-        mask = self.masks.get(time) if time else None
-        offered = {"mask": mask}
-        if position := node.links.get("position"):
-            offered["position"] = out.values[position]
-        if stateful := isinstance(layer, Rec | Previous):
-            offered.update(state=state, start=self._given_start(node), return_state=True)
-            offered.update(reset=reset if time == "data" else None)
-        y = self._call(node, self._inputs(node, out, mask, None), out, offered)
-        if stateful:
-            y, last = y
-            out.state[node.name] = tf.cast(last, tf.float32)
-        if position:
-            mask = self.masks[str(self.blueprint.specs[position].time)]
-        self._finish(node, y, out, None if mask is None else mask[..., None])
+    def sequence(self, node: Node, state: State, resets: dict[str, Tensor]) -> None:
+        """Runs a layer on all steps at once, and adds its output and last state to `whole`.
+
+        It starts afresh if `state` has nothing of it.
+        """
+        layer, out = self.blueprint.layers[node.name], self.whole
+        time, memory = self.blueprint.time_axis(node), self.blueprint.memories.get(node.name)
+        mask = self.masks[time] if time else None
+        x, offered = self._inputs(node, out, mask, None), self._offered(node, out, mask)
+        if memory:
+            reset = resets[time] if time in resets else tf.zeros_like(mask)
+            before = start = self.start_state(node, tf.shape(mask)[0])
+            if memory.specs.keys() <= state.keys():
+                before = {key: state[key] for key in memory.specs}
+                if time in resets and not node.asks_for("reset"):
+                    before = choose(reset[:, 0], memory.full(start), before)
+            if key := memory.counter:
+                offered["positions"], out.state[key] = count_positions(before[key], mask, reset)
+            if memory.parts:
+                offered.update(state=memory.nest(before), start=memory.nest(start))
+                offered.update(reset=reset, return_state=True)
+        y = layer.in_network(x, offered)
+        if memory and memory.parts:
+            y, after = y
+            padding = tf.math.count_nonzero(tf.logical_not(mask), 1, dtype=tf.int32)
+            out.state.update(memory.full(memory.flat(after), padding))
+        if node.term:
+            out.inputs[node.name] = x
+        time = self.blueprint.fields[node.name].time
+        self._finish(node, y, out, self.masks[time][..., None] if time else None)
 
     def step(self, node: Node, out: Outputs, t: Tensor, real: Tensor | None) -> None:
-        """Runs a layer on step t, whose values [B, ...] and state `out` holds and receives.
+        """Runs a layer on step t, whose values [N, ...] and state `out` holds and receives.
 
-        `prev:` layers only give their state here; `shift` renews it.
+        `real` is bool [N, 1]. `prev:` layers only give their state here; `shift` renews it.
         """
-        layer = self.blueprint.layers[node.name]
-        if isinstance(layer, Previous):
-            y = out.state[node.name]
-        elif isinstance(layer, Rec):
-            x, noise = self._inputs(node, out, None, t), self._noise(node)
-            y, last = layer.step(x, out.state[node.name], t, real, noise, self._tally(node))
-            out.state[node.name] = tf.cast(last, tf.float32)
-        else:
-            y = self._call(node, self._inputs(node, out, None, t), out, {})
+        layer, memory = self.blueprint.layers[node.name], self.blueprint.memories.get(node.name)
+        x = None if node.delays else self._inputs(node, out, None, t)
+        if node.scope and not memory and not node.linked("output"):  # It takes [N, F] as well.
+            return self._finish(node, layer.in_network(x, self._offered(node, out)), out, real)
+        rows = tf.shape(out.state[node.name] if x is None else tf.nest.flatten(x)[0])[0]
+        mask = tf.ones([rows, 1], tf.bool) if real is None else real
+        offered = self._offered(node, out, mask)
+        if memory and (key := memory.counter):
+            offered["positions"], out.state[key] = out.state[key][:, None], out.state[key] + 1
+        if memory and memory.parts:
+            state = memory.nest(out.state)  # Any reset has been applied to it.
+            offered.update(state=state, start=state, reset=tf.zeros_like(mask), return_state=True)
+        y = layer.step_in_network(x, offered, t)
+        if memory and memory.parts:
+            y, after = y
+            out.state.update(memory.trimmed(memory.flat(after)))
         self._finish(node, y, out, real)
 
     def shift(self, node: Node, out: Outputs) -> None:
         """Ends a step for a `prev:` layer."""
-        out.state[node.name] = self._inputs(node, out, None, None)
+        layer = self.blueprint.layers[node.name]
+        out.state[node.name] = layer.as_state(self._inputs(node, out, None, None))
 
-    def start_state(self, node: Node, rows: Tensor) -> Tensor:
-        """Returns float32 [B, S], a recurrent layer's state at the start of a sequence."""
-        given = self._given_start(node)
-        own = self.blueprint.layers[node.name].start_state(rows) if given is None else given
-        return tf.cast(own, tf.float32)
+    def start_state(self, node: Node, rows: Tensor) -> State:
+        """Returns the state of a layer with a memory at the start of a sequence."""
+        whole, memory = self.whole, self.blueprint.memories[node.name]
+        for source in node.linked("start").values():
+            return memory.start(whole.state.get(source, whole.values[source]), rows)
+        return memory.start(self.blueprint.layers[node.name].start_state(rows), rows)
 
-    def _given_start(self, node: Node) -> Tensor | None:
-        source = node.links.get("initial_state") or node.links.get("initial_output")
-        return self.whole.state.get(source, self.whole.values[source]) if source else None
+    def _offered(self, node: Node, out: Outputs, mask: Tensor | None = None) -> Offered:
+        offered = {
+            "mask": mask,
+            "training": self.training is not None,
+            "noise": self._noise(node),
+            "tally": self._tally(node),
+            "logits": node.term is not None,
+        }
+        if not self.training:
+            offered["show_attention"] = functools.partial(out.attention.__setitem__, node.name)
+        for option, name in node.linked("output").items():
+            field, x = self.blueprint.fields[name], self.whole.values[name]
+            offered[option] = x if field.is_ids or field.shape else x[..., None]
+            offered[f"{option}_mask"] = self.masks[field.time] if field.time else None
+        return offered
 
     def _noise(self, node: Node) -> Noise | None:
         return self.training.noise.fork(node.name) if self.training else None
@@ -127,35 +157,15 @@ class Caller:
     def _tally(self, node: Node) -> Tensor | None:
         return self.training.tallies.get(node.name) if self.training else None
 
-    def _call(self, node: Node, x: Tensor, out: Outputs, offered: dict[str, Any]) -> Tensor:
-        layer = self.blueprint.layers[node.name]
-        if isinstance(layer, Attention):
-            base = [node.links[option] for option in ("base", "base_ctx")]
-            mask = self.masks[str(self.blueprint.specs[base[0]].time)]
-            inputs = [x, *(self.whole.values[name] for name in base)]
-            y, weights = layer(inputs, mask=[None, mask, mask], return_weights=True)
-            if not self.training:
-                out.attention[node.name] = weights
-            return y
-        offered = {
-            **offered,
-            "training": self.training is not None,
-            "noise": self._noise(node),
-            "tally": self._tally(node),
-            "logits": bool(node.common.loss),
-        }
-        accepted = inspect.signature(layer.call).parameters
-        return layer(x, **{k: v for k, v in offered.items() if k in accepted and v is not None})
-
     def _finish(self, node: Node, y: Tensor, out: Outputs, real: Tensor | None) -> None:
-        if node.cls is Previous and node.ids:
-            y = tf.cast(y[..., 0], tf.int32)
         if y.dtype.is_floating:
             y = clip_error(y, node.common.error_clipping_threshold, real, self._tally(node))
             y = checked(y, node.name, self.check == "gradients") if self.check else y
-        if node.common.loss:
+        if node.term:
             out.logits[node.name] = tf.cast(y, tf.float32)
-            y = activation_function(self.blueprint.layers[node.name].activation)(y)
+            if node.asks_for("logits"):
+                activation = getattr(self.blueprint.layers[node.name], "activation", None)
+                y = activation_function(activation)(y)
         out.values[node.name] = y
 
     def _ids(self, node: Node, ids: Tensor, t: Tensor | None) -> Tensor:
@@ -164,25 +174,22 @@ class Caller:
             return ids
         noise, shape = (noise if t is None else noise.at(t)).fork("words"), tf.shape(ids)
         keep = noise.mask(node.common.word_dropout, shape[0], tf.unstack(shape)[1:]) > 0
-        unknown = self.blueprint.specs[f"data:{node.ids}"].unknown
+        unknown = self.blueprint.fields[f"data:{node.ids}"].unknown
         return tf.ensure_shape(tf.where(keep, ids, unknown), ids.shape)
 
     def _inputs(self, node: Node, out: Outputs, mask: Tensor | None, t: Tensor | None) -> Tensor:
         """Returns a layer's sources in the form that it takes, after dropout."""
-        values = out.state if getattr(node.cls, "takes_states", False) else out.values
+        values = out.state if node.cls.takes_states else out.values
         if node.reads_ids:
             return self._ids(node, values[node.sources[0]], t)
-        if node.cls is Previous:
-            x = tf.cast(values[node.sources[0]], tf.float32)
-            return x[..., None] if node.ids else x
-        layer, parts = self.blueprint.layers[node.name], []
-        for source, spec in zip(node.sources, self.blueprint.source_specs(node), strict=True):
+        layer, parts, takes_list = self.blueprint.layers[node.name], [], node.cls.takes_list
+        for source, field in zip(node.sources, self.blueprint.source_fields(node), strict=True):
             x = values[source]
-            x = tf.cast(tf.one_hot(x, spec.dim) if spec.sparse else x, layer.compute_dtype)
-            if spec.time is None and mask is not None:
+            x = tf.one_hot(x, field.width) if field.is_ids else x if field.shape else x[..., None]
+            x = tf.cast(x, layer.compute_dtype)
+            if field.time is None and mask is not None:
                 x = tf.repeat(x[:, None], tf.shape(mask)[1], axis=1)
             parts.append(x)
-        takes_list = getattr(layer, "takes_list", False)
         parts = parts if takes_list else [tf.concat(parts, -1)]
         if (noise := self._noise(node)) and node.common.dropout:
             noise = noise.at(t) if t is not None and "T" in node.dropout_axes else noise

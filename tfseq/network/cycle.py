@@ -5,52 +5,52 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfseq.layers.previous import Previous
-from tfseq.layers.rec import Rec
 from tfseq.network.calls import Caller, Outputs
 from tfseq.network.node import Node
+from tfseq.network.state import choose
 from tfseq.structs import State, Tensor
 
 
 def run_cycle(
-    caller: Caller, group: Sequence[Node], wanted: Collection[str], state: State, reset: Tensor
+    caller: Caller,
+    group: Sequence[Node],
+    readers: Collection[Node] | None,
+    state: State,
+    resets: dict[str, Tensor],
 ) -> None:
-    """Adds to `caller.whole` the outputs of `wanted`, and all logits, attention and states.
+    """Adds to `caller.whole` the logits, attention and states, and what `readers` read.
 
-    `state` and `reset` are those of the batch.
+    Without `readers`, all outputs are kept. `state` and `resets` are those of the batch.
     """
-    specs, whole = caller.blueprint.specs, caller.whole
-    time = str(specs[group[0].name].time)
-    mask, names = caller.masks[time], {node.name for node in group}
+    fields, memories, whole = caller.blueprint.fields, caller.blueprint.memories, caller.whole
+    time = str(fields[group[0].name].time)
+    mask, reset, names = caller.masks[time], resets.get(time), {node.name for node in group}
     rows, steps = tf.shape(mask)[0], tf.shape(mask)[1]
     outer = dict.fromkeys(s for node in group for s in node.sources if s not in names)
-    constants = {name: whole.values[name] for name in outer if not specs[name].time}
-    frames = {name: _frames(whole.values[name]) for name in outer if specs[name].time}
-    stateful = [node for node in group if issubclass(node.cls, Rec | Previous)]
-    start = {node.name: caller.start_state(node, rows) for node in stateful}
-    # Along a target nothing follows the last step, so states need not stand still at padding.
-    carried = time == "data"
+    constants = {name: whole.values[name] for name in outer if not fields[name].time}
+    frames = {name: _frames(whole.values[name]) for name in outer if fields[name].time}
+    wanted = names if readers is None else {name for node in readers for name in node.needs()}
+    wanted |= {node.name for node in group if node.term}
+    start: State = {}
+    for node in (node for node in group if node.name in memories):
+        start |= memories[node.name].full(caller.start_state(node, rows))
+    # If nothing follows the last step, states need not stand still at padding, which is faster.
+    read = {name for node in readers or () for name in node.state_sources()}
+    frozen = reset is not None or readers is None or bool(read & names)
 
     def step(t: Tensor, before: State) -> tuple[State, Any]:
-        real = mask[:, t, None]
-        if carried:
-            before = {k: tf.where(reset[:, t, None], start[k], s) for k, s in before.items()}
+        before = before if reset is None else choose(reset[:, t], start, before)
         out = Outputs(constants | {k: read(t) for k, read in frames.items()}, state=dict(before))
         for node in group:
-            caller.step(node, out, t, real)
-        for node in stateful:
-            if node.cls is Previous:
-                caller.shift(node, out)
-        after = {
-            k: tf.where(real, out.state[k], s) if carried else out.state[k]
-            for k, s in before.items()
-        }
-        values = {name: out.values[name] for name in sorted(names) if name in wanted}
-        after = {name: tf.ensure_shape(s, [None, s.shape[1]]) for name, s in after.items()}
+            caller.step(node, out, t, mask[:, t, None])
+        for node in (node for node in group if node.delays):
+            caller.shift(node, out)
+        after = choose(mask[:, t], out.state, before) if frozen else out.state
+        after = {k: tf.ensure_shape(s, [None, *start[k].shape[1:]]) for k, s in after.items()}
+        values = {name: out.values[name] for name in sorted(names & wanted)}
         return after, (values, out.logits, out.attention)
 
-    first = {name: state.get(name, value) for name, value in start.items()}
-    first = {name: tf.identity(value) for name, value in first.items()}
+    first = {name: tf.identity(state.get(name, value)) for name, value in start.items()}
     last, stacked = _scan(step, first, steps)
     for known, found in zip((whole.values, whole.logits, whole.attention), stacked, strict=True):
         known.update({name: _swap(x) for name, x in found.items()})
@@ -59,7 +59,7 @@ def run_cycle(
 
 def _scan(step: Any, state: State, steps: Tensor) -> tuple[State, Any]:
     """Repeats step(t, state) -> (state, results), and stacks the results as [T, B, ...]."""
-    shapes = {name: tf.TensorSpec([None, x.shape[1]]) for name, x in state.items()}
+    shapes = {name: tf.TensorSpec([None, *x.shape[1:]], x.dtype) for name, x in state.items()}
     traced = tf.function(step, autograph=False)
     like = traced.get_concrete_function(tf.TensorSpec([], tf.int32), shapes).structured_outputs[1]
     arrays = [

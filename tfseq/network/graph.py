@@ -6,62 +6,61 @@ import logging
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from tfseq.errors import ConfigError, show, unknown
-from tfseq.layers.choice import Choice, Decide, Ids
-from tfseq.layers.crf import CRF
-from tfseq.layers.previous import Previous
-from tfseq.layers.rec import Rec
-from tfseq.network.node import OUTPUT, WEIGHT_LINKS, Node, errors_at
+from tfseq.errors import ConfigError, errors_at, unknown
+from tfseq.network.node import OUTPUT, WEIGHT_LINKS, Node
 from tfseq.network.subnetwork import flatten
+from tfseq.process import seeded
+from tfseq.structs import Field
 
 log = logging.getLogger(__name__)
 
 MAX_LAYERS = 2000
 
 
-def check_network(network: Mapping[str, dict[str, Any]], data_keys: Collection[str]) -> list[Node]:
+def check_network(network: Mapping[str, dict[str, Any]], data: Mapping[str, Field]) -> list[Node]:
     """Returns the layers that are used, each after those that it needs within a step."""
     if len(network) > MAX_LAYERS:
         raise ConfigError("network", f"has {len(network)} layers; the limit is {MAX_LAYERS}")
     nodes = flatten(network)
     for node in nodes.values():
-        _check_references(node, nodes, data_keys)
+        _check_references(node, nodes, data)
     search_order(nodes.values())
     order = _ordered(nodes.values(), lambda node: node.needs(same_step=True, weights=True))
-    sparse = {f"data:{key}": key for key in data_keys}
-    for node in order:
-        if issubclass(node.cls, Ids) and node.sources[0] in sparse:
+    sparse = {f"data:{key}": key for key, field in data.items() if field.is_ids}
+    for node in order * 2:  # A `prev:` may come before its source.
+        if node.cls.passes_ids and node.sources[0] in sparse:
             sparse[node.name] = sparse[node.sources[0]]
-    sparse |= {
-        n.name: sparse[n.sources[0]] for n in order if n.cls is Previous and n.sources[0] in sparse
-    }
     for node in order:
         ids = sparse.get(node.sources[0]) if len(node.sources) == 1 else None
         nodes[node.name] = dataclasses.replace(node, ids=ids)
     for node in nodes.values():
-        _check_layer(node, nodes, data_keys, sparse)
+        _check_layer(node, nodes, data, sparse)
+    nodes = {name: _tried(node) for name, node in nodes.items()}
+    for node in nodes.values():
+        if node.delays and nodes[node.sources[0]].carries_state:
+            nodes[node.name] = dataclasses.replace(node, carries_state=True)
     main_loss(list(nodes.values()))
 
     roots = [name for name, node in nodes.items() if _is_root(node)]
     used = reachable(roots, nodes, lambda node: [*node.needs(weights=True), *node.links.values()])
     for node in order:
-        if node.name not in used and node.cls is not Previous:
+        if node.name not in used and not node.delays:
             log.warning("%s: no loss depends on this layer, so it is left out", node.path)
     return [nodes[node.name] for node in order if node.name in used]
 
 
-def main_loss(nodes: Sequence[Node]) -> str:
+def main_loss(nodes: Sequence[Node]) -> Node:
     """Returns the layer whose loss is the score: `output`, or the softmax behind it."""
     by_name = {node.name: node for node in nodes}
     node = by_name.get(OUTPUT) or by_name.get(f"{OUTPUT}/{OUTPUT}")
     if node is None:
         raise ConfigError("network", f"has no layer called {OUTPUT!r}; give the last one that name")
-    while issubclass(node.cls, Decide):
+    while node.cls.search_role == "decision":
         node = by_name[node.sources[0]]
     node = by_name[node.links.get("scores", node.name)]
     if not node.common.loss:
         raise ConfigError(f"{node.path}.loss", "is missing; set it to 'ce'")
-    return node.name
+    return node
 
 
 def search_order(nodes: Iterable[Node]) -> list[Node]:
@@ -114,8 +113,7 @@ def layer_arguments(node: Node, n_out: int, vocab_size: int) -> dict[str, Any]:
 
 def _is_root(node: Node) -> bool:
     is_end = node.scope is not None and node.name == f"{node.scope.name}/end"
-    steers = is_end or issubclass(node.cls, Choice | Decide)
-    return bool(node.common.loss or node.common.is_output_layer or steers)
+    return bool(node.term or node.common.is_output_layer or is_end or node.cls.search_role)
 
 
 def _ordered(nodes: Iterable[Node], needs: Callable[[Node], Iterable[str]]) -> list[Node]:
@@ -142,17 +140,13 @@ def _check_references(node: Node, nodes: Mapping[str, Node], data_keys: Collecti
     data = [f"data:{key}" for key in data_keys]
     references = [("from", source) for source in node.sources if source not in data]
     for option, name in (*references, *node.links.items()):
-        if option == "position":
-            if name not in data:
-                raise ConfigError(f"{node.path}.position", unknown("data key", name, data))
+        if name in data and option in node.linked("output"):
             continue
         if name not in nodes:
             outer = {name.partition("/")[0] for name in nodes}
-            others = {
-                "from": ["data"],
-                "initial_state": ["zeros", "ones", "var", "keep_over_epoch"],
-            }
-            problem = unknown("layer", name, [*outer, *others.get(option, ())])
+            others = node.cls.links[option].unless if option in node.cls.links else ["data"]
+            problem = unknown("layer", name, [*outer, *others])
+            problem = unknown("data key", name, data) if name.startswith("data:") else problem
             raise ConfigError(f"{node.path}.{'from' if option == 'scores' else option}", problem)
         other = nodes[name]
         inside = node.scope and other.scope and node.scope.name == other.scope.name
@@ -167,50 +161,42 @@ def _check_layer(
     node: Node, nodes: Mapping[str, Node], data_keys: Collection[str], sparse: Collection[str]
 ) -> None:
     common = node.common
-    if common.target is not None and common.target not in data_keys:
-        raise ConfigError(f"{node.path}.target", unknown("data key", common.target, data_keys))
+    if (common.target or common.loss) and node.target not in data_keys:
+        raise ConfigError(f"{node.path}.target", unknown("data key", node.target, data_keys))
     if common.dropout and any(source in sparse for source in node.sources):
         problem = "cannot act on ids; put it on the next layer, or use embedding_dropout"
         raise ConfigError(f"{node.path}.dropout", problem)
     if common.word_dropout and not node.is_embedding:
         raise ConfigError(f"{node.path}.word_dropout", "belongs on a layer that embeds words")
     for read in filter(None, map(nodes.get, node.sources)):
-        if issubclass(read.cls, CRF) and read.common.loss:
-            problem = f"cannot read {read.name!r}, a CRF with a loss; read that layer's sources"
+        if read.term and not read.term.loss.readable:
+            problem = f"cannot read {read.name!r}, a {read.kind} with a loss; read its sources"
             raise ConfigError(f"{node.path}.from", problem)
     if common.vectors and (not node.is_embedding or "reuse_params" in node.links):
         raise ConfigError(f"{node.path}.vectors", "belongs on the layer that owns an embedding")
-    if getattr(node.cls, "takes_ids", False) and not node.ids:
+    if node.cls.takes_ids and not node.ids:
         raise ConfigError(f"{node.path}.from", "must name one source of ids, such as a `choice`")
-    if issubclass(node.cls, Decide) and node.sources[0] not in nodes:
+    if node.cls.search_role == "decision" and node.sources[0] not in nodes:
         raise ConfigError(f"{node.path}.from", "must name a `rec` layer that has a `choice`")
     if "scores" in node.links and not nodes[node.links["scores"]].common.loss:
         raise ConfigError(f"{nodes[node.links['scores']].path}.loss", "is missing; set it to 'ce'")
-    if getattr(node.cls, "takes_states", False):
-        for source in node.sources:
-            if source not in nodes or not issubclass(nodes[source].cls, Rec):
-                raise ConfigError(f"{node.path}.from", f"{source!r} has no state; name a rec layer")
     _check_sharing(node, nodes)
-    # Constructors check what annotations cannot, and allocate nothing.
-    with errors_at(node.path):
+
+
+def _tried(node: Node) -> Node:
+    """Makes the layer once. Constructors check what annotations cannot, and allocate nothing."""
+    with errors_at(node.path), seeded(0):
         layer = node.cls(**layer_arguments(node, n_out=1, vocab_size=1))
-    activation = getattr(layer, "activation", None)
-    if isinstance(layer, CRF):
-        if node.loss_opts.label_smoothing:
-            raise ConfigError(f"{node.path}.loss_opts", "a CRF has no label_smoothing; remove it")
-    elif common.loss and activation not in ("softmax", "log_softmax"):
-        problem = f"'ce' needs a softmax, but the activation is {show(activation)}"
-        raise ConfigError(f"{node.path}.loss", f"{problem}; use the class 'softmax'")
+        if node.term:
+            node.term.loss.check_layer(layer)
+    demanded = node.scope is not None and node.scope.carries_state
+    return dataclasses.replace(node, carries_state=demanded or layer.carries_state)
 
 
 def _check_sharing(node: Node, nodes: Mapping[str, Node]) -> None:
     if "reuse_params" in node.links:
         owner = nodes[node.links["reuse_params"]]
-        if (owner.cls, owner.options, owner.is_embedding) != (
-            node.cls,
-            node.options,
-            node.is_embedding,
-        ):
+        if any(getattr(owner, x) != getattr(node, x) for x in ("cls", "options", "is_embedding")):
             raise ConfigError(
                 f"{node.path}.reuse_params",
                 f"{owner.name!r} has another class or other options; make them equal, or use "

@@ -1,59 +1,85 @@
-"""The Keras model that a network dict describes."""
+"""The model that a network dict describes."""
 
 import collections
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any, Literal
+from typing import Literal
 
 import keras
+import numpy as np
 import tensorflow as tf
 
-from tfseq.layers.previous import Previous
-from tfseq.layers.rec import Rec
+from tfseq.errors import ConfigError
+from tfseq.losses.base import Head
+from tfseq.losses.objective import Objective
 from tfseq.network.build import Blueprint
 from tfseq.network.calls import Caller, Outputs, Training
 from tfseq.network.cycle import run_cycle
 from tfseq.network.graph import main_loss, training_plan
 from tfseq.network.node import Node
 from tfseq.network.weights import named_weights
-from tfseq.structs import Batch, Spec, State, Tensor
+from tfseq.structs import Batch, Cut, Field, State
 
 
-class Network(keras.Model):
-    """(batch, state) -> Outputs, over checked nodes.
+class Network:
+    """Runs checked nodes on a batch and a state.
 
     Args:
         nodes: From `check_network`.
-        data: The shape of each data key.
+        data: Each data key, with its classes filled in.
+        cuts: How the training data cuts each time axis, if it does.
         seed: With a layer's name, it fixes that layer's initial weights.
         kernel: How recurrences are computed.
         policy: The Keras dtype policy of the layers.
         check: Fails a pass at the first layer whose output, or also gradient, is not finite.
 
     Attributes:
-        main_loss: The name of the layer whose loss is the score.
+        objective: The losses.
         plan: The nodes in the order in which they run; those of a cycle form one group.
         looped: The names of the layers that training runs step by step.
+        carried: The parts of the state that pass from one batch to the next.
     """
 
     def __init__(
         self,
         nodes: Sequence[Node],
-        data: Mapping[str, Spec],
+        data: Mapping[str, Field],
+        cuts: Mapping[str, Cut] | None = None,
         seed: int = 1,
         kernel: str = "auto",
         policy: str = "float32",
         check: Literal["outputs", "gradients"] | None = None,
     ) -> None:
-        super().__init__(name="network")
-        self.nodes, self._check = list(nodes), check
-        self.main_loss, self.plan = main_loss(nodes), training_plan(nodes)
+        self.nodes, self.data, self.cuts, self._check = list(nodes), data, cuts or {}, check
+        self.objective = Objective({x.name: x.term for x in nodes if x.term}, main_loss(nodes).name)
+        self.plan = training_plan(nodes)
         self.looped = {node.name for group in self.plan if len(group) > 1 for node in group}
         # A single step does not repay a call into the native kernel.
         kernels = {node.name: "plain" if node.name in self.looped else kernel for node in nodes}
-        self._blueprint = Blueprint(nodes, data, seed, kernels, policy)
-        self.specs, self.by_name = self._blueprint.specs, self._blueprint.layers
-        self.built = True
+        self.blueprint = Blueprint(nodes, data, seed, kernels, policy)
+        self.fields, self.by_name = self.blueprint.fields, self.blueprint.layers
+        self.carried: dict[str, tf.TensorSpec] = {}
+        for node in filter(self._carries, nodes):
+            self.carried |= self.blueprint.memories[node.name].specs
+
+    def _carries(self, node: Node) -> bool:
+        if not (memory := self.blueprint.memories.get(node.name)):
+            return False
+        cut = self.cuts.get(str(self.blueprint.time_axis(node)))
+        sees_resets = node.name in self.looped or memory.counter or node.asks_for("reset")
+        if cut == "packed" and not sees_resets:
+            problem = "has a state, and packed sequences start within a chunk"
+            raise ConfigError(node.path, f"{problem}; let its call() take `reset` or `positions`")
+        return (
+            cut in ("padded", "packed")
+            or (cut == "stream" and node.carries_state is not False)
+            or bool(node.carries_state)
+        )
+
+    def zero_state(self, rows: int) -> State:
+        """Returns the carried state before a data set's first batch, whose resets replace it."""
+        specs = self.carried.items()
+        return {k: np.zeros((rows, *x.shape[1:]), x.dtype.as_numpy_dtype) for k, x in specs}
 
     def parameters(self) -> dict[str, keras.Variable]:
         """Returns every weight once, by "layer/name"."""
@@ -85,16 +111,7 @@ class Network(keras.Model):
             if node.is_embedding and "reuse_params" not in node.links and hasattr(layer, "W"):
                 yield node, str(node.ids), layer.W
 
-    def recurrent_layers(self) -> dict[str, Any]:
-        """Returns the layers that have a state, in order."""
-        layers = ((node.name, self.by_name[node.name]) for node in self.nodes)
-        return {name: layer for name, layer in layers if isinstance(layer, Rec | Previous)}
-
-    def run(self, batch: Batch, state: State, training: Training | None = None) -> Outputs:
-        """Runs every layer. Recurrent layers that `state` leaves out start afresh."""
-        return self.caller(batch, state, training).whole
-
-    def caller(
+    def run(
         self,
         batch: Batch,
         state: State,
@@ -102,31 +119,41 @@ class Network(keras.Model):
         only: Collection[str] | None = None,
         keep_all: bool = False,
     ) -> Caller:
-        """Runs the layers, or `only` those, and returns what could run more.
+        """Runs the layers, or `only` those. Those that `state` leaves out start afresh.
 
         Of a cycle, only the outputs that other layers read are kept, unless `keep_all` is set.
         """
         masks = {
-            key: tf.sequence_mask(batch.lengths[key], tf.shape(ids)[1])
-            for key, ids in batch.values.items()
-            if ids.shape.rank > 1
+            str(self.data[key].time): tf.sequence_mask(batch.lengths[key], tf.shape(x)[1])
+            for key, x in reversed(batch.values.items())
+            if self.data[key].time
         }
-        out = Outputs({f"data:{key}": ids for key, ids in batch.values.items()})
-        caller = Caller(self._blueprint, out, masks, training, self._check)
-        for group in self.plan:
-            if only is not None and group[0].name not in only:
-                continue
+        out = Outputs({f"data:{key}": x for key, x in batch.values.items()})
+        caller = Caller(self.blueprint, out, masks, training, self._check)
+        for group in (group for group in self.plan if only is None or group[0].name in only):
+            for node in group:
+                for name in node.needs():
+                    if name.startswith("data:") and name not in out.values:
+                        problem = f"reads {name}, which only training and evaluation have"
+                        raise ConfigError(node.path, f"{problem}; use tfseq-eval")
             if len(group) == 1:
-                caller.sequence(group[0], state.get(group[0].name), batch.reset)
+                caller.sequence(group[0], state, batch.reset)
             else:
-                wanted = {name for node in self.nodes if node not in group for name in node.needs()}
-                run_cycle(caller, group, self.looped if keep_all else wanted, state, batch.reset)
+                readers = None if keep_all else [x for x in self.nodes if x not in group]
+                run_cycle(caller, group, readers, state, batch.reset)
         return caller
 
-    def call(self, batch: Batch, state: State | None = None) -> tuple[dict[str, Tensor], State]:
-        """Returns the logits of the layers with a loss, and the new state."""
-        out = self.run(batch, state or {})
-        return out.logits, out.state
+    def heads(self, done: Caller) -> dict[str, Head]:
+        """Returns what each loss sees of a pass, by layer."""
+        out, heads = done.whole, {}
+        for name, term in self.objective.terms.items():
+            output, mask = (
+                tf.cast(out.values[name], tf.float32),
+                done.masks.get(str(self.fields[name].time)),
+            )
+            given = self.data[term.target], out.logits[name], output, out.inputs.get(name), mask
+            heads[name] = Head(self.by_name[name], *given)
+        return heads
 
 
 def layer_table(network: Network) -> str:
@@ -143,7 +170,7 @@ def layer_table(network: Network) -> str:
         kind = f"{node.kind} ({unit})" if isinstance(unit, str) else node.kind
         kind += ", in a loop" * (node.name in network.looped)
         sources = ", ".join(source.replace("data:data", "data") for source in node.sources)
-        shape = str(network.specs[node.name])
+        shape = str(network.fields[node.name])
         rows.append((node.name, kind, sources, shape, f"{counts[node.name]:,}"))
     rows.append(("total", "", "", "", f"{network.size():,}"))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

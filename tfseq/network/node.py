@@ -1,16 +1,14 @@
 """Checks one entry of the network dict."""
 
-import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator
+import inspect
+from collections.abc import Callable
 from typing import Any, Literal
 
-from tfseq.errors import ConfigError, show
-from tfseq.layers.attention import Attention
-from tfseq.layers.base import LAYERS
-from tfseq.layers.gather import Gather
-from tfseq.layers.previous import Previous
-from tfseq.layers.rec import CARRIED, START_NAMES
+from tfseq.errors import ConfigError, errors_at, show
+from tfseq.layers.base import LAYERS, Layer
+from tfseq.losses.base import LOSSES
+from tfseq.losses.objective import Term
 from tfseq.options import NonNegative, Rate, check_options, check_value, parameters
 
 OUTPUT = "output"
@@ -24,10 +22,9 @@ _AXES = {"b": "B", "batch": "B", "t": "T", "time": "T", "f": "F", "feature": "F"
 
 @dataclasses.dataclass(frozen=True)
 class LossOptions:
-    """A layer's `loss_opts`."""
+    """The `loss_opts` that every loss has."""
 
     use_normalized_loss: bool = False
-    label_smoothing: Rate = 0.0
     scale: float = 1.0
 
 
@@ -46,7 +43,7 @@ class Common:
     error_clipping_threshold: NonNegative = 0.0
     initial_output: float | str | None = None
     is_output_layer: bool = False
-    loss: Literal["ce"] | None = None
+    loss: str | None = None
     target: str | None = None
     loss_scale: float = 1.0
     loss_opts: dict[str, Any] | None = None
@@ -60,7 +57,7 @@ class Scope:
         name: Of its `rec` layer.
         anchor: The layer or data key whose time axis it runs along.
         length_rule: (a, b): a search gives at most a n + b symbols for n source symbols.
-        carries_state: Whether the layer's state passes from batch to batch.
+        carries_state: Whether it asks for the state of all its layers to be carried.
     """
 
     name: str
@@ -81,25 +78,33 @@ class Node:
         sources: Layer names, and data keys as "data:KEY".
         options: Arguments for `cls`.
         common: The options that the network handles.
-        loss_opts: The checked `loss_opts`.
+        term: Its loss, if it has one.
         dropout_axes: The axes, of "BTF", along which the dropout mask varies.
-        links: The options that name another layer.
+        links: The options that name another layer or a data key. A choice has "scores".
         scope: Its sub-network, if it is in one.
         ids: The data key of the ids that it reads, if its one source gives ids.
+        delays: It stands for `prev:` of its source.
+        carries_state: That of its layer, unless its sub-network asks for it.
     """
 
     name: str
     path: str
     kind: str
-    cls: type
+    cls: type[Layer]
     sources: tuple[str, ...]
     options: dict[str, Any]
     common: Common
-    loss_opts: LossOptions
+    term: Term | None
     dropout_axes: str
     links: dict[str, str]
     scope: Scope | None = None
     ids: str | None = None
+    delays: bool = False
+    carries_state: bool | None = None
+
+    @property
+    def target(self) -> str:
+        return self.common.target or DEFAULT_TARGET
 
     @property
     def is_embedding(self) -> bool:
@@ -109,19 +114,22 @@ class Node:
     @property
     def reads_ids(self) -> bool:
         """Whether the layer is given ids as they are, not as one-hot vectors."""
-        return self.is_embedding or getattr(self.cls, "takes_ids", False)
+        return self.is_embedding or self.cls.takes_ids or (self.cls.passes_ids and bool(self.ids))
 
-    @property
-    def carries_state(self) -> bool:
-        """Whether the config asks for its state to pass from batch to batch."""
-        inherited = self.scope is not None and self.scope.carries_state
-        return inherited or self.options.get("initial_state") in CARRIED
+    def linked(self, gives: str) -> dict[str, str]:
+        """Returns the links that give an "output", or a "start"."""
+        declared = self.cls.links
+        return {k: x for k, x in self.links.items() if k in declared and declared[k].gives == gives}
+
+    def state_sources(self) -> list[str]:
+        """Returns the layers whose last state it may read."""
+        return [*(self.sources if self.cls.takes_states else ()), *self.linked("start").values()]
 
     def needs(self, same_step: bool = False, weights: bool = False) -> list[str]:
         """Returns what training must compute first; with `weights`, also their owners."""
         skipped = ("scores",) if weights else ("scores", *WEIGHT_LINKS)
         return [
-            *(() if same_step and self.cls is Previous else self.sources),
+            *(() if same_step and self.delays else self.sources),
             *(name for option, name in self.links.items() if option not in skipped),
             *([self.scope.anchor] if self.scope else ()),
         ]
@@ -139,14 +147,9 @@ class Node:
         """Whether the layer's constructor has this argument."""
         return argument in parameters(self.cls)
 
-
-@contextlib.contextmanager
-def errors_at(path: str) -> Iterator[None]:
-    """Puts the key path in front of the errors of a layer, which does not know its own."""
-    try:
-        yield
-    except ConfigError as error:
-        raise type(error)(f"{path}.{error.place}", error.problem) from None
+    def asks_for(self, argument: str) -> bool:
+        """Whether the layer's `call` has this argument."""
+        return argument in inspect.signature(self.cls.call).parameters
 
 
 def parse_node(name: str, entry: dict[str, Any], path: str, inside: bool = False) -> Node:
@@ -171,41 +174,57 @@ def parse_node(name: str, entry: dict[str, Any], path: str, inside: bool = False
         inferred=["n_out"] if common.loss or common.target else [],
         also=[*names, "class", "from", *links],
     )
-    loss_opts = check_options(LossOptions, common.loss_opts or {}, f"{path}.loss_opts")
-    if not common.loss and (common.loss_opts or common.loss_scale != 1):
-        raise ConfigError(f"{path}.loss", "is missing, but its options are set; set it to 'ce'")
+
+    def full(reference: str) -> str:
+        return "data:data" if reference == "data" and not inside else reference
+
     return Node(
         name=name,
         path=path,
         kind=kind,
         cls=cls,
-        sources=tuple(
-            "data:data" if source == "data" and not inside else source for source in sources
-        ),
+        sources=tuple(map(full, sources)),
         options=options,
         common=common,
-        loss_opts=LossOptions(**loss_opts),
+        term=_term(cls, common, path),
         dropout_axes=_dropout_axes(common, path),
-        links=links,
+        links={option: full(other) for option, other in links.items()},
     )
 
 
-def _links(cls: type, entry: dict[str, Any], path: str) -> dict[str, str]:
+def _term(cls: type[Layer], common: Common, path: str) -> Term | None:
+    if not common.loss:
+        if common.loss_opts or common.loss_scale != 1:
+            raise ConfigError(f"{path}.loss", "is missing, but its options are set; set it to 'ce'")
+        return None
+    name, given, place = common.loss.lower(), dict(common.loss_opts or {}), f"{path}.loss_opts"
+    loss, names = (
+        LOSSES.get(cls.loss_names.get(name, name), f"{path}.loss"),
+        parameters(LossOptions),
+    )
+    shared = {key: given.pop(key) for key in names if key in given}
+    general = LossOptions(**check_options(LossOptions, shared, place))
+    options = check_options(loss, given, place, also=names)
+    with errors_at(place):
+        scale, target = common.loss_scale * general.scale, common.target or DEFAULT_TARGET
+        return Term(loss(**options), target, scale, general.use_normalized_loss)
+
+
+def _links(cls: type[Layer], entry: dict[str, Any], path: str) -> dict[str, str]:
     """Takes the options that name other layers out of `entry`."""
-    options = ["reuse_params", *(["tie_to"] if "tie_to" in parameters(cls) else [])]
-    start = entry.get("initial_state")
-    if "initial_state" in parameters(cls) and isinstance(start, str) and start not in START_NAMES:
-        options.append("initial_state")
-    if issubclass(cls, Attention):
-        if not entry.get("base"):
-            raise ConfigError(f"{path}.base", "is missing; name the layer to attend to")
-        entry.setdefault("base_ctx", entry["base"])
-        options += ["base", "base_ctx"]
-    if issubclass(cls, Gather):
-        if not str(entry.get("position")).startswith("data:"):
-            raise ConfigError(f"{path}.position", "must name a data key, such as 'data:positions'")
-        options.append("position")
-    found = {k: check_value(entry.pop(k, None), str | None, f"{path}.{k}") for k in options}
+    sharing = [name for name in WEIGHT_LINKS if name == "reuse_params" or name in parameters(cls)]
+    found = {k: check_value(entry.pop(k, None), str | None, f"{path}.{k}") for k in sharing}
+    for option, link in cls.links.items():
+        given, place = entry.get(option), f"{path}.{option}"
+        if link.gives == "start" and (not isinstance(given, str) or given in link.unless):
+            continue
+        name = check_value(entry.pop(option, None), str | None, place) or found.get(
+            link.default or ""
+        )
+        if not name or link.only not in (None, name):
+            fix = f"set it to {link.only!r}" if link.only else "name the layer to read"
+            raise ConfigError(place, f"is {repr(name) if name else 'missing'}; {fix}")
+        found[option] = name
     return {option: name for option, name in found.items() if name is not None}
 
 

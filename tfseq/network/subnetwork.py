@@ -10,11 +10,8 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from tfseq.errors import ConfigError, show, unknown
-from tfseq.layers.choice import Choice
-from tfseq.layers.previous import Previous
-from tfseq.layers.rec import CARRIED, START_NAMES
-from tfseq.layers.steps import GRUStep
 from tfseq.network.node import DEFAULT_TARGET, OUTPUT, Common, Node, Scope, parse_node
+from tfseq.network.previous import Previous
 from tfseq.options import NonNegative, Positive, Rate, check_options, check_value
 
 MAX_LAYERS = 200
@@ -45,7 +42,7 @@ def flatten(network: Mapping[str, dict[str, Any]]) -> dict[str, Node]:
             outputs[name] = f"{name}/{OUTPUT}"
         else:
             nodes[name] = node = parse_node(name, entry, f"network.{name}")
-            if issubclass(node.cls, Choice):
+            if node.cls.search_role == "choice":
                 raise ConfigError(f"{node.path}.class", "'choice' belongs in a `rec` layer's unit")
             if node.common.initial_output is not None:
                 raise ConfigError(f"{node.path}.initial_output", "belongs in a `rec` layer's unit")
@@ -86,7 +83,7 @@ class _Subnetwork:
             raise ConfigError(f"{path}.dropout", "has no input to act on; remove it")
         limit = _length_rule(options.max_seq_len, f"{path}.max_seq_len")
         anchor = self._source or f"data:{options.target or DEFAULT_TARGET}"
-        self._scope = Scope(name, anchor, limit)
+        self._scope = Scope(name, anchor, limit, options.initial_state == "keep_over_epoch")
 
         self._inner = {
             inner: self._parse(inner, {**given, **(passed if inner == OUTPUT else {})}, path)
@@ -103,17 +100,15 @@ class _Subnetwork:
         if entry.get("loss") or entry.get("class") == "choice":
             shared["target"] = options.target
         node = parse_node(inner, {**shared, **entry}, path, inside=True)
-        if not getattr(node.cls, "stepwise", True):
+        if not node.cls.stepwise:
             fix = "use 'rnn_cell'" if node.kind == "rec" else "move it out of the unit"
             raise ConfigError(f"{path}.class", f"{node.kind!r} needs a whole sequence; {fix}")
-        if issubclass(node.cls, Choice):
+        if node.cls.search_role == "choice":
             if len(node.sources) != 1:
                 raise ConfigError(f"{path}.from", "must name the one softmax to choose from")
-            target = f"data:{node.common.target or DEFAULT_TARGET}"
-            node = dataclasses.replace(node, sources=(target,), links={"scores": node.sources[0]})
-        carries = options.initial_state in CARRIED or node.options.get("initial_state") in CARRIED
-        scope = dataclasses.replace(self._scope, carries_state=carries)
-        return dataclasses.replace(node, name=f"{self._name}/{inner}", scope=scope)
+            links = {"scores": node.sources[0]}
+            node = dataclasses.replace(node, sources=(f"data:{node.target}",), links=links)
+        return dataclasses.replace(node, name=f"{self._name}/{inner}", scope=self._scope)
 
     def _resolve(self, reference: str, place: str) -> str:
         """Returns the full name for a reference inside the unit."""
@@ -134,11 +129,11 @@ class _Subnetwork:
     def _previous(self, node: Node) -> str:
         """Adds the node for `prev:` of `node`, and returns its name."""
         name, first = f"{self._name}/prev:{node.name.partition('/')[2]}", node.common.initial_output
-        place, start = f"{node.path}.initial_output", node.links.get("initial_state")
-        if first is None and issubclass(node.cls, GRUStep):
-            first = start
+        place = f"{node.path}.initial_output"
+        if first is None and node.cls.state_is_output:
+            first = next(iter(node.linked("start").values()), None)
         links = {}
-        if isinstance(first, str) and first not in START_NAMES[:2]:
+        if isinstance(first, str) and first not in ("zeros", "ones"):
             links, first = {"initial_output": self._resolve(first, place)}, 0
         fill = check_value({None: 0, "zeros": 0, "ones": 1}.get(first, first), float, place)  # type: ignore[arg-type]
         self.nodes[name] = dataclasses.replace(
@@ -150,6 +145,8 @@ class _Subnetwork:
             links=links,
             options={"initial_output": fill},
             common=Common(),
+            term=None,
+            delays=True,
         )
         return name
 

@@ -16,7 +16,7 @@ from tfseq.vocab.base import Vocabulary
 FORMAT_VERSION = 1
 
 _CHECKPOINT = re.compile(r"step-(\d+)\.npz")
-_OWN_NAMES = ("config.json", "vocabularies.json", "metrics.jsonl", "train.log", "checkpoints")
+_OWN_NAMES = ("config.json", "task.json", "vocabularies.json", "metrics.jsonl", "train.log")
 
 
 def check_format(version: object, path: Path) -> None:
@@ -47,7 +47,7 @@ class RunDirectory:
     def claim(self) -> Iterator[None]:
         """Creates the run, and keeps other trainers out. The lock dies with the process."""
         if not self.exists():
-            for name in (*_OWN_NAMES, self.tensorboard.name):
+            for name in (*_OWN_NAMES, "checkpoints", self.tensorboard.name):
                 if (self.path / name).exists():
                     problem = f"{self.path} holds a {name} that tfseq did not write"
                     raise ConfigError("model", f"{problem}; choose another folder")
@@ -75,6 +75,14 @@ class RunDirectory:
 
     def read_settings(self) -> dict[str, Any]:
         return self._read(self.path / "config.json")
+
+    def write_task(self, about: dict[str, Any]) -> None:
+        self._write(self.path / "task.json", about, indent=2)
+
+    def read_task(self) -> dict[str, Any]:
+        """Returns nothing for a run that lacks the file; its data classes are all built in."""
+        path = self.path / "task.json"
+        return self._read(path) if path.exists() else {}
 
     def write_vocabularies(self, vocabularies: dict[str, Vocabulary]) -> None:
         """Keys that share a vocabulary name the first of them, in place of a copy."""

@@ -29,8 +29,9 @@ class Trained:
 
     def check_vocabularies(self, found: Mapping[str, Vocabulary], keys: Iterable[str]) -> None:
         """Refuses other vocabularies for `keys` than those that the weights were trained with."""
-        for key in keys if self.vocabulary_digests else ():
-            if key not in found or found[key].digest() != self.vocabulary_digests[key]:  # type: ignore[index]
+        digests = self.vocabulary_digests or {}
+        for key in keys if digests else ():
+            if key not in found or found[key].digest() != digests.get(key):
                 problem = f"was trained with another vocabulary for {key!r}"
                 raise DataError(self.origin, f"{problem}; use it inside its own run directory")
 

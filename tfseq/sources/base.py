@@ -1,36 +1,49 @@
 """What the rest of tfseq asks of a data source."""
 
-import dataclasses
 import os
-from collections.abc import Mapping
-from typing import Any, ClassVar
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, TypeVar
 
 from tfseq.data.cache import Cache
 from tfseq.data.dataset import Batching, Dataset
-from tfseq.errors import ConfigError
-from tfseq.options import check_options
+from tfseq.errors import ConfigError, errors_at
+from tfseq.options import check_options, parameters
 from tfseq.registry import Registry
+from tfseq.structs import Cut, Field
 from tfseq.vocab.base import Vocabulary
+
+C = TypeVar("C", bound=type)
+Vocabularies = dict[str, Vocabulary]  # By data key. Floats and ids with `classes` have none.
 
 SOURCES: Registry["Source"] = Registry("data class", "tfseq.sources")
 
 
+def register_source(*names: str) -> Callable[[C], C]:
+    """Returns a decorator that makes a Source a `class` of the data dicts.
+
+    The constructor's arguments are its options, checked against their annotations.
+    """
+    return SOURCES.register(*names)
+
+
 class Source:
-    """A kind of corpus. Subclasses are dataclasses whose fields are the options.
+    """A kind of data. Users derive from ExampleSource, which implements most of this.
 
     Attributes:
         task: The name of the task that this data trains.
-        time_axes: Data key -> the key whose time axis it shares, or None for one id per row.
-        spelled_keys: The data keys that give each step's bytes, not one id.
+        units: Data key -> the units of the vocabularies with which it can read that key.
         path_options: The options that name files; a dot reaches into a dict.
         inherited_options: Those that other data sets take from `train`, unless they set them.
+        training_options: Those that shape the vocabulary, and so belong in `train` alone.
+        reading_options: Those by which prediction reads its input. A run stores them.
     """
 
     task: ClassVar[str]
-    time_axes: ClassVar[dict[str, str | None]]
-    spelled_keys: ClassVar[tuple[str, ...]] = ()
+    units: ClassVar[dict[str, tuple[str, ...]]] = {}
     path_options: ClassVar[tuple[str, ...]] = ("path",)
     inherited_options: ClassVar[tuple[str, ...]] = ()
+    training_options: ClassVar[tuple[str, ...]] = ()
+    reading_options: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
     def complete(cls, datasets: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
@@ -38,33 +51,44 @@ class Source:
         given = {k: v for k, v in datasets["train"].items() if k in cls.inherited_options}
         return {key: {**given, **options} for key, options in datasets.items()}
 
-    def splits_sequences(self) -> bool:
-        """Whether one sequence can span batches, so that every layer must carry its state."""
-        return False
+    def fields(self) -> dict[str, Field]:
+        """Describes each data key, without reading any data."""
+        raise NotImplementedError(f"{type(self).__name__} must define fields()")
+
+    def cuts(self) -> dict[str, Cut]:
+        """Returns how each time axis is cut, if a row is not a whole example."""
+        return {}
+
+    def reading(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.reading_options}
 
     def check(self, batching: Batching, carries_state: bool) -> None:
-        """Raises ConfigError for settings that cannot work, before any data is read."""
+        """Raises ConfigError for settings that cannot work, before any data is read.
 
-    def refuse_outside_training(self, batching: Batching, *options: str) -> None:
-        """Raises ConfigError if another data set has options that shape the vocabulary."""
-        for name in options:
-            if not batching.training and getattr(self, name) is not None:
-                problem = "comes from the training data; set it in train"
-                raise ConfigError(f"{batching.key}.{name}", problem)
+        This is the check for batches of whole examples.
+        """
+        if carries_state:
+            problem = "a layer has initial_state='keep_over_epoch', but these examples are separate"
+            raise ConfigError("network", f"{problem}; remove that option")
+        batching.rows(1)
+        if batching.training and batching.order not in ("default", "random"):
+            problem = f"{batching.order!r} is not supported; use 'default' or 'random'"
+            raise ConfigError("batching", problem)
 
-    def vocabularies(self, cache: Cache, given: Mapping[str, Vocabulary]) -> dict[str, Vocabulary]:
-        """Returns each data key's vocabulary: that of `given` if it can serve, or a new one."""
+    def vocabularies(self, cache: Cache, given: Mapping[str, Vocabulary]) -> Vocabularies:
+        """Returns those of `given` that can serve, which have the right units, and new ones."""
         raise NotImplementedError
 
-    def open(
-        self, vocabularies: dict[str, Vocabulary], batching: Batching, cache: Cache
-    ) -> Dataset:
-        """Encodes the corpus, unless it is cached, and lays it out in batches."""
+    def open(self, vocabularies: Vocabularies, batching: Batching, cache: Cache) -> Dataset:
+        """Encodes the data, unless it is cached, and lays it out in batches."""
         raise NotImplementedError
 
     def with_file(self, path: str) -> "Source":
         """Returns a source that reads all of `path` in the way that this one reads its own."""
-        return dataclasses.replace(self, path=path)  # type: ignore[type-var]
+        if "path" not in parameters(type(self)):
+            raise ConfigError(type(self).__name__, "has no `path` option, so name a data key")
+        kept = {name: getattr(self, name) for name in parameters(type(self)) if hasattr(self, name)}
+        return type(self)(**kept | {"path": path})
 
 
 def resolve_source(options: dict[str, Any], key: str) -> dict[str, Any]:
@@ -76,12 +100,23 @@ def resolve_source(options: dict[str, Any], key: str) -> dict[str, Any]:
         holder = (checked.get(parent) or {}) if parent else checked
         if holder.get(name) == "":
             raise ConfigError(f"{key}.{option}", "is empty; give a path")
-        if isinstance(holder.get(name), str):
-            holder[name] = os.path.abspath(os.path.expanduser(holder[name]))
+        if isinstance(given := holder.get(name), str | list):
+            holder[name] = (
+                _absolute(given) if isinstance(given, str) else list(map(_absolute, given))
+            )
     return {"class": options["class"], **checked}
 
 
-def make_source(options: dict[str, Any]) -> Source:
+def make_source(options: dict[str, Any], key: str) -> Source:
     """Makes the source that a result of `resolve_source` describes."""
     arguments = dict(options)
-    return SOURCES.get(arguments.pop("class"), "class")(**arguments)
+    cls = SOURCES.get(arguments.pop("class"), f"{key}.class")
+    for name in cls.training_options:
+        if key != "train" and arguments.get(name) is not None:
+            raise ConfigError(f"{key}.{name}", "comes from the training data; set it in train")
+    with errors_at(key):
+        return cls(**arguments)
+
+
+def _absolute(path: str) -> str:
+    return os.path.abspath(os.path.expanduser(path))

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from pydoc_data import topics
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -16,14 +16,15 @@ from tfseq.errors import ConfigError, DataError
 from tfseq.formats.files import BLOCK, find_files, read_blocks
 from tfseq.formats.text import BOMS
 from tfseq.options import Positive
-from tfseq.sources.base import SOURCES, Source
+from tfseq.sources.base import Source, Vocabularies, register_source
+from tfseq.structs import Cut, Field
 from tfseq.vocab.base import Vocabulary
 from tfseq.vocab.bytes import ByteVocabulary
 
 log = logging.getLogger(__name__)
 
 
-@SOURCES.register("ByteCorpus")
+@register_source("ByteCorpus")
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ByteCorpus(Source):
     """A file, a folder or a glob, joined in name order. All 256 bytes are the vocabulary.
@@ -35,13 +36,19 @@ class ByteCorpus(Source):
         batch_num_seqs: The number of streams. The default is `max_seqs`.
     """
 
-    task: ClassVar[str] = "language_model"
-    time_axes: ClassVar[dict[str, str | None]] = {"data": "data", "classes": "data"}
+    task = "language_model"
+    units = {"data": ("byte",)}
 
     path: str
     seq_len: Positive
     subset: Literal["training", "validation", "test"] | None = None
     batch_num_seqs: Positive | None = None
+
+    def fields(self) -> dict[str, Field]:
+        return dict.fromkeys(["data", "classes"], Field("int32", "data"))
+
+    def cuts(self) -> dict[str, Cut]:
+        return {"data": "stream"}
 
     def check(self, batching: Batching, carries_state: bool) -> None:
         batching.rows(self.seq_len, self.batch_num_seqs)
@@ -50,22 +57,14 @@ class ByteCorpus(Source):
             problem = f"{batching.order!r} would break the streams' order; remove the setting"
             raise ConfigError("batching", problem)
 
-    def vocabularies(self, cache: Cache, given: Mapping[str, Vocabulary]) -> dict[str, Vocabulary]:
-        known = given.get("data")
-        fits = isinstance(known, ByteVocabulary)
-        return dict.fromkeys(
-            self.time_axes, known if fits and known else self.new_vocabulary(cache)
-        )
+    def vocabularies(self, cache: Cache, given: Mapping[str, Vocabulary]) -> Vocabularies:
+        return dict.fromkeys(self.fields(), given.get("data") or self.new_vocabulary(cache))
 
     def new_vocabulary(self, cache: Cache) -> Vocabulary:
         return ByteVocabulary()
 
-    def open(
-        self, vocabularies: dict[str, Vocabulary], batching: Batching, cache: Cache
-    ) -> Dataset:
-        vocabulary, entry = vocabularies["data"], self.entry(cache)
-        if not isinstance(vocabulary, ByteVocabulary):
-            raise ConfigError(f"{batching.key}.class", "reads bytes, but the model does not")
+    def open(self, vocabularies: Vocabularies, batching: Batching, cache: Cache) -> Dataset:
+        ids, entry = vocabularies["data"].lookup(ByteVocabulary().symbols), self.entry(cache)
         first, last = self.span(len(entry.arrays["bytes"]))
         data = entry.arrays["bytes"][first:last]
         if len(data) < 2:
@@ -74,9 +73,9 @@ class ByteCorpus(Source):
             raise DataError(self.path, f"has {size} bytes, so {part} is under 2; give more text")
         if batching.training and entry.facts["oddity"]:
             log.warning("%s. A byte model learns the bytes as they are", entry.facts["oddity"])
-        if np.any(vocabulary.ids[entry.facts["values"]] < 0):
-            self._check_known(data, first, vocabulary)
-        return self.lay_out(data, f"{entry.digest}:{first}-{last}", vocabulary.ids, batching)
+        if np.any(ids[entry.facts["values"]] < 0):
+            self._check_known(data, first, ids)
+        return self.lay_out(data, f"{entry.digest}:{first}-{last}", ids, batching)
 
     def with_file(self, path: str) -> Source:
         return ByteCorpus(path=path, seq_len=self.seq_len, batch_num_seqs=self.batch_num_seqs)
@@ -117,13 +116,13 @@ class ByteCorpus(Source):
 
         return cache.get(files, type(self).__name__, encode)
 
-    def _check_known(self, data: np.ndarray, offset: int, vocabulary: ByteVocabulary) -> None:
+    def _check_known(self, data: np.ndarray, offset: int, ids: np.ndarray) -> None:
         for start in range(0, len(data), BLOCK):
-            for place in start + np.flatnonzero(vocabulary.ids[data[start : start + BLOCK]] < 0):
+            for place in start + np.flatnonzero(ids[data[start : start + BLOCK]] < 0):
                 raise DataError(
                     self.path,
                     f"byte 0x{data[place]:02X} at offset {offset + place} is not among the "
-                    f"model's {len(vocabulary)} bytes, so the score would be infinite; remove it, "
+                    f"model's {np.sum(ids >= 0)} bytes, so the score would be infinite; remove it, "
                     "or train on a ByteCorpus, which has all 256",
                 )
 
@@ -137,7 +136,7 @@ def _oddity(file: Path, head: bytes) -> str | None:
     return f"{file} has CRLF line ends" if b"\r\n" in head else None
 
 
-@SOURCES.register("PythonDocs")
+@register_source("PythonDocs")
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PythonDocs(ByteCorpus):
     """The language reference behind Python's `help()`, as a ByteCorpus of about 400 kB."""

@@ -19,8 +19,9 @@ from tfseq.data.streams import Chunks
 from tfseq.errors import ConfigError, DataError
 from tfseq.formats.files import read_blocks
 from tfseq.options import Count
-from tfseq.sources.base import SOURCES
+from tfseq.sources.base import Source, register_source
 from tfseq.sources.bytes import ByteCorpus
+from tfseq.structs import Cut
 from tfseq.vocab.base import Vocabulary
 from tfseq.vocab.bytes import ByteVocabulary
 
@@ -31,7 +32,7 @@ SHA256 = "547994d9980ebed1288380d652999f38a14fe291a6247c157c3d33d4932534bc"
 SIZE = 36_445_475
 
 
-@SOURCES.register("Enwik8Corpus")
+@register_source("Enwik8Corpus")
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Enwik8Corpus(ByteCorpus):
     """`enwik8` or `enwik8.zip` in the folder `path`. The bytes that occur are the vocabulary.
@@ -47,6 +48,9 @@ class Enwik8Corpus(ByteCorpus):
     subsubset: Count | list[Count] | None = None
     fixed_random_seed: Count | None = None
 
+    def cuts(self) -> dict[str, Cut]:
+        return {"data": "stream" if self.batch_num_seqs else "chunks"}
+
     def check(self, batching: Batching, carries_state: bool) -> None:
         batching.rows(self.seq_len, self.batch_num_seqs)
         batching.check_chunks(self.seq_len)
@@ -61,9 +65,7 @@ class Enwik8Corpus(ByteCorpus):
                 "is not set, so a row does not continue the one before, but a layer carries its "
                 "state (keep_over_epoch); set it to the number of rows",
             )
-        if batching.training and batching.order not in ("default", "random"):
-            problem = f"{batching.order!r} is not supported; use 'default' or 'random'"
-            raise ConfigError("batching", problem)
+        Source.check(self, batching, carries_state)
 
     def new_vocabulary(self, cache: Cache) -> Vocabulary:
         return ByteVocabulary(self.entry(cache).facts["values"])

@@ -8,12 +8,12 @@ import logging
 import re
 from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import numpy as np
 from tqdm import tqdm
 
-from tfseq.data.buckets import Buckets, Sequences, check_buckets
+from tfseq.data.buckets import Buckets, Sequences
 from tfseq.data.cache import Cache, Entry, Writer
 from tfseq.data.counting import SequenceWriter, WordCounter, words_of
 from tfseq.data.dataset import Batching, Dataset
@@ -24,8 +24,8 @@ from tfseq.formats.files import BLOCK
 from tfseq.formats.labelled import Format, Reader, open_readers
 from tfseq.formats.text import Encoding
 from tfseq.options import Count, Rate
-from tfseq.sources.base import SOURCES, Source
-from tfseq.structs import Batch
+from tfseq.sources.base import Source, Vocabularies, register_source
+from tfseq.structs import Batch, Field
 from tfseq.vocab.base import Vocabulary
 from tfseq.vocab.labels import LabelVocabulary
 from tfseq.vocab.tokenizer import Tokenizer
@@ -36,7 +36,7 @@ log = logging.getLogger(__name__)
 MAX_LABEL_LENGTH = 1000
 
 
-@SOURCES.register("LabelledText")
+@register_source("LabelledText")
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class LabelledText(Source, TableOptions):
     """It also takes the options of TableOptions.
@@ -51,10 +51,12 @@ class LabelledText(Source, TableOptions):
         subset: The part of `path` to use; None is everything.
     """
 
-    task: ClassVar[str] = "classifier"
-    time_axes: ClassVar[dict[str, str | None]] = {"data": "data", "classes": None}
-    path_options: ClassVar[tuple[str, ...]] = ("path", "vocabulary.file")
-    inherited_options: ClassVar[tuple[str, ...]] = ("text_column", "label_column")
+    task = "classifier"
+    units = {"data": ("word",), "classes": ("label",)}
+    path_options = ("path", "vocabulary.file")
+    inherited_options = ("text_column", "label_column")
+    training_options = ("tokenizer", "lowercase", "vocabulary")
+    reading_options = ("encoding",)
 
     path: str | None = None
     format: Format | None = None
@@ -74,18 +76,20 @@ class LabelledText(Source, TableOptions):
         others = {key: options for key, options in datasets.items() if key != "dev"}
         if train.get("held_out") == 0 or train.get("subset"):
             return others
-        dev = {k: v for k, v in train.items() if k not in _TRAINING_ONLY}
+        dev = {k: v for k, v in train.items() if k not in cls.training_options}
         for option, value in datasets.get("dev", {}).items():
             if value not in (None, dev.get(option)):
                 raise ConfigError("dev.path", f"is missing, but dev.{option} is set; give the file")
         split = {"train": {**train, "subset": "training"}, "dev": {**dev, "subset": "validation"}}
         return {**others, **split}
 
+    def fields(self) -> dict[str, Field]:
+        return {"data": Field("int32", "data"), "classes": Field("int32")}
+
     def check(self, batching: Batching, carries_state: bool) -> None:
         if not self.path:
             raise ConfigError(f"{batching.key}.path", "is missing; name a file or folder")
-        check_buckets(batching, carries_state)
-        self.refuse_outside_training(batching, *_TRAINING_ONLY)
+        super().check(batching, carries_state)
         WordLimits.from_options(self.vocabulary)
         if self.separator is not None and not re.fullmatch(r'[^"\r\n]|\\t', self.separator):
             problem = f"must be one character, such as ',' or '\\t', got {show(self.separator)}"
@@ -94,12 +98,9 @@ class LabelledText(Source, TableOptions):
     def with_file(self, path: str) -> Source:
         return dataclasses.replace(self, path=path, subset=None)
 
-    def vocabularies(self, cache: Cache, given: Mapping[str, Vocabulary]) -> dict[str, Vocabulary]:
-        words, tokenizer = (
-            given.get("data"),
-            Tokenizer(self.tokenizer or "words", bool(self.lowercase)),
-        )
-        if isinstance(words, WordVocabulary):
+    def vocabularies(self, cache: Cache, given: Mapping[str, Vocabulary]) -> Vocabularies:
+        tokenizer = Tokenizer(self.tokenizer or "words", bool(self.lowercase))
+        if words := given.get("data"):
             tokenizer = words.tokenizer or Tokenizer("whitespace")
         entry = self._entry(cache, tokenizer, ())
         labels = entry.facts["labels"]
@@ -111,35 +112,28 @@ class LabelledText(Source, TableOptions):
             problem = f"every text has a label of its own, such as {show(min(labels))}"
             raise DataError(self.path, f"{problem}; if that is right, set `label_column`")
         classes = LabelVocabulary.build(labels, given.get("classes"), self.path)
-        if not isinstance(words, WordVocabulary):
-            limits = WordLimits.from_options(self.vocabulary)
-            words = WordVocabulary.build(
-                limits,
-                lambda: (words_of(entry), self._counts(entry, cache)),
-                self.encoding,
-                tokenizer,
-            )
+        words = words or WordVocabulary.build(
+            WordLimits.from_options(self.vocabulary),
+            lambda: (words_of(entry), self._counts(entry, cache)),
+            self.encoding,
+            tokenizer,
+        )
         return {"data": words, "classes": classes}
 
-    def open(
-        self, vocabularies: dict[str, Vocabulary], batching: Batching, cache: Cache
-    ) -> Dataset:
+    def open(self, vocabularies: Vocabularies, batching: Batching, cache: Cache) -> Dataset:
         words, labels = vocabularies["data"], vocabularies["classes"]
-        if not isinstance(words, WordVocabulary) or not isinstance(labels, LabelVocabulary):
-            raise ConfigError(f"{batching.key}.class", "has labels, but the model is no classifier")
         tokenizer = words.tokenizer or Tokenizer("whitespace")
-        entry = self._entry(cache, tokenizer, () if batching.training else set(labels.labels))
+        entry = self._entry(cache, tokenizer, () if batching.training else set(labels.names()))
         for about in dict.fromkeys(entry.facts["formats"]):
             log.info("%s: read as %s", batching.key, about)
-        table = np.concatenate([[0], words.lookup(words_of(entry))])
+        table = np.pad(words.lookup(words_of(entry)), (1, 0))
         texts = Sequences(entry.arrays["ids"], entry.arrays["starts"], table)
-        classes, unseen = labels.lookup(entry.facts["labels"])
 
         def make(chosen: np.ndarray) -> Batch:
             ids, lengths = texts.padded(chosen)
             values = {"data": ids, "classes": classes[entry.arrays["labels"][chosen]]}
             sizes = {"data": lengths, "classes": np.ones_like(lengths)}
-            return Batch(values, sizes, np.zeros(ids.shape, bool))
+            return Batch(values, sizes)
 
         def lengths() -> np.ndarray:
             return np.where(self._chosen(entry), np.diff(texts.starts), -1)
@@ -148,14 +142,15 @@ class LabelledText(Source, TableOptions):
         dataset = Buckets(lengths, make, entry.digest + part, batching, cache)
         counts = self._counts(entry, cache)
         outside = counts[table[1:] == words.unknown_id].sum() / max(1, counts.sum())
-        dataset.description = f"{dataset.examples:,} texts; unknown-word rate {outside:.2%}"
+        dataset.describe("texts", f"; unknown-word rate {outside:.2%}")
         if batching.training:
             dataset.description += f"; {len(words):,} words, {len(labels):,} classes"
         elif self.subset:
             dataset.description += "; held out from the training data"
-        dataset.warn_of_skipped("texts")
-        count = np.sum(classes[entry.arrays["labels"]] < 0) if unseen else 0
-        dataset.set_unseen(unseen, f"{count:,} texts", batching)
+        names, counts = entry.facts["labels"], np.bincount(entry.arrays["labels"])
+        classes = dataset.number_labels(
+            labels.lookup(map(str.encode, names)), names, counts, "texts"
+        )
         return dataset
 
     def _chosen(self, entry: Entry) -> np.ndarray:
@@ -195,9 +190,6 @@ class LabelledText(Source, TableOptions):
         if not len(entry.arrays["labels"]):
             raise DataError(self.path, "holds no examples; give one text and its label per row")
         return entry
-
-
-_TRAINING_ONLY = ("tokenizer", "lowercase", "vocabulary")
 
 
 def _encode(readers: list[Reader], tokenizer: Tokenizer, writer: Writer) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import itertools
 import logging
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import tensorflow as tf
@@ -14,27 +14,26 @@ from tfseq.data.buckets import Buckets
 from tfseq.data.cache import Cache, Entry, Writer
 from tfseq.data.dataset import Batching, Dataset
 from tfseq.data.shuffle import permute
-from tfseq.errors import ConfigError, DataError
+from tfseq.errors import DataError
 from tfseq.formats.conll import read_sentences
 from tfseq.formats.conll_layout import ColumnOptions, Format, input_layout
 from tfseq.formats.files import find_files
 from tfseq.formats.text import read_lines
 from tfseq.options import Range
 from tfseq.seeds import derive_seed
-from tfseq.sources.base import SOURCES
+from tfseq.sources.base import Vocabularies, register_source
 from tfseq.sources.tokens import Tokens, TokenSource, write_sentences
-from tfseq.structs import Batch
+from tfseq.structs import Batch, Field
 from tfseq.vocab.base import Vocabulary
 from tfseq.vocab.labels import LabelVocabulary
 from tfseq.vocab.tokenizer import Tokenizer
-from tfseq.vocab.words import WordVocabulary
 
 log = logging.getLogger(__name__)
 
 PIECE = 128  # A longer line is cut into pieces of this many tokens.
 
 
-@SOURCES.register("MaskedText")
+@register_source("MaskedText")
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class MaskedText(TokenSource):
     """A hidden token is the unknown word without any bytes. "classes" are the hidden words.
@@ -49,37 +48,29 @@ class MaskedText(TokenSource):
         tokenizer: For plain text; "words" makes each punctuation mark a token.
     """
 
-    task: ClassVar[str] = "masked_words"
-    time_axes: ClassVar[dict[str, str | None]] = {
-        "data": "data",
-        "bytes": "data",
-        "classes": "classes",
-        "positions": "classes",
-    }
-    inherited_options: ClassVar[tuple[str, ...]] = ("format", "word_column", "share", "tokenizer")
+    task = "masked_words"
+    inherited_options = ("format", "word_column", "share", "tokenizer")
+    reading_options = ("encoding", "tokenizer")
 
     format: Format | None = None
     word_column: int | str | None = None
     share: Annotated[float, Range(0.001, 1)] = 0.15
     tokenizer: Literal["whitespace", "words", "characters"] = "whitespace"
 
-    def vocabularies(self, cache: Cache, given: Mapping[str, Vocabulary]) -> dict[str, Vocabulary]:
+    def fields(self) -> dict[str, Field]:
+        return super().fields() | dict.fromkeys(["classes", "positions"], Field("int32", "classes"))
+
+    def vocabularies(self, cache: Cache, given: Mapping[str, Vocabulary]) -> Vocabularies:
         found, places = super().vocabularies(cache, given), list(map(str, range(PIECE)))
         return {**found, "classes": found["data"], "positions": LabelVocabulary(places)}
 
-    def open(
-        self, vocabularies: dict[str, Vocabulary], batching: Batching, cache: Cache
-    ) -> Dataset:
-        words = vocabularies["data"]
-        if not isinstance(words, WordVocabulary):
-            raise ConfigError(f"{batching.key}.class", "reads words, but the model does not")
-        entry = self.entry(cache)
+    def open(self, vocabularies: Vocabularies, batching: Batching, cache: Cache) -> Dataset:
+        words, entry = vocabularies["data"], self.entry(cache)
         for about in dict.fromkeys(entry.facts["formats"]):
             log.info("%s: read as %s", batching.key, about)
         tokens = Tokens(entry, words, cache)
         dataset = _Masked(tokens, words.unknown_id, self.share, entry.digest, batching, cache)
-        dataset.description = f"{dataset.examples:,} sentences of {tokens.description}"
-        dataset.warn_of_skipped("sentences")
+        dataset.describe("sentences", f" of {tokens.description}")
         return dataset
 
     def entry(self, cache: Cache) -> Entry:
@@ -117,7 +108,7 @@ class _Masked(Buckets):
     def __init__(
         self,
         tokens: Tokens,
-        unknown: int,
+        unknown: int | None,
         share: float,
         digest: str,
         batching: Batching,
@@ -143,4 +134,4 @@ class _Masked(Buckets):
         values["positions"] = positions
         values["data"][hidden], values["bytes"][hidden] = self._unknown, 0
         sizes = {"data": lengths, "bytes": lengths, "classes": counts, "positions": counts}
-        return Batch(values, sizes, np.zeros(hidden.shape, bool))
+        return Batch(values, sizes)

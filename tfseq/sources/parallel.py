@@ -7,22 +7,22 @@ import logging
 import random
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import numpy as np
 import tensorflow as tf
 
-from tfseq.data.buckets import Buckets, Sequences, check_buckets
+from tfseq.data.buckets import Buckets, Sequences
 from tfseq.data.cache import Cache, Entry, Writer
 from tfseq.data.counting import SequenceWriter, WordCounter, words_of
 from tfseq.data.dataset import Batching, Dataset
 from tfseq.errors import ConfigError, DataError
 from tfseq.formats.files import find_files
-from tfseq.formats.pairs import Pairs, aligned_pairs, table_pairs
+from tfseq.formats.pairs import MAX_SENTENCE_BYTES, Pairs, aligned_pairs, table_pairs
 from tfseq.formats.text import Encoding
 from tfseq.options import Count, Positive, Size
-from tfseq.sources.base import SOURCES, Source
-from tfseq.structs import Batch
+from tfseq.sources.base import Source, Vocabularies, register_source
+from tfseq.structs import Batch, Field
 from tfseq.vocab.base import Vocabulary
 from tfseq.vocab.subwords import SubwordVocabulary
 from tfseq.vocab.tokenizer import Tokenizer
@@ -30,8 +30,6 @@ from tfseq.vocab.words import WordLimits, WordVocabulary
 
 log = logging.getLogger(__name__)
 
-
-MAX_SENTENCE_BYTES = 10_000
 _KEYS = ("data", "classes")
 _BLOCK = 4096  # Sentences, or distinct words, that are encoded at a time.
 
@@ -55,7 +53,7 @@ class SentencePairs(Buckets):
         return [b" ".join(self.words[n - 1] for n in ids[:size]).decode() for ids, size in rows]
 
 
-@SOURCES.register("ParallelText")
+@register_source("ParallelText")
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ParallelText(Source):
     """Both sides end with id 0. Training drops pairs that have an empty side.
@@ -73,10 +71,12 @@ class ParallelText(Source):
         bleu_tokenizer: "none" suits text that is tokenised already.
     """
 
-    task: ClassVar[str] = "translator"
-    time_axes: ClassVar[dict[str, str | None]] = {"data": "data", "classes": "classes"}
-    path_options: ClassVar[tuple[str, ...]] = ("source", "target", "path")
-    inherited_options: ClassVar[tuple[str, ...]] = ("bleu_tokenizer", "columns")
+    task = "translator"
+    units = dict.fromkeys(_KEYS, ("word", "subword"))
+    path_options = ("source", "target", "path")
+    inherited_options = ("bleu_tokenizer", "columns")
+    training_options = ("subwords", "joint", "lowercase", "vocabulary")
+    reading_options = ("encoding",)
 
     source: str | None = None
     target: str | None = None
@@ -90,10 +90,12 @@ class ParallelText(Source):
     vocabulary: dict[str, Any] | None = None
     bleu_tokenizer: Literal["13a", "intl", "char", "zh", "none"] = "13a"
 
+    def fields(self) -> dict[str, Field]:
+        return {key: Field("int32", key) for key in _KEYS}
+
     def check(self, batching: Batching, carries_state: bool) -> None:
         key = batching.key
-        check_buckets(batching, carries_state)
-        self.refuse_outside_training(batching, "subwords", "joint", "lowercase", "vocabulary")
+        super().check(batching, carries_state)
         if self.subwords and self.vocabulary:
             raise ConfigError(f"{key}.vocabulary", "is for whole words; set subwords to None")
         if WordLimits.from_options(self.vocabulary).file:
@@ -112,8 +114,8 @@ class ParallelText(Source):
                     f"{key}.{option}", "is missing; give both files, or a TSV as `path`"
                 )
 
-    def vocabularies(self, cache: Cache, given: Mapping[str, Vocabulary]) -> dict[str, Vocabulary]:
-        if all(getattr(given.get(key), "tokenizer", None) for key in _KEYS):
+    def vocabularies(self, cache: Cache, given: Mapping[str, Vocabulary]) -> Vocabularies:
+        if all(key in given and given[key].tokenizer for key in _KEYS):
             return {key: given[key] for key in _KEYS}
         tokenizer = Tokenizer("whitespace", bool(self.lowercase))
         entry = self.entry(cache, tokenizer)
@@ -138,19 +140,13 @@ class ParallelText(Source):
 
         return dict.fromkeys(_KEYS, build(*_KEYS)) if self.joint else {k: build(k) for k in _KEYS}
 
-    def open(
-        self, vocabularies: dict[str, Vocabulary], batching: Batching, cache: Cache
-    ) -> Dataset:
-        tokenizer = getattr(vocabularies["classes"], "tokenizer", None)
-        if tokenizer is None:
-            raise ConfigError(f"{batching.key}.class", "has pairs, but the model is no translator")
-        entry = self.entry(cache, tokenizer)
+    def open(self, vocabularies: Vocabularies, batching: Batching, cache: Cache) -> Dataset:
+        entry = self.entry(cache, vocabularies["classes"].tokenizer or Tokenizer("whitespace"))
         sides = {key: _encoded(entry, key, vocabularies[key], cache) for key in _KEYS}
 
         def make(chosen: np.ndarray) -> Batch:
             padded = {key: side.padded(chosen) for key, side in sides.items()}
-            values, lengths = ({key: pair[n] for key, pair in padded.items()} for n in (0, 1))
-            return Batch(values, lengths, np.zeros(values["data"].shape, bool))
+            return Batch(*({key: pair[n] for key, pair in padded.items()} for n in (0, 1)))
 
         def lengths() -> np.ndarray:
             sizes = [np.diff(side.starts) for side in sides.values()]
@@ -183,7 +179,7 @@ class ParallelText(Source):
             files, both = sources + targets, zip(sources, targets, strict=True)
             readers = ((a, aligned_pairs(a, b, self.encoding)) for a, b in both)
         recipe = [
-            "parallel",
+            "pairs",
             bool(self.path),
             self.encoding,
             self.columns,
@@ -226,7 +222,7 @@ def _checked(path: Path, line: int, *texts: str) -> list[str]:
     return [text.replace("\n", " ") for text in texts]
 
 
-def _encoded(entry: Entry, key: str, vocabulary: Any, cache: Cache) -> Sequences:
+def _encoded(entry: Entry, key: str, vocabulary: Vocabulary, cache: Cache) -> Sequences:
     """Returns one side in the vocabulary's ids. Each distinct word is split once."""
 
     def encode(writer: Writer) -> dict[str, Any]:
@@ -260,7 +256,7 @@ def _encoded(entry: Entry, key: str, vocabulary: Any, cache: Cache) -> Sequences
 _DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 
 
-@SOURCES.register("ReversedDigits")
+@register_source("ReversedDigits")
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ReversedDigits(ParallelText):
     """Up to ten random digits, and their names in reverse: "3 1 4" -> "four one three"."""

@@ -4,29 +4,28 @@ import dataclasses
 import functools
 import logging
 from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from tfseq.data.buckets import Buckets, Sequences
 from tfseq.data.cache import Cache, Entry, Writer
 from tfseq.data.dataset import Batching, Dataset
-from tfseq.errors import ConfigError, DataError
+from tfseq.errors import DataError
 from tfseq.formats.conll import read_sentences
 from tfseq.formats.conll_layout import ColumnOptions, Layout, training_layout
 from tfseq.formats.files import find_files
 from tfseq.formats.text import read_lines
-from tfseq.sources.base import SOURCES
+from tfseq.sources.base import Vocabularies, register_source
 from tfseq.sources.tokens import Tokens, TokenSource, write_sentences
-from tfseq.structs import Batch
+from tfseq.structs import Batch, Field
 from tfseq.vocab.base import Vocabulary
 from tfseq.vocab.labels import LabelVocabulary, TagVocabulary
-from tfseq.vocab.words import WordVocabulary
 
 log = logging.getLogger(__name__)
 
 
-@SOURCES.register("TaggedText")
+@register_source("TaggedText")
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TaggedText(TokenSource):
     """CoNLL-U, CoNLL-X or plain columns.
@@ -37,45 +36,43 @@ class TaggedText(TokenSource):
             or else the first and the last.
     """
 
-    task: ClassVar[str] = "tagger"
-    time_axes: ClassVar[dict[str, str | None]] = dict.fromkeys(["data", "bytes", "classes"], "data")
-    inherited_options: ClassVar[tuple[str, ...]] = ("format", "word_column", "label_column")
+    task = "tagger"
+    units = {"data": ("word",), "classes": ("label",)}
+    inherited_options = ("format", "word_column", "label_column")
+    reading_options = ("encoding", "word_column", "label_column")
 
     format: Literal["conllu", "conllx", "columns"] | None = None
     word_column: int | str | None = None
     label_column: int | str | None = None
 
-    def vocabularies(self, cache: Cache, given: Mapping[str, Vocabulary]) -> dict[str, Vocabulary]:
+    def fields(self) -> dict[str, Field]:
+        return {**super().fields(), "classes": Field("int32", "data")}
+
+    def vocabularies(self, cache: Cache, given: Mapping[str, Vocabulary]) -> Vocabularies:
         facts = self.entry(cache).facts
         labels = LabelVocabulary.build(facts["labels"], given.get("classes"), self.path).labels
         tags = TagVocabulary(labels, facts["layouts"][0])
         return {**super().vocabularies(cache, given), "classes": tags}
 
-    def open(
-        self, vocabularies: dict[str, Vocabulary], batching: Batching, cache: Cache
-    ) -> Dataset:
+    def open(self, vocabularies: Vocabularies, batching: Batching, cache: Cache) -> Dataset:
         words, labels = vocabularies["data"], vocabularies["classes"]
-        if not isinstance(words, WordVocabulary) or not isinstance(labels, LabelVocabulary):
-            raise ConfigError(f"{batching.key}.class", "has tags, but the model is no tagger")
         entry = self.entry(cache)
         for about in dict.fromkeys(Layout(**layout) for layout in entry.facts["layouts"]):
             log.info("%s: read as %s", batching.key, about)
         tokens, counts = Tokens(entry, words, cache), entry.facts["labels"]
-        classes, unseen = labels.lookup(list(counts))
-        tags = Sequences(entry.arrays["labels"], tokens.starts, np.concatenate([[0], classes]))
 
         def make(chosen: np.ndarray) -> Batch:
             values, lengths = tokens.padded(chosen)
             values["classes"] = tags.padded(chosen)[0]
-            reset = np.zeros(values["data"].shape, bool)
-            return Batch(values, dict.fromkeys(values, lengths), reset)
+            return Batch(values, dict.fromkeys(values, lengths))
 
         dataset = Buckets(tokens.lengths, make, entry.digest, batching, cache)
-        dataset.description = f"{dataset.examples:,} sentences of {tokens.description}"
+        dataset.describe("sentences", f" of {tokens.description}")
         if batching.training:
             dataset.description += f"; {len(words):,} words, {len(labels):,} labels"
-        dataset.warn_of_skipped("sentences")
-        dataset.set_unseen(unseen, f"{sum(counts[x] for x in unseen):,} tokens", batching)
+        ids, sizes = labels.lookup(map(str.encode, counts)), np.array(list(counts.values()))
+        table = np.pad(dataset.number_labels(ids, list(counts), sizes, "tokens"), (1, 0))
+        tags = Sequences(entry.arrays["labels"], tokens.starts, table)
         return dataset
 
     def entry(self, cache: Cache) -> Entry:

@@ -4,36 +4,25 @@ import collections
 import dataclasses
 import itertools
 from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfseq.data.buckets import Sequences, check_buckets
+from tfseq.data.buckets import Sequences
 from tfseq.data.cache import Cache, Entry, Writer
 from tfseq.data.counting import SequenceWriter, WordCounter, words_of
 from tfseq.data.dataset import Batching
 from tfseq.formats.text import Encoding
-from tfseq.sources.base import Source
-from tfseq.structs import Tensor
+from tfseq.sources.base import Source, Vocabularies
+from tfseq.structs import Field
 from tfseq.vocab.base import Vocabulary
 from tfseq.vocab.bytes import ByteVocabulary
+from tfseq.vocab.spelling import SPELLING, encode_tokens
 from tfseq.vocab.tokenizer import Tokenizer
 from tfseq.vocab.words import WordLimits, WordVocabulary
 
-SPELLING = 24  # Of a longer token, the first and the last half of this many bytes are kept.
-
 _BLOCK = 1 << 16  # Tokens, or distinct words, that are encoded at a time.
-
-
-def encode_tokens(vocabulary: WordVocabulary, tokens: Tensor) -> dict[str, Tensor]:
-    """Maps strings [...] to int32 "data" [...] and "bytes" [..., SPELLING], padded with zeros."""
-    half, sizes = SPELLING // 2, tf.strings.length(tokens)
-    tail = tf.maximum(tf.minimum(sizes, half), sizes - half)
-    ends = tf.strings.substr(tokens, 0, half) + tf.strings.substr(tokens, tail, sizes - tail)
-    spelled = tf.io.decode_raw(ends, tf.uint8, fixed_length=SPELLING)
-    spelled.set_shape([*tokens.shape, SPELLING])
-    return {"data": vocabulary.encode_tokens(tokens), "bytes": tf.cast(spelled, tf.int32)}
 
 
 def write_sentences(
@@ -65,7 +54,7 @@ def write_sentences(
 class Tokens:
     """What `write_sentences` stored, in a vocabulary's ids. All of it is mapped from the cache."""
 
-    def __init__(self, entry: Entry, vocabulary: WordVocabulary, cache: Cache) -> None:
+    def __init__(self, entry: Entry, vocabulary: Vocabulary, cache: Cache) -> None:
         def encode(writer: Writer) -> dict[str, Any]:
             words, outside = itertools.chain([b""], words_of(entry)), 0  # Number 0 is padding.
             counts = np.concatenate([[0], entry.arrays["counts"]])
@@ -105,27 +94,28 @@ class TokenSource(Source):
         vocabulary: The options of WordLimits, in the training data only.
     """
 
-    spelled_keys: ClassVar[tuple[str, ...]] = ("bytes",)
-    path_options: ClassVar[tuple[str, ...]] = ("path", "vocabulary.file")
+    units = {"data": ("word",)}
+    path_options = ("path", "vocabulary.file")
+    training_options = ("lowercase", "vocabulary")
 
     path: str
     encoding: Encoding = "utf-8"
     lowercase: bool | None = None
     vocabulary: dict[str, Any] | None = None
 
+    def fields(self) -> dict[str, Field]:
+        return {"data": Field("int32", "data"), "bytes": Field("int32", "data", (None,))}
+
     def check(self, batching: Batching, carries_state: bool) -> None:
-        check_buckets(batching, carries_state)
-        self.refuse_outside_training(batching, "lowercase", "vocabulary")
+        super().check(batching, carries_state)
         WordLimits.from_options(self.vocabulary)
 
     def entry(self, cache: Cache) -> Entry:
         """Returns what `write_sentences` stored of the files."""
         raise NotImplementedError
 
-    def vocabularies(self, cache: Cache, given: Mapping[str, Vocabulary]) -> dict[str, Vocabulary]:
-        words = given.get("data")
-        words = words if isinstance(words, WordVocabulary) else self._own_words(cache)
-        return {"data": words, "bytes": ByteVocabulary()}
+    def vocabularies(self, cache: Cache, given: Mapping[str, Vocabulary]) -> Vocabularies:
+        return {"data": given.get("data") or self._own_words(cache), "bytes": ByteVocabulary()}
 
     def _own_words(self, cache: Cache) -> WordVocabulary:
         entry, limits = self.entry(cache), WordLimits.from_options(self.vocabulary)

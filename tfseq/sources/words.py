@@ -4,10 +4,11 @@ import dataclasses
 import logging
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import numpy as np
 
+from tfseq.data.buckets import Sequences
 from tfseq.data.cache import Cache, Entry, Writer
 from tfseq.data.counting import WordCounter, words_of
 from tfseq.data.dataset import Batching, Dataset
@@ -17,7 +18,8 @@ from tfseq.errors import ConfigError, DataError
 from tfseq.formats.files import find_files
 from tfseq.formats.text import MAX_LINE_BYTES, Encoding, read_text
 from tfseq.options import Positive
-from tfseq.sources.base import SOURCES, Source
+from tfseq.sources.base import Source, Vocabularies, register_source
+from tfseq.structs import Cut, Field
 from tfseq.vocab.base import Vocabulary
 from tfseq.vocab.words import WordLimits, WordVocabulary
 
@@ -26,7 +28,7 @@ log = logging.getLogger(__name__)
 _SPACES = (b" ", b"\n", b"\t", b"\r", b"\v", b"\f")
 
 
-@SOURCES.register("WordCorpus")
+@register_source("WordCorpus")
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class WordCorpus(Source):
     """Each line that is not blank gives its words and a sentence end as targets.
@@ -42,9 +44,11 @@ class WordCorpus(Source):
         vocabulary: The options of WordLimits, in the training data only.
     """
 
-    task: ClassVar[str] = "language_model"
-    time_axes: ClassVar[dict[str, str | None]] = {"data": "data", "classes": "data"}
-    path_options: ClassVar[tuple[str, ...]] = ("path", "vocabulary.file")
+    task = "language_model"
+    units = {"data": ("word",)}
+    path_options = ("path", "vocabulary.file")
+    training_options = ("vocabulary",)
+    reading_options = ("encoding",)
 
     path: str
     seq_len: Positive
@@ -54,13 +58,15 @@ class WordCorpus(Source):
     encoding: Encoding = "utf-8"
     vocabulary: dict[str, Any] | None = None
 
-    def splits_sequences(self) -> bool:
-        return self.layout != "stream"
+    def fields(self) -> dict[str, Field]:
+        return dict.fromkeys(["data", "classes"], Field("int32", "data"))
+
+    def cuts(self) -> dict[str, Cut]:
+        return {"data": self.layout}
 
     def check(self, batching: Batching, carries_state: bool) -> None:
         key = batching.key
         batching.rows(self.seq_len, self.batch_num_seqs)
-        self.refuse_outside_training(batching, "vocabulary")
         WordLimits.from_options(self.vocabulary)
         if self.layout == "stream":
             batching.check_chunks(self.seq_len)
@@ -69,25 +75,21 @@ class WordCorpus(Source):
         if batching.training and batching.order != "default":
             raise ConfigError("batching", f"does not order a WordCorpus; use {key}.shuffle")
 
-    def vocabularies(self, cache: Cache, given: Mapping[str, Vocabulary]) -> dict[str, Vocabulary]:
+    def vocabularies(self, cache: Cache, given: Mapping[str, Vocabulary]) -> Vocabularies:
         def count() -> tuple[list[bytes], np.ndarray]:
             entry = self._entry(cache)
             return words_of(entry), entry.arrays["counts"]
 
         vocabulary = given.get("data")
-        if not isinstance(vocabulary, WordVocabulary) or vocabulary.tokenizer:
+        if not vocabulary or vocabulary.tokenizer:
             limits = WordLimits.from_options(self.vocabulary)
             vocabulary = WordVocabulary.build(limits, count, self.encoding)
-        return dict.fromkeys(self.time_axes, vocabulary)
+        return dict.fromkeys(self.fields(), vocabulary)
 
-    def open(
-        self, vocabularies: dict[str, Vocabulary], batching: Batching, cache: Cache
-    ) -> Dataset:
+    def open(self, vocabularies: Vocabularies, batching: Batching, cache: Cache) -> Dataset:
         vocabulary, entry = vocabularies["data"], self._entry(cache)
-        if not isinstance(vocabulary, WordVocabulary):
-            raise ConfigError(f"{batching.key}.class", "reads words, but the model does not")
         words = words_of(entry)
-        table = np.concatenate([[vocabulary.end_id], vocabulary.lookup(words)]).astype(np.int32)
+        table = np.concatenate([[vocabulary.start_id], vocabulary.lookup(words)]).astype(np.int32)
         ids, rows = entry.arrays["ids"], batching.rows(self.seq_len, self.batch_num_seqs)
         dataset: Dataset
         if self.layout == "stream":
@@ -95,7 +97,7 @@ class WordCorpus(Source):
         else:
             dataset = self._slots(entry, rows, table, batching)
 
-        counts, unknown = entry.arrays["counts"], vocabulary.symbols[vocabulary.unknown_id]
+        counts, unknown = entry.arrays["counts"], vocabulary.symbols[vocabulary.unknown_id or 0]
         written = counts[words.index(unknown)] if unknown in words else 0
         outside = counts[table[1:] == vocabulary.unknown_id].sum() - written
         dataset.description += f"; unknown-word rate {outside / counts.sum():.2%}"
@@ -106,16 +108,13 @@ class WordCorpus(Source):
         return dataset
 
     def _slots(self, entry: Entry, rows: int, table: np.ndarray, batching: Batching) -> Slots:
+        seed = batching.seed if batching.training and self.shuffle is not False else None
+        sentences, packed = (
+            Sequences(entry.arrays["ids"], entry.arrays["starts"], table),
+            self.layout == "packed",
+        )
         slots = Slots(
-            entry.arrays["ids"],
-            entry.arrays["starts"],
-            rows,
-            self.seq_len,
-            entry.digest,
-            table,
-            packed=self.layout == "packed",
-            seed=batching.seed if batching.training and self.shuffle is not False else None,
-            max_length=batching.max_length,
+            sentences, rows, self.seq_len, entry.digest, packed, seed, batching.max_length
         )
         if not slots.targets:
             raise ConfigError(

@@ -1,31 +1,24 @@
 """One label per text."""
 
-import dataclasses
 import functools
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfseq.data.dataset import Dataset
+from tfseq.losses.base import Head
 from tfseq.network.calls import Caller
-from tfseq.options import Size
-from tfseq.structs import Batch, Tensor
-from tfseq.tasks.base import TASKS, Metrics, Scorer, Task
-from tfseq.tasks.batching import in_batches
+from tfseq.structs import Batch, Metrics, Tensor
+from tfseq.tasks.base import TASKS, Scorer, Task
 from tfseq.tasks.class_scores import AreaUnderCurve, Confusions
+from tfseq.tasks.flags import ClassifierFlags
+from tfseq.tasks.predictor import TEXT, Predictor, Requests, in_batches, strings
 from tfseq.tracing import traced
 
 TOP = 5
-
-
-@dataclasses.dataclass(frozen=True)
-class ClassifierOptions:
-    """The flags of `tfseq-predict`."""
-
-    top_k: Size | None = None
 
 
 class ClassScorer(Scorer):
@@ -61,24 +54,64 @@ class ClassScorer(Scorer):
         return self._curves.areas()
 
 
+class ClassifierPredictor(Predictor):
+    flags = ClassifierFlags
+
+    def predict(self, flags: ClassifierFlags, path: Path, batch_size: int) -> Iterator[bytes]:
+        def run(texts: list[bytes]) -> Iterator[bytes]:
+            found = self.signatures["top_k"](tf.constant(texts), tf.constant([flags.top_k or 1]))
+            for pairs in map(zip, found["labels"].numpy(), found["probabilities"].numpy()):
+                shown = [b"%s\t%.6f" % pair if flags.top_k else pair[0] for pair in pairs]
+                yield b"\t".join(shown)
+
+        return in_batches(run, self.checked_lines(path), batch_size, len)
+
+    def make_signatures(self) -> dict[str, Any]:
+        found = {"serving_default": traced(self._classify, TEXT)}
+        if len(self.network.objective.terms) > 1:
+            found["outputs"] = traced(lambda text: self.decoded(self._heads(text)), TEXT)
+        return {**found, "top_k": traced(self._top_k, TEXT, tf.TensorSpec([None], tf.int32, "k"))}
+
+    def example_requests(self) -> Requests:
+        words = self.vocabularies["data"].symbols
+        request = {"text": strings("Is this the end?", "", b" ".join(words[:40]), "né")}
+        top_k = {**request, "k": np.full(4, 2, "i4")}
+        return {**dict.fromkeys(self.signatures, request), "top_k": top_k}
+
+    def _heads(self, text: Tensor) -> dict[str, Head]:
+        ids = self.vocabularies["data"].encode(text)
+        padded = tf.pad(ids.to_tensor(), [[0, 0], [0, 1]])  # A batch of empty texts has no steps.
+        return self.heads({"data": padded}, {"data": tf.cast(ids.row_lengths(), tf.int32)})
+
+    def _top_k(self, text: Tensor, k: Tensor) -> dict[str, Tensor]:
+        """Returns `labels` and `probabilities` [B, K], likeliest first; K is the largest k."""
+        objective, labels = self.network.objective, self.vocabularies["classes"].symbols
+        head = self._heads(text)[objective.main]
+        top = tf.math.top_k(head.logits, tf.clip_by_value(tf.reduce_max(k), 1, len(labels))).indices
+        shares = tf.gather(
+            objective.terms[objective.main].loss.probabilities(head), top, batch_dims=1
+        )
+        return {"labels": tf.gather(labels, top), "probabilities": shares}
+
+    def _classify(self, text: Tensor) -> dict[str, Tensor]:
+        """Returns the `label` [B] and its `probability` [B]."""
+        top = self._top_k(text, tf.constant([1]))
+        return {"label": top["labels"][:, 0], "probability": top["probabilities"][:, 0]}
+
+
 @TASKS.register("classifier")
 class Classifier(Task):
     """Predicts "classes" [B] from "data" [B, T]."""
 
-    metrics: ClassVar = {
-        **dict.fromkeys(["accuracy", "top_5_accuracy", "macro_f1", "auc"], True),
-        **Task.metrics,
-    }
-    predict_options = ClassifierOptions
+    metrics = dict.fromkeys(["accuracy", "top_5_accuracy", "macro_f1", "auc"], True)
+    predictor_class = ClassifierPredictor
     reports = True
-
-    def summarize(self, sums: dict[str, Any]) -> Metrics:
-        metrics = super().summarize(sums)
-        return {**metrics, "accuracy": 1 - metrics["error"]}
 
     def details(self, batch: Batch, done: Caller) -> dict[str, Tensor]:
         """Returns the likeliest classes, and ln(p / (1 - p)) without rounding p to 1."""
-        logits = done.whole.logits[self.network.main_loss][:, : len(self.vocabularies["classes"])]
+        logits = done.whole.logits[self.network.objective.main][
+            :, : len(self.vocabularies["classes"])
+        ]
         top = tf.math.top_k(logits, min(TOP, logits.shape[1])).indices
         log_p = tf.nn.log_softmax(logits)
         is_top = tf.range(logits.shape[1]) == top[:, :1]
@@ -89,50 +122,4 @@ class Classifier(Task):
         }
 
     def scorer(self, dataset: Dataset) -> Scorer:
-        labels = [symbol.decode() for symbol in self.vocabularies["classes"].symbols]
-        return ClassScorer(labels, list(dataset.unseen_labels))
-
-    def predict(self, options: ClassifierOptions, path: Path, batch_size: int) -> Iterator[bytes]:
-        def run(texts: list[bytes]) -> Iterator[bytes]:
-            found = self._functions["top_k"](tf.constant(texts), tf.constant([options.top_k or 1]))
-            for pairs in map(zip, found["labels"].numpy(), found["probabilities"].numpy()):
-                shown = [b"%s\t%.6f" % pair if options.top_k else pair[0] for pair in pairs]
-                yield b"\t".join(shown)
-
-        return in_batches(run, self.checked_lines(path), batch_size, len)
-
-    def signatures(self) -> dict[str, Any]:
-        return self._functions
-
-    def example_requests(self) -> dict[str, dict[str, np.ndarray]]:
-        words = self.vocabularies["data"].symbols
-        text = np.array([b"Is this the end?", b"", b" ".join(words[:40]), "né".encode()], object)
-        return {
-            "serving_default": {"text": text},
-            "top_k": {"text": text, "k": np.full(4, 2, "i4")},
-        }
-
-    def _top_k(self, text: Tensor, k: Tensor) -> dict[str, Tensor]:
-        """Returns `labels` and `probabilities` [B, K], likeliest first; K is the largest k."""
-        ids = self.vocabularies["data"].encode(text)  # type: ignore[attr-defined]
-        padded = tf.pad(ids.to_tensor(), [[0, 0], [0, 1]])  # A batch of empty texts has no steps.
-        lengths = tf.cast(ids.row_lengths(), tf.int32)
-        batch = Batch({"data": padded}, {"data": lengths}, tf.zeros_like(padded, tf.bool))
-        labels = self.vocabularies["classes"].symbols
-        logits = self.network.run(batch, {}).logits[self.network.main_loss][:, : len(labels)]
-        top = tf.math.top_k(logits, tf.clip_by_value(tf.reduce_max(k), 1, len(labels)))
-        probabilities = tf.exp(top.values - tf.reduce_logsumexp(logits, 1, keepdims=True))
-        return {"labels": tf.gather(labels, top.indices), "probabilities": probabilities}
-
-    def _classify(self, text: Tensor) -> dict[str, Tensor]:
-        """Returns the `label` [B] and its `probability` [B]."""
-        top = self._top_k(text, tf.constant([1]))
-        return {"label": top["labels"][:, 0], "probability": top["probabilities"][:, 0]}
-
-    @functools.cached_property
-    def _functions(self) -> dict[str, Any]:
-        text, k = tf.TensorSpec([None], tf.string, "text"), tf.TensorSpec([None], tf.int32, "k")
-        return {
-            "serving_default": traced(self._classify, text),
-            "top_k": traced(self._top_k, text, k),
-        }
+        return ClassScorer(self.vocabularies["classes"].names(), list(dataset.unseen_labels))

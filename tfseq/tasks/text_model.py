@@ -1,28 +1,54 @@
 """A language model as functions of raw text. The commands and the export share them."""
 
+import numpy as np
 import tensorflow as tf
 
+from tfseq.network.calls import Caller, Outputs
 from tfseq.network.model import Network
+from tfseq.network.state import choose, pack, packed_size, unpack
+from tfseq.network.stepper import Stepper
 from tfseq.search import draw
-from tfseq.structs import Batch, Tensor
-from tfseq.vocab.base import TextVocabulary
+from tfseq.structs import Batch, Nest, State, Tensor
+from tfseq.tasks.flags import MAX_SAMPLE_LENGTH
+from tfseq.vocab.base import Vocabulary
 
-MAX_SAMPLE_LENGTH = 1_000_000
+_LAST, _BEGUN = "data:data", "data:begun"
 _CHUNK = 128  # Long texts go through the network in pieces, which bounds memory.
 
 
 class TextModel:
     """Every argument and result has the batch axis first, and rows never affect each other.
 
-    The state is all recurrent layers' states side by side, float32 [B, S], followed by the
+    The state is all layers' states side by side, float32 [B, S], followed by the
     last symbol's id, which the network has yet to read, and a flag that the text has begun.
     So a state of zeros means the start of a text.
     """
 
-    def __init__(self, network: Network, vocabulary: TextVocabulary) -> None:
-        self._network, self._vocabulary = network, vocabulary
-        self._sizes = {name: rec.state_size for name, rec in network.recurrent_layers().items()}
-        self.state_size = sum(self._sizes.values()) + 2
+    def __init__(self, network: Network, vocabulary: Vocabulary) -> None:
+        self._network, self._vocabulary, blueprint = network, vocabulary, network.blueprint
+        caller = Caller(blueprint, Outputs({}), {})
+        self._stepper = Stepper(caller, network.nodes, network.objective.main, _LAST)
+        self._specs = {k: x for own in blueprint.memories.values() for k, x in own.specs.items()}
+        self._specs |= dict.fromkeys([_LAST, _BEGUN], tf.TensorSpec([None], tf.int32))
+        self.state_size = packed_size(self._specs)
+
+    def verify_steps(self) -> None:
+        """Refuses a layer that gives other outputs whole, in padded chunks and step by step."""
+        reach = max(layer.max_state_steps or 0 for layer in self._network.by_name.values())
+        ids = np.random.default_rng(0).integers(len(self._vocabulary), size=(2, reach + 12))
+        ids, done = tf.constant(ids, tf.int32), 0
+
+        def run(state: State, ids: Tensor, length: int) -> Outputs:
+            batch = Batch({"data": ids}, {"data": tf.fill([2], length)})
+            return self._network.run(batch, state, keep_all=True).whole
+
+        whole, state = run({}, ids, reach + 12), self._stepper.start(ids[:, 0], full=True)
+        for length in (reach + 5, 4):
+            out = run(state, ids[:, done : done + length + 1], length)
+            values = {node.name: out.values[node.name][:, :length] for node in self._network.nodes}
+            self._stepper.compare(whole, values, done)
+            state, done = out.state, done + length
+        self._stepper.verify(whole, {**state, _LAST: ids[:, done]}, ids[:, done + 1 :], done)
 
     def score(self, text: Tensor) -> dict[str, Tensor]:
         """Returns `log_prob` [B] in nats, with the end symbol if the vocabulary has one."""
@@ -40,7 +66,7 @@ class TextModel:
     def step(self, text: Tensor, state: Tensor) -> dict[str, Tensor]:
         """Reads more text; returns the `state` and the next symbol's `log_probs` [B, V]."""
         _, state = self._read(self._known_ids(text), state)
-        return {"log_probs": self._predict(state)[0], "state": state}
+        return {"log_probs": self._predict(self._unpack(state))[0], "state": state}
 
     def sample(
         self,
@@ -63,12 +89,14 @@ class TextModel:
         )
         uniform = tf.reshape(uniform, [rows, steps])
 
-        def extend(t: Tensor, state: Tensor, drawn: tf.TensorArray) -> Tensor:
-            log_probs, layers = self._predict(state)
+        def extend(t: Tensor, state: State, drawn: tf.TensorArray) -> Tensor:
+            log_probs, notes = self._predict(state)
             ids = draw(log_probs, uniform[:, t], temperature, top_k, top_p)
-            return t + 1, self._pack(layers, ids), drawn.write(t, ids)
+            state = self._stepper.advance(notes, ids, self._stepper.context).state
+            state = {key: tf.ensure_shape(x, self._specs[key].shape) for key, x in state.items()}
+            return t + 1, state, drawn.write(t, ids)
 
-        loop = (0, state, tf.TensorArray(tf.int32, steps, element_shape=[None]))
+        loop = (0, self._unpack(state), tf.TensorArray(tf.int32, steps, element_shape=[None]))
         _, _, drawn = tf.while_loop(lambda t, *_: t < steps, extend, loop)
         ids = tf.RaggedTensor.from_tensor(tf.transpose(drawn.stack()), lengths=length)
         return {"text_bytes": self._vocabulary.decode(text, ids)}
@@ -84,32 +112,29 @@ class TextModel:
         ids = self._vocabulary.encode(text)
         return tf.ragged.boolean_mask(ids, ids >= 0)
 
-    def _pack(self, layers: list[Tensor], last: Tensor) -> Tensor:
-        last = tf.cast(last, tf.float32)[:, None]
-        state = tf.concat([*layers, last, tf.ones_like(last)], axis=1)
-        return tf.ensure_shape(state, [None, self.state_size])
+    def _unpack(self, packed: Tensor) -> State:
+        state = unpack(packed, self._specs)
+        fresh = state.pop(_BEGUN) <= 0
+        start = self._stepper.start(tf.fill(tf.shape(fresh), self._vocabulary.start_id), full=True)
+        return {
+            k: tf.ensure_shape(x, self._specs[k].shape)
+            for k, x in choose(fresh, start, state).items()
+        }
 
-    def _run(
-        self, state: Tensor, following: Tensor, lengths: Tensor
-    ) -> tuple[Tensor, list[Tensor]]:
-        """Reads the state's last symbol and then `following` [B, T - 1]; gives [B, T, V]."""
-        *layers, last, begun = tf.split(state, [*self._sizes.values(), 1, 1], axis=1)
-        first = tf.where(begun > 0, tf.cast(last, tf.int32), self._vocabulary.start_id)
-        inputs = tf.concat([first, following], axis=1)
-        reset = tf.concat([begun <= 0, tf.zeros_like(following, tf.bool)], axis=1)
-        batch = Batch({"data": inputs}, {"data": lengths}, reset)
-        out = self._network.run(batch, dict(zip(self._sizes, layers, strict=True)))
-        return tf.nn.log_softmax(out.logits[self._network.main_loss]), [
-            out.state[name] for name in self._sizes
-        ]
+    def _predict(self, state: State) -> tuple[Tensor, Nest]:
+        log_probs, notes = self._stepper.predict(state, self._stepper.context)
+        return log_probs[:, : len(self._vocabulary)], notes
 
-    def _predict(self, state: Tensor) -> tuple[Tensor, list[Tensor]]:
-        """Returns the next symbol's log-probabilities [B, V], and the layers' new states."""
-        rows = tf.shape(state)[0]
-        log_probs, layers = self._run(
-            state, tf.zeros([rows, 0], tf.int32), tf.ones([rows], tf.int32)
-        )
-        return log_probs[:, 0, : len(self._vocabulary)], layers
+    def _run(self, packed: Tensor, ids: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns the log-probabilities [B, T] of `ids`, and the packed state after them."""
+        state = self._unpack(packed)
+        inputs = tf.concat([state[_LAST][:, None], ids[:, :-1]], axis=1)
+        out = self._network.run(
+            Batch({"data": inputs}, {"data": lengths}), state, keep_all=True
+        ).whole
+        log_probs = tf.nn.log_softmax(out.logits[self._network.objective.main])
+        after = {**out.state, _LAST: ids[:, -1], _BEGUN: tf.ones_like(lengths)}
+        return tf.gather(log_probs, ids, batch_dims=2), pack(after, self._specs)
 
     def _read(self, ids: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the summed log-probability [B] of ragged `ids`, and the state after them."""
@@ -123,11 +148,12 @@ class TextModel:
             places = first[:, None] + tf.range(tf.minimum(_CHUNK, longest - done))
             targets = tf.gather(ids.values, tf.minimum(places, end[:, None] - 1))
             lengths = tf.minimum(end - first, _CHUNK)
-            log_probs, layers = self._run(tf.gather_nd(state, rows), targets[:, :-1], lengths)
-            chosen = tf.cast(tf.gather(log_probs, targets, batch_dims=2), tf.float64)
-            gained = tf.reduce_sum(tf.where(places < end[:, None], chosen, 0), axis=1)
+            chosen, after = self._run(tf.gather_nd(state, rows), targets, lengths)
+            gained = tf.reduce_sum(
+                tf.where(places < end[:, None], tf.cast(chosen, tf.float64), 0), 1
+            )
             total = tf.tensor_scatter_nd_add(total, rows, gained)
-            state = tf.tensor_scatter_nd_update(state, rows, self._pack(layers, targets[:, -1]))
+            state = tf.tensor_scatter_nd_update(state, rows, after)
             return done + _CHUNK, total, state
 
         loop = (0, tf.zeros_like(state[:, 0], tf.float64), state)

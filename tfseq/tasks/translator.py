@@ -1,36 +1,27 @@
 """From one sequence to another, by beam search."""
 
-import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfseq.data.dataset import Dataset
 from tfseq.errors import ConfigError, DataError
-from tfseq.layers.choice import BeamSize
+from tfseq.formats.pairs import MAX_SENTENCE_BYTES
 from tfseq.network.calls import Caller
 from tfseq.network.decoder import Decoder
 from tfseq.network.node import Node
-from tfseq.sources.parallel import MAX_SENTENCE_BYTES
-from tfseq.structs import Batch, Tensor
-from tfseq.tasks.base import TASKS, Metrics, Scorer, Task
-from tfseq.tasks.batching import in_batches
+from tfseq.structs import Batch, Field, Metrics, Tensor
+from tfseq.tasks.base import TASKS, Scorer, Task
+from tfseq.tasks.flags import TranslatorFlags
 from tfseq.tasks.pictures import heat_map, printable
+from tfseq.tasks.predictor import TEXT, Predictor, Requests, in_batches, strings
 from tfseq.tracing import traced
 
 _SAMPLES, _PICTURES, _PICTURE_SIZE = 8, 2, 40
-
-
-@dataclasses.dataclass(frozen=True)
-class TranslatorOptions:
-    """The flags of `tfseq-predict`."""
-
-    beam_size: BeamSize | None = None
-    n_best: BeamSize | None = None
 
 
 class TranslationScorer(Scorer):
@@ -92,39 +83,13 @@ class TranslationScorer(Scorer):
         return [symbols[n].decode(errors="replace") or "<eos>" for n in ids[:_PICTURE_SIZE]]
 
 
-@TASKS.register("translator")
-class Translator(Task):
-    """Predicts "classes" [B, T] from "data" [B, S]."""
+class TranslatorPredictor(Predictor):
+    flags = TranslatorFlags
 
-    metrics: ClassVar = {"bleu": True, "chrf": True, **Task.metrics, "perplexity": False}
-    predict_options = TranslatorOptions
-    reports = True
-
-    @classmethod
-    def check(cls, nodes: Sequence[Node]) -> None:
-        super().check(nodes)
-        end = Decoder(nodes).end
-        if end.options.get("value", 0) != 0 or end.options.get("kind") == "not_equal":
-            raise ConfigError(f"{end.path}.value", "must equal 0, the id that ends every sentence")
-
-    def summarize(self, sums: dict[str, Any]) -> Metrics:
-        metrics = super().summarize(sums)
-        return {**metrics, "perplexity": float(np.exp(min(metrics["score"], 700)))}
-
-    def details(self, batch: Batch, done: Caller) -> dict[str, Tensor]:
-        details = {"translation": self._search(done, batch, None)["translations"][:, 0]}
-        for name, weights in done.whole.attention.items():
-            if self.network.specs[name].time == "classes":
-                details["attention"] = weights
-        return details
-
-    def scorer(self, dataset: Dataset) -> Scorer:
-        return TranslationScorer(dataset, self.vocabularies)
-
-    def predict(self, options: TranslatorOptions, path: Path, batch_size: int) -> Iterator[bytes]:
-        own = self.network.by_name[self._decoder.choice.name].beam_size
-        count = options.n_best or 1
-        beam_size = options.beam_size or max(own, count)
+    def predict(self, flags: TranslatorFlags, path: Path, batch_size: int) -> Iterator[bytes]:
+        own = self.network.by_name[self.decoder.choice.name].beam_size
+        count = flags.n_best or 1
+        beam_size = flags.beam_size or max(own, count)
         if count > beam_size:
             raise ConfigError("--n_best", f"{count} is more than --beam_size; raise that")
         translate = self.n_best_function(beam_size)
@@ -136,7 +101,7 @@ class Translator(Task):
                 pairs = [pair for pair in zip(*row, strict=True) if np.isfinite(pair[1])][:count]
                 yield (
                     b"\t".join(b"%s\t%.6f" % p for p in pairs)
-                    if options.n_best and text.strip()
+                    if flags.n_best and text.strip()
                     else row[0][0]
                 )
 
@@ -152,48 +117,88 @@ class Translator(Task):
     def n_best_function(self, beam_size: int | None = None) -> Any:
         """Returns a graph from `text` [B] to `translations` and `scores` [B, K], the best first."""
 
+        self.verify_steps()
+
         def n_best(text: Tensor) -> dict[str, Tensor]:
             sizes = tf.minimum(tf.strings.length(text), MAX_SENTENCE_BYTES)
             tf.debugging.assert_equal(sizes, tf.strings.length(text), "a text is too long")
-            ids = self.vocabularies["data"].encode(text)  # type: ignore[attr-defined]
+            ids = self.vocabularies["data"].encode(text)
             padded = tf.pad(ids.to_tensor(), [[0, 0], [0, 1]])  # Id 0 ends every source.
             lengths = tf.cast(ids.row_lengths(), tf.int32) + 1
-            batch = Batch({"data": padded}, {"data": lengths}, tf.zeros_like(padded, tf.bool))
-            encoded = self.network.caller(batch, {}, only=self._decoder.encoder)
-            return self._search(encoded, batch, beam_size)
+            batch = Batch({"data": padded}, {"data": lengths})
+            encoded = self.network.run(batch, {}, only=self.decoder.encoder)
+            return self.search(encoded, batch, beam_size)
 
-        return traced(n_best, tf.TensorSpec([None], tf.string, "text"))
+        return traced(n_best, TEXT)
 
-    def signatures(self) -> dict[str, Any]:
-        return self._functions
-
-    def example_requests(self) -> dict[str, dict[str, np.ndarray]]:
-        symbols = self.vocabularies["data"].symbols
-        text = np.array([b"A man is walking.", b"", b" ".join(symbols[2:9]), "né".encode()], object)
-        return dict.fromkeys(self._functions, {"text": text})
-
-    def _search(self, caller: Caller, batch: Batch, beam_size: int | None) -> dict[str, Tensor]:
-        """`caller` has run the encoder. An empty source gives an empty translation."""
-        lengths = batch.lengths["data"] - 1
-        limits = tf.where(lengths > 0, self._decoder.limits(lengths), 0)
-        found = self._decoder.search(caller, limits, beam_size)
-        sizes = tf.reshape(found.lengths, [-1])
-        ids = tf.boolean_mask(found.ids, tf.sequence_mask(found.lengths, tf.shape(found.ids)[2]))
-        ragged = tf.RaggedTensor.from_row_lengths(ids, tf.cast(sizes, tf.int64), validate=False)
-        texts = self.vocabularies["classes"].decode(tf.fill([tf.size(sizes)], ""), ragged)  # type: ignore[attr-defined]
-        return {"translations": tf.reshape(texts, tf.shape(found.scores)), "scores": found.scores}
-
-    @functools.cached_property
-    def _decoder(self) -> Decoder:
-        return Decoder(self.network.nodes)
-
-    @functools.cached_property
-    def _functions(self) -> dict[str, Any]:
+    def make_signatures(self) -> dict[str, Any]:
         n_best = self.n_best_function()
 
         def best(text: Tensor) -> dict[str, Tensor]:
             found = n_best(text)
             return {"translation": found["translations"][:, 0], "score": found["scores"][:, 0]}
 
-        serving = traced(best, *n_best.input_signature)
-        return {"serving_default": serving, "n_best": n_best}
+        return {"serving_default": traced(best, TEXT), "n_best": n_best}
+
+    def example_requests(self) -> Requests:
+        text = strings(
+            "A man is walking.", "", b" ".join(self.vocabularies["data"].symbols[2:9]), "né"
+        )
+        return dict.fromkeys(self.signatures, {"text": text})
+
+    def search(self, caller: Caller, batch: Batch, beam_size: int | None) -> dict[str, Tensor]:
+        """`caller` has run the encoder. An empty source gives an empty translation."""
+        lengths = batch.lengths["data"] - 1
+        limits = tf.where(lengths > 0, self.decoder.limits(lengths), 0)
+        found = self.decoder.search(caller, limits, beam_size)
+        sizes = tf.reshape(found.lengths, [-1])
+        ids = tf.boolean_mask(found.ids, tf.sequence_mask(found.lengths, tf.shape(found.ids)[2]))
+        ragged = tf.RaggedTensor.from_row_lengths(ids, tf.cast(sizes, tf.int64), validate=False)
+        texts = self.vocabularies["classes"].decode(tf.fill([tf.size(sizes)], ""), ragged)
+        return {"translations": tf.reshape(texts, tf.shape(found.scores)), "scores": found.scores}
+
+    def verify_steps(self) -> None:
+        """Refuses a decoder that a search would not run as training does."""
+        rng, sizes = np.random.default_rng(0), {k: x.width for k, x in self.network.data.items()}
+        values = {
+            key: tf.constant(rng.integers(n, size=(2, 4)), tf.int32) for key, n in sizes.items()
+        }
+        batch = Batch(values, {"data": tf.constant([4, 3]), "classes": tf.constant([4, 4])})
+        done = self.network.run(batch, {}, keep_all=True)
+        stepper = self.decoder.stepper(done)
+        stepper.verify(done.whole, stepper.start(tf.zeros([2], tf.int32)), values["classes"])
+
+    @functools.cached_property
+    def decoder(self) -> Decoder:
+        return Decoder(self.network.nodes)
+
+
+@TASKS.register("translator")
+class Translator(Task):
+    """Predicts "classes" [B, T] from "data" [B, S]."""
+
+    metrics = {"bleu": True, "chrf": True, "perplexity": False}
+    predictor_class = TranslatorPredictor
+    reports = True
+
+    @classmethod
+    def check(cls, nodes: Sequence[Node], fields: Mapping[str, Field]) -> None:
+        super().check(nodes, fields)
+        end = Decoder(nodes).end
+        if end.options.get("value", 0) != 0 or end.options.get("kind") == "not_equal":
+            raise ConfigError(f"{end.path}.value", "must equal 0, the id that ends every sentence")
+
+    def notes(self) -> Iterator[str]:
+        self.predictor.verify_steps()  # Or the first evaluation would end the run.
+        yield from ()
+
+    def details(self, batch: Batch, done: Caller) -> dict[str, Tensor]:
+        details = {"translation": self.predictor.search(done, batch, None)["translations"][:, 0]}
+        for name, weights in done.whole.attention.items():
+            if self.network.fields[name].time == "classes":
+                details["attention"] = weights
+        return details
+
+    def scorer(self, dataset: Dataset) -> Scorer:
+        self.predictor.verify_steps()
+        return TranslationScorer(dataset, self.vocabularies)

@@ -2,27 +2,31 @@
 
 import contextlib
 import dataclasses
-import json
 import logging
 import math
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tfseq.config.settings import Settings
 from tfseq.data.dataset import Dataset
-from tfseq.errors import Interrupted, RunError
+from tfseq.errors import ConfigError, Interrupted, RunError, unknown
 from tfseq.runs.directory import RunDirectory
 from tfseq.runs.summaries import Summaries
-from tfseq.tasks.base import Metrics
+from tfseq.structs import Metrics
+from tfseq.training.callbacks import Callback, Callbacks, RunView
 from tfseq.training.cluster import Workers
 from tfseq.training.profile import Profiler
 from tfseq.training.pruning import Pruning
 from tfseq.training.report import Reporter
+from tfseq.training.samples import Samples
+from tfseq.training.stopping import EarlyStopping
 from tfseq.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
+
+_STOPPED = 1 << 20  # Workers exchange this, or the number of a signal.
 
 
 @dataclasses.dataclass
@@ -36,6 +40,7 @@ class Loop:
         workers: They stop together.
         run: Where to write, or None to keep nothing.
         identity: Goes into each checkpoint.
+        callbacks: The user's, each with its options.
     """
 
     trainer: Trainer
@@ -44,6 +49,7 @@ class Loop:
     workers: Workers
     run: RunDirectory | None
     identity: dict[str, Any]
+    callbacks: Sequence[tuple[Callback, Any]]
 
     def train(self) -> None:
         progress = self.trainer.progress
@@ -54,47 +60,43 @@ class Loop:
                 positions = progress.log_position, progress.event_positions
                 self._summaries = Summaries(self.run, progress.step, *positions)
                 stack.callback(self._summaries.close)
-                given = {k: v for k, v in self.settings.values().items() if v is not None}
-                config = json.dumps(given, indent=2, ensure_ascii=False)
-                self._summaries.text("train", progress.step, "config", config)
-            self._reporter = stack.enter_context(
-                contextlib.closing(Reporter(self.trainer, self._summaries, self.settings))
-            )
+            self._view = RunView(self.run.path if self.run else None, self.trainer, self._summaries)
+            reporter = stack.enter_context(contextlib.closing(Reporter(self._view, self.settings)))
+            built_in: list[tuple[Callback, Any]] = [(reporter, None), (Samples(), None)]
+            if patience := self.settings.early_stopping:
+                built_in.append((EarlyStopping(patience), patience))
+            self._callbacks = Callbacks([*built_in, *self.callbacks], self._view)
             folder = self.run.tensorboard / "train" if self.run else None
             self._profiler = Profiler(self.settings.profile_steps, folder)
             stack.callback(self._profiler.close)
             signals = stack.enter_context(deferred_signals())
-            while not self._finished():
-                self._step(signals)
-            if progress.evaluated_step != progress.step:  # The run was shortened after a save.
+            self._callbacks.call("before_training")
+            stopped = bool(self.workers.largest(self._callbacks.stopped))
+            while not stopped and progress.step < self.trainer.last_step:
+                stopped = self._step(signals)
+            if progress.evaluated_step != progress.step:  # It was stopped, or shortened.
                 self._evaluate()
                 self._save()
             self._prune()
             self.workers.largest(0)  # No worker may leave while the chief still needs it.
-        early = f" after {progress.since_best()} evaluations without a gain"
-        log.info(
-            "finished at step %d%s%s",
-            progress.step,
-            early if progress.step < self.trainer.last_step else "",
-            f"; the best is step {progress.best_steps[-1]}" if progress.best_steps else "",
-        )
+        best = f"; the best is step {progress.best_steps[-1]}" if progress.best_steps else ""
+        log.info("finished at step %d%s", progress.step, best)
 
-    def _finished(self) -> bool:
-        progress, patience = self.trainer.progress, self.settings.early_stopping
-        out_of_patience = patience is not None and progress.since_best() >= patience
-        return out_of_patience or progress.step >= self.trainer.last_step
-
-    def _step(self, signals: list[int]) -> None:
+    def _step(self, signals: list[int]) -> bool:
+        """Makes one update with all that is due after it, and says whether a callback stops."""
         trainer, progress, settings = self.trainer, self.trainer.progress, self.settings
 
         def due(interval: int | None) -> bool:
             return interval is not None and progress.step % interval == 0
 
         with self._profiler.step(progress.step + 1):
-            self._reporter.updated(trainer.update())
+            sums = trainer.update().sums
         if progress.nonfinite >= settings.nonfinite_limit:
             raise RunError(self._divergence())
         self._prune()
+        self._callbacks.call(
+            "after_update", trainer.task.summarize(sums) if "count" in sums else {}
+        )
         epoch_ended = progress.index == 0
         if epoch_ended:
             sums, progress.epoch_sums = progress.epoch_sums, {}
@@ -105,10 +107,10 @@ class Loop:
         evaluate = evaluate or progress.step == trainer.last_step
         if evaluate:
             self._evaluate()
-        elif due(settings.log_interval):
-            self._reporter.training_line()
-        signal = self.workers.largest(signals[0] if signals else 0)
-        stop = bool(signal) and not self._finished()
+        signal = self.workers.largest(
+            _STOPPED if self._callbacks.stopped else max(signals, default=0)
+        )
+        stop = 0 < signal < _STOPPED and progress.step < trainer.last_step
         if evaluate or due(settings.save_steps) or stop:
             self._save()
         if epoch_ended and self.workers.is_chief:
@@ -117,44 +119,43 @@ class Loop:
             self.workers.largest(0)  # The chief has saved.
             saved = "saved; the same command resumes" if settings.model else "`model` is not set"
             raise Interrupted(signal, f"interrupted at step {progress.step}; {saved}")
+        return signal == _STOPPED
 
     def _evaluate(self) -> None:
         trainer, progress = self.trainer, self.trainer.progress
-        if progress.sums:
-            self._reporter.training_line()
+        found: dict[str, Metrics] = {}
         with trainer.averaged():
             for key, dataset in self.held_out.items():
-                metrics, scorer = trainer.steps.evaluate(dataset)
-                trainer.rates.observe(math.ceil(progress.epochs) - 1, key, metrics)
-                best = key == self.settings.selection()[0] and self._is_best(metrics)
-                self._reporter.evaluated(key, metrics, scorer, best)
-            self._reporter.samples()
-            if progress.best_steps[-1:] in ([], [progress.step]):
-                self._reporter.embeddings()
-        self._reporter.compilations()
+                found[key], self._view.scorers[key] = trainer.steps.evaluate(dataset)
+                trainer.rates.observe(math.ceil(progress.epochs) - 1, key, found[key])
+                if key == self.settings.selection()[0]:
+                    self._rank(found[key])
+            self._callbacks.call("after_evaluation", found)
+        self._view.scorers.clear()
         progress.evaluated_step = progress.step
 
-    def _is_best(self, metrics: Metrics) -> bool:
-        """Records a dev result, and says whether it beats all before it."""
-        progress, known = self.trainer.progress, self.trainer.task.metrics
+    def _rank(self, metrics: Metrics) -> None:
+        """Records a dev result, and whether it beats all before it."""
+        progress, task = self.trainer.progress, self.trainer.task
+        known = {**task.metrics, **task.loss.metrics}
         key, name = self.settings.selection()
         name = name or next(name for name in known if name in metrics)
+        if name not in metrics:
+            raise ConfigError("best_metric", unknown("metric", name, metrics.keys() & known))
         cost = -metrics[name] if known[name] else metrics[name]
         name = name if key == "dev" else f"{key}/{name}"
         cost = cost if math.isfinite(cost) else math.inf
         # Values of another metric, from before a change of `best_metric`, do not compare.
         progress.evaluations = [e for e in progress.evaluations if e["metric"] == name]
-        best = all(cost < earlier["cost"] for earlier in progress.evaluations)
-        entry = {"step": progress.step, "metric": name, "cost": cost}
-        progress.evaluations.append(entry)
-        if best:
+        if all(cost < earlier["cost"] for earlier in progress.evaluations):
             progress.best_steps.append(progress.step)
-        return best
+        progress.evaluations.append({"step": progress.step, "metric": name, "cost": cost})
 
     def _save(self) -> None:
         if not self.run or not self._summaries:
             return
         progress = self.trainer.progress
+        progress.callbacks = self._callbacks.records()
         progress.log_position, progress.event_positions = self._summaries.positions()
         self.trainer.save(self.run.checkpoint(progress.step), self.identity)
         self._unpruned = progress.step

@@ -24,6 +24,7 @@ class Progress:
             metric's value with the sign that makes lower better.
         best_steps: The steps at which that metric improved; the last is the best.
         log_position, event_positions: The length of metrics.jsonl, and of each event file.
+        callbacks: Their records.
     """
 
     batches_per_epoch: int
@@ -38,6 +39,7 @@ class Progress:
     best_steps: list[int] = dataclasses.field(default_factory=list)
     log_position: int = 0
     event_positions: dict[str, int] | None = None
+    callbacks: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     @property
     def epochs(self) -> float:
@@ -59,9 +61,3 @@ class Progress:
         per_epoch = -(-self.batches_per_epoch // group)
         done = (self.epoch + 1) * per_epoch + (self.index - self.batches_per_epoch) // group
         return self.step + math.ceil(Fraction(str(settings.num_epochs)) * per_epoch) - done
-
-    def since_best(self) -> int:
-        """Returns the number of evaluations since the best."""
-        return (
-            sum(e["step"] > self.best_steps[-1] for e in self.evaluations) if self.best_steps else 0
-        )

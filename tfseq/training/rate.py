@@ -11,7 +11,7 @@ from tfseq.config.settings import Settings
 from tfseq.options import Positive, Range, Rate, check_options
 from tfseq.returnn.newbob import Control, listed_rates, watched_key
 from tfseq.returnn.rate_file import read_rate_file, write_rate_file
-from tfseq.tasks.base import Metrics
+from tfseq.structs import Metrics
 from tfseq.training.progress import Progress
 
 log = logging.getLogger(__name__)
@@ -93,7 +93,9 @@ class RateController:
 
     def observe(self, epoch: int, split: str, metrics: Metrics) -> None:
         """Records scores; the latest ones within an epoch stand for it."""
-        scores = {f"{split}_{name}": metrics[name] for name in ("score", "error")}
+        scores = {
+            f"{split}_{name}": metrics[name] for name in ("score", "error") if name in metrics
+        }
         self._entry(epoch)["scores"].update(scores)
 
     def end_epoch(self, epoch: int, step: int) -> None:

@@ -1,5 +1,6 @@
 """Tells the user how training goes: a bar on a terminal, and plain lines in any log."""
 
+import json
 import logging
 import resource
 import sys
@@ -9,10 +10,9 @@ import tensorflow as tf
 from tqdm import tqdm
 
 from tfseq.config.settings import Settings
-from tfseq.rows import copies_of, read_rows
-from tfseq.runs.summaries import MAX_POINTS, Summaries
-from tfseq.tasks.base import Metrics, Scorer
-from tfseq.training.trainer import Trainer, Update
+from tfseq.structs import Metrics
+from tfseq.training.callbacks import Callback, RunView
+from tfseq.training.trainer import Update
 
 log = logging.getLogger(__name__)
 
@@ -36,12 +36,13 @@ def _peak_memory() -> int:
     )
 
 
-class Reporter:
-    """Reports updates and evaluations to the log and to `summaries`."""
+class Reporter(Callback):
+    """Reports updates and evaluations to the log and to the run's summaries."""
 
-    def __init__(self, trainer: Trainer, summaries: Summaries | None, settings: Settings) -> None:
-        self._trainer, self._summaries, self._settings = trainer, summaries, settings
-        self._since = (trainer.progress.step, time.monotonic())
+    def __init__(self, run: RunView, settings: Settings) -> None:
+        trainer = self._trainer = run.trainer
+        self._summaries, self._settings = run.summaries, settings
+        self._since = (run.step, time.monotonic())
         self._bar = tqdm(
             total=trainer.last_step,
             initial=trainer.progress.step,
@@ -54,8 +55,15 @@ class Reporter:
         self._recent: list[Update] = []
         self._updates, self._compilations = 0, (0, 0)
 
-    def updated(self, update: Update) -> None:
-        """Moves the bar."""
+    def before_training(self, run: RunView) -> None:
+        if self._summaries:
+            given = {k: v for k, v in self._settings.values().items() if v is not None}
+            self._summaries.text(
+                "train", run.step, "config", json.dumps(given, indent=2, ensure_ascii=False)
+            )
+
+    def after_update(self, run: RunView, metrics: Metrics) -> None:
+        update = self._trainer.latest
         # The first update's time is mostly tracing, which would distort every estimate.
         self._updates += 1
         if self._updates == 1:
@@ -63,13 +71,33 @@ class Reporter:
         elif self._updates == 2:
             self._recent.clear()
         self._recent.append(update)
-        if "count" in update.sums:
-            loss = update.sums["loss"] / max(1, update.sums["count"])
-            speed = update.sums["count"] / update.seconds
-            self._bar.set_postfix_str(f"loss {loss:.3f}, {speed:,.0f} tokens/s", refresh=False)
+        if metrics:
+            speed = f"{metrics['count'] / update.seconds:,.0f} tokens/s"
+            self._bar.set_postfix_str(f"loss {metrics['score']:.3f}, {speed}", refresh=False)
         self._bar.update()
+        if run.step % self._settings.log_interval == 0:
+            self._training_line()
 
-    def training_line(self) -> None:
+    def after_evaluation(self, run: RunView, metrics: dict[str, Metrics]) -> None:
+        if self._trainer.progress.sums:
+            self._training_line()
+        for split, scorer in run.scorers.items():
+            best = "  (best so far)" * (run.is_best and split == self._settings.selection()[0])
+            log.info("%s  %s  %s%s", self._where(), split, format_metrics(metrics[split]), best)
+            if self._summaries:
+                self._summaries.scalars(split, run.step, metrics[split])
+                if lines := scorer.report().splitlines():
+                    self._summaries.text(
+                        split, run.step, "report", "\n".join(lines[:_REPORT_LINES])
+                    )
+                for title, picture in scorer.pictures().items():
+                    self._summaries.image(split, run.step, title, picture)
+        # After the first steps, the counts should not grow.
+        if (counts := self._trainer.compilations()) != self._compilations:
+            log.info("compilations so far: %d TensorFlow graphs, %d XLA programs", *counts)
+            self._compilations = counts
+
+    def _training_line(self) -> None:
         """Reports the updates since the last line."""
         progress, recent = self._trainer.progress, self._recent
         sums, progress.sums, self._recent = progress.sums, {}, []
@@ -78,12 +106,8 @@ class Reporter:
             metrics = self._trainer.task.summarize(sums)
             metrics["gradient_norm"] = sums["gradient_norm"] / sums["updates"]
         settings = self._settings
-        clips = (
-            settings.gradient_clip,
-            settings.gradient_clip_norm,
-            settings.gradient_clip_global_norm,
-        )
-        if "clipped" in sums and any(clips):
+        clips = settings.gradient_clip or settings.gradient_clip_norm
+        if "clipped" in sums and (clips or settings.gradient_clip_global_norm):
             metrics["clipped_updates"] = sums["clipped"] / sums["updates"]
         if sums.get("exchanged"):
             metrics["bytes_exchanged"] = round(sums["exchanged"] / sums["updates"])
@@ -108,41 +132,6 @@ class Reporter:
             log.info("%s  train  %s%s", self._where(), format_metrics(shown), tail)
         if self._summaries:
             self._summaries.scalars("train", progress.step, metrics)
-
-    def evaluated(self, split: str, metrics: Metrics, scorer: Scorer, best: bool) -> None:
-        mark = "  (best so far)" if best else ""
-        log.info("%s  %s  %s%s", self._where(), split, format_metrics(metrics), mark)
-        if self._summaries:
-            step = self._trainer.progress.step
-            self._summaries.scalars(split, step, metrics)
-            if lines := scorer.report().splitlines():
-                self._summaries.text(split, step, "report", "\n".join(lines[:_REPORT_LINES]))
-            for title, picture in scorer.pictures().items():
-                self._summaries.image(split, step, title, picture)
-
-    def embeddings(self) -> None:
-        """Shows the first rows of each table, which are the most frequent words."""
-        if not self._summaries:
-            return
-        task, found = self._trainer.task, {}
-        for node, key, table in task.network.embeddings():
-            symbols = task.vocabularies[key].symbols[:MAX_POINTS]
-            found[node.name] = (
-                symbols,
-                read_rows(copies_of(table)[0], tf.range(len(symbols))).numpy(),
-            )
-        self._summaries.embeddings(found)
-
-    def samples(self) -> None:
-        if self._summaries:
-            for title, text in self._trainer.task.samples().items():
-                self._summaries.text("train", self._trainer.progress.step, title, text)
-
-    def compilations(self) -> None:
-        """Logs the counts when they have grown, which after the first steps they should not."""
-        if (counts := self._trainer.compilations()) != self._compilations:
-            log.info("compilations so far: %d TensorFlow graphs, %d XLA programs", *counts)
-            self._compilations = counts
 
     def close(self) -> None:
         self._bar.close()

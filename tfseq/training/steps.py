@@ -1,6 +1,6 @@
 """The traced passes over one global batch."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,16 +10,15 @@ from tfseq.config.settings import Settings
 from tfseq.data.dataset import Dataset
 from tfseq.layers.noise import Noise
 from tfseq.network.calls import Training, numerics_errors
+from tfseq.network.model import Network
+from tfseq.network.state import choose
 from tfseq.process import keep_freed_memory
 from tfseq.rows import copies_of
 from tfseq.seeds import derive_seed
-from tfseq.sources.base import Source
-from tfseq.structs import Batch, State, Tensor
-from tfseq.tasks.base import Metrics, Scorer, Task
+from tfseq.structs import Batch, Metrics, State, Sums, Tensor
+from tfseq.tasks.base import Scorer, Task
 from tfseq.tracing import traced
 from tfseq.training.distribute import byte_size, run_on_shares
-
-Sums = dict[str, Any]
 
 _NEVER = 1 << 30
 
@@ -33,17 +32,16 @@ class Steps:
     """Two functions, each traced once for all batch shapes. State goes in and comes out whole.
 
     Attributes:
-        backward: (batch, state, number of the batch, `loss_scales`) -> (gradients, loss, sums,
+        backward: (batch, state, number of the batch, loss scales) -> (gradients, loss, sums,
             clip counts by layer), state. Gradients are summed over the replicas.
         forward: (batch, state) -> sums, (state, details).
     """
 
     def __init__(self, task: Task, strategy: tf.distribute.Strategy, settings: Settings) -> None:
-        self._task, self._strategy, self._settings = task, strategy, settings
+        self._task, self._network, self._strategy = task, task.network, strategy
         self._seed = derive_seed(settings.random_seed, "dropout")
-        batch = batch_spec(task.source)
-        state = {name: tf.TensorSpec([None, size]) for name, size in task.state_sizes().items()}
-        scales = dict.fromkeys(task.targets, tf.TensorSpec([]))
+        batch, state = batch_spec(task.network), task.network.carried
+        scales = dict.fromkeys(task.network.objective.terms, tf.TensorSpec([]))
         number = tf.TensorSpec([], tf.int64)
         self.backward = traced(self._backward, batch, state, number, scales)
         self.forward = traced(self._score, batch, state)
@@ -52,51 +50,35 @@ class Steps:
     def evaluate(self, dataset: Dataset) -> tuple[Metrics, Scorer]:
         """Scores a whole data set, from a state of its own."""
         scorer = self._task.scorer(dataset)
-        state, total = self._task.initial_state(dataset.rows), Sums()
-        for batch in feed(dataset, self._task.source):
+        state, total = self._network.zero_state(dataset.rows or 0), Sums()
+        for batch in feed(dataset, self._network):
+            if dataset.rows is None:
+                state = self._network.zero_state(len(tf.nest.flatten(batch.lengths)[0]))
             with numerics_errors("evaluation"):
                 sums, (state, details) = self.forward(batch, state)
             scorer.add(batch, {name: value.numpy() for name, value in details.items()})
             total = add_sums(total, {name: value.numpy() for name, value in sums.items()})
         return self._task.summarize(total) | scorer.metrics(), scorer
 
-    def loss_scales(self, batches: Sequence[Batch]) -> dict[str, np.float32]:
-        """Returns the factor on each summed loss, for an update made of `batches`.
-
-        A mean is taken before the backward pass, so that clamps in it see the true errors.
-        """
-        scales = {}
-        for node in self._task.network.nodes:
-            if key := self._task.targets.get(node.name):
-                lengths = np.concatenate([batch.lengths[key] for batch in batches])
-                counts = {"sum": 1, "token": lengths.sum(), "sequence": np.count_nonzero(lengths)}
-                options = node.loss_opts
-                mean = "token" if options.use_normalized_loss else self._settings.loss_reduction
-                scale = node.common.loss_scale * options.scale / max(1, counts[mean])
-                scales[node.name] = np.float32(scale)
-        return scales
-
     def first_nonfinite(self, batch: Batch, state: State, number: int) -> str | None:
         """Repeats a training pass, and returns the first layer whose output is not finite."""
         steps = {k: np.min(v) for k, v in self._search(batch, state, np.int64(number)).items()}
-        for group in self._task.network.plan:
+        for group in self._network.plan:
             if found := [node.name for node in group if steps.get(node.name, _NEVER) < _NEVER]:
                 return min(found, key=steps.__getitem__)
         return None
 
     def _nonfinite_steps(self, batch: Batch, state: State, number: Tensor) -> Any:
-        network = self._task.network
+        network = self._network
 
         def replica(share: tuple[Batch, State], first_row: Tensor) -> Any:
             training = Training(Noise(self._seed, number, first_row), {})
-            caller, found = network.caller(*share, training, keep_all=True), {}
-            for name, y in (caller.whole.values | caller.whole.logits).items():
-                if y.dtype.is_floating:
-                    time, bad = network.specs[name].time, ~tf.reduce_all(tf.math.is_finite(y), -1)
-                    real = (
-                        caller.masks[time] if time else (share[0].lengths["classes"] > 0)[:, None]
-                    )
-                    bad = real & (bad if time else bad[:, None])
+            done, found = network.run(*share, training, keep_all=True), {}
+            filled = tf.reduce_max(list(share[0].lengths.values()), 0)[:, None] > 0
+            for name, y in (done.whole.values | done.whole.logits).items():
+                if y.dtype.is_floating and not name.startswith("data:"):
+                    time, bad = network.fields[name].time, ~tf.reduce_all(tf.math.is_finite(y), -1)
+                    bad = done.masks[time] & bad if time else filled & bad[:, None]
                     found[name] = tf.reduce_min(
                         tf.where(bad, tf.range(tf.shape(bad)[1]), _NEVER), 1
                     )
@@ -105,7 +87,7 @@ class Steps:
         return run_on_shares(self._strategy, replica, (batch, state))[1]
 
     def _backward(self, batch: Batch, state: State, number: Tensor, scales: Sums) -> Any:
-        network = self._task.network
+        network = self._network
         weights = {name: w.value for name, w in network.parameters().items() if w.trainable}
         if self._strategy.num_replicas_in_sync == 1:  # The network may be mirrored all the same.
             weights = {name: copies_of(weight)[0] for name, weight in weights.items()}
@@ -114,45 +96,45 @@ class Steps:
             tallies = {node.name: tf.zeros([2]) for node in network.nodes}
             with tf.GradientTape() as tape:
                 tape.watch(tallies)
-                result = self._task.forward(
-                    *share, Training(Noise(self._seed, number, first_row), tallies)
-                )
-                loss = sum(scales[name] * loss for name, loss in result.losses.items())
+                training = Training(Noise(self._seed, number, first_row), tallies)
+                done = network.run(*share, training)
+                losses, sums = network.objective(network.heads(done), share[0], True)
+                loss = sum(scales[name] * loss for name, loss in losses.items())
             gradients, clipped = (
                 {name: g for name, g in found.items() if g is not None}
                 for found in tape.gradient(loss, (weights, tallies))
             )
             sent = byte_size(gradients) * tf.cast(first_row > 0, tf.int64)
-            return (gradients, loss, {**result.sums, "exchanged": sent}, clipped), result.state
+            after = {name: done.whole.state[name] for name in network.carried}
+            return (gradients, loss, {**sums, "exchanged": sent}, clipped), after
 
         totals, state = run_on_shares(self._strategy, replica, (batch, state))
-        # A row that went non-finite starts afresh, or it would spoil every later batch.
-        return totals, {
-            name: tf.where(tf.reduce_all(tf.math.is_finite(s), 1, keepdims=True), s, 0.0)
-            for name, s in state.items()
-        }
+        for name, x in state.items():  # A row that went non-finite would spoil every later batch.
+            if x.dtype.is_floating:
+                finite = tf.reduce_all(tf.math.is_finite(x), range(1, x.shape.rank))
+                state |= choose(finite, {name: x}, {name: tf.zeros_like(x)})
+        return totals, state
 
     def _score(self, batch: Batch, state: State) -> Any:
         def replica(share: tuple[Batch, State], first_row: Tensor) -> Any:
-            result = self._task.forward(*share)
-            return result.sums, (result.state, result.details)
+            done = self._network.run(*share)
+            _, sums = self._network.objective(self._network.heads(done), share[0], False)
+            after = {name: done.whole.state[name] for name in self._network.carried}
+            return sums, (after, self._task.details(share[0], done))
 
         return run_on_shares(self._strategy, replica, (batch, state))
 
 
-def batch_spec(source: Source) -> Batch:
-    """Returns the TensorSpecs of a source's batches, with every size left open."""
-    ranks = {
-        key: 1 + bool(time) + (key in source.spelled_keys) for key, time in source.time_axes.items()
-    }
+def batch_spec(network: Network) -> Batch:
+    """Returns the TensorSpecs of the batches, with rows and steps left open."""
     return Batch(
-        values={key: tf.TensorSpec([None] * rank, tf.int32) for key, rank in ranks.items()},
-        lengths=dict.fromkeys(ranks, tf.TensorSpec([None], tf.int32)),
-        reset=tf.TensorSpec([None, None], tf.bool),
+        values={key: tf.TensorSpec(x.batch_shape, x.dtype) for key, x in network.data.items()},
+        lengths=dict.fromkeys(network.data, tf.TensorSpec([None], tf.int32)),
+        reset=dict.fromkeys(network.cuts, tf.TensorSpec([None, None], tf.bool)),
     )
 
 
-def feed(batches: Iterable[Batch], source: Source) -> Iterator[Batch]:
+def feed(batches: Iterable[Batch], network: Network) -> Iterator[Batch]:
     """Yields `batches` as tensors, through tf.data with prefetch."""
 
     def generate() -> Iterator[Batch]:
@@ -162,5 +144,5 @@ def feed(batches: Iterable[Batch], source: Source) -> Iterator[Batch]:
     options = tf.data.Options()
     options.threading.private_threadpool_size = 1
     options.autotune.enabled = False
-    data = tf.data.Dataset.from_generator(generate, output_signature=batch_spec(source))
+    data = tf.data.Dataset.from_generator(generate, output_signature=batch_spec(network))
     return iter(data.prefetch(4).with_options(options))

@@ -17,13 +17,13 @@ from tfseq.config.settings import Settings
 from tfseq.data.dataset import Dataset
 from tfseq.network.calls import numerics_errors
 from tfseq.runs.checkpoint import Checkpoint, Computed, assign, write_checkpoint
-from tfseq.structs import Batch, State
+from tfseq.structs import Batch, State, Sums
 from tfseq.tasks.base import Task
 from tfseq.training.cluster import is_cluster
 from tfseq.training.distribute import add
 from tfseq.training.progress import Progress
 from tfseq.training.rate import RateController
-from tfseq.training.steps import Steps, Sums, add_sums, feed
+from tfseq.training.steps import Steps, add_sums, feed
 from tfseq.training.update import Applied, Updater
 
 log = logging.getLogger(__name__)
@@ -51,7 +51,9 @@ class Update:
 
 
 class Trainer:
-    """Holds everything that a checkpoint saves."""
+    """Holds everything that a checkpoint saves, and the `latest` update."""
+
+    latest: Update
 
     def __init__(
         self, task: Task, data: Dataset, strategy: tf.distribute.Strategy, settings: Settings
@@ -61,7 +63,7 @@ class Trainer:
         self.updater = Updater(task.network, strategy, settings)
         self.progress = Progress(data.num_batches)
         self.rates = RateController(settings)
-        self._state = task.initial_state(data.rows)
+        self._state = task.network.zero_state(data.rows or 0)
         self._feed: Iterator[Batch] | None = None
         self._replicas = strategy.num_replicas_in_sync
         self._is_mirrored = self._replicas > 1 and not is_cluster(strategy)
@@ -74,12 +76,13 @@ class Trainer:
         """Trains on the next batch, or on the next few if gradients are accumulated."""
         progress, began = self.progress, time.perf_counter()
         if self._feed is None:
-            self._feed = feed(self._batches(), self.task.source)
+            self._feed = feed(self._batches(), self.task.network)
         size = min(self._settings.accum_grad_multiple_step, self._data.num_batches - progress.index)
         batches = list(itertools.islice(self._feed, size))
         waited = time.perf_counter() - began
 
-        scales, totals, passes = self.steps.loss_scales(batches), None, []
+        scales = self.task.network.objective.scales(batches, self._settings.loss_reduction)
+        totals, passes = None, []
         first = progress.epoch * self._data.num_batches + progress.index
         for number, batch in enumerate(batches, first):
             passes.append((batch, self._state, number))
@@ -111,8 +114,9 @@ class Trainer:
             average.clock = average.rule.end_pass(average.clock, updates)
         if progress.step == _COMPARED_STEP and self._is_mirrored:
             compare_with_one_replica(self.steps, self.task, self._settings, *passes[0][:2], scales)
-        shape = tuple(batches[0].reset.shape)
-        return Update(sums, rate, shape, waited, time.perf_counter() - began)
+        shape = max((tuple(x.shape[:2]) for x in batches[0].values.values()), key=len)
+        self.latest = Update(sums, rate, (*shape, 1)[:2], waited, time.perf_counter() - began)
+        return self.latest
 
     def averaged(self) -> contextlib.AbstractContextManager[None]:
         """Lets the network hold its averaged weights, if it has any."""
@@ -122,10 +126,10 @@ class Trainer:
     def compilations(self) -> tuple[int, int]:
         """Returns how often the network was traced, and how many programs XLA compiled."""
         functions = (self.steps.backward, self.steps.forward)
-        layers = self.task.network.recurrent_layers().values()
+        layers = self.task.network.by_name.values()
         return (
             sum(function.experimental_get_tracing_count() for function in functions),
-            sum(len(getattr(layer.backend, "shapes", ())) for layer in layers),
+            sum(len(getattr(getattr(layer, "backend", None), "shapes", ())) for layer in layers),
         )
 
     def close(self) -> None:

@@ -47,18 +47,18 @@ def _renewed(loaded: Trained, task: Task) -> dict[int, str]:
     found = {}
     for node in task.network.nodes:
         read = {source.removeprefix("data:") for source in node.sources if ":" in source}
-        for key in changed & {*read, node.ids, task.targets.get(node.name)}:
+        for key in changed & {*read, node.ids, node.term and node.target}:
             for name, weight in named_weights(task.network.by_name[node.name], ""):
                 if not name.startswith("/tie_to/"):
-                    found[id(weight)] = key
+                    found[id(weight)] = str(key)
     return found
 
 
 def report_vocabulary(loaded: Trained, chosen: Mapping[str, Vocabulary]) -> None:
     """Logs whether the vocabulary came with the weights. Without its run, a checkpoint has none."""
     if loaded.vocabularies is None:
-        loaded.check_vocabularies(chosen, ["data"])
-    elif chosen["data"] is loaded.vocabularies.get("data"):
+        loaded.check_vocabularies(chosen, chosen.keys() & {"data"})
+    elif "data" in chosen and chosen["data"] is loaded.vocabularies.get("data"):
         log.info("load: its vocabulary is used, with its own tokenizer, case and limits")
 
 

@@ -1,13 +1,17 @@
 """Vocabularies map between raw text and ids, in the graph, so that exports can do it too."""
 
+import functools
 import hashlib
 import json
+from collections.abc import Iterable
 from typing import Any, ClassVar
 
+import numpy as np
 import tensorflow as tf
 
 from tfseq.registry import Registry
 from tfseq.structs import Tensor
+from tfseq.vocab.tokenizer import Tokenizer
 
 VOCABULARIES: Registry["Vocabulary"] = Registry("vocabulary", "tfseq.vocab")
 
@@ -17,14 +21,28 @@ class Vocabulary:
 
     Attributes:
         kind: The registered name.
+        unit: What one symbol is called: "byte", "word", "subword" or "label".
         symbols: The bytes that each id stands for.
+        tokenizer: Splits a text before its tokens are looked up.
+        unknown_id: Stands for every token that has no id of its own.
+        start_id: The context of a text's first symbol.
+        end_id: The symbol that ends every text.
     """
 
     kind: ClassVar[str]
+    unit: ClassVar[str]
     symbols: list[bytes]
+    tokenizer: Tokenizer | None = None
+    unknown_id: int | None = None
+    start_id = 0
+    end_id: int | None = None
 
     def __len__(self) -> int:
         return len(self.symbols)
+
+    def names(self) -> list[str]:
+        """Returns the symbols as text."""
+        return [symbol.decode(errors="replace") for symbol in self.symbols]
 
     def arguments(self) -> dict[str, Any]:
         """Returns the constructor's arguments as JSON data."""
@@ -43,22 +61,24 @@ class Vocabulary:
         return hashlib.sha256(json.dumps(self.to_json()).encode()).hexdigest()[:16]
 
     def resources(self) -> list[Any]:
-        """Returns the lookup tables that it uses in a graph, which an export must hold."""
-        return []
+        """Returns the lookup tables that it has used in a graph, which an export must hold."""
+        return [self.table] if "table" in vars(self) else []
 
+    @functools.cached_property
+    def table(self) -> Any:
+        """Maps symbols to ids. It is made outside any graph, so that all can share it."""
+        with tf.init_scope():
+            pairs = tf.lookup.KeyValueTensorInitializer(self.symbols, tf.range(len(self)))
+            return tf.lookup.StaticHashTable(pairs, self._other_id)
 
-class TextVocabulary(Vocabulary):
-    """A vocabulary of running text.
+    def lookup(self, tokens: Iterable[bytes]) -> np.ndarray:
+        """Returns int32 ids, outside the graph; -1 marks a token that has no id."""
+        ids = {symbol: number for number, symbol in enumerate(self.symbols)}
+        return np.array([ids.get(token, self._other_id) for token in tokens], np.int32)
 
-    Attributes:
-        unit: What one symbol is called.
-        start_id: The context of a text's first symbol.
-        end_id: The symbol that ends every text, if there is one.
-    """
-
-    unit: str
-    start_id: int
-    end_id: int | None
+    def encode_tokens(self, tokens: Tensor) -> Tensor:
+        """Maps strings of any shape to ids, without splitting them."""
+        return self.table.lookup(self.tokenizer.folded(tokens) if self.tokenizer else tokens)
 
     def encode(self, texts: Tensor) -> Tensor:
         """Maps strings [B] to ragged int32 ids [B, (T)]; -1 marks a symbol that has no id."""
@@ -68,9 +88,6 @@ class TextVocabulary(Vocabulary):
         """Returns strings [B]: each prompt, continued by its ragged ids [B, (T)]."""
         raise NotImplementedError
 
-
-def lookup_table(symbols: list[bytes], default: int) -> Any:
-    """Returns a table from symbol to id, made outside any graph so that all can share it."""
-    with tf.init_scope():
-        pairs = tf.lookup.KeyValueTensorInitializer(symbols, tf.range(len(symbols)))
-        return tf.lookup.StaticHashTable(pairs, default)
+    @property
+    def _other_id(self) -> int:
+        return -1 if self.unknown_id is None else self.unknown_id

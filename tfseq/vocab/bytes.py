@@ -7,16 +7,15 @@ import numpy as np
 import tensorflow as tf
 
 from tfseq.structs import Tensor
-from tfseq.vocab.base import VOCABULARIES, TextVocabulary
+from tfseq.vocab.base import VOCABULARIES, Vocabulary
 
 
 @VOCABULARIES.register("bytes")
-class ByteVocabulary(TextVocabulary):
+class ByteVocabulary(Vocabulary):
     """A set of byte values; a byte's id is its rank. A text starts as if after a line feed."""
 
     kind = "bytes"
     unit = "byte"
-    end_id = None
 
     def __init__(self, values: Iterable[int] = range(256)) -> None:
         self.values = sorted(map(int, values))

@@ -5,8 +5,6 @@ import logging
 from collections.abc import Collection, Sequence
 from typing import Any
 
-import numpy as np
-
 from tfseq.errors import DataError, show
 from tfseq.formats.conll_layout import Layout
 from tfseq.vocab.base import VOCABULARIES, Vocabulary
@@ -19,6 +17,7 @@ class LabelVocabulary(Vocabulary):
     """A closed set of labels."""
 
     kind = "labels"
+    unit = "label"
 
     def __init__(self, labels: Sequence[str]) -> None:
         self.labels = list(labels)
@@ -39,13 +38,6 @@ class LabelVocabulary(Vocabulary):
 
     def arguments(self) -> dict[str, Any]:
         return {"labels": self.labels}
-
-    def lookup(self, labels: Sequence[str]) -> tuple[np.ndarray, list[str]]:
-        """Returns int32 ids for distinct labels, and the unseen ones, which get -1, -2, ..."""
-        ids = {label: number for number, label in enumerate(self.labels)}
-        unseen = [label for label in labels if label not in ids]
-        ids.update({label: -number for number, label in enumerate(unseen, 1)})
-        return np.array([ids[label] for label in labels], np.int32), unseen
 
 
 @VOCABULARIES.register("tags")

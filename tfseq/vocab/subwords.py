@@ -1,7 +1,6 @@
 """Subwords as symbols. SentencePiece learns them, and stock TensorFlow ops apply them."""
 
 import collections
-import functools
 import io
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -11,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfseq.structs import Tensor
-from tfseq.vocab.base import VOCABULARIES, TextVocabulary, lookup_table
+from tfseq.vocab.base import VOCABULARIES, Vocabulary
 from tfseq.vocab.tokenizer import Tokenizer
 
 _MARK = "\u2581"  # SentencePiece's sign for a space.
@@ -20,7 +19,7 @@ _MAX_WORD, _MAX_PIECE, _SEARCHED = 256, 16, 400_000  # Characters.
 
 
 @VOCABULARIES.register("subwords")
-class SubwordVocabulary(TextVocabulary):
+class SubwordVocabulary(Vocabulary):
     """A unigram model (Kudo, 2018): a word, after a space, splits into its likeliest pieces.
 
     Id 0 is the sentence end. Every byte is a symbol too, so no text is unknown.
@@ -28,7 +27,8 @@ class SubwordVocabulary(TextVocabulary):
 
     kind = "subwords"
     unit = "subword"
-    start_id = end_id = 0
+    end_id = 0
+    tokenizer: Tokenizer
 
     def __init__(self, pieces: Sequence[str], scores: Sequence[float], lowercase: bool) -> None:
         self._arguments = {"pieces": list(pieces), "scores": list(scores), "lowercase": lowercase}
@@ -86,9 +86,6 @@ class SubwordVocabulary(TextVocabulary):
         text = tf.strings.unicode_transcode(text, "UTF-8", "UTF-8")
         return tf.strings.strip(tf.strings.regex_replace(text, r"[\x00-\x20]+", " "))
 
-    def resources(self) -> list[Any]:
-        return [self._table]
-
     def split(self, words: Tensor) -> Tensor:
         """Maps words [N] to ragged ids, by the Viterbi algorithm over their bytes."""
         spelled = tf.strings.bytes_split(" " + words)
@@ -103,9 +100,7 @@ class SubwordVocabulary(TextVocabulary):
             totals = tf.where(reach <= offset, before, 0.0) + tf.gather(gains, places)
             totals = tf.where(reach <= offset + 1, totals, -np.inf)
             top = tf.reduce_max(totals, 1)
-            size = tf.reduce_max(
-                tf.where(totals == top[:, None], reach, 1), 1
-            )  # Ties: the longest.
+            size = tf.reduce_max(tf.where(totals == top[:, None], reach, 1), 1)  # Ties: longest.
             updates = ((best, top), (sizes, size))
             return offset + 1, *(
                 tf.tensor_scatter_nd_update(x, places[:, None], y) for x, y in updates
@@ -131,11 +126,8 @@ class SubwordVocabulary(TextVocabulary):
         spans = [letters]
         for _ in range(max(map(len, self.symbols)) - 1):
             spans.append(tf.concat([[""], spans[-1]], 0)[:-1] + letters)
-        return tf.ensure_shape(self._table.lookup(tf.stack(spans, 1)), [None, len(spans)])
-
-    @functools.cached_property
-    def _table(self) -> Any:
-        return lookup_table(self.symbols, 0)
+        ids = tf.maximum(self.table.lookup(tf.stack(spans, 1)), 0)
+        return tf.ensure_shape(ids, [None, len(spans)])
 
 
 def _candidates(counts: Mapping[str, int], limit: int) -> list[tuple[str, int]]:

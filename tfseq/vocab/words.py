@@ -1,7 +1,6 @@
 """Words as symbols."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,7 +12,7 @@ from tfseq.errors import ConfigError, DataError, show
 from tfseq.formats.text import read_lines
 from tfseq.options import Positive, Range, check_options
 from tfseq.structs import Tensor
-from tfseq.vocab.base import VOCABULARIES, TextVocabulary, lookup_table
+from tfseq.vocab.base import VOCABULARIES, Vocabulary
 from tfseq.vocab.tokenizer import Tokenizer
 
 
@@ -51,7 +50,7 @@ class WordLimits:
 
 
 @VOCABULARIES.register("words")
-class WordVocabulary(TextVocabulary):
+class WordVocabulary(Vocabulary):
     """Without a tokenizer, text is split at ASCII white space.
 
     The sentence end is also the first word's context.
@@ -59,6 +58,7 @@ class WordVocabulary(TextVocabulary):
 
     kind = "words"
     unit = "word"
+    unknown_id: int
     end_id: int
 
     def __init__(
@@ -66,9 +66,8 @@ class WordVocabulary(TextVocabulary):
     ) -> None:
         self.tokenizer = Tokenizer(**tokenizer) if tokenizer else None
         self.symbols = [word.encode() for word in words]
-        self._ids = {symbol: number for number, symbol in enumerate(self.symbols)}
-        self.unknown_id = self._ids[unknown.encode()]
-        self.start_id = self.end_id = self._ids[end.encode()]
+        self.unknown_id = self.symbols.index(unknown.encode())
+        self.start_id = self.end_id = self.symbols.index(end.encode())
 
     @classmethod
     def build(
@@ -103,30 +102,15 @@ class WordVocabulary(TextVocabulary):
         special = {"unknown": words[self.unknown_id], "end": words[self.end_id]}
         return {"words": words, **special, "tokenizer": self.tokenizer and vars(self.tokenizer)}
 
-    def lookup(self, words: Sequence[bytes]) -> np.ndarray:
-        """Returns int32 ids, outside the graph."""
-        return np.array([self._ids.get(word, self.unknown_id) for word in words], np.int32)
-
     def encode(self, texts: Tensor) -> Tensor:
         words = tf.strings.split(self.tokenizer.spaced(texts) if self.tokenizer else texts)
-        return words.with_values(self._table.lookup(words.values))
-
-    def encode_tokens(self, tokens: Tensor) -> Tensor:
-        """Maps strings of any shape to ids, without splitting them."""
-        return self._table.lookup(self.tokenizer.folded(tokens) if self.tokenizer else tokens)
+        return words.with_values(self.table.lookup(words.values))
 
     def decode(self, prompts: Tensor, ids: Tensor) -> Tensor:
         written = [b"\n" if i == self.end_id else word for i, word in enumerate(self.symbols)]
         words = tf.concat([tf.strings.split(prompts), tf.gather(written, ids)], axis=1)
         text = tf.strings.reduce_join(words, axis=1, separator=" ")
         return tf.strings.regex_replace(text, " ?\n ?", "\n")
-
-    def resources(self) -> list[Any]:
-        return [self._table]
-
-    @functools.cached_property
-    def _table(self) -> Any:
-        return lookup_table(self.symbols, self.unknown_id)
 
 
 def _read_words(path: Path, encoding: str) -> list[str]:

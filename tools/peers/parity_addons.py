@@ -12,7 +12,7 @@ from tfseq.layers import CRF
 from tfseq.network.decoder import Decoder
 from tfseq.network.graph import check_network
 from tfseq.network.model import Network
-from tfseq.structs import Batch, Spec
+from tfseq.structs import Batch, Field
 from tfseq.training.adam import LazyAdam
 
 TOLERANCE = 1e-4
@@ -61,7 +61,10 @@ def beam_search(folder: Path) -> bool:
         "both": {"class": "copy", "from": ["start", "start"]},
         "output": {"class": "rec", "from": [], "unit": unit},
     }
-    specs = {"data": Spec(rows, True, "data"), "classes": Spec(symbols, True, "classes")}
+    specs = {
+        "data": Field("int32", "data", classes=rows),
+        "classes": Field("int32", "classes", classes=symbols),
+    }
     network, rng = Network(check_network(layers, specs), specs), np.random.default_rng(0)
     for weight in network.parameters().values():
         weight.assign(rng.normal(size=weight.shape))
@@ -72,8 +75,8 @@ def beam_search(folder: Path) -> bool:
     expected = reference("beam_search", folder, sizes=[beam, steps], **cell, **others)
 
     ids, decoder = tf.range(rows)[:, None], Decoder(network.nodes)
-    batch = Batch({"data": ids}, {"data": tf.ones([rows], tf.int32)}, ids < 0)
-    caller = network.caller(batch, {}, only=decoder.encoder)
+    batch = Batch({"data": ids}, {"data": tf.ones([rows], tf.int32)})
+    caller = network.run(batch, {}, only=decoder.encoder)
     found = decoder.search(caller, tf.fill([rows], steps), beam)
     same = np.all(found.ids.numpy() == expected["ids"], axis=2)
     gap = np.abs(found.log_probs - expected["log_probs"]).max()

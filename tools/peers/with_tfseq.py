@@ -32,7 +32,7 @@ def main() -> None:
     task = experiment.task(vocabularies)
     if "search" in work:
         pairs = Path(work["folder"], "pairs.tsv").read_text().splitlines()[: work["rows"]]
-        translate, text = task.n_best_function(), [pair.split("\t")[0] for pair in pairs]
+        translate, text = task.predictor.n_best_function(), [pair.split("\t")[0] for pair in pairs]
         take_turns(work, lambda: translate(tf.constant(text)) and None)
     trainer = Trainer(task, data, experiment.strategy, experiment.settings)
     totals = {"waited": 0.0, "seconds": 0.0}

@@ -1,0 +1,55 @@
+"""What every data source must keep to. A new one gets a line in OPTIONS."""
+
+import numpy as np
+import pytest
+from tiny import write_case
+
+from tfseq.config.loader import load_config
+from tfseq.data.cache import Cache
+from tfseq.data.dataset import Batching
+from tfseq.sources.base import SOURCES, make_source
+
+OPTIONS = {
+    "ByteCorpus": {"path": "train.txt", "seq_len": 9},
+    "Enwik8Corpus": {"path": "train.txt", "seq_len": 9, "subset": "training"},
+    "PythonDocs": {"seq_len": 999, "subset": "test"},
+    "WordCorpus": {"path": "train.txt", "seq_len": 4, "layout": "packed"},
+    "LabelledText": {"path": "train.labels"},
+    "TaggedText": {"path": "train.tags"},
+    "MaskedText": {"path": "train.txt"},
+    "ParallelText": {"path": "train.pairs"},
+    "ReversedDigits": {"pairs": 30},
+    "NoisyWaves": {"count": 30},
+}
+
+
+def test_no_source_is_left_out():
+    built_in = {x for x in SOURCES.names() if SOURCES.get(x, "").__module__.startswith("tfseq.")}
+    assert built_in - OPTIONS.keys() == set()
+
+
+@pytest.mark.parametrize("name", OPTIONS)
+def test_batches_fit_the_fields_and_follow_from_their_place(lab, name):
+    write_case(lab.folder, "generic")
+    load_config("config.py")
+
+    def opened(cache):
+        source, cache = make_source({"class": name, **OPTIONS[name]}, "train"), Cache(cache)
+        vocabularies = source.vocabularies(cache, {})
+        return source, vocabularies, source.open(vocabularies, Batching("train", True, 4), cache)
+
+    (source, vocabularies, data), (*_, again) = opened("one"), opened("another")
+    assert data.digest == again.digest
+    steps = [0, 0]
+    for epoch, index in reversed(list(np.ndindex(2, data.num_batches))):
+        batch = data.batch(epoch, index)
+        np.testing.assert_equal(batch, again.batch(epoch, index))
+        assert batch.values.keys() == batch.lengths.keys() == source.fields().keys()
+        assert batch.reset.keys() == source.cuts().keys()
+        steps[epoch] += batch.lengths["data"].sum()
+        for key, field in source.fields().items():
+            x, lengths = batch.values[key], batch.lengths[key]
+            assert (x.dtype, x.ndim) == (field.dtype, len(field.batch_shape))
+            assert lengths.max() <= (x.shape[1] if field.time else 1)
+            assert not field.is_ids or 0 <= x.min() <= x.max() < len(vocabularies[key])
+    assert steps[0] == steps[1] > 0

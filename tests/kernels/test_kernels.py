@@ -1,0 +1,240 @@
+"""Both back ends against autodiff of the plain step, on seeded random cases."""
+
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from lab import ROOT
+
+import tfseq.kernels
+from tfseq.errors import ConfigError
+from tfseq.kernels import choice
+from tfseq.kernels.compiled import Compiled
+from tfseq.kernels.fused import affine
+from tfseq.kernels.library import Library, installed_library
+from tfseq.kernels.native import Native, thread_limit
+from tfseq.kernels.portable import Portable
+from tfseq.kernels.softmax import surprise
+from tfseq.layers import Rec, register_cell
+from tfseq.layers.lstm import LSTMCell
+from tfseq.layers.noise import Noise
+
+CELLS = {
+    "rhn": ("rhn", {"depth": 3}),
+    "rhn_deep_bias": ("rhn", {"depth": 2, "deep_bias": True}),
+    "lstm": ("lstm", {}),
+    "gru": ("gru", {"error_clipping_threshold": 0.4}),
+    "gru_reset_after": ("gru", {"reset_after": True, "error_clipping_threshold": 0.4}),
+}
+SOURCES = sorted(map(str, (Path(tfseq.kernels.__file__).parent / "c").glob("*.c")))
+needs_compiler = pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
+needs_kernel = pytest.mark.skipif(not installed_library(), reason="the kernel was not built")
+
+
+class Case:
+    """A layer with random weights, and inputs with holes, empty rows and resets."""
+
+    def __init__(self, cell, seed, rows=None, steps=None, units=None):
+        rng = np.random.default_rng(seed)
+        rows = rows or int(rng.choice([1, 2, 5, 7, 13, 29, 61]))
+        steps, units = (
+            steps or int(rng.integers(2, 7)),
+            units or int(rng.choice([1, 5, 16, 19, 40])),
+        )
+        unit, options = CELLS[cell]
+        options = {**options, "dropout": 0.3 * (seed % 2), "state_clipping_threshold": seed % 3 / 2}
+        direction = int(rng.choice([1, -1]))
+        self.layer = Rec(units, unit, options, direction=direction, kernel="portable")
+        self.layer.build((None, None, 3))
+        for weight in self.layer.weights:
+            weight.assign(rng.normal(size=weight.shape) / np.sqrt(max(3, units)))
+        state = (rows, self.layer.state_size)
+        shapes = [(rows, steps, 3), state, state, (rows, steps, units), state]
+        self.x, self.state, self.start, self.dy, self.dlast = (
+            tf.constant(rng.normal(size=shape), tf.float32) for shape in shapes
+        )
+        self.mask = (rng.random((rows, steps)) < 0.8) & (rng.random((rows, 1)) < 0.85)
+        self.reset = rng.random((rows, steps)) < 0.25
+
+    def run(self, backend, training=True):
+        """Returns the outputs, the last state, every gradient and the clip counts."""
+        self.layer.backend, tally = backend, tf.zeros([2])
+        inputs = [self.x, self.state, self.start, tally]
+        with tf.GradientTape() as tape:
+            tape.watch(inputs)
+            y, last = self.layer(
+                self.x,
+                state=self.state,
+                start=self.start,
+                mask=self.mask,
+                reset=self.reset,
+                tally=tally,
+                noise=Noise(1, 2),
+                training=training,
+                return_state=True,
+            )
+            loss = tf.reduce_sum(y * self.dy) + tf.reduce_sum(last * self.dlast)
+        sources = inputs + [weight.value for weight in self.layer.weights]
+        return [y, last, *tape.gradient(loss, sources, unconnected_gradients="zero")]
+
+    def check(self, found, training=True):
+        for a, b in zip(found, self.run(None, training), strict=True):
+            np.testing.assert_allclose(a, b, rtol=2e-5, atol=2e-5 * max(1, np.abs(b).max()))
+
+
+@needs_kernel
+@pytest.mark.parametrize("cell", CELLS)
+def test_native_equals_autodiff(cell):
+    installed = installed_library()
+    for seed in range(12):
+        case, training = Case(cell, seed), seed % 4 > 0
+        for instruction_set in installed.supported:
+            case.check(
+                case.run(Native(Library(installed.path, instruction_set)), training), training
+            )
+
+
+@pytest.mark.parametrize("cell", CELLS)
+def test_portable_equals_autodiff(cell):
+    for seed in range(4):
+        case = Case(cell, seed)
+        case.check(case.run(Portable(), seed > 0), seed > 0)
+
+
+@pytest.mark.parametrize("cell", ["rhn_deep_bias", "lstm", "gru", "gru_reset_after"])
+def test_xla_equals_autodiff(cell):
+    case = Case(cell, seed=1, rows=9, steps=3)
+    case.check(tf.function(lambda: case.run(Compiled()))())
+
+
+def test_xla_compilations_are_bounded_and_counted():
+    layer = Rec(4, "lstm", kernel="portable")
+    layer.backend = Compiled()
+    layer.build((None, None, 2))
+    run = tf.function(lambda x: layer(x), input_signature=[tf.TensorSpec([None, None, 2])])
+    for steps in range(33, 49):
+        assert run(tf.ones([3, steps, 2])).shape == (3, steps, 4)
+    assert len(layer.backend.shapes) == 2
+    assert run.experimental_get_tracing_count() == 1
+
+
+def test_clamps_are_counted():
+    clamped, seen = Case("gru", seed=2, rows=7, units=5).run(Portable())[5].numpy()
+    assert 0 < clamped < seen
+    assert seen == Case("gru", seed=2, rows=7, units=5).mask.sum() * (5 + 3 * 5)
+
+
+@needs_kernel
+@pytest.mark.parametrize("cell", ["rhn", "gru"])
+def test_native_gives_the_same_bits_on_any_number_of_threads(cell):
+    case = Case(cell, seed=1, rows=23, steps=20, units=99)
+    first = case.run(Native(installed_library(), threads=1))
+    case.check(first)
+    for threads in (2, 2, 3, 7):
+        for a, b in zip(first, case.run(Native(installed_library(), threads)), strict=True):
+            np.testing.assert_array_equal(a, b)
+
+
+@needs_kernel
+def test_native_passes_on_nan_and_saturates():
+    layer = Rec(3, "lstm", kernel="native")
+    y = layer(np.array([[[1e30], [-1e30]], [[np.nan], [0]]], np.float32)).numpy()
+    assert np.isfinite(y[0]).all() and np.isnan(y[1]).all()
+
+
+@needs_kernel
+def test_native_refuses_a_state_of_the_wrong_size():
+    layer = Rec(3, "lstm", kernel="native")
+    spec = [tf.TensorSpec([None, None, 2]), tf.TensorSpec([None, 6])]
+    run = tf.function(lambda x, state: layer(x, state=state), input_signature=spec)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="expected shape"):
+        run(tf.ones([4, 2, 2]), tf.ones([2, 6]))
+
+
+@needs_compiler
+def test_kernel_under_address_sanitizer(tmp_path):
+    """Every variant runs, the AVX-512 layout on ordinary instructions."""
+    runtime = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
+    if not Path(runtime).is_file():
+        pytest.skip("gcc has no AddressSanitizer")
+    library = tmp_path / "kernel.so"
+    flags = [
+        "-O1",
+        "-fsanitize=address",
+        "-DTFSEQ_EMULATE_AVX512",
+        "-Wall",
+        "-Werror",
+        "-Wno-psabi",
+    ]
+    subprocess.run(["gcc", *flags, "-shared", "-fPIC", *SOURCES, "-o", library], check=True)
+    result = subprocess.run(
+        [sys.executable, ROOT / "tests/support/sanitized_kernel.py", library],
+        env={"LD_PRELOAD": runtime, "ASAN_OPTIONS": "detect_leaks=0"},
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0, result.stderr[-3000:]
+
+
+def test_thread_limits_are_respected(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    assert thread_limit() == 1
+
+
+def test_replicas_share_the_threads(monkeypatch):
+    monkeypatch.setattr("tfseq.kernels.native.thread_limit", lambda: 8)
+    with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():
+        assert Native(None).threads == 4
+
+
+def test_without_the_library_auto_is_portable_and_native_fails(monkeypatch):
+    monkeypatch.setattr(choice, "installed_library", lambda: None)
+    assert str(Rec(2).backend).startswith("portable")
+    with pytest.raises(ConfigError, match="kernel: .*install a C compiler"):
+        Rec(2, kernel="native")
+
+
+def test_a_subclass_with_its_own_step_is_not_fused():
+    @register_cell("silent_lstm")
+    class Silent(LSTMCell):
+        def step(self, x, state, context):
+            y, state = super().step(x, state, context)
+            return 0 * y, state
+
+    assert not Rec(2, "silent_lstm")(np.ones((1, 3, 2), "float32"), training=True).numpy().any()
+
+
+@needs_kernel
+@pytest.mark.parametrize("transpose", [False, True])
+def test_native_affine_and_softmax_equal_autodiff(transpose):
+    rng = np.random.default_rng(0)
+    shapes = [(7, 9, 130), (301, 130) if transpose else (130, 301), (301,)]
+    inputs = [tf.constant(rng.normal(size=shape) / 4, tf.float32) for shape in shapes]
+    targets, factors = tf.constant(rng.integers(301, size=63), tf.int32), rng.normal(size=63)
+
+    def run(backend):
+        with tf.GradientTape() as tape:
+            tape.watch(inputs)
+            logits = tf.reshape(affine(backend, *inputs, transpose), [63, 301])
+            smoothed, losses, likeliest = surprise(backend, logits, targets, 0.1 * transpose)
+            loss = tf.reduce_sum(smoothed * factors)
+        return [smoothed, losses, likeliest, *tape.gradient(loss, inputs)]
+
+    for a, b in zip(run(Native(installed_library())), run(None), strict=True):
+        np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-5)
+
+
+@needs_kernel
+def test_callers_at_the_same_time_share_the_helper_threads():
+    a = np.random.default_rng(0).normal(size=(200, 200)).astype(np.float32)
+    expected = installed_library().matmul(1, False, True, a, a)
+    with ThreadPoolExecutor(4) as pool:
+        for found in pool.map(
+            lambda n: installed_library().matmul(1 + n % 4, False, True, a, a), range(400)
+        ):
+            np.testing.assert_array_equal(found, expected)

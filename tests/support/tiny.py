@@ -1,0 +1,31 @@
+"""A tiny config for each task and for users' classes, in cases/, and data for all of them."""
+
+import random
+import re
+from pathlib import Path
+
+CASES = {path.stem: path for path in sorted(Path(__file__).with_name("cases").glob("*.py"))}
+PAGE = (Path(__file__).parents[2] / "docs" / "extending.md").read_text()
+EXAMPLES = "".join(re.findall(r"```python\n(.*?)```", PAGE, re.S)).replace("\nmodel, ", "\n#")
+COMMON = """
+model, max_seqs, num_steps, eval_steps, log_steps = "run", 7, 6, 100, 1
+learning_rate, learning_rate_schedule, gradient_clip_global_norm = 0.02, "linear", 3
+"""
+DEV_EXAMPLES = 101  # No number of rows or replicas divides it.
+
+
+def write_case(folder, task):
+    own = EXAMPLES if task in ("generic", "attention") else ""
+    (folder / "config.py").write_text(own + CASES[task].read_text() + COMMON)
+    rng, words = random.Random(0), "a an né old cat dog Rex sees runs home far .".split()
+    for key, count in (("train", 30), ("dev", DEV_EXAMPLES)):
+        rows = [rng.choices(words, k=rng.randint(1, 6)) for _ in range(count)]
+        texts = [" ".join(row) * (n >= 8) for n, row in enumerate(rows)]  # A batch of empty ones.
+        forms = {
+            "txt": (" ".join(row) for row in rows),
+            "labels": (f"__label__{len(text) % 3} {text}" for text in texts),
+            "pairs": (f"{text}\t{' '.join(text.split()[::-1]) or 'a'}" for text in texts),
+            "tags": ("".join(f"{w}\t{'B-N' if len(w) == 3 else 'O'}\n" for w in r) for r in rows),
+        }
+        for suffix, lines in forms.items():
+            (folder / f"{key}.{suffix}").write_text("".join(f"{x}\n" for x in lines), "utf-8")

@@ -1,0 +1,91 @@
+"""Training, scoring and serving translators."""
+
+import random
+
+import pytest
+import sacrebleu
+from lab import ROOT, assert_same, board
+
+from tfseq.config.loader import load_config
+from tfseq.config.overrides import Override
+from tfseq.jobs.experiment import Experiment
+
+NAMES = ["null", "eins", "zwei", "drei", "vier", "fünf"]
+
+
+@pytest.fixture
+def lab(lab):
+    files = 'train, dev = ({"class": "ParallelText", "path": f"{x}.tsv"} for x in ("train", "dev"))'
+    lab.write("config.py", (ROOT / "configs" / "translate_toy.py").read_text() + files)
+    lab.extend_config("\nmodel, train['subwords'], optimizer['epsilon'] = 'run', 30, 1e-4")
+    rng = random.Random(0)
+    for name, count in (("train", 600), ("dev", 39)):
+        rows = [rng.choices(range(6), k=rng.randint(1, 6)) for _ in range(count)]
+        pairs = [(" ".join(map(str, row)), " ".join(NAMES[n] for n in row)) for row in rows]
+        lab.write(f"{name}.tsv", "".join(f"{a}\t{b}\n" for a, b in [*pairs, ("", "nichts")]))
+    return lab
+
+
+def test_evaluation_prediction_and_export_agree(lab):
+    lab.train(num_steps=70, learning_rate=0.02)
+    lines = (lab.folder / "dev.tsv").read_text().splitlines()
+    sources, references = zip(*(line.split("\t") for line in lines), strict=True)
+    lab.write("sources", "".join(f"{source}\n" for source in sources))
+    found = [line.decode() for line in lab.predict("--input=sources")]
+    assert len(found) == 40 and found[-1] == ""
+    [dev] = lab.metrics("dev")
+    assert 2 < dev["bleu"] == pytest.approx(sacrebleu.corpus_bleu(found, [references]).score)
+    assert dev["chrf"] == pytest.approx(sacrebleu.corpus_chrf(found, [references]).score)
+    assert b"reference" in board(lab, "dev", "report")[0][1]
+    assert b"PNG" in b"".join(path.read_bytes() for path in lab.folder.glob("run/*/dev/events*"))
+
+    lists = lab.predict("--input=sources", "--n_best=2", "--batch_size=1")
+    lists = [line.decode().split("\t") for line in lists]
+    assert [row[0] for row in lists] == found and lists[-1] == [""]
+    assert all(float(row[1]) >= float(row[3]) for row in lists[:-1])
+    requests = [["serving_default", {"text": sources}], ["n_best", {"text": sources[:1]}]]
+    best, n_best = lab.serve(lab.export(), *requests)
+    assert [text.decode() for text in best["translation"]] == found
+    assert n_best["scores"][0][:2] == pytest.approx(list(map(float, lists[0][1::2])), abs=1e-5)
+
+
+def test_replicas_and_a_restart_reach_the_same_weights(lab):
+    lab.extend_config("decoder['state']['unit_opts'] = {'error_clipping_threshold': 0.001}")
+    lab.extend_config("decoder['context'].update(dropout=dropout, dropout_axis='*')")
+    settings = dict(num_steps=6, dropout=0.2, max_seqs=15)
+    lab.train(model="two", replicas=2, **settings)
+    lab.train(model="whole", dev=None, **settings)
+    lab.train_until(3, dev=None, **settings)
+    lab.train(dev=None, **settings)
+    assert_same(lab.weights(), lab.weights("whole"))
+    assert_same(lab.weights("two"), lab.weights("whole"), 1e-5)
+    shares = [lab.metrics("train", m)[0]["clipped_errors/output/state"] for m in ("two", "whole")]
+    assert 0 < shares[0] == pytest.approx(shares[1], rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    "settings, message",
+    [
+        ({"embed__from": "output"}, "form a cycle"),
+        ({"embed__from": "data:classes"}, "which a search does not have"),
+        ({"prob__loss": None, "prob__n_out": 3}, "unit.prob.loss: is missing"),
+        ({"context__base": "state"}, "must name a layer outside"),
+        ({"end__value": 3}, "unit.end.value: must equal 0"),
+        ({"state__initial_state": "keep_over_epoch"}, "keep_over_epoch"),
+        ({"output__beam_size": 0}, "unit.output.beam_size"),
+    ],
+)
+def test_mistakes_are_named_before_data_is_read(lab, settings, message):
+    (lab.folder / "train.tsv").unlink()
+    settings = {f"network__output__unit__{key}": value for key, value in settings.items()}
+    assert message in lab.refusal("train", **settings)
+
+
+def test_data_settings_that_would_be_ignored_or_mixed_up(lab):
+    assert "dev.path: clashes" in lab.refusal("train", dev__source="a", dev__target="b")
+    shared = {"network__output__unit__embed__reuse_params": "base:embed", "train__subwords": None}
+    lab.write("train.tsv", "a b\tc d\n")
+    assert "train.joint" in lab.refusal("train", "--dry_run", **shared)
+    assert lab.train("--dry_run", train__joint=True, **shared).out
+    settings = load_config("config.py", [Override("train.bleu_tokenizer", "char")])
+    assert Experiment(settings).sources["dev"].bleu_tokenizer == "char"

@@ -1,0 +1,1 @@
+"""What a network is trained on: a class for each loss, and their sum."""

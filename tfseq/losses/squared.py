@@ -1,0 +1,18 @@
+"""Mean squared error."""
+
+import tensorflow as tf
+
+from tfseq.losses.base import Head, Loss, register_loss
+from tfseq.structs import Tensor
+
+
+@register_loss("mse")
+class MeanSquaredError(Loss):
+    """The mean of (output - target)^2 over the features. Ids count as one-hot vectors."""
+
+    def per_target(self, head: Head, target: Tensor) -> Tensor:
+        wanted = tf.one_hot(target, head.output.shape[-1]) if head.target.is_ids else target
+        return tf.reduce_mean(tf.square(head.output - wanted), -1)
+
+    def probabilities(self, head: Head) -> Tensor:
+        return head.output

@@ -1,0 +1,154 @@
+"""The base of users' sources: examples in, counted, cached and bucketed batches out."""
+
+import collections
+import functools
+import hashlib
+import inspect
+import itertools
+import pickle
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from tfseq.data.buckets import Buckets, Sequences
+from tfseq.data.cache import Cache, Entry, Writer
+from tfseq.data.counting import WordCounter
+from tfseq.data.dataset import Batching, Dataset
+from tfseq.errors import ConfigError, DataError, show
+from tfseq.formats.examples import Example, checked_example
+from tfseq.formats.files import find_files
+from tfseq.options import parameters
+from tfseq.sources.base import Source, Vocabularies
+from tfseq.structs import Batch
+from tfseq.vocab.base import Vocabulary
+from tfseq.vocab.labels import LabelVocabulary
+from tfseq.vocab.words import WordLimits, WordVocabulary
+
+_SAMPLED = 100  # With files, this many examples stand for all that the code does with them.
+
+
+class ExampleSource(Source):
+    """Subclasses define `fields` and `examples`. docs/extending.md shows one.
+
+    Ids without `classes` are given as strings: labels for the key "classes", and else words.
+    """
+
+    task = "generic"
+
+    def examples(self) -> Iterator[Mapping[str, Any]]:
+        """Yields a value for each field. It must yield the same whenever it is called."""
+        raise NotImplementedError(f"{type(self).__name__} must define examples()")
+
+    def vocabularies(self, cache: Cache, given: Mapping[str, Vocabulary]) -> Vocabularies:
+        found, entry = Vocabularies(), self._entry(cache)
+        for key in self._counted():
+            tally = entry.facts[key]
+            if key == "classes":
+                found[key] = LabelVocabulary.build(tally, given.get(key), type(self).__name__)
+            elif key in given and given[key].unit == "word":
+                found[key] = given[key]
+            else:
+                found[key] = _words(tally)
+        return found
+
+    def open(self, vocabularies: Vocabularies, batching: Batching, cache: Cache) -> Dataset:
+        fields, entry, stored = self.fields(), self._entry(cache), dict[str, Sequences]()
+
+        def make(chosen: np.ndarray) -> Batch:
+            padded = {key: stored[key].padded(chosen) for key in fields}
+            values = {k: x if fields[k].time else x[:, 0] for k, (x, _) in padded.items()}
+            return Batch(values, {key: lengths for key, (_, lengths) in padded.items()})
+
+        starts = {key: entry.arrays[f"{n} starts"] for n, key in enumerate(fields)}
+        dataset = Buckets(
+            lambda: functools.reduce(np.maximum, map(np.diff, starts.values())),
+            make,
+            entry.digest,
+            batching,
+            cache,
+        )
+        dataset.describe("examples")
+        for number, (key, field) in enumerate(fields.items()):
+            table = None
+            if key in self._counted():
+                tally = entry.facts[key]
+                table = vocabularies[key].lookup(map(str.encode, tally))
+                if key == "classes":
+                    counts = np.array(list(tally.values()))
+                    table = dataset.number_labels(table, list(tally), counts, "targets")
+                table = np.pad(table, (1, 0))
+            values = entry.arrays[str(number)].reshape(-1, *filter(None, field.shape))
+            stored[key] = Sequences(values, starts[key], table)
+        return dataset
+
+    def _counted(self) -> list[str]:
+        return [key for key, field in self.fields().items() if field.is_ids and not field.classes]
+
+    def _checked(self) -> Iterator[Example]:
+        fields, name = self.fields(), type(self).__name__
+        for key, field in fields.items():
+            if field.is_ids and field.shape:
+                raise ConfigError(f"{name}.fields", f"{show(key)} is ids with a shape; remove that")
+        for number, example in enumerate(self.examples(), 1):
+            yield checked_example(example, fields, f"{name}, example {number}")
+
+    def _entry(self, cache: Cache) -> Entry:
+        """Reads the examples again if the files, the options, the code or its results change."""
+        if "_read" not in vars(self):
+            given = [getattr(self, name, None) or [] for name in self.path_options]
+            patterns = [
+                x for paths in given for x in ([paths] if isinstance(paths, str) else paths)
+            ]
+            files, digest = [file for x in patterns for file in find_files(x)], hashlib.sha256()
+            for example in itertools.islice(self._checked(), _SAMPLED if files else None):
+                digest.update(pickle.dumps(example))
+            options = {name: repr(getattr(self, name, None)) for name in parameters(type(self))}
+            recipe = [
+                "examples",
+                repr(self.fields()),
+                options,
+                _code(type(self)),
+                digest.hexdigest(),
+            ]
+            vars(self)["_read"] = cache.get(files, recipe, self._encode)
+        return vars(self)["_read"]
+
+    def _encode(self, writer: Writer) -> dict[str, Any]:
+        """Stores field n as "n" and "n starts". Returns the count of each string, by field."""
+        counters, sizes = (
+            {key: WordCounter() for key in self._counted()},
+            collections.Counter[str](),
+        )
+        for example in self._checked():
+            for number, (key, value) in enumerate(example.items()):
+                if key not in sizes:
+                    writer.append(f"{number} starts", np.zeros(1, np.int64))
+                sizes[key] += len(value)
+                writer.append(f"{number} starts", np.array([sizes[key]]))
+                writer.append(
+                    str(number), counters[key].add_words(value) if key in counters else value
+                )
+        if not sizes:
+            raise DataError(type(self).__name__, "has no examples; check its options")
+        facts = {}
+        for key, counter in counters.items():
+            words, counts = counter.tally()
+            facts[key] = dict(zip(map(bytes.decode, words), counts.tolist(), strict=True))
+        writer.append("names", np.frombuffer(repr(facts).encode(), np.uint8))  # For the digest.
+        return facts
+
+
+def _words(tally: dict[str, int]) -> Vocabulary:
+    counted = list(map(str.encode, tally)), np.array(list(tally.values()))
+    return WordVocabulary.build(WordLimits(), lambda: counted, "")
+
+
+def _code(cls: type) -> str:
+    """Returns a hash of the file that defines `examples`, or of its bytecode without a file."""
+    code = inspect.unwrap(cls.examples).__code__  # type: ignore[attr-defined]
+    try:
+        with open(code.co_filename, "rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError:
+        return hashlib.sha256(code.co_code).hexdigest()

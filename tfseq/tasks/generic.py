@@ -1,0 +1,116 @@
+"""Any fields in, and what the losses decode out."""
+
+import dataclasses
+import functools
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfseq.formats.examples import Example, checked_example
+from tfseq.formats.labelled import json_records
+from tfseq.network.node import Node
+from tfseq.structs import Field, Tensor
+from tfseq.tasks.base import TASKS, Task
+from tfseq.tasks.flags import Flags
+from tfseq.tasks.predictor import Predictor, Requests, in_batches
+
+
+class GenericPredictor(Predictor):
+    """Takes each data key that the network reads, and AXIS_length for each of their time axes."""
+
+    def predict(self, flags: Flags, path: Path, batch_size: int) -> Iterator[bytes]:
+        records = json_records(map(bytes.decode, self.checked_lines(path)), path)
+        for answer in self.answers(((f"{path}:{n}", x) for n, x in records), batch_size):
+            yield json.dumps(answer, ensure_ascii=False).encode()
+
+    def answers(
+        self, inputs: Iterable[tuple[str, Any]], batch_size: int
+    ) -> Iterator[dict[str, Any]]:
+        def run(examples: list[Example]) -> Iterator[dict[str, Any]]:
+            request = {name: tf.constant(x) for name, x in self._request(examples).items()}
+            return self.rows(self.signatures["serving_default"](**request))
+
+        examples = (checked_example(given, self._inputs, place) for place, given in inputs)
+        return in_batches(run, examples, batch_size, lambda x: max(map(len, x.values())))
+
+    def make_signatures(self) -> dict[str, Any]:
+        specs = {}
+        for key, field in self._inputs.items():
+            dtype = tf.string if key in self.vocabularies else field.dtype
+            specs[key] = tf.TensorSpec(field.batch_shape, dtype, key)
+            if field.time:
+                specs[f"{field.time}_length"] = tf.TensorSpec(
+                    [None], tf.int32, f"{field.time}_length"
+                )
+        function = tf.function(lambda **given: self._decode(given), autograph=False)
+        return {"serving_default": function.get_concrete_function(**specs)}
+
+    def example_requests(self) -> Requests:
+        def example(length: int) -> Example:
+            found, rng = Example(), np.random.default_rng(length)
+            for key, field in self._inputs.items():
+                shape = (length if field.time else 1, *filter(None, field.shape))
+                values = (
+                    rng.integers(field.width, size=shape) if field.is_ids else rng.random(shape)
+                )
+                symbols = key in self.vocabularies and self.vocabularies[key].symbols
+                found[key] = [symbols[n % len(symbols)] for n in values] if symbols else values
+            return found
+
+        return {"serving_default": self._request([example(length) for length in (3, 0, 7)])}
+
+    @functools.cached_property
+    def _inputs(self) -> dict[str, Field]:
+        """Those with a vocabulary have no `classes` here, since they are given as strings."""
+        read = {name for node in self.network.nodes for name in node.needs()}
+        return {
+            key: dataclasses.replace(field, classes=None) if key in self.vocabularies else field
+            for key, field in self.network.data.items()
+            if f"data:{key}" in read
+        }
+
+    def _request(self, examples: list[Example]) -> dict[str, np.ndarray]:
+        request: dict[str, np.ndarray] = {}
+        for key, field in self._inputs.items():
+            lengths = np.array([len(example[key]) for example in examples], np.int32)
+            shape = (len(examples), max(1, lengths.max()), *filter(None, field.shape))
+            padded = (
+                np.full(shape, b"", object)
+                if key in self.vocabularies
+                else np.zeros(shape, field.dtype)
+            )
+            for row, example in zip(padded, examples, strict=True):
+                row[: len(example[key])] = example[key]
+            request |= (
+                {key: padded, f"{field.time}_length": lengths}
+                if field.time
+                else {key: padded[:, 0]}
+            )
+        return request
+
+    def _decode(self, given: dict[str, Tensor]) -> dict[str, Tensor]:
+        values, lengths = {}, {}
+        for key, field in self._inputs.items():
+            x, vocabulary = given[key], self.vocabularies.get(key)
+            if field.time:
+                lengths[key] = given[f"{field.time}_length"]
+                real = tf.sequence_mask(lengths[key], tf.shape(x)[1])
+                blank = vocabulary.symbols[0] if vocabulary else tf.zeros([], x.dtype)
+                x = tf.where(real[..., None] if field.shape else real, x, blank)
+            values[key] = vocabulary.encode_tokens(x) if vocabulary else x
+        return self.decoded(self.heads(values, lengths))
+
+
+@TASKS.register("generic")
+class Generic(Task):
+    """Has the metrics of its losses, and no others."""
+
+    predictor_class = GenericPredictor
+
+    @classmethod
+    def check(cls, nodes: Sequence[Node], fields: Mapping[str, Field]) -> None:
+        """Any fields and targets will do."""

@@ -1,0 +1,168 @@
+"""What `tfseq-predict`, `Run.predict` and the export ask of a trained model."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+import tensorflow as tf
+
+from tfseq.errors import DataError, show
+from tfseq.formats.text import read_lines
+from tfseq.losses.base import Head
+from tfseq.network.model import Network
+from tfseq.structs import Batch, Tensor
+from tfseq.tasks.flags import Flags
+from tfseq.vocab.base import Vocabulary
+
+T = TypeVar("T")
+R = TypeVar("R")
+Requests = dict[str, dict[str, np.ndarray]]  # By signature and input.
+
+_WINDOW = 32  # Batches that are sorted together.
+_SIZE_PER_ROW = 2048  # A longer input takes the place of several.
+TEXT = tf.TensorSpec([None], tf.string, "text")
+
+
+class Predictor:
+    """Needs only what a run directory holds. Subclasses define the signatures and `predict`.
+
+    Args:
+        network: With its weights.
+        vocabularies: By data key.
+        reading: The training data's options for reading input, such as "encoding".
+
+    Attributes:
+        flags: The flags of `tfseq-predict` that apply.
+    """
+
+    flags: ClassVar[type[Flags]] = Flags
+
+    def __init__(
+        self, network: Network, vocabularies: dict[str, Vocabulary], reading: Mapping[str, Any]
+    ) -> None:
+        self.network, self.vocabularies, self.reading = network, vocabularies, reading
+
+    @functools.cached_property
+    def signatures(self) -> dict[str, Any]:
+        """The functions to export, each with an input signature and a dict as result."""
+        return self.make_signatures()
+
+    def make_signatures(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def example_requests(self) -> Requests:
+        """Returns inputs for each signature, on which an export is verified."""
+        raise NotImplementedError
+
+    def predict(self, flags: Any, path: Path, batch_size: int) -> Iterator[bytes]:
+        """Yields what `tfseq-predict` prints for each input, without the last line feed."""
+        raise NotImplementedError
+
+    def answers(
+        self, inputs: Iterable[tuple[str, Any]], batch_size: int
+    ) -> Iterator[dict[str, Any]]:
+        """Yields the outputs of `serving_default` as Python values, for (place, input) pairs."""
+
+        def run(texts: list[bytes]) -> Iterator[dict[str, Any]]:
+            return self.rows(self.signatures["serving_default"](tf.constant(texts)))
+
+        def checked(place: str, text: Any) -> bytes:
+            if not isinstance(text, str):
+                raise DataError(place, f"expected a string, got {show(text)}")
+            return self.checked_text(text.encode(errors="replace"), place)
+
+        return in_batches(run, itertools.starmap(checked, inputs), batch_size, lambda x: 4 * len(x))
+
+    def rows(self, outputs: dict[str, Tensor]) -> Iterator[dict[str, Any]]:
+        """Splits a batch of outputs into rows of Python values. Each "length" cuts its lists."""
+        for values in zip(*(_plain(x.numpy().tolist()) for x in outputs.values()), strict=True):
+            row = dict(zip(outputs, values, strict=True))
+            ends = sorted(
+                (k.removeprefix("length") for k in row if k.startswith("length")), key=len
+            )
+            for name in (name for name, x in row.items() if isinstance(x, list)):
+                for end in [end for end in ends if name.endswith(end)][-1:]:
+                    row[name] = row[name][: row[f"length{end}"]]
+            yield row
+
+    def checked_text(self, text: bytes, place: str) -> bytes:
+        """Returns a text for `serving_default`, or raises DataError if it is past a limit."""
+        return text
+
+    def checked_lines(self, path: Path) -> Iterator[bytes]:
+        lines = read_lines(path, self.reading.get("encoding", "utf-8"))
+        return (self.checked_text(line, f"{path}:{n}") for n, line in enumerate(lines, 1))
+
+    def heads(self, values: dict[str, Tensor], lengths: dict[str, Tensor]) -> dict[str, Head]:
+        """Runs the network on inputs alone."""
+        batch = Batch({key: x for key, x in values.items() if key in self.network.data}, lengths)
+        return known_classes(
+            self.network.heads(self.network.run(batch, {})), self.network, self.vocabularies
+        )
+
+    def decoded(self, heads: dict[str, Head]) -> dict[str, Tensor]:
+        """Returns what each loss decodes, with blanks at padding, and the `length` of sequences.
+
+        Ids that have a vocabulary become `labels`. Names end as those of the metrics do.
+        """
+        found, objective = dict[str, Tensor](), self.network.objective
+        for layer, head in heads.items():
+            loss, target, *_ = objective.terms[layer]
+            own = loss.decode(head)
+            if "ids" in own and target in self.vocabularies:
+                own["labels"] = tf.gather(self.vocabularies[target].symbols, own.pop("ids"))
+            if head.mask is not None:
+                for name, x in own.items():
+                    real = head.mask[(..., *[None] * (x.shape.rank - 2))]
+                    own[name] = tf.where(real, x, tf.zeros([], x.dtype))
+                own["length"] = tf.math.count_nonzero(head.mask, 1, dtype=tf.int32)
+            found |= {name + objective.suffix(layer): x for name, x in own.items()}
+        return found
+
+
+def known_classes(
+    heads: dict[str, Head], network: Network, vocabularies: dict[str, Vocabulary]
+) -> dict[str, Head]:
+    """Rules out the classes that a wide output layer has beyond its target's."""
+    found = dict(heads)
+    for name, head in heads.items():
+        vocabulary, width = (
+            vocabularies.get(network.objective.terms[name].target),
+            head.logits.shape[-1],
+        )
+        if head.target.is_ids and (known := len(vocabulary or ()) or head.target.width) < width:
+            found[name] = head._replace(
+                logits=tf.where(tf.range(width) < known, head.logits, -1e30)
+            )
+    return found
+
+
+def strings(*texts: bytes | str) -> np.ndarray:
+    return np.array([x.encode() if isinstance(x, str) else x for x in texts], object)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def in_batches(
+    run: Callable[[list[T]], Iterable[R]],
+    inputs: Iterable[T],
+    batch_size: int,
+    size: Callable[[T], int],
+) -> Iterator[R]:
+    """Yields `run`'s result for each input, in the inputs' order. Batches of 1 do not wait."""
+    inputs = iter(inputs)
+    while window := list(itertools.islice(inputs, batch_size * _WINDOW if batch_size > 1 else 1)):
+        order = sorted(range(len(window)), key=lambda n: -size(window[n]))
+        results: dict[int, R] = {}
+        while (done := len(results)) < len(order):
+            rows = batch_size * _SIZE_PER_ROW // max(_SIZE_PER_ROW, size(window[order[done]]))
+            chosen = order[done : done + max(1, rows)]
+            results.update(zip(chosen, run([window[n] for n in chosen]), strict=True))
+        yield from (results[n] for n in range(len(window)))
