@@ -17,33 +17,31 @@ if TYPE_CHECKING:
     from tfseq.search import Hypotheses, beam_search
     from tfseq.sources.base import register_source
     from tfseq.sources.examples import ExampleSource
-    from tfseq.training.adam import LazyAdam
     from tfseq.training.callbacks import Callback, RunView, register_callback
+    from tfseq.training.optimizers import LazyAdam
 
 __version__ = "0.2.0"
+__all__ = [
+    "Callback", "Config", "ConfigError", "DataError", "ExampleSource", "Field", "Head",
+    "Hypotheses", "Layer", "LazyAdam", "Link", "Loss", "Run", "RunError", "RunView", "beam_search",
+    "load_config", "load_run", "register_callback", "register_layer", "register_loss",
+    "register_source", "train",
+]  # fmt: skip
 
-_HOMES = {
-    "api": "Config Run load_config load_run train",
-    "layers.base": "Layer Link register_layer",
-    "losses.base": "Head Loss register_loss",
-    "search": "Hypotheses beam_search",
-    "sources.base": "register_source",
-    "sources.examples": "ExampleSource",
-    "training.adam": "LazyAdam",
-    "training.callbacks": "Callback RunView register_callback",
-}
-_MODULES = {name: module for module, names in _HOMES.items() for name in names.split()}
-__all__ = ["ConfigError", "DataError", "Field", "RunError", *_MODULES]
+_STANDALONE = dict(Hypotheses="search", beam_search="search", LazyAdam="training.optimizers")
+_HOMES = "layers.base losses.base sources.base sources.examples training.callbacks api".split()
 
 
 def __getattr__(name: str) -> Any:
     if name == "layers":
         return importlib.import_module("tfseq.layers")
-    if name not in _MODULES:
+    if name not in __all__:
         raise AttributeError(f"module 'tfseq' has no attribute {name!r}")
-    if _MODULES[name] not in ("search", "training.adam"):  # Those serve plain Keras programs.
-        _prepare_libraries()
-    return getattr(importlib.import_module(f"tfseq.{_MODULES[name]}"), name)
+    if name in _STANDALONE:  # These serve plain Keras programs, whose set-up is their own.
+        return getattr(importlib.import_module(f"tfseq.{_STANDALONE[name]}"), name)
+    _prepare_libraries()
+    modules = (importlib.import_module(f"tfseq.{home}") for home in _HOMES)
+    return next(vars(module)[name] for module in modules if name in vars(module))
 
 
 def __dir__() -> list[str]:

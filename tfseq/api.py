@@ -32,9 +32,7 @@ def train(config: Config, callbacks: Sequence[Callback] = ()) -> "Run":
     if not isinstance(config, Config):
         raise ConfigError("config", f"expected the result of load_config, got {show(config)}")
     if not isinstance(callbacks, Sequence) or not all(isinstance(x, Callback) for x in callbacks):
-        raise ConfigError(
-            "callbacks", f"expected a list of Callback objects, got {show(callbacks)}"
-        )
+        raise ConfigError("callbacks", f"expected a list of Callbacks, got {show(callbacks)}")
     if not config.model:
         raise ConfigError("model", "is not set; name the run directory")
     if config.task != "train":
@@ -55,9 +53,7 @@ def load_run(
 ) -> "Run":
     """Opens a run directory, or a config's run, at "best" (the default), "last" or a path."""
     if not isinstance(checkpoint, str | os.PathLike | None):
-        raise ConfigError(
-            "checkpoint", f"expected 'best', 'last' or a path, got {show(checkpoint)}"
-        )
+        raise ConfigError("checkpoint", f"expected 'best', 'last' or a path, got {checkpoint!r}")
     with _logging():
         if isinstance(run, Config):
             changed = loader.make_settings(run.values(), _overrides(overrides), run.own_classes)
@@ -68,11 +64,7 @@ def load_run(
 
 
 class Run:
-    """A trained model, from `train` or `load_run`.
-
-    Attributes:
-        step: The updates behind its weights.
-    """
+    """A trained model, from `train` or `load_run`. `step` counts the updates behind its weights."""
 
     def __init__(self, experiment: Experiment, checkpoint: str | None) -> None:
         self._experiment = experiment
@@ -82,17 +74,13 @@ class Run:
     def evaluate(self, data: StrPath = "dev") -> dict[str, Any]:
         """Returns what `tfseq-eval` prints for a data key or a file."""
         with _logging():
-            return evaluate.evaluate(
-                self._experiment, self._task, self.step, os.path.expanduser(data), "data"
-            )
+            key = os.path.expanduser(data)
+            return evaluate.evaluate(self._experiment, self._task, self.step, key, "data")
 
     def predict(self, texts: Iterable[Any], batch_size: int = 64) -> list[dict[str, Any]]:
         """Returns the outputs of the export's `serving_default` for each text, as Python values."""
         if isinstance(texts, str | bytes | Mapping):
-            raise DataError(
-                "texts",
-                f"is one {'dict' if isinstance(texts, Mapping) else 'string'}; put it in a list",
-            )
+            raise DataError("texts", "is a single input; put it in a list")
         inputs = ((f"texts[{number}]", text) for number, text in enumerate(texts))
         size = check_value(batch_size, Positive, "batch_size")
         return list(self._task.predictor.answers(inputs, size))
@@ -121,9 +109,7 @@ class Run:
 
 def _overrides(given: Mapping[str, Any] | None) -> list[Override]:
     if not isinstance(given or {}, Mapping):
-        raise ConfigError(
-            "overrides", f"expected a dict such as {{'num_steps': 2}}, got {show(given)}"
-        )
+        raise ConfigError("overrides", f"expected a dict of settings, got {show(given)}")
     return [Override(key, repr(loader.plain(value, key))) for key, value in (given or {}).items()]
 
 

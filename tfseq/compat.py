@@ -1,5 +1,6 @@
-"""Every private name of TensorFlow and Keras that tfseq uses. Check these after an upgrade."""
+"""Every private name of TensorFlow and Keras that tfseq uses, and its way to trace a function."""
 
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -43,3 +44,8 @@ def autocast(layer: keras.layers.Layer) -> Any:
 
 def under_xla() -> bool:
     return tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def traced(function: Callable[..., Any], *inputs: Any) -> Any:
+    """Returns a tf.function with these TensorSpecs as its signature."""
+    return tf.function(function, input_signature=inputs, autograph=False)

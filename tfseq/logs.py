@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from tfseq.process import LOCK
 
-_logger, _thread = logging.getLogger("tfseq"), threading.local()
+log, _thread = logging.getLogger("tfseq"), threading.local()
 
 
 class _Console(logging.Handler):
@@ -20,7 +20,7 @@ class _Console(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
         self._warned: set[str] = set()
-        self.before: tuple[int, bool] = _logger.level, _logger.propagate
+        self.before: tuple[int, bool] = log.level, log.propagate
 
     def emit(self, record: logging.LogRecord) -> None:
         message = record.getMessage()
@@ -40,7 +40,7 @@ class _File(logging.FileHandler):
 @contextlib.contextmanager
 def console_log(verbosity: int = 3, always: bool = True) -> Iterator[None]:
     """Sends the log to standard error; without `always`, only if the program has no handler."""
-    foreign = any(not isinstance(handler, _Console | _File) for handler in _logger.handlers)
+    foreign = any(not isinstance(handler, _Console | _File) for handler in log.handlers)
     if hasattr(_thread, "level") or (foreign and not always):
         yield
         return
@@ -50,8 +50,8 @@ def console_log(verbosity: int = 3, always: bool = True) -> Iterator[None]:
             console.before = next((other.before for other in _consoles()), console.before)
             stack.callback(_leave, console)
             stack.enter_context(_handled_by(console))
-            _logger.setLevel(logging.INFO)
-            _logger.propagate = False
+            log.setLevel(logging.INFO)
+            log.propagate = False
         set_verbosity(verbosity)
         yield
 
@@ -69,15 +69,15 @@ def set_verbosity(verbosity: int) -> None:
 
 
 def _consoles() -> list[_Console]:
-    return [handler for handler in _logger.handlers if isinstance(handler, _Console)]
+    return [handler for handler in log.handlers if isinstance(handler, _Console)]
 
 
 def _leave(console: _Console) -> None:
     del _thread.level
     with LOCK:
         if not _consoles():
-            _logger.setLevel(console.before[0])
-            _logger.propagate = console.before[1]
+            log.setLevel(console.before[0])
+            log.propagate = console.before[1]
 
 
 @contextlib.contextmanager
@@ -85,10 +85,10 @@ def _handled_by(handler: logging.Handler) -> Iterator[None]:
     owner = threading.get_ident()
     handler.addFilter(lambda x: x.thread == owner and x.levelno >= getattr(_thread, "level", 0))
     with LOCK:  # A new list, since another thread may be walking the old one.
-        _logger.handlers = [*_logger.handlers, handler]
+        log.handlers = [*log.handlers, handler]
     try:
         yield
     finally:
         with LOCK, contextlib.suppress(OSError):
-            _logger.handlers = [other for other in _logger.handlers if other is not handler]
+            log.handlers = [other for other in log.handlers if other is not handler]
             handler.close()

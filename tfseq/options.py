@@ -32,15 +32,9 @@ Size = Annotated[int, Range(1, 1 << 31)]
 NonNegative = Annotated[float, Range(0)]
 Rate = Annotated[float, Range(0, 1)]
 
-_NAMES = {
-    int: "an integer",
-    float: "a number",
-    bool: "True or False",
-    str: "a string",
-    list: "a list",
-    dict: "a dict",
-    type(None): "None",
-}
+_NAMES = {int: "an integer", float: "a number", bool: "True or False", str: "a string"}
+_NAMES |= {list: "a list", dict: "a dict", type(None): "None"}
+T = typing.TypeVar("T")
 _UNIONS = (typing.Union, types.UnionType)
 _signature = functools.cache(inspect.signature)
 
@@ -71,12 +65,9 @@ def check_options(
     inferred: Collection[str] = (),
     also: Collection[str] = (),
 ) -> dict[str, Any]:
-    """Returns `options` as valid keyword arguments of `cls`, or raises ConfigError.
+    """Returns `options`, found at the key `path`, as valid keyword arguments of `cls`.
 
     Args:
-        cls: The class whose constructor is the schema.
-        options: What the user wrote.
-        path: The key path of `options`, for messages.
         supplied: Arguments that the caller passes itself; users cannot set them.
         inferred: Required arguments that the caller fills in when they are omitted.
         also: Further names that are valid in this place, for suggestions.
@@ -92,6 +83,13 @@ def check_options(
         if parameter.default is parameter.empty and name not in options and name not in inferred:
             raise ConfigError(f"{prefix}{name}", f"is missing; set it to {_describe(parameter)}")
     return checked
+
+
+def from_options(cls: type[T], given: bool | Mapping[str, Any], path: str) -> T | None:
+    """Makes `cls` for a setting that is True, False or a dict of its options."""
+    return (
+        None if given is False else cls(**check_options(cls, {} if given is True else given, path))
+    )
 
 
 def check_value(value: Any, kind: Any, path: str) -> Any:
@@ -116,10 +114,8 @@ def check_value(value: Any, kind: Any, path: str) -> Any:
     if origin is list:
         return [check_value(item, arguments[0], f"{path}[{i}]") for i, item in enumerate(value)]
     if origin is dict:
-        return {
-            check_value(key, arguments[0], path): check_value(item, arguments[1], f"{path}.{key}")
-            for key, item in value.items()
-        }
+        keys = (check_value(key, arguments[0], path) for key in value)
+        return {key: check_value(value[key], arguments[1], f"{path}.{key}") for key in keys}
     if kind is bool and isinstance(value, str):
         return value.lower() == "true"
     return kind(value) if kind in (int, float, bool) else value

@@ -48,7 +48,10 @@ class Registry(Generic[T]):
         self._names: dict[str, str] = {}
 
     def register(self, *names: str) -> Callable[[C], C]:
-        """Returns a class decorator that makes the class available under `names`."""
+        """Returns a class decorator that makes the class available under `names`.
+
+        Its constructor's arguments are its options, checked against their annotations.
+        """
 
         def add(cls: C) -> C:
             is_own = not cls.__module__.startswith("tfseq.")

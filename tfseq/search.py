@@ -62,7 +62,7 @@ def beam_search(
     size, k, longest = tf.size(limits), beam_size, tf.reduce_max(tf.concat([limits, [1]], 0))
     first = tf.tile([[0.0] + [float("-inf")] * (k - 1)], [size, 1])
     empty = Hypotheses(
-        tf.zeros([size, k, 0], tf.int32), tf.zeros([size, k], tf.int32), first, first
+        tf.zeros([size, k, 0], tf.int32), tf.zeros_like(first, tf.int32), first, first
     )
     state = tf.nest.map_structure(lambda x: tf.repeat(x[:, None], k, 1), state)
     beams = _Beams(tf.range(size), empty, first < 0, state, context)
@@ -75,32 +75,24 @@ def beam_search(
         done = is_done(t, beams)
         ids = tf.pad(beams.found.ids, [[0, 0], [0, 0], [0, longest - t]])
         leaving = _take((beams.rows, beams.found._replace(ids=ids)), tf.where(done)[:, 0])
-        results = tf.nest.map_structure(
-            lambda whole, part: tf.tensor_scatter_nd_update(whole, leaving[0][:, None], part),
-            results,
-            leaving[1],
+        pairs = zip(results, leaving[1], strict=True)
+        results = Hypotheses(
+            *(tf.tensor_scatter_nd_update(x, leaving[0][:, None], y) for x, y in pairs)
         )
         return _take(beams, tf.where(~done)[:, 0]), results
 
     def body(t: Tensor, beams: _Beams, results: Hypotheses) -> Any:
         beams = _extend(beams, predict, advance, k, exponent)
-        after = tf.cond(
-            tf.reduce_any(is_done(t + 1, beams)),
-            lambda: retire(t + 1, beams, results),
-            lambda: (beams, results),
-        )
+        some = tf.reduce_any(is_done(t + 1, beams))
+        after = tf.cond(some, lambda: retire(t + 1, beams, results), lambda: (beams, results))
         return t + 1, *tf.nest.map_structure(tf.ensure_shape, after, shapes)
 
     loop = retire(0, beams, results)
     shapes = tf.nest.map_structure(
         lambda x: tf.TensorShape([None, *(n or None for n in x.shape[1:])]), loop
     )
-    return tf.while_loop(
-        lambda t, beams, _: tf.size(beams.rows) > 0,
-        body,
-        (tf.constant(0), *loop),
-        (tf.TensorShape([]), *shapes),
-    )[2]
+    start, kept = (tf.constant(0), *loop), (tf.TensorShape([]), *shapes)
+    return tf.while_loop(lambda t, beams, _: tf.size(beams.rows) > 0, body, start, kept)[2]
 
 
 def _extend(beams: _Beams, predict: Any, advance: Any, k: int, exponent: float) -> _Beams:
@@ -114,19 +106,15 @@ def _extend(beams: _Beams, predict: Any, advance: Any, k: int, exponent: float) 
     gains = tf.where(ended[..., None], [0.0] + [float("-inf")] * (width - 1), gains)
     totals = old.log_probs[..., None] + gains
     counts = tf.cast(old.lengths + 1, tf.float32)  # Either the end symbol or the new one.
-    scores, chosen = tf.math.top_k(
-        tf.reshape(totals / counts[..., None] ** exponent, [size, -1]), k
-    )
+    normalized = totals / counts[..., None] ** exponent
+    scores, chosen = tf.math.top_k(tf.reshape(normalized, [size, -1]), k)
 
     parents = tf.reshape(chosen // width + k * tf.range(size)[:, None], [-1])
-    total, symbol = (
-        tf.gather(tf.reshape(x, [size, -1]), chosen, batch_dims=1) for x in (totals, symbols)
-    )
+    total = tf.gather(tf.reshape(totals, [size, -1]), chosen, batch_dims=1)
+    symbol = tf.gather(tf.reshape(symbols, [size, -1]), chosen, batch_dims=1)
     state, ends = advance(_take(notes, parents), tf.reshape(symbol, [-1]), beams.context)
-    ids, lengths, ended = (
-        tf.reshape(tf.gather(_merge(x), parents), tf.shape(x))
-        for x in (old.ids, old.lengths, ended)
-    )
+    before = old.ids, old.lengths, ended
+    ids, lengths, ended = (tf.reshape(tf.gather(_merge(x), parents), tf.shape(x)) for x in before)
     ended |= tf.reshape(ends, [size, k]) | ~tf.math.is_finite(total)
     ids = tf.concat([ids, tf.where(ended, 0, symbol)[..., None]], 2)
     found = Hypotheses(ids, lengths + tf.cast(~ended, tf.int32), total, scores)

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 from tfseq.errors import ConfigError
 
 Tensor = Any  # A tf.Tensor or a NumPy array; TensorFlow ships no type information.
+Pair = tuple[Tensor, Tensor]
 Nest = Any  # A tensor, or tuples, lists and dicts of them, each with the batch axis first.
 State = dict[str, Tensor]  # What layers remember, by the names of network/state.py.
 Sums = dict[str, Any]  # Numbers that add up over batches and replicas.
@@ -20,16 +21,12 @@ Cut = Literal["chunks", "stream", "padded", "packed"]
 
 
 class Batch(NamedTuple):
-    """B rows. A row whose lengths are all 0 is padding.
+    """B rows. A row whose lengths are all 0 is padding."""
 
-    Attributes:
-        values: Data key -> [B, T, *shape], or [B, *shape] without a time axis.
-        lengths: Data key -> int32 [B], the real steps of each row; 1 without a time axis.
-        reset: Time axis that is cut -> bool [B, T], true where a new sequence starts.
-    """
-
-    values: dict[str, Tensor]
+    values: dict[str, Tensor]  # Data key -> [B, T, *shape], or [B, *shape] without a time axis.
+    # Data key -> int32 [B], the real steps of each row; 1 without a time axis.
     lengths: dict[str, Tensor]
+    # Time axis that is cut -> bool [B, T], true where a new sequence starts.
     reset: dict[str, Tensor] = {}
 
 

@@ -24,7 +24,7 @@ from tfseq.jobs.experiment import Experiment, stored_experiment
 from tfseq.layers.base import LAYERS
 from tfseq.network.node import Common
 from tfseq.options import parameters
-from tfseq.returnn.rate_file import read_rate_file
+from tfseq.returnn.newbob import read_rate_file
 from tfseq.sources.base import SOURCES, make_source
 from tfseq.vocab.words import WordLimits, WordVocabulary
 

@@ -13,9 +13,8 @@ from tfseq.data.dataset import Batching
 from tfseq.errors import DataError
 from tfseq.formats.conll import MAX_TOKENS
 from tfseq.sources.masked import MaskedText
-from tfseq.sources.tagged import TaggedText
-from tfseq.vocab.spelling import encode_tokens
-from tfseq.vocab.words import WordVocabulary
+from tfseq.sources.tokens import TaggedText
+from tfseq.vocab.words import WordVocabulary, encode_tokens
 
 SENTENCES = [[("#", "SYM"), ("né", "X"), ("#2", "NUM")], [("1", "NUM")], [("A", "X"), ("b", "SYM")]]
 

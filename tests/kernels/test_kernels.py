@@ -14,14 +14,12 @@ from lab import ROOT
 import tfseq.kernels
 from tfseq.errors import ConfigError
 from tfseq.kernels import choice
-from tfseq.kernels.compiled import Compiled
-from tfseq.kernels.fused import affine
+from tfseq.kernels.fused import affine, surprise
 from tfseq.kernels.library import Library, installed_library
 from tfseq.kernels.native import Native, thread_limit
-from tfseq.kernels.portable import Portable
-from tfseq.kernels.softmax import surprise
+from tfseq.kernels.portable import Compiled, Portable
 from tfseq.layers import Rec, register_cell
-from tfseq.layers.lstm import LSTMCell
+from tfseq.layers.gated import LSTMCell
 from tfseq.layers.noise import Noise
 
 CELLS = {

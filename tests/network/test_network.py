@@ -86,7 +86,7 @@ def test_initial_state_from_another_layer():
     rec = {"class": "rec", "from": "embed", "unit": "gru", "n_out": 3}
     network = build("b", a=rec, b={**rec, "initial_state": "a"})
     out = network.run(BATCH, {}).whole
-    expected = network.by_name["b"](out.values["embed"], state=out.values["a"][:, -1])
+    expected = network.layers["b"](out.values["embed"], state=out.values["a"][:, -1])
     np.testing.assert_allclose(out.values["b"], expected, atol=1e-6)
     with pytest.raises(ConfigError, match=r"network.b.initial_state: needs \[B, 4\]"):
         build("b", a=rec, b={**rec, "initial_state": "a", "n_out": 4})

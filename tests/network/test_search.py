@@ -8,9 +8,9 @@ import pytest
 import tensorflow as tf
 from tiny import EXAMPLES
 
-from tfseq.network.decoder import Decoder
 from tfseq.network.graph import check_network
 from tfseq.network.model import Network
+from tfseq.network.stepper import Decoder
 from tfseq.search import top_k
 from tfseq.structs import Batch, Field
 

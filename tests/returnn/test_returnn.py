@@ -6,9 +6,8 @@ import tensorflow as tf
 from lab import TEXT
 
 from tfseq.config.loader import make_settings
-from tfseq.returnn.cleanup import kept_epochs
-from tfseq.returnn.rate_file import read_rate_file
-from tfseq.training.progress import Progress
+from tfseq.returnn.newbob import read_rate_file
+from tfseq.training.progress import Progress, kept_epochs
 from tfseq.training.rate import RateController
 
 CONFIG = """#!returnn/rnn.py

@@ -15,12 +15,12 @@ from lab import TEXT
 
 from tfseq.data.cache import Cache
 from tfseq.data.dataset import Batching
-from tfseq.data.shuffle import permute
 from tfseq.data.streams import Chunks, Streams
 from tfseq.errors import DataError
-from tfseq.sources import enwik8
+from tfseq.seeds import permute
+from tfseq.sources import bytes as enwik8
 from tfseq.sources.base import make_source
-from tfseq.sources.enwik8 import DownloadError, download
+from tfseq.sources.bytes import DownloadError, download
 
 
 def targets(path, cls="ByteCorpus", **options):

@@ -16,7 +16,7 @@ from tfseq.errors import DataError
 from tfseq.formats.columns import TableOptions, detect_columns
 from tfseq.formats.vectors import read_vectors
 from tfseq.sources.labelled import LabelledText
-from tfseq.vocab.labels import LabelVocabulary
+from tfseq.vocab.closed import LabelVocabulary
 from tfseq.vocab.tokenizer import Tokenizer
 
 PAIRS = [

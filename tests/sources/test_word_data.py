@@ -10,7 +10,7 @@ import pytest
 from tfseq.data.buckets import Sequences
 from tfseq.data.cache import Cache
 from tfseq.data.dataset import Batching
-from tfseq.data.slots import Slots
+from tfseq.data.streams import Slots
 from tfseq.errors import DataError
 from tfseq.formats.files import STDIN
 from tfseq.formats.text import read_lines
@@ -96,7 +96,7 @@ def sentences_in(slots, epoch):
 @pytest.mark.parametrize("packed", [False, True])
 @pytest.mark.parametrize("seed", range(8))
 def test_slots_hold_every_sentence_once(monkeypatch, seed, packed):
-    monkeypatch.setattr("tfseq.data.slots._BLOCK", 4)
+    monkeypatch.setattr("tfseq.data.streams._BLOCK", 4)
     rng = np.random.default_rng(seed)
     count, rows, length = map(int, rng.integers(1, [60, 9, 12]))
     sentences = [[n + 1] * int(rng.integers(1, 20)) + [0] for n in range(count)]

@@ -7,7 +7,7 @@ from sklearn import metrics
 from tensorboard.plugins.base_plugin import TBContext
 from tensorboard.plugins.projector.projector_plugin import ProjectorPlugin
 
-from tfseq.tasks.class_scores import AreaUnderCurve, Confusions
+from tfseq.tasks.scores import AreaUnderCurve, Confusions
 
 CONFIG = (
     (ROOT / "configs" / "text_cnn.py").read_text()

@@ -7,7 +7,7 @@ import pytest
 from lab import ROOT, assert_same
 from seqeval import metrics
 
-from tfseq.tasks.span_scores import SpanScores, marks_spans
+from tfseq.tasks.scores import SpanScores, marks_spans
 from tfseq.training.rate import Plateau
 
 TINY = """

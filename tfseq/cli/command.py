@@ -1,24 +1,27 @@
-"""What the commands share: parsing flags, the log, and exit statuses."""
+"""What the commands share: parsing flags, naming a config or run, the log, and exit statuses."""
 
 import errno
 import os
 import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from absl import flags
 
 from tfseq import __version__
+from tfseq.config.loader import load_config, shipped_configs
+from tfseq.config.overrides import Override
 from tfseq.errors import ConfigError, Interrupted, RunError, UserError, WorkerLost, show, unknown
-from tfseq.logs import console_log
+from tfseq.logs import console_log, set_verbosity
+from tfseq.process import prepare_command
+
+if TYPE_CHECKING:
+    from tfseq.jobs.experiment import Experiment
 
 
 class Command:
-    """A command's flags, and the frame that runs it.
-
-    Args:
-        name: As typed.
-        about: The text of --help.
-    """
+    """The flags of the command `name`, and the frame that runs it. `about` heads --help."""
 
     usage = "[flags]"
 
@@ -100,3 +103,43 @@ def _system_error(error: OSError) -> str:
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return f"{text}; what was saved before is whole, so make room and run the command again"
     return text
+
+
+class ExperimentCommand(Command):
+    """With `trained`, it works on a trained model, and so has --model and --checkpoint."""
+
+    usage = "--config FILE [flags]"
+
+    def __init__(self, name: str, about: str | None, trained: bool = True) -> None:
+        super().__init__(name, about)
+        self._trained = trained
+        self.add(flags.DEFINE_string, "config", None, "The Python config file.")
+        if trained:
+            self.add(flags.DEFINE_string, "model", None, "A run directory, in place of --config.")
+            self.add(flags.DEFINE_string, "checkpoint", None, "best (default), last, or a path.")
+        about = "key=value; overrides a setting, and can be repeated. The value is a Python literal"
+        about += " or else a string, and dots reach into dicts. `++key value` means the same."
+        self.add(flags.DEFINE_multi_string, "set", None, about)
+
+    def experiment(self, join: bool = False) -> "Experiment":
+        """Loads and checks the settings that the flags name. `join` follows TF_CONFIG."""
+        given = self.flags
+        overrides = [Override.parse(assignment) for assignment in given.set or ()]
+        model = given.model if self._trained else None
+        if not given.config and not model:
+            fix = " or --model RUN_DIR" if self._trained else ""
+            raise ConfigError("--config", f"is missing; give --config FILE{fix}")
+        if given.config and not os.path.exists(given.config):
+            name, fix = Path(given.config).stem, "check the path"
+            fix = f"get it with `tfseq-configs --copy {name}`" if name in shipped_configs() else fix
+            raise ConfigError("--config", f"{given.config} does not exist; {fix}")
+        prepare_command()
+        from tfseq.jobs.experiment import Experiment, stored_experiment
+
+        if model:
+            overrides.append(Override("model", repr(model)))
+        if not given.config:
+            return stored_experiment(os.path.expanduser(str(model)), overrides, "--model")
+        settings = load_config(given.config, overrides)
+        set_verbosity(settings.log_verbosity)
+        return Experiment(settings, join and settings.task == "train")

@@ -6,15 +6,13 @@ from pathlib import Path
 
 from absl import flags
 
-from tfseq.cli.experiment_command import ExperimentCommand
+from tfseq.cli.command import ExperimentCommand
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     command = ExperimentCommand("tfseq-eval", __doc__)
     command.add(flags.DEFINE_string, "data", "dev", "A data key of the config, or a file.")
-    command.add(
-        flags.DEFINE_string, "report", None, "A file for details, such as per-class scores."
-    )
+    command.add(flags.DEFINE_string, "report", None, "A file for details, such as class scores.")
 
     def action(given: flags.FlagValues) -> None:
         experiment = command.experiment()

@@ -1,15 +1,13 @@
 """Writes a SavedModel to OUTPUT/<next integer>, verifies it, and prints its path."""
 
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 
 from absl import flags
 
-from tfseq.cli.experiment_command import ExperimentCommand
+from tfseq.cli.command import ExperimentCommand
 from tfseq.errors import ConfigError
-
-log = logging.getLogger(__name__)
+from tfseq.logs import log
 
 
 def main(argv: Sequence[str] | None = None) -> int:

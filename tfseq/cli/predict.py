@@ -8,7 +8,7 @@ from pathlib import Path
 
 from absl import flags
 
-from tfseq.cli.experiment_command import ExperimentCommand
+from tfseq.cli.command import ExperimentCommand
 from tfseq.errors import ConfigError
 from tfseq.formats.files import STDIN
 from tfseq.options import Positive, check_options, check_value, parameters
@@ -52,9 +52,8 @@ def _add_task_flags(command: ExperimentCommand) -> list[str]:
     for task in Flags.__subclasses__():
         for field in dataclasses.fields(task):
             default = f" Default: {field.default}." if field.default else ""
-            found.setdefault(field.name, []).append(
-                f"{task.__doc__}: {field.metadata['about']}{default}"
-            )
+            about = f"{task.__doc__}: {field.metadata['about']}{default}"
+            found.setdefault(field.name, []).append(about)
             kind = typing.get_type_hints(task)[field.name]
             defines[field.name] = kinds.get((*typing.get_args(kind), kind)[0], flags.DEFINE_string)
     for name, parts in found.items():

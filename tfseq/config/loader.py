@@ -1,6 +1,5 @@
 """Turns a config file, or the config stored in a run, into checked settings."""
 
-import logging
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,13 +9,11 @@ from tfseq.config.overrides import Override, apply_overrides
 from tfseq.config.script import run_script
 from tfseq.config.settings import NAMES, Settings
 from tfseq.errors import ConfigError, nearest, show, unknown
+from tfseq.logs import log
 from tfseq.options import check_options
 from tfseq.registry import OwnClasses
 from tfseq.returnn.newbob import unused_settings
-from tfseq.returnn.settings import lacking_names, translate
-
-log = logging.getLogger(__name__)
-
+from tfseq.returnn.settings import LACKING, translate
 
 MAX_NESTING = 32
 
@@ -28,23 +25,17 @@ def load_config(path: str, overrides: Sequence[Override] = ()) -> Settings:
     apply_overrides(values, overrides)
     for name in sorted(script.definitions & set(NAMES) - set(values) - script.read):
         raise ConfigError(name, "is a function or a class; give plain data")
-    for name in sorted(script.definitions & set(lacking_names()) - script.read):
+    for name in sorted(script.definitions & set(LACKING) - script.read):
         values[name] = "a function"
     inert = translate(values, script.read)
     overridden = {override.key.split(".")[0] for override in overrides}
     for name in sorted(values.keys() - set(NAMES) - script.asked):
         if name not in script.read:
             guess = nearest(name, [*NAMES, *script.asked], cutoff=0)
-            log.warning(
-                "%s: not a setting, and the config never reads it; nearest: %s", name, guess
-            )
+            log.warning(f"{name}: not a setting, and the config never reads it; nearest: {guess}")
         elif name in overridden:
-            log.warning(
-                "--set %s has no effect: the config sets that name itself. Set what it derives "
-                "from it, or read it there with config.typed_value(%r, default)",
-                name,
-                name,
-            )
+            fix = f"Set what it derives from it, or read it with config.typed_value({name!r}, ...)"
+            log.warning(f"--set {name} has no effect: the config sets that name itself. {fix}")
     given = {name: values[name] for name in NAMES if name in values}
     settings = make_settings(given, classes=script.classes)
     if (idle := sorted(inert + _without_effect(settings, values))) and settings.log_verbosity > 1:

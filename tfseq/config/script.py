@@ -3,21 +3,21 @@
 import ast
 import builtins
 import contextlib
-import dataclasses
 import inspect
+import os
+import pwd
 import sys
 import traceback
 import types
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tfseq.config.overrides import Override
 from tfseq.errors import ConfigError, UserError
 from tfseq.options import check_value
 from tfseq.process import LOCK
 from tfseq.registry import CONFIG_MODULE, OwnClasses, own_classes
-from tfseq.returnn.imports import returnn_imports
 
 
 class ConfigView:
@@ -74,23 +74,14 @@ class ConfigView:
         return default if value is None else check_value(value, kind, key)
 
 
-@dataclasses.dataclass(frozen=True)
-class Script:
-    """What running a config file left behind.
+class Script(NamedTuple):
+    """What running a config file left behind."""
 
-    Attributes:
-        values: Its globals, without modules, functions and classes.
-        definitions: The names of its functions and classes.
-        read: The names that the file itself uses.
-        asked: The keys that it looked up through `config`.
-        classes: Those that it registered.
-    """
-
-    values: dict[str, Any]
-    definitions: set[str]
-    read: set[str]
-    asked: set[str]
-    classes: OwnClasses
+    values: dict[str, Any]  # Its globals, without modules, functions and classes.
+    definitions: set[str]  # The names of its functions and classes.
+    read: set[str]  # The names that the file itself uses.
+    asked: set[str]  # The keys that it looked up through `config`.
+    classes: OwnClasses  # Those that it registered.
 
 
 def run_script(path: str, overrides: Sequence[Override]) -> Script:
@@ -123,10 +114,44 @@ def run_script(path: str, overrides: Sequence[Override]) -> Script:
     nodes = list(ast.walk(tree))
     read = {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)}
     read |= {n.asname or n.name for n in nodes if isinstance(n, ast.alias)}
-    public = {
-        name: value
-        for name, value in namespace.items()
-        if not (name.startswith("_") or value is view or inspect.ismodule(value))
-    }
+    named = ((name, x) for name, x in namespace.items() if not name.startswith("_"))
+    public = {name: x for name, x in named if x is not view and not inspect.ismodule(x)}
     values = {name: value for name, value in public.items() if not callable(value)}
     return Script(values, set(public) - set(values), read, view.asked, classes)
+
+
+def get_login_username() -> str:
+    """Returns the account name, or the user id if there is none."""
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        return str(os.getuid())
+
+
+class _Module(types.ModuleType):
+    __path__: list[str] = []
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        raise ImportError(f"{self.__name__}.{name} is a RETURNN feature that tfseq lacks")
+
+
+@contextlib.contextmanager
+def returnn_imports(config: object) -> Iterator[None]:
+    """Makes `get_login_username` and `get_global_config` importable."""
+    names = ("returnn", "returnn.config", "returnn.util", "returnn.util.basic")
+    modules = {name: _Module(name) for name in names}
+    for name in names[1:]:
+        parent, _, child = name.rpartition(".")
+        setattr(modules[parent], child, modules[name])
+    vars(modules["returnn.util.basic"])["get_login_username"] = get_login_username
+    vars(modules["returnn.config"])["get_global_config"] = lambda: config
+    before = {name: sys.modules[name] for name in names if name in sys.modules}
+    sys.modules.update(modules)
+    try:
+        yield
+    finally:
+        for name in names:
+            sys.modules.pop(name, None)
+        sys.modules.update(before)

@@ -93,9 +93,7 @@ class Settings(ReturnnSettings):
 
     def held_out(self) -> list[str]:
         """Returns the data keys that training evaluates. `test` is opened only on request."""
-        return [
-            key for key in self.datasets() if key != "train" and not (key == "test" and self.test)
-        ]
+        return [k for k in self.datasets() if k != "train" and not (k == "test" and self.test)]
 
     def with_datasets(self, datasets: dict[str, Options]) -> "Settings":
         """Returns a copy with the options of every data set replaced."""

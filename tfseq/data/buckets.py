@@ -2,19 +2,16 @@
 
 import bisect
 import dataclasses
-import logging
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from tfseq.data.cache import Cache, Writer
 from tfseq.data.dataset import Batching, Dataset
-from tfseq.data.shuffle import permute
 from tfseq.errors import ConfigError, show
-from tfseq.seeds import derive_seed
+from tfseq.logs import log
+from tfseq.seeds import derive_seed, permute
 from tfseq.structs import Batch
-
-log = logging.getLogger(__name__)
 
 _SPREAD = 1.1  # A bucket's longest example is about this much longer than its shortest.
 
@@ -45,18 +42,14 @@ class Sequences:
 class Buckets(Dataset):
     """Cuts the examples, sorted by length, into buckets that hold whole batches.
 
-    Each training epoch shuffles the examples within every bucket, and then all batches. The
-    sorted order lies in the cache, so memory does not grow with the corpus.
+    Each training epoch shuffles the examples within every bucket, and then all batches. With the
+    order "random", all but the longest hundredth share a bucket. The sorted order lies in the
+    cache, so memory does not grow with the corpus.
 
     Args:
         lengths: Returns every example's length, or -1 for those that belong to another subset.
         make: Makes the batch of the examples with the given numbers.
         digest: See Dataset; it must stand for the result of `lengths` too.
-        batching: With the order "random", all but the longest hundredth share a bucket.
-        cache: Keeps the order.
-
-    Attributes:
-        examples, skipped: How many are used, and how many `max_length` leaves out.
     """
 
     rows = None

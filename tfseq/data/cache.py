@@ -1,26 +1,28 @@
 """Keeps encoded corpora on disk, so that each is read once and memory stays flat."""
 
+import collections
 import contextlib
-import dataclasses
 import fcntl
 import hashlib
+import itertools
 import json
 import os
 import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfseq.atomic import PARTIAL
 from tfseq.errors import ConfigError
 
+_END = b"\xff"  # Stands for a line end among the words; UTF-8 never has this byte.
+
 _VERSION = 1
 
 
-@dataclasses.dataclass(frozen=True)
-class Entry:
+class Entry(NamedTuple):
     """A cached corpus: memory-mapped arrays, facts about them, and a hash of their content."""
 
     arrays: dict[str, np.ndarray]
@@ -66,10 +68,7 @@ class Cache:
     ) -> Entry:
         """Returns the entry for `files`, calling `encode` if there is none or they changed.
 
-        Args:
-            files: What `encode` reads.
-            recipe: JSON data that holds everything else on which the result depends.
-            encode: Writes the arrays, and returns the facts as JSON data.
+        `recipe` is JSON data with all else that the result depends on. `encode` returns the facts.
         """
         stats = [(str(file.resolve()), file.stat()) for file in files]
         stamps = [(name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in stats]
@@ -118,3 +117,61 @@ def _read(folder: Path) -> Entry:
         arrays[name] = np.asarray(mapped)
     digest = hashlib.sha256(json.dumps(index["arrays"]).encode()).hexdigest()[:16]
     return Entry(arrays, index["facts"], digest)
+
+
+class WordCounter:
+    """Numbers words from 1, as they appear. 0 is a line end."""
+
+    def __init__(self) -> None:
+        self._numbers = collections.defaultdict(itertools.count(1).__next__, {_END: 0})
+        self._counts = np.zeros(1, np.int64)
+
+    def __len__(self) -> int:
+        return len(self._numbers) - 1
+
+    def add_words(self, words: list[bytes]) -> np.ndarray:
+        """Returns the int32 numbers of `words`."""
+        ids = np.fromiter(map(self._numbers.__getitem__, words), np.int32, len(words))
+        if len(self._counts) < len(self._numbers):
+            self._counts = np.pad(self._counts, (0, len(self._numbers)))
+        np.add.at(self._counts, ids, 1)
+        return ids
+
+    def add_text(self, text: bytes) -> np.ndarray:
+        """Returns the numbers of the words and line ends in `text`."""
+        return self.add_words(text.replace(b"\n", b" " + _END + b" ").split())
+
+    def add_lines(self, text: bytes) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the numbers of the words in whole lines, and how many each line has."""
+        ids = self.add_text(text)
+        return ids[ids > 0], np.diff(np.flatnonzero(ids == 0), prepend=-1) - 1
+
+    def tally(self) -> tuple[list[bytes], np.ndarray]:
+        """Returns the words and their counts, in which word number n is at n - 1."""
+        return list(self._numbers)[1:], self._counts[1 : len(self._numbers)]
+
+    def write(self, writer: Writer) -> None:
+        """Stores the tally as "words" and "counts"."""
+        words, counts = self.tally()
+        writer.append("counts", counts)
+        writer.append("words", np.frombuffer(b"\n".join(words), np.uint8))
+
+
+def words_of(entry: Entry) -> list[bytes]:
+    """Returns what `WordCounter.write` stored."""
+    text = entry.arrays["words"].tobytes()
+    return text.split(b"\n") if text else []
+
+
+class SequenceWriter:
+    """Stores the two arrays of a Sequences, under the given names."""
+
+    def __init__(self, writer: Writer, ids: str = "ids", starts: str = "starts") -> None:
+        self._writer, self._names, self._size = writer, (ids, starts), 0
+        writer.append(ids, np.zeros(0, np.int32))
+        writer.append(starts, np.zeros(1, np.int64))
+
+    def append(self, ids: np.ndarray, lengths: np.ndarray) -> None:
+        self._writer.append(self._names[0], ids)
+        self._writer.append(self._names[1], self._size + np.cumsum(lengths))
+        self._size += len(ids)

@@ -11,25 +11,15 @@ MAX_BATCH_STEPS = 1 << 26
 
 @dataclasses.dataclass(frozen=True)
 class Batching:
-    """The top-level settings that shape a data set's batches.
+    """The top-level settings that shape a data set's batches."""
 
-    Attributes:
-        key: The data key, for messages.
-        training: Whether this is the training set; only that is ever shuffled.
-        max_seqs: The most rows in a batch, if limited.
-        max_steps: The most rows times longest length in a batch, if limited.
-        max_length: Longer training sequences are left out, if set.
-        order: The `batching` setting.
-        seed: Fixes the order.
-    """
-
-    key: str
-    training: bool = False
-    max_seqs: int | None = None
-    max_steps: int | None = None
-    max_length: int | None = None
-    order: str = "default"
-    seed: int = 0
+    key: str  # The data key, for messages.
+    training: bool = False  # Whether this is the training set; only that is ever shuffled.
+    max_seqs: int | None = None  # The most rows in a batch, if limited.
+    max_steps: int | None = None  # The most rows times longest length in a batch, if limited.
+    max_length: int | None = None  # Longer training sequences are left out, if set.
+    order: str = "default"  # The `batching` setting.
+    seed: int = 0  # Fixes the order.
 
     def rows(self, length: int, wanted: int | None = None) -> int:
         """Returns the rows of a batch that is `length` long; a source may fix them as `wanted`."""
@@ -37,10 +27,8 @@ class Batching:
         limit = min(filter(None, (self.max_seqs, fitting)), default=None)
         if wanted and limit and wanted > limit:
             name = "max_seqs" if limit == self.max_seqs else "batch_size"
-            raise ConfigError(
-                f"{self.key}.batch_num_seqs",
-                f"{wanted} rows of {length} steps are more than `{name}` allows; raise that",
-            )
+            problem = f"{wanted} rows of {length} steps are more than `{name}` allows"
+            raise ConfigError(f"{self.key}.batch_num_seqs", f"{problem}; raise that")
         rows = wanted or limit
         if not rows:
             raise ConfigError("max_seqs", "is not set; give the number of rows in a batch")
@@ -57,21 +45,15 @@ class Batching:
 
 
 class Dataset:
-    """A fixed number of batches per epoch, each a pure function of its place.
+    """A fixed number of batches per epoch, each a pure function of its place."""
 
-    Attributes:
-        num_batches: Batches per epoch.
-        rows: The rows in every batch, if state can pass from one batch to the next; else None.
-        digest: A hash of the content.
-        description: Its size and layout in words, for the log.
-        unseen_labels: Labels that the vocabulary lacks. Their ids are -1, -2, ...
-    """
-
-    num_batches: int
+    num_batches: int  # Batches per epoch.
+    # The rows in every batch, if state can pass from one batch to the next; else None.
     rows: int | None
-    digest: str
-    description: str
-    unseen_labels: Sequence[str] = ()
+    digest: str  # A hash of the content.
+    description: str  # Its size and layout in words, for the log.
+    formats: Sequence[str] = ()  # How each file was read, in words.
+    unseen_labels: Sequence[str] = ()  # Labels that the vocabulary lacks. Their ids are -1, -2, ...
 
     def batch(self, epoch: int, index: int) -> Batch:
         raise NotImplementedError

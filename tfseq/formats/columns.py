@@ -35,21 +35,13 @@ class TableOptions:
 
 @dataclasses.dataclass(frozen=True)
 class Columns:
-    """How to read a table.
+    """How to read a table."""
 
-    Attributes:
-        separator: One character.
-        skip: The lines above the header, or above the first row.
-        header: Its cells, if there is one.
-        width: The cells of a row, without empty ones at the end.
-        text, label: Column numbers.
-    """
-
-    separator: str
-    skip: int
-    header: list[str] | None
-    width: int
-    text: list[int]
+    separator: str  # One character.
+    skip: int  # The lines above the header, or above the first row.
+    header: list[str] | None  # Its cells, if there is one.
+    width: int  # The cells of a row, without empty ones at the end.
+    text: list[int]  # text and label: Column numbers.
     label: int
 
     def __str__(self) -> str:
@@ -149,10 +141,8 @@ def _label_among(
         return None
     # Labels repeat more than texts do, and have fewer words. The two signs must not conflict.
     first, second = columns.values()
-    votes = {
-        _sign(len(set(first)), len(set(second))),
-        _sign(*(sum(len(x.split()) for x in cells) for cells in (first, second))),
-    } - {0}
+    words = (sum(len(x.split()) for x in cells) for cells in (first, second))
+    votes = {_sign(len(set(first)), len(set(second))), _sign(*words)} - {0}
     if len(votes) != 1 and 4 * min(len(set(cells)) for cells in (first, second)) <= len(first):
         votes = {_sign(len(set(first)), len(set(second)))} - {0}
     return list(columns)[votes.pop() > 0] if len(votes) == 1 else None
@@ -182,11 +172,9 @@ def _find_separator(lines: list[str], path: Path, given: TableOptions) -> str:
         problem = f"can be split at {' or '.join(map(repr, best))}; set `separator` to one"
         raise DataError(path, problem)
     line = next(line for line in lines if line.strip())
-    raise DataError(
-        path,
-        f"{show(line)} has no label that a tab, comma or semicolon sets apart; set `separator` "
-        "(' ' if the first word is the label), or `format`",
-    )
+    problem = f"{show(line)} has no label that a tab, comma or semicolon sets apart"
+    fix = "set `separator` (' ' if the first word is the label), or `format`"
+    raise DataError(path, f"{problem}; {fix}")
 
 
 def _sample(lines: list[str], separator: str, path: Path, first: int = 1) -> list[Row]:

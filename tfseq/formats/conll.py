@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tfseq.errors import DataError, show
-from tfseq.formats.conll_layout import Layout
-from tfseq.formats.conll_sample import COMMENT, DOCUMENT_START, unquoted
+from tfseq.formats.conll_layout import COMMENT, DOCUMENT_START, Layout, unquoted
 
 MAX_TOKENS = 100_000
 
@@ -17,18 +16,14 @@ _OLD_NOTE = re.compile(rb"_?|Probability=.*")
 
 
 class Sentence(NamedTuple):
-    """Attributes:
-    lines: All since the sentence before, with comments and the blank line at the end.
-    rows: The place in `lines` of each word.
-    words, labels: The labels are empty if the file has none.
-    header: The place in `lines` of the file's header, if it is among them.
-    """
+    """One sentence, with the lines that it came from."""
 
+    # All since the sentence before, with comments and the blank line at the end.
     lines: list[bytes]
-    rows: list[int]
-    words: list[bytes]
+    rows: list[int]  # The place in `lines` of each word.
+    words: list[bytes]  # words and labels: The labels are empty if the file has none.
     labels: list[bytes]
-    header: int | None = None
+    header: int | None = None  # The place in `lines` of the file's header, if it is among them.
 
 
 def read_sentences(
@@ -155,9 +150,8 @@ def relabelled(
         if shares is not None and noted:
             old = _cells(line, layout)[layout.misc or 0][0].strip().split(b"|")
             notes = [note for note in old if not _OLD_NOTE.fullmatch(note)]
-            line = changed(
-                line, layout.misc, b"|".join([*notes, b"Probability=%.6f" % shares[place]])
-            )
+            notes.append(b"Probability=%.6f" % shares[place])
+            line = changed(line, layout.misc, b"|".join(notes))
         elif shares is not None:
             line = changed(line, None, b"%.6f" % shares[place])
         lines[row] = line

@@ -24,9 +24,8 @@ def checked_example(given: object, fields: Mapping[str, Field], place: str) -> E
             example[key] = _steps(given[key] if field.time else [given[key]], field)
         except (ValueError, TypeError) as error:
             raise DataError(place, f"{key!r} is {show(given[key])}: {error}") from None
-        if field.time and len(example[other := first.setdefault(field.time, key)]) != len(
-            example[key]
-        ):
+        other = first.setdefault(field.time, key) if field.time else key
+        if len(example[other]) != len(example[key]):
             sizes = f"{other!r} has {len(example[other])} steps and {key!r} {len(example[key])}"
             raise DataError(place, f"{sizes}, but they share the time axis {field.time!r}")
     return example

@@ -29,6 +29,10 @@ _OPENERS: dict[bytes, Any] = {
 }
 
 
+def absolute(path: str) -> str:
+    return os.path.abspath(os.path.expanduser(path))
+
+
 def find_files(pattern: str) -> list[Path]:
     """Returns, sorted, the files that a path or glob names. Folders are searched in depth."""
     matches = [pattern] if os.path.exists(pattern) else glob.glob(pattern, recursive=True)
@@ -65,9 +69,8 @@ def read_blocks(path: Path, member: str | None = None, progress: bool = False) -
             raw: Any = sys.stdin.buffer if path == STDIN else stack.enter_context(open(path, "rb"))
             file: Any = _unpacked(raw, path, member, stack)
             total, bar = 0, stack.enter_context(_bar(path)) if progress else None
-            limit = (
-                max(_ALWAYS_UNPACKED, MAX_EXPANSION * path.stat().st_size) if path.is_file() else 0
-            )
+            size = path.stat().st_size if path.is_file() else None
+            limit = 0 if size is None else max(_ALWAYS_UNPACKED, MAX_EXPANSION * size)
             # A pipe gives what it has, so that a line can be answered before the next is sent.
             read = file.read1 if path == STDIN else file.read
             while block := read(BLOCK):

@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 import json
-import logging
 import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -14,8 +13,7 @@ from tfseq.formats.columns import Columns, TableOptions, choose_columns, detect_
 from tfseq.formats.delimited import read_rows
 from tfseq.formats.files import find_files
 from tfseq.formats.text import MAX_LINE_BYTES, read_lines, read_text
-
-log = logging.getLogger(__name__)
+from tfseq.logs import log
 
 Format = Literal["tsv", "csv", "jsonl", "fasttext", "folders"]
 Examples = Iterator[tuple[object, str, str]]  # The line number or file, the label, the text.
@@ -26,17 +24,11 @@ _SAMPLE_LINES, _SAMPLE_SIZE = 2000, 1 << 20
 
 @dataclasses.dataclass(frozen=True)
 class Reader:
-    """One file or folder, with everything settled about how to read it.
+    """One file or folder, with everything settled about how to read it."""
 
-    Attributes:
-        path: What to read.
-        encoding: Of files without a byte-order mark.
-        about: The format in words.
-    """
-
-    path: Path
-    encoding: str
-    about: str
+    path: Path  # What to read.
+    encoding: str  # Of files without a byte-order mark.
+    about: str  # The format in words.
 
     def files(self) -> list[Path]:
         return [self.path]
@@ -104,9 +96,7 @@ class _Folders(Reader):
             text = b""
             for block in read_text(file, self.encoding):
                 if len(text := text + block) > MAX_LINE_BYTES:
-                    raise DataError(
-                        file, f"is over {MAX_LINE_BYTES >> 20} MiB; give one text a file"
-                    )
+                    raise DataError(file, f"is over {MAX_LINE_BYTES >> 20} MiB; split it")
             yield file, file.relative_to(self.path).parts[0], text.decode()
 
 
@@ -147,9 +137,8 @@ def _open(
         table = [[_json_cell(record.get(key)) or "" for key in keys] for record in records]
         text, label = choose_columns(keys, len(keys), table, path, given, labels)
         names = [keys[column] for column in text]
-        about = (
-            f"JSON Lines, text in {' and '.join(map(show, names))}, label in {show(keys[label])}"
-        )
+        texts = " and ".join(map(show, names))
+        about = f"JSON Lines, text in {texts}, label in {show(keys[label])}"
         return _JsonLines(path, encoding, about, names, keys[label])
     marked = 2 * sum(bool(_FASTTEXT_LABEL.search(line)) for line in filled) > len(filled)
     if kind == "fasttext" or (kind is None and marked and given == TableOptions()):

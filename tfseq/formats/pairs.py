@@ -1,7 +1,6 @@
 """Reads sentence pairs from two aligned files, or from one TSV."""
 
 import itertools
-import logging
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,8 +8,7 @@ from pathlib import Path
 from tfseq.errors import DataError, show
 from tfseq.formats.delimited import read_rows
 from tfseq.formats.text import read_lines
-
-log = logging.getLogger(__name__)
+from tfseq.logs import log
 
 MAX_SENTENCE_BYTES = 10_000
 
@@ -65,11 +63,8 @@ def table_pairs(path: Path, encoding: str, columns: list[int] | None, header: bo
             break
     for line, cells in itertools.chain(first, rows):
         if len(cells) <= max(source, target) or (not columns and "".join(cells[2:]).strip()):
-            fix = (
-                "set `columns` to [source, target]" if len(cells) > 2 else "separate them by a tab"
-            )
-            problem = (
-                f"expected a source and a target, got {len(cells)} cells: {show(cells)}; {fix}"
-            )
+            fix = "set `columns` to [source, target]" if cells[2:] else "separate them by a tab"
+            problem = f"expected a source and a target, got {len(cells)} cells: {show(cells)}"
+            problem += f"; {fix}"
             raise DataError(f"{path}:{line}", problem)
         yield line, cells[source], cells[target]

@@ -1,26 +1,20 @@
 """Reads text files as people save them, and gives UTF-8 with plain line feeds."""
 
 import codecs
-import contextlib
 import itertools
-import logging
+import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
 from tfseq.errors import DataError, show
 from tfseq.formats.files import read_blocks
-
-log = logging.getLogger(__name__)
+from tfseq.logs import log
 
 MAX_LINE_BYTES = 1 << 24
-BOMS = {
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF8: "utf-8",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-}
+_MARKED = ("utf-8-sig", "utf-16", "utf-32")
+_MANGLED = re.compile("[\xc2\xc3][\x80-\xbf]|\xe2\u20ac")  # UTF-8, read as Latin-1 or cp1252.
 
 
 def _check_encoding(name: str) -> None:
@@ -30,55 +24,47 @@ def _check_encoding(name: str) -> None:
         raise ValueError(f"unknown encoding {show(name)}; try 'utf-8' or 'latin-1'") from None
 
 
+Blocks = Iterator[bytes]
 Encoding = Annotated[str, _check_encoding]
 
 
-def read_text(
-    path: Path, encoding: str | None = "utf-8", progress: bool = False
-) -> Iterator[bytes]:
+def marked_encoding(head: bytes) -> str | None:
+    """Returns the codec that a byte-order mark at the start of a file names."""
+    return found if (found := json.detect_encoding(head[:4])) in _MARKED else None
+
+
+def read_text(path: Path, encoding: str | None = "utf-8", progress: bool = False) -> Blocks:
     """Yields blocks of UTF-8. A byte-order mark wins over `encoding`; None admits any bytes."""
-    blocks = read_blocks(path, progress=progress)
-    first = next(blocks, b"")
-    for bom, name in BOMS.items():
-        if first.startswith(bom):
-            first = first[len(bom) :]
-            encoding = name if encoding or name != "utf-8" else None
-            break
-    if encoding and not codecs.lookup(encoding).name.startswith("utf") and not first.isascii():
-        with contextlib.suppress(UnicodeDecodeError):
-            codecs.getincrementaldecoder("utf-8")().decode(first)
-            log.warning("%s looks like UTF-8, but is read as %s; check `encoding`", path, encoding)
-    blocks = itertools.chain([first], blocks)
-    return _line_feeds(_decoded(blocks, path, encoding) if encoding else blocks)
+    rest = read_blocks(path, progress=progress)
+    first = next(rest, b"")
+    marked = marked_encoding(first)
+    if not encoding and marked in (None, "utf-8-sig"):
+        return _line_feeds(itertools.chain([first.removeprefix(codecs.BOM_UTF8)], rest))
+    return _line_feeds(_decoded(itertools.chain([first], rest), path, str(marked or encoding)))
 
 
-def _decoded(blocks: Iterator[bytes], path: Path, encoding: str) -> Iterator[bytes]:
-    decoder, line = codecs.getincrementaldecoder(encoding)(), 1
-    for block in itertools.chain(filter(None, blocks), [b""]):
-        try:
-            text = decoder.decode(block, final=not block)
-        except UnicodeDecodeError as error:
-            line += error.object[: error.start].decode(encoding, "replace").count("\n")
-            raise DataError(
-                f"{path}:{line}",
-                f"byte 0x{error.object[error.start]:02X} is not {encoding}; save the file as "
-                "UTF-8, or set the data's `encoding`, for example to 'latin-1' or 'cp1252'",
-            ) from None
-        except UnicodeError as error:
-            raise DataError(path, f"is not {encoding} ({error}); check `encoding`") from None
-        if "\0" in text:
-            line += text.count("\n", 0, text.index("\0"))
-            raise DataError(
-                f"{path}:{line}",
-                "holds a NUL byte, so it is binary or UTF-16; save it as UTF-8 text, or set the "
-                "data's `encoding` to 'utf-16-le'",
-            )
-        line += text.count("\n")
-        # Files that were joined with `cat` keep their marks at the start of a line.
-        yield text.replace("\n\ufeff", "\n").encode()
+def _decoded(blocks: Blocks, path: Path, encoding: str) -> Blocks:
+    line, fix = 1, "save the file as UTF-8, or set the data's `encoding`"
+    try:
+        for text in codecs.iterdecode(blocks, encoding):
+            if "\0" in text:
+                line += text.count("\n", 0, text.index("\0"))
+                problem = f"holds a NUL byte, so it is binary or UTF-16; {fix} to 'utf-16-le'"
+                raise DataError(f"{path}:{line}", problem)
+            if "utf" not in encoding.lower() and _MANGLED.search(text):
+                log.warning(f"{path} looks like UTF-8, but is read as {encoding}; check `encoding`")
+            line += text.count("\n")
+            # Files that were joined with `cat` keep their marks at the start of a line.
+            yield text.replace("\n\ufeff", "\n").encode()
+    except UnicodeDecodeError as error:
+        line += error.object[: error.start].decode(encoding, "replace").count("\n")
+        problem = f"byte 0x{error.object[error.start]:02X} is not {encoding}; {fix}"
+        raise DataError(f"{path}:{line}", f"{problem}, such as to 'latin-1'") from None
+    except UnicodeError as error:
+        raise DataError(path, f"is not {encoding} ({error}); check `encoding`") from None
 
 
-def _line_feeds(blocks: Iterator[bytes]) -> Iterator[bytes]:
+def _line_feeds(blocks: Blocks) -> Blocks:
     """Turns CRLF into LF. A lone CR ends lines only in a file that starts without any LF."""
     held, classic_mac = b"", None
     for block in blocks:
@@ -92,9 +78,7 @@ def _line_feeds(blocks: Iterator[bytes]) -> Iterator[bytes]:
         yield b"\n"
 
 
-def read_lines(
-    path: Path, encoding: str | None = "utf-8", progress: bool = False
-) -> Iterator[bytes]:
+def read_lines(path: Path, encoding: str | None = "utf-8", progress: bool = False) -> Blocks:
     """Yields each line of `read_text` without its line feed."""
     rest, count = b"", 0
     for block in read_text(path, encoding, progress):

@@ -1,7 +1,6 @@
 """Reads pretrained word vectors in the text formats of word2vec, fastText and GloVe."""
 
 import collections
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,8 +8,7 @@ import numpy as np
 
 from tfseq.errors import DataError, show
 from tfseq.formats.text import read_lines
-
-log = logging.getLogger(__name__)
+from tfseq.logs import log
 
 
 def read_vectors(path: Path, symbols: Sequence[bytes], table: np.ndarray) -> None:
@@ -43,9 +41,7 @@ def read_vectors(path: Path, symbols: Sequence[bytes], table: np.ndarray) -> Non
     if announced not in (None, count):
         raise DataError(path, f"announces {announced:,} vectors but has {count:,}; get it whole")
     if not exact:
-        raise DataError(
-            path, f"has none of the {len(symbols):,} words; check the file and tokenizer"
-        )
+        raise DataError(path, f"has none of the {len(symbols):,} words; check it and the tokenizer")
     log.info("%s: vectors for %s of %s words", path, f"{len(exact):,}", f"{len(symbols):,}")
 
 

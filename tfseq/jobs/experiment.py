@@ -1,8 +1,6 @@
 """Wires settings into data, network and task. Nothing else knows all three."""
 
 import dataclasses
-import logging
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,7 +12,9 @@ from tfseq.config.settings import Settings
 from tfseq.data.cache import Cache
 from tfseq.data.dataset import Batching, Dataset
 from tfseq.errors import ConfigError, UnknownClass, show, unknown
-from tfseq.kernels.choice import resolve_kernel
+from tfseq.formats.files import absolute
+from tfseq.kernels.fused import resolve_kernel
+from tfseq.logs import log
 from tfseq.network.graph import check_network, main_loss
 from tfseq.network.model import Network
 from tfseq.network.node import DEFAULT_TARGET
@@ -24,42 +24,32 @@ from tfseq.runs.checkpoint import assign
 from tfseq.runs.directory import RunDirectory
 from tfseq.runs.trained import Trained, find_trained
 from tfseq.seeds import derive_seed
-from tfseq.sources.base import SOURCES, Source, Vocabularies, make_source, resolve_source
-from tfseq.sources.stored import StoredSource, describe
+from tfseq.sources.base import SOURCES, Source, StoredSource, make_source, resolve_source
 from tfseq.structs import Field
 from tfseq.tasks.base import TASKS, Task
 from tfseq.training.averaging import averaging_rule
 from tfseq.training.distribute import make_strategy
 from tfseq.training.optimizers import optimizer_factory
-from tfseq.training.pruning import Pruning
+from tfseq.training.progress import Pruning
 from tfseq.training.rate import RateController
-from tfseq.vocab.base import Vocabulary
+from tfseq.vocab.base import Vocabularies
 
-log = logging.getLogger(__name__)
+TrainedTask = tuple[Task, Trained]
 
 
 class Experiment:
     """Checks all settings when it is made, and reads data only when asked to.
 
     With `join`, it first joins the other workers of TF_CONFIG. `stored` is a run's `description`,
-    which stands in for a data class that is unknown.
-
-    Attributes:
-        settings: With absolute paths.
-        sources: By data key.
-        nodes: The checked layers.
-        run: The run directory, if `model` is set.
+    which stands in for a data class that is unknown. Its own `settings` have absolute paths.
     """
 
     def __init__(
         self, settings: Settings, join: bool = False, stored: Mapping[str, Any] | None = None
     ) -> None:
         self.strategy = make_strategy(settings, join)
-        paths: dict[str, Any] = {
-            name: os.path.abspath(os.path.expanduser(path))
-            for name in ("model", "load", "cache_dir", "learning_rate_file")
-            if (path := getattr(settings, name))
-        }
+        names = ("model", "load", "cache_dir", "learning_rate_file")
+        paths: dict[str, Any] = {k: absolute(x) for k in names if (x := getattr(settings, k))}
         self.settings = settings = dataclasses.replace(settings, **paths)
         self.run = RunDirectory(settings.model) if settings.model else None
         self.cache = Cache(settings.cache_dir)
@@ -69,9 +59,8 @@ class Experiment:
             except UnknownClass as error:
                 if not stored:
                     raise
-                self.sources = dict.fromkeys(
-                    ["dev", *settings.datasets()], StoredSource(stored, _needs_config(error))
-                )
+                stand_in = StoredSource(stored, _needs_config(error))
+                self.sources = dict.fromkeys(["dev", *settings.datasets()], stand_in)
             train = self.sources["train"]
             self._fields = train.fields()
             self.nodes = check_network(settings.network, self._fields)
@@ -94,7 +83,7 @@ class Experiment:
         RateController(self.settings)
         averaging_rule(settings.weight_averaging)
 
-    def vocabularies(self, given: Mapping[str, Vocabulary] | None = None) -> Vocabularies:
+    def vocabularies(self, given: Vocabularies | None = None) -> Vocabularies:
         """Returns those that the training data gives, except where one of `given` can serve."""
         train = self.sources["train"]
         usable = {k: x for k, x in (given or {}).items() if x.unit in train.units.get(k, [x.unit])}
@@ -102,10 +91,8 @@ class Experiment:
 
     def description(self) -> dict[str, Any]:
         """Returns the JSON data with which a run can predict, whatever class read its data."""
-        return {
-            **describe(self.sources["train"]),
-            "own_classes": own_names(self.settings.own_classes),
-        }
+        own = own_names(self.settings.own_classes)
+        return {**self.sources["train"].description(), "own_classes": own}
 
     def dataset(self, key: str, vocabularies: Vocabularies, file: str = "") -> Dataset:
         """Opens a data key, or else `file` in the format of that key."""
@@ -117,6 +104,8 @@ class Experiment:
         if file:
             batching = dataclasses.replace(batching, training=False, max_length=None)
         dataset = source.open(vocabularies, batching, self.cache)
+        for about in dict.fromkeys(dataset.formats):
+            log.info("%s: read as %s", key, about)
         log.info("%s: %s; %s batches", file or key, dataset.description, f"{dataset.num_batches:,}")
         return dataset
 
@@ -129,9 +118,8 @@ class Experiment:
                 problem = f"is {size}, but the data has {len(vocabulary)} symbols"
                 raise ConfigError(f"num_outputs.{key}", f"{problem}; raise it, or remove it")
             if key in fields:
-                fields[key] = dataclasses.replace(
-                    fields[key], classes=size, unknown=vocabulary.unknown_id
-                )
+                unknown_id = vocabulary.unknown_id
+                fields[key] = dataclasses.replace(fields[key], classes=size, unknown=unknown_id)
         policy = "mixed_bfloat16" if settings.mixed_precision else "float32"
         kernel, policy = ("plain", "float32") if for_export else (self.kernel, policy)
         check: Any = None
@@ -141,20 +129,15 @@ class Experiment:
             check = "outputs"
         strategy = tf.distribute.get_strategy() if for_export else self.strategy
         with strategy.scope(), own_classes(settings.own_classes):
-            network = Network(
-                self.nodes, fields, source.cuts(), settings.random_seed, kernel, policy, check
-            )
-        task, metric = (
-            self.task_class(network, vocabularies, source.reading()),
-            settings.selection()[1],
-        )
+            seed, cuts = settings.random_seed, source.cuts()
+            network = Network(self.nodes, fields, cuts, seed, kernel, policy, check)
+        task = self.task_class(network, vocabularies, source.reading())
+        metric = settings.selection()[1]
         if reason := task.lacking_metrics().get(str(metric)):
             raise ConfigError("best_metric", f"{metric} {reason}; choose another")
         return task
 
-    def trained_task(
-        self, checkpoint: str | None, for_export: bool = False
-    ) -> tuple[Task, Trained]:
+    def trained_task(self, checkpoint: str | None, for_export: bool = False) -> TrainedTask:
         """Builds the task with the weights of "best", "last" or a path."""
         has_saved = self.run is not None and bool(self.run.checkpoint_steps())
         if checkpoint is None and self.settings.load and not has_saved:
@@ -173,9 +156,7 @@ class Experiment:
         """Builds the task with exactly these weights."""
         for key, field in self._fields.items():
             if field.is_ids and not field.classes and key not in vocabularies:
-                raise ConfigError(
-                    trained.origin, f"has no vocabulary for {key!r}; it is another task's"
-                )
+                raise ConfigError(trained.origin, f"has no vocabulary for {key!r}; use another")
         task = self.task(vocabularies, for_export)
         assign(task.network.parameters(), trained.weights, trained.origin)
         return task
@@ -238,8 +219,6 @@ def _declared_sizes(settings: Settings, fields: Mapping[str, Field]) -> dict[str
 
 
 _SIZE_KEYS = {"dim", "sparse", "dtype", "shape", "available_for_inference"}
-
-
 # The run may have been trained on a machine with other devices, or with a compiler.
 _THIS_MACHINE = {"replicas": None, "device": None, "kernel": "auto", "cache_dir": None}
 

@@ -14,7 +14,7 @@ import tensorflow as tf
 from tfseq.atomic import PARTIAL
 from tfseq.compat import XLA_ATTRIBUTE
 from tfseq.errors import ConfigError, RunError
-from tfseq.runs.disk import tensorflow_writes
+from tfseq.runs.directory import tensorflow_writes
 from tfseq.structs import Tensor
 from tfseq.tasks.predictor import Predictor, Requests
 
@@ -33,9 +33,7 @@ def export(model: Predictor, base: Path) -> Path:
         root = tf.Module()
         # The graph reads the tf.Variables. Holding the Keras model instead would save others,
         # which works in Python and fails in the server.
-        root.weights = [
-            x.value for layer in model.network.by_name.values() for x in layer.variables
-        ]
+        root.weights = [x.value for own in model.network.layers.values() for x in own.variables]
         requests = model.example_requests()
         expected = {
             name: function(**{key: tf.constant(value) for key, value in requests[name].items()})

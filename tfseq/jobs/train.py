@@ -1,7 +1,6 @@
 """Starts or resumes a run."""
 
 import contextlib
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ from tfseq.errors import ConfigError
 from tfseq.formats.vectors import read_vectors
 from tfseq.jobs.experiment import Experiment
 from tfseq.kernels.native import thread_limit
-from tfseq.logs import log_file
+from tfseq.logs import log, log_file
 from tfseq.network.model import layer_table
 from tfseq.registry import own_classes
 from tfseq.returnn.checkpoints import latest_prefix
@@ -25,13 +24,10 @@ from tfseq.runs.trained import Trained, find_trained
 from tfseq.tasks.base import Task
 from tfseq.training.callbacks import Callback, make_callbacks
 from tfseq.training.cluster import Workers
-from tfseq.training.identity import check_identity, identity
 from tfseq.training.loop import Loop
+from tfseq.training.origin import check_identity, identity, report_vocabulary, transfer
 from tfseq.training.trainer import Trainer
-from tfseq.training.transfer import report_vocabulary, transfer
-from tfseq.vocab.base import Vocabulary
-
-log = logging.getLogger(__name__)
+from tfseq.vocab.base import Vocabularies
 
 # Workers may differ in these. Their data is compared by content.
 _PER_MACHINE = (
@@ -57,12 +53,10 @@ def train(experiment: Experiment, callbacks: Sequence[Callback] = ()) -> None:
         record = identity(settings, vocabularies, datasets, _arithmetic(experiment))
         if checkpoint:
             check_identity(checkpoint.record["identity"], record, checkpoint.path.parents[1])
+        shared = {k: v for k, v in settings.values().items() if k not in _PER_MACHINE}
+        facts = {"settings": shared, "data": [record["vocabularies"], record["data"]]}
         workers.check_same(
-            {
-                "settings": {k: v for k, v in settings.values().items() if k not in _PER_MACHINE},
-                "data": [record["vocabularies"], record["data"]],
-                "last checkpoint": checkpoint and checkpoint.record["progress"],
-            }
+            facts | {"last checkpoint": checkpoint and checkpoint.record["progress"]}
         )
         task = _build(experiment, vocabularies, loaded, bool(checkpoint))
         trainer = Trainer(task, datasets.pop("train"), experiment.strategy, settings)
@@ -79,9 +73,7 @@ def train(experiment: Experiment, callbacks: Sequence[Callback] = ()) -> None:
             run.write_task(experiment.description())
             run.write_settings(settings)
             log.info("run directory: %s", run.path)
-        Loop(
-            trainer, datasets, settings, workers, run, record, own if workers.is_chief else []
-        ).train()
+        Loop(trainer, datasets, settings, workers, run, record, own * workers.is_chief).train()
 
 
 def dry_run(experiment: Experiment) -> str:
@@ -114,7 +106,7 @@ def _arithmetic(experiment: Experiment) -> dict[str, Any]:
 
 def _open_data(
     experiment: Experiment, loaded: Trained | None, resuming: bool
-) -> tuple[dict[str, Vocabulary], dict[str, Dataset]]:
+) -> tuple[Vocabularies, dict[str, Dataset]]:
     settings, run = experiment.settings, experiment.run
     if resuming and run and settings.load:
         vocabularies = run.read_vocabularies()
@@ -127,10 +119,7 @@ def _open_data(
 
 
 def _build(
-    experiment: Experiment,
-    vocabularies: dict[str, Vocabulary],
-    loaded: Trained | None,
-    resuming: bool,
+    experiment: Experiment, vocabularies: Vocabularies, loaded: Trained | None, resuming: bool
 ) -> Task:
     """Returns the task with its starting weights, and describes it in the log."""
     settings, task = experiment.settings, experiment.task(vocabularies)
@@ -150,19 +139,14 @@ def _build(
         log.warning("frozen at their initial weights, since `load` is not set: %s", names)
     for note in task.notes():
         log.warning("%s", note)
-    for name, layer in task.network.by_name.items():
-        if name in task.network.blueprint.memories and hasattr(layer, "backend"):
+    for name, layer in task.network.layers.items():
+        if name in task.network.memories and hasattr(layer, "backend"):
             log.info("kernel of %s: %s", name, layer.backend or "the cell's own step function")
     if settings.debug_print_layer_output_template:
         log.info("%s", layer_table(task.network))
     devices = experiment.strategy.extended.worker_devices
-    log.info(
-        "%s parameters on %d x %s (tfseq %s, TensorFlow %s, Keras %s)",
-        f"{task.network.size():,}",
-        experiment.strategy.num_replicas_in_sync,
-        tf.DeviceSpec.from_string(devices[0]).device_type,
-        __version__,
-        tf.__version__,
-        keras.__version__,
-    )
+    kind = tf.DeviceSpec.from_string(devices[0]).device_type
+    where = f"{experiment.strategy.num_replicas_in_sync} x {kind}"
+    versions = f"tfseq {__version__}, TensorFlow {tf.__version__}, Keras {keras.__version__}"
+    log.info(f"{task.network.size():,} parameters on {where} ({versions})")
     return task

@@ -1,15 +1,48 @@
-"""Makes differentiable functions of a back end's passes."""
+"""Chooses a back end, and makes differentiable functions of its recurrence, product and softmax."""
 
+import functools
 from typing import Any
 
 import tensorflow as tf
 
+from tfseq.errors import ConfigError
+from tfseq.kernels.library import installed_library
 from tfseq.kernels.native import Native
-from tfseq.kernels.portable import Portable
+from tfseq.kernels.portable import Compiled, Portable
 from tfseq.kernels.recurrence import Backend, Chunk, Recurrence
 from tfseq.structs import Tensor
 
 _WORTH_A_CALL = 1 << 14  # Weights; TensorFlow multiplies by fewer before a call has begun.
+
+# XLA saves per-op overhead, but its CPU products are slower than TensorFlow's. It wins between
+# the widths where compiling costs more than a run, and those where products are most of the work.
+_XLA_ON_CPU = range(32, 321)
+
+
+def resolve_kernel(kernel: str, dtype: str) -> str:
+    """Turns "auto" into "native" or "portable", and refuses a "native" that cannot run."""
+    if installed_library() is None:
+        obstacle = "was not built; install a C compiler and Python's headers, then reinstall tfseq"
+    elif _on_gpu() or dtype != "float32":
+        other = "on a GPU" if _on_gpu() else f"in {dtype}"
+        obstacle = f"computes in float32 on the CPU, not {other}"
+    else:
+        return "native" if kernel == "auto" else kernel
+    if kernel == "native":
+        raise ConfigError("kernel", f"the native kernel {obstacle}. Or set kernel='auto'")
+    return "portable"
+
+
+def choose_backend(kernel: str, dtype: str, units: int = 0) -> Backend:
+    """Returns the back end for "auto", "native" or "portable", in the present strategy."""
+    library = installed_library()
+    if resolve_kernel(kernel, dtype) == "native" and library:
+        return Native(library)
+    return Compiled() if _on_gpu() or units in _XLA_ON_CPU else Portable()
+
+
+def _on_gpu() -> bool:
+    return bool(tf.config.get_visible_devices("GPU"))
 
 
 def run_fused(
@@ -33,10 +66,8 @@ def run_fused(
             kept = forward if training else backend.forward(fixed, given, save=True)
             d_outputs, d_last = tf.convert_to_tensor(d_outputs), tf.convert_to_tensor(d_last)
             found = backend.backward(fixed, given, kept.saved, d_outputs, d_last)
-            d_matrices = [
-                backend.matmul(_flat(operands), _flat(errors), True, False, None)
-                for operands, errors in zip(kept.operands, found.errors, strict=True)
-            ]
+            pairs = zip(kept.operands, found.errors, strict=True)
+            d_matrices = [backend.matmul(_flat(x), _flat(e), True, False, None) for x, e in pairs]
             d_biases = [tf.raw_ops.BiasAddGrad(out_backprop=found.errors[k]) for k in biases]
             d_tally = tf.stack([tf.cast(found.clamped, tf.float32), _errors_seen(cell, chunk)])
             return [found.projected, found.state, found.start, d_tally, *d_matrices, *d_biases]
@@ -85,3 +116,37 @@ def _errors_seen(cell: Recurrence, chunk: Chunk) -> Tensor:
     per_step = chunk.state.shape[1] if cell.form.state_clip else 0
     per_step += chunk.projected.shape[2] if cell.form.gate_clip else 0
     return per_step * tf.reduce_sum(tf.cast(chunk.mask, tf.float32))
+
+
+def surprise(
+    backend: Backend | None, logits: Tensor, targets: Tensor, smoothing: float = 0.0
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Scores float32 logits [N, V] against int32 targets [N].
+
+    Returns:
+        [N] each: the cross-entropy when `smoothing` is spread over the other V - 1 classes;
+        -ln softmax(logits)[target], which has no gradient; and the likeliest class.
+    """
+    classes = logits.shape[1]
+    spread = smoothing / (classes - 1) if classes > 1 else 0.0
+    if not isinstance(backend, Native):
+        smoothed = losses = tf.nn.sparse_softmax_cross_entropy_with_logits(targets, logits)
+        if spread:
+            # -ln p(k) = -ln p(target) + logit(target) - logit(k)
+            smoothed += tf.reduce_sum(logits * tf.one_hot(targets, classes, smoothing, -spread), 1)
+        return smoothed, tf.stop_gradient(losses), tf.argmax(logits, 1, tf.int32)
+
+    def call(routine: Any, types: Any, *more: Tensor) -> Any:
+        run = functools.partial(routine, backend.threads, spread)
+        inputs = [tf.stop_gradient(logits), targets, *more]
+        return tf.numpy_function(run, inputs, types, stateful=False)
+
+    found = call(backend.library.softmax, [tf.float32, tf.float32, tf.int32])
+    smoothed, losses, likeliest = (tf.ensure_shape(x, targets.shape) for x in found)
+
+    def backward(error: Tensor) -> Tensor:
+        gradient = call(backend.library.softmax_gradient, tf.float32, error)
+        return tf.ensure_shape(gradient, logits.shape)
+
+    differentiable = tf.custom_gradient(lambda _: (tf.identity(smoothed), backward))
+    return differentiable(logits), losses, likeliest

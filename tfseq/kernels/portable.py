@@ -1,13 +1,21 @@
-"""The back end made of TensorFlow ops, for any device and float type."""
+"""The back end made of TensorFlow ops, for any device and float type, with or without XLA."""
 
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
-from tfseq.kernels.equations import EQUATIONS
 from tfseq.kernels.recurrence import Backward, Chunk, Forward, Recurrence
-from tfseq.structs import Tensor
+from tfseq.structs import Pair, Tensor
+
+# Going forward, product(k, x) is stage k's product of x, after dropout and with its bias.
+# Going back, product(k, error) is the gradient of that x.
+Product = Callable[[int, Tensor], Tensor]
+Clip = Callable[[Tensor], Tensor]
+
+# XLA compiles once per shape, so steps and rows are padded to one of these.
+_SIZES = np.unique([m << e for e in range(24) for m in (4, 5, 6, 7)]).astype(np.int32)
 
 
 class Portable:
@@ -83,9 +91,8 @@ def _scan(body: Callable[..., Any], carried: Any, mask: Tensor, reverse: bool) -
     """Runs body(t, carried) -> (carried, nest of [B, W]); stacks the nests as [T, B, W]."""
     steps, rows = tf.shape(mask)[0], tf.shape(mask)[1]
     specs = tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), carried)
-    traced = tf.function(body, autograph=False).get_concrete_function(
-        tf.TensorSpec([], tf.int32), specs
-    )
+    traced = tf.function(body, autograph=False)
+    traced = traced.get_concrete_function(tf.TensorSpec([], tf.int32), specs)
     like = traced.structured_outputs[1]
     lists = [
         tf.raw_ops.TensorListReserve(
@@ -99,11 +106,8 @@ def _scan(body: Callable[..., Any], carried: Any, mask: Tensor, reverse: bool) -
         after, results = body(t, carried)
         after = tf.nest.map_structure(lambda x, spec: tf.ensure_shape(x, spec.shape), after, specs)
         pairs = zip(lists, tf.nest.flatten(results), strict=True)
-        return (
-            i + 1,
-            after,
-            [tf.raw_ops.TensorListSetItem(input_handle=h, index=t, item=x) for h, x in pairs],
-        )
+        lists = [tf.raw_ops.TensorListSetItem(input_handle=h, index=t, item=x) for h, x in pairs]
+        return i + 1, after, lists
 
     _, carried, lists = tf.while_loop(lambda i, *_: i < steps, iterate, (0, carried, lists))
     stacked = []
@@ -114,3 +118,148 @@ def _scan(body: Callable[..., Any], carried: Any, mask: Tensor, reverse: bool) -
         )
         stacked.append(tf.ensure_shape(whole, [*mask.shape, x.shape[1]]))
     return carried, tf.nest.pack_sequence_as(like, stacked)
+
+
+class Compiled(Portable):
+    """A Backend, whose `shapes` has one entry for each compilation so far."""
+
+    def __init__(self) -> None:
+        self.shapes: set[tuple[Any, ...]] = set()
+
+    def __str__(self) -> str:
+        return "portable (XLA)"
+
+    def forward(self, cell: Recurrence, chunk: Chunk, save: bool) -> Forward:
+        def run(matrices: Any, biases: Any, padded: Chunk) -> Forward:
+            return Portable().forward(Recurrence(cell.form, matrices, biases), padded, save)
+
+        found = self._compiled(run, cell, _padded_chunk(chunk))
+        operands = [_cut(x, chunk.mask, 2) for x in found.operands]
+        last = _cut(found.last, chunk.mask, 1)
+        return Forward(_cut(found.outputs, chunk.mask, 2), last, operands, found.saved)
+
+    def backward(
+        self, cell: Recurrence, chunk: Chunk, saved: Any, d_outputs: Tensor, d_last: Tensor
+    ) -> Backward:
+        def run(matrices: Any, biases: Any, *inputs: Any) -> Backward:
+            return Portable().backward(Recurrence(cell.form, matrices, biases), *inputs)
+
+        inputs = (_padded_chunk(chunk), saved, _pad(d_outputs, 2), _pad(d_last, 1))
+        found = self._compiled(run, cell, *inputs)
+        state, start = (_cut(x, chunk.mask, 1) for x in (found.state, found.start))
+        projected, *errors = (_cut(x, chunk.mask, 2) for x in (found.projected, *found.errors))
+        return Backward(projected, state, start, errors, found.clamped)
+
+    def _compiled(self, run: Any, cell: Recurrence, chunk: Chunk, *more: Any) -> Any:
+        if tf.executing_eagerly():  # Nothing would keep the compiled program for the next call.
+            return run(cell.matrices, cell.biases, chunk, *more)
+        site = object()
+        tf.numpy_function(lambda shape: self.shapes.add((site, *shape)), [tf.shape(chunk.mask)], [])
+        function = tf.function(run, jit_compile=True, autograph=False)
+        return function(cell.matrices, cell.biases, chunk, *more)
+
+
+def _padded_chunk(chunk: Chunk) -> Chunk:
+    axes = (2, 1, 1, 2, 2, 1)
+    return Chunk(*(x if x is None else _pad(x, n) for x, n in zip(chunk, axes, strict=True)))
+
+
+def _pad(x: Tensor, axes: int) -> Tensor:
+    """Pads the first `axes` axes with zeros, which for a mask means padding."""
+    sizes = tf.shape(x)[:axes]
+    extra = tf.gather(_SIZES, tf.searchsorted(_SIZES, sizes)) - sizes
+    after = tf.pad(extra, [[0, x.shape.rank - axes]])
+    padded = tf.pad(x, tf.stack([tf.zeros_like(after), after], 1))
+    return tf.ensure_shape(padded, [None] * axes + list(x.shape[axes:]))
+
+
+def _cut(x: Tensor, mask: Tensor, axes: int) -> Tensor:
+    """Undoes `_pad`, for [T, B, W] or [B, W]."""
+    sizes = tf.concat([tf.shape(mask)[2 - axes :], [x.shape[-1]]], 0)
+    cut = tf.slice(x, [0] * (axes + 1), sizes)
+    return tf.ensure_shape(cut, [*mask.shape[2 - axes :], x.shape[-1]])
+
+
+# The element-wise work of each cell and its derivative follows. c/cells.h has the same.
+def rhn_forward(p: Tensor, s: Tensor, product: Product, stages: int) -> tuple[Tensor, Any]:
+    """Every forward function returns the new state, and what its backward function needs."""
+    saved = []
+    for k in range(stages):
+        h, t = tf.split(product(k, s) + p if k == 0 else product(k, s), 2, axis=1)
+        h, t = tf.tanh(h), tf.sigmoid(t)
+        saved.append((h, t, h - s))
+        s += t * saved[-1][2]
+    return s, saved
+
+
+def rhn_backward(saved: Any, ds: Tensor, product: Product, clip: Clip) -> Pair:
+    """Every backward function returns the gradients of the old state and of p."""
+    for k, (h, t, gap) in reversed(list(enumerate(saved))):
+        through = ds * t
+        da = tf.concat([_tanh_grad(h, through), _sigmoid_grad(t, ds * gap)], 1)
+        ds += product(k, da) - through
+    return ds, da
+
+
+def lstm_forward(p: Tensor, state: Tensor, product: Product, stages: int) -> tuple[Tensor, Any]:
+    h, before = tf.split(state, 2, axis=1)
+    g, i, f, o = tf.split(product(0, h) + p, 4, axis=1)
+    g, i, f, o = tf.tanh(g), tf.sigmoid(i), tf.sigmoid(f), tf.sigmoid(o)
+    c = f * before + i * g
+    squashed = tf.tanh(c)
+    return tf.concat([o * squashed, c], 1), (g, i, f, o, before, squashed)
+
+
+def lstm_backward(saved: Any, ds: Tensor, product: Product, clip: Clip) -> Pair:
+    g, i, f, o, before, squashed = saved
+    dh, dc = tf.split(ds, 2, axis=1)
+    dc += _tanh_grad(squashed, dh * o)
+    gates = [(i, dc * g), (f, dc * before), (o, dh * squashed)]
+    da = tf.concat([_tanh_grad(g, dc * i), *(_sigmoid_grad(*pair) for pair in gates)], 1)
+    return tf.concat([product(0, da), dc * f], 1), da
+
+
+def gru_forward(p: Tensor, h: Tensor, product: Product, stages: int) -> tuple[Tensor, Any]:
+    n = h.shape[1]
+    u, r = tf.split(tf.sigmoid(product(0, h) + p[:, : 2 * n]), 2, axis=1)
+    c = tf.tanh(product(1, r * h) + p[:, 2 * n :])
+    return h + u * (c - h), (u, r, c, h)
+
+
+def gru_backward(saved: Any, ds: Tensor, product: Product, clip: Clip) -> Pair:
+    u, r, c, h = saved
+    da_c = _tanh_grad(c, clip(ds * u))
+    dx = product(1, da_c)
+    da = tf.concat([_sigmoid_grad(u, clip(ds * (c - h))), _sigmoid_grad(r, clip(dx * h))], 1)
+    return ds * (1 - u) + dx * r + product(0, da), tf.concat([da, da_c], 1)
+
+
+def gru_after_forward(p: Tensor, h: Tensor, product: Product, stages: int) -> tuple[Tensor, Any]:
+    (a_u, a_r, a_c), (p_u, p_r, p_c) = tf.split(product(0, h), 3, 1), tf.split(p, 3, 1)
+    u, r = tf.sigmoid(a_u + p_u), tf.sigmoid(a_r + p_r)
+    c = tf.tanh(p_c + r * a_c)
+    return h + u * (c - h), (u, r, c, h, a_c)
+
+
+def gru_after_backward(saved: Any, ds: Tensor, product: Product, clip: Clip) -> Pair:
+    u, r, c, h, a_c = saved
+    dp_c = _tanh_grad(c, clip(ds * u))
+    gates = [_sigmoid_grad(u, clip(ds * (c - h))), _sigmoid_grad(r, clip(dp_c * a_c))]
+    dx = product(0, tf.concat([*gates, dp_c * r], 1))
+    return ds * (1 - u) + dx, tf.concat([*gates, dp_c], 1)
+
+
+def _tanh_grad(y: Tensor, dy: Tensor) -> Tensor:
+    return tf.raw_ops.TanhGrad(y=y, dy=dy)
+
+
+def _sigmoid_grad(y: Tensor, dy: Tensor) -> Tensor:
+    return tf.raw_ops.SigmoidGrad(y=y, dy=dy)
+
+
+EQUATIONS = {
+    "rhn": (rhn_forward, rhn_backward),
+    "lstm": (lstm_forward, lstm_backward),
+    "gru": (gru_forward, gru_backward),
+    "gru_reset_after": (gru_after_forward, gru_after_backward),
+}

@@ -13,17 +13,11 @@ from tfseq.structs import Tensor
 
 @dataclasses.dataclass(frozen=True)
 class Form:
-    """What is known of a cell before any tensor is.
+    """What is known of a cell before any tensor is."""
 
-    Attributes:
-        kind: "rhn", "lstm", "gru" or "gru_reset_after".
-        state_clip: The clamp on the error passed to the previous state; 0 is off.
-        gate_clip: The clamp on the errors at a GRU's three gates; 0 is off.
-    """
-
-    kind: str
-    state_clip: float = 0.0
-    gate_clip: float = 0.0
+    kind: str  # "rhn", "lstm", "gru" or "gru_reset_after".
+    state_clip: float = 0.0  # The clamp on the error passed to the previous state; 0 is off.
+    gate_clip: float = 0.0  # The clamp on the errors at a GRU's three gates; 0 is off.
 
 
 class Recurrence(NamedTuple):
@@ -35,23 +29,14 @@ class Recurrence(NamedTuple):
 
 
 class Chunk(NamedTuple):
-    """The input of a time loop, time-major.
+    """The input of a time loop, time-major."""
 
-    Attributes:
-        projected: [T, B, P], the work on the input that needs no state.
-        state: [B, S], before the first step.
-        start: [B, S], what a reset puts in its place.
-        mask: bool [T, B], true at real steps.
-        reset: bool [T, B], true at real steps that start a sequence.
-        keep: The dropout mask [B, N], or None.
-    """
-
-    projected: Tensor
-    state: Tensor
-    start: Tensor
-    mask: Tensor
-    reset: Tensor
-    keep: Tensor | None
+    projected: Tensor  # [T, B, P], the work on the input that needs no state.
+    state: Tensor  # [B, S], before the first step.
+    start: Tensor  # [B, S], what a reset puts in its place.
+    mask: Tensor  # bool [T, B], true at real steps.
+    reset: Tensor  # bool [T, B], true at real steps that start a sequence.
+    keep: Tensor | None  # The dropout mask [B, N], or None.
 
 
 class Forward(NamedTuple):

@@ -116,10 +116,11 @@ class Layer(keras.layers.Layer):
 
     def start_state(self, rows: Tensor) -> Nest:
         """Returns the state at the start of a sequence: zeros, and no entries if it grows."""
-        return keras.tree.map_structure(
-            lambda spec: tf.zeros([rows, *(n or 0 for n in spec.shape[1:])], spec.dtype),
-            self.state_spec(),
-        )
+
+        def zeros(spec: tf.TensorSpec) -> Tensor:
+            return tf.zeros([rows, *(n or 0 for n in spec.shape[1:])], spec.dtype)
+
+        return keras.tree.map_structure(zeros, self.state_spec())
 
     def in_network(self, inputs: Tensor, offered: Offered) -> Any:
         """Calls the layer with the arguments that its `call` names."""

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import keras
 import tensorflow as tf
@@ -10,24 +10,44 @@ import tensorflow as tf
 from tfseq.kernels.fused import affine
 from tfseq.kernels.recurrence import Backend, Recurrence
 from tfseq.layers.base import Shape
-from tfseq.layers.error_clipping import clip_error
 from tfseq.layers.initializers import Init, initializer
 from tfseq.layers.noise import Noise
 from tfseq.options import NonNegative, Rate, Size
 from tfseq.registry import Registry
 from tfseq.structs import Tensor
 
-C = TypeVar("C", bound=type)
-
 CELLS: Registry["Cell"] = Registry("cell", "tfseq.layers")
 
 
-def register_cell(*names: str) -> Callable[[C], C]:
-    """Returns a decorator that makes a Cell a `unit` of the `rec` layer.
+def clip_error(x: Tensor, threshold: float, real: Tensor | None, tally: Tensor | None) -> Tensor:
+    """Returns x, and clamps the gradient that flows back through it to +-threshold.
 
-    The constructor's arguments are its `unit_opts`, checked against their annotations.
+    Args:
+        x: [..., N].
+        threshold: 0 turns the clamp off.
+        real: bool [..., 1]; the other places are padding, and are not counted. None is all.
+        tally: float32 [2], whose value is never used. Its gradient is how the backward pass
+            reports (elements clamped, elements seen). None means that no gradient is needed,
+            which keeps exported graphs plain.
     """
-    return CELLS.register(*names)
+    if not threshold or tally is None:
+        return x
+
+    @tf.custom_gradient
+    def identity(x: Tensor, tally: Tensor) -> tuple[Tensor, Callable[..., Tensor]]:
+        def backward(error: Tensor) -> Tensor:
+            error = tf.convert_to_tensor(error)
+            clamped = tf.reduce_sum(tf.cast(tf.abs(error) > threshold, tf.float32))
+            count = tf.size(error) if real is None else tf.math.count_nonzero(real) * x.shape[-1]
+            seen = tf.cast(count, tf.float32)
+            return tf.clip_by_value(error, -threshold, threshold), tf.stack([clamped, seen])
+
+        return tf.identity(x), backward
+
+    return identity(x, tally)
+
+
+register_cell = CELLS.register
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,9 +119,7 @@ class Cell(keras.layers.Layer):
 
     def add_bias(self, name: str, size: int) -> keras.Variable:
         """Adds a bias vector, initialised by `bias_init`."""
-        return self.add_weight(
-            name=name, shape=(size,), initializer=initializer(self.bias_init or 0)
-        )
+        return self.add_weight((size,), initializer(self.bias_init or 0), name=name)
 
     def read(self, weight: keras.Variable) -> Tensor:
         """Returns a weight as a tensor of the type that the cell computes in."""

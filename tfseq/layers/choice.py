@@ -5,26 +5,15 @@ from typing import Annotated, Any, Literal
 import tensorflow as tf
 
 from tfseq.layers.base import Layer, Shape, register_layer
+from tfseq.layers.pointwise import Copy
 from tfseq.options import Count, NonNegative, Range
 from tfseq.structs import Tensor
 
 BeamSize = Annotated[int, Range(1, 1025)]
 
 
-class Ids(Layer):
-    """y = x, for int32 ids."""
-
-    takes_ids = passes_ids = True
-
-    def compute_output_shape(self, input_shape: Shape) -> Shape:
-        return input_shape
-
-    def call(self, inputs: Tensor) -> Tensor:
-        return tf.identity(inputs)
-
-
 @register_layer("choice")
-class Choice(Ids):
+class Choice(Copy):
     """The true target in training, and in search the symbols that the beam draws from `from`.
 
     Args:
@@ -32,6 +21,7 @@ class Choice(Ids):
         length_normalization: Ranks by log-probability / symbols ^ this. True is 1.
     """
 
+    takes_ids = passes_ids = True
     search_role = "choice"
 
     def __init__(
@@ -45,13 +35,14 @@ class Choice(Ids):
 
 
 @register_layer("decide")
-class Decide(Ids):
+class Decide(Copy):
     """Marks the result of a search: its best hypothesis.
 
     Args:
         length_normalization: Ranks the final beam anew, by log-probability per symbol.
     """
 
+    takes_ids = passes_ids = True
     search_role = "decision"
 
     def __init__(self, length_normalization: bool = False, **kwargs: Any) -> None:

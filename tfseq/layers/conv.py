@@ -5,11 +5,10 @@ from typing import Annotated, Any, Literal
 import tensorflow as tf
 
 from tfseq.errors import ConfigError
-from tfseq.kernels.choice import choose_backend
-from tfseq.kernels.fused import affine
-from tfseq.layers.activation import ActivationName, activation_function
+from tfseq.kernels.fused import affine, choose_backend
 from tfseq.layers.base import Layer, Shape, check_sequence, register_layer
 from tfseq.layers.initializers import Init, initializer
+from tfseq.layers.pointwise import ActivationName, activation_function
 from tfseq.layers.reduce import Mode, Pooling, pool
 from tfseq.options import Range, Size
 from tfseq.structs import Tensor

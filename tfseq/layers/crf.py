@@ -5,8 +5,7 @@ from typing import Annotated, Any
 import tensorflow as tf
 
 from tfseq.compat import keras_mask
-from tfseq.kernels.choice import choose_backend
-from tfseq.kernels.fused import affine
+from tfseq.kernels.fused import affine, choose_backend
 from tfseq.layers.base import Layer, Shape, check_sequence, register_layer
 from tfseq.layers.initializers import Init, initializer
 from tfseq.options import Range

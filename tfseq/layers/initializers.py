@@ -7,24 +7,12 @@ import keras
 
 from tfseq.errors import show, unknown
 
-_CLASSES = {
-    "constant": keras.initializers.Constant,
-    "glorot_normal": keras.initializers.GlorotNormal,
-    "glorot_uniform": keras.initializers.GlorotUniform,
-    "he_normal": keras.initializers.HeNormal,
-    "he_uniform": keras.initializers.HeUniform,
-    "identity": keras.initializers.Identity,
-    "lecun_normal": keras.initializers.LecunNormal,
-    "lecun_uniform": keras.initializers.LecunUniform,
-    "ones": keras.initializers.Ones,
-    "orthogonal": keras.initializers.Orthogonal,
-    "random_normal": keras.initializers.RandomNormal,
-    "random_uniform": keras.initializers.RandomUniform,
-    "truncated_normal": keras.initializers.TruncatedNormal,
-    "variance_scaling": keras.initializers.VarianceScaling,
-    "xavier": keras.initializers.GlorotUniform,
-    "zeros": keras.initializers.Zeros,
-}
+_NAMES = (
+    "constant glorot_normal glorot_uniform he_normal he_uniform identity lecun_normal ones "
+    "lecun_uniform orthogonal random_normal random_uniform truncated_normal variance_scaling zeros"
+).split()
+_CLASSES = {name: getattr(keras.initializers, name.title().replace("_", "")) for name in _NAMES}
+_CLASSES["xavier"] = keras.initializers.GlorotUniform
 
 
 def initializer(spec: float | str | dict[str, Any]) -> keras.Initializer:

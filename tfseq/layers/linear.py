@@ -7,12 +7,11 @@ import tensorflow as tf
 
 from tfseq.compat import own_copy
 from tfseq.errors import ConfigError
-from tfseq.kernels.choice import choose_backend
-from tfseq.kernels.fused import affine
-from tfseq.layers.activation import ActivationName, activation_function
+from tfseq.kernels.fused import affine, choose_backend
 from tfseq.layers.base import Layer, Shape, register_layer
 from tfseq.layers.initializers import Init, initializer
 from tfseq.layers.noise import Noise
+from tfseq.layers.pointwise import ActivationName, activation_function
 from tfseq.options import Rate, Size
 from tfseq.structs import Tensor
 
@@ -59,19 +58,13 @@ class Linear(Layer):
         n_in = self.vocab_size or input_shape[-1]
         if self.tie_to is None:
             # Only the rows that are looked up get cast under mixed precision.
-            self.W = self.add_weight(
-                name="W",
-                shape=(n_in, self.n_out),
-                initializer=initializer(self.forward_weights_init),
-                autocast=False,
-            )
+            init = initializer(self.forward_weights_init)
+            self.W = self.add_weight((n_in, self.n_out), init, name="W", autocast=False)
         elif (self.tie_to.vocab_size, self.tie_to.n_out) != (self.n_out, n_in):
-            raise ConfigError(
-                "tie_to",
-                f"needs an embedding of {self.n_out} ids with n_out={n_in}, but "
-                f"{self.tie_to.name!r} has {self.tie_to.vocab_size} ids and "
-                f"n_out={self.tie_to.n_out}",
-            )
+            other = self.tie_to
+            found = f"{other.name!r} has {other.vocab_size} ids and n_out={other.n_out}"
+            problem = f"needs an embedding of {self.n_out} ids with n_out={n_in}, but {found}"
+            raise ConfigError("tie_to", problem)
         if self.with_bias:
             bias_init = initializer(self.bias_init)
             self.b = self.add_weight(name="b", shape=(self.n_out,), initializer=bias_init)

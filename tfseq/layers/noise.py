@@ -11,17 +11,11 @@ from tfseq.structs import Tensor
 
 @dataclasses.dataclass(frozen=True)
 class Noise:
-    """The key to one batch's random numbers.
+    """The key to one batch's random numbers."""
 
-    Attributes:
-        seed: Stands for the run and the place in the network.
-        step: An int64 scalar that numbers the batch.
-        first_row: The index of this replica's first row in the global batch.
-    """
-
-    seed: int
-    step: Tensor
-    first_row: Tensor = 0
+    seed: int  # Stands for the run and the place in the network.
+    step: Tensor  # An int64 scalar that numbers the batch.
+    first_row: Tensor = 0  # The index of this replica's first row in the global batch.
 
     @classmethod
     def fresh(cls) -> "Noise":

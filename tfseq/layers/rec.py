@@ -7,15 +7,14 @@ import tensorflow as tf
 
 from tfseq.compat import autocast, under_xla
 from tfseq.errors import ConfigError
-from tfseq.kernels.choice import choose_backend
-from tfseq.kernels.fused import run_fused
+from tfseq.kernels.fused import choose_backend, run_fused
 from tfseq.kernels.recurrence import Chunk
 from tfseq.layers.base import Layer, Link, Offered, Shape, check_sequence, register_layer
 from tfseq.layers.cell import CELLS, Cell, StepContext
 from tfseq.layers.initializers import Init
 from tfseq.layers.noise import Noise
 from tfseq.options import Size, check_options, check_value
-from tfseq.structs import Tensor
+from tfseq.structs import Pair, Tensor
 
 _CARRIED = ("keep_over_epoch", "keep_over_epoch_no_init")
 _START_NAMES = ("zeros", "ones", "var", *_CARRIED)
@@ -61,12 +60,8 @@ class Rec(Layer):
         self.initial_state = check_value(start, Literal[_START_NAMES], "initial_state")
         self.n_out, self.kernel, self.carries_state = n_out, kernel, start in _CARRIED
         self.causal = check_value(direction or 1, Literal[1, -1], "direction") == 1
-        shared: dict[str, Any] = {
-            "n_out": n_out,
-            "forward_weights_init": forward_weights_init,
-            "recurrent_weights_init": recurrent_weights_init,
-            "bias_init": bias_init,
-        }
+        shared = dict[str, Any](n_out=n_out, forward_weights_init=forward_weights_init)
+        shared.update(recurrent_weights_init=recurrent_weights_init, bias_init=bias_init)
         cell_class = self.cell_class(unit, unit_opts or {})
         options = check_options(cell_class, unit_opts or {}, "unit_opts", supplied=shared)
         given = {name: value for name, value in shared.items() if value is not None}
@@ -92,9 +87,7 @@ class Rec(Layer):
         check_sequence(input_shape)
         self.cell.build(input_shape)
         if self.initial_state == "var":
-            self.start = self.add_weight(
-                name="start", shape=(self.state_size,), initializer="zeros"
-            )
+            self.start = self.add_weight((self.state_size,), "zeros", name="start")
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (*input_shape[:-1], self.n_out)
@@ -110,9 +103,8 @@ class Rec(Layer):
     def start_state(self, rows: Tensor) -> Tensor:
         """Returns [B, S], the state at the start of a sequence."""
         fill = self.start if self.initial_state == "var" else float(self.initial_state == "ones")
-        return tf.zeros([rows, self.state_size], self.compute_dtype) + tf.cast(
-            fill, self.compute_dtype
-        )
+        fill = tf.cast(fill, self.compute_dtype)
+        return tf.zeros([rows, self.state_size], self.compute_dtype) + fill
 
     def step(
         self,
@@ -122,14 +114,13 @@ class Rec(Layer):
         real: Tensor | None = None,
         noise: Noise | None = None,
         tally: Tensor | None = None,
-    ) -> tuple[Tensor, Tensor]:
+    ) -> Pair:
         """Runs step t of someone else's loop: [B, F], [B, S] -> [B, n_out], [B, S]."""
         keep = self._keep(noise, tf.shape(x)[0])
         context = StepContext(keep, real, tally, noise and noise.at(t))
         state = context.clip_error(tf.cast(state, x.dtype), self.cell.state_clipping_threshold)
-        return self.cell.step(
-            tf.squeeze(self.cell.prepare(tf.expand_dims(x, 0)), 0), state, context
-        )
+        prepared = tf.squeeze(self.cell.prepare(tf.expand_dims(x, 0)), 0)
+        return self.cell.step(prepared, state, context)
 
     def step_in_network(self, x: Tensor, offered: Offered, t: Tensor) -> Any:
         if type(self).call is not Rec.call:  # The subclass computes something else.
@@ -210,9 +201,7 @@ class Rec(Layer):
         return x, mask, reset & mask
 
 
-def unroll(
-    cell: Cell, chunk: Chunk, tally: Tensor | None, noise: Noise | None
-) -> tuple[Tensor, Tensor]:
+def unroll(cell: Cell, chunk: Chunk, tally: Tensor | None, noise: Noise | None) -> Pair:
     """Runs `cell.step` over time. At padding the state stands still and the output is zero.
 
     Returns:
@@ -234,7 +223,6 @@ def unroll(
         return t + 1, after, outputs.write(t, tf.where(real, y, tf.zeros_like(y)))
 
     outputs = tf.TensorArray(x.dtype, steps, element_shape=[x.shape[1], cell.n_out])
-    _, state, outputs = tf.while_loop(
-        lambda t, *_: t < steps, body, (0, state, outputs), maximum_iterations=steps
-    )
+    loop = (0, state, outputs)
+    _, state, outputs = tf.while_loop(lambda t, *_: t < steps, body, loop, maximum_iterations=steps)
     return tf.reshape(outputs.stack(), [steps, rows, cell.n_out]), state

@@ -1,11 +1,12 @@
-"""Layers that turn a sequence into one vector."""
+"""Layers that end a time axis: they pool its steps, or pick some of them."""
 
 from typing import Any, Literal
 
 import tensorflow as tf
 
-from tfseq.layers.base import Layer, Shape, check_sequence, register_layer
-from tfseq.structs import Tensor
+from tfseq.layers.base import Layer, Link, Shape, check_sequence, register_layer
+from tfseq.layers.pointwise import Copy
+from tfseq.structs import Field, Tensor
 
 Mode = Literal["max", "min", "mean", "sum"]
 
@@ -15,9 +16,8 @@ def pool(x: Tensor, mask: Tensor | None, mode: Mode) -> Tensor:
     real = tf.ones_like(x[:, :, :1], tf.bool) if mask is None else tf.cast(mask, tf.bool)[..., None]
     zero = tf.zeros([], x.dtype)
     if mode in ("max", "min"):
-        reduce, worst = (
-            (tf.reduce_max, x.dtype.min) if mode == "max" else (tf.reduce_min, x.dtype.max)
-        )
+        reduce = tf.reduce_max if mode == "max" else tf.reduce_min
+        worst = x.dtype.min if mode == "max" else x.dtype.max
         best = reduce(tf.where(real, x, tf.constant(worst, x.dtype)), 1)
         return tf.where(tf.reduce_any(real, 1), best, zero)
     total = tf.reduce_sum(tf.where(real, tf.cast(x, tf.float32), 0.0), 1)
@@ -55,15 +55,36 @@ class Reduce(Pooling):
 
 
 @register_layer("get_last_hidden_state")
-class LastState(Layer):
+class LastState(Copy):
     """Joins the final states [B, S] of the `rec` layers in `from`, whichever way they run."""
 
     takes_states = True
     stepwise = False
     causal = False
 
-    def compute_output_shape(self, input_shape: Shape) -> Shape:
-        return input_shape
 
-    def call(self, inputs: Tensor) -> Tensor:
-        return tf.identity(inputs)
+@register_layer("gather")
+class Gather(Layer):
+    """y[b, m] = x[b, position[b, m]]: [B, T, F] -> [B, M, F].
+
+    In a network, `position` names a data key, whose time axis the output has.
+    """
+
+    links = {"position": Link(only="data:positions")}
+    stepwise = False
+    causal = False
+
+    def output_field(self, inputs: list[Field], links: dict[str, Field]) -> Field:
+        return Field("float32", links["position"].time, (sum(x.width for x in inputs),))
+
+    def build(self, input_shape: Shape) -> None:
+        check_sequence(input_shape)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape[0], None, input_shape[2]
+
+    def compute_mask(self, inputs: Tensor, previous_mask: Tensor) -> None:
+        return None
+
+    def call(self, inputs: Tensor, position: Tensor = None) -> Tensor:
+        return tf.gather(inputs, position, batch_dims=1)

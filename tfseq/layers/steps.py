@@ -8,7 +8,7 @@ from tfseq.errors import ConfigError
 from tfseq.kernels.recurrence import Backend
 from tfseq.layers.base import Shape, register_layer
 from tfseq.layers.cell import Cell, StepContext
-from tfseq.layers.gru import GRUCell
+from tfseq.layers.gated import GRUCell
 from tfseq.layers.rec import Rec
 from tfseq.options import NonNegative, Rate, Size
 from tfseq.structs import Tensor
@@ -87,12 +87,9 @@ class GRUStep(Rec):
         state_clipping_threshold: NonNegative = 0.0,
         **kwargs: Any,
     ) -> None:
-        options = {
-            "error_clipping_threshold": error_clipping_threshold,
-            "state_clipping_threshold": state_clipping_threshold,
-            "dropout": state_dropout,
-            **({"gate_dropout": gate_dropout} if gate_dropout else {}),
-        }
+        options = {"dropout": state_dropout, "state_clipping_threshold": state_clipping_threshold}
+        options["error_clipping_threshold"] = error_clipping_threshold
+        options |= {"gate_dropout": gate_dropout} if gate_dropout else {}
         super().__init__(n_out, unit_opts=options, **kwargs)
 
     def cell_class(self, unit: str, options: dict[str, Any]) -> type[Cell]:

@@ -40,13 +40,8 @@ class WordEncoder(Layer):
     ) -> None:
         super().__init__(**kwargs)
         self.units, shared = units, dict[str, Any](kernel=kernel, dtype=self.dtype_policy)
-        self.embed = Linear(
-            embedding,
-            with_bias=False,
-            forward_weights_init="random_uniform(-0.5, 0.5)",
-            vocab_size=256,
-            dtype=self.dtype_policy,
-        )
+        table = dict[str, Any](vocab_size=256, forward_weights_init="random_uniform(-0.5, 0.5)")
+        self.embed = Linear(embedding, with_bias=False, dtype=self.dtype_policy, **table)
         self.forward = Rec(units, unit, direction=1, **shared)
         self.backward = Rec(units, unit, direction=-1, **shared)
 

@@ -1,8 +1,7 @@
 """What the network asks of a loss. docs/extending.md shows it in use."""
 
 import math
-from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple
 
 import tensorflow as tf
 
@@ -10,17 +9,10 @@ from tfseq.errors import ConfigError
 from tfseq.registry import Registry
 from tfseq.structs import Field, Metrics, Sums, Tensor
 
-C = TypeVar("C", bound=type)
+Scored = tuple[Tensor, Sums]
 
 LOSSES: Registry["Loss"] = Registry("loss", "tfseq.losses")
-
-
-def register_loss(*names: str) -> Callable[[C], C]:
-    """Returns a decorator that makes a Loss a value of a layer's `loss` option.
-
-    The constructor's arguments are its `loss_opts`, checked against their annotations.
-    """
-    return LOSSES.register(*names)
+register_loss = LOSSES.register
 
 
 class Head(NamedTuple):
@@ -77,9 +69,7 @@ class Loss:
         """
         raise NotImplementedError(f"{type(self).__name__} must define per_target()")
 
-    def __call__(
-        self, head: Head, target: Tensor, lengths: Tensor, training: bool
-    ) -> tuple[Tensor, Sums]:
+    def __call__(self, head: Head, target: Tensor, lengths: Tensor, training: bool) -> Scored:
         """Returns the loss to differentiate, summed over the real targets, and float64 sums.
 
         Those are "count", the real targets; "scored", those with a loss; "loss"; and for ids

@@ -1,13 +1,13 @@
 """The weighted sum of a network's losses."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from tfseq.losses.base import Head, Loss
-from tfseq.structs import Batch, Metrics, Sums, Tensor
+from tfseq.structs import Batch, Metrics, Sums
 
 
 class Term(NamedTuple):
@@ -26,9 +26,11 @@ class Objective:
     terms: dict[str, Term]
     main: str
 
-    def __call__(
-        self, heads: Mapping[str, Head], batch: Batch, training: bool
-    ) -> tuple[dict[str, Tensor], Sums]:
+    @property
+    def loss(self) -> Loss:
+        return self.terms[self.main].loss
+
+    def __call__(self, heads: dict[str, Head], batch: Batch, training: bool) -> tuple[Sums, Sums]:
         """Returns each layer's summed loss, and the sums of all."""
         losses, sums = {}, {}
         for name, (loss, key, *_) in self.terms.items():

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -9,10 +10,9 @@ import keras
 
 from tfseq.errors import ConfigError, errors_at
 from tfseq.layers.base import Layer
-from tfseq.network.graph import layer_arguments
+from tfseq.network.graph import layer_arguments, training_plan
 from tfseq.network.node import Node
 from tfseq.network.state import Memory
-from tfseq.network.weights import named_weights
 from tfseq.process import seeded
 from tfseq.seeds import derive_seed
 from tfseq.structs import Field
@@ -29,34 +29,27 @@ class Blueprint:
         nodes: From `check_network`.
         data: Each data key, with its classes filled in.
         seed: With a layer's name, it fixes that layer's initial weights.
-        kernels: How each layer computes, by name.
-        policy: The Keras dtype policy of the layers.
+        kernel, policy: How recurrences are computed, and the Keras dtype policy.
 
     Attributes:
-        layers: By name.
+        plan: The nodes in the order in which they run; those of a cycle form one group.
         fields: The output of each layer, and each data key as "data:KEY".
         memories: Of the layers that have a state or ask for positions, in order.
     """
 
     def __init__(
-        self,
-        nodes: Sequence[Node],
-        data: Mapping[str, Field],
-        seed: int,
-        kernels: Mapping[str, str],
-        policy: str,
+        self, nodes: Sequence[Node], data: Mapping[str, Field], seed: int, kernel: str, policy: str
     ) -> None:
+        self.nodes, self.data, self.plan = list(nodes), data, training_plan(nodes)
+        self.looped = {node.name for group in self.plan if len(group) > 1 for node in group}
         self._nodes = {node.name: node for node in nodes}
         self.fields = {f"data:{key}": field for key, field in data.items()}
         self.layers: dict[str, Any] = {}
         self.memories: dict[str, Memory] = {}
         for node in nodes:
-            with (
-                seeded(derive_seed(seed, node.name)),
-                errors_at(node.path),
-                _default_policy(policy),
-            ):
-                self._add(node, kernels[node.name])
+            with seeded(derive_seed(seed, node.name)), errors_at(node.path), _in_policy(policy):
+                # A single step does not repay a call into the native kernel.
+                self._add(node, "plain" if node.name in self.looped else kernel)
         for node in nodes:
             with errors_at(node.path):
                 self._check_links(node)
@@ -210,16 +203,14 @@ class Blueprint:
         if node.delays and field.is_ids and not 0 <= first < field.width:
             raise ConfigError("initial_output", f"{first:g} is no id of the vocabulary")
         for option, source in node.linked("start").items():
-            own, found = (
-                self.state_field(node.name),
-                self.state_field(source) or self.fields[source],
-            )
+            own = self.state_field(node.name)
+            found = self.state_field(source) or self.fields[source]
             if found != own:
                 raise ConfigError(option, f"needs {own or 'a state'}, but {source!r} gives {found}")
 
 
 @contextlib.contextmanager
-def _default_policy(policy: str) -> Iterator[None]:
+def _in_policy(policy: str) -> Iterator[None]:
     """Reaches the sub-layers of a user's layer too, which a `dtype` argument would not."""
     before = keras.config.dtype_policy()
     keras.config.set_dtype_policy(policy)
@@ -227,3 +218,28 @@ def _default_policy(policy: str) -> Iterator[None]:
         yield
     finally:
         keras.config.set_dtype_policy(before)
+
+
+def named_weights(layer: keras.layers.Layer, prefix: str) -> Iterator[tuple[str, keras.Variable]]:
+    """Yields "prefix/attribute/.../name" for each weight, own weights first.
+
+    Sub-layers go by attribute, because the names that Keras makes up count objects per process.
+    """
+    public = ((name, value) for name, value in vars(layer).items() if not name.startswith("_"))
+    children = {path: child for name, value in public for path, child in _layers_in(value, name)}
+    inherited = {id(weight) for child in children.values() for weight in child.weights}
+    seen: set[str] = set()
+    for index, weight in enumerate(w for w in layer.weights if id(w) not in inherited):
+        made_up = re.fullmatch(r"variable(_\d+)?", weight.name) or weight.name in seen
+        seen.add(weight.name)
+        yield f"{prefix}/{index if made_up else weight.name}", weight
+    for path, child in children.items():
+        yield from named_weights(child, f"{prefix}/{path}")
+
+
+def _layers_in(value: Any, path: str) -> Iterator[tuple[str, keras.layers.Layer]]:
+    if isinstance(value, keras.layers.Layer):
+        yield path, value
+    elif isinstance(value, list | tuple | Mapping):
+        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from _layers_in(item, f"{path}_{key}")

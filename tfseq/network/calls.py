@@ -1,19 +1,19 @@
-"""Calls one layer of a network, on whole sequences or on a single step."""
+"""Calls the layers of a network: on whole sequences, on a single step, or in a time loop."""
 
 import contextlib
 import dataclasses
 import functools
 import re
-from collections.abc import Iterator
-from typing import Literal
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Literal
 
 import tensorflow as tf
 
 from tfseq.errors import RunError
-from tfseq.layers.activation import activation_function
 from tfseq.layers.base import Offered
-from tfseq.layers.error_clipping import clip_error
+from tfseq.layers.cell import clip_error
 from tfseq.layers.noise import Noise
+from tfseq.layers.pointwise import activation_function
 from tfseq.network.build import Blueprint
 from tfseq.network.node import Node
 from tfseq.network.state import choose, count_positions
@@ -22,51 +22,34 @@ from tfseq.structs import State, Tensor
 
 @dataclasses.dataclass(frozen=True)
 class Training:
-    """What a pass needs when it is part of an update.
+    """What a pass needs when it is part of an update."""
 
-    Attributes:
-        noise: The key to dropout.
-        tallies: Layer name -> the tensor whose gradient counts its clipped errors.
-    """
-
-    noise: Noise
-    tallies: dict[str, Tensor]
+    noise: Noise  # The key to dropout.
+    tallies: dict[str, Tensor]  # Layer name -> the tensor whose gradient counts its clipped errors.
 
 
 @dataclasses.dataclass
 class Outputs:
-    """One pass or one step, by layer name.
+    """One pass or one step, by layer name."""
 
-    Attributes:
-        values: Every output, and each data key as "data:KEY".
-        logits, inputs: Of the layers with a loss. The logits are float32.
-        attention: The weights of attention layers, outside training.
-        state: The last states.
-    """
-
-    values: dict[str, Tensor]
+    values: dict[str, Tensor]  # Every output, and each data key as "data:KEY".
+    # logits and inputs: Of the layers with a loss. The logits are float32.
     logits: dict[str, Tensor] = dataclasses.field(default_factory=dict)
     inputs: dict[str, Tensor] = dataclasses.field(default_factory=dict)
+    # The weights of attention layers, outside training.
     attention: dict[str, Tensor] = dataclasses.field(default_factory=dict)
-    state: State = dataclasses.field(default_factory=dict)
+    state: State = dataclasses.field(default_factory=dict)  # The last states.
 
 
 @dataclasses.dataclass(frozen=True)
 class Caller:
-    """What stays the same throughout a pass.
+    """What stays the same throughout a pass."""
 
-    Attributes:
-        blueprint: The layers.
-        whole: The outputs so far on whole sequences, which links read.
-        masks: bool [B, T] by time axis.
-        training: None outside an update.
-        check: Fails the pass at the first layer whose output, or also gradient, is not finite.
-    """
-
-    blueprint: Blueprint
-    whole: Outputs
-    masks: dict[str, Tensor]
-    training: Training | None = None
+    blueprint: Blueprint  # The layers.
+    whole: Outputs  # The outputs so far on whole sequences, which links read.
+    masks: dict[str, Tensor]  # bool [B, T] by time axis.
+    training: Training | None = None  # None outside an update.
+    # Fails the pass at the first layer whose output, or also gradient, is not finite.
     check: Literal["outputs", "gradients"] | None = None
 
     def sequence(self, node: Node, state: State, resets: dict[str, Tensor]) -> None:
@@ -136,13 +119,8 @@ class Caller:
         return memory.start(self.blueprint.layers[node.name].start_state(rows), rows)
 
     def _offered(self, node: Node, out: Outputs, mask: Tensor | None = None) -> Offered:
-        offered = {
-            "mask": mask,
-            "training": self.training is not None,
-            "noise": self._noise(node),
-            "tally": self._tally(node),
-            "logits": node.term is not None,
-        }
+        offered = dict(mask=mask, noise=self._noise(node), tally=self._tally(node))
+        offered.update(training=self.training is not None, logits=node.term is not None)
         if not self.training:
             offered["show_attention"] = functools.partial(out.attention.__setitem__, node.name)
         for option, name in node.linked("output").items():
@@ -223,3 +201,78 @@ def numerics_errors(when: str) -> Iterator[None]:
         if match := re.search(r"<<(the output of [^{\n]*?)>>", error.message):
             raise RunError(f"{when}: {match[1]} is not finite") from None
         raise
+
+
+def run_cycle(
+    caller: Caller, group: Sequence[Node], readers: list[Node] | None, state: State, resets: State
+) -> None:
+    """Adds to `caller.whole` the logits, attention and states, and what `readers` read.
+
+    Without `readers`, all outputs are kept. `state` and `resets` are those of the batch.
+    """
+    fields, memories, whole = caller.blueprint.fields, caller.blueprint.memories, caller.whole
+    time = str(fields[group[0].name].time)
+    mask, reset, names = caller.masks[time], resets.get(time), {node.name for node in group}
+    rows, steps = tf.shape(mask)[0], tf.shape(mask)[1]
+    outer = dict.fromkeys(s for node in group for s in node.sources if s not in names)
+    constants = {name: whole.values[name] for name in outer if not fields[name].time}
+    frames = {name: _frames(whole.values[name]) for name in outer if fields[name].time}
+    wanted = names if readers is None else {name for node in readers for name in node.needs()}
+    wanted |= {node.name for node in group if node.term}
+    start: State = {}
+    for node in (node for node in group if node.name in memories):
+        start |= memories[node.name].full(caller.start_state(node, rows))
+    # If nothing follows the last step, states need not stand still at padding, which is faster.
+    read = {name for node in readers or () for name in node.state_sources()}
+    frozen = reset is not None or readers is None or bool(read & names)
+
+    def step(t: Tensor, before: State) -> tuple[State, Any]:
+        before = before if reset is None else choose(reset[:, t], start, before)
+        out = Outputs(constants | {k: read(t) for k, read in frames.items()}, state=dict(before))
+        for node in group:
+            caller.step(node, out, t, mask[:, t, None])
+        for node in (node for node in group if node.delays):
+            caller.shift(node, out)
+        after = choose(mask[:, t], out.state, before) if frozen else out.state
+        after = {k: tf.ensure_shape(s, [None, *start[k].shape[1:]]) for k, s in after.items()}
+        values = {name: out.values[name] for name in sorted(names & wanted)}
+        return after, (values, out.logits, out.attention)
+
+    first = {name: tf.identity(state.get(name, value)) for name, value in start.items()}
+    last, stacked = _scan(step, first, steps)
+    for known, found in zip((whole.values, whole.logits, whole.attention), stacked, strict=True):
+        known.update({name: _swap(x) for name, x in found.items()})
+    whole.state.update(last)
+
+
+def _scan(step: Any, state: State, steps: Tensor) -> tuple[State, Any]:
+    """Repeats step(t, state) -> (state, results), and stacks the results as [T, B, ...]."""
+    shapes = {name: tf.TensorSpec([None, *x.shape[1:]], x.dtype) for name, x in state.items()}
+    traced = tf.function(step, autograph=False)
+    like = traced.get_concrete_function(tf.TensorSpec([], tf.int32), shapes).structured_outputs[1]
+    arrays = [
+        tf.TensorArray(x.dtype, steps, element_shape=[None, *x.shape[1:]], infer_shape=False)
+        for x in tf.nest.flatten(like)
+    ]
+
+    def body(t: Tensor, state: State, arrays: list[tf.TensorArray]) -> Any:
+        state, results = step(t, state)
+        pairs = zip(arrays, tf.nest.flatten(results), strict=True)
+        return t + 1, state, [array.write(t, x) for array, x in pairs]
+
+    loop, sizes = (tf.constant(0), state, arrays), {k: v.shape for k, v in shapes.items()}
+    kept = (tf.TensorShape([]), sizes, [tf.TensorShape(None)] * len(arrays))
+    _, state, arrays = tf.while_loop(lambda t, *_: t < steps, body, loop, kept, 1)
+    return state, tf.nest.pack_sequence_as(like, [array.stack() for array in arrays])
+
+
+def _frames(x: Tensor) -> Callable[[Tensor], Tensor]:
+    """Returns t -> x[:, t]. In a graph, a slice's gradient would be as large as all of x."""
+    if tf.executing_eagerly():
+        return lambda t: x[:, t]
+    x = _swap(x)
+    return tf.TensorArray(x.dtype, tf.shape(x)[0], element_shape=x.shape[1:]).unstack(x).read
+
+
+def _swap(x: Tensor) -> Tensor:
+    return tf.transpose(x, [1, 0, *range(2, x.shape.rank)])

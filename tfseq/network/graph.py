@@ -2,17 +2,15 @@
 
 import dataclasses
 import graphlib
-import logging
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from tfseq.errors import ConfigError, errors_at, unknown
+from tfseq.logs import log
 from tfseq.network.node import OUTPUT, WEIGHT_LINKS, Node
 from tfseq.network.subnetwork import flatten
 from tfseq.process import seeded
 from tfseq.structs import Field
-
-log = logging.getLogger(__name__)
 
 MAX_LAYERS = 2000
 
@@ -80,12 +78,8 @@ def training_plan(nodes: Sequence[Node]) -> list[tuple[Node, ...]]:
     groups: dict[str, list[Node]] = {}
     for node in nodes:
         groups.setdefault(leader.get(node.name, node.name), []).append(node)
-    needs = {
-        first: sorted(
-            {leader.get(x, x) for n in group for x in n.needs() if x in by_name} - {first}
-        )
-        for first, group in groups.items()
-    }
+    read = {k: {x for n in group for x in n.needs() if x in by_name} for k, group in groups.items()}
+    needs = {first: sorted({leader.get(x, x) for x in read[first]} - {first}) for first in groups}
     return [tuple(groups[first]) for first in _sorted(needs, by_name)]
 
 
@@ -197,11 +191,9 @@ def _check_sharing(node: Node, nodes: Mapping[str, Node]) -> None:
     if "reuse_params" in node.links:
         owner = nodes[node.links["reuse_params"]]
         if any(getattr(owner, x) != getattr(node, x) for x in ("cls", "options", "is_embedding")):
-            raise ConfigError(
-                f"{node.path}.reuse_params",
-                f"{owner.name!r} has another class or other options; make them equal, or use "
-                "tie_to to share an embedding with a softmax",
-            )
+            fix = "make them equal, or use tie_to to share an embedding with a softmax"
+            problem = f"{owner.name!r} has another class or other options; {fix}"
+            raise ConfigError(f"{node.path}.reuse_params", problem)
         if not node.common.trainable:
             raise ConfigError(f"{node.path}.trainable", f"set it on {owner.name!r}, the owner")
     tied = node.links.get("tie_to")

@@ -12,32 +12,19 @@ import tensorflow as tf
 from tfseq.errors import ConfigError
 from tfseq.losses.base import Head
 from tfseq.losses.objective import Objective
-from tfseq.network.build import Blueprint
-from tfseq.network.calls import Caller, Outputs, Training
-from tfseq.network.cycle import run_cycle
-from tfseq.network.graph import main_loss, training_plan
+from tfseq.network.build import Blueprint, named_weights
+from tfseq.network.calls import Caller, Outputs, Training, run_cycle
+from tfseq.network.graph import main_loss
 from tfseq.network.node import Node
-from tfseq.network.weights import named_weights
 from tfseq.structs import Batch, Cut, Field, State
 
 
-class Network:
-    """Runs checked nodes on a batch and a state.
+class Network(Blueprint):
+    """Runs built layers on a batch and a state. It also takes the arguments of Blueprint.
 
     Args:
-        nodes: From `check_network`.
-        data: Each data key, with its classes filled in.
         cuts: How the training data cuts each time axis, if it does.
-        seed: With a layer's name, it fixes that layer's initial weights.
-        kernel: How recurrences are computed.
-        policy: The Keras dtype policy of the layers.
         check: Fails a pass at the first layer whose output, or also gradient, is not finite.
-
-    Attributes:
-        objective: The losses.
-        plan: The nodes in the order in which they run; those of a cycle form one group.
-        looped: The names of the layers that training runs step by step.
-        carried: The parts of the state that pass from one batch to the next.
     """
 
     def __init__(
@@ -50,31 +37,23 @@ class Network:
         policy: str = "float32",
         check: Literal["outputs", "gradients"] | None = None,
     ) -> None:
-        self.nodes, self.data, self.cuts, self._check = list(nodes), data, cuts or {}, check
+        super().__init__(nodes, data, seed, kernel, policy)
+        self.cuts, self._check = cuts or {}, check
         self.objective = Objective({x.name: x.term for x in nodes if x.term}, main_loss(nodes).name)
-        self.plan = training_plan(nodes)
-        self.looped = {node.name for group in self.plan if len(group) > 1 for node in group}
-        # A single step does not repay a call into the native kernel.
-        kernels = {node.name: "plain" if node.name in self.looped else kernel for node in nodes}
-        self.blueprint = Blueprint(nodes, data, seed, kernels, policy)
-        self.fields, self.by_name = self.blueprint.fields, self.blueprint.layers
-        self.carried: dict[str, tf.TensorSpec] = {}
+        self.carried: dict[str, tf.TensorSpec] = {}  # What passes from one batch to the next.
         for node in filter(self._carries, nodes):
-            self.carried |= self.blueprint.memories[node.name].specs
+            self.carried |= self.memories[node.name].specs
 
     def _carries(self, node: Node) -> bool:
-        if not (memory := self.blueprint.memories.get(node.name)):
+        if not (memory := self.memories.get(node.name)):
             return False
-        cut = self.cuts.get(str(self.blueprint.time_axis(node)))
+        cut = self.cuts.get(str(self.time_axis(node)))
         sees_resets = node.name in self.looped or memory.counter or node.asks_for("reset")
         if cut == "packed" and not sees_resets:
             problem = "has a state, and packed sequences start within a chunk"
             raise ConfigError(node.path, f"{problem}; let its call() take `reset` or `positions`")
-        return (
-            cut in ("padded", "packed")
-            or (cut == "stream" and node.carries_state is not False)
-            or bool(node.carries_state)
-        )
+        streams = cut == "stream" and node.carries_state is not False
+        return streams or cut in ("padded", "packed") or bool(node.carries_state)
 
     def zero_state(self, rows: int) -> State:
         """Returns the carried state before a data set's first batch, whose resets replace it."""
@@ -85,7 +64,7 @@ class Network:
         """Returns every weight once, by "layer/name"."""
         found: dict[int, tuple[str, keras.Variable]] = {}
         for node in self.nodes:
-            for name, weight in named_weights(self.by_name[node.name], node.name):
+            for name, weight in named_weights(self.layers[node.name], node.name):
                 found.setdefault(id(weight), (name, weight))
         return dict(found.values())
 
@@ -98,7 +77,7 @@ class Network:
         names = {id(weight): name for name, weight in self.parameters().items()}
         factors: dict[str, float] = {}
         for node in self.nodes:
-            for name, weight in named_weights(self.by_name[node.name], ""):
+            for name, weight in named_weights(self.layers[node.name], ""):
                 # A tied softmax shares the embedding's matrix, but not its bias.
                 if node.common.L2 and name != "/tie_to/b":
                     factors[names[id(weight)]] = factors.get(names[id(weight)], 0) + node.common.L2
@@ -107,7 +86,7 @@ class Network:
     def embeddings(self) -> Iterator[tuple[Node, str, keras.Variable]]:
         """Yields each layer that looks ids up in a table W, with its data key and that table."""
         for node in self.nodes:
-            layer = self.by_name[node.name]
+            layer = self.layers[node.name]
             if node.is_embedding and "reuse_params" not in node.links and hasattr(layer, "W"):
                 yield node, str(node.ids), layer.W
 
@@ -129,7 +108,7 @@ class Network:
             if self.data[key].time
         }
         out = Outputs({f"data:{key}": x for key, x in batch.values.items()})
-        caller = Caller(self.blueprint, out, masks, training, self._check)
+        caller = Caller(self, out, masks, training, self._check)
         for group in (group for group in self.plan if only is None or group[0].name in only):
             for node in group:
                 for name in node.needs():
@@ -147,12 +126,10 @@ class Network:
         """Returns what each loss sees of a pass, by layer."""
         out, heads = done.whole, {}
         for name, term in self.objective.terms.items():
-            output, mask = (
-                tf.cast(out.values[name], tf.float32),
-                done.masks.get(str(self.fields[name].time)),
-            )
+            output = tf.cast(out.values[name], tf.float32)
+            mask = done.masks.get(str(self.fields[name].time))
             given = self.data[term.target], out.logits[name], output, out.inputs.get(name), mask
-            heads[name] = Head(self.by_name[name], *given)
+            heads[name] = Head(self.layers[name], *given)
         return heads
 
 
@@ -161,7 +138,7 @@ def layer_table(network: Network) -> str:
     counts: collections.Counter[str] = collections.Counter()
     uncounted = {id(weight) for weight in network.parameters().values()}
     for node in network.nodes:
-        for weight in network.by_name[node.name].weights:
+        for weight in network.layers[node.name].weights:
             counts[node.name] += math.prod(weight.shape) * (id(weight) in uncounted)
             uncounted.discard(id(weight))
     rows = [("layer", "class", "from", "output", "parameters")]
@@ -174,6 +151,5 @@ def layer_table(network: Network) -> str:
         rows.append((node.name, kind, sources, shape, f"{counts[node.name]:,}"))
     rows.append(("total", "", "", "", f"{network.size():,}"))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "  ".join([*map(str.ljust, row[:-1], widths), row[-1].rjust(widths[-1])]) for row in rows
-    )
+    cells = ([*map(str.ljust, row[:-1], widths), row[-1].rjust(widths[-1])] for row in rows)
+    return "\n".join(map("  ".join, cells))

@@ -51,56 +51,34 @@ class Common:
 
 @dataclasses.dataclass(frozen=True)
 class Scope:
-    """The sub-network that a layer is in.
+    """The sub-network that a layer is in."""
 
-    Attributes:
-        name: Of its `rec` layer.
-        anchor: The layer or data key whose time axis it runs along.
-        length_rule: (a, b): a search gives at most a n + b symbols for n source symbols.
-        carries_state: Whether it asks for the state of all its layers to be carried.
-    """
-
-    name: str
-    anchor: str
+    name: str  # Of its `rec` layer.
+    anchor: str  # The layer or data key whose time axis it runs along.
+    # (a, b): a search gives at most a n + b symbols for n source symbols.
     length_rule: tuple[float, float]
-    carries_state: bool = False
+    carries_state: bool = False  # Whether it asks for the state of all its layers to be carried.
 
 
 @dataclasses.dataclass(frozen=True)
 class Node:
-    """A checked layer description.
+    """A checked layer description."""
 
-    Attributes:
-        name: The layer's key in the dict.
-        path: Its key path, for messages.
-        kind: Its `class`, as written.
-        cls: The Keras layer class.
-        sources: Layer names, and data keys as "data:KEY".
-        options: Arguments for `cls`.
-        common: The options that the network handles.
-        term: Its loss, if it has one.
-        dropout_axes: The axes, of "BTF", along which the dropout mask varies.
-        links: The options that name another layer or a data key. A choice has "scores".
-        scope: Its sub-network, if it is in one.
-        ids: The data key of the ids that it reads, if its one source gives ids.
-        delays: It stands for `prev:` of its source.
-        carries_state: That of its layer, unless its sub-network asks for it.
-    """
-
-    name: str
-    path: str
-    kind: str
-    cls: type[Layer]
-    sources: tuple[str, ...]
-    options: dict[str, Any]
-    common: Common
-    term: Term | None
-    dropout_axes: str
+    name: str  # The layer's key in the dict.
+    path: str  # Its key path, for messages.
+    kind: str  # Its `class`, as written.
+    cls: type[Layer]  # The Keras layer class.
+    sources: tuple[str, ...]  # Layer names, and data keys as "data:KEY".
+    options: dict[str, Any]  # Arguments for `cls`.
+    common: Common  # The options that the network handles.
+    term: Term | None  # Its loss, if it has one.
+    dropout_axes: str  # The axes, of "BTF", along which the dropout mask varies.
+    # The options that name another layer or a data key. A choice has "scores".
     links: dict[str, str]
-    scope: Scope | None = None
-    ids: str | None = None
-    delays: bool = False
-    carries_state: bool | None = None
+    scope: Scope | None = None  # Its sub-network, if it is in one.
+    ids: str | None = None  # The data key of the ids that it reads, if its one source gives ids.
+    delays: bool = False  # It stands for `prev:` of its source.
+    carries_state: bool | None = None  # That of its layer, unless its sub-network asks for it.
 
     @property
     def target(self) -> str:
@@ -137,11 +115,9 @@ class Node:
     def renamed(self, rename: Callable[[str, str], str]) -> "Node":
         """Returns a copy with rename(reference, its key path) for each reference."""
         places = {option: "from" if option == "scores" else option for option in self.links}
-        return dataclasses.replace(
-            self,
-            sources=tuple(rename(source, f"{self.path}.from") for source in self.sources),
-            links={k: rename(name, f"{self.path}.{places[k]}") for k, name in self.links.items()},
-        )
+        sources = tuple(rename(source, f"{self.path}.from") for source in self.sources)
+        links = {k: rename(name, f"{self.path}.{places[k]}") for k, name in self.links.items()}
+        return dataclasses.replace(self, sources=sources, links=links)
 
     def takes(self, argument: str) -> bool:
         """Whether the layer's constructor has this argument."""
@@ -166,29 +142,18 @@ def parse_node(name: str, entry: dict[str, Any], path: str, inside: bool = False
     common = Common(**check_options(Common, {k: entry.pop(k) for k in names if k in entry}, path))
     if name == OUTPUT and not common.loss and not inside and "n_out" in parameters(cls):
         raise ConfigError(f"{path}.loss", "is missing; set it to 'ce'")
-    options = check_options(
-        cls,
-        entry,
-        path,
-        supplied=(*SUPPLIED, *getattr(cls, "fixed_options", ())),
-        inferred=["n_out"] if common.loss or common.target else [],
-        also=[*names, "class", "from", *links],
-    )
+    supplied = (*SUPPLIED, *getattr(cls, "fixed_options", ()))
+    inferred = ["n_out"] if common.loss or common.target else []
+    also = [*names, "class", "from", *links]
+    options = check_options(cls, entry, path, supplied=supplied, inferred=inferred, also=also)
 
     def full(reference: str) -> str:
         return "data:data" if reference == "data" and not inside else reference
 
+    term, axes = _term(cls, common, path), _dropout_axes(common, path)
+    links = {option: full(other) for option, other in links.items()}
     return Node(
-        name=name,
-        path=path,
-        kind=kind,
-        cls=cls,
-        sources=tuple(map(full, sources)),
-        options=options,
-        common=common,
-        term=_term(cls, common, path),
-        dropout_axes=_dropout_axes(common, path),
-        links={option: full(other) for option, other in links.items()},
+        name, path, kind, cls, tuple(map(full, sources)), options, common, term, axes, links
     )
 
 
@@ -198,10 +163,8 @@ def _term(cls: type[Layer], common: Common, path: str) -> Term | None:
             raise ConfigError(f"{path}.loss", "is missing, but its options are set; set it to 'ce'")
         return None
     name, given, place = common.loss.lower(), dict(common.loss_opts or {}), f"{path}.loss_opts"
-    loss, names = (
-        LOSSES.get(cls.loss_names.get(name, name), f"{path}.loss"),
-        parameters(LossOptions),
-    )
+    loss = LOSSES.get(cls.loss_names.get(name, name), f"{path}.loss")
+    names = parameters(LossOptions)
     shared = {key: given.pop(key) for key in names if key in given}
     general = LossOptions(**check_options(LossOptions, shared, place))
     options = check_options(loss, given, place, also=names)
@@ -218,9 +181,8 @@ def _links(cls: type[Layer], entry: dict[str, Any], path: str) -> dict[str, str]
         given, place = entry.get(option), f"{path}.{option}"
         if link.gives == "start" and (not isinstance(given, str) or given in link.unless):
             continue
-        name = check_value(entry.pop(option, None), str | None, place) or found.get(
-            link.default or ""
-        )
+        name = check_value(entry.pop(option, None), str | None, place)
+        name = name or found.get(link.default or "")
         if not name or link.only not in (None, name):
             fix = f"set it to {link.only!r}" if link.only else "name the layer to read"
             raise ConfigError(place, f"is {repr(name) if name else 'missing'}; {fix}")
@@ -238,12 +200,9 @@ def _dropout_axes(common: Common, path: str) -> str:
         if common.dropout_noise_shape is not None:
             raise ConfigError(f"{path}.dropout_axis", "clashes with dropout_noise_shape; keep one")
         given = common.dropout_axis
-        axes = {
-            axis(name, "dropout_axis") for name in ([given] if isinstance(given, str) else given)
-        }
+        axes = {axis(x, "dropout_axis") for x in ([given] if isinstance(given, str) else given)}
         return "".join(name for name in "BTF" if axes & {name, "*"})
-    shape = {
-        axis(k, "dropout_noise_shape"): v for k, v in (common.dropout_noise_shape or {}).items()
-    }
+    sizes = (common.dropout_noise_shape or {}).items()
+    shape = {axis(name, "dropout_noise_shape"): size for name, size in sizes}
     default = {"B": 1, "T": 1, "F": None}
     return "".join(a for a in "BTF" if shape.get(a, shape.get("*", default[a])) != 1)

@@ -27,10 +27,8 @@ class Memory:
 
     def __init__(self, name: str, layer: Layer, counts: bool) -> None:
         self._nest, self._limit = layer.state_spec(), layer.max_state_steps or 0
-        self.parts: dict[str, tf.TensorSpec] = {
-            "/".join(map(str, (name, *path))): spec
-            for path, spec in keras.tree.flatten_with_path(self._nest)
-        }
+        leaves = keras.tree.flatten_with_path(self._nest)
+        self.parts = {"/".join(map(str, (name, *path))): spec for path, spec in leaves}
         for spec in self.parts.values():
             valid = isinstance(spec, tf.TensorSpec) and spec.dtype in (tf.float32, tf.int32)
             if not valid or not spec.shape.rank or spec.shape[0] or None in spec.shape[2:]:
@@ -55,22 +53,19 @@ class Memory:
         return {key: tf.cast(x, spec.dtype) for (key, spec), x in pairs}
 
     def start(self, nest: Nest, rows: Tensor) -> State:
-        return self.flat(nest) | (
-            {self.counter: tf.zeros([rows], tf.int32)} if self.counter else {}
-        )
+        counter = {self.counter: tf.zeros([rows], tf.int32)} if self.counter else {}
+        return self.flat(nest) | counter
 
     def trimmed(self, state: State) -> State:
         """Drops the oldest entries of what has grown past the limit."""
         return state | {key: state[key][:, -self._limit :] for key in self._growing}
 
-    def full(self, state: State, padding: Tensor | None = None) -> State:
+    def full(self, state: State, padding: Tensor = 0) -> State:
         """Gives what grows its full size, without each row's last `padding` [B] entries."""
         found = dict(state)
         for key in self._growing:
             x = state[key]
-            ends = tf.shape(x)[1] - (
-                tf.zeros(tf.shape(x)[:1], tf.int32) if padding is None else padding
-            )
+            ends = tf.fill(tf.shape(x)[:1], tf.shape(x)[1]) - padding
             x = tf.pad(x, [[0, 0], [1, 0]] + [[0, 0]] * (x.shape.rank - 2))  # Place 0 is zeros.
             places = tf.maximum(ends[:, None] + tf.range(1 - self._limit, 1), 0)
             found[key] = tf.ensure_shape(tf.gather(x, places, batch_dims=1), self.specs[key].shape)

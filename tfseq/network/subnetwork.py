@@ -9,10 +9,13 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, Literal
 
+import tensorflow as tf
+
 from tfseq.errors import ConfigError, show, unknown
+from tfseq.layers.base import Layer, Link, Offered, Shape
 from tfseq.network.node import DEFAULT_TARGET, OUTPUT, Common, Node, Scope, parse_node
-from tfseq.network.previous import Previous
 from tfseq.options import NonNegative, Positive, Rate, check_options, check_value
+from tfseq.structs import Tensor
 
 MAX_LAYERS = 200
 _FOR_THE_OUTPUT = ("loss", "loss_opts", "loss_scale", "is_output_layer", "error_clipping_threshold")
@@ -47,9 +50,8 @@ def flatten(network: Mapping[str, dict[str, Any]]) -> dict[str, Node]:
             if node.common.initial_output is not None:
                 raise ConfigError(f"{node.path}.initial_output", "belongs in a `rec` layer's unit")
     for name, node in nodes.items():
-        scope = node.scope and dataclasses.replace(
-            node.scope, anchor=outputs.get(node.scope.anchor, node.scope.anchor)
-        )
+        if scope := node.scope:
+            scope = dataclasses.replace(scope, anchor=outputs.get(scope.anchor, scope.anchor))
         nodes[name] = dataclasses.replace(node.renamed(lambda x, _: outputs.get(x, x)), scope=scope)
     return nodes
 
@@ -58,20 +60,16 @@ class _Subnetwork:
     def __init__(self, name: str, entry: dict[str, Any]) -> None:
         self._name, path, entry = name, f"network.{name}", dict(entry)
         del entry["class"]
-        sources, passed = (
-            entry.pop("from", "data"),
-            {k: entry.pop(k) for k in _FOR_THE_OUTPUT if k in entry},
-        )
+        sources = entry.pop("from", "data")
+        passed = {k: entry.pop(k) for k in _FOR_THE_OUTPUT if k in entry}
         also = ("class", "from", *_FOR_THE_OUTPUT)
-        self._options = options = SubnetworkOptions(
-            **check_options(SubnetworkOptions, entry, path, also=also)
-        )
+        checked = check_options(SubnetworkOptions, entry, path, also=also)
+        self._options = options = SubnetworkOptions(**checked)
         if OUTPUT not in options.unit or len(options.unit) > MAX_LAYERS:
             problem = f"needs a layer called {OUTPUT!r}, and at most {MAX_LAYERS} in all"
             raise ConfigError(f"{path}.unit", problem)
-        source = parse_node(
-            name, {"class": "copy", "from": sources, "dropout": options.dropout}, path
-        )
+        joining = {"class": "copy", "from": sources, "dropout": options.dropout}
+        source = parse_node(name, joining, path)
         self.nodes: dict[str, Node] = {}
         self._source = None
         if len(source.sources) == 1 and not options.dropout:
@@ -136,18 +134,8 @@ class _Subnetwork:
         if isinstance(first, str) and first not in ("zeros", "ones"):
             links, first = {"initial_output": self._resolve(first, place)}, 0
         fill = check_value({None: 0, "zeros": 0, "ones": 1}.get(first, first), float, place)  # type: ignore[arg-type]
-        self.nodes[name] = dataclasses.replace(
-            node,
-            name=name,
-            kind="prev",
-            cls=Previous,
-            sources=(node.name,),
-            links=links,
-            options={"initial_output": fill},
-            common=Common(),
-            term=None,
-            delays=True,
-        )
+        own = Previous, (node.name,), {"initial_output": fill}, Common(), None, "", links
+        self.nodes[name] = Node(name, node.path, "prev", *own, node.scope, delays=True)
         return name
 
 
@@ -173,3 +161,45 @@ def _length_rule(given: int | str, path: str) -> tuple[float, float]:
     except (SyntaxError, ValueError, RecursionError):
         example = SubnetworkOptions.max_seq_len
         raise ConfigError(path, f"expected a number or {example!r}, got {show(given)}") from None
+
+
+class Previous(Layer):
+    """y_t = x_(t-1), for floats [B, T, F] or ids [B, T]. Its state is the last x, as float32."""
+
+    links = {"initial_output": Link("start")}
+    passes_ids = True
+    carries_state = False
+
+    def __init__(self, initial_output: float = 0.0, **kwargs: Any) -> None:
+        super().__init__(**{**kwargs, "dtype": "float32"})
+        self.initial_output = initial_output
+
+    def build(self, input_shape: Shape) -> None:
+        self._of_ids = len(input_shape) == 2
+        self._width = 1 if self._of_ids else input_shape[-1]
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape
+
+    def state_spec(self) -> tf.TensorSpec:
+        return tf.TensorSpec([None, self._width])
+
+    def start_state(self, rows: Tensor) -> Tensor:
+        return tf.fill([rows, self._width], float(self.initial_output))
+
+    def call(
+        self, inputs: Tensor, state: Tensor, mask: Tensor, reset: Tensor, start: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        joined = tf.concat([state[:, None], self.as_state(inputs)], 1)
+        y = tf.where(reset[..., None], start[:, None], joined[:, :-1])
+        return self._as_output(y), tf.gather(joined, tf.math.count_nonzero(mask, 1), batch_dims=1)
+
+    def step_in_network(self, x: None, offered: Offered, t: Tensor) -> tuple[Tensor, Tensor]:
+        """This step's x does not exist yet; the caller stores it, through `as_state`, later."""
+        return self._as_output(offered["state"]), offered["state"]
+
+    def as_state(self, x: Tensor) -> Tensor:
+        return tf.cast(x[..., None] if self._of_ids else x, tf.float32)
+
+    def _as_output(self, state: Tensor) -> Tensor:
+        return tf.cast(state[..., 0], tf.int32) if self._of_ids else state

@@ -25,9 +25,8 @@ def find_prefix(path: Path) -> Path | None:
 
 def latest_prefix(model: Path) -> Path | None:
     """Returns the last checkpoint that RETURNN saved with this `model` setting."""
-    found = (
-        re.fullmatch(r".*\.(\d+)\.index", p) for p in glob.glob(f"{glob.escape(str(model))}.*")
-    )
+    files = glob.glob(f"{glob.escape(str(model))}.*")
+    found = (re.fullmatch(r".*\.(\d+)\.index", file) for file in files)
     last = max(filter(None, found), key=lambda match: int(match[1]), default=None)
     return find_prefix(Path(last[0])) if last else None
 

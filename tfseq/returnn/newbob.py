@@ -1,31 +1,29 @@
-"""RETURNN's learning-rate control, which sets one rate per epoch."""
+"""RETURNN's learning-rate control, which sets one rate per epoch, and its `learning_rate_file`."""
 
+import ast
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
-from tfseq.errors import ConfigError, show, unknown
+from tfseq.atomic import atomic_write
+from tfseq.errors import ConfigError, DataError, show, unknown
 from tfseq.returnn.settings import ReturnnSettings
 
+Epochs = dict[int, tuple[float, dict[str, Any]]]
+
 _COMMON = (
-    "learning_rate_control_error_measure",
-    "learning_rate_control_min_num_epochs_per_new_lr",
-    "learning_rate_decay",
-    "learning_rate_growth",
-    "min_learning_rate",
-    "newbob_learning_rate_decay",
-    "newbob_learning_rate_growth",
-)
+    "learning_rate_control_error_measure learning_rate_control_min_num_epochs_per_new_lr "
+    "learning_rate_decay learning_rate_growth min_learning_rate newbob_learning_rate_decay "
+    "newbob_learning_rate_growth"
+).split()
 _RELATIVE = (
     "learning_rate_control_relative_error_relative_lr",
     "newbob_relative_error_threshold",
     "newbob_relative_error_div_by_old",
 )
-_MULTI = (
-    "newbob_relative_error_grow_threshold",
-    "newbob_multi_num_epochs",
-    "newbob_multi_update_interval",
-)
+_MULTI = ["newbob_relative_error_grow_threshold", "newbob_multi_num_epochs"]
+_MULTI += ["newbob_multi_update_interval"]
 _USES = {
     "constant": (),
     "newbob_abs": (*_COMMON, "newbob_error_threshold"),
@@ -119,3 +117,44 @@ class Control:
 
 def _first(*values: Any) -> float:
     return next(value for value in values if value is not None)
+
+
+def read_rate_file(path: Path) -> Epochs:
+    """Parses the file without running it. A missing or empty one has no epochs."""
+    try:
+        text = path.read_text("utf-8-sig").strip() if path.exists() else ""
+        table = ast.parse(text or "{}", mode="eval").body
+        if not isinstance(table, ast.Dict):
+            raise ValueError("it is not a dict")
+        return {int(_value(k)): _epoch(v) for k, v in zip(table.keys, table.values, strict=True)}
+    except (OSError, ValueError, SyntaxError, TypeError, KeyError) as error:
+        problem = f"is not a learning-rate history ({error}); set another learning_rate_file"
+        raise DataError(path, problem) from None
+
+
+def write_rate_file(path: Path, epochs: Epochs) -> None:
+    """Writes `epochs`, and keeps any other epochs that the file has."""
+    merged = sorted({**read_rate_file(path), **epochs}.items())
+    lines = [f"{n}: EpochData(learningRate={rate!r}, error={e!r}),\n" for n, (rate, e) in merged]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with atomic_write(path) as file:
+        file.write("".join(["{\n", *lines, "}\n"]).encode())
+
+
+def _epoch(node: ast.expr) -> tuple[float, dict[str, Any]]:
+    if not isinstance(node, ast.Call):
+        raise ValueError(f"line {node.lineno} has no EpochData")
+    fields = {keyword.arg: _value(keyword.value) for keyword in node.keywords}
+    rate = fields["learningRate"] if "learningRate" in fields else fields["learning_rate"]
+    return float(rate), fields.get("error") or {}
+
+
+def _value(node: Any) -> Any:
+    match node:
+        case ast.Dict(keys, values):
+            return dict(zip(map(_value, keys), map(_value, values), strict=True))
+        case ast.Name("nan" | "inf" as name):
+            return float(name)
+        case ast.Call(args=[number]):  # float("nan"), np.float64(1.0)
+            return float(_value(number))
+    return ast.literal_eval(node)

@@ -52,20 +52,17 @@ INERT = (
 ).split()
 
 # The value that asks for nothing, and what to do about any other.
-_LACKING: dict[str, tuple[Any, str]] = {
-    "adadelta": (False, 'write optimizer = {"class": "adadelta"}'),
-    "adagrad": (False, 'write optimizer = {"class": "adagrad"}'),
-    "adam": (False, 'write optimizer = {"class": "adam"}'),
+LACKING: dict[str, tuple[Any, str]] = {
+    **{
+        name: (False, f'write optimizer = {{"class": "{name}"}}')
+        for name in ("adadelta", "adagrad", "adam", "nadam", "rmsprop")
+    },
     "backend": ("tensorflow", ""),
     "decouple_constraints": (False, "use the optimizer's weight_decay"),
-    "epoch": (None, "choose the weights with --checkpoint"),
-    "load_epoch": (None, "choose the weights with --checkpoint"),
-    "import_model_train_epoch1": (None, "use `load`"),
+    **dict.fromkeys(["epoch", "load_epoch"], (None, "choose the weights with --checkpoint")),
+    **dict.fromkeys(["import_model_train_epoch1", "preload_from_files"], (None, "use `load`")),
     "gradient_nan_inf_filter": (False, "non-finite updates are skipped anyway"),
     "momentum": (0, 'write optimizer = {"class": "sgd", "momentum": ...}'),
-    "nadam": (False, 'write optimizer = {"class": "nadam"}'),
-    "preload_from_files": (None, "use `load`"),
-    "rmsprop": (False, 'write optimizer = {"class": "rmsprop"}'),
     "save_interval": (1, "use save_steps and cleanup_old_models"),
     "start_epoch": ("auto", "a run resumes by itself"),
     "target": ("classes", "give the layer a `target`"),
@@ -95,7 +92,7 @@ def translate(values: dict[str, Any], read: Collection[str]) -> list[str]:
     if "extern_data" in values:
         values["num_outputs"] = values.pop("extern_data")
     removed = [name for name in INERT if name in values]
-    for name, (neutral, fix) in _LACKING.items():
+    for name, (neutral, fix) in LACKING.items():
         if name not in values or (name in _ORDINARY_WORDS and name in read):
             continue
         if values[name] not in (neutral, None, 0, "0", "", {}):
@@ -105,11 +102,6 @@ def translate(values: dict[str, Any], read: Collection[str]) -> list[str]:
     for name in removed:
         del values[name]
     return removed
-
-
-def lacking_names() -> Collection[str]:
-    """Returns the top-level names that `translate` can refuse."""
-    return _LACKING.keys()
 
 
 def optimizer_options(options: dict[str, Any]) -> dict[str, Any]:

@@ -4,13 +4,12 @@ import dataclasses
 import errno
 import functools
 import json
-import logging
 import math
-import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
+from zipfile import BadZipFile, ZipFile, ZipInfo
 
 import keras
 import numpy as np
@@ -18,10 +17,9 @@ import tensorflow as tf
 
 from tfseq.atomic import atomic_write
 from tfseq.errors import ConfigError, DataError
+from tfseq.logs import log
 from tfseq.rows import Rows, copies_of, read_rows, row_blocks, write_rows
 from tfseq.runs.directory import FORMAT_VERSION, RunDirectory, check_format
-
-log = logging.getLogger(__name__)
 
 _RECORD = "record.json"
 
@@ -42,7 +40,7 @@ class Computed:
 class Stored:
     """An array in an open archive. `np.asarray` reads it whole."""
 
-    archive: zipfile.ZipFile
+    archive: ZipFile
     member: str
     shape: tuple[int, ...]
 
@@ -60,8 +58,7 @@ class Stored:
             return np.lib.format.read_array(file, allow_pickle=False)
 
 
-@dataclasses.dataclass(frozen=True)
-class Checkpoint:
+class Checkpoint(NamedTuple):
     """A verified checkpoint: group ("weights", "optimizer", ...) -> name -> array.
 
     It holds the file open, so it stays readable if a trainer prunes it.
@@ -76,10 +73,10 @@ def write_checkpoint(
     path: Path, record: Mapping[str, Any], groups: Mapping[str, Mapping[str, Any]]
 ) -> None:
     """Writes arrays, variables and Computed ones, without a second copy of any large one."""
-    with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with atomic_write(path) as file, ZipFile(file, "w") as archive:
         members = [f"{group}/{name}" for group, arrays in groups.items() for name in arrays]
         head = {"format_version": FORMAT_VERSION, "members": members, **record}
-        archive.writestr(zipfile.ZipInfo(_RECORD), json.dumps(head))
+        archive.writestr(ZipInfo(_RECORD), json.dumps(head))
         for group, arrays in groups.items():
             for name, array in arrays.items():
                 with archive.open(f"{group}/{name}.npy", "w", force_zip64=True) as member:
@@ -103,7 +100,7 @@ def read_checkpoint(path: Path, groups: Iterable[str] | None = None) -> Checkpoi
     """Reads the record and the arrays of `groups` (default: all), and verifies them."""
     found: dict[str, dict[str, Stored]] = {}
     try:
-        archive = zipfile.ZipFile(path)
+        archive = ZipFile(path)
         record = json.loads(archive.read(_RECORD))
         check_format(record["format_version"], path)
         for member in record["members"]:
@@ -116,7 +113,7 @@ def read_checkpoint(path: Path, groups: Iterable[str] | None = None) -> Checkpoi
                 found.setdefault(group, {})[name] = Stored(archive, f"{member}.npy", shape)
     except DataError:
         raise
-    except _DAMAGE as error:
+    except (*_DAMAGE, zlib.error) as error:
         # A file that cannot be read just now may be whole, so it must stay.
         if isinstance(error, OSError) and error.errno in _UNREADABLE:
             raise OSError(error.errno, error.strerror, str(path)) from None
@@ -133,16 +130,7 @@ def _read_header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype]:
 
 
 _UNREADABLE = (errno.EIO, errno.ESTALE, errno.EACCES, errno.EMFILE, errno.ENOMEM, errno.ETIMEDOUT)
-_DAMAGE = (
-    OSError,
-    EOFError,
-    KeyError,
-    ValueError,
-    RuntimeError,
-    SyntaxError,
-    zipfile.BadZipFile,
-    zlib.error,
-)
+_DAMAGE = (OSError, EOFError, KeyError, ValueError, RuntimeError, SyntaxError, BadZipFile)
 
 
 def read_latest(run: RunDirectory, groups: Iterable[str] | None = None) -> Checkpoint | None:

@@ -1,17 +1,23 @@
 """The layout of a run directory. docs/runs.md describes the format."""
 
 import contextlib
+import errno
 import fcntl
 import json
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import tensorflow as tf
+
 from tfseq.atomic import PARTIAL, atomic_write
 from tfseq.config.settings import Settings
 from tfseq.errors import ConfigError, DataError
-from tfseq.vocab.base import Vocabulary
+from tfseq.vocab.base import Vocabularies, Vocabulary
+
+_CAUSES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS, errno.EIO)
 
 FORMAT_VERSION = 1
 
@@ -84,16 +90,15 @@ class RunDirectory:
         path = self.path / "task.json"
         return self._read(path) if path.exists() else {}
 
-    def write_vocabularies(self, vocabularies: dict[str, Vocabulary]) -> None:
+    def write_vocabularies(self, vocabularies: Vocabularies) -> None:
         """Keys that share a vocabulary name the first of them, in place of a copy."""
         first = {id(vocabulary): key for key, vocabulary in reversed(vocabularies.items())}
-        data = {
-            k: v.to_json() if first[id(v)] == k else first[id(v)] for k, v in vocabularies.items()
-        }
+        named = vocabularies.items()
+        data = {k: v.to_json() if first[id(v)] == k else first[id(v)] for k, v in named}
         self._write(self.path / "vocabularies.json", data)
 
-    def read_vocabularies(self) -> dict[str, Vocabulary]:
-        path, found = self.path / "vocabularies.json", dict[str, Vocabulary]()
+    def read_vocabularies(self) -> Vocabularies:
+        path, found = self.path / "vocabularies.json", Vocabularies()
         for key, data in self._read(path).items():
             try:
                 found[key] = found[data] if isinstance(data, str) else Vocabulary.from_json(data)
@@ -120,3 +125,15 @@ class RunDirectory:
         except (OSError, ValueError, TypeError) as error:
             reason = getattr(error, "strerror", None) or error
             raise DataError(path, f"cannot be read ({reason}); restore the file") from None
+
+
+@contextlib.contextmanager
+def tensorflow_writes(path: Path) -> Iterator[None]:
+    """Raises OSError for a write to `path` that the system refuses."""
+    try:
+        yield
+    except tf.errors.OpError as error:
+        for cause in _CAUSES:
+            if os.strerror(cause) in error.message:
+                raise OSError(cause, os.strerror(cause), str(path)) from None
+        raise

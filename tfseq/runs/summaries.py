@@ -5,7 +5,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,27 +13,20 @@ import numpy as np
 import tensorflow as tf
 
 from tfseq.atomic import atomic_write, naming
-from tfseq.runs.directory import RunDirectory
-from tfseq.runs.disk import tensorflow_writes
+from tfseq.runs.directory import RunDirectory, tensorflow_writes
 
 _SUFFIX = ".tfseq"
+Positions = Mapping[str, int]
 
 
 class Summaries:
     """The records of a run. Each split is a TensorBoard run with the same tags, so they overlay.
 
-    Args:
-        run: Where to write.
-        step: The step that training starts from; anything recorded later is removed.
-        log_position, event_positions: The `positions` at that step.
+    Training starts from `step`, which had the given `positions`. What lies beyond is removed.
     """
 
     def __init__(
-        self,
-        run: RunDirectory,
-        step: int,
-        log_position: int,
-        event_positions: Mapping[str, int] | None,
+        self, run: RunDirectory, step: int, log_position: int, event_positions: Positions | None
     ) -> None:
         self._run, self._writers = run, dict[str, Any]()
         self._file = open(run.metrics, "ab")  # noqa: SIM115
@@ -123,9 +116,7 @@ def _size_up_to(path: Path, step: int) -> int:
 MAX_POINTS = 5000
 
 
-def write_projector(
-    folder: Path, embeddings: Mapping[str, tuple[Sequence[bytes], np.ndarray]]
-) -> None:
+def write_projector(folder: Path, embeddings: Mapping[str, Any]) -> None:
     """`embeddings` maps a layer's name to its symbols and their vectors [N, D]."""
     folder.mkdir(parents=True, exist_ok=True)
     entries = []

@@ -1,30 +1,26 @@
 """Finds the weights that `--checkpoint` or `load` names."""
 
-import dataclasses
-import logging
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tfseq.errors import ConfigError, DataError
+from tfseq.logs import log
 from tfseq.returnn.checkpoints import find_prefix, latest_prefix, read_weights
 from tfseq.runs.checkpoint import Checkpoint, DamagedCheckpoint, read_checkpoint, read_latest
 from tfseq.runs.directory import RunDirectory
-from tfseq.vocab.base import Vocabulary
-
-log = logging.getLogger(__name__)
+from tfseq.vocab.base import Vocabularies, Vocabulary
 
 _GROUPS = ("weights", "averaged")
 
 
-@dataclasses.dataclass(frozen=True)
-class Trained:
+class Trained(NamedTuple):
     """Weights by name, with what is known of their origin."""
 
     origin: Path
     weights: Mapping[str, Any]
     step: int = 0
-    vocabularies: dict[str, Vocabulary] | None = None
+    vocabularies: Vocabularies | None = None
     vocabulary_digests: dict[str, str] | None = None
 
     def check_vocabularies(self, found: Mapping[str, Vocabulary], keys: Iterable[str]) -> None:
@@ -62,9 +58,7 @@ def find_trained(which: str, run: RunDirectory | None, place: str) -> Trained:
         if which == "last":
             return _trained(latest)
         progress = latest.record["progress"]
-        best = run.checkpoint(
-            progress["best_steps"][-1] if progress["best_steps"] else progress["step"]
-        )
+        best = run.checkpoint((progress["best_steps"] or [progress["step"]])[-1])
         try:
             return _trained(read_checkpoint(best, _GROUPS))
         except DamagedCheckpoint:
@@ -75,10 +69,7 @@ def find_trained(which: str, run: RunDirectory | None, place: str) -> Trained:
 
 def _trained(checkpoint: Checkpoint) -> Trained:
     home = RunDirectory(checkpoint.path.absolute().parent.parent)
-    return Trained(
-        origin=checkpoint.path,
-        weights={**checkpoint.groups["weights"], **checkpoint.groups.get("averaged", {})},
-        step=checkpoint.record["progress"]["step"],
-        vocabularies=home.read_vocabularies() if home.exists() else None,
-        vocabulary_digests=checkpoint.record["identity"]["vocabularies"],
-    )
+    weights = {**checkpoint.groups["weights"], **checkpoint.groups.get("averaged", {})}
+    record, vocabularies = checkpoint.record, home.read_vocabularies() if home.exists() else None
+    step, digests = record["progress"]["step"], record["identity"]["vocabularies"]
+    return Trained(checkpoint.path, weights, step, vocabularies, digests)

@@ -1,48 +1,35 @@
 """What the rest of tfseq asks of a data source."""
 
-import os
-from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, TypeVar
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, ClassVar, NoReturn
 
 from tfseq.data.cache import Cache
 from tfseq.data.dataset import Batching, Dataset
-from tfseq.errors import ConfigError, errors_at
+from tfseq.errors import ConfigError, UnknownClass, errors_at
+from tfseq.formats.files import absolute
 from tfseq.options import check_options, parameters
 from tfseq.registry import Registry
 from tfseq.structs import Cut, Field
-from tfseq.vocab.base import Vocabulary
-
-C = TypeVar("C", bound=type)
-Vocabularies = dict[str, Vocabulary]  # By data key. Floats and ids with `classes` have none.
+from tfseq.vocab.base import Vocabularies
 
 SOURCES: Registry["Source"] = Registry("data class", "tfseq.sources")
-
-
-def register_source(*names: str) -> Callable[[C], C]:
-    """Returns a decorator that makes a Source a `class` of the data dicts.
-
-    The constructor's arguments are its options, checked against their annotations.
-    """
-    return SOURCES.register(*names)
+register_source = SOURCES.register
 
 
 class Source:
-    """A kind of data. Users derive from ExampleSource, which implements most of this.
+    """A kind of data. Users derive from ExampleSource, which implements most of this."""
 
-    Attributes:
-        task: The name of the task that this data trains.
-        units: Data key -> the units of the vocabularies with which it can read that key.
-        path_options: The options that name files; a dot reaches into a dict.
-        inherited_options: Those that other data sets take from `train`, unless they set them.
-        training_options: Those that shape the vocabulary, and so belong in `train` alone.
-        reading_options: Those by which prediction reads its input. A run stores them.
-    """
-
-    task: ClassVar[str]
+    task: ClassVar[str]  # The name of the task that this data trains.
+    # Data key -> the units of the vocabularies with which it can read that key.
     units: ClassVar[dict[str, tuple[str, ...]]] = {}
+    # The options that name files; a dot reaches into a dict.
     path_options: ClassVar[tuple[str, ...]] = ("path",)
+    # Those that other data sets take from `train`, unless they set them.
     inherited_options: ClassVar[tuple[str, ...]] = ()
+    # Those that shape the vocabulary, and so belong in `train` alone.
     training_options: ClassVar[tuple[str, ...]] = ()
+    # Those by which prediction reads its input. A run stores them.
     reading_options: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
@@ -62,6 +49,11 @@ class Source:
     def reading(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.reading_options}
 
+    def description(self) -> dict[str, Any]:
+        """Returns the JSON data that a run keeps, for StoredSource."""
+        fields = {key: dataclasses.asdict(field) for key, field in self.fields().items()}
+        return dict(task=self.task, fields=fields, cuts=self.cuts(), reading=self.reading())
+
     def check(self, batching: Batching, carries_state: bool) -> None:
         """Raises ConfigError for settings that cannot work, before any data is read.
 
@@ -75,7 +67,7 @@ class Source:
             problem = f"{batching.order!r} is not supported; use 'default' or 'random'"
             raise ConfigError("batching", problem)
 
-    def vocabularies(self, cache: Cache, given: Mapping[str, Vocabulary]) -> Vocabularies:
+    def vocabularies(self, cache: Cache, given: Vocabularies) -> Vocabularies:
         """Returns those of `given` that can serve, which have the right units, and new ones."""
         raise NotImplementedError
 
@@ -101,9 +93,7 @@ def resolve_source(options: dict[str, Any], key: str) -> dict[str, Any]:
         if holder.get(name) == "":
             raise ConfigError(f"{key}.{option}", "is empty; give a path")
         if isinstance(given := holder.get(name), str | list):
-            holder[name] = (
-                _absolute(given) if isinstance(given, str) else list(map(_absolute, given))
-            )
+            holder[name] = absolute(given) if isinstance(given, str) else [*map(absolute, given)]
     return {"class": options["class"], **checked}
 
 
@@ -118,5 +108,26 @@ def make_source(options: dict[str, Any], key: str) -> Source:
         return cls(**arguments)
 
 
-def _absolute(path: str) -> str:
-    return os.path.abspath(os.path.expanduser(path))
+class StoredSource(Source):
+    """Stands in for a class that only the config file defines. Reading data raises `error`."""
+
+    def __init__(self, about: Mapping[str, Any], error: UnknownClass) -> None:
+        self._about, self._error = about, error
+        vars(self)["task"] = about["task"]
+
+    def fields(self) -> dict[str, Field]:
+        return {key: Field(**field) for key, field in self._about["fields"].items()}
+
+    def cuts(self) -> dict[str, Cut]:
+        return self._about["cuts"]
+
+    def reading(self) -> dict[str, Any]:
+        return self._about["reading"]
+
+    def check(self, *_: Any, **__: Any) -> None:
+        """Training has checked it."""
+
+    def open(self, *_: Any, **__: Any) -> NoReturn:
+        raise self._error
+
+    vocabularies = with_file = open

@@ -1,48 +1,49 @@
-"""Any files, as one stream of bytes."""
+"""Any files as one stream of bytes, with two known corpora: Python's help and enwik8."""
 
 import dataclasses
-import logging
-from collections.abc import Iterator, Mapping
+import hashlib
+import http.client
+import urllib.request
+from collections.abc import Iterator
 from pathlib import Path
 from pydoc_data import topics
 from typing import Any, Literal
 
 import numpy as np
+from tqdm import tqdm
 
+from tfseq.atomic import atomic_write
 from tfseq.data.cache import Cache, Entry, Writer
 from tfseq.data.dataset import Batching, Dataset
-from tfseq.data.streams import Streams
+from tfseq.data.streams import Chunks, Streams
 from tfseq.errors import ConfigError, DataError
 from tfseq.formats.files import BLOCK, find_files, read_blocks
-from tfseq.formats.text import BOMS
-from tfseq.options import Positive
-from tfseq.sources.base import Source, Vocabularies, register_source
-from tfseq.structs import Cut, Field
-from tfseq.vocab.base import Vocabulary
-from tfseq.vocab.bytes import ByteVocabulary
+from tfseq.formats.text import marked_encoding
+from tfseq.logs import log
+from tfseq.options import Count, Positive
+from tfseq.sources.base import Source, register_source
+from tfseq.structs import Cut, Field, Tensor
+from tfseq.vocab.base import Vocabularies, Vocabulary
+from tfseq.vocab.closed import ByteVocabulary
 
-log = logging.getLogger(__name__)
+URL = "https://mattmahoney.net/dc/enwik8.zip"
+SHA256 = "547994d9980ebed1288380d652999f38a14fe291a6247c157c3d33d4932534bc"
+SIZE = 36_445_475
 
 
 @register_source("ByteCorpus")
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ByteCorpus(Source):
-    """A file, a folder or a glob, joined in name order. All 256 bytes are the vocabulary.
-
-    Attributes:
-        path: What to read. Compressed files are unpacked; nothing else is changed.
-        seq_len: The chunk length.
-        subset: The first 90%, the next 5% or the last 5%; None is everything.
-        batch_num_seqs: The number of streams. The default is `max_seqs`.
-    """
+    """A file, a folder or a glob, joined in name order. All 256 bytes are the vocabulary."""
 
     task = "language_model"
     units = {"data": ("byte",)}
 
-    path: str
-    seq_len: Positive
+    path: str  # What to read. Compressed files are unpacked; nothing else is changed.
+    seq_len: Positive  # The chunk length.
+    # The first 90%, the next 5% or the last 5%; None is everything.
     subset: Literal["training", "validation", "test"] | None = None
-    batch_num_seqs: Positive | None = None
+    batch_num_seqs: Positive | None = None  # The number of streams. The default is `max_seqs`.
 
     def fields(self) -> dict[str, Field]:
         return dict.fromkeys(["data", "classes"], Field("int32", "data"))
@@ -57,7 +58,7 @@ class ByteCorpus(Source):
             problem = f"{batching.order!r} would break the streams' order; remove the setting"
             raise ConfigError("batching", problem)
 
-    def vocabularies(self, cache: Cache, given: Mapping[str, Vocabulary]) -> Vocabularies:
+    def vocabularies(self, cache: Cache, given: Vocabularies) -> Vocabularies:
         return dict.fromkeys(self.fields(), given.get("data") or self.new_vocabulary(cache))
 
     def new_vocabulary(self, cache: Cache) -> Vocabulary:
@@ -80,9 +81,7 @@ class ByteCorpus(Source):
     def with_file(self, path: str) -> Source:
         return ByteCorpus(path=path, seq_len=self.seq_len, batch_num_seqs=self.batch_num_seqs)
 
-    def lay_out(
-        self, data: np.ndarray, digest: str, ids: np.ndarray, batching: Batching
-    ) -> Dataset:
+    def lay_out(self, data: Tensor, digest: str, ids: np.ndarray, batching: Batching) -> Dataset:
         rows = batching.rows(self.seq_len, self.batch_num_seqs)
         return Streams(data, rows, self.seq_len, digest, ids)
 
@@ -119,18 +118,18 @@ class ByteCorpus(Source):
     def _check_known(self, data: np.ndarray, offset: int, ids: np.ndarray) -> None:
         for start in range(0, len(data), BLOCK):
             for place in start + np.flatnonzero(ids[data[start : start + BLOCK]] < 0):
-                raise DataError(
-                    self.path,
-                    f"byte 0x{data[place]:02X} at offset {offset + place} is not among the "
-                    f"model's {np.sum(ids >= 0)} bytes, so the score would be infinite; remove it, "
-                    "or train on a ByteCorpus, which has all 256",
+                byte, known = (
+                    f"byte 0x{data[place]:02X} at offset {offset + place}",
+                    np.sum(ids >= 0),
                 )
+                problem = f"is not among the model's {known} bytes, so the score would be infinite"
+                fix = "remove it, or train on a ByteCorpus, which has all 256"
+                raise DataError(self.path, f"{byte} {problem}; {fix}")
 
 
 def _oddity(file: Path, head: bytes) -> str | None:
-    for bom, name in BOMS.items():
-        if head.startswith(bom):
-            return f"{file} starts with a {name} byte-order mark (BOM)"
+    if encoding := marked_encoding(head):
+        return f"{file} starts with a {encoding.removesuffix('-sig')} byte-order mark (BOM)"
     if head[257:262] == b"ustar":
         return f"{file} is a tar archive, headers included"
     return f"{file} has CRLF line ends" if b"\r\n" in head else None
@@ -150,3 +149,98 @@ class PythonDocs(ByteCorpus):
         # Topics repeat each other, which would put dev text into the training part.
         paragraphs = (part for text in topics.topics.values() for part in text.split("\n\n"))
         yield "\n\n".join(dict.fromkeys(paragraphs)).encode()
+
+
+@register_source("Enwik8Corpus")
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Enwik8Corpus(ByteCorpus):
+    """Matt Mahoney's 100 MB of Wikipedia, as `enwik8` or `enwik8.zip` in the folder `path`.
+
+    The bytes that occur are the vocabulary. The options are RETURNN's.
+    Without `batch_num_seqs`, chunks are independent, and the `batching` setting orders them.
+    """
+
+    subset: Literal["training", "validation", "test"]
+    subsubset: Count | list[Count] | None = None  # An end, or [start, end], within the subset.
+    fixed_random_seed: Count | None = None  # Shuffles chunks the same way in every epoch.
+
+    def cuts(self) -> dict[str, Cut]:
+        return {"data": "stream" if self.batch_num_seqs else "chunks"}
+
+    def check(self, batching: Batching, carries_state: bool) -> None:
+        batching.rows(self.seq_len, self.batch_num_seqs)
+        batching.check_chunks(self.seq_len)
+        if isinstance(self.subsubset, list) and len(self.subsubset) != 2:
+            problem = f"expected an end or [start, end], got {self.subsubset}"
+            raise ConfigError(f"{batching.key}.subsubset", problem)
+        if self.batch_num_seqs:
+            return
+        if carries_state:
+            problem = "is not set, so a row does not continue the one before, but a layer carries"
+            problem += " its state (keep_over_epoch); set it to the number of rows"
+            raise ConfigError(f"{batching.key}.batch_num_seqs", problem)
+        Source.check(self, batching, carries_state)
+
+    def new_vocabulary(self, cache: Cache) -> Vocabulary:
+        return ByteVocabulary(self.entry(cache).facts["values"])
+
+    def lay_out(self, data: Tensor, digest: str, ids: np.ndarray, batching: Batching) -> Dataset:
+        if self.batch_num_seqs:
+            return super().lay_out(data, digest, ids, batching)
+        fixed, seed = self.fixed_random_seed, None
+        if batching.training and batching.order == "random":
+            seed = batching.seed if fixed is None else fixed
+        rows = batching.rows(self.seq_len)
+        return Chunks(data, rows, self.seq_len, digest, ids, seed, reshuffle=fixed is None)
+
+    def span(self, size: int) -> tuple[int, int]:
+        first, last = super().span(size)
+        if self.subsubset is None:
+            return first, last
+        start, end = self.subsubset if isinstance(self.subsubset, list) else (0, self.subsubset)
+        return first + start, min(first + end, last)
+
+    def files(self) -> list[Path]:
+        folder = Path(self.path)
+        if folder.is_file():
+            return [folder]
+        plain, archive = folder / "enwik8", folder / "enwik8.zip"
+        if not plain.is_file() and not archive.is_file():
+            try:
+                download(URL, archive, SHA256, SIZE)
+            except DownloadError as error:
+                problem = f"has no enwik8, and the download failed ({error})"
+                fix = f"Put {URL} or its unpacked enwik8 there, or train on another file"
+                how = "--set data=PATH in the shipped configs, the class ByteCorpus in others"
+                raise DataError(folder, f"{problem}. {fix}: {how}") from None
+        return [plain if plain.is_file() else archive]
+
+    def blocks(self, file: Path) -> Iterator[bytes]:
+        return read_blocks(file, member="enwik8", progress=True)
+
+
+class DownloadError(Exception):
+    """The file could not be fetched, or is not the expected one."""
+
+
+def download(url: str, target: Path, sha256: str, size: int, timeout: float = 20) -> None:
+    """Saves `url` as `target`, which appears only if its checksum is right.
+
+    `timeout` is how many seconds the server may stay silent.
+    """
+    log.info("downloading %s to %s", url, target)
+    digest, received = hashlib.sha256(), 0
+    try:
+        with urllib.request.urlopen(url, timeout=timeout) as response:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            bar = tqdm(total=size, unit="B", unit_scale=True, desc=target.name, disable=None)
+            with atomic_write(target) as file, bar:
+                while received <= size and (block := response.read(1 << 16)):
+                    file.write(block)
+                    digest.update(block)
+                    received += len(block)
+                    bar.update(len(block))
+                if digest.hexdigest() != sha256:
+                    raise DownloadError(f"wrong checksum after {received:,} of {size:,} bytes")
+    except (OSError, http.client.HTTPException) as error:
+        raise DownloadError(str(getattr(error, "reason", None) or error)) from None

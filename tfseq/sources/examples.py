@@ -12,17 +12,16 @@ from typing import Any
 import numpy as np
 
 from tfseq.data.buckets import Buckets, Sequences
-from tfseq.data.cache import Cache, Entry, Writer
-from tfseq.data.counting import WordCounter
+from tfseq.data.cache import Cache, Entry, WordCounter, Writer
 from tfseq.data.dataset import Batching, Dataset
 from tfseq.errors import ConfigError, DataError, show
 from tfseq.formats.examples import Example, checked_example
 from tfseq.formats.files import find_files
 from tfseq.options import parameters
-from tfseq.sources.base import Source, Vocabularies
+from tfseq.sources.base import Source
 from tfseq.structs import Batch
-from tfseq.vocab.base import Vocabulary
-from tfseq.vocab.labels import LabelVocabulary
+from tfseq.vocab.base import Vocabularies, Vocabulary
+from tfseq.vocab.closed import LabelVocabulary
 from tfseq.vocab.words import WordLimits, WordVocabulary
 
 _SAMPLED = 100  # With files, this many examples stand for all that the code does with them.
@@ -40,7 +39,7 @@ class ExampleSource(Source):
         """Yields a value for each field. It must yield the same whenever it is called."""
         raise NotImplementedError(f"{type(self).__name__} must define examples()")
 
-    def vocabularies(self, cache: Cache, given: Mapping[str, Vocabulary]) -> Vocabularies:
+    def vocabularies(self, cache: Cache, given: Vocabularies) -> Vocabularies:
         found, entry = Vocabularies(), self._entry(cache)
         for key in self._counted():
             tally = entry.facts[key]
@@ -61,13 +60,8 @@ class ExampleSource(Source):
             return Batch(values, {key: lengths for key, (_, lengths) in padded.items()})
 
         starts = {key: entry.arrays[f"{n} starts"] for n, key in enumerate(fields)}
-        dataset = Buckets(
-            lambda: functools.reduce(np.maximum, map(np.diff, starts.values())),
-            make,
-            entry.digest,
-            batching,
-            cache,
-        )
+        longest = functools.partial(functools.reduce, np.maximum, map(np.diff, starts.values()))
+        dataset = Buckets(longest, make, entry.digest, batching, cache)
         dataset.describe("examples")
         for number, (key, field) in enumerate(fields.items()):
             table = None
@@ -97,38 +91,27 @@ class ExampleSource(Source):
         """Reads the examples again if the files, the options, the code or its results change."""
         if "_read" not in vars(self):
             given = [getattr(self, name, None) or [] for name in self.path_options]
-            patterns = [
-                x for paths in given for x in ([paths] if isinstance(paths, str) else paths)
-            ]
+            patterns = [x for own in given for x in ([own] if isinstance(own, str) else own)]
             files, digest = [file for x in patterns for file in find_files(x)], hashlib.sha256()
             for example in itertools.islice(self._checked(), _SAMPLED if files else None):
                 digest.update(pickle.dumps(example))
             options = {name: repr(getattr(self, name, None)) for name in parameters(type(self))}
-            recipe = [
-                "examples",
-                repr(self.fields()),
-                options,
-                _code(type(self)),
-                digest.hexdigest(),
-            ]
+            recipe = [repr(self.fields()), options, _code(type(self)), digest.hexdigest()]
             vars(self)["_read"] = cache.get(files, recipe, self._encode)
         return vars(self)["_read"]
 
     def _encode(self, writer: Writer) -> dict[str, Any]:
         """Stores field n as "n" and "n starts". Returns the count of each string, by field."""
-        counters, sizes = (
-            {key: WordCounter() for key in self._counted()},
-            collections.Counter[str](),
-        )
+        counters = {key: WordCounter() for key in self._counted()}
+        sizes = collections.Counter[str]()
         for example in self._checked():
             for number, (key, value) in enumerate(example.items()):
                 if key not in sizes:
                     writer.append(f"{number} starts", np.zeros(1, np.int64))
                 sizes[key] += len(value)
                 writer.append(f"{number} starts", np.array([sizes[key]]))
-                writer.append(
-                    str(number), counters[key].add_words(value) if key in counters else value
-                )
+                values = counters[key].add_words(value) if key in counters else value
+                writer.append(str(number), values)
         if not sizes:
             raise DataError(type(self).__name__, "has no examples; check its options")
         facts = {}

@@ -4,9 +4,8 @@ import collections
 import dataclasses
 import functools
 import itertools
-import logging
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal
 
@@ -14,24 +13,21 @@ import numpy as np
 from tqdm import tqdm
 
 from tfseq.data.buckets import Buckets, Sequences
-from tfseq.data.cache import Cache, Entry, Writer
-from tfseq.data.counting import SequenceWriter, WordCounter, words_of
+from tfseq.data.cache import Cache, Entry, SequenceWriter, WordCounter, Writer, words_of
 from tfseq.data.dataset import Batching, Dataset
-from tfseq.data.shuffle import permute
 from tfseq.errors import ConfigError, DataError, show
 from tfseq.formats.columns import TableOptions
 from tfseq.formats.files import BLOCK
 from tfseq.formats.labelled import Format, Reader, open_readers
 from tfseq.formats.text import Encoding
 from tfseq.options import Count, Rate
-from tfseq.sources.base import Source, Vocabularies, register_source
+from tfseq.seeds import permute
+from tfseq.sources.base import Source, register_source
 from tfseq.structs import Batch, Field
-from tfseq.vocab.base import Vocabulary
-from tfseq.vocab.labels import LabelVocabulary
+from tfseq.vocab.base import Vocabularies
+from tfseq.vocab.closed import LabelVocabulary
 from tfseq.vocab.tokenizer import Tokenizer
 from tfseq.vocab.words import WordLimits, WordVocabulary
-
-log = logging.getLogger(__name__)
 
 MAX_LABEL_LENGTH = 1000
 
@@ -39,17 +35,7 @@ MAX_LABEL_LENGTH = 1000
 @register_source("LabelledText")
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class LabelledText(Source, TableOptions):
-    """It also takes the options of TableOptions.
-
-    Attributes:
-        path: A file, a glob, or a folder with a folder per class.
-        format: None detects it.
-        encoding: Of files without a byte-order mark.
-        tokenizer, lowercase, vocabulary: In the training data only; see Tokenizer and WordLimits.
-        held_out: The share of the training data that becomes dev, if dev has no path.
-        split_seed: Chooses that share.
-        subset: The part of `path` to use; None is everything.
-    """
+    """It also takes the options of TableOptions."""
 
     task = "classifier"
     units = {"data": ("word",), "classes": ("label",)}
@@ -58,14 +44,16 @@ class LabelledText(Source, TableOptions):
     training_options = ("tokenizer", "lowercase", "vocabulary")
     reading_options = ("encoding",)
 
-    path: str | None = None
-    format: Format | None = None
-    encoding: Encoding = "utf-8"
+    path: str | None = None  # A file, a glob, or a folder with a folder per class.
+    format: Format | None = None  # None detects it.
+    encoding: Encoding = "utf-8"  # Of files without a byte-order mark.
+    # tokenizer, lowercase and vocabulary: In the training data only; see Tokenizer and WordLimits.
     tokenizer: Literal["whitespace", "words", "characters"] | None = None
     lowercase: bool | None = None
     vocabulary: dict[str, Any] | None = None
-    held_out: Rate = 0.1
-    split_seed: Count = 0
+    held_out: Rate = 0.1  # The share of the training data that becomes dev, if dev has no path.
+    split_seed: Count = 0  # Chooses that share.
+    # The part of `path` to use; None is everything.
     subset: Literal["training", "validation"] | None = None
 
     @classmethod
@@ -98,34 +86,28 @@ class LabelledText(Source, TableOptions):
     def with_file(self, path: str) -> Source:
         return dataclasses.replace(self, path=path, subset=None)
 
-    def vocabularies(self, cache: Cache, given: Mapping[str, Vocabulary]) -> Vocabularies:
+    def vocabularies(self, cache: Cache, given: Vocabularies) -> Vocabularies:
         tokenizer = Tokenizer(self.tokenizer or "words", bool(self.lowercase))
         if words := given.get("data"):
             tokenizer = words.tokenizer or Tokenizer("whitespace")
         entry = self._entry(cache, tokenizer, ())
         labels = entry.facts["labels"]
-        if (
-            len(labels) == len(entry.arrays["labels"]) >= 10
-            and self.label_column is None
-            and not given
-        ):
+        all_differ = len(labels) == len(entry.arrays["labels"]) >= 10
+        if all_differ and self.label_column is None and not given:
             problem = f"every text has a label of its own, such as {show(min(labels))}"
             raise DataError(self.path, f"{problem}; if that is right, set `label_column`")
         classes = LabelVocabulary.build(labels, given.get("classes"), self.path)
-        words = words or WordVocabulary.build(
-            WordLimits.from_options(self.vocabulary),
-            lambda: (words_of(entry), self._counts(entry, cache)),
-            self.encoding,
-            tokenizer,
-        )
+        if not words:
+            limits, counts = WordLimits.from_options(self.vocabulary), self._counts(entry, cache)
+            words = WordVocabulary.build(
+                limits, lambda: (words_of(entry), counts), self.encoding, tokenizer
+            )
         return {"data": words, "classes": classes}
 
     def open(self, vocabularies: Vocabularies, batching: Batching, cache: Cache) -> Dataset:
         words, labels = vocabularies["data"], vocabularies["classes"]
         tokenizer = words.tokenizer or Tokenizer("whitespace")
         entry = self._entry(cache, tokenizer, () if batching.training else set(labels.names()))
-        for about in dict.fromkeys(entry.facts["formats"]):
-            log.info("%s: read as %s", batching.key, about)
         table = np.pad(words.lookup(words_of(entry)), (1, 0))
         texts = Sequences(entry.arrays["ids"], entry.arrays["starts"], table)
 
@@ -142,15 +124,15 @@ class LabelledText(Source, TableOptions):
         dataset = Buckets(lengths, make, entry.digest + part, batching, cache)
         counts = self._counts(entry, cache)
         outside = counts[table[1:] == words.unknown_id].sum() / max(1, counts.sum())
+        dataset.formats = entry.facts["formats"]
         dataset.describe("texts", f"; unknown-word rate {outside:.2%}")
         if batching.training:
             dataset.description += f"; {len(words):,} words, {len(labels):,} classes"
         elif self.subset:
             dataset.description += "; held out from the training data"
         names, counts = entry.facts["labels"], np.bincount(entry.arrays["labels"])
-        classes = dataset.number_labels(
-            labels.lookup(map(str.encode, names)), names, counts, "texts"
-        )
+        ids = labels.lookup(map(str.encode, names))
+        classes = dataset.number_labels(ids, names, counts, "texts")
         return dataset
 
     def _chosen(self, entry: Entry) -> np.ndarray:
@@ -222,9 +204,7 @@ def _tokenized(
 def _blocks(readers: list[Reader]) -> Iterator[tuple[list[str], list[str]]]:
     """Yields about a megabyte at a time of clean labels, and of texts without line feeds."""
     labels, texts, size = list[str](), list[str](), 0
-    options: dict[str, Any] = dict(
-        unit=" texts", unit_scale=True, leave=False, disable=None, delay=1
-    )
+    options = dict[str, Any](unit=" texts", unit_scale=True, leave=False, disable=None, delay=1)
     with tqdm(desc="reading", **options) as bar:
         for reader in readers:
             for place, label, text in reader.examples():

@@ -2,8 +2,7 @@
 
 import dataclasses
 import itertools
-import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -13,22 +12,19 @@ import tensorflow as tf
 from tfseq.data.buckets import Buckets
 from tfseq.data.cache import Cache, Entry, Writer
 from tfseq.data.dataset import Batching, Dataset
-from tfseq.data.shuffle import permute
 from tfseq.errors import DataError
 from tfseq.formats.conll import read_sentences
 from tfseq.formats.conll_layout import ColumnOptions, Format, input_layout
 from tfseq.formats.files import find_files
 from tfseq.formats.text import read_lines
 from tfseq.options import Range
-from tfseq.seeds import derive_seed
-from tfseq.sources.base import Vocabularies, register_source
+from tfseq.seeds import derive_seed, permute
+from tfseq.sources.base import register_source
 from tfseq.sources.tokens import Tokens, TokenSource, write_sentences
 from tfseq.structs import Batch, Field
-from tfseq.vocab.base import Vocabulary
-from tfseq.vocab.labels import LabelVocabulary
+from tfseq.vocab.base import Vocabularies
+from tfseq.vocab.closed import LabelVocabulary
 from tfseq.vocab.tokenizer import Tokenizer
-
-log = logging.getLogger(__name__)
 
 PIECE = 128  # A longer line is cut into pieces of this many tokens.
 
@@ -38,14 +34,8 @@ PIECE = 128  # A longer line is cut into pieces of this many tokens.
 class MaskedText(TokenSource):
     """A hidden token is the unknown word without any bytes. "classes" are the hidden words.
 
-    Each training epoch hides other tokens. Other data sets always hide the same ones.
-
-    Attributes:
-        path: Text with a sentence per line, or the words of CoNLL files.
-        format: Of the files, or None to detect it; see TaggedText.
-        word_column: In files with a token per line.
-        share: The chance that a token is hidden. Every sentence hides at least one.
-        tokenizer: For plain text; "words" makes each punctuation mark a token.
+    Each training epoch hides other tokens. Other data sets always hide the same ones. Every
+    sentence hides at least one. The files hold a sentence per line, or are CoNLL files.
     """
 
     task = "masked_words"
@@ -60,16 +50,15 @@ class MaskedText(TokenSource):
     def fields(self) -> dict[str, Field]:
         return super().fields() | dict.fromkeys(["classes", "positions"], Field("int32", "classes"))
 
-    def vocabularies(self, cache: Cache, given: Mapping[str, Vocabulary]) -> Vocabularies:
+    def vocabularies(self, cache: Cache, given: Vocabularies) -> Vocabularies:
         found, places = super().vocabularies(cache, given), list(map(str, range(PIECE)))
         return {**found, "classes": found["data"], "positions": LabelVocabulary(places)}
 
     def open(self, vocabularies: Vocabularies, batching: Batching, cache: Cache) -> Dataset:
         words, entry = vocabularies["data"], self.entry(cache)
-        for about in dict.fromkeys(entry.facts["formats"]):
-            log.info("%s: read as %s", batching.key, about)
         tokens = Tokens(entry, words, cache)
-        dataset = _Masked(tokens, words.unknown_id, self.share, entry.digest, batching, cache)
+        dataset = _Masked(tokens, self.share, batching, cache)
+        dataset.formats = entry.facts["formats"]
         dataset.describe("sentences", f" of {tokens.description}")
         return dataset
 
@@ -82,9 +71,8 @@ class MaskedText(TokenSource):
             pieces = (x[n : n + PIECE] for x in sentences for n in range(0, len(x), PIECE))
             return {**write_sentences(((x, []) for x in pieces), writer), "formats": formats}
 
-        entry = cache.get(
-            files, ["masked", self.format, self.word_column, self.tokenizer, self.encoding], encode
-        )
+        recipe = ["masked", self.format, self.word_column, self.tokenizer, self.encoding]
+        entry = cache.get(files, recipe, encode)
         if not len(entry.arrays["ids"]):
             raise DataError(self.path, "holds no words; give text with one sentence per line")
         return entry
@@ -97,25 +85,16 @@ class MaskedText(TokenSource):
         if layout.width:
             yield from (sentence.words for sentence in read_sentences(lines, file, layout))
         while block := list(itertools.islice(lines, 1024)):
-            yield from map(
-                bytes.split, Tokenizer(self.tokenizer).spaced(tf.constant(block)).numpy()
-            )
+            spaced = Tokenizer(self.tokenizer).spaced(tf.constant(block))
+            yield from map(bytes.split, spaced.numpy())
 
 
 class _Masked(Buckets):
     """Whether a token is hidden follows from its place in the corpus, not from its batch."""
 
-    def __init__(
-        self,
-        tokens: Tokens,
-        unknown: int | None,
-        share: float,
-        digest: str,
-        batching: Batching,
-        cache: Cache,
-    ) -> None:
-        super().__init__(tokens.lengths, self._hide, f"{digest}:{share}", batching, cache)
-        self._tokens, self._unknown, self._share = tokens, unknown, share
+    def __init__(self, tokens: Tokens, share: float, batching: Batching, cache: Cache) -> None:
+        super().__init__(tokens.lengths, self._hide, f"{tokens.digest}:{share}", batching, cache)
+        self._tokens, self._share = tokens, share
 
     def batch(self, epoch: int, index: int) -> Batch:
         seed = 0 if self._seed is None else derive_seed(self._seed, "hidden", epoch)
@@ -132,6 +111,6 @@ class _Masked(Buckets):
         positions = np.argsort(~hidden, 1, kind="stable")[:, : counts.max()].astype(np.int32)
         values["classes"] = np.take_along_axis(values["data"], positions, 1)
         values["positions"] = positions
-        values["data"][hidden], values["bytes"][hidden] = self._unknown, 0
+        values["data"][hidden], values["bytes"][hidden] = self._tokens.unknown_id, 0
         sizes = {"data": lengths, "bytes": lengths, "classes": counts, "positions": counts}
         return Batch(values, sizes)

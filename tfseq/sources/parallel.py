@@ -3,9 +3,8 @@
 import collections
 import dataclasses
 import itertools
-import logging
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,39 +12,31 @@ import numpy as np
 import tensorflow as tf
 
 from tfseq.data.buckets import Buckets, Sequences
-from tfseq.data.cache import Cache, Entry, Writer
-from tfseq.data.counting import SequenceWriter, WordCounter, words_of
+from tfseq.data.cache import Cache, Entry, SequenceWriter, WordCounter, Writer, words_of
 from tfseq.data.dataset import Batching, Dataset
 from tfseq.errors import ConfigError, DataError
 from tfseq.formats.files import find_files
 from tfseq.formats.pairs import MAX_SENTENCE_BYTES, Pairs, aligned_pairs, table_pairs
 from tfseq.formats.text import Encoding
+from tfseq.logs import log
 from tfseq.options import Count, Positive, Size
-from tfseq.sources.base import Source, Vocabularies, register_source
+from tfseq.sources.base import Source, register_source
 from tfseq.structs import Batch, Field
-from tfseq.vocab.base import Vocabulary
+from tfseq.vocab.base import Vocabularies, Vocabulary
 from tfseq.vocab.subwords import SubwordVocabulary
 from tfseq.vocab.tokenizer import Tokenizer
 from tfseq.vocab.words import WordLimits, WordVocabulary
-
-log = logging.getLogger(__name__)
 
 _KEYS = ("data", "classes")
 _BLOCK = 4096  # Sentences, or distinct words, that are encoded at a time.
 
 
 class SentencePairs(Buckets):
-    """Buckets that also know their references.
+    """Buckets that also know their references."""
 
-    Attributes:
-        words: The words of `entry`, from number 1.
-        targets: The word numbers of each target.
-        bleu_tokenizer: sacreBLEU's name for it.
-    """
-
-    words: list[bytes]
-    targets: Sequences
-    bleu_tokenizer: str
+    words: list[bytes]  # The words of `entry`, from number 1.
+    targets: Sequences  # The word numbers of each target.
+    bleu_tokenizer: str  # sacreBLEU's name for it.
 
     def references(self, index: int) -> list[str]:
         """Returns the target texts of a batch of the first epoch."""
@@ -56,20 +47,7 @@ class SentencePairs(Buckets):
 @register_source("ParallelText")
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ParallelText(Source):
-    """Both sides end with id 0. Training drops pairs that have an empty side.
-
-    Attributes:
-        source, target: Files or globs with a sentence per line.
-        path: TSV files, in place of those two.
-        columns: The TSV's source and target, from 0.
-        header: Whether the TSV has one. None detects the usual ones.
-        encoding: Of files without a byte-order mark.
-        subwords: The pieces to learn for each vocabulary. None keeps whole words.
-        joint: Whether both sides share one vocabulary.
-        lowercase: Lowers the case of both sides, references included.
-        vocabulary: The options of WordLimits, for whole words.
-        bleu_tokenizer: "none" suits text that is tokenised already.
-    """
+    """Both sides end with id 0. Training drops pairs that have an empty side."""
 
     task = "translator"
     units = dict.fromkeys(_KEYS, ("word", "subword"))
@@ -78,16 +56,17 @@ class ParallelText(Source):
     training_options = ("subwords", "joint", "lowercase", "vocabulary")
     reading_options = ("encoding",)
 
-    source: str | None = None
+    source: str | None = None  # source and target: Files or globs with a sentence per line.
     target: str | None = None
-    path: str | None = None
-    columns: list[Count] | None = None
-    header: bool | None = None
-    encoding: Encoding = "utf-8"
-    subwords: Size | None = None
-    joint: bool | None = None
-    lowercase: bool | None = None
-    vocabulary: dict[str, Any] | None = None
+    path: str | None = None  # TSV files, in place of those two.
+    columns: list[Count] | None = None  # The TSV's source and target, from 0.
+    header: bool | None = None  # Whether the TSV has one. None detects the usual ones.
+    encoding: Encoding = "utf-8"  # Of files without a byte-order mark.
+    subwords: Size | None = None  # The pieces to learn for each vocabulary. None keeps whole words.
+    joint: bool | None = None  # Whether both sides share one vocabulary.
+    lowercase: bool | None = None  # Lowers the case of both sides, references included.
+    vocabulary: dict[str, Any] | None = None  # The options of WordLimits, for whole words.
+    # "none" suits text that is tokenised already.
     bleu_tokenizer: Literal["13a", "intl", "char", "zh", "none"] = "13a"
 
     def fields(self) -> dict[str, Field]:
@@ -105,16 +84,12 @@ class ParallelText(Source):
         if not self.path and ((self.columns and batching.training) or self.header is not None):
             raise ConfigError(f"{key}.path", "is missing, but `columns` or `header` is set")
         if self.path and (self.source or self.target):
-            raise ConfigError(
-                f"{key}.path", "clashes with source and target; set one or the other to None"
-            )
+            raise ConfigError(f"{key}.path", "clashes with source and target; set either to None")
         for option in ("source", "target"):
             if not self.path and not getattr(self, option):
-                raise ConfigError(
-                    f"{key}.{option}", "is missing; give both files, or a TSV as `path`"
-                )
+                raise ConfigError(f"{key}.{option}", "is missing; give both files, or a TSV `path`")
 
-    def vocabularies(self, cache: Cache, given: Mapping[str, Vocabulary]) -> Vocabularies:
+    def vocabularies(self, cache: Cache, given: Vocabularies) -> Vocabularies:
         if all(key in given and given[key].tokenizer for key in _KEYS):
             return {key: given[key] for key in _KEYS}
         tokenizer = Tokenizer("whitespace", bool(self.lowercase))
@@ -124,16 +99,14 @@ class ParallelText(Source):
             counts = np.sum([entry.arrays[f"{key} counts"] for key in keys], 0)
             if not self.subwords:
                 limits = WordLimits.from_options(self.vocabulary)
-                return WordVocabulary.build(
-                    limits, lambda: (words_of(entry), counts), "", tokenizer
-                )
+                words = words_of(entry)
+                return WordVocabulary.build(limits, lambda: (words, counts), "", tokenizer)
 
             def learn(writer: Writer) -> dict[str, Any]:
                 log.info("learning %s subwords", f"{self.subwords:,}")
                 used = {w: int(n) for w, n in zip(words_of(entry), counts, strict=True) if n}
-                return SubwordVocabulary.learn(
-                    used, self.subwords or 0, tokenizer.lowercase
-                ).to_json()
+                learned = SubwordVocabulary.learn(used, self.subwords or 0, tokenizer.lowercase)
+                return learned.to_json()
 
             recipe = ["subwords", entry.digest, keys, self.subwords, tokenizer.lowercase]
             return Vocabulary.from_json(cache.get([], recipe, learn).facts)
@@ -152,19 +125,17 @@ class ParallelText(Source):
             sizes = [np.diff(side.starts) for side in sides.values()]
             return np.where(batching.training & (np.minimum(*sizes) == 1), -1, np.maximum(*sizes))
 
-        digest = ":".join(
-            [entry.digest, *(v.digest() for v in vocabularies.values()), str(batching.training)]
-        )
+        digests = [entry.digest, *(vocabulary.digest() for vocabulary in vocabularies.values())]
+        digest = ":".join([*digests, str(batching.training)])
         dataset = SentencePairs(lengths, make, digest, batching, cache)
         dataset.words, dataset.bleu_tokenizer = words_of(entry), self.bleu_tokenizer
         dataset.targets = Sequences(entry.arrays["classes"], entry.arrays["classes starts"])
         dataset.description = f"{dataset.examples:,} pairs"
         if batching.training:
             sizes = " and ".join(f"{len(vocabularies[key]):,}" for key in _KEYS)
-            dataset.description += (
-                f"; dropped {entry.facts['one_sided']:,} with an empty side and "
-                f"{dataset.skipped:,} over max_seq_length; {sizes} symbols"
-            )
+            empty = f"{entry.facts['one_sided']:,} with an empty side"
+            long = f"{dataset.skipped:,} over max_seq_length"
+            dataset.description += f"; dropped {empty} and {long}; {sizes} symbols"
         return dataset
 
     def entry(self, cache: Cache, tokenizer: Tokenizer) -> Entry:
@@ -178,14 +149,7 @@ class ParallelText(Source):
                 raise DataError(self.source, f"{problem}; they must pair up in name order")
             files, both = sources + targets, zip(sources, targets, strict=True)
             readers = ((a, aligned_pairs(a, b, self.encoding)) for a, b in both)
-        recipe = [
-            "pairs",
-            bool(self.path),
-            self.encoding,
-            self.columns,
-            self.header,
-            repr(tokenizer),
-        ]
+        recipe = [bool(self.path), self.encoding, self.columns, self.header, repr(tokenizer)]
         entry = cache.get(files, recipe, lambda writer: count_pairs(readers, tokenizer, writer))
         if entry.facts["pairs"] == entry.facts["one_sided"]:
             raise DataError(self.path or self.source, "holds no sentence pairs; check the files")
@@ -239,9 +203,8 @@ def _encoded(entry: Entry, key: str, vocabulary: Vocabulary, cache: Cache) -> Se
         writer.append("starts", np.zeros(1, np.int64))
         for first in range(0, len(starts) - 1, _BLOCK):
             bounds = starts[first : first + _BLOCK + 1]
-            numbers = np.insert(
-                entry.arrays[key][bounds[0] : bounds[-1]], bounds[1:] - bounds[0], 0
-            )
+            stored = entry.arrays[key][bounds[0] : bounds[-1]]
+            numbers = np.insert(stored, bounds[1:] - bounds[0], 0)
             ends = np.cumsum(counts[numbers])
             shifts = np.repeat(offsets[numbers] - (ends - counts[numbers]), counts[numbers])
             writer.append("ids", pieces[shifts + np.arange(ends[-1])])

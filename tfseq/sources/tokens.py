@@ -1,36 +1,38 @@
-"""Sentences of tokens, each as a word of the vocabulary and as its bytes."""
+"""Sentences of tokens, each as a word of the vocabulary and as its bytes, and their tags."""
 
 import collections
 import dataclasses
+import functools
 import itertools
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal
 
 import numpy as np
 import tensorflow as tf
 
-from tfseq.data.buckets import Sequences
-from tfseq.data.cache import Cache, Entry, Writer
-from tfseq.data.counting import SequenceWriter, WordCounter, words_of
-from tfseq.data.dataset import Batching
-from tfseq.formats.text import Encoding
-from tfseq.sources.base import Source, Vocabularies
-from tfseq.structs import Field
-from tfseq.vocab.base import Vocabulary
-from tfseq.vocab.bytes import ByteVocabulary
-from tfseq.vocab.spelling import SPELLING, encode_tokens
+from tfseq.data.buckets import Buckets, Sequences
+from tfseq.data.cache import Cache, Entry, SequenceWriter, WordCounter, Writer, words_of
+from tfseq.data.dataset import Batching, Dataset
+from tfseq.errors import DataError
+from tfseq.formats.conll import read_sentences
+from tfseq.formats.conll_layout import ColumnOptions, Layout, training_layout
+from tfseq.formats.files import find_files
+from tfseq.formats.text import Encoding, read_lines
+from tfseq.sources.base import Source, register_source
+from tfseq.structs import Batch, Field
+from tfseq.vocab.base import Vocabularies, Vocabulary
+from tfseq.vocab.closed import ByteVocabulary, LabelVocabulary, TagVocabulary
 from tfseq.vocab.tokenizer import Tokenizer
-from tfseq.vocab.words import WordLimits, WordVocabulary
+from tfseq.vocab.words import SPELLING, WordLimits, WordVocabulary, encode_tokens
 
 _BLOCK = 1 << 16  # Tokens, or distinct words, that are encoded at a time.
+Sentence = tuple[list[bytes], list[bytes]]  # Words and labels.
 
 
-def write_sentences(
-    sentences: Iterable[tuple[list[bytes], list[bytes]]], writer: Writer
-) -> dict[str, Any]:
+def write_sentences(sentences: Iterable[Sentence], writer: Writer) -> dict[str, Any]:
     """Stores (words, labels) as numbers, and returns the labels with their counts."""
     words, labels, stored = WordCounter(), WordCounter(), SequenceWriter(writer)
-    block, size = list[tuple[list[bytes], list[bytes]]](), 0
+    block, size = list[Sentence](), 0
 
     def flush() -> None:
         ids = words.add_words([word for pair in block for word in pair[0]])
@@ -69,6 +71,7 @@ class Tokens:
 
         known = cache.get([], ["tokens", entry.digest, vocabulary.digest()], encode)
         self._ids, self._bytes = known.arrays["data"], known.arrays["bytes"].reshape(-1, SPELLING)
+        self.digest, self.unknown_id = entry.digest, vocabulary.unknown_id
         self._numbers = Sequences(entry.arrays["ids"], entry.arrays["starts"])
         self.starts, size = entry.arrays["starts"], len(entry.arrays["ids"])
         self.description = f"{size:,} tokens; unknown-word rate {known.facts['outside'] / size:.2%}"
@@ -85,22 +88,17 @@ class Tokens:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TokenSource(Source):
-    """Gives each token as a word in "data", and as its spelling in "bytes".
-
-    Attributes:
-        path: A file, folder or glob.
-        encoding: Of files without a byte-order mark.
-        lowercase: Looks words up in lower case; their bytes keep it. In the training data only.
-        vocabulary: The options of WordLimits, in the training data only.
-    """
+    """Gives each token as a word in "data", and as its spelling in "bytes"."""
 
     units = {"data": ("word",)}
     path_options = ("path", "vocabulary.file")
     training_options = ("lowercase", "vocabulary")
 
-    path: str
-    encoding: Encoding = "utf-8"
+    path: str  # A file, folder or glob.
+    encoding: Encoding = "utf-8"  # Of files without a byte-order mark.
+    # Looks words up in lower case; their bytes keep it. In the training data only.
     lowercase: bool | None = None
+    # The options of WordLimits, in the training data only.
     vocabulary: dict[str, Any] | None = None
 
     def fields(self) -> dict[str, Field]:
@@ -114,7 +112,7 @@ class TokenSource(Source):
         """Returns what `write_sentences` stored of the files."""
         raise NotImplementedError
 
-    def vocabularies(self, cache: Cache, given: Mapping[str, Vocabulary]) -> Vocabularies:
+    def vocabularies(self, cache: Cache, given: Vocabularies) -> Vocabularies:
         return {"data": given.get("data") or self._own_words(cache), "bytes": ByteVocabulary()}
 
     def _own_words(self, cache: Cache) -> WordVocabulary:
@@ -135,3 +133,70 @@ class TokenSource(Source):
             return build()
         recipe = ["token vocabulary", entry.digest, repr(limits), repr(tokenizer)]
         return WordVocabulary(**cache.get([], recipe, lambda _: build().arguments()).facts)
+
+
+@register_source("TaggedText")
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TaggedText(TokenSource):
+    """CoNLL-U, CoNLL-X or plain columns."""
+
+    task = "tagger"
+    units = {"data": ("word",), "classes": ("label",)}
+    inherited_options = ("format", "word_column", "label_column")
+    reading_options = ("encoding", "word_column", "label_column")
+
+    format: Literal["conllu", "conllx", "columns"] | None = None  # None detects it.
+    # word_column and label_column: A name, or a number from 0. The defaults are FORM and UPOS, or
+    # else the first and the last.
+    word_column: int | str | None = None
+    label_column: int | str | None = None
+
+    def fields(self) -> dict[str, Field]:
+        return {**super().fields(), "classes": Field("int32", "data")}
+
+    def vocabularies(self, cache: Cache, given: Vocabularies) -> Vocabularies:
+        facts = self.entry(cache).facts
+        labels = LabelVocabulary.build(facts["labels"], given.get("classes"), self.path).labels
+        tags = TagVocabulary(labels, facts["layouts"][0])
+        return {**super().vocabularies(cache, given), "classes": tags}
+
+    def open(self, vocabularies: Vocabularies, batching: Batching, cache: Cache) -> Dataset:
+        words, labels = vocabularies["data"], vocabularies["classes"]
+        entry = self.entry(cache)
+        tokens, counts = Tokens(entry, words, cache), entry.facts["labels"]
+
+        def make(chosen: np.ndarray) -> Batch:
+            values, lengths = tokens.padded(chosen)
+            values["classes"] = tags.padded(chosen)[0]
+            return Batch(values, dict.fromkeys(values, lengths))
+
+        dataset = Buckets(tokens.lengths, make, entry.digest, batching, cache)
+        dataset.formats = [str(Layout(**layout)) for layout in entry.facts["layouts"]]
+        dataset.describe("sentences", f" of {tokens.description}")
+        if batching.training:
+            dataset.description += f"; {len(words):,} words, {len(labels):,} labels"
+        ids, sizes = labels.lookup(map(str.encode, counts)), np.array(list(counts.values()))
+        table = np.pad(dataset.number_labels(ids, list(counts), sizes, "tokens"), (1, 0))
+        tags = Sequences(entry.arrays["labels"], tokens.starts, table)
+        return dataset
+
+    def entry(self, cache: Cache) -> Entry:
+        files = find_files(self.path)
+        given = ColumnOptions(self.format, self.word_column, self.label_column)
+        lines = functools.partial(read_lines, encoding=self.encoding)
+
+        def encode(writer: Writer) -> dict[str, Any]:
+            layouts = {file: training_layout(lines(file), file, given) for file in files}
+
+            def sentences() -> Iterator[tuple[list[bytes], list[bytes]]]:
+                for file, layout in layouts.items():
+                    for found in read_sentences(lines(file, progress=True), file, layout, True):
+                        yield found.words, found.labels
+
+            used = [vars(layout) for layout in layouts.values()]
+            return {**write_sentences(sentences(), writer), "layouts": used}
+
+        entry = cache.get(files, ["tags", repr(given), self.encoding], encode)
+        if not len(entry.arrays["ids"]):
+            raise DataError(self.path, "holds no sentences; give a token and its label per line")
+        return entry

@@ -1,29 +1,25 @@
 """Text with one sentence per line, as words."""
 
 import dataclasses
-import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
 from tfseq.data.buckets import Sequences
-from tfseq.data.cache import Cache, Entry, Writer
-from tfseq.data.counting import WordCounter, words_of
+from tfseq.data.cache import Cache, Entry, WordCounter, Writer, words_of
 from tfseq.data.dataset import Batching, Dataset
-from tfseq.data.slots import Slots
-from tfseq.data.streams import Streams
+from tfseq.data.streams import Slots, Streams
 from tfseq.errors import ConfigError, DataError
 from tfseq.formats.files import find_files
 from tfseq.formats.text import MAX_LINE_BYTES, Encoding, read_text
+from tfseq.logs import log
 from tfseq.options import Positive
-from tfseq.sources.base import Source, Vocabularies, register_source
+from tfseq.sources.base import Source, register_source
 from tfseq.structs import Cut, Field
-from tfseq.vocab.base import Vocabulary
+from tfseq.vocab.base import Vocabularies
 from tfseq.vocab.words import WordLimits, WordVocabulary
-
-log = logging.getLogger(__name__)
 
 _SPACES = (b" ", b"\n", b"\t", b"\r", b"\v", b"\f")
 
@@ -31,18 +27,7 @@ _SPACES = (b" ", b"\n", b"\t", b"\r", b"\v", b"\f")
 @register_source("WordCorpus")
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class WordCorpus(Source):
-    """Each line that is not blank gives its words and a sentence end as targets.
-
-    Attributes:
-        path: A file, folder or glob, plain or compressed.
-        seq_len: The chunk length.
-        layout: "padded" starts each sentence in a new chunk, and "packed" at the next step; both
-            from a fresh state. "stream" is running text, with the state carried throughout.
-        shuffle: Whether training shuffles sentences. The default is yes, except in a stream.
-        batch_num_seqs: The number of rows. The default is `max_seqs`.
-        encoding: Of files without a byte-order mark.
-        vocabulary: The options of WordLimits, in the training data only.
-    """
+    """Each line that is not blank gives its words and a sentence end as targets."""
 
     task = "language_model"
     units = {"data": ("word",)}
@@ -50,12 +35,16 @@ class WordCorpus(Source):
     training_options = ("vocabulary",)
     reading_options = ("encoding",)
 
-    path: str
-    seq_len: Positive
+    path: str  # A file, folder or glob, plain or compressed.
+    seq_len: Positive  # The chunk length.
+    # "padded" starts each sentence in a new chunk, and "packed" at the next step; both from a fresh
+    # state. "stream" is running text, with the state carried throughout.
     layout: Literal["padded", "packed", "stream"] = "padded"
+    # Whether training shuffles sentences. The default is yes, except in a stream.
     shuffle: bool | None = None
-    batch_num_seqs: Positive | None = None
-    encoding: Encoding = "utf-8"
+    batch_num_seqs: Positive | None = None  # The number of rows. The default is `max_seqs`.
+    encoding: Encoding = "utf-8"  # Of files without a byte-order mark.
+    # The options of WordLimits, in the training data only.
     vocabulary: dict[str, Any] | None = None
 
     def fields(self) -> dict[str, Field]:
@@ -75,7 +64,7 @@ class WordCorpus(Source):
         if batching.training and batching.order != "default":
             raise ConfigError("batching", f"does not order a WordCorpus; use {key}.shuffle")
 
-    def vocabularies(self, cache: Cache, given: Mapping[str, Vocabulary]) -> Vocabularies:
+    def vocabularies(self, cache: Cache, given: Vocabularies) -> Vocabularies:
         def count() -> tuple[list[bytes], np.ndarray]:
             entry = self._entry(cache)
             return words_of(entry), entry.arrays["counts"]
@@ -109,17 +98,11 @@ class WordCorpus(Source):
 
     def _slots(self, entry: Entry, rows: int, table: np.ndarray, batching: Batching) -> Slots:
         seed = batching.seed if batching.training and self.shuffle is not False else None
-        sentences, packed = (
-            Sequences(entry.arrays["ids"], entry.arrays["starts"], table),
-            self.layout == "packed",
-        )
-        slots = Slots(
-            sentences, rows, self.seq_len, entry.digest, packed, seed, batching.max_length
-        )
+        sentences = Sequences(entry.arrays["ids"], entry.arrays["starts"], table)
+        packed, limit = self.layout == "packed", batching.max_length
+        slots = Slots(sentences, rows, self.seq_len, entry.digest, packed, seed, limit)
         if not slots.targets:
-            raise ConfigError(
-                "max_seq_length", f"{batching.max_length} leaves no sentence; raise it"
-            )
+            raise ConfigError("max_seq_length", f"{limit} leaves no sentence; raise it")
         if slots.skipped:
             log.warning("max_seq_length leaves out %s training sentences", f"{slots.skipped:,}")
         return slots

@@ -15,8 +15,8 @@ from tfseq.network.model import Network
 from tfseq.network.node import DEFAULT_TARGET, WEIGHT_LINKS, Node
 from tfseq.registry import Registry
 from tfseq.structs import Batch, Field, Metrics, Sums, Tensor
-from tfseq.tasks.predictor import Predictor
-from tfseq.vocab.base import Vocabulary
+from tfseq.tasks.predictor import Predictor, Reading
+from tfseq.vocab.base import Vocabularies
 
 TASKS: Registry["Task"] = Registry("task", "tfseq.tasks")
 
@@ -40,24 +40,17 @@ class Scorer:
 
 
 class Task:
-    """Adds metrics, reports and samples to a network. The arguments are those of Predictor.
+    """Adds metrics, reports and samples to a network. The arguments are those of Predictor."""
 
-    Attributes:
-        metrics: Each metric that can select the best checkpoint -> whether higher is better.
-            The first that an evaluation gives is the default. The loss's own follow.
-        predictor_class: What predicts and is exported.
-        reports: Whether its Scorer writes a report.
-    """
-
+    # Each metric that can select the best checkpoint -> whether higher is better. The first that an
+    # evaluation gives is the default. The loss's own follow.
     metrics: ClassVar[dict[str, bool]] = {}
-    predictor_class: ClassVar[type[Predictor]]
-    reports: ClassVar[bool] = False
+    predictor_class: ClassVar[type[Predictor]]  # What predicts and is exported.
+    reports: ClassVar[bool] = False  # Whether its Scorer writes a report.
 
-    def __init__(
-        self, network: Network, vocabularies: dict[str, Vocabulary], reading: Mapping[str, Any]
-    ) -> None:
+    def __init__(self, network: Network, vocabularies: Vocabularies, reading: Reading) -> None:
         self.network, self.vocabularies, self.reading = network, vocabularies, reading
-        self.loss = network.objective.terms[network.objective.main].loss
+        self.loss = network.objective.loss
         self._check_shared_tables()
 
     @functools.cached_property
@@ -70,9 +63,7 @@ class Task:
         for key in ("data", DEFAULT_TARGET):
             if key not in fields or not fields[key].is_ids or fields[key].classes:
                 problem = f"its task needs the field {key!r} as ids without `classes`"
-                raise ConfigError(
-                    "train.class", f"{problem}; change that, or use the task 'generic'"
-                )
+                raise ConfigError("train.class", f"{problem}; change it, or use the task 'generic'")
         if (node := main_loss(nodes)).target != DEFAULT_TARGET:
             problem = f"is {node.target!r}, but the task predicts {DEFAULT_TARGET!r}"
             raise ConfigError(f"{node.path}.target", f"{problem}; remove it")

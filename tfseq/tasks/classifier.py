@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfseq.compat import traced
 from tfseq.data.dataset import Dataset
 from tfseq.losses.base import Head
 from tfseq.network.calls import Caller
 from tfseq.structs import Batch, Metrics, Tensor
 from tfseq.tasks.base import TASKS, Scorer, Task
-from tfseq.tasks.class_scores import AreaUnderCurve, Confusions
 from tfseq.tasks.flags import ClassifierFlags
 from tfseq.tasks.predictor import TEXT, Predictor, Requests, in_batches, strings
-from tfseq.tracing import traced
+from tfseq.tasks.scores import AreaUnderCurve, Confusions
 
 TOP = 5
 
@@ -88,9 +88,7 @@ class ClassifierPredictor(Predictor):
         objective, labels = self.network.objective, self.vocabularies["classes"].symbols
         head = self._heads(text)[objective.main]
         top = tf.math.top_k(head.logits, tf.clip_by_value(tf.reduce_max(k), 1, len(labels))).indices
-        shares = tf.gather(
-            objective.terms[objective.main].loss.probabilities(head), top, batch_dims=1
-        )
+        shares = tf.gather(objective.loss.probabilities(head), top, batch_dims=1)
         return {"labels": tf.gather(labels, top), "probabilities": shares}
 
     def _classify(self, text: Tensor) -> dict[str, Tensor]:
@@ -109,17 +107,14 @@ class Classifier(Task):
 
     def details(self, batch: Batch, done: Caller) -> dict[str, Tensor]:
         """Returns the likeliest classes, and ln(p / (1 - p)) without rounding p to 1."""
-        logits = done.whole.logits[self.network.objective.main][
-            :, : len(self.vocabularies["classes"])
-        ]
+        known = len(self.vocabularies["classes"])
+        logits = done.whole.logits[self.network.objective.main][:, :known]
         top = tf.math.top_k(logits, min(TOP, logits.shape[1])).indices
         log_p = tf.nn.log_softmax(logits)
         is_top = tf.range(logits.shape[1]) == top[:, :1]
         rest = tf.reduce_logsumexp(tf.where(is_top, -np.inf, log_p), 1, keepdims=True)
-        return {
-            "top": top,
-            "log_odds": log_p - tf.where(is_top, rest, tf.math.log1p(-tf.exp(log_p))),
-        }
+        log_odds = log_p - tf.where(is_top, rest, tf.math.log1p(-tf.exp(log_p)))
+        return {"top": top, "log_odds": log_odds}
 
     def scorer(self, dataset: Dataset) -> Scorer:
         return ClassScorer(self.vocabularies["classes"].names(), list(dataset.unseen_labels))

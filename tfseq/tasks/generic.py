@@ -16,7 +16,7 @@ from tfseq.network.node import Node
 from tfseq.structs import Field, Tensor
 from tfseq.tasks.base import TASKS, Task
 from tfseq.tasks.flags import Flags
-from tfseq.tasks.predictor import Predictor, Requests, in_batches
+from tfseq.tasks.predictor import Answer, Predictor, Requests, in_batches
 
 
 class GenericPredictor(Predictor):
@@ -27,9 +27,7 @@ class GenericPredictor(Predictor):
         for answer in self.answers(((f"{path}:{n}", x) for n, x in records), batch_size):
             yield json.dumps(answer, ensure_ascii=False).encode()
 
-    def answers(
-        self, inputs: Iterable[tuple[str, Any]], batch_size: int
-    ) -> Iterator[dict[str, Any]]:
+    def answers(self, inputs: Iterable[tuple[str, Any]], batch_size: int) -> Iterator[Answer]:
         def run(examples: list[Example]) -> Iterator[dict[str, Any]]:
             request = {name: tf.constant(x) for name, x in self._request(examples).items()}
             return self.rows(self.signatures["serving_default"](**request))
@@ -43,9 +41,8 @@ class GenericPredictor(Predictor):
             dtype = tf.string if key in self.vocabularies else field.dtype
             specs[key] = tf.TensorSpec(field.batch_shape, dtype, key)
             if field.time:
-                specs[f"{field.time}_length"] = tf.TensorSpec(
-                    [None], tf.int32, f"{field.time}_length"
-                )
+                name = f"{field.time}_length"
+                specs[name] = tf.TensorSpec([None], tf.int32, name)
         function = tf.function(lambda **given: self._decode(given), autograph=False)
         return {"serving_default": function.get_concrete_function(**specs)}
 
@@ -54,8 +51,8 @@ class GenericPredictor(Predictor):
             found, rng = Example(), np.random.default_rng(length)
             for key, field in self._inputs.items():
                 shape = (length if field.time else 1, *filter(None, field.shape))
-                values = (
-                    rng.integers(field.width, size=shape) if field.is_ids else rng.random(shape)
+                values = (rng.random(shape) * (field.width if field.is_ids else 1)).astype(
+                    field.dtype
                 )
                 symbols = key in self.vocabularies and self.vocabularies[key].symbols
                 found[key] = [symbols[n % len(symbols)] for n in values] if symbols else values
@@ -78,18 +75,12 @@ class GenericPredictor(Predictor):
         for key, field in self._inputs.items():
             lengths = np.array([len(example[key]) for example in examples], np.int32)
             shape = (len(examples), max(1, lengths.max()), *filter(None, field.shape))
-            padded = (
-                np.full(shape, b"", object)
-                if key in self.vocabularies
-                else np.zeros(shape, field.dtype)
-            )
+            blank = np.array(b"", object) if key in self.vocabularies else np.zeros((), field.dtype)
+            padded = np.full(shape, blank)
             for row, example in zip(padded, examples, strict=True):
                 row[: len(example[key])] = example[key]
-            request |= (
-                {key: padded, f"{field.time}_length": lengths}
-                if field.time
-                else {key: padded[:, 0]}
-            )
+            request[key] = padded if field.time else padded[:, 0]
+            request |= {f"{field.time}_length": lengths} if field.time else {}
         return request
 
     def _decode(self, given: dict[str, Tensor]) -> dict[str, Tensor]:

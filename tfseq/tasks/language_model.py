@@ -1,7 +1,6 @@
-"""Next-symbol prediction."""
+"""Next-symbol prediction, as functions of raw text that the commands and the export share."""
 
 import itertools
-import logging
 import math
 import os
 from collections.abc import Iterator
@@ -11,22 +10,166 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfseq.compat import traced
 from tfseq.errors import ConfigError
 from tfseq.formats.files import STDIN
 from tfseq.formats.text import read_lines
+from tfseq.logs import log
+from tfseq.network.calls import Caller, Outputs
 from tfseq.network.model import Network
-from tfseq.structs import Metrics, Sums
+from tfseq.network.state import choose, pack, packed_size, unpack
+from tfseq.network.stepper import Stepper
+from tfseq.search import draw
+from tfseq.structs import Batch, Metrics, Nest, State, Sums, Tensor
 from tfseq.tasks.base import TASKS, Task
-from tfseq.tasks.flags import LanguageModelFlags
+from tfseq.tasks.flags import MAX_SAMPLE_LENGTH, LanguageModelFlags
 from tfseq.tasks.predictor import TEXT, Predictor, Requests, strings
-from tfseq.tasks.text_model import TextModel
-from tfseq.tracing import traced
+from tfseq.vocab.base import Vocabulary
 
-log = logging.getLogger(__name__)
+_CONTROLS = dict(length="i4", temperature="f4", top_k="i4", top_p="f4", seed="i8")
 
-_CONTROLS = dict(
-    length="int32", temperature="float32", top_k="int32", top_p="float32", seed="int64"
-)
+_LAST, _BEGUN = "data:data", "data:begun"
+_CHUNK = 128  # Long texts go through the network in pieces, which bounds memory.
+
+
+class TextModel:
+    """Every argument and result has the batch axis first, and rows never affect each other.
+
+    The state is all layers' states side by side, float32 [B, S], followed by the
+    last symbol's id, which the network has yet to read, and a flag that the text has begun.
+    So a state of zeros means the start of a text.
+    """
+
+    def __init__(self, network: Network, vocabulary: Vocabulary) -> None:
+        self._network, self._vocabulary = network, vocabulary
+        caller = Caller(network, Outputs({}), {})
+        self._stepper = Stepper(caller, network.nodes, network.objective.main, _LAST)
+        self._specs = {k: x for own in network.memories.values() for k, x in own.specs.items()}
+        self._specs |= dict.fromkeys([_LAST, _BEGUN], tf.TensorSpec([None], tf.int32))
+        self.state_size = packed_size(self._specs)
+
+    def verify_steps(self) -> None:
+        """Refuses a layer that gives other outputs whole, in padded chunks and step by step."""
+        reach = max(layer.max_state_steps or 0 for layer in self._network.layers.values())
+        ids = np.random.default_rng(0).integers(len(self._vocabulary), size=(2, reach + 12))
+        ids, done = tf.constant(ids, tf.int32), 0
+
+        def run(state: State, ids: Tensor, length: int) -> Outputs:
+            batch = Batch({"data": ids}, {"data": tf.fill([2], length)})
+            return self._network.run(batch, state, keep_all=True).whole
+
+        whole, state = run({}, ids, reach + 12), self._stepper.start(ids[:, 0], full=True)
+        for length in (reach + 5, 4):
+            out = run(state, ids[:, done : done + length + 1], length)
+            values = {node.name: out.values[node.name][:, :length] for node in self._network.nodes}
+            self._stepper.compare(whole, values, done)
+            state, done = out.state, done + length
+        self._stepper.verify(whole, {**state, _LAST: ids[:, done]}, ids[:, done + 1 :], done)
+
+    def score(self, text: Tensor) -> dict[str, Tensor]:
+        """Returns `log_prob` [B] in nats, with the end symbol if the vocabulary has one."""
+        ids, end = self._vocabulary.encode(text), self._vocabulary.end_id
+        if end is not None:
+            ids = tf.concat([ids, tf.fill([tf.size(text), 1], end)], axis=1)
+        known = tf.reduce_all(ids >= 0, axis=1)
+        total, _ = self._read(ids.with_values(tf.maximum(ids.values, 0)), self._fresh(text))
+        return {"log_prob": tf.where(known, tf.cast(total, tf.float32), float("-inf"))}
+
+    def start(self, text: Tensor) -> dict[str, Tensor]:
+        """As `step`, from the start of a text."""
+        return self.step(text, self._fresh(text))
+
+    def step(self, text: Tensor, state: Tensor) -> dict[str, Tensor]:
+        """Reads more text; returns the `state` and the next symbol's `log_probs` [B, V]."""
+        _, state = self._read(self._known_ids(text), state)
+        return {"log_probs": self._predict(self._unpack(state))[0], "state": state}
+
+    def sample(
+        self,
+        text: Tensor,
+        length: Tensor,
+        temperature: Tensor,
+        top_k: Tensor,
+        top_p: Tensor,
+        seed: Tensor,
+    ) -> dict[str, Tensor]:
+        """Returns `text_bytes` [B]: each text, continued by `length` symbols. See `draw`."""
+        limit = f"length must be between 0 and {MAX_SAMPLE_LENGTH}"
+        tf.debugging.assert_equal(tf.clip_by_value(length, 0, MAX_SAMPLE_LENGTH), length, limit)
+        _, state = self._read(self._known_ids(text), self._fresh(text))
+        rows, steps = tf.size(text), tf.reduce_max(tf.concat([length, [1]], 0))
+        uniform = tf.map_fn(
+            lambda key: tf.random.stateless_uniform([steps], [key, 0], alg="philox"),
+            seed,
+            fn_output_signature=tf.TensorSpec([None], tf.float32),
+        )
+        uniform = tf.reshape(uniform, [rows, steps])
+
+        def extend(t: Tensor, state: State, drawn: tf.TensorArray) -> Tensor:
+            log_probs, notes = self._predict(state)
+            ids = draw(log_probs, uniform[:, t], temperature, top_k, top_p)
+            state = self._stepper.advance(notes, ids, self._stepper.context).state
+            state = {key: tf.ensure_shape(x, self._specs[key].shape) for key, x in state.items()}
+            return t + 1, state, drawn.write(t, ids)
+
+        loop = (0, self._unpack(state), tf.TensorArray(tf.int32, steps, element_shape=[None]))
+        _, _, drawn = tf.while_loop(lambda t, *_: t < steps, extend, loop)
+        ids = tf.RaggedTensor.from_tensor(tf.transpose(drawn.stack()), lengths=length)
+        return {"text_bytes": self._vocabulary.decode(text, ids)}
+
+    def symbols(self, ids: Tensor) -> dict[str, Tensor]:
+        """Returns `symbol_bytes` [B]: what the columns `ids` of `log_probs` stand for."""
+        return {"symbol_bytes": tf.gather(self._vocabulary.symbols, ids)}
+
+    def _fresh(self, text: Tensor) -> Tensor:
+        return tf.zeros([tf.size(text), self.state_size])
+
+    def _known_ids(self, text: Tensor) -> Tensor:
+        ids = self._vocabulary.encode(text)
+        return tf.ragged.boolean_mask(ids, ids >= 0)
+
+    def _unpack(self, packed: Tensor) -> State:
+        state = unpack(packed, self._specs)
+        fresh = state.pop(_BEGUN) <= 0
+        start = self._stepper.start(tf.fill(tf.shape(fresh), self._vocabulary.start_id), full=True)
+        state = choose(fresh, start, state)
+        return {key: tf.ensure_shape(x, self._specs[key].shape) for key, x in state.items()}
+
+    def _predict(self, state: State) -> tuple[Tensor, Nest]:
+        log_probs, notes = self._stepper.predict(state, self._stepper.context)
+        return log_probs[:, : len(self._vocabulary)], notes
+
+    def _run(self, packed: Tensor, ids: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns the log-probabilities [B, T] of `ids`, and the packed state after them."""
+        state = self._unpack(packed)
+        inputs = tf.concat([state[_LAST][:, None], ids[:, :-1]], axis=1)
+        batch = Batch({"data": inputs}, {"data": lengths})
+        out = self._network.run(batch, state, keep_all=True).whole
+        log_probs = tf.nn.log_softmax(out.logits[self._network.objective.main])
+        after = {**out.state, _LAST: ids[:, -1], _BEGUN: tf.ones_like(lengths)}
+        return tf.gather(log_probs, ids, batch_dims=2), pack(after, self._specs)
+
+    def _read(self, ids: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns the summed log-probability [B] of ragged `ids`, and the state after them."""
+        starts, ends = (tf.cast(x, tf.int32) for x in (ids.row_starts(), ids.row_limits()))
+        longest = tf.reduce_max(tf.concat([ends - starts, [0]], 0))
+
+        def chunk(done: Tensor, total: Tensor, state: Tensor) -> Tensor:
+            # Finished rows drop out, so one long text does not make the others pay.
+            rows = tf.where(starts + done < ends)
+            first, end = tf.gather_nd(starts, rows) + done, tf.gather_nd(ends, rows)
+            places = first[:, None] + tf.range(tf.minimum(_CHUNK, longest - done))
+            targets = tf.gather(ids.values, tf.minimum(places, end[:, None] - 1))
+            lengths = tf.minimum(end - first, _CHUNK)
+            chosen, after = self._run(tf.gather_nd(state, rows), targets, lengths)
+            real = tf.where(places < end[:, None], tf.cast(chosen, tf.float64), 0)
+            gained = tf.reduce_sum(real, axis=1)
+            total = tf.tensor_scatter_nd_add(total, rows, gained)
+            state = tf.tensor_scatter_nd_update(state, rows, after)
+            return done + _CHUNK, total, state
+
+        loop = (0, tf.zeros_like(state[:, 0], tf.float64), state)
+        return tf.while_loop(lambda done, *_: done < longest, chunk, loop)[1:]
 
 
 class LanguageModelPredictor(Predictor):
@@ -55,7 +198,7 @@ class LanguageModelPredictor(Predictor):
             raise ConfigError(f"network.{name}", f"{problem}; only tfseq-eval can use it")
         model = TextModel(self.network, self.vocabularies["data"])
         model.verify_steps()
-        controls = [tf.TensorSpec([None], dtype, name) for name, dtype in _CONTROLS.items()]
+        controls = [tf.TensorSpec([None], np.dtype(x), name) for name, x in _CONTROLS.items()]
         return {
             "serving_default": traced(model.score, TEXT),
             "sample": traced(model.sample, TEXT, *controls),
@@ -107,12 +250,10 @@ class LanguageModel(Task):
     def notes(self) -> Iterator[str]:
         if name := _looks_ahead(self.network):
             yield f"network.{name} sees later symbols, so the scores are not a language model's"
-        for name, memory in self.network.blueprint.memories.items():
+        for name, memory in self.network.memories.items():
             if not memory.specs.keys() <= self.network.carried.keys():
-                yield (
-                    f"network.{name} forgets its state after each chunk, so scores depend on "
-                    "seq_len; initial_state='keep_over_epoch' carries it"
-                )
+                problem = "forgets its state after each chunk, so scores depend on seq_len"
+                yield f"network.{name} {problem}; initial_state='keep_over_epoch' carries it"
 
     def samples(self) -> dict[str, str]:
         if _looks_ahead(self.network):
@@ -126,7 +267,7 @@ def _looks_ahead(network: Network) -> str | None:
     """Returns a layer that sees the symbols that the model is to predict, if there is one."""
     for node in network.nodes:
         whole = node.linked("output") or node.linked("start")
-        if whole or not network.by_name[node.name].causal or "data:classes" in node.sources:
+        if whole or not network.layers[node.name].causal or "data:classes" in node.sources:
             return node.name
     return None
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfseq.compat import traced
 from tfseq.errors import ConfigError
 from tfseq.formats.conll import check_tokens
 from tfseq.network.node import Node
@@ -14,9 +15,8 @@ from tfseq.structs import Field, Tensor
 from tfseq.tasks.base import TASKS, Task
 from tfseq.tasks.flags import Flags
 from tfseq.tasks.predictor import TEXT, Predictor, Requests, in_batches, strings
-from tfseq.tracing import traced
-from tfseq.vocab.spelling import encode_tokens
 from tfseq.vocab.tokenizer import Tokenizer
+from tfseq.vocab.words import encode_tokens
 
 MASK = "<mask>"
 _MARK = "\ue000"  # Stands for it while the text is tokenized: one character, for private use.

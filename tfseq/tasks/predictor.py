@@ -12,13 +12,17 @@ import tensorflow as tf
 from tfseq.errors import DataError, show
 from tfseq.formats.text import read_lines
 from tfseq.losses.base import Head
+from tfseq.network.calls import Caller
 from tfseq.network.model import Network
 from tfseq.structs import Batch, Tensor
 from tfseq.tasks.flags import Flags
-from tfseq.vocab.base import Vocabulary
+from tfseq.vocab.base import Vocabularies
 
 T = TypeVar("T")
 R = TypeVar("R")
+Reading = Mapping[str, Any]
+Answer = dict[str, Any]
+Size = Callable[[Any], int]
 Requests = dict[str, dict[str, np.ndarray]]  # By signature and input.
 
 _WINDOW = 32  # Batches that are sorted together.
@@ -29,20 +33,12 @@ TEXT = tf.TensorSpec([None], tf.string, "text")
 class Predictor:
     """Needs only what a run directory holds. Subclasses define the signatures and `predict`.
 
-    Args:
-        network: With its weights.
-        vocabularies: By data key.
-        reading: The training data's options for reading input, such as "encoding".
-
-    Attributes:
-        flags: The flags of `tfseq-predict` that apply.
+    `reading` has the training data's options for reading input, such as "encoding".
     """
 
-    flags: ClassVar[type[Flags]] = Flags
+    flags: ClassVar[type[Flags]] = Flags  # The flags of `tfseq-predict` that apply.
 
-    def __init__(
-        self, network: Network, vocabularies: dict[str, Vocabulary], reading: Mapping[str, Any]
-    ) -> None:
+    def __init__(self, network: Network, vocabularies: Vocabularies, reading: Reading) -> None:
         self.network, self.vocabularies, self.reading = network, vocabularies, reading
 
     @functools.cached_property
@@ -61,9 +57,7 @@ class Predictor:
         """Yields what `tfseq-predict` prints for each input, without the last line feed."""
         raise NotImplementedError
 
-    def answers(
-        self, inputs: Iterable[tuple[str, Any]], batch_size: int
-    ) -> Iterator[dict[str, Any]]:
+    def answers(self, inputs: Iterable[tuple[str, Any]], batch_size: int) -> Iterator[Answer]:
         """Yields the outputs of `serving_default` as Python values, for (place, input) pairs."""
 
         def run(texts: list[bytes]) -> Iterator[dict[str, Any]]:
@@ -80,9 +74,7 @@ class Predictor:
         """Splits a batch of outputs into rows of Python values. Each "length" cuts its lists."""
         for values in zip(*(_plain(x.numpy().tolist()) for x in outputs.values()), strict=True):
             row = dict(zip(outputs, values, strict=True))
-            ends = sorted(
-                (k.removeprefix("length") for k in row if k.startswith("length")), key=len
-            )
+            ends = sorted((name[6:] for name in row if name.startswith("length")), key=len)
             for name in (name for name, x in row.items() if isinstance(x, list)):
                 for end in [end for end in ends if name.endswith(end)][-1:]:
                     row[name] = row[name][: row[f"length{end}"]]
@@ -99,9 +91,18 @@ class Predictor:
     def heads(self, values: dict[str, Tensor], lengths: dict[str, Tensor]) -> dict[str, Head]:
         """Runs the network on inputs alone."""
         batch = Batch({key: x for key, x in values.items() if key in self.network.data}, lengths)
-        return known_classes(
-            self.network.heads(self.network.run(batch, {})), self.network, self.vocabularies
-        )
+        return self.known_heads(self.network.run(batch, {}))
+
+    def known_heads(self, done: Caller) -> dict[str, Head]:
+        """Rules out the classes that a wide output layer has beyond its target's."""
+        heads = self.network.heads(done)
+        for name, head in heads.items():
+            vocabulary = self.vocabularies.get(self.network.objective.terms[name].target, ())
+            known, width = len(vocabulary) or head.target.width, head.logits.shape[-1]
+            if head.target.is_ids and known < width:
+                logits = tf.where(tf.range(width) < known, head.logits, -1e30)
+                heads[name] = head._replace(logits=logits)
+        return heads
 
     def decoded(self, heads: dict[str, Head]) -> dict[str, Tensor]:
         """Returns what each loss decodes, with blanks at padding, and the `length` of sequences.
@@ -123,23 +124,6 @@ class Predictor:
         return found
 
 
-def known_classes(
-    heads: dict[str, Head], network: Network, vocabularies: dict[str, Vocabulary]
-) -> dict[str, Head]:
-    """Rules out the classes that a wide output layer has beyond its target's."""
-    found = dict(heads)
-    for name, head in heads.items():
-        vocabulary, width = (
-            vocabularies.get(network.objective.terms[name].target),
-            head.logits.shape[-1],
-        )
-        if head.target.is_ids and (known := len(vocabulary or ()) or head.target.width) < width:
-            found[name] = head._replace(
-                logits=tf.where(tf.range(width) < known, head.logits, -1e30)
-            )
-    return found
-
-
 def strings(*texts: bytes | str) -> np.ndarray:
     return np.array([x.encode() if isinstance(x, str) else x for x in texts], object)
 
@@ -151,10 +135,7 @@ def _plain(value: Any) -> Any:
 
 
 def in_batches(
-    run: Callable[[list[T]], Iterable[R]],
-    inputs: Iterable[T],
-    batch_size: int,
-    size: Callable[[T], int],
+    run: Callable[[list[T]], Iterable[R]], inputs: Iterable[T], batch_size: int, size: Size
 ) -> Iterator[R]:
     """Yields `run`'s result for each input, in the inputs' order. Batches of 1 do not wait."""
     inputs = iter(inputs)

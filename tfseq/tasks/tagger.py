@@ -1,6 +1,5 @@
 """One label per token."""
 
-import logging
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,24 +8,22 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfseq.compat import traced
 from tfseq.data.dataset import Dataset
 from tfseq.errors import show
 from tfseq.formats.conll import Sentence, check_tokens, read_sentences, relabelled
 from tfseq.formats.conll_layout import ColumnOptions, input_layout
 from tfseq.formats.files import STDIN
 from tfseq.formats.text import read_lines
+from tfseq.logs import log
 from tfseq.losses.base import Head
 from tfseq.network.calls import Caller
 from tfseq.structs import Batch, Metrics, Tensor
 from tfseq.tasks.base import TASKS, Scorer, Task
-from tfseq.tasks.class_scores import Confusions
 from tfseq.tasks.flags import TaggerFlags
-from tfseq.tasks.predictor import TEXT, Predictor, Requests, in_batches, known_classes, strings
-from tfseq.tasks.span_scores import SpanScores, marks_spans
-from tfseq.tracing import traced
-from tfseq.vocab.spelling import encode_tokens
-
-log = logging.getLogger(__name__)
+from tfseq.tasks.predictor import TEXT, Predictor, Requests, in_batches, strings
+from tfseq.tasks.scores import Confusions, SpanScores, marks_spans
+from tfseq.vocab.words import encode_tokens
 
 _SPAN_METRICS = ("span_f1", "span_precision", "span_recall")
 
@@ -82,9 +79,8 @@ class TaggerPredictor(Predictor):
             width = max(len(sentence.words) for sentence in sentences)
             tokens = [s.words + [b""] * (width - len(s.words)) for s in sentences]
             found = self.signatures["tokens"](tf.constant(tokens, tf.string))
-            rows = zip(
-                sentences, found["tags"].numpy(), found["probabilities"].numpy(), strict=True
-            )
+            tagged = found["tags"].numpy(), found["probabilities"].numpy()
+            rows = zip(sentences, *tagged, strict=True)
             for sentence, tags, shares in rows:
                 yield relabelled(sentence, layout, tags, shares if flags.probabilities else None)
 
@@ -98,9 +94,8 @@ class TaggerPredictor(Predictor):
     def make_signatures(self) -> dict[str, Any]:
         tokens = tf.TensorSpec([None, None], tf.string, "tokens")
         tag = traced(self._tag, tokens)
-        found = {
-            "serving_default": traced(lambda text: tag(tf.strings.split(text).to_tensor("")), TEXT)
-        }
+        split = traced(lambda text: tag(tf.strings.split(text).to_tensor("")), TEXT)
+        found = {"serving_default": split}
         if len(self.network.objective.terms) > 1:
             found["outputs"] = traced(lambda tokens: self.decoded(self._heads(tokens)), tokens)
         return {**found, "tokens": tag}
@@ -109,9 +104,8 @@ class TaggerPredictor(Predictor):
         words = self.vocabularies["data"].symbols
         text = strings("This is the end .", "", b" ".join(words[2:30]), "né" * 20)
         tokens = strings("100 000", "miles", "", "a", "b", "c").reshape(2, 3)
-        return dict.fromkeys(self.signatures, {"tokens": tokens}) | {
-            "serving_default": {"text": text}
-        }
+        requests = dict.fromkeys(self.signatures, {"tokens": tokens})
+        return {**requests, "serving_default": {"text": text}}
 
     def _heads(self, tokens: Tensor) -> dict[str, Head]:
         """Takes [B, T], padded with "", and adds a step so that T is never 0."""
@@ -147,7 +141,7 @@ class Tagger(Task):
             yield f"there are no span scores, since these labels are not BIO: {show(others)}"
 
     def details(self, batch: Batch, done: Caller) -> dict[str, Tensor]:
-        heads = known_classes(self.network.heads(done), self.network, self.vocabularies)
+        heads = self.predictor.known_heads(done)
         return {"tags": self.loss.decode(heads[self.network.objective.main])["ids"]}
 
     def scorer(self, dataset: Dataset) -> Scorer:

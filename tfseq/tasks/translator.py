@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfseq.compat import traced
 from tfseq.data.dataset import Dataset
 from tfseq.errors import ConfigError, DataError
 from tfseq.formats.pairs import MAX_SENTENCE_BYTES
 from tfseq.network.calls import Caller
-from tfseq.network.decoder import Decoder
 from tfseq.network.node import Node
+from tfseq.network.stepper import Decoder
 from tfseq.structs import Batch, Field, Metrics, Tensor
 from tfseq.tasks.base import TASKS, Scorer, Task
 from tfseq.tasks.flags import TranslatorFlags
-from tfseq.tasks.pictures import heat_map, printable
 from tfseq.tasks.predictor import TEXT, Predictor, Requests, in_batches, strings
-from tfseq.tracing import traced
+from tfseq.tasks.scores import heat_map, printable
 
 _SAMPLES, _PICTURES, _PICTURE_SIZE = 8, 2, 40
 
@@ -39,9 +39,7 @@ class TranslationScorer(Scorer):
         self._found += found
         self._references += references
         if self._batches % -(-self._dataset.num_batches // _SAMPLES) == 0:
-            ids = {
-                key: np.asarray(x[0, : batch.lengths[key][0]]) for key, x in batch.values.items()
-            }
+            ids = {k: np.asarray(x[0, : batch.lengths[k][0]]) for k, x in batch.values.items()}
             attention = details["attention"][0] if "attention" in details else None
             self._samples.append((ids, references[0], found[0], attention))
         self._batches += 1
@@ -52,18 +50,15 @@ class TranslationScorer(Scorer):
         metric = BLEU(tokenize=self._dataset.bleu_tokenizer, force=True)
         bleu = metric.corpus_score(self._found, [self._references])
         self._bleu = bleu.format(signature=str(metric.get_signature()))
-        return {
-            "bleu": bleu.score,
-            "chrf": CHRF().corpus_score(self._found, [self._references]).score,
-        }
+        chrf = CHRF().corpus_score(self._found, [self._references])
+        return {"bleu": bleu.score, "chrf": chrf.score}
 
     def report(self) -> str:
         lines = [self._bleu]
         for ids, reference, found, _ in self._samples:
             ragged = tf.ragged.constant([ids["data"][:-1].tolist()], tf.int32)
-            source = (
-                self._vocabularies["data"].decode(tf.constant([""]), ragged).numpy()[0].decode()
-            )
+            source = self._vocabularies["data"].decode(tf.constant([""]), ragged)
+            source = source.numpy()[0].decode()
             texts = {"source": source, "reference": reference, "translation": found}
             lines += ["", *(f"{name:13}{printable(text)}" for name, text in texts.items())]
         return "\n".join(lines)
@@ -87,7 +82,7 @@ class TranslatorPredictor(Predictor):
     flags = TranslatorFlags
 
     def predict(self, flags: TranslatorFlags, path: Path, batch_size: int) -> Iterator[bytes]:
-        own = self.network.by_name[self.decoder.choice.name].beam_size
+        own = self.network.layers[self.decoder.choice.name].beam_size
         count = flags.n_best or 1
         beam_size = flags.beam_size or max(own, count)
         if count > beam_size:
@@ -99,19 +94,14 @@ class TranslatorPredictor(Predictor):
             rows = (found[key].numpy() for key in ("translations", "scores"))
             for text, *row in zip(texts, *rows, strict=True):
                 pairs = [pair for pair in zip(*row, strict=True) if np.isfinite(pair[1])][:count]
-                yield (
-                    b"\t".join(b"%s\t%.6f" % p for p in pairs)
-                    if flags.n_best and text.strip()
-                    else row[0][0]
-                )
+                listed = b"\t".join(b"%s\t%.6f" % pair for pair in pairs)
+                yield listed if flags.n_best and text.strip() else row[0][0]
 
         return in_batches(run, self.checked_lines(path), batch_size, lambda line: 4 * len(line))
 
     def checked_text(self, text: bytes, place: str) -> bytes:
         if len(text) > MAX_SENTENCE_BYTES:
-            raise DataError(
-                place, f"is over {MAX_SENTENCE_BYTES:,} bytes; give one sentence per line"
-            )
+            raise DataError(place, f"is over {MAX_SENTENCE_BYTES:,} bytes; give a sentence a line")
         return text
 
     def n_best_function(self, beam_size: int | None = None) -> Any:
@@ -141,9 +131,8 @@ class TranslatorPredictor(Predictor):
         return {"serving_default": traced(best, TEXT), "n_best": n_best}
 
     def example_requests(self) -> Requests:
-        text = strings(
-            "A man is walking.", "", b" ".join(self.vocabularies["data"].symbols[2:9]), "né"
-        )
+        symbols = b" ".join(self.vocabularies["data"].symbols[2:9])
+        text = strings("A man is walking.", "", symbols, "né")
         return dict.fromkeys(self.signatures, {"text": text})
 
     def search(self, caller: Caller, batch: Batch, beam_size: int | None) -> dict[str, Tensor]:
@@ -160,9 +149,7 @@ class TranslatorPredictor(Predictor):
     def verify_steps(self) -> None:
         """Refuses a decoder that a search would not run as training does."""
         rng, sizes = np.random.default_rng(0), {k: x.width for k, x in self.network.data.items()}
-        values = {
-            key: tf.constant(rng.integers(n, size=(2, 4)), tf.int32) for key, n in sizes.items()
-        }
+        values = {k: tf.constant(rng.integers(n, size=(2, 4)), tf.int32) for k, n in sizes.items()}
         batch = Batch(values, {"data": tf.constant([4, 3]), "classes": tf.constant([4, 4])})
         done = self.network.run(batch, {}, keep_all=True)
         stepper = self.decoder.stepper(done)

@@ -65,14 +65,7 @@ class Window:
 
     def start(self) -> Clock:
         high = self.max_average_window or 1 << 62
-        return {
-            "updates": 0,
-            "closed": 0,
-            "now": 0,
-            "before": 0,
-            "hi": high,
-            "lo": min(10000, high),
-        }
+        return dict(updates=0, closed=0, now=0, before=0, hi=high, lo=min(10000, high))
 
     def tick(self, clock: Clock) -> Clock:
         updates, now = clock["updates"] + 1, clock["now"] + 1
@@ -90,10 +83,8 @@ class Window:
 
     def catch_up(self, sums: list[Tensor], age: Tensor) -> list[Tensor]:
         both, now = sums
-        return [
-            tf.where(age == 0, both, tf.where(age == 1, now, 0.0)),
-            tf.where(age == 0, now, 0.0),
-        ]
+        kept = tf.where(age == 0, both, tf.where(age == 1, now, 0.0))
+        return [kept, tf.where(age == 0, now, 0.0)]
 
 
 Rule = Exponential | Window
@@ -115,15 +106,7 @@ _HELD_IN_MEMORY = 1 << 26  # Bytes; larger raw weights wait in a temporary file.
 
 
 class Average:
-    """Holds the sums D.
-
-    Args:
-        rule: How updates count.
-        copies: Weight name -> its variable on each replica.
-
-    Attributes:
-        clock: The rule's counters.
-    """
+    """Holds the sums D, and the rule's `clock`. `copies` has each weight on each replica."""
 
     def __init__(self, rule: Rule, copies: Mapping[str, Sequence[tf.Variable]]) -> None:
         self.rule, self.clock, self._copies = rule, rule.start(), copies

@@ -2,13 +2,14 @@
 
 import dataclasses
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from tfseq.errors import ConfigError, errors_at
+from tfseq.logs import log
 from tfseq.options import check_options
 from tfseq.registry import Registry
 from tfseq.runs.summaries import Summaries
@@ -16,35 +17,19 @@ from tfseq.structs import Metrics
 from tfseq.tasks.base import Scorer
 from tfseq.training.trainer import Trainer
 
-C = TypeVar("C", bound=type)
-
 CALLBACKS: Registry["Callback"] = Registry("callback", "tfseq.training")
-
-
-def register_callback(*names: str) -> Callable[[C], C]:
-    """Returns a decorator that makes a Callback a `class` of the `callbacks` setting.
-
-    The constructor's arguments are its options, checked against their annotations.
-    """
-    return CALLBACKS.register(*names)
+register_callback = CALLBACKS.register
 
 
 @dataclasses.dataclass
 class RunView:
-    """What a callback sees of training. docs/extending.md lists the public part.
-
-    Attributes:
-        directory: The run directory, if this process writes one.
-        trainer, summaries: Internal.
-        scorers: Internal; those of the latest evaluation, by data key.
-        stopping: Whether the callback that is running has called `stop`.
-    """
+    """What a callback sees of training. `directory` is None if this process writes no run."""
 
     directory: Path | None
-    trainer: Trainer
+    trainer: Trainer  # This and the other fields below are internal.
     summaries: Summaries | None
-    scorers: dict[str, Scorer] = dataclasses.field(default_factory=dict)
-    stopping: bool = False
+    scorers: dict[str, Scorer] = dataclasses.field(default_factory=dict)  # The latest ones.
+    stopping: bool = False  # Whether the callback that is running has called `stop`.
 
     @property
     def step(self) -> int:
@@ -70,9 +55,8 @@ class RunView:
     def record(self, metrics: Mapping[str, float]) -> None:
         """Adds a line to metrics.jsonl and to TensorBoard, with the split "callbacks"."""
         if self.summaries:
-            self.summaries.scalars(
-                "callbacks", self.step, {k: float(x) for k, x in metrics.items()}
-            )
+            numbers = {name: float(value) for name, value in metrics.items()}
+            self.summaries.scalars("callbacks", self.step, numbers)
 
     def weights(self) -> dict[str, np.ndarray]:
         """Returns copies by name; after an evaluation, of the averaged ones if there are any."""
@@ -104,10 +88,8 @@ def make_callbacks(setting: Sequence[str | dict[str, Any]]) -> list[tuple[Callba
     """Returns those of the `callbacks` setting, each with its options."""
     made = []
     for number, entry in enumerate(setting):
-        path, given = (
-            f"callbacks[{number}]",
-            {"class": entry} if isinstance(entry, str) else dict(entry),
-        )
+        path = f"callbacks[{number}]"
+        given = {"class": entry} if isinstance(entry, str) else dict(entry)
         cls = CALLBACKS.get(given.pop("class", None), f"{path}.class")
         options = check_options(cls, given, path)
         with errors_at(path):
@@ -116,13 +98,9 @@ def make_callbacks(setting: Sequence[str | dict[str, Any]]) -> list[tuple[Callba
 
 
 class Callbacks:
-    """Calls them in order, and keeps their records.
+    """Calls `callbacks`, which come with their options, in order, and keeps their records.
 
     A callback that has stopped the run keeps it stopped, until its options change.
-
-    Args:
-        callbacks: Each with its options.
-        run: What they see.
     """
 
     def __init__(self, callbacks: Sequence[tuple[Callback, Any]], run: RunView) -> None:
@@ -133,9 +111,8 @@ class Callbacks:
             self._all[name] = callback, options
             if record := run.trainer.progress.callbacks.get(name):
                 callback.restore(record["state"])
-                self._stopped |= (
-                    {name} if record["stopped"] and record["options"] == options else set()
-                )
+                if record["stopped"] and record["options"] == options:
+                    self._stopped.add(name)
         self.records()  # So that a state that cannot be saved fails at once.
 
     @property
@@ -153,14 +130,28 @@ class Callbacks:
         """Returns what a checkpoint holds of them, by class name."""
         found = {}
         for name, (callback, options) in self._all.items():
-            record = {
-                "state": callback.state(),
-                "options": options,
-                "stopped": name in self._stopped,
-            }
+            record = dict(state=callback.state(), options=options, stopped=name in self._stopped)
             try:
                 found[name] = json.loads(json.dumps(record, default=lambda x: x.tolist()))
             except (AttributeError, TypeError, ValueError) as error:
                 problem = f"cannot be saved ({error}); return numbers, strings, lists and dicts"
                 raise ConfigError(f"{name}.state", problem) from None
         return found
+
+
+class EarlyStopping(Callback):
+    """Stops after `patience` evaluations in a row without a new best."""
+
+    def __init__(self, patience: int) -> None:
+        self._patience = patience
+
+    def before_training(self, run: RunView) -> None:
+        self.after_evaluation(run, {})
+
+    def after_evaluation(self, run: RunView, metrics: dict[str, Metrics]) -> None:
+        progress = run.trainer.progress
+        best = progress.best_steps[-1] if progress.best_steps else run.step
+        waited = sum(entry["step"] > best for entry in progress.evaluations)
+        if waited >= self._patience:
+            log.info("stopping after %d evaluations without a gain", waited)
+            run.stop()

@@ -3,7 +3,6 @@
 import contextlib
 import faulthandler
 import json
-import logging
 import os
 import re
 import signal
@@ -15,19 +14,13 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfseq.compat import traced
 from tfseq.errors import ConfigError, RunError, WorkerLost, show
+from tfseq.logs import log
 from tfseq.seeds import derive_seed
-from tfseq.tracing import traced
-
-log = logging.getLogger(__name__)
 
 _EXAMPLE = '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}'
-_LOST = (
-    tf.errors.AbortedError,
-    tf.errors.CancelledError,
-    tf.errors.DeadlineExceededError,
-    tf.errors.UnavailableError,
-)
+_LOST = ("AbortedError", "CancelledError", "DeadlineExceededError", "UnavailableError")
 
 
 def listed_workers() -> list[str]:
@@ -74,17 +67,15 @@ def join_workers(addresses: list[str], timeout: float) -> tf.distribute.Strategy
 
 def _wait_for_ports(addresses: list[str], timeout: float) -> None:
     """Holds this worker's port open until all others are, by this function or by TensorFlow."""
-    own, *missing = [
-        (a.rpartition(":")[0].strip("[]"), int(a.rpartition(":")[2])) for a in addresses
-    ]
+    parts = (address.rpartition(":") for address in addresses)
+    own, *missing = [(host.strip("[]"), int(port)) for host, _, port in parts]
     both, deadline = socket.has_dualstack_ipv6(), time.monotonic() + timeout
     family = socket.AF_INET6 if both else socket.AF_INET
     try:
         listener = socket.create_server(("", own[1]), family=family, dualstack_ipv6=both)
     except (OSError, OverflowError) as error:
-        raise ConfigError(
-            "TF_CONFIG", f"cannot use port {own[1]} ({error}); choose another"
-        ) from None
+        problem = f"cannot use port {own[1]} ({error}); choose another"
+        raise ConfigError("TF_CONFIG", problem) from None
     with listener:
         while missing := [address for address in missing if not _accepts(address)]:
             if time.monotonic() > deadline:
@@ -112,10 +103,8 @@ class Workers:
     def __init__(self, strategy: tf.distribute.Strategy) -> None:
         self._strategy = strategy
         self.is_chief: bool = strategy.extended.should_checkpoint
-        self._gather = traced(
-            lambda x: strategy.gather(strategy.run(lambda: x[None]), 0),
-            tf.TensorSpec([None], tf.int64),
-        )
+        numbers = tf.TensorSpec([None], tf.int64)
+        self._gather = traced(lambda x: strategy.gather(strategy.run(lambda: x[None]), 0), numbers)
 
     def largest(self, number: int) -> int:
         """Returns the largest number that any worker passes."""
@@ -125,9 +114,8 @@ class Workers:
         """Refuses to go on unless all workers have the same JSON data for each name."""
         if not is_cluster(self._strategy):
             return
-        digests = self._exchange(
-            [derive_seed(json.dumps(x, sort_keys=True)) for x in facts.values()]
-        )
+        texts = (json.dumps(x, sort_keys=True) for x in facts.values())
+        digests = self._exchange(list(map(derive_seed, texts)))
         for name, column in zip(facts, digests.T, strict=True):
             if len(set(column)) > 1:
                 fix = "give all the same command, the same files and one shared `model` folder"
@@ -139,7 +127,7 @@ class Workers:
         try:
             yield
         except tf.errors.OpError as error:
-            lost = isinstance(error, _LOST) or "ollective" in error.message
+            lost = type(error).__name__ in _LOST or "ollective" in error.message
             if not lost or not is_cluster(self._strategy):
                 raise
             late = isinstance(error, tf.errors.DeadlineExceededError)

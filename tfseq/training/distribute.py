@@ -12,6 +12,8 @@ from tfseq.process import environment
 from tfseq.structs import Tensor
 from tfseq.training.cluster import is_cluster, join_workers, listed_workers
 
+Strategy = tf.distribute.Strategy
+
 
 def make_strategy(settings: Settings, join: bool) -> tf.distribute.Strategy:
     """Mirrors over GPUs, or else over logical CPUs; with `join`, over TF_CONFIG's workers too."""
@@ -42,9 +44,8 @@ def make_strategy(settings: Settings, join: bool) -> tf.distribute.Strategy:
 def _configure_cpus(count: int) -> None:
     with contextlib.suppress(RuntimeError):  # TensorFlow has started, so its devices are fixed.
         cpu = tf.config.list_physical_devices("CPU")[0]
-        tf.config.set_logical_device_configuration(
-            cpu, [tf.config.LogicalDeviceConfiguration()] * count
-        )
+        devices = [tf.config.LogicalDeviceConfiguration()] * count
+        tf.config.set_logical_device_configuration(cpu, devices)
         # One op at a time per replica: ops thread themselves, and AddN's order of
         # summation depends on which other ops still hold its inputs.
         tf.config.threading.set_inter_op_parallelism_threads(count)
@@ -53,18 +54,13 @@ def _configure_cpus(count: int) -> None:
 def run_on_shares(
     strategy: tf.distribute.Strategy, function: Callable[[Any, Tensor], tuple[Any, Any]], rows: Any
 ) -> tuple[Any, Any]:
-    """Runs `function` on each replica's share of the rows, inside a tf.function.
+    """Runs function(share, index of its first row) -> (totals, rows) on each replica.
 
-    Args:
-        strategy: The replicas.
-        function: (its share of `rows`, the index of its first row) -> (totals, rows).
-        rows: A nest of tensors with the same first axis. It is padded with rows of zeros
-            until it divides evenly, so every replica takes part in every exchange.
+    `rows` is a nest of tensors with the same first axis. It is padded with rows of zeros until it
+    divides evenly, so every replica takes part in every exchange. Call this in a tf.function.
 
-    Returns:
-        The totals summed over the replicas (an IndexedSlices stays one: only its ids and rows
-        travel), and the rows joined again, without the padding. Both are on the first device
-        of every worker.
+    Returns, on the first device of every worker, the totals summed over the replicas (only the ids
+    and rows of an IndexedSlices travel), and the rows joined again, without the padding.
     """
     count = strategy.num_replicas_in_sync
     if count == 1:
@@ -88,9 +84,8 @@ def run_on_shares(
     results = results[:1] if is_cluster(strategy) else results
     with tf.device(strategy.extended.worker_devices[0]):
         totals = tf.nest.map_structure(add, *(result[0] for result in results))
-        joined = tf.nest.map_structure(
-            lambda *parts: tf.concat(parts, 0)[:total], *(result[1] for result in results)
-        )
+        shares = (result[1] for result in results)
+        joined = tf.nest.map_structure(lambda *parts: tf.concat(parts, 0)[:total], *shares)
     return totals, joined
 
 
@@ -137,18 +132,16 @@ def _join_over_workers(x: Tensor) -> Tensor:
 def add(*terms: Tensor) -> Tensor:
     """Sums tensors from left to right, or joins IndexedSlices."""
     if isinstance(terms[0], tf.IndexedSlices):
-        values, ids = (
-            tf.concat(x, 0) for x in zip(*((t.values, t.indices) for t in terms), strict=True)
-        )
+        values = tf.concat([term.values for term in terms], 0)
+        ids = tf.concat([term.indices for term in terms], 0)
         return tf.IndexedSlices(values, ids, terms[0].dense_shape)
     return sum(terms[1:], terms[0])
 
 
 def byte_size(gradients: dict[str, Tensor]) -> Tensor:
     """Returns the int64 bytes that travel when `gradients` go to another device."""
-    parts = [
-        part
-        for g in gradients.values()
-        for part in ((g.values, g.indices) if isinstance(g, tf.IndexedSlices) else (g,))
+    rows = [g for g in gradients.values() if isinstance(g, tf.IndexedSlices)]
+    parts: list[Tensor] = [getattr(g, "values", g) for g in gradients.values()] + [
+        g.indices for g in rows
     ]
     return sum((tf.size(x, tf.int64) * x.dtype.size for x in parts), tf.zeros([], tf.int64))

@@ -2,54 +2,43 @@
 
 import contextlib
 import dataclasses
-import logging
 import math
 import signal
 import threading
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
+import tensorflow as tf
+
+from tfseq.compat import ROOT_TRACE
 from tfseq.config.settings import Settings
 from tfseq.data.dataset import Dataset
 from tfseq.errors import ConfigError, Interrupted, RunError, unknown
+from tfseq.logs import log
 from tfseq.runs.directory import RunDirectory
 from tfseq.runs.summaries import Summaries
 from tfseq.structs import Metrics
-from tfseq.training.callbacks import Callback, Callbacks, RunView
+from tfseq.training.callbacks import Callback, Callbacks, EarlyStopping, RunView
 from tfseq.training.cluster import Workers
-from tfseq.training.profile import Profiler
-from tfseq.training.pruning import Pruning
-from tfseq.training.report import Reporter
-from tfseq.training.samples import Samples
-from tfseq.training.stopping import EarlyStopping
+from tfseq.training.progress import Pruning
+from tfseq.training.report import Reporter, Samples
 from tfseq.training.trainer import Trainer
-
-log = logging.getLogger(__name__)
 
 _STOPPED = 1 << 20  # Workers exchange this, or the number of a signal.
 
 
 @dataclasses.dataclass
 class Loop:
-    """Drives a trainer to the end of its run.
+    """Drives a trainer to the end of its run."""
 
-    Attributes:
-        trainer: Fresh or restored.
-        held_out: The data sets to evaluate, by key.
-        settings: The intervals.
-        workers: They stop together.
-        run: Where to write, or None to keep nothing.
-        identity: Goes into each checkpoint.
-        callbacks: The user's, each with its options.
-    """
-
-    trainer: Trainer
-    held_out: dict[str, Dataset]
-    settings: Settings
-    workers: Workers
-    run: RunDirectory | None
-    identity: dict[str, Any]
-    callbacks: Sequence[tuple[Callback, Any]]
+    trainer: Trainer  # Fresh or restored.
+    held_out: dict[str, Dataset]  # The data sets to evaluate, by key.
+    settings: Settings  # The intervals.
+    workers: Workers  # They stop together.
+    run: RunDirectory | None  # Where to write, or None to keep nothing.
+    identity: dict[str, Any]  # Goes into each checkpoint.
+    callbacks: Sequence[tuple[Callback, Any]]  # The user's, each with its options.
 
     def train(self) -> None:
         progress = self.trainer.progress
@@ -94,9 +83,8 @@ class Loop:
         if progress.nonfinite >= settings.nonfinite_limit:
             raise RunError(self._divergence())
         self._prune()
-        self._callbacks.call(
-            "after_update", trainer.task.summarize(sums) if "count" in sums else {}
-        )
+        metrics = trainer.task.summarize(sums) if "count" in sums else {}
+        self._callbacks.call("after_update", metrics)
         epoch_ended = progress.index == 0
         if epoch_ended:
             sums, progress.epoch_sums = progress.epoch_sums, {}
@@ -107,9 +95,8 @@ class Loop:
         evaluate = evaluate or progress.step == trainer.last_step
         if evaluate:
             self._evaluate()
-        signal = self.workers.largest(
-            _STOPPED if self._callbacks.stopped else max(signals, default=0)
-        )
+        own = _STOPPED if self._callbacks.stopped else max(signals, default=0)
+        signal = self.workers.largest(own)
         stop = 0 < signal < _STOPPED and progress.step < trainer.last_step
         if evaluate or due(settings.save_steps) or stop:
             self._save()
@@ -202,3 +189,31 @@ def deferred_signals() -> Iterator[list[int]]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
+
+
+class Profiler:
+    """Profiles the steps [first, last], or one step, into `folder`."""
+
+    def __init__(self, steps: list[int] | int | None, folder: Path | None) -> None:
+        first, last = steps if isinstance(steps, list) else (steps or 1, steps or 0)
+        self._steps, self._folder, self._on = range(first, last + 1), folder, False
+
+    @contextlib.contextmanager
+    def step(self, number: int) -> Iterator[None]:
+        """Wraps the update that makes `number` the count of updates done."""
+        if number not in self._steps or self._folder is None:
+            yield
+            return
+        if not self._on:
+            tf.profiler.experimental.start(str(self._folder))
+            self._on = True
+        with tf.profiler.experimental.Trace("train", step_num=number, **ROOT_TRACE):
+            yield
+        if number == self._steps[-1]:
+            self.close()
+
+    def close(self) -> None:
+        if self._on:
+            self._on = False
+            tf.profiler.experimental.stop()
+            log.info("profile written to %s; TensorBoard needs `pip install xprof`", self._folder)

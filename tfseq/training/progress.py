@@ -1,4 +1,4 @@
-"""Where a run stands. A checkpoint holds all of it, as JSON."""
+"""Where a run stands, which a checkpoint holds as JSON, and which checkpoints to keep."""
 
 import dataclasses
 import math
@@ -6,40 +6,33 @@ from fractions import Fraction
 from typing import Any
 
 from tfseq.config.settings import Settings
+from tfseq.options import Positive, from_options
+from tfseq.structs import Metrics
 
 
 @dataclasses.dataclass
 class Progress:
-    """The loop's own state.
+    """The loop's own state."""
 
-    Attributes:
-        batches_per_epoch: The unit of `index`.
-        step: Updates done, skipped ones included.
-        epoch, index: The place of the next batch, from 0.
-        sums: The training sums since the last line of the log.
-        epoch_sums: The training sums of this epoch.
-        nonfinite: Skipped updates in a row.
-        evaluated_step: The step of the latest evaluation.
-        evaluations: For each evaluation on dev: its step, the selecting metric, and that
-            metric's value with the sign that makes lower better.
-        best_steps: The steps at which that metric improved; the last is the best.
-        log_position, event_positions: The length of metrics.jsonl, and of each event file.
-        callbacks: Their records.
-    """
-
-    batches_per_epoch: int
-    step: int = 0
-    epoch: int = 0
+    batches_per_epoch: int  # The unit of `index`.
+    step: int = 0  # Updates done, skipped ones included.
+    epoch: int = 0  # epoch and index: The place of the next batch, from 0.
     index: int = 0
+    # The training sums since the last line of the log.
     sums: dict[str, Any] = dataclasses.field(default_factory=dict)
+    # The training sums of this epoch.
     epoch_sums: dict[str, Any] = dataclasses.field(default_factory=dict)
-    nonfinite: int = 0
-    evaluated_step: int = 0
+    nonfinite: int = 0  # Skipped updates in a row.
+    evaluated_step: int = 0  # The step of the latest evaluation.
+    # For each evaluation on dev: its step, the selecting metric, and that metric's value with the
+    # sign that makes lower better.
     evaluations: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    # The steps at which that metric improved; the last is the best.
     best_steps: list[int] = dataclasses.field(default_factory=list)
+    # log_position and event_positions: The length of metrics.jsonl, and of each event file.
     log_position: int = 0
     event_positions: dict[str, int] | None = None
-    callbacks: dict[str, Any] = dataclasses.field(default_factory=dict)
+    callbacks: dict[str, Any] = dataclasses.field(default_factory=dict)  # Their records.
 
     @property
     def epochs(self) -> float:
@@ -61,3 +54,48 @@ class Progress:
         per_epoch = -(-self.batches_per_epoch // group)
         done = (self.epoch + 1) * per_epoch + (self.index - self.batches_per_epoch) // group
         return self.step + math.ceil(Fraction(str(settings.num_epochs)) * per_epoch) - done
+
+
+@dataclasses.dataclass(frozen=True)
+class Pruning:
+    """The options of `cleanup_old_models`; `keep` lists epochs."""
+
+    keep_last_n: Positive = 2
+    keep_best_n: Positive = 4
+    keep: list[Positive] | None = None
+
+    @classmethod
+    def from_settings(cls, settings: Settings) -> "Pruning | None":
+        return from_options(cls, settings.cleanup_old_models, "cleanup_old_models")
+
+    def kept(self, steps: list[int], progress: Progress, epochs: list[dict[str, Any]]) -> set[int]:
+        """Returns those of the rising `steps` that stay; `epochs` is the rate's history."""
+        last = steps[-self.keep_last_n :]
+        ranked = sorted(progress.evaluations, key=lambda e: e["cost"])
+        kept = {*last, *(e["step"] for e in ranked[: self.keep_best_n])}
+        ended = {n: e for n, e in enumerate(epochs, 1) if e.get("step") in steps}
+        scores = {epoch: entry["scores"] for epoch, entry in ended.items()}
+        chosen = kept_epochs(scores, self.keep_best_n, self.keep)
+        kept |= {entry["step"] for n, entry in ended.items() if n in chosen}
+        # A run that falls back on an older checkpoint needs what was the best then.
+        for step in last:
+            kept.update([best for best in progress.best_steps if best <= step][-1:])
+        return kept
+
+
+def kept_epochs(scores: dict[int, Metrics], best_n: int, keep: list[int] | None) -> set[int]:
+    """Returns the best few by each score and error, and `keep` or else a thinning pattern."""
+    kept = set(_pattern(max(scores, default=0)) if keep is None else keep)
+    for key in {key for entry in scores.values() for key in entry}:
+        values = {epoch: entry[key] for epoch, entry in scores.items() if key in entry}
+        if len(set(values.values())) > 1:
+            kept.update(sorted(values, key=values.__getitem__)[:best_n])
+    return kept
+
+
+def _pattern(latest: int) -> set[int]:
+    every, doubling = 80 << (latest // 240).bit_length(), 20
+    for limit, sizes in ((100, (40, 10)), (50, (20, 5)), (10, (4, 5))):
+        if latest <= limit:
+            every, doubling = sizes
+    return {*range(every, latest + 1, every), *(doubling << i for i in range(latest.bit_length()))}

@@ -1,41 +1,26 @@
 """The learning rate of each step."""
 
 import dataclasses
-import logging
 import math
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
 from tfseq.config.settings import Settings
-from tfseq.options import Positive, Range, Rate, check_options
-from tfseq.returnn.newbob import Control, listed_rates, watched_key
-from tfseq.returnn.rate_file import read_rate_file, write_rate_file
+from tfseq.logs import log
+from tfseq.options import Positive, Range, Rate, from_options
+from tfseq.returnn.newbob import Control, listed_rates, read_rate_file, watched_key, write_rate_file
 from tfseq.structs import Metrics
 from tfseq.training.progress import Progress
-
-log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
 class Plateau:
-    """The options of `learning_rate_plateau`.
+    """The options of `learning_rate_plateau`."""
 
-    Attributes:
-        patience: The evaluations in a row without a new best that make the rate fall.
-        factor: What it is multiplied by each time.
-        min_factor: The lowest that all those factors together may be.
-    """
-
-    patience: Positive = 4
-    factor: Annotated[float, Range(1e-6, 1)] = 0.5
-    min_factor: Rate = 0.0
-
-    @classmethod
-    def from_setting(cls, given: bool | dict[str, Any]) -> "Plateau | None":
-        if isinstance(given, bool):
-            return cls() if given else None
-        return cls(**check_options(cls, given, "learning_rate_plateau"))
+    patience: Positive = 4  # The evaluations in a row without a new best that make the rate fall.
+    factor: Annotated[float, Range(1e-6, 1)] = 0.5  # What it is multiplied by each time.
+    min_factor: Rate = 0.0  # The lowest that all those factors together may be.
 
     def scale(self, costs: Iterable[float]) -> float:
         """Returns the factor on the rate after these evaluations; a lower cost is better."""
@@ -62,7 +47,9 @@ class RateController:
         key = watched_key(settings, ["train", *settings.held_out()])
         self._control = Control(settings, settings.learning_rate, key)
         self._listed, self._rates = listed_rates(settings), list[float]()
-        self._plateau = Plateau.from_setting(settings.learning_rate_plateau)
+        self._plateau = from_options(
+            Plateau, settings.learning_rate_plateau, "learning_rate_plateau"
+        )
         self._scale, self._scaled_at = 1.0, 0
         self._file = settings.learning_rate_file and Path(settings.learning_rate_file)
 
@@ -72,16 +59,14 @@ class RateController:
         for epoch, (rate, _) in recorded.items():
             self._entry(epoch - 1)["rate"] = rate
         if recorded:
-            log.warning(
-                "%s fixes the rates of %d epochs; remove it to undo that", self._file, len(recorded)
-            )
+            problem = f"{self._file} fixes the rates of {len(recorded)} epochs"
+            log.warning(f"{problem}; remove it to undo that")
 
     def export_rate_file(self) -> None:
         if self._file:
             ended = [(n, entry) for n, entry in enumerate(self.history) if "step" in entry]
-            write_rate_file(
-                self._file, {n + 1: (self._epoch_rate(n), e["scores"]) for n, e in ended}
-            )
+            epochs = {n + 1: (self._epoch_rate(n), entry["scores"]) for n, entry in ended}
+            write_rate_file(self._file, epochs)
 
     def rate(self, progress: Progress, last_step: int) -> float:
         """Returns the rate of the next update."""
@@ -93,9 +78,7 @@ class RateController:
 
     def observe(self, epoch: int, split: str, metrics: Metrics) -> None:
         """Records scores; the latest ones within an epoch stand for it."""
-        scores = {
-            f"{split}_{name}": metrics[name] for name in ("score", "error") if name in metrics
-        }
+        scores = {f"{split}_{k}": metrics[k] for k in ("score", "error") if k in metrics}
         self._entry(epoch)["scores"].update(scores)
 
     def end_epoch(self, epoch: int, step: int) -> None:

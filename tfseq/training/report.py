@@ -1,39 +1,38 @@
 """Tells the user how training goes: a bar on a terminal, and plain lines in any log."""
 
 import json
-import logging
 import resource
 import sys
 import time
+from typing import Any
 
 import tensorflow as tf
 from tqdm import tqdm
 
 from tfseq.config.settings import Settings
+from tfseq.errors import ConfigError
+from tfseq.logs import log
+from tfseq.rows import copies_of, read_rows
+from tfseq.runs.summaries import MAX_POINTS
 from tfseq.structs import Metrics
 from tfseq.training.callbacks import Callback, RunView
 from tfseq.training.trainer import Update
-
-log = logging.getLogger(__name__)
 
 _REPORT_LINES = 201  # `tfseq-eval --report` writes all.
 
 
 def format_metrics(metrics: Metrics) -> str:
     """Returns "name value" pairs on one line."""
-    return "  ".join(
-        f"{name} {value:,}" if isinstance(value, int) else f"{name} {value:.5g}"
-        for name, value in metrics.items()
-    )
+    forms = {name: "," if isinstance(value, int) else ".5g" for name, value in metrics.items()}
+    return "  ".join(f"{name} {value:{forms[name]}}" for name, value in metrics.items())
 
 
 def _peak_memory() -> int:
     """Returns bytes: of the first GPU if there is one, else of the process."""
     if tf.config.list_logical_devices("GPU"):
         return tf.config.experimental.get_memory_info("GPU:0")["peak"]
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
-    )
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
 class Reporter(Callback):
@@ -43,24 +42,16 @@ class Reporter(Callback):
         trainer = self._trainer = run.trainer
         self._summaries, self._settings = run.summaries, settings
         self._since = (run.step, time.monotonic())
-        self._bar = tqdm(
-            total=trainer.last_step,
-            initial=trainer.progress.step,
-            unit="step",
-            disable=None,
-            leave=False,
-            dynamic_ncols=True,
-            smoothing=0.05,
-        )
+        look = dict[str, Any](disable=None, leave=False, dynamic_ncols=True, smoothing=0.05)
+        self._bar = tqdm(total=trainer.last_step, initial=run.step, unit="step", **look)
         self._recent: list[Update] = []
         self._updates, self._compilations = 0, (0, 0)
 
     def before_training(self, run: RunView) -> None:
         if self._summaries:
             given = {k: v for k, v in self._settings.values().items() if v is not None}
-            self._summaries.text(
-                "train", run.step, "config", json.dumps(given, indent=2, ensure_ascii=False)
-            )
+            text = json.dumps(given, indent=2, ensure_ascii=False)
+            self._summaries.text("train", run.step, "config", text)
 
     def after_update(self, run: RunView, metrics: Metrics) -> None:
         update = self._trainer.latest
@@ -87,9 +78,8 @@ class Reporter(Callback):
             if self._summaries:
                 self._summaries.scalars(split, run.step, metrics[split])
                 if lines := scorer.report().splitlines():
-                    self._summaries.text(
-                        split, run.step, "report", "\n".join(lines[:_REPORT_LINES])
-                    )
+                    text = "\n".join(lines[:_REPORT_LINES])
+                    self._summaries.text(split, run.step, "report", text)
                 for title, picture in scorer.pictures().items():
                     self._summaries.image(split, run.step, title, picture)
         # After the first steps, the counts should not grow.
@@ -146,3 +136,24 @@ class Reporter(Callback):
             return ""
         left = (time.monotonic() - began) / (step - first) * (self._trainer.last_step - step)
         return f"; {tqdm.format_interval(left)} left"
+
+
+class Samples(Callback):
+    """After each evaluation, writes the task's samples, and the best model's embeddings."""
+
+    def after_evaluation(self, run: RunView, metrics: dict[str, Metrics]) -> None:
+        if not run.summaries:
+            return
+        task, found = run.trainer.task, {}
+        try:
+            for title, text in task.samples().items():
+                run.summaries.text("train", run.step, title, text)
+        except ConfigError as error:
+            log.warning("this model can be evaluated, but cannot sample or be exported: %s", error)
+        if run.is_best or not run.trainer.progress.best_steps:
+            for node, key, table in task.network.embeddings():
+                if key in task.vocabularies:  # Its first rows are the most frequent words.
+                    symbols = task.vocabularies[key].symbols[:MAX_POINTS]
+                    rows = read_rows(copies_of(table)[0], tf.range(len(symbols)))
+                    found[node.name] = symbols, rows.numpy()
+            run.summaries.embeddings(found)

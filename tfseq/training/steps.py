@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfseq.compat import traced
 from tfseq.config.settings import Settings
 from tfseq.data.dataset import Dataset
 from tfseq.layers.noise import Noise
@@ -17,7 +18,6 @@ from tfseq.rows import copies_of
 from tfseq.seeds import derive_seed
 from tfseq.structs import Batch, Metrics, State, Sums, Tensor
 from tfseq.tasks.base import Scorer, Task
-from tfseq.tracing import traced
 from tfseq.training.distribute import byte_size, run_on_shares
 
 _NEVER = 1 << 30
@@ -79,9 +79,8 @@ class Steps:
                 if y.dtype.is_floating and not name.startswith("data:"):
                     time, bad = network.fields[name].time, ~tf.reduce_all(tf.math.is_finite(y), -1)
                     bad = done.masks[time] & bad if time else filled & bad[:, None]
-                    found[name] = tf.reduce_min(
-                        tf.where(bad, tf.range(tf.shape(bad)[1]), _NEVER), 1
-                    )
+                    steps = tf.range(tf.shape(bad)[1])
+                    found[name] = tf.reduce_min(tf.where(bad, steps, _NEVER), 1)
             return {}, found
 
         return run_on_shares(self._strategy, replica, (batch, state))[1]
@@ -100,10 +99,8 @@ class Steps:
                 done = network.run(*share, training)
                 losses, sums = network.objective(network.heads(done), share[0], True)
                 loss = sum(scales[name] * loss for name, loss in losses.items())
-            gradients, clipped = (
-                {name: g for name, g in found.items() if g is not None}
-                for found in tape.gradient(loss, (weights, tallies))
-            )
+            found = tape.gradient(loss, (weights, tallies))
+            gradients, clipped = ({k: g for k, g in x.items() if g is not None} for x in found)
             sent = byte_size(gradients) * tf.cast(first_row > 0, tf.int64)
             after = {name: done.whole.state[name] for name in network.carried}
             return (gradients, loss, {**sums, "exchanged": sent}, clipped), after

@@ -4,49 +4,38 @@ import contextlib
 import dataclasses
 import functools
 import itertools
-import logging
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from tfseq.config.settings import Settings
 from tfseq.data.dataset import Dataset
+from tfseq.logs import log
 from tfseq.network.calls import numerics_errors
 from tfseq.runs.checkpoint import Checkpoint, Computed, assign, write_checkpoint
 from tfseq.structs import Batch, State, Sums
 from tfseq.tasks.base import Task
 from tfseq.training.cluster import is_cluster
-from tfseq.training.distribute import add
+from tfseq.training.distribute import Strategy, add
 from tfseq.training.progress import Progress
 from tfseq.training.rate import RateController
 from tfseq.training.steps import Steps, add_sums, feed
 from tfseq.training.update import Applied, Updater
 
-log = logging.getLogger(__name__)
-
-
 _COMPARED_STEP = 50
 
 
-@dataclasses.dataclass(frozen=True)
-class Update:
-    """What one update did.
+class Update(NamedTuple):
+    """What one update did."""
 
-    Attributes:
-        sums: The task's sums and the loop's own; only a count of skips if it was skipped.
-        rate: Its learning rate.
-        shape: The rows and steps of its first batch.
-        input_seconds, seconds: Time spent waiting for data, and in all.
-    """
-
-    sums: Sums
-    rate: float
-    shape: tuple[int, ...]
-    input_seconds: float
+    sums: Sums  # The task's sums and the loop's own; only a count of skips if it was skipped.
+    rate: float  # Its learning rate.
+    shape: tuple[int, ...]  # The rows and steps of its first batch.
+    input_seconds: float  # input_seconds and seconds: Time spent waiting for data, and in all.
     seconds: float
 
 
@@ -55,9 +44,7 @@ class Trainer:
 
     latest: Update
 
-    def __init__(
-        self, task: Task, data: Dataset, strategy: tf.distribute.Strategy, settings: Settings
-    ) -> None:
+    def __init__(self, task: Task, data: Dataset, strategy: Strategy, settings: Settings) -> None:
         self.task, self._data, self._settings = task, data, settings
         self.steps = Steps(task, strategy, settings)
         self.updater = Updater(task.network, strategy, settings)
@@ -87,9 +74,8 @@ class Trainer:
         for number, batch in enumerate(batches, first):
             passes.append((batch, self._state, number))
             with numerics_errors(f"step {progress.step + 1}"):
-                found, self._state = self.steps.backward(
-                    batch, self._state, np.int64(number), scales
-                )
+                given = batch, self._state, np.int64(number), scales
+                found, self._state = self.steps.backward(*given)
             totals = found if totals is None else tf.nest.map_structure(add, totals, found)
         gradients, loss, sums, clipped = totals  # type: ignore[misc]
         rate = self.rates.rate(progress, self.last_step)
@@ -126,11 +112,9 @@ class Trainer:
     def compilations(self) -> tuple[int, int]:
         """Returns how often the network was traced, and how many programs XLA compiled."""
         functions = (self.steps.backward, self.steps.forward)
-        layers = self.task.network.by_name.values()
-        return (
-            sum(function.experimental_get_tracing_count() for function in functions),
-            sum(len(getattr(getattr(layer, "backend", None), "shapes", ())) for layer in layers),
-        )
+        layers = self.task.network.layers.values()
+        shapes = (getattr(getattr(layer, "backend", None), "shapes", ()) for layer in layers)
+        return sum(x.experimental_get_tracing_count() for x in functions), sum(map(len, shapes))
 
     def close(self) -> None:
         """Stops the prefetching."""

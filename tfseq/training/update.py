@@ -12,51 +12,34 @@ from tfseq.network.model import Network
 from tfseq.rows import copies_of, read_rows, write_rows
 from tfseq.seeds import derive_seed
 from tfseq.structs import Tensor
-from tfseq.training.adam import sum_repeats
 from tfseq.training.averaging import Average, averaging_rule
-from tfseq.training.distribute import byte_size
-from tfseq.training.optimizers import optimizer_factory, takes_rows
+from tfseq.training.distribute import Strategy, byte_size
+from tfseq.training.optimizers import optimizer_factory, sum_repeats, takes_rows
 
 Gradients = dict[str, Tensor]
 
 
 class Applied(NamedTuple):
-    """What an update found.
+    """What an update found."""
 
-    Attributes:
-        finite: Whether it was applied.
-        norm: The global norm before noise and clipping.
-        clipped: Whether the gradient, before noise, passes a clipping threshold.
-        squares: Each gradient's squared norm.
-        size: The bytes of new weights, with their ids, that each other replica receives.
-    """
-
-    finite: Tensor
-    norm: Tensor
-    clipped: Tensor
-    squares: dict[str, Tensor]
-    size: Tensor
+    finite: Tensor  # Whether it was applied.
+    norm: Tensor  # The global norm before noise and clipping.
+    clipped: Tensor  # Whether the gradient, before noise, passes a clipping threshold.
+    squares: dict[str, Tensor]  # Each gradient's squared norm.
+    size: Tensor  # The bytes of new weights, with their ids, that each other replica receives.
 
 
 class Updater:
     """Updates the first replica's weights, and copies them to the others.
 
-    The optimizer thus runs once and outside the strategy, where Keras would sum over the
-    replicas a second time.
-
-    Attributes:
-        average: Of the weights, if `weight_averaging` is set.
+    The optimizer thus runs once and outside the strategy, where Keras would sum a second time.
     """
 
-    def __init__(
-        self, network: Network, strategy: tf.distribute.Strategy, settings: Settings
-    ) -> None:
+    def __init__(self, network: Network, strategy: Strategy, settings: Settings) -> None:
         self._settings = settings
         self._device = strategy.extended.worker_devices[0]
         self._copies = {
-            name: copies_of(weight)
-            for name, weight in network.parameters().items()
-            if weight.trainable
+            name: copies_of(w) for name, w in network.parameters().items() if w.trainable
         }
         self._l2 = network.l2_factors()
         make = optimizer_factory(settings)
@@ -77,9 +60,8 @@ class Updater:
         if self._graph is None:
             specs = {name: _open_spec(gradient) for name, gradient in gradients.items()}
             function = tf.function(self._apply, autograph=False)
-            self._graph = function.get_concrete_function(
-                specs, tf.TensorSpec([]), *numbers, reading
-            )
+            inputs = specs, tf.TensorSpec([]), *numbers, reading
+            self._graph = function.get_concrete_function(*inputs)
         result = self._graph(gradients, loss, *numbers, reading)
         if self.average and result.finite:
             self.average.clock = self.average.rule.tick(self.average.clock)
@@ -117,9 +99,8 @@ class Updater:
         if isinstance(gradient, tf.IndexedSlices):
             if takes_rows(self._optimizers[name], bool(l2 or self._settings.gradient_noise)):
                 rows = sum_repeats(gradient)
-                values = (
-                    rows.values + 2 * l2 * weight.sparse_read(rows.indices) if l2 else rows.values
-                )
+                values = rows.values
+                values = values + 2 * l2 * weight.sparse_read(rows.indices) if l2 else values
                 return tf.IndexedSlices(values, rows.indices)
             values, ids = gradient.values, gradient.indices
             gradient = tf.math.unsorted_segment_sum(values, ids, weight.shape[0])
@@ -141,9 +122,8 @@ class Updater:
         for name, g in values.items():
             if settings.gradient_noise:
                 seed = tf.constant(derive_seed(settings.random_seed, "noise", name), tf.int64)
-                g += tf.random.stateless_truncated_normal(
-                    tf.shape(g), tf.stack([seed, step]), stddev=settings.gradient_noise
-                )
+                key, spread = tf.stack([seed, step]), settings.gradient_noise
+                g += tf.random.stateless_truncated_normal(tf.shape(g), key, stddev=spread)
             if limit := settings.gradient_clip:
                 g = tf.clip_by_value(g, -limit, limit)
             if limit := settings.gradient_clip_norm:

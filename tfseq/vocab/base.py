@@ -13,6 +13,8 @@ from tfseq.registry import Registry
 from tfseq.structs import Tensor
 from tfseq.vocab.tokenizer import Tokenizer
 
+Vocabularies = dict[str, "Vocabulary"]  # By data key. Floats and ids with `classes` have none.
+
 VOCABULARIES: Registry["Vocabulary"] = Registry("vocabulary", "tfseq.vocab")
 
 

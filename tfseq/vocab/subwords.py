@@ -102,9 +102,8 @@ class SubwordVocabulary(Vocabulary):
             top = tf.reduce_max(totals, 1)
             size = tf.reduce_max(tf.where(totals == top[:, None], reach, 1), 1)  # Ties: longest.
             updates = ((best, top), (sizes, size))
-            return offset + 1, *(
-                tf.tensor_scatter_nd_update(x, places[:, None], y) for x, y in updates
-            )
+            best, sizes = (tf.tensor_scatter_nd_update(x, places[:, None], y) for x, y in updates)
+            return offset + 1, best, sizes
 
         def backward(places: Tensor, kept: Tensor) -> Any:
             live = tf.boolean_mask(places, places >= starts)
@@ -115,9 +114,8 @@ class SubwordVocabulary(Vocabulary):
         zeros = tf.zeros_like(spelled.values, tf.int32)
         loop = (tf.constant(0), tf.cast(zeros, tf.float32), zeros)
         sizes = tf.while_loop(lambda offset, *_: offset < longest, forward, loop)[2]
-        kept = tf.while_loop(
-            lambda at, _: tf.reduce_any(at >= starts), backward, (ends - 1, zeros)
-        )[1]
+        last = (ends - 1, zeros)
+        kept = tf.while_loop(lambda at, _: tf.reduce_any(at >= starts), backward, last)[1]
         chosen = tf.gather(ids, sizes - 1, batch_dims=1)
         return tf.ragged.boolean_mask(spelled.with_values(chosen), spelled.with_values(kept > 0))
 

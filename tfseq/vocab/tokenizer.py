@@ -15,13 +15,11 @@ _ALONE = {"words": r"[^\pL\pN\pM_\s\v]\pM*", "characters": r"[^\s\v]\pM*"}
 
 @dataclasses.dataclass(frozen=True)
 class Tokenizer:
-    """Attributes:
-    kind: "whitespace"; "words", where each punctuation mark is a token too; or "characters".
-    lowercase: Whether to lower the case first.
-    """
+    """Splits at white space; "words" also cuts off punctuation, and "characters" everything."""
 
+    # "whitespace"; "words", where each punctuation mark is a token too; or "characters".
     kind: Literal["whitespace", "words", "characters"]
-    lowercase: bool = False
+    lowercase: bool = False  # Whether to lower the case first.
 
     def folded(self, texts: Tensor) -> Tensor:
         return tf.strings.lower(texts, "utf-8") if self.lowercase else texts

@@ -1,4 +1,4 @@
-"""Words as symbols."""
+"""Words as symbols, and their spellings."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -15,6 +15,10 @@ from tfseq.structs import Tensor
 from tfseq.vocab.base import VOCABULARIES, Vocabulary
 from tfseq.vocab.tokenizer import Tokenizer
 
+SPELLING = 24  # Of a longer token, the first and the last half of this many bytes are kept.
+
+Counting = Callable[[], tuple[Sequence[bytes], np.ndarray]]
+
 
 def _check_word(word: str) -> None:
     if word.encode().split() != [word.encode()]:
@@ -23,18 +27,13 @@ def _check_word(word: str) -> None:
 
 @dataclasses.dataclass(frozen=True)
 class WordLimits:
-    """The `vocabulary` option of a corpus.
+    """The `vocabulary` option of a corpus."""
 
-    Attributes:
-        max_size: The most symbols, the two special ones included.
-        min_count: Rarer words become the unknown word.
-        file: Words to use in place of the corpus's own, one per line.
-        unknown, end: How the unknown word and the sentence end are written.
-    """
-
+    # The most symbols, the two special ones included.
     max_size: Annotated[int, Range(3)] | None = None
-    min_count: Positive = 1
-    file: str | None = None
+    min_count: Positive = 1  # Rarer words become the unknown word.
+    file: str | None = None  # Words to use in place of the corpus's own, one per line.
+    # unknown and end: How the unknown word and the sentence end are written.
     unknown: Annotated[str, _check_word] = "<unk>"
     end: Annotated[str, _check_word] = "<eos>"
 
@@ -71,11 +70,7 @@ class WordVocabulary(Vocabulary):
 
     @classmethod
     def build(
-        cls,
-        limits: WordLimits,
-        count: Callable[[], tuple[Sequence[bytes], np.ndarray]],
-        encoding: str,
-        tokenizer: Tokenizer | None = None,
+        cls, limits: WordLimits, count: Counting, encoding: str, tokenizer: Tokenizer | None = None
     ) -> "WordVocabulary":
         """Takes the words of `limits.file`, or else those that `count` returns.
 
@@ -130,3 +125,13 @@ def _read_words(path: Path, encoding: str) -> list[str]:
     if not words:
         raise DataError(path, "holds no words; give one per line")
     return list(words)
+
+
+def encode_tokens(vocabulary: Vocabulary, tokens: Tensor) -> dict[str, Tensor]:
+    """Maps strings [...] to int32 "data" [...] and "bytes" [..., SPELLING], padded with zeros."""
+    half, sizes = SPELLING // 2, tf.strings.length(tokens)
+    tail = tf.maximum(tf.minimum(sizes, half), sizes - half)
+    ends = tf.strings.substr(tokens, 0, half) + tf.strings.substr(tokens, tail, sizes - tail)
+    spelled = tf.io.decode_raw(ends, tf.uint8, fixed_length=SPELLING)
+    spelled.set_shape([*tokens.shape, SPELLING])
+    return {"data": vocabulary.encode_tokens(tokens), "bytes": tf.cast(spelled, tf.int32)}

@@ -9,11 +9,11 @@ import tensorflow as tf
 from environments import python_of
 
 from tfseq.layers import CRF
-from tfseq.network.decoder import Decoder
 from tfseq.network.graph import check_network
 from tfseq.network.model import Network
+from tfseq.network.stepper import Decoder
 from tfseq.structs import Batch, Field
-from tfseq.training.adam import LazyAdam
+from tfseq.training.optimizers import LazyAdam
 
 TOLERANCE = 1e-4
 

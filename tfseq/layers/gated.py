@@ -1,0 +1,174 @@
+"""The built-in cells. The fused kernels in kernels/ compute the same equations."""
+
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfseq.kernels.recurrence import Form, Recurrence
+from tfseq.layers.base import Shape
+from tfseq.layers.cell import ProjectingCell, StepContext, register_cell
+from tfseq.logs import log
+from tfseq.options import NonNegative, Range, Size
+from tfseq.structs import Pair, Tensor
+
+OnGate = Callable[[Tensor, str], Tensor]
+
+
+@register_cell("gru")
+class GRUCell(ProjectingCell):
+    """The gated recurrent unit (Cho et al., 2014), with PaddlePaddle's error clipping.
+
+    With m the dropout mask, and [x_u | x_r | x_c] = x W + b:
+
+        [u | r] = sigmoid([x_u | x_r] + (h * m) R)
+        c = tanh(x_c + (r * h * m) R_c)
+        y = h = (1 - u) * h + u * c
+
+    Args:
+        reset_after: The variant of cuDNN, Keras and PyTorch. One product gives
+            [a_u | a_r | a_c] = (h * m) R + b_R, and c = tanh(x_c + r * a_c).
+        error_clipping_threshold: Clamps the errors that reach u, r and c; 0 is off.
+    """
+
+    def __init__(
+        self,
+        n_out: Size,
+        reset_after: bool = False,
+        error_clipping_threshold: NonNegative = 0.0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(n_out, **kwargs)
+        self.reset_after, self.error_clipping_threshold = reset_after, error_clipping_threshold
+
+    def build(self, input_shape: Shape) -> None:
+        n = self.n_out
+        self.W = self.add_matrix("W", (input_shape[-1], 3 * n), recurrent=False)
+        self.b = self.add_bias("b", 3 * n)
+        self.R = self.add_matrix("R", (n, 3 * n if self.reset_after else 2 * n), recurrent=True)
+        if self.reset_after:
+            self.b_R = self.add_bias("b_R", 3 * n)
+        else:
+            self.R_c = self.add_matrix("R_c", (n, n), recurrent=True)
+
+    def step(self, x: Tensor, state: Tensor, context: StepContext) -> Pair:
+        return self.gated_step(x, state, context, lambda value, name: value)
+
+    def gated_step(self, x: Tensor, state: Tensor, context: StepContext, on_gate: OnGate) -> Pair:
+        """`on_gate` may change [u | r] and c, after their activations."""
+
+        def gate(value: Tensor, name: str) -> Tensor:
+            return context.clip_error(on_gate(value, name), self.error_clipping_threshold)
+
+        h, n = state, self.n_out
+        a = tf.matmul(context.drop(h), self.read(self.R))
+        if self.reset_after:
+            a += self.read(self.b_R)
+            a, a_c = tf.split(a, [2 * n, n], axis=1)
+        x_ur, x_c = tf.split(x, [2 * n, n], axis=1)
+        u, r = tf.split(gate(tf.sigmoid(x_ur + a), "ur"), 2, axis=1)
+        if self.reset_after:
+            memory = r * a_c
+        else:
+            memory = tf.matmul(context.drop(r * h), self.read(self.R_c))
+        c = gate(tf.tanh(x_c + memory), "c")
+        h += u * (c - h)
+        return h, h
+
+    def recurrence(self) -> Recurrence:
+        clips = (self.state_clipping_threshold, self.error_clipping_threshold)
+        if self.reset_after:
+            form = Form("gru_reset_after", *clips)
+            return Recurrence(form, [self.read(self.R)], {0: self.read(self.b_R)})
+        return Recurrence(Form("gru", *clips), [self.read(self.R), self.read(self.R_c)], {})
+
+
+@register_cell("lstm", "nativelstm2")
+class LSTMCell(ProjectingCell):
+    """Hochreiter and Schmidhuber (1997), in the layout of RETURNN's NativeLSTM2.
+
+    The state is [h | c]. With m the dropout mask:
+
+    [g | i | f | o] = x W + b + (h * m) R
+    c = sigmoid(f) * c + sigmoid(i) * tanh(g)
+    y = h = sigmoid(o) * tanh(c)
+    """
+
+    @property
+    def state_size(self) -> int:
+        return 2 * self.n_out
+
+    def build(self, input_shape: Shape) -> None:
+        self.W = self.add_matrix("W", (input_shape[-1], 4 * self.n_out), recurrent=False)
+        self.b = self.add_bias("b", 4 * self.n_out)
+        self.R = self.add_matrix("R", (self.n_out, 4 * self.n_out), recurrent=True)
+
+    def step(self, x: Tensor, state: Tensor, context: StepContext) -> tuple[Tensor, Tensor]:
+        h, c = tf.split(state, 2, axis=1)
+        g, i, f, o = tf.split(x + tf.matmul(context.drop(h), self.read(self.R)), 4, axis=1)
+        c = tf.sigmoid(f) * c + tf.sigmoid(i) * tf.tanh(g)
+        h = tf.sigmoid(o) * tf.tanh(c)
+        return h, tf.concat([h, c], axis=1)
+
+    def recurrence(self) -> Recurrence:
+        return Recurrence(Form("lstm", self.state_clipping_threshold), [self.read(self.R)], {})
+
+
+@register_cell("rhn")
+class RHNCell(ProjectingCell):
+    """The recurrent highway network (Zilly et al., 2017). With m the dropout mask:
+
+        for l in 0 .. depth-1:
+            [h | t] = (s * m) R_l + (x W + b  if l == 0 else  b_l)
+            s = s + sigmoid(t) * (tanh(h) - s)
+        y = s
+
+    Args:
+        depth: The number of micro-layers.
+        transform_bias: The initial value of the t half of every bias.
+        deep_bias: Whether b_l exists for l > 0, as in the paper. RETURNN has none.
+    """
+
+    def __init__(
+        self,
+        n_out: Size,
+        depth: Annotated[int, Range(1, 257)] = 5,
+        transform_bias: float | None = None,
+        deep_bias: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(n_out, **kwargs)
+        self.depth, self.transform_bias, self.deep_bias = depth, transform_bias or 0.0, deep_bias
+        if self.bias_init:
+            log.warning("bias_init has no effect on an RHN; set unit_opts.transform_bias")
+
+    def build(self, input_shape: Shape) -> None:
+        n = self.n_out
+        self.W = self.add_matrix("W", (input_shape[-1], 2 * n), recurrent=False)
+        self.b = self._add_gate_bias("b")
+        self.R = [self.add_matrix(f"R_{i}", (n, 2 * n), recurrent=True) for i in range(self.depth)]
+        deep = range(1, self.depth) if self.deep_bias else ()
+        self.deep_b = [self._add_gate_bias(f"b_{i}") for i in deep]
+
+    def _add_gate_bias(self, name: str) -> keras.Variable:
+        values = np.repeat([0.0, self.transform_bias], self.n_out)
+        return self.add_weight(values.shape, lambda _, dtype: tf.cast(values, dtype), name=name)
+
+    def step(self, x: Tensor, state: Tensor, context: StepContext) -> tuple[Tensor, Tensor]:
+        s = state
+        for layer, matrix in enumerate(self.R):
+            a = tf.matmul(context.drop(s), self.read(matrix))
+            if layer == 0:
+                a += x
+            elif self.deep_bias:
+                a += self.read(self.deep_b[layer - 1])
+            h, t = tf.split(a, 2, axis=1)
+            s = s + tf.sigmoid(t) * (tf.tanh(h) - s)
+        return s, s
+
+    def recurrence(self) -> Recurrence:
+        biases = {layer: self.read(bias) for layer, bias in enumerate(self.deep_b, 1)}
+        form = Form("rhn", self.state_clipping_threshold)
+        return Recurrence(form, [self.read(matrix) for matrix in self.R], biases)

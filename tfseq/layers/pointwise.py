@@ -1,0 +1,114 @@
+"""Layers that work on each step alone, without a matrix: activations, sums and normalisation."""
+
+import functools
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
+
+import tensorflow as tf
+
+from tfseq.errors import ConfigError, unknown
+from tfseq.layers.base import Layer, Shape, register_layer
+from tfseq.options import NonNegative
+from tfseq.structs import Tensor
+
+_OPERATIONS = dict(add=tf.add, average=tf.add, sub=tf.subtract, mul=tf.multiply)
+_OPERATIONS |= dict(truediv=tf.truediv, maximum=tf.maximum, minimum=tf.minimum)
+
+_OF_NETWORKS = "elu gelu leaky_relu log_softmax relu relu6 selu silu softmax softplus softsign"
+_FUNCTIONS = {
+    **{name: getattr(tf.nn, name) for name in _OF_NETWORKS.split()},
+    **{name: getattr(tf.math, name) for name in "abs exp log log_sigmoid sigmoid sqrt".split()},
+    **dict(square=tf.square, tanh=tf.tanh, swish=tf.nn.silu, identity=tf.identity),
+    "linear": tf.identity,
+}
+
+
+def activation_function(name: str | None) -> Callable[[Tensor], Tensor]:
+    """Returns the function called `name`; None is the identity."""
+    if name is not None and name not in _FUNCTIONS:
+        raise ValueError(unknown("activation", name, _FUNCTIONS))
+    return _FUNCTIONS[name or "identity"]
+
+
+ActivationName = Annotated[str | None, activation_function]
+
+
+@register_layer("copy", "dropout")
+class Copy(Layer):
+    """y = x. In a network it names the concatenation of its sources, after their dropout."""
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return tf.identity(inputs)
+
+
+@register_layer("activation")
+class Activation(Copy):
+    """y = activation(x), with shape [..., F] -> [..., F]."""
+
+    def __init__(self, activation: ActivationName, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.activation = activation
+
+    def call(self, inputs: Tensor, logits: bool = False) -> Tensor:
+        return inputs if logits else activation_function(self.activation)(inputs)
+
+
+@register_layer("combine")
+class Combine(Layer):
+    """y = activation(x1 op x2 op ... + b), element-wise, for a list of [..., F] or [..., 1]."""
+
+    takes_list = True
+
+    def __init__(
+        self,
+        kind: Literal["add", "average", "sub", "mul", "truediv", "maximum", "minimum"],
+        activation: ActivationName = None,
+        with_bias: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.kind, self.activation, self.with_bias = kind, activation, with_bias
+
+    def build(self, input_shape: list[Shape]) -> None:
+        widths = [shape[-1] for shape in input_shape]
+        if len(set(widths) - {1}) > 1:
+            raise ConfigError("from", f"the sources have widths {widths}; make them equal")
+        if self.with_bias:
+            width = self.compute_output_shape(input_shape)[-1]
+            self.b = self.add_weight(name="b", shape=(width,), initializer="zeros")
+
+    def compute_output_shape(self, input_shape: list[Shape]) -> Shape:
+        return max(input_shape, key=lambda shape: shape[-1] or 0)
+
+    def compute_mask(self, inputs: list[Tensor], previous_mask: list[Tensor] | None) -> Tensor:
+        return next((mask for mask in previous_mask or () if mask is not None), None)
+
+    def call(self, inputs: list[Tensor], logits: bool = False) -> Tensor:
+        y = functools.reduce(_OPERATIONS[self.kind], inputs)
+        if self.kind == "average":
+            y /= len(inputs)
+        if self.with_bias:
+            y += self.b
+        return y if logits else activation_function(self.activation)(y)
+
+
+@register_layer("layer_norm")
+class LayerNorm(Copy):
+    """y = (x - mean(x)) / sqrt(variance(x) + epsilon) * scale + bias (Ba et al., 2016)."""
+
+    def __init__(self, epsilon: NonNegative = 1e-6, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.epsilon = epsilon
+
+    def build(self, input_shape: Shape) -> None:
+        self.scale = self.add_weight(name="scale", shape=input_shape[-1:], initializer="ones")
+        self.bias = self.add_weight(name="bias", shape=input_shape[-1:], initializer="zeros")
+
+    def call(self, inputs: Tensor) -> Tensor:
+        x = tf.cast(inputs, self.variable_dtype)  # A variance needs more bits than bfloat16 has.
+        mean, variance = tf.nn.moments(x, axes=[-1], keepdims=True)
+        normal = (x - mean) * tf.math.rsqrt(variance + self.epsilon)
+        return tf.cast(normal, inputs.dtype) * self.scale + self.bias
