@@ -24,10 +24,8 @@ class Batch(NamedTuple):
     """B rows. A row whose lengths are all 0 is padding."""
 
     values: dict[str, Tensor]  # Data key -> [B, T, *shape], or [B, *shape] without a time axis.
-    # Data key -> int32 [B], the real steps of each row; 1 without a time axis.
-    lengths: dict[str, Tensor]
-    # Time axis that is cut -> bool [B, T], true where a new sequence starts.
-    reset: dict[str, Tensor] = {}
+    lengths: dict[str, Tensor]  # Data key -> int32 [B], the real steps; 1 without a time axis.
+    reset: dict[str, Tensor] = {}  # Time axis that is cut -> bool [B, T]: a sequence starts here.
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,4 +1,7 @@
-"""The reference pages name everything that exists, and their examples run."""
+"""The reference pages name everything that exists, and their examples run.
+
+Those of extending.md are the classes of the contract suite.
+"""
 
 import re
 
@@ -6,26 +9,62 @@ import pytest
 from lab import ROOT, TEXT
 
 import tfseq
-from tfseq.config.settings import NAMES
+from tfseq.config.settings import Settings
 from tfseq.layers.base import LAYERS
-from tfseq.layers.cell import CELLS
+from tfseq.layers.cell import CELLS, Cell
+from tfseq.losses.base import LOSSES
 from tfseq.network.node import SUPPLIED, Common
 from tfseq.options import parameters
+from tfseq.returnn.settings import ReturnnSettings
 from tfseq.sources.base import SOURCES
 
 PAGES = {path: path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
 QUOTED = set(re.findall(r"\w+", " ".join(re.findall(r"`[^`\n]+`", "\n".join(PAGES.values())))))
 
 
-def test_every_setting_is_documented():
-    assert {*NAMES, *parameters(Common)} - QUOTED == set()
+def shows_default(lines, option, parameter):
+    """Whether a line names the option, with its default unless that means off or is stated once."""
+    default, named = parameter.default, [line for line in lines if f"`{option}`" in line]
+    if not default or default in (parameter.empty, "glorot_uniform", -1):
+        return bool(named)
+    shown = f"{default:g}" if isinstance(default, float) else str(default)
+    return any(shown in line.partition(f"`{option}`")[2] for line in named)
 
 
-@pytest.mark.parametrize("registry", [LAYERS, CELLS, SOURCES])
-def test_every_class_and_option_is_documented(registry):
+def rows_of(name, *pages):
+    """Returns the table rows whose first cell names `name`."""
+    lines = "".join(PAGES[ROOT / "docs" / page] for page in pages).splitlines()
+    return [line for line in lines if line.startswith("|") and f"`{name}`" in line.split("|")[1]]
+
+
+def test_every_setting_has_its_row():
+    for name, parameter in parameters(Settings).items():
+        rows = rows_of(name, "config.md", "returnn.md")
+        own = name not in parameters(ReturnnSettings)
+        assert name == "own_classes" or (shows_default(rows, name, parameter) if own else rows), (
+            name
+        )
+    assert all(rows_of(name, "network.md") for name in parameters(Common))
+
+
+@pytest.mark.parametrize("registry", [LAYERS, CELLS, LOSSES, SOURCES])
+def test_every_option_stands_with_its_class(registry):
+    sections = [part for text in PAGES.values() for part in text.split("\n## ")]
+    shared = {*SUPPLIED, *(parameters(Cell) if registry is CELLS else ())}
     for name in registry.names():
-        if (cls := registry.get(name, "")).__module__.startswith("tfseq."):
-            assert {name, *parameters(cls)} - {*SUPPLIED} - QUOTED == set()
+        if not (cls := registry.get(name, "")).__module__.startswith("tfseq."):
+            continue
+        if registry is SOURCES:
+            lines = "".join(part for part in sections if f"`{name}`" in part).splitlines()
+        else:
+            lines = rows_of(name, "network.md")
+            for other in re.findall(r"Those of `(\w+)`", "".join(lines)):
+                lines += rows_of(other, "network.md")
+        assert lines, name
+        hidden = {*shared, *getattr(cls, "fixed_options", ())}
+        hidden |= {"label_smoothing"} if name == "chain" else set()  # It is refused.
+        for option, parameter in parameters(cls).items():
+            assert option in hidden or shows_default(lines, option, parameter), (name, option)
 
 
 def test_links_lead_somewhere():
@@ -39,13 +78,6 @@ def test_links_lead_somewhere():
 
 def examples(page):
     return re.findall(r"```python\n(.*?)```", PAGES[ROOT / "docs" / page], re.S)
-
-
-def test_the_example_of_a_layer_and_a_cell_builds(lab):
-    lab.extend_config(*examples("architecture.md"))
-    lab.extend_config("network['scale'] = {'class': 'scale', 'from': 'embed'}")
-    unit = dict(network__hidden__unit="elman", network__hidden__unit_opts={})
-    assert b"elman" in lab.train("--dry_run", network__hidden__from="scale", **unit).out
 
 
 def test_the_python_page_runs_and_names_the_whole_api(lab):

@@ -33,6 +33,8 @@ def read(path, **options):
     [
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
+        CLEAN.encode("utf-32"),
+        ("\ufeff" + CLEAN).encode("utf-32-be"),
         CLEAN.replace("\n", "\r\n").encode(),
         CLEAN.replace("\n", " \n\n \n").replace(" is", "\t is").encode(),
         CLEAN.strip().encode(),

@@ -48,8 +48,7 @@ class Dataset:
     """A fixed number of batches per epoch, each a pure function of its place."""
 
     num_batches: int  # Batches per epoch.
-    # The rows in every batch, if state can pass from one batch to the next; else None.
-    rows: int | None
+    rows: int | None  # Of every batch, if state can pass from one batch to the next.
     digest: str  # A hash of the content.
     description: str  # Its size and layout in words, for the log.
     formats: Sequence[str] = ()  # How each file was read, in words.

@@ -18,8 +18,7 @@ _OLD_NOTE = re.compile(rb"_?|Probability=.*")
 class Sentence(NamedTuple):
     """One sentence, with the lines that it came from."""
 
-    # All since the sentence before, with comments and the blank line at the end.
-    lines: list[bytes]
+    lines: list[bytes]  # All since the sentence before, with comments and the last blank line.
     rows: list[int]  # The place in `lines` of each word.
     words: list[bytes]  # words and labels: The labels are empty if the file has none.
     labels: list[bytes]

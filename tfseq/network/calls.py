@@ -33,11 +33,9 @@ class Outputs:
     """One pass or one step, by layer name."""
 
     values: dict[str, Tensor]  # Every output, and each data key as "data:KEY".
-    # logits and inputs: Of the layers with a loss. The logits are float32.
-    logits: dict[str, Tensor] = dataclasses.field(default_factory=dict)
+    logits: dict[str, Tensor] = dataclasses.field(default_factory=dict)  # Of layers with a loss.
     inputs: dict[str, Tensor] = dataclasses.field(default_factory=dict)
-    # The weights of attention layers, outside training.
-    attention: dict[str, Tensor] = dataclasses.field(default_factory=dict)
+    attention: dict[str, Tensor] = dataclasses.field(default_factory=dict)  # Outside training.
     state: State = dataclasses.field(default_factory=dict)  # The last states.
 
 
@@ -49,8 +47,7 @@ class Caller:
     whole: Outputs  # The outputs so far on whole sequences, which links read.
     masks: dict[str, Tensor]  # bool [B, T] by time axis.
     training: Training | None = None  # None outside an update.
-    # Fails the pass at the first layer whose output, or also gradient, is not finite.
-    check: Literal["outputs", "gradients"] | None = None
+    check: Literal["outputs", "gradients"] | None = None  # What must be finite at each layer.
 
     def sequence(self, node: Node, state: State, resets: dict[str, Tensor]) -> None:
         """Runs a layer on all steps at once, and adds its output and last state to `whole`.

@@ -55,8 +55,7 @@ class Scope:
 
     name: str  # Of its `rec` layer.
     anchor: str  # The layer or data key whose time axis it runs along.
-    # (a, b): a search gives at most a n + b symbols for n source symbols.
-    length_rule: tuple[float, float]
+    length_rule: tuple[float, float]  # (a, b): a search gives at most a n + b symbols for n.
     carries_state: bool = False  # Whether it asks for the state of all its layers to be carried.
 
 
@@ -73,8 +72,7 @@ class Node:
     common: Common  # The options that the network handles.
     term: Term | None  # Its loss, if it has one.
     dropout_axes: str  # The axes, of "BTF", along which the dropout mask varies.
-    # The options that name another layer or a data key. A choice has "scores".
-    links: dict[str, str]
+    links: dict[str, str]  # The options that name a layer or a data key. A choice has "scores".
     scope: Scope | None = None  # Its sub-network, if it is in one.
     ids: str | None = None  # The data key of the ids that it reads, if its one source gives ids.
     delays: bool = False  # It stands for `prev:` of its source.

@@ -21,16 +21,11 @@ class Source:
     """A kind of data. Users derive from ExampleSource, which implements most of this."""
 
     task: ClassVar[str]  # The name of the task that this data trains.
-    # Data key -> the units of the vocabularies with which it can read that key.
-    units: ClassVar[dict[str, tuple[str, ...]]] = {}
-    # The options that name files; a dot reaches into a dict.
-    path_options: ClassVar[tuple[str, ...]] = ("path",)
-    # Those that other data sets take from `train`, unless they set them.
-    inherited_options: ClassVar[tuple[str, ...]] = ()
-    # Those that shape the vocabulary, and so belong in `train` alone.
-    training_options: ClassVar[tuple[str, ...]] = ()
-    # Those by which prediction reads its input. A run stores them.
-    reading_options: ClassVar[tuple[str, ...]] = ()
+    units: ClassVar[dict[str, tuple[str, ...]]] = {}  # Of the vocabularies that can read a key.
+    path_options: ClassVar[tuple[str, ...]] = ("path",)  # A dot reaches into a dict.
+    inherited_options: ClassVar[tuple[str, ...]] = ()  # Other data sets take them from `train`.
+    training_options: ClassVar[tuple[str, ...]] = ()  # They shape the vocabulary, in `train`.
+    reading_options: ClassVar[tuple[str, ...]] = ()  # Prediction reads its input by them.
 
     @classmethod
     def complete(cls, datasets: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:

@@ -41,8 +41,7 @@ class ByteCorpus(Source):
 
     path: str  # What to read. Compressed files are unpacked; nothing else is changed.
     seq_len: Positive  # The chunk length.
-    # The first 90%, the next 5% or the last 5%; None is everything.
-    subset: Literal["training", "validation", "test"] | None = None
+    subset: Literal["training", "validation", "test"] | None = None  # 90%, 5%, 5%, or all.
     batch_num_seqs: Positive | None = None  # The number of streams. The default is `max_seqs`.
 
     def fields(self) -> dict[str, Field]:

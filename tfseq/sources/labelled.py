@@ -47,14 +47,12 @@ class LabelledText(Source, TableOptions):
     path: str | None = None  # A file, a glob, or a folder with a folder per class.
     format: Format | None = None  # None detects it.
     encoding: Encoding = "utf-8"  # Of files without a byte-order mark.
-    # tokenizer, lowercase and vocabulary: In the training data only; see Tokenizer and WordLimits.
     tokenizer: Literal["whitespace", "words", "characters"] | None = None
     lowercase: bool | None = None
     vocabulary: dict[str, Any] | None = None
     held_out: Rate = 0.1  # The share of the training data that becomes dev, if dev has no path.
     split_seed: Count = 0  # Chooses that share.
-    # The part of `path` to use; None is everything.
-    subset: Literal["training", "validation"] | None = None
+    subset: Literal["training", "validation"] | None = None  # The part of `path`; None is all.
 
     @classmethod
     def complete(cls, datasets: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:

@@ -66,7 +66,6 @@ class ParallelText(Source):
     joint: bool | None = None  # Whether both sides share one vocabulary.
     lowercase: bool | None = None  # Lowers the case of both sides, references included.
     vocabulary: dict[str, Any] | None = None  # The options of WordLimits, for whole words.
-    # "none" suits text that is tokenised already.
     bleu_tokenizer: Literal["13a", "intl", "char", "zh", "none"] = "13a"
 
     def fields(self) -> dict[str, Field]:

@@ -96,10 +96,8 @@ class TokenSource(Source):
 
     path: str  # A file, folder or glob.
     encoding: Encoding = "utf-8"  # Of files without a byte-order mark.
-    # Looks words up in lower case; their bytes keep it. In the training data only.
-    lowercase: bool | None = None
-    # The options of WordLimits, in the training data only.
-    vocabulary: dict[str, Any] | None = None
+    lowercase: bool | None = None  # Looks words up in lower case; their bytes keep it.
+    vocabulary: dict[str, Any] | None = None  # The options of WordLimits.
 
     def fields(self) -> dict[str, Field]:
         return {"data": Field("int32", "data"), "bytes": Field("int32", "data", (None,))}
@@ -146,9 +144,7 @@ class TaggedText(TokenSource):
     reading_options = ("encoding", "word_column", "label_column")
 
     format: Literal["conllu", "conllx", "columns"] | None = None  # None detects it.
-    # word_column and label_column: A name, or a number from 0. The defaults are FORM and UPOS, or
-    # else the first and the last.
-    word_column: int | str | None = None
+    word_column: int | str | None = None  # A name, or a number from 0.
     label_column: int | str | None = None
 
     def fields(self) -> dict[str, Field]:

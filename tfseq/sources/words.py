@@ -37,15 +37,11 @@ class WordCorpus(Source):
 
     path: str  # A file, folder or glob, plain or compressed.
     seq_len: Positive  # The chunk length.
-    # "padded" starts each sentence in a new chunk, and "packed" at the next step; both from a fresh
-    # state. "stream" is running text, with the state carried throughout.
-    layout: Literal["padded", "packed", "stream"] = "padded"
-    # Whether training shuffles sentences. The default is yes, except in a stream.
-    shuffle: bool | None = None
+    layout: Literal["padded", "packed", "stream"] = "padded"  # See Cut.
+    shuffle: bool | None = None  # By default training shuffles sentences, except in a stream.
     batch_num_seqs: Positive | None = None  # The number of rows. The default is `max_seqs`.
     encoding: Encoding = "utf-8"  # Of files without a byte-order mark.
-    # The options of WordLimits, in the training data only.
-    vocabulary: dict[str, Any] | None = None
+    vocabulary: dict[str, Any] | None = None  # The options of WordLimits.
 
     def fields(self) -> dict[str, Field]:
         return dict.fromkeys(["data", "classes"], Field("int32", "data"))

@@ -42,8 +42,7 @@ class Scorer:
 class Task:
     """Adds metrics, reports and samples to a network. The arguments are those of Predictor."""
 
-    # Each metric that can select the best checkpoint -> whether higher is better. The first that an
-    # evaluation gives is the default. The loss's own follow.
+    # What can select the best checkpoint -> whether higher is better. The first is the default.
     metrics: ClassVar[dict[str, bool]] = {}
     predictor_class: ClassVar[type[Predictor]]  # What predicts and is exported.
     reports: ClassVar[bool] = False  # Whether its Scorer writes a report.

@@ -18,19 +18,14 @@ class Progress:
     step: int = 0  # Updates done, skipped ones included.
     epoch: int = 0  # epoch and index: The place of the next batch, from 0.
     index: int = 0
-    # The training sums since the last line of the log.
-    sums: dict[str, Any] = dataclasses.field(default_factory=dict)
-    # The training sums of this epoch.
+    sums: dict[str, Any] = dataclasses.field(default_factory=dict)  # Since the last log line.
     epoch_sums: dict[str, Any] = dataclasses.field(default_factory=dict)
     nonfinite: int = 0  # Skipped updates in a row.
     evaluated_step: int = 0  # The step of the latest evaluation.
-    # For each evaluation on dev: its step, the selecting metric, and that metric's value with the
-    # sign that makes lower better.
+    # For each one on dev: its step, the selecting metric, and its cost, of which lower is better.
     evaluations: list[dict[str, Any]] = dataclasses.field(default_factory=list)
-    # The steps at which that metric improved; the last is the best.
-    best_steps: list[int] = dataclasses.field(default_factory=list)
-    # log_position and event_positions: The length of metrics.jsonl, and of each event file.
-    log_position: int = 0
+    best_steps: list[int] = dataclasses.field(default_factory=list)  # Where that cost fell.
+    log_position: int = 0  # The length of metrics.jsonl, and below of each event file.
     event_positions: dict[str, int] | None = None
     callbacks: dict[str, Any] = dataclasses.field(default_factory=dict)  # Their records.
 

@@ -17,7 +17,6 @@ _ALONE = {"words": r"[^\pL\pN\pM_\s\v]\pM*", "characters": r"[^\s\v]\pM*"}
 class Tokenizer:
     """Splits at white space; "words" also cuts off punctuation, and "characters" everything."""
 
-    # "whitespace"; "words", where each punctuation mark is a token too; or "characters".
     kind: Literal["whitespace", "words", "characters"]
     lowercase: bool = False  # Whether to lower the case first.
 

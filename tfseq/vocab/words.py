@@ -29,11 +29,9 @@ def _check_word(word: str) -> None:
 class WordLimits:
     """The `vocabulary` option of a corpus."""
 
-    # The most symbols, the two special ones included.
-    max_size: Annotated[int, Range(3)] | None = None
+    max_size: Annotated[int, Range(3)] | None = None  # With the two special symbols.
     min_count: Positive = 1  # Rarer words become the unknown word.
     file: str | None = None  # Words to use in place of the corpus's own, one per line.
-    # unknown and end: How the unknown word and the sentence end are written.
     unknown: Annotated[str, _check_word] = "<unk>"
     end: Annotated[str, _check_word] = "<eos>"
 
