@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from tfseq.config import loader
-from tfseq.config.overrides import Override
+from tfseq.config.script import Override
 from tfseq.config.settings import Settings as Config
 from tfseq.errors import ConfigError, DataError, Interrupted, show
-from tfseq.jobs import evaluate, export
+from tfseq.jobs import export
 from tfseq.jobs import train as training
 from tfseq.jobs.experiment import Experiment, stored_experiment
 from tfseq.logs import console_log
@@ -75,7 +75,7 @@ class Run:
         """Returns what `tfseq-eval` prints for a data key or a file."""
         with _logging():
             key = os.path.expanduser(data)
-            return evaluate.evaluate(self._experiment, self._task, self.step, key, "data")
+            return training.evaluate(self._experiment, self._task, self.step, key, "data")
 
     def predict(self, texts: Iterable[Any], batch_size: int = 64) -> list[dict[str, Any]]:
         """Returns the outputs of the export's `serving_default` for each text, as Python values."""

@@ -137,7 +137,7 @@ def _fits(value: Any, kind: Any) -> bool:
         if isinstance(value, float):
             return math.isfinite(value) and (kind is float or value.is_integer())
         return isinstance(value, int) and not isinstance(value, bool) and abs(value) < 1 << 63
-    if kind is list:
+    if kind in (list, tuple):
         return isinstance(value, list | tuple)
     if kind in (Any, inspect.Parameter.empty) or not isinstance(kind, type):
         return True

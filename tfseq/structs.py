@@ -47,7 +47,9 @@ class Field:
     unknown: int | None = dataclasses.field(default=None, compare=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "shape", tuple(self.shape))
+        object.__setattr__(
+            self, "shape", (self.shape,) if type(self.shape) is int else tuple(self.shape)
+        )
         if self.dtype not in ("int32", "float32"):
             raise ConfigError("Field", f"the dtype is {self.dtype!r}; use 'int32' or 'float32'")
         if len(self.shape) > 1 or (not self.is_ids and (None in self.shape or self.classes)):

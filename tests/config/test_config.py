@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 
 from tfseq.config.loader import load_config
-from tfseq.config.overrides import Override
+from tfseq.config.script import Override
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from lab import assert_same
 from tiny import CASES, write_case
 
 from tfseq.config.loader import load_config
-from tfseq.config.overrides import Override
+from tfseq.config.script import Override
 from tfseq.jobs.experiment import Experiment
 from tfseq.jobs.export import export
 from tfseq.layers.base import LAYERS

@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 from tiny import write_case
 
-from tfseq import Field, Head, Loss
+from tfseq import ConfigError, Field, Head, Loss
 from tfseq.losses.cross_entropy import CrossEntropy
 from tfseq.losses.squared import MeanSquaredError
 
@@ -50,6 +50,15 @@ def test_a_loss_per_target_counts_as_cross_entropy_does():
     )
     assert total == pytest.approx(expected) and sums == pytest.approx(known)
     assert (sums["scored"], sums["count"]) == (3, 4)
+
+
+def test_a_loss_must_give_one_number_per_target():
+    class Wrong(Loss):
+        def per_target(self, head, target):
+            return tf.reduce_mean(head.logits, 0)
+
+    with pytest.raises(ConfigError, match="return one loss per target"):
+        scored(Wrong(), OF_IDS, IDS)
 
 
 @pytest.mark.parametrize(

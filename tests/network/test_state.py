@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from lab import assert_same
 from tiny import EXAMPLES, write_case
 
-from tfseq.network.state import count_positions
+from tfseq.network.state import count_positions, pack, unpack
 
 FORGETFUL = """
 import tensorflow as tf
@@ -57,7 +58,8 @@ def test_positions_count_from_the_last_reset(seed):
 def test_a_layer_that_steps_wrongly_trains_but_is_not_served(lab, kind):
     lab.extend_config(FORGETFUL + f"network['mixer'] = {{'class': {kind!r}, 'from': 'embed'}}")
     lab.extend_config("network['hidden']['from'], num_steps = 'mixer', 1")
-    assert "cannot sample or be exported: network.mixer" in lab.train().log
+    assert "cannot be served: network.mixer" in lab.train().log
+    assert "scores may be invalid" in lab.run("eval").log
     for command in (["predict"], ["export", "--output=served"]):
         message = lab.refusal(*command)
         assert "network.mixer: gives other outputs step by step" in message
@@ -122,3 +124,36 @@ network["hidden"] = {"class": "rms", "from": "embed"}
     lab.train(num_steps=1)
     assert "hidden/scale" in lab.weights()
     assert tf.saved_model.load(lab.export()).signatures["start"](text=tf.constant(["a"]))
+
+
+@pytest.mark.parametrize(
+    "call, message",
+    [
+        ("inputs, state): return inputs", "network.hidden: call() returns the shapes"),
+        ("inputs, state): return inputs, (state['a'], state['b'])", "state like state_spec()"),
+        ("inputs, state): return inputs, {'a': inputs, 'b': inputs}", "state like state_spec()"),
+        ("inputs, state, position): return inputs, state", "did you mean 'positions'"),
+    ],
+)
+def test_a_call_that_breaks_the_contract_is_named(lab, call, message):
+    lab.extend_config(f"""{FORGETFUL}
+@register_layer("own")
+class Own(Layer):
+    def state_spec(self): return dict.fromkeys("ab", tf.TensorSpec([None, 6]))
+    def call(self, {call}
+network["hidden"] = {{"class": "own", "from": "embed"}}
+""")
+    assert message in lab.refusal("train")
+
+
+def test_the_documented_running_mean_does_not_depend_on_chunks(lab):
+    lab.extend_config(EXAMPLES[: EXAMPLES.index("train = ")])
+    lab.extend_config("network['hidden'] = {'class': 'running_mean', 'from': 'embed'}")
+    assert "warning" not in lab.train(num_steps=2).log
+    assert lab.evaluate(seq_len=3)["score"] == pytest.approx(lab.metrics("dev")[-1]["score"])
+
+
+def test_packing_keeps_every_integer():
+    specs = {"a": tf.TensorSpec([None, 2], tf.int32), "b": tf.TensorSpec([None])}
+    state = {"a": tf.constant([[2**31 - 1, -(2**24) - 1]]), "b": tf.constant([0.5])}
+    assert_same(unpack(pack(state, specs), specs), state)

@@ -131,3 +131,21 @@ def test_a_bad_example_is_named(example, message):
     fields = {"x": Field("float32", "t", (2,)), "y": Field("int32", "t", classes=3)}
     with pytest.raises(DataError, match=f"^here: .*{message}"):
         checked_example(example, fields, "here")
+
+
+def test_options_count_whatever_the_source_calls_them(mixed):
+    renamed = "def __init__(self, path: str, limit: int):\n        self.n = limit"
+    config = MIXED.replace("def __init__(self, path: str):", renamed)
+    mixed.write("config.py", config.replace("loads, file)", "loads, list(file)[: self.n])"))
+    mixed.extend_config("train, dev = {**train, 'limit': 150}, {**dev, 'limit': 120}")
+    mixed.write("data.jsonl", "".join(f"{json.dumps(x)}\n" for x in RECORDS * 30))
+    assert "dev: 120 examples" in mixed.train("--dry_run").log
+
+
+def test_a_vector_per_row_is_not_cut_to_a_sequences_length(mixed):
+    config = MIXED.replace('"size": Field("float32")', '"size": Field("float32", shape=3)')
+    mixed.write("config.py", config.replace('len(record["level"]) + shift', "[1, 2, 3]"))
+    mixed.extend_config("network['output'] = {'class': 'linear', 'loss': 'mse', 'target': 'level'}")
+    mixed.train(num_steps=1)
+    [found] = tfseq.load_run("run").predict([RECORDS[2]])
+    assert (len(found["values"]), len(found["values_size"])) == (1, 3)

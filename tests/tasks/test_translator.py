@@ -7,7 +7,7 @@ import sacrebleu
 from lab import ROOT, assert_same, board
 
 from tfseq.config.loader import load_config
-from tfseq.config.overrides import Override
+from tfseq.config.script import Override
 from tfseq.jobs.experiment import Experiment
 
 NAMES = ["null", "eins", "zwei", "drei", "vier", "fünf"]

@@ -11,7 +11,7 @@ from absl import flags
 
 from tfseq import __version__
 from tfseq.config.loader import load_config, shipped_configs
-from tfseq.config.overrides import Override
+from tfseq.config.script import Override
 from tfseq.errors import ConfigError, Interrupted, RunError, UserError, WorkerLost, show, unknown
 from tfseq.logs import console_log, set_verbosity
 from tfseq.process import prepare_command

@@ -16,7 +16,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     def action(given: flags.FlagValues) -> None:
         experiment = command.experiment()
-        from tfseq.jobs.evaluate import evaluate
+        from tfseq.jobs.train import evaluate
 
         report = Path(given.report) if given.report else None
         task, trained = experiment.trained_task(given.checkpoint)

@@ -15,8 +15,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     def action(given: flags.FlagValues) -> None:
         experiment = command.experiment(join=not given.dry_run)
-        from tfseq.jobs.evaluate import evaluate
-        from tfseq.jobs.train import dry_run, train
+        from tfseq.jobs.train import dry_run, evaluate, train
 
         if given.dry_run:
             print(dry_run(experiment))

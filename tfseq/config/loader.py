@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tfseq.config.overrides import Override, apply_overrides
-from tfseq.config.script import run_script
+from tfseq.config.script import Override, apply_overrides, run_script
 from tfseq.config.settings import NAMES, Settings
 from tfseq.errors import ConfigError, nearest, show, unknown
 from tfseq.logs import log

@@ -88,9 +88,8 @@ class Buckets(Dataset):
             rows = batching.rows(max(1, self._length_at(end - 1)))
             if end < self.examples and end - first >= rows:
                 end -= (end - first) % rows  # Whole batches only; the rest joins the next bucket.
-            while end < min(first + rows, self.examples) and self._fits(
-                end + 1 - first, end + 1, batching
-            ):
+            full = min(first + rows, self.examples)
+            while end < full and self._fits(end + 1 - first, end + 1, batching):
                 end += 1
             self._buckets.append((first, end - first, rows))
             self._first_batches.append(self._first_batches[-1] - (first - end) // rows)

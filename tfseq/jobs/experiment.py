@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfseq.config.loader import make_settings
-from tfseq.config.overrides import Override
+from tfseq.config.script import Override
 from tfseq.config.settings import Settings
 from tfseq.data.cache import Cache
 from tfseq.data.dataset import Batching, Dataset
@@ -78,7 +78,7 @@ class Experiment:
         self._check_selection()
         precision = "bfloat16" if settings.mixed_precision else "float32"
         self.kernel = resolve_kernel(settings.kernel, precision)
-        optimizer_factory(settings)()
+        optimizer_factory(settings)()  # These four are made only to check their settings.
         Pruning.from_settings(settings)
         RateController(self.settings)
         averaging_rule(settings.weight_averaging)

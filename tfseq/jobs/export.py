@@ -70,11 +70,8 @@ def serving_lines(model: Predictor, base: Path) -> str:
     first = {k: x[:1].tolist()[0] for k, x in model.example_requests()["serving_default"].items()}
     instance = first["text"] if first.keys() == {"text"} else first
     body = shlex.quote(json.dumps({"instances": [instance]}, default=bytes.decode))
-    return (
-        "  tensorflow_model_server --rest_api_port=8501 --model_name=tfseq "
-        f"--model_base_path={path}\n"
-        f"  curl -d {body} http://localhost:8501/v1/models/tfseq:predict"
-    )
+    server = "tensorflow_model_server --rest_api_port=8501 --model_name=tfseq --model_base_path"
+    return f"  {server}={path}\n  curl -d {body} http://localhost:8501/v1/models/tfseq:predict"
 
 
 def _agree(found: np.ndarray, expected: np.ndarray) -> bool:

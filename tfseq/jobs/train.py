@@ -1,6 +1,8 @@
-"""Starts or resumes a run."""
+"""Starts or resumes a run, and scores a trained model on a whole data set."""
 
 import contextlib
+import glob
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -20,12 +22,14 @@ from tfseq.network.model import layer_table
 from tfseq.registry import own_classes
 from tfseq.returnn.checkpoints import latest_prefix
 from tfseq.runs.checkpoint import read_latest
+from tfseq.runs.summaries import metrics_line
 from tfseq.runs.trained import Trained, find_trained
 from tfseq.tasks.base import Task
 from tfseq.training.callbacks import Callback, make_callbacks
 from tfseq.training.cluster import Workers
 from tfseq.training.loop import Loop
 from tfseq.training.origin import check_identity, identity, report_vocabulary, transfer
+from tfseq.training.steps import Steps
 from tfseq.training.trainer import Trainer
 from tfseq.vocab.base import Vocabularies
 
@@ -95,13 +99,9 @@ def _loaded(settings: Settings) -> Trained | None:
 
 def _arithmetic(experiment: Experiment) -> dict[str, Any]:
     names = ("random_seed", "mixed_precision", "loss_reduction")
-    return {
-        "kernel": experiment.kernel,
-        "threads": thread_limit(),
-        "replicas": experiment.strategy.num_replicas_in_sync,
-        "TensorFlow": tf.__version__,
-        **{name: getattr(experiment.settings, name) for name in names},
-    }
+    found = dict(kernel=experiment.kernel, threads=thread_limit(), TensorFlow=tf.__version__)
+    found["replicas"] = experiment.strategy.num_replicas_in_sync
+    return found | {name: getattr(experiment.settings, name) for name in names}
 
 
 def _open_data(
@@ -150,3 +150,31 @@ def _build(
     versions = f"tfseq {__version__}, TensorFlow {tf.__version__}, Keras {keras.__version__}"
     log.info(f"{task.network.size():,} parameters on {where} ({versions})")
     return task
+
+
+def evaluate(
+    experiment: Experiment, task: Task, step: int, data: str, place: str, report: Path | None = None
+) -> dict[str, Any]:
+    """Returns the fields of a line of metrics.jsonl. `data` is a data key or a file.
+
+    `place` is the flag or argument that it came from.
+    The task's report for people goes to the file `report`.
+    """
+    key, file = data, ""
+    if data not in experiment.sources:
+        if not os.path.exists(data) and not glob.glob(data):
+            keys = ", ".join(experiment.sources)
+            raise ConfigError(place, f"{data!r} is no file and no data key; the keys are {keys}")
+        key, file = "dev" if "dev" in experiment.sources else "train", os.path.abspath(data)
+    dataset = experiment.dataset(key, task.vocabularies, file)
+    if report and not task.reports:
+        raise ConfigError("--report", "does not apply to this kind of model; remove it")
+    for note in task.notes():
+        log.warning(note)
+    metrics, scorer = Steps(task, experiment.strategy, experiment.settings).evaluate(dataset)
+    if report:
+        try:
+            report.write_text(scorer.report() + "\n", "utf-8")
+        except OSError as error:
+            raise ConfigError("--report", f"cannot write {report}: {error.strerror}") from None
+    return metrics_line(data, step, metrics)

@@ -121,14 +121,9 @@ class Library:
         rows, classes = logits.shape
         if np.any((targets < 0) | (targets >= classes)):
             raise ValueError(f"a target lies outside the {classes} classes")
-        arrays = {
-            "logits": _checked(logits, (rows, classes)),
-            "targets": _checked(targets, (rows,), np.int32),
-            "totals": _empty(rows),
-            "sums": _empty(rows),
-            "likeliest": np.empty(rows, np.int32),
-            **more,
-        }
+        arrays = dict(totals=_empty(rows), sums=_empty(rows), likeliest=np.empty(rows, np.int32))
+        arrays.update(more, logits=_checked(logits, (rows, classes)))
+        arrays["targets"] = _checked(targets, (rows,), np.int32)
         threads = max(1, min(threads, logits.size // _WORK_PER_THREAD))
         pointers = {name: x.ctypes.data for name, x in arrays.items()}
         if rows:
@@ -190,14 +185,10 @@ class Call:
         if saved.ctypes.data % (4 * _LINE):
             saved, unaligned = _empty(*saved.shape), saved
             saved[:] = unaligned
-        arrays = {
-            "state": _empty(*self._state_shape),
-            "start": _empty(*self._state_shape),
-            "clamped": np.zeros(self._blocks, np.int64),
-            "saved": saved,
-            "outputs": _checked(d_outputs, (steps, rows, units)),
-            "last": _checked(d_last, self._state_shape),
-        }
+        arrays = dict(state=_empty(*self._state_shape), start=_empty(*self._state_shape))
+        arrays.update(clamped=np.zeros(self._blocks, np.int64), saved=saved)
+        arrays["outputs"] = _checked(d_outputs, (steps, rows, units))
+        arrays["last"] = _checked(d_last, self._state_shape)
         results = errors = [_empty(steps, rows, m.shape[1]) for m in self._cell.matrices]
         if self._cell.form.kind.startswith("gru"):
             arrays["projected"] = _empty(steps, rows, self._gates * units)
@@ -223,22 +214,12 @@ class Call:
                 own["bias"] = _checked(biases[k], (gates * units,))
             stages[k] = _Stage(gates, **{name: x.ctypes.data for name, x in own.items()})
             alive.append(own)
-        job = _Job(
-            kind=list(_WIDTHS).index(form.kind),
-            steps=self._steps,
-            rows=self._rows,
-            units=units,
-            stage_count=len(matrices),
-            threads=max(1, min(self._threads, self._rows * matrices[0].size // _WORK_PER_THREAD)),
-            parts=self._parts,
-            projected_gates=self._gates,
-            saved_width=self._saved_width,
-            kept=kept,
-            state_clip=form.state_clip,
-            gate_clip=form.gate_clip,
-            stages=stages,
-            **{name: x.ctypes.data for name, x in {**arrays, **self._shared}.items()},
-        )
+        threads = max(1, min(self._threads, self._rows * matrices[0].size // _WORK_PER_THREAD))
+        sizes = self._steps, self._rows, units, len(matrices), threads
+        widths = self._parts, self._gates, self._saved_width, kept
+        pointers = {name: x.ctypes.data for name, x in {**arrays, **self._shared}.items()}
+        kind, clips = list(_WIDTHS).index(form.kind), (form.state_clip, form.gate_clip)
+        job = _Job(kind, *sizes, *widths, *clips, stages, **pointers)
         self._library.run(_BACKWARD if result == "errors" else _FORWARD, ctypes.byref(job))
 
 

@@ -7,13 +7,14 @@ from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 import keras
 import tensorflow as tf
 
-from tfseq.errors import ConfigError
+from tfseq.errors import ConfigError, unknown
 from tfseq.registry import Registry
 from tfseq.structs import Field, Nest, Tensor
 
 C = TypeVar("C", bound=type)
 Shape = tuple[int | None, ...]
-Offered = dict[str, Any]  # The arguments that the network can give to `call`.
+Offered = dict[str, Any]  # The arguments that the network can give to `call`; see Layer.
+_ALWAYS = dict(mask=None, training=False, noise=None, positions=None, reset=None)
 
 LAYERS: Registry["Layer"] = Registry("layer class", "tfseq.layers")
 
@@ -66,6 +67,7 @@ class Layer(keras.layers.Layer):
         positions: int32 [B, T], counted from the start of each sequence, across chunks.
         state: As `state_spec` describes it. `call` then returns its output and the new state.
         reset: bool [B, T], true where a new sequence starts.
+        start, return_state, logits, tally: Internal; see Rec and Linear.
 
     Attributes:
         links: The options that name other layers.
@@ -124,8 +126,14 @@ class Layer(keras.layers.Layer):
 
     def in_network(self, inputs: Tensor, offered: Offered) -> Any:
         """Calls the layer with the arguments that its `call` names."""
-        named = inspect.signature(self.call).parameters
-        return self(inputs, **{k: v for k, v in offered.items() if k in named and v is not None})
+        arguments, offered = {}, _ALWAYS | offered
+        for name, argument in list(inspect.signature(self.call).parameters.items())[1:]:
+            required = argument.default is argument.empty and "VAR" not in argument.kind.name
+            if required and name not in offered:
+                raise ConfigError("class", f"call() needs an {unknown('argument', name, offered)}")
+            if required or offered.get(name) is not None:
+                arguments[name] = offered[name]
+        return self(inputs, **arguments)
 
     def step_in_network(self, x: Tensor, offered: Offered, t: Tensor) -> Any:
         """As `in_network`, for step t alone: [N, F] -> [N, F']. It runs a chunk of length one.

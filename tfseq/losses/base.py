@@ -78,10 +78,12 @@ class Loss:
         real = tf.sequence_mask(lengths, tf.shape(target)[1]) if head.target.time else lengths > 0
         scored = real & (target >= 0) if head.target.is_ids else real
         places = tf.where(scored)
-        logits, output, chosen = (tf.gather_nd(x, places) for x in (*head[2:4], target))
+        logits, output, chosen = (
+            tf.gather_nd(x, places) for x in (head.logits, head.output, target)
+        )
         chosen = chosen if head.target.is_ids else tf.reshape(chosen, [-1, head.target.width])
         losses = self.per_target(Head(head.layer, head.target, logits, output), chosen)
-        if losses.shape.rank != 1:
+        if list(losses.shape) != list(chosen.shape[:1]):
             problem = f"returns the shape {losses.shape}; return one loss per target, [N]"
             raise ConfigError(f"{type(self).__name__}.per_target", problem)
         parts = {"loss": losses, "scored": scored, "count": real}

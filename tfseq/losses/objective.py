@@ -33,8 +33,9 @@ class Objective:
     def __call__(self, heads: dict[str, Head], batch: Batch, training: bool) -> tuple[Sums, Sums]:
         """Returns each layer's summed loss, and the sums of all."""
         losses, sums = {}, {}
-        for name, (loss, key, *_) in self.terms.items():
-            losses[name], own = loss(heads[name], batch.values[key], batch.lengths[key], training)
+        for name, term in self.terms.items():
+            target, lengths = batch.values[term.target], batch.lengths[term.target]
+            losses[name], own = term.loss(heads[name], target, lengths, training)
             sums.update({part + self.suffix(name): total for part, total in own.items()})
         return losses, sums
 

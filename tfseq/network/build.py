@@ -7,9 +7,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
+import tensorflow as tf
 
 from tfseq.errors import ConfigError, errors_at
 from tfseq.layers.base import Layer
+from tfseq.logs import log
 from tfseq.network.graph import layer_arguments, training_plan
 from tfseq.network.node import Node
 from tfseq.network.state import Memory
@@ -22,7 +24,7 @@ MAX_PARAMETERS = 1 << 34
 _PER_STEP = {"mask": "bool", "reset": "bool", "positions": "int32"}
 
 
-class Blueprint:
+class BuiltLayers:
     """The built layers of a network.
 
     Args:
@@ -99,6 +101,11 @@ class Blueprint:
         self.fields[node.name] = field
         if any(weight.regularizer or weight.constraint for weight in layer.weights):
             raise ConfigError("class", "Keras regularizers and constraints are unsupported; use L2")
+        if any(isinstance(value, tf.Variable) for value in vars(layer).values()):
+            log.warning(f"{node.path}: a tf.Variable is neither trained nor saved; use add_weight")
+        if layer.non_trainable_variables and node.cls.__module__.partition(".")[0] != "tfseq":
+            problem = "if it changes its own variables, as Keras' Dropout and BatchNormalization do"
+            log.warning(f"{node.path}: {problem}, results depend on replicas and on resuming")
         if not node.common.trainable:
             for name, weight in named_weights(layer, ""):
                 weight.trainable = weight.trainable and name.startswith("/tie_to/")

@@ -14,7 +14,8 @@ from tfseq.layers.base import Offered
 from tfseq.layers.cell import clip_error
 from tfseq.layers.noise import Noise
 from tfseq.layers.pointwise import activation_function
-from tfseq.network.build import Blueprint
+from tfseq.logs import log
+from tfseq.network.build import BuiltLayers
 from tfseq.network.node import Node
 from tfseq.network.state import choose, count_positions
 from tfseq.structs import State, Tensor
@@ -40,10 +41,10 @@ class Outputs:
 
 
 @dataclasses.dataclass(frozen=True)
-class Caller:
-    """What stays the same throughout a pass."""
+class Pass:
+    """One pass through the layers. `whole` collects its results."""
 
-    blueprint: Blueprint  # The layers.
+    built: BuiltLayers  # The layers.
     whole: Outputs  # The outputs so far on whole sequences, which links read.
     masks: dict[str, Tensor]  # bool [B, T] by time axis.
     training: Training | None = None  # None outside an update.
@@ -54,30 +55,35 @@ class Caller:
 
         It starts afresh if `state` has nothing of it.
         """
-        layer, out = self.blueprint.layers[node.name], self.whole
-        time, memory = self.blueprint.time_axis(node), self.blueprint.memories.get(node.name)
+        layer, out = self.built.layers[node.name], self.whole
+        time, memory = self.built.time_axis(node), self.built.memories.get(node.name)
         mask = self.masks[time] if time else None
         x, offered = self._inputs(node, out, mask, None), self._offered(node, out, mask)
+        if time:
+            offered["reset"] = resets[time] if time in resets else tf.zeros_like(mask)
         if memory:
-            reset = resets[time] if time in resets else tf.zeros_like(mask)
-            before = start = self.start_state(node, tf.shape(mask)[0])
-            if memory.specs.keys() <= state.keys():
-                before = {key: state[key] for key in memory.specs}
-                if time in resets and not node.asks_for("reset"):
-                    before = choose(reset[:, 0], memory.full(start), before)
+            start = self.start_state(node, tf.shape(mask)[0])
+            before = {key: state.get(key, x) for key, x in start.items()}  # Carried, or else fresh.
+            if time in resets and start.keys() <= state.keys() and not node.asks_for("reset"):
+                before = choose(resets[time][:, 0], memory.full(start), before)  # Reset for it.
             if key := memory.counter:
-                offered["positions"], out.state[key] = count_positions(before[key], mask, reset)
+                offered["positions"], out.state[key] = count_positions(
+                    before[key], mask, offered["reset"]
+                )
             if memory.parts:
-                offered.update(state=memory.nest(before), start=memory.nest(start))
-                offered.update(reset=reset, return_state=True)
+                offered.update(
+                    state=memory.nest(before), start=memory.nest(start), return_state=True
+                )
         y = layer.in_network(x, offered)
         if memory and memory.parts:
-            y, after = y
+            y, after = memory.split(y, node.path)
             padding = tf.math.count_nonzero(tf.logical_not(mask), 1, dtype=tf.int32)
-            out.state.update(memory.full(memory.flat(after), padding))
+            out.state.update(memory.full(after, padding))
+        if layer.losses:
+            log.warning(f"{node.path}: add_loss has no effect; give a layer a `loss`")
         if node.term:
             out.inputs[node.name] = x
-        time = self.blueprint.fields[node.name].time
+        time = self.built.fields[node.name].time
         self._finish(node, y, out, self.masks[time][..., None] if time else None)
 
     def step(self, node: Node, out: Outputs, t: Tensor, real: Tensor | None) -> None:
@@ -85,35 +91,35 @@ class Caller:
 
         `real` is bool [N, 1]. `prev:` layers only give their state here; `shift` renews it.
         """
-        layer, memory = self.blueprint.layers[node.name], self.blueprint.memories.get(node.name)
+        layer, memory = self.built.layers[node.name], self.built.memories.get(node.name)
         x = None if node.delays else self._inputs(node, out, None, t)
         if node.scope and not memory and not node.linked("output"):  # It takes [N, F] as well.
             return self._finish(node, layer.in_network(x, self._offered(node, out)), out, real)
         rows = tf.shape(out.state[node.name] if x is None else tf.nest.flatten(x)[0])[0]
         mask = tf.ones([rows, 1], tf.bool) if real is None else real
-        offered = self._offered(node, out, mask)
+        offered = self._offered(node, out, mask) | {"reset": tf.zeros_like(mask)}
         if memory and (key := memory.counter):
             offered["positions"], out.state[key] = out.state[key][:, None], out.state[key] + 1
         if memory and memory.parts:
             state = memory.nest(out.state)  # Any reset has been applied to it.
-            offered.update(state=state, start=state, reset=tf.zeros_like(mask), return_state=True)
+            offered.update(state=state, start=state, return_state=True)
         y = layer.step_in_network(x, offered, t)
         if memory and memory.parts:
-            y, after = y
-            out.state.update(memory.trimmed(memory.flat(after)))
+            y, after = memory.split(y, node.path)
+            out.state.update(memory.trimmed(after))
         self._finish(node, y, out, real)
 
     def shift(self, node: Node, out: Outputs) -> None:
         """Ends a step for a `prev:` layer."""
-        layer = self.blueprint.layers[node.name]
+        layer = self.built.layers[node.name]
         out.state[node.name] = layer.as_state(self._inputs(node, out, None, None))
 
     def start_state(self, node: Node, rows: Tensor) -> State:
         """Returns the state of a layer with a memory at the start of a sequence."""
-        whole, memory = self.whole, self.blueprint.memories[node.name]
-        for source in node.linked("start").values():
+        whole, memory = self.whole, self.built.memories[node.name]
+        if source := next(iter(node.linked("start").values()), None):
             return memory.start(whole.state.get(source, whole.values[source]), rows)
-        return memory.start(self.blueprint.layers[node.name].start_state(rows), rows)
+        return memory.start(self.built.layers[node.name].start_state(rows), rows)
 
     def _offered(self, node: Node, out: Outputs, mask: Tensor | None = None) -> Offered:
         offered = dict(mask=mask, noise=self._noise(node), tally=self._tally(node))
@@ -121,7 +127,7 @@ class Caller:
         if not self.training:
             offered["show_attention"] = functools.partial(out.attention.__setitem__, node.name)
         for option, name in node.linked("output").items():
-            field, x = self.blueprint.fields[name], self.whole.values[name]
+            field, x = self.built.fields[name], self.whole.values[name]
             offered[option] = x if field.is_ids or field.shape else x[..., None]
             offered[f"{option}_mask"] = self.masks[field.time] if field.time else None
         return offered
@@ -139,7 +145,7 @@ class Caller:
         if node.term:
             out.logits[node.name] = tf.cast(y, tf.float32)
             if node.asks_for("logits"):
-                activation = getattr(self.blueprint.layers[node.name], "activation", None)
+                activation = getattr(self.built.layers[node.name], "activation", None)
                 y = activation_function(activation)(y)
         out.values[node.name] = y
 
@@ -149,7 +155,7 @@ class Caller:
             return ids
         noise, shape = (noise if t is None else noise.at(t)).fork("words"), tf.shape(ids)
         keep = noise.mask(node.common.word_dropout, shape[0], tf.unstack(shape)[1:]) > 0
-        unknown = self.blueprint.fields[f"data:{node.ids}"].unknown
+        unknown = self.built.fields[f"data:{node.ids}"].unknown
         return tf.ensure_shape(tf.where(keep, ids, unknown), ids.shape)
 
     def _inputs(self, node: Node, out: Outputs, mask: Tensor | None, t: Tensor | None) -> Tensor:
@@ -157,8 +163,8 @@ class Caller:
         values = out.state if node.cls.takes_states else out.values
         if node.reads_ids:
             return self._ids(node, values[node.sources[0]], t)
-        layer, parts, takes_list = self.blueprint.layers[node.name], [], node.cls.takes_list
-        for source, field in zip(node.sources, self.blueprint.source_fields(node), strict=True):
+        layer, parts, takes_list = self.built.layers[node.name], [], node.cls.takes_list
+        for source, field in zip(node.sources, self.built.source_fields(node), strict=True):
             x = values[source]
             x = tf.one_hot(x, field.width) if field.is_ids else x if field.shape else x[..., None]
             x = tf.cast(x, layer.compute_dtype)
@@ -201,13 +207,13 @@ def numerics_errors(when: str) -> Iterator[None]:
 
 
 def run_cycle(
-    caller: Caller, group: Sequence[Node], readers: list[Node] | None, state: State, resets: State
+    caller: Pass, group: Sequence[Node], readers: list[Node] | None, state: State, resets: State
 ) -> None:
     """Adds to `caller.whole` the logits, attention and states, and what `readers` read.
 
     Without `readers`, all outputs are kept. `state` and `resets` are those of the batch.
     """
-    fields, memories, whole = caller.blueprint.fields, caller.blueprint.memories, caller.whole
+    fields, memories, whole = caller.built.fields, caller.built.memories, caller.whole
     time = str(fields[group[0].name].time)
     mask, reset, names = caller.masks[time], resets.get(time), {node.name for node in group}
     rows, steps = tf.shape(mask)[0], tf.shape(mask)[1]

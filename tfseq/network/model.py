@@ -12,15 +12,15 @@ import tensorflow as tf
 from tfseq.errors import ConfigError
 from tfseq.losses.base import Head
 from tfseq.losses.objective import Objective
-from tfseq.network.build import Blueprint, named_weights
-from tfseq.network.calls import Caller, Outputs, Training, run_cycle
+from tfseq.network.build import BuiltLayers, named_weights
+from tfseq.network.calls import Outputs, Pass, Training, run_cycle
 from tfseq.network.graph import main_loss
 from tfseq.network.node import Node
 from tfseq.structs import Batch, Cut, Field, State
 
 
-class Network(Blueprint):
-    """Runs built layers on a batch and a state. It also takes the arguments of Blueprint.
+class Network(BuiltLayers):
+    """Runs built layers on a batch and a state. It also takes the arguments of BuiltLayers.
 
     Args:
         cuts: How the training data cuts each time axis, if it does.
@@ -97,7 +97,7 @@ class Network(Blueprint):
         training: Training | None = None,
         only: Collection[str] | None = None,
         keep_all: bool = False,
-    ) -> Caller:
+    ) -> Pass:
         """Runs the layers, or `only` those. Those that `state` leaves out start afresh.
 
         Of a cycle, only the outputs that other layers read are kept, unless `keep_all` is set.
@@ -108,7 +108,7 @@ class Network(Blueprint):
             if self.data[key].time
         }
         out = Outputs({f"data:{key}": x for key, x in batch.values.items()})
-        caller = Caller(self, out, masks, training, self._check)
+        caller = Pass(self, out, masks, training, self._check)
         for group in (group for group in self.plan if only is None or group[0].name in only):
             for node in group:
                 for name in node.needs():
@@ -122,7 +122,7 @@ class Network(Blueprint):
                 run_cycle(caller, group, readers, state, batch.reset)
         return caller
 
-    def heads(self, done: Caller) -> dict[str, Head]:
+    def heads(self, done: Pass) -> dict[str, Head]:
         """Returns what each loss sees of a pass, by layer."""
         out, heads = done.whole, {}
         for name, term in self.objective.terms.items():

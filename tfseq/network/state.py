@@ -52,6 +52,19 @@ class Memory:
         pairs = zip(self.parts.items(), keras.tree.flatten(nest), strict=True)
         return {key: tf.cast(x, spec.dtype) for (key, spec), x in pairs}
 
+    def split(self, result: Nest, place: str) -> tuple[Tensor, State]:
+        """Returns the output and the state in what `call` gave, if that fits `state_spec`."""
+        try:
+            keras.tree.assert_same_structure(tuple(result), (0, self._nest))
+            state = self.flat(result[1])
+            for key, spec in self.parts.items():
+                spec.shape.assert_is_compatible_with(state[key].shape)
+        except (ValueError, TypeError):
+            found = keras.tree.map_structure(lambda x: list(getattr(x, "shape", ())), result)
+            problem = f"call() returns the shapes {found}; return (output, state like state_spec())"
+            raise ConfigError(place, problem) from None
+        return result[0], state
+
     def start(self, nest: Nest, rows: Tensor) -> State:
         counter = {self.counter: tf.zeros([rows], tf.int32)} if self.counter else {}
         return self.flat(nest) | counter
@@ -90,19 +103,23 @@ def count_positions(before: Tensor, mask: Tensor, reset: Tensor) -> tuple[Tensor
     return tf.where(mask, positions, 0), after
 
 
-def packed_size(specs: Specs) -> int:
-    return sum(math.prod(spec.shape[1:]) for spec in specs.values())
+def packed_size(spec: tf.TensorSpec) -> int:
+    return math.prod(spec.shape[1:]) * (1 if spec.dtype.is_floating else 2)
 
 
 def pack(state: State, specs: Specs) -> Tensor:
-    """Lays a full state side by side, as float32 [B, S]."""
-    parts = [tf.reshape(state[key], [-1, packed_size({key: spec})]) for key, spec in specs.items()]
-    return tf.concat([tf.cast(part, tf.float32) for part in parts], 1)
+    """Lays a full state side by side, as float32 [B, S]. An integer takes two exact halves."""
+    parts = []
+    for key, spec in specs.items():
+        x = state[key] if spec.dtype.is_floating else tf.bitcast(state[key], tf.uint16)
+        parts.append(tf.reshape(tf.cast(x, tf.float32), [-1, packed_size(spec)]))
+    return tf.concat(parts, 1)
 
 
 def unpack(packed: Tensor, specs: Specs) -> State:
-    parts = tf.split(packed, [packed_size({key: spec}) for key, spec in specs.items()], axis=1)
-    return {
-        key: tf.cast(tf.reshape(part, [-1, *spec.shape[1:]]), spec.dtype)
-        for (key, spec), part in zip(specs.items(), parts, strict=True)
-    }
+    state, parts = {}, tf.split(packed, list(map(packed_size, specs.values())), axis=1)
+    for (key, spec), x in zip(specs.items(), parts, strict=True):
+        if not spec.dtype.is_floating:
+            x = tf.bitcast(tf.cast(tf.reshape(x, [-1, 2]), tf.uint16), tf.int32)
+        state[key] = tf.reshape(x, [-1, *spec.shape[1:]])
+    return state

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfseq.errors import ConfigError, UserError
-from tfseq.network.calls import Caller, Outputs
+from tfseq.network.calls import Outputs, Pass
 from tfseq.network.graph import reachable, search_order
 from tfseq.network.node import Node
 from tfseq.search import Hypotheses, beam_search
@@ -38,7 +38,7 @@ class Stepper:
         context: What all steps share.
     """
 
-    def __init__(self, caller: Caller, nodes: Sequence[Node], scores: str, symbol: str) -> None:
+    def __init__(self, caller: Pass, nodes: Sequence[Node], scores: str, symbol: str) -> None:
         self._caller = dataclasses.replace(caller, check=None)
         self._nodes, self._scores, self._symbol = nodes, scores, symbol
         self._is_input = symbol.startswith("data:")
@@ -51,7 +51,7 @@ class Stepper:
         self._shifts = [node for node in nodes if node.delays]
         self._later = {name for node in self._after + self._shifts for name in node.sources}
 
-        own, fields = {symbol, *(node.name for node in nodes)}, caller.blueprint.fields
+        own, fields = {symbol, *(node.name for node in nodes)}, caller.built.fields
         self._constants = {x for node in self._before + self._after for x in node.sources} - own
         links = {name for node in nodes for name in node.linked("output").values()}
         axes = sorted(filter(None, {fields[name].time for name in links}))
@@ -60,7 +60,7 @@ class Stepper:
 
     def start(self, last: Tensor, full: bool = False) -> State:
         """Returns the state at the start, after ids `last` [B]. With `full`, it keeps its size."""
-        state, memories, rows = {self._symbol: last}, self._caller.blueprint.memories, tf.size(last)
+        state, memories, rows = {self._symbol: last}, self._caller.built.memories, tf.size(last)
         for node in (node for node in self._nodes if node.name in memories):
             own = self._caller.start_state(node, rows)
             state |= memories[node.name].full(own) if full else own
@@ -97,7 +97,7 @@ class Stepper:
 
     def compare(self, whole: Outputs, values: dict[str, Tensor], first: int) -> None:
         """Names the layer whose `values` [B, T, ...], from step `first` on, differ earliest."""
-        layers, found = self._caller.blueprint.layers, {}
+        layers, found = self._caller.built.layers, {}
         tolerance = 1e-3 if all(x.compute_dtype == "float32" for x in layers.values()) else 5e-2
         for node in self._nodes:
             part = tf.cast(values[node.name], tf.float32).numpy()
@@ -117,7 +117,7 @@ class Stepper:
         self._run(self._before, out, tf.size(state[self._symbol]), context)
         return out
 
-    def _run(self, nodes: Sequence[Node], out: Outputs, rows: Tensor, context: Any) -> Caller:
+    def _run(self, nodes: Sequence[Node], out: Outputs, rows: Tensor, context: Any) -> Pass:
         caller = dataclasses.replace(self._caller, whole=Outputs(context[0]), masks=context[1])
         for name in self._constants:
             x = context[0][name]
@@ -161,7 +161,7 @@ class Decoder:
                 raise ConfigError(f"{node.path}.from", problem)
         self._decide = next((node for node in nodes if node.cls.search_role == "decision"), None)
 
-    def stepper(self, caller: Caller) -> Stepper:
+    def stepper(self, caller: Pass) -> Stepper:
         """`caller` has run the encoder."""
         return Stepper(caller, self._steps, self.choice.links["scores"], self.choice.name)
 
@@ -171,11 +171,11 @@ class Decoder:
         limits = tf.cast(lengths, tf.float32) * factor + constant
         return tf.cast(tf.minimum(limits, MAX_STEPS), tf.int32)
 
-    def search(self, caller: Caller, limits: Tensor, beam_size: int | None = None) -> Hypotheses:
+    def search(self, caller: Pass, limits: Tensor, beam_size: int | None = None) -> Hypotheses:
         """`caller` has run the encoder."""
-        layers, stepper = caller.blueprint.layers, self.stepper(caller)
+        layers, stepper = caller.built.layers, self.stepper(caller)
         size = beam_size or layers[self.choice.name].beam_size
-        known = caller.blueprint.fields[self.choice.name].width
+        known = caller.built.fields[self.choice.name].width
 
         def predict(state: State, context: Nest) -> tuple[Tensor, Nest]:
             log_probs, notes = stepper.predict(state, context)

@@ -17,11 +17,8 @@ _COMMON = (
     "learning_rate_decay learning_rate_growth min_learning_rate newbob_learning_rate_decay "
     "newbob_learning_rate_growth"
 ).split()
-_RELATIVE = (
-    "learning_rate_control_relative_error_relative_lr",
-    "newbob_relative_error_threshold",
-    "newbob_relative_error_div_by_old",
-)
+_RELATIVE = ["learning_rate_control_relative_error_relative_lr", "newbob_relative_error_threshold"]
+_RELATIVE += ["newbob_relative_error_div_by_old"]
 _MULTI = ["newbob_relative_error_grow_threshold", "newbob_multi_num_epochs"]
 _MULTI += ["newbob_multi_update_interval"]
 _USES = {

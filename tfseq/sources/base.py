@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, ClassVar, NoReturn
+from typing import Any, ClassVar, NoReturn, Self
 
 from tfseq.data.cache import Cache
 from tfseq.data.dataset import Batching, Dataset
@@ -26,6 +26,12 @@ class Source:
     inherited_options: ClassVar[tuple[str, ...]] = ()  # Other data sets take them from `train`.
     training_options: ClassVar[tuple[str, ...]] = ()  # They shape the vocabulary, in `train`.
     reading_options: ClassVar[tuple[str, ...]] = ()  # Prediction reads its input by them.
+
+    options: dict[str, Any]  # As they were given, whatever the constructor does with them.
+
+    def __new__(cls, *_: Any, **options: Any) -> Self:
+        vars(made := super().__new__(cls))["options"] = options
+        return made
 
     @classmethod
     def complete(cls, datasets: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
@@ -74,8 +80,7 @@ class Source:
         """Returns a source that reads all of `path` in the way that this one reads its own."""
         if "path" not in parameters(type(self)):
             raise ConfigError(type(self).__name__, "has no `path` option, so name a data key")
-        kept = {name: getattr(self, name) for name in parameters(type(self)) if hasattr(self, name)}
-        return type(self)(**kept | {"path": path})
+        return type(self)(**self.options | {"path": path})
 
 
 def resolve_source(options: dict[str, Any], key: str) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """The base of users' sources: examples in, counted, cached and bucketed batches out."""
 
 import collections
-import functools
 import hashlib
 import inspect
 import itertools
@@ -17,7 +16,6 @@ from tfseq.data.dataset import Batching, Dataset
 from tfseq.errors import ConfigError, DataError, show
 from tfseq.formats.examples import Example, checked_example
 from tfseq.formats.files import find_files
-from tfseq.options import parameters
 from tfseq.sources.base import Source
 from tfseq.structs import Batch
 from tfseq.vocab.base import Vocabularies, Vocabulary
@@ -60,7 +58,10 @@ class ExampleSource(Source):
             return Batch(values, {key: lengths for key, (_, lengths) in padded.items()})
 
         starts = {key: entry.arrays[f"{n} starts"] for n, key in enumerate(fields)}
-        longest = functools.partial(functools.reduce, np.maximum, map(np.diff, starts.values()))
+
+        def longest() -> np.ndarray:
+            return np.max([np.diff(x) for x in starts.values()], 0)
+
         dataset = Buckets(longest, make, entry.digest, batching, cache)
         dataset.describe("examples")
         for number, (key, field) in enumerate(fields.items()):
@@ -71,7 +72,7 @@ class ExampleSource(Source):
                 if key == "classes":
                     counts = np.array(list(tally.values()))
                     table = dataset.number_labels(table, list(tally), counts, "targets")
-                table = np.pad(table, (1, 0))
+                table = np.pad(table, (1, 0))  # Strings are numbered from 1.
             values = entry.arrays[str(number)].reshape(-1, *filter(None, field.shape))
             stored[key] = Sequences(values, starts[key], table)
         return dataset
@@ -90,13 +91,17 @@ class ExampleSource(Source):
     def _entry(self, cache: Cache) -> Entry:
         """Reads the examples again if the files, the options, the code or its results change."""
         if "_read" not in vars(self):
-            given = [getattr(self, name, None) or [] for name in self.path_options]
+            given = [self.options.get(name) or [] for name in self.path_options]
             patterns = [x for own in given for x in ([own] if isinstance(own, str) else own)]
             files, digest = [file for x in patterns for file in find_files(x)], hashlib.sha256()
             for example in itertools.islice(self._checked(), _SAMPLED if files else None):
                 digest.update(pickle.dumps(example))
-            options = {name: repr(getattr(self, name, None)) for name in parameters(type(self))}
-            recipe = [repr(self.fields()), options, _code(type(self)), digest.hexdigest()]
+            recipe = [
+                repr(self.fields()),
+                repr(self.options),
+                _code(type(self)),
+                digest.hexdigest(),
+            ]
             vars(self)["_read"] = cache.get(files, recipe, self._encode)
         return vars(self)["_read"]
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from tfseq.data.dataset import Dataset
 from tfseq.errors import ConfigError
-from tfseq.network.calls import Caller
+from tfseq.network.calls import Pass
 from tfseq.network.graph import main_loss
 from tfseq.network.model import Network
 from tfseq.network.node import DEFAULT_TARGET, WEIGHT_LINKS, Node
@@ -71,7 +71,7 @@ class Task:
         """Returns those of `metrics` that this model does not give, each with the reason."""
         return {}
 
-    def details(self, batch: Batch, done: Caller) -> dict[str, Tensor]:
+    def details(self, batch: Batch, done: Pass) -> dict[str, Tensor]:
         """Returns tensors [B, ...] whose other sizes follow from the batch's shape."""
         return {}
 

@@ -11,7 +11,7 @@ import tensorflow as tf
 from tfseq.compat import traced
 from tfseq.data.dataset import Dataset
 from tfseq.losses.base import Head
-from tfseq.network.calls import Caller
+from tfseq.network.calls import Pass
 from tfseq.structs import Batch, Metrics, Tensor
 from tfseq.tasks.base import TASKS, Scorer, Task
 from tfseq.tasks.flags import ClassifierFlags
@@ -105,7 +105,7 @@ class Classifier(Task):
     predictor_class = ClassifierPredictor
     reports = True
 
-    def details(self, batch: Batch, done: Caller) -> dict[str, Tensor]:
+    def details(self, batch: Batch, done: Pass) -> dict[str, Tensor]:
         """Returns the likeliest classes, and ln(p / (1 - p)) without rounding p to 1."""
         known = len(self.vocabularies["classes"])
         logits = done.whole.logits[self.network.objective.main][:, :known]

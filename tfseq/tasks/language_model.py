@@ -1,5 +1,6 @@
 """Next-symbol prediction, as functions of raw text that the commands and the export share."""
 
+import functools
 import itertools
 import math
 import os
@@ -15,7 +16,7 @@ from tfseq.errors import ConfigError
 from tfseq.formats.files import STDIN
 from tfseq.formats.text import read_lines
 from tfseq.logs import log
-from tfseq.network.calls import Caller, Outputs
+from tfseq.network.calls import Outputs, Pass
 from tfseq.network.model import Network
 from tfseq.network.state import choose, pack, packed_size, unpack
 from tfseq.network.stepper import Stepper
@@ -42,11 +43,11 @@ class TextModel:
 
     def __init__(self, network: Network, vocabulary: Vocabulary) -> None:
         self._network, self._vocabulary = network, vocabulary
-        caller = Caller(network, Outputs({}), {})
+        caller = Pass(network, Outputs({}), {})
         self._stepper = Stepper(caller, network.nodes, network.objective.main, _LAST)
         self._specs = {k: x for own in network.memories.values() for k, x in own.specs.items()}
-        self._specs |= dict.fromkeys([_LAST, _BEGUN], tf.TensorSpec([None], tf.int32))
-        self.state_size = packed_size(self._specs)
+        self._specs |= dict.fromkeys([_LAST, _BEGUN], tf.TensorSpec([None]))
+        self.state_size = sum(map(packed_size, self._specs.values()))
 
     def verify_steps(self) -> None:
         """Refuses a layer that gives other outputs whole, in padded chunks and step by step."""
@@ -98,11 +99,8 @@ class TextModel:
         tf.debugging.assert_equal(tf.clip_by_value(length, 0, MAX_SAMPLE_LENGTH), length, limit)
         _, state = self._read(self._known_ids(text), self._fresh(text))
         rows, steps = tf.size(text), tf.reduce_max(tf.concat([length, [1]], 0))
-        uniform = tf.map_fn(
-            lambda key: tf.random.stateless_uniform([steps], [key, 0], alg="philox"),
-            seed,
-            fn_output_signature=tf.TensorSpec([None], tf.float32),
-        )
+        numbers = functools.partial(tf.random.stateless_uniform, [steps], alg="philox")
+        uniform = tf.map_fn(lambda key: numbers([key, 0]), seed, fn_output_signature=tf.float32)
         uniform = tf.reshape(uniform, [rows, steps])
 
         def extend(t: Tensor, state: State, drawn: tf.TensorArray) -> Tensor:
@@ -130,7 +128,7 @@ class TextModel:
 
     def _unpack(self, packed: Tensor) -> State:
         state = unpack(packed, self._specs)
-        fresh = state.pop(_BEGUN) <= 0
+        fresh, state[_LAST] = state.pop(_BEGUN) <= 0, tf.cast(state[_LAST], tf.int32)
         start = self._stepper.start(tf.fill(tf.shape(fresh), self._vocabulary.start_id), full=True)
         state = choose(fresh, start, state)
         return {key: tf.ensure_shape(x, self._specs[key].shape) for key, x in state.items()}
@@ -193,9 +191,11 @@ class LanguageModelPredictor(Predictor):
             log.warning("%d lines hold a byte outside the vocabulary, and score -inf", impossible)
 
     def make_signatures(self) -> dict[str, Any]:
-        if name := _looks_ahead(self.network):
-            problem = "sees later symbols, so the model cannot score or continue a text"
-            raise ConfigError(f"network.{name}", f"{problem}; only tfseq-eval can use it")
+        for node in self.network.nodes:
+            whole = node.linked("output") or node.linked("start") or "data:classes" in node.sources
+            if whole or not self.network.layers[node.name].causal:
+                problem = "sees later symbols, so the model cannot score or continue a text"
+                raise ConfigError(f"network.{node.name}", f"{problem}; only tfseq-eval can use it")
         model = TextModel(self.network, self.vocabularies["data"])
         model.verify_steps()
         controls = [tf.TensorSpec([None], np.dtype(x), name) for name, x in _CONTROLS.items()]
@@ -213,13 +213,11 @@ class LanguageModelPredictor(Predictor):
         text = strings("the end", "", mixed, "né")
         state = self.signatures["start"](tf.constant(text))["state"].numpy()
         flags = LanguageModelFlags(length=8, top_k=5, top_p=0.9)
-        return {
-            "serving_default": {"text": text},
-            "start": {"text": text},
-            "step": {"text": text[::-1], "state": state},
-            "sample": _sample_request(text, flags),
-            "symbols": {"ids": np.array([0, len(symbols) - 1], np.int32)},
-        }
+        requests = dict.fromkeys(["serving_default", "start"], {"text": text})
+        requests.update(
+            step={"text": text[::-1], "state": state}, sample=_sample_request(text, flags)
+        )
+        return {**requests, "symbols": {"ids": np.array([0, len(symbols) - 1], np.int32)}}
 
     def sample(self, flags: LanguageModelFlags) -> bytes:
         """Returns the prompt with its continuation."""
@@ -248,28 +246,19 @@ class LanguageModel(Task):
         return metrics
 
     def notes(self) -> Iterator[str]:
-        if name := _looks_ahead(self.network):
-            yield f"network.{name} sees later symbols, so the scores are not a language model's"
+        try:
+            _ = self.predictor.signatures  # Making them checks the layers.
+        except ConfigError as error:
+            yield f"the model's scores may be invalid, and it cannot be served: {error}"
         for name, memory in self.network.memories.items():
             if not memory.specs.keys() <= self.network.carried.keys():
                 problem = "forgets its state after each chunk, so scores depend on seq_len"
                 yield f"network.{name} {problem}; initial_state='keep_over_epoch' carries it"
 
     def samples(self) -> dict[str, str]:
-        if _looks_ahead(self.network):
-            return {}
         length = 300 if self.vocabularies["data"].unit == "byte" else 60
         text = self.predictor.sample(LanguageModelFlags(length=length, temperature=0.8))
         return {"sample": text.decode(errors="replace")}
-
-
-def _looks_ahead(network: Network) -> str | None:
-    """Returns a layer that sees the symbols that the model is to predict, if there is one."""
-    for node in network.nodes:
-        whole = node.linked("output") or node.linked("start")
-        if whole or not network.layers[node.name].causal or "data:classes" in node.sources:
-            return node.name
-    return None
 
 
 def _sample_request(text: np.ndarray, flags: LanguageModelFlags) -> dict[str, np.ndarray]:

@@ -12,7 +12,7 @@ import tensorflow as tf
 from tfseq.errors import DataError, show
 from tfseq.formats.text import read_lines
 from tfseq.losses.base import Head
-from tfseq.network.calls import Caller
+from tfseq.network.calls import Pass
 from tfseq.network.model import Network
 from tfseq.structs import Batch, Tensor
 from tfseq.tasks.flags import Flags
@@ -71,14 +71,13 @@ class Predictor:
         return in_batches(run, itertools.starmap(checked, inputs), batch_size, lambda x: 4 * len(x))
 
     def rows(self, outputs: dict[str, Tensor]) -> Iterator[dict[str, Any]]:
-        """Splits a batch of outputs into rows of Python values. Each "length" cuts its lists."""
+        """Splits a batch of outputs into rows of Python values. A head's length cuts it."""
+        objective = self.network.objective
+        ends = sorted(map(objective.suffix, objective.terms), key=len, reverse=True)
+        length_of = {name: "length" + next(filter(name.endswith, ends)) for name in outputs}
         for values in zip(*(_plain(x.numpy().tolist()) for x in outputs.values()), strict=True):
             row = dict(zip(outputs, values, strict=True))
-            ends = sorted((name[6:] for name in row if name.startswith("length")), key=len)
-            for name in (name for name, x in row.items() if isinstance(x, list)):
-                for end in [end for end in ends if name.endswith(end)][-1:]:
-                    row[name] = row[name][: row[f"length{end}"]]
-            yield row
+            yield {k: x[: row.get(length_of[k])] if type(x) is list else x for k, x in row.items()}
 
     def checked_text(self, text: bytes, place: str) -> bytes:
         """Returns a text for `serving_default`, or raises DataError if it is past a limit."""
@@ -93,7 +92,7 @@ class Predictor:
         batch = Batch({key: x for key, x in values.items() if key in self.network.data}, lengths)
         return self.known_heads(self.network.run(batch, {}))
 
-    def known_heads(self, done: Caller) -> dict[str, Head]:
+    def known_heads(self, done: Pass) -> dict[str, Head]:
         """Rules out the classes that a wide output layer has beyond its target's."""
         heads = self.network.heads(done)
         for name, head in heads.items():
@@ -111,8 +110,7 @@ class Predictor:
         """
         found, objective = dict[str, Tensor](), self.network.objective
         for layer, head in heads.items():
-            loss, target, *_ = objective.terms[layer]
-            own = loss.decode(head)
+            own, target = objective.terms[layer].loss.decode(head), objective.terms[layer].target
             if "ids" in own and target in self.vocabularies:
                 own["labels"] = tf.gather(self.vocabularies[target].symbols, own.pop("ids"))
             if head.mask is not None:

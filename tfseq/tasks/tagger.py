@@ -17,7 +17,7 @@ from tfseq.formats.files import STDIN
 from tfseq.formats.text import read_lines
 from tfseq.logs import log
 from tfseq.losses.base import Head
-from tfseq.network.calls import Caller
+from tfseq.network.calls import Pass
 from tfseq.structs import Batch, Metrics, Tensor
 from tfseq.tasks.base import TASKS, Scorer, Task
 from tfseq.tasks.flags import TaggerFlags
@@ -140,7 +140,7 @@ class Tagger(Task):
         if others and sum(label[:2] in ("B-", "I-") for label in labels) > len(others):
             yield f"there are no span scores, since these labels are not BIO: {show(others)}"
 
-    def details(self, batch: Batch, done: Caller) -> dict[str, Tensor]:
+    def details(self, batch: Batch, done: Pass) -> dict[str, Tensor]:
         heads = self.predictor.known_heads(done)
         return {"tags": self.loss.decode(heads[self.network.objective.main])["ids"]}
 

@@ -12,7 +12,7 @@ from tfseq.compat import traced
 from tfseq.data.dataset import Dataset
 from tfseq.errors import ConfigError, DataError
 from tfseq.formats.pairs import MAX_SENTENCE_BYTES
-from tfseq.network.calls import Caller
+from tfseq.network.calls import Pass
 from tfseq.network.node import Node
 from tfseq.network.stepper import Decoder
 from tfseq.structs import Batch, Field, Metrics, Tensor
@@ -135,7 +135,7 @@ class TranslatorPredictor(Predictor):
         text = strings("A man is walking.", "", symbols, "né")
         return dict.fromkeys(self.signatures, {"text": text})
 
-    def search(self, caller: Caller, batch: Batch, beam_size: int | None) -> dict[str, Tensor]:
+    def search(self, caller: Pass, batch: Batch, beam_size: int | None) -> dict[str, Tensor]:
         """`caller` has run the encoder. An empty source gives an empty translation."""
         lengths = batch.lengths["data"] - 1
         limits = tf.where(lengths > 0, self.decoder.limits(lengths), 0)
@@ -179,7 +179,7 @@ class Translator(Task):
         self.predictor.verify_steps()  # Or the first evaluation would end the run.
         yield from ()
 
-    def details(self, batch: Batch, done: Caller) -> dict[str, Tensor]:
+    def details(self, batch: Batch, done: Pass) -> dict[str, Tensor]:
         details = {"translation": self.predictor.search(done, batch, None)["translations"][:, 0]}
         for name, weights in done.whole.attention.items():
             if self.network.fields[name].time == "classes":
@@ -187,5 +187,4 @@ class Translator(Task):
         return details
 
     def scorer(self, dataset: Dataset) -> Scorer:
-        self.predictor.verify_steps()
         return TranslationScorer(dataset, self.vocabularies)

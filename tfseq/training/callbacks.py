@@ -109,6 +109,8 @@ class Callbacks:
             name = type(callback).__name__
             name += "'" * sum(type(other).__name__ == name for other, _ in self._all.values())
             self._all[name] = callback, options
+            for method in (x for x in dir(callback) if x.startswith("on_")):
+                log.warning(f"{name}.{method} is never called; see after_update, after_evaluation")
             if record := run.trainer.progress.callbacks.get(name):
                 callback.restore(record["state"])
                 if record["stopped"] and record["options"] == options:

@@ -25,7 +25,7 @@ from tfseq.training.progress import Pruning
 from tfseq.training.report import Reporter, Samples
 from tfseq.training.trainer import Trainer
 
-_STOPPED = 1 << 20  # Workers exchange this, or the number of a signal.
+_STOPPED = 1 << 20  # Workers agree on a verdict: 0, a signal's number, or this for a callback.
 
 
 @dataclasses.dataclass
@@ -95,18 +95,17 @@ class Loop:
         evaluate = evaluate or progress.step == trainer.last_step
         if evaluate:
             self._evaluate()
-        own = _STOPPED if self._callbacks.stopped else max(signals, default=0)
-        signal = self.workers.largest(own)
-        stop = 0 < signal < _STOPPED and progress.step < trainer.last_step
-        if evaluate or due(settings.save_steps) or stop:
+        verdict = self.workers.largest(_STOPPED if self._callbacks.stopped else max([0, *signals]))
+        interrupted = 0 < verdict < _STOPPED and progress.step < trainer.last_step
+        if evaluate or due(settings.save_steps) or interrupted:
             self._save()
         if epoch_ended and self.workers.is_chief:
             trainer.rates.export_rate_file()
-        if stop:
+        if interrupted:
             self.workers.largest(0)  # The chief has saved.
             saved = "saved; the same command resumes" if settings.model else "`model` is not set"
-            raise Interrupted(signal, f"interrupted at step {progress.step}; {saved}")
-        return signal == _STOPPED
+            raise Interrupted(verdict, f"interrupted at step {progress.step}; {saved}")
+        return verdict == _STOPPED
 
     def _evaluate(self) -> None:
         trainer, progress = self.trainer, self.trainer.progress

@@ -21,18 +21,13 @@ class Adam(keras.optimizers.Adam):
         if self.amsgrad:
             return super().update_step(gradient, variable, learning_rate)
         m, v, powers = self._slots(variable)
-        tf.raw_ops.ResourceApplyAdam(
-            var=variable.handle,
-            m=m.handle,
-            v=v.handle,
-            beta1_power=powers[0],
-            beta2_power=powers[1],
-            lr=tf.convert_to_tensor(learning_rate),
-            beta1=float(self.beta_1),
-            beta2=float(self.beta_2),
-            epsilon=float(self.epsilon),
-            grad=gradient,
+        handles = dict(var=variable.handle, m=m.handle, v=v.handle)
+        numbers = dict(
+            beta1=float(self.beta_1), beta2=float(self.beta_2), epsilon=float(self.epsilon)
         )
+        numbers.update(beta1_power=powers[0], beta2_power=powers[1])
+        rate = tf.convert_to_tensor(learning_rate)
+        tf.raw_ops.ResourceApplyAdam(**handles, **numbers, lr=rate, grad=gradient)
 
     def _slots(self, variable: Any) -> tuple[Any, Any, list[Tensor]]:
         """Returns the two moments, and each beta to the power of the step."""

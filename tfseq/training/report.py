@@ -1,5 +1,6 @@
 """Tells the user how training goes: a bar on a terminal, and plain lines in any log."""
 
+import contextlib
 import json
 import resource
 import sys
@@ -145,11 +146,9 @@ class Samples(Callback):
         if not run.summaries:
             return
         task, found = run.trainer.task, {}
-        try:
+        with contextlib.suppress(ConfigError):  # The task has warned that it cannot sample.
             for title, text in task.samples().items():
                 run.summaries.text("train", run.step, title, text)
-        except ConfigError as error:
-            log.warning("this model can be evaluated, but cannot sample or be exported: %s", error)
         if run.is_best or not run.trainer.progress.best_steps:
             for node, key, table in task.network.embeddings():
                 if key in task.vocabularies:  # Its first rows are the most frequent words.

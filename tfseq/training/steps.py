@@ -124,11 +124,9 @@ class Steps:
 
 def batch_spec(network: Network) -> Batch:
     """Returns the TensorSpecs of the batches, with rows and steps left open."""
-    return Batch(
-        values={key: tf.TensorSpec(x.batch_shape, x.dtype) for key, x in network.data.items()},
-        lengths=dict.fromkeys(network.data, tf.TensorSpec([None], tf.int32)),
-        reset=dict.fromkeys(network.cuts, tf.TensorSpec([None, None], tf.bool)),
-    )
+    values = {key: tf.TensorSpec(x.batch_shape, x.dtype) for key, x in network.data.items()}
+    lengths = dict.fromkeys(values, tf.TensorSpec([None], tf.int32))
+    return Batch(values, lengths, dict.fromkeys(network.cuts, tf.TensorSpec([None, None], tf.bool)))
 
 
 def feed(batches: Iterable[Batch], network: Network) -> Iterator[Batch]:

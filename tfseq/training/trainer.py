@@ -150,11 +150,8 @@ class Trainer:
         progress.batches_per_epoch = batches
 
     def _variables(self) -> dict[str, dict[str, Any]]:
-        return {
-            "weights": self.task.network.parameters(),
-            "optimizer": self.updater.variables(),
-            "average": self.updater.average.variables() if self.updater.average else {},
-        }
+        found = {"weights": self.task.network.parameters(), "optimizer": self.updater.variables()}
+        return found | {"average": self.updater.average.variables() if self.updater.average else {}}
 
     def _batches(self) -> Iterator[Batch]:
         """Returns the batches from the present place on."""

@@ -17,7 +17,7 @@ def main() -> None:
     import tensorflow as tf
 
     from tfseq.config.loader import load_config
-    from tfseq.config.overrides import Override
+    from tfseq.config.script import Override
     from tfseq.jobs.experiment import Experiment
     from tfseq.training.trainer import Trainer
 
