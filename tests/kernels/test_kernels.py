@@ -13,7 +13,7 @@ from lab import ROOT
 
 import tfseq.kernels
 from tfseq.errors import ConfigError
-from tfseq.kernels import choice
+from tfseq.kernels import fused
 from tfseq.kernels.fused import affine, surprise
 from tfseq.kernels.library import Library, installed_library
 from tfseq.kernels.native import Native, thread_limit
@@ -191,7 +191,7 @@ def test_replicas_share_the_threads(monkeypatch):
 
 
 def test_without_the_library_auto_is_portable_and_native_fails(monkeypatch):
-    monkeypatch.setattr(choice, "installed_library", lambda: None)
+    monkeypatch.setattr(fused, "installed_library", lambda: None)
     assert str(Rec(2).backend).startswith("portable")
     with pytest.raises(ConfigError, match="kernel: .*install a C compiler"):
         Rec(2, kernel="native")

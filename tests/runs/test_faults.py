@@ -75,7 +75,7 @@ def test_files_that_tfseq_did_not_write_stay(lab):
 
 
 def test_a_read_error_is_not_taken_for_damage(tmp_path):
-    failing = mock.patch("zipfile.ZipFile", side_effect=OSError(errno.EIO, "I/O error"))
+    failing = mock.patch("tfseq.runs.checkpoint.ZipFile", side_effect=OSError(errno.EIO, "I/O error"))
     with failing, pytest.raises(OSError, match="I/O error"):
         checkpoint.read_checkpoint(tmp_path)
 
