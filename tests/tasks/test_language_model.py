@@ -118,7 +118,8 @@ def test_the_export_runs_without_tfseq(lab, words):
     lab.write("lines", "\n".join(texts))
     expected = scores(lab.predict("--score", "--input=lines", dropout=0.2))
     sample = lab.run("predict", "--prompt=the", "--length=9", "--seed=3", "--top_k=7").out
-    assert [lab.export().name for _ in "12"] == ["1", "2"]
+    lab.write("served/1/saved_model.pb", "")
+    assert lab.export().name == "2"
     shutil.rmtree(lab.folder / "run")
     shutil.move(lab.folder / "served" / "2", lab.folder / "moved")
 

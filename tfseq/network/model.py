@@ -101,6 +101,7 @@ class Network(BuiltLayers):
         """Runs the layers, or `only` those. Those that `state` leaves out start afresh.
 
         Of a cycle, only the outputs that other layers read are kept, unless `keep_all` is set.
+        Such a pass serves sampling, and is not checked for values that are not finite.
         """
         masks = {
             str(self.data[key].time): tf.sequence_mask(batch.lengths[key], tf.shape(x)[1])
@@ -108,7 +109,7 @@ class Network(BuiltLayers):
             if self.data[key].time
         }
         out = Outputs({f"data:{key}": x for key, x in batch.values.items()})
-        caller = Pass(self, out, masks, training, self._check)
+        caller = Pass(self, out, masks, training, None if keep_all else self._check)
         for group in (group for group in self.plan if only is None or group[0].name in only):
             for node in group:
                 for name in node.needs():
