@@ -2,17 +2,29 @@
 
 import contextlib
 import os
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from tfseq.config import loader
 from tfseq.config.script import Override
 from tfseq.config.settings import Settings as Config
-from tfseq.errors import ConfigError, DataError, Interrupted, show
+from tfseq.errors import (
+    ConfigError,
+    DataError,
+    Interrupted,
+    Mistakes,
+    UserError,
+    memory_errors,
+    show,
+    unknown,
+)
+from tfseq.formats.objects import rows_of
 from tfseq.jobs import export
 from tfseq.jobs import train as training
 from tfseq.jobs.experiment import Experiment, stored_experiment
+from tfseq.jobs.objects import Objects
 from tfseq.logs import console_log
 from tfseq.options import Positive, check_options, check_value
 from tfseq.tasks.flags import LanguageModelFlags
@@ -21,14 +33,34 @@ from tfseq.training.callbacks import Callback
 StrPath = str | os.PathLike[str]
 
 
-def load_config(path: StrPath, overrides: Mapping[str, Any] | None = None) -> Config:
-    """Runs a config file. `overrides` have the keys of `--set`: {"network.hidden.n_out": 256}."""
-    with _logging():
-        return loader.load_config(os.fspath(path), _overrides(overrides))
+def load_config(
+    path: StrPath | Mapping[str, Any], overrides: Mapping[str, Any] | None = None
+) -> Config:
+    """Takes a config file, a shipped config's name, or a dict of settings.
+
+    `overrides` have the keys of `--set`: {"network.hidden.n_out": 256}.
+    """
+    with _frame(), Mistakes() as mistakes:
+        if not isinstance(path, str | os.PathLike | Mapping):
+            raise ConfigError("path", f"expected a path, a name or a dict, got {show(path)}")
+        if not isinstance(path, Mapping):
+            name, shipped = os.path.expanduser(path), loader.shipped_configs()
+            if not os.path.isfile(name) and re.fullmatch(r"\w+", name) and name not in shipped:
+                raise ConfigError("path", f"is no file, and an {unknown('config', name, shipped)}")
+            path = name if os.path.isfile(name) else str(shipped.get(name, name))
+        settings = loader.load_config(path, _overrides(overrides), mistakes)
+        if mistakes.found:
+            Experiment(settings)  # It would find the others only after these were mended.
+        return settings
 
 
-def train(config: Config, callbacks: Sequence[Callback] = ()) -> "Run":
-    """Trains or resumes, as `tfseq-train` does, and returns the run at its best checkpoint."""
+def train(
+    config: Config, data: Mapping[str, Any] | None = None, callbacks: Sequence[Callback] = ()
+) -> "Run":
+    """Trains or resumes, as `tfseq-train` does, and returns the run at its best checkpoint.
+
+    `data` has Python objects by data key, in place of those keys' files.
+    """
     if not isinstance(config, Config):
         raise ConfigError("config", f"expected the result of load_config, got {show(config)}")
     if not isinstance(callbacks, Sequence) or not all(isinstance(x, Callback) for x in callbacks):
@@ -37,8 +69,8 @@ def train(config: Config, callbacks: Sequence[Callback] = ()) -> "Run":
         raise ConfigError("model", "is not set; name the run directory")
     if config.task != "train":
         raise ConfigError("task", f"is {config.task!r}; call load_run(config).evaluate()")
-    with _logging(config.log_verbosity):
-        experiment = Experiment(config)
+    with _frame(config.log_verbosity), Objects(config) as objects:
+        experiment = Experiment(config if data is None else objects.replacing(data))
         try:
             training.train(experiment, callbacks)
         except Interrupted as error:
@@ -54,7 +86,7 @@ def load_run(
     """Opens a run directory, or a config's run, at "best" (the default), "last" or a path."""
     if not isinstance(checkpoint, str | os.PathLike | None):
         raise ConfigError("checkpoint", f"expected 'best', 'last' or a path, got {checkpoint!r}")
-    with _logging():
+    with _frame():
         if isinstance(run, Config):
             changed = loader.make_settings(run.values(), _overrides(overrides), run.own_classes)
             experiment = Experiment(changed)
@@ -71,19 +103,30 @@ class Run:
         self._task, self._trained = experiment.trained_task(checkpoint)
         self.step: int = self._trained.step
 
-    def evaluate(self, data: StrPath = "dev") -> dict[str, Any]:
-        """Returns what `tfseq-eval` prints for a data key or a file."""
-        with _logging():
-            key = os.path.expanduser(data)
-            return training.evaluate(self._experiment, self._task, self.step, key, "data")
+    def evaluate(self, data: Any = "dev") -> dict[str, Any]:
+        """Returns what `tfseq-eval` prints for a data key, a file or Python objects."""
+        experiment, task = self._experiment, self._task
+        with _frame(), Objects(experiment.settings) as objects:
+            if isinstance(data, str | os.PathLike):
+                return training.evaluate(
+                    experiment, task, self.step, os.path.expanduser(data), "data"
+                )
+            key = "dev" if "dev" in experiment.sources else "train"
+            source = objects.source_like(experiment.sources[key], data)
+            dataset = experiment.opened(source, key, task.vocabularies, "data")
+            return training.score(experiment, task, dataset, "data", self.step)
 
     def predict(self, texts: Iterable[Any], batch_size: int = 64) -> list[dict[str, Any]]:
-        """Returns the outputs of the export's `serving_default` for each text, as Python values."""
-        if isinstance(texts, str | bytes | Mapping):
+        """Returns the outputs of the export's `serving_default` for each input, as Python values.
+
+        `texts` has strings, token lists or records, or is a table with a column of them.
+        """
+        if isinstance(texts, str | bytes):
             raise DataError("texts", "is a single input; put it in a list")
-        inputs = ((f"texts[{number}]", text) for number, text in enumerate(texts))
-        size = check_value(batch_size, Positive, "batch_size")
-        return list(self._task.predictor.answers(inputs, size))
+        with _frame():
+            inputs = ((f"texts[{n}]", x) for n, x in enumerate(rows_of(texts, (), "texts")))
+            size = check_value(batch_size, Positive, "batch_size")
+            return list(self._task.predictor.answers(inputs, size))
 
     def sample(
         self,
@@ -103,8 +146,11 @@ class Run:
 
     def export(self, output: StrPath) -> Path:
         """Writes and verifies a SavedModel in `output`/<next integer>, and returns that path."""
-        task = self._experiment.task_with(self._trained, self._task.vocabularies, for_export=True)
-        return export.export(task.predictor, Path(output).expanduser())
+        with _frame():
+            task = self._experiment.task_with(
+                self._trained, self._task.vocabularies, for_export=True
+            )
+            return export.export(task.predictor, Path(output).expanduser())
 
 
 def _overrides(given: Mapping[str, Any] | None) -> list[Override]:
@@ -113,5 +159,28 @@ def _overrides(given: Mapping[str, Any] | None) -> list[Override]:
     return [Override(key, repr(loader.plain(value, key))) for key, value in (given or {}).items()]
 
 
-def _logging(verbosity: int = 1) -> contextlib.AbstractContextManager[None]:
-    return console_log(verbosity, always=False)
+_IN_PYTHON = {
+    r"add --config FILE": "pass load_config(FILE) to load_run",
+    r"--set (\w+)=(\w+)": r"the override {'\1': \2}",
+    r"--set ([\w.]+)": r"overrides['\1']",
+    r"--config\b": "path",
+    r"(?<![\w-])--(checkpoint|output|data)\b": r"\1",
+    r"run tfseq-train": "call train",
+    r"tfseq-eval": "evaluate",
+}
+
+
+@contextlib.contextmanager
+def _frame(verbosity: int = 1) -> Iterator[None]:
+    """Sets up the log, and makes errors name arguments in place of flags and commands."""
+    try:
+        with console_log(verbosity, always=False), memory_errors():
+            yield
+    except UserError as error:
+        for each in (error, *error.others):
+            for flag, argument in _IN_PYTHON.items():
+                each.place, each.problem = (
+                    re.sub(flag, argument, x) for x in (each.place, each.problem)
+                )
+        error.args = (str(error),)
+        raise

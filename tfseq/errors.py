@@ -2,7 +2,10 @@
 
 import contextlib
 import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+_LISTED = 20
 
 
 class UserError(ValueError):
@@ -11,6 +14,12 @@ class UserError(ValueError):
     def __init__(self, place: object, problem: str) -> None:
         super().__init__(f"{place}: {problem}")
         self.place, self.problem = str(place), problem
+        self.others: list[UserError] = []  # Further mistakes, which were found with this one.
+
+    def __str__(self) -> str:
+        lines = [f"{error.place}: {error.problem}" for error in (self, *self.others)]
+        more = [f"and {len(lines) - _LISTED} more"] * (len(lines) > _LISTED)
+        return "\n  ".join([f"{len(lines)} mistakes", *lines[:_LISTED], *more][len(lines) == 1 :])
 
 
 class ConfigError(UserError):
@@ -47,13 +56,71 @@ def errors_at(path: str) -> Iterator[None]:
     try:
         yield
     except ConfigError as error:
-        raise type(error)(f"{path}.{error.place}", error.problem) from None
+        for each in (error, *error.others):
+            each.place = f"{path}.{each.place}"
+        raise
+
+
+class Mistakes:
+    """Collects the ConfigErrors of several blocks, and raises them as one when it ends."""
+
+    def __init__(self) -> None:
+        self.found: dict[tuple[str, str], UserError] = {}
+
+    def __enter__(self) -> "Mistakes":
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, ConfigError):
+            self.add(error)
+        if self.found and (error is None or isinstance(error, Exception)):
+            first, *others = self.found.values()
+            first.others = others
+            raise first from None
+
+    def add(self, error: UserError) -> None:
+        others, error.others = error.others, []
+        for each in (error, *others):
+            self.found.setdefault((each.place, each.problem), each)
+
+    @contextlib.contextmanager
+    def noted(self) -> Iterator[None]:
+        try:
+            yield
+        except ConfigError as error:
+            self.add(error)
+
+
+def check_each(check: Callable[[Any], object], items: Iterable[Any]) -> None:
+    """Calls `check` on every item, and only then raises their mistakes."""
+    with Mistakes() as mistakes:
+        for item in items:
+            with mistakes.noted():
+                check(item)
+
+
+@contextlib.contextmanager
+def memory_errors(
+    problem: str = "lower `max_seqs`, `batch_size` or the layers' sizes",
+) -> Iterator[None]:
+    """Turns a failed allocation, of Python's or of TensorFlow's, into one line."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, MemoryError) or type(error).__name__ == "ResourceExhaustedError":
+            raise RunError(f"out of memory; {problem}") from None
+        raise
 
 
 def show(value: object, limit: int = 60) -> str:
     """Returns a repr that fits in an error message."""
     text = repr(value)
     return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def printable(text: str) -> str:
+    """Spells out control characters, so that a user's text cannot steer a terminal or a table."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def nearest(name: object, choices: Iterable[str], cutoff: float = 0.5) -> str | None:

@@ -1,5 +1,6 @@
 """Checks a dict of options against the annotated constructor that will receive it."""
 
+import contextlib
 import dataclasses
 import functools
 import inspect
@@ -9,7 +10,7 @@ import typing
 from collections.abc import Collection, Mapping
 from typing import Annotated, Any, Literal
 
-from tfseq.errors import ConfigError, show, unknown
+from tfseq.errors import ConfigError, Mistakes, nearest, show, unknown
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,6 +65,7 @@ def check_options(
     supplied: Collection[str] = (),
     inferred: Collection[str] = (),
     also: Collection[str] = (),
+    mistakes: Mistakes | None = None,
 ) -> dict[str, Any]:
     """Returns `options`, found at the key `path`, as valid keyword arguments of `cls`.
 
@@ -71,17 +73,23 @@ def check_options(
         supplied: Arguments that the caller passes itself; users cannot set them.
         inferred: Required arguments that the caller fills in when they are omitted.
         also: Further names that are valid in this place, for suggestions.
+        mistakes: Receives the errors. The bad options are then left out of the result.
     """
     schema = {name: p for name, p in parameters(cls).items() if name not in supplied}
     prefix = f"{path}." if path else ""
-    checked = {}
-    for name, value in options.items():
-        if name not in schema:
-            raise ConfigError(f"{prefix}{name}", unknown("option", name, [*schema, *also]))
-        checked[name] = check_value(value, schema[name].annotation, f"{prefix}{name}")
-    for name, parameter in schema.items():
-        if parameter.default is parameter.empty and name not in options and name not in inferred:
-            raise ConfigError(f"{prefix}{name}", f"is missing; set it to {_describe(parameter)}")
+    checked, meant = {}, set()
+    with contextlib.nullcontext(mistakes) if mistakes else Mistakes() as found:
+        for name, value in options.items():
+            with found.noted():
+                if name not in schema:
+                    meant.add(nearest(name, schema))
+                    raise ConfigError(f"{prefix}{name}", unknown("option", name, [*schema, *also]))
+                checked[name] = check_value(value, schema[name].annotation, f"{prefix}{name}")
+        for name, parameter in schema.items():
+            if parameter.default is parameter.empty and name not in {*options, *inferred, *meant}:
+                found.add(
+                    ConfigError(f"{prefix}{name}", f"is missing; set it to {_describe(parameter)}")
+                )
     return checked
 
 

@@ -19,6 +19,7 @@ OPTIONS = {
     "MaskedText": {"path": "train.txt"},
     "ParallelText": {"path": "train.pairs"},
     "ReversedDigits": {"pairs": 30},
+    "Records": {"path": "train.jsonl", "keys": {"data": {"dtype": "float32", "time": "data"}}},
     "NoisyWaves": {"count": 30},
 }
 
@@ -32,6 +33,7 @@ def test_no_source_is_left_out():
 def test_batches_fit_the_fields_and_follow_from_their_place(lab, name):
     write_case(lab.folder, "generic")
     load_config("config.py")
+    lab.write("train.jsonl", "".join(f'{{"data": {[0.5] * n}}}\n' for n in range(9)))
 
     def opened(cache):
         source, cache = make_source({"class": name, **OPTIONS[name]}, "train"), Cache(cache)

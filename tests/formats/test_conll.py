@@ -1,12 +1,15 @@
 """Reading files of tokens, and writing them back."""
 
 import gzip
+import json
+import re
 from unittest import mock
 
 import numpy as np
 import pytest
 import tensorflow as tf
 from conll import CONLLU, tag
+from tables import workbook
 
 from tfseq.data.cache import Cache
 from tfseq.data.dataset import Batching
@@ -28,6 +31,21 @@ def numbered(template):
     return "\n".join(map("".join, rows))
 
 
+def by_sentence(number, separator, repeat):
+    rows = (
+        [number.format(n) if repeat or not place else "", word, "NN", label]
+        for n, sentence in enumerate(SENTENCES, 1)
+        for place, (word, label) in enumerate(sentence)
+    )
+    return "".join(separator.join(row) + "\n" for row in rows)
+
+
+RECORDS = [
+    {"id": 1, "tokens": [word for word, _ in s], "ner_tags": [tag for _, tag in s]}
+    for s in SENTENCES
+]
+
+
 def read(folder, content, **options):
     path, cache = folder / "data", Cache(str(folder / "cache"))
     path.write_bytes(content.encode() if isinstance(content, str) else content)
@@ -35,7 +53,7 @@ def read(folder, content, **options):
     vocabularies = source.vocabularies(cache, {})
     words, labels = ([x.decode() for x in vocabularies[k].symbols] for k in ("data", "classes"))
     found = []
-    for batch in source.open(vocabularies, Batching("dev", max_seqs=1), cache):
+    for batch in source.open(vocabularies, Batching("train", True, 1), cache):
         pairs = zip(batch.values["data"][0], batch.values["classes"][0], strict=True)
         found.append([(words[word], labels[label]) for word, label in pairs])
         spelled = [bytes(row.tolist()).rstrip(b"\0").decode() for row in batch.values["bytes"][0]]
@@ -67,8 +85,18 @@ def read(folder, content, **options):
         numbered("{}\t{}\t_\t{}\tNN\t_\t0\troot\n"),
         numbered("{} {} _ {} NN _ 0 root _ _\n"),
         "# global.columns = ID UPOS FORM MISC\n" + numbered("{0}\t{2}\t{1}\t_\n"),
+        "Token\tVerdict\n" + columns(),
+        "word\tlabel\tcomment\n" + columns("{}\t{}\tfine\n"),
+        numbered('{}\t"{}"\t"{}"\n'),
+        columns("{},{}\n", ",\n"),
+        "Wort;Label\n" + columns("{};{}\n", ";\n"),
+        "Sentence #,Word,POS,Tag\n" + by_sentence("Sentence: {}", ",", repeat=False),
+        "sentence_id\twords\tpos\tlabels\n" + by_sentence("{}", "\t", repeat=True),
+        "".join(f"{json.dumps(record)}\n" for record in RECORDS),
+        json.dumps(RECORDS, indent=1),
+        workbook([("word", "tag"), *(x for s in SENTENCES for x in (*s, ()))]),
     ],
-    ids=range(21),
+    ids=range(31),
 )
 def test_files_as_people_save_them(tmp_path, content):
     assert read(tmp_path, content) == sorted(SENTENCES)
@@ -98,16 +126,23 @@ def test_conllu_has_only_its_words(tmp_path, column, labels):
         ("My corpus\n" + columns(), {}, "data:1: expected 2 cells"),
         ("My corpus\n\n" + columns(), {}, "data:1: expected 2 cells"),
         (columns() + "New York\n", {}, "data:9: expected 2 cells"),
-        (columns("{},{}\n"), {}, "expected a word and a label"),
+        (columns("{}:{}\n"), {}, "expected a word and a label"),
         (columns("{}\t_\n"), {}, "only the label '_'"),
         ("".join(f"O\tw{n}\n" for n in range(20)), {}, "set `word_column`"),
-        (columns("{}\t{}\t0.912345\n"), {}, "column 2 holds probabilities"),
+        (columns("{}\t{}\t0.912\n") + "c\tX\t0.5001\n", {}, "numbers.*set `label_column`"),
+        ("We/PRP go/VBP ./.\nCats/NNS nap/VBP !/.\n", {}, "looks like word/TAG"),
+        ("We go .\nP V X\n\nCats nap !\nN V X\n\nIt is ?\nP V Y\n", {}, "has two lines"),
+        ("a\tA\nb\tB\n" * 150, {}, "300 tokens in one sentence.*train.allow to 'one_sentence'"),
+        ("Wort\tKlasse\n" + "a\tAA\nb\tBB\n\n" * 9, {}, "data:1: .*unlike the other rows"),
+        (CONLLU.replace("SpaceAfter=No", "ne=B-X"), {"label_column": "misc"}, "data:7: .*notes"),
+        ('{"tokens": ["a", "b"], "tags": ["X"]}', {}, "data:1: has 2 tokens and 1 labels"),
+        ('{"tokens": ["a"], "pos_tags": [1], "ner_tags": [2]}', {}, "set `label_column`"),
         ("", {}, "holds no sentences"),
         ("# text = nothing\n\n", {}, "holds no sentences"),
         (bytes(range(256)), {}, "data:2: byte 0x80"),
         ("a\tA\nb\tB\n" * MAX_TOKENS * 2, {}, "data:1: the sentence has over 100,000 tokens"),
     ],
-    ids=range(19),
+    ids=range(26),
 )
 def test_mistakes_are_named(tmp_path, content, options, message):
     with pytest.raises(DataError, match=message):
@@ -137,8 +172,12 @@ def test_mistakes_are_named(tmp_path, content, options, message):
         ("1\tDogs" + "\t" * 8 + "\n", "1\tDogs\t\tT" + "\t" * 6 + "\n"),
         ("# text = nothing\n", "# text = nothing\n"),
         ("", ""),
+        ("word,tag\na,X\n,\nb,X\n", "word\ttag\na\tT\n\t\nb\tT\n"),
+        ("1,000\n2,000\n", "1,000\tT\n2,000\tT\n"),
+        ('{"tokens": ["# a", "b"]}', "# a\tT\nb\tT\n\n"),
+        ("The text ends\nA dog barks\n", "The\tT\ntext\tT\nends\tT\n\nA\tT\ndog\tT\nbarks\tT\n\n"),
     ],
-    ids=range(20),
+    ids=range(24),
 )
 def test_only_the_label_changes(content, expected):
     assert tag(content) == expected
@@ -173,10 +212,48 @@ def test_the_training_columns_count_only_in_a_file_like_it(trained, options, con
     ids=range(5),
 )
 def test_a_doubtful_reading_gets_a_warning(trained, content, warning):
-    with mock.patch("tfseq.formats.conll_layout.log") as log:
+    with mock.patch("tfseq.formats.detect.tokens.log") as log:
         tag(content, trained=trained)
     found = [call.args[0] % call.args[1:] for call in log.warning.call_args_list]
     assert [warning in line for line in found] == [True] * bool(warning)
+
+
+def test_quotes_are_markup_only_in_a_file_that_a_spreadsheet_wrote(tmp_path):
+    start = "a\tX\n\n" * 400
+    assert [('"', "Q"), (",", "X")] in read(tmp_path, start + '""""\tQ\n","\tX\n')
+    assert [('"', "Q"), ('""""', "X")] in read(tmp_path, start + '"\tQ\n""""\tX\n')
+
+
+def test_rows_may_be_ragged_once_both_columns_are_set(tmp_path):
+    rows = ([f"doc {w} {t}{' *' * n}\n" for w, t in s] for n, s in enumerate(SENTENCES, 1))
+    content = "#begin document (doc)\n" + "\n".join(map("".join, rows)) + "\n#end document\n"
+    assert read(tmp_path, content, word_column=1, label_column=2) == sorted(SENTENCES)
+    options = dict(trained=content, word_column=1, label_column=2)
+    assert tag(content, **options) == re.sub(" (SYM|X|NUM) ", " T ", content)
+
+
+def test_sentences_with_a_missing_tag_are_left_out_unless_allowed(tmp_path):
+    content = CONLLU + "\n1\tA\t_\tX" + "\t_" * 6 + "\n2\tB" + "\t_" * 8 + "\n"
+    assert read(tmp_path, content) == read(tmp_path, CONLLU)
+    assert [("A", "X"), ("B", "_")] in read(tmp_path, content, allow="blank_tags")
+
+
+@pytest.mark.parametrize(
+    "content, word",
+    [
+        (
+            "snow falls on hills\nand wind sweeps by\nno bird will sing\n\n" * 1
+            + "the night is long\nwe wait for dawn\nit comes too late\n",
+            "sweeps",
+        ),
+        ("孩子们在公园里放风筝。\n老人坐在长椅上看报纸。\n\n太阳慢慢地落下山去了。\n", "园"),
+    ],
+    ids=["verse", "unspaced"],
+)
+def test_even_lines_of_text_are_no_columns(tmp_path, content, word):
+    (tmp_path / "text").write_text(content, "utf-8")
+    source = MaskedText(path=str(tmp_path / "text"), tokenizer="words")
+    assert word in source.vocabularies(Cache(str(tmp_path)), {})["data"].names()
 
 
 def test_empty_cells_keep_their_places(tmp_path):

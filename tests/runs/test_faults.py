@@ -75,9 +75,27 @@ def test_files_that_tfseq_did_not_write_stay(lab):
 
 
 def test_a_read_error_is_not_taken_for_damage(tmp_path):
-    failing = mock.patch("tfseq.runs.checkpoint.ZipFile", side_effect=OSError(errno.EIO, "I/O error"))
+    failing = mock.patch(
+        "tfseq.runs.checkpoint.ZipFile", side_effect=OSError(errno.EIO, "I/O error")
+    )
     with failing, pytest.raises(OSError, match="I/O error"):
         checkpoint.read_checkpoint(tmp_path)
+
+
+def test_a_flipped_bit_anywhere_is_damage_or_harmless(tmp_path):
+    path, weights = tmp_path / "step.npz", np.arange(3000.0)
+    checkpoint.write_checkpoint(path, {}, {"weights": {"w": weights}})
+    whole, outcomes = path.read_bytes(), set()
+    for place in (*range(350), *range(len(whole) - 200, len(whole))):
+        data = bytearray(whole)
+        data[place] ^= 1 << place % 8
+        path.write_bytes(data)
+        try:
+            found = checkpoint.read_checkpoint(path).groups["weights"]["w"]
+            outcomes.add(np.array_equal(found, weights))
+        except checkpoint.DamagedCheckpoint:
+            outcomes.add("damaged")
+    assert outcomes == {True, "damaged"}
 
 
 def test_a_reader_follows_a_trainer_that_prunes_under_it(lab):

@@ -1,23 +1,19 @@
-"""Labelled text as people have it, tokenizers, buckets and word vectors."""
+"""Labelled text as people have it, buckets and word vectors."""
 
 import csv
 import gzip
-import io
 import json
 
 import numpy as np
 import pytest
-import tensorflow as tf
+from tables import read, table, workbook
 
 from tfseq.data.buckets import Buckets
 from tfseq.data.cache import Cache
 from tfseq.data.dataset import Batching
 from tfseq.errors import DataError
-from tfseq.formats.columns import TableOptions, detect_columns
 from tfseq.formats.vectors import read_vectors
-from tfseq.sources.labelled import LabelledText
 from tfseq.vocab.closed import LabelVocabulary
-from tfseq.vocab.tokenizer import Tokenizer
 
 PAIRS = [
     ("good", 'a "fine", warm café'),
@@ -29,23 +25,6 @@ PAIRS = [
 ]
 EXPECTED = sorted((label, text.replace("\n", " ")) for label, text in PAIRS)
 ONE_LINE = [(label, text.replace("\n", " ")) for label, text in PAIRS]
-
-
-def table(rows, **dialect):
-    buffer = io.StringIO()
-    csv.writer(buffer, **dialect).writerows(rows)
-    return buffer.getvalue()
-
-
-def read(path, **options):
-    source, cache = LabelledText(path=str(path), tokenizer="whitespace", **options), Cache()
-    vocabularies = source.vocabularies(cache, {})
-    words, labels = vocabularies["data"].symbols, vocabularies["classes"].labels
-    return sorted(
-        (labels[label], b" ".join(words[i] for i in ids[:length]).decode())
-        for batch in source.open(vocabularies, Batching("dev", max_seqs=4), cache)
-        for ids, label, length in zip(*batch.values.values(), batch.lengths["data"], strict=True)
-    )
 
 
 TURNED = [pair[::-1] for pair in PAIRS]
@@ -68,6 +47,15 @@ FORMS = {
     "pandas tsv": table([(n, *pair) for n, pair in enumerate(TURNED)], delimiter="\t"),
     "jsonl": "\n".join(json.dumps({"meta": {}, "label": a, "text": b}) for a, b in PAIRS),
     "jsonl with other keys": "\n".join(json.dumps({"q": b, "a": a}) for a, b in PAIRS),
+    "json array": json.dumps([{"label": a, "text": b} for a, b in PAIRS]),
+    "indented json": json.dumps([{"label": [a], "text": b} for a, b in PAIRS], indent=2),
+    "json lists": "\n".join(map(json.dumps, PAIRS)),
+    "flags": "\n".join(json.dumps({"text": b, "cats": {"x": 0.0, a: 1.0}}) for a, b in PAIRS),
+    "names in parts": table(
+        [("postText", "tweet_id", "gold_label"), *((b, 7, a) for a, b in PAIRS)]
+    ),
+    "r's csv": table([("", "Beitrag", "Art"), *((n, *x) for n, x in enumerate(TURNED, 1))]),
+    "r's table": table([("a", "b"), *((n, *x) for n, x in enumerate(TURNED, 1))], delimiter="\t"),
     "fasttext": "".join(f"__label__{a} {b}\r\n\r\n" for a, b in ONE_LINE),
     "fasttext, label last": "".join(f"{b}\t__label__{a}\n" for a, b in ONE_LINE),
 }
@@ -78,6 +66,22 @@ def test_every_form_reads_the_same(lab, form):
     text = FORMS[form]
     for content in (text.encode(), text.encode("utf-16"), gzip.compress(text.encode("utf-8-sig"))):
         assert read(lab.write("data", content)) == EXPECTED
+
+
+def test_a_workbook(lab):
+    rows = [("Reviews of May",), (), ("Text", "Label", "Day"), *((b, a, 3.0) for a, b in PAIRS)]
+    assert read(lab.write("data.xlsx", workbook(rows))) == EXPECTED
+    assert read(lab.write("data", workbook([("a b", 1), ("c d", 2.0)]))) == [
+        ("1", "a b"),
+        ("2", "c d"),
+    ]
+
+
+def test_a_json_array_is_read_in_pieces(lab):
+    rows = [{"text": f"w{n} " * 40, "label": n % 2} for n in range(9000)]
+    assert len(read(lab.write("data", json.dumps(rows)))) == 9000
+    with pytest.raises(DataError, match="data:35998: is not whole JSON"):
+        read(lab.write("data", json.dumps(rows, indent=1)[:-9]))
 
 
 def test_a_folder_per_class(lab):
@@ -98,10 +102,35 @@ def test_a_quoted_cell_may_start_with_a_quote_and_span_lines(lab):
     assert ("bad", '"No" he said and left') in read(path, separator="\\t")
 
 
-def test_a_known_label_is_no_header(lab):
-    lines = ["question\tWho is he", "answer\tHe is a baker", "answer\tA good one"]
-    columns = detect_columns(lines, lab.folder, TableOptions(), {"question", "answer"})
-    assert (columns.header, columns.label) == (None, 0)
+def test_other_splits_are_read_by_the_training_datas_names_and_labels(lab):
+    rows = [("question", "Who is he"), ("answer", "He is a baker"), ("answer", "A good one")]
+    train = lab.write("train", table([("kind", "post"), *rows * 3]))
+    options = dict(trained=train, text_column=1, label_column=0)
+    turned = lab.write("turned", table([("post", "note", "kind"), *((y, "", x) for x, y in rows)]))
+    assert read(turned, header=True, **options) == sorted(rows)
+    train.write_text(table([("label", "text"), *rows * 3]))
+    assert read(lab.write("bare", table(rows, delimiter="\t")), train) == sorted(rows)
+    with pytest.raises(DataError, match="no column of labels, such as 'label'"):
+        read(lab.write("test", table([("index", "text"), *enumerate(y for _, y in rows)])), train)
+
+
+def test_spellings_of_one_label_are_one_class(lab):
+    train = lab.write(
+        "train", "caf\u00e9\ta b\ncafe\u0301\ta b c\n1\ta a\n1.0\tb b\nTrue\tc c\n" * 2
+    )
+    assert {label for label, _ in read(train)} == {"caf\u00e9", "1", "True"}
+    dev = lab.write("dev", "cafe\u0301\ta b\n1.00\tb a\nTRUE\tc a\n")
+    assert read(dev, train) == [("1", "b a"), ("True", "c a"), ("caf\u00e9", "a b")]
+
+
+def test_each_label_of_a_fasttext_line_is_an_example(lab):
+    path = lab.write("data", "__label__a x\n__label__a __label__b y\n")
+    assert read(path) == [("a", "x"), ("a", "y"), ("b", "y")]
+
+
+def test_a_text_may_run_on_into_cells_without_a_name(lab):
+    path = lab.write("data", "label,text,,\na,one, two,\nb,three,,\n")
+    assert read(path) == [("a", "one,two"), ("b", "three")]
 
 
 def test_one_long_text_does_not_shrink_mixed_batches():
@@ -132,18 +161,22 @@ def test_columns_can_be_set(lab):
         (table(PAIRS) + "good,one, two\n", "data:8: expected 2 cells, got 3"),
         (table(PAIRS) + ",no label\n", "data:8: the label is ''"),
         (table(PAIRS) + 'good,"open\nbad,"x" y\n', "data:8: has a stray or unclosed quote"),
-        ("A title,\n" + table(PAIRS), "data:1: .*looks like a title"),
+        ("A title,\n" + table(PAIRS), "data:1: .*'A title'. is unlike"),
         ("A title\n" + table(PAIRS), "data:1: expected 2 cells, got 1"),
         ("__label__a,x y\n__label__b,z\n", "set `format`"),
-        ("id,text\n" + "".join(f"{n},some text {n}\n" for n in range(12)), "label of its own"),
+        ("id,text\n" + "".join(f"{n},some text {n}\n" for n in range(12)), "no column of labels"),
         (
             "标题\t类别\n今天天气很好啊\t甲\n明天会下大雨吗\t乙\n后天也许有风雪\t甲\n",
             "may be a header",
         ),
-        ("__label__a x\n__label__a __label__b y\n", "data:2: has 2 words"),
+        ("__label__a x\n__label__b y\nz\n", "data:3: has no __label__"),
         ('{"text": "a", "label": 1}\n{"text": "b"}\n', "data:2: 'label' is missing"),
         ('{"text": "a", "label": 1}\n{"text": \n', "data:2: is not a JSON object"),
-        ('[\n{"text": "a", "label": 1}]', "JSON Lines"),
+        ('{\n"text": "a", "label": 1}', "is one JSON object"),
+        ('{"text": "a", "label": {"name": "b"}, "by": "me"}', "data:1: 'label' is {'name'"),
+        ('{"text": "a", "label": ["b", "c"]}', "data:1: .*`labels`"),
+        ("Up, a lot@good\nDown, and, out@bad\nFlat, so far@bad\n", "`separator`"),
+        ("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n", "Git LFS"),
         (table(PAIRS).encode("latin-1"), "data:1: byte 0xE9 .*`encoding`"),
     ],
 )
@@ -178,19 +211,6 @@ def test_the_held_out_share_is_seeded_and_apart(lab):
     assert {label for label, _ in read(path, subset="validation")} == {"c0", "c1"}
 
 
-@pytest.mark.parametrize(
-    "kind, expected",
-    [
-        ("whitespace", "it's été! 中文，好 e\u0301_1"),
-        ("words", "it ' s été ! 中文 ， 好 e\u0301_1"),
-        ("characters", "i t ' s é t é ! 中 文 ， 好 e\u0301 _ 1"),
-    ],
-)
-def test_tokenizers(kind, expected):
-    spaced = Tokenizer(kind, True).spaced(tf.constant("It's\u00a0ÉTÉ!\u3000中文，好\te\u0301_1"))
-    assert spaced.numpy().split() == expected.encode().split()
-
-
 @pytest.mark.parametrize("seed", range(12))
 def test_buckets_hold_every_example_once_within_the_limits(seed):
     rng = np.random.default_rng(seed)
@@ -213,10 +233,10 @@ def test_buckets_hold_every_example_once_within_the_limits(seed):
         assert abs(np.corrcoef([c.mean() for c in first], range(len(first)))[0, 1]) < 0.4
 
 
-@pytest.mark.parametrize("head", ["", "\ufeff4 2\r\n"])
+@pytest.mark.parametrize("head", ["", "\ufeff5 2\r\n"])
 def test_word_vectors(lab, head):
     vocabulary, rows = LabelVocabulary(["the", "paris", "a b", "THE"]), np.zeros((4, 2))
-    path = lab.write("vectors", head + "The 9 9\nthe 1 -2e-1 \nParis 3 4\na b 5 6\n")
+    path = lab.write("vectors", head + "The 9 9\nthe 1 -2e-1 \nParis 3 4\na b 5 6\n\t 7 8\n")
     read_vectors(path, vocabulary.symbols, rows)
     assert rows.tolist() == [[1, -0.2], [3, 4], [5, 6], [9, 9]]
     with pytest.raises(DataError, match="expected a word and 3 numbers, got 2"):

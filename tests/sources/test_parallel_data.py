@@ -1,19 +1,24 @@
 """Sentence pairs and subwords."""
 
 import collections
+import csv
 import gzip
+import json
 
 import pytest
 import sentencepiece
 import tensorflow as tf
 from lab import TEXT
+from tables import table, workbook
 
 from tfseq.data.cache import Cache
 from tfseq.data.dataset import Batching
 from tfseq.errors import DataError
 from tfseq.sources.parallel import ParallelText
 from tfseq.vocab.subwords import SubwordVocabulary
+from tfseq.vocab.tokenizer import Tokenizer
 
+WHITE = Tokenizer("whitespace")
 PAIRS = [('"Go, now."', '"Geh, jetzt."'), ("a café", "ein Café"), ('5" nail', "Nagel\u2028x y")]
 EXPECTED = sorted((a, b.replace("\u2028", " ")) for a, b in PAIRS)
 TSV = "".join(f"{a}\t{b}\n" for a, b in PAIRS)
@@ -52,12 +57,25 @@ def test_two_files(lab, options):
         (TSV, {}),
         ("Target\tSource\n" + "".join(f"{b}\t{a}\n" for a, b in PAIRS), {}),
         (f"My corpus\t\n\nEnglish\tGerman\n{TSV}\t\n", {}),
+        (f"fra\tspa\n{TSV}", {}),
+        (f"text_en\ttext_pt-BR\n{TSV}", {}),
+        (
+            table([("id", "de", "en"), *((n, b, a) for n, (a, b) in enumerate(PAIRS))]),
+            {"columns": ["en", "de"]},
+        ),
+        (
+            table([(1, *x) for x in PAIRS], delimiter="\t", quoting=csv.QUOTE_NONNUMERIC),
+            {"columns": [1, 2]},
+        ),
+        ("\n".join(json.dumps({"translation": {"en": a, "de": b}}) for a, b in PAIRS), {}),
+        (workbook([("source", "target"), *PAIRS]), {}),
         (f"left\tright\n{TSV}", {"header": True}),
         ("".join(f"1\t{b}\t{a}\n" for a, b in PAIRS), {"columns": [2, 1]}),
         ("".join("\t".join('"' + x.replace('"', '""') + '"' for x in p) + "\n" for p in PAIRS), {}),
     ],
+    ids=range(12),
 )
-def test_a_tsv(lab, content, options):
+def test_a_table(lab, content, options):
     assert read(path=str(lab.write("pairs", content)), **options)[0] == EXPECTED
 
 
@@ -72,7 +90,32 @@ def test_quotes_across_the_sides_and_a_blank_last_line(lab):
     assert ('"Go home.', 'Geh heim."') in read(path="pairs")[0]
     lab.write("a", "a\nb\nc\n")
     lab.write("b", "a\nb\n\n")
-    assert "2 pairs; dropped 1 " in read(source="a", target="b")[1]
+    with pytest.raises(DataError, match="a:3: one side ends here"):
+        read(source="a", target="b")
+    assert "2 pairs; dropped 1 " in read(source="a", target="b", allow="alignment")[1]
+
+
+def test_a_first_pair_of_short_words_is_no_header(lab):
+    assert ("No", "Da") in read(path=str(lab.write("pairs", "No\tDa\n" + TSV)))[0]
+
+
+@pytest.mark.parametrize("subwords", [None, 30])
+def test_a_target_keeps_the_spaces_of_its_spelling(lab, subwords):
+    lab.write("pairs", "5\u00a0kg ?\t5\u00a0kg\u202f?\ngo home\tกลับ\u200bบ้าน\n")
+    expected = [("5 kg ?", "5\u00a0kg\u202f?"), ("go home", "กลับ\u200bบ้าน")]
+    assert read(path="pairs", subwords=subwords)[0] == expected
+
+
+@pytest.mark.parametrize(
+    "target, name",
+    [("guten Tag", "13a"), ("今天很热", "zh"), ("きょうは暑い", "char"), ("วันนี้ร้อน", "char")],
+)
+def test_dev_follows_the_names_of_train_and_bleu_its_script(lab, target, name):
+    lab.write("train", f"en\tzh\na b\t{target}\n")
+    lab.write("dev", f"zh\ten\n{target}\ta b\n")
+    vocabularies = ParallelText(path="train").vocabularies(Cache(), {})
+    dev = ParallelText(path="dev").open(vocabularies, Batching("dev", max_seqs=2), Cache())
+    assert (dev.references(0), dev.bleu_tokenizer) == ([target], name)
 
 
 def test_bad_files_are_named(lab):
@@ -81,8 +124,8 @@ def test_bad_files_are_named(lab):
     with pytest.raises(DataError, match="has 1,200 lines, but b has 1,199"):
         read(source="a", target="b")
     for line, message in [
-        ("a\tb\tc", "got 3 cells"),
-        ("a b", "got 1 cells"),
+        ("a\tb\tc", "got 3"),
+        ("a b", "got 1"),
         ("a\t" + "b" * 10001, "limit"),
     ]:
         with pytest.raises(DataError, match=f"pairs:4: .*{message}"):
@@ -95,8 +138,8 @@ def test_subwords_equal_sentencepiece_and_lose_nothing(monkeypatch):
         sentencepiece, "SentencePieceProcessor", lambda **k: models.append(load(**k)) or models[-1]
     )
     counts = collections.Counter(TEXT[:30000].split())
-    vocabulary = SubwordVocabulary.learn(counts, 400, lowercase=False)
-    assert vocabulary.digest() == SubwordVocabulary.learn(counts, 400, lowercase=False).digest()
+    vocabulary = SubwordVocabulary.learn(counts, 400, WHITE)
+    assert vocabulary.digest() == SubwordVocabulary.learn(counts, 400, WHITE).digest()
     words = sorted(word for word in set(TEXT.split()) if word.isalpha() and word.islower())
     found = vocabulary.encode(tf.constant(words)).to_list()
     expected = [
@@ -108,7 +151,7 @@ def test_subwords_equal_sentencepiece_and_lose_nothing(monkeypatch):
 
     common = [word for word, _ in counts.most_common(20)]
     assert all(len(ids) == 1 for ids in vocabulary.encode(tf.constant(common)).to_list())
-    assert len(SubwordVocabulary.learn({"中文".encode() * 1000: 1}, 9, False)) > 257
+    assert len(SubwordVocabulary.learn({"中文".encode() * 1000: 1}, 9, WHITE)) > 257
 
     texts = ["", "Ünseen ▁ 中文 🙂 text", "x" * 300]
     again = vocabulary.decode(tf.fill([3], ""), vocabulary.encode(tf.constant(texts)))

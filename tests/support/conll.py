@@ -1,9 +1,11 @@
 """A small CoNLL-U file, and a tagger that needs no model."""
 
+import tempfile
 from pathlib import Path
 
-from tfseq.formats.conll import read_sentences, relabelled
-from tfseq.formats.conll_layout import ColumnOptions, input_layout, training_layout
+from tfseq.formats.conll import ColumnOptions, read_sentences, relabelled
+from tfseq.formats.text import TextFile
+from tfseq.formats.token_files import open_input, open_tagged
 
 CONLLU = """\
 # newdoc
@@ -20,11 +22,15 @@ CONLLU = """\
 
 
 def tag(content, shares=None, trained=CONLLU, format=None, **options):
-    lines, given = iter(content.encode().splitlines()), ColumnOptions(format, **options)
-    known = training_layout(iter(trained.encode().splitlines()), Path(), ColumnOptions(**options))
-    layout, lines = input_layout(lines, Path("in"), given, known, [b"SYM", b"X", b"NUM", b"."])
-    found = [
-        relabelled(s, layout, [b"T"] * len(s.words), shares and [shares] * len(s.words))
-        for s in read_sentences(lines, Path("in"), layout)
-    ]
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "in")
+        path.write_text(trained, "utf-8")
+        known = open_tagged(TextFile(path), ColumnOptions(**options))[0]
+        path.write_text(content, "utf-8")
+        given, labels = ColumnOptions(format, **options), ["SYM", "X", "NUM", "."]
+        layout, lines = open_input(TextFile(path), given, known, labels)
+        found = [
+            relabelled(s, layout, [b"T"] * len(s.words), shares and [shares] * len(s.words))
+            for s in read_sentences(lines, path, layout)
+        ]
     return "".join(f"{line.decode()}\n" for block in found for line in block)

@@ -96,7 +96,10 @@ def test_four_replicas_and_a_restart_reach_the_same_weights(lab, monkeypatch):
     assert lab.metrics("train", "four")[0]["bytes_exchanged"] > 0
 
     lab.write("new.tsv", "other\tsome text\nother\tand more text\n" * 25)
-    found = lab.evaluate("--model=run", dev__path="new.tsv")
+    assert "100% of its labels" in lab.refusal("eval", "--model=run", dev__path="new.tsv")
+    found = lab.evaluate(
+        "--model=run", dev__path="new.tsv", dev__allow=["unseen_labels", "unknown_words"]
+    )
     assert (found["count"], found["accuracy"], found["score"]) == (50, 0, None)
     assert "network.output.target" in lab.refusal("train", network__output__target="data")
 

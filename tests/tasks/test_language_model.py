@@ -1,5 +1,6 @@
 """Scoring, sampling and exporting language models."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -44,10 +45,9 @@ def test_a_sentence_scores_the_same_in_any_company(lab):
     assert found["score"] * found["count"] == pytest.approx(-alone[5], rel=1e-5)
 
 
-@pytest.mark.parametrize("layout", ["padded", "packed"])
-def test_shuffled_sentences_resume_exactly_and_on_other_replicas(lab, layout):
+def test_shuffled_sentences_resume_exactly_and_on_other_replicas(lab):
     lab.extend_config(WORDS)
-    settings = dict(layout=layout, dropout=0.2, num_steps=40)
+    settings = dict(layout="padded", dropout=0.2, num_steps=40)
     lab.train(model="whole", **settings)
     lab.train_until(13, **settings)
     shutil.copytree(lab.folder / "run", lab.folder / "wider")
@@ -64,6 +64,9 @@ def test_byte_scores_agree_with_evaluation_and_samples_follow_the_seed(lab):
     found = lab.evaluate("--data=stream", max_seqs=1)
     expected = [-found["score"] * found["count"], 0]
     np.testing.assert_allclose(scores(lab.predict("--score", "--input=line")), expected, rtol=1e-5)
+    first, empty = map(json.loads, lab.predict("--score", "--input=line", "--jsonl"))
+    assert first["tokens"][-3:] == ["x", "\\xff", "\\xfe"] and empty["token_log_probs"] == []
+    assert first["log_prob"] == pytest.approx(sum(first["token_log_probs"]))
     flags = ["--prompt=Привет", "--length=20"]
     first, again, other = (lab.run("predict", *flags, f"--seed={n}").out for n in (1, 1, 2))
     assert first == again != other and first.startswith("Привет".encode()) and len(first) == 33
@@ -119,7 +122,8 @@ def test_the_export_runs_without_tfseq(lab, words):
     expected = scores(lab.predict("--score", "--input=lines", dropout=0.2))
     sample = lab.run("predict", "--prompt=the", "--length=9", "--seed=3", "--top_k=7").out
     lab.write("served/1/saved_model.pb", "")
-    assert lab.export().name == "2"
+    lab.write("served/.killed.tfseq-partial/model/saved_model.pb", "")
+    assert lab.export().name == "2" and sorted(os.listdir("served")) == ["1", "2"]
     shutil.rmtree(lab.folder / "run")
     shutil.move(lab.folder / "served" / "2", lab.folder / "moved")
 
@@ -134,6 +138,14 @@ def test_the_export_runs_without_tfseq(lab, words):
     scored, sampled, whole, _, stepped = lab.serve("moved", *requests)
     np.testing.assert_allclose(scored["log_prob"], expected, rtol=1e-5)
     assert sampled["text_bytes"][1] + b"\n" == sample
+    if not words:
+        served = tf.saved_model.load("moved").signatures["sample"]
+        row = {"text": "a", **controls, "seed": np.int64(3)}
+        assert served(**{k: tf.constant([x])[:0] for k, x in row.items()})["text_bytes"].shape == [
+            0
+        ]
+        with pytest.raises(tf.errors.InvalidArgumentError, match="length must be between"):
+            served(**{k: tf.constant([x]) for k, x in (row | {"length": 2**31 - 1}).items()})
     np.testing.assert_allclose(stepped["log_probs"], whole["log_probs"], atol=1e-5)
 
 

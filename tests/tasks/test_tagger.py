@@ -1,5 +1,6 @@
 """Training, fine-tuning and using taggers."""
 
+import json
 import random
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 from lab import ROOT, assert_same
 from seqeval import metrics
 
-from tfseq.tasks.scores import SpanScores, marks_spans
+from tfseq.tasks.spans import SpanScores, marks_spans, span_tags, spans_of
 from tfseq.training.rate import Plateau
 
 TINY = """
@@ -56,7 +57,13 @@ def test_evaluation_prediction_and_export_agree(lab):
     right = [a == b for word, a, b in flat if word.lower() not in known]
     assert dev["unknown_accuracy"] == pytest.approx(np.mean(right))
 
-    texts = [*map(" ".join, words), "", "x " * 3000]
+    line = "né  A1\u00a0A22 b3"
+    lab.write("lines/1.txt", f"{line}\n\n")
+    named, empty = map(json.loads, lab.predict("--model=run", "--input=lines", "--jsonl"))
+    assert named["tokens"] == ["né", "A1", "A22", "b3"] and empty["spans"] == []
+    assert named["spans"] == [{"start": 4, "end": 10, "text": "A1\u00a0A22", "label": "N"}]
+
+    texts = ["\u00a0".join(words[0]), *map(" ".join, words[1:]), "", "x " * 3000]
     [served] = lab.serve(lab.export("--model=run"), ("serving_default", {"text": texts}))
     assert served["length"].tolist() == [*map(len, words), 0, 3000]
     for row, tags in enumerate(found):
@@ -67,7 +74,9 @@ def test_evaluation_prediction_and_export_agree(lab):
 
 def test_a_named_dev_set_selects_the_best_and_steers_the_rate(lab):
     write(lab, "other.txt", sentences(9, 2), lambda tag: "NEW")
-    settings = dict(eval_datasets={"other": {"path": "other.txt"}}, **SMALL)
+    settings = dict(
+        eval_datasets={"other": {"path": "other.txt", "allow": "unseen_labels"}}, **SMALL
+    )
     settings.update(learning_rate_schedule="constant", warmup=0, log_steps=1, eval_steps=3)
     settings.update(num_steps=None, num_epochs=1.5, max_seq_length=4, crf=True)
     plateau = {"patience": 1, "factor": 0.1, "min_factor": 0.05}
@@ -133,6 +142,26 @@ def test_span_scores_equal_seqeval(prefixes):
     ]
     assert list(scores.metrics().values()) == pytest.approx(expected) and expected[2] < 0.95
     assert marks_spans(labels) and not marks_spans(["INTJ", "SYM"]) and not marks_spans(["O", "S"])
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        "O B-X M-X E-X S-X",
+        "O B-X M-X E-X W-X",
+        "O B-X I-X L-X U-X",
+        "o b_X i_X e_X s_X",
+        "O X-B X-I X-E X-S",
+    ],
+)
+def test_every_scheme_gives_the_same_spans(labels):
+    tags = span_tags(labels.split())
+    assert marks_spans(labels.split())
+    assert spans_of(tags[n] for n in (1, 2, 3, 4, 0, 1, 3)) == [
+        ("X", 0, 3),
+        ("X", 3, 4),
+        ("X", 5, 7),
+    ]
 
 
 @pytest.mark.parametrize(

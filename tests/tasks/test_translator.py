@@ -1,5 +1,6 @@
 """Training, scoring and serving translators."""
 
+import json
 import random
 
 import pytest
@@ -43,6 +44,8 @@ def test_evaluation_prediction_and_export_agree(lab):
     lists = [line.decode().split("\t") for line in lists]
     assert [row[0] for row in lists] == found and lists[-1] == [""]
     assert all(float(row[1]) >= float(row[3]) for row in lists[:-1])
+    [first, *_] = map(json.loads, lab.predict("--input=dev.tsv", "--column=0", "--jsonl"))
+    assert first == {"translation": found[0], "score": pytest.approx(float(lists[0][1]), abs=1e-5)}
     requests = [["serving_default", {"text": sources}], ["n_best", {"text": sources[:1]}]]
     best, n_best = lab.serve(lab.export(), *requests)
     assert [text.decode() for text in best["translation"]] == found

@@ -40,8 +40,8 @@ def test_objects_as_callbacks(lab):
 
     config = tfseq.load_config("config.py", {"callbacks": None, "num_steps": 2})
     with pytest.raises(tfseq.ConfigError, match="Unsavable.state: cannot be saved"):
-        tfseq.train(config, [Unsavable()])
-    tfseq.train(config, [Watcher()])
+        tfseq.train(config, callbacks=[Unsavable()])
+    tfseq.train(config, callbacks=[Watcher()])
     [(step, best, score, weights)] = seen
     assert (step, best, score) == (2, True, lab.metrics("dev")[0]["score"])
     np.testing.assert_equal(weights, lab.weights())

@@ -12,7 +12,17 @@ from absl import flags
 from tfseq import __version__
 from tfseq.config.loader import load_config, shipped_configs
 from tfseq.config.script import Override
-from tfseq.errors import ConfigError, Interrupted, RunError, UserError, WorkerLost, show, unknown
+from tfseq.errors import (
+    ConfigError,
+    Interrupted,
+    Mistakes,
+    RunError,
+    UserError,
+    WorkerLost,
+    memory_errors,
+    show,
+    unknown,
+)
 from tfseq.logs import console_log, set_verbosity
 from tfseq.process import prepare_command
 
@@ -43,7 +53,7 @@ class Command:
             print(f"tfseq {__version__}")
             return 0
         try:
-            with console_log():
+            with console_log(), memory_errors():
                 self._parse(arguments)
                 action(self.flags)
                 sys.stdout.flush()
@@ -89,7 +99,7 @@ class Command:
         for name in self.flags:
             flag = self.flags[name]
             default = f" Default: {flag.default}." if flag.default else ""
-            first = f"  --{name:<14}"
+            first = f"  --{name:<13} "
             lines.append(flags.text_wrap(flag.help + default, 90, " " * len(first), first))
         return "\n".join([*lines, "  --version       Print the version."])
 
@@ -140,6 +150,7 @@ class ExperimentCommand(Command):
             overrides.append(Override("model", repr(model)))
         if not given.config:
             return stored_experiment(os.path.expanduser(str(model)), overrides, "--model")
-        settings = load_config(given.config, overrides)
-        set_verbosity(settings.log_verbosity)
-        return Experiment(settings, join and settings.task == "train")
+        with Mistakes() as mistakes:
+            settings = load_config(given.config, overrides, mistakes)
+            set_verbosity(settings.log_verbosity)
+            return Experiment(settings, join and settings.task == "train" and not mistakes.found)

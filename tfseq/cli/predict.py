@@ -17,7 +17,9 @@ from tfseq.tasks.flags import Flags
 
 def main(argv: Sequence[str] | None = None) -> int:
     command = ExperimentCommand("tfseq-predict", __doc__)
-    command.add(flags.DEFINE_string, "input", None, "The file to read. Default: standard input.")
+    command.add(
+        flags.DEFINE_string, "input", None, "A file, folder or glob. Default: standard input."
+    )
     about = "Inputs per batch; changes speed only. 1 answers each line at once."
     command.add(flags.DEFINE_integer, "batch_size", 64, about)
     names = _add_task_flags(command)
@@ -32,9 +34,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         try:
             options = schema(**check_options(schema, chosen, ""))
         except ConfigError as error:
-            raise ConfigError(f"--{error.place}", error.problem) from None
+            for each in (error, *error.others):
+                each.place = f"--{each.place}"
+            raise
         task, _ = experiment.trained_task(given.checkpoint)
-        path = STDIN if given.input in (None, "-") else Path(given.input)
+        path = STDIN if given.input in (None, "-") else Path(given.input).expanduser()
         terminal = sys.stdout.isatty()
         for line in task.predictor.predict(options, path, batch_size):
             sys.stdout.buffer.write((_printable(line) if terminal else line) + b"\n")
@@ -49,8 +53,9 @@ def _add_task_flags(command: ExperimentCommand) -> list[str]:
     kinds = {bool: flags.DEFINE_bool, int: flags.DEFINE_integer, float: flags.DEFINE_float}
     found: dict[str, list[str]] = {}
     defines = {}
-    for task in Flags.__subclasses__():
-        for field in dataclasses.fields(task):
+    tasks: list[type[Flags]] = [Flags, *Flags.__subclasses__()]
+    for task in tasks:
+        for field in (x for x in dataclasses.fields(task) if x.name in task.__annotations__):
             default = f" Default: {field.default}." if field.default else ""
             about = f"{task.__doc__}: {field.metadata['about']}{default}"
             found.setdefault(field.name, []).append(about)

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tfseq.config.script import Override, apply_overrides, run_script
+from tfseq.config.script import Override, Script, apply_overrides, run_script
 from tfseq.config.settings import NAMES, Settings
-from tfseq.errors import ConfigError, nearest, show, unknown
+from tfseq.errors import ConfigError, Mistakes, nearest, show, unknown
 from tfseq.logs import log
 from tfseq.options import check_options
 from tfseq.registry import OwnClasses
@@ -17,9 +17,19 @@ from tfseq.returnn.settings import LACKING, translate
 MAX_NESTING = 32
 
 
-def load_config(path: str, overrides: Sequence[Override] = ()) -> Settings:
-    """Runs the config file at `path`, applies `overrides` and checks the top level."""
-    script = run_script(path, overrides)
+def load_config(
+    config: str | Mapping[str, Any],
+    overrides: Sequence[Override] = (),
+    mistakes: Mistakes | None = None,
+) -> Settings:
+    """Runs a config file, or takes a dict, applies `overrides` and checks the top level.
+
+    If `mistakes` is there to receive its error, a bad setting takes its default.
+    """
+    if isinstance(config, str):
+        script = run_script(config, overrides)
+    else:
+        script = Script({str(key): x for key, x in config.items()}, set(), set(), set(), {})
     values = dict(script.values)
     apply_overrides(values, overrides)
     for name in sorted(script.definitions & set(NAMES) - set(values) - script.read):
@@ -36,14 +46,17 @@ def load_config(path: str, overrides: Sequence[Override] = ()) -> Settings:
             fix = f"Set what it derives from it, or read it with config.typed_value({name!r}, ...)"
             log.warning(f"--set {name} has no effect: the config sets that name itself. {fix}")
     given = {name: values[name] for name in NAMES if name in values}
-    settings = make_settings(given, classes=script.classes)
+    settings = make_settings(given, (), script.classes, mistakes)
     if (idle := sorted(inert + _without_effect(settings, values))) and settings.log_verbosity > 1:
         log.info("no effect in this config: %s", ", ".join(idle))
     return settings
 
 
 def make_settings(
-    values: Mapping[str, Any], overrides: Sequence[Override] = (), classes: OwnClasses | None = None
+    values: Mapping[str, Any],
+    overrides: Sequence[Override] = (),
+    classes: OwnClasses | None = None,
+    mistakes: Mistakes | None = None,
 ) -> Settings:
     """Checks a dict that holds only settings, after applying `overrides`."""
     values = dict(values)
@@ -51,7 +64,10 @@ def make_settings(
     for name in values.keys() - set(NAMES):
         raise ConfigError(name, unknown("setting", name, NAMES))
     copied = {name: plain(value, name) for name, value in values.items()}
-    return Settings(**check_options(Settings, copied, ""), own_classes=classes or {})
+    checked = check_options(Settings, copied, "", mistakes=mistakes)
+    if mistakes and not {"network", "train"} <= checked.keys():
+        raise next(iter(mistakes.found.values()))
+    return Settings(**checked, own_classes=classes or {})
 
 
 def _without_effect(settings: Settings, given: Mapping[str, Any]) -> list[str]:

@@ -2,7 +2,7 @@
 
 import bisect
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -118,14 +118,12 @@ class Buckets(Dataset):
         if self.skipped:
             log.warning("max_seq_length leaves out %s training %s", f"{self.skipped:,}", unit)
 
-    def number_labels(
-        self, ids: np.ndarray, labels: Sequence[str], counts: np.ndarray, unit: str
-    ) -> np.ndarray:
-        """Returns `ids` with -1, -2, ... for the labels that the vocabulary lacks, and warns."""
-        lacking = np.flatnonzero(ids < 0)
+    def number_labels(self, ids: np.ndarray, counts: Mapping[str, int], unit: str) -> np.ndarray:
+        """Takes the ids of the labels in `counts`. Gives those that are -1 the ids -1, -2, ..."""
+        lacking, labels = np.flatnonzero(ids < 0), list(counts)
         self.unseen_labels = unseen = [labels[n] for n in lacking.tolist()]
-        ids[lacking] = -1 - np.arange(len(unseen))
-        affected, key = f"{counts[lacking].sum():,} {unit}", self._key
+        ids[lacking], self.label_counts = -1 - np.arange(len(unseen)), counts
+        affected, key = f"{sum(counts[label] for label in unseen):,} {unit}", self._key
         problem = f"{affected} have {len(unseen):,} labels that training has not seen"
         if unseen and self._seed is not None:
             raise ConfigError("train", f"{problem}: {show(unseen)}; train in a new `model`")

@@ -7,7 +7,9 @@ import hashlib
 import itertools
 import json
 import os
+import platform
 import shutil
+import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,10 +18,11 @@ import numpy as np
 
 from tfseq.atomic import PARTIAL
 from tfseq.errors import ConfigError
+from tfseq.logs import log
 
 _END = b"\xff"  # Stands for a line end among the words; UTF-8 never has this byte.
 
-_VERSION = 1
+_VERSION = 2
 
 
 class Entry(NamedTuple):
@@ -36,6 +39,7 @@ class Writer:
     def __init__(self, folder: Path, stack: contextlib.ExitStack) -> None:
         self._folder, self._stack = folder, stack
         self._open: dict[str, Any] = {}
+        self.checksums: dict[str, int] = {}  # Much faster to verify than the digests.
 
     def append(self, name: str, values: np.ndarray) -> None:
         if name not in self._open:
@@ -45,6 +49,7 @@ class Writer:
         data = values.astype(dtype, copy=False).tobytes()
         file.write(data)
         digest.update(data)
+        self.checksums[name] = zlib.crc32(data, self.checksums.get(name, 0))
 
     def finish(self) -> dict[str, Any]:
         """Flushes the arrays and returns their index."""
@@ -56,40 +61,103 @@ class Writer:
         return index
 
 
+Encode = Callable[[Writer], dict[str, Any]]
+
+
 class Cache:
     """A folder of entries. Deleting it costs only the time to encode again."""
 
     def __init__(self, folder: str | None = None) -> None:
         base = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "tfseq"
         self.folder = Path(folder or base).expanduser()
+        self._verified: dict[tuple[str, str], Entry] = {}
 
-    def get(
-        self, files: Sequence[Path], recipe: Any, encode: Callable[[Writer], dict[str, Any]]
-    ) -> Entry:
-        """Returns the entry for `files`, calling `encode` if there is none or they changed.
+    def get(self, files: Sequence[Path], recipe: Any, encode: Encode, state: Any = None) -> Entry:
+        """Returns the entry for `files`. It calls `encode` if that is missing, stale or damaged.
 
-        `recipe` is JSON data with all else that the result depends on. `encode` returns the facts.
+        `recipe` is JSON data with all else that the result depends on. So is `state`, but like
+        a change of the files, another `state` replaces the entry. `encode` returns the facts.
         """
-        stats = [(str(file.resolve()), file.stat()) for file in files]
-        stamps = [(name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in stats]
-        key = hashlib.sha256(json.dumps([_VERSION, recipe, stamps]).encode()).hexdigest()[:32]
-        folder = self.folder / key
+        names, stats = [str(file.resolve()) for file in files], [file.stat() for file in files]
+        stamp = _hash([state, [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in stats]])
+        key = _hash([_VERSION, recipe, names])
+        if (key, stamp) not in self._verified:
+            origin = {"host": platform.node(), "file": names[:1], "recipe": json.dumps(recipe)}
+            self._verified[key, stamp] = self._get(self.folder / key, stamp, origin, encode)
+        return self._verified[key, stamp]
+
+    def _get(self, folder: Path, stamp: str, origin: dict[str, Any], encode: Encode) -> Entry:
         with contextlib.suppress(OSError, ValueError):
-            return _read(folder)
+            return _read(folder, stamp)
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
-            with open(self.folder / f"{key}.lock", "w") as lock:
+            with open(f"{folder}.lock", "w") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX)
-                with contextlib.suppress(OSError, ValueError):  # Another process was first.
-                    return _read(folder)
-                _write(folder, encode)
-                return _read(folder)
+                try:
+                    return _read(folder, stamp)  # Another process was first.
+                except _Damaged as error:
+                    log.warning("%s in the cache is damaged, and is made again", error)
+                except (OSError, ValueError):
+                    pass
+                before = _origin(folder).get("digest")
+                _write(folder, stamp, origin, encode)
+                entry = _read(folder, stamp, verify=False)
+            self._prune({before} - {None, entry.digest})
+            return entry
         except OSError as error:
             problem = f"cannot write to {self.folder}: {error.strerror}; choose another folder"
             raise ConfigError("cache_dir", problem) from None
 
+    def _prune(self, gone: set[Any]) -> None:
+        """Removes entries of other versions, of deleted files, and those made from removed ones.
 
-def _write(folder: Path, encode: Callable[[Writer], dict[str, Any]]) -> None:
+        An entry is made from another if its recipe holds that one's digest.
+        """
+        locks = self.folder.glob("[0-9a-f]" * 32 + ".lock")
+        origins = {lock: _origin(lock.with_suffix("")) for lock in locks}
+
+        def is_stale(origin: dict[str, Any]) -> bool:
+            if origin.get("host") == platform.node() and not all(
+                map(os.path.exists, origin["file"])
+            ):
+                return True
+            return not origin or any(digest in origin["recipe"] for digest in gone)
+
+        while stale := [lock for lock, origin in origins.items() if is_stale(origin)]:
+            for path in stale:
+                gone |= {origins.pop(path).get("digest")} - {None}
+                with contextlib.suppress(OSError), open(path) as lock:
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)  # Else it is being written.
+                    for suffix in ("", PARTIAL):
+                        shutil.rmtree(path.with_suffix(suffix), ignore_errors=True)
+
+
+class _Damaged(ValueError):
+    """A file of an entry is not what was written."""
+
+
+def _hash(data: Any) -> str:
+    return hashlib.sha256(json.dumps(data).encode()).hexdigest()[:32]
+
+
+def _digest(arrays: dict[str, Any]) -> str:
+    return _hash(arrays)[:16]
+
+
+def _origin(folder: Path) -> dict[str, Any]:
+    with contextlib.suppress(OSError, ValueError):
+        return _checked_json(folder / "origin.json")
+    return {}
+
+
+def _checked_json(path: Path) -> dict[str, Any]:
+    checksum, _, text = path.read_bytes().partition(b"\n")
+    if checksum != b"%d" % zlib.crc32(text):
+        raise _Damaged(path)
+    return json.loads(text)
+
+
+def _write(folder: Path, stamp: str, origin: dict[str, Any], encode: Encode) -> None:
     partial = folder.with_name(folder.name + PARTIAL)
     for stale in (partial, folder):
         shutil.rmtree(stale, ignore_errors=True)
@@ -97,26 +165,33 @@ def _write(folder: Path, encode: Callable[[Writer], dict[str, Any]]) -> None:
     try:
         with contextlib.ExitStack() as stack:
             writer = Writer(partial, stack)
-            facts = encode(writer)
-            index = {"facts": facts, "arrays": writer.finish()}
-        (partial / "index.json").write_text(json.dumps(index))
+            facts, arrays = encode(writer), writer.finish()
+        index = {"facts": facts, "arrays": arrays, "checksums": writer.checksums, "stamp": stamp}
+        origin["digest"] = _digest(arrays)
+        for name, data in (("index.json", index), ("origin.json", origin)):
+            text = json.dumps(data).encode()
+            (partial / name).write_bytes(b"%d\n%s" % (zlib.crc32(text), text))
         partial.rename(folder)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
 
 
-def _read(folder: Path) -> Entry:
-    index = json.loads((folder / "index.json").read_bytes())
+def _read(folder: Path, stamp: str, verify: bool = True) -> Entry:
+    index = _checked_json(folder / "index.json")
+    if index["stamp"] != stamp:
+        raise ValueError("its files have changed")
     arrays: dict[str, np.ndarray] = {}
     for name, about in index["arrays"].items():
-        path = folder / name
-        if path.stat().st_size != about["bytes"]:
-            raise ValueError(f"{path} is truncated")
-        dtype = about["dtype"]
-        mapped = np.memmap(path, dtype, "r") if about["bytes"] else np.zeros(0, dtype)
+        with open(folder / name, "rb") as file:
+            checksum = 0
+            while verify and (block := file.read(1 << 20)):
+                checksum = zlib.crc32(block, checksum)
+            if verify and (checksum, file.tell()) != (index["checksums"][name], about["bytes"]):
+                raise _Damaged(folder / name)
+            dtype = about["dtype"]
+            mapped = np.memmap(file, dtype, "r") if about["bytes"] else np.zeros(0, dtype)
         arrays[name] = np.asarray(mapped)
-    digest = hashlib.sha256(json.dumps(index["arrays"]).encode()).hexdigest()[:16]
-    return Entry(arrays, index["facts"], digest)
+    return Entry(arrays, index["facts"], _digest(index["arrays"]))
 
 
 class WordCounter:

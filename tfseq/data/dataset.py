@@ -1,7 +1,7 @@
 """What the train loop asks of a data set."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from tfseq.errors import ConfigError
 from tfseq.structs import Batch
@@ -52,6 +52,7 @@ class Dataset:
     digest: str  # A hash of the content.
     description: str  # Its size and layout in words, for the log.
     formats: Sequence[str] = ()  # How each file was read, in words.
+    label_counts: Mapping[str, int] = {}
     unseen_labels: Sequence[str] = ()  # Labels that the vocabulary lacks. Their ids are -1, -2, ...
 
     def batch(self, epoch: int, index: int) -> Batch:

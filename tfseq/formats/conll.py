@@ -1,18 +1,71 @@
 """Reads the sentences of a file whose layout is known, and writes them back with new labels."""
 
+import dataclasses
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from tfseq.errors import DataError, show
-from tfseq.formats.conll_layout import COMMENT, DOCUMENT_START, Layout, unquoted
 
+DOCUMENT_START = b"-DOCSTART-"
+COMMENT = re.compile(rb"# (new(doc|par)\b|.*\w ?=)")  # One that no token line looks like.
 MAX_TOKENS = 100_000
 
 _NO_WORD = re.compile(rb"\d+[-.]\d+")  # The ID of a multiword token or of an empty node.
 _TAB_CELL, _SPACED_CELL = re.compile(rb"(?<![^\t])[^\t]*"), re.compile(rb"\S+")
 _OLD_NOTE = re.compile(rb"_?|Probability=.*")
+
+
+Format = Literal["conllu", "conllx", "columns", "text"]
+
+
+@dataclasses.dataclass(frozen=True)
+class ColumnOptions:
+    """What the user has set. A column is a name, or a number from 0; -1 is the last."""
+
+    format: Format | None = None
+    word_column: int | str | None = None
+    label_column: int | str | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """Where the words and labels of a file are."""
+
+    width: int = 0  # The cells of a token's line; 0 for plain text with a sentence per line.
+    tabs: bool = False  # Whether tabs separate them, not any white space.
+    numbered: bool = False  # The first cell counts the tokens, and `#` always starts a comment.
+    word: int = 0  # word and label: Their cells. A label that the file lacks is None.
+    label: int | None = None
+    header: int = 0  # The number of the line that names the columns, or 0.
+    misc: int | None = None  # The cell that holds CoNLL-U's notes, if there is one.
+    quoted: bool = False  # Whether quotes around a cell are markup.
+    sentence: int | None = None  # The cell in which a new value starts a sentence.
+    ragged: bool = False  # Any number of cells may follow the word and the label.
+    names: Sequence[str] = ()  # Of the columns.
+    records: bool = False  # The lines were made from JSON, so none is a comment.
+
+    def own_names(self) -> list[str]:
+        """Returns the names that the file gave its word and its label."""
+        named = self.label is not None and (self.header or self.records)
+        return [self.names[self.word], self.names[self.label or 0]] if named else []
+
+    def __str__(self) -> str:
+        if not self.width:
+            return "plain text, a sentence per line"
+        names = [*map(show, self.names)] or [f"column {n}" for n in range(self.width)]
+        taken = {"word": self.word, "label": self.label, "sentence number": self.sentence}
+        kind = "CoNLL" if self.numbered else f"{self.width} column{'s' * (self.width > 1)}"
+        parts = ["JSON, a sentence per record" if self.records else kind]
+        parts += [f"header in line {self.header}"] * bool(self.header)
+        parts += [f"{role} in {names[n]}" for role, n in taken.items() if n is not None]
+        others = ", ".join(name for n, name in enumerate(names) if n not in taken.values())
+        return ", ".join(parts) + f"; passed over: {others}" * bool(others)
+
+
+def unquoted(cell: bytes) -> bytes:
+    return cell[1:-1].replace(b'""', b'"') if len(cell) > 1 and cell[0] == cell[-1] == 34 else cell
 
 
 class Sentence(NamedTuple):
@@ -23,14 +76,22 @@ class Sentence(NamedTuple):
     words: list[bytes]  # words and labels: The labels are empty if the file has none.
     labels: list[bytes]
     header: int | None = None  # The place in `lines` of the file's header, if it is among them.
+    first: int = 1  # The number of the first of `lines`.
 
 
 def read_sentences(
     lines: Iterable[bytes], path: Path, layout: Layout, labelled: bool = False
 ) -> Iterator[Sentence]:
     """Yields every line once, so some sentences have no words. `labelled` demands labels."""
-    block, first = list[bytes](), 1
+    block, first, column, current = list[bytes](), 1, layout.sentence, None
     for line in lines:
+        if column is not None and first + len(block) > layout.header:
+            cells = line.split(b"\t" if layout.tabs else None)
+            if (cell := b"".join(cells[column : column + 1]).strip()) and cell != current:
+                if current is not None and block:
+                    yield _Parser(path, layout, labelled).parse(block, first)
+                    block, first = [], first + len(block)
+                current = cell
         block.append(line)
         if not layout.width or not line or line.isspace() or line.startswith(DOCUMENT_START):
             yield _Parser(path, layout, labelled).parse(block, first)
@@ -41,11 +102,11 @@ def read_sentences(
         yield _Parser(path, layout, labelled).parse(block, first)
 
 
-def check_tokens(text: bytes, place: str) -> bytes:
-    """Returns a sentence of plain text, unless it has too many tokens."""
-    if len(text.split(None, MAX_TOKENS)) > MAX_TOKENS:
+def check_count(tokens: list[bytes], place: str) -> list[bytes]:
+    """Returns the tokens of a sentence, unless they are too many."""
+    if len(tokens) > MAX_TOKENS:
         raise _too_long(place)
-    return text
+    return tokens
 
 
 def _too_long(place: str) -> DataError:
@@ -96,22 +157,28 @@ class _Parser(NamedTuple):
         if layout.quoted:
             words, labels = list(map(unquoted, words)), list(map(unquoted, labels))
         header = layout.header - first
-        return Sentence(lines, rows, words, labels, header if 0 <= header < len(lines) else None)
+        inside = 0 <= header < len(lines)
+        return Sentence(lines, rows, words, labels, header if inside else None, first)
 
     def _is_comment(self, line: bytes, before_words: bool) -> bool:
         layout = self.layout
+        if layout.records:
+            return False
         if layout.numbered or (before_words and COMMENT.match(line)):
             return True
         no_token = layout.tabs or len(line.split()) != layout.width
+        if layout.ragged and re.match(rb"#(begin|end) document", line):
+            return True
         return before_words and no_token and bool(re.match(rb"# +[^ \t]", line))
 
     def _mended(self, line: bytes, number: int) -> list[bytes]:
         layout, cells = self.layout, _cells(line, self.layout)
-        if len(cells) == layout.width:
+        enough = layout.ragged and len(cells) > max(layout.word, layout.label or 0)
+        if enough or len(cells) == layout.width:
             return [cell[0] for cell in cells]
         kind = "tabs" if layout.tabs else "spaces"
         problem = f"expected {layout.width} cells separated by {kind}, got {len(cells)}"
-        fix = "mend or remove the line"
+        fix = "give one token per line, and mend or remove this one"
         raise DataError(f"{self.path}:{number}", f"{problem}: {show(line.decode())}; {fix}")
 
 

@@ -27,6 +27,13 @@ _OPENERS: dict[bytes, Any] = {
     rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,
     rb"\xfd7zXZ\x00": lzma.open,
 }
+_NO_TEXT = {
+    rb"version https://git-lfs\S+\s+oid ": "is a Git LFS pointer, not the data; run `git lfs pull`",
+    rb"\x93NUMPY": "is a NumPy array; save it as text, or pass it to tfseq.train as `data`",
+    rb"PAR1\x15": "is a Parquet file; save it as CSV, or pass a DataFrame to tfseq.train as `data`",
+    rb"\xd0\xcf\x11\xe0": "is an old Excel or Word file; save it as CSV, .xlsx or plain text",
+    rb"%PDF-\d": "is a PDF file; save its text",
+}
 
 
 def absolute(path: str) -> str:
@@ -69,15 +76,10 @@ def read_blocks(path: Path, member: str | None = None, progress: bool = False) -
             raw: Any = sys.stdin.buffer if path == STDIN else stack.enter_context(open(path, "rb"))
             file: Any = _unpacked(raw, path, member, stack)
             total, bar = 0, stack.enter_context(_bar(path)) if progress else None
-            size = path.stat().st_size if path.is_file() else None
-            limit = 0 if size is None else max(_ALWAYS_UNPACKED, MAX_EXPANSION * size)
             # A pipe gives what it has, so that a line can be answered before the next is sent.
             read = file.read1 if path == STDIN else file.read
             while block := read(BLOCK):
-                total += len(block)
-                if 0 < limit < total:
-                    problem = f"unpacks to over {MAX_EXPANSION} times its size; unpack it yourself"
-                    raise DataError(path, problem)
+                check_expansion(path, total := total + len(block))
                 if bar is not None:
                     bar.update(raw.tell() - bar.n)
                 yield block
@@ -85,6 +87,24 @@ def read_blocks(path: Path, member: str | None = None, progress: bool = False) -
         if reason := getattr(e, "strerror", None):
             raise DataError(path, f"cannot be read: {reason}; check the path") from None
         raise DataError(path, f"the archive is damaged ({e}); get a new copy") from None
+
+
+def check_expansion(path: Path, size: int) -> None:
+    if size > _ALWAYS_UNPACKED and path.is_file() and size > MAX_EXPANSION * path.stat().st_size:
+        raise DataError(path, f"unpacks to over {MAX_EXPANSION} times its size; unpack it yourself")
+
+
+def is_workbook(path: Path) -> bool:
+    with contextlib.suppress(OSError, RuntimeError, ValueError, zipfile.BadZipFile):
+        if path.is_file():
+            with zipfile.ZipFile(path) as archive:
+                return "xl/workbook.xml" in archive.namelist()
+    return False
+
+
+def other_format(head: bytes) -> str | None:
+    """Words the problem of a file that starts as one that holds no text does."""
+    return next((problem for mark, problem in _NO_TEXT.items() if re.match(mark, head)), None)
 
 
 def _bar(path: Path) -> Any:
@@ -104,6 +124,8 @@ def _unpacked(raw: Any, path: Path, member: str | None, stack: contextlib.ExitSt
     archive = stack.enter_context(zipfile.ZipFile(raw))
     names = [n for n in archive.namelist() if not n.endswith("/") and not n.startswith("__MACOSX")]
     wanted = [name for name in names if member in (None, name)]
+    if {"[Content_Types].xml", "mimetype"} & {*names}:
+        raise DataError(path, "is a spreadsheet or a document; save it as CSV or plain text")
     if len(wanted) != 1:
         expected = repr(member) if member else "one file"
         raise DataError(path, f"expected {expected} in the archive, found {names[:5]}; unpack it")

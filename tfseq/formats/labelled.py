@@ -1,34 +1,49 @@
-"""Reads (label, text) pairs from tables, JSON Lines, fastText's lines and folders."""
+"""Reads (label, text) pairs from tables, fastText's lines and folders."""
 
 import dataclasses
-import itertools
-import json
 import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from tfseq.errors import DataError, show
-from tfseq.formats.columns import Columns, TableOptions, choose_columns, detect_columns
-from tfseq.formats.delimited import read_rows
+from tfseq.formats.detect.columns import Choice, choose_columns
+from tfseq.formats.detect.table import open_table
 from tfseq.formats.files import find_files
-from tfseq.formats.text import MAX_LINE_BYTES, read_lines, read_text
+from tfseq.formats.table import Role, Table
+from tfseq.formats.text import TextFile, read_whole
 from tfseq.logs import log
 
 Format = Literal["tsv", "csv", "jsonl", "fasttext", "folders"]
 Examples = Iterator[tuple[object, str, str]]  # The line number or file, the label, the text.
 
-_FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S*)")
-_SAMPLE_LINES, _SAMPLE_SIZE = 2000, 1 << 20
+FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S*)")
+
+
+class ReadingOptions(NamedTuple):
+    """None means detect it."""
+
+    format: Format | None
+    encoding: str
+    separator: str | None
+    header: bool | None
+    text: Role
+    label: Role
 
 
 @dataclasses.dataclass(frozen=True)
 class Reader:
     """One file or folder, with everything settled about how to read it."""
 
-    path: Path  # What to read.
-    encoding: str  # Of files without a byte-order mark.
+    path: Path
+    encoding: str
     about: str  # The format in words.
+    kind: Literal["table", "bare table", "fasttext", "folders"]  # A bare one could have a header.
+    doubt: str | None  # Words another way to read it.
+
+    def columns(self) -> dict[str, Any]:
+        """Returns what other files can be read by: the names of "text" and "label", if any."""
+        return {"folders": True} if self.kind == "folders" else {}
 
     def files(self) -> list[Path]:
         return [self.path]
@@ -36,55 +51,31 @@ class Reader:
     def examples(self) -> Examples:
         raise NotImplementedError
 
-    def _lines(self) -> Iterator[str]:
-        return map(bytes.decode, read_lines(self.path, self.encoding))
-
 
 @dataclasses.dataclass(frozen=True)
 class _Table(Reader):
-    columns: Columns
+    table: Table
+    choice: Choice
+
+    def columns(self) -> dict[str, Any]:
+        if not (names := self.table.header):
+            return {}
+        return {"text": [names[n] for n in self.choice.text], "label": [names[self.choice.label]]}
 
     def examples(self) -> Examples:
-        table, lines = self.columns, itertools.islice(self._lines(), self.columns.skip, None)
-        header = [name.lower() for name in table.header or ()]
-        for line, cells in read_rows(lines, table.separator, self.path, table.skip + 1):
-            if len(cells) < table.width or any(map(str.strip, cells[table.width :])):
-                fix = "quote a text that holds the separator"
-                fix = fix if len(cells) > table.width else "complete or remove the line"
-                problem = f"expected {table.width} cells, got {len(cells)}: {show(cells)}; {fix}"
-                raise DataError(f"{self.path}:{line}", problem)
-            label = cells[table.label]
-            # Files that were joined with `cat` repeat their header.
-            maybe_header = header and label.strip().lower() == header[table.label]
-            if not maybe_header or [cell.strip().lower() for cell in cells] != header:
-                yield line, label, " ".join([cells[column] for column in table.text])
-
-
-@dataclasses.dataclass(frozen=True)
-class _JsonLines(Reader):
-    text: list[str]
-    label: str
-
-    def examples(self) -> Examples:
-        for line, record in json_records(self._lines(), self.path):
-            values = [_json_cell(record.get(key)) for key in (self.label, *self.text)]
-            for key, value in zip((self.label, *self.text), values, strict=True):
-                if value is None:
-                    found = f"is {show(record[key])}" if key in record else "is missing"
-                    problem = f"{key!r} {found}; give one string or number"
-                    raise DataError(f"{self.path}:{line}", problem)
-            yield line, str(values[0]), " ".join(map(str, values[1:]))
+        text, label, _ = self.choice
+        for line, cells in self.table.cells([label, *text], self.table.width - 1 in text):
+            yield line, cells[0], cells[1] if len(cells) == 2 else " ".join(cells[1:])
 
 
 class _FastText(Reader):
     def examples(self) -> Examples:
-        for line, text in enumerate(self._lines(), 1):
-            before, *parts = _FASTTEXT_LABEL.split(text)
-            if len(parts) == 2:
-                yield line, parts[0], before + parts[1]
-            elif text.strip():
-                problem = f"has {len(parts) // 2} words that start with __label__; give it one"
-                raise DataError(f"{self.path}:{line}", problem)
+        for line, text in enumerate(TextFile(self.path, self.encoding).lines(), 1):
+            parts = FASTTEXT_LABEL.split(text)
+            if len(parts) == 1 and text.strip():
+                raise DataError(f"{self.path}:{line}", "has no __label__; give it one")
+            for label in dict.fromkeys(parts[1::2]):
+                yield line, label, "".join(parts[::2])
 
 
 class _Folders(Reader):
@@ -93,91 +84,57 @@ class _Folders(Reader):
 
     def examples(self) -> Examples:
         for file in self.files():
-            text = b""
-            for block in read_text(file, self.encoding):
-                if len(text := text + block) > MAX_LINE_BYTES:
-                    raise DataError(file, f"is over {MAX_LINE_BYTES >> 20} MiB; split it")
-            yield file, file.relative_to(self.path).parts[0], text.decode()
+            yield file, file.relative_to(self.path).parts[0], read_whole(file, self.encoding)
 
 
-def open_readers(
-    pattern: str, kind: Format | None, encoding: str, given: TableOptions, labels: Collection[str]
-) -> list[Reader]:
-    """Detects what the user has not set, for each file that `pattern` names."""
+def open_readers(pattern: str, given: ReadingOptions, labels: Collection[str]) -> list[Reader]:
+    """Detects what is not given, for each file that `pattern` names."""
     files, root = find_files(pattern), Path(pattern)
     nested = root.is_dir() and any(file.parent != root for file in files)
-    if kind == "folders" and not nested:
+    if given.format == "folders" and not nested:
         raise DataError(pattern, "has no folders with files; give a folder per class")
-    if kind == "folders" or (nested and kind is None):
+    if given.format == "folders" or (nested and given.format is None):
         if loose := [file.name for file in files if file.parent == root]:
             log.warning("%s: %s are in no class's folder, and are left out", root, show(loose))
-        readers = [_Folders(root, encoding, "a folder per class, a text per file")]
-        _refuse_options(root, given, *vars(TableOptions()))
-        return list(readers)
-    return [_open(file, kind, encoding, given, labels) for file in files]
+        _refuse_options(root, given)
+        return [
+            _Folders(root, given.encoding, "a folder per class, a text per file", "folders", None)
+        ]
+    return [_open(TextFile(file, given.encoding), given, labels) for file in files]
 
 
-def _open(
-    path: Path, kind: Format | None, encoding: str, given: TableOptions, labels: Collection[str]
-) -> Reader:
-    lines, size = [], 0
-    for line in itertools.islice(read_lines(path, encoding), _SAMPLE_LINES):
-        lines.append(line.decode())
-        if (size := size + len(line)) > _SAMPLE_SIZE:
-            break
-    filled = [line.strip() for line in lines if line.strip()]
-    if not filled:
-        raise DataError(path, "is empty; give one text and its label per line")
-    if kind is None and re.match(r"\[\s*(\{|$)|\{$", filled[0]):
-        raise DataError(path, "is one JSON value; write an object per line (JSON Lines)")
-    if kind == "jsonl" or (kind is None and re.match(r'\{\s*".*\}$', filled[0])):
-        _refuse_options(path, given, "separator", "header")
-        records = [record for _, record in json_records(iter(lines), path)]
-        keys = [key for key, value in records[0].items() if not isinstance(value, dict)]
-        table = [[_json_cell(record.get(key)) or "" for key in keys] for record in records]
-        text, label = choose_columns(keys, len(keys), table, path, given, labels)
-        names = [keys[column] for column in text]
-        texts = " and ".join(map(show, names))
-        about = f"JSON Lines, text in {texts}, label in {show(keys[label])}"
-        return _JsonLines(path, encoding, about, names, keys[label])
-    marked = 2 * sum(bool(_FASTTEXT_LABEL.search(line)) for line in filled) > len(filled)
-    if kind == "fasttext" or (kind is None and marked and given == TableOptions()):
-        _refuse_options(path, given, *vars(TableOptions()))
-        if kind is None and all(re.search(r"__label__\S*[,;]", line) for line in filled):
+def is_fasttext(file: TextFile) -> bool:
+    filled = list(filter(str.strip, file.first_lines()))
+    return 2 * sum(bool(FASTTEXT_LABEL.search(line)) for line in filled) > len(filled)
+
+
+def _open(file: TextFile, given: ReadingOptions, labels: Collection[str]) -> Reader:
+    kind, path = given.format, file.path
+    if kind == "fasttext" or (kind is None and not _table_options(given) and is_fasttext(file)):
+        _refuse_options(path, given)
+        if kind is None and all(
+            re.search(r"__label__\S*[,;]|^\s*$", x) for x in file.first_lines()
+        ):
             raise DataError(path, "may be a table or fastText's lines; set `format`")
-        return _FastText(path, encoding, "fastText's format")
-    if kind == "tsv":
-        given = dataclasses.replace(given, separator=given.separator or "\t")
-    columns = detect_columns(lines, path, given, labels)
-    return _Table(path, encoding, str(columns), columns)
+        return _FastText(path, given.encoding, "fastText's format", "fasttext", None)
+    separator = given.separator or ("\t" if kind == "tsv" else None)
+    table = open_table(file, [given.text, given.label], separator, given.header, labels)
+    if kind == "jsonl" and table.separator:
+        raise DataError(path, "does not start with a JSON object; check `format` and `separator`")
+    choice = choose_columns(table, given.text, given.label, labels)
+    about = table.about(text=choice.text, label=[choice.label])
+    bare = not table.header and not table.kind.startswith("JSON")
+    return _Table(
+        path, given.encoding, about, "bare table" if bare else "table", choice.doubt, table, choice
+    )
 
 
-def _refuse_options(path: Path, given: TableOptions, *names: str) -> None:
-    for name in names:
-        if getattr(given, name) is not None:
-            raise DataError(path, f"is not a table, so `{name}` has no meaning; remove it")
+def _table_options(given: ReadingOptions) -> list[str]:
+    values: dict[str, Any] = {role.option: role.given for role in (given.text, given.label)}
+    values.update(separator=given.separator, header=given.header)
+    return [name for name, value in values.items() if value is not None]
 
 
-def json_records(lines: Iterator[str], path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
-    for number, line in enumerate(lines, 1):
-        if not line.strip():
-            continue
-        try:
-            record = json.loads(line, strict=False)
-            if not isinstance(record, dict):
-                raise ValueError(f"got {show(record)}")
-        except (ValueError, RecursionError) as error:
-            problem = f"is not a JSON object ({getattr(error, 'msg', error)}); write one per line"
-            raise DataError(f"{path}:{number}", problem) from None
-        yield number, record
-
-
-def _json_cell(value: Any) -> str | None:
-    if isinstance(value, list) and len(value) == 1:
-        value = value[0]
-    if isinstance(value, str):
-        # JSON can hold half a surrogate pair, and NUL; text files cannot.
-        return value.encode(errors="replace").decode().replace("\0", " ")
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    return json.dumps(value) if isinstance(value, int | float) and value == value else None
+def _refuse_options(path: Path, given: ReadingOptions) -> None:
+    for name in _table_options(given):
+        raise DataError(path, f"is not a table, so `{name}` has no meaning; set it to None")

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Annotated
 
 from tfseq.errors import DataError, show
-from tfseq.formats.files import read_blocks
+from tfseq.formats.files import STDIN, is_workbook, other_format, read_blocks
 from tfseq.logs import log
 
 MAX_LINE_BYTES = 1 << 24
+_HEAD = 1 << 19
 _MARKED = ("utf-8-sig", "utf-16", "utf-32")
 _MANGLED = re.compile("[\xc2\xc3][\x80-\xbf]|\xe2\u20ac")  # UTF-8, read as Latin-1 or cp1252.
 
@@ -37,6 +38,8 @@ def read_text(path: Path, encoding: str | None = "utf-8", progress: bool = False
     """Yields blocks of UTF-8. A byte-order mark wins over `encoding`; None admits any bytes."""
     rest = read_blocks(path, progress=progress)
     first = next(rest, b"")
+    if problem := other_format(first):
+        raise DataError(path, problem)
     marked = marked_encoding(first)
     if not encoding and marked in (None, "utf-8-sig"):
         return _line_feeds(itertools.chain([first.removeprefix(codecs.BOM_UTF8)], rest))
@@ -80,8 +83,20 @@ def _line_feeds(blocks: Blocks) -> Blocks:
 
 def read_lines(path: Path, encoding: str | None = "utf-8", progress: bool = False) -> Blocks:
     """Yields each line of `read_text` without its line feed."""
+    return _lines_of(read_text(path, encoding, progress), path)
+
+
+def read_whole(path: Path, encoding: str) -> str:
+    text = b""
+    for block in read_text(path, encoding):
+        if len(text := text + block) > MAX_LINE_BYTES:
+            raise DataError(path, f"is over {MAX_LINE_BYTES >> 20} MiB; split it")
+    return text.decode()
+
+
+def _lines_of(blocks: Blocks, path: Path) -> Blocks:
     rest, count = b"", 0
-    for block in read_text(path, encoding, progress):
+    for block in blocks:
         *lines, rest = (rest + block).split(b"\n")
         if len(lines[0] if lines else rest) > MAX_LINE_BYTES:
             problem = f"the line is longer than {MAX_LINE_BYTES >> 20} MiB; split it"
@@ -90,3 +105,49 @@ def read_lines(path: Path, encoding: str | None = "utf-8", progress: bool = Fals
         yield from lines
     if rest:
         yield rest
+
+
+class TextFile:
+    """A file whose start can be looked at before it is read, even if it is a pipe.
+
+    Attributes:
+        head: Its first half megabyte or more. With `first_line` only that, to answer at once.
+    """
+
+    def __init__(self, path: Path, encoding: str = "utf-8", first_line: bool = False) -> None:
+        self.path, self.encoding, self.is_workbook = path, encoding, is_workbook(path)
+        self._rest = iter(()) if self.is_workbook else read_text(path, encoding)
+        self._start, self._whole = b"", True
+        for block in self._rest:
+            self._start += block
+            if len(self._start) >= _HEAD or (first_line and b"\n" in block):
+                self._whole = False
+                break
+        self.head = (
+            b"".join(self._start.partition(b"\n")[:2]) if first_line else self._start
+        ).decode()
+        if path != STDIN and path.is_file():
+            self._rest = iter(())  # Thousands of files may be looked at, so none stays open.
+
+    def first_lines(self, count: int = 2000) -> list[str]:
+        """Returns whole lines of the head, or the start of a longer one."""
+        lines = self.head.split("\n", count)
+        return (
+            lines[:-1]
+            if lines[1:] and (lines[count:] or not self._whole or not lines[-1])
+            else lines
+        )
+
+    def blocks(self, progress: bool = False) -> Blocks:
+        if self.path != STDIN and self.path.is_file() and not self.is_workbook:
+            return read_text(self.path, self.encoding, progress)
+        return itertools.chain([self._start], self._rest)
+
+    def pieces(self) -> Iterator[str]:
+        return map(bytes.decode, self.blocks())
+
+    def byte_lines(self, progress: bool = False) -> Blocks:
+        return _lines_of(self.blocks(progress), self.path)
+
+    def lines(self) -> Iterator[str]:
+        return map(bytes.decode, self.byte_lines())

@@ -1,6 +1,7 @@
 """Reads pretrained word vectors in the text formats of word2vec, fastText and GloVe."""
 
 import collections
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -28,7 +29,9 @@ def read_vectors(path: Path, symbols: Sequence[bytes], table: np.ndarray) -> Non
             announced = int(fields[0])
             continue
         # GloVe has a few words with spaces in them, so only the first line can show too many.
-        width = len(line.split()) - 1 if not count else len(fields) - 1
+        if line[:1].isspace() and len(fields) == size:  # fastText has words of white space.
+            fields.insert(0, b"")
+        width = len(fields) - 1 if count or not fields[0] else len(line.split()) - 1
         if width != size:
             fix = "set the layer's n_out to match; a binary file must be saved as text"
             raise DataError(place, f"expected a word and {size} numbers, got {width}; {fix}")
@@ -46,7 +49,7 @@ def read_vectors(path: Path, symbols: Sequence[bytes], table: np.ndarray) -> Non
 
 
 def _folded(word: bytes) -> str:
-    return word.decode(errors="replace").lower()
+    return unicodedata.normalize("NFC", word.decode(errors="replace").lower())
 
 
 def _numbers(fields: list[bytes], place: str) -> np.ndarray:

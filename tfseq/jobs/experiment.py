@@ -1,5 +1,6 @@
 """Wires settings into data, network and task. Nothing else knows all three."""
 
+import contextlib
 import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,8 +12,9 @@ from tfseq.config.script import Override
 from tfseq.config.settings import Settings
 from tfseq.data.cache import Cache
 from tfseq.data.dataset import Batching, Dataset
-from tfseq.errors import ConfigError, UnknownClass, show, unknown
+from tfseq.errors import ConfigError, Mistakes, UnknownClass, check_each, show, unknown
 from tfseq.formats.files import absolute
+from tfseq.jobs.preview import understood
 from tfseq.kernels.fused import resolve_kernel
 from tfseq.logs import log
 from tfseq.network.graph import check_network, main_loss
@@ -24,7 +26,7 @@ from tfseq.runs.checkpoint import assign
 from tfseq.runs.directory import RunDirectory
 from tfseq.runs.trained import Trained, find_trained
 from tfseq.seeds import derive_seed
-from tfseq.sources.base import SOURCES, Source, StoredSource, make_source, resolve_source
+from tfseq.sources.base import EDITION, SOURCES, Source, StoredSource, make_source, resolve_source
 from tfseq.structs import Field
 from tfseq.tasks.base import TASKS, Task
 from tfseq.training.averaging import averaging_rule
@@ -53,35 +55,56 @@ class Experiment:
         self.settings = settings = dataclasses.replace(settings, **paths)
         self.run = RunDirectory(settings.model) if settings.model else None
         self.cache = Cache(settings.cache_dir)
-        with own_classes(settings.own_classes):
-            try:
-                self.sources = self._make_sources()
-            except UnknownClass as error:
-                if not stored:
-                    raise
-                stand_in = StoredSource(stored, _needs_config(error))
-                self.sources = dict.fromkeys(["dev", *settings.datasets()], stand_in)
-            train = self.sources["train"]
-            self._fields = train.fields()
+        begun = self.run is not None and self.run.exists() and self.run.checkpoint_steps()
+        self._edition = self.run.read_task().get("edition", 1) if self.run and begun else EDITION
+        with Mistakes() as mistakes, own_classes(settings.own_classes):
+            with mistakes.noted():
+                self._check_data_and_network(stored, mistakes)
+            with mistakes.noted():
+                precision = "bfloat16" if settings.mixed_precision else "float32"
+                self.kernel = resolve_kernel(settings.kernel, precision)
+            checks = Pruning.from_settings, RateController, lambda x: optimizer_factory(x)()
+            for check in (*checks, lambda x: averaging_rule(x.weight_averaging)):
+                with mistakes.noted():
+                    check(self.settings)  # What they make is made again when training needs it.
+
+    def _check_data_and_network(self, stored: Mapping[str, Any] | None, mistakes: Mistakes) -> None:
+        settings = self.settings
+        try:
+            self.sources = self._make_sources()
+        except ConfigError as error:
+            if not stored or not isinstance(error, UnknownClass):
+                mistakes.add(error)
+                if fields := self._likely_fields():
+                    check_network(settings.network, fields)
+                return
+            stand_in = StoredSource(stored, _needs_config(error))
+            self.sources = dict.fromkeys(["dev", *settings.datasets()], stand_in)
+        train, self.nodes = self.sources["train"], []
+        self._fields, self.task_class = train.fields(), TASKS.get(train.task, "train.class")
+        with mistakes.noted():
             self.nodes = check_network(settings.network, self._fields)
-        self.task_class = TASKS.get(train.task, "train.class")
-        self.task_class.check(self.nodes, self._fields)
-        self._declared = _declared_sizes(settings, self._fields)
-        carries = any(node.carries_state for node in self.nodes)
-        for key, source in self.sources.items():
-            if source.task != train.task:
-                problem = f"is data for the task {source.task}, but train is for {train.task}"
-                raise ConfigError(f"{key}.class", f"{problem}; use the same class")
-            if source.fields() != self._fields:
-                raise ConfigError(key, "has other fields than train; give both the same")
-            source.check(self._batching(key), carries)
-        self._check_selection()
-        precision = "bfloat16" if settings.mixed_precision else "float32"
-        self.kernel = resolve_kernel(settings.kernel, precision)
-        optimizer_factory(settings)()  # These four are made only to check their settings.
-        Pruning.from_settings(settings)
-        RateController(self.settings)
-        averaging_rule(settings.weight_averaging)
+            self.task_class.check(self.nodes, self._fields)
+            self._check_selection()
+        with mistakes.noted():
+            self._declared = _declared_sizes(settings, self._fields)
+        check_each(self._check_source, self.sources)
+
+    def _check_source(self, key: str) -> None:
+        source, task = self.sources[key], self.sources["train"].task
+        if source.task != task:
+            problem = f"is data for the task {source.task}, but train is for {task}"
+            raise ConfigError(f"{key}.class", f"{problem}; use the same class")
+        if source.fields() != self._fields:
+            raise ConfigError(key, "has other fields than train; give both the same")
+        source.check(self._batching(key), any(node.carries_state for node in self.nodes))
+
+    def _likely_fields(self) -> dict[str, Field]:
+        """Returns those of the training data's class, when its options are too wrong to make it."""
+        with contextlib.suppress(AttributeError, ConfigError):  # They may follow from the options.
+            cls = SOURCES.get(self.settings.train.get("class"), "train.class")
+            return cls.__new__(cls).fields()
+        return {}
 
     def vocabularies(self, given: Vocabularies | None = None) -> Vocabularies:
         """Returns those that the training data gives, except where one of `given` can serve."""
@@ -96,7 +119,12 @@ class Experiment:
 
     def dataset(self, key: str, vocabularies: Vocabularies, file: str = "") -> Dataset:
         """Opens a data key, or else `file` in the format of that key."""
-        source = self.sources[key].with_file(file) if file else self.sources[key]
+        source = self.sources[key]
+        source = source.with_file(file).in_edition(self._edition) if file else source
+        return self.opened(source, key, vocabularies, file)
+
+    def opened(self, source: Source, key: str, vocabularies: Vocabularies, file: str) -> Dataset:
+        """`file` is what messages call data that stands in for a key's own."""
         for name, units in source.units.items():
             if (unit := vocabularies[name].unit) not in units:
                 raise ConfigError(f"{key}.class", f"reads {units[0]}s, but the model has {unit}s")
@@ -104,9 +132,8 @@ class Experiment:
         if file:
             batching = dataclasses.replace(batching, training=False, max_length=None)
         dataset = source.open(vocabularies, batching, self.cache)
-        for about in dict.fromkeys(dataset.formats):
-            log.info("%s: read as %s", key, about)
-        log.info("%s: %s; %s batches", file or key, dataset.description, f"{dataset.num_batches:,}")
+        for line in understood(dataset, vocabularies, batching.training):
+            log.info("%s: %s", file or key, line)
         return dataset
 
     def task(self, vocabularies: Vocabularies, for_export: bool = False) -> Task:
@@ -162,12 +189,18 @@ class Experiment:
         return task
 
     def _make_sources(self) -> dict[str, Source]:
-        given = {key: resolve_source(x, key) for key, x in self.settings.datasets().items()}
-        complete = SOURCES.get(given["train"]["class"], "train.class").complete(given)
+        given, sources = self.settings.datasets(), dict[str, Source]()
+        check_each(lambda key: given.update({key: resolve_source(given[key], key)}), list(given))
+        complete = SOURCES.get(given["train"]["class"], "train.class").complete(
+            given, self._edition
+        )
         # A run stores what was given, so that a later override has its usual effect.
         datasets = {key: given.get(key, {"class": given["train"]["class"]}) for key in complete}
         self.settings = self.settings.with_datasets(datasets)
-        return {key: make_source(options, key) for key, options in complete.items()}
+        check_each(
+            lambda k: sources.update({k: make_source(complete[k], k, self._edition)}), complete
+        )
+        return sources
 
     def _check_selection(self) -> None:
         settings, (key, metric) = self.settings, self.settings.selection()

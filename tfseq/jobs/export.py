@@ -1,11 +1,14 @@
 """Writes a trained model as a SavedModel, in TF Serving's layout, and verifies it first."""
 
+import contextlib
 import errno
+import fcntl
 import json
 import os
 import shlex
 import shutil
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -23,13 +26,7 @@ _NOT_SERVABLE = ("PyFunc", "PyFuncStateless", "EagerPyFunc", "XlaLaunch", "XlaCa
 
 def export(model: Predictor, base: Path) -> Path:
     """Publishes `base`/<next integer>, and returns that path. A failure leaves nothing."""
-    try:
-        base.mkdir(parents=True, exist_ok=True)
-        scratch = Path(tempfile.mkdtemp(PARTIAL, ".", base))
-    except OSError as error:
-        problem = f"cannot write to {base}: {error.strerror}; choose another folder"
-        raise ConfigError("--output", problem) from None
-    try:
+    with _scratch_folder(base) as scratch:
         root = tf.Module()
         # The graph reads the tf.Variables. Holding the Keras model instead would save others,
         # which works in Python and fails in the server.
@@ -45,8 +42,25 @@ def export(model: Predictor, base: Path) -> Path:
             tf.saved_model.save(root, str(scratch / "model"), model.signatures, options)
         verify(scratch / "model", requests, expected)
         return _publish(scratch / "model", base)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def _scratch_folder(base: Path) -> Iterator[Path]:
+    """Exports to one folder take turns, so any other scratch there is left from a killed one."""
+    with contextlib.ExitStack() as stack:
+        try:
+            base.mkdir(parents=True, exist_ok=True)
+            stack.callback(os.close, lock := os.open(base, os.O_RDONLY))
+            with contextlib.suppress(OSError):  # Some network file systems cannot lock a folder.
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                for stale in base.glob(f".*{PARTIAL}"):
+                    shutil.rmtree(stale, ignore_errors=True)
+            scratch = Path(tempfile.mkdtemp(PARTIAL, ".", base))
+        except OSError as error:
+            problem = f"cannot write to {base}: {error.strerror}; choose another folder"
+            raise ConfigError("--output", problem) from None
+        stack.callback(shutil.rmtree, scratch, ignore_errors=True)
+        yield scratch
 
 
 def verify(path: Path, requests: Requests, expected: dict[str, dict[str, Tensor]]) -> None:

@@ -72,10 +72,10 @@ def train(experiment: Experiment, callbacks: Sequence[Callback] = ()) -> None:
             if run and not settings.load and (prefix := latest_prefix(run.path)):
                 log.warning("starting afresh; to go on from RETURNN's weights, set load=%s", prefix)
         if run:
-            if not checkpoint:
-                run.write_vocabularies(vocabularies)
+            run.write_vocabularies(vocabularies)
             run.write_task(experiment.description())
-            run.write_settings(settings)
+            if not checkpoint:  # Later settings are stored only once an update is to use them.
+                run.write_settings(settings)
             log.info("run directory: %s", run.path)
         Loop(trainer, datasets, settings, workers, run, record, own * workers.is_chief).train()
 
@@ -166,7 +166,20 @@ def evaluate(
             keys = ", ".join(experiment.sources)
             raise ConfigError(place, f"{data!r} is no file and no data key; the keys are {keys}")
         key, file = "dev" if "dev" in experiment.sources else "train", os.path.abspath(data)
-    dataset = experiment.dataset(key, task.vocabularies, file)
+    return score(
+        experiment, task, experiment.dataset(key, task.vocabularies, file), data, step, report
+    )
+
+
+def score(
+    experiment: Experiment,
+    task: Task,
+    dataset: Dataset,
+    name: str,
+    step: int,
+    report: Path | None = None,
+) -> dict[str, Any]:
+    """The same for a data set that is open."""
     if report and not task.reports:
         raise ConfigError("--report", "does not apply to this kind of model; remove it")
     for note in task.notes():
@@ -177,4 +190,4 @@ def evaluate(
             report.write_text(scorer.report() + "\n", "utf-8")
         except OSError as error:
             raise ConfigError("--report", f"cannot write {report}: {error.strerror}") from None
-    return metrics_line(data, step, metrics)
+    return metrics_line(name, step, metrics)

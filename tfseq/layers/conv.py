@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 import tensorflow as tf
 
+from tfseq.compat import under_xla
 from tfseq.errors import ConfigError
 from tfseq.kernels.fused import affine, choose_backend
 from tfseq.layers.base import Layer, Shape, check_sequence, register_layer
@@ -14,6 +15,7 @@ from tfseq.options import Range, Size
 from tfseq.structs import Tensor
 
 Width = Annotated[int, Range(1, 1025)]
+_BLOCK = 4096
 
 
 class _Windows(Layer):
@@ -117,8 +119,34 @@ class SequenceConvPool(_Windows, Pooling):
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape[0], self.n_out
 
-    def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
-        a, activation = self._convolve(inputs, mask), activation_function(self.activation)
-        if self.pool_type == "max" and self.activation in ("tanh", "relu"):
+    def call(
+        self, inputs: Tensor, mask: Tensor | None = None, training: bool | None = None
+    ) -> Tensor:
+        if training is not False or mask is None or under_xla():
+            return self._pooled(self._convolve(inputs, mask), mask, self.pool_type)
+        # A long text goes block by block, since its windows are several times its own size.
+        steps, reach = tf.shape(inputs)[1], max(map(abs, self.offsets))
+        mode: Mode = "sum" if self.pool_type == "mean" else self.pool_type
+
+        def add(first: Tensor, before: Tensor, count: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+            low, end = tf.maximum(first - reach, 0), first + _BLOCK
+            a = self._convolve(inputs[:, low : end + reach], mask[:, low : end + reach])
+            real = tf.cast(mask[:, first:end], tf.bool)
+            own = tf.cast(self._pooled(a[:, first - low : end - low], real, mode), tf.float32)
+            filled = tf.stack([count > 0, tf.reduce_any(real, 1)], 1)
+            after = tf.ensure_shape(pool(tf.stack([before, own], 1), filled, mode), before.shape)
+            return end, after, count + tf.math.count_nonzero(real, 1, dtype=tf.float32)
+
+        count = tf.zeros(tf.shape(inputs)[:1])
+        start = 0, count[:, None] + tf.zeros([self.n_out]), count
+        _, y, count = tf.while_loop(
+            lambda first, *_: first < steps, add, start, parallel_iterations=1
+        )
+        y = y / tf.maximum(count, 1)[:, None] if self.pool_type == "mean" else y
+        return tf.cast(y, self.compute_dtype)
+
+    def _pooled(self, a: Tensor, mask: Tensor | None, mode: Mode) -> Tensor:
+        activation = activation_function(self.activation)
+        if mode == "max" and self.activation in ("tanh", "relu"):
             return activation(pool(a, mask, "max"))  # Both rise, and keep 0 at 0.
-        return pool(activation(a), mask, self.pool_type)
+        return pool(activation(a), mask, mode)

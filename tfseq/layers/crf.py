@@ -12,6 +12,7 @@ from tfseq.options import Range
 from tfseq.structs import Tensor
 
 _NEVER = -1e30
+_MANY = 256  # With more labels, rows take turns, since each holds labels squared.
 
 
 @register_layer("crf")
@@ -92,9 +93,19 @@ class CRF(Layer):
 
         def step(carried: Any, frame: Any) -> Any:
             best, (scores, is_real, begun) = carried[0], frame
-            paths = best[:, None] + incoming
-            extended = tf.where(begun, tf.reduce_max(paths, 2), first) + scores
-            pointers = tf.argmax(paths, 2, tf.int32)
+            if self.n_out <= _MANY:
+                pointers = tf.argmax(best[:, None] + incoming, 2, tf.int32)
+            else:
+                pointers = tf.map_fn(
+                    lambda row: tf.argmax(row + incoming, 1, tf.int32),
+                    best,
+                    fn_output_signature=tf.TensorSpec([self.n_out], tf.int32),
+                    parallel_iterations=1,
+                )
+            steps = tf.gather(tf.reshape(incoming, [-1]), stay * self.n_out + pointers)
+            extended = (
+                tf.where(begun, tf.gather(best, pointers, batch_dims=1) + steps, first) + scores
+            )
             return tf.where(is_real, extended, best), tf.where(is_real, pointers, stay)
 
         start = tf.zeros_like(s[0]), tf.zeros_like(s[0], tf.int32)

@@ -9,7 +9,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfseq.errors import ConfigError, errors_at
+from tfseq.errors import ConfigError, errors_at, memory_errors
 from tfseq.layers.base import Layer
 from tfseq.logs import log
 from tfseq.network.graph import layer_arguments, training_plan
@@ -49,7 +49,13 @@ class BuiltLayers:
         self.layers: dict[str, Any] = {}
         self.memories: dict[str, Memory] = {}
         for node in nodes:
-            with seeded(derive_seed(seed, node.name)), errors_at(node.path), _in_policy(policy):
+            lacking = memory_errors(f"the weights of {node.path} do not fit, so lower its n_out")
+            with (
+                seeded(derive_seed(seed, node.name)),
+                errors_at(node.path),
+                _in_policy(policy),
+                lacking,
+            ):
                 # A single step does not repay a call into the native kernel.
                 self._add(node, "plain" if node.name in self.looped else kernel)
         for node in nodes:

@@ -5,7 +5,7 @@ import graphlib
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from tfseq.errors import ConfigError, errors_at, unknown
+from tfseq.errors import ConfigError, Mistakes, check_each, errors_at, unknown
 from tfseq.logs import log
 from tfseq.network.node import OUTPUT, WEIGHT_LINKS, Node
 from tfseq.network.subnetwork import flatten
@@ -19,9 +19,16 @@ def check_network(network: Mapping[str, dict[str, Any]], data: Mapping[str, Fiel
     """Returns the layers that are used, each after those that it needs within a step."""
     if len(network) > MAX_LAYERS:
         raise ConfigError("network", f"has {len(network)} layers; the limit is {MAX_LAYERS}")
-    nodes = flatten(network)
-    for node in nodes.values():
-        _check_references(node, nodes, data)
+    with Mistakes() as mistakes:
+        nodes, broken = flatten(network, mistakes)
+        for node in nodes.values():
+            with mistakes.noted():
+                if broken.isdisjoint(
+                    [*node.sources, *node.links.values(), node.scope and node.scope.anchor]
+                ):
+                    _check_references(node, nodes, data)
+        if mistakes.found:  # The later checks need a whole network, but each constructor can run.
+            check_each(_tried, nodes.values())
     search_order(nodes.values())
     order = _ordered(nodes.values(), lambda node: node.needs(same_step=True, weights=True))
     sparse = {f"data:{key}": key for key, field in data.items() if field.is_ids}
@@ -31,9 +38,12 @@ def check_network(network: Mapping[str, dict[str, Any]], data: Mapping[str, Fiel
     for node in order:
         ids = sparse.get(node.sources[0]) if len(node.sources) == 1 else None
         nodes[node.name] = dataclasses.replace(node, ids=ids)
-    for node in nodes.values():
+
+    def check(node: Node) -> None:
         _check_layer(node, nodes, data, sparse)
-    nodes = {name: _tried(node) for name, node in nodes.items()}
+        nodes[node.name] = _tried(node)
+
+    check_each(check, list(nodes.values()))
     for node in nodes.values():
         if node.delays and nodes[node.sources[0]].carries_state:
             nodes[node.name] = dataclasses.replace(node, carries_state=True)

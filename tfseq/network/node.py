@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, Literal
 
-from tfseq.errors import ConfigError, errors_at, show
+from tfseq.errors import ConfigError, Mistakes, errors_at, show
 from tfseq.layers.base import LAYERS, Layer
 from tfseq.losses.base import LOSSES
 from tfseq.losses.objective import Term
@@ -137,13 +137,15 @@ def parse_node(name: str, entry: dict[str, Any], path: str, inside: bool = False
     sources = [sources] if isinstance(sources, str) else sources
     names = [name for name in parameters(Common) if name not in parameters(cls)]
     links = _links(cls, entry, path)
-    common = Common(**check_options(Common, {k: entry.pop(k) for k in names if k in entry}, path))
-    if name == OUTPUT and not common.loss and not inside and "n_out" in parameters(cls):
+    shared = {key: entry.pop(key) for key in names if key in entry}
+    if name == OUTPUT and not shared.get("loss") and not inside and "n_out" in parameters(cls):
         raise ConfigError(f"{path}.loss", "is missing; set it to 'ce'")
     supplied = (*SUPPLIED, *getattr(cls, "fixed_options", ()))
-    inferred = ["n_out"] if common.loss or common.target else []
+    inferred = ["n_out"] if shared.get("loss") or shared.get("target") else []
     also = [*names, "class", "from", *links]
-    options = check_options(cls, entry, path, supplied=supplied, inferred=inferred, also=also)
+    with Mistakes() as mistakes:
+        common = Common(**check_options(Common, shared, path, mistakes=mistakes))
+        options = check_options(cls, entry, path, supplied=supplied, inferred=inferred, also=also)
 
     def full(reference: str) -> str:
         return "data:data" if reference == "data" and not inside else reference

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 import tensorflow as tf
 
-from tfseq.errors import ConfigError, show, unknown
+from tfseq.errors import ConfigError, Mistakes, check_each, show, unknown
 from tfseq.layers.base import Layer, Link, Offered, Shape
 from tfseq.network.node import DEFAULT_TARGET, OUTPUT, Common, Node, Scope, parse_node
 from tfseq.options import NonNegative, Positive, Rate, check_options, check_value
@@ -35,25 +35,33 @@ class SubnetworkOptions:
     trainable: bool = True
 
 
-def flatten(network: Mapping[str, dict[str, Any]]) -> dict[str, Node]:
-    """Parses every layer, with all references as full names."""
-    nodes: dict[str, Node] = {}
-    outputs = {}
+def flatten(
+    network: Mapping[str, dict[str, Any]], mistakes: Mistakes
+) -> tuple[dict[str, Node], set[Any]]:
+    """Parses every layer, with all references as full names. Also names those with mistakes."""
+    nodes, outputs, broken = dict[str, Node](), {}, set(network)
     for name, entry in network.items():
-        if str(entry.get("class")).lower() == "rec" and isinstance(entry.get("unit"), dict):
-            nodes.update(_Subnetwork(name, entry).nodes)
-            outputs[name] = f"{name}/{OUTPUT}"
-        else:
-            nodes[name] = node = parse_node(name, entry, f"network.{name}")
-            if node.cls.search_role == "choice":
-                raise ConfigError(f"{node.path}.class", "'choice' belongs in a `rec` layer's unit")
-            if node.common.initial_output is not None:
-                raise ConfigError(f"{node.path}.initial_output", "belongs in a `rec` layer's unit")
+        with mistakes.noted():
+            if str(entry.get("class")).lower() == "rec" and isinstance(entry.get("unit"), dict):
+                nodes.update(_Subnetwork(name, entry).nodes)
+                outputs[name] = f"{name}/{OUTPUT}"
+            else:
+                nodes[name] = _outer(name, entry)
+            broken.remove(name)
     for name, node in nodes.items():
         if scope := node.scope:
             scope = dataclasses.replace(scope, anchor=outputs.get(scope.anchor, scope.anchor))
         nodes[name] = dataclasses.replace(node.renamed(lambda x, _: outputs.get(x, x)), scope=scope)
-    return nodes
+    return nodes, broken
+
+
+def _outer(name: str, entry: dict[str, Any]) -> Node:
+    node = parse_node(name, entry, f"network.{name}")
+    if node.cls.search_role == "choice":
+        raise ConfigError(f"{node.path}.class", "'choice' belongs in a `rec` layer's unit")
+    if node.common.initial_output is not None:
+        raise ConfigError(f"{node.path}.initial_output", "belongs in a `rec` layer's unit")
+    return node
 
 
 class _Subnetwork:
@@ -83,12 +91,15 @@ class _Subnetwork:
         anchor = self._source or f"data:{options.target or DEFAULT_TARGET}"
         self._scope = Scope(name, anchor, limit, options.initial_state == "keep_over_epoch")
 
-        self._inner = {
-            inner: self._parse(inner, {**given, **(passed if inner == OUTPUT else {})}, path)
-            for inner, given in options.unit.items()
-        }
-        for node in self._inner.values():
-            self.nodes[node.name] = node.renamed(self._resolve)
+        self._inner: dict[str, Node] = {}
+        with Mistakes() as mistakes:
+            for inner, given in options.unit.items():
+                with mistakes.noted():
+                    own = {**given, **(passed if inner == OUTPUT else {})}
+                    self._inner[inner] = self._parse(inner, own, path)
+        check_each(
+            lambda x: self.nodes.update({x.name: x.renamed(self._resolve)}), self._inner.values()
+        )
 
     def _parse(self, inner: str, entry: dict[str, Any], path: str) -> Node:
         path, options = f"{path}.unit.{inner}", self._options

@@ -5,11 +5,10 @@ import errno
 import functools
 import json
 import math
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any, NamedTuple
-from zipfile import BadZipFile, ZipFile, ZipInfo
+from zipfile import ZipFile, ZipInfo
 
 import keras
 import numpy as np
@@ -107,13 +106,14 @@ def read_checkpoint(path: Path, groups: Iterable[str] | None = None) -> Checkpoi
             group, _, name = member.partition("/")
             if groups is None or group in groups:
                 with archive.open(f"{member}.npy") as file:
-                    shape, _ = _read_header(file)
                     while file.read(1 << 22):  # The CRC is checked at the end of the member.
                         pass
+                with archive.open(f"{member}.npy") as file:
+                    shape, _ = _read_header(file)
                 found.setdefault(group, {})[name] = Stored(archive, f"{member}.npy", shape)
-    except DataError:
+    except (DataError, MemoryError):
         raise
-    except (*_DAMAGE, zlib.error) as error:
+    except Exception as error:  # A damaged header can name any method, and so any library's error.
         # A file that cannot be read just now may be whole, so it must stay.
         if isinstance(error, OSError) and error.errno in _UNREADABLE:
             raise OSError(error.errno, error.strerror, str(path)) from None
@@ -130,7 +130,6 @@ def _read_header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype]:
 
 
 _UNREADABLE = (errno.EIO, errno.ESTALE, errno.EACCES, errno.EMFILE, errno.ENOMEM, errno.ETIMEDOUT)
-_DAMAGE = (OSError, EOFError, KeyError, ValueError, RuntimeError, SyntaxError, BadZipFile)
 
 
 def read_latest(run: RunDirectory, groups: Iterable[str] | None = None) -> Checkpoint | None:

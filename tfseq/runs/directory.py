@@ -102,7 +102,7 @@ class RunDirectory:
         for key, data in self._read(path).items():
             try:
                 found[key] = found[data] if isinstance(data, str) else Vocabulary.from_json(data)
-            except (KeyError, TypeError, ValueError, IndexError) as error:
+            except (LookupError, TypeError, ValueError, AttributeError) as error:
                 raise DataError(path, f"{key!r} is damaged ({error}); restore the file") from None
         return found
 

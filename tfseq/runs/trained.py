@@ -72,4 +72,10 @@ def _trained(checkpoint: Checkpoint) -> Trained:
     weights = {**checkpoint.groups["weights"], **checkpoint.groups.get("averaged", {})}
     record, vocabularies = checkpoint.record, home.read_vocabularies() if home.exists() else None
     step, digests = record["progress"]["step"], record["identity"]["vocabularies"]
+    for key in digests:
+        if vocabularies is not None and (
+            key not in vocabularies or vocabularies[key].digest() != digests[key]
+        ):
+            problem = f"{key!r} is damaged, or not that of {checkpoint.path.name}"
+            raise DataError(home.path / "vocabularies.json", f"{problem}; restore the file")
     return Trained(checkpoint.path, weights, step, vocabularies, digests)

@@ -1,20 +1,31 @@
 """What the rest of tfseq asks of a data source."""
 
 import dataclasses
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any, ClassVar, NoReturn, Self
 
 from tfseq.data.cache import Cache
 from tfseq.data.dataset import Batching, Dataset
 from tfseq.errors import ConfigError, UnknownClass, errors_at
 from tfseq.formats.files import absolute
+from tfseq.formats.objects import objects_as_json
 from tfseq.options import check_options, parameters
 from tfseq.registry import Registry
+from tfseq.sources.checks import Checks
 from tfseq.structs import Cut, Field
 from tfseq.vocab.base import Vocabularies
 
 SOURCES: Registry["Source"] = Registry("data class", "tfseq.sources")
 register_source = SOURCES.register
+
+Datasets = dict[str, dict[str, Any]]  # The options of each, by data key.
+_ANY_TYPE = ("encoding", "allow")
+
+# The rules by which text is read. A run keeps those that it began with: the first edition has
+# no normalisation, refuses nothing that `Checks` finds, and shares no `shared_options`.
+EDITION = 2
 
 
 class Source:
@@ -24,9 +35,12 @@ class Source:
     units: ClassVar[dict[str, tuple[str, ...]]] = {}  # Of the vocabularies that can read a key.
     path_options: ClassVar[tuple[str, ...]] = ("path",)  # A dot reaches into a dict.
     inherited_options: ClassVar[tuple[str, ...]] = ()  # Other data sets take them from `train`.
+    shared_options: ClassVar[tuple[str, ...]] = ()  # Those too, if their files are of one type.
     training_options: ClassVar[tuple[str, ...]] = ()  # They shape the vocabulary, in `train`.
     reading_options: ClassVar[tuple[str, ...]] = ()  # Prediction reads its input by them.
+    object_keys: ClassVar[tuple[str, ...]] = ()  # The names for a tuple of Python columns.
 
+    edition = EDITION
     options: dict[str, Any]  # As they were given, whatever the constructor does with them.
 
     def __new__(cls, *_: Any, **options: Any) -> Self:
@@ -34,10 +48,24 @@ class Source:
         return made
 
     @classmethod
-    def complete(cls, datasets: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    def complete(cls, datasets: Datasets, edition: int) -> Datasets:
         """Returns the options of all data sets, with all that follows from `train` added."""
-        given = {k: v for k, v in datasets["train"].items() if k in cls.inherited_options}
-        return {key: {**given, **options} for key, options in datasets.items()}
+        train, found = datasets["train"], {}
+        for key, own in datasets.items():
+            alike = _file_type(own.get("path")) == _file_type(train.get("path"))
+            shared = [x for x in cls.shared_options if edition > 1 and (alike or x in _ANY_TYPE)]
+            names = {*cls.inherited_options, *shared}
+            names &= parameters(SOURCES.get(own["class"], f"{key}.class")).keys()
+            found[key] = {name: train[name] for name in train if name in names} | own
+        return found
+
+    def in_edition(self, edition: int) -> Self:
+        vars(self)["edition"] = edition
+        return self
+
+    def checks(self, batching: Batching) -> Checks:
+        path = getattr(self, "path", None) or getattr(self, "source", None)
+        return Checks(batching.key, path, getattr(self, "allow", None), self.edition > 1)
 
     def fields(self) -> dict[str, Field]:
         """Describes each data key, without reading any data."""
@@ -53,7 +81,8 @@ class Source:
     def description(self) -> dict[str, Any]:
         """Returns the JSON data that a run keeps, for StoredSource."""
         fields = {key: dataclasses.asdict(field) for key, field in self.fields().items()}
-        return dict(task=self.task, fields=fields, cuts=self.cuts(), reading=self.reading())
+        about = dict(task=self.task, fields=fields, cuts=self.cuts(), reading=self.reading())
+        return {**about, "edition": self.edition}
 
     def check(self, batching: Batching, carries_state: bool) -> None:
         """Raises ConfigError for settings that cannot work, before any data is read.
@@ -80,7 +109,28 @@ class Source:
         """Returns a source that reads all of `path` in the way that this one reads its own."""
         if "path" not in parameters(type(self)):
             raise ConfigError(type(self).__name__, "has no `path` option, so name a data key")
-        return type(self)(**self.options | {"path": path})
+        alike = _file_type(path) == _file_type(self.options.get("path")) or self.edition == 1
+        own = set() if alike else {*self.shared_options} - {*_ANY_TYPE}
+        return type(self)(
+            **{k: x for k, x in self.options.items() if k not in own} | self.all_of(path)
+        )
+
+    def all_of(self, path: str) -> dict[str, Any]:
+        """Returns the options that make it read the whole of `path`, and nothing else."""
+        return {"path": path}
+
+    def object_options(self, options: dict[str, Any], path: str) -> dict[str, Any]:
+        """Turns its data dict into one that reads a file with its `object_lines`."""
+        plain = {k: None for k in self.shared_options if k not in _ANY_TYPE}
+        return {**options, **plain, "path": path, "encoding": "utf-8"}
+
+    def object_lines(self, objects: object, place: str) -> Iterator[bytes]:
+        """Yields the content of the file that stands for Python objects."""
+        return objects_as_json(objects, self.object_keys, place)
+
+
+def _file_type(path: object) -> str:
+    return Path(re.sub(r"(?i)\.(gz|bz2|xz|zip)$", "", str(path))).suffix.lower()
 
 
 def resolve_source(options: dict[str, Any], key: str) -> dict[str, Any]:
@@ -97,7 +147,7 @@ def resolve_source(options: dict[str, Any], key: str) -> dict[str, Any]:
     return {"class": options["class"], **checked}
 
 
-def make_source(options: dict[str, Any], key: str) -> Source:
+def make_source(options: dict[str, Any], key: str, edition: int = EDITION) -> Source:
     """Makes the source that a result of `resolve_source` describes."""
     arguments = dict(options)
     cls = SOURCES.get(arguments.pop("class"), f"{key}.class")
@@ -105,7 +155,7 @@ def make_source(options: dict[str, Any], key: str) -> Source:
         if key != "train" and arguments.get(name) is not None:
             raise ConfigError(f"{key}.{name}", "comes from the training data; set it in train")
     with errors_at(key):
-        return cls(**arguments)
+        return cls(**arguments).in_edition(edition)
 
 
 class StoredSource(Source):
@@ -130,4 +180,4 @@ class StoredSource(Source):
     def open(self, *_: Any, **__: Any) -> NoReturn:
         raise self._error
 
-    vocabularies = with_file = open
+    vocabularies = with_file = object_lines = open

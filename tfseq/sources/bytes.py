@@ -17,11 +17,13 @@ from tfseq.data.cache import Cache, Entry, Writer
 from tfseq.data.dataset import Batching, Dataset
 from tfseq.data.streams import Chunks, Streams
 from tfseq.errors import ConfigError, DataError
-from tfseq.formats.files import BLOCK, find_files, read_blocks
+from tfseq.formats.files import BLOCK, find_files, other_format, read_blocks
+from tfseq.formats.objects import objects_as_text
 from tfseq.formats.text import marked_encoding
 from tfseq.logs import log
-from tfseq.options import Count, Positive
+from tfseq.options import Count, Positive, parameters
 from tfseq.sources.base import Source, register_source
+from tfseq.sources.checks import Allow
 from tfseq.structs import Cut, Field, Tensor
 from tfseq.vocab.base import Vocabularies, Vocabulary
 from tfseq.vocab.closed import ByteVocabulary
@@ -38,11 +40,13 @@ class ByteCorpus(Source):
 
     task = "language_model"
     units = {"data": ("byte",)}
+    shared_options = ("allow",)
 
     path: str  # What to read. Compressed files are unpacked; nothing else is changed.
     seq_len: Positive  # The chunk length.
     subset: Literal["training", "validation", "test"] | None = None  # 90%, 5%, 5%, or all.
     batch_num_seqs: Positive | None = None  # The number of streams. The default is `max_seqs`.
+    allow: Allow = None  # The checks to pass over.
 
     def fields(self) -> dict[str, Field]:
         return dict.fromkeys(["data", "classes"], Field("int32", "data"))
@@ -67,6 +71,8 @@ class ByteCorpus(Source):
         ids, entry = vocabularies["data"].lookup(ByteVocabulary().symbols), self.entry(cache)
         first, last = self.span(len(entry.arrays["bytes"]))
         data = entry.arrays["bytes"][first:last]
+        if found := entry.facts["no_text"]:
+            self.checks(batching).report("binary", found[1], found[2], found[0])
         if len(data) < 2:
             part = f"the {self.subset} part" if self.subset else "it"
             size = len(entry.arrays["bytes"])
@@ -78,7 +84,15 @@ class ByteCorpus(Source):
         return self.lay_out(data, f"{entry.digest}:{first}-{last}", ids, batching)
 
     def with_file(self, path: str) -> Source:
-        return ByteCorpus(path=path, seq_len=self.seq_len, batch_num_seqs=self.batch_num_seqs)
+        rows = self.batch_num_seqs
+        return ByteCorpus(path=path, seq_len=self.seq_len, batch_num_seqs=rows, allow=self.allow)
+
+    def object_options(self, options: dict[str, Any], path: str) -> dict[str, Any]:
+        kept = {key: x for key, x in options.items() if key in parameters(ByteCorpus)}
+        return {**kept, "class": "ByteCorpus", "path": path}
+
+    def object_lines(self, objects: object, place: str) -> Iterator[bytes]:
+        return objects_as_text(objects, place)
 
     def lay_out(self, data: Tensor, digest: str, ids: np.ndarray, batching: Batching) -> Dataset:
         rows = batching.rows(self.seq_len, self.batch_num_seqs)
@@ -101,16 +115,18 @@ class ByteCorpus(Source):
         files = self.files()
 
         def encode(writer: Writer) -> dict[str, Any]:
-            counts, oddity = np.zeros(256, np.int64), None
+            counts, oddity, no_text = np.zeros(256, np.int64), None, None
             writer.append("bytes", np.zeros(0, np.uint8))
             for file in files:
                 for number, block in enumerate(self.blocks(file)):
                     if number == 0:
                         oddity = oddity or _oddity(file, block)
+                        if not no_text and (problem := other_format(block)):
+                            no_text = str(file), problem, len(files) == 1 or "LFS" in problem
                     values = np.frombuffer(block, np.uint8)
                     counts += np.bincount(values, minlength=256)
                     writer.append("bytes", values)
-            return {"values": np.flatnonzero(counts).tolist(), "oddity": oddity}
+            return {"values": np.flatnonzero(counts).tolist(), "oddity": oddity, "no_text": no_text}
 
         return cache.get(files, type(self).__name__, encode)
 

@@ -16,6 +16,7 @@ from tfseq.data.dataset import Batching, Dataset
 from tfseq.errors import ConfigError, DataError, show
 from tfseq.formats.examples import Example, checked_example
 from tfseq.formats.files import find_files
+from tfseq.formats.objects import objects_as_json
 from tfseq.sources.base import Source
 from tfseq.structs import Batch
 from tfseq.vocab.base import Vocabularies, Vocabulary
@@ -70,12 +71,19 @@ class ExampleSource(Source):
                 tally = entry.facts[key]
                 table = vocabularies[key].lookup(map(str.encode, tally))
                 if key == "classes":
-                    counts = np.array(list(tally.values()))
-                    table = dataset.number_labels(table, list(tally), counts, "targets")
+                    table = dataset.number_labels(table, tally, "targets")
                 table = np.pad(table, (1, 0))  # Strings are numbered from 1.
             values = entry.arrays[str(number)].reshape(-1, *filter(None, field.shape))
             stored[key] = Sequences(values, starts[key], table)
         return dataset
+
+    def object_options(self, options: dict[str, Any], path: str) -> dict[str, Any]:
+        fields = self.description()["fields"].items()
+        given = {key: {k: x for k, x in own.items() if k != "unknown"} for key, own in fields}
+        return {"class": "Records", "path": path, "keys": given, "for_task": self.task}
+
+    def object_lines(self, objects: object, place: str) -> Iterator[bytes]:
+        return objects_as_json(objects, list(self.fields()), place)
 
     def _counted(self) -> list[str]:
         return [key for key, field in self.fields().items() if field.is_ids and not field.classes]
@@ -96,13 +104,9 @@ class ExampleSource(Source):
             files, digest = [file for x in patterns for file in find_files(x)], hashlib.sha256()
             for example in itertools.islice(self._checked(), _SAMPLED if files else None):
                 digest.update(pickle.dumps(example))
-            recipe = [
-                repr(self.fields()),
-                repr(self.options),
-                _code(type(self)),
-                digest.hexdigest(),
-            ]
-            vars(self)["_read"] = cache.get(files, recipe, self._encode)
+            recipe = [type(self).__name__, repr(self.fields()), repr(self.options)]
+            state = _code(type(self)), digest.hexdigest()
+            vars(self)["_read"] = cache.get(files, recipe, self._encode, state)
         return vars(self)["_read"]
 
     def _encode(self, writer: Writer) -> dict[str, Any]:

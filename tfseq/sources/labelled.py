@@ -1,11 +1,8 @@
 """Texts with one label each."""
 
-import collections
 import dataclasses
 import functools
-import itertools
-import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal
 
@@ -16,13 +13,16 @@ from tfseq.data.buckets import Buckets, Sequences
 from tfseq.data.cache import Cache, Entry, SequenceWriter, WordCounter, Writer, words_of
 from tfseq.data.dataset import Batching, Dataset
 from tfseq.errors import ConfigError, DataError, show
-from tfseq.formats.columns import TableOptions
+from tfseq.formats.detect.header import LABEL, TEXT
 from tfseq.formats.files import BLOCK
-from tfseq.formats.labelled import Format, Reader, open_readers
+from tfseq.formats.labelled import Format, Reader, ReadingOptions, open_readers
+from tfseq.formats.table import Column, Role, Separator
 from tfseq.formats.text import Encoding
+from tfseq.logs import log
 from tfseq.options import Count, Rate
 from tfseq.seeds import permute
-from tfseq.sources.base import Source, register_source
+from tfseq.sources.base import Datasets, Source, register_source
+from tfseq.sources.checks import Allow, Checks
 from tfseq.structs import Batch, Field
 from tfseq.vocab.base import Vocabularies
 from tfseq.vocab.closed import LabelVocabulary
@@ -34,18 +34,26 @@ MAX_LABEL_LENGTH = 1000
 
 @register_source("LabelledText")
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class LabelledText(Source, TableOptions):
-    """It also takes the options of TableOptions."""
+class LabelledText(Source):
+    """Where an option for reading is None, it is detected."""
 
     task = "classifier"
     units = {"data": ("word",), "classes": ("label",)}
     path_options = ("path", "vocabulary.file")
     inherited_options = ("text_column", "label_column")
+    shared_options = ("encoding", "allow", "format", "separator", "header")
     training_options = ("tokenizer", "lowercase", "vocabulary")
-    reading_options = ("encoding",)
+    reading_options = ("encoding", "separator")
+    object_keys = ("text", "label")
 
     path: str | None = None  # A file, a glob, or a folder with a folder per class.
-    format: Format | None = None  # None detects it.
+    format: Format | None = None
+    separator: Separator | None = None
+    header: bool | None = None
+    text_column: Column | list[Column] | None = None
+    label_column: Column | None = None
+    labels: Literal["single"] = "single"  # What a text has.
+    allow: Allow = None  # The checks to pass over.
     encoding: Encoding = "utf-8"  # Of files without a byte-order mark.
     tokenizer: Literal["whitespace", "words", "characters"] | None = None
     lowercase: bool | None = None
@@ -55,8 +63,8 @@ class LabelledText(Source, TableOptions):
     subset: Literal["training", "validation"] | None = None  # The part of `path`; None is all.
 
     @classmethod
-    def complete(cls, datasets: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
-        datasets, train = super().complete(datasets), datasets["train"]
+    def complete(cls, datasets: Datasets, edition: int) -> Datasets:
+        datasets, train = super().complete(datasets, edition), datasets["train"]
         if datasets.get("dev", {}).get("path"):
             return datasets
         others = {key: options for key, options in datasets.items() if key != "dev"}
@@ -77,24 +85,19 @@ class LabelledText(Source, TableOptions):
             raise ConfigError(f"{batching.key}.path", "is missing; name a file or folder")
         super().check(batching, carries_state)
         WordLimits.from_options(self.vocabulary)
-        if self.separator is not None and not re.fullmatch(r'[^"\r\n]|\\t', self.separator):
-            problem = f"must be one character, such as ',' or '\\t', got {show(self.separator)}"
-            raise ConfigError(f"{batching.key}.separator", problem)
 
-    def with_file(self, path: str) -> Source:
-        return dataclasses.replace(self, path=path, subset=None)
+    def all_of(self, path: str) -> dict[str, Any]:
+        return {"path": path, "subset": None}
 
     def vocabularies(self, cache: Cache, given: Vocabularies) -> Vocabularies:
-        tokenizer = Tokenizer(self.tokenizer or "words", bool(self.lowercase))
+        tokenizer = Tokenizer(self.tokenizer or "words", bool(self.lowercase), self.edition)
         if words := given.get("data"):
             tokenizer = words.tokenizer or Tokenizer("whitespace")
-        entry = self._entry(cache, tokenizer, ())
-        labels = entry.facts["labels"]
-        all_differ = len(labels) == len(entry.arrays["labels"]) >= 10
-        if all_differ and self.label_column is None and not given:
-            problem = f"every text has a label of its own, such as {show(min(labels))}"
-            raise DataError(self.path, f"{problem}; if that is right, set `label_column`")
-        classes = LabelVocabulary.build(labels, given.get("classes"), self.path)
+        entry, readers = self._entry(cache, tokenizer, (), {})
+        found, merge = entry.facts["labels"], self.edition > 1
+        classes = LabelVocabulary.build(found, given.get("classes"), self.path, merge)
+        classes.columns = readers[0].columns() if merge else {}
+        classes.columns |= {"set": [self.text_column, self.label_column]} if classes.columns else {}
         if not words:
             limits, counts = WordLimits.from_options(self.vocabulary), self._counts(entry, cache)
             words = WordVocabulary.build(
@@ -105,7 +108,9 @@ class LabelledText(Source, TableOptions):
     def open(self, vocabularies: Vocabularies, batching: Batching, cache: Cache) -> Dataset:
         words, labels = vocabularies["data"], vocabularies["classes"]
         tokenizer = words.tokenizer or Tokenizer("whitespace")
-        entry = self._entry(cache, tokenizer, () if batching.training else set(labels.names()))
+        is_own = batching.training or self.subset
+        known, columns = ((), {}) if is_own else (set(labels.names()), labels.columns)
+        entry, readers = self._entry(cache, tokenizer, known, columns)
         table = np.pad(words.lookup(words_of(entry)), (1, 0))
         texts = Sequences(entry.arrays["ids"], entry.arrays["starts"], table)
 
@@ -120,18 +125,43 @@ class LabelledText(Source, TableOptions):
 
         part = f":{self.subset}:{self.held_out}:{self.split_seed}" if self.subset else ""
         dataset = Buckets(lengths, make, entry.digest + part, batching, cache)
-        counts = self._counts(entry, cache)
-        outside = counts[table[1:] == words.unknown_id].sum() / max(1, counts.sum())
-        dataset.formats = entry.facts["formats"]
-        dataset.describe("texts", f"; unknown-word rate {outside:.2%}")
+        counts, checks = self._counts(entry, cache), self.checks(batching)
+        outside, total = counts[table[1:] == words.unknown_id].sum(), max(1, counts.sum())
+        dataset.formats = [reader.about for reader in readers]
+        dataset.describe("texts", f"; unknown-word rate {outside / total:.2%}")
+        tally = entry.facts["labels"]
+        ids = labels.lookup(map(str.encode, tally))
         if batching.training:
             dataset.description += f"; {len(words):,} words, {len(labels):,} classes"
+            self._check_labels(checks, entry.facts, readers)
         elif self.subset:
             dataset.description += "; held out from the training data"
-        names, counts = entry.facts["labels"], np.bincount(entry.arrays["labels"])
-        ids = labels.lookup(map(str.encode, names))
-        classes = dataset.number_labels(ids, names, counts, "texts")
+        else:
+            checks.unseen_labels(tally, ids, labels.names())
+        checks.unknown_words(outside, total)
+        if self.subset:
+            own = np.bincount(entry.arrays["labels"][self._chosen(entry)], minlength=len(tally))
+            tally = dict(zip(tally, own.tolist(), strict=True))
+        classes = dataset.number_labels(ids, tally, "texts")
         return dataset
+
+    def _check_labels(
+        self, checks: Checks, facts: Mapping[str, Any], readers: list[Reader]
+    ) -> None:
+        tally = facts["labels"]
+        for reader in (reader for reader in readers if reader.doubt):
+            checks.report("columns", str(reader.doubt), place=reader.path)
+        if readers[0].kind == "folders":
+            checks.folders(tally)
+        checks.classes(tally, facts["places"], named=self.label_column is not None)
+        if facts["repeated"]:
+            problem = f"{facts['repeated']:,} further labels of a line are examples of their own"
+            log.warning("%s: %s, so accuracy cannot reach 1", self.path, problem)
+        for reader, rows in zip(readers, facts["edges"], strict=True):
+            for number, row in enumerate(rows if reader.kind != "folders" else ()):
+                first = number == 0 and reader.kind == "bare table"
+                if not first or self.header is None:
+                    checks.edge(tally, row, first, facts["size"] / sum(tally.values()))
 
     def _chosen(self, entry: Entry) -> np.ndarray:
         """Returns which examples belong to the subset."""
@@ -159,36 +189,49 @@ class LabelledText(Source, TableOptions):
         recipe = ["counts", entry.digest, self.subset, self.held_out, self.split_seed]
         return (cache.get([], recipe, count) if self.subset else entry).arrays["counts"]
 
-    def _entry(self, cache: Cache, tokenizer: Tokenizer, labels: Collection[str]) -> Entry:
-        given = TableOptions(**{name: getattr(self, name) for name in vars(TableOptions())})
-        if given.separator == "\\t":  # As a shell passes it on.
-            given = dataclasses.replace(given, separator="\t")
-        readers = open_readers(str(self.path), self.format, self.encoding, given, labels)
+    def _entry(
+        self,
+        cache: Cache,
+        tokenizer: Tokenizer,
+        labels: Collection[str],
+        columns: Mapping[str, Any],
+    ) -> tuple[Entry, list[Reader]]:
+        """`labels` and `columns` are those of the training data, if this is other data."""
+        if columns.get("set") != [self.text_column, self.label_column]:
+            columns = {}
+        text = Role("text_column", self.text_column, TEXT, columns.get("text", ()))
+        label = Role("label_column", self.label_column, LABEL, columns.get("label", ()))
+        given = ReadingOptions(self.format, self.encoding, self.separator, self.header, text, label)
+        readers = open_readers(str(self.path), given, labels)
         files = [file for reader in readers for file in reader.files()]
         recipe = ["labelled", repr(readers), repr(tokenizer)]
         entry = cache.get(files, recipe, functools.partial(_encode, readers, tokenizer))
         if not len(entry.arrays["labels"]):
             raise DataError(self.path, "holds no examples; give one text and its label per row")
-        return entry
+        return entry, readers
 
 
 def _encode(readers: list[Reader], tokenizer: Tokenizer, writer: Writer) -> dict[str, Any]:
-    counter, texts = WordCounter(), SequenceWriter(writer)
-    numbers: dict[str, int] = collections.defaultdict(itertools.count().__next__)
-    for labels, text in _tokenized(_blocks(readers), tokenizer):
+    counter, texts, facts = WordCounter(), SequenceWriter(writer), dict[str, Any]()
+    classes = WordCounter()
+    for labels, text in _tokenized(_blocks(readers, facts), tokenizer):
         texts.append(*counter.add_lines(text))
-        writer.append("labels", np.array([numbers[label] for label in labels], np.int32))
+        writer.append("labels", classes.add_words(labels) - 1)
     counter.write(writer)
-    writer.append("names", np.frombuffer("\n".join(numbers).encode(), np.uint8))  # For the digest.
-    return {"labels": list(numbers), "formats": [reader.about for reader in readers]}
+    names, counts = classes.tally()
+    writer.append("names", np.frombuffer(b"\n".join(names), np.uint8))  # For the digest.
+    return {**facts, "labels": dict(zip(map(bytes.decode, names), counts.tolist(), strict=True))}
+
+
+Block = tuple[list[bytes], list[str]]  # Labels and texts.
 
 
 def _tokenized(
-    blocks: Iterator[tuple[list[str], list[str]]], tokenizer: Tokenizer
-) -> Iterator[tuple[list[str], bytes]]:
+    blocks: Iterator[Block], tokenizer: Tokenizer
+) -> Iterator[tuple[list[bytes], bytes]]:
     """Joins each block's texts as lines, and tokenizes them on another core, one block ahead."""
 
-    def spaced(labels: list[str], texts: list[str]) -> tuple[list[str], bytes]:
+    def spaced(labels: list[bytes], texts: list[str]) -> tuple[list[bytes], bytes]:
         return labels, tokenizer.spaced_lines(texts)
 
     with ThreadPoolExecutor(1) as pool:
@@ -199,22 +242,44 @@ def _tokenized(
         yield pending.result()
 
 
-def _blocks(readers: list[Reader]) -> Iterator[tuple[list[str], list[str]]]:
-    """Yields about a megabyte at a time of clean labels, and of texts without line feeds."""
-    labels, texts, size = list[str](), list[str](), 0
+def _blocks(readers: list[Reader], facts: dict[str, Any]) -> Iterator[Block]:
+    """Yields about a megabyte at a time of clean labels, and of texts without line feeds.
+
+    `facts` receives where each label first stands, and each file's first and last example.
+    """
+    labels, texts, size, clean = list[bytes](), list[str](), 0, dict[str, bytes]()
+    facts.update(places={}, edges=[], repeated=0, size=0)
+
+    def described(line: object, label: str, text: str) -> list[str]:
+        place, name = (
+            f"{reader.path}:{line}" if isinstance(line, int) else str(line),
+            " ".join(label.split()),
+        )
+        if not 0 < len(name) <= MAX_LABEL_LENGTH:
+            raise DataError(
+                place, f"the label is {show(name)}; give 1 to {MAX_LABEL_LENGTH} characters"
+            )
+        return [place, text[:100].strip(), name.encode(errors="replace").decode()]
+
     options = dict[str, Any](unit=" texts", unit_scale=True, leave=False, disable=None, delay=1)
     with tqdm(desc="reading", **options) as bar:
         for reader in readers:
-            for place, label, text in reader.examples():
-                label = " ".join(label.split())
-                if not 0 < len(label) <= MAX_LABEL_LENGTH:
-                    where = f"{reader.path}:{place}" if isinstance(place, int) else place
-                    problem = f"the label is {show(label)}; give 1 to {MAX_LABEL_LENGTH} characters"
-                    raise DataError(where, problem)
-                labels.append(label if label.isascii() else label.encode(errors="replace").decode())
+            edges, before = list[list[str]](), None
+            for line, label, text in reader.examples():
+                if label not in clean or before is None:
+                    place, _, name = row = described(line, label, text)
+                    clean[label], edges = name.encode(), edges or [row]
+                    facts["places"].setdefault(name, place)
+                if line == before and reader.kind == "fasttext":
+                    facts["repeated"] += 1
+                before = line
+                labels.append(clean[label])
                 texts.append(text.replace("\n", " "))
                 if (size := size + len(text) + 1) > BLOCK:
+                    facts["size"] += size
                     yield labels, texts
                     bar.update(len(texts))
                     labels, texts, size = [], [], 0
+            facts["edges"].append([*edges, described(line, label, text)] if edges else [])
+    facts["size"] += size
     yield labels, texts

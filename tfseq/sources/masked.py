@@ -7,16 +7,16 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
-import tensorflow as tf
 
 from tfseq.data.buckets import Buckets
 from tfseq.data.cache import Cache, Entry, Writer
 from tfseq.data.dataset import Batching, Dataset
 from tfseq.errors import DataError
-from tfseq.formats.conll import read_sentences
-from tfseq.formats.conll_layout import ColumnOptions, Format, input_layout
+from tfseq.formats.conll import ColumnOptions, Format, read_sentences
 from tfseq.formats.files import find_files
-from tfseq.formats.text import read_lines
+from tfseq.formats.objects import objects_as_text
+from tfseq.formats.text import TextFile
+from tfseq.formats.token_files import open_input
 from tfseq.options import Range
 from tfseq.seeds import derive_seed, permute
 from tfseq.sources.base import register_source
@@ -60,7 +60,17 @@ class MaskedText(TokenSource):
         dataset = _Masked(tokens, self.share, batching, cache)
         dataset.formats = entry.facts["formats"]
         dataset.describe("sentences", f" of {tokens.description}")
+        self.checks(batching).unknown_words(*tokens.unknown, fatal=False)
         return dataset
+
+    def object_options(self, options: dict[str, Any], path: str) -> dict[str, Any]:
+        return {**super().object_options(options, path), "format": "text"}
+
+    def object_lines(self, objects: object, place: str) -> Iterator[bytes]:
+        return objects_as_text(objects, place)
+
+    def reading(self) -> dict[str, Any]:
+        return {**super().reading(), "edition": self.edition}
 
     def entry(self, cache: Cache) -> Entry:
         files = find_files(self.path)
@@ -71,7 +81,14 @@ class MaskedText(TokenSource):
             pieces = (x[n : n + PIECE] for x in sentences for n in range(0, len(x), PIECE))
             return {**write_sentences(((x, []) for x in pieces), writer), "formats": formats}
 
-        recipe = ["masked", self.format, self.word_column, self.tokenizer, self.encoding]
+        recipe = [
+            "masked",
+            self.format,
+            self.word_column,
+            self.tokenizer,
+            self.encoding,
+            self.edition,
+        ]
         entry = cache.get(files, recipe, encode)
         if not len(entry.arrays["ids"]):
             raise DataError(self.path, "holds no words; give text with one sentence per line")
@@ -79,14 +96,16 @@ class MaskedText(TokenSource):
 
     def _sentences(self, file: Path, formats: list[str]) -> Iterator[list[bytes]]:
         """Also adds the file's layout to `formats`."""
-        lines = read_lines(file, self.encoding, progress=True)
-        layout, lines = input_layout(lines, file, ColumnOptions(self.format, self.word_column))
+        given, tokenizer = (
+            ColumnOptions(self.format, self.word_column),
+            Tokenizer(self.tokenizer, False, self.edition),
+        )
+        layout, lines = open_input(TextFile(file, self.encoding), given)
         formats.append(str(layout))
         if layout.width:
             yield from (sentence.words for sentence in read_sentences(lines, file, layout))
         while block := list(itertools.islice(lines, 1024)):
-            spaced = Tokenizer(self.tokenizer).spaced(tf.constant(block))
-            yield from map(bytes.split, spaced.numpy())
+            yield from map(bytes.split, tokenizer.spaced_bytes(b"\n".join(block)).split(b"\n"))
 
 
 class _Masked(Buckets):

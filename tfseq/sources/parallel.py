@@ -1,11 +1,9 @@
 """Sentences with their translations."""
 
-import collections
 import dataclasses
 import itertools
 import random
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -16,11 +14,20 @@ from tfseq.data.cache import Cache, Entry, SequenceWriter, WordCounter, Writer, 
 from tfseq.data.dataset import Batching, Dataset
 from tfseq.errors import ConfigError, DataError
 from tfseq.formats.files import find_files
-from tfseq.formats.pairs import MAX_SENTENCE_BYTES, Pairs, aligned_pairs, table_pairs
-from tfseq.formats.text import Encoding
+from tfseq.formats.pairs import (
+    MAX_SENTENCE_BYTES,
+    PairReader,
+    aligned_reader,
+    pair_role,
+    table_reader,
+)
+from tfseq.formats.table import Column, Separator
+from tfseq.formats.text import Encoding, TextFile
+from tfseq.formats.unicode import HAN, UNSPACED, share_of
 from tfseq.logs import log
-from tfseq.options import Count, Positive, Size
+from tfseq.options import Count, Positive, Size, parameters
 from tfseq.sources.base import Source, register_source
+from tfseq.sources.checks import Alignment, Allow
 from tfseq.structs import Batch, Field
 from tfseq.vocab.base import Vocabularies, Vocabulary
 from tfseq.vocab.subwords import SubwordVocabulary
@@ -53,20 +60,24 @@ class ParallelText(Source):
     units = dict.fromkeys(_KEYS, ("word", "subword"))
     path_options = ("source", "target", "path")
     inherited_options = ("bleu_tokenizer", "columns")
+    shared_options = ("encoding", "allow", "separator", "header")
     training_options = ("subwords", "joint", "lowercase", "vocabulary")
-    reading_options = ("encoding",)
+    reading_options = ("encoding", "separator")
+    object_keys = ("source", "target")
 
     source: str | None = None  # source and target: Files or globs with a sentence per line.
     target: str | None = None
-    path: str | None = None  # TSV files, in place of those two.
-    columns: list[Count] | None = None  # The TSV's source and target, from 0.
-    header: bool | None = None  # Whether the TSV has one. None detects the usual ones.
+    path: str | None = None  # Tables, in place of those two.
+    columns: list[Column] | None = None  # Their source and target. None detects it, as below.
+    separator: Separator | None = None
+    header: bool | None = None
+    allow: Allow = None  # The checks to pass over.
     encoding: Encoding = "utf-8"  # Of files without a byte-order mark.
     subwords: Size | None = None  # The pieces to learn for each vocabulary. None keeps whole words.
     joint: bool | None = None  # Whether both sides share one vocabulary.
     lowercase: bool | None = None  # Lowers the case of both sides, references included.
     vocabulary: dict[str, Any] | None = None  # The options of WordLimits, for whole words.
-    bleu_tokenizer: Literal["13a", "intl", "char", "zh", "none"] = "13a"
+    bleu_tokenizer: Literal["13a", "intl", "char", "zh", "none"] | None = None  # By the script.
 
     def fields(self) -> dict[str, Field]:
         return {key: Field("int32", key) for key in _KEYS}
@@ -80,19 +91,37 @@ class ParallelText(Source):
             raise ConfigError(f"{key}.vocabulary.file", "is unsupported for translation; remove it")
         if self.columns is not None and len(set(self.columns)) != 2 or len(self.columns or ()) > 2:
             raise ConfigError(f"{key}.columns", f"expected [source, target], got {self.columns}")
-        if not self.path and ((self.columns and batching.training) or self.header is not None):
-            raise ConfigError(f"{key}.path", "is missing, but `columns` or `header` is set")
+        for_tables = (self.columns and batching.training) or self.separator
+        if not self.path and (for_tables or self.header is not None):
+            raise ConfigError(
+                f"{key}.path", "is missing, but `columns`, `separator` or `header` is set"
+            )
         if self.path and (self.source or self.target):
             raise ConfigError(f"{key}.path", "clashes with source and target; set either to None")
         for option in ("source", "target"):
             if not self.path and not getattr(self, option):
                 raise ConfigError(f"{key}.{option}", "is missing; give both files, or a TSV `path`")
 
+    def all_of(self, path: str) -> dict[str, Any]:
+        return {"path": path, "source": None, "target": None}
+
+    def object_options(self, options: dict[str, Any], path: str) -> dict[str, Any]:
+        kept = {key: x for key, x in options.items() if key in parameters(ParallelText)}
+        return super().object_options(kept, path) | self.all_of(path) | {"class": "ParallelText"}
+
     def vocabularies(self, cache: Cache, given: Vocabularies) -> Vocabularies:
-        if all(key in given and given[key].tokenizer for key in _KEYS):
-            return {key: given[key] for key in _KEYS}
-        tokenizer = Tokenizer("whitespace", bool(self.lowercase))
-        entry = self.entry(cache, tokenizer)
+        found = {key: given[key] for key in _KEYS if key in given and given[key].tokenizer}
+        found = found if len(found) == 2 else self._own_vocabularies(cache)
+        names = self.readers(())[0].names if self.edition > 1 else ()
+        notes = {"text": names[:1], "both": names, "set": self.columns}
+        found["classes"].columns = notes if names else {}
+        return found
+
+    def _own_vocabularies(self, cache: Cache) -> Vocabularies:
+        # A translation must be able to hold the spaces that belong to its spelling.
+        kind: Any = "spelling" if self.edition > 1 else "whitespace"
+        tokenizer = Tokenizer(kind, bool(self.lowercase), self.edition)
+        entry = self.entry(cache, tokenizer, self.readers(()))
 
         def build(*keys: str) -> Vocabulary:
             counts = np.sum([entry.arrays[f"{key} counts"] for key in keys], 0)
@@ -104,16 +133,20 @@ class ParallelText(Source):
             def learn(writer: Writer) -> dict[str, Any]:
                 log.info("learning %s subwords", f"{self.subwords:,}")
                 used = {w: int(n) for w, n in zip(words_of(entry), counts, strict=True) if n}
-                learned = SubwordVocabulary.learn(used, self.subwords or 0, tokenizer.lowercase)
+                learned = SubwordVocabulary.learn(used, self.subwords or 0, tokenizer)
                 return learned.to_json()
 
-            recipe = ["subwords", entry.digest, keys, self.subwords, tokenizer.lowercase]
+            recipe = ["subwords", entry.digest, keys, self.subwords, repr(tokenizer)]
             return Vocabulary.from_json(cache.get([], recipe, learn).facts)
 
         return dict.fromkeys(_KEYS, build(*_KEYS)) if self.joint else {k: build(k) for k in _KEYS}
 
     def open(self, vocabularies: Vocabularies, batching: Batching, cache: Cache) -> Dataset:
-        entry = self.entry(cache, vocabularies["classes"].tokenizer or Tokenizer("whitespace"))
+        target, checks = vocabularies["classes"], self.checks(batching)
+        inherits = not batching.training and target.columns.get("set") == self.columns
+        readers = self.readers(target.columns.get("both", ()) if inherits else ())
+        entry = self.entry(cache, target.tokenizer or Tokenizer("whitespace"), readers)
+        checks.pairs(entry.facts["alignment"])
         sides = {key: _encoded(entry, key, vocabularies[key], cache) for key in _KEYS}
 
         def make(chosen: np.ndarray) -> Batch:
@@ -127,7 +160,10 @@ class ParallelText(Source):
         digests = [entry.digest, *(vocabulary.digest() for vocabulary in vocabularies.values())]
         digest = ":".join([*digests, str(batching.training)])
         dataset = SentencePairs(lengths, make, digest, batching, cache)
-        dataset.words, dataset.bleu_tokenizer = words_of(entry), self.bleu_tokenizer
+        dataset.words, dataset.formats = words_of(entry), [reader.about for reader in readers]
+        dataset.bleu_tokenizer = self.bleu_tokenizer or (
+            entry.facts["bleu"] if self.edition > 1 else "13a"
+        )
         dataset.targets = Sequences(entry.arrays["classes"], entry.arrays["classes starts"])
         dataset.description = f"{dataset.examples:,} pairs"
         if batching.training:
@@ -135,54 +171,87 @@ class ParallelText(Source):
             empty = f"{entry.facts['one_sided']:,} with an empty side"
             long = f"{dataset.skipped:,} over max_seq_length"
             dataset.description += f"; dropped {empty} and {long}; {sizes} symbols"
+        elif (unknown := vocabularies["data"].unknown_id) is not None:
+            ids = sides["data"].values
+            counts = int(np.count_nonzero(ids == unknown)), max(1, len(ids) - dataset.examples)
+            dataset.description += f"; unknown-word rate {counts[0] / counts[1]:.2%}"
+            checks.unknown_words(*counts)
+        if not batching.training:
+            dataset.description += f"; BLEU's tokenizer is {dataset.bleu_tokenizer}"
         return dataset
 
-    def entry(self, cache: Cache, tokenizer: Tokenizer) -> Entry:
+    def readers(self, trained: Sequence[str]) -> list[PairReader]:
+        """`trained` are the names of the training data's two columns."""
         if self.path:
-            files = find_files(self.path)
-            readers = ((f, table_pairs(f, self.encoding, self.columns, self.header)) for f in files)
-        else:
-            sources, targets = (find_files(str(pattern)) for pattern in (self.source, self.target))
-            if len(sources) != len(targets):
-                problem = f"names {len(sources)} files, but {self.target} names {len(targets)}"
-                raise DataError(self.source, f"{problem}; they must pair up in name order")
-            files, both = sources + targets, zip(sources, targets, strict=True)
-            readers = ((a, aligned_pairs(a, b, self.encoding)) for a, b in both)
-        recipe = [bool(self.path), self.encoding, self.columns, self.header, repr(tokenizer)]
-        entry = cache.get(files, recipe, lambda writer: count_pairs(readers, tokenizer, writer))
+            files, role = find_files(self.path), pair_role(self.columns, trained)
+            opened = (TextFile(file, self.encoding) for file in files)
+            return [table_reader(file, role, self.separator, self.header) for file in opened]
+        sources, targets = (find_files(str(pattern)) for pattern in (self.source, self.target))
+        if len(sources) != len(targets):
+            problem = f"names {len(sources)} files, but {self.target} names {len(targets)}"
+            raise DataError(self.source, f"{problem}; they must pair up in name order")
+        return [aligned_reader(*pair, self.encoding) for pair in zip(sources, targets, strict=True)]
+
+    def entry(self, cache: Cache, tokenizer: Tokenizer, readers: list[PairReader]) -> Entry:
+        files = [file for reader in readers for file in reader.files]
+        recipe = [[x.about for x in readers], self.encoding, self.header, repr(tokenizer)]
+        doubts = self.header is None and bool(self.path)
+        entry = cache.get(files, recipe, lambda writer: _count(readers, tokenizer, doubts, writer))
         if entry.facts["pairs"] == entry.facts["one_sided"]:
             raise DataError(self.path or self.source, "holds no sentence pairs; check the files")
         return entry
 
 
-def count_pairs(readers: Iterator[tuple[Path, Pairs]], tokenizer: Tokenizer, writer: Writer) -> Any:
-    """Stores each side as word numbers, with their starts and counts."""
-    counter, facts = WordCounter(), collections.Counter[str]()
+def _count(readers: list[PairReader], tokenizer: Tokenizer, doubts: bool, writer: Writer) -> Any:
+    """Stores each side as word numbers, with their starts and counts.
+
+    With `doubts`, a first pair may be a header.
+    """
+    counter, alignment, facts = WordCounter(), Alignment(), dict[str, Any](pairs=0, one_sided=0)
     sides = {key: SequenceWriter(writer, key, f"{key} starts") for key in _KEYS}
     counts = {key: np.zeros(1, np.int64) for key in _KEYS}
-    pairs = (_checked(path, *pair) for path, found in readers for pair in found)
-    filled = (pair for pair in pairs if pair[0].strip() or pair[1].strip())
-    while block := list(itertools.islice(filled, _BLOCK)):
-        empty = np.zeros(len(block), bool)
-        for key, texts in zip(_KEYS, zip(*block, strict=True), strict=True):
-            ids, lengths = counter.add_lines(tokenizer.spaced_lines(texts))
-            sides[key].append(ids, lengths)
-            empty |= lengths == 0
-            if len(counts[key]) <= len(counter):
-                counts[key] = np.pad(counts[key], (0, len(counter)))
-            np.add.at(counts[key], ids, 1)
-        facts.update(pairs=len(block), one_sided=int(empty.sum()))
+    tokenizers = dataclasses.replace(tokenizer, kind="whitespace"), tokenizer
+    for reader in readers:
+        pairs, last = _filled(reader), None
+        while block := list(itertools.islice(pairs, _BLOCK)):
+            places, *texts = zip(*block, strict=True)
+            alignment.add(places, texts, first=doubts and not reader.names and last is None)
+            facts.setdefault("bleu", _bleu_tokenizer(texts[1][:200]))
+            empty, last = np.zeros(len(block), bool), block[-1]
+            for key, own, side in zip(_KEYS, tokenizers, texts, strict=True):
+                ids, lengths = counter.add_lines(own.spaced_lines(side))
+                sides[key].append(ids, lengths)
+                empty |= lengths == 0
+                if len(counts[key]) <= len(counter):
+                    counts[key] = np.pad(counts[key], (0, len(counter)))
+                np.add.at(counts[key], ids, 1)
+            facts.update(
+                pairs=facts["pairs"] + len(block), one_sided=facts["one_sided"] + int(empty.sum())
+            )
+        if last and reader.files[1:] and not all(map(str.strip, last[1:])):
+            alignment.found["last"] = "{}:{}".format(*last[0])
     counter.write(writer)
     for key in _KEYS:
         writer.append(f"{key} counts", np.pad(counts[key], (0, len(counter)))[1 : len(counter) + 1])
-    return {name: facts[name] for name in ("pairs", "one_sided")}
+    return {**facts, "alignment": alignment.found}
 
 
-def _checked(path: Path, line: int, *texts: str) -> list[str]:
-    if (size := max(len(text.encode()) for text in texts)) > MAX_SENTENCE_BYTES:
-        problem = f"a side has {size:,} bytes, and the limit is {MAX_SENTENCE_BYTES:,}"
-        raise DataError(f"{path}:{line}", f"{problem}; give one sentence per line")
-    return [text.replace("\n", " ") for text in texts]
+def _filled(reader: PairReader) -> Iterator[tuple[tuple[object, int], str, str]]:
+    """Yields the place and both sides of each pair that is not blank."""
+    path = next(iter(reader.files), "")
+    for line, (source, target) in reader.pairs():
+        if (size := max(len(source.encode()), len(target.encode()))) > MAX_SENTENCE_BYTES:
+            problem = f"a side has {size:,} bytes, and the limit is {MAX_SENTENCE_BYTES:,}"
+            raise DataError(f"{path}:{line}", f"{problem}; give one sentence per line")
+        if source.strip() or target.strip():
+            yield (path, line), source.replace("\n", " "), target.replace("\n", " ")
+
+
+def _bleu_tokenizer(references: Sequence[str]) -> str:
+    """The usual one would take a sentence without spaces as one word."""
+    if share_of(UNSPACED, references) < 0.3:
+        return "13a"
+    return "zh" if share_of(HAN, references) > 0.9 * share_of(UNSPACED, references) else "char"
 
 
 def _encoded(entry: Entry, key: str, vocabulary: Vocabulary, cache: Cache) -> Sequences:
@@ -232,13 +301,11 @@ class ReversedDigits(ParallelText):
     def with_file(self, path: str) -> Source:
         return ParallelText(path=path)
 
-    def entry(self, cache: Cache, tokenizer: Tokenizer) -> Entry:
-        readers = iter([(Path(), self._pairs())])
-        recipe = ["digits", self.pairs, self.seed]
-        return cache.get([], recipe, lambda writer: count_pairs(readers, tokenizer, writer))
+    def readers(self, trained: Sequence[str]) -> list[PairReader]:
+        return [PairReader([], f"{self.pairs:,} generated pairs, seed {self.seed}", self._pairs)]
 
-    def _pairs(self) -> Iterator[tuple[int, str, str]]:
+    def _pairs(self) -> Iterator[tuple[int, Sequence[str]]]:
         rng = random.Random(self.seed)
         for number in range(self.pairs):
             digits = rng.choices(range(10), k=rng.randint(1, 10))
-            yield number, " ".join(map(str, digits)), " ".join(_DIGITS[d] for d in digits[::-1])
+            yield number, (" ".join(map(str, digits)), " ".join(_DIGITS[d] for d in digits[::-1]))

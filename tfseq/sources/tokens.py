@@ -2,9 +2,9 @@
 
 import collections
 import dataclasses
-import functools
 import itertools
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -14,11 +14,12 @@ from tfseq.data.buckets import Buckets, Sequences
 from tfseq.data.cache import Cache, Entry, SequenceWriter, WordCounter, Writer, words_of
 from tfseq.data.dataset import Batching, Dataset
 from tfseq.errors import DataError
-from tfseq.formats.conll import read_sentences
-from tfseq.formats.conll_layout import ColumnOptions, Layout, training_layout
+from tfseq.formats.conll import ColumnOptions, Layout, read_sentences
 from tfseq.formats.files import find_files
-from tfseq.formats.text import Encoding, read_lines
+from tfseq.formats.text import Encoding, TextFile
+from tfseq.formats.token_files import open_tagged
 from tfseq.sources.base import Source, register_source
+from tfseq.sources.checks import Allow, Checks
 from tfseq.structs import Batch, Field
 from tfseq.vocab.base import Vocabularies, Vocabulary
 from tfseq.vocab.closed import ByteVocabulary, LabelVocabulary, TagVocabulary
@@ -74,7 +75,8 @@ class Tokens:
         self.digest, self.unknown_id = entry.digest, vocabulary.unknown_id
         self._numbers = Sequences(entry.arrays["ids"], entry.arrays["starts"])
         self.starts, size = entry.arrays["starts"], len(entry.arrays["ids"])
-        self.description = f"{size:,} tokens; unknown-word rate {known.facts['outside'] / size:.2%}"
+        self.unknown = known.facts["outside"], size
+        self.description = f"{size:,} tokens; unknown-word rate {self.unknown[0] / size:.2%}"
 
     def lengths(self) -> np.ndarray:
         return np.diff(self.starts)
@@ -92,12 +94,14 @@ class TokenSource(Source):
 
     units = {"data": ("word",)}
     path_options = ("path", "vocabulary.file")
+    shared_options = ("encoding", "allow")
     training_options = ("lowercase", "vocabulary")
 
     path: str  # A file, folder or glob.
     encoding: Encoding = "utf-8"  # Of files without a byte-order mark.
     lowercase: bool | None = None  # Looks words up in lower case; their bytes keep it.
     vocabulary: dict[str, Any] | None = None  # The options of WordLimits.
+    allow: Allow = None  # The checks to pass over.
 
     def fields(self) -> dict[str, Field]:
         return {"data": Field("int32", "data"), "bytes": Field("int32", "data", (None,))}
@@ -115,13 +119,14 @@ class TokenSource(Source):
 
     def _own_words(self, cache: Cache) -> WordVocabulary:
         entry, limits = self.entry(cache), WordLimits.from_options(self.vocabulary)
-        tokenizer = Tokenizer("whitespace", bool(self.lowercase))
+        tokenizer = Tokenizer("whitespace", bool(self.lowercase), self.edition)
 
         def count() -> tuple[list[bytes], np.ndarray]:
             folded = tokenizer.folded(tf.constant(words_of(entry))).numpy()
             totals = collections.Counter[bytes]()
             for word, number in zip(folded, entry.arrays["counts"].tolist(), strict=True):
                 totals[word] += number
+            totals.pop(b"", 0)  # It was all invisible marks.
             return list(totals), np.array(list(totals.values()))
 
         def build() -> WordVocabulary:
@@ -142,6 +147,7 @@ class TaggedText(TokenSource):
     units = {"data": ("word",), "classes": ("label",)}
     inherited_options = ("format", "word_column", "label_column")
     reading_options = ("encoding", "word_column", "label_column")
+    object_keys = ("tokens", "labels")
 
     format: Literal["conllu", "conllx", "columns"] | None = None  # None detects it.
     word_column: int | str | None = None  # A name, or a number from 0.
@@ -152,13 +158,18 @@ class TaggedText(TokenSource):
 
     def vocabularies(self, cache: Cache, given: Vocabularies) -> Vocabularies:
         facts = self.entry(cache).facts
-        labels = LabelVocabulary.build(facts["labels"], given.get("classes"), self.path).labels
-        tags = TagVocabulary(labels, facts["layouts"][0])
+        found = LabelVocabulary.build(
+            facts["labels"], given.get("classes"), self.path, self.edition > 1
+        )
+        tags = TagVocabulary(found.labels, facts["layouts"][0])
+        tags.columns = {"set": [self.word_column, self.label_column]} if self.edition > 1 else {}
         return {**super().vocabularies(cache, given), "classes": tags}
 
     def open(self, vocabularies: Vocabularies, batching: Batching, cache: Cache) -> Dataset:
         words, labels = vocabularies["data"], vocabularies["classes"]
-        entry = self.entry(cache)
+        inherits = labels.columns.get("set") == [self.word_column, self.label_column]
+        trained = getattr(labels, "layout", None) if inherits and not batching.training else None
+        entry, checks = self.entry(cache, trained), self.checks(batching)
         tokens, counts = Tokens(entry, words, cache), entry.facts["labels"]
 
         def make(chosen: np.ndarray) -> Batch:
@@ -169,30 +180,74 @@ class TaggedText(TokenSource):
         dataset = Buckets(tokens.lengths, make, entry.digest, batching, cache)
         dataset.formats = [str(Layout(**layout)) for layout in entry.facts["layouts"]]
         dataset.describe("sentences", f" of {tokens.description}")
+        ids = labels.lookup(map(str.encode, counts))
         if batching.training:
             dataset.description += f"; {len(words):,} words, {len(labels):,} labels"
-        ids, sizes = labels.lookup(map(str.encode, counts)), np.array(list(counts.values()))
-        table = np.pad(dataset.number_labels(ids, list(counts), sizes, "tokens"), (1, 0))
+            _check_tags(checks, entry, tokens)
+        else:
+            checks.unseen_labels(counts, ids, labels.names())
+            checks.unknown_words(*tokens.unknown, fatal=False)
+        if blank := entry.facts["blank"]:
+            problem = f"{blank[0]:,} sentences are left out, since `_` says that a tag is missing"
+            checks.report("blank_tags", problem, False, blank[1])
+        table = np.pad(dataset.number_labels(ids, counts, "tokens"), (1, 0))
         tags = Sequences(entry.arrays["labels"], tokens.starts, table)
         return dataset
 
-    def entry(self, cache: Cache) -> Entry:
-        files = find_files(self.path)
+    def object_options(self, options: dict[str, Any], path: str) -> dict[str, Any]:
+        return {**super().object_options(options, path), "format": None}
+
+    def entry(self, cache: Cache, trained: Layout | None = None) -> Entry:
+        """`trained` is the training data's layout, whose names find the columns."""
+        files, trained = find_files(self.path), trained if trained and trained.own_names() else None
         given = ColumnOptions(self.format, self.word_column, self.label_column)
-        lines = functools.partial(read_lines, encoding=self.encoding)
+        skips = self.edition > 1 and not self.checks(Batching("")).allows("blank_tags")
+        facts: dict[str, Any] = {"layouts": [], "places": {}, "edges": [], "blank": None}
+
+        def sentences(file: Path) -> Iterator[Sentence]:
+            layout, lines = open_tagged(TextFile(file, self.encoding), given, trained)
+            facts["layouts"].append(vars(layout))
+            is_pos = (
+                skips
+                and layout.numbered
+                and "pos" in "".join(layout.names[layout.label or 0 :][:1])
+            )
+            seen, first = set[bytes](), not (layout.header or layout.records or layout.numbered)
+            for found in read_sentences(lines, file, layout, True):
+                if not seen.issuperset(found.labels):
+                    places = [f"{file}:{found.first + row}" for row in found.rows]
+                    places = [str(file)] * len(places) if layout.records else places
+                    if is_pos and b"_" in found.labels:
+                        count, place = facts["blank"] or (0, places[found.labels.index(b"_")])
+                        facts["blank"] = count + 1, place
+                        continue
+                    for place, label in zip(places, found.labels, strict=True):
+                        facts["places"].setdefault(label.decode(), place)
+                    if first and not seen:
+                        facts["edges"].append(
+                            [places[0], found.words[0].decode(), found.labels[0].decode()]
+                        )
+                    seen.update(found.labels)
+                yield found.words, found.labels
 
         def encode(writer: Writer) -> dict[str, Any]:
-            layouts = {file: training_layout(lines(file), file, given) for file in files}
+            return (
+                write_sentences(itertools.chain.from_iterable(map(sentences, files)), writer)
+                | facts
+            )
 
-            def sentences() -> Iterator[tuple[list[bytes], list[bytes]]]:
-                for file, layout in layouts.items():
-                    for found in read_sentences(lines(file, progress=True), file, layout, True):
-                        yield found.words, found.labels
-
-            used = [vars(layout) for layout in layouts.values()]
-            return {**write_sentences(sentences(), writer), "layouts": used}
-
-        entry = cache.get(files, ["tags", repr(given), self.encoding], encode)
+        entry = cache.get(files, ["tags", repr(given), repr(trained), self.encoding, skips], encode)
         if not len(entry.arrays["ids"]):
-            raise DataError(self.path, "holds no sentences; give a token and its label per line")
+            fix = "give a token and its label per line"
+            fix = "all have `_` as a tag, so set `label_column`" if entry.facts["blank"] else fix
+            raise DataError(self.path, f"holds no sentences; {fix}")
         return entry
+
+
+def _check_tags(checks: Checks, entry: Entry, tokens: Tokens) -> None:
+    facts, layout = entry.facts, Layout(**entry.facts["layouts"][0])
+    words = entry.arrays["words"][:20_000].tobytes().decode(errors="ignore").split("\n")
+    checks.tags(facts["labels"], facts["places"], words, len(entry.arrays["counts"]))
+    checks.sentences(tokens.starts, 0 if layout.tabs else layout.width)
+    for row in facts["edges"]:
+        checks.edge(facts["labels"], row, may_be_header=False)

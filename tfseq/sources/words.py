@@ -13,12 +13,16 @@ from tfseq.data.dataset import Batching, Dataset
 from tfseq.data.streams import Slots, Streams
 from tfseq.errors import ConfigError, DataError
 from tfseq.formats.files import find_files
-from tfseq.formats.text import MAX_LINE_BYTES, Encoding, read_text
+from tfseq.formats.objects import objects_as_text
+from tfseq.formats.text import MAX_LINE_BYTES, Encoding, TextFile, read_text
+from tfseq.formats.unicode import UNSPACED, share_of
 from tfseq.logs import log
 from tfseq.options import Positive
 from tfseq.sources.base import Source, register_source
+from tfseq.sources.checks import Allow
 from tfseq.structs import Cut, Field
 from tfseq.vocab.base import Vocabularies
+from tfseq.vocab.tokenizer import Tokenizer
 from tfseq.vocab.words import WordLimits, WordVocabulary
 
 _SPACES = (b" ", b"\n", b"\t", b"\r", b"\v", b"\f")
@@ -32,7 +36,8 @@ class WordCorpus(Source):
     task = "language_model"
     units = {"data": ("word",)}
     path_options = ("path", "vocabulary.file")
-    training_options = ("vocabulary",)
+    shared_options = ("encoding", "allow")
+    training_options = ("vocabulary", "tokenizer")
     reading_options = ("encoding",)
 
     path: str  # A file, folder or glob, plain or compressed.
@@ -42,6 +47,8 @@ class WordCorpus(Source):
     batch_num_seqs: Positive | None = None  # The number of rows. The default is `max_seqs`.
     encoding: Encoding = "utf-8"  # Of files without a byte-order mark.
     vocabulary: dict[str, Any] | None = None  # The options of WordLimits.
+    tokenizer: Literal["whitespace", "words", "characters"] | None = None  # None chooses one.
+    allow: Allow = None  # The checks to pass over.
 
     def fields(self) -> dict[str, Field]:
         return dict.fromkeys(["data", "classes"], Field("int32", "data"))
@@ -62,17 +69,18 @@ class WordCorpus(Source):
 
     def vocabularies(self, cache: Cache, given: Vocabularies) -> Vocabularies:
         def count() -> tuple[list[bytes], np.ndarray]:
-            entry = self._entry(cache)
+            entry = self._entry(cache, tokenizer)
             return words_of(entry), entry.arrays["counts"]
 
         vocabulary = given.get("data")
-        if not vocabulary or vocabulary.tokenizer:
-            limits = WordLimits.from_options(self.vocabulary)
-            vocabulary = WordVocabulary.build(limits, count, self.encoding)
+        if not vocabulary or (vocabulary.tokenizer and vocabulary.tokenizer.edition == 1):
+            limits, tokenizer = WordLimits.from_options(self.vocabulary), self._tokenizer()
+            vocabulary = WordVocabulary.build(limits, count, self.encoding, tokenizer)
         return dict.fromkeys(self.fields(), vocabulary)
 
     def open(self, vocabularies: Vocabularies, batching: Batching, cache: Cache) -> Dataset:
-        vocabulary, entry = vocabularies["data"], self._entry(cache)
+        vocabulary = vocabularies["data"]
+        entry = self._entry(cache, vocabulary.tokenizer)
         words = words_of(entry)
         table = np.concatenate([[vocabulary.start_id], vocabulary.lookup(words)]).astype(np.int32)
         ids, rows = entry.arrays["ids"], batching.rows(self.seq_len, self.batch_num_seqs)
@@ -86,11 +94,23 @@ class WordCorpus(Source):
         written = counts[words.index(unknown)] if unknown in words else 0
         outside = counts[table[1:] == vocabulary.unknown_id].sum() - written
         dataset.description += f"; unknown-word rate {outside / counts.sum():.2%}"
+        self.checks(batching).unknown_words(outside, counts.sum())
         if written:
             dataset.description += f" (and {written / counts.sum():.2%} are {unknown.decode()})"
         if entry.facts["blank_lines"]:
             dataset.description += f"; {entry.facts['blank_lines']:,} blank lines skipped"
         return dataset
+
+    def object_lines(self, objects: object, place: str) -> Iterator[bytes]:
+        return objects_as_text(objects, place)
+
+    def _tokenizer(self) -> Tokenizer | None:
+        """Splits at spaces, unless the text's script has none and nobody has put them in."""
+        if self.tokenizer or self.edition == 1:
+            return Tokenizer(self.tokenizer, False, self.edition) if self.tokenizer else None
+        words = TextFile(find_files(self.path)[0], self.encoding).head[:20_000].split()
+        unspaced = share_of(UNSPACED, words) > 0.5 and len("".join(words)) > 7 * len(words)
+        return Tokenizer("ideographs" if unspaced else "spelling", False, self.edition)
 
     def _slots(self, entry: Entry, rows: int, table: np.ndarray, batching: Batching) -> Slots:
         seed = batching.seed if batching.training and self.shuffle is not False else None
@@ -103,20 +123,22 @@ class WordCorpus(Source):
             log.warning("max_seq_length leaves out %s training sentences", f"{slots.skipped:,}")
         return slots
 
-    def _entry(self, cache: Cache) -> Entry:
-        files = find_files(self.path)
-        entry = cache.get(files, ["words", self.encoding], lambda w: self._encode(files, w))
+    def _entry(self, cache: Cache, tokenizer: Tokenizer | None) -> Entry:
+        files, recipe = find_files(self.path), ["words", self.encoding, repr(tokenizer)]
+        entry = cache.get(files, recipe, lambda writer: self._encode(files, tokenizer, writer))
         if len(entry.arrays["ids"]) < 2:
             raise DataError(self.path, "holds no words; give text with one sentence per line")
         return entry
 
-    def _encode(self, files: list[Path], writer: Writer) -> dict[str, Any]:
+    def _encode(
+        self, files: list[Path], tokenizer: Tokenizer | None, writer: Writer
+    ) -> dict[str, Any]:
         counter, size, blank, last = WordCounter(), 1, 0, 0
         writer.append("ids", np.zeros(1, np.int32))
         writer.append("starts", np.zeros(1, np.int64))
         for file in files:
             for piece in _whole_words(file, self.encoding):
-                ids = counter.add_text(piece)
+                ids = counter.add_text(tokenizer.spaced_bytes(piece) if tokenizer else piece)
                 repeated = (ids == 0) & (np.concatenate([[last], ids])[:-1] == 0)
                 ids, blank = ids[~repeated], blank + int(repeated.sum())
                 writer.append("ids", ids)

@@ -1,7 +1,7 @@
 """One label per text."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +10,14 @@ import tensorflow as tf
 
 from tfseq.compat import traced
 from tfseq.data.dataset import Dataset
+from tfseq.formats.text import MAX_LINE_BYTES
 from tfseq.losses.base import Head
 from tfseq.network.calls import Pass
 from tfseq.structs import Batch, Metrics, Tensor
 from tfseq.tasks.base import TASKS, Scorer, Task
 from tfseq.tasks.flags import ClassifierFlags
-from tfseq.tasks.predictor import TEXT, Predictor, Requests, in_batches, strings
+from tfseq.tasks.limits import in_groups, limited_bytes
+from tfseq.tasks.predictor import TEXT, Predictor, Requests, in_batches, json_line, strings
 from tfseq.tasks.scores import AreaUnderCurve, Confusions
 
 TOP = 5
@@ -61,15 +63,19 @@ class ClassifierPredictor(Predictor):
         def run(texts: list[bytes]) -> Iterator[bytes]:
             found = self.signatures["top_k"](tf.constant(texts), tf.constant([flags.top_k or 1]))
             for pairs in map(zip, found["labels"].numpy(), found["probabilities"].numpy()):
-                shown = [b"%s\t%.6f" % pair if flags.top_k else pair[0] for pair in pairs]
-                yield b"\t".join(shown)
+                if flags.jsonl:
+                    labels, shares = zip(*pairs, strict=True)
+                    listed = {"labels": labels, "probabilities": shares} if flags.top_k else {}
+                    yield json_line({"label": labels[0], "probability": shares[0], **listed})
+                else:
+                    yield b"\t".join(b"%s\t%.6f" % x if flags.top_k else x[0] for x in pairs)
 
-        return in_batches(run, self.checked_lines(path), batch_size, len)
+        return in_batches(run, self.texts(flags, path), batch_size, len)
 
     def make_signatures(self) -> dict[str, Any]:
         found = {"serving_default": traced(self._classify, TEXT)}
         if len(self.network.objective.terms) > 1:
-            found["outputs"] = traced(lambda text: self.decoded(self._heads(text)), TEXT)
+            found["outputs"] = traced(lambda text: self._run(text, self.decoded), TEXT)
         return {**found, "top_k": traced(self._top_k, TEXT, tf.TensorSpec([None], tf.int32, "k"))}
 
     def example_requests(self) -> Requests:
@@ -78,17 +84,24 @@ class ClassifierPredictor(Predictor):
         top_k = {**request, "k": np.full(4, 2, "i4")}
         return {**dict.fromkeys(self.signatures, request), "top_k": top_k}
 
-    def _heads(self, text: Tensor) -> dict[str, Head]:
-        ids = self.vocabularies["data"].encode(text)
-        padded = tf.pad(ids.to_tensor(), [[0, 0], [0, 1]])  # A batch of empty texts has no steps.
-        return self.heads({"data": padded}, {"data": tf.cast(ids.row_lengths(), tf.int32)})
+    def _run(self, text: Tensor, decode: Callable[[dict[str, Head]], Any]) -> dict[str, Tensor]:
+        def run(ids: Tensor, lengths: Tensor) -> dict[str, Tensor]:
+            return decode(self.heads({"data": ids}, {"data": lengths}))
+
+        return in_groups(run, self.vocabularies["data"].encode(limited_bytes(text, MAX_LINE_BYTES)))
 
     def _top_k(self, text: Tensor, k: Tensor) -> dict[str, Tensor]:
         """Returns `labels` and `probabilities` [B, K], likeliest first; K is the largest k."""
         objective, labels = self.network.objective, self.vocabularies["classes"].symbols
-        head = self._heads(text)[objective.main]
-        top = tf.math.top_k(head.logits, tf.clip_by_value(tf.reduce_max(k), 1, len(labels))).indices
-        shares = tf.gather(objective.loss.probabilities(head), top, batch_dims=1)
+
+        def decode(heads: dict[str, Head]) -> dict[str, Tensor]:
+            head = heads[objective.main]
+            return {"logits": head.logits, "shares": objective.loss.probabilities(head)}
+
+        found = self._run(text, decode)
+        count = tf.clip_by_value(tf.reduce_max(k), 1, len(labels))
+        top = tf.math.top_k(found["logits"], count).indices
+        shares = tf.gather(found["shares"], top, batch_dims=1)
         return {"labels": tf.gather(labels, top), "probabilities": shares}
 
     def _classify(self, text: Tensor) -> dict[str, Tensor]:

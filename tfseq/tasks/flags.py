@@ -1,9 +1,12 @@
-"""Each task's flags of `tfseq-predict`. They stand apart so that --help needs no TensorFlow."""
+"""Each task's flags of `tfseq-predict`. They stand apart so that --help needs no TensorFlow.
+
+The docstring of a class names its task in the help.
+"""
 
 import dataclasses
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from tfseq.formats.conll_layout import Format
+from tfseq.formats.conll import Format
 from tfseq.options import Count, NonNegative, Range, Size
 
 MAX_SAMPLE_LENGTH = 1_000_000
@@ -20,7 +23,13 @@ def _check_top_p(value: float) -> None:
 
 @dataclasses.dataclass(frozen=True)
 class Flags:
-    """A task without any. A subclass's docstring names its task in the help."""
+    """All models"""
+
+    jsonl: bool = _flag(False, "print a JSON object per input.")
+    format: Literal["text", "table", "files"] | None = _flag(
+        None, "the input is text (one per line), a table, or files (one text each)."
+    )
+    column: str | None = _flag(None, "the name of the column to read, or its number from 0.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,7 +56,7 @@ class ClassifierFlags(Flags):
 class TaggerFlags(Flags):
     """Taggers"""
 
-    format: Format | None = _flag(None, "the input is conllu, conllx, columns or text.")
+    format: Format | None = _flag(None, "it is conllu, conllx, columns or text.")  # type: ignore[assignment]
     probabilities: bool = _flag(False, "add each tag's probability.")
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-import json
+import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,29 +10,46 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfseq.errors import ConfigError
 from tfseq.formats.examples import Example, checked_example
-from tfseq.formats.labelled import json_records
+from tfseq.formats.files import STDIN
+from tfseq.formats.records import json_kind, read_records
+from tfseq.formats.text import TextFile
+from tfseq.formats.texts import input_files
 from tfseq.network.node import Node
 from tfseq.structs import Field, Tensor
 from tfseq.tasks.base import TASKS, Task
 from tfseq.tasks.flags import Flags
-from tfseq.tasks.predictor import Answer, Predictor, Requests, in_batches
+from tfseq.tasks.predictor import Answer, Predictor, Requests, in_batches, json_line
 
 
 class GenericPredictor(Predictor):
     """Takes each data key that the network reads, and AXIS_length for each of their time axes."""
 
     def predict(self, flags: Flags, path: Path, batch_size: int) -> Iterator[bytes]:
-        records = json_records(map(bytes.decode, self.checked_lines(path)), path)
-        for answer in self.answers(((f"{path}:{n}", x) for n, x in records), batch_size):
-            yield json.dumps(answer, ensure_ascii=False).encode()
+        for name in (x for x in ("format", "column") if getattr(flags, x) is not None):
+            raise ConfigError(f"--{name}", "does not apply to a model that reads JSON; remove it")
+
+        def records(own: Path) -> Iterator[tuple[str, Any]]:
+            file = TextFile(own, first_line=own == STDIN)
+            found = read_records(file, json_kind(file) or "JSON Lines")
+            return ((f"{own}:{line}", record) for line, record in found)
+
+        inputs = itertools.chain.from_iterable(map(records, input_files(path)))
+        return map(json_line, self.answers(inputs, batch_size))
 
     def answers(self, inputs: Iterable[tuple[str, Any]], batch_size: int) -> Iterator[Answer]:
         def run(examples: list[Example]) -> Iterator[dict[str, Any]]:
             request = {name: tf.constant(x) for name, x in self._request(examples).items()}
             return self.rows(self.signatures["serving_default"](**request))
 
-        examples = (checked_example(given, self._inputs, place) for place, given in inputs)
+        def example(place: str, given: Any) -> Example:
+            alone = len(self._inputs) == 1 and not isinstance(given, Mapping)
+            return checked_example(
+                dict.fromkeys(self._inputs, given) if alone else given, self._inputs, place
+            )
+
+        examples = itertools.starmap(example, inputs)
         return in_batches(run, examples, batch_size, lambda x: max(map(len, x.values())))
 
     def make_signatures(self) -> dict[str, Any]:

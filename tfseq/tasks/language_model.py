@@ -14,7 +14,8 @@ import tensorflow as tf
 from tfseq.compat import traced
 from tfseq.errors import ConfigError
 from tfseq.formats.files import STDIN
-from tfseq.formats.text import read_lines
+from tfseq.formats.text import MAX_LINE_BYTES, read_lines
+from tfseq.formats.texts import input_files
 from tfseq.logs import log
 from tfseq.network.calls import Outputs, Pass
 from tfseq.network.model import Network
@@ -24,7 +25,8 @@ from tfseq.search import draw
 from tfseq.structs import Batch, Metrics, Nest, State, Sums, Tensor
 from tfseq.tasks.base import TASKS, Task
 from tfseq.tasks.flags import MAX_SAMPLE_LENGTH, LanguageModelFlags
-from tfseq.tasks.predictor import TEXT, Predictor, Requests, strings
+from tfseq.tasks.limits import limited, limited_bytes
+from tfseq.tasks.predictor import TEXT, Predictor, Requests, json_line, strings
 from tfseq.vocab.base import Vocabulary
 
 _CONTROLS = dict(length="i4", temperature="f4", top_k="i4", top_p="f4", seed="i8")
@@ -69,12 +71,19 @@ class TextModel:
 
     def score(self, text: Tensor) -> dict[str, Tensor]:
         """Returns `log_prob` [B] in nats, with the end symbol if the vocabulary has one."""
-        ids, end = self._vocabulary.encode(text), self._vocabulary.end_id
+        return {"log_prob": self.score_symbols(text)[0]}
+
+    def score_symbols(self, text: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Returns `log_prob`, and the ragged ids and log-probabilities that it sums."""
+        ids, end = self._encoded(text), self._vocabulary.end_id
         if end is not None:
             ids = tf.concat([ids, tf.fill([tf.size(text), 1], end)], axis=1)
-        known = tf.reduce_all(ids >= 0, axis=1)
-        total, _ = self._read(ids.with_values(tf.maximum(ids.values, 0)), self._fresh(text))
-        return {"log_prob": tf.where(known, tf.cast(total, tf.float32), float("-inf"))}
+        each, _ = self._read(ids.with_values(tf.maximum(ids.values, 0)), self._fresh(text))
+        each = tf.where(ids.values >= 0, each, float("-inf"))
+        total = tf.math.unsorted_segment_sum(
+            tf.cast(each, tf.float64), ids.value_rowids(), tf.size(text)
+        )
+        return tf.cast(total, tf.float32), ids, ids.with_values(each)
 
     def start(self, text: Tensor) -> dict[str, Tensor]:
         """As `step`, from the start of a text."""
@@ -95,13 +104,14 @@ class TextModel:
         seed: Tensor,
     ) -> dict[str, Tensor]:
         """Returns `text_bytes` [B]: each text, continued by `length` symbols. See `draw`."""
-        limit = f"length must be between 0 and {MAX_SAMPLE_LENGTH}"
-        tf.debugging.assert_equal(tf.clip_by_value(length, 0, MAX_SAMPLE_LENGTH), length, limit)
+        fits = (length >= 0) & (length <= MAX_SAMPLE_LENGTH)
+        length = limited(length, fits, f"length must be between 0 and {MAX_SAMPLE_LENGTH:,}")
         _, state = self._read(self._known_ids(text), self._fresh(text))
         rows, steps = tf.size(text), tf.reduce_max(tf.concat([length, [1]], 0))
         numbers = functools.partial(tf.random.stateless_uniform, [steps], alg="philox")
-        uniform = tf.map_fn(lambda key: numbers([key, 0]), seed, fn_output_signature=tf.float32)
-        uniform = tf.reshape(uniform, [rows, steps])
+        keys = tf.concat([seed, [0]], 0)  # One more, since no rows cannot be stacked.
+        uniform = tf.map_fn(lambda key: numbers([key, 0]), keys, fn_output_signature=tf.float32)
+        uniform = tf.reshape(uniform[:-1], [rows, steps])
 
         def extend(t: Tensor, state: State, drawn: tf.TensorArray) -> Tensor:
             log_probs, notes = self._predict(state)
@@ -112,7 +122,8 @@ class TextModel:
 
         loop = (0, self._unpack(state), tf.TensorArray(tf.int32, steps, element_shape=[None]))
         _, _, drawn = tf.while_loop(lambda t, *_: t < steps, extend, loop)
-        ids = tf.RaggedTensor.from_tensor(tf.transpose(drawn.stack()), lengths=length)
+        ids = tf.boolean_mask(tf.transpose(drawn.stack()), tf.sequence_mask(length, steps))
+        ids = tf.RaggedTensor.from_row_lengths(ids, tf.cast(length, tf.int64), validate=False)
         return {"text_bytes": self._vocabulary.decode(text, ids)}
 
     def symbols(self, ids: Tensor) -> dict[str, Tensor]:
@@ -122,8 +133,11 @@ class TextModel:
     def _fresh(self, text: Tensor) -> Tensor:
         return tf.zeros([tf.size(text), self.state_size])
 
+    def _encoded(self, text: Tensor) -> Tensor:
+        return self._vocabulary.encode(limited_bytes(text, MAX_LINE_BYTES))
+
     def _known_ids(self, text: Tensor) -> Tensor:
-        ids = self._vocabulary.encode(text)
+        ids = self._encoded(text)
         return tf.ragged.boolean_mask(ids, ids >= 0)
 
     def _unpack(self, packed: Tensor) -> State:
@@ -148,11 +162,11 @@ class TextModel:
         return tf.gather(log_probs, ids, batch_dims=2), pack(after, self._specs)
 
     def _read(self, ids: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """Returns the summed log-probability [B] of ragged `ids`, and the state after them."""
+        """Returns the flat log-probabilities of ragged `ids`, and the state after them."""
         starts, ends = (tf.cast(x, tf.int32) for x in (ids.row_starts(), ids.row_limits()))
         longest = tf.reduce_max(tf.concat([ends - starts, [0]], 0))
 
-        def chunk(done: Tensor, total: Tensor, state: Tensor) -> Tensor:
+        def chunk(done: Tensor, each: Tensor, state: Tensor) -> Tensor:
             # Finished rows drop out, so one long text does not make the others pay.
             rows = tf.where(starts + done < ends)
             first, end = tf.gather_nd(starts, rows) + done, tf.gather_nd(ends, rows)
@@ -160,33 +174,48 @@ class TextModel:
             targets = tf.gather(ids.values, tf.minimum(places, end[:, None] - 1))
             lengths = tf.minimum(end - first, _CHUNK)
             chosen, after = self._run(tf.gather_nd(state, rows), targets, lengths)
-            real = tf.where(places < end[:, None], tf.cast(chosen, tf.float64), 0)
-            gained = tf.reduce_sum(real, axis=1)
-            total = tf.tensor_scatter_nd_add(total, rows, gained)
+            real = tf.where(places < end[:, None])
+            each = tf.tensor_scatter_nd_update(
+                each, tf.gather_nd(places, real)[:, None], tf.gather_nd(chosen, real)
+            )
             state = tf.tensor_scatter_nd_update(state, rows, after)
-            return done + _CHUNK, total, state
+            return done + _CHUNK, each, state
 
-        loop = (0, tf.zeros_like(state[:, 0], tf.float64), state)
+        loop = (0, tf.zeros_like(ids.values, tf.float32), state)
         return tf.while_loop(lambda done, *_: done < longest, chunk, loop)[1:]
 
 
 class LanguageModelPredictor(Predictor):
     flags = LanguageModelFlags
+    finds_tables = False
 
     def predict(self, flags: LanguageModelFlags, path: Path, batch_size: int) -> Iterator[bytes]:
         if not flags.score:
-            if path != STDIN:
-                raise ConfigError("--input", "needs --score; to continue a text, use --prompt")
-            yield self.sample(flags)
+            given = {"input": path != STDIN, "format": flags.format, "column": flags.column}
+            for name in (name for name, value in given.items() if value):
+                raise ConfigError(f"--{name}", "needs --score; to continue a text, use --prompt")
+            yield json_line({"text": self.sample(flags)}) if flags.jsonl else self.sample(flags)
             return
-        for name, value in vars(LanguageModelFlags(score=True)).items():
-            if getattr(flags, name) != value:
+        for name in ("prompt", *_CONTROLS):
+            if getattr(flags, name) != getattr(LanguageModelFlags, name):
                 raise ConfigError(f"--{name}", "is for sampling; remove it, or remove --score")
-        lines, impossible = read_lines(path, self.reading.get("encoding")), 0
+        lines, impossible, _ = self.texts(flags, path), 0, self.signatures
+        if flags.format in (None, "text") and flags.column is None:  # A byte model takes any bytes.
+            files = (read_lines(file, self.reading.get("encoding")) for file in input_files(path))
+            lines = itertools.chain.from_iterable(files)
+        score, symbols = traced(self._model.score_symbols, TEXT), self.vocabularies["data"].symbols
         while batch := list(itertools.islice(lines, batch_size)):
-            scores = self.signatures["serving_default"](tf.constant(batch))["log_prob"].numpy()
-            impossible += np.isneginf(scores).sum()
-            yield from (b"%.6f\t%s" % pair for pair in zip(scores, batch, strict=True))
+            totals, ids, each = score(tf.constant(batch))
+            impossible += np.isneginf(totals).sum()
+            if not flags.jsonl:
+                yield from (b"%.6f\t%s" % pair for pair in zip(totals.numpy(), batch, strict=True))
+                continue
+            for text, total, own, scores in zip(
+                batch, totals.numpy(), ids.to_list(), each.to_list(), strict=True
+            ):
+                tokens = [symbols[n] if n >= 0 else text[t : t + 1] for t, n in enumerate(own)]
+                shown = [token.decode(errors="backslashreplace") for token in tokens]
+                yield json_line({"log_prob": total, "tokens": shown, "token_log_probs": scores})
         if impossible:
             log.warning("%d lines hold a byte outside the vocabulary, and score -inf", impossible)
 
@@ -196,7 +225,7 @@ class LanguageModelPredictor(Predictor):
             if whole or not self.network.layers[node.name].causal:
                 problem = "sees later symbols, so the model cannot score or continue a text"
                 raise ConfigError(f"network.{node.name}", f"{problem}; only tfseq-eval can use it")
-        model = TextModel(self.network, self.vocabularies["data"])
+        model = self._model = TextModel(self.network, self.vocabularies["data"])
         model.verify_steps()
         controls = [tf.TensorSpec([None], np.dtype(x), name) for name, x in _CONTROLS.items()]
         return {

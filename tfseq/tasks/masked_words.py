@@ -9,12 +9,13 @@ import tensorflow as tf
 
 from tfseq.compat import traced
 from tfseq.errors import ConfigError
-from tfseq.formats.conll import check_tokens
+from tfseq.formats.conll import check_count
 from tfseq.network.node import Node
 from tfseq.structs import Field, Tensor
 from tfseq.tasks.base import TASKS, Task
 from tfseq.tasks.flags import Flags
-from tfseq.tasks.predictor import TEXT, Predictor, Requests, in_batches, strings
+from tfseq.tasks.limits import in_groups, limited_tokens
+from tfseq.tasks.predictor import TEXT, Predictor, Requests, in_batches, json_line, strings
 from tfseq.vocab.tokenizer import Tokenizer
 from tfseq.vocab.words import encode_tokens
 
@@ -23,14 +24,18 @@ _MARK = "\ue000"  # Stands for it while the text is tokenized: one character, fo
 
 
 class MaskedWordsPredictor(Predictor):
+    finds_tables = False
+
     def predict(self, flags: Flags, path: Path, batch_size: int) -> Iterator[bytes]:
         def run(texts: list[bytes]) -> Iterator[bytes]:
-            return self.signatures["serving_default"](tf.constant(texts))["filled"].numpy()
+            found = self.signatures["serving_default"](tf.constant(texts))
+            return map(json_line, self.rows(found)) if flags.jsonl else found["filled"].numpy()
 
-        return in_batches(run, self.checked_lines(path), batch_size, lambda line: 4 * len(line))
+        return in_batches(run, self.texts(flags, path), batch_size, lambda line: 4 * len(line))
 
     def checked_text(self, text: bytes, place: str) -> bytes:
-        return check_tokens(text, place)
+        check_count(self._tokenizer.spaced_bytes(super().checked_text(text, place)).split(), place)
+        return text
 
     def make_signatures(self) -> dict[str, Any]:
         return {"serving_default": traced(self._fill, TEXT)}
@@ -39,15 +44,21 @@ class MaskedWordsPredictor(Predictor):
         text = strings(f"This is {MASK} end .", "", f"{MASK} né {MASK}", "nothing hidden")
         return {"serving_default": {"text": text}}
 
+    @property
+    def _tokenizer(self) -> Tokenizer:
+        return Tokenizer(self.reading["tokenizer"], False, self.reading.get("edition", 1))
+
     def _fill(self, text: Tensor) -> dict[str, Tensor]:
         """Returns `filled` [B]: the tokens of each text, with the likeliest word for each mask."""
-        words = self.vocabularies["data"]
         marked = tf.strings.regex_replace(text, MASK, f" {_MARK} ")
-        split = tf.strings.split(Tokenizer(self.reading["tokenizer"]).spaced(marked))
-        tokens = tf.pad(split.to_tensor(""), [[0, 0], [0, 1]], constant_values="")
+        split = tf.strings.split(self._tokenizer.spaced(marked))
+        return in_groups(self._filled, limited_tokens(split))
+
+    def _filled(self, tokens: Tensor, sizes: Tensor) -> dict[str, Tensor]:
+        words = self.vocabularies["data"]
         hidden = tokens == _MARK
         values = encode_tokens(words, tf.where(hidden, "", tokens))
-        lengths = dict.fromkeys(values, tf.cast(split.row_lengths(), tf.int32))
+        lengths = dict.fromkeys(values, sizes)
         counts = lengths["classes"] = tf.reduce_sum(tf.cast(hidden, tf.int32), 1)
         most = tf.reduce_max(tf.concat([counts, [1]], 0))
         positions = tf.math.top_k(tf.cast(hidden, tf.int32), most).indices
@@ -57,8 +68,8 @@ class MaskedWordsPredictor(Predictor):
         special = [n in (words.unknown_id, words.end_id) for n in range(len(words))]
         best = tf.argmax(tf.where(special, -np.inf, logits), 2)
         guesses = tf.gather(words.symbols, tf.boolean_mask(best, tf.sequence_mask(counts, most)))
-        filled = tf.tensor_scatter_nd_update(split.values, tf.where(split.values == _MARK), guesses)
-        return {"filled": tf.strings.reduce_join(split.with_values(filled), 1, separator=" ")}
+        filled = tf.tensor_scatter_nd_update(tokens, tf.where(hidden), guesses)
+        return {"filled": tf.strings.strip(tf.strings.reduce_join(filled, 1, separator=" "))}
 
 
 @TASKS.register("masked_words")

@@ -2,6 +2,9 @@
 
 import functools
 import itertools
+import json
+import math
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
@@ -9,8 +12,13 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 import tensorflow as tf
 
-from tfseq.errors import DataError, show
-from tfseq.formats.text import read_lines
+from tfseq.errors import ConfigError, DataError, show
+from tfseq.formats.detect.columns import text_keys
+from tfseq.formats.detect.header import TEXT as TEXT_NAMES
+from tfseq.formats.files import STDIN
+from tfseq.formats.table import Role
+from tfseq.formats.text import MAX_LINE_BYTES
+from tfseq.formats.texts import TextOptions, input_files, read_texts
 from tfseq.losses.base import Head
 from tfseq.network.calls import Pass
 from tfseq.network.model import Network
@@ -37,6 +45,8 @@ class Predictor:
     """
 
     flags: ClassVar[type[Flags]] = Flags  # The flags of `tfseq-predict` that apply.
+    text_names: ClassVar[str] = TEXT_NAMES  # A pattern for the names of the column that it reads.
+    finds_tables: ClassVar[bool] = True  # If not, its input is a table only where a flag says so.
 
     def __init__(self, network: Network, vocabularies: Vocabularies, reading: Reading) -> None:
         self.network, self.vocabularies, self.reading = network, vocabularies, reading
@@ -63,12 +73,26 @@ class Predictor:
         def run(texts: list[bytes]) -> Iterator[dict[str, Any]]:
             return self.rows(self.signatures["serving_default"](tf.constant(texts)))
 
-        def checked(place: str, text: Any) -> bytes:
-            if not isinstance(text, str):
-                raise DataError(place, f"expected a string, got {show(text)}")
-            return self.checked_text(text.encode(errors="replace"), place)
+        texts = (self.checked_text(self.text_of(x, place), place) for place, x in inputs)
+        return in_batches(run, texts, batch_size, lambda x: 4 * len(x))
 
-        return in_batches(run, itertools.starmap(checked, inputs), batch_size, lambda x: 4 * len(x))
+    def text_of(self, given: Any, place: str) -> bytes:
+        """Takes a string, or a record that has one."""
+        parts = self.cells_of(given, place)
+        if not all(isinstance(part, str) for part in parts):
+            raise DataError(place, f"expected a string, got {show(given)}")
+        return " ".join(parts).encode(errors="replace")
+
+    def cells_of(self, given: Any, place: str) -> list[Any]:
+        """Returns what the model reads of a record. Anything else stands for itself."""
+        if not isinstance(given, dict):
+            return [given]
+        names, cells = list(map(str, given)), list(given.values())
+        if not (columns := [0] if len(names) == 1 else text_keys(names, self._role(None))):
+            raise DataError(
+                place, f"cannot tell which of {show(names)} is the text; pass that column"
+            )
+        return ["" if cells[n] is None else cells[n] for n in columns]
 
     def rows(self, outputs: dict[str, Tensor]) -> Iterator[dict[str, Any]]:
         """Splits a batch of outputs into rows of Python values. A head's length cuts it."""
@@ -81,11 +105,32 @@ class Predictor:
 
     def checked_text(self, text: bytes, place: str) -> bytes:
         """Returns a text for `serving_default`, or raises DataError if it is past a limit."""
+        if len(text) > MAX_LINE_BYTES:
+            raise DataError(place, f"is longer than {MAX_LINE_BYTES >> 20} MiB; split it")
         return text
 
-    def checked_lines(self, path: Path) -> Iterator[bytes]:
-        lines = read_lines(path, self.reading.get("encoding", "utf-8"))
-        return (self.checked_text(line, f"{path}:{n}") for n, line in enumerate(lines, 1))
+    def texts(self, flags: Flags, path: Path) -> Iterator[bytes]:
+        """Yields each text of the input of `tfseq-predict`."""
+        target, kind = self.vocabularies["classes"], flags.format
+        if not kind and flags.column is None:
+            by_file = target.columns.get("folders") and path != STDIN and not path.is_file()
+            kind = (
+                "files"
+                if by_file and input_files(path) != [path]
+                else None
+                if self.finds_tables
+                else "text"
+            )
+        elif flags.column is not None and kind not in (None, "table"):
+            raise ConfigError("--column", "needs a table; remove it, or remove --format")
+        labels = set(target.names()) if target.unit == "label" else ()
+        reading = self.reading.get("encoding", "utf-8"), self.reading.get("separator")
+        found = read_texts(path, TextOptions(kind, self._role(flags.column), *reading, labels))
+        return (self.checked_text(text.encode(), place) for place, text in found)
+
+    def _role(self, column: str | None) -> Role:
+        trained = self.vocabularies["classes"].columns.get("text", ()) if column is None else ()
+        return Role("--column", column_of(column), self.text_names, trained)
 
     def heads(self, values: dict[str, Tensor], lengths: dict[str, Tensor]) -> dict[str, Head]:
         """Runs the network on inputs alone."""
@@ -122,13 +167,27 @@ class Predictor:
         return found
 
 
+def column_of(flag: str | None) -> str | int | None:
+    return int(flag) if flag and re.fullmatch(r"-?\d+", flag) else flag
+
+
+def json_line(answer: Answer) -> bytes:
+    """JSON has no infinity, so that becomes null."""
+    return json.dumps(_plain(answer, finite=True), ensure_ascii=False).encode()
+
+
 def strings(*texts: bytes | str) -> np.ndarray:
     return np.array([x.encode() if isinstance(x, str) else x for x in texts], object)
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_plain(item) for item in value]
+def _plain(value: Any, finite: bool = False) -> Any:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, list | tuple):
+        return [_plain(item, finite) for item in value]
+    if isinstance(value, dict):
+        return {key: _plain(item, finite) for key, item in value.items()}
+    if finite and isinstance(value, float) and not math.isfinite(value):
+        return None
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 

@@ -1,7 +1,10 @@
 """One label per token."""
 
+import functools
+import itertools
+import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +14,41 @@ import tensorflow as tf
 from tfseq.compat import traced
 from tfseq.data.dataset import Dataset
 from tfseq.errors import show
-from tfseq.formats.conll import Sentence, check_tokens, read_sentences, relabelled
-from tfseq.formats.conll_layout import ColumnOptions, input_layout
+from tfseq.formats.conll import (
+    ColumnOptions,
+    Layout,
+    Sentence,
+    check_count,
+    read_sentences,
+    relabelled,
+)
+from tfseq.formats.detect.header import TEXT as TEXT_NAMES
+from tfseq.formats.detect.header import WORD
 from tfseq.formats.files import STDIN
-from tfseq.formats.text import read_lines
+from tfseq.formats.text import TextFile
+from tfseq.formats.texts import input_files
+from tfseq.formats.token_files import open_input, token_list
+from tfseq.formats.unicode import UNSPACED
 from tfseq.logs import log
 from tfseq.losses.base import Head
 from tfseq.network.calls import Pass
 from tfseq.structs import Batch, Metrics, Tensor
 from tfseq.tasks.base import TASKS, Scorer, Task
 from tfseq.tasks.flags import TaggerFlags
-from tfseq.tasks.predictor import TEXT, Predictor, Requests, in_batches, strings
-from tfseq.tasks.scores import Confusions, SpanScores, marks_spans
+from tfseq.tasks.limits import in_groups, limited_tokens
+from tfseq.tasks.predictor import (
+    TEXT,
+    Answer,
+    Predictor,
+    Requests,
+    column_of,
+    in_batches,
+    json_line,
+    strings,
+)
+from tfseq.tasks.scores import Confusions
+from tfseq.tasks.spans import SpanScores, marks_spans, span_tags, spans_of
+from tfseq.vocab.tokenizer import Tokenizer
 from tfseq.vocab.words import encode_tokens
 
 _SPAN_METRICS = ("span_f1", "span_precision", "span_recall")
@@ -64,40 +90,122 @@ class TagScorer(Scorer):
 
 class TaggerPredictor(Predictor):
     flags = TaggerFlags
+    text_names = f"{WORD}|{TEXT_NAMES}"
 
     def predict(self, flags: TaggerFlags, path: Path, batch_size: int) -> Iterator[bytes]:
-        reading, known = self.reading, self.vocabularies["classes"].symbols
-        trained = getattr(self.vocabularies["classes"], "layout", None)
+        def run(found: list[tuple[Layout, Sentence]]) -> Iterator[bytes | None]:
+            answers = self._answers([sentence.words for _, sentence in found])
+            for (layout, sentence), answer in zip(found, answers, strict=True):
+                if not flags.jsonl:
+                    tags, shares = [x.encode() for x in answer["tags"]], answer["probabilities"]
+                    yield b"\n".join(
+                        relabelled(sentence, layout, tags, shares if flags.probabilities else None)
+                    )
+                elif sentence.words or not layout.width:
+                    text = b" ".join(sentence.words) if layout.width else sentence.lines[0]
+                    yield json_line(
+                        self._with_spans(
+                            text.decode(), [*map(bytes.decode, sentence.words)], answer
+                        )
+                    )
+                else:
+                    yield None
+
+        sentences = (x for file in input_files(path) for x in self._sentences(flags, file))
+        found = in_batches(run, sentences, batch_size, lambda x: 16 * len(x[1].words))
+        return (line for line in found if line is not None)
+
+    def answers(self, inputs: Iterable[tuple[str, Any]], batch_size: int) -> Iterator[Answer]:
+        def tokens(place: str, given: Any) -> list[bytes]:
+            if isinstance(given, dict):  # Its tokens win over its text.
+                given = {
+                    k: x
+                    for k, x in given.items()
+                    if re.fullmatch(WORD, str(k)) and isinstance(x, list)
+                } or given
+            if isinstance(cell := self.cells_of(given, place)[0], list):
+                return check_count(token_list(cell, place, "it"), place)
+            return self._split(self.checked_text(self.text_of(cell, place), place), place)
+
+        return in_batches(
+            self._answers, itertools.starmap(tokens, inputs), batch_size, lambda x: 16 * len(x)
+        )
+
+    def _sentences(self, flags: TaggerFlags, path: Path) -> Iterator[tuple[Layout, Sentence]]:
+        reading, labels = self.reading, self.vocabularies["classes"]
         typed = path == STDIN and sys.stdin.isatty()  # Detection would wait for more lines.
-        kind = flags.format or ("text" if typed else None)
-        columns = ColumnOptions(kind, reading.get("word_column"), reading.get("label_column"))
-        lines = read_lines(path, reading.get("encoding", "utf-8"))
-        layout, lines = input_layout(lines, path, columns, trained, known)
-        log.info("input: read as %s%s", layout, "" if flags.format else "; --format overrides it")
+        kind, word = flags.format or ("text" if typed else None), column_of(flags.column)
+        trained = getattr(labels, "layout", None) if word is None else None
+        word = reading.get("word_column") if word is None else word
+        file = TextFile(path, reading.get("encoding", "utf-8"), first_line=kind == "text")
+        given = ColumnOptions(kind, word, reading.get("label_column"))
+        layout, lines = open_input(file, given, trained, set(labels.names()))
+        log.info(
+            "%s: read as %s%s", path, layout, "" if flags.format else "; --format overrides it"
+        )
+        for number, sentence in enumerate(read_sentences(lines, path, layout), 1):
+            if not layout.width:
+                sentence = sentence._replace(
+                    words=self._split(sentence.lines[0], f"{path}:{number}")
+                )
+            yield layout, sentence
 
-        def run(sentences: list[Sentence]) -> Iterator[list[bytes]]:
-            width = max(len(sentence.words) for sentence in sentences)
-            tokens = [s.words + [b""] * (width - len(s.words)) for s in sentences]
-            found = self.signatures["tokens"](tf.constant(tokens, tf.string))
-            tagged = found["tags"].numpy(), found["probabilities"].numpy()
-            rows = zip(sentences, *tagged, strict=True)
-            for sentence, tags, shares in rows:
-                yield relabelled(sentence, layout, tags, shares if flags.probabilities else None)
+    def _answers(self, sentences: list[list[bytes]]) -> Iterator[Answer]:
+        width = max(map(len, sentences))
+        tokens = [words + [b""] * (width - len(words)) for words in sentences]
+        return self.rows(self.signatures["tokens"](tf.constant(tokens, tf.string)))
 
-        sentences = read_sentences(lines, path, layout)
-        for tagged in in_batches(run, sentences, batch_size, lambda s: 16 * len(s.words)):
-            yield b"\n".join(tagged)
+    def _with_spans(self, text: str, tokens: list[str], answer: Answer) -> Answer:
+        """Offsets count characters. Without a span scheme, each token is a span."""
+        starts, end = [], 0
+        for token in tokens:
+            starts.append(text.index(token, end))
+            end = starts[-1] + len(token)
+        found = [(tag, n, n + 1) for n, tag in enumerate(answer["tags"])]
+        if self._span_tags:
+            found = spans_of(self._span_tags[tag] for tag in answer["tags"])
+        ranges = [(label, starts[a], starts[b - 1] + len(tokens[b - 1])) for label, a, b in found]
+        spans = [
+            {"start": a, "end": b, "text": text[a:b], "label": label} for label, a, b in ranges
+        ]
+        return {
+            "text": text,
+            "tokens": tokens,
+            "tags": answer["tags"],
+            "probabilities": answer["probabilities"],
+            "spans": spans,
+        }
 
-    def checked_text(self, text: bytes, place: str) -> bytes:
-        return check_tokens(text, place)
+    @functools.cached_property
+    def _span_tags(self) -> dict[str, Any]:
+        labels = self.vocabularies["classes"].names()
+        return dict(zip(labels, span_tags(labels), strict=True)) if marks_spans(labels) else {}
+
+    @functools.cached_property
+    def _splitter(self) -> Tokenizer | None:
+        """A script without spaces is split into characters if the training data had it so."""
+        words = self.vocabularies["data"]
+        if not words.tokenizer or words.tokenizer.edition == 1:
+            return None
+        sizes = [len(word) for word in words.names() if re.match(f"[{UNSPACED}]", word)]
+        single = sizes and sizes.count(1) > 0.9 * len(sizes)
+        return Tokenizer("ideographs" if single else "whitespace", False, words.tokenizer.edition)
+
+    def _split(self, text: bytes, place: str) -> list[bytes]:
+        if self._splitter and not text.isascii():
+            text = self._splitter.separated(text).numpy()
+        return check_count(text.split(), place)
 
     def make_signatures(self) -> dict[str, Any]:
+        def from_text(text: Tensor) -> dict[str, Tensor]:
+            split = tf.strings.split(self._splitter.separated(text) if self._splitter else text)
+            return tag(split.to_tensor(""))
+
         tokens = tf.TensorSpec([None, None], tf.string, "tokens")
         tag = traced(self._tag, tokens)
-        split = traced(lambda text: tag(tf.strings.split(text).to_tensor("")), TEXT)
-        found = {"serving_default": split}
+        found = {"serving_default": traced(from_text, TEXT)}
         if len(self.network.objective.terms) > 1:
-            found["outputs"] = traced(lambda tokens: self.decoded(self._heads(tokens)), tokens)
+            found["outputs"] = traced(lambda tokens: self._run(tokens, self.decoded), tokens)
         return {**found, "tokens": tag}
 
     def example_requests(self) -> Requests:
@@ -107,17 +215,24 @@ class TaggerPredictor(Predictor):
         requests = dict.fromkeys(self.signatures, {"tokens": tokens})
         return {**requests, "serving_default": {"text": text}}
 
-    def _heads(self, tokens: Tensor) -> dict[str, Head]:
-        """Takes [B, T], padded with "", and adds a step so that T is never 0."""
-        tokens = tf.pad(tokens, [[0, 0], [0, 1]], constant_values="")
-        lengths = tf.reduce_max(tf.where(tokens != "", tf.range(tf.shape(tokens)[1]) + 1, 0), 1)
-        values = encode_tokens(self.vocabularies["data"], tokens)
-        return self.heads(values, dict.fromkeys(values, lengths))
+    def _run(self, tokens: Tensor, decode: Callable[[dict[str, Head]], Any]) -> dict[str, Tensor]:
+        """Takes [B, T], padded with "". The results have a step more, so that T is never 0."""
+        steps = tf.shape(tokens)[1]
+        ends = tf.pad(tf.where(tokens != "", tf.range(steps) + 1, 0), [[0, 0], [0, 1]])
+        lengths = tf.reduce_max(ends, 1)
+        flat = tf.boolean_mask(tokens, tf.sequence_mask(lengths, steps))
+        ragged = tf.RaggedTensor.from_row_lengths(flat, lengths, validate=False)
+
+        def run(tokens: Tensor, lengths: Tensor) -> dict[str, Tensor]:
+            values = encode_tokens(self.vocabularies["data"], tokens)
+            return decode(self.heads(values, dict.fromkeys(values, lengths)))
+
+        return in_groups(run, limited_tokens(ragged), steps + 1)
 
     def _tag(self, tokens: Tensor) -> dict[str, Tensor]:
         """Returns `tags` and their `probabilities` [B, T], and `length`."""
         main = self.network.objective.main
-        found = self.decoded({main: self._heads(tokens)[main]})
+        found = self._run(tokens, lambda heads: self.decoded({main: heads[main]}))
         tags, shares = found["labels"][:, :-1], found["probabilities"][:, :-1]
         return {"tags": tags, "probabilities": shares, "length": found["length"]}
 
@@ -136,7 +251,7 @@ class Tagger(Task):
 
     def notes(self) -> Iterator[str]:
         labels = self.vocabularies["classes"].names()
-        others = [x for x in labels if x != "O" and not marks_spans(["B", x])]
+        others = [x for x, tag in zip(labels, span_tags(labels), strict=True) if not tag]
         if others and sum(label[:2] in ("B-", "I-") for label in labels) > len(others):
             yield f"there are no span scores, since these labels are not BIO: {show(others)}"
 

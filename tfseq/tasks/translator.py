@@ -10,7 +10,8 @@ import tensorflow as tf
 
 from tfseq.compat import traced
 from tfseq.data.dataset import Dataset
-from tfseq.errors import ConfigError, DataError
+from tfseq.errors import ConfigError, DataError, printable
+from tfseq.formats.detect.header import SOURCE
 from tfseq.formats.pairs import MAX_SENTENCE_BYTES
 from tfseq.network.calls import Pass
 from tfseq.network.node import Node
@@ -18,8 +19,10 @@ from tfseq.network.stepper import Decoder
 from tfseq.structs import Batch, Field, Metrics, Tensor
 from tfseq.tasks.base import TASKS, Scorer, Task
 from tfseq.tasks.flags import TranslatorFlags
-from tfseq.tasks.predictor import TEXT, Predictor, Requests, in_batches, strings
-from tfseq.tasks.scores import heat_map, printable
+from tfseq.tasks.limits import limited_bytes
+from tfseq.tasks.predictor import TEXT, Predictor, Requests, in_batches, json_line, strings
+from tfseq.tasks.scores import heat_map
+from tfseq.vocab.tokenizer import Tokenizer
 
 _SAMPLES, _PICTURES, _PICTURE_SIZE = 8, 2, 40
 
@@ -80,6 +83,7 @@ class TranslationScorer(Scorer):
 
 class TranslatorPredictor(Predictor):
     flags = TranslatorFlags
+    text_names = f"{SOURCE}|(?i:text)"
 
     def predict(self, flags: TranslatorFlags, path: Path, batch_size: int) -> Iterator[bytes]:
         own = self.network.layers[self.decoder.choice.name].beam_size
@@ -95,9 +99,14 @@ class TranslatorPredictor(Predictor):
             for text, *row in zip(texts, *rows, strict=True):
                 pairs = [pair for pair in zip(*row, strict=True) if np.isfinite(pair[1])][:count]
                 listed = b"\t".join(b"%s\t%.6f" % pair for pair in pairs)
-                yield listed if flags.n_best and text.strip() else row[0][0]
+                if flags.jsonl:
+                    lists = {"translations": [x[0] for x in pairs], "scores": [x[1] for x in pairs]}
+                    best = {"translation": row[0][0], "score": row[1][0]}
+                    yield json_line(best | lists if flags.n_best else best)
+                else:
+                    yield listed if flags.n_best and text.strip() else row[0][0]
 
-        return in_batches(run, self.checked_lines(path), batch_size, lambda line: 4 * len(line))
+        return in_batches(run, self.texts(flags, path), batch_size, lambda line: 4 * len(line))
 
     def checked_text(self, text: bytes, place: str) -> bytes:
         if len(text) > MAX_SENTENCE_BYTES:
@@ -110,8 +119,7 @@ class TranslatorPredictor(Predictor):
         self.verify_steps()
 
         def n_best(text: Tensor) -> dict[str, Tensor]:
-            sizes = tf.minimum(tf.strings.length(text), MAX_SENTENCE_BYTES)
-            tf.debugging.assert_equal(sizes, tf.strings.length(text), "a text is too long")
+            text = Tokenizer("whitespace").separated(limited_bytes(text, MAX_SENTENCE_BYTES))
             ids = self.vocabularies["data"].encode(text)
             padded = tf.pad(ids.to_tensor(), [[0, 0], [0, 1]])  # Id 0 ends every source.
             lengths = tf.cast(ids.row_lengths(), tf.int32) + 1

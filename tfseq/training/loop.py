@@ -61,6 +61,8 @@ class Loop:
             signals = stack.enter_context(deferred_signals())
             self._callbacks.call("before_training")
             stopped = bool(self.workers.largest(self._callbacks.stopped))
+            if self.run and not stopped and progress.step < self.trainer.last_step:
+                self.run.write_settings(self.settings)
             while not stopped and progress.step < self.trainer.last_step:
                 stopped = self._step(signals)
             if progress.evaluated_step != progress.step:  # It was stopped, or shortened.

@@ -52,7 +52,7 @@ def check_identity(before: dict[str, Any], now: dict[str, Any], run: Path) -> No
         log.warning("load: %s from %s; for another start, change `model`", problem, before["load"])
     for key, digest in before["data"].items():
         if now["data"].get(key, digest) != digest:
-            raise ConfigError(key, f"the data has changed, {way_out}")
+            raise ConfigError(key, f"the data has changed, or is read another way, {way_out}")
     for key, digest in now["vocabularies"].items():
         if before["vocabularies"].get(key) != digest:
             raise ConfigError("train", f"the vocabulary of {key!r} has changed, {way_out}")

@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -29,6 +29,7 @@ class Vocabulary:
         unknown_id: Stands for every token that has no id of its own.
         start_id: The context of a text's first symbol.
         end_id: The symbol that ends every text.
+        columns: By option, the names that the training data's columns had. No id depends on them.
     """
 
     kind: ClassVar[str]
@@ -38,6 +39,7 @@ class Vocabulary:
     unknown_id: int | None = None
     start_id = 0
     end_id: int | None = None
+    columns: Mapping[str, Any] = {}
 
     def __len__(self) -> int:
         return len(self.symbols)
@@ -51,16 +53,20 @@ class Vocabulary:
         raise NotImplementedError
 
     def to_json(self) -> dict[str, Any]:
-        return {"kind": self.kind, **self.arguments()}
+        notes = {"columns": self.columns} if self.columns else {}
+        return {"kind": self.kind, **self.arguments(), **notes}
 
     @staticmethod
     def from_json(data: dict[str, Any]) -> "Vocabulary":
-        arguments = dict(data)
-        return VOCABULARIES.get(arguments.pop("kind"), "vocabulary")(**arguments)
+        arguments = {key: x for key, x in data.items() if key not in ("kind", "columns")}
+        found = VOCABULARIES.get(data["kind"], "vocabulary")(**arguments)
+        found.columns = dict(data.get("columns", {}))
+        return found
 
     def digest(self) -> str:
         """Returns a hash that differs if any id means something else."""
-        return hashlib.sha256(json.dumps(self.to_json()).encode()).hexdigest()[:16]
+        meaning = json.dumps({"kind": self.kind, **self.arguments()})
+        return hashlib.sha256(meaning.encode()).hexdigest()[:16]
 
     def resources(self) -> list[Any]:
         """Returns the lookup tables that it has used in a graph, which an export must hold."""

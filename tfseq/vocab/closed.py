@@ -1,6 +1,7 @@
 """Small closed sets of symbols: bytes, labels and tags."""
 
 import collections
+import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
@@ -8,7 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfseq.errors import DataError, show
-from tfseq.formats.conll_layout import Layout
+from tfseq.formats.conll import Layout
+from tfseq.formats.unicode import label_key
 from tfseq.logs import log
 from tfseq.structs import Tensor
 from tfseq.vocab.base import VOCABULARIES, Vocabulary
@@ -52,11 +54,20 @@ class LabelVocabulary(Vocabulary):
         self.symbols = [label.encode() for label in labels]
 
     @classmethod
-    def build(cls, found: Collection[str], given: object, path: object) -> "LabelVocabulary":
-        """Returns `given` if it has all the labels `found` in the file `path`, or else those."""
-        if isinstance(given, cls) and set(found) <= set(given.labels):
+    def build(
+        cls, found: Collection[str], given: object, path: object, merge: bool = False
+    ) -> "LabelVocabulary":
+        """Returns `given` if it has all the labels `found` in the file `path`, or else those.
+
+        With `merge`, the shortest of the spellings that have one `label_key` stands for all.
+        """
+        if isinstance(given, cls) and given.lookup(map(str.encode, found)).min(initial=0) >= 0:
             return given
         labels = sorted(found)
+        if merge:
+            longest_first = sorted(labels, key=len, reverse=True)
+            kept = {label_key(label): label for label in longest_first}.values()
+            labels = sorted(unicodedata.normalize("NFC", label) for label in kept)
         if len(labels) < 2:
             raise DataError(path, f"has only the label {show(labels[0])}; check `label_column`")
         spellings = collections.Counter(label.lower() for label in labels)
@@ -66,6 +77,14 @@ class LabelVocabulary(Vocabulary):
 
     def arguments(self) -> dict[str, Any]:
         return {"labels": self.labels}
+
+    def lookup(self, tokens: Iterable[bytes]) -> np.ndarray:
+        ids = {label_key(label): number for number, label in enumerate(self.labels)}
+        ids |= {label: number for number, label in enumerate(self.labels)}
+        names = map(bytes.decode, tokens)
+        return np.array(
+            [ids[x] if x in ids else ids.get(label_key(x), -1) for x in names], np.int32
+        )
 
 
 @VOCABULARIES.register("tags")

@@ -30,16 +30,25 @@ class SubwordVocabulary(Vocabulary):
     end_id = 0
     tokenizer: Tokenizer
 
-    def __init__(self, pieces: Sequence[str], scores: Sequence[float], lowercase: bool) -> None:
+    def __init__(
+        self,
+        pieces: Sequence[str],
+        scores: Sequence[float],
+        lowercase: bool,
+        tokenizer: dict[str, Any] | None = None,
+    ) -> None:
         self._arguments = {"pieces": list(pieces), "scores": list(scores), "lowercase": lowercase}
-        self.tokenizer = Tokenizer("whitespace", lowercase)
+        self._arguments |= {"tokenizer": tokenizer} if tokenizer else {}
+        self.tokenizer = Tokenizer(**tokenizer or {"kind": "whitespace", "lowercase": lowercase})
         table = dict(zip((piece.encode() for piece in pieces), scores, strict=True))
         for value in range(256):
             table.setdefault(bytes([value]), min(scores, default=0) - 10)
         self.symbols, self._scores = [b"", *table], np.array([-np.inf, *table.values()], np.float32)
 
     @classmethod
-    def learn(cls, counts: Mapping[bytes, int], size: int, lowercase: bool) -> "SubwordVocabulary":
+    def learn(
+        cls, counts: Mapping[bytes, int], size: int, tokenizer: Tokenizer
+    ) -> "SubwordVocabulary":
         """Learns at most `size` pieces, or one for each common character if that is more."""
         import sentencepiece
 
@@ -70,7 +79,8 @@ class SubwordVocabulary(Vocabulary):
         learned = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
         ids = range(1, learned.get_piece_size())
         pieces = [learned.id_to_piece(n).replace(_MARK, " ") for n in ids]
-        return cls(pieces, [learned.get_score(n) for n in ids], lowercase)
+        own = tokenizer.arguments() if tokenizer.edition > 1 else None
+        return cls(pieces, [learned.get_score(n) for n in ids], tokenizer.lowercase, own)
 
     def arguments(self) -> dict[str, Any]:
         return self._arguments

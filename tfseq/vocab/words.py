@@ -1,6 +1,7 @@
 """Words as symbols, and their spellings."""
 
 import dataclasses
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfseq.errors import ConfigError, DataError, show
+from tfseq.formats.delimited import read_rows
 from tfseq.formats.text import read_lines
 from tfseq.options import Positive, Range, check_options
 from tfseq.structs import Tensor
@@ -77,7 +79,9 @@ class WordVocabulary(Vocabulary):
         """
         special = [limits.end, limits.unknown]
         if limits.file:
-            symbols = list(dict.fromkeys(_read_words(Path(limits.file), encoding) + special))
+            listed = tf.constant(_read_words(Path(limits.file), encoding))
+            listed = (tokenizer.cleaned(listed) if tokenizer else listed).numpy()
+            symbols = list(dict.fromkeys([*(word.decode() for word in listed if word), *special]))
             if len(symbols) > (limits.max_size or len(symbols)):
                 problem = f"is {limits.max_size:,}, but the file gives {len(symbols):,}; raise it"
                 raise ConfigError("train.vocabulary.max_size", problem)
@@ -87,13 +91,14 @@ class WordVocabulary(Vocabulary):
             ranked = ranked[np.argsort(-counts[ranked], kind="stable")]
             kept = ranked[counts[ranked] >= limits.min_count][: limits.max_size].tolist()
             symbols = list(dict.fromkeys(special + [words[n].decode() for n in kept]))
-        arguments = vars(tokenizer) if tokenizer else None
+        arguments = tokenizer.arguments() if tokenizer else None
         return cls(symbols[: limits.max_size], limits.unknown, limits.end, arguments)
 
     def arguments(self) -> dict[str, Any]:
         words = [symbol.decode() for symbol in self.symbols]
         special = {"unknown": words[self.unknown_id], "end": words[self.end_id]}
-        return {"words": words, **special, "tokenizer": self.tokenizer and vars(self.tokenizer)}
+        tokenizer = self.tokenizer and self.tokenizer.arguments()
+        return {"words": words, **special, "tokenizer": tokenizer}
 
     def encode(self, texts: Tensor) -> Tensor:
         words = tf.strings.split(self.tokenizer.spaced(texts) if self.tokenizer else texts)
@@ -107,11 +112,19 @@ class WordVocabulary(Vocabulary):
 
 
 def _read_words(path: Path, encoding: str) -> list[str]:
-    """Reads lines of a word and, optionally, a number."""
+    """Reads lines of a word and, optionally, a number. A header may name the two."""
+    lines = list(read_lines(path, encoding))
+    rows, filled = [line.split() for line in lines], list(filter(bytes.strip, lines))
+    for mark in ",;":
+        counted = re.compile(rb"\S*%s *\d+\s*" % mark.encode())
+        if filled[1:] and all(map(counted.fullmatch, filled[1:])) and mark.encode() in filled[0]:
+            table = read_rows(map(bytes.decode, lines), mark, path)
+            rows = [[cell.strip().encode() for cell in cells] for _, cells in table]
     words: dict[str, int] = {}
     columns = None
-    for number, line in enumerate(read_lines(path, encoding), 1):
-        if not (fields := line.split()):
+    for number, (line, fields) in enumerate(zip(lines, rows, strict=False), 1):
+        is_header = fields[1:] and re.fullmatch(rb"(?i)counts?|freq(uency)?", fields[1])
+        if not any(fields) or (is_header and not words):
             continue
         columns, word = columns or len(fields), fields[0].decode()
         if len(fields) != columns or columns > 2 or (columns == 2 and not fields[1].isdigit()):
@@ -127,9 +140,11 @@ def _read_words(path: Path, encoding: str) -> list[str]:
 
 def encode_tokens(vocabulary: Vocabulary, tokens: Tensor) -> dict[str, Tensor]:
     """Maps strings [...] to int32 "data" [...] and "bytes" [..., SPELLING], padded with zeros."""
+    ids = vocabulary.encode_tokens(tokens)
+    tokens = vocabulary.tokenizer.cleaned(tokens) if vocabulary.tokenizer else tokens
     half, sizes = SPELLING // 2, tf.strings.length(tokens)
     tail = tf.maximum(tf.minimum(sizes, half), sizes - half)
     ends = tf.strings.substr(tokens, 0, half) + tf.strings.substr(tokens, tail, sizes - tail)
     spelled = tf.io.decode_raw(ends, tf.uint8, fixed_length=SPELLING)
     spelled.set_shape([*tokens.shape, SPELLING])
-    return {"data": vocabulary.encode_tokens(tokens), "bytes": tf.cast(spelled, tf.int32)}
+    return {"data": ids, "bytes": tf.cast(spelled, tf.int32)}

@@ -1,0 +1,83 @@
+"""What is said before training starts: every mistake, and what was understood of the data."""
+
+import json
+import re
+
+import pytest
+import tensorflow as tf
+from tables import table
+from tiny import write_case
+
+import tfseq
+
+
+def test_all_mistakes_are_named_at_once(lab):
+    wrong = {
+        "learning_rate": "fast",
+        "optimizer": "adamm",
+        "network.embed.n_out": -1,
+        "network.embed.dropot": 0.1,
+        "network.hidden.unit": "lstmm",
+        "network.output.from": "hiden",
+        "train.seq_len": 0,
+        "dev.subset": "valid",
+        "weight_averaging": "mean",
+    }
+    log = lab.train(status=2, **wrong).log
+    places = re.findall(r"^  ([\w.]+): ", log, re.M)
+    assert "9 mistakes" in log and {x.removesuffix(".class") for x in places} == wrong.keys()
+    with pytest.raises(tfseq.ConfigError, match="^9 mistakes"):
+        tfseq.load_config("config.py", wrong)
+
+
+def test_a_dry_run_shows_what_was_understood(lab):
+    write_case(lab.folder, "classifier")
+    rows = [(n, f"thé numéro {n % 2}", "ab"[n % 3 > 0]) for n in range(12)]
+    for name, some in (("train", rows), ("dev", [(1, "thé vert", "a")])):
+        lab.write(f"{name}.csv", table([("id", "review", "class"), *some]).encode("cp1252"))
+    paths = dict(train__path="train.csv", dev__path="dev.csv", train__encoding="cp1252")
+    log = lab.train("--dry_run", **paths).log
+    assert "header in line 1, text in 'review', label in 'class'; passed over: 'id'" in log
+    assert "train: labels: b 8, a 4" in log and "dev: 1 texts; unknown-word rate 50.00%" in log
+    assert len(re.findall(r"example \d +data +thé numéro \d\ntrain: +classes +[ab]\n", log)) == 3
+
+
+def test_a_run_of_the_first_edition_keeps_its_rules(lab, monkeypatch):
+    write_case(lab.folder, "classifier")
+    lab.write("train.tsv", "1\tcafe\u0301 中文\n1.0\tmore words\n".encode("utf-16-le") * 4)
+    lab.write("dev.tsv", "1\tcafe\u0301 中文\n")
+    settings = dict(train__path="train.tsv", dev__path="dev.tsv", train__encoding="utf-16-le")
+    settings["train__label_column"] = 0
+    with monkeypatch.context() as patch:
+        patch.setattr("tfseq.jobs.experiment.EDITION", 1)
+        lab.train(num_steps=1, **settings)
+    (lab.folder / "run/task.json").unlink()
+    for steps in (2, 3):
+        assert "resuming" in lab.train(num_steps=steps, **settings).log
+    stored = json.loads((lab.folder / "run/vocabularies.json").read_text())
+    assert {"cafe\u0301", "中文"} <= {*stored["data"]["words"]} and len(
+        stored["classes"]["labels"]
+    ) == 2
+
+
+def test_too_little_memory_gets_one_line(lab, monkeypatch):
+    def fail(*_):
+        raise tf.errors.ResourceExhaustedError(None, None, "OOM")
+
+    monkeypatch.setattr("tfseq.training.trainer.Trainer.update", fail)
+    assert "error: out of memory; lower `max_seqs`" in lab.train(status=1).log
+    monkeypatch.setattr("tfseq.network.build.BuiltLayers._build", fail)
+    assert "the weights of network.embed do not fit" in lab.train(status=1).log
+
+
+def test_a_finished_run_keeps_its_settings_and_names_a_damaged_vocabulary(lab):
+    lab.train(num_steps=1, dev=None)
+    lab.train(num_steps=1, dev=None, learning_rate=0.5)
+    assert json.loads((lab.folder / "run/config.json").read_text())["learning_rate"] == 0.01
+    path = lab.folder / "run/vocabularies.json"
+    path.write_text(path.read_text().replace(" 7,", " 6,"))
+    assert "vocabularies.json: 'data' is damaged" in lab.refusal("predict", "--model=run")
+
+
+def test_help_keeps_flags_apart_from_their_text(lab):
+    assert re.search(r"--probabilities +Taggers", lab.run("predict", "--help").out.decode())

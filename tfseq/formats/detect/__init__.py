@@ -1,0 +1,1 @@
+"""Every guess at how a table or a file of tokens is laid out."""

@@ -1,0 +1,139 @@
+"""Reads files whose cells need no splitting: JSON Lines, a JSON array, an Excel workbook."""
+
+import contextlib
+import itertools
+import json
+import re
+import warnings
+import zipfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from tfseq.errors import DataError, show
+from tfseq.formats.delimited import Row
+from tfseq.formats.files import check_expansion
+from tfseq.formats.text import MAX_LINE_BYTES, TextFile
+from tfseq.logs import log
+
+Records = Iterator[tuple[int, Any]]  # The line on which each starts, and an object or a list.
+
+_BETWEEN = re.compile(r"[\s,]*")
+
+
+class Unusable(str):
+    """An empty cell that stands for a JSON value that is no text."""
+
+    problem = ""
+
+
+def json_kind(file: TextFile) -> str | None:
+    """Returns the kind of JSON that a file holds, if it does. A text may start with a bracket."""
+    if re.match(r'\s*\[\s*\{\s*"', file.head):
+        return "JSON array"
+    line, ended, _ = file.head.lstrip().partition("\n")
+    with contextlib.suppress(ValueError, RecursionError):
+        is_object = re.match(r'\{\s*"', line) and (line.rstrip().endswith("}") or not ended)
+        if is_object or (line.startswith("[") and json.loads(line, strict=False)[1:]):
+            return "JSON Lines"
+    return None
+
+
+def read_records(file: TextFile, kind: str) -> Records:
+    """Yields each record as a dict. That of a list has its places as keys."""
+    lines = kind == "JSON Lines"
+    found = json_lines(file.lines(), file.path) if lines else _array(file.pieces(), file.path)
+    return ((line, _fields(record)) for line, record in found)
+
+
+def first_records(file: TextFile, kind: str, count: int) -> list[dict[Any, Any]]:
+    """Returns those in the head, so that a pipe is read only once."""
+    lines, found = kind == "JSON Lines", list[Any]()
+    head = (
+        json_lines(file.first_lines(), file.path) if lines else _array(iter([file.head]), file.path)
+    )
+    with contextlib.suppress(DataError):
+        found.extend(_fields(record) for _, record in itertools.islice(head, count))
+    return found or [record for _, record in itertools.islice(read_records(file, kind), 1)]
+
+
+def json_lines(lines: Iterable[str], path: Path) -> Records:
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        try:
+            record = json.loads(line, strict=False)
+            if not isinstance(record, dict | list):
+                raise ValueError(f"got {show(record)}")
+        except (ValueError, RecursionError) as error:
+            problem = f"is not a JSON object ({getattr(error, 'msg', error)}); write one per line"
+            raise DataError(f"{path}:{number}", problem) from None
+        yield number, record
+
+
+def _array(pieces: Iterator[str], path: Path) -> Records:
+    """Decodes one element at a time, so that the array may be of any size."""
+    decode, text = json.JSONDecoder(strict=False).raw_decode, next(pieces)
+    place = text.index("[") + 1
+    line = 1 + text.count("\n", 0, place)
+    while not text.startswith("]", start := _BETWEEN.match(text, place).end()):  # type: ignore[union-attr]
+        line += text.count("\n", place, start)
+        try:
+            record, place = decode(text, start)
+        except (ValueError, RecursionError) as error:
+            if len(text) - start > MAX_LINE_BYTES or (more := next(pieces, None)) is None:
+                problem = f"is not whole JSON ({getattr(error, 'msg', error)}); mend it"
+                raise DataError(f"{path}:{line}", problem) from None
+            text, place = text[start:] + more, 0
+        else:
+            yield line, record
+            line += text.count("\n", start, place)
+    if text[start + 1 :].strip() or any(map(str.strip, pieces)):
+        raise DataError(f"{path}:{line}", "more follows the JSON array; give one array per file")
+
+
+def _fields(record: Any) -> dict[Any, Any]:
+    """Translation data sets nest their two sides."""
+    if not isinstance(record, dict):
+        return dict(enumerate(record if isinstance(record, list) else [record]))
+    return record["translation"] if isinstance(record.get("translation"), dict) else record
+
+
+def cell_of(record: dict[Any, Any], key: Any) -> str:
+    """A list of one value, and a dict of flags with one set, stand for that value and that key."""
+    value = record.get(key)
+    if isinstance(value, dict) and value and all(x in (0, 1) for x in value.values()):
+        value = [name for name, flag in value.items() if flag]
+    if isinstance(value, list) and len(value) == 1:
+        value = value[0]
+    if isinstance(value, str):
+        # JSON can hold half a surrogate pair, and NUL; text files cannot.
+        return value.encode(errors="replace").decode().replace("\0", " ")
+    if isinstance(value, int | float) and value == value:
+        return json.dumps(int(value) if isinstance(value, float) and value.is_integer() else value)
+    cell, fix = Unusable(), "give one string or number"
+    fix += ', since the setting `labels` can only be "single"' * isinstance(value, list)
+    cell.problem = f"{key!r} is {show(record[key]) if key in record else 'missing'}; {fix}"
+    return cell
+
+
+def workbook_rows(path: Path) -> Iterator[Row]:
+    """Yields every row of the first sheet, with each formula's last result."""
+    try:
+        import openpyxl
+    except ImportError:
+        fix = "run `pip install 'tfseq[excel]'`, or save it as CSV"
+        raise DataError(path, f"is an Excel workbook; {fix}") from None
+    with zipfile.ZipFile(path) as archive, open(path, "rb") as file:
+        check_expansion(path, sum(member.file_size for member in archive.infolist()))
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                sheet, *others = openpyxl.load_workbook(file, True, data_only=True).worksheets
+            if names := [x.title for x in others if any(map(any, itertools.islice(x.values, 9)))]:
+                log.warning("%s: only the first sheet is read, not %s", path, show(names))
+            sheet.reset_dimensions()  # Some programs state a wrong size.
+            for number, values in enumerate(sheet.values, 1):
+                cells = {n: "" if x is None else x for n, x in enumerate(values)}
+                yield number, [cell_of(cells, n) or str(x) for n, x in cells.items()]
+        except Exception as error:  # The library lets those of its parsers through.
+            raise DataError(path, f"is a damaged workbook ({error}); save it again") from None

@@ -1,0 +1,117 @@
+"""Opens a file of tokens. Tables and JSON become lines with tabs, so that one parser reads all."""
+
+import dataclasses
+import itertools
+import re
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from tfseq.errors import DataError, show
+from tfseq.formats import records
+from tfseq.formats.conll import ColumnOptions, Layout
+from tfseq.formats.delimited import Row, read_rows
+from tfseq.formats.detect.tokens import (
+    as_spreadsheet,
+    input_layout,
+    token_roles,
+    token_separator,
+    training_layout,
+)
+from tfseq.formats.table import Role
+from tfseq.formats.text import TextFile
+
+Opened = tuple[Layout, Iterator[bytes]]
+_LINES = 300
+
+
+def open_tagged(file: TextFile, given: ColumnOptions, trained: Layout | None = None) -> Opened:
+    """Returns the layout and the lines of a file that must have labels."""
+    if kind := records.json_kind(file):
+        return _from_json(file, kind, *token_roles(given, trained))
+    head, lines = _tabbed(file, token_separator(file.first_lines(_LINES)))
+    layout = training_layout(head, file.path, given, trained)
+    if layout.tabs and not (layout.quoted or layout.numbered or file.is_workbook):
+        quoting = (line.decode() for line in file.byte_lines() if b'"' in line)
+        layout = dataclasses.replace(layout, quoted=as_spreadsheet(quoting))
+    return layout, lines
+
+
+def open_input(
+    file: TextFile,
+    given: ColumnOptions,
+    trained: Layout | None = None,
+    labels: Collection[str] = (),
+) -> Opened:
+    """The same for a file that may be plain text, and need not have labels."""
+    if given.format == "text":
+        return Layout(), file.byte_lines()
+    if kind := records.json_kind(file):
+        return _from_json(file, kind, token_roles(given, trained)[0])
+    separator = token_separator(file.first_lines(_LINES))
+    head = _tabbed(file, separator, peek=True)[0]
+    layout = input_layout(head, file.path, given, trained, labels)
+    if separator and not layout.header and layout.label is None:  # The commas are text.
+        separator, head = None, file.first_lines(_LINES)
+        layout = input_layout(head, file.path, given, trained, labels)
+    if layout.tabs and not (layout.quoted or layout.numbered):
+        layout = dataclasses.replace(layout, quoted=as_spreadsheet(x for x in head if '"' in x))
+    return layout, _tabbed(file, separator)[1]
+
+
+def token_list(value: Any, place: str, name: str) -> list[bytes]:
+    """Checks the tokens or labels of one sentence that came as JSON or from Python."""
+    items = value.split() if isinstance(value, str) else value
+    if isinstance(items, list | tuple) and all(isinstance(x, str | int) for x in items):
+        cells = [re.sub("[\t\n\0]", " ", str(x)).strip().encode(errors="replace") for x in items]
+        if all(cells):
+            return cells
+    raise DataError(place, f"{name} is {show(value)}; give a list of strings that are not blank")
+
+
+def _tabbed(
+    file: TextFile, separator: str | None, peek: bool = False
+) -> tuple[list[str], Iterator[bytes]]:
+    """Returns the first lines, and all of them. With `peek`, a pipe is not read."""
+    if not separator and not file.is_workbook:
+        head = file.first_lines(_LINES + file.head.count("\n#"))
+        return head, file.byte_lines(progress=True)
+
+    def joined(rows: Iterator[Row]) -> Iterator[str]:
+        return ("\t".join(re.sub("[\t\n]", " ", x) for x in cells) for _, cells in rows)
+
+    if separator:
+        lines = joined(
+            read_rows(file.first_lines(_LINES) if peek else file.lines(), separator, file.path)
+        )
+    else:
+        lines = joined(records.workbook_rows(file.path))
+    head = list(itertools.islice(lines, _LINES))
+    return head, map(str.encode, itertools.chain(head, lines))
+
+
+def _from_json(file: TextFile, kind: str, *roles: Role) -> Opened:
+    """Each record is a sentence, with a list of tokens and perhaps one of labels."""
+    first, keys = records.first_records(file, kind, 1)[0], list[Any]()
+    for role in roles:
+        usual = [key for key in first if role.fits(str(key)) and key not in keys]
+        lists = [key for key in usual if isinstance(first[key], list)] or usual
+        given = [key for key in first if str(key).lower() == str(role.given).lower()]
+        if len(found := given or ([len(keys)] if 0 in first else lists)) != 1:
+            problem = (
+                f"cannot tell which key is which; set `{role.option}` to one of {show([*first])}"
+            )
+            raise DataError(file.path, problem)
+        keys += found
+
+    def lines() -> Iterator[bytes]:
+        for line, record in records.read_records(file, kind):
+            place = f"{file.path}:{line}"
+            lists = [token_list(record.get(key), place, repr(key)) for key in keys]
+            if len(lists[0]) != len(lists[-1]):
+                problem = f"has {len(lists[0])} tokens and {len(lists[1])} labels; give one each"
+                raise DataError(place, problem)
+            yield from map(b"\t".join, zip(*lists, strict=True))
+            yield b""
+
+    label = 1 if keys[1:] else None
+    return Layout(len(keys), True, label=label, names=list(map(str, keys)), records=True), lines()

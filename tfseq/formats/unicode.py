@@ -1,0 +1,22 @@
+"""Facts about scripts and spellings, as character classes that both `re` and RE2 read."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+
+HAN = "\u3005-\u3007\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"
+# Thai, Lao, Myanmar, Khmer, kana and Han have no spaces between their words.
+UNSPACED = f"\u0e01-\u0eff\u1000-\u109f\u1780-\u17ff\u3041-\u3098\u309b-\u30ff\uff66-\uff9f{HAN}"
+
+
+def share_of(script: str, texts: Iterable[str]) -> float:
+    """Returns the share of the letters that are in a character class."""
+    letters = "".join(filter(str.isalpha, "".join(texts)))
+    return len(re.findall(f"[{script}]", letters)) / max(1, len(letters))
+
+
+def label_key(label: str) -> str:
+    """Is the same for labels that only their file spells differently: é, 1.0 and 1, TRUE."""
+    if label.lower() in ("true", "false"):
+        return label.lower()
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", unicodedata.normalize("NFC", label))

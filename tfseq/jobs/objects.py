@@ -1,0 +1,116 @@
+"""Lets Python objects stand in for files: they are written to the cache, and read as a file is."""
+
+import contextlib
+import filecmp
+import hashlib
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from tfseq.atomic import PARTIAL
+from tfseq.config.loader import make_settings
+from tfseq.config.settings import Settings
+from tfseq.data.cache import Cache
+from tfseq.errors import ConfigError, DataError, UserError, show, unknown
+from tfseq.registry import own_classes
+from tfseq.sources.base import SOURCES, Source, make_source, resolve_source
+
+
+class Objects:
+    """The files for one call. While it is open, errors name the objects, not those files.
+
+    A file is named by its content, so the same objects resume a run, and others are refused.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._names = settings, dict[Path, str]()
+        run = hashlib.sha256(str(Path(settings.model or "").absolute()).encode()).hexdigest()[:16]
+        self._folder = Cache(settings.cache_dir).folder.absolute() / "objects" / run
+
+    def __enter__(self) -> "Objects":
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        for path, name in self._names.items():
+            if isinstance(error, UserError) and error.place.startswith(str(path)):
+                line = error.place.removeprefix(str(path))[1:]
+                error.place = f"{name}[{int(line) - 1}]" if line else name
+            for other in path.parent.iterdir() if error is None else ():
+                if other != path and other.suffix != PARTIAL:
+                    other.unlink(missing_ok=True)
+
+    def replacing(self, data: Mapping[str, Any]) -> Settings:
+        """Returns the settings with `data` in place of those data keys' files. None drops a key."""
+        settings, datasets = self._settings, self._settings.datasets()
+        if not isinstance(data, Mapping):
+            raise ConfigError("data", f"expected a dict such as {{'train': ...}}, got {show(data)}")
+        values, train, known = settings.values(), datasets["train"], {*datasets, "dev", "test"}
+        for key in data.keys() - known:
+            raise ConfigError("data", unknown("data key", key, known))
+        with own_classes(settings.own_classes):
+            cls = SOURCES.get(train.get("class"), "train.class")
+            like_train = {k: x for k, x in train.items() if k not in cls.training_options}
+            # Data sets that are other parts of the training file follow it.
+            parts = [
+                k
+                for k, x in datasets.items()
+                if x.get("subset") and x.get("path") == train.get("path")
+            ]
+            for key, objects in {
+                **{k: data["train"] for k in parts if "train" in data},
+                **data,
+            }.items():
+                options = datasets.get(key, like_train)
+                if objects is not None:
+                    inherited = {k: x for k, x in train.items() if k in cls.inherited_options}
+                    source = make_source(resolve_source(inherited | options, key), key)
+                    path = self.file(
+                        source, objects, key if key in data else "train", f"data[{key!r}]"
+                    )
+                    options = source.object_options(options, path)
+                holder = values["eval_datasets"] = dict(values["eval_datasets"] or {})
+                holder = holder if key in holder else values
+                holder[key] = None if objects is None else options
+        extra = {k: x for k, x in (values["eval_datasets"] or {}).items() if x}
+        return make_settings(
+            {**values, "eval_datasets": extra or None}, classes=settings.own_classes
+        )
+
+    def source_like(self, source: Source, objects: Any) -> Source:
+        """Returns one that reads all of `objects` in the way that `source` reads its own data."""
+        path = self.file(source, objects, "evaluated", "data")
+        name = next(x["class"] for x in (self._settings.dev, self._settings.train) if x)
+        options = source.object_options({"class": name, **source.options}, path)
+        options |= {"subset": None} if options.get("subset") else {}
+        with own_classes(self._settings.own_classes):
+            return make_source(resolve_source(options, "train"), "train", source.edition)
+
+    def file(self, source: Source, objects: Any, key: str, name: str) -> str:
+        """Returns the path of a file with `objects`. Messages call them `name`."""
+        folder, digest = self._folder / key, hashlib.sha256()
+        for path in (x for x in self._names if x.parent == folder):
+            return str(path)
+        with _writing(folder), tempfile.NamedTemporaryFile(dir=folder, suffix=PARTIAL) as file:
+            for line in source.object_lines(objects, name):
+                file.write(line)
+                digest.update(line)
+            if not file.tell():
+                raise DataError(name, "is empty; give at least one example")
+            file.flush()
+            path = folder / f"{digest.hexdigest()[:16]}.data"
+            if not path.exists() or not filecmp.cmp(file.name, path, shallow=False):
+                path.unlink(missing_ok=True)
+                path.hardlink_to(file.name)
+        self._names[path] = name
+        return str(path)
+
+
+@contextlib.contextmanager
+def _writing(folder: Path) -> Iterator[None]:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        problem = f"cannot write to {folder}: {error.strerror}; choose another folder"
+        raise ConfigError("cache_dir", problem) from None

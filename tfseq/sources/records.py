@@ -1,0 +1,50 @@
+"""Examples of any fields, from JSON."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from tfseq.errors import ConfigError, DataError
+from tfseq.formats.examples import checked_example
+from tfseq.formats.files import find_files
+from tfseq.formats.records import json_kind, read_records
+from tfseq.formats.text import TextFile
+from tfseq.options import check_options
+from tfseq.sources.base import register_source
+from tfseq.sources.examples import ExampleSource
+from tfseq.structs import Field
+
+
+@register_source("Records")
+class Records(ExampleSource):
+    """`keys` has the arguments of a Field for each data key."""
+
+    inherited_options = ("keys", "for_task")
+
+    def __init__(
+        self,
+        path: str | None = None,
+        keys: dict[str, dict[str, Any]] | None = None,
+        for_task: str = "generic",
+    ) -> None:
+        if not keys:
+            raise ConfigError("keys", "is missing; give the arguments of a Field for each data key")
+        self.path, vars(self)["task"] = path, for_task
+        self._fields = {
+            key: Field(**check_options(Field, own, f"keys.{key}", supplied=["unknown"]))
+            for key, own in keys.items()
+        }
+
+    def fields(self) -> dict[str, Field]:
+        return self._fields
+
+    def examples(self) -> Iterator[dict[str, Any]]:
+        if not self.path:
+            raise ConfigError("path", "is missing; name a file, or pass `data` to tfseq.train")
+        for file in map(TextFile, find_files(self.path)):
+            if not (kind := json_kind(file)):
+                raise DataError(file.path, "is not JSON; give an object per line")
+            for line, record in read_records(file, kind):
+                if 0 in record:
+                    record = dict(zip(self._fields, record.values(), strict=False))
+                checked_example(record, self._fields, f"{file.path}:{line}")  # To name the line.
+                yield record

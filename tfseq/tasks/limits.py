@@ -1,0 +1,71 @@
+"""Keeps a request within the stated limits, and its memory in step with its real size."""
+
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from tfseq.compat import traced
+from tfseq.formats.conll import MAX_TOKENS
+from tfseq.structs import Tensor
+
+Results = dict[str, Tensor]
+
+_GROUP_STEPS = 1 << 15  # The rows times steps that run together, unless one row has more.
+
+
+def limited(x: Tensor, fits: Tensor, problem: str) -> Tensor:
+    """Returns x, on which nothing runs unless all of `fits` is true."""
+    with tf.control_dependencies(
+        [tf.raw_ops.Assert(condition=tf.reduce_all(fits), data=[problem])]
+    ):
+        return tf.identity(x)
+
+
+def limited_bytes(text: Tensor, most: int) -> Tensor:
+    problem = f"a text is too long; the limit is {most:,} bytes"
+    return limited(text, tf.strings.length(text) <= most, problem)
+
+
+def limited_tokens(tokens: tf.RaggedTensor) -> tf.RaggedTensor:
+    problem = f"a sentence is too long; the limit is {MAX_TOKENS:,} tokens"
+    return tokens.with_values(limited(tokens.values, tokens.row_lengths() <= MAX_TOKENS, problem))
+
+
+def in_groups(
+    run: Callable[[Tensor, Tensor], Results], rows: tf.RaggedTensor, steps: Tensor | None = None
+) -> Results:
+    """Calls run([b, t], lengths [b]) on rows of similar length, so that few pay for a long one.
+
+    Every row has at least one step of padding. A result with a time axis is padded to `steps`,
+    by default those of the longest row.
+    """
+    starts, sizes = (tf.cast(x, tf.int32) for x in (rows.row_starts(), rows.row_lengths()))
+    count, values = tf.size(sizes), tf.concat([rows.values, tf.zeros([1], rows.dtype)], 0)
+    ordered, order = tf.math.top_k(sizes, count)
+    widths = tf.concat([ordered, [0]], 0) + 1
+    steps = widths[0] if steps is None else steps
+    run = traced(run, tf.TensorSpec([None, None], rows.dtype), tf.TensorSpec([None], tf.int32))
+    like = run.get_concrete_function().structured_outputs
+
+    def group(number: Tensor, done: Tensor, parts: Results) -> tuple[Tensor, Tensor, Results]:
+        chosen = order[done : done + tf.maximum(1, _GROUP_STEPS // widths[done])]
+        lengths, offsets = tf.gather(sizes, chosen), tf.range(widths[done])
+        places = tf.gather(starts, chosen)[:, None] + offsets
+        places = tf.where(offsets < lengths[:, None], places, tf.size(values) - 1)
+        found = run(tf.gather(values, places), lengths)
+        parts = {key: parts[key].write(number, _padded(x, steps)) for key, x in found.items()}
+        return number + 1, done + tf.size(chosen), parts
+
+    parts = {k: tf.TensorArray(x.dtype, 0, True, infer_shape=False) for k, x in like.items()}
+    more = lambda number, done, _: (done < count) | (number == 0)  # noqa: E731
+    parts = tf.while_loop(more, group, (0, 0, parts), parallel_iterations=1)[2]
+    back = tf.math.invert_permutation(order)
+    shapes = {key: [None, *x.shape[1:]] for key, x in like.items()}
+    return {k: tf.ensure_shape(tf.gather(x.concat(), back), shapes[k]) for k, x in parts.items()}
+
+
+def _padded(x: Tensor, steps: Tensor) -> Tensor:
+    if x.shape.rank < 2 or x.shape[1] is not None:
+        return x
+    pads = [[0, 0], [0, steps - tf.shape(x)[1]], *[[0, 0]] * (x.shape.rank - 2)]
+    return tf.pad(x, pads, constant_values=tf.zeros([], x.dtype))
