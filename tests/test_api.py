@@ -42,7 +42,8 @@ def test_the_callers_process_is_left_alone(lab):
         return random.getstate(), np.random.get_state(), dict(os.environ), csv.field_size_limit()
 
     before = borrowed()
-    configs = [tfseq.load_config("config.py", {"model": x, "num_steps": 1}) for x in ("a", "b")]
+    settings = {"num_steps": 1, "network.embed.forward_weights_init": "random_normal(0, 1)"}
+    configs = [tfseq.load_config("config.py", {"model": x, **settings}) for x in ("a", "b")]
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(tfseq.train, configs))
     np.testing.assert_equal(borrowed(), before)

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import keras
 
 from tfseq.errors import show, unknown
+from tfseq.process import seeded
 
 _NAMES = (
     "constant glorot_normal glorot_uniform he_normal he_uniform identity lecun_normal ones "
@@ -57,4 +58,9 @@ def _parse_call(text: str) -> tuple[str, list[Any], dict[str, Any]]:
     raise ValueError(f"expected a call such as 'random_uniform(-0.1, 0.1)', got {show(text)}")
 
 
-Init = Annotated[float | str | dict[str, Any], initializer]
+def _check(spec: float | str | dict[str, Any]) -> None:
+    with seeded(0):  # Making one draws its seed from the caller's generator.
+        initializer(spec)
+
+
+Init = Annotated[float | str | dict[str, Any], _check]
