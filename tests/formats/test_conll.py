@@ -94,9 +94,19 @@ def read(folder, content, **options):
         "sentence_id\twords\tpos\tlabels\n" + by_sentence("{}", "\t", repeat=True),
         "".join(f"{json.dumps(record)}\n" for record in RECORDS),
         json.dumps(RECORDS, indent=1),
-        workbook([("word", "tag"), *(x for s in SENTENCES for x in (*s, ()))]),
+        workbook([("A title",), ("word", "tag"), *(x for s in SENTENCES for x in (*s, ()))]),
+        "word\ttag\tlemma\n" + columns("{}\t{}\tbe\n"),
+        "word\ttag\n" + columns(between="\nword\ttag\n"),
+        "sep=;\nword;tag\n" + columns("{};{}\n", ";\n"),
+        "position\tsurface\ttag\n" + numbered("{}\t{}\t{}\n"),
+        "\n".join("".join(f"{n}\t{w}\t{t}\n" for n, (w, t) in enumerate(s)) for s in SENTENCES),
+        columns('"{}" "{}"\n'),
+        "\n".join(map(json.dumps, SENTENCES)),
+        json.dumps(
+            [{"sentence_id": n, "word": w, "tag": t} for n, s in enumerate(SENTENCES) for w, t in s]
+        ),
     ],
-    ids=range(31),
+    ids=range(39),
 )
 def test_files_as_people_save_them(tmp_path, content):
     assert read(tmp_path, content) == sorted(SENTENCES)
@@ -141,8 +151,10 @@ def test_conllu_has_only_its_words(tmp_path, column, labels):
         ("# text = nothing\n\n", {}, "holds no sentences"),
         (bytes(range(256)), {}, "data:2: byte 0x80"),
         ("a\tA\nb\tB\n" * MAX_TOKENS * 2, {}, "data:1: the sentence has over 100,000 tokens"),
+        ("text\tlabels\nWe go\tA B\nIt is so\tB A A\n", {}, "looks like a whole sentence"),
+        ("word\tverdict\tcomment\n" + columns("{}\t{}\tok\n"), {}, "set `label_column`"),
     ],
-    ids=range(26),
+    ids=range(28),
 )
 def test_mistakes_are_named(tmp_path, content, options, message):
     with pytest.raises(DataError, match=message):
@@ -242,7 +254,7 @@ def test_sentences_with_a_missing_tag_are_left_out_unless_allowed(tmp_path):
     "content, word",
     [
         (
-            "snow falls on hills\nand wind sweeps by\nno bird will sing\n\n" * 1
+            "snow falls on hills\nand wind sweeps by\nno bird will sing\n\n"
             + "the night is long\nwe wait for dawn\nit comes too late\n",
             "sweeps",
         ),
@@ -273,6 +285,10 @@ def test_a_first_line_is_a_header_only_if_it_can_be_nothing_else(tmp_path):
     ]
     with pytest.raises(DataError, match="data:1: expected 2 cells"):
         read(tmp_path, "a word tag\na X\nb Y\n")
+
+
+def test_a_first_token_may_have_a_usual_name(tmp_path):
+    assert [("Words", "NNS"), ("b", "X")] in read(tmp_path, "Words\tNNS\nb\tX\n\nc\tY\n")
 
 
 def test_conllu_is_written_back_whole():

@@ -34,8 +34,10 @@ def read(path, format=None, column=None):
         ("a", "".join(json.dumps({"n": 1, "text": text}) + "\n" for text in TEXTS)),
         ("a", json.dumps([{"review": text} for text in TEXTS])),
         ("a", "".join(f"{text}__label__good\n".replace("__l", " __l") for text in TEXTS)),
+        ("a", table([("", "review"), *enumerate(TEXTS)])),
+        ("a", json.dumps([{"text": text} for text in TEXTS], indent=1)),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_a_file_or_a_pipe_gives_a_text_per_record(lab, name, content):
     assert [text.strip() for text in read(lab.write(name, content))] == TEXTS
@@ -52,6 +54,18 @@ def test_a_file_or_a_pipe_gives_a_text_per_record(lab, name, content):
 )
 def test_lines_of_text_stay_lines(lab, first):
     assert read(lab.write("a", "\n".join([first, *TEXTS]))) == [first, *TEXTS]
+
+
+def test_an_empty_record_keeps_its_place(lab):
+    assert read(lab.write("a.csv", 'text\ngood\n""\nbad\n')) == ["good", "", "bad"]
+
+
+@pytest.mark.parametrize(
+    "name, content", [("a", "title,post\nHi,a longer text\n"), ("a.jsonl", '{"u": "a", "v": "b"}')]
+)
+def test_a_table_without_a_clear_text_is_refused(lab, name, content):
+    with pytest.raises(DataError, match="set --column"):
+        read(lab.write(name, content))
 
 
 def test_flags_decide_the_rest(lab):

@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+import tensorflow as tf
 from lab import TEXT, assert_same
 from tiny import write_case
 
@@ -37,8 +38,10 @@ def digests(config, data=None):
         list(zip(TEXTS, LABELS, strict=True)),
         (np.array(TEXTS), np.float32(LABELS)),
         FRAME[["label", "text"]].to_numpy(),
+        (FRAME[["text"]], FRAME["label"]),
+        (TEXTS, tf.constant(LABELS)),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_every_form_is_the_same_data_as_the_file(lab, objects):
     FRAME.to_csv("train.csv")
@@ -58,6 +61,7 @@ def test_the_other_tasks_take_objects_too(lab):
     for name, path, objects in [
         ("tagger", "tags", pd.DataFrame({"tokens": tokens, "tags": tags})),
         ("tagger", "tags", (tokens, tags)),
+        ("tagger", "tags", [list(zip(*x, strict=True)) for x in zip(tokens, tags, strict=True)]),
         ("lstm_sentences", "lines", FRAME),
         ("masked_words", "lines", tokens),
         ("translate", "pairs", {"source": TEXTS, "target": [text[::-1] for text in TEXTS]}),

@@ -36,8 +36,12 @@ CLEAN = labelled(["red", "green", "blue"])
         ([("satz", "farbe"), *CLEAN[1:]], "lone_row", "data:1: .*set `header`"),
         (labelled("ab", "xxy", header=("text", "intent", "mood")), "columns", "'mood' could be"),
         (labelled("ab", ["Hi"], header=("story", "label", "title")), "columns", "'story' could"),
+        ([("What did you think of it?", "rating"), *CLEAN[1:]], "lone_row", "data:1: "),
+        ([*labelled([0, 1]), ("Total", 20)], "lone_row", "data:42: "),
+        (labelled(["a|b", "b|c", "a|c"]), "several_labels", "100%"),
+        (labelled("ab", "xxy", header=("Tweet", "Target", "Stance")), "columns", "'Stance' could"),
     ],
-    ids=range(9),
+    ids=range(13),
 )
 def test_a_refusal_names_the_place_and_its_override(lab, rows, check, message):
     path = lab.write("data", table(rows))
@@ -53,13 +57,14 @@ def test_a_refusal_names_the_place_and_its_override(lab, rows, check, message):
         labelled(["Paris, France", "Lyon, France", "Rome, Italy"]),
         labelled(["very good", "good", "bad", "very bad"]),
         labelled(["Arts, Crafts & Sewing", "Books", "Sci/Tech"]),
-        [*CLEAN, ("thanks", "pink")],
+        [*CLEAN[:9], ("thanks", "pink"), *CLEAN[9:]],
+        labelled(["Yes", "No", "Yes, partly", "No, partly"]),
         labelled(
             "ab", "01", ["train", "test", "test"], header=("text", "topic", "topic_no", "split")
         ),
         labelled("ab", "xxy", header=("text", "label", "mood")),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_clean_data_raises_no_alarm(lab, rows):
     with mock.patch("tfseq.sources.checks.log") as log:
@@ -104,6 +109,12 @@ def test_a_missing_line_shows_in_the_lengths(lab, seed):
     with pytest.raises(DataError, match="a:641: .*neighbour's translation"):
         opened(targets[:640] + targets[641:] + ["one more"])
     assert opened(targets[:640] + targets[700:] + targets[:60]) == ["a:641"]
+
+
+def test_a_column_of_language_codes_is_no_side(lab):
+    source = ParallelText(path=str(lab.write("pairs", "".join(f"en\t{x}\n" for x in TEXTS))))
+    with pytest.raises(DataError, match="nearly always 'en'; set `columns`"):
+        source.open(source.vocabularies(Cache(), {}), Batching("train", True, 4), Cache())
 
 
 def test_an_array_is_no_text(lab):

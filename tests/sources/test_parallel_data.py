@@ -57,6 +57,7 @@ def test_two_files(lab, options):
         (TSV, {}),
         ("Target\tSource\n" + "".join(f"{b}\t{a}\n" for a, b in PAIRS), {}),
         (f"My corpus\t\n\nEnglish\tGerman\n{TSV}\t\n", {}),
+        (f"English words/sentences\tFrench text\n{TSV}", {}),
         (f"fra\tspa\n{TSV}", {}),
         (f"text_en\ttext_pt-BR\n{TSV}", {}),
         (
@@ -73,7 +74,7 @@ def test_two_files(lab, options):
         ("".join(f"1\t{b}\t{a}\n" for a, b in PAIRS), {"columns": [2, 1]}),
         ("".join("\t".join('"' + x.replace('"', '""') + '"' for x in p) + "\n" for p in PAIRS), {}),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_a_table(lab, content, options):
     assert read(path=str(lab.write("pairs", content)), **options)[0] == EXPECTED

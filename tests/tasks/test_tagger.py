@@ -62,6 +62,10 @@ def test_evaluation_prediction_and_export_agree(lab):
     named, empty = map(json.loads, lab.predict("--model=run", "--input=lines", "--jsonl"))
     assert named["tokens"] == ["né", "A1", "A22", "b3"] and empty["spans"] == []
     assert named["spans"] == [{"start": 4, "end": 10, "text": "A1\u00a0A22", "label": "N"}]
+    lab.write("table", f'id,text\n1,"{line}"\n')
+    assert [json.loads(x) for x in lab.predict("--model=run", "--input=table", "--jsonl")] == [
+        named
+    ]
 
     texts = ["\u00a0".join(words[0]), *map(" ".join, words[1:]), "", "x " * 3000]
     [served] = lab.serve(lab.export("--model=run"), ("serving_default", {"text": texts}))

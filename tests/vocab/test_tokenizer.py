@@ -57,6 +57,7 @@ def test_training_and_the_export_split_alike(kind, edition, text, expected):
         ("今天的天气真是好极了\n", "气"),
         ("今天 天气 很好\n", "天气"),
         ("cafe\u0301 au lait\n", "café"),
+        ('{"id": 1, "text": "one"}', "one"),
     ],
 )
 def test_a_word_corpus_follows_its_script(lab, text, word):

@@ -135,14 +135,18 @@ class _Parser(NamedTuple):
     def _columns(self, lines: list[bytes], first: int) -> Sentence:
         layout, rows, table = self.layout, list[int](), list[list[bytes]]()
         width, separator, numbered = layout.width, b"\t" if layout.tabs else None, layout.numbered
+        names = [name.encode() for name in layout.own_names() if layout.header]
+        places = layout.word, layout.label or 0
         for row, line in enumerate(lines):
             if not line or line.isspace() or line.startswith(DOCUMENT_START):
                 continue
-            if (line[0] == 35 and self._is_comment(line, not rows)) or first + row == layout.header:
+            if (line[0] == 35 and self._is_comment(line, not rows)) or first + row <= layout.header:
                 continue
             cells = line.split(separator)
             if len(cells) != width:
                 cells = self._mended(line, first + row)
+            if names and [cells[n].strip().lower() for n in places] == names:
+                continue  # Files that were joined with `cat` repeat their header.
             if numbered and cells[0].strip(b' "') != b"%d" % (len(rows) + 1):
                 if _NO_WORD.fullmatch(cells[0].strip(b' "')):
                     continue

@@ -17,14 +17,19 @@ def rows_of(given: Any, keys: Sequence[str], place: str) -> Iterator[Any]:
 
     A tuple of two or more columns, such as (texts, labels), gets the names `keys`.
     """
-    names = getattr(given, "columns", None)
-    names = getattr(given, "column_names", names)
+    given = given.numpy() if hasattr(type(given), "numpy") else given
+    names = getattr(given, "columns", None) if getattr(given, "ndim", 2) == 2 else None
+    names = getattr(given, "column_names", None) if hasattr(type(given), "column_names") else names
     names = getattr(getattr(given, "dtype", None), "names", None) if names is None else names
     if isinstance(given, Mapping) or names is not None:
         columns = {name: given[name] for name in (given if names is None else names)}
     elif isinstance(given, tuple) and len(given) == len(keys) > 1 and _are_columns(given):
-        columns = dict(zip(keys, given, strict=True))
-    elif isinstance(given, Iterable) and not isinstance(given, str | bytes):
+        columns = {key: _as_array(part) for key, part in zip(keys, given, strict=True)}
+    elif (
+        isinstance(given, Iterable)
+        and not isinstance(given, str | bytes)
+        and getattr(given, "shape", None) != ()
+    ):
         return map(plain, given)
     else:
         raise DataError(place, f"expected records, a table or a list, got {show(given)}")
@@ -47,6 +52,7 @@ def plain(value: Any) -> Any:
         return {key: plain(item) for key, item in items.items()}
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
         return value.tolist()
+    value = value.numpy() if hasattr(value, "numpy") else value
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
@@ -60,15 +66,15 @@ def objects_as_json(given: object, keys: Sequence[str], place: str) -> Iterator[
             row = list(row.values())
         if isinstance(row, dict):
             row = {str(key): "" if value is None else value for key, value in row.items()}
-        elif not isinstance(row, list) or len(row) < 2:
+        elif not isinstance(row, list) or not row:
             problem = f"expected a dict, or a pair for {' and '.join(keys)}, got {show(row)}"
             raise DataError(f"{place}[{number}]", problem)
         yield json.dumps(row, default=_text).encode() + b"\n"
 
 
-def objects_as_text(given: Any, place: str) -> Iterator[bytes]:
-    """Takes one text, an array of byte values, or lines: strings, token lists or a text column."""
-    if isinstance(given, np.ndarray) and given.dtype.kind in "iu":
+def objects_as_text(given: Any, place: str, of_bytes: bool = False) -> Iterator[bytes]:
+    """Takes one text, or lines: strings, token lists or a column. `of_bytes` admits numbers."""
+    if of_bytes and isinstance(given, np.ndarray) and given.dtype.kind in "iu":
         if given.ndim != 1 or not np.all((given >= 0) & (given < 256)):
             raise DataError(place, "an array of numbers must have one axis, and byte values")
         given = given.astype(np.uint8).tobytes()
@@ -84,6 +90,12 @@ def objects_as_text(given: Any, place: str) -> Iterator[bytes]:
             raise DataError(f"{place}[{number}]", f"expected a line of text, got {show(row)}")
         line = row.encode(errors="replace") if isinstance(row, str) else row
         yield line.removesuffix(b"\n") + b"\n"
+
+
+def _as_array(column: Any) -> Any:
+    """Iterating a DataFrame would give its names, and a tensor is slow to iterate."""
+    convert = getattr(column, "to_numpy", None) or getattr(column, "numpy", None)
+    return convert() if convert else column
 
 
 def _is_column(value: object) -> bool:

@@ -34,16 +34,20 @@ def json_kind(file: TextFile) -> str | None:
     line, ended, _ = file.head.lstrip().partition("\n")
     with contextlib.suppress(ValueError, RecursionError):
         is_object = re.match(r'\{\s*"', line) and (line.rstrip().endswith("}") or not ended)
-        if is_object or (line.startswith("[") and json.loads(line, strict=False)[1:]):
+        if is_object or (line.startswith("[") and _is_row(json.loads(line, strict=False))):
             return "JSON Lines"
     return None
+
+
+def _is_row(cells: list[Any]) -> bool:
+    return len(cells) > 1 or any(isinstance(cell, list) for cell in cells)
 
 
 def read_records(file: TextFile, kind: str) -> Records:
     """Yields each record as a dict. That of a list has its places as keys."""
     lines = kind == "JSON Lines"
     found = json_lines(file.lines(), file.path) if lines else _array(file.pieces(), file.path)
-    return ((line, _fields(record)) for line, record in found)
+    return ((line, fields_of(record)) for line, record in found)
 
 
 def first_records(file: TextFile, kind: str, count: int) -> list[dict[Any, Any]]:
@@ -53,7 +57,7 @@ def first_records(file: TextFile, kind: str, count: int) -> list[dict[Any, Any]]
         json_lines(file.first_lines(), file.path) if lines else _array(iter([file.head]), file.path)
     )
     with contextlib.suppress(DataError):
-        found.extend(_fields(record) for _, record in itertools.islice(head, count))
+        found.extend(fields_of(record) for _, record in itertools.islice(head, count))
     return found or [record for _, record in itertools.islice(read_records(file, kind), 1)]
 
 
@@ -92,7 +96,7 @@ def _array(pieces: Iterator[str], path: Path) -> Records:
         raise DataError(f"{path}:{line}", "more follows the JSON array; give one array per file")
 
 
-def _fields(record: Any) -> dict[Any, Any]:
+def fields_of(record: Any) -> dict[Any, Any]:
     """Translation data sets nest their two sides."""
     if not isinstance(record, dict):
         return dict(enumerate(record if isinstance(record, list) else [record]))
@@ -112,7 +116,7 @@ def cell_of(record: dict[Any, Any], key: Any) -> str:
     if isinstance(value, int | float) and value == value:
         return json.dumps(int(value) if isinstance(value, float) and value.is_integer() else value)
     cell, fix = Unusable(), "give one string or number"
-    fix += ', since the setting `labels` can only be "single"' * isinstance(value, list)
+    fix += ' (the setting `labels` can only be "single")' * isinstance(value, list)
     cell.problem = f"{key!r} is {show(record[key]) if key in record else 'missing'}; {fix}"
     return cell
 

@@ -58,6 +58,10 @@ class Table:
     def name(self, column: int) -> str:
         return show(self.header[column]) if self.header else f"column {column}"
 
+    def columns(self) -> list[list[str]]:
+        """Returns the sample by column."""
+        return [[row[n] for row in self.sample] for n in range(self.width)]
+
     def about(self, **taken: Sequence[int]) -> str:
         """Says in words how it is read, given the columns that are taken for each purpose."""
         parts = [f"{role} in {' and '.join(map(self.name, x))}" for role, x in taken.items()]

@@ -120,6 +120,9 @@ class TextFile:
         self._start, self._whole = b"", True
         for block in self._rest:
             self._start += block
+            first_line = first_line and not re.match(
+                rb"\s*\[\s*(\n|\{)", self._start
+            )  # One JSON value.
             if len(self._start) >= _HEAD or (first_line and b"\n" in block):
                 self._whole = False
                 break

@@ -1,13 +1,17 @@
 """Reads the texts to predict on: lines, whole files, or a column of a table."""
 
+import contextlib
+import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from tfseq.errors import DataError
 from tfseq.formats.detect.columns import input_columns
 from tfseq.formats.files import STDIN, find_files
 from tfseq.formats.labelled import FASTTEXT_LABEL, is_fasttext
-from tfseq.formats.table import Role
+from tfseq.formats.records import json_kind
+from tfseq.formats.table import Role, Table
 from tfseq.formats.text import TextFile, read_whole
 from tfseq.logs import log
 
@@ -38,13 +42,34 @@ def read_texts(path: Path, given: TextOptions) -> Texts:
         demanded = given.format == "table" or given.role.given is not None or file.is_workbook
         settled = given.role, given.separator, given.labels, demanded
         if given.format != "text" and (found := input_columns(file, *settled)):
-            table, columns = found
-            log.info("%s: read as %s", own, table.about(text=columns))
-            rows = table.cells(columns, table.width - 1 in columns)
-            yield from ((f"{own}:{line}", " ".join(cells)) for line, cells in rows)
+            yield from _column(*found)
             continue
-        if given.format is None and own.suffix.lower() in (".csv", ".tsv"):
-            log.warning("%s: each line is taken as a text; --column reads it as a table", own)
+        like_table = json_kind(file) or given.role.fits(file.head.partition("\n")[0])
+        if given.format is None and (like_table or own.suffix.lower() in (".csv", ".tsv")):
+            log.warning("%s: each line is taken as a text; set --column, or --format text", own)
         marked = given.format is None and bool(given.labels) and is_fasttext(file)
         for number, line in enumerate(file.lines(), 1):
             yield f"{own}:{number}", FASTTEXT_LABEL.sub("", line) if marked else line
+
+
+def sentence_column(file: TextFile, role: Role, demanded: bool) -> Texts | None:
+    """Returns the texts of a table with a sentence per row. A file of tokens is none."""
+    with contextlib.suppress(*[] if demanded else [DataError]):
+        if found := input_columns(file, role, None, (), demanded):
+            table, cells = found[0], found[0].columns()[found[1][0]]
+            has_tokens = any(re.fullmatch("(?i)form|(word|token)s?", x) for x in table.header or ())
+            spaced = table.kind.startswith("JSON") or 2 * sum(" " in x for x in cells) > len(cells)
+            if demanded or (
+                table.header
+                and spaced
+                and any(cells)
+                and (role.given is not None or not has_tokens)
+            ):
+                return _column(*found)
+    return None
+
+
+def _column(table: Table, columns: list[int]) -> Texts:
+    log.info("%s: read as %s", table.path, table.about(text=columns))
+    rows = table.cells(columns, table.width - 1 in columns)
+    return ((f"{table.path}:{line}", " ".join(cells)) for line, cells in rows)

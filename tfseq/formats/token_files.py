@@ -17,7 +17,7 @@ from tfseq.formats.detect.tokens import (
     token_separator,
     training_layout,
 )
-from tfseq.formats.table import Role
+from tfseq.formats.table import Role, json_table
 from tfseq.formats.text import TextFile
 
 Opened = tuple[Layout, Iterator[bytes]]
@@ -26,11 +26,11 @@ _LINES = 300
 
 def open_tagged(file: TextFile, given: ColumnOptions, trained: Layout | None = None) -> Opened:
     """Returns the layout and the lines of a file that must have labels."""
-    if kind := records.json_kind(file):
+    if (kind := records.json_kind(file)) and not _has_token_rows(file, kind):
         return _from_json(file, kind, *token_roles(given, trained))
     head, lines = _tabbed(file, token_separator(file.first_lines(_LINES)))
     layout = training_layout(head, file.path, given, trained)
-    if layout.tabs and not (layout.quoted or layout.numbered or file.is_workbook):
+    if layout.tabs and not (layout.quoted or layout.numbered or file.is_workbook or kind):
         quoting = (line.decode() for line in file.byte_lines() if b'"' in line)
         layout = dataclasses.replace(layout, quoted=as_spreadsheet(quoting))
     return layout, lines
@@ -45,12 +45,14 @@ def open_input(
     """The same for a file that may be plain text, and need not have labels."""
     if given.format == "text":
         return Layout(), file.byte_lines()
-    if kind := records.json_kind(file):
+    if (kind := records.json_kind(file)) and not _has_token_rows(file, kind):
         return _from_json(file, kind, token_roles(given, trained)[0])
     separator = token_separator(file.first_lines(_LINES))
     head = _tabbed(file, separator, peek=True)[0]
     layout = input_layout(head, file.path, given, trained, labels)
-    if separator and not layout.header and layout.label is None:  # The commas are text.
+    if (
+        separator and not kind and not layout.header and layout.label is None
+    ):  # The commas are text.
         separator, head = None, file.first_lines(_LINES)
         layout = input_layout(head, file.path, given, trained, labels)
     if layout.tabs and not (layout.quoted or layout.numbered):
@@ -72,40 +74,50 @@ def _tabbed(
     file: TextFile, separator: str | None, peek: bool = False
 ) -> tuple[list[str], Iterator[bytes]]:
     """Returns the first lines, and all of them. With `peek`, a pipe is not read."""
-    if not separator and not file.is_workbook:
-        head = file.first_lines(_LINES + file.head.count("\n#"))
-        return head, file.byte_lines(progress=True)
-
-    def joined(rows: Iterator[Row]) -> Iterator[str]:
-        return ("\t".join(re.sub("[\t\n]", " ", x) for x in cells) for _, cells in rows)
-
-    if separator:
-        lines = joined(
-            read_rows(file.first_lines(_LINES) if peek else file.lines(), separator, file.path)
+    rows: Iterator[Row]
+    if file.is_workbook:
+        rows = records.workbook_rows(file.path)
+    elif kind := records.json_kind(file):
+        table = json_table(file, kind)
+        rows = itertools.chain(
+            [(0, table.header or [])], enumerate(table.sample) if peek else table.rows()
         )
+    elif separator:
+        rows = read_rows(file.first_lines(_LINES) if peek else file.lines(), separator, file.path)
     else:
-        lines = joined(records.workbook_rows(file.path))
+        return file.first_lines(_LINES + file.head.count("\n#")), file.byte_lines(progress=True)
+    lines = ("\t".join(re.sub("[\t\n]", " ", x) for x in cells) for _, cells in rows)
     head = list(itertools.islice(lines, _LINES))
     return head, map(str.encode, itertools.chain(head, lines))
 
 
+def _has_token_rows(file: TextFile, kind: str) -> bool:
+    """Whether each JSON record is one token, as the row of a table would be."""
+    first = records.first_records(file, kind, _LINES)
+    keys = [key for key in first[0] if re.fullmatch("(?i)form|(word|token)s?", str(key))]
+    cells = [record.get(key) for record in first for key in keys]
+    return bool(keys) and not any(isinstance(x, list) or " " in str(x) for x in cells)
+
+
 def _from_json(file: TextFile, kind: str, *roles: Role) -> Opened:
-    """Each record is a sentence, with a list of tokens and perhaps one of labels."""
-    first, keys = records.first_records(file, kind, 1)[0], list[Any]()
+    """Each record is a sentence: a list of tokens and one of labels, or a list of such pairs."""
+    first, *others = records.first_records(file, kind, _LINES)
+    keys, paired = list[Any](), 0 in first and any(len(x) != 2 for x in (first, *others))
     for role in roles:
         usual = [key for key in first if role.fits(str(key)) and key not in keys]
         lists = [key for key in usual if isinstance(first[key], list)] or usual
         given = [key for key in first if str(key).lower() == str(role.given).lower()]
         if len(found := given or ([len(keys)] if 0 in first else lists)) != 1:
-            problem = (
-                f"cannot tell which key is which; set `{role.option}` to one of {show([*first])}"
-            )
-            raise DataError(file.path, problem)
+            fix = f"set `{role.option}` to one of {show([*first])}"
+            raise DataError(file.path, f"cannot tell which key is which; {fix}")
         keys += found
 
     def lines() -> Iterator[bytes]:
         for line, record in records.read_records(file, kind):
             place = f"{file.path}:{line}"
+            if paired:
+                items = [x if isinstance(x, list) else [x, None] for x in record.values()]
+                record = {0: [x[0] for x in items if x], 1: [x[-1] for x in items if x[1:]]}
             lists = [token_list(record.get(key), place, repr(key)) for key in keys]
             if len(lists[0]) != len(lists[-1]):
                 problem = f"has {len(lists[0])} tokens and {len(lists[1])} labels; give one each"

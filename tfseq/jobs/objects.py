@@ -3,6 +3,7 @@
 import contextlib
 import filecmp
 import hashlib
+import os
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any
 
 from tfseq.atomic import PARTIAL
 from tfseq.config.loader import make_settings
-from tfseq.config.settings import Settings
+from tfseq.config.settings import Options, Settings
 from tfseq.data.cache import Cache
 from tfseq.errors import ConfigError, DataError, UserError, show, unknown
 from tfseq.registry import own_classes
@@ -45,37 +46,25 @@ class Objects:
         settings, datasets = self._settings, self._settings.datasets()
         if not isinstance(data, Mapping):
             raise ConfigError("data", f"expected a dict such as {{'train': ...}}, got {show(data)}")
-        values, train, known = settings.values(), datasets["train"], {*datasets, "dev", "test"}
+        train, known = datasets["train"], {*datasets, "dev", "test"}
         for key in data.keys() - known:
             raise ConfigError("data", unknown("data key", key, known))
-        with own_classes(settings.own_classes):
-            cls = SOURCES.get(train.get("class"), "train.class")
-            like_train = {k: x for k, x in train.items() if k not in cls.training_options}
+        for key, objects in data.items():
+            if objects is None:
+                datasets.pop(key, None)
+                continue
+            with own_classes(settings.own_classes):
+                source, options = _source(train, datasets.get(key), key)
+            path = self.file(source, objects, key, f"data[{key!r}]")
+            datasets[key] = source.object_options(options, path)
             # Data sets that are other parts of the training file follow it.
-            parts = [
-                k
-                for k, x in datasets.items()
-                if x.get("subset") and x.get("path") == train.get("path")
-            ]
-            for key, objects in {
-                **{k: data["train"] for k in parts if "train" in data},
-                **data,
-            }.items():
-                options = datasets.get(key, like_train)
-                if objects is not None:
-                    inherited = {k: x for k, x in train.items() if k in cls.inherited_options}
-                    source = make_source(resolve_source(inherited | options, key), key)
-                    path = self.file(
-                        source, objects, key if key in data else "train", f"data[{key!r}]"
-                    )
-                    options = source.object_options(options, path)
-                holder = values["eval_datasets"] = dict(values["eval_datasets"] or {})
-                holder = holder if key in holder else values
-                holder[key] = None if objects is None else options
-        extra = {k: x for k, x in (values["eval_datasets"] or {}).items() if x}
-        return make_settings(
-            {**values, "eval_datasets": extra or None}, classes=settings.own_classes
-        )
+            for other, own in datasets.items() if key == "train" else ():
+                if other not in data and own.get("subset") and own.get("path") == train.get("path"):
+                    datasets[other] = source.object_options(own, path)
+        extra = {key: datasets.pop(key) for key in settings.eval_datasets or () if key in datasets}
+        splits = {key: datasets.get(key) for key in ("train", "dev", "test", "eval")}
+        values = settings.values() | splits | {"eval_datasets": extra or None}
+        return make_settings(values, classes=settings.own_classes)
 
     def source_like(self, source: Source, objects: Any) -> Source:
         """Returns one that reads all of `objects` in the way that `source` reads its own data."""
@@ -89,8 +78,10 @@ class Objects:
     def file(self, source: Source, objects: Any, key: str, name: str) -> str:
         """Returns the path of a file with `objects`. Messages call them `name`."""
         folder, digest = self._folder / key, hashlib.sha256()
-        for path in (x for x in self._names if x.parent == folder):
-            return str(path)
+        if isinstance(objects, os.PathLike) or (
+            isinstance(objects, str) and os.path.exists(objects)
+        ):
+            raise DataError(name, f"is the path {show(objects)}; give files in the config's `path`")
         with _writing(folder), tempfile.NamedTemporaryFile(dir=folder, suffix=PARTIAL) as file:
             for line in source.object_lines(objects, name):
                 file.write(line)
@@ -104,6 +95,14 @@ class Objects:
                 path.hardlink_to(file.name)
         self._names[path] = name
         return str(path)
+
+
+def _source(train: Options, own: Options | None, key: str) -> tuple[Source, Options]:
+    """Returns the source of a data key, and its options. Without any, it is like `train`."""
+    cls = SOURCES.get(train.get("class"), "train.class")
+    own = own or {name: x for name, x in train.items() if name not in cls.training_options}
+    inherited = {name: x for name, x in train.items() if name in cls.inherited_options}
+    return make_source(resolve_source(inherited | own, key), key), own
 
 
 @contextlib.contextmanager

@@ -92,7 +92,7 @@ class ByteCorpus(Source):
         return {**kept, "class": "ByteCorpus", "path": path}
 
     def object_lines(self, objects: object, place: str) -> Iterator[bytes]:
-        return objects_as_text(objects, place)
+        return objects_as_text(objects, place, of_bytes=True)
 
     def lay_out(self, data: Tensor, digest: str, ids: np.ndarray, batching: Batching) -> Dataset:
         rows = batching.rows(self.seq_len, self.batch_num_seqs)

@@ -21,6 +21,8 @@ Counts = Mapping[str, int]
 
 _SINGLE = 'the setting `labels` can only be "single", one class per text'
 _SPLIT = re.compile(r"(?i)train(ing)?|test(ing)?|dev|val|valid(ation)?|eval")
+_TOTAL = re.compile(r"(?i)((grand |sub)?total|sum|count|average|mean)\W*")
+_MISSING = ("NA", "N/A", "#N/A", "NaN", "nan", "NULL", "<NA>")
 _WINDOW = 64  # Pairs whose lengths are compared at a time.
 
 
@@ -53,7 +55,11 @@ class Checks:
         if share := sum(counts[label] for label in joined) / sum(counts.values()):
             problem = f"{share:.0%} of the texts have several labels, such as {show(joined[0])}"
             fix = f"{_SINGLE}, so give a row per label"
-            self.report("several_labels", f"{problem}; {fix}", share >= 0.05, places[joined[0]])
+            sure = share >= 0.05 and (len(joined) > 1 or not re.fullmatch(r"[\w ]+", joined[0]))
+            self.report("several_labels", f"{problem}; {fix}", sure, places[joined[0]])
+        for label in counts.keys() & _MISSING:
+            problem = f"{label!r} is taken as a class; remove the rows whose label is missing"
+            self.report("blank_tags", problem, False, places[label])
         if len(counts) > 0.8 * (total := sum(counts.values())) and total >= 10:
             label = min(counts)
             problem = f"nearly every text has a label of its own, such as {show(label)}"
@@ -76,20 +82,23 @@ class Checks:
         """
         place, text, label = row
         others = [count for name, count in counts.items() if name != label]
-        if counts.get(label) != 1 or max(others, default=0) < 2 or len(text.split()) > 3:
+        if counts.get(label) != 1 or max(others, default=0) < 2:
             return
         unlike = _shape(label) not in {_shape(name) for name in counts if name != label}
-        rare = 50 * others.count(1) < sum(others) and len(others) > 1 and len(text) <= 30
-        if (rare and unlike) or (may_be_header and (rare or unlike or 2 * len(text) < usual)):
-            problem = (
-                f"{show([text, label])} is unlike the other rows, and its label occurs only here"
-            )
-            fix = (
-                "it may be a header, so set `header` to True or False"
-                if may_be_header
-                else "remove it"
-            )
-            self.report("lone_row", f"{problem}; {fix}", place=place)
+        unlike = unlike or bool(_TOTAL.fullmatch(text))
+        short, only = len(text.split()) <= 3 and len(text) <= 30, min(others) >= 5
+        rare = only or (short and 50 * others.count(1) < sum(others) and len(others) > 1)
+        brief = short and (unlike or 2 * len(text) < usual)
+        refuse = (rare and unlike) or (may_be_header and (rare or brief))
+        problem = f"{show([text, label])} is unlike the other rows: its label occurs only here"
+        fix = "it may be a header, so set `header`" if may_be_header else "remove it"
+        if refuse or only:
+            self.report("lone_row", f"{problem}; {fix}", refuse, place)
+
+    def texts(self, starts: np.ndarray) -> None:
+        """Takes where the tokens of each of a classifier's texts start."""
+        if (empty := np.mean(np.diff(starts[:10_000]) == 0)) > 0.9:
+            self.report("columns", f"{empty:.0%} of the texts are empty; set `text_column`")
 
     def tags(
         self, counts: Counts, places: Mapping[str, str], words: Sequence[str], distinct: int
@@ -104,23 +113,26 @@ class Checks:
         if len(inline) > 0.8 * len([*words[:200], *counts]):
             problem = f"{show(inline[0])} looks like word/TAG"
             self.report("layout", f"{problem}; give a token and its label per line")
+        for side in (words[:200], list(counts)):
+            if 2 * sum(" " in cell or cell.startswith("[") for cell in side) <= len(side):
+                break
+        else:
+            problem = f"{show(words[0])} looks like a whole sentence"
+            self.report("layout", f"{problem}; give a token and its label per line, or JSON")
         if len(counts) > 3 * distinct + 5:
             problem = f"has {distinct:,} distinct words and {len(counts):,} distinct labels"
             self.report("columns", f"{problem}; set `word_column` and `label_column`")
-        elif len(counts) > 0.8 * sum(counts.values()) > 50:
-            problem = "nearly every token has a label of its own; check `label_column`"
+        elif len(counts) > max(30, distinct / 2):
+            problem = f"has {len(counts):,} labels for {distinct:,} words; check `label_column`"
             self.report("distinct_labels", problem, refuse=False)
 
     def sentences(self, starts: np.ndarray, spaced_columns: int) -> None:
         """Takes a tagger's sentences. `spaced_columns` is their width if no tabs separate them."""
         count, tokens = len(starts) - 1, starts[-1]
         if tokens > (200 if count == 1 else 1000 * count):
-            problem = f"has {tokens:,} tokens in " + (
-                "one sentence" if count == 1 else f"{count:,} sentences"
-            )
-            self.report(
-                "one_sentence", f"{problem}; end each sentence with a blank line", count == 1
-            )
+            sentences = "one sentence" if count == 1 else f"{count:,} sentences"
+            problem = f"has {tokens:,} tokens in {sentences}; end each sentence with a blank line"
+            self.report("one_sentence", problem, count == 1)
         if spaced_columns > 2 and count > 2 and np.all(np.diff(starts[:1000]) == 2):
             problem = "every sentence has two lines, as if the second held the labels of the first"
             self.report("layout", f"{problem}; give a token and its label per line")
@@ -152,6 +164,9 @@ class Checks:
         elif place := found.get("lost"):
             problem = "from about here, the lengths of the two sides no longer agree"
             self.report("alignment", f"{problem}; check that the lines align", False, place)
+        if found.get("constant"):
+            problem = f"one side is nearly always {show(found['constant'])}"
+            self.report("columns", f"{problem}; set `columns` to [source, target]")
         if first := found.get("header"):
             problem = f"{show(first[1:])} is read as a pair, but may be a header; set `header`"
             self.report("lone_row", problem, False, first[0])
@@ -177,13 +192,16 @@ def _shape(label: str) -> str:
 def _combinations(counts: Counts) -> list[str]:
     """Returns the labels that are lists of others."""
     found = []
-    for marks, loose in ((",;|", True), (" +/#", False)):
+    for marks, loose in ((",;|", True), (" +/#&", False)):
         split = {
-            x: [y.strip(" '\"") for y in re.split(f"[{marks}]", x.strip("[]"))] for x in counts
+            x: [y.strip(" '\"") for y in re.split(f"[{marks}]+", x.strip("[]"))] for x in counts
         }
         single = {parts[0] for parts in split.values() if len(parts) == 1}
+        listed = single or all(re.search(r"^\[|\|", label) for label in counts)
         uses = collections.Counter(part for parts in split.values() for part in {*parts})
-        known = single | {part for part, n in uses.items() if loose and single and n > 1}
+        known = single | {
+            part for part, n in uses.items() if loose and listed and n > 2 - (not single)
+        }
         found += [label for label, parts in split.items() if parts[1:] and known.issuperset(parts)]
     return list(dict.fromkeys(found))
 
@@ -206,6 +224,9 @@ class Alignment:
         spaced = sum(" " in text.strip() for text in sides[0][1:]) > 0.9 * len(sides[0][1:]) > 3
         if first and spaced and all(re.fullmatch(r"[^\W\d][\w-]*", cell) for cell in top):
             self.found.setdefault("header", ["{}:{}".format(*places[0]), *top])
+        kinds = [len(set(side)) for side in sides]
+        if min(kinds) <= 3 and max(kinds) >= 20 and not self._agreed:
+            self.found.setdefault("constant", top[kinds.index(min(kinds))] or None)
         a, b = (np.log1p([len(text) for text in side]) for side in sides)
         size = min(_WINDOW, len(a))
         if size < 24:

@@ -133,6 +133,7 @@ class LabelledText(Source):
         ids = labels.lookup(map(str.encode, tally))
         if batching.training:
             dataset.description += f"; {len(words):,} words, {len(labels):,} classes"
+            checks.texts(texts.starts)
             self._check_labels(checks, entry.facts, readers)
         elif self.subset:
             dataset.description += "; held out from the training data"

@@ -12,9 +12,14 @@ from tfseq.data.cache import Cache, Entry, WordCounter, Writer, words_of
 from tfseq.data.dataset import Batching, Dataset
 from tfseq.data.streams import Slots, Streams
 from tfseq.errors import ConfigError, DataError
+from tfseq.formats.detect.columns import text_keys
+from tfseq.formats.detect.header import TEXT
 from tfseq.formats.files import find_files
 from tfseq.formats.objects import objects_as_text
+from tfseq.formats.records import json_kind
+from tfseq.formats.table import Role, json_table
 from tfseq.formats.text import MAX_LINE_BYTES, Encoding, TextFile, read_text
+from tfseq.formats.texts import TextOptions, read_texts
 from tfseq.formats.unicode import UNSPACED, share_of
 from tfseq.logs import log
 from tfseq.options import Positive
@@ -130,6 +135,15 @@ class WordCorpus(Source):
             raise DataError(self.path, "holds no words; give text with one sentence per line")
         return entry
 
+    def _pieces(self, file: Path) -> Iterator[bytes]:
+        """Of JSON records, only the texts count."""
+        role, opened = Role("text", None, TEXT), TextFile(file, self.encoding)
+        kind = json_kind(opened) if self.edition > 1 else None
+        if not kind or not text_keys(json_table(opened, kind).header or [], role):
+            return _whole_words(file, self.encoding)
+        found = read_texts(file, TextOptions("table", role, self.encoding))
+        return (f"{text}\n".encode() for _, text in found)
+
     def _encode(
         self, files: list[Path], tokenizer: Tokenizer | None, writer: Writer
     ) -> dict[str, Any]:
@@ -137,7 +151,7 @@ class WordCorpus(Source):
         writer.append("ids", np.zeros(1, np.int32))
         writer.append("starts", np.zeros(1, np.int64))
         for file in files:
-            for piece in _whole_words(file, self.encoding):
+            for piece in self._pieces(file):
                 ids = counter.add_text(tokenizer.spaced_bytes(piece) if tokenizer else piece)
                 repeated = (ids == 0) & (np.concatenate([[last], ids])[:-1] == 0)
                 ids, blank = ids[~repeated], blank + int(repeated.sum())

@@ -56,7 +56,7 @@ class ClassifierFlags(Flags):
 class TaggerFlags(Flags):
     """Taggers"""
 
-    format: Format | None = _flag(None, "it is conllu, conllx, columns or text.")  # type: ignore[assignment]
+    format: Literal[Format, "table"] | None = _flag(None, "also conllu, conllx or columns.")  # type: ignore[assignment]
     probabilities: bool = _flag(False, "add each tag's probability.")
 
 

@@ -14,8 +14,10 @@ import tensorflow as tf
 
 from tfseq.errors import ConfigError, DataError, show
 from tfseq.formats.detect.columns import text_keys
+from tfseq.formats.detect.header import LABEL
 from tfseq.formats.detect.header import TEXT as TEXT_NAMES
 from tfseq.formats.files import STDIN
+from tfseq.formats.records import fields_of
 from tfseq.formats.table import Role
 from tfseq.formats.text import MAX_LINE_BYTES
 from tfseq.formats.texts import TextOptions, input_files, read_texts
@@ -77,8 +79,9 @@ class Predictor:
         return in_batches(run, texts, batch_size, lambda x: 4 * len(x))
 
     def text_of(self, given: Any, place: str) -> bytes:
-        """Takes a string, or a record that has one."""
-        parts = self.cells_of(given, place)
+        """Takes a string or a list of tokens, or a record that has one."""
+        cells = self.cells_of(given, place)
+        parts = [part for cell in cells for part in (cell if isinstance(cell, list) else [cell])]
         if not all(isinstance(part, str) for part in parts):
             raise DataError(place, f"expected a string, got {show(given)}")
         return " ".join(parts).encode(errors="replace")
@@ -87,8 +90,10 @@ class Predictor:
         """Returns what the model reads of a record. Anything else stands for itself."""
         if not isinstance(given, dict):
             return [given]
+        given = fields_of(given)
         names, cells = list(map(str, given)), list(given.values())
-        if not (columns := [0] if len(names) == 1 else text_keys(names, self._role(None))):
+        alone = len(names) == 1 and not re.fullmatch(LABEL, names[0])
+        if not (columns := [0] if alone else text_keys(names, self.role(None))):
             raise DataError(
                 place, f"cannot tell which of {show(names)} is the text; pass that column"
             )
@@ -125,10 +130,11 @@ class Predictor:
             raise ConfigError("--column", "needs a table; remove it, or remove --format")
         labels = set(target.names()) if target.unit == "label" else ()
         reading = self.reading.get("encoding", "utf-8"), self.reading.get("separator")
-        found = read_texts(path, TextOptions(kind, self._role(flags.column), *reading, labels))
+        found = read_texts(path, TextOptions(kind, self.role(flags.column), *reading, labels))
         return (self.checked_text(text.encode(), place) for place, text in found)
 
-    def _role(self, column: str | None) -> Role:
+    def role(self, column: str | None) -> Role:
+        """Describes the column that the model reads, given --column."""
         trained = self.vocabularies["classes"].columns.get("text", ()) if column is None else ()
         return Role("--column", column_of(column), self.text_names, trained)
 

@@ -2,7 +2,8 @@
 
 import collections
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -44,6 +45,21 @@ def spans_of(tags: Iterable[Tag | None]) -> list[Span]:
             start = place
         before = at, kind
     return spans
+
+
+def located_spans(
+    text: str, tokens: Sequence[str], labels: Sequence[str], tags: Mapping[str, Tag | None]
+) -> list[dict[str, Any]]:
+    """Offsets count the characters of `text`. Without `tags` by label, each token is a span."""
+    starts, ends = list[int](), [0]
+    for token in tokens:
+        starts.append(text.index(token, ends[-1]))
+        ends.append(starts[-1] + len(token))
+    each = [(label, n, n + 1) for n, label in enumerate(labels)]
+    return [
+        {"start": starts[a], "end": ends[b], "text": text[starts[a] : ends[b]], "label": label}
+        for label, a, b in (spans_of(map(tags.get, labels)) if tags else each)
+    ]
 
 
 class SpanScores:

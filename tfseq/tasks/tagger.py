@@ -25,8 +25,9 @@ from tfseq.formats.conll import (
 from tfseq.formats.detect.header import TEXT as TEXT_NAMES
 from tfseq.formats.detect.header import WORD
 from tfseq.formats.files import STDIN
+from tfseq.formats.table import Role
 from tfseq.formats.text import TextFile
-from tfseq.formats.texts import input_files
+from tfseq.formats.texts import input_files, sentence_column
 from tfseq.formats.token_files import open_input, token_list
 from tfseq.formats.unicode import UNSPACED
 from tfseq.logs import log
@@ -47,7 +48,7 @@ from tfseq.tasks.predictor import (
     strings,
 )
 from tfseq.tasks.scores import Confusions
-from tfseq.tasks.spans import SpanScores, marks_spans, span_tags, spans_of
+from tfseq.tasks.spans import SpanScores, located_spans, marks_spans, span_tags
 from tfseq.vocab.tokenizer import Tokenizer
 from tfseq.vocab.words import encode_tokens
 
@@ -93,23 +94,22 @@ class TaggerPredictor(Predictor):
     text_names = f"{WORD}|{TEXT_NAMES}"
 
     def predict(self, flags: TaggerFlags, path: Path, batch_size: int) -> Iterator[bytes]:
+        def written(layout: Layout, sentence: Sentence, answer: Answer) -> bytes | None:
+            if not flags.jsonl:
+                shares = answer["probabilities"] if flags.probabilities else None
+                tags = [tag.encode() for tag in answer["tags"]]
+                return b"\n".join(relabelled(sentence, layout, tags, shares))
+            if layout.width and not layout.records and not sentence.words:
+                return None
+            text = (b" ".join(sentence.words) if layout.width else sentence.lines[0]).decode()
+            tokens = [word.decode() for word in sentence.words]
+            spans = located_spans(text, tokens, answer["tags"], self._span_tags)
+            del answer["length"]
+            return json_line({"text": text, "tokens": tokens, **answer, "spans": spans})
+
         def run(found: list[tuple[Layout, Sentence]]) -> Iterator[bytes | None]:
             answers = self._answers([sentence.words for _, sentence in found])
-            for (layout, sentence), answer in zip(found, answers, strict=True):
-                if not flags.jsonl:
-                    tags, shares = [x.encode() for x in answer["tags"]], answer["probabilities"]
-                    yield b"\n".join(
-                        relabelled(sentence, layout, tags, shares if flags.probabilities else None)
-                    )
-                elif sentence.words or not layout.width:
-                    text = b" ".join(sentence.words) if layout.width else sentence.lines[0]
-                    yield json_line(
-                        self._with_spans(
-                            text.decode(), [*map(bytes.decode, sentence.words)], answer
-                        )
-                    )
-                else:
-                    yield None
+            return (written(*pair, answer) for pair, answer in zip(found, answers, strict=True))
 
         sentences = (x for file in input_files(path) for x in self._sentences(flags, file))
         found = in_batches(run, sentences, batch_size, lambda x: 16 * len(x[1].words))
@@ -117,64 +117,43 @@ class TaggerPredictor(Predictor):
 
     def answers(self, inputs: Iterable[tuple[str, Any]], batch_size: int) -> Iterator[Answer]:
         def tokens(place: str, given: Any) -> list[bytes]:
-            if isinstance(given, dict):  # Its tokens win over its text.
-                given = {
-                    k: x
-                    for k, x in given.items()
-                    if re.fullmatch(WORD, str(k)) and isinstance(x, list)
-                } or given
+            for key, cell in given.items() if isinstance(given, dict) else ():
+                if re.fullmatch(WORD, str(key)) and isinstance(cell, list):
+                    return tokens(place, cell)  # A record's tokens win over its text.
             if isinstance(cell := self.cells_of(given, place)[0], list):
                 return check_count(token_list(cell, place, "it"), place)
             return self._split(self.checked_text(self.text_of(cell, place), place), place)
 
-        return in_batches(
-            self._answers, itertools.starmap(tokens, inputs), batch_size, lambda x: 16 * len(x)
-        )
+        sentences = itertools.starmap(tokens, inputs)
+        return in_batches(self._answers, sentences, batch_size, lambda x: 16 * len(x))
 
     def _sentences(self, flags: TaggerFlags, path: Path) -> Iterator[tuple[Layout, Sentence]]:
         reading, labels = self.reading, self.vocabularies["classes"]
         typed = path == STDIN and sys.stdin.isatty()  # Detection would wait for more lines.
         kind, word = flags.format or ("text" if typed else None), column_of(flags.column)
-        trained = getattr(labels, "layout", None) if word is None else None
-        word = reading.get("word_column") if word is None else word
         file = TextFile(path, reading.get("encoding", "utf-8"), first_line=kind == "text")
-        given = ColumnOptions(kind, word, reading.get("label_column"))
-        layout, lines = open_input(file, given, trained, set(labels.names()))
-        log.info(
-            "%s: read as %s%s", path, layout, "" if flags.format else "; --format overrides it"
-        )
-        for number, sentence in enumerate(read_sentences(lines, path, layout), 1):
-            if not layout.width:
-                sentence = sentence._replace(
-                    words=self._split(sentence.lines[0], f"{path}:{number}")
-                )
-            yield layout, sentence
+        role, texts = Role("--column", word, TEXT_NAMES), None
+        if kind in (None, "table"):
+            texts = sentence_column(file, role, kind == "table")
+        if texts is None:
+            trained = getattr(labels, "layout", None) if word is None else None
+            word = reading.get("word_column") if word is None else word
+            given = ColumnOptions(
+                None if kind == "table" else kind, word, reading.get("label_column")
+            )
+            layout, lines = open_input(file, given, trained, set(labels.names()))
+            log.info("%s: read as %s%s", path, layout, "; --format overrides it" * (not kind))
+            if layout.width:
+                yield from ((layout, x) for x in read_sentences(lines, path, layout))
+                return
+            texts = ((f"{path}:{number}", line.decode()) for number, line in enumerate(lines, 1))
+        for place, text in texts:
+            yield Layout(), Sentence([text.encode()], [], self._split(text.encode(), place), [])
 
     def _answers(self, sentences: list[list[bytes]]) -> Iterator[Answer]:
         width = max(map(len, sentences))
         tokens = [words + [b""] * (width - len(words)) for words in sentences]
         return self.rows(self.signatures["tokens"](tf.constant(tokens, tf.string)))
-
-    def _with_spans(self, text: str, tokens: list[str], answer: Answer) -> Answer:
-        """Offsets count characters. Without a span scheme, each token is a span."""
-        starts, end = [], 0
-        for token in tokens:
-            starts.append(text.index(token, end))
-            end = starts[-1] + len(token)
-        found = [(tag, n, n + 1) for n, tag in enumerate(answer["tags"])]
-        if self._span_tags:
-            found = spans_of(self._span_tags[tag] for tag in answer["tags"])
-        ranges = [(label, starts[a], starts[b - 1] + len(tokens[b - 1])) for label, a, b in found]
-        spans = [
-            {"start": a, "end": b, "text": text[a:b], "label": label} for label, a, b in ranges
-        ]
-        return {
-            "text": text,
-            "tokens": tokens,
-            "tags": answer["tags"],
-            "probabilities": answer["probabilities"],
-            "spans": spans,
-        }
 
     @functools.cached_property
     def _span_tags(self) -> dict[str, Any]:

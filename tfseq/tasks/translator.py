@@ -19,7 +19,7 @@ from tfseq.network.stepper import Decoder
 from tfseq.structs import Batch, Field, Metrics, Tensor
 from tfseq.tasks.base import TASKS, Scorer, Task
 from tfseq.tasks.flags import TranslatorFlags
-from tfseq.tasks.limits import limited_bytes
+from tfseq.tasks.limits import in_groups, limited_bytes
 from tfseq.tasks.predictor import TEXT, Predictor, Requests, in_batches, json_line, strings
 from tfseq.tasks.scores import heat_map
 from tfseq.vocab.tokenizer import Tokenizer
@@ -115,17 +115,17 @@ class TranslatorPredictor(Predictor):
 
     def n_best_function(self, beam_size: int | None = None) -> Any:
         """Returns a graph from `text` [B] to `translations` and `scores` [B, K], the best first."""
-
         self.verify_steps()
+        size = beam_size or self.network.layers[self.decoder.choice.name].beam_size
+
+        def run(ids: Tensor, lengths: Tensor) -> dict[str, Tensor]:
+            batch = Batch({"data": ids}, {"data": lengths + 1})  # The padding, id 0, ends a source.
+            found = self.search(self.network.run(batch, {}, only=self.decoder.encoder), batch, size)
+            return {name: tf.ensure_shape(x, [None, size]) for name, x in found.items()}
 
         def n_best(text: Tensor) -> dict[str, Tensor]:
             text = Tokenizer("whitespace").separated(limited_bytes(text, MAX_SENTENCE_BYTES))
-            ids = self.vocabularies["data"].encode(text)
-            padded = tf.pad(ids.to_tensor(), [[0, 0], [0, 1]])  # Id 0 ends every source.
-            lengths = tf.cast(ids.row_lengths(), tf.int32) + 1
-            batch = Batch({"data": padded}, {"data": lengths})
-            encoded = self.network.run(batch, {}, only=self.decoder.encoder)
-            return self.search(encoded, batch, beam_size)
+            return in_groups(run, self.vocabularies["data"].encode(text))
 
         return traced(n_best, TEXT)
 

@@ -1,17 +1,17 @@
 """Chooses a table's columns: text and label, source and target, or the text to predict on."""
 
-import contextlib
 import re
 from collections.abc import Collection, Sequence
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 from tfseq.errors import DataError, show
 from tfseq.formats.detect.header import SOURCE, TARGET
 from tfseq.formats.detect.table import open_table
+from tfseq.formats.records import json_kind
 from tfseq.formats.table import Role, Table
 from tfseq.formats.text import TextFile
 
-_ASIDE = re.compile(r"(?i)(.*[ _])?(id|idx|index|split|source|lang|language|url|date)|unnamed.*|")
+_ASIDE = re.compile(r"(?i)(.*[ _])?(id|idx|index|split|fold|url|date)|unnamed.*|")
 
 
 class Choice(NamedTuple):
@@ -22,53 +22,37 @@ class Choice(NamedTuple):
 
 def choose_columns(table: Table, texts: Role, labels: Role, known: Collection[str]) -> Choice:
     """Takes them as set, else by name, else by content. `known` are the training labels."""
-    header = table.header or []
-    values = {n: [row[n] for row in table.sample] for n in range(table.width)}
-    distinct = {n: len(set(cells)) for n, cells in values.items()}
-    words = {n: sum(len(cell.split()) for cell in cells) for n, cells in values.items()}
-
-    def give_up(role: Role) -> NoReturn:
-        choices = f"one of {show(header, 120)}" if header else f"0 to {table.width - 1}"
-        fix = f"set `{role.option}` to {choices}" + ", or set `separator`" * (not header)
-        raise DataError(table.path, f"cannot tell which column is which; {fix}")
-
+    header, values = table.header or [], table.columns()
     text, label = table.chosen(texts), table.chosen(labels)
-    settled = bool(text), bool(label)
+    text_is_set, label_is_set = bool(text), bool(label)
     label = label or _by_name(header, labels, text, "label", "labels")
     text = text or _by_name(header, texts, label, "text")
-    free = [n for n in values if n not in text + label and any(values[n])]
+    free = [n for n, cells in enumerate(values) if n not in text + label and any(cells)]
     if header or len(free) > (not label) + (not text):
-        free = [n for n in free if len(values[n]) < 3 or not _is_index(values[n])]
-    if not label and len(free) < 1 + (not text) and header and table.sample:
-        trained = f", such as {labels.trained[0]!r} in the training data" if labels.trained else ""
+        free = [n for n in free if not _is_aside(table, n)]
+    if not label and header and table.sample and (len(free) < 1 + (not text) or labels.trained):
+        like = f", such as {labels.trained[0]!r} in the training data" if labels.trained else ""
         raise DataError(
-            table.path, f"has no column of labels{trained}; add one, or set `label_column`"
+            table.path, f"has no column of labels{like}; add one, or set `label_column`"
         )
-    if not label:
-        label = [n for n in free if 2 * sum(x in known for x in values[n]) > len(values[n])]
+    label = label or [n for n in free if _mostly(values[n], known)]
     if len(label) != 1 and len(free) == 1 + (not text):
-        # Labels repeat more than texts do, and have fewer words. The two signs must not conflict.
-        a, b = free[0], free[-1]
-        signs = (
-            [distinct] if 4 * min(distinct[a], distinct[b]) <= len(values[a]) else [distinct, words]
-        )
-        label = (
-            free if text else list({min(a, b, key=x.__getitem__) for x in signs if x[a] != x[b]})
-        )
-    if len(label) != 1:
-        give_up(labels)
+        label = free if text else _repeating(values, *free)
     free = [n for n in free if n not in label]
-    if label[0] in text or not (text or len(free) == 1):
-        give_up(texts)
-    text, doubt = text or [free.pop()], None
-    for n in (n for n in free if header and not _ASIDE.fullmatch(header[n])):
-        rival = f"{table.name(n)} could be the"
-        if not settled[0] and header[text[0]].lower() != "text" and words[n] > words[text[0]]:
-            doubt = f"{rival} text as well as {table.name(text[0])}; set `text_column`"
-        own = len({*zip(values[n], values[label[0]], strict=True)}) > distinct[label[0]]
-        plain = header[label[0]].lower() in ("label", "labels", "class", "target")
-        if not settled[1] and not plain and own and 1 < distinct[n] <= min(50, len(values[n]) / 4):
-            doubt = f"{rival} label as well as {table.name(label[0])}; set `label_column`"
+    if len(label) != 1 or label[0] in text or not (text or len(free) == 1):
+        choices = f"one of {show(header, 120)}" if header else f"0 to {table.width - 1}"
+        fix = f"set `{(texts if len(label) == 1 else labels).option}` to {choices}"
+        raise DataError(table.path, f"cannot tell which column is which; {fix}, or set `separator`")
+    text = text or [free.pop()]
+    doubt = None if text_is_set else _rival_text(table, text[0], free, texts)
+    own = values[label[0]]
+    for n in free if header and not label_is_set else ():
+        kinds, pairs = len({*values[n]}), len({*zip(values[n], own, strict=True)})
+        plain = header[label[0]].lower() in ("label", "labels", "class")
+        plain = plain or header[n].lower() in ("source", "lang", "language")
+        if not plain and 1 < kinds <= min(50, len(own) / 4) and pairs > len({*own}):
+            doubt = f"{table.name(n)} could be the label as well as {table.name(label[0])}"
+            doubt += "; set `label_column`"
     return Choice(text, label[0], doubt)
 
 
@@ -76,7 +60,7 @@ def pair_columns(table: Table, role: Role) -> list[int]:
     """Takes them as set, else those named as source and target, else the only two."""
     names = list(enumerate(table.header or ()))
     ends = [n for usual in (SOURCE, TARGET) for n, name in names if re.fullmatch(usual, name)]
-    rest = [n for n, name in names if name.lower() not in ("", "id", "index")]
+    rest = [n for n, name in names if not re.fullmatch("(?i)id|index|.*_lang.*|", name)]
     columns = table.chosen(role) or (ends if len(ends) == 2 else rest or [*range(table.width)])
     if len(columns) != 2:
         found = f"{len(columns)} cells: {show(table.header or next(iter(table.sample), []))}"
@@ -90,36 +74,35 @@ def input_columns(
 ) -> tuple[Table, list[int]] | None:
     """Returns a file to predict on as a table with its text columns, if it is certainly one."""
     first = next(filter(str.strip, file.first_lines()), "")
-    named = demanded or re.search(r"(?i)\.[ct]sv(\.\w+)?$", file.path.name)
+    suffix = re.search(r"(?i)\.([ct]sv|jsonl?)(\.\w+)?$", file.path.name)
+    demanded = demanded or bool(suffix and json_kind(file))
     if not separator or separator not in first or (separator == " " and not demanded):
-        separator = (
-            "\t"
-            if named and not re.search("[,;|]", first) and role.fits(first.strip(' "'))
-            else None
-        )
-    with contextlib.suppress(*[] if demanded else [DataError]):
-        table = open_table(
-            file, [role, Role("", None, "(?i:id|index|label)")], separator, None, labels
-        )
-        names, columns = (
-            table.header or [],
-            [[row[n] for row in table.sample] for n in range(table.width)],
-        )
-        labelled = [2 * sum(x in labels for x in cells) > len(cells) for cells in columns]
-        others = [n for n, cells in enumerate(columns) if not labelled[n] and not _is_index(cells)]
-        # A line such as "No comment, thanks" must not pass for a header, nor for a labelled row.
-        certain = named or table.separator in ("\t", None)
-        found = table.chosen(role) if role.given is not None else text_keys(names, role)
-        if found and (certain or " " not in first):
-            return table, found
-        if len(others) == 1 and (
-            demanded or (names and named) or (any(labelled) and (certain or len(table.sample) > 4))
-        ):
-            return table, others
-        choices = show(names, 120) if names else f"0 to {table.width - 1}"
-        raise DataError(
-            file.path, f"cannot tell which column is the text; set --column to one of {choices}"
-        )
+        alone = demanded or (suffix and role.fits(first.strip(' "')))
+        separator = "\t" if alone and first and not re.search("[,;|{[]", first) else None
+    try:
+        table = open_table(file, [role, Role("", None, "(?i:id|label)")], separator, None, labels)
+    except DataError:
+        if demanded:
+            raise
+        return None
+    names, values = table.header or [], table.columns()
+    labelled = [n for n in range(table.width) if _mostly(values[n], labels)]
+    others = [n for n in range(table.width) if n not in labelled and not _is_aside(table, n)]
+    # A line such as "No comment, thanks" must not pass for a header, nor for a labelled row.
+    certain = demanded or suffix or table.separator in ("\t", None) or not re.search(", ", first)
+    found = table.chosen(role) if role.given is not None else text_keys(names, role)
+    if (
+        found
+        and certain
+        and (role.given is not None or not _rival_text(table, found[0], others, role))
+    ):
+        return table, found
+    known = demanded or (names and (suffix or (found and certain)))
+    if len(others) == 1 and (known or (labelled and (suffix or "\t" in first or table.sample[4:]))):
+        return table, others
+    if known:
+        fix = f"set --column to one of {show(names, 120) if names else f'0 to {table.width - 1}'}"
+        raise DataError(file.path, f"cannot tell which column is the text; {fix}, or --format text")
     return None
 
 
@@ -138,5 +121,32 @@ def _by_name(header: list[str], role: Role, taken: list[int], *plain: str) -> li
     return usual if len(usual) == 1 else []
 
 
-def _is_index(cells: list[str]) -> bool:
-    return all(map(str.isdecimal, cells)) and len(set(cells)) == len(cells)
+def _is_aside(table: Table, column: int) -> bool:
+    """Whether it holds row numbers, or is named like a note on the row."""
+    cells = [row[column] for row in table.sample]
+    numbers = all(map(str.isdecimal, cells)) and len({*cells}) == len(cells) > 2
+    return numbers or bool(table.header and _ASIDE.fullmatch(table.header[column]))
+
+
+def _mostly(cells: list[str], labels: Collection[str]) -> bool:
+    return 2 * sum(cell in labels for cell in cells) > len(cells)
+
+
+def _repeating(values: list[list[str]], *both: int) -> list[int]:
+    """Labels repeat more than texts do, and have fewer words. The two signs must not conflict."""
+    signs = [{n: len({*values[n]}) for n in both}]
+    if 4 * min(signs[0].values()) > len(values[0]):
+        signs.append({n: len(" ".join(values[n]).split()) for n in both})
+    return list({min(sign, key=sign.__getitem__) for sign in signs if len({*sign.values()}) > 1})
+
+
+def _rival_text(table: Table, column: int, others: list[int], role: Role) -> str | None:
+    """Words a longer column, if the text is known only by a name such as "title"."""
+    sizes = [len("".join(cells).encode()) for cells in table.columns()]
+    name, longest = (
+        (table.header or ["text"] * table.width)[column],
+        max(others, key=sizes.__getitem__, default=column),
+    )
+    if name.lower() in ("text", *map(str.lower, role.trained)) or sizes[longest] <= sizes[column]:
+        return None
+    return f"{table.name(longest)} could be the text as well as {name!r}; set `{role.option}`"

@@ -1,5 +1,6 @@
 """The one rule that tells a table's header from its first row, and the names that it knows."""
 
+import re
 from collections.abc import Collection, Sequence
 
 from tfseq.formats.delimited import Row
@@ -17,9 +18,10 @@ TEXT = _names(
 )
 LABEL = _names("label class category intent target sentiment topic tag cats")
 WORD = "(?i:form|words?|tokens?|text)"
-TAG = _names("label tag ner ne bio iob entity gold class chunk upos xpos pos lemma")
-SOURCE = r"(?i:(source|src|input)\w*( text| sentence)?)"
-TARGET = r"(?i:(target|tgt|trg|output|translation)\w*( text| sentence)?)"
+TAG = _names("label tag ner ne bio iob entity gold class chunk upos xpos pos")
+_OF_TEXT = r"(?i:[ /](text|word|sentence)s?)*"
+SOURCE = rf"(?i:(?!.*(lang|id$))(source|src|input|original)\w*){_OF_TEXT}"
+TARGET = rf"(?i:(?!.*(lang|id$))(target|tgt|trg|output|translat)\w*){_OF_TEXT}"
 _CODES = (
     "af ar bg bn ca cs cy da de el en es et eu fa fi fr ga gl gu he hi hr hu id is it ja ka kk km "
     "ko lt lv ml mr ms nb ne nl no pa pl pt ro ru si sk sl sq sr sv sw ta te th tl tr uk ur vi zh "
@@ -32,7 +34,7 @@ _TONGUES = (
     "spanish swahili swedish tamil thai turkish ukrainian urdu vietnamese"
 ).replace(" ", "|")
 # "It" and "No" start sentences, so a code counts only in one case.
-LANGUAGE = rf"(\w+_)?({_CODES}|{_CODES.upper()}|(?i:{_TONGUES}))(_\w+|-[A-Z]\w+| (?i:text))?"
+LANGUAGE = rf"(\w+_)?({_CODES}|{_CODES.upper()}|(?i:{_TONGUES}))(_\w+|-[A-Z]\w+)?{_OF_TEXT}"
 
 
 def find_header(
@@ -45,30 +47,31 @@ def find_header(
 ) -> int | None:
     """Returns the header's place among the first rows of a table. Only titles may precede it.
 
-    A row is the header if it names a column that a setting names, if the rows below it are
-    numbered and it is not, or if it has `least` usual names and holds no label.
+    A row is the header if it names a column that a setting names, if it numbers the columns, if
+    the rows below it are numbered and it is not, or if it has `least` usual names and no label.
     """
     named = {x.lower() for role in roles for x in role.wanted() if isinstance(x, str)}
+    full = None  # The first whole row. It is a title only if a plain header follows at once.
     for place, (_, cells) in enumerate(rows[:20] if given is not False else ()):
         cells, later = [cell.strip() for cell in cells], [row for _, row in rows[place + 1 :]]
-        if len({*cells} - {""}) < min(2, width):
+        indexed = not cells[0] and len(cells) > 1 and all(cells[1:])
+        if len({*cells} - {""}) < min(2, width) and not indexed:
             continue
-        numbered = len(later) > 2 and _counts_up([row[0] for row in later])
-        if given or named & {*map(str.lower, cells)} or (numbered and not cells[0].isdecimal()):
-            return place
         hits = [cell for cell in cells if any(role.fits(cell) for role in roles)]
         short = all(len(cell.split()) <= 3 for cell in cells) and " " not in "".join(hits)
-        if len(hits) >= (least if short else 2) and not _holds_label(cells, later, labels):
+        is_example = _holds_label(cells, later, labels)
+        if len(hits) >= (least if short and full is None else 2) and not is_example:
             return place
-        if len(cells) >= width:
+        numbers = [int(row[0]) for row in later if re.fullmatch(r"\s*\d{1,18}", row[0])]
+        numbered = len(numbers) == len(later) > 2 and (indexed or numbers == sorted({*numbers}))
+        counting = cells[indexed:] == [str(n) for n in range(max(2, len(cells) - indexed))]
+        above = counting or (numbered and not cells[0].isdecimal())
+        if named & {*map(str.lower, cells)} or (above and full is None):
+            return place
+        full = place if full is None and (given or len(cells) >= width) else full
+        if full is not None and (is_example or place > full + 1):
             break
-    return None
-
-
-def _counts_up(cells: Sequence[str]) -> bool:
-    """Whether the cells are row numbers."""
-    numbers = [int(cell) for cell in cells if cell.strip().isdecimal() and len(cell) < 20]
-    return len(cells) == len(numbers) and numbers == sorted(set(numbers))
+    return full if given else None
 
 
 def _holds_label(cells: list[str], later: list[list[str]], labels: Collection[str]) -> bool:

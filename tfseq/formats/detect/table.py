@@ -61,7 +61,11 @@ def open_table(
     sample = [[x.strip() for x in cells[:width]] for cells in whole if len(cells) >= width]
 
     def below() -> Iterator[Row]:
-        return (row for row in read(file.lines()) if row[0] > start and "".join(row[1]).strip())
+        return (
+            row
+            for row in read(file.lines())
+            if row[0] > start and (width == 1 or "".join(row[1]).strip())
+        )
 
     return Table(path, kind, names, width, sample, below, separator)
 

@@ -17,7 +17,7 @@ from tfseq.logs import log
 
 _CONLL = "id form lemma upos xpos feats head deprel deps misc".split()
 _OLD_NAMES = dict(upostag=3, cpostag=3, xpostag=4, postag=4, phead=8, pdeprel=9)
-_SENTENCE = re.compile(r"sent(ence)?[ _]?(#|id|idx|no|num|number)?")
+_SENTENCE = re.compile(r"sent(ence)?[ _]?(#|id|idx|no|num|number)?|id")
 
 
 def token_roles(given: ColumnOptions, trained: Layout | None = None) -> tuple[Role, Role]:
@@ -30,6 +30,7 @@ def token_separator(lines: list[str]) -> str | None:
     """A comma or semicolon separates cells if nearly every line has it, and few have a space."""
     lines = [line.strip() for line in lines if line.strip()]
     tight = 2 * sum(bool(re.search(r"\t|[,;].* ", line)) for line in lines) < len(lines)
+    tight = tight or bool(re.search(f'[,;]"?{WORD}"?[,;]', lines[0] if lines else ""))
     return next((x for x in ",;" if tight and sum(x in y for y in lines) > 0.9 * len(lines)), None)
 
 
@@ -50,22 +51,35 @@ class Sample:
         kept = [(n, x) for n, x in filled if not x.startswith(("#", DOCUMENT_START.decode()))]
         kept = kept or [(n, x) for n, x in filled if x[0] == "#" and not COMMENT.match(x.encode())]
         self.tabs = 2 * sum("\t" in x.strip() for _, x in kept) > len(kept)
-        self.quoted = self.tabs and all_quoted((x for _, x in kept), "\t")
+        self.quoted = all_quoted((x for _, x in kept), "\t" if self.tabs else " ")
         split = ((n, x.encode().split(b"\t" if self.tabs else None)) for n, x in kept)
         clean = unquoted if self.quoted else bytes
         self.rows = [(n, [clean(x.strip()).decode() for x in cells]) for n, cells in split]
         if self.tabs:
             self._drop_padding()
         self.width = _commonest([len(cells) for _, cells in self.rows])[0]
-        even = len(self.column(0)) > 0.7 * len(self.rows) and len(self.rows[0][1]) == self.width > 1
+        even = len(self.column(0)) > 0.7 * len(self.rows) and self.width > 1
+        place = (
+            find_header(self.rows, self.width, roles, None, labels, 2 - self.tabs) if even else None
+        )
         if filled and (match := re.match(r"#\s*global\.columns\s*=(.*)", filled[0][1])):
             self.names = match[1].lower().split()
-        elif even and find_header(self.rows, self.width, roles, None, labels, 2 - self.tabs) == 0:
-            self.header, cells = self.rows.pop(0)
+        elif place is not None and self._is_header(self.rows[place][1]):
+            (self.header, cells), self.rows = self.rows[place], self.rows[place + 1 :]
             self.names = [cell.lower() for cell in cells]
         if len(set(self.names)) < len(self.names):
             raise DataError(path, f"names a column twice: {show(self.names)}; rename one")
         self.width = len(self.names) or self.width
+
+    def _is_header(self, cells: list[str]) -> bool:
+        """A first token may be "Words", with a rare tag."""
+        tagged = re.fullmatch(r"[A-Z$]+|[A-Z]-.*", cells[-1]) and not re.fullmatch(TAG, cells[-1])
+        return len(cells) == self.width and not (tagged and not cells[0].isupper())
+
+    def repeats(self, place: int) -> bool:
+        """Whether a column is the same within most sentences."""
+        cells = self.column(place)
+        return 2 * sum(map(str.__eq__, cells, cells[1:])) > len(cells) > 5
 
     def column(self, place: int) -> list[str]:
         return [cells[place] for _, cells in self.rows if len(cells) == self.width]
@@ -80,7 +94,8 @@ class Sample:
     def counts(self) -> bool:
         """Whether the rows start with their token's ID."""
         ids = sum(bool(re.fullmatch(r"\d+([-.]\d+)?", cells[0])) for _, cells in self.rows)
-        return 2 * ids > len(self.rows) and (not self.header or self.names[0] == "id")
+        named = not self.header or (self.names[0] == "id" and not self.repeats(0))
+        return 2 * ids > len(self.rows) and named and self.rows[0][1][0] != "0"
 
     def has_columns(self, labels: Collection[str]) -> bool:
         """Tells a token per line from a sentence per line."""
@@ -93,10 +108,14 @@ class Sample:
         if len(last := self.column(-1)) < 0.8 * len(self.rows) or "ww" not in shape:
             return False
         if self.width == 1:
-            return not self.most(0, f"(?=.*[{UNSPACED}]).{{7,}}")
+            return not self.most(0, f"(?=.*[{UNSPACED}]).{{4,}}")
         # Punctuation may be a label, and ends sentences too.
         marks = {label for label in labels if re.search(r"\w", label)} | {"_"}
-        tagged = " " in shape and 2 * len({*last}) <= len(last) > 5 and not self.most(-1, r"\W+")
+        tagged = (
+            " " in shape
+            and 2 * len({*last}) <= len(last) > 5
+            and self.most(-1, r"[A-Z][^a-z]*|.-.+")
+        )
         return tagged or any(self.holds(place, marks) for place in range(self.width))
 
     def _drop_padding(self) -> None:
@@ -124,21 +143,22 @@ def training_layout(
     table = _Table(sample, given.format if sample.rows else "conllu")
     if table.width < 2:
         problem = f"expected a word and a label, got {show(sample.rows[0][1][0])}"
-        raise DataError(
-            f"{path}:{sample.rows[0][0]}", f"{problem}; separate them by a tab or a space"
-        )
+        raise DataError(f"{path}:{sample.rows[0][0]}", f"{problem}; separate them by a tab")
     if given.label_column is None and table.numbered and not table.names and table.width != 3:
         problem = f"has {table.width} numbered columns, and CoNLL-U has 10"
         raise DataError(path, f"{problem}; mend the file, or set `label_column`")
     word = table.find(roles[0], table.usual_word())
     label = table.find(roles[1], table.usual_label(word))
+    unnamed = sample.header and not any(map(roles[1].fits, sample.names))
+    if unnamed and given.label_column is None and table.width > word + 2:
+        fix = f"set `label_column` to one of {show(sample.names, 120)}"
+        raise DataError(path, f"cannot tell which column has the labels; {fix}")
     if word == label:
         problem = f"column {word} would be both word and label"
         raise DataError(path, f"{problem}; set `word_column` or `label_column`")
     placed = all(isinstance(role.given, int) and role.given >= 0 for role in roles)
-    return table.layout(
-        word, label, ragged=placed and not sample.tabs and table.width > max(word, label) + 1
-    )
+    ragged = placed and not sample.tabs and table.width > max(word, label) + 1
+    return table.layout(word, label, ragged)
 
 
 def input_layout(
@@ -179,11 +199,10 @@ def input_layout(
         usual = table.usual_label(word)
         if label is None and ("upos" in table.names or sample.holds(usual, {*labels, "_", ""})):
             label = None if usual == word else usual
-    old = (
-        set(sample.column(label)) - {"_", ""}
-        if label is not None and label < sample.width
-        else set()
-    )
+    old = {x for _, cells in sample.rows if label is not None for x in cells[label:][:1]} - {
+        "_",
+        "",
+    }
     if old and old.isdisjoint(labels):
         problem = f"the labels replace column {label}, which holds others, such as {show(min(old))}"
         log.warning("%s: %s", path, problem)
@@ -203,16 +222,17 @@ class _Table:
         if self.numbered and not self.names and (self.width in (8, 10) or kind):
             known = {name: place for place, name in enumerate(_CONLL)} | _OLD_NAMES
             self.names = {name: n for name, n in known.items() if n < self.width}
-        self._sentence = next((n for x, n in self.names.items() if _SENTENCE.fullmatch(x)), None)
+        starts = [n for x, n in self.names.items() if _SENTENCE.fullmatch(x) and not self.numbered]
+        self._sentence = next(
+            (n for n in starts if sample.names[n] != "id" or sample.repeats(n)), None
+        )
 
     def usual_word(self) -> int:
         named = (n for name, n in self.names.items() if re.fullmatch(WORD, name))
-        filled = (
-            n
-            for n in range(self._sample.width)
-            if any(self._sample.column(n)) and n != self._sentence
-        )
-        return next(named, min(1, self.width - 1) if self.numbered else next(filled, 0))
+        sample, others = self._sample, {*range(self._sample.width - 1)} - {self._sentence}
+        filled = [n for n in sorted(others) if any(sample.column(n))]
+        words = [n for n in filled if not sample.repeats(n) and not sample.most(n, r"\d+")]
+        return next(named, min(1, self.width - 1) if self.numbered else [*words, *filled, 0][0])
 
     def usual_label(self, word: int) -> int:
         named = [n for name, n in self.names.items() if re.fullmatch(TAG, name)]
@@ -229,9 +249,7 @@ class _Table:
             return found
         if isinstance(given, int) and -self.width <= given < self.width:
             return given % self.width
-        problem = (
-            f"`{role.option}` is {show(given)}, but the file has columns 0 to {self.width - 1}"
-        )
+        problem = f"`{role.option}` is {show(given)}; the file has columns 0 to {self.width - 1}"
         if isinstance(given, str) and self.names:
             problem = f"`{role.option}`: {unknown('column', given, self.names)}"
         raise DataError(self._sample.path, problem)
