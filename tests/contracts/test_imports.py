@@ -96,4 +96,4 @@ def test_private_names_of_the_libraries_stay_in_one_module():
         assert not re.search(r"keras\.src|tensorflow\.python|__internal__", SOURCE[module]), module
         own = set(re.findall(r"(?:def |self\.)(_\w+)(?:\(.*:$|\($| =|,|:)", SOURCE[module], re.M))
         used = set(re.findall(r"""(?:\w\.|attr\(\w+, ")(_[a-z]\w+)""", SOURCE[module]))
-        assert used - own - {"_replace", "_exit", "_c"} == set(), module
+        assert used - own - {"_replace", "_asdict", "_exit", "_c"} == set(), module

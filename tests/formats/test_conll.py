@@ -95,6 +95,7 @@ def read(folder, content, **options):
         "".join(f"{json.dumps(record)}\n" for record in RECORDS),
         json.dumps(RECORDS, indent=1),
         workbook([("A title",), ("word", "tag"), *(x for s in SENTENCES for x in (*s, ()))]),
+        "sent_id, word, pos, tag\n" + by_sentence("{}", ", ", repeat=True).replace("\n", "\n\n", 1),
         "word\ttag\tlemma\n" + columns("{}\t{}\tbe\n"),
         "word\ttag\n" + columns(between="\nword\ttag\n"),
         "sep=;\nword;tag\n" + columns("{};{}\n", ";\n"),
@@ -106,7 +107,7 @@ def read(folder, content, **options):
             [{"sentence_id": n, "word": w, "tag": t} for n, s in enumerate(SENTENCES) for w, t in s]
         ),
     ],
-    ids=range(39),
+    ids=range(40),
 )
 def test_files_as_people_save_them(tmp_path, content):
     assert read(tmp_path, content) == sorted(SENTENCES)

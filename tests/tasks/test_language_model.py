@@ -140,7 +140,7 @@ def test_the_export_runs_without_tfseq(lab, words):
     assert sampled["text_bytes"][1] + b"\n" == sample
     if not words:
         served = tf.saved_model.load("moved").signatures["sample"]
-        row = {"text": "a", **controls, "seed": np.int64(3)}
+        row = {"text": "a", **controls, "seed": 1 << 40}
         assert served(**{k: tf.constant([x])[:0] for k, x in row.items()})["text_bytes"].shape == [
             0
         ]

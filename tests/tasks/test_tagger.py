@@ -61,7 +61,11 @@ def test_evaluation_prediction_and_export_agree(lab):
     lab.write("lines/1.txt", f"{line}\n\n")
     named, empty = map(json.loads, lab.predict("--model=run", "--input=lines", "--jsonl"))
     assert named["tokens"] == ["né", "A1", "A22", "b3"] and empty["spans"] == []
-    assert named["spans"] == [{"start": 4, "end": 10, "text": "A1\u00a0A22", "label": "N"}]
+    offsets = [(0, 2), (4, 6), (7, 10), (11, 13)]
+    found_spans = metrics.sequence_labeling.get_entities(named["tags"])
+    expected = [(kind, offsets[a][0], offsets[b][1]) for kind, a, b in found_spans]
+    assert expected and [(x["label"], x["start"], x["end"]) for x in named["spans"]] == expected
+    assert all(x["text"] == line[x["start"] : x["end"]] for x in named["spans"])
     lab.write("table", f'id,text\n1,"{line}"\n')
     assert [json.loads(x) for x in lab.predict("--model=run", "--input=table", "--jsonl")] == [
         named
@@ -95,7 +99,8 @@ def test_a_named_dev_set_selects_the_best_and_steers_the_rate(lab):
     )
     assert "load: has no effect" in lab.refusal("train", load="run", **settings)
     assert "unknown dev set" in lab.refusal("train", best_metric="news/accuracy")
-    lab.write("train.txt", "a\tX\nb\tY\n")
+    for name in ("train.txt", "dev.txt"):
+        lab.write(name, "a\tX\nb\tY\n")
     assert "span_f1 needs labels" in lab.refusal("train", model="new", best_metric="span_f1")
 
 

@@ -87,7 +87,8 @@ def test_mistakes_are_named_before_data_is_read(lab, settings, message):
 def test_data_settings_that_would_be_ignored_or_mixed_up(lab):
     assert "dev.path: clashes" in lab.refusal("train", dev__source="a", dev__target="b")
     shared = {"network__output__unit__embed__reuse_params": "base:embed", "train__subwords": None}
-    lab.write("train.tsv", "a b\tc d\n")
+    for name in ("train.tsv", "dev.tsv"):
+        lab.write(name, "a b\tc d\n")
     assert "train.joint" in lab.refusal("train", "--dry_run", **shared)
     assert lab.train("--dry_run", train__joint=True, **shared).out
     settings = load_config("config.py", [Override("train.bleu_tokenizer", "char")])

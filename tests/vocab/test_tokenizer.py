@@ -66,7 +66,7 @@ def test_a_word_corpus_follows_its_script(lab, text, word):
 
 
 @pytest.mark.parametrize(
-    "content", ['word,count\na,9\n",",3\n', "a;9\n,;3\n", "a 9\n, 3\n", "a\n,\n"]
+    "content", ['word,count\na,9\n",",3\n', "a;9.0;\n,;3.0;\n", "a 9\n, 3\n", "a\n,\n"]
 )
 def test_a_vocabulary_file_as_people_save_it(lab, content):
     limits = {"file": str(lab.write("words", content))}

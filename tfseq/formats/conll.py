@@ -93,7 +93,8 @@ def read_sentences(
                     block, first = [], first + len(block)
                 current = cell
         block.append(line)
-        if not layout.width or not line or line.isspace() or line.startswith(DOCUMENT_START):
+        ends = not line or line.isspace() or line.startswith(DOCUMENT_START)
+        if not layout.width or (ends and column is None):
             yield _Parser(path, layout, labelled).parse(block, first)
             block, first = [], first + len(block)
         elif len(block) > 2 * MAX_TOKENS:

@@ -115,7 +115,7 @@ class WordCorpus(Source):
             return Tokenizer(self.tokenizer, False, self.edition) if self.tokenizer else None
         words = TextFile(find_files(self.path)[0], self.encoding).head[:20_000].split()
         unspaced = share_of(UNSPACED, words) > 0.5 and len("".join(words)) > 7 * len(words)
-        return Tokenizer("ideographs" if unspaced else "spelling", False, self.edition)
+        return Tokenizer("ideographs" if unspaced else "whitespace", False, self.edition)
 
     def _slots(self, entry: Entry, rows: int, table: np.ndarray, batching: Batching) -> Slots:
         seed = batching.seed if batching.training and self.shuffle is not False else None

@@ -70,9 +70,12 @@ class LabelVocabulary(Vocabulary):
             labels = sorted(unicodedata.normalize("NFC", label) for label in kept)
         if len(labels) < 2:
             raise DataError(path, f"has only the label {show(labels[0])}; check `label_column`")
-        spellings = collections.Counter(label.lower() for label in labels)
-        if twins := [label for label in labels if spellings[label.lower()] > 1]:
-            log.warning("labels that differ only in case are separate classes: %s", show(twins))
+        plain = {x: unicodedata.normalize("NFKC", x).lower().removesuffix(".") or x for x in labels}
+        spellings = collections.Counter(plain.values())
+        if twins := [label for label in labels if spellings[plain[label]] > 1]:
+            log.warning(
+                "labels that are spelled nearly alike are separate classes: %s", show(twins)
+            )
         return cls(labels)
 
     def arguments(self) -> dict[str, Any]:

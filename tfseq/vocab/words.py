@@ -1,7 +1,6 @@
 """Words as symbols, and their spellings."""
 
 import dataclasses
-import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,9 +8,8 @@ from typing import Annotated, Any
 import numpy as np
 import tensorflow as tf
 
-from tfseq.errors import ConfigError, DataError, show
-from tfseq.formats.delimited import read_rows
-from tfseq.formats.text import read_lines
+from tfseq.errors import ConfigError, show
+from tfseq.formats.word_list import read_word_list
 from tfseq.options import Positive, Range, check_options
 from tfseq.structs import Tensor
 from tfseq.vocab.base import VOCABULARIES, Vocabulary
@@ -79,7 +77,7 @@ class WordVocabulary(Vocabulary):
         """
         special = [limits.end, limits.unknown]
         if limits.file:
-            listed = tf.constant(_read_words(Path(limits.file), encoding))
+            listed = tf.constant(read_word_list(Path(limits.file), encoding))
             listed = (tokenizer.cleaned(listed) if tokenizer else listed).numpy()
             symbols = list(dict.fromkeys([*(word.decode() for word in listed if word), *special]))
             if len(symbols) > (limits.max_size or len(symbols)):
@@ -109,33 +107,6 @@ class WordVocabulary(Vocabulary):
         words = tf.concat([tf.strings.split(prompts), tf.gather(written, ids)], axis=1)
         text = tf.strings.reduce_join(words, axis=1, separator=" ")
         return tf.strings.regex_replace(text, " ?\n ?", "\n")
-
-
-def _read_words(path: Path, encoding: str) -> list[str]:
-    """Reads lines of a word and, optionally, a number. A header may name the two."""
-    lines = list(read_lines(path, encoding))
-    rows, filled = [line.split() for line in lines], list(filter(bytes.strip, lines))
-    for mark in ",;":
-        counted = re.compile(rb"\S*%s *\d+\s*" % mark.encode())
-        if filled[1:] and all(map(counted.fullmatch, filled[1:])) and mark.encode() in filled[0]:
-            table = read_rows(map(bytes.decode, lines), mark, path)
-            rows = [[cell.strip().encode() for cell in cells] for _, cells in table]
-    words: dict[str, int] = {}
-    columns = None
-    for number, (line, fields) in enumerate(zip(lines, rows, strict=False), 1):
-        is_header = fields[1:] and re.fullmatch(rb"(?i)counts?|freq(uency)?", fields[1])
-        if not any(fields) or (is_header and not words):
-            continue
-        columns, word = columns or len(fields), fields[0].decode()
-        if len(fields) != columns or columns > 2 or (columns == 2 and not fields[1].isdigit()):
-            problem = f"got {show(line.decode())}; give every line as 'word' or as 'word count'"
-            raise DataError(f"{path}:{number}", problem)
-        if words.setdefault(word, number) != number:
-            problem = f"{show(word)} is on line {words[word]} too; remove one"
-            raise DataError(f"{path}:{number}", problem)
-    if not words:
-        raise DataError(path, "holds no words; give one per line")
-    return list(words)
 
 
 def encode_tokens(vocabulary: Vocabulary, tokens: Tensor) -> dict[str, Tensor]:

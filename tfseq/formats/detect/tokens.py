@@ -29,7 +29,7 @@ def token_roles(given: ColumnOptions, trained: Layout | None = None) -> tuple[Ro
 def token_separator(lines: list[str]) -> str | None:
     """A comma or semicolon separates cells if nearly every line has it, and few have a space."""
     lines = [line.strip() for line in lines if line.strip()]
-    tight = 2 * sum(bool(re.search(r"\t|[,;].* ", line)) for line in lines) < len(lines)
+    tight = 2 * sum(bool(re.search(r"\t|[,;].*[^,; ] ", line)) for line in lines) < len(lines)
     tight = tight or bool(re.search(f'[,;]"?{WORD}"?[,;]', lines[0] if lines else ""))
     return next((x for x in ",;" if tight and sum(x in y for y in lines) > 0.9 * len(lines)), None)
 
