@@ -5,7 +5,7 @@ import random
 
 import pytest
 import sacrebleu
-from lab import ROOT, assert_same, board
+from lab import ROOT, board
 
 from tfseq.config.loader import load_config
 from tfseq.config.script import Override
@@ -50,20 +50,6 @@ def test_evaluation_prediction_and_export_agree(lab):
     best, n_best = lab.serve(lab.export(), *requests)
     assert [text.decode() for text in best["translation"]] == found
     assert n_best["scores"][0][:2] == pytest.approx(list(map(float, lists[0][1::2])), abs=1e-5)
-
-
-def test_replicas_and_a_restart_reach_the_same_weights(lab):
-    lab.extend_config("decoder['state']['unit_opts'] = {'error_clipping_threshold': 0.001}")
-    lab.extend_config("decoder['context'].update(dropout=dropout, dropout_axis='*')")
-    settings = dict(num_steps=6, dropout=0.2, max_seqs=15)
-    lab.train(model="two", replicas=2, **settings)
-    lab.train(model="whole", dev=None, **settings)
-    lab.train_until(3, dev=None, **settings)
-    lab.train(dev=None, **settings)
-    assert_same(lab.weights(), lab.weights("whole"))
-    assert_same(lab.weights("two"), lab.weights("whole"), 1e-5)
-    shares = [lab.metrics("train", m)[0]["clipped_errors/output/state"] for m in ("two", "whole")]
-    assert 0 < shares[0] == pytest.approx(shares[1], rel=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -72,3 +72,9 @@ def test_a_vocabulary_file_as_people_save_it(lab, content):
     limits = {"file": str(lab.write("words", content))}
     source = WordCorpus(path="text.txt", seq_len=3, vocabulary=limits)
     assert source.vocabularies(Cache(), {})["data"].names() == ["a", ",", "<eos>", "<unk>"]
+
+
+@pytest.mark.parametrize("kind", ["spelling", "whitespace", "ideographs", "words", "characters"])
+def test_ascii_takes_a_faster_way_to_the_same_tokens(kind):
+    text, tokenizer = bytes(random.Random(0).choices(range(128), k=5000)), Tokenizer(kind, True, 2)
+    assert tokenizer.spaced_bytes(text).split() == tokenizer.spaced(text).numpy().split()

@@ -12,6 +12,9 @@ DOCUMENT_START = b"-DOCSTART-"
 COMMENT = re.compile(rb"# (new(doc|par)\b|.*\w ?=)")  # One that no token line looks like.
 MAX_TOKENS = 100_000
 
+Cells = tuple[list[int], list[list[bytes]]]  # Each word's place among the lines, and its cells.
+
+_IDS = [b"%d" % number for number in range(1, 1000)]
 _NO_WORD = re.compile(rb"\d+[-.]\d+")  # The ID of a multiword token or of an empty node.
 _TAB_CELL, _SPACED_CELL = re.compile(rb"(?<![^\t])[^\t]*"), re.compile(rb"\S+")
 _OLD_NOTE = re.compile(rb"_?|Probability=.*")
@@ -134,6 +137,27 @@ class _Parser(NamedTuple):
         return sentence
 
     def _columns(self, lines: list[bytes], first: int) -> Sentence:
+        layout = self.layout
+        rows, table = self._regular(lines) or self._line_by_line(lines, first)
+        word, label = layout.word, layout.label if self.labelled else None
+        words = [cells[word].strip() for cells in table]
+        labels = [] if label is None else [cells[label].strip() for cells in table]
+        if layout.quoted:
+            words, labels = list(map(unquoted, words)), list(map(unquoted, labels))
+        header = layout.header - first
+        inside = 0 <= header < len(lines)
+        return Sentence(lines, rows, words, labels, header if inside else None, first)
+
+    def _regular(self, lines: list[bytes]) -> Cells | None:
+        """Splits a numbered sentence at once, if it has only comments and plain words."""
+        if not self.layout.numbered or self.layout.header:
+            return None
+        rows = [row for row, line in enumerate(lines) if line and line[0] != 35]
+        table = [lines[row].split(b"\t") for row in rows]
+        counts = [cells[0] for cells in table] == _IDS[: len(table)]
+        return (rows, table) if counts and {*map(len, table)} == {self.layout.width} else None
+
+    def _line_by_line(self, lines: list[bytes], first: int) -> Cells:
         layout, rows, table = self.layout, list[int](), list[list[bytes]]()
         width, separator, numbered = layout.width, b"\t" if layout.tabs else None, layout.numbered
         names = [name.encode() for name in layout.own_names() if layout.header]
@@ -156,14 +180,7 @@ class _Parser(NamedTuple):
                 raise DataError(f"{self.path}:{first + row}", problem)
             rows.append(row)
             table.append(cells)
-        word, label = layout.word, layout.label if self.labelled else None
-        words = [cells[word].strip() for cells in table]
-        labels = [] if label is None else [cells[label].strip() for cells in table]
-        if layout.quoted:
-            words, labels = list(map(unquoted, words)), list(map(unquoted, labels))
-        header = layout.header - first
-        inside = 0 <= header < len(lines)
-        return Sentence(lines, rows, words, labels, header if inside else None, first)
+        return rows, table
 
     def _is_comment(self, line: bytes, before_words: bool) -> bool:
         layout = self.layout

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import itertools
 import json
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
@@ -81,8 +82,8 @@ class Vocabulary:
 
     def lookup(self, tokens: Iterable[bytes]) -> np.ndarray:
         """Returns int32 ids, outside the graph; -1 marks a token that has no id."""
-        ids = {symbol: number for number, symbol in enumerate(self.symbols)}
-        return np.array([ids.get(token, self._other_id) for token in tokens], np.int32)
+        ids = dict(zip(self.symbols, itertools.count()))
+        return np.fromiter(map(ids.get, tokens, itertools.repeat(self._other_id)), np.int32)
 
     def encode_tokens(self, tokens: Tensor) -> Tensor:
         """Maps strings of any shape to ids, without splitting them."""

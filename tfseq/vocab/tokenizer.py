@@ -1,6 +1,7 @@
 """Splits text into tokens, with the same stock ops in training, prediction and exports."""
 
 import dataclasses
+import re
 from collections.abc import Iterable
 from typing import Any, Literal
 
@@ -15,6 +16,7 @@ _SPELLED_SPACE = "\xa0\u2007\u200b\u202f"  # No-break and zero-width spaces belo
 # Soft hyphens, word joiners, stray byte-order marks, and marks of the writing direction.
 _INVISIBLE = "[\xad\u2060\ufeff\u200e\u200f\u202a-\u202e\u2066-\u2069]"
 _JOINERS = "\u200c\u200d"
+_ASCII_MARKS = re.findall(rb"[^\w\s]", bytes(range(128)))
 # What stands alone, by edition. Combining marks stay with the character before them.
 _ALONE = {
     1: {"words": r"[^\pL\pN\pM_\s\v]\pM*", "characters": r"[^\s\v]\pM*"},
@@ -68,11 +70,13 @@ class Tokenizer:
         return self.separated(self.folded(texts))
 
     def spaced_bytes(self, text: bytes) -> bytes:
-        """Returns `spaced` of one text. ASCII, which most steps leave alone, skips them."""
+        """Returns `spaced` of one text. ASCII takes a faster way to the same result."""
         if not text.isascii():
             return self.spaced(tf.constant(text)).numpy()
         text = text.lower() if self.lowercase else text
-        return self.separated(text).numpy() if self.kind in _ALONE[1] else text
+        for mark in _ASCII_MARKS if self.kind == "words" else ():
+            text = text.replace(mark, b" %s " % mark) if mark in text else text
+        return self.separated(text).numpy() if self.kind == "characters" else text
 
     def spaced_lines(self, texts: Iterable[str]) -> bytes:
         """Returns `spaced` of texts without line feeds, as one line each."""
