@@ -96,6 +96,18 @@ def test_quotes_across_the_sides_and_a_blank_last_line(lab):
     assert "2 pairs; dropped 1 " in read(source="a", target="b", allow="alignment")[1]
 
 
+def test_only_a_file_like_the_training_file_shares_its_header():
+    given = {
+        "train": {"path": "a.tsv", "header": True, "encoding": "cp1252"},
+        "dev": {"path": "b.tsv.gz"},
+        "test": {"path": "c.csv"},
+        "other": {"source": "a", "target": "b"},
+    }
+    found = ParallelText.complete({k: {"class": "ParallelText", **x} for k, x in given.items()}, 2)
+    assert [key for key in found if "header" in found[key]] == ["train", "dev"]
+    assert {options["encoding"] for options in found.values()} == {"cp1252"}
+
+
 def test_a_first_pair_of_short_words_is_no_header(lab):
     assert ("No", "Da") in read(path=str(lab.write("pairs", "No\tDa\n" + TSV)))[0]
 

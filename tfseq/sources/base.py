@@ -52,7 +52,7 @@ class Source:
         """Returns the options of all data sets, with all that follows from `train` added."""
         train, found = datasets["train"], {}
         for key, own in datasets.items():
-            alike = _file_type(own.get("path")) == _file_type(train.get("path"))
+            alike = own.get("path") and _file_type(own["path"]) == _file_type(train.get("path"))
             shared = [x for x in cls.shared_options if edition > 1 and (alike or x in _ANY_TYPE)]
             names = {*cls.inherited_options, *shared}
             names &= parameters(SOURCES.get(own["class"], f"{key}.class")).keys()
