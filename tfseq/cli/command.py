@@ -100,7 +100,8 @@ class Command:
             flag = self.flags[name]
             default = f" Default: {flag.default}." if flag.default else ""
             first = f"  --{name:<13} "
-            lines.append(flags.text_wrap(flag.help + default, 90, " " * len(first), first))
+            about = flag.help.partition(";\n")[0]  # absl adds that a flag can be repeated.
+            lines.append(flags.text_wrap(about + default, 90, " " * len(first), first))
         return "\n".join([*lines, "  --version       Print the version."])
 
     def _fail(self, message: str, status: int) -> int:

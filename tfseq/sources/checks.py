@@ -159,7 +159,7 @@ class Checks:
             problem = "one side ends here and the other is blank, so the lines may not align"
             self.report("alignment", f"{problem}; find the line that is missing", place=place)
         if place := found.get("shifted"):
-            problem = "from about here, a sentence is as long as a neighbour's translation"
+            problem = "near this line, sentences begin to be as long as a neighbour's translation"
             self.report("alignment", f"{problem}; find the line that is missing", place=place)
         elif place := found.get("lost"):
             problem = "from about here, the lengths of the two sides no longer agree"
