@@ -42,6 +42,7 @@ def test_the_graph_composes_as_python_does():
         ("spelling", 2, TEXT, "it's\u00a0été! 中文，好 é_1"),
         ("words", 2, "Ab\u00adend \u200fمی\u200cروم İZMİR I\u0307", "abend می\u200cروم izmir i"),
         ("words", 2, "กินข้าว カメラ2台 한국어", "กิ น ข้ า ว カ メ ラ 2 台 한국어"),
+        ("words", 2, "É\0 After", "é after"),
         ("words", 2, "Only ASCII, here", "only ascii , here"),
     ],
 )
@@ -76,5 +77,8 @@ def test_a_vocabulary_file_as_people_save_it(lab, content):
 
 @pytest.mark.parametrize("kind", ["spelling", "whitespace", "ideographs", "words", "characters"])
 def test_ascii_takes_a_faster_way_to_the_same_tokens(kind):
-    text, tokenizer = bytes(random.Random(0).choices(range(128), k=5000)), Tokenizer(kind, True, 2)
+    text, tokenizer = (
+        bytes(random.Random(0).choices(range(1, 128), k=5000)),
+        Tokenizer(kind, True, 2),
+    )
     assert tokenizer.spaced_bytes(text).split() == tokenizer.spaced(text).numpy().split()

@@ -49,10 +49,10 @@ class Tokenizer:
         if self.edition == 1:
             return tf.strings.lower(texts, "utf-8") if lowercase else texts
         texts = tf.strings.regex_replace(texts, _INVISIBLE, "")
-        if lowercase:  # Turkish İ would become i and a dot.
-            texts = tf.strings.lower(
-                tf.strings.regex_replace(texts, "\u0130|I\u0307", "i"), "utf-8"
-            )
+        if lowercase:  # The op would end a text at a NUL, and turn Turkish İ into i and a dot.
+            texts = tf.strings.regex_replace(texts, r"\x00", " ")
+            texts = tf.strings.regex_replace(texts, "\u0130|I\u0307", "i")
+            texts = tf.strings.lower(texts, "utf-8")
         return composed(texts)
 
     def folded(self, texts: Tensor) -> Tensor:
