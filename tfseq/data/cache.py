@@ -231,6 +231,12 @@ class WordCounter:
         writer.append("counts", counts)
         writer.append("words", np.frombuffer(b"\n".join(words), np.uint8))
 
+    def write_labels(self, writer: Writer) -> dict[str, int]:
+        """Stores the words as "names", so that the digest covers them, and returns their counts."""
+        names, counts = self.tally()
+        writer.append("names", np.frombuffer(b"\n".join(names), np.uint8))
+        return dict(zip(map(bytes.decode, names), counts.tolist(), strict=True))
+
 
 def words_of(entry: Entry) -> list[bytes]:
     """Returns what `WordCounter.write` stored."""

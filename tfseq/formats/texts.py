@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tfseq.errors import DataError
 from tfseq.formats.detect.columns import input_columns
+from tfseq.formats.detect.header import TOKEN
 from tfseq.formats.files import STDIN, find_files
 from tfseq.formats.labelled import FASTTEXT_LABEL, is_fasttext
 from tfseq.formats.records import json_kind
@@ -57,7 +58,7 @@ def sentence_column(file: TextFile, role: Role, demanded: bool) -> Texts | None:
     with contextlib.suppress(*[] if demanded else [DataError]):
         if found := input_columns(file, role, None, (), demanded):
             table, cells = found[0], found[0].columns()[found[1][0]]
-            has_tokens = any(re.fullmatch("(?i)form|(word|token)s?", x) for x in table.header or ())
+            has_tokens = any(re.fullmatch(TOKEN, x) for x in table.header or ())
             spaced = table.kind.startswith("JSON") or 2 * sum(" " in x for x in cells) > len(cells)
             if demanded or (
                 table.header

@@ -10,6 +10,7 @@ from tfseq.errors import DataError, show
 from tfseq.formats import records
 from tfseq.formats.conll import ColumnOptions, Layout
 from tfseq.formats.delimited import Row, read_rows
+from tfseq.formats.detect.header import TOKEN
 from tfseq.formats.detect.tokens import (
     as_spreadsheet,
     input_layout,
@@ -94,7 +95,7 @@ def _tabbed(
 def _has_token_rows(file: TextFile, kind: str) -> bool:
     """Whether each JSON record is one token, as the row of a table would be."""
     first = records.first_records(file, kind, _LINES)
-    keys = [key for key in first[0] if re.fullmatch("(?i)form|(word|token)s?", str(key))]
+    keys = [key for key in first[0] if re.fullmatch(TOKEN, str(key))]
     cells = [record.get(key) for record in first for key in keys]
     return bool(keys) and not any(isinstance(x, list) or " " in str(x) for x in cells)
 

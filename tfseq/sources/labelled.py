@@ -219,9 +219,7 @@ def _encode(readers: list[Reader], tokenizer: Tokenizer, writer: Writer) -> dict
         texts.append(*counter.add_lines(text))
         writer.append("labels", classes.add_words(labels) - 1)
     counter.write(writer)
-    names, counts = classes.tally()
-    writer.append("names", np.frombuffer(b"\n".join(names), np.uint8))  # For the digest.
-    return {**facts, "labels": dict(zip(map(bytes.decode, names), counts.tolist(), strict=True))}
+    return {**facts, "labels": classes.write_labels(writer)}
 
 
 Block = tuple[list[bytes], list[str]]  # Labels and texts.

@@ -49,9 +49,7 @@ def write_sentences(sentences: Iterable[Sentence], writer: Writer) -> dict[str, 
             flush()
     flush()
     words.write(writer)
-    names, counts = labels.tally()
-    writer.append("names", np.frombuffer(b"\n".join(names), np.uint8))  # For the digest.
-    return {"labels": dict(zip(map(bytes.decode, names), counts.tolist(), strict=True))}
+    return {"labels": labels.write_labels(writer)}
 
 
 class Tokens:

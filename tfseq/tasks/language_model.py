@@ -199,10 +199,13 @@ class LanguageModelPredictor(Predictor):
         for name in ("prompt", *_CONTROLS):
             if getattr(flags, name) != getattr(LanguageModelFlags, name):
                 raise ConfigError(f"--{name}", "is for sampling; remove it, or remove --score")
-        lines, impossible, _ = self.texts(flags, path), 0, self.signatures
+        lines: Iterator[bytes]
         if flags.format in (None, "text") and flags.column is None:  # A byte model takes any bytes.
             files = (read_lines(file, self.reading.get("encoding")) for file in input_files(path))
             lines = itertools.chain.from_iterable(files)
+        else:
+            lines = self.texts(flags, path)
+        impossible = 0
         score, symbols = traced(self._model.score_symbols, TEXT), self.vocabularies["data"].symbols
         while batch := list(itertools.islice(lines, batch_size)):
             totals, ids, each = score(tf.constant(batch))
@@ -219,14 +222,20 @@ class LanguageModelPredictor(Predictor):
         if impossible:
             log.warning("%d lines hold a byte outside the vocabulary, and score -inf", impossible)
 
-    def make_signatures(self) -> dict[str, Any]:
+    @functools.cached_property
+    def _model(self) -> TextModel:
+        """Refuses a network that cannot go symbol by symbol."""
         for node in self.network.nodes:
             whole = node.linked("output") or node.linked("start") or "data:classes" in node.sources
             if whole or not self.network.layers[node.name].causal:
                 problem = "sees later symbols, so the model cannot score or continue a text"
                 raise ConfigError(f"network.{node.name}", f"{problem}; only tfseq-eval can use it")
-        model = self._model = TextModel(self.network, self.vocabularies["data"])
+        model = TextModel(self.network, self.vocabularies["data"])
         model.verify_steps()
+        return model
+
+    def make_signatures(self) -> dict[str, Any]:
+        model = self._model
         controls = [tf.TensorSpec([None], np.dtype(x), name) for name, x in _CONTROLS.items()]
         return {
             "serving_default": traced(model.score, TEXT),

@@ -119,13 +119,10 @@ class Predictor:
         target, kind = self.vocabularies["classes"], flags.format
         if not kind and flags.column is None:
             by_file = target.columns.get("folders") and path != STDIN and not path.is_file()
-            kind = (
-                "files"
-                if by_file and input_files(path) != [path]
-                else None
-                if self.finds_tables
-                else "text"
-            )
+            if by_file and input_files(path) != [path]:
+                kind = "files"
+            elif not self.finds_tables:
+                kind = "text"
         elif flags.column is not None and kind not in (None, "table"):
             raise ConfigError("--column", "needs a table; remove it, or remove --format")
         labels = set(target.names()) if target.unit == "label" else ()

@@ -17,7 +17,8 @@ TEXT = _names(
     "comment headline description"
 )
 LABEL = _names("label class category intent target sentiment topic tag cats")
-WORD = "(?i:form|words?|tokens?|text)"
+TOKEN = "(?i:form|words?|tokens?)"
+WORD = f"(?:{TOKEN}|(?i:text))"
 TAG = _names("label tag ner ne bio iob entity gold class chunk upos xpos pos")
 _OF_TEXT = r"(?i:[ /](text|word|sentence)s?)*"
 SOURCE = rf"(?i:(?!.*(lang|id$))(source|src|input|original)\w*){_OF_TEXT}"

@@ -173,8 +173,6 @@ def input_layout(
     With `trained`, the columns in `given` are the training data's. Their names count wherever
     the file has them, and their places only if it has that layout, with or without its label.
     """
-    if given.format == "text":
-        return Layout()
     roles = token_roles(given, trained)
     sample, kind = Sample(lines, path, roles, labels), given.format
     lacking = trained.width - sample.width if trained and not sample.names else None
