@@ -23,6 +23,7 @@ from tfseq.errors import (
 from tfseq.formats.objects import rows_of
 from tfseq.jobs import export
 from tfseq.jobs import train as training
+from tfseq.jobs.evaluate import Evaluation
 from tfseq.jobs.experiment import Experiment, stored_experiment
 from tfseq.jobs.objects import Objects
 from tfseq.logs import console_log
@@ -103,30 +104,36 @@ class Run:
         self._task, self._trained = experiment.trained_task(checkpoint)
         self.step: int = self._trained.step
 
-    def evaluate(self, data: Any = "dev") -> dict[str, Any]:
-        """Returns what `tfseq-eval` prints for a data key, a file or Python objects."""
-        experiment, task = self._experiment, self._task
+    def evaluate(self, data: Any = "dev", dynamic: bool = False) -> dict[str, Any]:
+        """Returns what `tfseq-eval` prints for a data key, a file or Python objects.
+
+        With `dynamic`, a language model learns from the text as it goes, and then forgets it.
+        """
+        experiment = self._experiment
         with _frame(), Objects(experiment.settings) as objects:
+            job = Evaluation(
+                experiment, self._task, self.step, check_value(dynamic, bool, "dynamic")
+            )
             if isinstance(data, str | os.PathLike):
-                return training.evaluate(
-                    experiment, task, self.step, os.path.expanduser(data), "data"
-                )
-            key = "dev" if "dev" in experiment.sources else "train"
-            source = objects.source_like(experiment.sources[key], data)
-            dataset = experiment.opened(source, key, task.vocabularies, "data")
-            return training.score(experiment, task, dataset, "data", self.step)
+                return job.of_name(os.path.expanduser(data))
+            source = objects.source_like(experiment.sources[job.model_key], data)
+            return job.of_source(source, job.model_key, "data", "data")
 
     def predict(self, texts: Iterable[Any], batch_size: int = 64) -> list[dict[str, Any]]:
         """Returns the outputs of the export's `serving_default` for each input, as Python values.
 
         `texts` has strings, token lists or records, or is a table with a column of them.
         """
-        if isinstance(texts, str | bytes):
-            raise DataError("texts", "is a single input; put it in a list")
         with _frame():
-            inputs = ((f"texts[{n}]", x) for n, x in enumerate(rows_of(texts, (), "texts")))
             size = check_value(batch_size, Positive, "batch_size")
-            return list(self._task.predictor.answers(inputs, size))
+            return list(self._task.predictor.answers(_inputs(texts), size))
+
+    def score(self, texts: Iterable[Any], batch_size: int = 64) -> list[dict[str, Any]]:
+        """Returns a language model's `log_prob`, `tokens` and `token_log_probs` for each text."""
+        predictor = self._language_model("score")
+        with _frame():
+            size = check_value(batch_size, Positive, "batch_size")
+            return [x for _, x in predictor.scores(predictor.given_texts(_inputs(texts)), size)]
 
     def sample(
         self,
@@ -138,11 +145,10 @@ class Run:
         seed: int = 0,
     ) -> str:
         """Returns `prompt`, continued by a language model for `length` symbols."""
-        if self._task.predictor.flags is not LanguageModelFlags:
-            raise ConfigError("sample", "needs a language model; call predict")
+        predictor = self._language_model("sample")
         given = dict(length=length, temperature=temperature, top_k=top_k, top_p=top_p, seed=seed)
         options = check_options(LanguageModelFlags, {"prompt": prompt, **given}, "")
-        return self._task.predictor.sample(LanguageModelFlags(**options)).decode(errors="replace")
+        return predictor.sample(LanguageModelFlags(**options)).decode(errors="replace")
 
     def export(self, output: StrPath) -> Path:
         """Writes and verifies a SavedModel in `output`/<next integer>, and returns that path."""
@@ -151,6 +157,17 @@ class Run:
                 self._trained, self._task.vocabularies, for_export=True
             )
             return export.export(task.predictor, Path(output).expanduser())
+
+    def _language_model(self, method: str) -> Any:
+        if self._task.predictor.flags is not LanguageModelFlags:
+            raise ConfigError(method, "needs a language model; call predict")
+        return self._task.predictor
+
+
+def _inputs(texts: Iterable[Any]) -> Iterator[tuple[str, Any]]:
+    if isinstance(texts, str | bytes):
+        raise DataError("texts", "is a single input; put it in a list")
+    return ((f"texts[{n}]", x) for n, x in enumerate(rows_of(texts, (), "texts")))
 
 
 def _overrides(given: Mapping[str, Any] | None) -> list[Override]:
@@ -164,7 +181,7 @@ _IN_PYTHON = {
     r"--set (\w+)=(\w+)": r"the override {'\1': \2}",
     r"--set ([\w.]+)": r"overrides['\1']",
     r"--config\b": "path",
-    r"(?<![\w-])--(checkpoint|output|data)\b": r"\1",
+    r"(?<![\w-])--(checkpoint|output|data|dynamic)\b": r"\1",
     r"run tfseq-train": "call train",
     r"tfseq-eval": "evaluate",
 }

@@ -2,10 +2,12 @@
 
 import contextlib
 import difflib
+import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 _LISTED = 20
+TOO_LONG = "<<a sequence {}>>"  # How a graph reports what `length_errors` catches.
 
 
 class UserError(ValueError):
@@ -109,6 +111,21 @@ def memory_errors(
     except Exception as error:
         if isinstance(error, MemoryError) or type(error).__name__ == "ResourceExhaustedError":
             raise RunError(f"out of memory; {problem}") from None
+        raise
+
+
+class TooLong(DataError):
+    """A sequence has more steps than a layer takes."""
+
+
+@contextlib.contextmanager
+def length_errors(place: str) -> Iterator[None]:
+    """Turns a graph's refusal of a sequence that is too long for a layer into one line."""
+    try:
+        yield
+    except Exception as error:
+        if match := re.search(TOO_LONG.format("(.*?)"), getattr(error, "message", "")):
+            raise TooLong(place, match[1]) from None
         raise
 
 

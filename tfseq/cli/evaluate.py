@@ -13,13 +13,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     command = ExperimentCommand("tfseq-eval", __doc__)
     command.add(flags.DEFINE_string, "data", "dev", "A data key of the config, or a file.")
     command.add(flags.DEFINE_string, "report", None, "A file for details, such as class scores.")
+    about = "Let a language model learn from the text that it has scored. The run is not changed."
+    command.add(flags.DEFINE_bool, "dynamic", False, about)
 
     def action(given: flags.FlagValues) -> None:
         experiment = command.experiment()
-        from tfseq.jobs.train import evaluate
+        from tfseq.jobs.evaluate import Evaluation
 
         report = Path(given.report) if given.report else None
         task, trained = experiment.trained_task(given.checkpoint)
-        print(json.dumps(evaluate(experiment, task, trained.step, given.data, "--data", report)))
+        job = Evaluation(experiment, task, trained.step, given.dynamic, report)
+        print(json.dumps(job.of_name(given.data)))
 
     return command.run(action, argv)

@@ -15,14 +15,16 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     def action(given: flags.FlagValues) -> None:
         experiment = command.experiment(join=not given.dry_run)
-        from tfseq.jobs.train import dry_run, evaluate, train
+        from tfseq.jobs.evaluate import Evaluation
+        from tfseq.jobs.train import dry_run, train
 
         if given.dry_run:
             print(dry_run(experiment))
         elif experiment.settings.task == "eval":
             task, trained = experiment.trained_task(experiment.settings.load or "last")
+            job = Evaluation(experiment, task, trained.step)
             for key in experiment.settings.held_out() or ["dev"]:
-                print(json.dumps(evaluate(experiment, task, trained.step, key, "task")))
+                print(json.dumps(job.of_name(key, "task")))
         else:
             train(experiment)
 

@@ -42,6 +42,7 @@ class Settings(ReturnnSettings):
     best_metric: str | None = None
     early_stopping: Positive | None = None
     cleanup_old_models: bool | Options = False
+    dynamic_evaluation: Options | None = None
 
     optimizer: str | Options = "sgd"
     optimizer_epsilon: NonNegative | None = None

@@ -20,9 +20,12 @@ class Batching:
     max_length: int | None = None  # Longer training sequences are left out, if set.
     order: str = "default"  # The `batching` setting.
     seed: int = 0  # Fixes the order.
+    one_row: bool = False  # Whatever the other settings say.
 
     def rows(self, length: int, wanted: int | None = None) -> int:
         """Returns the rows of a batch that is `length` long; a source may fix them as `wanted`."""
+        if self.one_row:
+            return 1
         fitting = self.max_steps and max(1, self.max_steps // length)
         limit = min(filter(None, (self.max_seqs, fitting)), default=None)
         if wanted and limit and wanted > limit:

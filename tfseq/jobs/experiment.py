@@ -31,6 +31,7 @@ from tfseq.structs import Field
 from tfseq.tasks.base import TASKS, Task
 from tfseq.training.averaging import averaging_rule
 from tfseq.training.distribute import make_strategy
+from tfseq.training.dynamic import DynamicOptions
 from tfseq.training.optimizers import optimizer_factory
 from tfseq.training.progress import Pruning
 from tfseq.training.rate import RateController
@@ -64,7 +65,8 @@ class Experiment:
                 precision = "bfloat16" if settings.mixed_precision else "float32"
                 self.kernel = resolve_kernel(settings.kernel, precision)
             checks = Pruning.from_settings, RateController, lambda x: optimizer_factory(x)()
-            for check in (*checks, lambda x: averaging_rule(x.weight_averaging)):
+            others = DynamicOptions.from_settings, lambda x: averaging_rule(x.weight_averaging)
+            for check in (*checks, *others):
                 with mistakes.noted():
                     check(self.settings)  # What they make is made again when training needs it.
 
@@ -119,17 +121,21 @@ class Experiment:
 
     def dataset(self, key: str, vocabularies: Vocabularies, file: str = "") -> Dataset:
         """Opens a data key, or else `file` in the format of that key."""
-        source = self.sources[key]
-        source = source.with_file(file).in_edition(self._edition) if file else source
-        return self.opened(source, key, vocabularies, file)
+        return self.opened(self.source(key, file), key, vocabularies, file)
 
-    def opened(self, source: Source, key: str, vocabularies: Vocabularies, file: str) -> Dataset:
+    def source(self, key: str, file: str = "") -> Source:
+        source = self.sources[key]
+        return source.with_file(file).in_edition(self._edition) if file else source
+
+    def opened(
+        self, source: Source, key: str, vocabularies: Vocabularies, file: str, one_row: bool = False
+    ) -> Dataset:
         """`file` is what messages call data that stands in for a key's own."""
         for name, units in source.units.items():
             if (unit := vocabularies[name].unit) not in units:
                 raise ConfigError(f"{key}.class", f"reads {units[0]}s, but the model has {unit}s")
-        batching = self._batching(key)
-        if file:
+        batching = dataclasses.replace(self._batching(key), one_row=one_row)
+        if file or one_row:
             batching = dataclasses.replace(batching, training=False, max_length=None)
         dataset = source.open(vocabularies, batching, self.cache)
         for line in understood(dataset, vocabularies, batching.training):

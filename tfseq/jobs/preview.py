@@ -56,7 +56,7 @@ def _spelled(ids: np.ndarray, vocabulary: Vocabulary) -> str:
     symbols = [vocabulary.symbols[n] for n in ids[:_WIDTH].tolist()]
     if vocabulary.unit == "subword":
         symbols = [symbol.replace(b" ", "▁".encode()) or b"<eos>" for symbol in symbols]
-    joined = (b"" if vocabulary.unit == "byte" else b" ").join(symbols)
+    joined = (b"" if vocabulary.lossless else b" ").join(symbols)
     return printable(joined.decode(errors="backslashreplace"))
 
 

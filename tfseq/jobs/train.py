@@ -1,8 +1,6 @@
-"""Starts or resumes a run, and scores a trained model on a whole data set."""
+"""Starts or resumes a run."""
 
 import contextlib
-import glob
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -18,18 +16,17 @@ from tfseq.formats.vectors import read_vectors
 from tfseq.jobs.experiment import Experiment
 from tfseq.kernels.native import thread_limit
 from tfseq.logs import log, log_file
+from tfseq.network.lengths import check_lengths
 from tfseq.network.model import layer_table
 from tfseq.registry import own_classes
 from tfseq.returnn.checkpoints import latest_prefix
 from tfseq.runs.checkpoint import read_latest
-from tfseq.runs.summaries import metrics_line
 from tfseq.runs.trained import Trained, find_trained
 from tfseq.tasks.base import Task
 from tfseq.training.callbacks import Callback, make_callbacks
 from tfseq.training.cluster import Workers
 from tfseq.training.loop import Loop
 from tfseq.training.origin import check_identity, identity, report_vocabulary, transfer
-from tfseq.training.steps import Steps
 from tfseq.training.trainer import Trainer
 from tfseq.vocab.base import Vocabularies
 
@@ -62,7 +59,7 @@ def train(experiment: Experiment, callbacks: Sequence[Callback] = ()) -> None:
         workers.check_same(
             facts | {"last checkpoint": checkpoint and checkpoint.record["progress"]}
         )
-        task = _build(experiment, vocabularies, loaded, bool(checkpoint))
+        task = _build(experiment, vocabularies, datasets, loaded, bool(checkpoint))
         trainer = Trainer(task, datasets.pop("train"), experiment.strategy, settings)
         if checkpoint:
             trainer.restore(checkpoint)
@@ -84,8 +81,8 @@ def dry_run(experiment: Experiment) -> str:
     """Checks the data and builds the network; returns the table of layers. Writes no run."""
     _callbacks(experiment.settings)
     loaded = _loaded(experiment.settings)
-    vocabularies, _ = _open_data(experiment, loaded, resuming=False)
-    return layer_table(_build(experiment, vocabularies, loaded, resuming=False).network)
+    vocabularies, datasets = _open_data(experiment, loaded, resuming=False)
+    return layer_table(_build(experiment, vocabularies, datasets, loaded, resuming=False).network)
 
 
 def _callbacks(settings: Settings) -> list[tuple[Callback, Any]]:
@@ -119,10 +116,16 @@ def _open_data(
 
 
 def _build(
-    experiment: Experiment, vocabularies: Vocabularies, loaded: Trained | None, resuming: bool
+    experiment: Experiment,
+    vocabularies: Vocabularies,
+    datasets: dict[str, Dataset],
+    loaded: Trained | None,
+    resuming: bool,
 ) -> Task:
     """Returns the task with its starting weights, and describes it in the log."""
     settings, task = experiment.settings, experiment.task(vocabularies)
+    for key, dataset in datasets.items():
+        check_lengths(task.network, dataset, key)
     taken = transfer(loaded, task) if loaded else ()
     for node, key, table in task.network.embeddings():
         if node.common.vectors and key not in vocabularies:
@@ -150,44 +153,3 @@ def _build(
     versions = f"tfseq {__version__}, TensorFlow {tf.__version__}, Keras {keras.__version__}"
     log.info(f"{task.network.size():,} parameters on {where} ({versions})")
     return task
-
-
-def evaluate(
-    experiment: Experiment, task: Task, step: int, data: str, place: str, report: Path | None = None
-) -> dict[str, Any]:
-    """Returns the fields of a line of metrics.jsonl. `data` is a data key or a file.
-
-    `place` is the flag or argument that it came from.
-    The task's report for people goes to the file `report`.
-    """
-    key, file = data, ""
-    if data not in experiment.sources:
-        if not os.path.exists(data) and not glob.glob(data):
-            keys = ", ".join(experiment.sources)
-            raise ConfigError(place, f"{data!r} is no file and no data key; the keys are {keys}")
-        key, file = "dev" if "dev" in experiment.sources else "train", os.path.abspath(data)
-    return score(
-        experiment, task, experiment.dataset(key, task.vocabularies, file), data, step, report
-    )
-
-
-def score(
-    experiment: Experiment,
-    task: Task,
-    dataset: Dataset,
-    name: str,
-    step: int,
-    report: Path | None = None,
-) -> dict[str, Any]:
-    """The same for a data set that is open."""
-    if report and not task.reports:
-        raise ConfigError("--report", "does not apply to this kind of model; remove it")
-    for note in task.notes():
-        log.warning(note)
-    metrics, scorer = Steps(task, experiment.strategy, experiment.settings).evaluate(dataset)
-    if report:
-        try:
-            report.write_text(scorer.report() + "\n", "utf-8")
-        except OSError as error:
-            raise ConfigError("--report", f"cannot write {report}: {error.strerror}") from None
-    return metrics_line(name, step, metrics)

@@ -49,12 +49,24 @@ class Link(NamedTuple):
         default: Another option that stands in for this one. An output is otherwise required.
         unless: Values that are no name, and go to the constructor.
         only: The one name that it may have.
+        optional: It may be left out.
     """
 
     gives: Literal["output", "start"] = "output"
     default: str | None = None
     unless: tuple[str, ...] = ()
     only: str | None = None
+    optional: bool = False
+
+
+class Limit(NamedTuple):
+    """The most steps that a layer can take of one sequence, and how to lift that limit."""
+
+    steps: int
+    fix: str
+
+    def problem(self, place: str) -> str:
+        return f"{place} takes at most {self.steps:,}; shorten it, or {self.fix}"
 
 
 class Layer(keras.layers.Layer):
@@ -67,7 +79,8 @@ class Layer(keras.layers.Layer):
         positions: int32 [B, T], counted from the start of each sequence, across chunks.
         state: As `state_spec` describes it. `call` then returns its output and the new state.
         reset: bool [B, T], true where a new sequence starts.
-        start, return_state, logits, tally: Internal; see Rec and Linear.
+        prepared: On single steps, the result of `prepare_links`.
+        start, return_state, logits, tally, show_attention: Internal.
 
     Attributes:
         links: The options that name other layers.
@@ -81,6 +94,7 @@ class Layer(keras.layers.Layer):
         search_role: "choice" draws the symbols of a search, and "decision" marks its result.
         state_is_output: `prev:` of it starts as its state does.
         causal: The output at a step does not depend on later steps.
+        causal_fix: How to make it causal. With this, a language model refuses it if it is not.
         carries_state: Whether state passes from chunk to chunk of a stream. True demands one.
         max_state_steps: How many of its latest entries a growing state keeps.
     """
@@ -96,6 +110,7 @@ class Layer(keras.layers.Layer):
     search_role: ClassVar[Literal["choice", "decision"] | None] = None
     state_is_output: ClassVar[bool] = False
     causal = True
+    causal_fix: ClassVar[str] = ""
     carries_state: bool | None = None
     max_state_steps: int | None = None
 
@@ -123,6 +138,14 @@ class Layer(keras.layers.Layer):
             return tf.zeros([rows, *(n or 0 for n in spec.shape[1:])], spec.dtype)
 
         return keras.tree.map_structure(zeros, self.state_spec())
+
+    def length_limit(self, carried: bool) -> Limit | None:
+        """Bounds `positions`. If `carried`, a sequence comes in several calls."""
+        return None
+
+    def prepare_links(self, offered: Offered) -> Nest:
+        """Does the work on links that all steps share. Each result has the batch axis first."""
+        return ()
 
     def in_network(self, inputs: Tensor, offered: Offered) -> Any:
         """Calls the layer with the arguments that its `call` names."""

@@ -1,7 +1,7 @@
 """What a recurrent layer asks of a cell."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
@@ -58,10 +58,15 @@ class StepContext:
     real: Tensor | None  # bool [B, 1]
     tally: Tensor | None
     noise: Noise | None = None  # This step's own key, in training.
+    weight_masks: Sequence[Tensor] = ()  # One for each recurrent matrix, or none.
 
     def drop(self, h: Tensor) -> Tensor:
         """Applies the cell's variational dropout to [B, n_out]."""
         return h if self.keep is None else h * self.keep
+
+    def thin(self, matrix: Tensor, stage: int) -> Tensor:
+        """Applies weight dropout to the recurrent matrix with this number."""
+        return matrix * self.weight_masks[stage] if self.weight_masks else matrix
 
     def clip_error(self, x: Tensor, threshold: float) -> Tensor:
         """Returns x, and clamps its gradient to +-threshold."""
@@ -110,6 +115,10 @@ class Cell(keras.layers.Layer):
         """Maps one step of `prepare` [B, P] and the state [B, S] to y [B, n_out] and [B, S]."""
         raise NotImplementedError(f"{type(self).__name__} must define step()")
 
+    def weight_masks(self, noise: Noise | None) -> list[Tensor]:
+        """Draws what `StepContext.thin` applies, for all rows and steps of a batch."""
+        return []
+
     def add_matrix(self, name: str, shape: Shape, recurrent: bool) -> keras.Variable:
         """Adds a weight matrix; each of the two initialisers stands in for the other."""
         choices = [self.forward_weights_init, self.recurrent_weights_init]
@@ -127,10 +136,27 @@ class Cell(keras.layers.Layer):
 
 
 class ProjectingCell(Cell):
-    """A built-in cell: its input enters as x W + b, and the fused kernels know its equations."""
+    """A built-in cell: its input enters as x W + b, and the fused kernels know its equations.
+
+    Args:
+        weight_dropout: Drops entries of the recurrent matrices (Merity et al., 2017).
+    """
 
     W: keras.Variable
     b: keras.Variable
+
+    def __init__(self, n_out: Size, weight_dropout: Rate = 0.0, **kwargs: Any) -> None:
+        super().__init__(n_out, **kwargs)
+        self.weight_dropout = weight_dropout
+
+    def weight_masks(self, noise: Noise | None) -> list[Tensor]:
+        if noise is None or not self.weight_dropout:
+            return []
+        masks = (
+            noise.fork(f"weights {stage}").mask(self.weight_dropout, None, matrix.shape)[0]
+            for stage, matrix in enumerate(self.recurrence().matrices)
+        )
+        return [tf.cast(mask, self.compute_dtype) for mask in masks]
 
     def prepare(self, inputs: Tensor, backend: Backend | None = None) -> Tensor:
         return affine(backend, inputs, self.read(self.W), self.read(self.b))

@@ -63,7 +63,7 @@ class GRUCell(ProjectingCell):
             return context.clip_error(on_gate(value, name), self.error_clipping_threshold)
 
         h, n = state, self.n_out
-        a = tf.matmul(context.drop(h), self.read(self.R))
+        a = tf.matmul(context.drop(h), context.thin(self.read(self.R), 0))
         if self.reset_after:
             a += self.read(self.b_R)
             a, a_c = tf.split(a, [2 * n, n], axis=1)
@@ -72,7 +72,7 @@ class GRUCell(ProjectingCell):
         if self.reset_after:
             memory = r * a_c
         else:
-            memory = tf.matmul(context.drop(r * h), self.read(self.R_c))
+            memory = tf.matmul(context.drop(r * h), context.thin(self.read(self.R_c), 1))
         c = gate(tf.tanh(x_c + memory), "c")
         h += u * (c - h)
         return h, h
@@ -107,7 +107,8 @@ class LSTMCell(ProjectingCell):
 
     def step(self, x: Tensor, state: Tensor, context: StepContext) -> tuple[Tensor, Tensor]:
         h, c = tf.split(state, 2, axis=1)
-        g, i, f, o = tf.split(x + tf.matmul(context.drop(h), self.read(self.R)), 4, axis=1)
+        matrix = context.thin(self.read(self.R), 0)
+        g, i, f, o = tf.split(x + tf.matmul(context.drop(h), matrix), 4, axis=1)
         c = tf.sigmoid(f) * c + tf.sigmoid(i) * tf.tanh(g)
         h = tf.sigmoid(o) * tf.tanh(c)
         return h, tf.concat([h, c], axis=1)
@@ -159,7 +160,7 @@ class RHNCell(ProjectingCell):
     def step(self, x: Tensor, state: Tensor, context: StepContext) -> tuple[Tensor, Tensor]:
         s = state
         for layer, matrix in enumerate(self.R):
-            a = tf.matmul(context.drop(s), self.read(matrix))
+            a = tf.matmul(context.drop(s), context.thin(self.read(matrix), layer))
             if layer == 0:
                 a += x
             elif self.deep_bias:

@@ -13,7 +13,7 @@ from tfseq.layers.initializers import Init, initializer
 from tfseq.layers.noise import Noise
 from tfseq.layers.pointwise import ActivationName, activation_function
 from tfseq.options import Rate, Size
-from tfseq.structs import Tensor
+from tfseq.structs import Pair, Tensor
 
 
 @register_layer("linear")
@@ -29,6 +29,7 @@ class Linear(Layer):
         vocab_size: Makes the layer an embedding: x is ids [...], and selects rows of W.
         embedding_dropout: Drops every occurrence of an id within a row, with this probability.
         tie_to: An embedding, whose transposed W this layer uses in place of its own.
+        use_transposed_weights: Stores W as [n_out, F], so that each output has a row.
         kernel: "native" multiplies in the C kernel, which cannot be exported or saved.
     """
 
@@ -43,15 +44,18 @@ class Linear(Layer):
         embedding_dropout: Rate = 0.0,
         tie_to: "Linear | None" = None,
         kernel: str = "plain",
+        use_transposed_weights: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         if embedding_dropout and not vocab_size:
             raise ConfigError("embedding_dropout", "needs ids as input; use `dropout` here")
+        if use_transposed_weights and vocab_size:
+            raise ConfigError("use_transposed_weights", "is not for an embedding; remove it")
         self.n_out, self.activation, self.with_bias = n_out, activation, with_bias
         self.forward_weights_init, self.bias_init = forward_weights_init, bias_init
         self.vocab_size, self.embedding_dropout = vocab_size, embedding_dropout
-        self.tie_to = tie_to
+        self.tie_to, self.use_transposed_weights = tie_to, use_transposed_weights
         self.backend = choose_backend(kernel, self.compute_dtype) if kernel == "native" else None
 
     def build(self, input_shape: Shape) -> None:
@@ -59,7 +63,8 @@ class Linear(Layer):
         if self.tie_to is None:
             # Only the rows that are looked up get cast under mixed precision.
             init = initializer(self.forward_weights_init)
-            self.W = self.add_weight((n_in, self.n_out), init, name="W", autocast=False)
+            shape = (self.n_out, n_in) if self.use_transposed_weights else (n_in, self.n_out)
+            self.W = self.add_weight(shape, init, name="W", autocast=False)
         elif (self.tie_to.vocab_size, self.tie_to.n_out) != (self.n_out, n_in):
             other = self.tie_to
             found = f"{other.name!r} has {other.vocab_size} ids and n_out={other.n_out}"
@@ -87,8 +92,23 @@ class Linear(Layer):
             y = y if bias is None else tf.nn.bias_add(y, bias)
         else:
             matrix = tf.cast(tf.convert_to_tensor((self.tie_to or self).W), inputs.dtype)
-            y = affine(self.backend, inputs, matrix, bias, transpose=self.tie_to is not None)
+            y = affine(self.backend, inputs, matrix, bias, transpose=self._by_rows)
         return y if logits else activation_function(self.activation)(y)
+
+    def weights_of(self, outputs: Tensor) -> Pair:
+        """Returns the float32 weights [N, F] and biases [N] of the outputs numbered [N].
+
+        If W has a row per output, only those rows are read and get a gradient.
+        """
+        matrix = own_copy((self.tie_to or self).W)
+        rows = tf.gather(matrix if self._by_rows else tf.transpose(matrix), outputs)
+        if not self.with_bias:
+            return rows, tf.zeros_like(outputs, tf.float32)
+        return rows, tf.gather(own_copy(self.b), outputs)
+
+    @property
+    def _by_rows(self) -> bool:
+        return self.use_transposed_weights or self.tie_to is not None
 
     def _embed(
         self, ids: Tensor, mask: Tensor | None, training: bool, noise: Noise | None
@@ -108,7 +128,8 @@ class Linear(Layer):
 
     def get_config(self) -> dict[str, Any]:
         names = ("n_out", "activation", "with_bias", "forward_weights_init", "bias_init")
-        config = {name: getattr(self, name) for name in (*names, "vocab_size", "embedding_dropout")}
+        others = ("vocab_size", "embedding_dropout", "use_transposed_weights")
+        config = {name: getattr(self, name) for name in (*names, *others)}
         tie_to = keras.saving.serialize_keras_object(self.tie_to)
         return {**config, "tie_to": tie_to, "name": self.name, "dtype": self.dtype_policy.name}
 

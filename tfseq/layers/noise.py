@@ -35,18 +35,19 @@ class Noise:
 
         With `rows` None the result is [1, *shape], shared by the whole global batch.
         """
-        return tf.cast(self._uniform(rows, shape) >= rate, tf.float32) / (1 - rate)
+        return tf.cast(self.uniform(rows, shape) >= rate, tf.float32) / (1 - rate)
 
     def mask_by_id(self, rate: float, ids: Tensor) -> Tensor:
         """As `mask`, for ids [B, ...]: equal ids in a row share a draw, which is a hash."""
-        keys = self._uniform(tf.shape(ids)[0], [1] * (ids.shape.rank - 1)) * (1 << 23)
+        keys = self.uniform(tf.shape(ids)[0], [1] * (ids.shape.rank - 1)) * (1 << 23)
         x = tf.cast(keys, tf.uint64) * (1 << 32) + tf.cast(ids, tf.uint64)
         for factor in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
             x *= tf.constant(factor, tf.uint64)
             x = tf.bitwise.bitwise_xor(x, tf.bitwise.right_shift(x, 32))
         return tf.cast(tf.cast(x, tf.float32) >= rate * 2.0**64, tf.float32) / (1 - rate)
 
-    def _uniform(self, rows: Tensor | None, shape: Sequence[Tensor]) -> Tensor:
+    def uniform(self, rows: Tensor | None, shape: Sequence[Tensor]) -> Tensor:
+        """As `mask`, but draws from [0, 1)."""
         first, count = (0, 1) if rows is None else (self.first_row, rows)
         key = tf.stack([tf.constant(self.seed, tf.int64), tf.cast(self.step, tf.int64)])
         # Drawing the earlier rows too gives a row the same mask on any number of replicas.

@@ -117,7 +117,9 @@ class Rec(Layer):
     ) -> Pair:
         """Runs step t of someone else's loop: [B, F], [B, S] -> [B, n_out], [B, S]."""
         keep = self._keep(noise, tf.shape(x)[0])
-        context = StepContext(keep, real, tally, noise and noise.at(t))
+        context = StepContext(
+            keep, real, tally, noise and noise.at(t), self.cell.weight_masks(noise)
+        )
         state = context.clip_error(tf.cast(state, x.dtype), self.cell.state_clipping_threshold)
         prepared = tf.squeeze(self.cell.prepare(tf.expand_dims(x, 0)), 0)
         return self.cell.step(prepared, state, context)
@@ -170,7 +172,10 @@ class Rec(Layer):
         x, mask, reset = self._in_step_order(inputs, mask, reset)
         if self._fuses(x, training):
             chunk = Chunk(self.cell.prepare(x, self.backend), state, start, mask, reset, keep)
-            y, state = run_fused(self.backend, self.cell.recurrence(), chunk, tally, training)
+            cell = self.cell.recurrence()
+            if masks := self.cell.weight_masks(noise):
+                cell = cell._replace(matrices=list(map(tf.multiply, cell.matrices, masks)))
+            y, state = run_fused(self.backend, cell, chunk, tally, training)
         else:
             chunk = Chunk(self.cell.prepare(x), state, start, mask, reset, keep)
             y, state = unroll(self.cell, chunk, tally, noise)
@@ -212,10 +217,11 @@ def unroll(cell: Cell, chunk: Chunk, tally: Tensor | None, noise: Noise | None) 
     if x.shape[0] == 0:
         return tf.zeros([0, rows, cell.n_out], x.dtype), state
     frames = tf.TensorArray(x.dtype, steps, element_shape=x.shape[1:]).unstack(x)
+    weight_masks = cell.weight_masks(noise)
 
     def body(t: Tensor, state: Tensor, outputs: tf.TensorArray) -> Tensor:
         real = mask[t][:, None]
-        context = StepContext(keep, real, tally, noise and noise.at(t))
+        context = StepContext(keep, real, tally, noise and noise.at(t), weight_masks)
         before = tf.where(reset[t][:, None], start, state)
         clipped = context.clip_error(before, cell.state_clipping_threshold)
         y, after = cell.step(frames.read(t), clipped, context)

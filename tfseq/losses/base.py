@@ -24,6 +24,7 @@ class Head(NamedTuple):
         logits, output: float32 [B, T, F] or [B, F], before and after the layer's activation.
         inputs: What the layer read, unless it lies on a cycle through `prev:`.
         mask: bool [B, T], true at real steps; None without a time axis.
+        noise: In training, the key to the loss's own random numbers.
     """
 
     layer: Any
@@ -32,6 +33,7 @@ class Head(NamedTuple):
     output: Tensor
     inputs: Tensor | None = None
     mask: Tensor | None = None
+    noise: Any = None
 
 
 class Loss:

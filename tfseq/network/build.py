@@ -2,8 +2,9 @@
 
 import contextlib
 import dataclasses
+import inspect
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -89,6 +90,11 @@ class BuiltLayers:
             raise ConfigError("from", problem)
         return next(iter(axes), None)
 
+    def most_steps(self, nodes: Iterable[Node], otherwise: int) -> int:
+        """Returns the longest sequence that these layers can take step by step."""
+        limits = (self.layers[node.name].length_limit(True) for node in nodes)
+        return min([otherwise, *(limit.steps for limit in limits if limit)])
+
     def _add(self, node: Node, kernel: str) -> None:
         self._check_ids(node)
         if node.delays and node.scope:  # Its source is built later.
@@ -140,11 +146,17 @@ class BuiltLayers:
         """Calls the layer on placeholders, and returns the shape of its output."""
         axes, inputs = (None, None) if self.time_axis(node) else (None,), self._inputs(node, layer)
         has_state = node.cls.state_spec is not Layer.state_spec
-        if has_state and not layer.built:
-            layer.build(keras.tree.map_structure(lambda x: x.shape, inputs))
         offered = {}
         if len(axes) == 2:
             offered = {name: keras.KerasTensor(axes, kind) for name, kind in _PER_STEP.items()}
+        for option, field in links.items():
+            shape = field.batch_shape if field.is_ids or field.shape else (*field.batch_shape, 1)
+            offered[option] = keras.KerasTensor(shape, field.dtype)
+            offered[f"{option}_mask"] = keras.KerasTensor(shape[:2], "bool") if field.time else None
+        named = inspect.signature(layer.build).parameters
+        shapes = {f"{x}_shape": offered[x].shape for x in links if f"{x}_shape" in named}
+        if (has_state or shapes) and not layer.built:
+            layer.build(keras.tree.map_structure(lambda x: x.shape, inputs), **shapes)
         memory = Memory(node.name, layer, node.asks_for("positions") and len(axes) == 2)
         if memory.specs:
             if len(axes) != 2:
@@ -155,10 +167,6 @@ class BuiltLayers:
                 raise ConfigError("class", "has a state_spec(); give its call() a `state` too")
             parts = {k: keras.KerasTensor(x.shape, x.dtype.name) for k, x in memory.parts.items()}
             offered["state"] = offered["start"] = memory.nest(parts)
-        for option, field in links.items():
-            shape = field.batch_shape if field.is_ids or field.shape else (*field.batch_shape, 1)
-            offered[option] = keras.KerasTensor(shape, field.dtype)
-            offered[f"{option}_mask"] = keras.KerasTensor(shape[:2], "bool") if field.time else None
         return keras.tree.flatten(layer.in_network(inputs, offered))[0].shape
 
     def _inputs(self, node: Node, layer: Any) -> Any:
@@ -184,8 +192,8 @@ class BuiltLayers:
         if name in self.fields or name in visiting:
             return self.fields[name].width if name in self.fields else 0
         node, visiting = self._nodes[name], (*visiting, name)
-        if node.takes("n_out"):
-            return self._arguments(node, 1).get("n_out", 0)
+        if n_out := self._arguments(node, 1).get("n_out"):
+            return n_out
 
         def guess(other: str) -> Field:
             return Field("float32", "any", (self._width(other, visiting),))
@@ -215,6 +223,9 @@ class BuiltLayers:
             raise ConfigError("n_out", f"{problem}; end it with `linear`")
         if node.delays and field.is_ids and not 0 <= first < field.width:
             raise ConfigError("initial_output", f"{first:g} is no id of the vocabulary")
+        if node.penalized and (field.is_ids or (node.common.change_penalty and not field.time)):
+            option = "change_penalty" if node.common.change_penalty else "activation_penalty"
+            raise ConfigError(option, f"cannot act on an output {field}; remove it")
         for option, source in node.linked("start").items():
             own = self.state_field(node.name)
             found = self.state_field(source) or self.fields[source]

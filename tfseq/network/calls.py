@@ -9,7 +9,8 @@ from typing import Any, Literal
 
 import tensorflow as tf
 
-from tfseq.errors import RunError
+from tfseq.errors import TOO_LONG, RunError
+from tfseq.guards import limited
 from tfseq.layers.base import Offered
 from tfseq.layers.cell import clip_error
 from tfseq.layers.noise import Noise
@@ -18,7 +19,7 @@ from tfseq.logs import log
 from tfseq.network.build import BuiltLayers
 from tfseq.network.node import Node
 from tfseq.network.state import choose, count_positions
-from tfseq.structs import State, Tensor
+from tfseq.structs import Nest, State, Tensor
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Outputs:
     inputs: dict[str, Tensor] = dataclasses.field(default_factory=dict)
     attention: dict[str, Tensor] = dataclasses.field(default_factory=dict)  # Outside training.
     state: State = dataclasses.field(default_factory=dict)  # The last states.
+    prepared: dict[str, Nest] = dataclasses.field(default_factory=dict)  # Of links, for steps.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,9 +69,8 @@ class Pass:
             if time in resets and start.keys() <= state.keys() and not node.asks_for("reset"):
                 before = choose(resets[time][:, 0], memory.full(start), before)  # Reset for it.
             if key := memory.counter:
-                offered["positions"], out.state[key] = count_positions(
-                    before[key], mask, offered["reset"]
-                )
+                positions, out.state[key] = count_positions(before[key], mask, offered["reset"])
+                offered["positions"] = self._limited(node, positions, key in state)
             if memory.parts:
                 offered.update(
                     state=memory.nest(before), start=memory.nest(start), return_state=True
@@ -99,7 +100,8 @@ class Pass:
         mask = tf.ones([rows, 1], tf.bool) if real is None else real
         offered = self._offered(node, out, mask) | {"reset": tf.zeros_like(mask)}
         if memory and (key := memory.counter):
-            offered["positions"], out.state[key] = out.state[key][:, None], out.state[key] + 1
+            positions, out.state[key] = out.state[key][:, None], out.state[key] + 1
+            offered["positions"] = self._limited(node, tf.where(mask, positions, 0), True)
         if memory and memory.parts:
             state = memory.nest(out.state)  # Any reset has been applied to it.
             offered.update(state=state, start=state, return_state=True)
@@ -114,6 +116,12 @@ class Pass:
         layer = self.built.layers[node.name]
         out.state[node.name] = layer.as_state(self._inputs(node, out, None, None))
 
+    def prepare(self, nodes: Sequence[Node]) -> dict[str, Nest]:
+        """Returns the work on their links that the steps of these layers share."""
+        linked = (node for node in nodes if node.linked("output"))
+        layers = self.built.layers
+        return {x.name: layers[x.name].prepare_links(self._offered(x, self.whole)) for x in linked}
+
     def start_state(self, node: Node, rows: Tensor) -> State:
         """Returns the state of a layer with a memory at the start of a sequence."""
         whole, memory = self.whole, self.built.memories[node.name]
@@ -121,9 +129,16 @@ class Pass:
             return memory.start(whole.state.get(source, whole.values[source]), rows)
         return memory.start(self.built.layers[node.name].start_state(rows), rows)
 
+    def _limited(self, node: Node, positions: Tensor, carried: bool) -> Tensor:
+        if not (limit := self.built.layers[node.name].length_limit(carried)):
+            return positions
+        problem = TOO_LONG.format(f"has too many steps: {limit.problem(node.path)}")
+        return limited(positions, positions < limit.steps, problem)
+
     def _offered(self, node: Node, out: Outputs, mask: Tensor | None = None) -> Offered:
         offered = dict(mask=mask, noise=self._noise(node), tally=self._tally(node))
         offered.update(training=self.training is not None, logits=node.term is not None)
+        offered["prepared"] = self.whole.prepared.get(node.name) or None
         if not self.training:
             offered["show_attention"] = functools.partial(out.attention.__setitem__, node.name)
         for option, name in node.linked("output").items():
@@ -221,7 +236,8 @@ def run_cycle(
     constants = {name: whole.values[name] for name in outer if not fields[name].time}
     frames = {name: _frames(whole.values[name]) for name in outer if fields[name].time}
     wanted = names if readers is None else {name for node in readers for name in node.needs()}
-    wanted |= {node.name for node in group if node.term}
+    wanted |= {node.name for node in group if node.term or node.penalized}
+    whole.prepared.update(caller.prepare(group))
     start: State = {}
     for node in (node for node in group if node.name in memories):
         start |= memories[node.name].full(caller.start_state(node, rows))

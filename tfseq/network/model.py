@@ -130,7 +130,8 @@ class Network(BuiltLayers):
             output = tf.cast(out.values[name], tf.float32)
             mask = done.masks.get(str(self.fields[name].time))
             given = self.data[term.target], out.logits[name], output, out.inputs.get(name), mask
-            heads[name] = Head(self.layers[name], *given)
+            noise = done.training.noise.fork(name).fork("loss") if done.training else None
+            heads[name] = Head(self.layers[name], *given, noise)
         return heads
 
 

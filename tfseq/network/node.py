@@ -37,6 +37,8 @@ class Common:
     dropout_axis: str | list[str] | None = None
     word_dropout: Rate = 0.0
     L2: NonNegative | None = None
+    activation_penalty: NonNegative = 0.0
+    change_penalty: NonNegative = 0.0
     trainable: bool = True
     vectors: str | None = None
     reuse_params: str | None = None
@@ -81,6 +83,11 @@ class Node:
     @property
     def target(self) -> str:
         return self.common.target or DEFAULT_TARGET
+
+    @property
+    def penalized(self) -> bool:
+        """Whether training has a penalty on its output."""
+        return bool(self.common.activation_penalty or self.common.change_penalty)
 
     @property
     def is_embedding(self) -> bool:
@@ -142,7 +149,7 @@ def parse_node(name: str, entry: dict[str, Any], path: str, inside: bool = False
         raise ConfigError(f"{path}.loss", "is missing; set it to 'ce'")
     supplied = (*SUPPLIED, *getattr(cls, "fixed_options", ()))
     inferred = ["n_out"] if shared.get("loss") or shared.get("target") else []
-    also = [*names, "class", "from", *links]
+    also = [*names, "class", "from", *cls.links, *links]
     with Mistakes() as mistakes:
         common = Common(**check_options(Common, shared, path, mistakes=mistakes))
         options = check_options(cls, entry, path, supplied=supplied, inferred=inferred, also=also)
@@ -183,6 +190,8 @@ def _links(cls: type[Layer], entry: dict[str, Any], path: str) -> dict[str, str]
             continue
         name = check_value(entry.pop(option, None), str | None, place)
         name = name or found.get(link.default or "")
+        if not name and link.optional:
+            continue
         if not name or link.only not in (None, name):
             fix = f"set it to {link.only!r}" if link.only else "name the layer to read"
             raise ConfigError(place, f"is {repr(name) if name else 'missing'}; {fix}")

@@ -56,7 +56,7 @@ class Stepper:
         links = {name for node in nodes for name in node.linked("output").values()}
         axes = sorted(filter(None, {fields[name].time for name in links}))
         values = {name: caller.whole.values[name] for name in sorted(self._constants | links)}
-        self.context = values, {axis: caller.masks[axis] for axis in axes}
+        self.context = values, {axis: caller.masks[axis] for axis in axes}, caller.prepare(nodes)
 
     def start(self, last: Tensor, full: bool = False) -> State:
         """Returns the state at the start, after ids `last` [B]. With `full`, it keeps its size."""
@@ -118,7 +118,8 @@ class Stepper:
         return out
 
     def _run(self, nodes: Sequence[Node], out: Outputs, rows: Tensor, context: Any) -> Pass:
-        caller = dataclasses.replace(self._caller, whole=Outputs(context[0]), masks=context[1])
+        shared = Outputs(context[0], prepared=context[2])
+        caller = dataclasses.replace(self._caller, whole=shared, masks=context[1])
         for name in self._constants:
             x = context[0][name]
             out.values[name] = tf.repeat(x, rows // tf.maximum(tf.shape(x)[0], 1), 0)
@@ -187,6 +188,7 @@ class Decoder:
 
         state, context = stepper.start(tf.zeros_like(limits)), stepper.context
         exponent = float(layers[self.choice.name].length_normalization)
+        limits = tf.minimum(limits, caller.built.most_steps(self._steps, MAX_STEPS))
         found = beam_search(predict, advance, state, context, limits, size, exponent)
         if self._decide and layers[self._decide.name].length_normalization:
             symbols = tf.clip_by_value(found.lengths + 1, 1, tf.maximum(limits, 1)[:, None])

@@ -18,7 +18,10 @@ from tfseq.options import NonNegative, Positive, Rate, check_options, check_valu
 from tfseq.structs import Tensor
 
 MAX_LAYERS = 200
-_FOR_THE_OUTPUT = ("loss", "loss_opts", "loss_scale", "is_output_layer", "error_clipping_threshold")
+_FOR_THE_OUTPUT = (
+    "loss loss_opts loss_scale is_output_layer error_clipping_threshold activation_penalty "
+    "change_penalty"
+).split()
 
 
 @dataclasses.dataclass(frozen=True)

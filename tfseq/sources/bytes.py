@@ -7,7 +7,7 @@ import urllib.request
 from collections.abc import Iterator
 from pathlib import Path
 from pydoc_data import topics
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from tqdm import tqdm
@@ -21,11 +21,12 @@ from tfseq.formats.files import BLOCK, find_files, other_format, read_blocks
 from tfseq.formats.objects import objects_as_text
 from tfseq.formats.text import marked_encoding
 from tfseq.logs import log
-from tfseq.options import Count, Positive, parameters
+from tfseq.options import Count, Positive, Range, parameters
 from tfseq.sources.base import Source, register_source
 from tfseq.sources.checks import Allow
 from tfseq.structs import Cut, Field, Tensor
 from tfseq.vocab.base import Vocabularies, Vocabulary
+from tfseq.vocab.byte_pieces import BytePieceVocabulary
 from tfseq.vocab.closed import ByteVocabulary
 
 URL = "https://mattmahoney.net/dc/enwik8.zip"
@@ -39,13 +40,15 @@ class ByteCorpus(Source):
     """A file, a folder or a glob, joined in name order. All 256 bytes are the vocabulary."""
 
     task = "language_model"
-    units = {"data": ("byte",)}
+    units = {"data": ("byte", "piece")}
     shared_options = ("allow",)
+    training_options = ("subwords",)
 
     path: str  # What to read. Compressed files are unpacked; nothing else is changed.
     seq_len: Positive  # The chunk length.
     subset: Literal["training", "validation", "test"] | None = None  # 90%, 5%, 5%, or all.
     batch_num_seqs: Positive | None = None  # The number of streams. The default is `max_seqs`.
+    subwords: Annotated[int, Range(256, 200_001)] | None = None  # Pieces to use in place of bytes.
     allow: Allow = None  # The checks to pass over.
 
     def fields(self) -> dict[str, Field]:
@@ -62,26 +65,30 @@ class ByteCorpus(Source):
             raise ConfigError("batching", problem)
 
     def vocabularies(self, cache: Cache, given: Vocabularies) -> Vocabularies:
-        return dict.fromkeys(self.fields(), given.get("data") or self.new_vocabulary(cache))
+        found = given.get("data")
+        if not found or isinstance(found, BytePieceVocabulary) != bool(self.subwords):
+            found = self._learned(cache) if self.subwords else self.new_vocabulary(cache)
+        return dict.fromkeys(self.fields(), found)
 
     def new_vocabulary(self, cache: Cache) -> Vocabulary:
         return ByteVocabulary()
 
     def open(self, vocabularies: Vocabularies, batching: Batching, cache: Cache) -> Dataset:
-        ids, entry = vocabularies["data"].lookup(ByteVocabulary().symbols), self.entry(cache)
-        first, last = self.span(len(entry.arrays["bytes"]))
-        data = entry.arrays["bytes"][first:last]
+        vocabulary, entry = vocabularies["data"], self.entry(cache)
+        data, digest = self._part(entry)
         if found := entry.facts["no_text"]:
             self.checks(batching).report("binary", found[1], found[2], found[0])
-        if len(data) < 2:
-            part = f"the {self.subset} part" if self.subset else "it"
-            size = len(entry.arrays["bytes"])
-            raise DataError(self.path, f"has {size} bytes, so {part} is under 2; give more text")
         if batching.training and entry.facts["oddity"]:
             log.warning("%s. A byte model learns the bytes as they are", entry.facts["oddity"])
+        if isinstance(vocabulary, BytePieceVocabulary):
+            pieces = self._pieces(vocabulary, data, digest, cache)
+            dataset = self.lay_out(pieces, digest, None, batching)
+            dataset.description += f"; {len(data) / (len(pieces) - 1):.2f} bytes per piece"
+            return dataset
+        ids = vocabulary.lookup(ByteVocabulary().symbols)
         if np.any(ids[entry.facts["values"]] < 0):
-            self._check_known(data, first, ids)
-        return self.lay_out(data, f"{entry.digest}:{first}-{last}", ids, batching)
+            self._check_known(data, self.span(len(entry.arrays["bytes"]))[0], ids)
+        return self.lay_out(data, digest, ids, batching)
 
     def with_file(self, path: str) -> Source:
         rows = self.batch_num_seqs
@@ -94,7 +101,7 @@ class ByteCorpus(Source):
     def object_lines(self, objects: object, place: str) -> Iterator[bytes]:
         return objects_as_text(objects, place, of_bytes=True)
 
-    def lay_out(self, data: Tensor, digest: str, ids: np.ndarray, batching: Batching) -> Dataset:
+    def lay_out(self, data: Tensor, digest: str, ids: Tensor, batching: Batching) -> Dataset:
         rows = batching.rows(self.seq_len, self.batch_num_seqs)
         return Streams(data, rows, self.seq_len, digest, ids)
 
@@ -129,6 +136,32 @@ class ByteCorpus(Source):
             return {"values": np.flatnonzero(counts).tolist(), "oddity": oddity, "no_text": no_text}
 
         return cache.get(files, type(self).__name__, encode)
+
+    def _part(self, entry: Entry) -> tuple[np.ndarray, str]:
+        """Returns the bytes of this subset, and their digest."""
+        first, last = self.span(size := len(entry.arrays["bytes"]))
+        if last - first < 2:
+            part = f"the {self.subset} part" if self.subset else "it"
+            raise DataError(self.path, f"has {size} bytes, so {part} is under 2; give more text")
+        return entry.arrays["bytes"][first:last], f"{entry.digest}:{first}-{last}"
+
+    def _learned(self, cache: Cache) -> Vocabulary:
+        (data, digest), size = self._part(self.entry(cache)), self.subwords or 0
+        recipe = ["learned pieces", digest, size]
+        entry = cache.get([], recipe, lambda _: BytePieceVocabulary.learn(data, size).to_json())
+        return Vocabulary.from_json(entry.facts)
+
+    def _pieces(
+        self, vocabulary: BytePieceVocabulary, data: np.ndarray, digest: str, cache: Cache
+    ) -> np.ndarray:
+        def encode(writer: Writer) -> dict[str, Any]:
+            # The start comes first, so that every byte is scored.
+            writer.append("ids", np.array([vocabulary.start_id], np.int32))
+            for ids in vocabulary.encode_long(data):
+                writer.append("ids", ids)
+            return {}
+
+        return cache.get([], ["pieces", digest, vocabulary.digest()], encode).arrays["ids"]
 
     def _check_known(self, data: np.ndarray, offset: int, ids: np.ndarray) -> None:
         for start in range(0, len(data), BLOCK):
@@ -199,7 +232,7 @@ class Enwik8Corpus(ByteCorpus):
     def new_vocabulary(self, cache: Cache) -> Vocabulary:
         return ByteVocabulary(self.entry(cache).facts["values"])
 
-    def lay_out(self, data: Tensor, digest: str, ids: np.ndarray, batching: Batching) -> Dataset:
+    def lay_out(self, data: Tensor, digest: str, ids: Tensor, batching: Batching) -> Dataset:
         if self.batch_num_seqs:
             return super().lay_out(data, digest, ids, batching)
         fixed, seed = self.fixed_random_seed, None

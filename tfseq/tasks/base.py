@@ -46,6 +46,7 @@ class Task:
     metrics: ClassVar[dict[str, bool]] = {}
     predictor_class: ClassVar[type[Predictor]]  # What predicts and is exported.
     reports: ClassVar[bool] = False  # Whether its Scorer writes a report.
+    adapts: ClassVar[bool] = False  # Its input gives its targets, so it can learn as it is scored.
 
     def __init__(self, network: Network, vocabularies: Vocabularies, reading: Reading) -> None:
         self.network, self.vocabularies, self.reading = network, vocabularies, reading
@@ -69,6 +70,10 @@ class Task:
 
     def lacking_metrics(self) -> dict[str, str]:
         """Returns those of `metrics` that this model does not give, each with the reason."""
+        return {}
+
+    def sums(self, batch: Batch) -> Sums:
+        """Returns float64 sums that `summarize` needs beside those of the losses."""
         return {}
 
     def details(self, batch: Batch, done: Pass) -> dict[str, Tensor]:

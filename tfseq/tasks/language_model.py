@@ -1,10 +1,10 @@
-"""Next-symbol prediction, as functions of raw text that the commands and the export share."""
+"""Next-symbol prediction."""
 
 import functools
 import itertools
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,177 +12,32 @@ import numpy as np
 import tensorflow as tf
 
 from tfseq.compat import traced
-from tfseq.errors import ConfigError
+from tfseq.data.dataset import Dataset
+from tfseq.errors import ConfigError, length_errors
 from tfseq.formats.files import STDIN
-from tfseq.formats.text import MAX_LINE_BYTES, read_lines
+from tfseq.formats.text import read_lines
 from tfseq.formats.texts import input_files
 from tfseq.logs import log
-from tfseq.network.calls import Outputs, Pass
+from tfseq.network.calls import Pass
 from tfseq.network.model import Network
-from tfseq.network.state import choose, pack, packed_size, unpack
-from tfseq.network.stepper import Stepper
-from tfseq.search import draw
-from tfseq.structs import Batch, Metrics, Nest, State, Sums, Tensor
-from tfseq.tasks.base import TASKS, Task
-from tfseq.tasks.flags import MAX_SAMPLE_LENGTH, LanguageModelFlags
-from tfseq.tasks.limits import limited, limited_bytes
-from tfseq.tasks.predictor import TEXT, Predictor, Requests, json_line, strings
-from tfseq.vocab.base import Vocabulary
+from tfseq.structs import Batch, Metrics, Sums, Tensor
+from tfseq.tasks.base import TASKS, Scorer, Task
+from tfseq.tasks.flags import LanguageModelFlags
+from tfseq.tasks.predictor import (
+    TEXT,
+    Answer,
+    Predictor,
+    Reading,
+    Requests,
+    in_batches,
+    json_line,
+    strings,
+)
+from tfseq.tasks.scores import heat_map
+from tfseq.tasks.text_model import TextModel
+from tfseq.vocab.base import Vocabularies, Vocabulary
 
 _CONTROLS = dict(length="i4", temperature="f4", top_k="i4", top_p="f4", seed="i8")
-
-_LAST, _BEGUN = "data:data", "data:begun"
-_CHUNK = 128  # Long texts go through the network in pieces, which bounds memory.
-
-
-class TextModel:
-    """Every argument and result has the batch axis first, and rows never affect each other.
-
-    The state is all layers' states side by side, float32 [B, S], followed by the
-    last symbol's id, which the network has yet to read, and a flag that the text has begun.
-    So a state of zeros means the start of a text.
-    """
-
-    def __init__(self, network: Network, vocabulary: Vocabulary) -> None:
-        self._network, self._vocabulary = network, vocabulary
-        caller = Pass(network, Outputs({}), {})
-        self._stepper = Stepper(caller, network.nodes, network.objective.main, _LAST)
-        self._specs = {k: x for own in network.memories.values() for k, x in own.specs.items()}
-        self._specs |= dict.fromkeys([_LAST, _BEGUN], tf.TensorSpec([None]))
-        self.state_size = sum(map(packed_size, self._specs.values()))
-
-    def verify_steps(self) -> None:
-        """Refuses a layer that gives other outputs whole, in padded chunks and step by step."""
-        reach = max(layer.max_state_steps or 0 for layer in self._network.layers.values())
-        ids = np.random.default_rng(0).integers(len(self._vocabulary), size=(2, reach + 12))
-        ids, done = tf.constant(ids, tf.int32), 0
-
-        def run(state: State, ids: Tensor, length: int) -> Outputs:
-            batch = Batch({"data": ids}, {"data": tf.fill([2], length)})
-            return self._network.run(batch, state, keep_all=True).whole
-
-        whole, state = run({}, ids, reach + 12), self._stepper.start(ids[:, 0], full=True)
-        for length in (reach + 5, 4):
-            out = run(state, ids[:, done : done + length + 1], length)
-            values = {node.name: out.values[node.name][:, :length] for node in self._network.nodes}
-            self._stepper.compare(whole, values, done)
-            state, done = out.state, done + length
-        self._stepper.verify(whole, {**state, _LAST: ids[:, done]}, ids[:, done + 1 :], done)
-
-    def score(self, text: Tensor) -> dict[str, Tensor]:
-        """Returns `log_prob` [B] in nats, with the end symbol if the vocabulary has one."""
-        return {"log_prob": self.score_symbols(text)[0]}
-
-    def score_symbols(self, text: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Returns `log_prob`, and the ragged ids and log-probabilities that it sums."""
-        ids, end = self._encoded(text), self._vocabulary.end_id
-        if end is not None:
-            ids = tf.concat([ids, tf.fill([tf.size(text), 1], end)], axis=1)
-        each, _ = self._read(ids.with_values(tf.maximum(ids.values, 0)), self._fresh(text))
-        each = tf.where(ids.values >= 0, each, float("-inf"))
-        total = tf.math.unsorted_segment_sum(
-            tf.cast(each, tf.float64), ids.value_rowids(), tf.size(text)
-        )
-        return tf.cast(total, tf.float32), ids, ids.with_values(each)
-
-    def start(self, text: Tensor) -> dict[str, Tensor]:
-        """As `step`, from the start of a text."""
-        return self.step(text, self._fresh(text))
-
-    def step(self, text: Tensor, state: Tensor) -> dict[str, Tensor]:
-        """Reads more text; returns the `state` and the next symbol's `log_probs` [B, V]."""
-        _, state = self._read(self._known_ids(text), state)
-        return {"log_probs": self._predict(self._unpack(state))[0], "state": state}
-
-    def sample(
-        self,
-        text: Tensor,
-        length: Tensor,
-        temperature: Tensor,
-        top_k: Tensor,
-        top_p: Tensor,
-        seed: Tensor,
-    ) -> dict[str, Tensor]:
-        """Returns `text_bytes` [B]: each text, continued by `length` symbols. See `draw`."""
-        fits = (length >= 0) & (length <= MAX_SAMPLE_LENGTH)
-        length = limited(length, fits, f"length must be between 0 and {MAX_SAMPLE_LENGTH:,}")
-        _, state = self._read(self._known_ids(text), self._fresh(text))
-        rows, steps = tf.size(text), tf.reduce_max(tf.concat([length, [1]], 0))
-        numbers = functools.partial(tf.random.stateless_uniform, [steps], alg="philox")
-        keys = tf.concat([seed, [0]], 0)  # One more, since no rows cannot be stacked.
-        uniform = tf.map_fn(lambda key: numbers([key, 0]), keys, fn_output_signature=tf.float32)
-        uniform = tf.reshape(uniform[:-1], [rows, steps])
-
-        def extend(t: Tensor, state: State, drawn: tf.TensorArray) -> Tensor:
-            log_probs, notes = self._predict(state)
-            ids = draw(log_probs, uniform[:, t], temperature, top_k, top_p)
-            state = self._stepper.advance(notes, ids, self._stepper.context).state
-            state = {key: tf.ensure_shape(x, self._specs[key].shape) for key, x in state.items()}
-            return t + 1, state, drawn.write(t, ids)
-
-        loop = (0, self._unpack(state), tf.TensorArray(tf.int32, steps, element_shape=[None]))
-        _, _, drawn = tf.while_loop(lambda t, *_: t < steps, extend, loop)
-        ids = tf.boolean_mask(tf.transpose(drawn.stack()), tf.sequence_mask(length, steps))
-        ids = tf.RaggedTensor.from_row_lengths(ids, tf.cast(length, tf.int64), validate=False)
-        return {"text_bytes": self._vocabulary.decode(text, ids)}
-
-    def symbols(self, ids: Tensor) -> dict[str, Tensor]:
-        """Returns `symbol_bytes` [B]: what the columns `ids` of `log_probs` stand for."""
-        return {"symbol_bytes": tf.gather(self._vocabulary.symbols, ids)}
-
-    def _fresh(self, text: Tensor) -> Tensor:
-        return tf.zeros([tf.size(text), self.state_size])
-
-    def _encoded(self, text: Tensor) -> Tensor:
-        return self._vocabulary.encode(limited_bytes(text, MAX_LINE_BYTES))
-
-    def _known_ids(self, text: Tensor) -> Tensor:
-        ids = self._encoded(text)
-        return tf.ragged.boolean_mask(ids, ids >= 0)
-
-    def _unpack(self, packed: Tensor) -> State:
-        state = unpack(packed, self._specs)
-        fresh, state[_LAST] = state.pop(_BEGUN) <= 0, tf.cast(state[_LAST], tf.int32)
-        start = self._stepper.start(tf.fill(tf.shape(fresh), self._vocabulary.start_id), full=True)
-        state = choose(fresh, start, state)
-        return {key: tf.ensure_shape(x, self._specs[key].shape) for key, x in state.items()}
-
-    def _predict(self, state: State) -> tuple[Tensor, Nest]:
-        log_probs, notes = self._stepper.predict(state, self._stepper.context)
-        return log_probs[:, : len(self._vocabulary)], notes
-
-    def _run(self, packed: Tensor, ids: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        """Returns the log-probabilities [B, T] of `ids`, and the packed state after them."""
-        state = self._unpack(packed)
-        inputs = tf.concat([state[_LAST][:, None], ids[:, :-1]], axis=1)
-        batch = Batch({"data": inputs}, {"data": lengths})
-        out = self._network.run(batch, state, keep_all=True).whole
-        log_probs = tf.nn.log_softmax(out.logits[self._network.objective.main])
-        after = {**out.state, _LAST: ids[:, -1], _BEGUN: tf.ones_like(lengths)}
-        return tf.gather(log_probs, ids, batch_dims=2), pack(after, self._specs)
-
-    def _read(self, ids: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """Returns the flat log-probabilities of ragged `ids`, and the state after them."""
-        starts, ends = (tf.cast(x, tf.int32) for x in (ids.row_starts(), ids.row_limits()))
-        longest = tf.reduce_max(tf.concat([ends - starts, [0]], 0))
-
-        def chunk(done: Tensor, each: Tensor, state: Tensor) -> Tensor:
-            # Finished rows drop out, so one long text does not make the others pay.
-            rows = tf.where(starts + done < ends)
-            first, end = tf.gather_nd(starts, rows) + done, tf.gather_nd(ends, rows)
-            places = first[:, None] + tf.range(tf.minimum(_CHUNK, longest - done))
-            targets = tf.gather(ids.values, tf.minimum(places, end[:, None] - 1))
-            lengths = tf.minimum(end - first, _CHUNK)
-            chosen, after = self._run(tf.gather_nd(state, rows), targets, lengths)
-            real = tf.where(places < end[:, None])
-            each = tf.tensor_scatter_nd_update(
-                each, tf.gather_nd(places, real)[:, None], tf.gather_nd(chosen, real)
-            )
-            state = tf.tensor_scatter_nd_update(state, rows, after)
-            return done + _CHUNK, each, state
-
-        loop = (0, tf.zeros_like(ids.values, tf.float32), state)
-        return tf.while_loop(lambda done, *_: done < longest, chunk, loop)[1:]
 
 
 class LanguageModelPredictor(Predictor):
@@ -206,21 +61,28 @@ class LanguageModelPredictor(Predictor):
         else:
             lines = self.texts(flags, path)
         impossible = 0
-        score, symbols = traced(self._model.score_symbols, TEXT), self.vocabularies["data"].symbols
-        while batch := list(itertools.islice(lines, batch_size)):
-            totals, ids, each = score(tf.constant(batch))
-            impossible += np.isneginf(totals).sum()
-            if not flags.jsonl:
-                yield from (b"%.6f\t%s" % pair for pair in zip(totals.numpy(), batch, strict=True))
-                continue
-            for text, total, own, scores in zip(
-                batch, totals.numpy(), ids.to_list(), each.to_list(), strict=True
-            ):
-                tokens = [symbols[n] if n >= 0 else text[t : t + 1] for t, n in enumerate(own)]
-                shown = [token.decode(errors="backslashreplace") for token in tokens]
-                yield json_line({"log_prob": total, "tokens": shown, "token_log_probs": scores})
+        for text, answer in self.scores(lines, batch_size):
+            impossible += answer["log_prob"] == -math.inf
+            yield json_line(answer) if flags.jsonl else b"%.6f\t%s" % (answer["log_prob"], text)
         if impossible:
             log.warning("%d lines hold a byte outside the vocabulary, and score -inf", impossible)
+
+    def scores(self, texts: Iterable[bytes], batch_size: int) -> Iterator[tuple[bytes, Answer]]:
+        """Yields each text with its `log_prob`, `tokens` and `token_log_probs`."""
+
+        def run(batch: list[bytes]) -> Iterator[tuple[bytes, Answer]]:
+            found = self.signatures["token_scores"](tf.constant(batch))
+            found = {name: x.numpy() for name, x in found.items()}
+            for row, (text, length) in enumerate(zip(batch, found["length"], strict=True)):
+                tokens = found["token_bytes"][row, :length]
+                answer = {
+                    "log_prob": float(found["log_prob"][row]),
+                    "tokens": [token.decode(errors="backslashreplace") for token in tokens],
+                    "token_log_probs": found["token_log_probs"][row, :length].tolist(),
+                }
+                yield text, answer
+
+        return in_batches(run, texts, batch_size, len)
 
     @functools.cached_property
     def _model(self) -> TextModel:
@@ -239,6 +101,7 @@ class LanguageModelPredictor(Predictor):
         controls = [tf.TensorSpec([None], np.dtype(x), name) for name, x in _CONTROLS.items()]
         return {
             "serving_default": traced(model.score, TEXT),
+            "token_scores": traced(model.score_tokens, TEXT),
             "sample": traced(model.sample, TEXT, *controls),
             "start": traced(model.start, TEXT),
             "step": traced(model.step, TEXT, tf.TensorSpec([None, model.state_size], name="state")),
@@ -248,10 +111,11 @@ class LanguageModelPredictor(Predictor):
     def example_requests(self) -> Requests:
         symbols = self.vocabularies["data"].symbols
         mixed = b" ".join(symbols[i * 7 % len(symbols)] for i in range(150))
-        text = strings("the end", "", mixed, "né")
+        room = max(0, self._model.most_steps - 8) // 2  # No text has more symbols than bytes.
+        text = strings(*(x[:room] for x in (b"the end", b"", mixed, "né".encode())))
         state = self.signatures["start"](tf.constant(text))["state"].numpy()
-        flags = LanguageModelFlags(length=8, top_k=5, top_p=0.9)
-        requests = dict.fromkeys(["serving_default", "start"], {"text": text})
+        flags = LanguageModelFlags(length=min(8, self._model.most_steps), top_k=5, top_p=0.9)
+        requests = dict.fromkeys(["serving_default", "token_scores", "start"], {"text": text})
         requests.update(
             step={"text": text[::-1], "state": state}, sample=_sample_request(text, flags)
         )
@@ -263,7 +127,28 @@ class LanguageModelPredictor(Predictor):
         if skipped := np.sum(self.vocabularies["data"].encode(tf.constant(prompt)).values < 0):
             log.warning("the model skips %d prompt bytes that are outside its vocabulary", skipped)
         request = {k: tf.constant(v) for k, v in _sample_request(prompt, flags).items()}
-        return self.signatures["sample"](**request)["text_bytes"].numpy()[0]
+        with length_errors("the prompt with its continuation"):
+            return self.signatures["sample"](**request)["text_bytes"].numpy()[0]
+
+
+class _AttentionScorer(Scorer):
+    """Draws where the first steps of the first row look."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary, self._first = vocabulary, list[Any]()
+
+    def add(self, batch: Batch, details: dict[str, np.ndarray]) -> None:
+        if details and not self._first:
+            steps = min(int(batch.lengths["data"][0]), details["attention"].shape[1])
+            ids = (np.asarray(batch.values[key][0, :steps]) for key in ("data", "classes"))
+            self._first = [details["attention"][0, :steps, :steps], *ids]
+
+    def pictures(self) -> dict[str, np.ndarray]:
+        if not self._first:
+            return {}
+        names, (weights, *ids) = self._vocabulary.names(), self._first
+        read, predicted = ([names[n] for n in own] for own in ids)
+        return {"attention": heat_map(weights, ("read", read), ("predicted", predicted))}
 
 
 @TASKS.register("language_model")
@@ -272,16 +157,45 @@ class LanguageModel(Task):
 
     metrics = {"score": False, "perplexity": False, "bits_per_byte": False}
     predictor_class = LanguageModelPredictor
+    adapts = True
+
+    def __init__(self, network: Network, vocabularies: Vocabularies, reading: Reading) -> None:
+        super().__init__(network, vocabularies, reading)
+        for node in network.nodes:
+            layer, along = network.layers[node.name], network.fields["data:data"].time
+            fix = layer.causal_fix
+            if any(network.fields[name].time == along for name in node.linked("output").values()):
+                fix = fix and "remove what it attends to, and use `self_attention`"
+            elif layer.causal or network.time_axis(node) != along:
+                continue
+            if fix:
+                raise ConfigError(node.path, f"would see the symbols that it is to predict; {fix}")
 
     def lacking_metrics(self) -> dict[str, str]:
-        of_bytes = self.vocabularies["data"].unit == "byte" and self.loss.in_nats
+        of_bytes = self.vocabularies["data"].lossless and self.loss.in_nats
         return {} if of_bytes else {"bits_per_byte": "needs a byte corpus and cross-entropy"}
+
+    def sums(self, batch: Batch) -> Sums:
+        if self.vocabularies["data"].unit != "piece":
+            return {}
+        ids, sizes = batch.values["classes"], list(map(len, self.vocabularies["data"].symbols))
+        real = tf.sequence_mask(batch.lengths["classes"], tf.shape(ids)[1], tf.float64)
+        return {"bytes": tf.reduce_sum(tf.gather(np.array(sizes, float), ids) * real)}
 
     def summarize(self, sums: Sums) -> Metrics:
         metrics = super().summarize(sums)
         if not self.lacking_metrics():
-            metrics["bits_per_byte"] = metrics["score"] / math.log(2)
+            per_byte = float(sums["count"] / sums["bytes"]) if sums.get("bytes") else 1
+            metrics["bits_per_byte"] = metrics["score"] * per_byte / math.log(2)
         return metrics
+
+    def details(self, batch: Batch, done: Pass) -> dict[str, Tensor]:
+        shown = (x for x in reversed(self.network.nodes) if x.name in done.whole.attention)
+        node = next((x for x in shown if not x.linked("output")), None)
+        return {"attention": done.whole.attention[node.name]} if node else {}
+
+    def scorer(self, dataset: Dataset) -> Scorer:
+        return _AttentionScorer(self.vocabularies["data"])
 
     def notes(self) -> Iterator[str]:
         try:
@@ -295,6 +209,7 @@ class LanguageModel(Task):
 
     def samples(self) -> dict[str, str]:
         length = 300 if self.vocabularies["data"].unit == "byte" else 60
+        length = self.network.most_steps(self.network.nodes, length)
         text = self.predictor.sample(LanguageModelFlags(length=length, temperature=0.8))
         return {"sample": text.decode(errors="replace")}
 

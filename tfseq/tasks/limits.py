@@ -6,19 +6,12 @@ import tensorflow as tf
 
 from tfseq.compat import traced
 from tfseq.formats.conll import MAX_TOKENS
+from tfseq.guards import limited
 from tfseq.structs import Tensor
 
 Results = dict[str, Tensor]
 
 _GROUP_STEPS = 1 << 15  # The rows times steps that run together, unless one row has more.
-
-
-def limited(x: Tensor, fits: Tensor, problem: str) -> Tensor:
-    """Returns x, on which nothing runs unless all of `fits` is true."""
-    with tf.control_dependencies(
-        [tf.raw_ops.Assert(condition=tf.reduce_all(fits), data=[problem])]
-    ):
-        return tf.identity(x)
 
 
 def limited_bytes(text: Tensor, most: int) -> Tensor:

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 import tensorflow as tf
 
-from tfseq.errors import ConfigError, DataError, show
+from tfseq.errors import ConfigError, DataError, TooLong, length_errors, show
 from tfseq.formats.detect.columns import text_keys
 from tfseq.formats.detect.header import LABEL
 from tfseq.formats.detect.header import TEXT as TEXT_NAMES
@@ -75,8 +75,10 @@ class Predictor:
         def run(texts: list[bytes]) -> Iterator[dict[str, Any]]:
             return self.rows(self.signatures["serving_default"](tf.constant(texts)))
 
-        texts = (self.checked_text(self.text_of(x, place), place) for place, x in inputs)
-        return in_batches(run, texts, batch_size, lambda x: 4 * len(x))
+        return in_batches(run, self.given_texts(inputs), batch_size, lambda x: 4 * len(x))
+
+    def given_texts(self, inputs: Iterable[tuple[str, Any]]) -> Iterator[bytes]:
+        return (self.checked_text(self.text_of(x, place), place) for place, x in inputs)
 
     def text_of(self, given: Any, place: str) -> bytes:
         """Takes a string or a list of tokens, or a record that has one."""
@@ -198,12 +200,22 @@ def in_batches(
     run: Callable[[list[T]], Iterable[R]], inputs: Iterable[T], batch_size: int, size: Size
 ) -> Iterator[R]:
     """Yields `run`'s result for each input, in the inputs' order. Batches of 1 do not wait."""
-    inputs = iter(inputs)
-    while window := list(itertools.islice(inputs, batch_size * _WINDOW if batch_size > 1 else 1)):
-        order = sorted(range(len(window)), key=lambda n: -size(window[n]))
+
+    def answer(chosen: list[int]) -> list[R]:
+        try:
+            with length_errors(f"input {chosen[0]:,}"):
+                return list(run([window[n] for n in chosen]))
+        except TooLong:
+            if len(chosen) == 1:
+                raise
+            return [answer([n])[0] for n in chosen]  # To find out which it is.
+
+    numbered, count = enumerate(inputs, 1), batch_size * _WINDOW if batch_size > 1 else 1
+    while window := dict(itertools.islice(numbered, count)):
+        order = sorted(window, key=lambda n: -size(window[n]))
         results: dict[int, R] = {}
         while (done := len(results)) < len(order):
             rows = batch_size * _SIZE_PER_ROW // max(_SIZE_PER_ROW, size(window[order[done]]))
             chosen = order[done : done + max(1, rows)]
-            results.update(zip(chosen, run([window[n] for n in chosen]), strict=True))
-        yield from (results[n] for n in range(len(window)))
+            results.update(zip(chosen, answer(chosen), strict=True))
+        yield from (results[n] for n in window)

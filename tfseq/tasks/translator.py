@@ -189,9 +189,10 @@ class Translator(Task):
 
     def details(self, batch: Batch, done: Pass) -> dict[str, Tensor]:
         details = {"translation": self.predictor.search(done, batch, None)["translations"][:, 0]}
-        for name, weights in done.whole.attention.items():
-            if self.network.fields[name].time == "classes":
-                details["attention"] = weights
+        for node in self.network.nodes:
+            shown = node.name in done.whole.attention and node.linked("output")
+            if shown and self.network.fields[node.name].time == "classes":
+                details["attention"] = done.whole.attention[node.name]
         return details
 
     def scorer(self, dataset: Dataset) -> Scorer:

@@ -12,6 +12,7 @@ from tfseq.data.dataset import Dataset
 from tfseq.layers.noise import Noise
 from tfseq.network.calls import Training, numerics_errors
 from tfseq.network.model import Network
+from tfseq.network.penalties import output_penalty
 from tfseq.network.state import choose
 from tfseq.process import keep_freed_memory
 from tfseq.rows import copies_of
@@ -74,7 +75,7 @@ class Steps:
         def replica(share: tuple[Batch, State], first_row: Tensor) -> Any:
             training = Training(Noise(self._seed, number, first_row), {})
             done, found = network.run(*share, training, keep_all=True), {}
-            filled = tf.reduce_max(list(share[0].lengths.values()), 0)[:, None] > 0
+            filled = _filled(share[0])[:, None]
             for name, y in (done.whole.values | done.whole.logits).items():
                 if y.dtype.is_floating and not name.startswith("data:"):
                     time, bad = network.fields[name].time, ~tf.reduce_all(tf.math.is_finite(y), -1)
@@ -98,6 +99,10 @@ class Steps:
                 training = Training(Noise(self._seed, number, first_row), tallies)
                 done = network.run(*share, training)
                 losses, sums = network.objective(network.heads(done), share[0], True)
+                sums |= self._task.sums(share[0])
+                losses[network.objective.main] += output_penalty(
+                    done, share[0].reset, _filled(share[0])
+                )
                 loss = sum(scales[name] * loss for name, loss in losses.items())
             found = tape.gradient(loss, (weights, tallies))
             gradients, clipped = ({k: g for k, g in x.items() if g is not None} for x in found)
@@ -117,9 +122,14 @@ class Steps:
             done = self._network.run(*share)
             _, sums = self._network.objective(self._network.heads(done), share[0], False)
             after = {name: done.whole.state[name] for name in self._network.carried}
-            return sums, (after, self._task.details(share[0], done))
+            return sums | self._task.sums(share[0]), (after, self._task.details(share[0], done))
 
         return run_on_shares(self._strategy, replica, (batch, state))
+
+
+def _filled(batch: Batch) -> Tensor:
+    """Returns bool [B], false in the rows that are padding."""
+    return tf.reduce_max(list(batch.lengths.values()), 0) > 0
 
 
 def batch_spec(network: Network) -> Batch:

@@ -24,7 +24,8 @@ class Vocabulary:
 
     Attributes:
         kind: The registered name.
-        unit: What one symbol is called: "byte", "word", "subword" or "label".
+        unit: What one symbol is called: "byte", "piece", "word", "subword" or "label".
+        lossless: A text's symbols, joined, are exactly its bytes.
         symbols: The bytes that each id stands for.
         tokenizer: Splits a text before its tokens are looked up.
         unknown_id: Stands for every token that has no id of its own.
@@ -35,6 +36,7 @@ class Vocabulary:
 
     kind: ClassVar[str]
     unit: ClassVar[str]
+    lossless: ClassVar[bool] = False
     symbols: list[bytes]
     tokenizer: Tokenizer | None = None
     unknown_id: int | None = None

@@ -22,6 +22,7 @@ class ByteVocabulary(Vocabulary):
 
     kind = "bytes"
     unit = "byte"
+    lossless = True
 
     def __init__(self, values: Iterable[int] = range(256)) -> None:
         self.values = sorted(map(int, values))

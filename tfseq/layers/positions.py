@@ -1,0 +1,102 @@
+"""Three ways to tell a network where a step lies: sinusoids, a table, and rotation."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfseq.errors import ConfigError
+from tfseq.layers.base import Layer, Limit, Shape, check_sequence, register_layer
+from tfseq.layers.initializers import Init, initializer
+from tfseq.options import Size
+from tfseq.structs import Pair, Tensor
+
+
+def counted(inputs: Tensor, positions: Tensor | None) -> Tensor:
+    """Returns int32 [B, T]. Outside a network, every row of `inputs` starts a sequence."""
+    if positions is not None:
+        return positions
+    return tf.broadcast_to(tf.range(tf.shape(inputs)[1]), tf.shape(inputs)[:2])
+
+
+def waves(positions: Tensor, rates: np.ndarray, dtype: Any) -> Pair:
+    """Returns the sines and cosines of positions [B, T] times rates [M], as [B, T, M]."""
+    distinct, places = tf.unique(tf.reshape(positions, [-1]))
+    # Far into a stream, float32 would keep nothing of the angle.
+    turns = tf.cast(distinct, tf.float64)[:, None] * (rates / (2 * np.pi))
+    angles = tf.cast(turns - tf.floor(turns), tf.float32) * (2 * np.pi)
+    places = tf.reshape(places, tf.shape(positions))
+    sines, cosines = (tf.gather(tf.cast(f(angles), dtype), places) for f in (tf.sin, tf.cos))
+    return sines, cosines
+
+
+def rotated(x: Tensor, positions: Tensor) -> Tensor:
+    """Turns features j and j + K/2 of [B, T, H, K] by t 10000^(-2j / K) (Su et al., 2021).
+
+    The product of two such vectors then depends on their distance, and not on their place.
+    """
+    half = x.shape[-1] // 2
+    sines, cosines = waves(positions, 10000.0 ** (-np.arange(half) / half), x.dtype)
+    first, second = tf.split(x, 2, -1)
+    same, across = tf.concat([cosines, cosines], -1), tf.concat([-sines, sines], -1)
+    return x * same[:, :, None] + tf.concat([second, first], -1) * across[:, :, None]
+
+
+@register_layer("positional_encoding")
+class PositionalEncoding(Layer):
+    """[sin(a) | cos(a)], with a_j = t 10000^(-j / (m - 1)) for j < m = width // 2.
+
+    A zero follows if the width is odd.
+
+    Args:
+        add_to_input: Adds the signal to the input [B, T, F]. Otherwise it is the output.
+        n_out: The signal's width. The default is F.
+    """
+
+    def __init__(
+        self, add_to_input: bool = False, n_out: Size | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.add_to_input, self._given = add_to_input, n_out
+
+    def build(self, input_shape: Shape) -> None:
+        check_sequence(input_shape)
+        self._width: Any = self._given or input_shape[-1]
+        if self.add_to_input and self._width != input_shape[-1]:
+            problem = f"is {self._width}, but the input is {input_shape[-1]} wide; remove it"
+            raise ConfigError("n_out", problem)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return (*input_shape[:-1], self._given or input_shape[-1])
+
+    def call(self, inputs: Tensor, positions: Tensor | None = None) -> Tensor:
+        half = self._width // 2
+        rates = 10000.0 ** (-np.arange(half) / max(half - 1, 1))
+        signal = tf.concat(waves(counted(inputs, positions), rates, inputs.dtype), -1)
+        signal = tf.pad(signal, [[0, 0], [0, 0], [0, self._width % 2]])
+        return inputs + signal if self.add_to_input else signal
+
+
+@register_layer("learned_positions")
+class LearnedPositions(Layer):
+    """y_t = x_t + W[t], with shape [B, T, F], for sequences of up to `max_length` steps."""
+
+    def __init__(
+        self, max_length: Size, forward_weights_init: Init = "random_normal(0, 0.02)", **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.max_length, self.forward_weights_init = max_length, forward_weights_init
+
+    def build(self, input_shape: Shape) -> None:
+        check_sequence(input_shape)
+        init = initializer(self.forward_weights_init)
+        self.W = self.add_weight((self.max_length, input_shape[-1]), init, name="W")
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape
+
+    def length_limit(self, carried: bool) -> Limit:
+        return Limit(self.max_length, "raise its max_length, or use `rotary` positions")
+
+    def call(self, inputs: Tensor, positions: Tensor | None = None) -> Tensor:
+        return inputs + tf.gather(tf.convert_to_tensor(self.W), counted(inputs, positions))

@@ -1,0 +1,39 @@
+"""Finds sequences that are too long for a layer, before they are run."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tfseq.data.dataset import Dataset
+from tfseq.errors import DataError
+from tfseq.network.model import Network
+from tfseq.network.state import count_positions
+
+
+def check_lengths(network: Network, dataset: Dataset, place: str) -> None:
+    """Raises DataError for a sequence past a layer's `length_limit`. `place` names the data."""
+    passed: dict[tuple[str, bool], int] = {}  # So that a deep network reads the data only once.
+    for node in network.nodes:
+        memory, time = network.memories.get(node.name), str(network.time_axis(node))
+        carried = bool(memory and memory.specs.keys() <= network.carried.keys())
+        limit = network.layers[node.name].length_limit(carried or node.name in network.looped)
+        if not limit or limit.steps >= passed.get((time, carried), limit.steps + 1):
+            continue
+        key = next(key for key, field in network.data.items() if field.time == time)
+        for steps in _longest(dataset, key, time if carried else None):
+            if steps > limit.steps:
+                found = f"a sequence has {'at least ' * carried}{steps:,} steps"
+                raise DataError(place, f"{found}, but {limit.problem(node.path)}")
+        passed[time, carried] = limit.steps
+
+
+def _longest(dataset: Dataset, key: str, cut: str | None) -> Iterator[int]:
+    """Yields each batch's most steps since a reset. Along the axis `cut`, they add up."""
+    before = np.zeros(dataset.rows or 0, np.int32)
+    for values, lengths, resets in dataset:
+        if cut not in resets or not dataset.rows:
+            yield int(lengths[key].max(initial=0))
+            continue
+        real = np.arange(values[key].shape[1]) < lengths[key][:, None]
+        positions, before = count_positions(before, real, resets[cut])
+        yield int(np.max(positions, initial=0)) + 1
