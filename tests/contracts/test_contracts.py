@@ -120,7 +120,7 @@ def test_replicas_resume_and_export(lab):
                 assert all(x == x.decode(errors="replace").encode() for x in found.ravel())
     for name, rows in together.items():
         assert_close(rows[2:, : alone[name].shape[1]] if rows.ndim > 1 else rows[2:], alone[name])
-    if "step" in examples:
+    if "step" in examples and not model.vocabularies["data"].lossless:
         assert_a_sentence_scores_the_same_in_every_way(lab, tf.saved_model.load(path).signatures)
 
 

@@ -5,17 +5,21 @@ import re
 from pathlib import Path
 
 CASES = {path.stem: path for path in sorted(Path(__file__).with_name("cases").glob("*.py"))}
-PAGE = (Path(__file__).parents[2] / "docs" / "extending.md").read_text()
+ROOT = Path(__file__).parents[2]
+PAGE = (ROOT / "docs" / "extending.md").read_text()
 EXAMPLES = "".join(re.findall(r"```python\n(.*?)```", PAGE, re.S)).replace("\nmodel, ", "\n#")
 COMMON = """
 model, max_seqs, num_steps, eval_steps, log_steps = "run", 7, 6, 100, 1
 learning_rate, learning_rate_schedule, gradient_clip_global_norm = 0.02, "linear", 3
 """
+SHIPPED = ("transformer_lm", "transformer_translate")  # These cases only adjust their configs.
 DEV_EXAMPLES = 101  # No number of rows or replicas divides it.
 
 
 def write_case(folder, task):
     own = EXAMPLES if task in ("generic", "attention") else ""
+    shipped = ROOT / "configs" / f"{task}.py"
+    own += re.sub(r'"width", \d+', '"width", 8', shipped.read_text()) if task in SHIPPED else ""
     (folder / "config.py").write_text(own + CASES[task].read_text() + COMMON)
     rng, words = random.Random(0), "a an né old cat dog Rex sees runs home far .".split()
     for key, count in (("train", 30), ("dev", DEV_EXAMPLES)):

@@ -56,7 +56,8 @@ class Streams(_Windows):
         rows, length = self.height, self.length
         self._per_row = -((1 - len(self.ids)) // rows)
         self.rows, self.num_batches = rows, -(-self._per_row // length)
-        self.description = f"{len(self.ids) - 1:,} targets in {rows} streams, chunks of {length}"
+        streams = f"{rows} stream{'s' * (rows > 1)}"
+        self.description = f"{len(self.ids) - 1:,} targets in {streams}, chunks of {length}"
 
     def batch(self, epoch: int, index: int) -> Batch:
         row_starts = np.arange(self.height) * self._per_row

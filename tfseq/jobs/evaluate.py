@@ -57,7 +57,8 @@ class Evaluation:
         check_lengths(task.network, dataset, name)
         for note in task.notes():
             log.warning(note)
-        metrics = self._dynamic(dataset) if self.dynamic else self._static(dataset)
+        is_dev = key == "dev" and not file
+        metrics = self._dynamic(dataset, is_dev) if self.dynamic else self._static(dataset)
         label = {"dynamic": self.dynamic} if task.adapts else {}
         return metrics_line(name, self.step, label | metrics)
 
@@ -72,11 +73,13 @@ class Evaluation:
                 raise ConfigError("--report", problem) from None
         return metrics
 
-    def _dynamic(self, dataset: Dataset) -> Metrics:
+    def _dynamic(self, dataset: Dataset, is_dev: bool) -> Metrics:
         options = DynamicOptions.from_settings(self.experiment.settings)
         evaluation, rate = DynamicEvaluation(self.task, options), options.rate
         if rate is None:
-            rate = evaluation.choose_rate(dev) if (dev := self._dev()) else USUAL_RATE
+            dev = dataset if is_dev else self._dev()
+            rate = evaluation.choose_rate(dev) if dev else USUAL_RATE
+        log.info("dynamic evaluation at rate %g, an update per %d symbols", rate, options.segment)
         return evaluation.evaluate(dataset, rate) | {"dynamic_rate": rate}
 
     def _dev(self) -> Dataset | None:

@@ -1,7 +1,7 @@
 """Softmax attention in stock ops, with memory that is linear in the length."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -9,7 +9,12 @@ from tfseq.structs import Tensor
 
 BLOCK = 128  # The queries whose weights exist at one time.
 
-Drop = Callable[[Tensor, Tensor], Tensor]  # (weights, the number of their block) -> weights
+
+class Drop(NamedTuple):
+    """Dropout, as `apply(weights, the number of their block, *keys)`. It uses no other tensor."""
+
+    apply: Callable[..., Tensor]
+    keys: tuple[Tensor, ...]
 
 
 class View(NamedTuple):
@@ -45,7 +50,7 @@ def span_of(
 ) -> tuple[View, slice]:
     """Returns the view of the queries from `first` to before `end`, and the keys that it is of."""
     if view.back is None:
-        return view, slice(None)
+        return view, slice(0, size)
     before = size - steps
     low = tf.maximum(before + first + 1 - view.window, 0) if view.window else 0
     return view._replace(back=view.back[:, first:end]), slice(low, before + end)
@@ -54,31 +59,71 @@ def span_of(
 def attend(
     queries: Tensor, keys: Tensor, values: Tensor, view: View, drop: Drop | None = None
 ) -> Tensor:
-    """Returns softmax(q . k) v as [B, H, T, V], for values [B, H, S, V].
-
-    Many queries go in blocks. Each reads only the keys that it can see, and forms its weights
-    again in the backward pass.
-    """
-    steps, size = tf.shape(queries)[2], tf.shape(keys)[2]
-
-    def weighted(q: Tensor, k: Tensor, v: Tensor, view: View, number: Tensor = 0) -> Tensor:
-        weights = attention_weights(q, k, view)
-        return tf.matmul(tf.cast(drop(weights, number) if drop else weights, v.dtype), v)
-
-    def block(number: Tensor, done: tf.TensorArray) -> tuple[Tensor, tf.TensorArray]:
-        first, end = number * BLOCK, tf.minimum((number + 1) * BLOCK, steps)
-        own, span = span_of(view, steps, size, first, end)
-        again = tf.recompute_grad(lambda q, k, v: weighted(q, k, v, own, number))
-        y = again(queries[:, :, first:end], keys[:, :, span], values[:, :, span])
-        return number + 1, done.write(number, tf.transpose(y, [2, 0, 1, 3]))
-
-    def in_blocks() -> Tensor:
-        count = -(-steps // BLOCK)
-        loop = 0, tf.TensorArray(values.dtype, count, infer_shape=False)
-        done = tf.while_loop(lambda n, _: n < count, block, loop, parallel_iterations=1)[1]
-        return tf.transpose(done.concat(), [1, 2, 0, 3])
-
+    """Returns softmax(q . k) v as [B, H, T, V], for values [B, H, S, V]."""
+    given = queries, keys, values, view, drop
     if queries.shape[2] is not None and queries.shape[2] <= BLOCK:
-        return weighted(queries, keys, values, view)
-    y = tf.cond(steps <= BLOCK, lambda: weighted(queries, keys, values, view), in_blocks)
+        return _weighted(*given)
+    short = tf.shape(queries)[2] <= BLOCK
+    y = tf.cond(short, lambda: _weighted(*given), lambda: _in_blocks(*given))
     return tf.ensure_shape(y, [*queries.shape[:3], values.shape[3]])
+
+
+def _weighted(
+    q: Tensor, k: Tensor, v: Tensor, view: View, drop: Drop | None, block: Tensor = 0
+) -> Tensor:
+    weights = attention_weights(q, k, view)
+    weights = drop.apply(weights, block, *drop.keys) if drop else weights
+    return tf.matmul(tf.cast(weights, v.dtype), v)
+
+
+def _in_blocks(q: Tensor, k: Tensor, v: Tensor, view: View, drop: Drop | None) -> Tensor:
+    """Each block reads only the keys that it sees, and forms its weights again going backward."""
+    # The gradient of a branch can read only tensors that were made in that branch.
+    view, drop = tf.nest.map_structure(
+        lambda x: tf.identity(x) if tf.is_tensor(x) else x, (view, drop)
+    )
+
+    @tf.custom_gradient
+    def run(q: Tensor, k: Tensor, v: Tensor) -> Any:
+        q, k, v = map(tf.identity, (q, k, v))
+        steps, size = tf.shape(q)[2], tf.shape(k)[2]
+
+        def each_block(work: Callable[..., Any], *totals: Tensor) -> Any:
+            """Joins the first results of work(number, queries' span, keys' span, view, *totals)."""
+
+            def body(n: Tensor, done: tf.TensorArray, *totals: Tensor) -> Any:
+                first, end = n * BLOCK, tf.minimum((n + 1) * BLOCK, steps)
+                own, span = span_of(view, steps, size, first, end)
+                y, *after = work(n, slice(first, end), span, own, *totals)
+                after = [tf.ensure_shape(a, b.shape) for a, b in zip(after, totals, strict=True)]
+                return n + 1, done.write(n, _time_first(y)), *after
+
+            count = -(-steps // BLOCK)
+            loop = 0, tf.TensorArray(v.dtype, count, infer_shape=False), *totals
+            _, done, *last = tf.while_loop(lambda n, *_: n < count, body, loop, None, 1)
+            return [tf.transpose(x, [1, 2, 0, 3]) for x in (done.concat(), *last)]
+
+        def forward(n: Tensor, asking: slice, seen: slice, own: View) -> Any:
+            return [_weighted(q[:, :, asking], k[:, :, seen], v[:, :, seen], own, drop, n)]
+
+        def gradient(error: Tensor) -> Any:
+            def backward(n: Tensor, asking: slice, seen: slice, own: View, *totals: Tensor) -> Any:
+                parts = q[:, :, asking], k[:, :, seen], v[:, :, seen]
+                with tf.GradientTape() as tape:
+                    tape.watch(parts)
+                    y = _weighted(*parts, own, drop, n)
+                dq, *others = tape.gradient(y, parts, error[:, :, asking])
+                places = tf.range(seen.start, seen.stop)[:, None]
+                pairs = zip(totals, map(_time_first, others), strict=True)
+                return dq, *(tf.tensor_scatter_nd_add(total, places, x) for total, x in pairs)
+
+            found = each_block(backward, *(_time_first(tf.zeros_like(x)) for x in (k, v)))
+            return [tf.ensure_shape(g, x.shape) for g, x in zip(found, (q, k, v), strict=True)]
+
+        return each_block(forward)[0], gradient
+
+    return run(q, k, v)
+
+
+def _time_first(x: Tensor) -> Tensor:
+    return tf.transpose(x, [2, 0, 1, 3])

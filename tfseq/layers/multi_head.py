@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfseq.compat import autocast
 from tfseq.errors import ConfigError
-from tfseq.kernels.attention import View, attend, attention_weights, span_of
+from tfseq.kernels.attention import Drop, View, attend, attention_weights, span_of
 from tfseq.kernels.fused import affine, choose_backend
 from tfseq.layers.base import Layer, Limit, Link, Offered, Shape, check_sequence, register_layer
 from tfseq.layers.initializers import Init, initializer
@@ -81,18 +81,21 @@ class MultiHead(Layer):
         self, q: Tensor, k: Tensor, v: Tensor, view: View, noise: Noise | None, show: Show | None
     ) -> Tensor:
         """Queries [B, T, H, K / H], with keys and values [B, H, S, ...] -> [B, T, V]"""
-
-        def drop(weights: Tensor, block: Tensor) -> Tensor:
-            rows, *shape = tf.unstack(tf.shape(weights))
-            return weights * noise.at(block).mask(self.attention_dropout, rows, shape)  # type: ignore[union-attr]
-
         q = _swap(q * self._key**-0.5)
         if show:
             steps = tf.shape(q)[2]
             first, span = span_of(view, steps, tf.shape(k)[2], 0, tf.minimum(steps, PICTURED))
             show(tf.reduce_mean(attention_weights(q[:, :, :PICTURED], k[:, :, span], first), 1))
-        y = _swap(attend(q, k, v, view, drop if noise and self.attention_dropout else None))
+        drop = None
+        if noise and self.attention_dropout:
+            drop = Drop(self._dropped, (noise.seed, noise.step, noise.first_row))
+        y = _swap(attend(q, k, v, view, drop))
         return tf.reshape(y, [tf.shape(y)[0], tf.shape(y)[1], self.n_out])
+
+    def _dropped(self, weights: Tensor, block: Tensor, *key: Tensor) -> Tensor:
+        rows, *shape = tf.unstack(tf.shape(weights))
+        noise = Noise(*key).at(block)
+        return weights * noise.mask(self.attention_dropout, rows, shape)
 
 
 def check_heads(heads: int, width: int, what: str) -> None:

@@ -5,6 +5,7 @@ import functools
 import numpy as np
 import tensorflow as tf
 
+from tfseq.compat import traced
 from tfseq.formats.text import MAX_LINE_BYTES
 from tfseq.guards import limited
 from tfseq.network.calls import Outputs, Pass
@@ -37,6 +38,9 @@ class TextModel:
         self._specs |= dict.fromkeys([_LAST, _BEGUN], tf.TensorSpec([None]))
         self.state_size = sum(map(packed_size, self._specs.values()))
         self.most_steps = network.most_steps(network.nodes, 1 << 31)
+        # Most signatures read text, and tracing a deep network for each would take long.
+        flat, packed = tf.TensorSpec([None], tf.int32), tf.TensorSpec([None, self.state_size])
+        self._read_flat = traced(self._in_chunks, flat, flat, flat, packed)
 
     def verify_steps(self) -> None:
         """Refuses a layer that gives other outputs whole, in padded chunks and step by step."""
@@ -163,6 +167,9 @@ class TextModel:
     def _read(self, ids: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the flat log-probabilities of ragged `ids`, and the state after them."""
         starts, ends = (tf.cast(x, tf.int32) for x in (ids.row_starts(), ids.row_limits()))
+        return self._read_flat(ids.values, starts, ends, state)
+
+    def _in_chunks(self, ids: Tensor, starts: Tensor, ends: Tensor, state: Tensor) -> Tensor:
         longest = tf.reduce_max(tf.concat([ends - starts, [0]], 0))
 
         def chunk(done: Tensor, each: Tensor, state: Tensor) -> Tensor:
@@ -170,7 +177,7 @@ class TextModel:
             rows = tf.where(starts + done < ends)
             first, end = tf.gather_nd(starts, rows) + done, tf.gather_nd(ends, rows)
             places = first[:, None] + tf.range(tf.minimum(_CHUNK, longest - done))
-            targets = tf.gather(ids.values, tf.minimum(places, end[:, None] - 1))
+            targets = tf.gather(ids, tf.minimum(places, end[:, None] - 1))
             lengths = tf.minimum(end - first, _CHUNK)
             chosen, after = self._run(tf.gather_nd(state, rows), targets, lengths)
             real = tf.where(places < end[:, None])
@@ -180,5 +187,5 @@ class TextModel:
             state = tf.tensor_scatter_nd_update(state, rows, after)
             return done + _CHUNK, each, state
 
-        loop = (0, tf.zeros_like(ids.values, tf.float32), state)
+        loop = (0, tf.zeros_like(ids, tf.float32), state)
         return tf.while_loop(lambda done, *_: done < longest, chunk, loop)[1:]

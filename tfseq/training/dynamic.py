@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tqdm import tqdm
 
 from tfseq.compat import traced
 from tfseq.config.settings import Settings
@@ -58,7 +59,8 @@ class DynamicEvaluation:
         self._step, self._forget = traced(self._score_and_learn, *specs), traced(self._decay)
 
     def evaluate(self, dataset: Dataset, rate: float) -> Metrics:
-        return self._run(segments(dataset, self._network, self._options.segment), rate)
+        found = segments(dataset, self._network, self._options.segment)
+        return self._run(tqdm(found, unit=" updates", disable=None, leave=False), rate)
 
     def choose_rate(self, dev: Dataset) -> float:
         """Doubles or halves the usual rate while that improves the score on the start of `dev`."""

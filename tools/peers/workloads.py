@@ -46,6 +46,20 @@ def titles(words: int, **settings: Any) -> tuple[str, dict[str, Any]]:
     return "tfseq", {"set": {"train.path": f"{words}.tsv", **settings}}
 
 
+def write_words(folder: Path) -> None:
+    """Words follow Zipf's law, and each occurs at least once."""
+    rng = np.random.default_rng(0)
+    for words in (10_000, 200_000):
+        drawn = (words ** rng.random(2_000_000)).astype(int) - 1
+        rows = rng.permutation(np.concatenate([drawn, np.arange(words)])).reshape(-1, 20)
+        np.savetxt(folder / f"{words}.txt", rows, "w%d")
+
+
+def words(count: int, **settings: Any) -> tuple[str, dict[str, Any]]:
+    lazy = {"optimizer.class": "lazy_adam", "train.path": f"{count}.txt"}
+    return "tfseq", {"set": {**lazy, **settings}}
+
+
 def write_pairs(folder: Path) -> None:
     ids = np.random.default_rng(0).integers(4000, size=(6400, 2, 15))
     lines = ("\t".join(" ".join(map(str, side)) for side in pair) for pair in ids)
@@ -100,6 +114,18 @@ WORKLOADS = {
             "Keras": ("keras", {}),
         },
         write_two_vocabularies,
+    ),
+    "sampled": Workload(
+        "configs/lstm_regularized.py with lazy_adam: the sampled softmax",
+        dict(config=str(ROOT / "configs" / "lstm_regularized.py")),
+        {
+            "10,000 words": words(10_000),
+            "200,000 words": words(200_000),
+            "200,000 words, exact": words(
+                200_000, **{"network.output.loss": "ce", "network.output.loss_opts": None}
+            ),
+        },
+        write_words,
     ),
     "translate": translator("an update on 64 pairs of 15 words, 4,000 words"),
     "search": translator("beam search, 64 sentences x 5 hypotheses x 20 steps", search=20),

@@ -2,11 +2,11 @@ dropout = config.float("dropout", 0.2)
 corpus = {"class": "WordCorpus", "layout": "padded", "seq_len": 4}
 train, dev = {**corpus, "path": "train.txt"}, {**corpus, "path": "dev.txt"}
 drop = {"dropout": dropout, "dropout_axis": "*"}
-rec = {"class": "rec", "n_out": 6, "unit_opts": {"dropout": dropout}}
+rec = {"class": "rec", "n_out": 6, "unit_opts": {"dropout": dropout, "weight_dropout": dropout}}
 network = {
     "embed": {"class": "linear", "n_out": 6, "embedding_dropout": dropout},
     "rhn": {**rec, "from": "embed", "unit": "rhn", "initial_state": "var"},
-    "gru": {**rec, "from": "rhn", "unit": "gru"},
+    "gru": {**rec, "from": "rhn", "unit": "gru", "activation_penalty": 1, "change_penalty": 1},
     "sum": {"class": "combine", "kind": "add", "from": ["rhn", "gru"]},
     "normal": {"class": "layer_norm", "from": "sum", "epsilon": 0.01},
     "bent": {"class": "activation", "from": "normal", "activation": "tanh"},
