@@ -18,9 +18,9 @@ from tfseq.data.dataset import Batching
 from tfseq.data.streams import Chunks, Streams
 from tfseq.errors import DataError
 from tfseq.seeds import permute
-from tfseq.sources import bytes as enwik8
+from tfseq.sources import enwik8
 from tfseq.sources.base import make_source
-from tfseq.sources.bytes import DownloadError, download
+from tfseq.sources.enwik8 import DownloadError, download
 
 
 def targets(path, cls="ByteCorpus", **options):
