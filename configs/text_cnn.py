@@ -7,6 +7,11 @@ Without dev.path, a tenth of the training data is held out.
 
 model = "runs/text_cnn"
 dropout = config.float("dropout", 0.5)
+heads = {
+    "multiple": {"class": "linear", "activation": "sigmoid", "loss": "bin_ce"},
+    "number": {"class": "linear", "loss": "mse"},
+}
+head = heads.get(config.value("train.labels", "single"), {"class": "softmax", "loss": "ce"})
 
 train = {
     "class": "LabelledText",
@@ -39,9 +44,8 @@ network = {
         for width in (2, 3, 4)
     },
     "output": {
-        "class": "softmax",
+        **head,
         "from": ["conv2", "conv3", "conv4"],
-        "loss": "ce",
         "dropout": dropout,
         "dropout_noise_shape": {"*": None},
         "L2": 1e-4,

@@ -28,7 +28,7 @@ from tfseq.jobs.experiment import Experiment, stored_experiment
 from tfseq.jobs.objects import Objects
 from tfseq.logs import console_log
 from tfseq.options import Positive, check_options, check_value
-from tfseq.tasks.flags import LanguageModelFlags
+from tfseq.tasks.flags import LanguageModelFlags, TaggerFlags
 from tfseq.training.callbacks import Callback
 
 StrPath = str | os.PathLike[str]
@@ -112,7 +112,7 @@ class Run:
         experiment = self._experiment
         with _frame(), Objects(experiment.settings) as objects:
             job = Evaluation(
-                experiment, self._task, self.step, check_value(dynamic, bool, "dynamic")
+                experiment, self._task, self._trained, check_value(dynamic, bool, "dynamic")
             )
             if isinstance(data, str | os.PathLike):
                 return job.of_name(os.path.expanduser(data))
@@ -134,6 +134,17 @@ class Run:
         with _frame():
             size = check_value(batch_size, Positive, "batch_size")
             return [x for _, x in predictor.scores(predictor.given_texts(_inputs(texts)), size)]
+
+    def spans(self, texts: Iterable[Any], batch_size: int = 64) -> list[dict[str, Any]]:
+        """Splits raw texts for a tagger, and returns the `tokens`, `tags` and `spans` of each.
+
+        A span has a `label`, a `text`, and its `start` and `end` in characters.
+        """
+        if self._task.predictor.flags is not TaggerFlags:
+            raise ConfigError("spans", "needs a tagger; call predict")
+        with _frame():
+            size = check_value(batch_size, Positive, "batch_size")
+            return list(self._task.predictor.spans(_inputs(texts), size))
 
     def sample(
         self,

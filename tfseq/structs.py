@@ -38,6 +38,7 @@ class Field:
         shape: Of one step: () is an id or a number, (80,) are features, (None,) is a spelling.
         classes: The number of distinct ids. A source leaves it out if a vocabulary gives it.
         unknown: The id of the unknown word, if there is one.
+        weights: The data key with a float per step, by which training weighs this one's loss.
     """
 
     dtype: str
@@ -45,6 +46,7 @@ class Field:
     shape: tuple[int | None, ...] = ()
     classes: int | None = None
     unknown: int | None = dataclasses.field(default=None, compare=False)
+    weights: str | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(
@@ -55,6 +57,12 @@ class Field:
         if len(self.shape) > 1 or (not self.is_ids and (None in self.shape or self.classes)):
             problem = "floats have the shape () or (features,), and no classes"
             raise ConfigError("Field", f"got the shape {self.shape}; {problem}")
+
+    def with_symbols(self, count: int, unknown: int | None) -> "Field":
+        """Fills in a vocabulary's size, for ids or for floats with the shape (0,)."""
+        if self.is_ids:
+            return dataclasses.replace(self, classes=count, unknown=unknown)
+        return dataclasses.replace(self, shape=(count,)) if self.shape == (0,) else self
 
     @property
     def is_ids(self) -> bool:

@@ -22,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
         report = Path(given.report) if given.report else None
         task, trained = experiment.trained_task(given.checkpoint)
-        job = Evaluation(experiment, task, trained.step, given.dynamic, report)
+        job = Evaluation(experiment, task, trained, given.dynamic, report)
         print(json.dumps(job.of_name(given.data)))
 
     return command.run(action, argv)

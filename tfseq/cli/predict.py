@@ -53,8 +53,9 @@ def _add_task_flags(command: ExperimentCommand) -> list[str]:
     kinds = {bool: flags.DEFINE_bool, int: flags.DEFINE_integer, float: flags.DEFINE_float}
     found: dict[str, list[str]] = {}
     defines = {}
-    tasks: list[type[Flags]] = [Flags, *Flags.__subclasses__()]
+    tasks: list[type[Flags]] = [Flags]
     for task in tasks:
+        tasks += task.__subclasses__()
         for field in (x for x in dataclasses.fields(task) if x.name in task.__annotations__):
             default = f" Default: {field.default}." if field.default else ""
             about = f"{task.__doc__}: {field.metadata['about']}{default}"

@@ -4,12 +4,16 @@ import dataclasses
 import re
 from typing import Annotated, Any, Literal
 
+import numpy as np
+
 from tfseq.errors import ConfigError, show
-from tfseq.options import Count, NonNegative, Positive, Range
+from tfseq.options import Count, NonNegative, Positive, Range, Rate
 from tfseq.registry import OwnClasses
 from tfseq.returnn.settings import ReturnnSettings
 
 Options = dict[str, Any]
+
+Epochs = Annotated[float, Range(1e-9)]
 
 _SPLITS = ("train", "dev", "test", "eval")
 
@@ -35,14 +39,17 @@ class Settings(ReturnnSettings):
     cache_dir: str | None = None
 
     num_steps: Positive | None = None
-    num_epochs: Annotated[float, Range(1e-9)] = 5
-    eval_steps: Positive | None = None
+    num_epochs: Epochs | list[list[Epochs]] = 5
+    refit: Rate = 0.0
+    eval_steps: Positive | Annotated[float, Range(1e-9, 1)] | None = None
     save_steps: Positive | None = None
     log_steps: Positive | None = None
     best_metric: str | None = None
     early_stopping: Positive | None = None
     cleanup_old_models: bool | Options = False
     dynamic_evaluation: Options | None = None
+    calibration: bool | dict[str, Annotated[float, Range(1e-6)]] = False
+    abstain_below: Rate = 0.0
 
     optimizer: str | Options = "sgd"
     optimizer_epsilon: NonNegative | None = None
@@ -72,6 +79,8 @@ class Settings(ReturnnSettings):
     def __post_init__(self) -> None:
         if self.learning_rate_schedule == []:
             raise ConfigError("learning_rate_schedule", "is empty; give at least one factor")
+        if isinstance(table := self.num_epochs, list) and {*map(len, table)} != {2}:
+            raise ConfigError("num_epochs", f"expected pairs [examples, epochs], got {show(table)}")
         for key in self.eval_datasets or ():
             if not re.fullmatch(r"\w[\w.-]*", key) or (key in _SPLITS and getattr(self, key)):
                 problem = f"{show(key)} is taken, or is not a plain word; rename it"
@@ -106,6 +115,15 @@ class Settings(ReturnnSettings):
         """Returns the data key and the metric that select checkpoints; None is the task's."""
         key, _, metric = (self.best_metric or "").rpartition("/")
         return key or "dev", metric or None
+
+    def epochs_for(self, examples: int | None) -> float:
+        """Returns `num_epochs`. Between the pairs of a table it follows a power law."""
+        if not isinstance(self.num_epochs, list):
+            return self.num_epochs
+        if examples is None:
+            raise ConfigError("num_epochs", "is a table, but this data is a stream; give a number")
+        sizes, epochs = np.log(sorted(self.num_epochs)).T
+        return round(float(np.exp(np.interp(np.log(examples), sizes, epochs))), 2)
 
     @property
     def log_interval(self) -> int:

@@ -53,6 +53,8 @@ class Buckets(Dataset):
     """
 
     rows = None
+    examples: int
+    quote_example: Callable[[int], str] | None = None  # For a source to set; see `quote`.
 
     def __init__(
         self,
@@ -98,6 +100,9 @@ class Buckets(Dataset):
 
     def batch(self, epoch: int, index: int) -> Batch:
         return self._make(self.chosen(epoch, index))
+
+    def quote(self, index: int, row: int) -> str:
+        return self.quote_example(self.chosen(0, index)[row]) if self.quote_example else ""
 
     def chosen(self, epoch: int, index: int) -> np.ndarray:
         """Returns the numbers of a batch's examples."""

@@ -54,12 +54,17 @@ class Dataset:
     rows: int | None  # Of every batch, if state can pass from one batch to the next.
     digest: str  # A hash of the content.
     description: str  # Its size and layout in words, for the log.
+    examples: int | None = None  # How many it has, if rows are whole examples.
     formats: Sequence[str] = ()  # How each file was read, in words.
     label_counts: Mapping[str, int] = {}
     unseen_labels: Sequence[str] = ()  # Labels that the vocabulary lacks. Their ids are -1, -2, ...
 
     def batch(self, epoch: int, index: int) -> Batch:
         raise NotImplementedError
+
+    def quote(self, index: int, row: int) -> str:
+        """Returns the place and the text of a row of `batch(0, index)`, if it knows them."""
+        return ""
 
     def __iter__(self) -> Iterator[Batch]:
         return (self.batch(0, index) for index in range(self.num_batches))

@@ -10,6 +10,7 @@ from tfseq.errors import DataError, show
 from tfseq.formats.detect.columns import Choice, choose_columns
 from tfseq.formats.detect.table import open_table
 from tfseq.formats.files import find_files
+from tfseq.formats.label_cells import FLAGS, list_cell
 from tfseq.formats.table import Role, Table
 from tfseq.formats.text import TextFile, read_whole
 from tfseq.logs import log
@@ -18,6 +19,7 @@ Format = Literal["tsv", "csv", "jsonl", "fasttext", "folders"]
 Examples = Iterator[tuple[object, str, str]]  # The line number or file, the label, the text.
 
 FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S*)")
+PAIR_MARK = "\x1f"  # The two texts of a pair travel as one, with this as a word between them.
 
 
 class ReadingOptions(NamedTuple):
@@ -29,6 +31,8 @@ class ReadingOptions(NamedTuple):
     header: bool | None
     text: Role
     label: Role
+    pair: Role | None = None  # The second text, if there is one.
+    several: bool = False  # A text has a list of labels, which comes as one cell.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +44,7 @@ class Reader:
     about: str  # The format in words.
     kind: Literal["table", "bare table", "fasttext", "folders"]  # A bare one could have a header.
     doubt: str | None  # Words another way to read it.
+    several: bool
 
     def columns(self) -> dict[str, Any]:
         """Returns what other files can be read by: the names of "text" and "label", if any."""
@@ -56,16 +61,39 @@ class Reader:
 class _Table(Reader):
     table: Table
     choice: Choice
+    pair: list[int]
 
     def columns(self) -> dict[str, Any]:
         if not (names := self.table.header):
             return {}
-        return {"text": [names[n] for n in self.choice.text], "label": [names[self.choice.label]]}
+        taken = {"text": self.choice.text, "label": self.choice.label, "pair": self.pair}
+        return {role: [names[n] for n in columns] for role, columns in taken.items() if columns}
 
     def examples(self) -> Examples:
-        text, label, _ = self.choice
-        for line, cells in self.table.cells([label, *text], self.table.width - 1 in text):
-            yield line, cells[0], cells[1] if len(cells) == 2 else " ".join(cells[1:])
+        text, label = self.choice.text + self.pair, self.choice.label
+        spills, count = self.table.width - 1 in text, len(label)
+        for line, cells in self.table.cells(label + text, spills, self.several):
+            if self.pair:
+                whole = joined_pair(" ".join(cells[count:-1]), cells[-1])
+            else:
+                whole = cells[-1] if len(text) == 1 else " ".join(cells[count:])
+            yield line, self._listed(line, cells[:count]) if self.several else cells[0], whole
+
+    def _listed(self, line: int, cells: list[str]) -> str:
+        if len(cells) == 1:
+            items = getattr(cells[0], "items", None)
+            return cells[0] if items is None and cells[0].strip() else list_cell(items or ())
+        names, found = self.table.header or range(self.table.width), []
+        for column, cell in zip(self.choice.label, cells, strict=True):
+            if (flag := FLAGS.get(cell.strip().lower())) is None:
+                problem = f"{self.table.name(column)} is {show(cell)}; give 0 or 1"
+                raise DataError(f"{self.path}:{line}", problem)
+            found += [str(names[column])] * flag
+        return list_cell(found)
+
+
+def joined_pair(first: str, second: str) -> str:
+    return f" {PAIR_MARK} ".join(text.replace(PAIR_MARK, " ") for text in (first, second))
 
 
 class _FastText(Reader):
@@ -74,7 +102,8 @@ class _FastText(Reader):
             parts = FASTTEXT_LABEL.split(text)
             if len(parts) == 1 and text.strip():
                 raise DataError(f"{self.path}:{line}", "has no __label__; give it one")
-            for label in dict.fromkeys(parts[1::2]):
+            labels = list(dict.fromkeys(parts[1::2]))
+            for label in [list_cell(labels)] if labels and self.several else labels:
                 yield line, label, "".join(parts[::2])
 
 
@@ -84,7 +113,8 @@ class _Folders(Reader):
 
     def examples(self) -> Examples:
         for file in self.files():
-            yield file, file.relative_to(self.path).parts[0], read_whole(file, self.encoding)
+            name = file.relative_to(self.path).parts[0]
+            yield file, list_cell([name]) if self.several else name, read_whole(file, self.encoding)
 
 
 def open_readers(pattern: str, given: ReadingOptions, labels: Collection[str]) -> list[Reader]:
@@ -97,9 +127,8 @@ def open_readers(pattern: str, given: ReadingOptions, labels: Collection[str]) -
         if loose := [file.name for file in files if file.parent == root]:
             log.warning("%s: %s are in no class's folder, and are left out", root, show(loose))
         _refuse_options(root, given)
-        return [
-            _Folders(root, given.encoding, "a folder per class, a text per file", "folders", None)
-        ]
+        about = "a folder per class, a text per file"
+        return [_Folders(root, given.encoding, about, "folders", None, given.several)]
     return [_open(TextFile(file, given.encoding), given, labels) for file in files]
 
 
@@ -116,21 +145,27 @@ def _open(file: TextFile, given: ReadingOptions, labels: Collection[str]) -> Rea
             re.search(r"__label__\S*[,;]|^\s*$", x) for x in file.first_lines()
         ):
             raise DataError(path, "may be a table or fastText's lines; set `format`")
-        return _FastText(path, given.encoding, "fastText's format", "fasttext", None)
+        return _FastText(path, given.encoding, "fastText's format", "fasttext", None, given.several)
     separator = given.separator or ("\t" if kind == "tsv" else None)
-    table = open_table(file, [given.text, given.label], separator, given.header, labels)
+    table = open_table(file, _roles(given), separator, given.header, labels)
     if kind == "jsonl" and table.separator:
         raise DataError(path, "does not start with a JSON object; check `format` and `separator`")
-    choice = choose_columns(table, given.text, given.label, labels)
-    about = table.about(text=choice.text, label=[choice.label])
+    pair = table.chosen(given.pair) if given.pair else []
+    choice = choose_columns(table, given.text, given.label, labels, pair, given.several)
+    about = table.about(text=choice.text, pair=pair, label=choice.label)
     bare = not table.header and not table.kind.startswith("JSON")
+    form: Any = "bare table" if bare else "table"
     return _Table(
-        path, given.encoding, about, "bare table" if bare else "table", choice.doubt, table, choice
+        path, given.encoding, about, form, choice.doubt, given.several, table, choice, pair
     )
 
 
+def _roles(given: ReadingOptions) -> list[Role]:
+    return [given.text, given.label, *filter(None, [given.pair])]
+
+
 def _table_options(given: ReadingOptions) -> list[str]:
-    values: dict[str, Any] = {role.option: role.given for role in (given.text, given.label)}
+    values: dict[str, Any] = {role.option: role.given for role in _roles(given)}
     values.update(separator=given.separator, header=given.header)
     return [name for name, value in values.items() if value is not None]
 

@@ -21,10 +21,11 @@ Records = Iterator[tuple[int, Any]]  # The line on which each starts, and an obj
 _BETWEEN = re.compile(r"[\s,]*")
 
 
-class Unusable(str):
-    """An empty cell that stands for a JSON value that is no text."""
+class Compound(str):
+    """A cell that stands for a JSON value that is no text. With a `problem`, it is empty."""
 
     problem = ""
+    items: list[str] | None = None  # If it is a list of texts.
 
 
 def json_kind(file: TextFile) -> str | None:
@@ -108,16 +109,19 @@ def cell_of(record: dict[Any, Any], key: Any) -> str:
     value = record.get(key)
     if isinstance(value, dict) and value and all(x in (0, 1) for x in value.values()):
         value = [name for name, flag in value.items() if flag]
-    if isinstance(value, list) and len(value) == 1:
-        value = value[0]
+    items = [cell_of({key: x}, key) for x in value] if isinstance(value, list) else None
+    if items is not None and any(isinstance(item, Compound) for item in items):
+        items = None
     if isinstance(value, str):
         # JSON can hold half a surrogate pair, and NUL; text files cannot.
         return value.encode(errors="replace").decode().replace("\0", " ")
     if isinstance(value, int | float) and value == value:
         return json.dumps(int(value) if isinstance(value, float) and value.is_integer() else value)
-    cell, fix = Unusable(), "give one string or number"
-    fix += ' (the setting `labels` can only be "single")' * isinstance(value, list)
-    cell.problem = f"{key!r} is {show(record[key]) if key in record else 'missing'}; {fix}"
+    alone = items is not None and len(items) == 1
+    cell, fix = Compound(items[0] if items and alone else ""), "give one string or number"
+    fix += ' (for several labels, set `labels` to "multiple")' * (items is not None)
+    problem = f"{key!r} is {show(record[key]) if key in record else 'missing'}; {fix}"
+    cell.items, cell.problem = items, "" if alone else problem
     return cell
 
 

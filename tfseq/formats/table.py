@@ -64,7 +64,7 @@ class Table:
 
     def about(self, **taken: Sequence[int]) -> str:
         """Says in words how it is read, given the columns that are taken for each purpose."""
-        parts = [f"{role} in {' and '.join(map(self.name, x))}" for role, x in taken.items()]
+        parts = [f"{role} in {' and '.join(map(self.name, x))}" for role, x in taken.items() if x]
         others = [
             self.name(n) for n in range(self.width) if all(n not in x for x in taken.values())
         ]
@@ -90,8 +90,11 @@ class Table:
             found.append(names.index(str(column).lower()) if is_name else int(column) % self.width)
         return found
 
-    def cells(self, columns: Sequence[int], spills: bool = False) -> Iterator[Row]:
-        """Yields these cells of each row. With `spills`, the last column may run on."""
+    def cells(self, columns: Sequence[int], spills: bool = False, lists: int = 0) -> Iterator[Row]:
+        """Yields these cells of each row, of which the first `lists` may be JSON lists.
+
+        With `spills`, the last column may run on.
+        """
         width, first, is_json = self.width, columns[0], self.kind.startswith("JSON")
         header = [name.lower() for name in self.header or ()] if not is_json else []
         for line, cells in self.rows():
@@ -102,8 +105,10 @@ class Table:
             if maybe and [cell.strip().lower() for cell in cells] == header[:width]:
                 continue
             cells = [cells[column] for column in columns]
-            for cell in cells if is_json else ():
-                if isinstance(cell, records.Unusable):
+            for number, cell in enumerate(cells if is_json else ()):
+                if not isinstance(cell, records.Compound) or not cell.problem:
+                    continue
+                if number >= lists or cell.items is None:
                     raise DataError(f"{self.path}:{line}", cell.problem)
             yield line, cells
 

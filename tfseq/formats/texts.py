@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tfseq.errors import DataError
-from tfseq.formats.detect.columns import input_columns
+from tfseq.formats.detect.columns import input_columns, input_pair
 from tfseq.formats.detect.header import TOKEN
+from tfseq.formats.detect.table import open_table
 from tfseq.formats.files import STDIN, find_files
-from tfseq.formats.labelled import FASTTEXT_LABEL, is_fasttext
+from tfseq.formats.labelled import FASTTEXT_LABEL, is_fasttext, joined_pair
 from tfseq.formats.records import json_kind
 from tfseq.formats.table import Role, Table
 from tfseq.formats.text import TextFile, read_whole
@@ -51,6 +52,18 @@ def read_texts(path: Path, given: TextOptions) -> Texts:
         marked = given.format is None and bool(given.labels) and is_fasttext(file)
         for number, line in enumerate(file.lines(), 1):
             yield f"{own}:{number}", FASTTEXT_LABEL.sub("", line) if marked else line
+
+
+def read_pairs(path: Path, given: TextOptions, second: Role) -> Texts:
+    """Reads tables with two texts per row, and yields each row's as one."""
+    for own in input_files(path):
+        file = TextFile(own, given.encoding, first_line=own == STDIN)
+        separator = given.separator if str(given.separator) in file.head else None
+        table = open_table(file, [given.role, second], separator)
+        *first, last = columns = input_pair(table, given.role, second)
+        log.info("%s: read as %s", own, table.about(text=first, pair=[last]))
+        for line, cells in table.cells(columns):
+            yield f"{own}:{line}", joined_pair(" ".join(cells[:-1]), cells[-1])
 
 
 def sentence_column(file: TextFile, role: Role, demanded: bool) -> Texts | None:

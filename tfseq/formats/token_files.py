@@ -8,6 +8,7 @@ from typing import Any
 
 from tfseq.errors import DataError, show
 from tfseq.formats import records
+from tfseq.formats.annotated import Notes, span_keys, tagged_lines
 from tfseq.formats.conll import ColumnOptions, Layout
 from tfseq.formats.delimited import Row, read_rows
 from tfseq.formats.detect.header import TOKEN
@@ -18,17 +19,28 @@ from tfseq.formats.detect.tokens import (
     token_separator,
     training_layout,
 )
-from tfseq.formats.table import Role, json_table
+from tfseq.formats.table import SAMPLE, Role, json_table
 from tfseq.formats.text import TextFile
 
 Opened = tuple[Layout, Iterator[bytes]]
 _LINES = 300
 
 
-def open_tagged(file: TextFile, given: ColumnOptions, trained: Layout | None = None) -> Opened:
-    """Returns the layout and the lines of a file that must have labels."""
+def open_tagged(
+    file: TextFile, given: ColumnOptions, trained: Layout | None = None, notes: Notes | None = None
+) -> Opened:
+    """Returns the layout and the lines of a file that must have labels. They fill `notes`."""
     if (kind := records.json_kind(file)) and not _has_token_rows(file, kind):
-        return _from_json(file, kind, *token_roles(given, trained))
+        first = records.first_records(file, kind, SAMPLE)
+        try:
+            keys = span_keys(first, given.word_column, given.label_column)
+        except ValueError as error:
+            raise DataError(file.path, f"cannot tell which key is which; {error}") from None
+        if not keys:
+            return _from_json(file, kind, *token_roles(given, trained))
+        found = records.read_records(file, kind)
+        layout = Layout(2, True, label=1, names=list(map(str, keys)), records=True)
+        return layout, tagged_lines(found, keys, file.path, {} if notes is None else notes)
     head, lines = _tabbed(file, token_separator(file.first_lines(_LINES)))
     layout = training_layout(head, file.path, given, trained)
     if layout.tabs and not (layout.quoted or layout.numbered or file.is_workbook or kind):

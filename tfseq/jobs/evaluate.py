@@ -12,6 +12,7 @@ from tfseq.jobs.experiment import Experiment
 from tfseq.logs import log
 from tfseq.network.lengths import check_lengths
 from tfseq.runs.summaries import metrics_line
+from tfseq.runs.trained import Trained
 from tfseq.sources.base import Source
 from tfseq.structs import Metrics
 from tfseq.tasks.base import Task
@@ -21,11 +22,11 @@ from tfseq.training.steps import Steps
 
 @dataclasses.dataclass(frozen=True)
 class Evaluation:
-    """Gives the fields of a line of metrics.jsonl, for the weights of `step`."""
+    """Gives the fields of a line of metrics.jsonl, for the `trained` weights."""
 
     experiment: Experiment
     task: Task
-    step: int
+    trained: Trained
     dynamic: bool = False
     report: Path | None = None  # Where the task's report for people goes.
 
@@ -58,9 +59,12 @@ class Evaluation:
         for note in task.notes():
             log.warning(note)
         is_dev = key == "dev" and not file
+        if is_dev and self.trained.refitted and experiment.whole:
+            fix = "metrics.jsonl has those from before the refit"
+            log.warning("dev was trained on, so these figures are too good; %s", fix)
         metrics = self._dynamic(dataset, is_dev) if self.dynamic else self._static(dataset)
         label = {"dynamic": self.dynamic} if task.adapts else {}
-        return metrics_line(name, self.step, label | metrics)
+        return metrics_line(name, self.trained.step, label | metrics)
 
     def _static(self, dataset: Dataset) -> Metrics:
         steps = Steps(self.task, self.experiment.strategy, self.experiment.settings)

@@ -29,6 +29,7 @@ from tfseq.seeds import derive_seed
 from tfseq.sources.base import EDITION, SOURCES, Source, StoredSource, make_source, resolve_source
 from tfseq.structs import Field
 from tfseq.tasks.base import TASKS, Task
+from tfseq.tasks.decisions import Decisions
 from tfseq.training.averaging import averaging_rule
 from tfseq.training.distribute import make_strategy
 from tfseq.training.dynamic import DynamicOptions
@@ -88,6 +89,11 @@ class Experiment:
             self.nodes = check_network(settings.network, self._fields)
             self.task_class.check(self.nodes, self._fields)
             self._check_selection()
+            check_each(lambda node: optimizer_factory(settings, node), self.nodes)
+            self.task_class.check_decisions(self._decisions(), self.nodes)
+        with mistakes.noted():
+            dev = self.sources.get("dev", train)
+            self.whole = train.with_held_out(dev) if settings.refit else None
         with mistakes.noted():
             self._declared = _declared_sizes(settings, self._fields)
         check_each(self._check_source, self.sources)
@@ -110,7 +116,7 @@ class Experiment:
 
     def vocabularies(self, given: Vocabularies | None = None) -> Vocabularies:
         """Returns those that the training data gives, except where one of `given` can serve."""
-        train = self.sources["train"]
+        train = self.whole or self.sources["train"]
         usable = {k: x for k, x in (given or {}).items() if x.unit in train.units.get(k, [x.unit])}
         return train.vocabularies(self.cache, usable)
 
@@ -122,6 +128,10 @@ class Experiment:
     def dataset(self, key: str, vocabularies: Vocabularies, file: str = "") -> Dataset:
         """Opens a data key, or else `file` in the format of that key."""
         return self.opened(self.source(key, file), key, vocabularies, file)
+
+    def refit_data(self, vocabularies: Vocabularies) -> Dataset | None:
+        """Opens the training data with the share that was held out, if the run is to refit."""
+        return self.whole and self.whole.open(vocabularies, self._batching("train"), self.cache)
 
     def source(self, key: str, file: str = "") -> Source:
         source = self.sources[key]
@@ -151,8 +161,7 @@ class Experiment:
                 problem = f"is {size}, but the data has {len(vocabulary)} symbols"
                 raise ConfigError(f"num_outputs.{key}", f"{problem}; raise it, or remove it")
             if key in fields:
-                unknown_id = vocabulary.unknown_id
-                fields[key] = dataclasses.replace(fields[key], classes=size, unknown=unknown_id)
+                fields[key] = fields[key].with_symbols(size, vocabulary.unknown_id)
         policy = "mixed_bfloat16" if settings.mixed_precision else "float32"
         kernel, policy = ("plain", "float32") if for_export else (self.kernel, policy)
         check: Any = None
@@ -164,7 +173,7 @@ class Experiment:
         with strategy.scope(), own_classes(settings.own_classes):
             seed, cuts = settings.random_seed, source.cuts()
             network = Network(self.nodes, fields, cuts, seed, kernel, policy, check)
-        task = self.task_class(network, vocabularies, source.reading())
+        task = self.task_class(network, vocabularies, source.reading(), self._decisions())
         metric = settings.selection()[1]
         if reason := task.lacking_metrics().get(str(metric)):
             raise ConfigError("best_metric", f"{metric} {reason}; choose another")
@@ -192,7 +201,11 @@ class Experiment:
                 raise ConfigError(trained.origin, f"has no vocabulary for {key!r}; use another")
         task = self.task(vocabularies, for_export)
         assign(task.network.parameters(), trained.weights, trained.origin)
+        task.decisions.fitted = trained.fitted
         return task
+
+    def _decisions(self) -> Decisions:
+        return Decisions(self.settings.calibration, self.settings.abstain_below)
 
     def _make_sources(self) -> dict[str, Source]:
         given, sources = self.settings.datasets(), dict[str, Source]()

@@ -7,7 +7,7 @@ import numpy as np
 
 from tfseq.data.dataset import Dataset
 from tfseq.errors import printable
-from tfseq.vocab.base import Vocabularies, Vocabulary
+from tfseq.vocab.base import Vocabularies
 
 _EXAMPLES, _LABELS, _FORMATS, _WIDTH = 3, 8, 5, 100
 
@@ -33,8 +33,11 @@ def understood(dataset: Dataset, vocabularies: Vocabularies, examples: bool) -> 
         for key, x in values.items():
             if key in vocabularies and x.ndim > 2:
                 continue  # A spelling says the same as its word.
-            steps = x[row, : lengths[key][row]] if x.ndim > 1 else x[row : row + 1]
-            text = _spelled(steps, vocabularies[key]) if key in vocabularies else _numbers(steps)
+            is_set = key in vocabularies and x.dtype.kind == "f"  # Its axis is not time.
+            steps = x[row, : lengths[key][row]] if x.ndim > 1 and not is_set else x[row].ravel()
+            text = printable(
+                vocabularies[key].shown(steps) if key in vocabularies else _numbers(steps)
+            )
             yield f"{lead:10} {key:8} {text if len(text) <= _WIDTH else text[: _WIDTH - 3] + '...'}"
             lead = ""
 
@@ -50,14 +53,6 @@ def _merged(dataset: Dataset, vocabularies: Vocabularies) -> collections.Counter
         for (label, count), number in zip(counts.items(), ids.tolist(), strict=True):
             found[names[number] if number >= 0 else label] += count
     return +found
-
-
-def _spelled(ids: np.ndarray, vocabulary: Vocabulary) -> str:
-    symbols = [vocabulary.symbols[n] for n in ids[:_WIDTH].tolist()]
-    if vocabulary.unit == "subword":
-        symbols = [symbol.replace(b" ", "▁".encode()) or b"<eos>" for symbol in symbols]
-    joined = (b"" if vocabulary.lossless else b" ").join(symbols)
-    return printable(joined.decode(errors="backslashreplace"))
 
 
 def _numbers(values: np.ndarray) -> str:

@@ -60,7 +60,10 @@ def train(experiment: Experiment, callbacks: Sequence[Callback] = ()) -> None:
             facts | {"last checkpoint": checkpoint and checkpoint.record["progress"]}
         )
         task = _build(experiment, vocabularies, datasets, loaded, bool(checkpoint))
-        trainer = Trainer(task, datasets.pop("train"), experiment.strategy, settings)
+        whole = experiment.refit_data(vocabularies)
+        if settings.refit and not whole:
+            log.info("refit has no effect, since no share of the training data is held out")
+        trainer = Trainer(task, datasets.pop("train"), experiment.strategy, settings, whole)
         if checkpoint:
             trainer.restore(checkpoint)
             log.info("resuming from step %d", trainer.progress.step)
@@ -74,7 +77,8 @@ def train(experiment: Experiment, callbacks: Sequence[Callback] = ()) -> None:
             if not checkpoint:  # Later settings are stored only once an update is to use them.
                 run.write_settings(settings)
             log.info("run directory: %s", run.path)
-        Loop(trainer, datasets, settings, workers, run, record, own * workers.is_chief).train()
+        own *= workers.is_chief
+        Loop(trainer, datasets, settings, workers, run, record, own, experiment.run).train()
 
 
 def dry_run(experiment: Experiment) -> str:
@@ -128,7 +132,7 @@ def _build(
         check_lengths(task.network, dataset, key)
     taken = transfer(loaded, task) if loaded else ()
     for node, key, table in task.network.embeddings():
-        if node.common.vectors and key not in vocabularies:
+        if node.common.vectors and not (key in vocabularies and vocabularies[key].symbols):
             raise ConfigError(f"{node.path}.vectors", f"needs words, but {key!r} holds numbers")
         if node.common.vectors and f"{node.name}/W" in taken:
             log.warning("%s.vectors has no effect: `load` gives the weights", node.path)

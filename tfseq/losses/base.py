@@ -25,6 +25,7 @@ class Head(NamedTuple):
         inputs: What the layer read, unless it lies on a cycle through `prev:`.
         mask: bool [B, T], true at real steps; None without a time axis.
         noise: In training, the key to the loss's own random numbers.
+        weights: In training, the factor [B, T] or [B] on each target's loss, if the data has one.
     """
 
     layer: Any
@@ -34,6 +35,7 @@ class Head(NamedTuple):
     inputs: Tensor | None = None
     mask: Tensor | None = None
     noise: Any = None
+    weights: Tensor | None = None
 
 
 class Loss:
@@ -91,7 +93,8 @@ class Loss:
         parts = {"loss": losses, "scored": scored, "count": real}
         if head.target.is_ids:
             parts["errors"] = real & (self.decode(head)["ids"] != target)
-        return tf.reduce_sum(losses), totals(parts)
+        factors = 1.0 if head.weights is None else tf.gather_nd(head.weights, places)
+        return tf.reduce_sum(losses * factors), totals(parts)
 
     def summarize(self, sums: Sums) -> Metrics:
         """Forms "score", and "error" if errors were counted, from the sums of any batches."""

@@ -27,7 +27,8 @@ class CrossEntropy(Loss):
 
     def check(self, output: Field, target: Field) -> None:
         if not target.is_ids:
-            raise ConfigError("loss", f"needs ids, but the target is floats {target}; use 'mse'")
+            fix = "use 'mse', or 'bin_ce' for several labels"
+            raise ConfigError("loss", f"needs ids, but the target is floats {target}; {fix}")
         super().check(output, target)
 
     def __call__(self, head: Head, target: Tensor, lengths: Tensor, training: bool) -> Scored:
@@ -39,6 +40,7 @@ class CrossEntropy(Loss):
         smoothed, losses, likeliest = surprise(backend, logits, known, self.label_smoothing)
         parts = {"loss": tf.where(scored, losses, 0.0), "scored": scored, "count": real}
         parts["errors"] = real & (likeliest != target)
+        smoothed = smoothed if head.weights is None else smoothed * tf.reshape(head.weights, [-1])
         return tf.reduce_sum(tf.where(scored, smoothed, 0.0)), totals(parts)
 
 
@@ -53,6 +55,11 @@ class Chain(CrossEntropy):
             raise ConfigError("loss", "'chain' needs the class 'crf'; use that, or the loss 'ce'")
         if self.label_smoothing:
             raise ConfigError("loss_opts", "a CRF has no label_smoothing; remove it")
+
+    def check(self, output: Field, target: Field) -> None:
+        if target.weights:
+            raise ConfigError("loss", "a CRF scores whole rows, so it takes no weights; use 'ce'")
+        super().check(output, target)
 
     def __call__(self, head: Head, target: Tensor, lengths: Tensor, training: bool) -> Scored:
         real = tf.sequence_mask(lengths, tf.shape(target)[1])

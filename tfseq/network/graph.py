@@ -204,8 +204,9 @@ def _check_sharing(node: Node, nodes: Mapping[str, Node]) -> None:
             fix = "make them equal, or use tie_to to share an embedding with a softmax"
             problem = f"{owner.name!r} has another class or other options; {fix}"
             raise ConfigError(f"{node.path}.reuse_params", problem)
-        if not node.common.trainable:
-            raise ConfigError(f"{node.path}.trainable", f"set it on {owner.name!r}, the owner")
+        if not node.common.trainable or node.common.updater_opts:
+            option = "updater_opts" if node.common.trainable else "trainable"
+            raise ConfigError(f"{node.path}.{option}", f"set it on {owner.name!r}, the owner")
     tied = node.links.get("tie_to")
     if tied and (not nodes[tied].is_embedding or node.is_embedding):
         problem = f"must lead from a dense layer to an embedding, but got {tied!r}"

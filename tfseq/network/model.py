@@ -68,6 +68,14 @@ class Network(BuiltLayers):
                 found.setdefault(id(weight), (name, weight))
         return dict(found.values())
 
+    def owners(self) -> dict[str, Node]:
+        """Returns the layer that each of `parameters` belongs to."""
+        weights, found = self.parameters(), {}
+        for node in self.nodes:
+            named = named_weights(self.layers[node.name], node.name)
+            found |= {name: node for name, _ in named if name in weights}
+        return found
+
     def size(self) -> int:
         """Returns the number of parameters."""
         return sum(math.prod(weight.shape) for weight in self.parameters().values())
@@ -131,7 +139,8 @@ class Network(BuiltLayers):
             mask = done.masks.get(str(self.fields[name].time))
             given = self.data[term.target], out.logits[name], output, out.inputs.get(name), mask
             noise = done.training.noise.fork(name).fork("loss") if done.training else None
-            heads[name] = Head(self.layers[name], *given, noise)
+            weights = out.values.get(f"data:{given[0].weights}") if done.training else None
+            heads[name] = Head(self.layers[name], *given, noise, weights)
         return heads
 
 

@@ -29,6 +29,14 @@ class LossOptions:
 
 
 @dataclasses.dataclass(frozen=True)
+class UpdaterOptions:
+    """A layer's `updater_opts`."""
+
+    optimizer: str | dict[str, Any] | None = None
+    learning_rate_multiplier: NonNegative = 1.0
+
+
+@dataclasses.dataclass(frozen=True)
 class Common:
     """The options that every layer has. docs/network.md explains them."""
 
@@ -40,6 +48,7 @@ class Common:
     activation_penalty: NonNegative = 0.0
     change_penalty: NonNegative = 0.0
     trainable: bool = True
+    updater_opts: dict[str, Any] | None = None
     vectors: str | None = None
     reuse_params: str | None = None
     error_clipping_threshold: NonNegative = 0.0
@@ -83,6 +92,11 @@ class Node:
     @property
     def target(self) -> str:
         return self.common.target or DEFAULT_TARGET
+
+    @property
+    def updater(self) -> UpdaterOptions:
+        given = self.common.updater_opts or {}
+        return UpdaterOptions(**check_options(UpdaterOptions, given, f"{self.path}.updater_opts"))
 
     @property
     def penalized(self) -> bool:

@@ -22,6 +22,8 @@ class Trained(NamedTuple):
     step: int = 0
     vocabularies: Vocabularies | None = None
     vocabulary_digests: dict[str, str] | None = None
+    fitted: Mapping[str, Any] = {}  # What the task chose on dev.
+    refitted: bool = False  # Whether dev was among its training data.
 
     def check_vocabularies(self, found: Mapping[str, Vocabulary], keys: Iterable[str]) -> None:
         """Refuses other vocabularies for `keys` than those that the weights were trained with."""
@@ -78,4 +80,5 @@ def _trained(checkpoint: Checkpoint) -> Trained:
         ):
             problem = f"{key!r} is damaged, or not that of {checkpoint.path.name}"
             raise DataError(home.path / "vocabularies.json", f"{problem}; restore the file")
-    return Trained(checkpoint.path, weights, step, vocabularies, digests)
+    fitted, refitted = record.get("fitted", {}), bool(record["progress"].get("refit"))
+    return Trained(checkpoint.path, weights, step, vocabularies, digests, fitted, refitted)

@@ -119,6 +119,10 @@ class Source:
         """Returns the options that make it read the whole of `path`, and nothing else."""
         return {"path": path}
 
+    def with_held_out(self, dev: "Source") -> "Source | None":
+        """Returns a source of its own examples and `dev`'s, if those were held out from them."""
+        raise ConfigError("refit", f"does not apply to {type(self).__name__}; remove it")
+
     def object_options(self, options: dict[str, Any], path: str) -> dict[str, Any]:
         """Turns its data dict into one that reads a file with its `object_lines`."""
         plain = {k: None for k in self.shared_options if k not in _ANY_TYPE}
@@ -176,6 +180,8 @@ class StoredSource(Source):
 
     def check(self, *_: Any, **__: Any) -> None:
         """Training has checked it."""
+
+    with_held_out = check
 
     def open(self, *_: Any, **__: Any) -> NoReturn:
         raise self._error

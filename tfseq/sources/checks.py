@@ -14,12 +14,11 @@ from tfseq.logs import log
 Check = Literal[
     "binary", "columns", "distinct_labels", "numeric_labels", "several_labels", "folders",
     "lone_row", "unseen_labels", "unknown_words", "one_sentence", "layout", "blank_tags",
-    "alignment",
+    "alignment", "span_borders",
 ]  # fmt: skip
 Allow = Check | list[Check] | None
 Counts = Mapping[str, int]
 
-_SINGLE = 'the setting `labels` can only be "single", one class per text'
 _SPLIT = re.compile(r"(?i)train(ing)?|test(ing)?|dev|val|valid(ation)?|eval")
 _TOTAL = re.compile(r"(?i)((grand |sub)?total|sum|count|average|mean)\W*")
 _MISSING = ("NA", "N/A", "#N/A", "NaN", "nan", "NULL", "<NA>")
@@ -50,11 +49,11 @@ class Checks:
 
     def classes(self, counts: Counts, places: Mapping[str, str], named: bool) -> None:
         """Takes a classifier's labels, with where each first stands, and whether they were set."""
-        self._numbers(counts, places, f"{_SINGLE}, so round them into classes")
+        self._numbers(counts, places, "set train.labels to 'number'")
         joined = _combinations(counts)
         if share := sum(counts[label] for label in joined) / sum(counts.values()):
             problem = f"{share:.0%} of the texts have several labels, such as {show(joined[0])}"
-            fix = f"{_SINGLE}, so give a row per label"
+            fix = "set train.labels to 'multiple'"
             sure = share >= 0.05 and (len(joined) > 1 or not re.fullmatch(r"[\w ]+", joined[0]))
             self.report("several_labels", f"{problem}; {fix}", sure, places[joined[0]])
         for label in counts.keys() & _MISSING:
@@ -65,6 +64,17 @@ class Checks:
             problem = f"nearly every text has a label of its own, such as {show(label)}"
             fix = "check `label_column` and `separator`"
             self.report("distinct_labels", f"{problem}; {fix}", not named, places[label])
+
+    def label_lists(self, counts: Counts, places: Mapping[str, str]) -> None:
+        """Takes the labels that the cells list, with where each first stands."""
+        self._numbers(counts, places, "set train.labels to 'number'")
+        if sum(counts[label] for label in _combinations(counts)) >= 0.05 * sum(counts.values()):
+            label = _combinations(counts)[0]
+            problem = f"the label {show(label)} looks like several; set `label_separator`"
+            self.report("several_labels", problem, place=places[label])
+        for label in counts.keys() & _MISSING:
+            problem = f"{label!r} is taken as a label; leave the cell empty if none applies"
+            self.report("blank_tags", problem, False, places[label])
 
     def folders(self, classes: Collection[str]) -> None:
         if all(map(_SPLIT.fullmatch, classes)):

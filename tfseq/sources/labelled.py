@@ -1,20 +1,17 @@
-"""Texts with one label each."""
+"""Texts, or pairs of texts, each with a class, several labels or a number."""
 
 import dataclasses
 import functools
-from collections.abc import Collection, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Collection, Mapping
 from typing import Any, Literal
 
 import numpy as np
-from tqdm import tqdm
 
 from tfseq.data.buckets import Buckets, Sequences
-from tfseq.data.cache import Cache, Entry, SequenceWriter, WordCounter, Writer, words_of
+from tfseq.data.cache import Cache, Entry, Writer, words_of
 from tfseq.data.dataset import Batching, Dataset
-from tfseq.errors import ConfigError, DataError, show
-from tfseq.formats.detect.header import LABEL, TEXT
-from tfseq.formats.files import BLOCK
+from tfseq.errors import ConfigError, DataError
+from tfseq.formats.detect.header import TEXT
 from tfseq.formats.labelled import Format, Reader, ReadingOptions, open_readers
 from tfseq.formats.table import Column, Role, Separator
 from tfseq.formats.text import Encoding
@@ -23,13 +20,16 @@ from tfseq.options import Count, Rate
 from tfseq.seeds import permute
 from tfseq.sources.base import Datasets, Source, register_source
 from tfseq.sources.checks import Allow, Checks
+from tfseq.sources.label_kinds import KINDS, ClassWeights, SingleLabels, label_weights
+from tfseq.sources.labelled_cache import Texts, write_words
+from tfseq.sources.ngrams import FIELDS, ngram_sequences, ngram_vocabulary
 from tfseq.structs import Batch, Field
 from tfseq.vocab.base import Vocabularies
-from tfseq.vocab.closed import LabelVocabulary
+from tfseq.vocab.ngrams import NgramOptions
 from tfseq.vocab.tokenizer import Tokenizer
 from tfseq.vocab.words import WordLimits, WordVocabulary
 
-MAX_LABEL_LENGTH = 1000
+_AS_IN_TRAIN = ("labels", "ngrams", "class_weights")
 
 
 @register_source("LabelledText")
@@ -37,13 +37,11 @@ MAX_LABEL_LENGTH = 1000
 class LabelledText(Source):
     """Where an option for reading is None, it is detected."""
 
-    task = "classifier"
-    units = {"data": ("word",), "classes": ("label",)}
     path_options = ("path", "vocabulary.file")
-    inherited_options = ("text_column", "label_column")
-    shared_options = ("encoding", "allow", "format", "separator", "header")
+    inherited_options = ("text_column", "label_column", "pair_column", *_AS_IN_TRAIN)
+    shared_options = ("encoding", "allow", "format", "separator", "header", "label_separator")
     training_options = ("tokenizer", "lowercase", "vocabulary")
-    reading_options = ("encoding", "separator")
+    reading_options = ("encoding", "separator", "pair_column")
     object_keys = ("text", "label")
 
     path: str | None = None  # A file, a glob, or a folder with a folder per class.
@@ -51,8 +49,12 @@ class LabelledText(Source):
     separator: Separator | None = None
     header: bool | None = None
     text_column: Column | list[Column] | None = None
-    label_column: Column | None = None
-    labels: Literal["single"] = "single"  # What a text has.
+    label_column: Column | list[Column] | None = None
+    pair_column: Column | None = None
+    labels: Literal["single", "multiple", "number"] = "single"  # What a text has.
+    label_separator: Separator | None = None
+    class_weights: ClassWeights | None = None
+    ngrams: bool | dict[str, Any] = False  # The options of NgramOptions.
     allow: Allow = None  # The checks to pass over.
     encoding: Encoding = "utf-8"  # Of files without a byte-order mark.
     tokenizer: Literal["whitespace", "words", "characters"] | None = None
@@ -62,9 +64,25 @@ class LabelledText(Source):
     split_seed: Count = 0  # Chooses that share.
     subset: Literal["training", "validation"] | None = None  # The part of `path`; None is all.
 
+    def __post_init__(self) -> None:
+        kind = KINDS[self.labels]
+        vars(self).update(task=kind.task, units={"data": ("word",), "classes": (kind.unit,)})
+        listed = {"label_separator": self.label_separator, "label_column": self.label_column}
+        for name, value in listed.items() if self.labels != "multiple" else ():
+            if isinstance(value, list) or (value and name == "label_separator"):
+                raise ConfigError(name, "is for several labels; set train.labels to 'multiple'")
+        if self.class_weights and self.labels == "number":
+            raise ConfigError("class_weights", "does not apply to numbers; remove it")
+
     @classmethod
     def complete(cls, datasets: Datasets, edition: int) -> Datasets:
         datasets, train = super().complete(datasets, edition), datasets["train"]
+        for key, own in ((k, x) for k, x in datasets.items() if x["class"] == train["class"]):
+            for name in _AS_IN_TRAIN:
+                if own.get(name, default := getattr(cls, name)) != train.get(name, default):
+                    raise ConfigError(f"{key}.{name}", "differs from train's; set it only there")
+            if (own.get("pair_column") is None) != (train.get("pair_column") is None):
+                raise ConfigError(f"{key}.pair_column", "must be set if train's is, and only then")
         if datasets.get("dev", {}).get("path"):
             return datasets
         others = {key: options for key, options in datasets.items() if key != "dev"}
@@ -78,32 +96,48 @@ class LabelledText(Source):
         return {**others, **split}
 
     def fields(self) -> dict[str, Field]:
-        return {"data": Field("int32", "data"), "classes": Field("int32")}
+        found = {"data": Field("int32", "data"), "classes": KINDS[self.labels].field}
+        if self.class_weights:
+            found["classes"] = dataclasses.replace(found["classes"], weights="weight")
+            found["weight"] = Field("float32")
+        return found | (FIELDS if self.ngrams is not False else {})
 
     def check(self, batching: Batching, carries_state: bool) -> None:
         if not self.path:
             raise ConfigError(f"{batching.key}.path", "is missing; name a file or folder")
         super().check(batching, carries_state)
         WordLimits.from_options(self.vocabulary)
+        NgramOptions.of(self.ngrams)
 
     def all_of(self, path: str) -> dict[str, Any]:
         return {"path": path, "subset": None}
+
+    def with_held_out(self, dev: Source) -> Source | None:
+        rest = {**dev.options, "subset": "training"}.items() <= self.options.items()
+        held = rest and dev.options.get("subset") == "validation"
+        return self.with_file(str(self.path)).in_edition(self.edition) if held else None
 
     def vocabularies(self, cache: Cache, given: Vocabularies) -> Vocabularies:
         tokenizer = Tokenizer(self.tokenizer or "words", bool(self.lowercase), self.edition)
         if words := given.get("data"):
             tokenizer = words.tokenizer or Tokenizer("whitespace")
         entry, readers = self._entry(cache, tokenizer, (), {})
-        found, merge = entry.facts["labels"], self.edition > 1
-        classes = LabelVocabulary.build(found, given.get("classes"), self.path, merge)
+        cells, merge = self._cells(entry, {}), self.edition > 1
+        classes = cells.vocabulary(given.get("classes"), merge)
         classes.columns = readers[0].columns() if merge else {}
-        classes.columns |= {"set": [self.text_column, self.label_column]} if classes.columns else {}
+        classes.columns |= {"set": self._columns_set()} if classes.columns else {}
+        classes.columns |= {"separator": cells.separator} if cells.separator else {}
         if not words:
             limits, counts = WordLimits.from_options(self.vocabulary), self._counts(entry, cache)
             words = WordVocabulary.build(
                 limits, lambda: (words_of(entry), counts), self.encoding, tokenizer
             )
-        return {"data": words, "classes": classes}
+        found, pairs = {"data": words, "classes": classes}, self.pair_column is not None
+        if options := NgramOptions.of(self.ngrams):
+            fits = getattr(given.get("ngrams"), "pairs", None) == pairs
+            own = Texts(readers, cache), options, pairs, len(classes), cache
+            found["ngrams"] = given["ngrams"] if fits else ngram_vocabulary(*own)
+        return found
 
     def open(self, vocabularies: Vocabularies, batching: Batching, cache: Cache) -> Dataset:
         words, labels = vocabularies["data"], vocabularies["classes"]
@@ -111,58 +145,72 @@ class LabelledText(Source):
         is_own = batching.training or self.subset
         known, columns = ((), {}) if is_own else (set(labels.names()), labels.columns)
         entry, readers = self._entry(cache, tokenizer, known, columns)
-        table = np.pad(words.lookup(words_of(entry)), (1, 0))
-        texts = Sequences(entry.arrays["ids"], entry.arrays["starts"], table)
+        table, texts = np.pad(words.lookup(words_of(entry)), (1, 0)), Texts(readers, cache)
+        inputs = {"data": Sequences(entry.arrays["ids"], entry.arrays["starts"], table)}
+        if self.ngrams is not False:
+            inputs |= ngram_sequences(texts, vocabularies["ngrams"], cache)
 
         def make(chosen: np.ndarray) -> Batch:
-            ids, lengths = texts.padded(chosen)
-            values = {"data": ids, "classes": classes[entry.arrays["labels"][chosen]]}
-            sizes = {"data": lengths, "classes": np.ones_like(lengths)}
-            return Batch(values, sizes)
+            values, sizes = dict[str, np.ndarray](), dict[str, np.ndarray]()
+            for key, sequences in inputs.items():
+                values[key], sizes[key] = sequences.padded(chosen)
+            values["classes"] = targets(entry.arrays["labels"][chosen])
+            if self.class_weights:
+                values["weight"] = cells.weights(values["classes"], weights)
+            return Batch(values, dict.fromkeys(values, np.ones_like(sizes["data"])) | sizes)
 
         def lengths() -> np.ndarray:
-            return np.where(self._chosen(entry), np.diff(texts.starts), -1)
+            return np.where(self._chosen(entry), np.diff(entry.arrays["starts"]), -1)
 
         part = f":{self.subset}:{self.held_out}:{self.split_seed}" if self.subset else ""
         dataset = Buckets(lengths, make, entry.digest + part, batching, cache)
         counts, checks = self._counts(entry, cache), self.checks(batching)
         outside, total = counts[table[1:] == words.unknown_id].sum(), max(1, counts.sum())
-        dataset.formats = [reader.about for reader in readers]
+        dataset.formats, dataset.quote_example = [reader.about for reader in readers], texts.quote
         dataset.describe("texts", f"; unknown-word rate {outside / total:.2%}")
-        tally = entry.facts["labels"]
-        ids = labels.lookup(map(str.encode, tally))
+        cells = self._cells(entry, columns)
         if batching.training:
-            dataset.description += f"; {len(words):,} words, {len(labels):,} classes"
-            checks.texts(texts.starts)
-            self._check_labels(checks, entry.facts, readers)
+            dataset.description += _sizes(vocabularies)
+            checks.texts(entry.arrays["starts"])
+            self._check_labels(checks, entry.facts, readers, cells)
         elif self.subset:
             dataset.description += "; held out from the training data"
-        else:
-            checks.unseen_labels(tally, ids, labels.names())
-        checks.unknown_words(outside, total)
-        if self.subset:
-            own = np.bincount(entry.arrays["labels"][self._chosen(entry)], minlength=len(tally))
-            tally = dict(zip(tally, own.tolist(), strict=True))
-        classes = dataset.number_labels(ids, tally, "texts")
+        elif tally := cells.counts():
+            checks.unseen_labels(tally, labels.lookup(map(str.encode, tally)), labels.names())
+        if self.ngrams is False or not is_own:  # Character n-grams do without known words.
+            checks.unknown_words(outside, total, fatal=self.ngrams is False)
+        uses = np.bincount(entry.arrays["labels"][self._chosen(entry)], minlength=len(cells.cells))
+        targets, weights = cells.targets(dataset, labels, uses), np.ones(len(labels), np.float32)
+        if self.class_weights and batching.training:
+            weights = label_weights(self.class_weights, labels, dataset.label_counts)
         return dataset
 
+    def _cells(self, entry: Entry, trained: Mapping[str, Any]) -> SingleLabels:
+        cells, separator = entry.facts["labels"], self.label_separator or trained.get("separator")
+        return KINDS[self.labels](self.path, cells, entry.facts["places"], separator)
+
+    def _columns_set(self) -> list[Any]:
+        pair = [] if self.pair_column is None else [self.pair_column]
+        return [self.text_column, self.label_column, *pair]
+
     def _check_labels(
-        self, checks: Checks, facts: Mapping[str, Any], readers: list[Reader]
+        self, checks: Checks, facts: Mapping[str, Any], readers: list[Reader], cells: SingleLabels
     ) -> None:
-        tally = facts["labels"]
+        tally, count = cells.counts(), sum(cells.cells.values())
         for reader in (reader for reader in readers if reader.doubt):
             checks.report("columns", str(reader.doubt), place=reader.path)
-        if readers[0].kind == "folders":
+        if readers[0].kind == "folders" and tally:
             checks.folders(tally)
-        checks.classes(tally, facts["places"], named=self.label_column is not None)
+        cells.check(checks, named=self.label_column is not None)
         if facts["repeated"]:
             problem = f"{facts['repeated']:,} further labels of a line are examples of their own"
-            log.warning("%s: %s, so accuracy cannot reach 1", self.path, problem)
+            fix = "for several labels per text, set train.labels to 'multiple'"
+            log.warning("%s: %s, so accuracy cannot reach 1; %s", self.path, problem, fix)
         for reader, rows in zip(readers, facts["edges"], strict=True):
             for number, row in enumerate(rows if reader.kind != "folders" else ()):
                 first = number == 0 and reader.kind == "bare table"
                 if not first or self.header is None:
-                    checks.edge(tally, row, first, facts["size"] / sum(tally.values()))
+                    checks.edge(tally, row, first, facts["size"] / count)
 
     def _chosen(self, entry: Entry) -> np.ndarray:
         """Returns which examples belong to the subset."""
@@ -198,87 +246,24 @@ class LabelledText(Source):
         columns: Mapping[str, Any],
     ) -> tuple[Entry, list[Reader]]:
         """`labels` and `columns` are those of the training data, if this is other data."""
-        if columns.get("set") != [self.text_column, self.label_column]:
+        if columns.get("set") != self._columns_set():
             columns = {}
         text = Role("text_column", self.text_column, TEXT, columns.get("text", ()))
-        label = Role("label_column", self.label_column, LABEL, columns.get("label", ()))
-        given = ReadingOptions(self.format, self.encoding, self.separator, self.header, text, label)
+        usual = KINDS[self.labels].column_names
+        label = Role("label_column", self.label_column, usual, columns.get("label", ()))
+        pair = Role("pair_column", self.pair_column, "(?!)", columns.get("pair", ()))
+        roles = text, label, pair if pair.wanted() else None, self.labels == "multiple"
+        given = ReadingOptions(self.format, self.encoding, self.separator, self.header, *roles)
         readers = open_readers(str(self.path), given, labels)
         files = [file for reader in readers for file in reader.files()]
         recipe = ["labelled", repr(readers), repr(tokenizer)]
-        entry = cache.get(files, recipe, functools.partial(_encode, readers, tokenizer))
+        entry = cache.get(files, recipe, functools.partial(write_words, readers, tokenizer))
         if not len(entry.arrays["labels"]):
             raise DataError(self.path, "holds no examples; give one text and its label per row")
         return entry, readers
 
 
-def _encode(readers: list[Reader], tokenizer: Tokenizer, writer: Writer) -> dict[str, Any]:
-    counter, texts, facts = WordCounter(), SequenceWriter(writer), dict[str, Any]()
-    classes = WordCounter()
-    for labels, text in _tokenized(_blocks(readers, facts), tokenizer):
-        texts.append(*counter.add_lines(text))
-        writer.append("labels", classes.add_words(labels) - 1)
-    counter.write(writer)
-    return {**facts, "labels": classes.write_labels(writer)}
-
-
-Block = tuple[list[bytes], list[str]]  # Labels and texts.
-
-
-def _tokenized(
-    blocks: Iterator[Block], tokenizer: Tokenizer
-) -> Iterator[tuple[list[bytes], bytes]]:
-    """Joins each block's texts as lines, and tokenizes them on another core, one block ahead."""
-
-    def spaced(labels: list[bytes], texts: list[str]) -> tuple[list[bytes], bytes]:
-        return labels, tokenizer.spaced_lines(texts)
-
-    with ThreadPoolExecutor(1) as pool:
-        pending = pool.submit(spaced, *next(blocks))
-        for block in blocks:
-            ready, pending = pending, pool.submit(spaced, *block)
-            yield ready.result()
-        yield pending.result()
-
-
-def _blocks(readers: list[Reader], facts: dict[str, Any]) -> Iterator[Block]:
-    """Yields about a megabyte at a time of clean labels, and of texts without line feeds.
-
-    `facts` receives where each label first stands, and each file's first and last example.
-    """
-    labels, texts, size, clean = list[bytes](), list[str](), 0, dict[str, bytes]()
-    facts.update(places={}, edges=[], repeated=0, size=0)
-
-    def described(line: object, label: str, text: str) -> list[str]:
-        place, name = (
-            f"{reader.path}:{line}" if isinstance(line, int) else str(line),
-            " ".join(label.split()),
-        )
-        if not 0 < len(name) <= MAX_LABEL_LENGTH:
-            raise DataError(
-                place, f"the label is {show(name)}; give 1 to {MAX_LABEL_LENGTH} characters"
-            )
-        return [place, text[:100].strip(), name.encode(errors="replace").decode()]
-
-    options = dict[str, Any](unit=" texts", unit_scale=True, leave=False, disable=None, delay=1)
-    with tqdm(desc="reading", **options) as bar:
-        for reader in readers:
-            edges, before = list[list[str]](), None
-            for line, label, text in reader.examples():
-                if label not in clean or before is None:
-                    place, _, name = row = described(line, label, text)
-                    clean[label], edges = name.encode(), edges or [row]
-                    facts["places"].setdefault(name, place)
-                if line == before and reader.kind == "fasttext":
-                    facts["repeated"] += 1
-                before = line
-                labels.append(clean[label])
-                texts.append(text.replace("\n", " "))
-                if (size := size + len(text) + 1) > BLOCK:
-                    facts["size"] += size
-                    yield labels, texts
-                    bar.update(len(texts))
-                    labels, texts, size = [], [], 0
-            facts["edges"].append([*edges, described(line, label, text)] if edges else [])
-    facts["size"] += size
-    yield labels, texts
+def _sizes(vocabularies: Vocabularies) -> str:
+    names = {"data": "words", "ngrams": "n-grams", "classes": "classes"}
+    sizes = ((len(vocabularies.get(key, ())), name) for key, name in names.items())
+    return "; " + ", ".join(f"{size:,} {name}" for size, name in sizes if size)

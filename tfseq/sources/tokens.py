@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import itertools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -23,10 +24,12 @@ from tfseq.sources.checks import Allow, Checks
 from tfseq.structs import Batch, Field
 from tfseq.vocab.base import Vocabularies, Vocabulary
 from tfseq.vocab.closed import ByteVocabulary, LabelVocabulary, TagVocabulary
+from tfseq.vocab.splitting import learn_rules
 from tfseq.vocab.tokenizer import Tokenizer
 from tfseq.vocab.words import SPELLING, WordLimits, WordVocabulary, encode_tokens
 
 _BLOCK = 1 << 16  # Tokens, or distinct words, that are encoded at a time.
+_STUDIED = 300_000  # About this many tokens show how raw text is to be split.
 Sentence = tuple[list[bytes], list[bytes]]  # Words and labels.
 
 
@@ -155,12 +158,15 @@ class TaggedText(TokenSource):
         return {**super().fields(), "classes": Field("int32", "data")}
 
     def vocabularies(self, cache: Cache, given: Vocabularies) -> Vocabularies:
-        facts = self.entry(cache).facts
+        facts = (entry := self.entry(cache)).facts
         found = LabelVocabulary.build(
             facts["labels"], given.get("classes"), self.path, self.edition > 1
         )
         tags = TagVocabulary(found.labels, facts["layouts"][0])
         tags.columns = {"set": [self.word_column, self.label_column]} if self.edition > 1 else {}
+        if self.edition > 1:
+            learn = functools.partial(_splitting, entry)
+            tags.columns |= cache.get([], ["splitting", entry.digest], learn).facts
         return {**super().vocabularies(cache, given), "classes": tags}
 
     def open(self, vocabularies: Vocabularies, batching: Batching, cache: Cache) -> Dataset:
@@ -188,6 +194,8 @@ class TaggedText(TokenSource):
         if blank := entry.facts["blank"]:
             problem = f"{blank[0]:,} sentences are left out, since `_` says that a tag is missing"
             checks.report("blank_tags", problem, False, blank[1])
+        for problem, (count, place) in entry.facts.get("notes", {}).items():
+            checks.report("span_borders", f"{count:,} {problem}", False, place)
         table = np.pad(dataset.number_labels(ids, counts, "tokens"), (1, 0))
         tags = Sequences(entry.arrays["labels"], tokens.starts, table)
         return dataset
@@ -201,9 +209,10 @@ class TaggedText(TokenSource):
         given = ColumnOptions(self.format, self.word_column, self.label_column)
         skips = self.edition > 1 and not self.checks(Batching("")).allows("blank_tags")
         facts: dict[str, Any] = {"layouts": [], "places": {}, "edges": [], "blank": None}
+        notes = facts["notes"] = {}
 
         def sentences(file: Path) -> Iterator[Sentence]:
-            layout, lines = open_tagged(TextFile(file, self.encoding), given, trained)
+            layout, lines = open_tagged(TextFile(file, self.encoding), given, trained, notes)
             facts["layouts"].append(vars(layout))
             is_pos = (
                 skips
@@ -240,6 +249,13 @@ class TaggedText(TokenSource):
             fix = "all have `_` as a tag, so set `label_column`" if entry.facts["blank"] else fix
             raise DataError(self.path, f"holds no sentences; {fix}")
         return entry
+
+
+def _splitting(entry: Entry, _: Writer) -> dict[str, Any]:
+    words, ids, starts = words_of(entry), entry.arrays["ids"], entry.arrays["starts"]
+    chosen = range(0, len(starts) - 1, 1 + len(ids) // _STUDIED)
+    rows = (ids[starts[n] : starts[n + 1]].tolist() for n in chosen)
+    return {"splitting": learn_rules([[words[n - 1].decode() for n in row] for row in rows])}
 
 
 def _check_tags(checks: Checks, entry: Entry, tokens: Tokens) -> None:

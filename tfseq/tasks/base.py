@@ -8,15 +8,18 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tfseq.data.dataset import Dataset
-from tfseq.errors import ConfigError
+from tfseq.errors import ConfigError, unknown
 from tfseq.network.calls import Pass
 from tfseq.network.graph import main_loss
 from tfseq.network.model import Network
 from tfseq.network.node import DEFAULT_TARGET, WEIGHT_LINKS, Node
 from tfseq.registry import Registry
 from tfseq.structs import Batch, Field, Metrics, Sums, Tensor
+from tfseq.tasks.decisions import Decisions
 from tfseq.tasks.predictor import Predictor, Reading
 from tfseq.vocab.base import Vocabularies
+
+Details = dict[str, np.ndarray]
 
 TASKS: Registry["Task"] = Registry("task", "tfseq.tasks")
 
@@ -47,26 +50,40 @@ class Task:
     predictor_class: ClassVar[type[Predictor]]  # What predicts and is exported.
     reports: ClassVar[bool] = False  # Whether its Scorer writes a report.
     adapts: ClassVar[bool] = False  # Its input gives its targets, so it can learn as it is scored.
+    id_keys: ClassVar[tuple[str, ...]] = ("data", DEFAULT_TARGET)  # They need a vocabulary.
+    decides: ClassVar[tuple[str, ...]] = ()  # The settings of `Decisions` that it follows.
 
-    def __init__(self, network: Network, vocabularies: Vocabularies, reading: Reading) -> None:
+    def __init__(
+        self, network: Network, vocabularies: Vocabularies, reading: Reading, decisions: Decisions
+    ) -> None:
         self.network, self.vocabularies, self.reading = network, vocabularies, reading
-        self.loss = network.objective.loss
+        self.loss, self.decisions = network.objective.loss, decisions
         self._check_shared_tables()
 
     @functools.cached_property
     def predictor(self) -> Any:
-        return self.predictor_class(self.network, self.vocabularies, self.reading)
+        return self.predictor_class(self.network, self.vocabularies, self.reading, self.decisions)
 
     @classmethod
     def check(cls, nodes: Sequence[Node], fields: Mapping[str, Field]) -> None:
         """Raises ConfigError if network and data cannot do this task, before any data is read."""
-        for key in ("data", DEFAULT_TARGET):
+        for key in cls.id_keys:
             if key not in fields or not fields[key].is_ids or fields[key].classes:
                 problem = f"its task needs the field {key!r} as ids without `classes`"
                 raise ConfigError("train.class", f"{problem}; change it, or use the task 'generic'")
         if (node := main_loss(nodes)).target != DEFAULT_TARGET:
             problem = f"is {node.target!r}, but the task predicts {DEFAULT_TARGET!r}"
             raise ConfigError(f"{node.path}.target", f"{problem}; remove it")
+
+    @classmethod
+    def check_decisions(cls, decisions: Decisions, nodes: Sequence[Node]) -> None:
+        for name in ("calibration", "abstain_below"):
+            if getattr(decisions, name) and name not in cls.decides:
+                raise ConfigError(name, "does not apply to this kind of model; remove it")
+        heads = [x.name for x in nodes if x.term and x.target == DEFAULT_TARGET]
+        for layer in decisions.starting_weights(main_loss(nodes).name):
+            if decisions.calibration and layer not in heads:
+                raise ConfigError("calibration", unknown("layer with a loss", layer, heads))
 
     def lacking_metrics(self) -> dict[str, str]:
         """Returns those of `metrics` that this model does not give, each with the reason."""
@@ -79,6 +96,9 @@ class Task:
     def details(self, batch: Batch, done: Pass) -> dict[str, Tensor]:
         """Returns tensors [B, ...] whose other sizes follow from the batch's shape."""
         return {}
+
+    def fit(self, dev: Dataset, batches: Iterator[tuple[Batch, Details]]) -> None:
+        """Sets `decisions.fitted`, before each evaluation in training."""
 
     def scorer(self, dataset: Dataset) -> Scorer:
         """Starts an evaluation of `dataset`."""

@@ -1,52 +1,81 @@
 """One label per text."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from scipy.special import log_softmax, logsumexp
 
-from tfseq.compat import traced
 from tfseq.data.dataset import Dataset
-from tfseq.formats.text import MAX_LINE_BYTES
+from tfseq.errors import printable
 from tfseq.losses.base import Head
-from tfseq.network.calls import Pass
 from tfseq.structs import Batch, Metrics, Tensor
-from tfseq.tasks.base import TASKS, Scorer, Task
+from tfseq.tasks.base import TASKS, Details, Scorer
 from tfseq.tasks.flags import ClassifierFlags
-from tfseq.tasks.limits import in_groups, limited_bytes
-from tfseq.tasks.predictor import TEXT, Predictor, Requests, in_batches, json_line, strings
-from tfseq.tasks.scores import AreaUnderCurve, Confusions
+from tfseq.tasks.predictor import in_batches, json_line
+from tfseq.tasks.scores import AreaUnderCurve, Confidences, Confusions
+from tfseq.tasks.whole_text import Mistakes, Results, WholeText, WholeTextPredictor
 
 TOP = 5
+K = tf.TensorSpec([None], tf.int32, "k")
 
 
 class ClassScorer(Scorer):
-    """Top-5 accuracy, macro-F1 and AUC, with the per-class report and the confusion matrix."""
+    """Top-5 accuracy, macro-F1, AUC and calibration, with the report and the confusion matrix."""
 
-    def __init__(self, labels: list[str], unseen: list[str]) -> None:
+    def __init__(self, task: WholeText, dataset: Dataset) -> None:
+        labels, unseen = task.vocabularies["classes"].names(), list(dataset.unseen_labels)
+        self._task, self._names = task, [*labels, *reversed(unseen)]
         self._confusions, self._curves = Confusions(labels, unseen), AreaUnderCurve(len(labels))
-        self._in_top = self._count = 0
+        self._confidences, self._mistakes = Confidences(), Mistakes(dataset)
+        self._sums = np.zeros(7)
 
-    def add(self, batch: Batch, details: dict[str, np.ndarray]) -> None:
-        targets, top = np.asarray(batch.values["classes"]), details["top"]
-        self._confusions.add(targets, top[:, 0])
-        self._curves.add(details["log_odds"], targets)
-        self._in_top += int(np.sum(top == targets[:, None]))
-        self._count += len(targets)
+    def add(self, batch: Batch, details: Details) -> None:
+        targets = np.asarray(batch.values["classes"])
+        log_p = log_softmax(np.nan_to_num(self._task.blended(details), posinf=0, neginf=0), 1)
+        best, known, columns = log_p.argmax(1), targets >= 0, np.arange(log_p.shape[1])
+        own = np.take_along_axis(log_p, np.maximum(targets, 0)[:, None], 1)
+        ranks = np.sum((log_p > own) | ((log_p == own) & (columns < targets[:, None])), 1)
+        # 1 - p of the likeliest class would round to 0.
+        is_best = columns == best[:, None]
+        rest = logsumexp(np.where(is_best, -np.inf, log_p), 1, keepdims=True)
+        others = np.where(is_best, rest, np.log1p(-np.exp(np.where(is_best, -1, log_p))))
+        shares, right = np.exp(log_p.max(1)), best == targets
+        self._confusions.add(targets, best)
+        self._curves.add(log_p - others, targets)
+        self._confidences.add(shares, right)
+        covered = shares >= self._task.decisions.abstain_below
+        parts = targets == targets, known, right, known & (ranks < TOP), covered, covered & right
+        self._sums += [*map(np.sum, parts), -own[known].sum()]
+
+        def describe(row: int) -> str:
+            names = (printable(self._names[n[row]]) for n in (targets, best))
+            return "{:.3f}  {} taken for {}".format(shares[row], *names)
+
+        self._mistakes.add(np.where(right, 0, shares), describe)
 
     def metrics(self) -> Metrics:
-        areas = self._areas[np.isfinite(self._areas)]
-        return {
-            "top_5_accuracy": self._in_top / self._count,
-            "macro_f1": self._confusions.macro_f1(),
-            "auc": float(areas.mean()) if len(areas) else np.nan,
-        }
+        count, known, right, in_top, covered, covered_right, surprise = self._sums.tolist()
+        areas, decisions, found = self._areas[np.isfinite(self._areas)], self._task.decisions, {}
+        if decisions.calibration:  # The loss has seen only the raw logits of one layer.
+            score = surprise / known if known else np.nan
+            found |= {"score": score, "error": 1 - right / count, "accuracy": right / count}
+        found["top_5_accuracy"] = in_top / count
+        found["macro_f1"] = self._confusions.macro_f1()
+        found["auc"] = float(areas.mean()) if len(areas) else np.nan
+        found["calibration_error"] = self._confidences.calibration_error()
+        if decisions.abstain_below:
+            found["coverage"] = covered / count
+            found["covered_accuracy"] = covered_right / covered if covered else np.nan
+        return found
 
     def report(self) -> str:
-        return self._confusions.report(self._areas)
+        mistakes = self._mistakes.report("the most confident mistakes")
+        parts = self._confusions.report(self._areas), self._confidences.report(), mistakes
+        return "\n\n".join(filter(None, parts))
 
     def pictures(self) -> dict[str, np.ndarray]:
         return {"confusions": self._confusions.picture()}
@@ -56,78 +85,76 @@ class ClassScorer(Scorer):
         return self._curves.areas()
 
 
-class ClassifierPredictor(Predictor):
+class ClassifierPredictor(WholeTextPredictor):
     flags = ClassifierFlags
+
+    def functions(self) -> dict[str, Any]:
+        return {"serving_default": (self.decide, []), "top_k": (self.top_k, [K])}
 
     def predict(self, flags: ClassifierFlags, path: Path, batch_size: int) -> Iterator[bytes]:
         def run(texts: list[bytes]) -> Iterator[bytes]:
-            found = self.signatures["top_k"](tf.constant(texts), tf.constant([flags.top_k or 1]))
-            for pairs in map(zip, found["labels"].numpy(), found["probabilities"].numpy()):
+            found = self.signatures["top_k"](*self.request(texts), tf.constant([flags.top_k or 1]))
+            for labels, shares in zip(
+                *(found[k].numpy() for k in ("labels", "probabilities")), strict=True
+            ):
+                label = labels[0] if shares[0] >= np.float32(self.decisions.abstain_below) else b""
                 if flags.jsonl:
-                    labels, shares = zip(*pairs, strict=True)
                     listed = {"labels": labels, "probabilities": shares} if flags.top_k else {}
-                    yield json_line({"label": labels[0], "probability": shares[0], **listed})
+                    yield json_line({"label": label, "probability": shares[0], **listed})
                 else:
-                    yield b"\t".join(b"%s\t%.6f" % x if flags.top_k else x[0] for x in pairs)
+                    yield ranking_line(labels, shares) if flags.top_k else label
 
         return in_batches(run, self.texts(flags, path), batch_size, len)
 
-    def make_signatures(self) -> dict[str, Any]:
-        found = {"serving_default": traced(self._classify, TEXT)}
-        if len(self.network.objective.terms) > 1:
-            found["outputs"] = traced(lambda text: self._run(text, self.decoded), TEXT)
-        return {**found, "top_k": traced(self._top_k, TEXT, tf.TensorSpec([None], tf.int32, "k"))}
+    def scores(self, heads: dict[str, Head]) -> Results:
+        """Returns the `logits` by which labels are ranked, and their `shares`, both [B, C]."""
+        logits, objective = self.blended(heads), self.network.objective
+        if self.decisions.calibration:
+            return {"logits": logits, "shares": tf.nn.softmax(logits)}
+        return {"logits": logits, "shares": objective.loss.probabilities(heads[objective.main])}
 
-    def example_requests(self) -> Requests:
-        words = self.vocabularies["data"].symbols
-        request = {"text": strings("Is this the end?", "", b" ".join(words[:40]), "né")}
-        top_k = {**request, "k": np.full(4, 2, "i4")}
-        return {**dict.fromkeys(self.signatures, request), "top_k": top_k}
-
-    def _run(self, text: Tensor, decode: Callable[[dict[str, Head]], Any]) -> dict[str, Tensor]:
-        def run(ids: Tensor, lengths: Tensor) -> dict[str, Tensor]:
-            return decode(self.heads({"data": ids}, {"data": lengths}))
-
-        return in_groups(run, self.vocabularies["data"].encode(limited_bytes(text, MAX_LINE_BYTES)))
-
-    def _top_k(self, text: Tensor, k: Tensor) -> dict[str, Tensor]:
+    def top_k(self, text: Tensor, k: Tensor) -> Results:
         """Returns `labels` and `probabilities` [B, K], likeliest first; K is the largest k."""
-        objective, labels = self.network.objective, self.vocabularies["classes"].symbols
-
-        def decode(heads: dict[str, Head]) -> dict[str, Tensor]:
-            head = heads[objective.main]
-            return {"logits": head.logits, "shares": objective.loss.probabilities(head)}
-
-        found = self._run(text, decode)
+        found, labels = self.run(text, self.scores), self.vocabularies["classes"].symbols
         count = tf.clip_by_value(tf.reduce_max(k), 1, len(labels))
         top = tf.math.top_k(found["logits"], count).indices
         shares = tf.gather(found["shares"], top, batch_dims=1)
         return {"labels": tf.gather(labels, top), "probabilities": shares}
 
-    def _classify(self, text: Tensor) -> dict[str, Tensor]:
-        """Returns the `label` [B] and its `probability` [B]."""
-        top = self._top_k(text, tf.constant([1]))
-        return {"label": top["labels"][:, 0], "probability": top["probabilities"][:, 0]}
+    def decide(self, text: Tensor) -> Results:
+        """Returns the `label` [B], which is empty if it abstains, and its `probability` [B]."""
+        top = self.top_k(text, tf.constant([1]))
+        label, share = top["labels"][:, 0], top["probabilities"][:, 0]
+        label = tf.where(share < self.decisions.abstain_below, b"", label)
+        return {"label": label, "probability": share}
+
+
+def ranking_line(labels: Any, shares: Any) -> bytes:
+    return b"\t".join(b"%s\t%.6f" % pair for pair in zip(labels, shares, strict=True))
 
 
 @TASKS.register("classifier")
-class Classifier(Task):
-    """Predicts "classes" [B] from "data" [B, T]."""
+class Classifier(WholeText):
+    """Predicts "classes" [B] from "data" [B, T], and from its n-grams if there are any."""
 
     metrics = dict.fromkeys(["accuracy", "top_5_accuracy", "macro_f1", "auc"], True)
+    metrics["calibration_error"] = False
     predictor_class = ClassifierPredictor
-    reports = True
+    decides = ("calibration", "abstain_below")
 
-    def details(self, batch: Batch, done: Pass) -> dict[str, Tensor]:
-        """Returns the likeliest classes, and ln(p / (1 - p)) without rounding p to 1."""
-        known = len(self.vocabularies["classes"])
-        logits = done.whole.logits[self.network.objective.main][:, :known]
-        top = tf.math.top_k(logits, min(TOP, logits.shape[1])).indices
-        log_p = tf.nn.log_softmax(logits)
-        is_top = tf.range(logits.shape[1]) == top[:, :1]
-        rest = tf.reduce_logsumexp(tf.where(is_top, -np.inf, log_p), 1, keepdims=True)
-        log_odds = log_p - tf.where(is_top, rest, tf.math.log1p(-tf.exp(log_p)))
-        return {"top": top, "log_odds": log_odds}
+    def fit(self, dev: Dataset, batches: Iterator[tuple[Batch, Details]]) -> None:
+        if not self.decisions.calibration:
+            return
+        targets, logits = self.collected(dev, batches)
+        known = targets >= 0
+        wanted = targets[known, None] == np.arange(len(self.vocabularies["classes"]))
+
+        def cost(z: np.ndarray) -> tuple[float, np.ndarray]:
+            log_p = log_softmax(z, 1)
+            return -log_p[wanted].sum(), np.exp(log_p) - wanted
+
+        logits = {name: x[known] for name, x in logits.items()}
+        self.decisions.fit_weights(logits, self.network.objective.main, cost, with_bias=False)
 
     def scorer(self, dataset: Dataset) -> Scorer:
-        return ClassScorer(self.vocabularies["classes"].names(), list(dataset.unseen_labels))
+        return ClassScorer(self, dataset)

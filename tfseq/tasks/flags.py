@@ -46,7 +46,14 @@ class LanguageModelFlags(Flags):
 
 
 @dataclasses.dataclass(frozen=True)
-class ClassifierFlags(Flags):
+class WholeTextFlags(Flags):
+    """Models of pairs"""
+
+    pair_column: str | None = _flag(None, "the column of the second text, as for --column.")
+
+
+@dataclasses.dataclass(frozen=True)
+class ClassifierFlags(WholeTextFlags):
     """Classifiers"""
 
     top_k: Size | None = _flag(None, "list this many labels, each with its probability.")
@@ -58,6 +65,7 @@ class TaggerFlags(Flags):
 
     format: Literal[Format, "table"] | None = _flag(None, "also conllu, conllx or columns.")  # type: ignore[assignment]
     probabilities: bool = _flag(False, "add each tag's probability.")
+    keep_tokens: bool = _flag(False, "with --jsonl too, split plain text only at spaces.")
 
 
 @dataclasses.dataclass(frozen=True)

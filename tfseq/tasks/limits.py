@@ -25,27 +25,35 @@ def limited_tokens(tokens: tf.RaggedTensor) -> tf.RaggedTensor:
 
 
 def in_groups(
-    run: Callable[[Tensor, Tensor], Results], rows: tf.RaggedTensor, steps: Tensor | None = None
+    run: Callable[..., Results],
+    rows: tf.RaggedTensor,
+    steps: Tensor | None = None,
+    texts: Tensor | None = None,
 ) -> Results:
     """Calls run([b, t], lengths [b]) on rows of similar length, so that few pay for a long one.
 
     Every row has at least one step of padding. A result with a time axis is padded to `steps`,
-    by default those of the longest row.
+    by default those of the longest row. With `texts` [B], `run` also gets those of its rows, and
+    their bytes count towards the length.
     """
     starts, sizes = (tf.cast(x, tf.int32) for x in (rows.row_starts(), rows.row_lengths()))
     count, values = tf.size(sizes), tf.concat([rows.values, tf.zeros([1], rows.dtype)], 0)
-    ordered, order = tf.math.top_k(sizes, count)
+    given = [] if texts is None else [texts]
+    costs = tf.reduce_max([sizes, *(tf.strings.length(x) // 4 for x in given)], 0)
+    ordered, order = tf.math.top_k(costs, count)
     widths = tf.concat([ordered, [0]], 0) + 1
     steps = widths[0] if steps is None else steps
-    run = traced(run, tf.TensorSpec([None, None], rows.dtype), tf.TensorSpec([None], tf.int32))
+    specs = tf.TensorSpec([None, None], rows.dtype), tf.TensorSpec([None], tf.int32)
+    run = traced(run, *specs, *(tf.TensorSpec([None], tf.string) for _ in given))
     like = run.get_concrete_function().structured_outputs
 
     def group(number: Tensor, done: Tensor, parts: Results) -> tuple[Tensor, Tensor, Results]:
         chosen = order[done : done + tf.maximum(1, _GROUP_STEPS // widths[done])]
-        lengths, offsets = tf.gather(sizes, chosen), tf.range(widths[done])
+        lengths = tf.gather(sizes, chosen)
+        offsets = tf.range(tf.maximum(tf.reduce_max(lengths), 0) + 1)
         places = tf.gather(starts, chosen)[:, None] + offsets
         places = tf.where(offsets < lengths[:, None], places, tf.size(values) - 1)
-        found = run(tf.gather(values, places), lengths)
+        found = run(tf.gather(values, places), lengths, *(tf.gather(x, chosen) for x in given))
         parts = {key: parts[key].write(number, _padded(x, steps)) for key, x in found.items()}
         return number + 1, done + tf.size(chosen), parts
 

@@ -25,6 +25,7 @@ from tfseq.losses.base import Head
 from tfseq.network.calls import Pass
 from tfseq.network.model import Network
 from tfseq.structs import Batch, Tensor
+from tfseq.tasks.decisions import Decisions
 from tfseq.tasks.flags import Flags
 from tfseq.vocab.base import Vocabularies
 
@@ -50,8 +51,11 @@ class Predictor:
     text_names: ClassVar[str] = TEXT_NAMES  # A pattern for the names of the column that it reads.
     finds_tables: ClassVar[bool] = True  # If not, its input is a table only where a flag says so.
 
-    def __init__(self, network: Network, vocabularies: Vocabularies, reading: Reading) -> None:
+    def __init__(
+        self, network: Network, vocabularies: Vocabularies, reading: Reading, decisions: Decisions
+    ) -> None:
         self.network, self.vocabularies, self.reading = network, vocabularies, reading
+        self.decisions = decisions
 
     @functools.cached_property
     def signatures(self) -> dict[str, Any]:
@@ -73,9 +77,13 @@ class Predictor:
         """Yields the outputs of `serving_default` as Python values, for (place, input) pairs."""
 
         def run(texts: list[bytes]) -> Iterator[dict[str, Any]]:
-            return self.rows(self.signatures["serving_default"](tf.constant(texts)))
+            return self.rows(self.signatures["serving_default"](*self.request(texts)))
 
         return in_batches(run, self.given_texts(inputs), batch_size, lambda x: 4 * len(x))
+
+    def request(self, texts: list[bytes]) -> list[Tensor]:
+        """Returns the inputs of `serving_default`."""
+        return [tf.constant(texts)]
 
     def given_texts(self, inputs: Iterable[tuple[str, Any]]) -> Iterator[bytes]:
         return (self.checked_text(self.text_of(x, place), place) for place, x in inputs)

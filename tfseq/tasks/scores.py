@@ -14,6 +14,10 @@ _CELLS = 1 << 22  # Of a histogram, over all classes.
 _SHOWN = 20
 
 
+def precision_recall_f1(true: int, predicted: int, right: int) -> tuple[float, float, float]:
+    return right / max(1, predicted), right / max(1, true), 2 * right / max(1, true + predicted)
+
+
 class AreaUnderCurve:
     """One-against-rest ROC AUC, from histograms of each class's log-odds.
 
@@ -41,6 +45,33 @@ class AreaUnderCurve:
             if pairs := float(positive.sum()) * float(negative.sum()):
                 found[number] = positive @ (np.cumsum(negative) - negative / 2) / pairs
         return found
+
+
+class Confidences:
+    """Counts answers by their probability, to show whether that means what it says."""
+
+    _BINS = 60  # Both the 15 bins of the metric and the steps of the report are made of them.
+
+    def __init__(self) -> None:
+        self._sums = np.zeros((3, self._BINS))  # The answers, the right ones, their probabilities.
+
+    def add(self, shares: np.ndarray, right: np.ndarray) -> None:
+        bins = np.minimum(shares * self._BINS, self._BINS - 1).astype(int)
+        self._sums += [np.bincount(bins, x, self._BINS) for x in (None, right, shares)]
+
+    def calibration_error(self) -> float:
+        """Returns the mean gap between accuracy and probability, within 15 bins of equal width."""
+        count, right, shares = self._sums.reshape(3, 15, -1).sum(2)
+        return float(np.abs(right - shares).sum() / count.sum())
+
+    def report(self) -> str:
+        """Returns what each value of `abstain_below` would give."""
+        count, right, _ = np.cumsum(self._sums[:, ::-1], 1)[:, ::-1]
+        lines = [f"{'abstain_below':>15}{'coverage':>10}{'accuracy':>10}"]
+        for least in (0, 0.3, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95):
+            if count[n := round(least * self._BINS)]:
+                lines.append(f"{least:15.2f}{count[n] / count[0]:10.3f}{right[n] / count[n]:10.3f}")
+        return "\n".join(lines)
 
 
 class Confusions:

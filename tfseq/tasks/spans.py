@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfseq.errors import printable
+from tfseq.tasks.scores import precision_recall_f1
 
 Tag = tuple[str, str]  # B, I, E, S or O, and the type of the span.
 Span = tuple[str, int, int]  # Its type, its first token, and the one after its last.
@@ -81,17 +82,15 @@ class SpanScores:
 
     def metrics(self) -> dict[str, float]:
         counts = (counter.total() for counter in (self._true, self._predicted, self._right))
-        precision, recall, f1 = _shares(*counts)
+        precision, recall, f1 = precision_recall_f1(*counts)
         return {"span_precision": precision, "span_recall": recall, "span_f1": f1}
 
     def report(self) -> str:
         """Returns a line for each type of span."""
         lines = [f"{'spans':>15}{'precision':>10}{'recall':>8}{'F1':>7}  type"]
         for kind in sorted({*self._true, *self._predicted}):
-            p, r, f = _shares(self._true[kind], self._predicted[kind], self._right[kind])
+            p, r, f = precision_recall_f1(
+                self._true[kind], self._predicted[kind], self._right[kind]
+            )
             lines.append(f"{self._true[kind]:15}{p:10.3f}{r:8.3f}{f:7.3f}  {printable(kind)}")
         return "\n".join(lines)
-
-
-def _shares(true: int, predicted: int, right: int) -> tuple[float, float, float]:
-    return right / max(1, predicted), right / max(1, true), 2 * right / max(1, true + predicted)

@@ -26,7 +26,7 @@ from tfseq.formats.detect.header import TEXT as TEXT_NAMES
 from tfseq.formats.detect.header import WORD
 from tfseq.formats.files import STDIN
 from tfseq.formats.table import Role
-from tfseq.formats.text import TextFile
+from tfseq.formats.text import MAX_LINE_BYTES, TextFile
 from tfseq.formats.texts import input_files, sentence_column
 from tfseq.formats.token_files import open_input, token_list
 from tfseq.formats.unicode import UNSPACED
@@ -36,7 +36,7 @@ from tfseq.network.calls import Pass
 from tfseq.structs import Batch, Metrics, Tensor
 from tfseq.tasks.base import TASKS, Scorer, Task
 from tfseq.tasks.flags import TaggerFlags
-from tfseq.tasks.limits import in_groups, limited_tokens
+from tfseq.tasks.limits import in_groups, limited_bytes, limited_tokens
 from tfseq.tasks.predictor import (
     TEXT,
     Answer,
@@ -48,7 +48,9 @@ from tfseq.tasks.predictor import (
     strings,
 )
 from tfseq.tasks.scores import Confusions
+from tfseq.tasks.served_spans import served_spans
 from tfseq.tasks.spans import SpanScores, located_spans, marks_spans, span_tags
+from tfseq.vocab.splitting import split_text
 from tfseq.vocab.tokenizer import Tokenizer
 from tfseq.vocab.words import encode_tokens
 
@@ -102,10 +104,7 @@ class TaggerPredictor(Predictor):
             if layout.width and not layout.records and not sentence.words:
                 return None
             text = (b" ".join(sentence.words) if layout.width else sentence.lines[0]).decode()
-            tokens = [word.decode() for word in sentence.words]
-            spans = located_spans(text, tokens, answer["tags"], self._span_tags)
-            del answer["length"]
-            return json_line({"text": text, "tokens": tokens, **answer, "spans": spans})
+            return json_line(self._with_spans(text, sentence.words, answer))
 
         def run(found: list[tuple[Layout, Sentence]]) -> Iterator[bytes | None]:
             answers = self._answers([sentence.words for _, sentence in found])
@@ -126,6 +125,23 @@ class TaggerPredictor(Predictor):
 
         sentences = itertools.starmap(tokens, inputs)
         return in_batches(self._answers, sentences, batch_size, lambda x: 16 * len(x))
+
+    def spans(self, inputs: Iterable[tuple[str, Any]], batch_size: int) -> Iterator[Answer]:
+        """Yields what --jsonl prints for raw texts."""
+
+        def run(found: list[tuple[bytes, list[bytes]]]) -> Iterator[Answer]:
+            texts, tokens = zip(*found, strict=True)
+            return map(self._with_spans, map(bytes.decode, texts), tokens, self._answers([*tokens]))
+
+        texts = ((self.checked_text(self.text_of(x, place), place), place) for place, x in inputs)
+        split = ((text, self._split(text, place, raw=True)) for text, place in texts)
+        return in_batches(run, split, batch_size, lambda x: 16 * len(x[1]))
+
+    def _with_spans(self, text: str, words: list[bytes], answer: Answer) -> Answer:
+        tokens = [word.decode() for word in words]
+        spans = located_spans(text, tokens, answer["tags"], self._span_tags)
+        del answer["length"]
+        return {"text": text, "tokens": tokens, **answer, "spans": spans}
 
     def _sentences(self, flags: TaggerFlags, path: Path) -> Iterator[tuple[Layout, Sentence]]:
         reading, labels = self.reading, self.vocabularies["classes"]
@@ -148,7 +164,8 @@ class TaggerPredictor(Predictor):
                 return
             texts = ((f"{path}:{number}", line.decode()) for number, line in enumerate(lines, 1))
         for place, text in texts:
-            yield Layout(), Sentence([text.encode()], [], self._split(text.encode(), place), [])
+            words = self._split(text.encode(), place, flags.jsonl and not flags.keep_tokens)
+            yield Layout(), Sentence([text.encode()], [], words, [])
 
     def _answers(self, sentences: list[list[bytes]]) -> Iterator[Answer]:
         width = max(map(len, sentences))
@@ -170,8 +187,17 @@ class TaggerPredictor(Predictor):
         single = sizes and sizes.count(1) > 0.9 * len(sizes)
         return Tokenizer("ideographs" if single else "whitespace", False, words.tokenizer.edition)
 
-    def _split(self, text: bytes, place: str) -> list[bytes]:
-        if self._splitter and not text.isascii():
+    @functools.cached_property
+    def _spaced(self) -> Any:
+        """The function that puts spaces between the tokens of raw texts [B]."""
+        if rules := self.vocabularies["classes"].columns.get("splitting"):
+            return traced(lambda text: split_text(text, rules), TEXT)
+        return traced((self._splitter or Tokenizer("whitespace")).separated, TEXT)
+
+    def _split(self, text: bytes, place: str, raw: bool = False) -> list[bytes]:
+        if raw:
+            text = self._spaced(tf.constant([text])).numpy()[0]
+        elif self._splitter and not text.isascii():
             text = self._splitter.separated(text).numpy()
         return check_count(text.split(), place)
 
@@ -180,9 +206,21 @@ class TaggerPredictor(Predictor):
             split = tf.strings.split(self._splitter.separated(text) if self._splitter else text)
             return tag(split.to_tensor(""))
 
+        def from_raw_text(text: Tensor) -> dict[str, Tensor]:
+            text = tf.strings.unicode_transcode(
+                limited_bytes(text, MAX_LINE_BYTES), "UTF-8", "UTF-8"
+            )
+            split, labels = (
+                limited_tokens(tf.strings.split(self._spaced(text))),
+                self.vocabularies["classes"],
+            )
+            found = tag(padded := split.to_tensor(""))
+            ids = labels.table.lookup(tf.gather_nd(found["tags"], tf.where(padded != "")))
+            return {"tokens": padded, **found, **served_spans(text, split, ids, labels.names())}
+
         tokens = tf.TensorSpec([None, None], tf.string, "tokens")
         tag = traced(self._tag, tokens)
-        found = {"serving_default": traced(from_text, TEXT)}
+        found = {"serving_default": traced(from_text, TEXT), "spans": traced(from_raw_text, TEXT)}
         if len(self.network.objective.terms) > 1:
             found["outputs"] = traced(lambda tokens: self._run(tokens, self.decoded), tokens)
         return {**found, "tokens": tag}
@@ -192,7 +230,7 @@ class TaggerPredictor(Predictor):
         text = strings("This is the end .", "", b" ".join(words[2:30]), "né" * 20)
         tokens = strings("100 000", "miles", "", "a", "b", "c").reshape(2, 3)
         requests = dict.fromkeys(self.signatures, {"tokens": tokens})
-        return {**requests, "serving_default": {"text": text}}
+        return {**requests, "serving_default": {"text": text}, "spans": {"text": text}}
 
     def _run(self, tokens: Tensor, decode: Callable[[dict[str, Head]], Any]) -> dict[str, Tensor]:
         """Takes [B, T], padded with "". The results have a step more, so that T is never 0."""

@@ -16,6 +16,7 @@ from tfseq.config.settings import Settings
 from tfseq.data.dataset import Dataset
 from tfseq.errors import ConfigError, Interrupted, RunError, unknown
 from tfseq.logs import log
+from tfseq.runs.checkpoint import read_checkpoint
 from tfseq.runs.directory import RunDirectory
 from tfseq.runs.summaries import Summaries
 from tfseq.structs import Metrics
@@ -39,6 +40,7 @@ class Loop:
     run: RunDirectory | None  # Where to write, or None to keep nothing.
     identity: dict[str, Any]  # Goes into each checkpoint.
     callbacks: Sequence[tuple[Callback, Any]]  # The user's, each with its options.
+    kept: RunDirectory | None = None  # Where every worker can read the checkpoints.
 
     def train(self) -> None:
         progress = self.trainer.progress
@@ -76,6 +78,8 @@ class Loop:
     def _step(self, signals: list[int]) -> bool:
         """Makes one update with all that is due after it, and says whether a callback stops."""
         trainer, progress, settings = self.trainer, self.trainer.progress, self.settings
+        if progress.step >= trainer.refit_step:
+            self._begin_refit()
 
         def due(interval: int | None) -> bool:
             return interval is not None and progress.step % interval == 0
@@ -93,8 +97,10 @@ class Loop:
             trainer.rates.end_epoch(progress.epoch - 1, progress.step)
             if "updates" in sums:
                 trainer.rates.observe(progress.epoch - 1, "train", trainer.task.summarize(sums))
-        evaluate = due(settings.eval_steps) if settings.eval_steps else epoch_ended
-        evaluate = evaluate or progress.step == trainer.last_step
+        every = settings.eval_steps or 0  # Below 1, it is a share of the run.
+        every = math.ceil(every * trainer.last_step if every < 1 else every)
+        evaluate = due(every) if every else epoch_ended
+        evaluate = evaluate or progress.step == trainer.refit_step
         if evaluate:
             self._evaluate()
         verdict = self.workers.largest(_STOPPED if self._callbacks.stopped else max([0, *signals]))
@@ -109,14 +115,29 @@ class Loop:
             raise Interrupted(verdict, f"interrupted at step {progress.step}; {saved}")
         return verdict == _STOPPED
 
+    def _begin_refit(self) -> None:
+        progress = self.trainer.progress
+        if progress.evaluated_step != progress.step:  # The run was shortened.
+            self._evaluate()
+            self._save()
+        step = [progress.step, *progress.best_steps][-1] if self.kept else progress.step
+        log.info("refit: going on from step %d, with dev among the training data", step)
+        best = self.kept.checkpoint(step) if self.kept and step != progress.step else None
+        self.trainer.begin_refit(best and read_checkpoint(best))
+
     def _evaluate(self) -> None:
         trainer, progress = self.trainer, self.trainer.progress
         found: dict[str, Metrics] = {}
+        datasets = {k: x for k, x in self.held_out.items() if k != "dev" or not progress.refit}
+        if progress.refit:  # Nothing is left to judge it by, so the latest is the best.
+            progress.best_steps.append(progress.step)
         with trainer.averaged():
-            for key, dataset in self.held_out.items():
+            if dev := None if progress.refit else datasets.get(self.settings.selection()[0]):
+                trainer.task.fit(dev, trainer.steps.details(dev))
+            for key, dataset in datasets.items():
                 found[key], self._view.scorers[key] = trainer.steps.evaluate(dataset)
                 trainer.rates.observe(math.ceil(progress.epochs) - 1, key, found[key])
-                if key == self.settings.selection()[0]:
+                if dataset is dev:
                     self._rank(found[key])
             self._callbacks.call("after_evaluation", found)
         self._view.scorers.clear()

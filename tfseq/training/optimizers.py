@@ -8,10 +8,14 @@ import tensorflow as tf
 
 from tfseq.compat import OwnWeightDecay, adam_moments
 from tfseq.config.settings import Settings
-from tfseq.errors import ConfigError, unknown
+from tfseq.errors import ConfigError, errors_at, unknown
+from tfseq.network.node import Node
 from tfseq.options import check_options, check_value, parameters
 from tfseq.returnn.settings import optimizer_options
+from tfseq.rows import read_rows, write_rows
 from tfseq.structs import Tensor
+
+Factory = Callable[[], keras.Optimizer]
 
 
 class Adam(keras.optimizers.Adam):
@@ -74,7 +78,11 @@ class LazyAdam(OwnWeightDecay, Adam):
 def sum_repeats(gradient: tf.IndexedSlices) -> tf.IndexedSlices:
     """Returns the same gradient with each id once."""
     ids, places = tf.unique(gradient.indices)
-    values = tf.math.unsorted_segment_sum(gradient.values, places, tf.size(ids))
+    values = tf.cond(
+        tf.size(ids) < tf.size(places),
+        lambda: tf.math.unsorted_segment_sum(gradient.values, places, tf.size(ids)),
+        lambda: gradient.values,
+    )
     return tf.IndexedSlices(values, ids, gradient.dense_shape)
 
 
@@ -91,10 +99,42 @@ class SGD(keras.optimizers.SGD):
             tf.raw_ops.ResourceApplyGradientDescent(var=variable.handle, alpha=rate, delta=gradient)
 
 
+class RowAdagrad(keras.Optimizer):
+    """Adagrad with one sum per row, so that frequent rows slow down and a table needs no twin.
+
+    s = s + mean(g^2)        w = w - rate g / sqrt(1 + s / scale)
+    """
+
+    def __init__(self, learning_rate: Any = 0.1, scale: float = 16.0) -> None:
+        super().__init__(learning_rate)
+        if scale <= 0:
+            raise ValueError(f"scale must be above 0, got {scale}")
+        self.scale = scale
+
+    def build(self, variables: Any) -> None:
+        super().build(variables)
+        [weight] = variables
+        self.sums = self.add_variable([*weight.shape[:1], *[1] * (weight.shape.rank - 1)])
+
+    def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
+        """A sparse gradient must have each row once."""
+        g, ids = getattr(gradient, "values", gradient), getattr(gradient, "indices", None)
+        squares = tf.reduce_mean(tf.square(g), list(range(1, g.shape.rank)), keepdims=True)
+        sums = read_rows(self.sums.value, ids) + squares
+        write_rows(self.sums.value, ids, sums)
+        change = g * (tf.convert_to_tensor(learning_rate) * tf.math.rsqrt(1 + sums / self.scale))
+        if ids is None:
+            variable.assign_sub(change)
+        else:
+            variable.scatter_sub(tf.IndexedSlices(change, ids))
+
+
 def takes_rows(optimizer: keras.Optimizer, penalized: bool) -> bool:
     """Whether an update may leave out the rows without a gradient, under L2 or noise or not."""
-    plain = isinstance(optimizer, SGD) and not optimizer.momentum and not optimizer.weight_decay
-    return isinstance(optimizer, LazyAdam) or (plain and not penalized)
+    plain = isinstance(optimizer, RowAdagrad) or (
+        isinstance(optimizer, SGD) and not optimizer.momentum
+    )
+    return isinstance(optimizer, LazyAdam) or (plain and not (penalized or optimizer.weight_decay))
 
 
 _CLASSES = {
@@ -103,7 +143,7 @@ _CLASSES = {
     if isinstance(cls, type)
     and issubclass(cls, keras.Optimizer)
     and name not in ("Optimizer", "LossScaleOptimizer", "MultiOptimizer")
-} | {"adam": Adam, "lazy_adam": LazyAdam, "sgd": SGD}
+} | {"adam": Adam, "lazy_adam": LazyAdam, "row_adagrad": RowAdagrad, "sgd": SGD}
 
 # What Keras would do in the wrong order or behind the loop's back, and the setting to use.
 _REPLACED = {
@@ -117,9 +157,16 @@ _REPLACED = {
 _SUPPLIED = (*_REPLACED, "name", "use_ema", "ema_momentum", "ema_overwrite_frequency")
 
 
-def optimizer_factory(settings: Settings) -> Callable[[], keras.Optimizer]:
-    """Checks the `optimizer` setting, and returns a function that makes one."""
-    given = settings.optimizer
+def optimizer_factory(settings: Settings, node: Node | None = None) -> Factory:
+    """Checks the `optimizer` setting, or a layer's own, and returns a function that makes one."""
+    if node is None or not node.updater.optimizer:
+        return _factory(settings.optimizer, settings)
+    with errors_at(f"{node.path}.updater_opts"):
+        (make := _factory(node.updater.optimizer, settings))()
+    return make
+
+
+def _factory(given: str | dict[str, Any], settings: Settings) -> Factory:
     options = optimizer_options({"class": given} if isinstance(given, str) else given)
     name = options.pop("class", None)
     if not isinstance(name, str) or name.lower() not in _CLASSES:

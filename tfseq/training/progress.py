@@ -28,11 +28,17 @@ class Progress:
     log_position: int = 0  # The length of metrics.jsonl, and below of each event file.
     event_positions: dict[str, int] | None = None
     callbacks: dict[str, Any] = dataclasses.field(default_factory=dict)  # Their records.
+    refit: tuple[int, int] | None = None  # The step and the number of the batch where it began.
 
     @property
     def epochs(self) -> float:
         """Passes over the data so far."""
         return self.epoch + self.index / self.batches_per_epoch
+
+    @property
+    def batches(self) -> int:
+        """The number of the next batch, counted over all epochs."""
+        return self.epoch * self.batches_per_epoch + self.index
 
     def advance(self, batches: int) -> None:
         """Counts one update, which never spans two epochs."""
@@ -41,14 +47,14 @@ class Progress:
         if self.index >= self.batches_per_epoch:
             self.epoch, self.index = self.epoch + 1, 0
 
-    def last_step(self, settings: Settings) -> int:
+    def last_step(self, settings: Settings, epochs: float) -> int:
         """Returns the step at which the run ends."""
         if settings.num_steps:
             return settings.num_steps
         group = settings.accum_grad_multiple_step
         per_epoch = -(-self.batches_per_epoch // group)
         done = (self.epoch + 1) * per_epoch + (self.index - self.batches_per_epoch) // group
-        return self.step + math.ceil(Fraction(str(settings.num_epochs)) * per_epoch) - done
+        return self.step + math.ceil(Fraction(str(epochs)) * per_epoch) - done
 
 
 @dataclasses.dataclass(frozen=True)

@@ -69,11 +69,12 @@ class RateController:
             write_rate_file(self._file, epochs)
 
     def rate(self, progress: Progress, last_step: int) -> float:
-        """Returns the rate of the next update."""
+        """Returns the rate of the next update. A refit goes through the schedule anew."""
         if self._plateau and self._scaled_at != progress.evaluated_step:
             self._scale = self._plateau.scale(entry["cost"] for entry in progress.evaluations)
             self._scaled_at = progress.evaluated_step
-        factor = self._factor(progress.step, last_step) * self._scale
+        first = progress.refit[0] if progress.refit else 0
+        factor = self._factor(progress.step - first, last_step - first) * self._scale
         return self._epoch_rate(progress.epoch) * factor
 
     def observe(self, epoch: int, split: str, metrics: Metrics) -> None:

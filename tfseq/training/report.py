@@ -19,7 +19,7 @@ from tfseq.structs import Metrics
 from tfseq.training.callbacks import Callback, RunView
 from tfseq.training.trainer import Update
 
-_REPORT_LINES = 201  # `tfseq-eval --report` writes all.
+_REPORT_LINES = 201  # Of each part. `tfseq-eval --report` writes all.
 
 
 def format_metrics(metrics: Metrics) -> str:
@@ -78,8 +78,9 @@ class Reporter(Callback):
             log.info("%s  %s  %s%s", self._where(), split, format_metrics(metrics[split]), best)
             if self._summaries:
                 self._summaries.scalars(split, run.step, metrics[split])
-                if lines := scorer.report().splitlines():
-                    text = "\n".join(lines[:_REPORT_LINES])
+                if report := scorer.report():
+                    parts = (part.splitlines()[:_REPORT_LINES] for part in report.split("\n\n"))
+                    text = "\n\n".join(map("\n".join, parts))
                     self._summaries.text(split, run.step, "report", text)
                 for title, picture in scorer.pictures().items():
                     self._summaries.image(split, run.step, title, picture)
@@ -151,7 +152,8 @@ class Samples(Callback):
                 run.summaries.text("train", run.step, title, text)
         if run.is_best or not run.trainer.progress.best_steps:
             for node, key, table in task.network.embeddings():
-                if key in task.vocabularies:  # Its first rows are the most frequent words.
+                if key in task.vocabularies and task.vocabularies[key].symbols:
+                    # Its first rows are the most frequent words.
                     symbols = task.vocabularies[key].symbols[:MAX_POINTS]
                     rows = read_rows(copies_of(table)[0], tf.range(len(symbols)))
                     found[node.name] = symbols, rows.numpy()

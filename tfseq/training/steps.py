@@ -18,7 +18,7 @@ from tfseq.process import keep_freed_memory
 from tfseq.rows import copies_of
 from tfseq.seeds import derive_seed
 from tfseq.structs import Batch, Metrics, State, Sums, Tensor
-from tfseq.tasks.base import Scorer, Task
+from tfseq.tasks.base import Details, Scorer, Task
 from tfseq.training.distribute import byte_size, run_on_shares
 
 _NEVER = 1 << 30
@@ -50,16 +50,25 @@ class Steps:
 
     def evaluate(self, dataset: Dataset) -> tuple[Metrics, Scorer]:
         """Scores a whole data set, from a state of its own."""
-        scorer = self._task.scorer(dataset)
-        state, total = self._network.zero_state(dataset.rows or 0), Sums()
+        scorer, total = self._task.scorer(dataset), Sums()
+        for batch, sums, details in self._passes(dataset):
+            scorer.add(batch, details)
+            total = add_sums(total, sums)
+        return self._task.summarize(total) | scorer.metrics(), scorer
+
+    def details(self, dataset: Dataset) -> Iterator[tuple[Batch, Details]]:
+        """Yields each batch with the task's details. Nothing runs until one is asked for."""
+        return ((batch, details) for batch, _, details in self._passes(dataset))
+
+    def _passes(self, dataset: Dataset) -> Iterator[tuple[Batch, Sums, Details]]:
+        state = self._network.zero_state(dataset.rows or 0)
         for batch in feed(dataset, self._network):
             if dataset.rows is None:
                 state = self._network.zero_state(len(tf.nest.flatten(batch.lengths)[0]))
             with numerics_errors("evaluation"):
                 sums, (state, details) = self.forward(batch, state)
-            scorer.add(batch, {name: value.numpy() for name, value in details.items()})
-            total = add_sums(total, {name: value.numpy() for name, value in sums.items()})
-        return self._task.summarize(total) | scorer.metrics(), scorer
+            sums, details = ({k: x.numpy() for k, x in own.items()} for own in (sums, details))
+            yield batch, sums, details
 
     def first_nonfinite(self, batch: Batch, state: State, number: int) -> str | None:
         """Repeats a training pass, and returns the first layer whose output is not finite."""

@@ -14,6 +14,7 @@ import tensorflow as tf
 
 from tfseq.config.settings import Settings
 from tfseq.data.dataset import Dataset
+from tfseq.errors import ConfigError
 from tfseq.logs import log
 from tfseq.network.calls import numerics_errors
 from tfseq.runs.checkpoint import Checkpoint, Computed, assign, write_checkpoint
@@ -40,12 +41,23 @@ class Update(NamedTuple):
 
 
 class Trainer:
-    """Holds everything that a checkpoint saves, and the `latest` update."""
+    """Holds everything that a checkpoint saves, and the `latest` update.
+
+    `whole` is the data of a refit: `data` with the share that was held out of it.
+    """
 
     latest: Update
 
-    def __init__(self, task: Task, data: Dataset, strategy: Strategy, settings: Settings) -> None:
-        self.task, self._data, self._settings = task, data, settings
+    def __init__(
+        self,
+        task: Task,
+        data: Dataset,
+        strategy: Strategy,
+        settings: Settings,
+        whole: Dataset | None = None,
+    ) -> None:
+        self.task, self._data, self._settings, self._whole = task, data, settings, whole
+        self._epochs = settings.epochs_for(data.examples)
         self.steps = Steps(task, strategy, settings)
         self.updater = Updater(task.network, strategy, settings)
         self.progress = Progress(data.num_batches)
@@ -57,7 +69,19 @@ class Trainer:
 
     @property
     def last_step(self) -> int:
-        return self.progress.last_step(self._settings)
+        return self.progress.last_step(self._settings, self._epochs)
+
+    @property
+    def refit_step(self) -> int:
+        """The step after which the refit begins; the last, if none is to come."""
+        share = self._settings.refit if self._whole and not self.progress.refit else 0
+        return self.last_step - int(share * self.last_step)
+
+    def begin_refit(self, best: Checkpoint | None) -> None:
+        """Goes back to the weights of `best`, and on with all the data."""
+        if best:
+            self._restore_variables(best)
+        self.progress.refit, self._feed = (self.progress.step, self.progress.batches), None
 
     def update(self) -> Update:
         """Trains on the next batch, or on the next few if gradients are accumulated."""
@@ -70,15 +94,14 @@ class Trainer:
 
         scales = self.task.network.objective.scales(batches, self._settings.loss_reduction)
         totals, passes = None, []
-        first = progress.epoch * self._data.num_batches + progress.index
-        for number, batch in enumerate(batches, first):
+        for number, batch in enumerate(batches, progress.batches):
             passes.append((batch, self._state, number))
             with numerics_errors(f"step {progress.step + 1}"):
                 given = batch, self._state, np.int64(number), scales
                 found, self._state = self.steps.backward(*given)
             totals = found if totals is None else tf.nest.map_structure(add, totals, found)
         gradients, loss, sums, clipped = totals  # type: ignore[misc]
-        rate = self.rates.rate(progress, self.last_step)
+        rate = self.rates.rate(progress, self.refit_step)
         applied = self.updater.apply(gradients, loss, rate, progress.step)
         progress.advance(size)
         if applied.finite:
@@ -122,7 +145,12 @@ class Trainer:
 
     def save(self, path: Path, identity: dict[str, Any]) -> None:
         progress = dataclasses.asdict(self.progress)
-        record = {"progress": progress, "rates": self.rates.history, "identity": identity}
+        record: dict[str, Any] = {
+            "progress": progress,
+            "rates": self.rates.history,
+            "identity": identity,
+        }
+        record["fitted"] = self.task.decisions.fitted
         groups: dict[str, Any] = {**self._variables(), "state": self._state}
         if average := self.updater.average:
             record["average"] = average.clock
@@ -134,12 +162,12 @@ class Trainer:
         write_checkpoint(path, record, groups)
 
     def restore(self, checkpoint: Checkpoint) -> None:
-        for group, variables in self._variables().items():
-            assign(variables, checkpoint.groups.get(group, {}), checkpoint.path)
-        if self.updater.average:
-            self.updater.average.clock = checkpoint.record["average"]
+        self._restore_variables(checkpoint)
         self.rates = RateController(self._settings, checkpoint.record["rates"])
         self.progress = progress = Progress(**checkpoint.record["progress"])
+        if progress.refit and not self._whole:
+            fix = "undo the change, or set `model` to a new folder"
+            raise ConfigError("refit", f"is off, but this run has begun its refit; {fix}")
         state, batches = checkpoint.groups.get("state", {}), self._data.num_batches
         same_rows = _shapes(state) == _shapes(self._state)
         if same_rows and progress.batches_per_epoch == batches:
@@ -149,15 +177,23 @@ class Trainer:
         progress.index = progress.index * batches // progress.batches_per_epoch
         progress.batches_per_epoch = batches
 
+    def _restore_variables(self, checkpoint: Checkpoint) -> None:
+        for group, variables in self._variables().items():
+            assign(variables, checkpoint.groups.get(group, {}), checkpoint.path)
+        if self.updater.average:
+            self.updater.average.clock = checkpoint.record["average"]
+        self.task.decisions.fitted = checkpoint.record.get("fitted", {})
+
     def _variables(self) -> dict[str, dict[str, Any]]:
         found = {"weights": self.task.network.parameters(), "optimizer": self.updater.variables()}
         return found | {"average": self.updater.average.variables() if self.updater.average else {}}
 
     def _batches(self) -> Iterator[Batch]:
         """Returns the batches from the present place on."""
-        count = self._data.num_batches
-        places = itertools.count(self.progress.epoch * count + self.progress.index)
-        return (self._data.batch(*divmod(place, count)) for place in places)
+        data, first = self._data, self.progress.batches
+        if self._whole and self.progress.refit:
+            data, first = self._whole, max(0, first - self.progress.refit[1])
+        return (data.batch(*divmod(place, data.num_batches)) for place in itertools.count(first))
 
     def _culprit(self, passes: list[tuple[Batch, State, int]], applied: Applied) -> str:
         """Names what went non-finite first. The backward pass starts at the last layer."""

@@ -41,13 +41,12 @@ class Updater:
         self._copies = {
             name: copies_of(w) for name, w in network.parameters().items() if w.trainable
         }
-        self._l2 = network.l2_factors()
-        make = optimizer_factory(settings)
+        self._l2, self._owners = network.l2_factors(), network.owners()
         # One optimizer per weight keys its slots by the weight's name.
         self._optimizers = {}
         with tf.device(self._device):
             for name, copies in self._copies.items():
-                self._optimizers[name] = make()
+                self._optimizers[name] = optimizer_factory(settings, self._owners[name])()
                 self._optimizers[name].build([copies[0]])
             rule = averaging_rule(settings.weight_averaging)
             self.average = Average(rule, self._copies) if rule else None
@@ -146,7 +145,7 @@ class Updater:
         optimizer, (first, *others) = self._optimizers[name], self._copies[name]
         ids = gradient.indices if isinstance(gradient, tf.IndexedSlices) else None
         before = read_rows(first, ids) if self.average else None
-        optimizer.learning_rate.assign(rate)
+        optimizer.learning_rate.assign(rate * self._owners[name].updater.learning_rate_multiplier)
         optimizer.apply([values if ids is None else tf.IndexedSlices(values, ids)], [first])
         after = read_rows(first, ids) if self.average or others else None
         if self.average:

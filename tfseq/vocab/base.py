@@ -24,9 +24,9 @@ class Vocabulary:
 
     Attributes:
         kind: The registered name.
-        unit: What one symbol is called: "byte", "piece", "word", "subword" or "label".
+        unit: What one symbol is called: "byte", "piece", "word", "subword", "label", and so on.
         lossless: A text's symbols, joined, are exactly its bytes.
-        symbols: The bytes that each id stands for.
+        symbols: The bytes that each id stands for, unless ids are hashes.
         tokenizer: Splits a text before its tokens are looked up.
         unknown_id: Stands for every token that has no id of its own.
         start_id: The context of a text's first symbol.
@@ -50,6 +50,13 @@ class Vocabulary:
     def names(self) -> list[str]:
         """Returns the symbols as text."""
         return [symbol.decode(errors="replace") for symbol in self.symbols]
+
+    def shown(self, values: np.ndarray) -> str:
+        """Words the start of one row of a batch."""
+        symbols = [self.symbols[n] for n in values[:100].tolist()]
+        if self.unit == "subword":
+            symbols = [symbol.replace(b" ", "▁".encode()) or b"<eos>" for symbol in symbols]
+        return (b"" if self.lossless else b" ").join(symbols).decode(errors="backslashreplace")
 
     def arguments(self) -> dict[str, Any]:
         """Returns the constructor's arguments as JSON data."""

@@ -82,6 +82,12 @@ class LabelVocabulary(Vocabulary):
     def arguments(self) -> dict[str, Any]:
         return {"labels": self.labels}
 
+    def shown(self, values: np.ndarray) -> str:
+        """Floats say for each label whether it applies."""
+        if values.dtype.kind == "f":
+            return ", ".join(self.labels[n] for n in np.flatnonzero(values))
+        return super().shown(values)
+
     def lookup(self, tokens: Iterable[bytes]) -> np.ndarray:
         ids = {label_key(label): number for number, label in enumerate(self.labels)}
         ids |= {label: number for number, label in enumerate(self.labels)}

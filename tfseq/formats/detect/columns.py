@@ -7,6 +7,7 @@ from typing import NamedTuple
 from tfseq.errors import DataError, show
 from tfseq.formats.detect.header import SOURCE, TARGET
 from tfseq.formats.detect.table import open_table
+from tfseq.formats.label_cells import FLAGS
 from tfseq.formats.records import json_kind
 from tfseq.formats.table import Role, Table
 from tfseq.formats.text import TextFile
@@ -16,18 +17,28 @@ _ASIDE = re.compile(r"(?i)(.*[ _])?(id|idx|index|split|fold|url|date)|unnamed.*|
 
 class Choice(NamedTuple):
     text: list[int]
-    label: int
+    label: list[int]  # Several are flags, one for each label.
     doubt: str | None  # Words another column that would do as well.
 
 
-def choose_columns(table: Table, texts: Role, labels: Role, known: Collection[str]) -> Choice:
-    """Takes them as set, else by name, else by content. `known` are the training labels."""
+def choose_columns(
+    table: Table, texts: Role, labels: Role, known: Collection[str], pair: list[int], several: bool
+) -> Choice:
+    """Takes them as set, else by name, else by content.
+
+    `known` are the training labels, and `pair` is taken already. With `several`, there may be a
+    column of flags per label.
+    """
     header, values = table.header or [], table.columns()
     text, label = table.chosen(texts), table.chosen(labels)
     text_is_set, label_is_set = bool(text), bool(label)
-    label = label or _by_name(header, labels, text, "label", "labels")
-    text = text or _by_name(header, texts, label, "text")
-    free = [n for n, cells in enumerate(values) if n not in text + label and any(cells)]
+    if several and not label and not {"label", "labels"} & {*map(str.lower, header)}:
+        label = _flag_columns(table, text + pair)
+    flags = label[1:]
+    label = label[:1] or _by_name(header, labels, text + pair, "label", "labels")
+    text = text or _by_name(header, texts, label + flags + pair, "text")
+    taken = text + label + flags + pair
+    free = [n for n, cells in enumerate(values) if n not in taken and any(cells)]
     if header or len(free) > (not label) + (not text):
         free = [n for n in free if not _is_aside(table, n)]
     if not label and header and table.sample and (len(free) < 1 + (not text) or labels.trained):
@@ -39,21 +50,37 @@ def choose_columns(table: Table, texts: Role, labels: Role, known: Collection[st
     if len(label) != 1 and len(free) == 1 + (not text):
         label = free if text else _repeating(values, *free)
     free = [n for n in free if n not in label]
-    if len(label) != 1 or label[0] in text or not (text or len(free) == 1):
+    if (
+        len(label) != 1
+        or {*label, *flags} & {*text, *pair}
+        or {*text} & {*pair}
+        or not (text or len(free) == 1)
+    ):
         choices = f"one of {show(header, 120)}" if header else f"0 to {table.width - 1}"
         fix = f"set `{(texts if len(label) == 1 else labels).option}` to {choices}"
         raise DataError(table.path, f"cannot tell which column is which; {fix}, or set `separator`")
     text = text or [free.pop()]
     doubt = None if text_is_set else _rival_text(table, text[0], free, texts)
     own = values[label[0]]
-    for n in free if header and not label_is_set else ():
+    for n in free if header and not label_is_set and not flags else ():
         kinds, pairs = len({*values[n]}), len({*zip(values[n], own, strict=True)})
         plain = header[label[0]].lower() in ("label", "labels", "class")
         plain = plain or header[n].lower() in ("source", "lang", "language")
         if not plain and 1 < kinds <= min(50, len(own) / 4) and pairs > len({*own}):
             doubt = f"{table.name(n)} could be the label as well as {table.name(label[0])}"
             doubt += "; set `label_column`"
-    return Choice(text, label[0], doubt)
+    return Choice(text, label + flags, doubt)
+
+
+def _flag_columns(table: Table, taken: list[int]) -> list[int]:
+    """Returns the named columns that hold only 0 and 1, if there are several."""
+    found = [
+        n
+        for n, cells in enumerate(table.columns() if table.header else ())
+        if any(cells) and {*map(str.lower, cells)} <= FLAGS.keys()
+        if n not in taken and not _is_aside(table, n)
+    ]
+    return found if found[1:] else []
 
 
 def pair_columns(table: Table, role: Role) -> list[int]:
@@ -67,6 +94,28 @@ def pair_columns(table: Table, role: Role) -> list[int]:
         fix = "set `columns` to [source, target]"
         raise DataError(table.path, f"expected a source and a target, got {found}; {fix}")
     return columns
+
+
+def input_pair(table: Table, first: Role, second: Role) -> list[int]:
+    """Returns the two columns to predict on: as set or trained, or else the only two."""
+    named = {*map(str.lower, table.header or ())}
+    pair, text = (
+        table.chosen(role)
+        if role.given is not None or named & {*map(str.lower, role.trained)}
+        else []
+        for role in (second, first)
+    )
+    free = [n for n in range(table.width) if n not in text + pair]
+    free = [n for n in free if table.width == 2 or not _is_aside(table, n)]
+    text = text or _by_name(table.header or [], first, pair, "text") * bool(pair)
+    free = [n for n in free if n not in text]
+    if len(free) == (not text) + (not pair):
+        text, pair = text or free[:1], pair or free[-1:]
+    if not text or not pair:
+        choices = show(table.header, 120) if table.header else f"0 to {table.width - 1}"
+        fix = f"set --column and --pair_column to two of {choices}"
+        raise DataError(table.path, f"cannot tell which two columns are the pair; {fix}")
+    return text + pair
 
 
 def input_columns(

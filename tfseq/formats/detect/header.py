@@ -17,6 +17,8 @@ TEXT = _names(
     "comment headline description"
 )
 LABEL = _names("label class category intent target sentiment topic tag cats")
+LABELS = f"{LABEL}|{_names('categorie genre emotion')}"
+NUMBER = f"{LABEL}|{_names('score rating value similarity star price')}"
 TOKEN = "(?i:form|words?|tokens?)"
 WORD = f"(?:{TOKEN}|(?i:text))"
 TAG = _names("label tag ner ne bio iob entity gold class chunk upos xpos pos")

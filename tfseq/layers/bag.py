@@ -1,0 +1,69 @@
+"""A weighted sum of embeddings, as a linear model over n-grams needs."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from tfseq.compat import own_copy
+from tfseq.layers.base import Layer, Link, Shape, register_layer
+from tfseq.layers.initializers import Init, initializer
+from tfseq.layers.pointwise import ActivationName, activation_function
+from tfseq.options import Size
+from tfseq.structs import Tensor
+
+
+@register_layer("bag")
+class Bag(Layer):
+    """y = activation(sum_t v_t W[x_t] + b), for ids x [B, T] -> [B, n_out].
+
+    v is `values` [B, T, 1], or else 1. Time and memory follow the distinct ids of the batch.
+    """
+
+    links = {"values": Link(optional=True)}
+    takes_ids = True
+    stepwise = False
+    causal = False
+
+    def __init__(
+        self,
+        n_out: Size,
+        vocab_size: int,
+        activation: ActivationName = None,
+        forward_weights_init: Init = 0.0,
+        bias_init: Init = 0.0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.n_out, self.vocab_size, self.activation = n_out, vocab_size, activation
+        self.forward_weights_init, self.bias_init = forward_weights_init, bias_init
+
+    def build(self, input_shape: Shape) -> None:
+        shape, init = (self.vocab_size, self.n_out), initializer(self.forward_weights_init)
+        self.W = self.add_weight(shape, init, name="W", autocast=False)
+        init = initializer(self.bias_init)
+        self.b = self.add_weight((self.n_out,), init, name="b", autocast=False)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape[0], self.n_out
+
+    def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None) -> None:
+        return None
+
+    def call(
+        self,
+        inputs: Tensor,
+        values: Tensor | None = None,
+        mask: Tensor | None = None,
+        logits: bool = False,
+    ) -> Tensor:
+        places = tf.where(tf.ones_like(inputs, tf.bool) if mask is None else mask)
+        ids, columns = tf.unique(tf.gather_nd(inputs, places), tf.int64)
+        values = tf.ones_like(inputs) if values is None else tf.squeeze(values, 2)
+        sparse = tf.SparseTensor(
+            tf.stack([places[:, 0], columns], 1),
+            tf.cast(tf.gather_nd(values, places), tf.float32),
+            tf.stack([tf.shape(inputs, tf.int64)[0], tf.size(ids, tf.int64)]),
+        )
+        y = tf.sparse.sparse_dense_matmul(sparse, tf.gather(own_copy(self.W), ids)) + self.b
+        y = tf.cast(tf.ensure_shape(y, [None, self.n_out]), self.compute_dtype)
+        return y if logits else activation_function(self.activation)(y)
