@@ -5,7 +5,7 @@ tfseq-eval --config configs/lstm_regularized.py --dynamic
 """
 
 model = "runs/lstm_regularized"
-dropout = config.float("dropout", 0.35)
+dropout = config.float("dropout", 0.3)
 width, units = config.int("width", 256), config.int("units", 512)
 
 corpus = {"class": "WordCorpus", "layout": "stream", "seq_len": config.int("seq_len", 35)}
@@ -51,7 +51,7 @@ gradient_clip_global_norm = 1.0
 learning_rate = 0.004
 learning_rate_schedule = "linear"
 warmup = 0.01
-num_epochs = 20
+num_epochs = 14
 
 log_steps = 200
 save_steps = 500

@@ -6,7 +6,7 @@ tfseq-eval --model runs/lstm_subwords --dynamic
 
 model = "runs/lstm_subwords"
 data = config.value("data", None)
-dropout = config.float("dropout", 0.15)
+dropout = config.float("dropout", 0.1)
 width, units = config.int("width", 192), config.int("units", 512)
 
 corpus = {"class": "ByteCorpus", "path": data} if data else {"class": "PythonDocs"}
@@ -44,7 +44,7 @@ gradient_clip_global_norm = 1.0
 learning_rate = 0.005
 learning_rate_schedule = "linear"
 warmup = 0.01
-num_epochs = 9
+num_epochs = 6
 
 log_steps = 200
 save_steps = 500

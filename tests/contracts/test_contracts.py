@@ -104,9 +104,8 @@ def test_replicas_resume_and_export(lab):
     assert examples.keys() == model.signatures.keys()
     several = examples["serving_default"]
     if "text" in several:
-        several = {
-            "text": np.array([b"an old <mask> sees Rex far home .", b"", b"a <mask>"], object)
-        }
+        texts = np.array([b"an old <mask> sees Rex far home .", b"", b"a <mask>"], object)
+        several = dict.fromkeys(several, texts)
     last = {name: x[2:] for name, x in several.items()}
     *answers, together, alone = lab.serve(
         path, *examples.items(), *(("serving_default", x) for x in (several, last))

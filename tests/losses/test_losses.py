@@ -6,6 +6,7 @@ import tensorflow as tf
 from tiny import write_case
 
 from tfseq import ConfigError, Field, Head, Loss
+from tfseq.losses.binary import BinaryCrossEntropy, SquaredHinge
 from tfseq.losses.cross_entropy import CrossEntropy
 from tfseq.losses.squared import MeanSquaredError
 
@@ -37,6 +38,16 @@ def test_mean_squared_error_of_floats_and_of_ids():
     total, sums = scored(MeanSquaredError(), OF_IDS, IDS)
     assert total == pytest.approx(np.sum(REAL * (np.tanh(LOGITS) - HOT) ** 2) / 5)
     assert sums["errors"] == np.sum(REAL[..., 0] * (LOGITS.argmax(-1) != IDS))
+
+
+def test_losses_that_judge_each_class_alone():
+    flags = (RNG.random(LOGITS.shape) < 0.4).astype("f")
+    for field, target, y in ((OF_IDS, IDS, HOT), (Field("float32", "t", (5,)), flags, flags)):
+        p = 1 / (1 + np.exp(-LOGITS))
+        entropy = -y * np.log(p) - (1 - y) * np.log(1 - p)
+        hinge = np.maximum(0, 1 - np.where(y, LOGITS, -LOGITS)) ** 2
+        for loss, expected in ((BinaryCrossEntropy(), entropy), (SquaredHinge(), hinge)):
+            assert scored(loss, field, target)[0] == pytest.approx(np.sum(REAL * expected))
 
 
 def test_a_loss_per_target_counts_as_cross_entropy_does():

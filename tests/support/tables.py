@@ -34,5 +34,7 @@ def read(path, trained=None, **options):
     return sorted(
         (labels[label], b" ".join(words[i] for i in ids[:length]).decode())
         for batch in source.open(vocabularies, batching, cache)
-        for ids, label, length in zip(*batch.values.values(), batch.lengths["data"], strict=True)
+        for ids, label, length in zip(
+            batch.values["data"], batch.values["classes"], batch.lengths["data"], strict=True
+        )
     )

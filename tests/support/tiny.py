@@ -28,6 +28,7 @@ def write_case(folder, task):
         forms = {
             "txt": (" ".join(row) for row in rows),
             "labels": (f"__label__{len(text) % 3} {text}" for text in texts),
+            "scores": ["text,other,score", *(f"{x} a,{x[3:]} .,{len(x) / 4}" for x in texts)],
             "pairs": (f"{text}\t{' '.join(text.split()[::-1]) or 'a'}" for text in texts),
             "tags": ("".join(f"{w}\t{'B-N' if len(w) == 3 else 'O'}\n" for w in r) for r in rows),
         }

@@ -22,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             print(dry_run(experiment))
         elif experiment.settings.task == "eval":
             task, trained = experiment.trained_task(experiment.settings.load or "last")
-            job = Evaluation(experiment, task, trained.step)
+            job = Evaluation(experiment, task, trained)
             for key in experiment.settings.held_out() or ["dev"]:
                 print(json.dumps(job.of_name(key, "task")))
         else:

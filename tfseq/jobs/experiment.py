@@ -131,7 +131,9 @@ class Experiment:
 
     def refit_data(self, vocabularies: Vocabularies) -> Dataset | None:
         """Opens the training data with the share that was held out, if the run is to refit."""
-        return self.whole and self.whole.open(vocabularies, self._batching("train"), self.cache)
+        if not self.whole:
+            return None
+        return self.whole.open(vocabularies, self._batching("train"), self.cache)
 
     def source(self, key: str, file: str = "") -> Source:
         source = self.sources[key]

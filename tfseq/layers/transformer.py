@@ -83,8 +83,8 @@ class Transformer(Causal, Layer):
         width: Any = inputs_shape[-1]
         check_heads(self.num_heads, width, "the input's width")
         own = dict[str, Any](dtype=self.dtype_policy)
-        products = own | dict(forward_weights_init=self.forward_weights_init, kernel=self.kernel)
-        heads = products | dict(attention_dropout=self.attention_dropout, with_bias=True)
+        products = {**own, "forward_weights_init": self.forward_weights_init, "kernel": self.kernel}
+        heads = {**products, "attention_dropout": self.attention_dropout, "with_bias": True}
         sizes, views = (self.num_heads, width, width), (self.causal, self.window, self.rotary)
 
         def norm() -> LayerNorm:

@@ -70,7 +70,7 @@ class Network(BuiltLayers):
 
     def owners(self) -> dict[str, Node]:
         """Returns the layer that each of `parameters` belongs to."""
-        weights, found = self.parameters(), {}
+        weights, found = self.parameters(), dict[str, Node]()
         for node in self.nodes:
             named = named_weights(self.layers[node.name], node.name)
             found |= {name: node for name, _ in named if name in weights}

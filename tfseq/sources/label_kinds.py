@@ -138,7 +138,11 @@ class Numbers(SingleLabels):
         return vocabulary.scaled(self._values).take
 
 
-KINDS = {"single": SingleLabels, "multiple": LabelLists, "number": Numbers}
+KINDS: dict[str, type[SingleLabels]] = {
+    "single": SingleLabels,
+    "multiple": LabelLists,
+    "number": Numbers,
+}
 
 
 def label_weights(given: ClassWeights, labels: Vocabulary, counts: Mapping[str, int]) -> np.ndarray:

@@ -59,7 +59,8 @@ class ClassScorer(Scorer):
 
     def metrics(self) -> Metrics:
         count, known, right, in_top, covered, covered_right, surprise = self._sums.tolist()
-        areas, decisions, found = self._areas[np.isfinite(self._areas)], self._task.decisions, {}
+        areas, decisions = self._areas[np.isfinite(self._areas)], self._task.decisions
+        found: Metrics = {}
         if decisions.calibration:  # The loss has seen only the raw logits of one layer.
             score = surprise / known if known else np.nan
             found |= {"score": score, "error": 1 - right / count, "accuracy": right / count}

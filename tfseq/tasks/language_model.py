@@ -27,7 +27,6 @@ from tfseq.tasks.predictor import (
     TEXT,
     Answer,
     Predictor,
-    Reading,
     Requests,
     in_batches,
     json_line,
@@ -35,7 +34,7 @@ from tfseq.tasks.predictor import (
 )
 from tfseq.tasks.scores import heat_map
 from tfseq.tasks.text_model import TextModel
-from tfseq.vocab.base import Vocabularies, Vocabulary
+from tfseq.vocab.base import Vocabulary
 
 _CONTROLS = dict(length="i4", temperature="f4", top_k="i4", top_p="f4", seed="i8")
 
@@ -159,8 +158,8 @@ class LanguageModel(Task):
     predictor_class = LanguageModelPredictor
     adapts = True
 
-    def __init__(self, network: Network, vocabularies: Vocabularies, reading: Reading) -> None:
-        super().__init__(network, vocabularies, reading)
+    def __init__(self, network: Network, *others: Any) -> None:
+        super().__init__(network, *others)
         for node in network.nodes:
             layer, along = network.layers[node.name], network.fields["data:data"].time
             fix = layer.causal_fix

@@ -123,7 +123,7 @@ class Loop:
         step = [progress.step, *progress.best_steps][-1] if self.kept else progress.step
         log.info("refit: going on from step %d, with dev among the training data", step)
         best = self.kept.checkpoint(step) if self.kept and step != progress.step else None
-        self.trainer.begin_refit(best and read_checkpoint(best))
+        self.trainer.begin_refit(read_checkpoint(best) if best else None)
 
     def _evaluate(self) -> None:
         trainer, progress = self.trainer, self.trainer.progress

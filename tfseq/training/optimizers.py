@@ -114,7 +114,7 @@ class RowAdagrad(keras.Optimizer):
     def build(self, variables: Any) -> None:
         super().build(variables)
         [weight] = variables
-        self.sums = self.add_variable([*weight.shape[:1], *[1] * (weight.shape.rank - 1)])
+        self.sums: Any = self.add_variable([*weight.shape[:1], *[1] * (weight.shape.rank - 1)])
 
     def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
         """A sparse gradient must have each row once."""

@@ -46,12 +46,19 @@ def learn_rules(sentences: Sequence[Sequence[str]]) -> Rules:
     if single > 0.98 * counts.total() and re.search(f"[{UNSPACED}]", "".join(counts)):
         return [(_CHARACTER, r"\0 ")]
     text = "\n".join(map(" ".join, sentences))
-    rules = [("(?i)n['\u2019]t\\b", r" \0")] * ("n't" in counts)
-    pattern = _general_pattern(_joined_marks(text), "http :" not in text)
+    clitics = "|".join(map(_literal, _clitics(counts, text)))
+    rules = [(rf"(?i)(?:{clitics})\b", r" \0")] if clitics else []
+    pattern = _general_pattern(_joined_marks(text), text.count("://") >= text.count("http :"))
     pairs = collections.Counter(x for tokens in sentences for x in itertools.pairwise(tokens))
     whole = sorted(_exceptions(counts, pairs, [*rules, (pattern, r"\0 ")]), key=len, reverse=True)
     ends = (r"\b" if token[-1].isascii() and token[-1].isalnum() else "" for token in whole)
     return [*rules, ("|".join([*map(str.__add__, map(_literal, whole), ends), pattern]), r"\0 ")]
+
+
+def _clitics(counts: Mapping[str, int], text: str) -> list[str]:
+    """Returns the endings such as 's and n't that are more often a token than part of one."""
+    found = sorted(token for token in counts if re.fullmatch("n?'[a-z]{1,2}", token))
+    return [x for x in found if counts[x] > len(re.findall(rf"{x}(?<=\w{x})\b", text))]
 
 
 def _joined_marks(text: str) -> dict[str, list[str]]:
