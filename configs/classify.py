@@ -15,7 +15,7 @@ train = {
     "path": "data/train.tsv",
     "lowercase": True,
     "vocabulary": {"min_count": 2, "max_size": 200_000},
-    "ngrams": True,
+    "ngrams": {"words": [1, 2], "characters": [2, 3, 4], "min_count": 2} if fast else True,
 }
 dev = {"class": "LabelledText"}
 test = {"class": "LabelledText", "path": "data/test.tsv"}
@@ -70,7 +70,7 @@ optimizer = {"class": "lazy_adam", "epsilon": 1e-8}
 learning_rate = 0.004
 learning_rate_schedule = "linear"
 # Pairs of [examples, epochs].
-num_epochs = [[500, 14], [10_000, 7], [1e6, 2]] if fast else [[500, 28], [10_000, 11], [1e6, 2.5]]
+num_epochs = [[500, 8], [10_000, 4], [1e6, 2]] if fast else [[500, 28], [10_000, 11], [1e6, 2.5]]
 refit = 0.45
 eval_steps = 0.9 if fast else 0.19
 best_metric = "score"  # On a small dev set, accuracy would pick by luck.

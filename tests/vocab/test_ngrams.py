@@ -36,9 +36,14 @@ def test_similarities_equal_those_of_scikit_learn(kind):
     options = dict(token_pattern=r"\S+") if kind == "words" else dict(analyzer="char")
     peer = TfidfVectorizer(ngram_range=(2, 3), sublinear_tf=True, **options)
     marked = [f"\x02 {text.casefold()} \x03" for text in TEXTS]
-    expected = peer.fit(marked[:30]).transform(marked).toarray()
-    found = matrix(learned(TEXTS[:30], **{"words": [], "characters": [], kind: [2, 3]}), TEXTS)
+    expected = peer.fit_transform(marked).toarray()
+    found = matrix(learned(TEXTS, **{"words": [], "characters": [], kind: [2, 3]}), TEXTS)
     np.testing.assert_allclose(found @ found.T, expected @ expected.T, atol=1e-5)
+
+
+def test_unknown_ngrams_take_their_share_of_the_norm():
+    vocabulary = learned(TEXTS, words=[1], characters=[], weighting="equal")
+    assert np.square(matrix(vocabulary, ["cat", "cat dog"])).sum(1) == pytest.approx([1, 3 / 4])
 
 
 def test_case_spaces_and_neighbours_change_nothing():

@@ -100,8 +100,9 @@ class NgramVocabulary(Vocabulary):
     """Numbers the hashes that the training data has. `counts` are the texts that have each.
 
     An n-gram that occurs c times in a text, and in d of n training texts, has the value
-    (1 + ln c) (1 + ln((1 + n) / (1 + d))). Those without an id are left out. The values of a
-    text's word n-grams are scaled to a norm of 1, as are those of its character n-grams.
+    (1 + ln c) (1 + ln((1 + n) / (1 + d))). The values of a text's word n-grams are scaled to a
+    norm of 1, as are those of its character n-grams. Only then are those without an id left out,
+    so that an unfamiliar text gets a less confident answer.
 
     For pairs, an n-gram has three ids: in the first text only, in the second only, and in both.
     The last two ids hold the cosine of the two texts, by words and by characters.
@@ -153,19 +154,16 @@ class NgramVocabulary(Vocabulary):
 
     def features(self, texts: Tensor) -> tuple[tf.RaggedTensor, tf.RaggedTensor]:
         """Maps strings [B] to ragged int32 ids and float32 values, [B, (N)]."""
-        count, parts = tf.size(texts, tf.int64), []
+        count, parts = tf.size(texts, tf.int64), list[tuple[Tensor, ...]]()
         lengths = self.options.words, self.options.characters
         for kind, bag in enumerate(counted_ngrams(sides(texts) if self.pairs else texts, *lengths)):
-            if self.pairs:  # A shared n-gram says much, also if training has not seen it.
-                bag = self._weighted(bag, self.table.lookup(bag.hashes))
+            bag = self._weighted(bag, ids := self.table.lookup(bag.hashes))
+            if self.pairs:
                 bag, ids, cosines = self._compared(bag, count)
                 own = tf.fill([count], len(self) - 2 + kind)
                 parts.append((tf.range(count), own, _COSINE_SCALE * cosines))
-            else:
-                ids = self.table.lookup(bag.hashes)
             known = tf.where(ids >= 0)[:, 0]
-            bag, ids = Bag(*(tf.gather(x, known) for x in bag)), tf.gather(ids, known)
-            parts.append((bag.rows, ids, (bag if self.pairs else self._weighted(bag, ids)).values))
+            parts.append(tuple(tf.gather(x, known) for x in (bag.rows, ids, bag.values)))
         ragged = functools.partial(tf.RaggedTensor.from_value_rowids, nrows=count, validate=False)
         ids, values = (tf.concat([ragged(x[n], x[0]) for x in parts], 1) for n in (1, 2))
         return ids, values

@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from classifiers import compare, generated
 from commands import COMMANDS, peak_memory
 from environments import python_of
 from workloads import HERE, WORKLOADS, Workload
@@ -83,18 +84,24 @@ def run(workload: Workload, folder: str, options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    known = [*WORKLOADS, *COMMANDS]
+    known = [*WORKLOADS, *COMMANDS, "accuracy"]
     parser = argparse.ArgumentParser("tools/benchmark", description=__doc__)
     parser.add_argument("names", nargs="*", help=f"from {', '.join(known)}; default: all")
     parser.add_argument("--rounds", type=int, default=6, help="turns that each side gets")
     parser.add_argument("--seconds", type=float, default=0.7, help="the least length of a turn")
     parser.add_argument("--only", action="append", help="run just this side; can be repeated")
+    about = "for `accuracy`: JSON Lines with `text` and `label`; can be repeated"
+    parser.add_argument("--data", nargs=2, action="append", metavar=("TRAIN", "TEST"), help=about)
+    parser.add_argument("--runs", type=int, default=3, help="for `accuracy`: runs of each side")
     options = parser.parse_args()
     for name in set(options.names) - set(known):
         parser.error(f"unknown workload {name!r}; choose from {', '.join(known)}")
     for name in options.names or known:
         with tempfile.TemporaryDirectory() as folder:
-            if name in COMMANDS:
+            if name == "accuracy":
+                for train, test in options.data or [generated(Path(folder))]:
+                    compare(train, test, options.runs, options.only)
+            elif name in COMMANDS:
                 COMMANDS[name](Path(folder))
             else:
                 run(WORKLOADS[name], folder, options)
