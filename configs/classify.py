@@ -71,7 +71,7 @@ learning_rate = 0.004
 learning_rate_schedule = "linear"
 # Pairs of [examples, epochs].
 num_epochs = [[500, 8], [10_000, 4], [1e6, 2]] if fast else [[500, 28], [10_000, 11], [1e6, 2.5]]
-refit = 0.45
+refit = 0 if config.has("dev.path") else 0.45
 eval_steps = 0.9 if fast else 0.19
 best_metric = "score"  # On a small dev set, accuracy would pick by luck.
 
