@@ -89,7 +89,8 @@ def test_offsets_lead_to_each_spans_text_in_every_interface(lab):
     write_case(lab.folder, "tagger")
     lab.train(dev=None, num_steps=25)
     rng = random.Random(0)
-    parts = "cat Rex an é e\u0301 \u0301 👩\u200d👩\u200d👧 👍🏽 🇨🇿 猫 . , n't a-b \xad \u200d 𝒳".split()
+    parts = "cat Rex an é e\u0301 \u0301 👩\u200d👩\u200d👧 👍🏽 🇨🇿 猫".split()
+    parts += ". , n't a-b \xad \u200d \U0001d4b3".split()
     parts += [*" \t\u00a0\u2003\u3000\u200b\u202f\u2028\x85\x0b\x0c\x1f\ufeff", "  ", " ", " "]
     lines = ["cat", "", *("".join(rng.choices(parts, k=rng.randint(1, 14))) for _ in range(200))]
     lines = [line.lstrip("\ufeff") for line in lines]  # There it is a byte-order mark.
