@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tfseq.config import loader
 from tfseq.config.script import Override
 from tfseq.config.settings import Settings as Config
@@ -28,7 +30,7 @@ from tfseq.jobs.experiment import Experiment, stored_experiment
 from tfseq.jobs.objects import Objects
 from tfseq.logs import console_log
 from tfseq.options import Positive, check_options, check_value
-from tfseq.tasks.flags import LanguageModelFlags, TaggerFlags
+from tfseq.tasks.flags import LanguageModelFlags, TaggerFlags, WholeTextFlags
 from tfseq.training.callbacks import Callback
 
 StrPath = str | os.PathLike[str]
@@ -146,6 +148,14 @@ class Run:
             size = check_value(batch_size, Positive, "batch_size")
             return list(self._task.predictor.spans(_inputs(texts), size))
 
+    def vectors(self, texts: Iterable[Any], batch_size: int = 64) -> np.ndarray:
+        """Returns float32 [N, F], the output of the layer `sentence` for each text."""
+        with _frame():
+            if not issubclass(self._task.predictor.flags, WholeTextFlags):
+                raise ConfigError("vectors", "needs a classifier, or a model of numbers")
+            size = check_value(batch_size, Positive, "batch_size")
+            return self._task.predictor.vectors(_inputs(texts), size)
+
     def sample(
         self,
         prompt: str = "",
@@ -192,7 +202,7 @@ _IN_PYTHON = {
     r"--set (\w+)=(\w+)": r"the override {'\1': \2}",
     r"--set ([\w.]+)": r"overrides['\1']",
     r"--config\b": "path",
-    r"(?<![\w-])--(checkpoint|output|data|dynamic)\b": r"\1",
+    r"(?<![\w-])--(checkpoint|output|data|dynamic|vectors)\b": r"\1",
     r"run tfseq-train": "call train",
     r"tfseq-eval": "evaluate",
 }

@@ -10,6 +10,7 @@ from unittest import mock
 import pytest
 from conll import CONLLU
 from lab import ROOT, TEXT
+from small_models import write_model
 
 NARROW = {"network__hidden__n_out": 8, "network__hidden__unit_opts__depth": 2}
 BLOCKS = "network__encoder__num_layers", "network__output__unit__blocks__num_layers"
@@ -24,6 +25,9 @@ SMALLER = {
     "translate_toy": {"train__pairs": 99, "dev__pairs": 9},
     "tagger": {"depth": 1},
     "masked_words": {"depth": 1},
+    "classify_pretrained": {"pretrained": "bert"},
+    "tagger_pretrained": {"pretrained": "bert"},
+    "gpt2": {"pretrained": "gpt2"},
 }
 CONTENTS = {
     ".txt": TEXT[:3000],
@@ -53,6 +57,8 @@ def test_every_shipped_config_has_a_documented_command():
 def test_a_pages_commands_run_cleanly(lab, page):
     shutil.copytree(ROOT / "configs", "configs")
     lab.write("data/enwik8", TEXT[:3000])
+    for family in ("bert", "gpt2"):
+        write_model(lab.folder / family, family)
     for words in PAGES[page]:
         for path in (Path(word.rpartition("=")[2]) for word in words):
             if path.suffix in CONTENTS:
@@ -63,17 +69,19 @@ def test_a_pages_commands_run_cleanly(lab, page):
         if "<" in words:
             given, words = Path(words[words.index("<") + 1]).read_bytes(), words[: words.index("<")]
         name, settings = words[0].removeprefix("tfseq-"), {}
+        trains = name == "train" and "num_steps=0" not in words and words[2:] != ["configs/gpt2.py"]
         if name == "train":
-            settings = {"num_steps": 2, **SMALLER.get(Path(words[2]).stem, {})}
+            settings = ({"num_steps": 2} if trains else {}) | SMALLER.get(Path(words[2]).stem, {})
         with mock.patch("sys.stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(given)))):
             result = lab.run(name, *words[1:], **settings)
-        assert "finished at step 2" in result.log if name == "train" else result.out
-        if name == "train":
+        assert f"finished at step {2 * trains}" in result.log if name == "train" else result.out
+        if trains:
             assert (
                 lab.metrics("dev", re.search("run directory: (.*)", result.log)[1])[0]["score"] > 0
             )
         loads = any(word.startswith("load=") for word in words)
         log = result.log.replace("warning: load:", "") if loads else result.log
+        log = re.sub("warning: .* cut .*", "", log)  # The tiny models have few positions.
         assert "warning" not in log and "no effect" not in log, words
 
 

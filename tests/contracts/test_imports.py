@@ -22,7 +22,7 @@ TIERS = [
     "compat guards logs options registry rows search",
     "returnn kernels data formats",
     "config layers losses vocab",
-    "network runs sources",
+    "network pretrained runs sources",
     "tasks",
     "training",
     "jobs",

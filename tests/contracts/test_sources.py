@@ -2,11 +2,15 @@
 
 import numpy as np
 import pytest
+from small_models import write_model
 from tiny import write_case
 
 from tfseq.config.loader import load_config
 from tfseq.data.cache import Cache
 from tfseq.data.dataset import Batching
+from tfseq.pretrained.architecture import read_architecture
+from tfseq.pretrained.files import ModelFiles
+from tfseq.pretrained.tokenizers import read_vocabulary
 from tfseq.sources.base import SOURCES, make_source
 
 OPTIONS = {
@@ -21,7 +25,11 @@ OPTIONS = {
     "ReversedDigits": {"pairs": 30},
     "Records": {"path": "train.jsonl", "keys": {"data": {"dtype": "float32", "time": "data"}}},
     "NoisyWaves": {"count": 30},
+    "LabelledPieces": {"path": "train.labels"},
+    "TaggedPieces": {"path": "train.tags"},
+    "PieceCorpus": {"path": "train.txt"},
 }
+FAMILIES = {"LabelledPieces": "bert", "TaggedPieces": "roberta", "PieceCorpus": "gpt2"}
 
 
 def test_no_source_is_left_out():
@@ -34,10 +42,14 @@ def test_batches_fit_the_fields_and_follow_from_their_place(lab, name):
     write_case(lab.folder, "generic")
     load_config("config.py")
     lab.write("train.jsonl", "".join(f'{{"data": {[0.5] * n}}}\n' for n in range(9)))
+    given = {}
+    if name in FAMILIES:
+        files = ModelFiles(str(write_model(lab.folder / "model", FAMILIES[name])), None)
+        given["data"] = read_vocabulary(files, read_architecture(files))
 
     def opened(cache):
         source, cache = make_source({"class": name, **OPTIONS[name]}, "train"), Cache(cache)
-        vocabularies = source.vocabularies(cache, {})
+        vocabularies = source.vocabularies(cache, given)
         return source, vocabularies, source.open(vocabularies, Batching("train", True, 4), cache)
 
     (source, vocabularies, data), (*_, again) = opened("one"), opened("another")
@@ -53,5 +65,6 @@ def test_batches_fit_the_fields_and_follow_from_their_place(lab, name):
             x, lengths = batch.values[key], batch.lengths[key]
             assert (x.dtype, x.ndim) == (field.dtype, len(field.batch_shape))
             assert lengths.max() <= (x.shape[1] if field.time else 1)
-            assert not field.is_ids or 0 <= x.min() <= x.max() < len(vocabularies[key])
+            if field.is_ids:
+                assert 0 <= x.min() <= x.max() < (field.classes or len(vocabularies[key]))
     assert steps[0] == steps[1] > 0

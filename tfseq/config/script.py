@@ -55,7 +55,8 @@ def apply_overrides(values: dict[str, Any], overrides: Sequence[Override]) -> No
         for depth, name in enumerate(parents):
             path = ".".join(parents[: depth + 1])
             child = target.get(name)
-            if child is None and name not in target and depth == 1 and parents[0] == "network":
+            lacking = child is None and name not in target and not values.get("pretrained")
+            if lacking and depth == 1 and parents[0] == "network":
                 raise ConfigError(f"--set {override.key}", unknown("layer", name, target))
             if path == "optimizer" and isinstance(child, str):
                 child = {"class": child}
@@ -65,7 +66,7 @@ def apply_overrides(values: dict[str, Any], overrides: Sequence[Override]) -> No
             target[name] = dict(child or {})
             target = target[name]
         keep_text = isinstance(target.get(last), str) and isinstance(override.value, int | float)
-        is_path = last in ("model", "load", "path")
+        is_path = last in ("model", "load", "path", "pretrained", "revision")
         target[last] = override.text if keep_text and is_path else override.value
 
 

@@ -24,6 +24,8 @@ class Settings(ReturnnSettings):
 
     model: str | None = None
     load: str | None = None
+    pretrained: str | None = None
+    pretrained_opts: Options | None = None
     random_seed: Count = 1
 
     network: dict[str, Options]
@@ -38,12 +40,13 @@ class Settings(ReturnnSettings):
     batching: str = "default"
     cache_dir: str | None = None
 
-    num_steps: Positive | None = None
+    num_steps: Count | None = None
     num_epochs: Epochs | list[list[Epochs]] = 5
     refit: Rate = 0.0
     eval_steps: Positive | Annotated[float, Range(1e-9, 1)] | None = None
     save_steps: Positive | None = None
     log_steps: Positive | None = None
+    eval_at_start: bool = False
     best_metric: str | None = None
     early_stopping: Positive | None = None
     cleanup_old_models: bool | Options = False
@@ -77,6 +80,8 @@ class Settings(ReturnnSettings):
     own_classes: OwnClasses = dataclasses.field(default_factory=dict, compare=False, repr=False)
 
     def __post_init__(self) -> None:
+        if self.pretrained_opts and not self.pretrained:
+            raise ConfigError("pretrained", "is missing; give a hub name or a folder")
         if self.learning_rate_schedule == []:
             raise ConfigError("learning_rate_schedule", "is empty; give at least one factor")
         if isinstance(table := self.num_epochs, list) and {*map(len, table)} != {2}:

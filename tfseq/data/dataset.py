@@ -68,3 +68,12 @@ class Dataset:
 
     def __iter__(self) -> Iterator[Batch]:
         return (self.batch(0, index) for index in range(self.num_batches))
+
+
+class NoData(Dataset):
+    """Stands for the training data of a run that takes its weights as they are."""
+
+    num_batches, rows, digest, examples = 1, None, "no data", 1
+
+    def __iter__(self) -> Iterator[Batch]:
+        return iter(())

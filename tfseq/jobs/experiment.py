@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from tfseq.config.loader import make_settings
 from tfseq.config.script import Override
 from tfseq.config.settings import Settings
 from tfseq.data.cache import Cache
-from tfseq.data.dataset import Batching, Dataset
+from tfseq.data.dataset import Batching, Dataset, NoData
 from tfseq.errors import ConfigError, Mistakes, UnknownClass, check_each, show, unknown
 from tfseq.formats.files import absolute
 from tfseq.jobs.preview import understood
@@ -21,6 +22,7 @@ from tfseq.network.graph import check_network, main_loss
 from tfseq.network.model import Network
 from tfseq.network.node import DEFAULT_TARGET
 from tfseq.options import Size, check_value
+from tfseq.pretrained.model import Pretrained
 from tfseq.registry import own_classes, own_names
 from tfseq.runs.checkpoint import assign
 from tfseq.runs.directory import RunDirectory
@@ -58,7 +60,9 @@ class Experiment:
         self.run = RunDirectory(settings.model) if settings.model else None
         self.cache = Cache(settings.cache_dir)
         begun = self.run is not None and self.run.exists() and self.run.checkpoint_steps()
-        self._edition = self.run.read_task().get("edition", 1) if self.run and begun else EDITION
+        self._about = self.run.read_task() if self.run and begun else {}
+        self._edition = self._about.get("edition", 1) if begun else EDITION
+        self.pretrained: Pretrained | None = None
         with Mistakes() as mistakes, own_classes(settings.own_classes):
             with mistakes.noted():
                 self._check_data_and_network(stored, mistakes)
@@ -78,15 +82,16 @@ class Experiment:
         except ConfigError as error:
             if not stored or not isinstance(error, UnknownClass):
                 mistakes.add(error)
-                if fields := self._likely_fields():
+                if not settings.pretrained and (fields := self._likely_fields()):
                     check_network(settings.network, fields)
                 return
             stand_in = StoredSource(stored, _needs_config(error))
             self.sources = dict.fromkeys(["dev", *settings.datasets()], stand_in)
         train, self.nodes = self.sources["train"], []
         self._fields, self.task_class = train.fields(), TASKS.get(train.task, "train.class")
+        self._add_pretrained(train)
         with mistakes.noted():
-            self.nodes = check_network(settings.network, self._fields)
+            self.nodes = check_network(self.settings.network, self._fields)
             self.task_class.check(self.nodes, self._fields)
             self._check_selection()
             check_each(lambda node: optimizer_factory(settings, node), self.nodes)
@@ -97,6 +102,34 @@ class Experiment:
         with mistakes.noted():
             self._declared = _declared_sizes(settings, self._fields)
         check_each(self._check_source, self.sources)
+
+    def _add_pretrained(self, train: Source) -> None:
+        """Its layers join the settings, which the run stores."""
+        settings, name = self.settings, self.settings.train["class"]
+        if not settings.pretrained:
+            if train.needs_pretrained:
+                raise ConfigError("pretrained", f"is missing, and {name} needs it; name a model")
+            return
+        if not train.needs_pretrained:
+            able = (x for x in SOURCES.names() if SOURCES.get(x, "").needs_pretrained)
+            problem = f"{name} cannot feed a pretrained model; use {', '.join(able)}"
+            raise ConfigError("train.class", problem)
+        record = self._about.get("pretrained", {})
+        self.pretrained = model = Pretrained(
+            settings.pretrained, settings.pretrained_opts or {}, record
+        )
+        network = model.network(settings.network, self._fields)
+        if (
+            not train.has_data
+            and train.head
+            and (head := model.architecture.head) not in (None, train.head)
+        ):
+            fix = (
+                "use configs/tagger_pretrained.py" if head == "tags" else f"set train.labels={head}"
+            )
+            fix = "use configs/classify_pretrained.py" if train.head == "tags" else fix
+            raise ConfigError("pretrained", f"has a head of the kind {head!r}; {fix}")
+        self.settings = dataclasses.replace(settings, pretrained=model.name, network=network)
 
     def _check_source(self, key: str) -> None:
         source, task = self.sources[key], self.sources["train"].task
@@ -118,16 +151,27 @@ class Experiment:
         """Returns those that the training data gives, except where one of `given` can serve."""
         train = self.whole or self.sources["train"]
         usable = {k: x for k, x in (given or {}).items() if x.unit in train.units.get(k, [x.unit])}
+        if self.pretrained:
+            own = self.pretrained_vocabularies
+            usable = own | usable | {"data": own["data"]}
         return train.vocabularies(self.cache, usable)
+
+    @functools.cached_property
+    def pretrained_vocabularies(self) -> Vocabularies:
+        return self.pretrained.vocabularies(self.sources["train"].head) if self.pretrained else {}
 
     def description(self) -> dict[str, Any]:
         """Returns the JSON data with which a run can predict, whatever class read its data."""
-        own = own_names(self.settings.own_classes)
-        return {**self.sources["train"].description(), "own_classes": own}
+        own: dict[str, Any] = {"own_classes": own_names(self.settings.own_classes)}
+        own |= {"pretrained": self.pretrained.record()} if self.pretrained else {}
+        return self.sources["train"].description() | own
 
     def dataset(self, key: str, vocabularies: Vocabularies, file: str = "") -> Dataset:
         """Opens a data key, or else `file` in the format of that key."""
-        return self.opened(self.source(key, file), key, vocabularies, file)
+        source = self.source(key, file)
+        if not source.has_data and self.settings.num_steps == 0:
+            return NoData()
+        return self.opened(source, key, vocabularies, file)
 
     def refit_data(self, vocabularies: Vocabularies) -> Dataset | None:
         """Opens the training data with the share that was held out, if the run is to refit."""
@@ -143,6 +187,9 @@ class Experiment:
         self, source: Source, key: str, vocabularies: Vocabularies, file: str, one_row: bool = False
     ) -> Dataset:
         """`file` is what messages call data that stands in for a key's own."""
+        if not source.has_data:
+            fix = "name the data, or train with num_steps=0 to take the model as it is"
+            raise ConfigError(f"{key}.path", f"is missing; {fix}")
         for name, units in source.units.items():
             if (unit := vocabularies[name].unit) not in units:
                 raise ConfigError(f"{key}.class", f"reads {units[0]}s, but the model has {unit}s")

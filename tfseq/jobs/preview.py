@@ -10,6 +10,7 @@ from tfseq.errors import printable
 from tfseq.vocab.base import Vocabularies
 
 _EXAMPLES, _LABELS, _FORMATS, _WIDTH = 3, 8, 5, 100
+_DERIVED = ("ngram_values", "segments")
 
 
 def understood(dataset: Dataset, vocabularies: Vocabularies, examples: bool) -> Iterator[str]:
@@ -31,8 +32,8 @@ def understood(dataset: Dataset, vocabularies: Vocabularies, examples: bool) -> 
             continue
         row, lead = rows[index % len(rows)], f"example {index + 1}"
         for key, x in values.items():
-            if key in vocabularies and x.ndim > 2:
-                continue  # A spelling says the same as its word.
+            if (key in vocabularies and x.ndim > 2) or key in _DERIVED:
+                continue  # It says the same as the words.
             is_set = key in vocabularies and x.dtype.kind == "f"  # Its axis is not time.
             steps = x[row, : lengths[key][row]] if x.ndim > 1 and not is_set else x[row].ravel()
             text = printable(

@@ -14,6 +14,7 @@ from tfseq.data.dataset import Dataset
 from tfseq.errors import ConfigError
 from tfseq.formats.vectors import read_vectors
 from tfseq.jobs.experiment import Experiment
+from tfseq.jobs.pretrained import start_from
 from tfseq.kernels.native import thread_limit
 from tfseq.logs import log, log_file
 from tfseq.network.lengths import check_lengths
@@ -32,7 +33,8 @@ from tfseq.vocab.base import Vocabularies
 
 # Workers may differ in these. Their data is compared by content.
 _PER_MACHINE = (
-    "model load cache_dir learning_rate_file kernel log_verbosity train dev test eval eval_datasets"
+    "model load pretrained cache_dir learning_rate_file kernel log_verbosity "
+    "train dev test eval eval_datasets"
 ).split()
 
 
@@ -109,7 +111,7 @@ def _open_data(
     experiment: Experiment, loaded: Trained | None, resuming: bool
 ) -> tuple[Vocabularies, dict[str, Dataset]]:
     settings, run = experiment.settings, experiment.run
-    if resuming and run and settings.load:
+    if resuming and run and (settings.load or settings.pretrained):
         vocabularies = run.read_vocabularies()
     else:
         vocabularies = experiment.vocabularies(loaded.vocabularies if loaded else None)
@@ -130,7 +132,12 @@ def _build(
     settings, task = experiment.settings, experiment.task(vocabularies)
     for key, dataset in datasets.items():
         check_lengths(task.network, dataset, key)
-    taken = transfer(loaded, task) if loaded else ()
+    taken = set[str]()
+    if experiment.pretrained and not resuming:
+        labels = experiment.pretrained_vocabularies.get("classes")
+        same = labels is not None and labels.digest() == vocabularies["classes"].digest()
+        taken = start_from(experiment.pretrained, task, same)
+    taken.update(transfer(loaded, task) if loaded else ())
     for node, key, table in task.network.embeddings():
         if node.common.vectors and not (key in vocabularies and vocabularies[key].symbols):
             raise ConfigError(f"{node.path}.vectors", f"needs words, but {key!r} holds numbers")
@@ -141,7 +148,7 @@ def _build(
             read_vectors(Path(node.common.vectors).expanduser(), vocabularies[key].symbols, rows)
             table.assign(rows)
     frozen = [x for x in task.network.nodes if not x.common.trainable and not x.common.vectors]
-    if frozen and not settings.load:
+    if frozen and not settings.load and not settings.pretrained:
         names = ", ".join(node.name for node in frozen)
         log.warning("frozen at their initial weights, since `load` is not set: %s", names)
     for note in task.notes():

@@ -21,7 +21,7 @@ class View(NamedTuple):
     """Which of S keys each of T queries sees. By default that is all of them.
 
     Attributes:
-        real: bool [B, S]. It sees only the keys that are true here.
+        real: bool [B, S], or [B, H, S]. It sees only the keys that are true here.
         back: int32 [B, T]. The queries belong to the last T keys, and each sees only its own
             and this many before it.
         window: An upper bound on `back` + 1.
@@ -41,7 +41,8 @@ def attention_weights(queries: Tensor, keys: Tensor, view: View) -> Tensor:
         seen = (distance >= 0) & (distance <= view.back[:, None, :, None])
         energies += tf.where(seen, 0.0, -1e30)
     if view.real is not None:
-        energies += tf.where(view.real[:, None, None], 0.0, -1e30)
+        real = view.real if view.real.shape.rank == 3 else view.real[:, None]
+        energies += tf.where(real[:, :, None], 0.0, -1e30)
     return tf.nn.softmax(energies)
 
 
@@ -66,6 +67,23 @@ def attend(
     short = tf.shape(queries)[2] <= BLOCK
     y = tf.cond(short, lambda: _weighted(*given), lambda: _in_blocks(*given))
     return tf.ensure_shape(y, [*queries.shape[:3], values.shape[3]])
+
+
+def attend_within(span: int, q: Tensor, k: Tensor, v: Tensor, view: View, drop: Any) -> Tensor:
+    """As `attend` along one sequence, but each run of `span` steps sees only itself."""
+    rows, heads, steps = tf.shape(q)[0], q.shape[1], tf.shape(q)[2]
+    size = tf.clip_by_value(steps, 1, span)
+    count, padding = -(-steps // size), [[0, -steps % size]]
+
+    def folded(x: Tensor) -> Tensor:
+        """The runs become further heads, so that a row stays a row for dropout."""
+        x = tf.pad(x, [[0, 0], [0, 0], *padding, [0, 0]])
+        return tf.reshape(x, [rows, heads * count, size, x.shape[3]])
+
+    real = tf.ones([rows, steps], tf.bool) if view.real is None else view.real
+    real = tf.reshape(tf.pad(real, [[0, 0], *padding]), [rows, count, size])
+    y = attend(folded(q), folded(k), folded(v), View(tf.tile(real, [1, heads, 1])), drop)
+    return tf.reshape(y, [rows, heads, count * size, v.shape[3]])[:, :, :steps]
 
 
 def _weighted(

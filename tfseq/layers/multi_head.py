@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfseq.compat import autocast
 from tfseq.errors import ConfigError
-from tfseq.kernels.attention import Drop, View, attend, attention_weights, span_of
+from tfseq.kernels.attention import Drop, View, attend, attend_within, attention_weights, span_of
 from tfseq.kernels.fused import affine, choose_backend
 from tfseq.layers.base import Layer, Limit, Link, Offered, Shape, check_sequence, register_layer
 from tfseq.layers.initializers import Init, initializer
@@ -35,6 +35,8 @@ class MultiHead(Layer):
         forward_weights_init: The initialiser of their matrices.
         kernel: As for Linear.
     """
+
+    span: int | None = None
 
     def __init__(
         self,
@@ -82,14 +84,15 @@ class MultiHead(Layer):
     ) -> Tensor:
         """Queries [B, T, H, K / H], with keys and values [B, H, S, ...] -> [B, T, V]"""
         q = _swap(q * self._key**-0.5)
-        if show:
+        if show and not self.span:
             steps = tf.shape(q)[2]
             first, span = span_of(view, steps, tf.shape(k)[2], 0, tf.minimum(steps, PICTURED))
             show(tf.reduce_mean(attention_weights(q[:, :, :PICTURED], k[:, :, span], first), 1))
         drop = None
         if noise and self.attention_dropout:
             drop = Drop(self._dropped, (noise.seed, noise.step, noise.first_row))
-        y = _swap(attend(q, k, v, view, drop))
+        given = q, k, v, view, drop
+        y = _swap(attend_within(self.span, *given) if self.span else attend(*given))
         return tf.reshape(y, [tf.shape(y)[0], tf.shape(y)[1], self.n_out])
 
     def _dropped(self, weights: Tensor, block: Tensor, *key: Tensor) -> Tensor:
@@ -114,10 +117,13 @@ class Causal:
     causal: bool
     max_state_steps: int | None
 
-    def _look_back(self, attention_left_only: bool, window: int | None) -> None:
+    def look_back(self, attention_left_only: bool, window: int | None, span: int | None) -> None:
+        if span and attention_left_only:
+            raise ConfigError("span", "is for attention both ways; use `window`")
         if window and not attention_left_only:
             raise ConfigError("window", "needs attention_left_only; set that, or remove this")
         self.attention_left_only = self.causal = attention_left_only
+        self.span = span
         self.window, self.max_state_steps = window, max((window or UNWINDOWED) - 1, 1)
 
     def length_limit(self, carried: bool) -> Limit | None:
@@ -136,6 +142,7 @@ class SelfAttention(Causal, MultiHead):
         attention_left_only: A step sees itself and those before it. Otherwise all real ones.
         window: It sees only this many steps, itself included.
         rotary: Rotates queries and keys by their positions.
+        span: Cuts the sequence into runs of so many steps, each of which sees only itself.
     """
 
     causal_fix = "set its attention_left_only to True"
@@ -148,10 +155,11 @@ class SelfAttention(Causal, MultiHead):
         attention_left_only: bool = False,
         window: Size | None = None,
         rotary: bool = False,
+        span: Size | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(num_heads, total_key_dim, n_out, **kwargs)
-        self._look_back(attention_left_only, window)
+        self.look_back(attention_left_only, window, span)
         if rotary and self._key % 2:
             problem = f"turns pairs, but each head's keys are {self._key} wide; make that even"
             raise ConfigError("rotary", problem)

@@ -20,6 +20,8 @@ _FUNCTIONS = {
     **{name: getattr(tf.math, name) for name in "abs exp log log_sigmoid sigmoid sqrt".split()},
     **dict(square=tf.square, tanh=tf.tanh, swish=tf.nn.silu, identity=tf.identity),
     "linear": tf.identity,
+    "gelu_tanh": functools.partial(tf.nn.gelu, approximate=True),
+    "unit_length": functools.partial(tf.math.l2_normalize, axis=-1),
 }
 
 

@@ -79,12 +79,22 @@ class PositionalEncoding(Layer):
 
 @register_layer("learned_positions")
 class LearnedPositions(Layer):
-    """y_t = x_t + W[t], with shape [B, T, F], for sequences of up to `max_length` steps."""
+    """y_t = x_t + W[t], with shape [B, T, F], for sequences of up to `max_length` steps.
+
+    With a `span`, t starts from 0 again after every so many steps, and there is no limit.
+    """
 
     def __init__(
-        self, max_length: Size, forward_weights_init: Init = "random_normal(0, 0.02)", **kwargs: Any
+        self,
+        max_length: Size,
+        forward_weights_init: Init = "random_normal(0, 0.02)",
+        span: Size | None = None,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
+        if span and span > max_length:
+            raise ConfigError("span", f"is {span}, but max_length is {max_length}; lower it")
+        self.span = span
         self.max_length, self.forward_weights_init = max_length, forward_weights_init
 
     def build(self, input_shape: Shape) -> None:
@@ -95,8 +105,10 @@ class LearnedPositions(Layer):
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
 
-    def length_limit(self, carried: bool) -> Limit:
-        return Limit(self.max_length, "raise its max_length, or use `rotary` positions")
+    def length_limit(self, carried: bool) -> Limit | None:
+        fix = "raise its max_length, or use `rotary` positions"
+        return None if self.span else Limit(self.max_length, fix)
 
     def call(self, inputs: Tensor, positions: Tensor | None = None) -> Tensor:
-        return inputs + tf.gather(tf.convert_to_tensor(self.W), counted(inputs, positions))
+        t = counted(inputs, positions)
+        return inputs + tf.gather(tf.convert_to_tensor(self.W), t % self.span if self.span else t)

@@ -8,13 +8,15 @@ from tfseq.layers.base import Layer, Link, Shape, check_sequence, register_layer
 from tfseq.layers.pointwise import Copy
 from tfseq.structs import Field, Tensor
 
-Mode = Literal["max", "min", "mean", "sum"]
+Mode = Literal["max", "min", "mean", "sum", "first"]
 
 
 def pool(x: Tensor, mask: Tensor | None, mode: Mode) -> Tensor:
     """Reduces [B, T, F] to [B, F] over the real steps. A row without any gives zeros."""
     real = tf.ones_like(x[:, :, :1], tf.bool) if mask is None else tf.cast(mask, tf.bool)[..., None]
     zero = tf.zeros([], x.dtype)
+    if mode == "first":
+        return tf.reduce_sum(tf.where(real[:, :1], x[:, :1], zero), 1)
     if mode in ("max", "min"):
         reduce = tf.reduce_max if mode == "max" else tf.reduce_min
         worst = x.dtype.min if mode == "max" else x.dtype.max
@@ -38,7 +40,7 @@ class Pooling(Layer):
 
 @register_layer("reduce")
 class Reduce(Pooling):
-    """The maximum, minimum, mean or sum over time: [B, T, F] -> [B, F]."""
+    """The maximum, minimum, mean or sum over time, or the first step: [B, T, F] -> [B, F]."""
 
     def __init__(self, mode: Mode, axes: Literal["T"] = "T", **kwargs: Any) -> None:
         super().__init__(**kwargs)

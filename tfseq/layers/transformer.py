@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 import keras
 import tensorflow as tf
 
+from tfseq.errors import ConfigError
 from tfseq.layers.base import Layer, Link, Offered, Shape, check_sequence, register_layer
 from tfseq.layers.initializers import Init
 from tfseq.layers.linear import Linear
@@ -37,7 +38,7 @@ class Transformer(Causal, Layer):
 
         self-attention, attention over `base` if that is set, and activation(x W + b)
 
-    With the norm "before", x = x + drop(f(norm(x))), and one more norm ends the stack.
+    With the norm "before", x = x + drop(f(norm(x))), and a `last_norm` ends the stack.
     With the norm "after", x = norm(x + drop(f(x))).
 
     Args:
@@ -65,10 +66,15 @@ class Transformer(Causal, Layer):
         epsilon: NonNegative = 1e-6,
         forward_weights_init: Init = "glorot_uniform",
         kernel: str = "plain",
+        span: Size | None = None,
+        last_norm: bool = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self._look_back(attention_left_only, window)
+        self.look_back(attention_left_only, window, span)
+        if norm == "after" and not last_norm:
+            raise ConfigError("last_norm", "is for the norm 'before'; remove it")
+        self._ends_in_norm = last_norm and norm == "before"
         self.num_layers, self.num_heads, self.ff_dim = num_layers, num_heads, ff_dim
         self.activation, self.norm, self.rotary = activation, norm, rotary
         self.block_dropout, self.attention_dropout = block_dropout, attention_dropout
@@ -85,7 +91,8 @@ class Transformer(Causal, Layer):
         own = dict[str, Any](dtype=self.dtype_policy)
         products = {**own, "forward_weights_init": self.forward_weights_init, "kernel": self.kernel}
         heads = {**products, "attention_dropout": self.attention_dropout, "with_bias": True}
-        sizes, views = (self.num_heads, width, width), (self.causal, self.window, self.rotary)
+        sizes = self.num_heads, width, width
+        views: Any = self.causal, self.window, self.rotary, self.span
 
         def norm() -> LayerNorm:
             (made := LayerNorm(self.epsilon, **own)).build(inputs_shape)
@@ -102,7 +109,7 @@ class Transformer(Causal, Layer):
             if base_shape:
                 self.cross.append(part(CrossAttention(*sizes, **heads), base_shape))
             self.feed.append(part(Linear(self.ff_dim or 4 * width, self.activation, **products)))
-        self.last_norm = norm() if self.norm == "before" else None
+        self.last_norm = norm() if self._ends_in_norm else None
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape

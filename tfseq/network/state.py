@@ -69,9 +69,10 @@ class Memory:
         counter = {self.counter: tf.zeros([rows], tf.int32)} if self.counter else {}
         return self.flat(nest) | counter
 
-    def trimmed(self, state: State) -> State:
-        """Drops the oldest entries of what has grown past the limit."""
-        return state | {key: state[key][:, -self._limit :] for key in self._growing}
+    def trimmed(self, state: State, keep: Tensor | None = None) -> State:
+        """Drops the oldest entries past the limit or, of a full state, all but `keep`."""
+        first = -self._limit if keep is None else tf.maximum(self._limit - keep, 0)
+        return state | {key: state[key][:, first:] for key in self._growing}
 
     def full(self, state: State, padding: Tensor = 0) -> State:
         """Gives what grows its full size, without each row's last `padding` [B] entries."""

@@ -36,7 +36,7 @@ class Summaries:
         for name, path in self._event_files().items():
             # A checkpoint may lack the positions; then the files are searched for them.
             size = _size_up_to(path, step) if event_positions is None else event_positions.get(name)
-            if not step or not size:
+            if not size or (not step and event_positions is None):
                 path.unlink()
             elif size < path.stat().st_size:
                 os.truncate(path, size)

@@ -39,7 +39,9 @@ class Source:
     training_options: ClassVar[tuple[str, ...]] = ()  # They shape the vocabulary, in `train`.
     reading_options: ClassVar[tuple[str, ...]] = ()  # Prediction reads its input by them.
     object_keys: ClassVar[tuple[str, ...]] = ()  # The names for a tuple of Python columns.
+    needs_pretrained: ClassVar[bool] = False  # It is encoded by a pretrained model's vocabulary.
 
+    head: str | None = None  # The kind of a pretrained head that can predict it.
     edition = EDITION
     options: dict[str, Any]  # As they were given, whatever the constructor does with them.
 
@@ -58,6 +60,10 @@ class Source:
             names &= parameters(SOURCES.get(own["class"], f"{key}.class")).keys()
             found[key] = {name: train[name] for name in train if name in names} | own
         return found
+
+    @property
+    def has_data(self) -> bool:
+        return True
 
     def in_edition(self, edition: int) -> Self:
         vars(self)["edition"] = edition

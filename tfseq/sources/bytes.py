@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
 from pydoc_data import topics
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 
@@ -32,8 +32,8 @@ class ByteCorpus(Source):
 
     task = "language_model"
     units = {"data": ("byte", "piece")}
-    shared_options = ("allow",)
-    training_options = ("subwords",)
+    shared_options: ClassVar[tuple[str, ...]] = ("allow",)
+    training_options: ClassVar[tuple[str, ...]] = ("subwords",)
 
     path: str  # What to read. Compressed files are unpacked; nothing else is changed.
     seq_len: Positive  # The chunk length.
@@ -57,7 +57,7 @@ class ByteCorpus(Source):
 
     def vocabularies(self, cache: Cache, given: Vocabularies) -> Vocabularies:
         found = given.get("data")
-        if not found or (found.unit == "piece") != bool(self.subwords):
+        if not found or found.max_length or (found.unit == "piece") != bool(self.subwords):
             found = self._learned(cache) if self.subwords else self.new_vocabulary(cache)
         return dict.fromkeys(self.fields(), found)
 
@@ -66,13 +66,13 @@ class ByteCorpus(Source):
 
     def open(self, vocabularies: Vocabularies, batching: Batching, cache: Cache) -> Dataset:
         vocabulary, entry = vocabularies["data"], self.entry(cache)
-        data, digest = self._part(entry)
+        data, digest = self.part(entry)
         if found := entry.facts["no_text"]:
             self.checks(batching).report("binary", found[1], found[2], found[0])
         if batching.training and entry.facts["oddity"]:
             log.warning("%s. A byte model learns the bytes as they are", entry.facts["oddity"])
         if vocabulary.unit == "piece":
-            pieces = self._pieces(vocabulary, data, digest, cache)
+            pieces = self.pieces(vocabulary, data, digest, cache)
             dataset = self.lay_out(pieces, digest, None, batching)
             dataset.description += f"; {len(data) / (len(pieces) - 1):.2f} bytes per piece"
             return dataset
@@ -126,9 +126,13 @@ class ByteCorpus(Source):
                     writer.append("bytes", values)
             return {"values": np.flatnonzero(counts).tolist(), "oddity": oddity, "no_text": no_text}
 
-        return cache.get(files, type(self).__name__, encode)
+        return cache.get(files, self.recipe(), encode)
 
-    def _part(self, entry: Entry) -> tuple[np.ndarray, str]:
+    def recipe(self) -> Any:
+        """Returns all that `blocks` depends on, beside the files."""
+        return type(self).__name__
+
+    def part(self, entry: Entry) -> tuple[np.ndarray, str]:
         """Returns the bytes of this subset, and their digest."""
         first, last = self.span(size := len(entry.arrays["bytes"]))
         if last - first < 2:
@@ -137,12 +141,12 @@ class ByteCorpus(Source):
         return entry.arrays["bytes"][first:last], f"{entry.digest}:{first}-{last}"
 
     def _learned(self, cache: Cache) -> Vocabulary:
-        (data, digest), size = self._part(self.entry(cache)), self.subwords or 0
+        (data, digest), size = self.part(self.entry(cache)), self.subwords or 0
         recipe = ["learned pieces", digest, size]
         entry = cache.get([], recipe, lambda _: BytePieceVocabulary.learn(data, size).to_json())
         return Vocabulary.from_json(entry.facts)
 
-    def _pieces(self, vocabulary: Any, data: np.ndarray, digest: str, cache: Cache) -> np.ndarray:
+    def pieces(self, vocabulary: Any, data: np.ndarray, digest: str, cache: Cache) -> np.ndarray:
         def encode(writer: Writer) -> dict[str, Any]:
             # The start comes first, so that every byte is scored.
             writer.append("ids", np.array([vocabulary.start_id], np.int32))

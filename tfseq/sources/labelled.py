@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Collection, Mapping
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
@@ -32,16 +32,30 @@ from tfseq.vocab.words import WordLimits, WordVocabulary
 _AS_IN_TRAIN = ("labels", "ngrams", "class_weights")
 
 
+class Inputs(NamedTuple):
+    """What the network reads of all texts of a file."""
+
+    sequences: dict[str, Sequences]  # By data key.
+    unknown: int  # unknown and total: Its unknown tokens, and all of them.
+    total: int
+    digest: str = ""  # Of all that they depend on beside the words.
+
+
 @register_source("LabelledText")
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class LabelledText(Source):
     """Where an option for reading is None, it is detected."""
 
     path_options = ("path", "vocabulary.file")
-    inherited_options = ("text_column", "label_column", "pair_column", *_AS_IN_TRAIN)
+    inherited_options: ClassVar[tuple[str, ...]] = (
+        "text_column",
+        "label_column",
+        "pair_column",
+        *_AS_IN_TRAIN,
+    )
     shared_options = ("encoding", "allow", "format", "separator", "header", "label_separator")
-    training_options = ("tokenizer", "lowercase", "vocabulary")
-    reading_options = ("encoding", "separator", "pair_column")
+    training_options: ClassVar[tuple[str, ...]] = ("tokenizer", "lowercase", "vocabulary")
+    reading_options: ClassVar[tuple[str, ...]] = ("encoding", "separator", "pair_column")
     object_keys = ("text", "label")
 
     path: str | None = None  # A file, a glob, or a folder with a folder per class.
@@ -145,10 +159,8 @@ class LabelledText(Source):
         is_own = batching.training or self.subset
         known, columns = ((), {}) if is_own else (set(labels.names()), labels.columns)
         entry, readers = self._entry(cache, tokenizer, known, columns)
-        table, texts = np.pad(words.lookup(words_of(entry)), (1, 0)), Texts(readers, cache)
-        inputs = {"data": Sequences(entry.arrays["ids"], entry.arrays["starts"], table)}
-        if self.ngrams is not False:
-            inputs |= ngram_sequences(texts, vocabularies["ngrams"], cache)
+        texts = Texts(readers, cache)
+        inputs, outside, total, digest = self.inputs(entry, texts, vocabularies, batching, cache)
 
         def make(chosen: np.ndarray) -> Batch:
             values, sizes = dict[str, np.ndarray](), dict[str, np.ndarray]()
@@ -160,12 +172,11 @@ class LabelledText(Source):
             return Batch(values, dict.fromkeys(values, np.ones_like(sizes["data"])) | sizes)
 
         def lengths() -> np.ndarray:
-            return np.where(self._chosen(entry), np.diff(entry.arrays["starts"]), -1)
+            return np.where(self.chosen(entry), np.diff(inputs["data"].starts), -1)
 
         part = f":{self.subset}:{self.held_out}:{self.split_seed}" if self.subset else ""
-        dataset = Buckets(lengths, make, entry.digest + part, batching, cache)
-        counts, checks = self._counts(entry, cache), self.checks(batching)
-        outside, total = counts[table[1:] == words.unknown_id].sum(), max(1, counts.sum())
+        dataset = Buckets(lengths, make, entry.digest + digest + part, batching, cache)
+        checks = self.checks(batching)
         dataset.formats, dataset.quote_example = [reader.about for reader in readers], texts.quote
         dataset.describe("texts", f"; unknown-word rate {outside / total:.2%}")
         cells = self._cells(entry, columns)
@@ -179,11 +190,21 @@ class LabelledText(Source):
             checks.unseen_labels(tally, labels.lookup(map(str.encode, tally)), labels.names())
         if self.ngrams is False or not is_own:  # Character n-grams do without known words.
             checks.unknown_words(outside, total, fatal=self.ngrams is False)
-        uses = np.bincount(entry.arrays["labels"][self._chosen(entry)], minlength=len(cells.cells))
+        uses = np.bincount(entry.arrays["labels"][self.chosen(entry)], minlength=len(cells.cells))
         targets, weights = cells.targets(dataset, labels, uses), np.ones(len(labels), np.float32)
         if self.class_weights and batching.training:
             weights = label_weights(self.class_weights, labels, dataset.label_counts)
         return dataset
+
+    def inputs(
+        self, entry: Entry, texts: Texts, vocabularies: Any, batching: Batching, cache: Cache
+    ) -> Inputs:
+        words, counts = vocabularies["data"], self._counts(entry, cache)
+        table = np.pad(words.lookup(words_of(entry)), (1, 0))
+        found = {"data": Sequences(entry.arrays["ids"], entry.arrays["starts"], table)}
+        if self.ngrams is not False:
+            found |= ngram_sequences(texts, vocabularies["ngrams"], cache)
+        return Inputs(found, counts[table[1:] == words.unknown_id].sum(), max(1, counts.sum()))
 
     def _cells(self, entry: Entry, trained: Mapping[str, Any]) -> SingleLabels:
         cells, separator = entry.facts["labels"], self.label_separator or trained.get("separator")
@@ -212,7 +233,7 @@ class LabelledText(Source):
                 if not first or self.header is None:
                     checks.edge(tally, row, first, facts["size"] / count)
 
-    def _chosen(self, entry: Entry) -> np.ndarray:
+    def chosen(self, entry: Entry) -> np.ndarray:
         """Returns which examples belong to the subset."""
         size = len(entry.arrays["labels"])
         if not self.subset:
@@ -226,7 +247,7 @@ class LabelledText(Source):
         """Returns how often each of the entry's words occurs in the subset."""
 
         def count(writer: Writer) -> dict[str, Any]:
-            ids, starts, chosen = entry.arrays["ids"], entry.arrays["starts"], self._chosen(entry)
+            ids, starts, chosen = entry.arrays["ids"], entry.arrays["starts"], self.chosen(entry)
             counts = np.zeros(1 + len(entry.arrays["counts"]), np.int64)
             for first in range(0, len(chosen), 4096):
                 bounds = starts[first : first + 4097]
@@ -264,6 +285,6 @@ class LabelledText(Source):
 
 
 def _sizes(vocabularies: Vocabularies) -> str:
-    names = {"data": "words", "ngrams": "n-grams", "classes": "classes"}
+    names = {"data": f"{vocabularies['data'].unit}s", "ngrams": "n-grams", "classes": "classes"}
     sizes = ((len(vocabularies.get(key, ())), name) for key, name in names.items())
     return "; " + ", ".join(f"{size:,} {name}" for size, name in sizes if size)

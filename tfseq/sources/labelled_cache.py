@@ -17,6 +17,7 @@ from tfseq.vocab.tokenizer import Tokenizer
 MAX_LABEL_LENGTH = 1000
 
 _QUOTED_BYTES = 300
+_LINE_FEED = b"\xff"  # Stands for one within a text; UTF-8 never has this byte.
 
 
 class Texts:
@@ -28,20 +29,22 @@ class Texts:
     @functools.cached_property
     def entry(self) -> Entry:
         files = [file for reader in self._readers for file in reader.files()]
-        return self._cache.get(files, ["texts", repr(self._readers)], self._write)
+        return self._cache.get(files, ["raw texts", repr(self._readers)], self._write)
 
     def blocks(self) -> Iterator[list[bytes]]:
         """Yields all texts, about a quarter of a megabyte at a time."""
         data, ends, first = self.entry.arrays["bytes"], self.entry.arrays["ends"], 0
         while first + 1 < len(ends):
             last = max(first + 1, int(np.searchsorted(ends, ends[first] + BLOCK // 4)) - 1)
-            yield data[ends[first] : ends[last]].tobytes().split(b"\n")[:-1]
+            texts = data[ends[first] : ends[last]].tobytes().split(b"\n")[:-1]
+            yield [text.replace(_LINE_FEED, b"\n") for text in texts]
             first = last
 
     def quote(self, number: int) -> str:
         arrays = self.entry.arrays
         start, end = arrays["ends"][number : number + 2]
         text = arrays["bytes"][start : min(end - 1, start + _QUOTED_BYTES)].tobytes()
+        text = text.replace(_LINE_FEED, b" ")
         file, line = self.entry.facts["files"][arrays["files"][number]], arrays["lines"][number]
         place = f"{file}:{line}" if line else file
         return printable(f"{place}: {text.decode(errors='ignore').strip()}")
@@ -59,7 +62,7 @@ class Texts:
         for reader in self._readers:
             for line, _, text in reader.examples():
                 file, line = (reader.path.name, line) if isinstance(line, int) else (str(line), 0)
-                size += len(data := text.replace("\n", " ").encode() + b"\n")
+                size += len(data := text.encode().replace(b"\n", _LINE_FEED) + b"\n")
                 rows.append((data, size, files.setdefault(file, len(files)), line))
                 if size > flushed + BLOCK:
                     flushed = size

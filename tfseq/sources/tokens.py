@@ -6,7 +6,7 @@ import functools
 import itertools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import tensorflow as tf
@@ -88,6 +88,11 @@ class Tokens:
         ids = np.where(numbers > 0, self._ids[numbers], 0)
         return {"data": ids, "bytes": self._bytes[numbers].astype(np.int32)}, lengths
 
+    def inputs(self, chosen: np.ndarray) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+        """Returns the values and the lengths of a batch, without its targets."""
+        values, lengths = self.padded(chosen)
+        return values, dict.fromkeys(values, lengths)
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TokenSource(Source):
@@ -96,7 +101,7 @@ class TokenSource(Source):
     units = {"data": ("word",)}
     path_options = ("path", "vocabulary.file")
     shared_options = ("encoding", "allow")
-    training_options = ("lowercase", "vocabulary")
+    training_options: ClassVar[tuple[str, ...]] = ("lowercase", "vocabulary")
 
     path: str  # A file, folder or glob.
     encoding: Encoding = "utf-8"  # Of files without a byte-order mark.
@@ -149,6 +154,7 @@ class TaggedText(TokenSource):
     inherited_options = ("format", "word_column", "label_column")
     reading_options = ("encoding", "word_column", "label_column")
     object_keys = ("tokens", "labels")
+    tokens: ClassVar[type[Tokens]] = Tokens
 
     format: Literal["conllu", "conllx", "columns"] | None = None  # None detects it.
     word_column: int | str | None = None  # A name, or a number from 0.
@@ -174,19 +180,19 @@ class TaggedText(TokenSource):
         inherits = labels.columns.get("set") == [self.word_column, self.label_column]
         trained = getattr(labels, "layout", None) if inherits and not batching.training else None
         entry, checks = self.entry(cache, trained), self.checks(batching)
-        tokens, counts = Tokens(entry, words, cache), entry.facts["labels"]
+        tokens, counts = self.tokens(entry, words, cache), entry.facts["labels"]
 
         def make(chosen: np.ndarray) -> Batch:
-            values, lengths = tokens.padded(chosen)
-            values["classes"] = tags.padded(chosen)[0]
-            return Batch(values, dict.fromkeys(values, lengths))
+            values, lengths = tokens.inputs(chosen)
+            values["classes"], lengths["classes"] = tags.padded(chosen)
+            return Batch(values, lengths)
 
-        dataset = Buckets(tokens.lengths, make, entry.digest, batching, cache)
+        dataset = Buckets(tokens.lengths, make, tokens.digest, batching, cache)
         dataset.formats = [str(Layout(**layout)) for layout in entry.facts["layouts"]]
         dataset.describe("sentences", f" of {tokens.description}")
         ids = labels.lookup(map(str.encode, counts))
         if batching.training:
-            dataset.description += f"; {len(words):,} words, {len(labels):,} labels"
+            dataset.description += f"; {len(words):,} {words.unit}s, {len(labels):,} labels"
             _check_tags(checks, entry, tokens)
         else:
             checks.unseen_labels(counts, ids, labels.names())

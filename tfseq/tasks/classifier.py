@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,9 +14,10 @@ from tfseq.losses.base import Head
 from tfseq.structs import Batch, Metrics, Tensor
 from tfseq.tasks.base import TASKS, Details, Scorer
 from tfseq.tasks.flags import ClassifierFlags
-from tfseq.tasks.predictor import in_batches, json_line
+from tfseq.tasks.predictor import Answer
 from tfseq.tasks.scores import AreaUnderCurve, Confidences, Confusions
-from tfseq.tasks.whole_text import Mistakes, Results, WholeText, WholeTextPredictor
+from tfseq.tasks.text_answers import Encoded, Results, WholeTextPredictor
+from tfseq.tasks.whole_text import Mistakes, WholeText
 
 TOP = 5
 K = tf.TensorSpec([None], tf.int32, "k")
@@ -92,20 +92,14 @@ class ClassifierPredictor(WholeTextPredictor):
     def functions(self) -> dict[str, Any]:
         return {"serving_default": (self.decide, []), "top_k": (self.top_k, [K])}
 
-    def predict(self, flags: ClassifierFlags, path: Path, batch_size: int) -> Iterator[bytes]:
-        def run(texts: list[bytes]) -> Iterator[bytes]:
-            found = self.signatures["top_k"](*self.request(texts), tf.constant([flags.top_k or 1]))
-            for labels, shares in zip(
-                *(found[k].numpy() for k in ("labels", "probabilities")), strict=True
-            ):
-                label = labels[0] if shares[0] >= np.float32(self.decisions.abstain_below) else b""
-                if flags.jsonl:
-                    listed = {"labels": labels, "probabilities": shares} if flags.top_k else {}
-                    yield json_line({"label": label, "probability": shares[0], **listed})
-                else:
-                    yield ranking_line(labels, shares) if flags.top_k else label
+    def asked(self, flags: ClassifierFlags) -> tuple[str, list[Tensor]]:
+        return "top_k", [tf.constant([flags.top_k or 1])]
 
-        return in_batches(run, self.texts(flags, path), batch_size, len)
+    def shown(self, flags: ClassifierFlags, row: Answer) -> tuple[Answer, bytes]:
+        share = row["probabilities"][0]
+        label = row["labels"][0] if share >= np.float32(self.decisions.abstain_below) else ""
+        answer = {"label": label, "probability": share}
+        return (answer | row, ranking_line(row)) if flags.top_k else (answer, label.encode())
 
     def scores(self, heads: dict[str, Head]) -> Results:
         """Returns the `logits` by which labels are ranked, and their `shares`, both [B, C]."""
@@ -114,7 +108,7 @@ class ClassifierPredictor(WholeTextPredictor):
             return {"logits": logits, "shares": tf.nn.softmax(logits)}
         return {"logits": logits, "shares": objective.loss.probabilities(heads[objective.main])}
 
-    def top_k(self, text: Tensor, k: Tensor) -> Results:
+    def top_k(self, text: Encoded, k: Tensor) -> Results:
         """Returns `labels` and `probabilities` [B, K], likeliest first; K is the largest k."""
         found, labels = self.run(text, self.scores), self.vocabularies["classes"].symbols
         count = tf.clip_by_value(tf.reduce_max(k), 1, len(labels))
@@ -122,7 +116,7 @@ class ClassifierPredictor(WholeTextPredictor):
         shares = tf.gather(found["shares"], top, batch_dims=1)
         return {"labels": tf.gather(labels, top), "probabilities": shares}
 
-    def decide(self, text: Tensor) -> Results:
+    def decide(self, text: Encoded) -> Results:
         """Returns the `label` [B], which is empty if it abstains, and its `probability` [B]."""
         top = self.top_k(text, tf.constant([1]))
         label, share = top["labels"][:, 0], top["probabilities"][:, 0]
@@ -130,8 +124,9 @@ class ClassifierPredictor(WholeTextPredictor):
         return {"label": label, "probability": share}
 
 
-def ranking_line(labels: Any, shares: Any) -> bytes:
-    return b"\t".join(b"%s\t%.6f" % pair for pair in zip(labels, shares, strict=True))
+def ranking_line(row: Answer) -> bytes:
+    pairs = zip(row["labels"], row["probabilities"], strict=True)
+    return "\t".join(f"{label}\t{share:.6f}" for label, share in pairs).encode()
 
 
 @TASKS.register("classifier")

@@ -47,9 +47,10 @@ class LanguageModelFlags(Flags):
 
 @dataclasses.dataclass(frozen=True)
 class WholeTextFlags(Flags):
-    """Models of pairs"""
+    """Classifiers and models of numbers"""
 
-    pair_column: str | None = _flag(None, "the column of the second text, as for --column.")
+    pair_column: str | None = _flag(None, "the column of a pair's second text.")
+    vectors: bool = _flag(False, "print each text's sentence vector.")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -33,6 +33,7 @@ from tfseq.tasks.predictor import (
     strings,
 )
 from tfseq.tasks.scores import heat_map
+from tfseq.tasks.sliding import SlidingModel
 from tfseq.tasks.text_model import TextModel
 from tfseq.vocab.base import Vocabulary
 
@@ -74,6 +75,7 @@ class LanguageModelPredictor(Predictor):
             found = {name: x.numpy() for name, x in found.items()}
             for row, (text, length) in enumerate(zip(batch, found["length"], strict=True)):
                 tokens = found["token_bytes"][row, :length]
+                self._note_sliding("a text", length)
                 answer = {
                     "log_prob": float(found["log_prob"][row]),
                     "tokens": [token.decode(errors="backslashreplace") for token in tokens],
@@ -83,6 +85,11 @@ class LanguageModelPredictor(Predictor):
 
         return in_batches(run, texts, batch_size, len)
 
+    def _note_sliding(self, what: str, length: int) -> None:
+        if (window := self.vocabularies["data"].max_length) and length > window + 1:
+            problem = f"{what} has {length:,} pieces, and the model sees {window:,}"
+            log.warning(f"{problem}, so its window slides on by {window // 2:,} at a time")
+
     @functools.cached_property
     def _model(self) -> TextModel:
         """Refuses a network that cannot go symbol by symbol."""
@@ -91,7 +98,8 @@ class LanguageModelPredictor(Predictor):
             if whole or not self.network.layers[node.name].causal:
                 problem = "sees later symbols, so the model cannot score or continue a text"
                 raise ConfigError(f"network.{node.name}", f"{problem}; only tfseq-eval can use it")
-        model = TextModel(self.network, self.vocabularies["data"])
+        vocabulary = self.vocabularies["data"]
+        model = (SlidingModel if vocabulary.max_length else TextModel)(self.network, vocabulary)
         model.verify_steps()
         return model
 
@@ -123,7 +131,9 @@ class LanguageModelPredictor(Predictor):
     def sample(self, flags: LanguageModelFlags) -> bytes:
         """Returns the prompt with its continuation."""
         prompt = strings(os.fsencode(flags.prompt))
-        if skipped := np.sum(self.vocabularies["data"].encode(tf.constant(prompt)).values < 0):
+        ids = self.vocabularies["data"].encode(tf.constant(prompt)).values
+        self._note_sliding("the prompt with its continuation", len(ids) + flags.length)
+        if skipped := np.sum(ids < 0):
             log.warning("the model skips %d prompt bytes that are outside its vocabulary", skipped)
         request = {k: tf.constant(v) for k, v in _sample_request(prompt, flags).items()}
         with length_errors("the prompt with its continuation"):
@@ -201,7 +211,8 @@ class LanguageModel(Task):
             _ = self.predictor.signatures  # Making them checks the layers.
         except ConfigError as error:
             yield f"the model's scores may be invalid, and it cannot be served: {error}"
-        for name, memory in self.network.memories.items():
+        chunked = self.vocabularies["data"].max_length  # Its positions leave it no choice.
+        for name, memory in () if chunked else self.network.memories.items():
             if not memory.specs.keys() <= self.network.carried.keys():
                 problem = "forgets its state after each chunk, so scores depend on seq_len"
                 yield f"network.{name} {problem}; initial_state='keep_over_epoch' carries it"

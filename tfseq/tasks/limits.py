@@ -1,6 +1,6 @@
 """Keeps a request within the stated limits, and its memory in step with its real size."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import tensorflow as tf
 
@@ -8,10 +8,17 @@ from tfseq.compat import traced
 from tfseq.formats.conll import MAX_TOKENS
 from tfseq.guards import limited
 from tfseq.structs import Tensor
+from tfseq.vocab.base import Vocabulary
 
 Results = dict[str, Tensor]
 
 _GROUP_STEPS = 1 << 15  # The rows times steps that run together, unless one row has more.
+_PRETRAINED_STEPS = 1024
+
+
+def group_steps(vocabulary: Vocabulary) -> int:
+    """A step of a pretrained model costs so much that large groups would only add padding."""
+    return _PRETRAINED_STEPS if vocabulary.max_length else _GROUP_STEPS
 
 
 def limited_bytes(text: Tensor, most: int) -> Tensor:
@@ -28,32 +35,37 @@ def in_groups(
     run: Callable[..., Results],
     rows: tf.RaggedTensor,
     steps: Tensor | None = None,
-    texts: Tensor | None = None,
+    beside: Mapping[str, Tensor] | None = None,
+    most: int = _GROUP_STEPS,
 ) -> Results:
     """Calls run([b, t], lengths [b]) on rows of similar length, so that few pay for a long one.
 
     Every row has at least one step of padding. A result with a time axis is padded to `steps`,
-    by default those of the longest row. With `texts` [B], `run` also gets those of its rows, and
-    their bytes count towards the length.
+    by default those of the longest row. If there are values [B] `beside` the rows, `run` also gets
+    a dict with those of its own, and the bytes of strings count towards the length.
     """
     starts, sizes = (tf.cast(x, tf.int32) for x in (rows.row_starts(), rows.row_lengths()))
     count, values = tf.size(sizes), tf.concat([rows.values, tf.zeros([1], rows.dtype)], 0)
-    given = [] if texts is None else [texts]
-    costs = tf.reduce_max([sizes, *(tf.strings.length(x) // 4 for x in given)], 0)
+    given = [beside] if beside else []
+    texts = (x for own in given for x in own.values() if x.dtype == tf.string)
+    costs = tf.reduce_max([sizes, *(tf.strings.length(x) // 4 for x in texts)], 0)
     ordered, order = tf.math.top_k(costs, count)
     widths = tf.concat([ordered, [0]], 0) + 1
     steps = widths[0] if steps is None else steps
     specs = tf.TensorSpec([None, None], rows.dtype), tf.TensorSpec([None], tf.int32)
-    run = traced(run, *specs, *(tf.TensorSpec([None], tf.string) for _ in given))
+    run = traced(
+        run, *specs, *tf.nest.map_structure(lambda x: tf.TensorSpec([None], x.dtype), given)
+    )
     like = run.get_concrete_function().structured_outputs
 
     def group(number: Tensor, done: Tensor, parts: Results) -> tuple[Tensor, Tensor, Results]:
-        chosen = order[done : done + tf.maximum(1, _GROUP_STEPS // widths[done])]
+        chosen = order[done : done + tf.maximum(1, most // widths[done])]
         lengths = tf.gather(sizes, chosen)
         offsets = tf.range(tf.maximum(tf.reduce_max(lengths), 0) + 1)
         places = tf.gather(starts, chosen)[:, None] + offsets
         places = tf.where(offsets < lengths[:, None], places, tf.size(values) - 1)
-        found = run(tf.gather(values, places), lengths, *(tf.gather(x, chosen) for x in given))
+        own = tf.nest.map_structure(lambda x: tf.gather(x, chosen), given)
+        found = run(tf.gather(values, places), lengths, *own)
         parts = {key: parts[key].write(number, _padded(x, steps)) for key, x in found.items()}
         return number + 1, done + tf.size(chosen), parts
 

@@ -1,7 +1,6 @@
 """Any number of labels per text."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
@@ -15,9 +14,10 @@ from tfseq.tasks.base import TASKS, Details, Scorer
 from tfseq.tasks.classifier import ClassifierPredictor, ranking_line
 from tfseq.tasks.decisions import Decisions
 from tfseq.tasks.flags import ClassifierFlags
-from tfseq.tasks.predictor import in_batches, json_line
+from tfseq.tasks.predictor import Answer
 from tfseq.tasks.scores import precision_recall_f1
-from tfseq.tasks.whole_text import Mistakes, Results, WholeText
+from tfseq.tasks.text_answers import Encoded, Results
+from tfseq.tasks.whole_text import Mistakes, WholeText
 
 _GRID = np.linspace(-8, 8, 161)  # The logits that can be thresholds.
 _BLUR = 0.4  # In logits.
@@ -96,26 +96,18 @@ class LabelScorer(Scorer):
 
 
 class MultiLabelPredictor(ClassifierPredictor):
-    def predict(self, flags: ClassifierFlags, path: Path, batch_size: int) -> Iterator[bytes]:
-        name, more = (
-            ("top_k", [tf.constant([flags.top_k])]) if flags.top_k else ("serving_default", [])
-        )
+    def asked(self, flags: ClassifierFlags) -> tuple[str, list[Tensor]]:
+        return super().asked(flags) if flags.top_k else ("serving_default", [])
 
-        def run(texts: list[bytes]) -> Iterator[bytes]:
-            for row in self.rows(self.signatures[name](*self.request(texts), *more)):
-                labels, shares = [label.encode() for label in row["labels"]], row["probabilities"]
-                if flags.jsonl:
-                    yield json_line({"labels": labels, "probabilities": shares})
-                else:
-                    yield ranking_line(labels, shares) if flags.top_k else b"\t".join(labels)
-
-        return in_batches(run, self.texts(flags, path), batch_size, len)
+    def shown(self, flags: ClassifierFlags, row: Answer) -> tuple[Answer, bytes]:
+        line = ranking_line(row) if flags.top_k else "\t".join(row["labels"]).encode()
+        return {key: row[key] for key in ("labels", "probabilities")}, line
 
     def scores(self, heads: dict[str, Head]) -> Results:
         logits = self.blended(heads)
         return {"logits": logits, "shares": tf.sigmoid(logits)}
 
-    def decide(self, text: Tensor) -> Results:
+    def decide(self, text: Encoded) -> Results:
         """Returns `labels` and `probabilities` [B, K], likeliest first, and their `length` [B]."""
         logits, labels = self.run(text, self.scores)["logits"], self.vocabularies["classes"].symbols
         found = logits >= _least_logits(self.decisions, len(labels))

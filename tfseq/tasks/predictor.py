@@ -146,9 +146,12 @@ class Predictor:
         return Role("--column", column_of(column), self.text_names, trained)
 
     def heads(self, values: dict[str, Tensor], lengths: dict[str, Tensor]) -> dict[str, Head]:
+        return self.known_heads(self.passed(values, lengths))
+
+    def passed(self, values: dict[str, Tensor], lengths: dict[str, Tensor]) -> Pass:
         """Runs the network on inputs alone."""
         batch = Batch({key: x for key, x in values.items() if key in self.network.data}, lengths)
-        return self.known_heads(self.network.run(batch, {}))
+        return self.network.run(batch, {})
 
     def known_heads(self, done: Pass) -> dict[str, Head]:
         """Rules out the classes that a wide output layer has beyond its target's."""

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,8 +13,9 @@ from tfseq.network.calls import Pass
 from tfseq.structs import Batch, Metrics, Tensor
 from tfseq.tasks.base import TASKS, Details, Scorer
 from tfseq.tasks.flags import WholeTextFlags
-from tfseq.tasks.predictor import in_batches, json_line
-from tfseq.tasks.whole_text import Mistakes, Results, WholeText, WholeTextPredictor
+from tfseq.tasks.predictor import Answer
+from tfseq.tasks.text_answers import Results, WholeTextPredictor
+from tfseq.tasks.whole_text import Mistakes, WholeText
 
 
 class NumberScorer(Scorer):
@@ -54,12 +54,8 @@ class RegressorPredictor(WholeTextPredictor):
     def functions(self) -> dict[str, Any]:
         return {"serving_default": (lambda text: self.run(text, self._value), [])}
 
-    def predict(self, flags: WholeTextFlags, path: Path, batch_size: int) -> Iterator[bytes]:
-        def run(texts: list[bytes]) -> Iterator[bytes]:
-            for row in self.rows(self.signatures["serving_default"](*self.request(texts))):
-                yield json_line(row) if flags.jsonl else b"%.7g" % row["value"]
-
-        return in_batches(run, self.texts(flags, path), batch_size, len)
+    def shown(self, flags: WholeTextFlags, row: Answer) -> tuple[Answer, bytes]:
+        return row, b"%.7g" % row["value"]
 
     def decoded(self, heads: dict[str, Head]) -> Results:
         return super().decoded(

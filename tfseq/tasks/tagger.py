@@ -36,7 +36,7 @@ from tfseq.network.calls import Pass
 from tfseq.structs import Batch, Metrics, Tensor
 from tfseq.tasks.base import TASKS, Scorer, Task
 from tfseq.tasks.flags import TaggerFlags
-from tfseq.tasks.limits import in_groups, limited_bytes, limited_tokens
+from tfseq.tasks.limits import group_steps, in_groups, limited_bytes, limited_tokens
 from tfseq.tasks.predictor import (
     TEXT,
     Answer,
@@ -52,7 +52,6 @@ from tfseq.tasks.served_spans import served_spans
 from tfseq.tasks.spans import SpanScores, located_spans, marks_spans, span_tags
 from tfseq.vocab.splitting import split_text
 from tfseq.vocab.tokenizer import Tokenizer
-from tfseq.vocab.words import encode_tokens
 
 _SPAN_METRICS = ("span_f1", "span_precision", "span_recall")
 
@@ -67,19 +66,21 @@ class TagScorer(Scorer):
 
     def add(self, batch: Batch, details: dict[str, np.ndarray]) -> None:
         targets, found = np.asarray(batch.values["classes"]), details["tags"]
-        lengths = np.asarray(batch.lengths["data"])
+        lengths = np.asarray(batch.lengths["classes"])
         real = np.arange(targets.shape[1]) < lengths[:, None]
         self._confusions.add(targets[real], found[real])
-        unknown = real & (np.asarray(batch.values["data"]) == self._unknown_id)
-        self._unknown += int(unknown.sum())
-        self._unknown_right += int(np.sum(targets[unknown] == found[unknown]))
+        if self._unknown_id is not None:
+            unknown = real & (np.asarray(batch.values["data"]) == self._unknown_id)
+            self._unknown += int(unknown.sum())
+            self._unknown_right += int(np.sum(targets[unknown] == found[unknown]))
         if self._spans:
             for row, length in enumerate(lengths):
                 self._spans.add(targets[row, :length], found[row, :length])
 
     def metrics(self) -> Metrics:
+        share = self._unknown_right / self._unknown if self._unknown else np.nan
         return {
-            "unknown_accuracy": self._unknown_right / self._unknown if self._unknown else np.nan,
+            **({} if self._unknown_id is None else {"unknown_accuracy": share}),
             "macro_f1": self._confusions.macro_f1(),
             **(self._spans.metrics() if self._spans else {}),
         }
@@ -241,10 +242,10 @@ class TaggerPredictor(Predictor):
         ragged = tf.RaggedTensor.from_row_lengths(flat, lengths, validate=False)
 
         def run(tokens: Tensor, lengths: Tensor) -> dict[str, Tensor]:
-            values = encode_tokens(self.vocabularies["data"], tokens)
-            return decode(self.heads(values, dict.fromkeys(values, lengths)))
+            return decode(self.heads(*words.sentence_inputs(tokens, lengths)))
 
-        return in_groups(run, limited_tokens(ragged), steps + 1)
+        words: Any = self.vocabularies["data"]
+        return in_groups(run, limited_tokens(ragged), steps + 1, most=group_steps(words))
 
     def _tag(self, tokens: Tensor) -> dict[str, Tensor]:
         """Returns `tags` and their `probabilities` [B, T], and `length`."""
@@ -264,7 +265,9 @@ class Tagger(Task):
 
     def lacking_metrics(self) -> dict[str, str]:
         lacking = () if marks_spans(self.vocabularies["classes"].names()) else _SPAN_METRICS
-        return dict.fromkeys(lacking, "needs labels such as B-PER, I-PER and O")
+        found = dict.fromkeys(lacking, "needs labels such as B-PER, I-PER and O")
+        of_words = self.vocabularies["data"].unit == "word"
+        return found | ({} if of_words else {"unknown_accuracy": "needs a vocabulary of words"})
 
     def notes(self) -> Iterator[str]:
         labels = self.vocabularies["classes"].names()
@@ -278,4 +281,5 @@ class Tagger(Task):
 
     def scorer(self, dataset: Dataset) -> Scorer:
         labels, words = self.vocabularies["classes"].names(), self.vocabularies["data"]
-        return TagScorer(labels, list(dataset.unseen_labels), words.unknown_id)
+        unknown = words.unknown_id if words.unit == "word" else None
+        return TagScorer(labels, list(dataset.unseen_labels), unknown)

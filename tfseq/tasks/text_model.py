@@ -1,6 +1,7 @@
 """A language model as functions of raw text, which the commands and the export share."""
 
 import functools
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -18,7 +19,7 @@ from tfseq.tasks.flags import MAX_SAMPLE_LENGTH
 from tfseq.tasks.limits import limited_bytes
 from tfseq.vocab.base import Vocabulary
 
-_LAST, _BEGUN = "data:data", "data:begun"
+LAST, _BEGUN = "data:data", "data:begun"
 _CHUNK = 128  # Long texts go through the network in pieces, which bounds memory.
 
 
@@ -31,11 +32,11 @@ class TextModel:
     """
 
     def __init__(self, network: Network, vocabulary: Vocabulary) -> None:
-        self._network, self._vocabulary = network, vocabulary
+        self.network, self.vocabulary = network, vocabulary
         caller = Pass(network, Outputs({}), {})
-        self._stepper = Stepper(caller, network.nodes, network.objective.main, _LAST)
+        self.stepper = Stepper(caller, network.nodes, network.objective.main, LAST)
         self._specs = {k: x for own in network.memories.values() for k, x in own.specs.items()}
-        self._specs |= dict.fromkeys([_LAST, _BEGUN], tf.TensorSpec([None]))
+        self._specs |= dict.fromkeys([LAST, _BEGUN], tf.TensorSpec([None]))
         self.state_size = sum(map(packed_size, self._specs.values()))
         self.most_steps = network.most_steps(network.nodes, 1 << 31)
         # Most signatures read text, and tracing a deep network for each would take long.
@@ -44,25 +45,26 @@ class TextModel:
 
     def verify_steps(self) -> None:
         """Refuses a layer that gives other outputs whole, in padded chunks and step by step."""
-        layers, most = self._network.layers.values(), self.most_steps
-        reach = max(0 if x.length_limit(True) else x.max_state_steps or 0 for x in layers)
+        layers, most = self.network.layers.values(), self.most_steps
+        reaches = (0 if x.length_limit(True) else x.max_state_steps or 0 for x in layers)
+        reach = max(steps if steps < most - 1 else 0 for steps in reaches)  # Else it never fills.
         if most < 12:
             return
         reach = min(reach, most - 12)
-        ids = np.random.default_rng(0).integers(len(self._vocabulary), size=(2, reach + 12))
+        ids = np.random.default_rng(0).integers(len(self.vocabulary), size=(2, reach + 12))
         ids, done = tf.constant(ids, tf.int32), 0
 
         def run(state: State, ids: Tensor, length: int) -> Outputs:
             batch = Batch({"data": ids}, {"data": tf.fill([2], length)})
-            return self._network.run(batch, state, keep_all=True).whole
+            return self.network.run(batch, state, keep_all=True).whole
 
-        whole, state = run({}, ids, reach + 12), self._stepper.start(ids[:, 0], full=True)
+        whole, state = run({}, ids, reach + 12), self.stepper.start(ids[:, 0], full=True)
         for length in (reach + 5, 4):
             out = run(state, ids[:, done : done + length + 1], length)
-            values = {node.name: out.values[node.name][:, :length] for node in self._network.nodes}
-            self._stepper.compare(whole, values, done)
+            values = {node.name: out.values[node.name][:, :length] for node in self.network.nodes}
+            self.stepper.compare(whole, values, done)
             state, done = out.state, done + length
-        self._stepper.verify(whole, {**state, _LAST: ids[:, done]}, ids[:, done + 1 :], done)
+        self.stepper.verify(whole, {**state, LAST: ids[:, done]}, ids[:, done + 1 :], done)
 
     def score(self, text: Tensor) -> dict[str, Tensor]:
         """Returns `log_prob` [B] in nats, with the end symbol if the vocabulary has one."""
@@ -70,16 +72,16 @@ class TextModel:
 
     def score_tokens(self, text: Tensor) -> dict[str, Tensor]:
         """Adds the `token_log_probs` [B, T] that it sums, their `token_bytes`, and `length` [B]."""
-        ids, end = self._encoded(text), self._vocabulary.end_id
+        ids, end = self._encoded(text), self.vocabulary.end_id
         if end is not None:
             ids = tf.concat([ids, tf.fill([tf.size(text), 1], end)], axis=1)
-        each, _ = self._read(ids.with_values(tf.maximum(ids.values, 0)), self._fresh(text))
+        each = self.log_probs(ids.with_values(tf.maximum(ids.values, 0)))
         each = tf.where(ids.values >= 0, each, float("-inf"))
         total = tf.math.unsorted_segment_sum(
             tf.cast(each, tf.float64), ids.value_rowids(), tf.size(text)
         )
-        tokens = tf.gather(self._vocabulary.symbols, tf.maximum(ids.values, 0))
-        if self._vocabulary.unit == "byte":  # One outside the vocabulary has no id.
+        tokens = tf.gather(self.vocabulary.symbols, tf.maximum(ids.values, 0))
+        if self.vocabulary.unit == "byte":  # One outside the vocabulary has no id.
             tokens = tf.strings.bytes_split(text).values
         return {
             "log_prob": tf.cast(total, tf.float32),
@@ -88,14 +90,18 @@ class TextModel:
             "length": tf.cast(ids.row_lengths(), tf.int32),
         }
 
+    def log_probs(self, ids: Tensor) -> Tensor:
+        """Returns those of the symbols of ragged texts, flat."""
+        return self.read(ids, self._fresh(ids.row_starts()))[0]
+
     def start(self, text: Tensor) -> dict[str, Tensor]:
         """As `step`, from the start of a text."""
         return self.step(text, self._fresh(text))
 
     def step(self, text: Tensor, state: Tensor) -> dict[str, Tensor]:
         """Reads more text; returns the `state` and the next symbol's `log_probs` [B, V]."""
-        _, state = self._read(self._known_ids(text), state)
-        return {"log_probs": self._predict(self._unpack(state))[0], "state": state}
+        _, state = self.read(self._known_ids(text), state)
+        return {"log_probs": self.predict(self._unpack(state))[0], "state": state}
 
     def sample(
         self,
@@ -109,35 +115,45 @@ class TextModel:
         """Returns `text_bytes` [B]: each text, continued by `length` symbols. See `draw`."""
         fits = (length >= 0) & (length <= MAX_SAMPLE_LENGTH)
         length = limited(length, fits, f"length must be between 0 and {MAX_SAMPLE_LENGTH:,}")
-        _, state = self._read(self._known_ids(text), self._fresh(text))
         rows, steps = tf.size(text), tf.reduce_max(tf.concat([length, [1]], 0))
         numbers = functools.partial(tf.random.stateless_uniform, [steps], alg="philox")
         keys = tf.concat([seed, [0]], 0)  # One more, since no rows cannot be stacked.
         uniform = tf.map_fn(lambda key: numbers([key, 0]), keys, fn_output_signature=tf.float32)
         uniform = tf.reshape(uniform[:-1], [rows, steps])
+        ids = self.continued(self._known_ids(text), length, uniform, (temperature, top_k, top_p))
+        ids = tf.RaggedTensor.from_row_lengths(ids, tf.cast(length, tf.int64), validate=False)
+        return {"text_bytes": self.vocabulary.decode(text, ids)}
+
+    def continued(self, ids: Tensor, length: Tensor, uniform: Tensor, controls: Any) -> Tensor:
+        """Returns, flat, the symbols that the numbers `uniform` [B, T] draw after ragged `ids`."""
+        state, steps = self.read(ids, self._fresh(length))[1], tf.shape(uniform)[1]
 
         def extend(t: Tensor, state: State, drawn: tf.TensorArray) -> Tensor:
-            log_probs, notes = self._predict(state)
-            ids = draw(log_probs, uniform[:, t], temperature, top_k, top_p)
-            state = self._stepper.advance(notes, ids, self._stepper.context).state
+            log_probs, notes = self.predict(state)
+            ids = draw(log_probs, uniform[:, t], *controls)
+            state = self.stepper.advance(notes, ids, self.stepper.context).state
             state = {key: tf.ensure_shape(x, self._specs[key].shape) for key, x in state.items()}
             return t + 1, state, drawn.write(t, ids)
 
         loop = (0, self._unpack(state), tf.TensorArray(tf.int32, steps, element_shape=[None]))
         _, _, drawn = tf.while_loop(lambda t, *_: t < steps, extend, loop)
-        ids = tf.boolean_mask(tf.transpose(drawn.stack()), tf.sequence_mask(length, steps))
-        ids = tf.RaggedTensor.from_row_lengths(ids, tf.cast(length, tf.int64), validate=False)
-        return {"text_bytes": self._vocabulary.decode(text, ids)}
+        return tf.boolean_mask(tf.transpose(drawn.stack()), tf.sequence_mask(length, steps))
 
     def symbols(self, ids: Tensor) -> dict[str, Tensor]:
         """Returns `symbol_bytes` [B]: what the columns `ids` of `log_probs` stand for."""
-        return {"symbol_bytes": tf.gather(self._vocabulary.symbols, ids)}
+        return {"symbol_bytes": tf.gather(self.vocabulary.symbols, ids)}
+
+    def pack_start(self, first: Tensor) -> Tensor:
+        """Returns the state of texts whose first symbols [B] are yet to be read."""
+        return pack(
+            {**self.stepper.start(first, full=True), _BEGUN: tf.ones_like(first)}, self._specs
+        )
 
     def _fresh(self, text: Tensor) -> Tensor:
         return tf.zeros([tf.size(text), self.state_size])
 
     def _encoded(self, text: Tensor) -> Tensor:
-        return self._vocabulary.encode(limited_bytes(text, MAX_LINE_BYTES))
+        return self.vocabulary.encode(limited_bytes(text, MAX_LINE_BYTES))
 
     def _known_ids(self, text: Tensor) -> Tensor:
         ids = self._encoded(text)
@@ -145,26 +161,26 @@ class TextModel:
 
     def _unpack(self, packed: Tensor) -> State:
         state = unpack(packed, self._specs)
-        fresh, state[_LAST] = state.pop(_BEGUN) <= 0, tf.cast(state[_LAST], tf.int32)
-        start = self._stepper.start(tf.fill(tf.shape(fresh), self._vocabulary.start_id), full=True)
+        fresh, state[LAST] = state.pop(_BEGUN) <= 0, tf.cast(state[LAST], tf.int32)
+        start = self.stepper.start(tf.fill(tf.shape(fresh), self.vocabulary.start_id), full=True)
         state = choose(fresh, start, state)
         return {key: tf.ensure_shape(x, self._specs[key].shape) for key, x in state.items()}
 
-    def _predict(self, state: State) -> tuple[Tensor, Nest]:
-        log_probs, notes = self._stepper.predict(state, self._stepper.context)
-        return log_probs[:, : len(self._vocabulary)], notes
+    def predict(self, state: State) -> tuple[Tensor, Nest]:
+        log_probs, notes = self.stepper.predict(state, self.stepper.context)
+        return log_probs[:, : len(self.vocabulary)], notes
 
     def _run(self, packed: Tensor, ids: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the log-probabilities [B, T] of `ids`, and the packed state after them."""
         state = self._unpack(packed)
-        inputs = tf.concat([state[_LAST][:, None], ids[:, :-1]], axis=1)
+        inputs = tf.concat([state[LAST][:, None], ids[:, :-1]], axis=1)
         batch = Batch({"data": inputs}, {"data": lengths})
-        out = self._network.run(batch, state, keep_all=True).whole
-        log_probs = tf.nn.log_softmax(out.logits[self._network.objective.main])
-        after = {**out.state, _LAST: ids[:, -1], _BEGUN: tf.ones_like(lengths)}
+        out = self.network.run(batch, state, keep_all=True).whole
+        log_probs = tf.nn.log_softmax(out.logits[self.network.objective.main])
+        after = {**out.state, LAST: ids[:, -1], _BEGUN: tf.ones_like(lengths)}
         return tf.gather(log_probs, ids, batch_dims=2), pack(after, self._specs)
 
-    def _read(self, ids: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+    def read(self, ids: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the flat log-probabilities of ragged `ids`, and the state after them."""
         starts, ends = (tf.cast(x, tf.int32) for x in (ids.row_starts(), ids.row_limits()))
         return self._read_flat(ids.values, starts, ends, state)

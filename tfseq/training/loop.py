@@ -65,6 +65,9 @@ class Loop:
             stopped = bool(self.workers.largest(self._callbacks.stopped))
             if self.run and not stopped and progress.step < self.trainer.last_step:
                 self.run.write_settings(self.settings)
+            if self.settings.eval_at_start and progress.step == 0 > progress.evaluated_step:
+                self._evaluate()
+                self._save()
             while not stopped and progress.step < self.trainer.last_step:
                 stopped = self._step(signals)
             if progress.evaluated_step != progress.step:  # It was stopped, or shortened.
@@ -136,7 +139,8 @@ class Loop:
                 trainer.task.fit(dev, trainer.steps.details(dev))
             for key, dataset in datasets.items():
                 found[key], self._view.scorers[key] = trainer.steps.evaluate(dataset)
-                trainer.rates.observe(math.ceil(progress.epochs) - 1, key, found[key])
+                if progress.step:
+                    trainer.rates.observe(math.ceil(progress.epochs) - 1, key, found[key])
                 if dataset is dev:
                     self._rank(found[key])
             self._callbacks.call("after_evaluation", found)

@@ -118,7 +118,8 @@ class RowAdagrad(keras.Optimizer):
 
     def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
         """A sparse gradient must have each row once."""
-        g, ids = getattr(gradient, "values", gradient), getattr(gradient, "indices", None)
+        ids = getattr(gradient, "indices", None)
+        g = gradient if ids is None else gradient.values
         squares = tf.reduce_mean(tf.square(g), list(range(1, g.shape.rank)), keepdims=True)
         sums = read_rows(self.sums.value, ids) + squares
         write_rows(self.sums.value, ids, sums)
@@ -157,21 +158,29 @@ _REPLACED = {
 _SUPPLIED = (*_REPLACED, "name", "use_ema", "ema_momentum", "ema_overwrite_frequency")
 
 
-def optimizer_factory(settings: Settings, node: Node | None = None) -> Factory:
-    """Checks the `optimizer` setting, or a layer's own, and returns a function that makes one."""
+def optimizer_factory(
+    settings: Settings, node: Node | None = None, vector: bool = False
+) -> Factory:
+    """Checks the `optimizer` setting, or a layer's own, and returns a function that makes one.
+
+    `vector` says that it is for a bias or a norm's scale, and not for a matrix.
+    """
     if node is None or not node.updater.optimizer:
-        return _factory(settings.optimizer, settings)
+        return _factory(settings.optimizer, settings, vector)
     with errors_at(f"{node.path}.updater_opts"):
-        (make := _factory(node.updater.optimizer, settings))()
+        (make := _factory(node.updater.optimizer, settings, vector))()
     return make
 
 
-def _factory(given: str | dict[str, Any], settings: Settings) -> Factory:
+def _factory(given: str | dict[str, Any], settings: Settings, vector: bool) -> Factory:
     options = optimizer_options({"class": given} if isinstance(given, str) else given)
     name = options.pop("class", None)
     if not isinstance(name, str) or name.lower() not in _CLASSES:
         raise ConfigError("optimizer.class", unknown("optimizer", name, _CLASSES))
     cls = _CLASSES[name.lower()]
+    decays = check_value(options.pop("decay_vectors", True), bool, "optimizer.decay_vectors")
+    if vector and not decays and "weight_decay" in parameters(cls):
+        options["weight_decay"] = 0.0
     for option in options.keys() & _REPLACED.keys():
         raise ConfigError(f"optimizer.{option}", f"use the setting `{_REPLACED[option]}` instead")
     if settings.optimizer_epsilon is not None and "epsilon" in parameters(cls):

@@ -21,7 +21,7 @@ class Progress:
     sums: dict[str, Any] = dataclasses.field(default_factory=dict)  # Since the last log line.
     epoch_sums: dict[str, Any] = dataclasses.field(default_factory=dict)
     nonfinite: int = 0  # Skipped updates in a row.
-    evaluated_step: int = 0  # The step of the latest evaluation.
+    evaluated_step: int = -1  # The step of the latest evaluation.
     # For each one on dev: its step, the selecting metric, and its cost, of which lower is better.
     evaluations: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     best_steps: list[int] = dataclasses.field(default_factory=list)  # Where that cost fell.
@@ -49,7 +49,7 @@ class Progress:
 
     def last_step(self, settings: Settings, epochs: float) -> int:
         """Returns the step at which the run ends."""
-        if settings.num_steps:
+        if settings.num_steps is not None:
             return settings.num_steps
         group = settings.accum_grad_multiple_step
         per_epoch = -(-self.batches_per_epoch // group)

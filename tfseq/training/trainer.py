@@ -152,6 +152,8 @@ class Trainer:
         }
         record["fitted"] = self.task.decisions.fitted
         groups: dict[str, Any] = {**self._variables(), "state": self._state}
+        if not self.progress.step:  # The optimizer is still as it was made.
+            del groups["optimizer"]
         if average := self.updater.average:
             record["average"] = average.clock
             groups["averaged"] = {
@@ -179,7 +181,10 @@ class Trainer:
 
     def _restore_variables(self, checkpoint: Checkpoint) -> None:
         for group, variables in self._variables().items():
-            assign(variables, checkpoint.groups.get(group, {}), checkpoint.path)
+            if group == "optimizer" and not checkpoint.record["progress"]["step"]:
+                self.updater.reset()
+            else:
+                assign(variables, checkpoint.groups.get(group, {}), checkpoint.path)
         if self.updater.average:
             self.updater.average.clock = checkpoint.record["average"]
         self.task.decisions.fitted = checkpoint.record.get("fitted", {})

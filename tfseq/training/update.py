@@ -43,14 +43,20 @@ class Updater:
         }
         self._l2, self._owners = network.l2_factors(), network.owners()
         # One optimizer per weight keys its slots by the weight's name.
-        self._optimizers = {}
+        self._optimizers: dict[str, Any] = {}
+        self.reset()
         with tf.device(self._device):
-            for name, copies in self._copies.items():
-                self._optimizers[name] = optimizer_factory(settings, self._owners[name])()
-                self._optimizers[name].build([copies[0]])
             rule = averaging_rule(settings.weight_averaging)
             self.average = Average(rule, self._copies) if rule else None
+
+    def reset(self) -> None:
+        """Makes the optimizers anew."""
         self._graph: Any = None
+        with tf.device(self._device):
+            for name, (weight, *_) in self._copies.items():
+                make = optimizer_factory(self._settings, self._owners[name], weight.shape.rank < 2)
+                self._optimizers[name] = make()
+                self._optimizers[name].build([weight])
 
     def apply(self, gradients: Gradients, loss: Tensor, rate: float, step: int) -> Applied:
         """Applies the update, unless it or the loss is not finite."""

@@ -31,6 +31,7 @@ class Vocabulary:
         unknown_id: Stands for every token that has no id of its own.
         start_id: The context of a text's first symbol.
         end_id: The symbol that ends every text.
+        max_length: The most ids that its pretrained model takes at a time.
         columns: By option, the names that the training data's columns had. No id depends on them.
     """
 
@@ -42,6 +43,7 @@ class Vocabulary:
     unknown_id: int | None = None
     start_id = 0
     end_id: int | None = None
+    max_length: int | None = None
     columns: Mapping[str, Any] = {}
 
     def __len__(self) -> int:

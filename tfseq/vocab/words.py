@@ -108,14 +108,23 @@ class WordVocabulary(Vocabulary):
         text = tf.strings.reduce_join(words, axis=1, separator=" ")
         return tf.strings.regex_replace(text, " ?\n ?", "\n")
 
+    def sentence_inputs(self, tokens: Tensor, lengths: Tensor) -> tuple[Any, Any]:
+        """Returns the values and the lengths of a tagger's batch, for strings [B, T]."""
+        values = encode_tokens(self, tokens)
+        return values, dict.fromkeys(values, lengths)
+
 
 def encode_tokens(vocabulary: Vocabulary, tokens: Tensor) -> dict[str, Tensor]:
     """Maps strings [...] to int32 "data" [...] and "bytes" [..., SPELLING], padded with zeros."""
     ids = vocabulary.encode_tokens(tokens)
     tokens = vocabulary.tokenizer.cleaned(tokens) if vocabulary.tokenizer else tokens
+    return {"data": ids, "bytes": spelled(tokens)}
+
+
+def spelled(tokens: Tensor) -> Tensor:
     half, sizes = SPELLING // 2, tf.strings.length(tokens)
     tail = tf.maximum(tf.minimum(sizes, half), sizes - half)
     ends = tf.strings.substr(tokens, 0, half) + tf.strings.substr(tokens, tail, sizes - tail)
-    spelled = tf.io.decode_raw(ends, tf.uint8, fixed_length=SPELLING)
-    spelled.set_shape([*tokens.shape, SPELLING])
-    return {"data": ids, "bytes": tf.cast(spelled, tf.int32)}
+    values = tf.io.decode_raw(ends, tf.uint8, fixed_length=SPELLING)
+    values.set_shape([*tokens.shape, SPELLING])
+    return tf.cast(values, tf.int32)

@@ -10,6 +10,7 @@ ROOT = Path(__file__).resolve().parents[2]
 # tensorflow-addons imports on no TensorFlow after 2.15, which in turn needs Python 3.11 or older.
 PACKAGES = {
     "torch": ["torch==2.13.0", "numpy"],
+    "transformers": ["torch==2.13.0", "transformers"],
     "fasttext": ["fasttext==0.9.3", "numpy<2"],
     "reference": [
         "tensorflow==2.15.1",

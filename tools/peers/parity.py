@@ -1,4 +1,4 @@
-"""Checks that tfseq gets the numbers of RETURNN and of tensorflow-addons."""
+"""Checks that tfseq gets the numbers of RETURNN, tensorflow-addons and transformers."""
 
 import argparse
 import sys
@@ -12,12 +12,18 @@ def main() -> None:
     prepare_libraries()
     import parity_addons
     import parity_returnn
+    import parity_transformers
 
     checks = dict.fromkeys(parity_returnn.NETWORKS, parity_returnn.compare)
     checks |= dict.fromkeys(parity_addons.CHECKS, parity_addons.compare)
+    checks |= dict.fromkeys(
+        parity_transformers.MODELS, lambda *given: parity_transformers.compare(*given, options.text)
+    )
     parser = argparse.ArgumentParser("tools/parity", description=__doc__)
     parser.add_argument("names", nargs="*", help=f"from {', '.join(checks)}; default: all")
-    names = parser.parse_args().names or list(checks)
+    parser.add_argument("--text", action="append", default=[], help="a file to compare ids on")
+    options = parser.parse_args()
+    names = options.names or list(checks)
     for name in set(names) - set(checks):
         parser.error(f"unknown check {name!r}; choose from {', '.join(checks)}")
     results = []

@@ -1,0 +1,41 @@
+"""Gives a new run the weights of its pretrained model."""
+
+import numpy as np
+
+from tfseq.errors import ConfigError
+from tfseq.logs import log
+from tfseq.network.graph import main_loss
+from tfseq.pretrained.model import Pretrained
+from tfseq.runs.checkpoint import assign
+from tfseq.tasks.base import Task
+
+
+def start_from(model: Pretrained, task: Task, has_its_labels: bool) -> set[str]:
+    """Returns the names of the weights that it has set."""
+    weights, head, taken = task.network.parameters(), main_loss(task.network.nodes), set[str]()
+    reads = "words" if model.architecture.head == "tags" else "pooled"
+    has_its_head = has_its_labels and head.sources[0] == reads
+    for name, array in model.weights():
+        if name.startswith("head/"):
+            if not has_its_head or (name := name.replace("head", head.name)) not in weights:
+                continue
+            # Further sources of the output start without any effect.
+            extra = max(0, weights[name].shape[0] - len(array)) * (array.ndim - 1)
+            array = np.pad(array, [(0, extra), (0, 0)][: array.ndim])
+        if name in weights:
+            if array.shape != tuple(weights[name].shape):
+                problem = (
+                    f"{name} is {list(weights[name].shape)}, but {list(array.shape)} in {model}"
+                )
+                raise ConfigError("network", f"{problem}; keep the sizes of its layers")
+            assign({name: weights[name]}, {name: array}, model)
+            taken.add(name)
+    fresh = dict.fromkeys(name.partition("/")[0] for name in weights if name not in taken)
+    log.info("starting from %s%s", model, f"; new layers: {', '.join(fresh)}" * bool(fresh))
+    if model.architecture.head and f"{head.name}/W" not in taken:
+        if task.vocabularies["classes"].columns.get("as_it_is"):
+            problem = f"must be a softmax or linear layer that reads {reads!r}, to take the head"
+            raise ConfigError(head.path, f"{problem}; change it, or give training data")
+        labels = ", ".join((model.architecture.labels or [])[:9])
+        log.warning("its head is not used: that needs its labels (%s), and %r", labels, reads)
+    return taken

@@ -1,0 +1,1 @@
+"""Reads a pretrained model as network entries, weights and a vocabulary."""
