@@ -39,7 +39,13 @@ calibration = {"output": 1 if labels == "number" else 3}
 
 if not fast:
     heads = {
-        "multiple": {"class": "linear", "activation": "sigmoid", "loss": "bin_ce", "bias_init": -3},
+        "multiple": {
+            "class": "linear",
+            "activation": "sigmoid",
+            "loss": "bin_ce",
+            "loss_opts": {"over_classes": "sum"},
+            "bias_init": -3,
+        },
         "number": {"class": "linear", "loss": "mse"},
     }
     softmax = {"class": "softmax", "loss": "ce", "loss_opts": {"label_smoothing": 0.1}}

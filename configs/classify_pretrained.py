@@ -16,7 +16,13 @@ max_seqs = 32
 batch_size = 1024
 
 heads = {
-    "multiple": {"class": "linear", "activation": "sigmoid", "loss": "bin_ce", "bias_init": -3},
+    "multiple": {
+        "class": "linear",
+        "activation": "sigmoid",
+        "loss": "bin_ce",
+        "loss_opts": {"over_classes": "sum"},
+        "bias_init": -3,
+    },
     "number": {"class": "linear", "loss": "mse"},
 }
 softmax = {"class": "softmax", "loss": "ce", "loss_opts": {"label_smoothing": 0.05}}

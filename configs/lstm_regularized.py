@@ -41,7 +41,7 @@ network = {
         "from": "readout",
         "tie_to": "embed",
         "loss": "sampling_loss",
-        "loss_opts": {"num_sampled": 1536},
+        "loss_opts": {"num_sampled": 1536, "sampler": "ranges"},
     },
 }
 

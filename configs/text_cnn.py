@@ -8,7 +8,12 @@ Without dev.path, a tenth of the training data is held out.
 model = "runs/text_cnn"
 dropout = config.float("dropout", 0.5)
 heads = {
-    "multiple": {"class": "linear", "activation": "sigmoid", "loss": "bin_ce"},
+    "multiple": {
+        "class": "linear",
+        "activation": "sigmoid",
+        "loss": "bin_ce",
+        "loss_opts": {"over_classes": "sum"},
+    },
     "number": {"class": "linear", "loss": "mse"},
 }
 head = heads.get(config.value("train.labels", "single"), {"class": "softmax", "loss": "ce"})

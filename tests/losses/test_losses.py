@@ -46,8 +46,14 @@ def test_losses_that_judge_each_class_alone():
         p = 1 / (1 + np.exp(-LOGITS))
         entropy = -y * np.log(p) - (1 - y) * np.log(1 - p)
         hinge = np.maximum(0, 1 - np.where(y, LOGITS, -LOGITS)) ** 2
-        for loss, expected in ((BinaryCrossEntropy(), entropy), (SquaredHinge(), hinge)):
+        for loss, expected in (
+            (BinaryCrossEntropy(over_classes="sum"), entropy),
+            (BinaryCrossEntropy(pos_weight=3), entropy * (1 + 2 * y) / 5),
+            (SquaredHinge(), hinge),
+        ):
             assert scored(loss, field, target)[0] == pytest.approx(np.sum(REAL * expected))
+    errors = scored(BinaryCrossEntropy(), field, flags)[1]["errors"]
+    assert errors == pytest.approx(np.sum(REAL * ((LOGITS > 0) != flags)) / 5)
 
 
 def test_a_loss_per_target_counts_as_cross_entropy_does():

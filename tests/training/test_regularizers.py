@@ -91,10 +91,40 @@ def test_the_sampled_sum_is_unbiased_and_evaluation_is_exact(transposed):
         head = Head(layer, field, logits, logits, x, None, Noise(1, tf.cast(step, tf.int64)))
         return kind(head, target, tf.constant([1]), training)[0]
 
-    exact, few = float(loss(CrossEntropy(), True)), SampledSoftmax(8)
+    exact, few = float(loss(CrossEntropy(), True)), SampledSoftmax(8, "ranges")
     assert float(loss(few, False)) == pytest.approx(exact)
-    assert float(loss(SampledSoftmax(40), True)) == pytest.approx(exact, rel=1e-5)
+    whole = SampledSoftmax(40), SampledSoftmax(40, "ranges"), SampledSoftmax(use_full_softmax=True)
+    assert [float(loss(x, True)) for x in whole] == pytest.approx([exact] * 3, rel=1e-5)
     draw = tf.function(lambda step: loss(few, True, step))
     sums = np.exp([draw(tf.constant(step)) for step in range(1000)])
     assert sums.std() > 0.05 * sums.mean()
     assert sums.mean() == pytest.approx(np.exp(exact), rel=0.04)
+
+
+def test_the_log_uniform_draw_has_the_chances_of_tensorflows_sampler():
+    draw = tf.function(lambda n: SampledSoftmax().draw(Noise(1, n), 40, 8, tf.range(40)))
+    ids, chances = np.array([draw(tf.constant(n, tf.int64)) for n in range(1500)]).swapaxes(0, 1)
+    assert all(len(set(row[:8])) == 8 for row in ids)
+    tf.random.set_seed(0)
+    sample = tf.function(lambda: tf.random.log_uniform_candidate_sampler([[0]], 1, 8, True, 40)[0])
+    shares = [
+        np.bincount(np.int32(x).ravel()) / 1500 for x in (ids[:, :8], [sample() for _ in ids])
+    ]
+    np.testing.assert_allclose(*shares, atol=0.06)
+    np.testing.assert_allclose(chances[:, 8:].mean(0), shares[0], atol=0.06)
+
+
+@pytest.mark.parametrize("nce", [False, True])
+def test_sampled_losses_equal_tensorflows_on_the_same_draw(nce):
+    layer, target = Softmax(40, use_transposed_weights=True), tf.constant([30, 0, 1])
+    randomized(layer, 3)
+    x, noise = tf.constant(RNG.normal(size=(1, 3, 3)), tf.float32), Noise(1, np.int64(0))
+    loss = SampledSoftmax(8, nce_loss=nce, nce_log_norm_term=2.0 * nce)
+    head = Head(layer, Field("int32", "t", classes=40), None, None, x, None, noise)
+    ids, chances = loss.draw(noise, 40, 8, target)
+    assert {0, 1} & set(ids[:8].numpy())
+    drawn = tf.cast(ids[:8], tf.int64), chances[8:, None], chances[:8]
+    given = layer.W.value, layer.b - 2.0 * nce, tf.cast(target, tf.int64)[:, None], x[0], 8, 40
+    expected = (tf.nn.nce_loss if nce else tf.nn.sampled_softmax_loss)(*given, sampled_values=drawn)
+    found = loss(head, target[None], tf.constant([3]), True)[0]
+    assert float(found) == pytest.approx(np.sum(expected), rel=1e-5)

@@ -33,7 +33,7 @@ def export(model: Predictor, base: Path) -> Path:
         root.weights = [x.value for own in model.network.layers.values() for x in own.variables]
         requests = model.example_requests()
         expected = {
-            name: function(*(tf.constant(requests[name][x.name]) for x in function.input_signature))
+            name: function(**{key: tf.constant(value) for key, value in requests[name].items()})
             for name, function in model.signatures.items()
         }
         root.tables = [table for x in set(model.vocabularies.values()) for table in x.resources()]

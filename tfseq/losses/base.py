@@ -3,6 +3,7 @@
 import math
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from tfseq.errors import ConfigError
@@ -66,6 +67,13 @@ class Loss:
             fix = "remove n_out" if output.time == target.time else fix
             raise ConfigError("loss", f"the output is {output}, but the target is {target}; {fix}")
 
+    def counts_errors(self, target: Field) -> bool:
+        return target.is_ids
+
+    def least_steps(self, target: np.ndarray, lengths: np.ndarray) -> np.ndarray | None:
+        """Returns the steps [B] of output that these targets need, if it can have too few."""
+        return None
+
     def per_target(self, head: Head, target: Tensor) -> Tensor:
         """Returns the losses [N] of the real targets, as ids [N] or floats [N, F].
 
@@ -91,10 +99,14 @@ class Loss:
             problem = f"returns the shape {losses.shape}; return one loss per target, [N]"
             raise ConfigError(f"{type(self).__name__}.per_target", problem)
         parts = {"loss": losses, "scored": scored, "count": real}
-        if head.target.is_ids:
-            parts["errors"] = real & (self.decode(head)["ids"] != target)
+        if self.counts_errors(head.target):
+            parts["errors"] = tf.where(real, tf.cast(self.errors(head, target), tf.float64), 0)
         factors = 1.0 if head.weights is None else tf.gather_nd(head.weights, places)
         return tf.reduce_sum(losses * factors), totals(parts)
+
+    def errors(self, head: Head, target: Tensor) -> Tensor:
+        """Returns [B, T] or [B]: whether, or by what share, each prediction is wrong."""
+        return self.decode(head)["ids"] != target
 
     def summarize(self, sums: Sums) -> Metrics:
         """Forms "score", and "error" if errors were counted, from the sums of any batches."""
@@ -110,7 +122,10 @@ class Loss:
         return tf.nn.softmax(head.logits)
 
     def decode(self, head: Head) -> dict[str, Tensor]:
-        """Returns the prediction: `ids` with their `probabilities`, or float `values`."""
+        """Returns the prediction: `ids` with their `probabilities`, or float `values`.
+
+        One that is not aligned with the layer's steps also has its `length` [B].
+        """
         if not head.target.is_ids:
             return {"values": head.output if head.target.shape else head.output[..., 0]}
         ids = self.best_ids(head)

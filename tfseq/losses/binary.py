@@ -1,12 +1,13 @@
 """Losses that ask of each class alone whether it applies."""
 
-from typing import Any
+from typing import Any, Literal
 
 import tensorflow as tf
 
-from tfseq.errors import ConfigError, show
+from tfseq.errors import ConfigError
 from tfseq.losses.base import Head, Loss, register_loss
-from tfseq.structs import Tensor
+from tfseq.options import NonNegative
+from tfseq.structs import Field, Tensor
 
 
 def _wanted(head: Head, target: Tensor) -> Tensor:
@@ -15,19 +16,43 @@ def _wanted(head: Head, target: Tensor) -> Tensor:
 
 @register_loss("bin_ce")
 class BinaryCrossEntropy(Loss):
-    """The sum over classes of -y ln sigmoid(z) - (1 - y) ln sigmoid(-z). Ids count as one-hot."""
+    """-w y ln sigmoid(z) - (1 - y) ln sigmoid(-z) for each class. Ids count as one-hot.
+
+    Args:
+        pos_weight: w.
+        over_classes: Whether a target's loss is their mean, as in RETURNN, or their sum.
+    """
+
+    def __init__(
+        self, pos_weight: NonNegative | None = None, over_classes: Literal["mean", "sum"] = "mean"
+    ) -> None:
+        self.pos_weight, self.over_classes = pos_weight, over_classes
 
     def check_layer(self, layer: Any) -> None:
-        if (activation := getattr(layer, "activation", None)) != "sigmoid":
-            problem = f"'bin_ce' needs a sigmoid, but the activation is {show(activation)}"
-            raise ConfigError("loss", f"{problem}; use the class 'linear' with that activation")
+        activation = getattr(layer, "activation", None)
+        if activation not in (None, "identity", "linear", "sigmoid"):
+            problem = f"'bin_ce' needs a sigmoid or logits, but the activation is {activation!r}"
+            raise ConfigError("loss", f"{problem}; use the class 'linear'")
+
+    def counts_errors(self, target: Field) -> bool:
+        return True
 
     def per_target(self, head: Head, target: Tensor) -> Tensor:
-        losses = tf.nn.sigmoid_cross_entropy_with_logits(_wanted(head, target), head.logits)
-        return tf.reduce_sum(losses, -1)
+        given = _wanted(head, target), head.logits
+        if self.pos_weight is None:
+            losses = tf.nn.sigmoid_cross_entropy_with_logits(*given)
+        else:
+            losses = tf.nn.weighted_cross_entropy_with_logits(*given, self.pos_weight)
+        return (tf.reduce_sum if self.over_classes == "sum" else tf.reduce_mean)(losses, -1)
+
+    def errors(self, head: Head, target: Tensor) -> Tensor:
+        if head.target.is_ids:
+            return super().errors(head, target)
+        wrong = (head.logits > 0) != (tf.reshape(target, tf.shape(head.logits)) > 0.5)
+        return tf.reduce_mean(tf.cast(wrong, tf.float64), -1)
 
     def probabilities(self, head: Head) -> Tensor:
-        return head.output
+        return tf.sigmoid(head.logits)
 
 
 @register_loss("squared_hinge")

@@ -157,11 +157,12 @@ class Predictor:
         """Rules out the classes that a wide output layer has beyond its target's."""
         heads = self.network.heads(done)
         for name, head in heads.items():
-            vocabulary = self.vocabularies.get(self.network.objective.terms[name].target, ())
-            known, width = len(vocabulary) or head.target.width, head.logits.shape[-1]
-            if head.target.is_ids and known < width:
-                logits = tf.where(tf.range(width) < known, head.logits, -1e30)
-                heads[name] = head._replace(logits=logits)
+            term, ids = self.network.objective.terms[name], np.arange(head.logits.shape[-1])
+            known = len(self.vocabularies.get(term.target, ())) or head.target.width
+            of_the_loss = term.loss.width(head.target) - head.target.width  # Such as a blank.
+            spare = (ids >= known) & (ids < len(ids) - of_the_loss)
+            if head.target.is_ids and spare.any():
+                heads[name] = head._replace(logits=tf.where(spare, -1e30, head.logits))
         return heads
 
     def decoded(self, heads: dict[str, Head]) -> dict[str, Tensor]:
@@ -175,10 +176,12 @@ class Predictor:
             if "ids" in own and target in self.vocabularies:
                 own["labels"] = tf.gather(self.vocabularies[target].symbols, own.pop("ids"))
             if head.mask is not None:
+                length = own.pop("length", tf.math.count_nonzero(head.mask, 1, dtype=tf.int32))
                 for name, x in own.items():
-                    real = head.mask[(..., *[None] * (x.shape.rank - 2))]
+                    real = tf.sequence_mask(length, tf.shape(x)[1])
+                    real = real[(..., *[None] * (x.shape.rank - 2))]
                     own[name] = tf.where(real, x, tf.zeros([], x.dtype))
-                own["length"] = tf.math.count_nonzero(head.mask, 1, dtype=tf.int32)
+                own["length"] = length
             found |= {name + objective.suffix(layer): x for name, x in own.items()}
         return found
 

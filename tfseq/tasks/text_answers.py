@@ -1,6 +1,7 @@
 """Predicts one answer per text, or per pair of texts."""
 
 from collections.abc import Callable, Iterable, Iterator
+from inspect import Parameter, Signature
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -63,7 +64,7 @@ class WholeTextPredictor(Predictor):
         return self.reading.get("pair_column") is not None
 
     def make_signatures(self) -> dict[str, Any]:
-        def of_texts(function: Callable[..., Results]) -> Callable[..., Results]:
+        def of_texts(function: Callable[..., Results], inputs: list[tf.TensorSpec]) -> Any:
             def run(text: Tensor, *others: Tensor) -> Results:
                 if self.takes_pairs:
                     clean = [tf.strings.regex_replace(x, PAIR_MARK, " ") for x in (text, others[0])]
@@ -71,7 +72,9 @@ class WholeTextPredictor(Predictor):
                 encoded = self._encoded(text)
                 return function(encoded, *others) | encoded.notes
 
-            return run
+            named = [Parameter(x.name, Parameter.POSITIONAL_OR_KEYWORD) for x in inputs]
+            run.__signature__ = Signature(named)  # type: ignore[attr-defined]
+            return traced(run, *inputs)
 
         found, objective = self.functions(), self.network.objective
         if objective.terms.keys() - self.decisions.starting_weights(objective.main).keys():
@@ -81,7 +84,7 @@ class WholeTextPredictor(Predictor):
             if self._is_untrained:
                 found = dict.fromkeys(["serving_default", "vectors"], found["vectors"])
         texts = [TEXT, _PAIR] if self.takes_pairs else [TEXT]
-        return {name: traced(of_texts(f), *texts, *specs) for name, (f, specs) in found.items()}
+        return {name: of_texts(f, texts + specs) for name, (f, specs) in found.items()}
 
     def predict(self, flags: Any, path: Path, batch_size: int) -> Iterator[bytes]:
         if self._is_untrained and not flags.vectors:
