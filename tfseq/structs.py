@@ -17,7 +17,8 @@ Metrics = dict[str, float]
 # "stream": A row continues the one before it, for the layers that carry their state.
 # "padded": As a stream, but every layer carries, and new sequences start with a chunk.
 # "packed": The same, but a new sequence may start at any step.
-Cut = Literal["chunks", "stream", "padded", "packed"]
+# "lines": Rows are whole. One continues the one before, for layers that demand to carry.
+Cut = Literal["lines", "chunks", "stream", "padded", "packed"]
 
 
 class Batch(NamedTuple):

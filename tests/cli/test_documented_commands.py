@@ -11,6 +11,7 @@ import pytest
 from conll import CONLLU
 from lab import ROOT, TEXT
 from small_models import write_model
+from tiny import recordings, write_hdf
 
 NARROW = {"network__hidden__n_out": 8, "network__hidden__unit_opts__depth": 2}
 BLOCKS = "network__encoder__num_layers", "network__output__unit__blocks__num_layers"
@@ -23,6 +24,7 @@ SMALLER = {
     "transformer_lm": {"width": 8, "network__blocks__num_layers": 1},
     "translate_paddle": {"size": 8},
     "translate_toy": {"train__pairs": 99, "dev__pairs": 9},
+    "ctc": {"units": 4},
     "tagger": {"depth": 1},
     "masked_words": {"depth": 1},
     "classify_pretrained": {"pretrained": "bert"},
@@ -63,6 +65,8 @@ def test_a_pages_commands_run_cleanly(lab, page):
         for path in (Path(word.rpartition("=")[2]) for word in words):
             if path.suffix in CONTENTS:
                 lab.write(path, CONTENTS[path.suffix])
+            elif path.suffix == ".hdf":
+                write_hdf(path, *recordings(9, 0))
         given = b""
         if words[0] == "echo":
             given, words = f"{words[1]}\n".encode(), words[3:]

@@ -20,7 +20,8 @@ from tfseq.tasks.base import TASKS
 from tfseq.training.steps import Steps
 
 
-def test_no_layer_cell_loss_or_task_is_left_out(tmp_path):
+def test_no_layer_cell_loss_or_task_is_left_out(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     covered = set()
     for case in CASES:
         write_case(tmp_path, case)

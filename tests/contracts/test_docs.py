@@ -87,3 +87,12 @@ def test_the_python_page_runs_and_names_the_whole_api(lab):
         exec(code, {})
     assert lab.steps("runs/rhn_small") == [2]
     assert {*tfseq.__all__, *(x for x in vars(tfseq.Run) if x[0] != "_")} - QUOTED == set()
+
+
+def test_the_speech_page_writes_a_file_that_trains(lab):
+    exec(*examples("speech.md"), {})
+    files = {"train__files": "train.npz", "dev__files": "train.npz"}
+    assert (
+        "[B, T, 4]"
+        in lab.train(f"--config={ROOT}/configs/ctc.py", "--dry_run", **files).out.decode()
+    )

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from small_models import write_model
-from tiny import write_case
+from tiny import recordings, write_case, write_hdf
 
 from tfseq.config.loader import load_config
 from tfseq.data.cache import Cache
@@ -28,6 +28,10 @@ OPTIONS = {
     "LabelledPieces": {"path": "train.labels"},
     "TaggedPieces": {"path": "train.tags"},
     "PieceCorpus": {"path": "train.txt"},
+    "HDFDataset": {"files": "train.hdf", "normalize": True, "seq_ordering": "random"},
+    "Arrays": {"files": "train.hdf"},
+    "Task12AXDataset": {"num_seqs": 9, "fixed_random_seed": 3, "chunking": "20"},
+    "LmDataset": {"corpus_file": "train.txt", "orth_symbols_file": "symbols"},
 }
 FAMILIES = {"LabelledPieces": "bert", "TaggedPieces": "roberta", "PieceCorpus": "gpt2"}
 
@@ -42,6 +46,8 @@ def test_batches_fit_the_fields_and_follow_from_their_place(lab, name):
     write_case(lab.folder, "generic")
     load_config("config.py")
     lab.write("train.jsonl", "".join(f'{{"data": {[0.5] * n}}}\n' for n in range(9)))
+    lab.write("symbols", "\n".join(["[END]", *" .Racdefghilmnorstuxé"]))
+    write_hdf("train.hdf", *recordings(9, 0))
     given = {}
     if name in FAMILIES:
         files = ModelFiles(str(write_model(lab.folder / "model", FAMILIES[name])), None)

@@ -1,12 +1,21 @@
 """RETURNN's configs, rate controls and checkpoints. tools/parity compares with RETURNN itself."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import tensorflow as tf
 from lab import TEXT
+from scipy.special import expit
 
 from tfseq.config.loader import make_settings
+from tfseq.errors import ConfigError
+from tfseq.layers.expression import Expression
+from tfseq.layers.rec import Rec
+from tfseq.network.build import named_weights
+from tfseq.returnn.checkpoints import read_weights
 from tfseq.returnn.newbob import read_rate_file
+from tfseq.runs.checkpoint import assign
 from tfseq.training.progress import Progress, kept_epochs
 from tfseq.training.rate import RateController
 
@@ -66,7 +75,7 @@ def test_a_returnn_config_trains_and_evaluates(returnn):
         ("task = 'forward'", "'forward'"),
         ("from returnn.util.basic import BackendEngine", "BackendEngine"),
         ("train['partition_epoch'] = 2", "partition_epoch"),
-        ("network['hidden']['class'] = 'self_attention'", "self_attention"),
+        ("network['hidden']['class'] = 'gauss_window_attention'", "gauss_window_attention"),
         ("del train['batch_num_seqs']", "batch_num_seqs"),
     ],
 )
@@ -126,18 +135,62 @@ def test_cleanup_keeps_the_best_and_the_pattern():
     assert kept_epochs(scores, 1, [7]) == {7, 33}
 
 
+def save(prefix, tensors):
+    names, values = list(tensors), list(map(tf.constant, tensors.values()))
+    slices = [""] * len(names)
+    tf.raw_ops.SaveV2(
+        prefix=str(prefix), tensor_names=names, shape_and_slices=slices, tensors=values
+    )
+
+
+@pytest.mark.parametrize(
+    "unit, names, order, forget_bias",
+    [
+        ("BasicLSTM", ("basic_lstm_cell/kernel", "basic_lstm_cell/bias"), "igfo", 1),
+        ("StandardLSTM", ("rnn/lstm_cell/kernel", "rnn/lstm_cell/bias"), "igfo", 1),
+        ("NativeLstmLowMem", ("W", "b"), "gifo", 0),
+    ],
+)
+def test_older_lstms_load_and_compute_their_equations(lab, unit, names, order, forget_bias):
+    rng = np.random.default_rng(0)
+    kernel, bias, x = (rng.normal(size=s).astype("f") for s in ((5, 12), 12, (1, 4, 2)))
+    save("old", {f"x/rec/{names[0]}": kernel, f"x/rec/{names[1]}": bias, "y/rec/z/QKV": bias})
+    weights, layer = read_weights(Path("old"))[0], Rec(3, unit)
+    assert weights.pop("y/z/QKV") is not None
+    layer.build(x.shape)
+    assign(dict(named_weights(layer, "x")), weights, Path("old"))
+    h = c = np.zeros(3)
+    for step in x[0]:
+        a = dict(zip(order, np.split(np.append(step, h) @ kernel + bias, 4), strict=True))
+        c = expit(a["f"] + forget_bias) * c + expit(a["i"]) * np.tanh(a["g"])
+        h = expit(a["o"]) * np.tanh(c)
+    for training in (False, True):
+        np.testing.assert_allclose(layer(x, training=training)[0, -1], h, atol=1e-5)
+
+
+def test_a_formula_is_computed_and_never_run():
+    x, y = np.random.default_rng(0).normal(size=(2, 3, 4)).astype("f")
+    layer = Expression("-tf.nn.relu(source(1)) ** 2 / k + tf.maximum(source(0), 1 - 1)", {"k": 4})
+    np.testing.assert_allclose(layer([x, y]), np.maximum(x, 0) - np.maximum(y, 0) ** 2 / 4, 1e-6)
+    bad = "__import__('os')", "source(0).numpy()", "tf.io.write_file(source(0))", "tf.tanh()", "("
+    for text in (*bad, "[source(0)]", "k", "'a'", "-" * 999 + "1", "source(0) + " * 99 + "1"):
+        with pytest.raises(ConfigError, match="eval"):
+            Expression(text)
+    with pytest.raises(ConfigError, match="use each of them"):
+        Expression("source(0)").build([x.shape, y.shape])
+
+
+def test_a_gpu_is_needed_only_for_training(returnn):
+    assert "runs on the CPU" in returnn.train("--dry_run", device="gpu").log
+    assert "finds none" in returnn.refusal("train", device="gpu")
+
+
 def test_a_checkpoint_loads_by_prefix(returnn):
     rng = np.random.default_rng(0)
     shapes = {"embed/W": (205, 4), "output/W": (3, 205), "output/b": (205,)}
     shapes |= {"hidden/rec/W": (4, 12), "hidden/rec/W_re": (3, 12), "hidden/rec/b": (12,)}
     w = {name: rng.normal(size=shape).astype(np.float32) for name, shape in shapes.items()}
-    tensors = {**w, "global_step": np.int64(7)}
-    tf.raw_ops.SaveV2(
-        prefix=str(returnn.folder / "old.003"),
-        tensor_names=list(tensors),
-        shape_and_slices=[""] * len(tensors),
-        tensors=list(map(tf.constant, tensors.values())),
-    )
+    save(returnn.folder / "old.003", {**w, "global_step": np.int64(7)})
 
     ids, h, c, total = np.searchsorted(sorted(set(TEXT[:3000])), [*b"\nthe"]), np.zeros(3), 0, 0
     for symbol, target in zip(ids, ids[1:], strict=False):
@@ -152,7 +205,9 @@ def test_a_checkpoint_loads_by_prefix(returnn):
     assert float(line.split()[0]) == pytest.approx(total, rel=1e-5)
     assert returnn.export("--checkpoint=old.003").name == "1"
     before = returnn.evaluate("--checkpoint=old.003")
-    returnn.train(load="old.003", model="run", learning_rates=[0.1], num_epochs=1)
+    returnn.train(
+        import_model_train_epoch1="old.003", model="run", learning_rates=[0.1], num_epochs=1
+    )
     assert returnn.metrics("dev")[0]["score"] < before["score"] - 0.3
     message = returnn.refusal("eval", "--checkpoint=old.003", network__embed__n_out=5)
     assert "embed/W is [205, 4] there and [205, 5] in the network" in message

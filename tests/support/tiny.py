@@ -4,6 +4,9 @@ import random
 import re
 from pathlib import Path
 
+import h5py
+import numpy as np
+
 CASES = {path.stem: path for path in sorted(Path(__file__).with_name("cases").glob("*.py"))}
 ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs" / "extending.md").read_text()
@@ -14,6 +17,23 @@ learning_rate, learning_rate_schedule, gradient_clip_global_norm = 0.02, "linear
 """
 SHIPPED = ("transformer_lm", "transformer_translate")  # These cases only adjust their configs.
 DEV_EXAMPLES = 101  # No number of rows or replicas divides it.
+
+
+def recordings(count, seed):
+    """Returns features [T, 2] and their labels, some of which are empty."""
+    rng = np.random.default_rng(seed)
+    targets = [rng.integers(3, size=n % 4) for n in range(count)]
+    features = [rng.normal(1, 2, (2 * len(x) + rng.integers(1, 9), 2)) for x in targets]
+    return [x.astype("f") for x in features], targets
+
+
+def write_hdf(path, features, targets, labels="abc"):
+    with h5py.File(path, "w") as file:
+        file["inputs"], file["targets/data/classes"] = map(np.concatenate, (features, targets))
+        file["seqLengths"] = [(len(x), len(y)) for x, y in zip(features, targets, strict=True)]
+        file["seqTags"] = [b"take %d" % n for n in range(len(features))]
+        file["targets/labels/classes"] = np.array(list(labels), "S")
+        file.create_group("targets/size").attrs["classes"] = (3, 1)
 
 
 def write_case(folder, task):
@@ -32,5 +52,7 @@ def write_case(folder, task):
             "pairs": (f"{text}\t{' '.join(text.split()[::-1]) or 'a'}" for text in texts),
             "tags": ("".join(f"{w}\t{'B-N' if len(w) == 3 else 'O'}\n" for w in r) for r in rows),
         }
+        if task == "ctc":
+            write_hdf(folder / f"{key}.hdf", *recordings(count, count))
         for suffix, lines in forms.items():
             (folder / f"{key}.{suffix}").write_text("".join(f"{x}\n" for x in lines), "utf-8")

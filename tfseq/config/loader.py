@@ -1,5 +1,6 @@
 """Turns a config file, or the config stored in a run, into checked settings."""
 
+import contextlib
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,7 +13,7 @@ from tfseq.logs import log
 from tfseq.options import check_options
 from tfseq.registry import OwnClasses
 from tfseq.returnn.newbob import unused_settings
-from tfseq.returnn.settings import LACKING, translate
+from tfseq.returnn.translate import LACKING, translate
 
 MAX_NESTING = 32
 
@@ -36,7 +37,8 @@ def load_config(
         raise ConfigError(name, "is a function or a class; give plain data")
     for name in sorted(script.definitions & set(LACKING) - script.read):
         values[name] = "a function"
-    inert = translate(values, script.read)
+    found = mistakes or Mistakes()
+    inert = translate(values, script.read, found)
     overridden = {override.key.split(".")[0] for override in overrides}
     for name in sorted(values.keys() - set(NAMES) - script.asked):
         if name not in script.read:
@@ -46,9 +48,13 @@ def load_config(
             fix = f"Set what it derives from it, or read it with config.typed_value({name!r}, ...)"
             log.warning(f"--set {name} has no effect: the config sets that name itself. {fix}")
     given = {name: values[name] for name in NAMES if name in values}
-    settings = make_settings(given, (), script.classes, mistakes)
-    if (idle := sorted(inert + _without_effect(settings, values))) and settings.log_verbosity > 1:
-        log.info("no effect in this config: %s", ", ".join(idle))
+    with contextlib.nullcontext() if mistakes else found:
+        settings = make_settings(given, (), script.classes, mistakes)
+    inert |= dict.fromkeys(_without_effect(settings, values), "other settings leave it no use")
+    if inert and settings.log_verbosity > 1:
+        groups = {why: sorted(x for x in inert if inert[x] == why) for why in inert.values()}
+        listed = (f"{', '.join(names)} ({why})" for why, names in groups.items())
+        log.info("no effect in this config: %s", "; ".join(listed))
     return settings
 
 
@@ -76,7 +82,7 @@ def _without_effect(settings: Settings, given: Mapping[str, Any]) -> list[str]:
     name = str(optimizer.get("class", settings.optimizer)).lower()
     streams = bool(settings.train.get("batch_num_seqs"))
     idle = {
-        "batching": streams,
+        "batching": streams or bool(settings.train.get("seq_ordering")),
         "max_seq_length": streams,
         "optimizer_epsilon": "epsilon" in optimizer or name in ("sgd", "lion", "ftrl"),
         "max_nonfinite_steps": settings.stop_on_nonfinite_train_score is not None,

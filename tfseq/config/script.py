@@ -5,13 +5,11 @@ import builtins
 import contextlib
 import dataclasses
 import inspect
-import os
-import pwd
 import sys
 import traceback
 import types
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +17,7 @@ from tfseq.errors import ConfigError, UserError, show, unknown
 from tfseq.options import check_value
 from tfseq.process import LOCK
 from tfseq.registry import CONFIG_MODULE, OwnClasses, own_classes
+from tfseq.returnn.imports import returnn_imports
 
 
 @dataclasses.dataclass(frozen=True)
@@ -168,40 +167,3 @@ def run_script(path: str, overrides: Sequence[Override]) -> Script:
     public = {name: x for name, x in named if x is not view and not inspect.ismodule(x)}
     values = {name: value for name, value in public.items() if not callable(value)}
     return Script(values, set(public) - set(values), read, view.asked, classes)
-
-
-def get_login_username() -> str:
-    """Returns the account name, or the user id if there is none."""
-    try:
-        return pwd.getpwuid(os.getuid()).pw_name
-    except KeyError:
-        return str(os.getuid())
-
-
-class _Module(types.ModuleType):
-    __path__: list[str] = []
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        raise ImportError(f"{self.__name__}.{name} is a RETURNN feature that tfseq lacks")
-
-
-@contextlib.contextmanager
-def returnn_imports(config: object) -> Iterator[None]:
-    """Makes `get_login_username` and `get_global_config` importable."""
-    names = ("returnn", "returnn.config", "returnn.util", "returnn.util.basic")
-    modules = {name: _Module(name) for name in names}
-    for name in names[1:]:
-        parent, _, child = name.rpartition(".")
-        setattr(modules[parent], child, modules[name])
-    vars(modules["returnn.util.basic"])["get_login_username"] = get_login_username
-    vars(modules["returnn.config"])["get_global_config"] = lambda: config
-    before = {name: sys.modules[name] for name in names if name in sys.modules}
-    sys.modules.update(modules)
-    try:
-        yield
-    finally:
-        for name in names:
-            sys.modules.pop(name, None)
-        sys.modules.update(before)

@@ -1,7 +1,8 @@
 """What the train loop asks of a data set."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+import functools
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from tfseq.errors import ConfigError
 from tfseq.structs import Batch
@@ -17,7 +18,7 @@ class Batching:
     training: bool = False  # Whether this is the training set; only that is ever shuffled.
     max_seqs: int | None = None  # The most rows in a batch, if limited.
     max_steps: int | None = None  # The most rows times longest length in a batch, if limited.
-    max_length: int | None = None  # Longer training sequences are left out, if set.
+    max_length: int | None = None  # Longer sequences are left out, if set.
     order: str = "default"  # The `batching` setting.
     seed: int = 0  # Fixes the order.
     one_row: bool = False  # Whatever the other settings say.
@@ -48,9 +49,9 @@ class Batching:
 
 
 class Dataset:
-    """A fixed number of batches per epoch, each a pure function of its place."""
+    """Batches, each a pure function of its place."""
 
-    num_batches: int  # Batches per epoch.
+    num_batches: int  # Of the first epoch.
     rows: int | None  # Of every batch, if state can pass from one batch to the next.
     digest: str  # A hash of the content.
     description: str  # Its size and layout in words, for the log.
@@ -61,6 +62,13 @@ class Dataset:
 
     def batch(self, epoch: int, index: int) -> Batch:
         raise NotImplementedError
+
+    def batches_in(self, epoch: int) -> int:
+        return self.num_batches
+
+    def survey(self, keys: Collection[str]) -> Iterator[tuple[Batch, Callable[[int], str]]]:
+        """Yields all rows, with all lengths and at least the values of `keys`, and `quote`."""
+        return ((batch, functools.partial(self.quote, n)) for n, batch in enumerate(self))
 
     def quote(self, index: int, row: int) -> str:
         """Returns the place and the text of a row of `batch(0, index)`, if it knows them."""

@@ -33,7 +33,7 @@ from tfseq.structs import Field
 from tfseq.tasks.base import TASKS, Task
 from tfseq.tasks.decisions import Decisions
 from tfseq.training.averaging import averaging_rule
-from tfseq.training.distribute import make_strategy
+from tfseq.training.distribute import check_device, make_strategy
 from tfseq.training.dynamic import DynamicOptions
 from tfseq.training.optimizers import optimizer_factory
 from tfseq.training.progress import Pruning
@@ -88,6 +88,8 @@ class Experiment:
             stand_in = StoredSource(stored, _needs_config(error))
             self.sources = dict.fromkeys(["dev", *settings.datasets()], stand_in)
         train, self.nodes = self.sources["train"], []
+        if known := self._about.get("fields"):
+            train.adopt({key: Field(**field) for key, field in known.items()})
         self._fields, self.task_class = train.fields(), TASKS.get(train.task, "train.class")
         self._add_pretrained(train)
         with mistakes.noted():
@@ -136,7 +138,7 @@ class Experiment:
         if source.task != task:
             problem = f"is data for the task {source.task}, but train is for {task}"
             raise ConfigError(f"{key}.class", f"{problem}; use the same class")
-        if source.fields() != self._fields:
+        if source.adopt(self._fields).fields() != self._fields:
             raise ConfigError(key, "has other fields than train; give both the same")
         source.check(self._batching(key), any(node.carries_state for node in self.nodes))
 
@@ -196,7 +198,7 @@ class Experiment:
         batching = dataclasses.replace(self._batching(key), one_row=one_row)
         if file or one_row:
             batching = dataclasses.replace(batching, training=False, max_length=None)
-        dataset = source.open(vocabularies, batching, self.cache)
+        dataset = source.adopt(self._fields).open(vocabularies, batching, self.cache)
         for line in understood(dataset, vocabularies, batching.training):
             log.info("%s: %s", file or key, line)
         return dataset
@@ -209,7 +211,7 @@ class Experiment:
             if (size := self._declared.get(key, len(vocabulary))) < len(vocabulary):
                 problem = f"is {size}, but the data has {len(vocabulary)} symbols"
                 raise ConfigError(f"num_outputs.{key}", f"{problem}; raise it, or remove it")
-            if key in fields:
+            if key in fields and not fields[key].width:
                 fields[key] = fields[key].with_symbols(size, vocabulary.unknown_id)
         policy = "mixed_bfloat16" if settings.mixed_precision else "float32"
         kernel, policy = ("plain", "float32") if for_export else (self.kernel, policy)
@@ -230,6 +232,7 @@ class Experiment:
 
     def trained_task(self, checkpoint: str | None, for_export: bool = False) -> TrainedTask:
         """Builds the task with the weights of "best", "last" or a path."""
+        check_device(self.settings, training=False)
         has_saved = self.run is not None and bool(self.run.checkpoint_steps())
         if checkpoint is None and self.settings.load and not has_saved:
             trained = find_trained(self.settings.load, None, "load")
@@ -279,7 +282,8 @@ class Experiment:
                 raise ConfigError(name, "needs a `dev` data set; add one, or remove this setting")
         main = main_loss(self.nodes)
         known = {*self.task_class.metrics, *(main.term.loss.metrics if main.term else ())}
-        known -= set() if self._fields[main.target].is_ids else {"error"}
+        if not (main.term and main.term.loss.counts_errors(self._fields[main.target])):
+            known -= {"error"}
         if metric not in (None, *known):
             raise ConfigError("best_metric", unknown("metric", metric, known))
         if "error" not in known and "error" in (settings.learning_rate_control_error_measure or ""):
@@ -288,34 +292,37 @@ class Experiment:
 
     def _batching(self, key: str) -> Batching:
         settings = self.settings
+        limited = key == "train" or (key == "dev" and self.sources[key].limits_dev)
         return Batching(
             key=key,
             training=key == "train",
             max_seqs=settings.max_seqs if settings.max_seqs > 0 else None,
             max_steps=settings.batch_size or None,
-            max_length=(key == "train" and settings.max_seq_length) or None,
+            max_length=(limited and settings.max_seq_length) or None,
             order=settings.batching,
             seed=derive_seed(settings.random_seed, "order"),
         )
 
 
 def _declared_sizes(settings: Settings, fields: Mapping[str, Field]) -> dict[str, int]:
-    """Reads `num_outputs`: a number, or per data key a number, [dim, 1] or {"dim": ...}."""
+    """Reads `num_outputs`: a number, or per data key a number, [dim, rank] or {"dim": ...}."""
     given = settings.num_outputs or {}
     sizes = {}
     for key, entry in ({DEFAULT_TARGET: given} if isinstance(given, int) else given).items():
         path = f"num_outputs.{key}"
         if key not in fields:
             raise ConfigError(path, unknown("data key", key, fields))
-        if fields[key].width:
-            raise ConfigError(path, f"is {fields[key]} by the data's own fields; remove it")
-        if isinstance(entry, list) and entry[1:] == [1]:
-            entry = entry[0]
-        elif isinstance(entry, dict):
-            if not entry.get("sparse", True) or entry.keys() - _SIZE_KEYS:
-                raise ConfigError(path, f"expected sparse ids with a `dim`, got {show(entry)}")
-            entry = entry.get("dim")
-        sizes[key] = check_value(entry, Size, path)
+        field, size, sparse = fields[key], entry, fields[key].is_ids
+        if isinstance(entry, list) and entry[1:] in ([1], [2]):
+            size, sparse = entry[0], entry[1] == 1
+        elif isinstance(entry, dict) and not entry.keys() - _SIZE_KEYS:
+            size, sparse = entry.get("dim", field.width or None), entry.get("sparse", sparse)
+        if sparse != field.is_ids:
+            kind = "sparse ids" if field.is_ids else "dense features"
+            raise ConfigError(path, f"expected {kind} with a `dim`, got {show(entry)}")
+        sizes[key] = check_value(size, Size, path)
+        if field.width not in (0, sizes[key]):
+            raise ConfigError(path, f"is {field} by the data's own fields; remove it")
     return sizes
 
 

@@ -32,7 +32,7 @@ def understood(dataset: Dataset, vocabularies: Vocabularies, examples: bool) -> 
             continue
         row, lead = rows[index % len(rows)], f"example {index + 1}"
         for key, x in values.items():
-            if (key in vocabularies and x.ndim > 2) or key in _DERIVED:
+            if (key in vocabularies and x.ndim > 2 and x.dtype.kind != "f") or key in _DERIVED:
                 continue  # It says the same as the words.
             is_set = key in vocabularies and x.dtype.kind == "f"  # Its axis is not time.
             steps = x[row, : lengths[key][row]] if x.ndim > 1 and not is_set else x[row].ravel()

@@ -26,6 +26,7 @@ from tfseq.runs.trained import Trained, find_trained
 from tfseq.tasks.base import Task
 from tfseq.training.callbacks import Callback, make_callbacks
 from tfseq.training.cluster import Workers
+from tfseq.training.distribute import check_device
 from tfseq.training.loop import Loop
 from tfseq.training.origin import check_identity, identity, report_vocabulary, transfer
 from tfseq.training.trainer import Trainer
@@ -41,6 +42,7 @@ _PER_MACHINE = (
 def train(experiment: Experiment, callbacks: Sequence[Callback] = ()) -> None:
     """Trains to the end of the run, from the run directory's last checkpoint if it has one."""
     settings, workers = experiment.settings, Workers(experiment.strategy)
+    check_device(settings, training=True)
     run = experiment.run if workers.is_chief else None  # The others only read.
     own = [*_callbacks(settings), *((callback, None) for callback in callbacks)]
     with contextlib.ExitStack() as stack:
@@ -85,6 +87,7 @@ def train(experiment: Experiment, callbacks: Sequence[Callback] = ()) -> None:
 
 def dry_run(experiment: Experiment) -> str:
     """Checks the data and builds the network; returns the table of layers. Writes no run."""
+    check_device(experiment.settings, training=False)
     _callbacks(experiment.settings)
     loaded = _loaded(experiment.settings)
     vocabularies, datasets = _open_data(experiment, loaded, resuming=False)

@@ -98,7 +98,9 @@ def affine(
 
         return multiply(flat, matrix, False, transpose, biases[0] if biases else None), gradient
 
-    if isinstance(backend, Native) and matrix.shape.num_elements() >= _WORTH_A_CALL:
+    size = matrix.shape.num_elements()
+    too_large = tf.executing_eagerly() and size >= 1 << 26  # An eager call copies its inputs.
+    if isinstance(backend, Native) and size >= _WORTH_A_CALL and not too_large:
         y = product(_flat(x), matrix, *([] if bias is None else [bias]))
     else:
         y = Portable().matmul(_flat(x), matrix, False, transpose, bias)

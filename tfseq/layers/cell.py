@@ -159,7 +159,10 @@ class ProjectingCell(Cell):
         return [tf.cast(mask, self.compute_dtype) for mask in masks]
 
     def prepare(self, inputs: Tensor, backend: Backend | None = None) -> Tensor:
-        return affine(backend, inputs, self.read(self.W), self.read(self.b))
+        return affine(backend, inputs, self.read(self.W), self.input_bias())
+
+    def input_bias(self) -> Tensor:
+        return self.read(self.b)
 
     def recurrence(self) -> Recurrence:
         """Describes `step` to the kernels."""

@@ -85,7 +85,7 @@ class GRUCell(ProjectingCell):
         return Recurrence(Form("gru", *clips), [self.read(self.R), self.read(self.R_c)], {})
 
 
-@register_cell("lstm", "nativelstm2")
+@register_cell("lstm", "nativelstm2", "nativelstm", "lstmp", "NativeLstmLowMem", "LSTMBlockFused")
 class LSTMCell(ProjectingCell):
     """Hochreiter and Schmidhuber (1997), in the layout of RETURNN's NativeLSTM2.
 
@@ -115,6 +115,19 @@ class LSTMCell(ProjectingCell):
 
     def recurrence(self) -> Recurrence:
         return Recurrence(Form("lstm", self.state_clipping_threshold), [self.read(self.R)], {})
+
+
+@register_cell("BasicLSTM", "StandardLSTM")
+class BasicLSTMCell(LSTMCell):
+    """TensorFlow 1's LSTM, which adds the constant `forget_bias` to f."""
+
+    def __init__(self, n_out: Size, forget_bias: float = 1.0, **kwargs: Any) -> None:
+        super().__init__(n_out, **kwargs)
+        self.forget_bias = forget_bias
+
+    def input_bias(self) -> Tensor:
+        offsets = np.repeat([0, 0, self.forget_bias, 0], self.n_out)
+        return self.read(self.b) + tf.cast(offsets, self.compute_dtype)
 
 
 @register_cell("rhn")

@@ -1,10 +1,13 @@
 """The ways in which a config names an initialiser."""
 
 import ast
+import math
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import keras
 
+from tfseq.compat import traced
 from tfseq.errors import show, unknown
 from tfseq.process import seeded
 
@@ -39,6 +42,17 @@ def initializer(spec: float | str | dict[str, Any]) -> keras.Initializer:
             except (TypeError, ValueError) as error:
                 raise ValueError(f"bad arguments in {show(spec)}: {error}") from None
     raise ValueError(unknown("initialiser", name, _CLASSES))
+
+
+def in_place(init: keras.Initializer) -> Callable[..., Any]:
+    """Draws a large weight in a graph. Eager ops would each keep a buffer of its size."""
+
+    def draw(shape: tuple[int, ...], dtype: Any = None) -> Any:
+        if math.prod(shape) < 1 << 26:
+            return init(shape, dtype)
+        return traced(lambda: init(shape, dtype))()
+
+    return draw
 
 
 _NUMBERS = ("value", "mean", "stddev", "minval", "maxval", "gain", "scale")

@@ -9,7 +9,7 @@ from tfseq.compat import own_copy
 from tfseq.errors import ConfigError
 from tfseq.kernels.fused import affine, choose_backend
 from tfseq.layers.base import Layer, Shape, register_layer
-from tfseq.layers.initializers import Init, initializer
+from tfseq.layers.initializers import Init, in_place, initializer
 from tfseq.layers.noise import Noise
 from tfseq.layers.pointwise import ActivationName, activation_function
 from tfseq.options import Rate, Size
@@ -62,7 +62,7 @@ class Linear(Layer):
         n_in = self.vocab_size or input_shape[-1]
         if self.tie_to is None:
             # Only the rows that are looked up get cast under mixed precision.
-            init = initializer(self.forward_weights_init)
+            init = in_place(initializer(self.forward_weights_init))
             shape = (self.n_out, n_in) if self.use_transposed_weights else (n_in, self.n_out)
             self.W = self.add_weight(shape, init, name="W", autocast=False)
         elif (self.tie_to.vocab_size, self.tie_to.n_out) != (self.n_out, n_in):

@@ -15,7 +15,7 @@ _OPERATIONS = dict(add=tf.add, average=tf.add, sub=tf.subtract, mul=tf.multiply)
 _OPERATIONS |= dict(truediv=tf.truediv, maximum=tf.maximum, minimum=tf.minimum)
 
 _OF_NETWORKS = "elu gelu leaky_relu log_softmax relu relu6 selu silu softmax softplus softsign"
-_FUNCTIONS = {
+FUNCTIONS = {
     **{name: getattr(tf.nn, name) for name in _OF_NETWORKS.split()},
     **{name: getattr(tf.math, name) for name in "abs exp log log_sigmoid sigmoid sqrt".split()},
     **dict(square=tf.square, tanh=tf.tanh, swish=tf.nn.silu, identity=tf.identity),
@@ -27,9 +27,9 @@ _FUNCTIONS = {
 
 def activation_function(name: str | None) -> Callable[[Tensor], Tensor]:
     """Returns the function called `name`; None is the identity."""
-    if name is not None and name not in _FUNCTIONS:
-        raise ValueError(unknown("activation", name, _FUNCTIONS))
-    return _FUNCTIONS[name or "identity"]
+    if name is not None and name not in FUNCTIONS:
+        raise ValueError(unknown("activation", name, FUNCTIONS))
+    return FUNCTIONS[name or "identity"]
 
 
 ActivationName = Annotated[str | None, activation_function]
@@ -88,10 +88,12 @@ class Combine(Layer):
     def compute_mask(self, inputs: list[Tensor], previous_mask: list[Tensor] | None) -> Tensor:
         return next((mask for mask in previous_mask or () if mask is not None), None)
 
-    def call(self, inputs: list[Tensor], logits: bool = False) -> Tensor:
+    def combined(self, inputs: list[Tensor]) -> Tensor:
         y = functools.reduce(_OPERATIONS[self.kind], inputs)
-        if self.kind == "average":
-            y /= len(inputs)
+        return y / len(inputs) if self.kind == "average" else y
+
+    def call(self, inputs: list[Tensor], logits: bool = False) -> Tensor:
+        y = self.combined(inputs)
         if self.with_bias:
             y += self.b
         return y if logits else activation_function(self.activation)(y)

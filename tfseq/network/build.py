@@ -111,6 +111,9 @@ class BuiltLayers:
         shape = self._build(node, layer, links)
         field = field or Field("float32", time if len(shape) == 3 else None, shape[-1:])
         self.fields[node.name] = field
+        if node.common.n_out not in (None, field.width):
+            problem = f"is {node.common.n_out}, but the layer's sources make it {field.width}"
+            raise ConfigError("n_out", f"{problem}; remove it")
         if any(weight.regularizer or weight.constraint for weight in layer.weights):
             raise ConfigError("class", "Keras regularizers and constraints are unsupported; use L2")
         if any(isinstance(value, tf.Variable) for value in vars(layer).values()):
@@ -192,7 +195,7 @@ class BuiltLayers:
         if name in self.fields or name in visiting:
             return self.fields[name].width if name in self.fields else 0
         node, visiting = self._nodes[name], (*visiting, name)
-        if n_out := self._arguments(node, 1).get("n_out"):
+        if n_out := self._arguments(node, 1).get("n_out", node.common.n_out):
             return n_out
 
         def guess(other: str) -> Field:

@@ -8,11 +8,9 @@ from typing import Any
 from tfseq.errors import ConfigError, Mistakes, check_each, errors_at, unknown
 from tfseq.logs import log
 from tfseq.network.node import OUTPUT, WEIGHT_LINKS, Node
-from tfseq.network.subnetwork import flatten
+from tfseq.network.subnetwork import MAX_LAYERS, flatten
 from tfseq.process import seeded
 from tfseq.structs import Field
-
-MAX_LAYERS = 2000
 
 
 def check_network(network: Mapping[str, dict[str, Any]], data: Mapping[str, Field]) -> list[Node]:

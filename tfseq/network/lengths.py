@@ -1,4 +1,4 @@
-"""Finds sequences that are too long for a layer, before they are run."""
+"""Finds sequences that are too long for a layer or a loss, before they are run."""
 
 from collections.abc import Iterator
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from tfseq.data.dataset import Dataset
 from tfseq.errors import DataError
+from tfseq.losses.base import Loss
 from tfseq.network.model import Network
 from tfseq.network.state import count_positions
 
@@ -25,12 +26,28 @@ def check_lengths(network: Network, dataset: Dataset, place: str) -> None:
                 found = f"a sequence has {'at least ' * carried}{steps:,} steps"
                 raise DataError(place, f"{found}, but {limit.problem(node.path)}")
         passed[time, carried] = limit.steps
+    for name in network.objective.terms:
+        _check_targets(network, name, dataset, place)
+
+
+def _check_targets(network: Network, layer: str, dataset: Dataset, place: str) -> None:
+    loss, target, *_ = network.objective.terms[layer]
+    if type(loss).least_steps is Loss.least_steps:
+        return
+    key = next(key for key, x in network.data.items() if x.time == network.fields[layer].time)
+    for (values, lengths, _), quote in dataset.survey([target]):
+        if (needed := loss.least_steps(values[target], lengths[target])) is None:
+            return
+        for row in np.flatnonzero(needed > lengths[key]).tolist():
+            problem = f"needs {needed[row]:,} steps of input, and has {lengths[key][row]:,}"
+            fix = "remove the sequence, or give it more frames"
+            raise DataError(place, f"the target of {quote(row) or 'a sequence'} {problem}; {fix}")
 
 
 def _longest(dataset: Dataset, key: str, cut: str | None) -> Iterator[int]:
     """Yields each batch's most steps since a reset. Along the axis `cut`, they add up."""
     before = np.zeros(dataset.rows or 0, np.int32)
-    for values, lengths, resets in dataset:
+    for values, lengths, resets in dataset if cut else (x for x, _ in dataset.survey([])):
         if cut not in resets or not dataset.rows:
             yield int(lengths[key].max(initial=0))
             continue

@@ -9,7 +9,7 @@ from tfseq.errors import ConfigError, Mistakes, errors_at, show
 from tfseq.layers.base import LAYERS, Layer
 from tfseq.losses.base import LOSSES
 from tfseq.losses.objective import Term
-from tfseq.options import NonNegative, Rate, check_options, check_value, parameters
+from tfseq.options import NonNegative, Rate, Size, check_options, check_value, parameters
 
 OUTPUT = "output"
 DEFAULT_TARGET = "classes"
@@ -40,6 +40,7 @@ class UpdaterOptions:
 class Common:
     """The options that every layer has. docs/network.md explains them."""
 
+    n_out: Size | None = None  # For a layer that has no such option, it must be the true width.
     dropout: Rate = 0.0
     dropout_noise_shape: dict[str, Literal[1, -1] | None] | None = None
     dropout_axis: str | list[str] | None = None

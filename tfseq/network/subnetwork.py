@@ -17,7 +17,7 @@ from tfseq.network.node import DEFAULT_TARGET, OUTPUT, Common, Node, Scope, pars
 from tfseq.options import NonNegative, Positive, Rate, check_options, check_value
 from tfseq.structs import Tensor
 
-MAX_LAYERS = 200
+MAX_LAYERS = 2000
 _FOR_THE_OUTPUT = (
     "loss loss_opts loss_scale is_output_layer error_clipping_threshold activation_penalty "
     "change_penalty"
@@ -77,7 +77,7 @@ class _Subnetwork:
         checked = check_options(SubnetworkOptions, entry, path, also=also)
         self._options = options = SubnetworkOptions(**checked)
         if OUTPUT not in options.unit or len(options.unit) > MAX_LAYERS:
-            problem = f"needs a layer called {OUTPUT!r}, and at most {MAX_LAYERS} in all"
+            problem = f"needs a layer called {OUTPUT!r}, and at most {MAX_LAYERS:,} in all"
             raise ConfigError(f"{path}.unit", problem)
         joining = {"class": "copy", "from": sources, "dropout": options.dropout}
         source = parse_node(name, joining, path)

@@ -50,7 +50,15 @@ def read_weights(prefix: Path) -> tuple[dict[str, np.ndarray], int]:
             weights[f"{match[2]}/start"] = np.concatenate(parts)
         elif match := re.fullmatch(r"((.*)/rec/(?:rnn/)?gru_cell/)gates/kernel", name):
             weights.update(_gru(weights, match[1], f"{match[2]}/cell/"))
-    return weights, step
+        elif match := re.fullmatch(r"((.*)/rec/(?:rnn/)?(?:basic_)?lstm_cell/)kernel", name):
+            for old, new in (("kernel", "W"), ("bias", "b")):
+                i, g, f, o = np.split(weights.pop(match[1] + old), 4, axis=-1)
+                weights[f"{match[2]}/cell/{new}"] = np.concatenate([g, i, f, o], axis=-1)
+    for cell in [name.removesuffix("W") for name in weights if name.endswith("/cell/W")]:
+        if not {f"{cell}R", f"{cell}R_0"} & weights.keys():  # One matrix holds both.
+            joined = weights[f"{cell}W"]
+            weights[f"{cell}W"], weights[f"{cell}R"] = np.split(joined, [-joined.shape[1] // 4])
+    return {name.replace("/rec/", "/", 1): array for name, array in weights.items()}, step
 
 
 def _gru(weights: dict[str, np.ndarray], old: str, new: str) -> dict[str, np.ndarray]:

@@ -2,6 +2,7 @@
 
 import ast
 import dataclasses
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -48,7 +49,7 @@ def listed_rates(settings: ReturnnSettings) -> dict[int, float]:
 
 def watched_key(settings: ReturnnSettings, splits: Sequence[str]) -> str:
     """Returns the score that the control follows, such as "dev_score"."""
-    keys = [f"{split}_{metric}" for split in splits for metric in ("score", "error")]
+    keys = [f"{split}_{metric}" for split in splits for metric in ("score", "score:exp", "error")]
     given = settings.learning_rate_control_error_measure
     if given is None:
         return "dev_score" if "dev" in splits else "train_score"
@@ -72,7 +73,7 @@ class Control:
             return self.initial
         if control == "constant":  # Before `scores` is read: a restart replays every epoch.
             return rates[-1]
-        scores = list(scores)
+        scores = [_with_exp(own) for own in scores]
         hold = settings.learning_rate_control_min_num_epochs_per_new_lr or 1
         scored = [(r, s[self.key]) for r, s in zip(rates, scores, strict=True) if self.key in s]
         waiting = len(rates) < hold or len(set(rates[-hold:])) > 1
@@ -110,6 +111,10 @@ class Control:
             return max(rate, settings.min_learning_rate or 0)
         growth = _first(settings.learning_rate_growth, settings.newbob_learning_rate_growth, 1)
         return rate * growth if grow else rate
+
+
+def _with_exp(scores: Mapping[str, float]) -> dict[str, float]:
+    return {**scores, **{f"{key}:exp": math.exp(min(x, 700)) for key, x in scores.items()}}
 
 
 def _first(*values: Any) -> float:

@@ -40,6 +40,7 @@ class Source:
     reading_options: ClassVar[tuple[str, ...]] = ()  # Prediction reads its input by them.
     object_keys: ClassVar[tuple[str, ...]] = ()  # The names for a tuple of Python columns.
     needs_pretrained: ClassVar[bool] = False  # It is encoded by a pretrained model's vocabulary.
+    limits_dev: ClassVar[bool] = False  # `max_seq_length` applies to `dev` too.
 
     head: str | None = None  # The kind of a pretrained head that can predict it.
     edition = EDITION
@@ -67,6 +68,10 @@ class Source:
 
     def in_edition(self, edition: int) -> Self:
         vars(self)["edition"] = edition
+        return self
+
+    def adopt(self, fields: dict[str, Field]) -> Self:
+        """Takes those of the run or of `train`, for a source whose fields follow from its files."""
         return self
 
     def checks(self, batching: Batching) -> Checks:
@@ -113,7 +118,7 @@ class Source:
 
     def with_file(self, path: str) -> "Source":
         """Returns a source that reads all of `path` in the way that this one reads its own."""
-        if "path" not in parameters(type(self)):
+        if not self.all_of(path).keys() <= parameters(type(self)).keys():
             raise ConfigError(type(self).__name__, "has no `path` option, so name a data key")
         alike = _file_type(path) == _file_type(self.options.get("path")) or self.edition == 1
         own = set() if alike else {*self.shared_options} - {*_ANY_TYPE}

@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfseq.errors import ConfigError
+from tfseq.formats.arrays import ArrayFile, holds_arrays
 from tfseq.formats.examples import Example, checked_example
 from tfseq.formats.files import STDIN
 from tfseq.formats.records import json_kind, read_records
@@ -31,12 +32,20 @@ class GenericPredictor(Predictor):
             raise ConfigError(f"--{name}", "does not apply to a model that reads JSON; remove it")
 
         def records(own: Path) -> Iterator[tuple[str, Any]]:
+            if holds_arrays(own):
+                return self._sequences(ArrayFile(own))
             file = TextFile(own, first_line=own == STDIN)
             found = read_records(file, json_kind(file) or "JSON Lines")
             return ((f"{own}:{line}", record) for line, record in found)
 
         inputs = itertools.chain.from_iterable(map(records, input_files(path)))
         return map(json_line, self.answers(inputs, batch_size))
+
+    def _sequences(self, file: ArrayFile) -> Iterator[tuple[str, Any]]:
+        for number in range(len(file)):
+            found = {key: file.sequence(key, number) for key in self._inputs if key in file.arrays}
+            record = {key: x if self._inputs[key].time else x[0] for key, x in found.items()}
+            yield f"{file.path}, {file.name(number)}", record
 
     def answers(self, inputs: Iterable[tuple[str, Any]], batch_size: int) -> Iterator[Answer]:
         def run(examples: list[Example]) -> Iterator[dict[str, Any]]:
@@ -55,7 +64,7 @@ class GenericPredictor(Predictor):
     def make_signatures(self) -> dict[str, Any]:
         specs = {}
         for key, field in self._inputs.items():
-            dtype = tf.string if key in self.vocabularies else field.dtype
+            dtype = tf.string if self._is_text(key) else field.dtype
             specs[key] = tf.TensorSpec(field.batch_shape, dtype, key)
             if field.time:
                 name = f"{field.time}_length"
@@ -71,18 +80,21 @@ class GenericPredictor(Predictor):
                 values = (rng.random(shape) * (field.width if field.is_ids else 1)).astype(
                     field.dtype
                 )
-                symbols = key in self.vocabularies and self.vocabularies[key].symbols
+                symbols = self._is_text(key) and self.vocabularies[key].symbols
                 found[key] = [symbols[n % len(symbols)] for n in values] if symbols else values
             return found
 
         return {"serving_default": self._request([example(length) for length in (3, 0, 7)])}
 
+    def _is_text(self, key: str) -> bool:
+        return key in self.vocabularies and self.network.data[key].is_ids
+
     @functools.cached_property
     def _inputs(self) -> dict[str, Field]:
-        """Those with a vocabulary have no `classes` here, since they are given as strings."""
+        """Ids with a vocabulary have no `classes` here, since they are given as strings."""
         read = {name for node in self.network.nodes for name in node.needs()}
         return {
-            key: dataclasses.replace(field, classes=None) if key in self.vocabularies else field
+            key: dataclasses.replace(field, classes=None) if self._is_text(key) else field
             for key, field in self.network.data.items()
             if f"data:{key}" in read
         }
@@ -92,7 +104,7 @@ class GenericPredictor(Predictor):
         for key, field in self._inputs.items():
             lengths = np.array([len(example[key]) for example in examples], np.int32)
             shape = (len(examples), max(1, lengths.max()), *filter(None, field.shape))
-            blank = np.array(b"", object) if key in self.vocabularies else np.zeros((), field.dtype)
+            blank = np.array(b"", object) if self._is_text(key) else np.zeros((), field.dtype)
             padded = np.full(shape, blank)
             for row, example in zip(padded, examples, strict=True):
                 row[: len(example[key])] = example[key]
@@ -107,9 +119,13 @@ class GenericPredictor(Predictor):
             if field.time:
                 lengths[key] = given[f"{field.time}_length"]
                 real = tf.sequence_mask(lengths[key], tf.shape(x)[1])
-                blank = vocabulary.symbols[0] if vocabulary else tf.zeros([], x.dtype)
+                blank = (
+                    self.vocabularies[key].symbols[0]
+                    if self._is_text(key)
+                    else tf.zeros([], x.dtype)
+                )
                 x = tf.where(real[..., None] if field.shape else real, x, blank)
-            values[key] = vocabulary.encode_tokens(x) if vocabulary else x
+            values[key] = x if vocabulary is None else vocabulary.encode_tokens(x)
         return self.decoded(self.heads(values, lengths))
 
 

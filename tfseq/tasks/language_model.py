@@ -212,7 +212,8 @@ class LanguageModel(Task):
         except ConfigError as error:
             yield f"the model's scores may be invalid, and it cannot be served: {error}"
         chunked = self.vocabularies["data"].max_length  # Its positions leave it no choice.
-        for name, memory in () if chunked else self.network.memories.items():
+        whole = "lines" in self.network.cuts.values()
+        for name, memory in () if chunked or whole else self.network.memories.items():
             if not memory.specs.keys() <= self.network.carried.keys():
                 problem = "forgets its state after each chunk, so scores depend on seq_len"
                 yield f"network.{name} {problem}; initial_state='keep_over_epoch' carries it"

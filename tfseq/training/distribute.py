@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from tfseq.config.settings import Settings
 from tfseq.errors import ConfigError
+from tfseq.logs import log
 from tfseq.process import environment
 from tfseq.structs import Tensor
 from tfseq.training.cluster import is_cluster, join_workers, listed_workers
@@ -20,8 +21,6 @@ def make_strategy(settings: Settings, join: bool) -> tf.distribute.Strategy:
     if settings.device == "cpu" and tf.config.get_visible_devices("GPU"):
         tf.config.set_visible_devices([], "GPU")
     gpus, replicas = tf.config.get_visible_devices("GPU"), settings.replicas
-    if settings.device == "gpu" and not gpus:
-        raise ConfigError("device", "is 'gpu', but TensorFlow finds none; remove it, or set 'cpu'")
     if len(workers := listed_workers() if join else []) > 1:
         if replicas not in (None, total := len(workers) * max(1, len(gpus))):
             problem = f"is {replicas}, but the workers of TF_CONFIG have {total} devices in all"
@@ -39,6 +38,15 @@ def make_strategy(settings: Settings, join: bool) -> tf.distribute.Strategy:
     summing = None if gpus else tf.distribute.ReductionToOneDevice()
     with environment(TF_CONFIG=None):  # TensorFlow would read it, though this process is alone.
         return tf.distribute.MirroredStrategy(devices[:count], cross_device_ops=summing)
+
+
+def check_device(settings: Settings, training: bool) -> None:
+    """Only training needs the GPU that a config asks for."""
+    if settings.device == "gpu" and not tf.config.get_visible_devices("GPU"):
+        problem = "is 'gpu', but TensorFlow finds none"
+        if training:
+            raise ConfigError("device", f"{problem}; remove it, or set 'cpu'")
+        log.warning("device: %s, so this runs on the CPU", problem)
 
 
 def _configure_cpus(count: int) -> None:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
@@ -14,7 +15,7 @@ from tfseq.structs import Metrics
 class Progress:
     """The loop's own state."""
 
-    batches_per_epoch: int  # The unit of `index`.
+    batches_per_epoch: int  # Of this epoch: the unit of `index`.
     step: int = 0  # Updates done, skipped ones included.
     epoch: int = 0  # epoch and index: The place of the next batch, from 0.
     index: int = 0
@@ -29,6 +30,7 @@ class Progress:
     event_positions: dict[str, int] | None = None
     callbacks: dict[str, Any] = dataclasses.field(default_factory=dict)  # Their records.
     refit: tuple[int, int] | None = None  # The step and the number of the batch where it began.
+    surplus: int = 0  # By how many batches the earlier epochs together were longer than this one.
 
     @property
     def epochs(self) -> float:
@@ -38,17 +40,19 @@ class Progress:
     @property
     def batches(self) -> int:
         """The number of the next batch, counted over all epochs."""
-        return self.epoch * self.batches_per_epoch + self.index
+        return self.epoch * self.batches_per_epoch + self.surplus + self.index
 
-    def advance(self, batches: int) -> None:
+    def advance(self, batches: int, batches_in: Callable[[int], int]) -> None:
         """Counts one update, which never spans two epochs."""
         self.step += 1
         self.index += batches
         if self.index >= self.batches_per_epoch:
             self.epoch, self.index = self.epoch + 1, 0
+            before, self.batches_per_epoch = self.batches_per_epoch, batches_in(self.epoch)
+            self.surplus += self.epoch * (before - self.batches_per_epoch)
 
     def last_step(self, settings: Settings, epochs: float) -> int:
-        """Returns the step at which the run ends."""
+        """Returns the step at which the run ends, if later epochs are as long as this one."""
         if settings.num_steps is not None:
             return settings.num_steps
         group = settings.accum_grad_multiple_step

@@ -88,7 +88,8 @@ class Trainer:
         progress, began = self.progress, time.perf_counter()
         if self._feed is None:
             self._feed = feed(self._batches(), self.task.network)
-        size = min(self._settings.accum_grad_multiple_step, self._data.num_batches - progress.index)
+        left = progress.batches_per_epoch - progress.index
+        size = min(self._settings.accum_grad_multiple_step, left)
         batches = list(itertools.islice(self._feed, size))
         waited = time.perf_counter() - began
 
@@ -103,7 +104,7 @@ class Trainer:
         gradients, loss, sums, clipped = totals  # type: ignore[misc]
         rate = self.rates.rate(progress, self.refit_step)
         applied = self.updater.apply(gradients, loss, rate, progress.step)
-        progress.advance(size)
+        progress.advance(size, self._data.batches_in)
         if applied.finite:
             progress.nonfinite = 0
             sums = {name: float(total) for name, total in sums.items()}
@@ -170,7 +171,7 @@ class Trainer:
         if progress.refit and not self._whole:
             fix = "undo the change, or set `model` to a new folder"
             raise ConfigError("refit", f"is off, but this run has begun its refit; {fix}")
-        state, batches = checkpoint.groups.get("state", {}), self._data.num_batches
+        state, batches = checkpoint.groups.get("state", {}), self._data.batches_in(progress.epoch)
         same_rows = _shapes(state) == _shapes(self._state)
         if same_rows and progress.batches_per_epoch == batches:
             self._state = {name: np.asarray(array) for name, array in state.items()}
@@ -195,10 +196,16 @@ class Trainer:
 
     def _batches(self) -> Iterator[Batch]:
         """Returns the batches from the present place on."""
-        data, first = self._data, self.progress.batches
-        if self._whole and self.progress.refit:
-            data, first = self._whole, max(0, first - self.progress.refit[1])
-        return (data.batch(*divmod(place, data.num_batches)) for place in itertools.count(first))
+        data, progress = self._data, self.progress
+        first = progress.epoch, progress.index
+        if self._whole and progress.refit:
+            data = self._whole
+            first = divmod(max(0, progress.batches - progress.refit[1]), data.num_batches)
+        return (
+            data.batch(epoch, index)
+            for epoch in itertools.count(first[0])
+            for index in range(first[1] * (epoch == first[0]), data.batches_in(epoch))
+        )
 
     def _culprit(self, passes: list[tuple[Batch, State, int]], applied: Applied) -> str:
         """Names what went non-finite first. The backward pass starts at the last layer."""

@@ -89,12 +89,12 @@ class Vocabulary:
         """Maps symbols to ids. It is made outside any graph, so that all can share it."""
         with tf.init_scope():
             pairs = tf.lookup.KeyValueTensorInitializer(self.symbols, tf.range(len(self)))
-            return tf.lookup.StaticHashTable(pairs, self._other_id)
+            return tf.lookup.StaticHashTable(pairs, self.other_id)
 
     def lookup(self, tokens: Iterable[bytes]) -> np.ndarray:
         """Returns int32 ids, outside the graph; -1 marks a token that has no id."""
         ids = dict(zip(self.symbols, itertools.count()))
-        return np.fromiter(map(ids.get, tokens, itertools.repeat(self._other_id)), np.int32)
+        return np.fromiter(map(ids.get, tokens, itertools.repeat(self.other_id)), np.int32)
 
     def encode_tokens(self, tokens: Tensor) -> Tensor:
         """Maps strings of any shape to ids, without splitting them."""
@@ -109,5 +109,5 @@ class Vocabulary:
         raise NotImplementedError
 
     @property
-    def _other_id(self) -> int:
+    def other_id(self) -> int:
         return -1 if self.unknown_id is None else self.unknown_id

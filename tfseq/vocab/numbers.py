@@ -1,4 +1,4 @@
-"""Numbers as labels."""
+"""Numbers as labels and as features."""
 
 from typing import Any
 
@@ -30,3 +30,25 @@ class NumberScale(Vocabulary):
 
     def shown(self, values: np.ndarray) -> str:
         return f"{self.restored(float(values[0])):.5g}"
+
+
+@VOCABULARIES.register("features")
+class FeatureScale(Vocabulary):
+    """The network sees (x - mean) / spread of each feature."""
+
+    kind = "features"
+    unit = "feature"
+    symbols = []
+
+    def __init__(self, mean: list[float], spread: list[float]) -> None:
+        self.mean, self.spread = np.array(mean, np.float32), np.array(spread, np.float32)
+
+    def arguments(self) -> dict[str, Any]:
+        return {"mean": self.mean.tolist(), "spread": self.spread.tolist()}
+
+    def encode_tokens(self, tokens: Tensor) -> Tensor:
+        """Takes arrays as well as tensors, [..., F]."""
+        return (tokens - self.mean) / self.spread
+
+    def shown(self, values: np.ndarray) -> str:
+        return " ".join(f"{x:.4g}" for x in values.ravel()[:100])

@@ -1,0 +1,108 @@
+"""A formula as a layer. It is parsed and never run, since it may come from a run directory."""
+
+import ast
+import functools
+import operator
+import re
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from tfseq.errors import ConfigError, show, unknown
+from tfseq.layers.base import Shape, register_layer
+from tfseq.layers.pointwise import FUNCTIONS, ActivationName, Combine
+from tfseq.structs import Tensor
+
+Formula = Callable[[list[Tensor]], Tensor]
+
+MAX_CHARACTERS = 1000
+
+_OPERATORS: dict[type, Callable[..., Tensor]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.Pow: operator.pow,
+    ast.USub: operator.neg,
+    ast.UAdd: tf.identity,
+}
+_OF_ONE = FUNCTIONS | {x: getattr(tf.math, x) for x in "sin cos rsqrt log1p negative".split()}
+_OF_TWO = "add subtract multiply divide maximum minimum pow squared_difference".split()
+_CALLS = {
+    **{name: (function, 1) for name, function in _OF_ONE.items()},
+    **{name: (getattr(tf.math, name), 2) for name in _OF_TWO},
+    "stop_gradient": (tf.stop_gradient, 1),
+    "clip_by_value": (tf.clip_by_value, 3),
+}
+
+
+@register_layer("eval")
+class Expression(Combine):
+    """y = activation(formula + b), element-wise, for sources [..., F] or [..., 1].
+
+    Args:
+        eval: The formula, such as "source(0) * tf.tanh(source(1))".
+        eval_locals: Numbers that it can name.
+    """
+
+    fixed_options = ("kind",)
+
+    def __init__(
+        self,
+        eval: str,
+        eval_locals: dict[str, float] | None = None,
+        activation: ActivationName = None,
+        with_bias: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__("add", activation, with_bias, **kwargs)
+        self._numbers, self._used = eval_locals or {}, set[int]()
+        if len(eval) > MAX_CHARACTERS:
+            raise ConfigError("eval", f"is over {MAX_CHARACTERS:,} characters long; split it")
+        try:
+            self._formula = self._parsed(ast.parse(eval.strip(), mode="eval").body)
+        except (SyntaxError, RecursionError, MemoryError, OverflowError):
+            raise ConfigError("eval", f"{show(eval)} is not a formula; check it") from None
+
+    def build(self, input_shape: list[Shape]) -> None:
+        if self._used != set(range(count := len(input_shape))):
+            problem = f"uses the sources {sorted(self._used)}, but `from` has {count}"
+            raise ConfigError("eval", f"{problem}; use each of them, counting from 0")
+        super().build(input_shape)
+
+    def combined(self, inputs: list[Tensor]) -> Tensor:
+        return self._formula(inputs)
+
+    def _parsed(self, node: ast.expr) -> Formula:
+        match node:
+            case ast.Constant(int() | float() as number):
+                return functools.partial(_constant, float(number))
+            case ast.Name(name) if name in self._numbers:
+                return functools.partial(_constant, self._numbers[name])
+            case ast.Call(ast.Name("source"), [ast.Constant(int() as number)], []):
+                self._used.add(number)
+                return operator.itemgetter(number)
+            case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
+                return self._applied(_OPERATORS[type(op)], [left, right])
+            case ast.UnaryOp(op, operand) if type(op) in _OPERATORS:
+                return self._applied(_OPERATORS[type(op)], [operand])
+            case ast.Call(ast.Attribute(module, name), arguments, []) if _is_tf(module):
+                if name not in _CALLS:
+                    raise ConfigError("eval", unknown("function", name, _CALLS))
+                if len(arguments) == _CALLS[name][1]:
+                    return self._applied(_CALLS[name][0], arguments)
+        fix = "use source(i), numbers, eval_locals, + - * / ** and tf's element-wise functions"
+        raise ConfigError("eval", f"cannot compute {show(ast.unparse(node))}; {fix}")
+
+    def _applied(self, function: Callable[..., Tensor], arguments: list[ast.expr]) -> Formula:
+        parts = list(map(self._parsed, arguments))
+        return lambda sources: function(*(part(sources) for part in parts))
+
+
+def _constant(number: float, sources: list[Tensor]) -> Tensor:
+    return tf.constant(number, sources[0].dtype)
+
+
+def _is_tf(node: ast.expr) -> bool:
+    return bool(re.fullmatch(r"tf(\.nn|\.math)?", ast.unparse(node)))
