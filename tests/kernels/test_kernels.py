@@ -18,6 +18,7 @@ from tfseq.kernels.fused import affine, surprise
 from tfseq.kernels.library import Library, installed_library
 from tfseq.kernels.native import Native, thread_limit
 from tfseq.kernels.portable import Compiled, Portable
+from tfseq.kernels.routines import Routines
 from tfseq.layers import Rec, register_cell
 from tfseq.layers.gated import LSTMCell
 from tfseq.layers.noise import Noise
@@ -172,7 +173,7 @@ def test_kernel_under_address_sanitizer(tmp_path):
     subprocess.run(["gcc", *flags, "-shared", "-fPIC", *SOURCES, "-o", library], check=True)
     result = subprocess.run(
         [sys.executable, ROOT / "tests/support/sanitized_kernel.py", library],
-        env={"LD_PRELOAD": runtime, "ASAN_OPTIONS": "detect_leaks=0"},
+        env={"LD_PRELOAD": runtime, "ASAN_OPTIONS": "detect_leaks=0", "PYTHONPATH": ROOT},
         capture_output=True,
         text=True,
     )
@@ -230,9 +231,9 @@ def test_native_affine_and_softmax_equal_autodiff(transpose):
 @needs_kernel
 def test_callers_at_the_same_time_share_the_helper_threads():
     a = np.random.default_rng(0).normal(size=(200, 200)).astype(np.float32)
-    expected = installed_library().matmul(1, False, True, a, a)
+    expected = Routines(installed_library(), 1).matmul(a, a, False, True)
     with ThreadPoolExecutor(4) as pool:
         for found in pool.map(
-            lambda n: installed_library().matmul(1 + n % 4, False, True, a, a), range(400)
+            lambda n: Routines(installed_library(), 1 + n % 4).matmul(a, a, False, True), range(400)
         ):
             np.testing.assert_array_equal(found, expected)

@@ -5,20 +5,23 @@ import sys
 
 import numpy as np
 
-from tfseq.kernels import library
+from tfseq.kernels.call import Call
+from tfseq.kernels.library import Library
 from tfseq.kernels.recurrence import Form, Recurrence
+from tfseq.kernels.routines import Routines
 
 GATES = {"rhn": [2, 2, 2], "lstm": [4], "gru": [2, 1], "gru_reset_after": [3]}
 
 
-def exact_empty(*shape):
-    """Ends each array where its allocation ends, so that any overrun is seen."""
-    size, tried = int(np.prod(shape)), []
-    while len(tried) < 50:
-        tried.append(np.empty(size, np.float32))
-        if tried[-1].ctypes.data % 64 == 0:
-            return tried[-1].reshape(shape)
-    return padded_empty(*shape)
+class Exact(Library):
+    def empty(self, *shape):
+        """Ends each array where its allocation ends, so that any overrun is seen."""
+        size, tried = int(np.prod(shape)), []
+        while len(tried) < 50:
+            tried.append(np.empty(size, np.float32))
+            if tried[-1].ctypes.data % 64 == 0:
+                return tried[-1].reshape(shape)
+        return super().empty(*shape)
 
 
 def run(kernel, kind, steps, rows, units):
@@ -31,7 +34,7 @@ def run(kernel, kind, steps, rows, units):
     cell = Recurrence(Form(kind, 0.5, 0.5), matrices, {0: normal(matrices[0].shape[1])})
     mask = rng.random((steps, rows)) < 0.8
     reset = mask & (rng.random((steps, rows)) < 0.3)
-    call = library.Call(kernel, 3, cell, mask, reset, normal(rows, units))
+    call = Call(kernel, 3, cell, mask, reset, normal(rows, units))
     size, width = units * (1 + (kind == "lstm")), {"rhn": 2, "lstm": 4}.get(kind, 3) * units
     inputs = normal(steps, rows, width), normal(rows, size), normal(rows, size)
     y, last, saved, *operands = call.forward(*inputs, save=True)
@@ -39,13 +42,33 @@ def run(kernel, kind, steps, rows, units):
     return [y, last, *operands, *call.backward(saved, normal(*y.shape), normal(*last.shape))]
 
 
-padded_empty, library._empty = library._empty, exact_empty
-names = {*library.Library(sys.argv[1]).supported}
+def run_routines(kernel, rows, steps, more, width):
+    rng, routines = np.random.default_rng(steps + rows + width), Routines(kernel, 3)
+
+    def normal(*shape):
+        return rng.normal(size=shape).astype(np.float32)
+
+    q, size = normal(rows, steps, 2, width), steps + more
+    k, v = normal(rows, size, 2, width), normal(rows, size, 2, width + 1)
+    back = rng.integers(-2, size + 3, size=(rows, steps))
+    keep = routines.mask(np.array([rows, 2, steps, size]), 1, 2, 3, 0.25)
+    found, scale = [keep], normal(width)
+    for view in (None, back, keep), (rng.random((rows, size)) < 0.5, None, None):
+        found.append(y := routines.attention(q, k, v, *view))
+        found += routines.attention(q, k, v, *view, normal(*y.shape))
+    found += [routines.norm(q, scale, scale, 0.1), *routines.norm(q, scale, scale, 0.1, q)]
+    return [*found, routines.gelu(q, False), routines.gelu(q, True, q)]
+
+
+names = {*Library(sys.argv[1]).supported}
 if "avx2" in names:
     names.add("avx512")
-kernels = [library.Library(sys.argv[1], name) for name in sorted(names)]
-for case in itertools.product(GATES, (0, 1, 4), (0, 1, 11, 70), (1, 17, 32, 45, 66)):
-    first, *others = (run(kernel, *case) for kernel in kernels)
+kernels = [Exact(sys.argv[1], name) for name in sorted(names)]
+for function, *case in itertools.chain(
+    itertools.product([run], GATES, (0, 1, 4), (0, 1, 11, 70), (1, 17, 32, 45, 66)),
+    itertools.product([run_routines], (0, 3), (0, 1, 13, 50), (0, 37), (1, 16, 35)),
+):
+    first, *others = (function(kernel, *case) for kernel in kernels)
     for other in others:
         for a, b in zip(first, other, strict=True):
             np.testing.assert_allclose(a, b, rtol=1e-3, atol=1e-4)
@@ -59,11 +82,11 @@ for kernel, _ in itertools.product(kernels, range(40)):
     )
     for turn_a, turn_b in itertools.product((False, True), repeat=2):
         given = (a.T.copy() if turn_a else a), (b.T.copy() if turn_b else b)
-        product = kernel.matmul(3, turn_a, turn_b, *given, bias)
+        product = Routines(kernel, 3).matmul(*given, turn_a, turn_b, bias)
         np.testing.assert_allclose(product, a @ b + bias, atol=1e-3)
     targets = rng.integers(depth, size=rows).astype(np.int32)
-    _, losses, likeliest = kernel.softmax(3, 0, a, targets)
-    gradient = kernel.softmax_gradient(3, 0, a, targets, np.ones(rows))
+    _, losses, likeliest = Routines(kernel, 3).softmax(a, targets, 0)
+    gradient = Routines(kernel, 3).softmax(a, targets, 0, np.ones(rows))
     p = np.exp(a) / np.exp(a).sum(1, keepdims=True)
     np.testing.assert_allclose(losses, -np.log(p[np.arange(rows), targets]), atol=1e-5)
     np.testing.assert_allclose(gradient, p - np.eye(depth)[targets], atol=1e-6)

@@ -1,19 +1,21 @@
-"""Softmax attention in stock ops, with memory that is linear in the length."""
+"""Softmax attention, with memory that is linear in the length."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from tfseq.kernels.native import Native
+from tfseq.kernels.routines import Routines
 from tfseq.structs import Tensor
 
 BLOCK = 128  # The queries whose weights exist at one time.
 
 
 class Drop(NamedTuple):
-    """Dropout, as `apply(weights, the number of their block, *keys)`. It uses no other tensor."""
+    """Dropout, as `mask(the weights' shape, their block, *keys)`. It uses no other tensor."""
 
-    apply: Callable[..., Tensor]
+    mask: Callable[..., Tensor]
     keys: tuple[Tensor, ...]
 
 
@@ -57,7 +59,39 @@ def span_of(
     return view._replace(back=view.back[:, first:end]), slice(low, before + end)
 
 
-def attend(
+def attention(
+    backend: Native | None, qkv: list[Tensor], view: View, drop: Drop | None, span: int | None
+) -> Tensor:
+    """[B, T, H, K], [B, S, H, K], [B, S, H, V] -> softmax(q . k / sqrt(K)) v, as [B, T, H, V].
+
+    With a `span`, each run of so many steps sees only itself.
+    """
+    q, k, v = qkv
+
+    def portable() -> Tensor:
+        given = by_head(q * q.shape[3] ** -0.5), by_head(k), by_head(v), view, drop
+        return by_head(_attend_within(span, *given) if span else _attend(*given))
+
+    def native() -> Tensor:
+        shape = [tf.shape(q)[0], q.shape[2], tf.shape(q)[1], tf.shape(k)[1]]
+        keep = drop and drop.mask(shape, 0, *drop.keys)
+        real, back, keep = (x if x is None else tf.identity(x) for x in (*view[:2], keep))
+        return backend.differentiable(Routines.attention, qkv, real, back, keep)  # type: ignore[union-attr]
+
+    if backend and (drop or span):  # A whole mask would need memory in the square of the length.
+        most = min(n for n in (drop and BLOCK, span) if n)
+        y = tf.cond(tf.shape(q)[1] <= most, native, portable)
+    else:
+        y = native() if backend else portable()
+    return tf.ensure_shape(y, [*q.shape[:3], v.shape[3]])
+
+
+def by_head(x: Tensor) -> Tensor:
+    """[B, T, H, N] <-> [B, H, T, N]"""
+    return tf.transpose(x, [0, 2, 1, 3])
+
+
+def _attend(
     queries: Tensor, keys: Tensor, values: Tensor, view: View, drop: Drop | None = None
 ) -> Tensor:
     """Returns softmax(q . k) v as [B, H, T, V], for values [B, H, S, V]."""
@@ -69,8 +103,8 @@ def attend(
     return tf.ensure_shape(y, [*queries.shape[:3], values.shape[3]])
 
 
-def attend_within(span: int, q: Tensor, k: Tensor, v: Tensor, view: View, drop: Any) -> Tensor:
-    """As `attend` along one sequence, but each run of `span` steps sees only itself."""
+def _attend_within(span: int, q: Tensor, k: Tensor, v: Tensor, view: View, drop: Any) -> Tensor:
+    """As `_attend` along one sequence, but each run of `span` steps sees only itself."""
     rows, heads, steps = tf.shape(q)[0], q.shape[1], tf.shape(q)[2]
     size = tf.clip_by_value(steps, 1, span)
     count, padding = -(-steps // size), [[0, -steps % size]]
@@ -82,7 +116,7 @@ def attend_within(span: int, q: Tensor, k: Tensor, v: Tensor, view: View, drop: 
 
     real = tf.ones([rows, steps], tf.bool) if view.real is None else view.real
     real = tf.reshape(tf.pad(real, [[0, 0], *padding]), [rows, count, size])
-    y = attend(folded(q), folded(k), folded(v), View(tf.tile(real, [1, heads, 1])), drop)
+    y = _attend(folded(q), folded(k), folded(v), View(tf.tile(real, [1, heads, 1])), drop)
     return tf.reshape(y, [rows, heads, count * size, v.shape[3]])[:, :, :steps]
 
 
@@ -90,7 +124,9 @@ def _weighted(
     q: Tensor, k: Tensor, v: Tensor, view: View, drop: Drop | None, block: Tensor = 0
 ) -> Tensor:
     weights = attention_weights(q, k, view)
-    weights = drop.apply(weights, block, *drop.keys) if drop else weights
+    weights = (
+        weights * drop.mask(tf.unstack(tf.shape(weights)), block, *drop.keys) if drop else weights
+    )
     return tf.matmul(tf.cast(weights, v.dtype), v)
 
 

@@ -1,15 +1,15 @@
 """Chooses a back end, and makes differentiable functions of its recurrence, product and softmax."""
 
-import functools
 from typing import Any
 
 import tensorflow as tf
 
 from tfseq.errors import ConfigError
 from tfseq.kernels.library import installed_library
-from tfseq.kernels.native import Native
+from tfseq.kernels.native import Native, shaped
 from tfseq.kernels.portable import Compiled, Portable
 from tfseq.kernels.recurrence import Backend, Chunk, Recurrence
+from tfseq.kernels.routines import Routines
 from tfseq.structs import Tensor
 
 _WORTH_A_CALL = 1 << 14  # Weights; TensorFlow multiplies by fewer before a call has begun.
@@ -39,6 +39,11 @@ def choose_backend(kernel: str, dtype: str, units: int = 0) -> Backend:
     if resolve_kernel(kernel, dtype) == "native" and library:
         return Native(library)
     return Compiled() if _on_gpu() or units in _XLA_ON_CPU else Portable()
+
+
+def native_if(kernel: str, dtype: str) -> Any:
+    """Returns the native back end if `kernel` names it, and else None, for TensorFlow's ops."""
+    return choose_backend(kernel, dtype) if kernel == "native" else None
 
 
 def _on_gpu() -> bool:
@@ -138,17 +143,12 @@ def surprise(
             smoothed += tf.reduce_sum(logits * tf.one_hot(targets, classes, smoothing, -spread), 1)
         return smoothed, tf.stop_gradient(losses), tf.argmax(logits, 1, tf.int32)
 
-    def call(routine: Any, types: Any, *more: Tensor) -> Any:
-        run = functools.partial(routine, backend.threads, spread)
-        inputs = [tf.stop_gradient(logits), targets, *more]
-        return tf.numpy_function(run, inputs, types, stateful=False)
+    given = tf.stop_gradient(logits), targets, spread
+    found = backend.routine(Routines.softmax, [tf.float32, tf.float32, tf.int32], *given)
+    smoothed, losses, likeliest = (shaped(x, targets) for x in found)
 
-    found = call(backend.library.softmax, [tf.float32, tf.float32, tf.int32])
-    smoothed, losses, likeliest = (tf.ensure_shape(x, targets.shape) for x in found)
-
-    def backward(error: Tensor) -> Tensor:
-        gradient = call(backend.library.softmax_gradient, tf.float32, error)
-        return tf.ensure_shape(gradient, logits.shape)
+    def backward(error: Tensor) -> Tensor:  # Storing the softmax would cost more.
+        return shaped(backend.routine(Routines.softmax, tf.float32, *given, error), logits)
 
     differentiable = tf.custom_gradient(lambda _: (tf.identity(smoothed), backward))
     return differentiable(logits), losses, likeliest

@@ -4,7 +4,6 @@ It is reached through `tf.numpy_function`, so it depends on no TensorFlow versio
 """
 
 import contextlib
-import functools
 import math
 import os
 from collections.abc import Callable
@@ -13,8 +12,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfseq.kernels.library import Call, Library
+from tfseq.kernels.call import Call
+from tfseq.kernels.library import Library
 from tfseq.kernels.recurrence import Backward, Chunk, Forward, Recurrence
+from tfseq.kernels.routines import Routines
 from tfseq.structs import Tensor
 
 
@@ -31,6 +32,11 @@ def thread_limit() -> int:
     return min(limit for limit in limits if limit > 0)
 
 
+def shaped(x: Tensor, like: Tensor) -> Tensor:
+    x.set_shape(like.shape)
+    return x
+
+
 class Native:
     """A Backend for float32 on the CPU. By default, replicas share `thread_limit`."""
 
@@ -42,12 +48,39 @@ class Native:
     def __str__(self) -> str:
         return f"native ({self.library.instruction_set}; threads per replica: {self.threads})"
 
+    def routine(self, method: Callable[..., Any], types: Any, *arguments: Any) -> Any:
+        """Calls a method of Routines, with the tensors among its arguments as arrays."""
+        routines = Routines(self.library, self.threads)
+        fixed = [... if tf.is_tensor(x) else x for x in arguments]
+
+        def on_arrays(*arrays: Any) -> Any:
+            given = iter(arrays)
+            return method(routines, *(next(given) if x is ... else x for x in fixed))
+
+        tensors = [x for x in arguments if tf.is_tensor(x)]
+        return tf.numpy_function(on_arrays, tensors, types, stateful=False, name=method.__name__)
+
+    def differentiable(self, method: Callable[..., Any], inputs: Any, *fixed: Any) -> Tensor:
+        """Calls a routine with one result, whose gradient reaches the `inputs`."""
+
+        @tf.custom_gradient
+        def run(*inputs: Tensor) -> Any:
+            # The gradient of a branch can read only tensors that were made in that branch.
+            given = [tf.stop_gradient(x) if tf.is_tensor(x) else x for x in (*inputs, *fixed)]
+
+            def gradient(error: Tensor) -> list[Tensor]:
+                types = [tf.float32] * len(inputs) if inputs[1:] else tf.float32
+                found = self.routine(method, types, *given, tf.convert_to_tensor(error))
+                return [shaped(g, x) for g, x in zip(tf.nest.flatten(found), inputs, strict=True)]
+
+            return self.routine(method, tf.float32, *given), gradient
+
+        return run(*inputs)
+
     def matmul(
         self, a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool, bias: Tensor | None
     ) -> Tensor:
-        run = functools.partial(self.library.matmul, self.threads, transpose_a, transpose_b)
-        inputs = [a, b] if bias is None else [a, b, bias]
-        product = tf.numpy_function(run, inputs, tf.float32, stateful=False)
+        product = self.routine(Routines.matmul, tf.float32, a, b, transpose_a, transpose_b, bias)
         product.set_shape([a.shape[int(transpose_a)], b.shape[int(not transpose_b)]])
         return product
 

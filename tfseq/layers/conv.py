@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from tfseq.compat import under_xla
 from tfseq.errors import ConfigError
-from tfseq.kernels.fused import affine, choose_backend
+from tfseq.kernels.fused import affine, native_if
 from tfseq.layers.base import Layer, Shape, check_sequence, register_layer
 from tfseq.layers.initializers import Init, initializer
 from tfseq.layers.pointwise import ActivationName, activation_function
@@ -37,7 +37,7 @@ class _Windows(Layer):
         super().__init__(**kwargs)
         self.n_out, self.activation, self.with_bias = n_out, activation, with_bias
         self.forward_weights_init, self.bias_init = forward_weights_init, bias_init
-        self.backend = choose_backend(kernel, self.compute_dtype) if kernel == "native" else None
+        self.backend = native_if(kernel, self.compute_dtype)
 
     def build(self, input_shape: Shape) -> None:
         check_sequence(input_shape)

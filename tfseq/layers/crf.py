@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import tensorflow as tf
 
 from tfseq.compat import keras_mask
-from tfseq.kernels.fused import affine, choose_backend
+from tfseq.kernels.fused import affine, native_if
 from tfseq.layers.base import Layer, Shape, check_sequence, register_layer
 from tfseq.layers.initializers import Init, initializer
 from tfseq.options import Range
@@ -44,7 +44,7 @@ class CRF(Layer):
         super().__init__(**kwargs)
         self.n_out = n_out
         self.forward_weights_init, self.bias_init = forward_weights_init, bias_init
-        self.backend = choose_backend(kernel, self.compute_dtype) if kernel == "native" else None
+        self.backend = native_if(kernel, self.compute_dtype)
 
     def build(self, input_shape: Shape) -> None:
         check_sequence(input_shape)

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tfseq.compat import own_copy
 from tfseq.errors import ConfigError
-from tfseq.kernels.fused import affine, choose_backend
+from tfseq.kernels.fused import affine, native_if
 from tfseq.layers.base import Layer, Shape, register_layer
 from tfseq.layers.initializers import Init, in_place, initializer
 from tfseq.layers.noise import Noise
@@ -56,7 +56,7 @@ class Linear(Layer):
         self.forward_weights_init, self.bias_init = forward_weights_init, bias_init
         self.vocab_size, self.embedding_dropout = vocab_size, embedding_dropout
         self.tie_to, self.use_transposed_weights = tie_to, use_transposed_weights
-        self.backend = choose_backend(kernel, self.compute_dtype) if kernel == "native" else None
+        self.backend = native_if(kernel, self.compute_dtype)
 
     def build(self, input_shape: Shape) -> None:
         n_in = self.vocab_size or input_shape[-1]
@@ -93,7 +93,7 @@ class Linear(Layer):
         else:
             matrix = tf.cast(tf.convert_to_tensor((self.tie_to or self).W), inputs.dtype)
             y = affine(self.backend, inputs, matrix, bias, transpose=self._by_rows)
-        return y if logits else activation_function(self.activation)(y)
+        return y if logits else activation_function(self.activation, self.backend)(y)
 
     def weights_of(self, outputs: Tensor) -> Pair:
         """Returns the float32 weights [N, F] and biases [N] of the outputs numbered [N].

@@ -8,8 +8,8 @@ import tensorflow as tf
 
 from tfseq.compat import autocast
 from tfseq.errors import ConfigError
-from tfseq.kernels.attention import Drop, View, attend, attend_within, attention_weights, span_of
-from tfseq.kernels.fused import affine, choose_backend
+from tfseq.kernels.attention import Drop, View, attention, attention_weights, by_head, span_of
+from tfseq.kernels.fused import affine, native_if
 from tfseq.layers.base import Layer, Limit, Link, Offered, Shape, check_sequence, register_layer
 from tfseq.layers.initializers import Init, initializer
 from tfseq.layers.noise import Noise
@@ -56,7 +56,7 @@ class MultiHead(Layer):
         self.attention_dropout, self.with_bias = attention_dropout, with_bias
         self.forward_weights_init = forward_weights_init
         self._key, self._value = total_key_dim // num_heads, n_out // num_heads
-        self._backend = choose_backend(kernel, self.compute_dtype) if kernel == "native" else None
+        self._backend = native_if(kernel, self.compute_dtype)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (*input_shape[:-1], self.n_out)
@@ -82,33 +82,27 @@ class MultiHead(Layer):
     def _attend(
         self, q: Tensor, k: Tensor, v: Tensor, view: View, noise: Noise | None, show: Show | None
     ) -> Tensor:
-        """Queries [B, T, H, K / H], with keys and values [B, H, S, ...] -> [B, T, V]"""
-        q = _swap(q * self._key**-0.5)
+        """Queries [B, T, H, K / H], with keys and values [B, S, H, ...] -> [B, T, V]"""
         if show and not self.span:
-            steps = tf.shape(q)[2]
-            first, span = span_of(view, steps, tf.shape(k)[2], 0, tf.minimum(steps, PICTURED))
-            show(tf.reduce_mean(attention_weights(q[:, :, :PICTURED], k[:, :, span], first), 1))
+            steps = tf.shape(q)[1]
+            first, span = span_of(view, steps, tf.shape(k)[1], 0, tf.minimum(steps, PICTURED))
+            pair = by_head(q[:, :PICTURED] * self._key**-0.5), by_head(k[:, span])
+            show(tf.reduce_mean(attention_weights(*pair, first), 1))
         drop = None
         if noise and self.attention_dropout:
-            drop = Drop(self._dropped, (noise.seed, noise.step, noise.first_row))
-        given = q, k, v, view, drop
-        y = _swap(attend_within(self.span, *given) if self.span else attend(*given))
+            drop = Drop(self._mask, (noise.seed, noise.step, noise.first_row))
+        y = attention(self._backend, [q, k, v], view, drop, self.span)
         return tf.reshape(y, [tf.shape(y)[0], tf.shape(y)[1], self.n_out])
 
-    def _dropped(self, weights: Tensor, block: Tensor, *key: Tensor) -> Tensor:
-        rows, *shape = tf.unstack(tf.shape(weights))
-        noise = Noise(*key).at(block)
-        return weights * noise.mask(self.attention_dropout, rows, shape)
+    def _mask(self, shape: list[Tensor], block: Tensor, seed: int, *place: Tensor) -> Tensor:
+        noise = Noise(seed, place[0], place[1], self._backend).at(block)
+        return noise.mask(self.attention_dropout, shape[0], shape[1:])
 
 
 def check_heads(heads: int, width: int, what: str) -> None:
     if width % heads:
         fitting = [n for n in range(1, 17) if not width % n]
         raise ConfigError("num_heads", f"{heads} does not divide {what}, {width}; use {fitting}")
-
-
-def _swap(x: Tensor) -> Tensor:
-    return tf.transpose(x, [0, 2, 1, 3])
 
 
 class Causal:
@@ -207,7 +201,7 @@ class SelfAttention(Causal, MultiHead):
             show_attention(weights[:, :, -size:] if self.causal else weights[:, :, :size])  # type: ignore[misc]
 
         noise = (noise or Noise.fresh()) if training else None
-        y = self._attend(q, _swap(k), _swap(v), view, noise, show if show_attention else None)
+        y = self._attend(q, k, v, view, noise, show if show_attention else None)
         return y if state is None else (y, {"keys": k, "values": v})
 
 
@@ -232,10 +226,10 @@ class CrossAttention(MultiHead):
         self._kv = self._projection("KV", base_shape[-1], self._key + self._value)
 
     def prepare_links(self, offered: Offered) -> Pair:
-        """Returns the keys and values, as [B, H, S, ...]."""
+        """Returns the keys and values, as [B, S, H, ...]."""
         with autocast(self):
             base = tf.cast(offered["base"], self.compute_dtype)
-            both = _swap(self._heads(base, offered["base_mask"], self._kv))
+            both = self._heads(base, offered["base_mask"], self._kv)
             return tuple(tf.split(both, [self._key, self._value], -1))
 
     def step_in_network(self, x: Tensor, offered: Offered, t: Tensor) -> Any:

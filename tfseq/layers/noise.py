@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
+from tfseq.kernels.native import Native
+from tfseq.kernels.routines import Routines
 from tfseq.seeds import derive_seed
 from tfseq.structs import Tensor
 
@@ -16,6 +18,7 @@ class Noise:
     seed: int  # Stands for the run and the place in the network.
     step: Tensor  # An int64 scalar that numbers the batch.
     first_row: Tensor = 0  # The index of this replica's first row in the global batch.
+    backend: Native | None = None  # Draws the same masks, faster.
 
     @classmethod
     def fresh(cls) -> "Noise":
@@ -35,7 +38,15 @@ class Noise:
 
         With `rows` None the result is [1, *shape], shared by the whole global batch.
         """
-        return tf.cast(self.uniform(rows, shape) >= rate, tf.float32) / (1 - rate)
+        if not self.backend:
+            return tf.cast(self.uniform(rows, shape) >= rate, tf.float32) / (1 - rate)
+        first, count = (0, 1) if rows is None else (self.first_row, rows)
+        whole = tf.stack([count, *shape])
+        mask = self.backend.routine(
+            Routines.mask, tf.float32, whole, first, self.seed, self.step, rate
+        )
+        mask.set_shape([n if isinstance(n, int) else None for n in (count, *shape)])
+        return mask
 
     def mask_by_id(self, rate: float, ids: Tensor) -> Tensor:
         """As `mask`, for ids [B, ...]: equal ids in a row share a draw, which is a hash."""

@@ -7,6 +7,9 @@ from typing import Annotated, Any, Literal
 import tensorflow as tf
 
 from tfseq.errors import ConfigError, unknown
+from tfseq.kernels.fused import native_if
+from tfseq.kernels.native import shaped
+from tfseq.kernels.routines import Routines
 from tfseq.layers.base import Layer, Shape, register_layer
 from tfseq.options import NonNegative
 from tfseq.structs import Tensor
@@ -25,10 +28,12 @@ FUNCTIONS = {
 }
 
 
-def activation_function(name: str | None) -> Callable[[Tensor], Tensor]:
+def activation_function(name: str | None, backend: Any = None) -> Callable[[Tensor], Tensor]:
     """Returns the function called `name`; None is the identity."""
     if name is not None and name not in FUNCTIONS:
         raise ValueError(unknown("activation", name, FUNCTIONS))
+    if backend and name in ("gelu", "gelu_tanh"):  # TensorFlow makes many passes of them.
+        return lambda x: shaped(backend.differentiable(Routines.gelu, [x], name != "gelu"), x)
     return FUNCTIONS[name or "identity"]
 
 
@@ -103,15 +108,18 @@ class Combine(Layer):
 class LayerNorm(Copy):
     """y = (x - mean(x)) / sqrt(variance(x) + epsilon) * scale + bias (Ba et al., 2016)."""
 
-    def __init__(self, epsilon: NonNegative = 1e-6, **kwargs: Any) -> None:
+    def __init__(self, epsilon: NonNegative = 1e-6, kernel: str = "plain", **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.epsilon = epsilon
+        self.epsilon, self._backend = epsilon, native_if(kernel, self.compute_dtype)
 
     def build(self, input_shape: Shape) -> None:
         self.scale = self.add_weight(name="scale", shape=input_shape[-1:], initializer="ones")
         self.bias = self.add_weight(name="bias", shape=input_shape[-1:], initializer="zeros")
 
     def call(self, inputs: Tensor) -> Tensor:
+        if self._backend:
+            given = [tf.convert_to_tensor(x) for x in (inputs, self.scale, self.bias)]
+            return shaped(self._backend.differentiable(Routines.norm, given, self.epsilon), inputs)
         x = tf.cast(inputs, self.variable_dtype)  # A variance needs more bits than bfloat16 has.
         mean, variance = tf.nn.moments(x, axes=[-1], keepdims=True)
         normal = (x - mean) * tf.math.rsqrt(variance + self.epsilon)

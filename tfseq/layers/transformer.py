@@ -95,7 +95,7 @@ class Transformer(Causal, Layer):
         views: Any = self.causal, self.window, self.rotary, self.span
 
         def norm() -> LayerNorm:
-            (made := LayerNorm(self.epsilon, **own)).build(inputs_shape)
+            (made := LayerNorm(self.epsilon, self.kernel, **own)).build(inputs_shape)
             return made
 
         def part(inner: Any, *others: Shape) -> _Residual:

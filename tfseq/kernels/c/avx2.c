@@ -1,6 +1,8 @@
 #ifdef __x86_64__
+#include <immintrin.h>
 #define NAME(x) tfseq_##x##_avx2
 #define TARGET "avx2,fma"
+#define LOW_PRODUCT(a, b) (wide) _mm256_mul_epu32((__m256i)(a), (__m256i)(b))
 #define LANES 8
 #define BLOCK 16
 #define TILE 6

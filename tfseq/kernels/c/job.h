@@ -8,6 +8,7 @@ enum Kind { RHN, LSTM, GRU, GRU_RESET_AFTER };
 
 /* Units are handled in blocks of whole cache lines. The includer defines BLOCK. */
 enum { LINE = 16, MAX_GATES = 4, MAX_CARRY = 4, SLICE = 256 };
+enum { RUN = 8192, NORM_ROWS = 64, QUERIES = 48 };
 
 /* A time step is a series of stages, each one matrix product and some element-wise work. */
 typedef struct {
@@ -43,16 +44,22 @@ typedef struct {
     int64_t *clamped; /* backward result [blocks] */
 } Job;
 
+/* The routines below have one phase, and their structs start alike. Those that take an `error`,
+ * the gradient of their output, put the gradient of their first input into `result`. */
+typedef struct {
+    int64_t threads, tasks;
+} Routine;
+
 /* c [rows, columns] = a [rows, depth] . b [depth, columns] + bias; a and b may be transposed. */
 typedef struct {
-    int64_t rows, depth, columns, transpose_a, transpose_b, threads;
-    int64_t task_rows, task_columns, tasks; /* task_columns is a multiple of BLOCK. */
+    int64_t threads, tasks, rows, depth, columns, transpose_a, transpose_b;
+    int64_t task_rows, task_columns; /* task_columns is a multiple of BLOCK. */
     const float *a, *b, *bias;
     float *c, *scratch; /* scratch is [tasks, task_rows + BLOCK, SLICE] if a is transposed */
 } Matmul;
 
 typedef struct {
-    int64_t rows, classes, threads;
+    int64_t threads, tasks, classes;
     double spread;          /* the target probability of each wrong class */
     const float *logits;    /* [rows, classes] */
     const int32_t *targets; /* [rows] */
@@ -63,6 +70,40 @@ typedef struct {
     int32_t *likeliest;
 } Softmax;
 
-enum Request { FORWARD, BACKWARD, MATMUL, SOFTMAX };
+typedef struct {
+    int64_t threads, tasks, rows, width;
+    double epsilon;
+    const float *x, *scale, *bias, *error;
+    float *result, *sums; /* sums [tasks, 2, width]: of the gradients of scale and bias */
+} Norm;
+
+typedef struct {
+    int64_t threads, tasks, size, approximate;
+    const float *x, *error;
+    float *result;
+} Gelu;
+
+/* Draws numbers `skip` to `skip + size`, and gives 0 for those below `rate` and else `kept`. */
+typedef struct {
+    int64_t threads, tasks, size, skip, seed, step;
+    double rate, kept;
+    float *result;
+} Mask;
+
+/* T queries, S keys and H heads. kernels/attention.py explains `real` and `back`. */
+typedef struct {
+    int64_t threads, tasks, rows, heads, queries, keys, key_width, value_width, scratch_size;
+    double scale;
+    const float *q, *k, *v; /* [B, T or S, H, width] */
+    const uint8_t *real;    /* [B, S], or NULL */
+    const int32_t *back;    /* [B, T], or NULL */
+    const float *keep;      /* [B, H, T, S], or NULL */
+    const float *error;
+    float *result, *d_k, *d_v, *scratch;
+} Attention;
+
+enum Request { FORWARD, BACKWARD, MATMUL, SOFTMAX, NORM, GELU, MASK, ATTENTION };
+
+static inline int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 
 static inline int64_t block_count(const Job *job) { return (job->units + BLOCK - 1) / BLOCK; }

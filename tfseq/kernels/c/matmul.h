@@ -6,8 +6,6 @@
 #pragma once
 #include "product.h"
 
-INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
-
 /* Stores `count` rows of a transposed a as [tile][k][TILE], to be read in order. */
 INLINE void pack_rows(float *to, const float *from, int64_t count, int64_t depth, int64_t stride) {
     for (int64_t k = 0; k < depth; k++, from += stride) {
@@ -53,12 +51,41 @@ INLINE void add_panel(const Matmul *m, const float *a, const int transposed, con
     }
 }
 
+/* c = x . b + bias, from column `begin` to `end`. One row would not repay packing b. */
+static void row_product(const Matmul *m, int64_t begin, int64_t end) {
+    const float *x = m->a;
+    int64_t n = m->depth, k = 0;
+    for (int64_t j = begin; j < end; j++) m->c[j] = m->bias ? m->bias[j] : 0;
+    if (m->transpose_b) {
+        for (int64_t j = begin; j < end; j += 4) {
+            vec sums[4] = {0};
+            EACH(i, n)
+                for (int r = 0; r < 4; r++)
+                    sums[r] += load(x + i, n - i) * load(m->b + least(j + r, end - 1) * n + i, n - i);
+            for (int r = 0; r < 4 && j + r < end; r++) m->c[j + r] += total(sums[r]);
+        }
+        return;
+    }
+#define ADD_ROWS(count)                                                                       \
+    for (; k + count <= n; k += count)                                                        \
+        for (int64_t j = begin; j < end; j += LANES) {                                        \
+            vec sum = load(m->c + j, end - j);                                                \
+            for (int r = 0; r < count; r++)                                                   \
+                sum += x[k + r] * load(m->b + (k + r) * m->columns + j, end - j);             \
+            store(m->c + j, end - j, sum);                                                    \
+        }
+    ADD_ROWS(8)
+    ADD_ROWS(1)
+#undef ADD_ROWS
+}
+
 static void matmul_task(const void *context, int64_t phase, int64_t task) {
     (void)phase;
     const Matmul *m = context;
     int64_t across = (m->columns + m->task_columns - 1) / m->task_columns;
     int64_t first = task / across * m->task_rows, count = least(m->task_rows, m->rows - first);
     int64_t begin = task % across * m->task_columns, end = least(begin + m->task_columns, m->columns);
+    if (m->rows == 1) return row_product(m, begin, end);
     float *packed = m->scratch + task * (m->task_rows + BLOCK) * SLICE;
     vec panel[SLICE * VECS];
     for (int64_t k = 0; k < m->depth; k += SLICE) {

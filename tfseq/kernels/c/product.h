@@ -7,7 +7,8 @@
 
 enum { VECS = BLOCK / LANES, MAX_GROUP = 4 * TILE };
 
-typedef float quad __attribute__((vector_size(16), aligned(4)));
+#define EACH_TILE \
+    CASE(1) CASE(2) CASE(3) CASE(4) CASE(5) CASE(6) CASE(7) CASE(8) CASE(9) CASE(10) CASE(11) CASE(12)
 
 /* Transposes 4 x 4 values. Compilers turn the lists into shuffles. */
 INLINE void turn(float *to, int64_t to_stride, const float *from, int64_t from_stride) {
@@ -30,14 +31,16 @@ INLINE void pack(float *panel, const float *from, int64_t depth, int64_t width, 
             for (int j = LINE - 1; j < BLOCK; j += LINE) __builtin_prefetch(from + (k + 16) * k_stride + j);
             memcpy(panel + k * BLOCK, from + k * k_stride, sizeof(float) * BLOCK);
         }
-    } else if (width >= BLOCK && k_stride == 1) {
-        for (int j = 0; j < BLOCK; j += 4)
-            for (k = 0; k + 4 <= depth; k += 4)
-                turn(panel + k * BLOCK + j, BLOCK, from + j * j_stride + k, j_stride);
+        return;
     }
-    for (; k < depth; k++)
-        for (int j = 0; j < BLOCK; j++)
-            panel[k * BLOCK + j] = j < width ? from[k * k_stride + j * j_stride] : 0.0f;
+    if (width < BLOCK) memset(panel, 0, depth * BLOCK * sizeof(float));
+    int64_t j = 0;
+    for (width = least(width, BLOCK); k_stride == 1 && j + 4 <= width; j += 4)
+        for (k = 0; k + 4 <= depth; k += 4)
+            turn(panel + k * BLOCK + j, BLOCK, from + j * j_stride + k, j_stride);
+    for (int64_t i = j < width ? 0 : k; i < depth; i++)
+        for (int64_t at = i < k ? j : 0; at < width; at++)
+            panel[i * BLOCK + at] = from[i * k_stride + at * j_stride];
 }
 
 /* `count` is a constant at each call, so the loops unroll and the sums stay in registers. */
@@ -83,10 +86,7 @@ static __attribute__((noinline)) void multiply(int count, const float *const *ro
     case n:                                                                                    \
         if (n <= TILE) tile(n, rows + first, 1, weights, depth, result + first, ahead, stride); \
         break;
-        switch (size) {
-            CASE(1) CASE(2) CASE(3) CASE(4) CASE(5) CASE(6)
-            CASE(7) CASE(8) CASE(9) CASE(10) CASE(11) CASE(12)
-        }
+        switch (size) { EACH_TILE }
 #undef CASE
     }
 }

@@ -21,7 +21,7 @@ static void softmax_task(const void *context, int64_t phase, int64_t row) {
     while (x[likeliest] < top) likeliest++;
 
     for (int64_t j = 0; j < n; j += LANES) {
-        vec q, gap = load(x + j, n - j) - top, power = exp_parts(gap, &q), weight = power * q + power;
+        vec gap = load(x + j, n - j) - top, weight = exponential(gap);
         if (y) store(y + j, n - j, weight);
         if (j < whole) totals += weight, sums += gap;
         for (int lane = 0; j == whole && lane < n - j; lane++) total += weight[lane], sum += gap[lane];

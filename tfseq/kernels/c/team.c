@@ -140,6 +140,7 @@ static void withdraw(Team *team) {
 }
 
 void run_phases(int64_t threads, int64_t phases, int64_t tasks, Work *work, const void *context) {
+    if (tasks == 0) return;
     threads = threads < tasks ? threads : tasks;
     threads = threads < MAX_THREADS ? threads : MAX_THREADS;
     Team team = {.threads = threads, .phases = phases, .tasks = tasks};

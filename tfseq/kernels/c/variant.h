@@ -13,21 +13,26 @@ PRAGMA(clang attribute push(__attribute__((target(TARGET))), apply_to = function
 PRAGMA(GCC target(TARGET))
 #endif
 
+#include "attention.h"
 #include "backward.h"
 #include "forward.h"
+#include "gelu.h"
+#include "mask.h"
 #include "matmul.h"
+#include "norm.h"
 #include "softmax.h"
 
 int NAME(block)(void) { return BLOCK; }
 
 void NAME(run)(int request, const void *details) {
     const Job *job = details;
-    const Matmul *matmul = details;
-    const Softmax *softmax = details;
-    if (request == SOFTMAX)
-        run_phases(softmax->threads, 1, softmax->rows, softmax_task, softmax);
-    else if (request == MATMUL)
-        run_phases(matmul->threads, 1, matmul->tasks, matmul_task, matmul);
+    const Routine *routine = details;
+    static Work *const tasks[] = {
+        [MATMUL] = matmul_task, [SOFTMAX] = softmax_task, [NORM] = norm_task,
+        [GELU] = gelu_task,     [MASK] = mask_task,       [ATTENTION] = attention_task,
+    };
+    if (request >= MATMUL)
+        run_phases(routine->threads, 1, routine->tasks, tasks[request], details);
     else
         run_phases(job->threads, 1 + job->steps * job->stage_count, block_count(job),
                    request == FORWARD ? forward_task : backward_task, job);

@@ -37,6 +37,30 @@ INLINE vec choose(ivec where, vec yes, vec no) {
     return (vec)((where & (ivec)yes) | (~where & (ivec)no));
 }
 
+/* Goes through n values, a vector at a time. */
+#define EACH(j, n) for (int64_t j = 0; j < (n); j += LANES)
+
+INLINE ivec lanes_before(int64_t count) {
+    ivec lanes;
+    for (int i = 0; i < LANES; i++) lanes[i] = i;
+    return lanes < (int32_t)(count < 0 ? 0 : count < LANES ? count : LANES);
+}
+
+typedef float quad __attribute__((vector_size(16), aligned(4)));
+
+INLINE float total(vec x) {
+    quad parts[LANES / 4], sum = {0};
+    memcpy(parts, &x, sizeof x);
+    for (int i = 0; i < LANES / 4; i++) sum += parts[i];
+    return (sum[0] + sum[2]) + (sum[1] + sum[3]);
+}
+
+INLINE float highest(vec x) {
+    float top = x[0];
+    for (int lane = 1; lane < LANES; lane++) top = x[lane] > top ? x[lane] : top;
+    return top;
+}
+
 /* NaN stays NaN, so that the train loop can see it. */
 INLINE vec clamp(vec x, float limit) {
     return choose(x > limit, ZERO + limit, choose(x < -limit, ZERO - limit, x));
@@ -52,6 +76,11 @@ INLINE vec exp_parts(vec x, vec *q) {
     vec tail = 1 / 24.0f + r * (1 / 120.0f + r * (1 / 720.0f + r * (1 / 5040.0f)));
     *q = r + r * r * (0.5f + r * (1 / 6.0f + r * tail));
     return (vec)(((uvec)shifted + 127) << 23);
+}
+
+INLINE vec exponential(vec x) {
+    vec q, power = exp_parts(x, &q);
+    return power * q + power;
 }
 
 INLINE vec sigmoid(vec x) {

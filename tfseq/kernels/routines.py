@@ -1,0 +1,133 @@
+"""The C kernel's other routines, on NumPy arrays. No input is ever written.
+
+Given an `error`, the gradient of its output, a routine returns the gradients of its inputs.
+"""
+
+import dataclasses
+import functools
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+
+from tfseq.kernels.library import LINE, WORK_PER_THREAD, Library, checked
+
+_SLICE, _RUN, _NORM_ROWS, _QUERIES = 256, 8192, 64, 48  # As in c/job.h.
+
+
+@dataclasses.dataclass(frozen=True)
+class Routines:
+    library: Library
+    threads: int
+
+    def matmul(
+        self, a: Any, b: Any, transpose_a: bool, transpose_b: bool, bias: Any = None
+    ) -> np.ndarray:
+        """Returns a . b + bias for two matrices, each of which may be given transposed."""
+        rows, depth = a.shape[::-1] if transpose_a else a.shape
+        columns, block = b.shape[0 if transpose_b else 1], self.library.block
+        arrays = dict(a=checked(a, a.shape), bias=checked(bias, (columns,)))
+        arrays["b"] = checked(b, (columns, depth) if transpose_b else (depth, columns))
+        if not rows * depth * columns:
+            return np.zeros((rows, columns), np.float32) + (0 if bias is None else bias)
+        arrays["c"] = self.library.empty(rows, columns)
+        threads = self._threads_for(max(rows, 12) * depth * columns // 50)  # Reading b takes time.
+        size = _rectangle(rows, columns, threads, block)
+        tasks = -(-rows // size[0]) * -(-columns // size[1])
+        if transpose_a:
+            arrays["scratch"] = self.library.empty(tasks * (size[0] + block) * _SLICE)
+        numbers = rows, depth, columns, transpose_a, transpose_b, *size
+        self.library.run("matmul", threads, tasks, *numbers, **arrays)
+        return arrays["c"]
+
+    def softmax(self, logits: Any, targets: Any, spread: float, error: Any = None) -> Any:
+        """For logits [N, V], returns the results of `surprise`. `error` is that of the first."""
+        (rows, classes), empty = logits.shape, self.library.empty
+        if np.any((targets < 0) | (targets >= classes)):
+            raise ValueError(f"a target lies outside the {classes} classes")
+        found = dict[str, Any](totals=empty(rows), sums=empty(rows))
+        found.update(logits=checked(logits, logits.shape), likeliest=np.empty(rows, np.int32))
+        found.update(targets=checked(targets, (rows,), np.int32), factors=checked(error, (rows,)))
+        found["gradient"] = None if error is None else empty(rows, classes)
+        self.library.run("softmax", self._threads_for(logits.size), rows, classes, spread, **found)
+        if error is not None:
+            return found["gradient"]
+        top, chosen = (logits[np.arange(rows), ids] for ids in (found["likeliest"], targets))
+        with np.errstate(all="ignore"):  # The train loop reports what is not finite.
+            losses = np.log(found["totals"]) + (top - chosen)
+            gaps = classes * (chosen - top) - found["sums"]
+            smoothed = losses + np.float32(spread) * gaps if spread else losses
+        return [smoothed, losses, found["likeliest"]]
+
+    def norm(self, x: Any, scale: Any, bias: Any, epsilon: float, error: Any = None) -> Any:
+        """Normalises the last axis."""
+        rows, width = math.prod(x.shape[:-1]), x.shape[-1]
+        tasks, result = -(-rows // _NORM_ROWS), self.library.empty(*x.shape)
+        arrays = dict(x=checked(x, x.shape), error=checked(error, x.shape), result=result)
+        arrays.update(scale=checked(scale, (width,)), bias=checked(bias, (width,)))
+        sums: Any = None if error is None else self.library.empty(tasks, 2, width)
+        numbers = self._threads_for(x.size), tasks, rows, width, epsilon
+        self.library.run("norm", *numbers, sums=sums, **arrays)
+        with np.errstate(all="ignore"):
+            return result if error is None else [result, sums[:, 0].sum(0), sums[:, 1].sum(0)]
+
+    def gelu(self, x: Any, approximate: bool, error: Any = None) -> np.ndarray:
+        result, numbers = self.library.empty(*x.shape), (*self._runs(x.size), approximate)
+        arrays = dict(x=checked(x, x.shape), error=checked(error, x.shape))
+        self.library.run("gelu", *numbers, result=result, **arrays)
+        return result
+
+    def mask(self, shape: Any, first_row: int, seed: int, step: int, rate: float) -> np.ndarray:
+        """Returns the rows of a dropout mask from `first_row` on."""
+        result = self.library.empty(*shape.tolist())
+        numbers = int(first_row) * math.prod(result.shape[1:]), seed, int(step), rate
+        kept = np.float32(1) / np.float32(1 - rate)
+        self.library.run("mask", *self._runs(result.size), *numbers, kept, result=result)
+        return result
+
+    def attention(
+        self, q: Any, k: Any, v: Any, real: Any, back: Any, keep: Any, error: Any = None
+    ) -> Any:
+        """The arrays are those of `Attention` in c/job.h."""
+        (rows, steps, heads, width), size, values = q.shape, k.shape[1], v.shape[3]
+        if back is not None and size < steps:
+            raise ValueError(f"{steps} causal queries have only {size} keys")
+        empty, shape = self.library.empty, (rows, steps, heads, values)
+        arrays = dict(q=checked(q, q.shape), k=checked(k, (rows, size, heads, width)))
+        arrays.update(v=checked(v, (rows, size, heads, values)), error=checked(error, shape))
+        arrays.update(real=checked(real, (rows, size), np.bool_))
+        arrays.update(back=checked(back, (rows, steps), np.int32))
+        arrays.update(keep=checked(keep, (rows, heads, steps, size)))
+        found = {"result": empty(*shape if error is None else q.shape)}
+        if error is not None:
+            found.update(d_k=empty(*k.shape), d_v=empty(*v.shape))
+        threads = self._threads_for(rows * heads * max(steps, 12) * size * width // 10)
+        tasks, block = min(rows * heads, 4 * threads), max(self.library.block, LINE)
+        keys, widest = (-(-n // block) * block for n in (size, max(width, values)))
+        room = keys * (1 + 2 * _QUERIES + 3 * widest) + _QUERIES * widest
+        numbers = threads, tasks, rows, heads, steps, size, width, values, room, width**-0.5
+        self.library.run("attention", *numbers, scratch=empty(tasks, room), **arrays, **found)
+        return found["result"] if error is None else list(found.values())
+
+    def _threads_for(self, work: int) -> int:
+        return max(1, min(self.threads, work // WORK_PER_THREAD))
+
+    def _runs(self, size: int) -> tuple[int, int, int]:
+        return self._threads_for(size), -(-size // _RUN), size
+
+
+@functools.lru_cache(1024)
+def _rectangle(rows: int, columns: int, threads: int, block: int) -> tuple[int, int]:
+    """Returns the size of a task. Each one packs its operands, so large ones waste least."""
+
+    def split(down: int, across: int) -> tuple[int, int]:
+        return -(-rows // down), -(-columns // (across * block)) * block
+
+    def cost(size: tuple[int, int]) -> int:
+        tasks = -(-rows // size[0]) * -(-columns // size[1])
+        return -(-tasks // threads) * (size[0] + 24) * (size[1] + 24)
+
+    least = -(-rows // 300)  # A slice of more rows would not fit the second cache.
+    ways = itertools.product(range(least, least + threads + 1), range(1, threads + 1))
+    return min((split(*way) for way in ways), key=cost)
