@@ -12,6 +12,8 @@ from lab import assert_same
 
 from tfseq.config.loader import load_config
 from tfseq.config.script import Override
+from tfseq.errors import DataError
+from tfseq.formats.symbols import read_symbol_list
 from tfseq.training.progress import Progress
 from tfseq.training.rate import RateController
 from tfseq.vocab.listed import ListedSymbols
@@ -162,3 +164,20 @@ def test_all_that_is_unsupported_is_listed_at_once(lab):
     lab.write("config.py", CONFIG + "train['corpus_file'] = lambda: 1 / 0")
     assert "train.corpus_file: its function failed" in lab.refusal("train")
     lab.train("--dry_run", train__corpus_file="dev")
+
+
+def test_a_word_outside_the_vocabulary_is_not_shown_as_another(lab):
+    lab.train(num_epochs=1)
+    result = lab.run("predict", "--score", "--jsonl", "--input", lab.write("new", "a zebra\n"))
+    assert json.loads(result.out)["tokens"] == ["a", "", "<sb>"] and "a zebra" in result.log
+
+
+def test_empty_lines_in_a_list_of_symbols_are_named(lab):
+    with pytest.raises(DataError, match="list:4: is a second empty line"):
+        read_symbol_list(lab.write("list", "a\n\nb\n\n"))
+
+
+def test_a_run_whose_training_never_began_says_so(lab):
+    lab.write("train.gz", gzip.compress(b"a zebra"))
+    lab.refusal("train")
+    assert "holds no model" in lab.refusal("predict", "--model=run")

@@ -74,8 +74,9 @@ def test_a_bad_sequence_is_named(lab, key, value, message):
 def test_bad_files_are_refused(lab):
     write_hdf("dev.h5", [x[:, :1] for x in DEV[0]], DEV[1])
     assert "'take 0' has 1 features per step, but the training data has 2" in lab.refusal("train")
-    write_hdf("dev.h5", *DEV, labels="cab")
-    assert "in another order" in lab.refusal("train")
+    for labels in ("cab", "cbd"):
+        write_hdf("dev.h5", *DEV, labels=labels)
+        assert "calls id 0 of 'classes' 'c', but the model 'a'" in lab.refusal("train")
     lab.write("dev.h5", (lab.folder / "train.h5").read_bytes()[:3000])
     assert "dev.h5: is cut or damaged" in lab.refusal("train")
     with h5py.File("dev.h5", "w") as file:

@@ -47,6 +47,11 @@ def test_raw_text_is_split_as_the_training_data_was(taught, expected):
     assert split("Bo's dog doesn't like Mr. Wu, a part-time vet (3.5%).", taught) == expected
 
 
+def test_one_example_outweighs_the_usual_rules():
+    taught = ["Bo didn ' t pay 3 . 50 at https : / / a . org"]
+    assert split("Ada's 2.5 https://b", taught) == "Ada ' s 2 . 5 https : / / b"
+
+
 def test_characters_are_tokens_if_they_were_in_training():
     assert split("北京ab。", ["我 在 上 海 。"]) == "北 京 a b 。"
 

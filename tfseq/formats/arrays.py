@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import textwrap
 import weakref
 import zipfile
 import zlib
@@ -90,7 +91,9 @@ class ArrayFile:
         except UserError:
             raise
         except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-            problem = f"is cut or damaged, or holds Python objects ({str(error)[:100]})"
+            problem = (
+                f"is cut or damaged, or holds Python objects ({textwrap.shorten(str(error), 160)})"
+            )
             raise DataError(self.path, f"{problem}; write it anew") from None
 
     def _open_hdf(self, file: Any) -> None:

@@ -44,6 +44,6 @@ def _steps(value: Any, field: Field) -> Any:
         raise ValueError(f"give numbers of the shape [{axes}]")
     if field.classes and not np.all((array >= 0) & (array < field.classes) & (array % 1 == 0)):
         raise ValueError(f"give whole numbers from 0 to {field.classes - 1}")
-    if not np.all(np.abs(array) <= np.finfo(np.float32).max):
-        raise ValueError("give finite numbers")
+    for place in np.argwhere(~(np.abs(array) <= np.finfo(np.float32).max)):
+        raise ValueError(f"step {place[0]} holds {array[tuple(place)]}; give finite numbers")
     return array.astype(field.dtype)

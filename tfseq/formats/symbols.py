@@ -11,7 +11,12 @@ from tfseq.formats.text import read_lines
 
 def read_symbol_list(path: Path) -> dict[str, int]:
     """Reads one symbol per line. An empty line takes an id too."""
-    return _checked([(line, n) for n, line in enumerate(_lines(path))], path)
+    lines = _lines(path)
+    for number in [n for n, line in enumerate(lines, 1) if not line][1:]:
+        raise DataError(
+            f"{path}:{number}", "is a second empty line, and each takes an id; remove it"
+        )
+    return _checked([(line, n) for n, line in enumerate(lines)], path)
 
 
 def read_symbol_map(path: Path) -> dict[str, int]:
@@ -54,7 +59,8 @@ def _checked(pairs: list[tuple[str, int]], path: Path) -> dict[str, int]:
     found: dict[str, int] = {}
     for symbol, number in pairs:
         if found.setdefault(symbol, number) != number:
-            raise DataError(path, f"gives {show(symbol)} the ids {found[symbol]} and {number}")
+            problem = f"gives {show(symbol)} the ids {found[symbol]} and {number}"
+            raise DataError(path, f"{problem}; keep one")
     ids = set(found.values())
     for lacking in sorted(set(range(len(ids) or 1)) - ids):
         raise DataError(path, f"has no symbol with the id {lacking}; number them from 0")

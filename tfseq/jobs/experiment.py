@@ -336,6 +336,8 @@ def stored_experiment(model: str, overrides: Sequence[Override], place: str) -> 
     run = RunDirectory(model)
     if not run.exists():
         raise ConfigError(place, f"{model} is not a run directory; check the path")
+    if not run.has_settings() and not run.checkpoint_steps():
+        raise ConfigError(place, f"{model} holds no model, since its training failed; train it")
     values, stored = {**run.read_settings(), **_THIS_MACHINE, "model": model}, run.read_task()
     # A built-in class must not take the place of the user's own with that name.
     classes = dict.fromkeys(stored.get("own_classes", ()))

@@ -79,6 +79,9 @@ class RunDirectory:
     def write_settings(self, settings: Settings) -> None:
         self._write(self.path / "config.json", settings.values(), indent=2)
 
+    def has_settings(self) -> bool:
+        return (self.path / "config.json").exists()
+
     def read_settings(self) -> dict[str, Any]:
         return self._read(self.path / "config.json")
 

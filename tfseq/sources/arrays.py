@@ -68,9 +68,8 @@ class Arrays(OrderedSource):
         firsts, opened = entry.arrays["firsts"], functools.lru_cache(_OPEN_FILES)(ArrayFile)
         for path, named in zip(paths, entry.facts["labels"], strict=True):
             for key in named.keys() & vocabularies.keys() - ({"classes"} if self.labels else set()):
-                known = vocabularies[key].names()
-                if named[key] != known and sorted(named[key]) == sorted(known):
-                    raise DataError(path, f"numbers the labels of {key!r} in another order")
+                if named[key] != ["dummy-label"]:  # RETURNN writes this if there are no names.
+                    _check_names(path, key, named[key], vocabularies[key].names())
 
         def locate(number: int) -> tuple[ArrayFile, int]:
             index = int(np.searchsorted(firsts, number, "right")) - 1
@@ -192,3 +191,11 @@ class _Moments:
         spread = np.sqrt(np.maximum(square - mean**2, 0))
         spread = np.where(spread > 1e-30, spread, 1)
         return {"mean": (mean + self._origin).tolist(), "spread": spread.tolist()}
+
+
+def _check_names(path: Path, key: str, names: list[str], known: list[str]) -> None:
+    for number, (own, other) in enumerate(zip(names, known, strict=False)):
+        if own != other:
+            problem = f"calls id {number} of {key!r} {show(own)}, but the model {show(other)}"
+            fix = "renumber it, or set train.labels if only the names differ"
+            raise DataError(path, f"{problem}; {fix}")

@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from tfseq.compat import traced
 from tfseq.data.dataset import Dataset
-from tfseq.errors import ConfigError, length_errors
+from tfseq.errors import ConfigError, length_errors, show
 from tfseq.formats.files import STDIN
 from tfseq.formats.text import read_lines
 from tfseq.formats.texts import input_files
@@ -60,12 +60,16 @@ class LanguageModelPredictor(Predictor):
             lines = itertools.chain.from_iterable(files)
         else:
             lines = self.texts(flags, path)
-        impossible = 0
+        impossible, first = 0, b""
         for text, answer in self.scores(lines, batch_size):
-            impossible += answer["log_prob"] == -math.inf
+            if answer["log_prob"] == -math.inf:
+                impossible, first = impossible + 1, first or text
             yield json_line(answer) if flags.jsonl else b"%.6f\t%s" % (answer["log_prob"], text)
         if impossible:
-            log.warning("%d lines hold a byte outside the vocabulary, and score -inf", impossible)
+            problem = (
+                "%d lines hold a symbol outside the vocabulary, and score -inf; the first is %s"
+            )
+            log.warning(problem, impossible, show(first))
 
     def scores(self, texts: Iterable[bytes], batch_size: int) -> Iterator[tuple[bytes, Answer]]:
         """Yields each text with its `log_prob`, `tokens` and `token_log_probs`."""

@@ -80,8 +80,8 @@ class TextModel:
         total = tf.math.unsorted_segment_sum(
             tf.cast(each, tf.float64), ids.value_rowids(), tf.size(text)
         )
-        tokens = tf.gather(self.vocabulary.symbols, tf.maximum(ids.values, 0))
-        if self.vocabulary.unit == "byte":  # One outside the vocabulary has no id.
+        tokens = tf.gather([b"", *self.vocabulary.symbols], ids.values + 1)  # -1 is none of them.
+        if self.vocabulary.unit == "byte":
             tokens = tf.strings.bytes_split(text).values
         return {
             "log_prob": tf.cast(total, tf.float32),

@@ -48,7 +48,8 @@ def learn_rules(sentences: Sequence[Sequence[str]]) -> Rules:
     text = "\n".join(map(" ".join, sentences))
     clitics = "|".join(map(_literal, _clitics(counts, text)))
     rules = [(rf"(?i)(?:{clitics})\b", r" \0")] if clitics else []
-    pattern = _general_pattern(_joined_marks(text), text.count("://") >= text.count("http :"))
+    cut_addresses = len(re.findall("https? :", text))
+    pattern = _general_pattern(_joined_marks(text), text.count("://") >= cut_addresses)
     pairs = collections.Counter(x for tokens in sentences for x in itertools.pairwise(tokens))
     whole = sorted(_exceptions(counts, pairs, [*rules, (pattern, r"\0 ")]), key=len, reverse=True)
     ends = (r"\b" if token[-1].isascii() and token[-1].isalnum() else "" for token in whole)
@@ -64,7 +65,7 @@ def _clitics(counts: Mapping[str, int], text: str) -> list[str]:
 def _joined_marks(text: str) -> dict[str, list[str]]:
     """Counts distinct contexts, so that one frequent token does not set a rule."""
     balance = collections.defaultdict[tuple[str, str], float](float)
-    balance.update({(place, mark): 0.5 for place, marks in _USUAL.items() for mark in marks})
+    balance.update({(place, mark): 0.2 for place, marks in _USUAL.items() for mark in marks})
     for place, pattern in _PLACES.items():
         found = [(match["all"], match["mark"]) for match in re.finditer(pattern, text)]
         for context, mark in found if place == "doubled" else dict.fromkeys(found):
