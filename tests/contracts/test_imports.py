@@ -19,7 +19,7 @@ from tfseq.vocab.base import VOCABULARIES
 TIERS = [
     "errors atomic seeds __version__",
     "process structs",
-    "compat guards logs options registry rows search",
+    "compat guards logs options registry rows sampling search",
     "returnn kernels data formats",
     "config layers losses vocab",
     "network pretrained runs sources",

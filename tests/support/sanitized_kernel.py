@@ -5,7 +5,8 @@ import sys
 
 import numpy as np
 
-from tfseq.kernels.call import Call
+from tfseq.kernels.call import WIDTHS, Call
+from tfseq.kernels.chain import Step, sample
 from tfseq.kernels.library import Library
 from tfseq.kernels.recurrence import Form, Recurrence
 from tfseq.kernels.routines import Routines
@@ -42,6 +43,20 @@ def run(kernel, kind, steps, rows, units):
     return [y, last, *operands, *call.backward(saved, normal(*y.shape), normal(*last.shape))]
 
 
+def run_chain(kernel, kind, units, limit):
+    rng = np.random.default_rng(units)
+
+    def normal(*shape):
+        return (rng.normal(size=shape) / 3).astype(np.float32)
+
+    cell = Recurrence(Form(kind), [normal(units, gates * units) for gates in GATES[kind]], {})
+    parts, gates, _ = WIDTHS[kind]
+    steps = [Step(normal(21, 3), normal(3)), Step(normal(3, gates * units), None, cell=cell)]
+    steps.append(Step(normal(21, units), normal(21), True))
+    rows = np.array([20, 0]), [5, 0], rng.random((2, 5)), [limit] * 2, [2, 2], [0.9, 1]
+    return [sample(Routines(kernel, 3), steps, 21, *rows, normal(2, parts * units))]
+
+
 def run_routines(kernel, rows, steps, more, width):
     rng, routines = np.random.default_rng(steps + rows + width), Routines(kernel, 3)
 
@@ -66,6 +81,7 @@ if "avx2" in names:
 kernels = [Exact(sys.argv[1], name) for name in sorted(names)]
 for function, *case in itertools.chain(
     itertools.product([run], GATES, (0, 1, 4), (0, 1, 11, 70), (1, 17, 32, 45, 66)),
+    itertools.product([run_chain], GATES, (1, 17, 32), (1, 4, 21)),
     itertools.product([run_routines], (0, 3), (0, 1, 13, 50), (0, 37), (1, 16, 35)),
 ):
     first, *others = (function(kernel, *case) for kernel in kernels)

@@ -12,7 +12,7 @@ import pytest
 import tensorflow as tf
 from lab import TEXT, assert_same
 
-from tfseq.search import draw
+from tfseq.sampling import Controls, drawer
 
 LINES = [line.strip() for line in TEXT[:3000].splitlines() if line.strip()]
 WORDS = """
@@ -109,7 +109,7 @@ def test_bytes_outside_the_vocabulary(lab):
 def test_draws_follow_the_truncated_distribution(temperature, top_k, top_p, expected):
     log_probs = tf.math.log(tf.tile([[0.1, 0.5, 0.15, 0.25]], [1000, 1]))
     controls = (tf.fill([1000], value) for value in (temperature, top_k, top_p))
-    ids = draw(log_probs, tf.range(1000.0) / 1000, *controls)
+    ids = drawer(4, Controls(*controls))(log_probs, np.arange(1000)[:, None] / 1000)
     np.testing.assert_allclose(np.bincount(ids, minlength=4) / 1000, expected, atol=2e-3)
 
 

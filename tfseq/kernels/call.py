@@ -1,16 +1,15 @@
 """The C kernel's recurrence, on NumPy arrays."""
 
-import ctypes
 from typing import Any
 
 import numpy as np
 
-from tfseq.kernels.library import LINE, WORK_PER_THREAD, Library, Stage, checked
+from tfseq.kernels.library import LINE, WORK_PER_THREAD, Library, Stage, checked, filled
 from tfseq.kernels.recurrence import Recurrence
 
-_MAX_CARRY = 4
+MAX_CARRY = 4
 # In the order of `enum Kind`: the state, the projected input and `saved`, in multiples of N.
-_WIDTHS = {"rhn": (1, 2, 3), "lstm": (2, 4, 6), "gru": (1, 3, 4), "gru_reset_after": (1, 3, 5)}
+WIDTHS = {"rhn": (1, 2, 3), "lstm": (2, 4, 6), "gru": (1, 3, 4), "gru_reset_after": (1, 3, 5)}
 
 
 class Call:
@@ -20,14 +19,14 @@ class Call:
         self, library: Library, threads: int, cell: Recurrence, mask: Any, reset: Any, keep: Any
     ) -> None:
         self._library, self._threads, self._cell = library, threads, cell
-        self._parts, self._gates, self._saved_width = _WIDTHS[cell.form.kind]
+        self._parts, self._gates, self._saved_width = WIDTHS[cell.form.kind]
         (self._steps, self._rows), self._units = mask.shape, len(cell.matrices[0])
         self._block, self._blocks = library.block, -(-self._units // library.block)
         self._state_shape = (self._rows, self._parts * self._units)
         self._shared = {
             "mask": checked(mask, mask.shape, np.bool_),
             "reset": checked(reset, mask.shape, np.bool_),
-            "carry": self._library.empty(self._blocks, self._rows, _MAX_CARRY * self._block),
+            "carry": self._library.empty(self._blocks, self._rows, MAX_CARRY * self._block),
         }
         if keep is not None:
             self._shared["keep"] = checked(keep, (self._rows, self._units))
@@ -79,7 +78,7 @@ class Call:
 
     def _run(self, arrays: dict[str, Any], result: str, results: list[Any], kept: int) -> None:
         (form, matrices, biases), units = self._cell, self._units
-        stages, alive = (Stage * len(matrices))(), []
+        stages = []
         for k, matrix in enumerate(matrices):
             gates = 2 - k if form.kind == "gru" else self._gates
             own = {
@@ -89,12 +88,13 @@ class Call:
             }
             if k in biases:
                 own["bias"] = checked(biases[k], (gates * units,))
-            stages[k] = Stage(gates, **{name: x.ctypes.data for name, x in own.items()})
-            alive.append(own)
+            stages.append(filled(Stage, gates, **own))
         threads = max(1, min(self._threads, self._rows * matrices[0].size // WORK_PER_THREAD))
         sizes = self._steps, self._rows, units, len(matrices), threads
         widths = self._parts, self._gates, self._saved_width, kept
-        kind, clips = list(_WIDTHS).index(form.kind), (form.state_clip, form.gate_clip)
-        numbers = kind, *sizes, *widths, *clips, ctypes.addressof(stages)
+        kind, clips = list(WIDTHS).index(form.kind), (form.state_clip, form.gate_clip)
+        numbers = kind, *sizes, *widths, *clips
         request = "backward" if result == "errors" else "forward"
-        self._library.run(request, *numbers, **arrays, **self._shared)
+        self._library.run(
+            request, *numbers, stages=(Stage * len(stages))(*stages), **arrays, **self._shared
+        )

@@ -20,6 +20,7 @@ def _struct(integers: str, doubles: str, pointers: str) -> Any:
 
 
 Stage = _struct("gates", "", "matrix bias packed inputs errors")
+Link = _struct("kind stage units projected_gates", "", "product projected carry operand")
 _JOB = _struct(
     "kind steps rows units stage_count threads parts projected_gates saved_width kept",
     "state_clip gate_clip",
@@ -44,6 +45,11 @@ _REQUESTS = {  # In the order of `enum Request`.
         "scale",
         "q k v real back keep error result d_k d_v scratch",
     ),
+    "sample": _struct(
+        "threads tasks steps last width link_count symbols limit",
+        "factor share",
+        "table bias uniform links input keys ids",
+    ),
 }
 _NUMBERS = {name: number for number, name in enumerate(_REQUESTS)}
 
@@ -61,10 +67,9 @@ class Library:
         self._run.restype = None
         self.block: int = library[f"tfseq_block_{self.instruction_set}"]()
 
-    def run(self, request: str, *numbers: Any, **arrays: np.ndarray | None) -> None:
-        """Takes the first fields of the request's struct in order, and its arrays by name."""
-        pointers = {name: x.ctypes.data for name, x in arrays.items() if x is not None}
-        self._run(_NUMBERS[request], ctypes.byref(_REQUESTS[request](*numbers, **pointers)))
+    def run(self, request: str, *numbers: Any, **arrays: Any) -> None:
+        """The arguments are those of `filled`."""
+        self._run(_NUMBERS[request], ctypes.byref(filled(request, *numbers, **arrays)))
 
     def empty(self, *shape: int) -> np.ndarray:
         """Allocates on a cache line: the kernel needs that, and TensorFlow then does not copy."""
@@ -82,6 +87,18 @@ def installed_library() -> Library | None:
         return Library(spec.origin) if spec and spec.origin else None
     except (OSError, AttributeError):
         return None
+
+
+def filled(kind: Any, *numbers: Any, **arrays: Any) -> Any:
+    """Returns a struct, or that of a request, with its first fields and its arrays or structs."""
+    pointers = {
+        name: x.ctypes.data if isinstance(x, np.ndarray) else ctypes.addressof(x)
+        for name, x in arrays.items()
+        if x is not None
+    }
+    struct = _REQUESTS.get(kind, kind)(*numbers, **pointers)
+    struct.alive = arrays
+    return struct
 
 
 def checked(array: Any, shape: tuple[int, ...], dtype: type = np.float32) -> Any:

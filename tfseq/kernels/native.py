@@ -50,14 +50,19 @@ class Native:
 
     def routine(self, method: Callable[..., Any], types: Any, *arguments: Any) -> Any:
         """Calls a method of Routines, with the tensors among its arguments as arrays."""
-        routines = Routines(self.library, self.threads)
-        fixed = [... if tf.is_tensor(x) else x for x in arguments]
+        routines, flat = Routines(self.library, self.threads), tf.nest.flatten(arguments)
+        fixed = [... if tf.is_tensor(x) else x for x in flat]
+        structure = tf.nest.pack_sequence_as(arguments, fixed)
+        nested = any(map(tf.nest.is_nested, arguments))
 
         def on_arrays(*arrays: Any) -> Any:
             given = iter(arrays)
-            return method(routines, *(next(given) if x is ... else x for x in fixed))
+            found = [next(given) if x is ... else x for x in fixed]
+            return method(
+                routines, *tf.nest.pack_sequence_as(structure, found) if nested else found
+            )
 
-        tensors = [x for x in arguments if tf.is_tensor(x)]
+        tensors = [x for x in flat if tf.is_tensor(x)]
         return tf.numpy_function(on_arrays, tensors, types, stateful=False, name=method.__name__)
 
     def differentiable(self, method: Callable[..., Any], inputs: Any, *fixed: Any) -> Tensor:

@@ -25,21 +25,26 @@ class Routines:
         self, a: Any, b: Any, transpose_a: bool, transpose_b: bool, bias: Any = None
     ) -> np.ndarray:
         """Returns a . b + bias for two matrices, each of which may be given transposed."""
+        numbers, arrays = self.product(a, b, transpose_a, transpose_b, bias)
+        if a.size and b.size:
+            self.library.run("matmul", *numbers, **arrays)
+        else:
+            arrays["c"][:] = 0 if bias is None else bias
+        return arrays["c"]
+
+    def product(self, a: Any, b: Any, transpose_a: bool, transpose_b: bool, bias: Any) -> Any:
+        """Returns the numbers and the arrays of a Matmul."""
         rows, depth = a.shape[::-1] if transpose_a else a.shape
         columns, block = b.shape[0 if transpose_b else 1], self.library.block
         arrays = dict(a=checked(a, a.shape), bias=checked(bias, (columns,)))
         arrays["b"] = checked(b, (columns, depth) if transpose_b else (depth, columns))
-        if not rows * depth * columns:
-            return np.zeros((rows, columns), np.float32) + (0 if bias is None else bias)
         arrays["c"] = self.library.empty(rows, columns)
         threads = self._threads_for(max(rows, 12) * depth * columns // 50)  # Reading b takes time.
-        size = _rectangle(rows, columns, threads, block)
+        size = _rectangle(rows or 1, columns or 1, threads, block)
         tasks = -(-rows // size[0]) * -(-columns // size[1])
         if transpose_a:
             arrays["scratch"] = self.library.empty(tasks * (size[0] + block) * _SLICE)
-        numbers = rows, depth, columns, transpose_a, transpose_b, *size
-        self.library.run("matmul", threads, tasks, *numbers, **arrays)
-        return arrays["c"]
+        return (threads, tasks, rows, depth, columns, transpose_a, transpose_b, *size), arrays
 
     def softmax(self, logits: Any, targets: Any, spread: float, error: Any = None) -> Any:
         """For logits [N, V], returns the results of `surprise`. `error` is that of the first."""

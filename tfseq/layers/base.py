@@ -8,6 +8,7 @@ import keras
 import tensorflow as tf
 
 from tfseq.errors import ConfigError, unknown
+from tfseq.kernels.chain import Step
 from tfseq.registry import Registry
 from tfseq.structs import Field, Nest, Tensor
 
@@ -146,6 +147,10 @@ class Layer(keras.layers.Layer):
     def prepare_links(self, offered: Offered) -> Nest:
         """Does the work on links that all steps share. Each result has the batch axis first."""
         return ()
+
+    def native_step(self, is_output: bool) -> Step | None:
+        """Internal: describes a step to the C kernel, if that can compute it."""
+        return None
 
     def in_network(self, inputs: Tensor, offered: Offered) -> Any:
         """Calls the layer with the arguments that its `call` names."""

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from tfseq.compat import own_copy
 from tfseq.errors import ConfigError
+from tfseq.kernels.chain import Step
 from tfseq.kernels.fused import affine, native_if
 from tfseq.layers.base import Layer, Shape, register_layer
 from tfseq.layers.initializers import Init, in_place, initializer
@@ -94,6 +95,12 @@ class Linear(Layer):
             matrix = tf.cast(tf.convert_to_tensor((self.tie_to or self).W), inputs.dtype)
             y = affine(self.backend, inputs, matrix, bias, transpose=self._by_rows)
         return y if logits else activation_function(self.activation, self.backend)(y)
+
+    def native_step(self, is_output: bool) -> Step | None:
+        if type(self).call is not Linear.call or (self.activation and not is_output):
+            return None
+        bias = tf.convert_to_tensor(self.b) if self.with_bias else None
+        return Step(tf.convert_to_tensor((self.tie_to or self).W), bias, self._by_rows)
 
     def weights_of(self, outputs: Tensor) -> Pair:
         """Returns the float32 weights [N, F] and biases [N] of the outputs numbered [N].

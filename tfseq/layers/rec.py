@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from tfseq.compat import autocast, under_xla
 from tfseq.errors import ConfigError
+from tfseq.kernels.chain import Step
 from tfseq.kernels.fused import choose_backend, run_fused
 from tfseq.kernels.recurrence import Chunk
 from tfseq.layers.base import Layer, Link, Offered, Shape, check_sequence, register_layer
@@ -129,6 +130,13 @@ class Rec(Layer):
             return super().step_in_network(x, offered, t)
         with autocast(self):
             return self.step(x, offered["state"], t, *map(offered.get, ("mask", "noise", "tally")))
+
+    def native_step(self, is_output: bool) -> Step | None:
+        if type(self).call is not Rec.call or self.backend is None:
+            return None
+        return Step(
+            self.cell.read(self.cell.W), self.cell.input_bias(), cell=self.cell.recurrence()
+        )
 
     def _keep(self, noise: Noise | None, rows: Tensor) -> Tensor | None:
         if noise is None or not self.cell.dropout:

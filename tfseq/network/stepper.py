@@ -25,8 +25,6 @@ _DECLARE = (
 class Stepper:
     """A step has two halves: `predict` scores the next symbol, and `advance` takes one in.
 
-    They have the form that `beam_search` asks for.
-
     Args:
         caller: Has run the layers that come before the steps, if there are any.
         nodes: The layers that step, in order.
@@ -67,12 +65,12 @@ class Stepper:
         return state
 
     def predict(self, state: State, context: Nest) -> tuple[Tensor, Nest]:
-        """Returns log-probabilities [N, V], and the notes that `advance` needs."""
+        """Returns logits [N, V], and the notes that `advance` needs."""
         out = self._first_half(state, context)
         stale = {self._symbol, *(node.name for node in self._shifts)}
         values = {k: v for k, v in out.values.items() if k in self._later - self._constants}
         notes = values, {k: v for k, v in out.state.items() if k not in stale}
-        return tf.nn.log_softmax(out.logits[self._scores]), notes
+        return out.logits[self._scores], notes
 
     def advance(self, notes: Nest, ids: Tensor, context: Nest) -> Outputs:
         """Ends the step with the symbols `ids` [N]. The result has the new state."""
@@ -179,8 +177,9 @@ class Decoder:
         known = caller.built.fields[self.choice.name].width
 
         def predict(state: State, context: Nest) -> tuple[Tensor, Nest]:
-            log_probs, notes = stepper.predict(state, context)
-            return log_probs[:, :known], notes
+            logits, notes = stepper.predict(state, context)
+            log_probs = tf.nn.log_softmax(logits)
+            return log_probs if logits.shape[1] == known else log_probs[:, :known], notes
 
         def advance(notes: Nest, ids: Tensor, context: Nest) -> tuple[State, Tensor]:
             out = stepper.advance(notes, ids, context)

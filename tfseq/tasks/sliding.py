@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfseq.search import draw
+from tfseq.sampling import Controls, drawer
 from tfseq.structs import Batch, State, Tensor
 from tfseq.tasks.limits import group_steps, in_groups
 from tfseq.tasks.text_model import LAST, TextModel
@@ -59,12 +59,12 @@ class SlidingModel(TextModel):
         later = tf.ragged.range(ids.row_starts() + tf.cast(begins, tf.int64), ids.row_limits())
         return super().read(tf.gather(ids.values, later), tf.where(begins[:, None], fresh, state))
 
-    def continued(self, ids: Tensor, length: Tensor, uniform: Tensor, controls: Any) -> Tensor:
+    def continued(self, ids: Tensor, length: Tensor, uniform: Tensor, controls: Controls) -> Tensor:
         """Goes row by row, with a cache that is only as long as the row's context."""
 
         def row(number: Tensor, found: Tensor) -> tuple[Tensor, Tensor]:
-            prompt, own = ids[number], [x[number][None] for x in controls]
-            numbers = tf.pad(uniform[number], [[tf.size(prompt), 0]])
+            prompt, own = ids[number], Controls(*(x[number][None] for x in controls))
+            numbers = tf.cast(tf.pad(uniform[number], [[tf.size(prompt), 0]]), tf.float64)
             end = tf.size(prompt) + length[number]
             more = lambda text: [self._fill_window(text, end, numbers, own)]  # noqa: E731
             [text] = tf.while_loop(lambda text: tf.size(text) < end, more, [prompt], [vector])
@@ -74,7 +74,9 @@ class SlidingModel(TextModel):
         shapes = tf.TensorShape([]), vector
         return tf.while_loop(lambda n, _: n < tf.size(length), row, loop, shapes, 1)[1]
 
-    def _fill_window(self, text: Tensor, end: Tensor, uniform: Tensor, controls: Any) -> Tensor:
+    def _fill_window(
+        self, text: Tensor, end: Tensor, uniform: Tensor, controls: Controls
+    ) -> Tensor:
         """Extends ids [T] until the window has to slide, or there are `end` of them."""
         size = tf.size(text)
         first = self._slides(size) * self._stride
@@ -90,13 +92,11 @@ class SlidingModel(TextModel):
             shapes |= {key: x.shape for key, x in (memory.specs | memory.parts).items()}
 
         def extend(text: Tensor, state: State) -> tuple[Tensor, State]:
-            log_probs, notes = self.predict(state)
-            ids = draw(log_probs, uniform[tf.size(text)][None], *controls)
-            state = self.stepper.advance(notes, ids, self.stepper.context).state
-            return tf.concat([text, ids], 0), {
-                k: tf.ensure_shape(state[k], shapes[k]) for k in shapes
-            }
+            state = self.extended(state, draw, uniform[tf.size(text)][None, None])
+            state = {key: tf.ensure_shape(state[key], shapes[key]) for key in shapes}
+            return tf.concat([text, state[LAST]], 0), state
 
+        draw = drawer(len(self.vocabulary), controls)
         state = {key: tf.ensure_shape(x, shapes[key]) for key, x in state.items()}
         invariants = tf.TensorShape([None]), shapes
         return tf.while_loop(

@@ -9,12 +9,13 @@ import tensorflow as tf
 from tfseq.compat import traced
 from tfseq.formats.text import MAX_LINE_BYTES
 from tfseq.guards import limited
+from tfseq.kernels import chain
 from tfseq.network.calls import Outputs, Pass
 from tfseq.network.model import Network
 from tfseq.network.state import choose, pack, packed_size, unpack
 from tfseq.network.stepper import Stepper
-from tfseq.search import draw
-from tfseq.structs import Batch, Nest, State, Tensor
+from tfseq.sampling import Controls, drawer
+from tfseq.structs import Batch, State, Tensor
 from tfseq.tasks.flags import MAX_SAMPLE_LENGTH
 from tfseq.tasks.limits import limited_bytes
 from tfseq.vocab.base import Vocabulary
@@ -101,7 +102,8 @@ class TextModel:
     def step(self, text: Tensor, state: Tensor) -> dict[str, Tensor]:
         """Reads more text; returns the `state` and the next symbol's `log_probs` [B, V]."""
         _, state = self.read(self._known_ids(text), state)
-        return {"log_probs": self.predict(self._unpack(state))[0], "state": state}
+        logits, _ = self.stepper.predict(self._unpack(state), self.stepper.context)
+        return {"log_probs": tf.nn.log_softmax(logits)[:, : len(self.vocabulary)], "state": state}
 
     def sample(
         self,
@@ -112,7 +114,7 @@ class TextModel:
         top_p: Tensor,
         seed: Tensor,
     ) -> dict[str, Tensor]:
-        """Returns `text_bytes` [B]: each text, continued by `length` symbols. See `draw`."""
+        """Returns `text_bytes` [B]: each text, continued by `length` symbols. See Controls."""
         fits = (length >= 0) & (length <= MAX_SAMPLE_LENGTH)
         length = limited(length, fits, f"length must be between 0 and {MAX_SAMPLE_LENGTH:,}")
         rows, steps = tf.size(text), tf.reduce_max(tf.concat([length, [1]], 0))
@@ -120,22 +122,31 @@ class TextModel:
         keys = tf.concat([seed, [0]], 0)  # One more, since no rows cannot be stacked.
         uniform = tf.map_fn(lambda key: numbers([key, 0]), keys, fn_output_signature=tf.float32)
         uniform = tf.reshape(uniform[:-1], [rows, steps])
-        ids = self.continued(self._known_ids(text), length, uniform, (temperature, top_k, top_p))
+        ids = self.continued(
+            self._known_ids(text), length, uniform, Controls(temperature, top_k, top_p)
+        )
         ids = tf.RaggedTensor.from_row_lengths(ids, tf.cast(length, tf.int64), validate=False)
         return {"text_bytes": self.vocabulary.decode(text, ids)}
 
-    def continued(self, ids: Tensor, length: Tensor, uniform: Tensor, controls: Any) -> Tensor:
+    def continued(self, ids: Tensor, length: Tensor, uniform: Tensor, controls: Controls) -> Tensor:
         """Returns, flat, the symbols that the numbers `uniform` [B, T] draw after ragged `ids`."""
-        state, steps = self.read(ids, self._fresh(length))[1], tf.shape(uniform)[1]
+        state, size = self._unpack(self.read(ids, self._fresh(length))[1]), len(self.vocabulary)
+        if native := self._native_steps():
+            rows = state.pop(LAST), length, uniform, controls.limit(size), controls.factor()
+            given = native, size, *rows, controls.top_p, *(state[k] for k in self.network.memories)
+            return tf.ensure_shape(
+                self.network.backend.routine(chain.sample, tf.int32, *given), [None]
+            )
+        draw, steps = drawer(size, controls), tf.shape(uniform)[1]
+        numbers = tf.transpose(tf.cast(uniform, tf.float64))[..., None]
 
         def extend(t: Tensor, state: State, drawn: tf.TensorArray) -> Tensor:
-            log_probs, notes = self.predict(state)
-            ids = draw(log_probs, uniform[:, t], *controls)
-            state = self.stepper.advance(notes, ids, self.stepper.context).state
-            state = {key: tf.ensure_shape(x, self._specs[key].shape) for key, x in state.items()}
-            return t + 1, state, drawn.write(t, ids)
+            state = self.extended(state, draw, tf.gather(numbers, t))
+            for key, x in state.items():
+                x.set_shape(self._specs[key].shape)
+            return t + 1, state, drawn.write(t, state[LAST])
 
-        loop = (0, self._unpack(state), tf.TensorArray(tf.int32, steps, element_shape=[None]))
+        loop = (0, state, tf.TensorArray(tf.int32, steps, element_shape=[None]))
         _, _, drawn = tf.while_loop(lambda t, *_: t < steps, extend, loop)
         return tf.boolean_mask(tf.transpose(drawn.stack()), tf.sequence_mask(length, steps))
 
@@ -166,9 +177,22 @@ class TextModel:
         state = choose(fresh, start, state)
         return {key: tf.ensure_shape(x, self._specs[key].shape) for key, x in state.items()}
 
-    def predict(self, state: State) -> tuple[Tensor, Nest]:
-        log_probs, notes = self.stepper.predict(state, self.stepper.context)
-        return log_probs[:, : len(self.vocabulary)], notes
+    def extended(self, state: State, draw: Any, u: Tensor) -> State:
+        """Returns the state after one more symbol, which a `drawer` has chosen."""
+        logits, notes = self.stepper.predict(state, self.stepper.context)
+        size = len(self.vocabulary)
+        ids = draw(logits if logits.shape[1] == size else logits[:, :size], u)
+        return self.stepper.advance(notes, ids, self.stepper.context).state
+
+    def _native_steps(self) -> list[Any] | None:
+        """Describes the network to the C kernel, if it is a plain chain of layers that it knows."""
+        network, nodes = self.network, self.network.nodes
+        sources = [(LAST,), *((node.name,) for node in nodes)]
+        is_chain = [x.sources for x in nodes] == sources[:-1] and nodes[0].is_embedding
+        if not (network.backend and is_chain and nodes[-1].name == network.objective.main):
+            return None
+        steps = [network.layers[x.name].native_step(x is nodes[-1]) for x in nodes]
+        return steps if len(steps) > 1 and all(steps) and not steps[-1].cell else None
 
     def _run(self, packed: Tensor, ids: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the log-probabilities [B, T] of `ids`, and the packed state after them."""

@@ -13,10 +13,11 @@ from typing import Any
 
 from classifiers import compare, generated
 from commands import COMMANDS, peak_memory
-from environments import python_of
+from environments import python_of, release
 from workloads import HERE, WORKLOADS, Workload
 
-ENVIRONMENTS = {"torch": "torch", "torch_translator": "torch", "returnn": "reference"}
+ENVIRONMENTS = dict.fromkeys(["torch", "torch_translator", "torch_transformer"], "torch")
+ENVIRONMENTS |= {"returnn": "reference", "transformers": "transformers"}
 
 
 class Side:
@@ -28,6 +29,11 @@ class Side:
         self.script, self._errors = script, Path(work["folder"], "errors")
         # These pin OpenBLAS to an old kernel, which would flatter every share of its rate.
         env = {k: v for k, v in os.environ.items() if not k.startswith("OPENBLAS_")}
+        if work.get("release"):  # Its internals and its configs differ.
+            env["PYTHONPATH"], shipped = str(release()), release() / "tfseq" / "configs"
+            path = release() / "tools" / "peers" / path.name if script == "tfseq" else path
+            if (own := shipped / Path(work["config"]).name).exists():
+                work = {**work, "config": str(own)}
         pipes: dict[str, Any] = dict(stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         with open(self._errors, "a") as errors:
             command = [python, str(path), json.dumps(work)]

@@ -2,10 +2,12 @@
 
 import subprocess
 import sys
+import tempfile
 import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
+RELEASE = "a547446"  # The commit that the benchmark compares with.
 
 # tensorflow-addons imports on no TensorFlow after 2.15, which in turn needs Python 3.11 or older.
 PACKAGES = {
@@ -32,3 +34,16 @@ def python_of(name: str) -> str:
         subprocess.run([python, "-m", "pip", "install", "-q", *PACKAGES[name]], check=True)
         done.touch()
     return str(python)
+
+
+def release() -> Path:
+    """Returns a folder with the package and the tools of RELEASE, which is built on first use."""
+    folder = ROOT / f".venv-{RELEASE}"
+    if not (folder / "tools").exists():
+        with tempfile.TemporaryDirectory() as source:
+            archive = subprocess.check_output(["git", "-C", ROOT, "archive", RELEASE])
+            subprocess.run(["tar", "x", "-C", source], input=archive, check=True)
+            install = ["pip", "install", "-q", "--no-deps", "--upgrade", "--target", folder, source]
+            subprocess.run([sys.executable, "-m", *install], check=True)
+            subprocess.run(["tar", "x", "-C", folder, "tools"], input=archive, check=True)
+    return folder

@@ -7,10 +7,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from environments import ROOT
+from environments import RELEASE, ROOT
 
 HERE = Path(__file__).parent
-TEXT_CNN = str(ROOT / "configs" / "text_cnn.py")
+
+
+def shipped(name: str) -> str:
+    return str(ROOT / "configs" / f"{name}.py")
+
+
+TEXT_CNN = shipped("text_cnn")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,7 +74,7 @@ def write_pairs(folder: Path) -> None:
 
 def translator(title: str, **work: Any) -> Workload:
     settings = {"train.path": "pairs.tsv", "train.subwords": None, "network.output.max_seq_len": 20}
-    work.update(config=str(ROOT / "configs" / "translate.py"), rows=64, steps=15, words=4000)
+    work.update(config=shipped("translate"), rows=64, steps=15, words=4000)
     sides = {"tfseq": ("tfseq", {"set": settings}), "PyTorch": ("torch_translator", {})}
     return Workload(f"configs/translate.py: {title}", work, sides, write_pairs)
 
@@ -83,11 +89,45 @@ def language_model(title: str, peers: list[str], **work: Any) -> Workload:
         "tfseq": ("tfseq", {}),
         f"tfseq, dropout {'on' if other else 'off'}": ("tfseq", {"dropout": other}),
         "tfseq, portable": ("tfseq", {"set": {"kernel": "portable"}}),
+        RELEASE: ("tfseq", {"release": True}),
         **{peer: (peer.lower().removeprefix("py"), {}) for peer in peers},
     }
     return Workload(title, work, sides, write_bytes, 6 * weights * work["rows"] * work["steps"])
 
 
+def beside(title: str, config: str, write: Any, sides: Any, settings: Any, **work: Any) -> Workload:
+    """`sides` may give a script without changes."""
+    sides = {label: (x, {}) if isinstance(x, str) else x for label, x in sides.items()}
+    work.update(config=shipped(config), set=settings)
+    return Workload(f"configs/{config}.py: {title}", work, sides, write)
+
+
+def write_sentences(folder: Path) -> None:
+    lines = (f"c{n % 5}\t{text}\n" for n, text in enumerate(sentences(3200)))
+    (folder / "texts.tsv").write_text("".join(lines))
+    rows = ("".join(f"{x}\tT{len(x)}\n" for x in text.split()) for text in sentences(200))
+    (folder / "tagged").write_text("\n".join(rows))
+
+
+def sentences(count: int) -> list[str]:
+    """Each has 20 words, which are one piece each for BERT."""
+    rng = random.Random(0)
+    return [" ".join(rng.sample(COMMON, 20)) for _ in range(count)]
+
+
+def minilm(title: str, script: str) -> Workload:
+    sides = {"tfseq": script, "transformers": "transformers"}
+    settings = {"train.path": "texts.tsv", "train.held_out": 0, "calibration": False}
+    work = dict(name="sentence-transformers/all-MiniLM-L6-v2", rows=32, texts=sentences(128))
+    work["predict"] = script == "run"
+    return beside(title, "classify_pretrained", write_sentences, sides, settings, **work)
+
+
+COMMON = """a the of in on was were we they small green quickly house river government yesterday
+music station people between international walked under three morning because paper would""".split()
+DRAW = dict(text="", temperature=1, top_k=0, top_p=1, seed=0)
+BYTES = {"data": "enwik8", "train.allow": "binary"}
+TORCH = {"tfseq": "tfseq", "PyTorch": "torch_transformer"}
 STACK = dict(embedding=650, units=650, layers=2, rows=20, steps=35)
 WORKLOADS = {
     "rhn": language_model(
@@ -111,13 +151,14 @@ WORKLOADS = {
             "tfseq": titles(640_000),
             "tfseq, 10,000 words": titles(10_000),
             "tfseq, 4 replicas": titles(640_000, replicas=4),
+            RELEASE: ("tfseq", {**titles(640_000)[1], "release": True}),
             "Keras": ("keras", {}),
         },
         write_two_vocabularies,
     ),
     "sampled": Workload(
         "configs/lstm_regularized.py with lazy_adam: the sampled softmax",
-        dict(config=str(ROOT / "configs" / "lstm_regularized.py")),
+        dict(config=shipped("lstm_regularized")),
         {
             "10,000 words": words(10_000),
             "200,000 words": words(200_000),
@@ -129,4 +170,46 @@ WORKLOADS = {
     ),
     "translate": translator("an update on 64 pairs of 15 words, 4,000 words"),
     "search": translator("beam search, 64 sentences x 5 hypotheses x 20 steps", search=20),
+    "transformer_lm": beside(
+        "an update on 12 x 128 bytes",
+        *("transformer_lm", write_bytes, TORCH, BYTES),
+        **dict(rows=12, steps=128, symbols=256, window=96),
+    ),
+    "transformer_translate": beside(
+        "an update on 64 pairs of 15 words",
+        *("transformer_translate", write_pairs, TORCH),
+        {"train.path": "pairs.tsv", "train.subwords": None, "max_seqs": 64},
+        **dict(rows=64, steps=16, symbols=4002),
+    ),
+    "fine_tune": minilm("an update on 32 texts of 20 words", "tfseq"),
+    "predict": minilm("128 texts of 20 words, 32 at a time", "run"),
+    "sample": beside(
+        "2,000 bytes",
+        *("rhn_small", write_bytes),
+        {
+            "tfseq": "run",
+            "tfseq, exported": ("run", dict(signature="sample", request={**DRAW, "length": 2000})),
+            "NumPy": "numpy",
+        },
+        BYTES,
+        length=2000,
+    ),
+    "sample_words": beside(
+        "50 of 200,000 words",
+        *("lstm_regularized", write_words, {"tfseq": "run", "NumPy, the product": "numpy"}),
+        words(200_000)[1]["set"],
+        **dict(length=50, words=200_000),
+    ),
+    "sample_gpt2": beside(
+        "64 pieces",
+        *("gpt2", lambda _: None, {"tfseq": "run", "transformers": "transformers"}),
+        {"num_steps": 0},
+        **dict(length=64, name="distilbert/distilgpt2"),
+    ),
+    "tagger": beside(
+        "a sentence of 20 words, through the export",
+        *("tagger", write_sentences, {"tfseq": "run", RELEASE: ("run", {"release": True})}),
+        {"train.path": "tagged"},
+        **dict(signature="serving_default", request={"text": sentences(1)[0]}),
+    ),
 }

@@ -102,7 +102,26 @@ typedef struct {
     float *result, *d_k, *d_v, *scratch;
 } Attention;
 
-enum Request { FORWARD, BACKWARD, MATMUL, SOFTMAX, NORM, GELU, MASK, ATTENTION };
+/* A product of one row. With a `carry`, it is a stage of a cell. */
+typedef struct {
+    int64_t kind, stage, units, projected_gates;
+    const Matmul *product;
+    const float *projected;
+    float *carry, *operand; /* [MAX_CARRY, N] and [N] */
+} Link;
+
+/* It has one task. `last` is the symbol before the first. */
+typedef struct {
+    int64_t threads, tasks, steps, last, width, link_count, symbols, limit;
+    double factor, share;
+    const float *table, *bias, *uniform;
+    const Link *links;
+    float *input;   /* scratch [width], which the first link reads */
+    uint64_t *keys; /* scratch [symbols] */
+    int32_t *ids;
+} Sample;
+
+enum Request { FORWARD, BACKWARD, MATMUL, SOFTMAX, NORM, GELU, MASK, ATTENTION, SAMPLE };
 
 static inline int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 

@@ -20,6 +20,7 @@ PRAGMA(GCC target(TARGET))
 #include "mask.h"
 #include "matmul.h"
 #include "norm.h"
+#include "sample.h"
 #include "softmax.h"
 
 int NAME(block)(void) { return BLOCK; }
@@ -30,6 +31,7 @@ void NAME(run)(int request, const void *details) {
     static Work *const tasks[] = {
         [MATMUL] = matmul_task, [SOFTMAX] = softmax_task, [NORM] = norm_task,
         [GELU] = gelu_task,     [MASK] = mask_task,       [ATTENTION] = attention_task,
+        [SAMPLE] = sample_task,
     };
     if (request >= MATMUL)
         run_phases(routine->threads, 1, routine->tasks, tasks[request], details);
