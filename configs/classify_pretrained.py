@@ -44,7 +44,9 @@ learning_rate_schedule = "linear"
 warmup = 0.1
 loss_reduction = "sequence"
 gradient_clip_global_norm = 1.0
-num_epochs = [[500, 12], [10_000, 5], [50_000, 2], [1e6, 1]]  # Pairs of [examples, epochs].
+refit = 0 if config.has("dev.path") or not calibration else 0.4
+epochs = {500: 12, 10_000: 5, 50_000: 2, 1_000_000: 1}  # By the number of examples.
+num_epochs = [[examples, count * (1 + refit)] for examples, count in epochs.items()]
 
 eval_steps = 0.2
 save_steps = 500

@@ -85,7 +85,7 @@ def test_a_pages_commands_run_cleanly(lab, page):
             )
         loads = any(word.startswith("load=") for word in words)
         log = result.log.replace("warning: load:", "") if loads else result.log
-        log = re.sub("warning: .* cut .*", "", log)  # The tiny models have few positions.
+        log = re.sub("warning: .* (cut|slides) .*", "", log)  # Tiny models have few positions.
         assert "warning" not in log and "no effect" not in log, words
 
 

@@ -114,7 +114,8 @@ def _blocks(readers: list[Reader], facts: dict[str, Any]) -> Iterator[Block]:
             f"{reader.path}:{line}" if isinstance(line, int) else str(line),
             " ".join(label.split()),
         )
-        if not 0 < len(name) <= (most := MAX_LABEL_LENGTH * (100 if reader.several else 1)):
+        most = MAX_LABEL_LENGTH * (100 if reader.several else 1)
+        if not 0 < len(name) <= most:
             raise DataError(place, f"the label is {show(name)}; give 1 to {most} characters")
         return [place, text[:100].strip(), name.encode(errors="replace").decode()]
 
