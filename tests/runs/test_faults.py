@@ -31,7 +31,8 @@ def file_size_limit(size):
 def test_a_full_disk_costs_nothing_that_was_saved(lab):
     lab.train(model="whole")
     lab.train_until(3)
-    for limit, place in ((3000, "run/tensorboard/train"), (30_000, "step-00000006.npz")):
+    small = (lab.folder / "run/config.json").stat().st_size + 9
+    for limit, place in ((small, "run/tensorboard/train"), (30_000, "step-00000006.npz")):
         with file_size_limit(limit):
             log = lab.train(status=1, log_steps=1).log
         assert f"{place}: File too large; what was saved before is whole" in log

@@ -27,8 +27,8 @@ CLEAN = labelled(["red", "green", "blue"])
 @pytest.mark.parametrize(
     "rows, check, message",
     [
-        (labelled([n / 7 for n in range(20)]), "numeric_labels", "data:3: .*numbers.*`labels`"),
-        (labelled(["a", "b", "a|b", "b|c", "c"]), "several_labels", "data:4: 40%.*`labels`"),
+        (labelled([n / 7 for n in range(20)]), "numeric_labels", "data:3: .*labels to 'number'"),
+        (labelled(["a", "b", "a|b", "b|c", "c"]), "several_labels", "data:4: 40%.*'multiple'"),
         (labelled(["['a']", "['a', 'b']", "['b']"]), "several_labels", "several labels"),
         (labelled([f"x{n}" for n in range(37)]), "distinct_labels", "label of its own"),
         ([*CLEAN, ("Sum", 40)], "lone_row", "data:42: .'Sum', '40'. is unlike"),

@@ -56,7 +56,7 @@ def sample(routines: Routines, steps: Sequence[Step], size: int, *rows: Any) -> 
             carry[:] = state.reshape(carry.shape)
             operand[:] = carry[0]
         found.append(np.empty(length, np.int32))
-        numbers = 1, 1, length, last, table.shape[1], len(links), size, limit, factor, share
+        sizes = 1, 1, length, last, table.shape[1], len(links), size, limit, factor, share
         drawn = dict(uniform=checked(uniform[:length], (length,)), ids=found[-1])
-        routines.library.run("sample", *numbers, **shared, **drawn)
+        routines.library.run("sample", *sizes, **shared, **drawn)
     return np.concatenate(found)
