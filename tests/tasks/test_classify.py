@@ -118,7 +118,7 @@ def test_a_refit_learns_the_held_out_share_and_survives_a_kill(lab):
     lab.write(
         "train.jsonl", "".join(f"__label__{n % 2} {chr(0x4E00 + n) * 3}\n" for n in range(100))
     )
-    settings = dict(fast=True, train__held_out=0.4, best_metric="accuracy")
+    settings = dict(fast=True, train__ngrams=True, train__held_out=0.4, best_metric="accuracy")
     assert "refit: going on" in lab.train(model="whole", **settings).log
     assert max(line["accuracy"] for line in lab.metrics("dev", "whole")) < 0.8
     after = lab.run("eval", "--model=whole")

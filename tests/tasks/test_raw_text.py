@@ -92,7 +92,7 @@ def test_broken_spans_are_named(lab, spans, message):
 
 def test_offsets_lead_to_each_spans_text_in_every_interface(lab):
     write_case(lab.folder, "tagger")
-    lab.train(dev=None, num_steps=25)
+    lab.train(dev=None, num_steps=60, learning_rate=0.05)
     rng = random.Random(0)
     parts = "cat Rex an é e\u0301 \u0301 👩\u200d👩\u200d👧 👍🏽 🇨🇿 猫".split()
     parts += ". , n't a-b \xad \u200d \U0001d4b3".split()

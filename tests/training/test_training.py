@@ -15,7 +15,7 @@ from tfseq.runs.summaries import literal_markdown
 def test_the_dev_score_does_not_depend_on_chunks_replicas_or_kernel(lab):
     lab.train(num_steps=40)
     first = lab.evaluate()
-    assert first == lab.metrics("dev")[-1]
+    assert first.pop("dynamic") is False and first == lab.metrics("dev")[-1]
     del first["split"]
     assert first["count"] == 149 and first["score"] < 4
     assert first["bits_per_byte"] == pytest.approx(first["score"] / np.log(2))
@@ -119,8 +119,8 @@ def test_early_stopping_and_pruning_keep_the_best(lab):
     )
     best = min(lab.metrics("dev"), key=lambda line: line["score"])
     assert lab.steps() == [best["step"], best["step"] + 12]
-    assert lab.evaluate() == best
-    assert lab.evaluate("--checkpoint=last") == lab.metrics("dev")[-1]
+    assert lab.evaluate() == best | {"dynamic": False}
+    assert lab.evaluate("--checkpoint=last") == lab.metrics("dev")[-1] | {"dynamic": False}
 
 
 def test_fractional_epochs_and_the_count_of_compilations(lab):
