@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from tfseq.errors import ConfigError
 from tfseq.layers import Conv, Reduce, SequenceConvPool
+from tfseq.layers.reduce import ComparePair
 
 LENGTHS = [6, 0, 1, 3]
 MASK = np.arange(6) < np.array(LENGTHS)[:, None]
@@ -64,3 +65,13 @@ def test_in_plain_keras(tmp_path):
     loaded = keras.saving.load_model(tmp_path / "model.keras")
     for a, b in zip(model(np.array([[3, 5]])), loaded(np.array([[3, 5, 0, 0]])), strict=True):
         np.testing.assert_allclose(a, b, atol=1e-6)
+
+
+def test_a_pair_is_compared_by_the_means_of_its_texts():
+    segments = np.tile([0, 0, 1, 1, 1, 1], (4, 1))
+    found = ComparePair()(X, segments=segments, mask=MASK).numpy()
+    for row in (0, 3):
+        means = X[row, :2].mean(0), X[row, 2 : LENGTHS[row]].mean(0)
+        u, v = (x / np.linalg.norm(x) for x in means)
+        np.testing.assert_allclose(found[row], np.r_[u * v, abs(u - v)] * 3**0.5, atol=1e-5)
+    assert np.isfinite(found).all()

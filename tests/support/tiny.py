@@ -6,6 +6,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+from small_models import write_model
 
 CASES = {path.stem: path for path in sorted(Path(__file__).with_name("cases").glob("*.py"))}
 ROOT = Path(__file__).parents[2]
@@ -41,6 +42,8 @@ def write_case(folder, task):
     shipped = ROOT / "configs" / f"{task}.py"
     own += re.sub(r'"width", \d+', '"width", 8', shipped.read_text()) if task in SHIPPED else ""
     (folder / "config.py").write_text(own + CASES[task].read_text() + COMMON)
+    if task == "pretrained_pairs":
+        write_model(folder / "bert", "bert")
     rng, words = random.Random(0), "a an né old cat dog Rex sees runs home far .".split()
     for key, count in (("train", 30), ("dev", DEV_EXAMPLES)):
         rows = [rng.choices(words, k=rng.randint(1, 6)) for _ in range(count)]

@@ -56,6 +56,30 @@ class Reduce(Pooling):
         return pool(inputs, mask, self.mode)
 
 
+@register_layer("compare_pair")
+class ComparePair(Pooling):
+    """[B, T, F] -> [B, 2 F], for two texts in one sequence (Reimers and Gurevych, 2019).
+
+    With u and v the means of the steps whose `segments` are 0 and 1, each scaled to length 1:
+
+        y = sqrt(F) [u * v | abs(u - v)]
+    """
+
+    links = {"segments": Link(only="data:segments")}
+
+    def build(self, input_shape: Shape) -> None:
+        check_sequence(input_shape)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape[0], 2 * (input_shape[2] or 0)
+
+    def call(self, inputs: Tensor, segments: Tensor = None, mask: Tensor | None = None) -> Tensor:
+        real = tf.ones_like(segments, tf.bool) if mask is None else mask
+        means = (pool(inputs, real & tf.equal(segments, n), "mean") for n in (0, 1))
+        u, v = (tf.math.l2_normalize(x, 1) for x in means)
+        return tf.concat([u * v, tf.abs(u - v)], 1) * inputs.shape[2] ** 0.5
+
+
 @register_layer("get_last_hidden_state")
 class LastState(Copy):
     """Joins the final states [B, S] of the `rec` layers in `from`, whichever way they run."""

@@ -100,7 +100,9 @@ class Architecture:
         found["encoder"] = {**(norm if self.causal else {"class": "copy"}), "from": [*found][-1]}
         if tags:
             found["words"] = {"class": "gather", "from": "encoder", "position": "data:positions"}
-        return found if fields["classes"].time else found | self._pooling(tuned(self.layers))
+        if fields["classes"].time:
+            return found
+        return found | self._pooling(tuned(self.layers), "segments" in fields)
 
     def _embeddings(self, pairs: bool) -> Entries:
         """Where all tokens have one type, its vector is the bias of `embed`."""
@@ -116,7 +118,7 @@ class Architecture:
             found["norm"] = {"class": "layer_norm", "from": [*found][-1], "epsilon": self.epsilon}
         return found
 
-    def _pooling(self, tuned: dict[str, Any]) -> Entries:
+    def _pooling(self, tuned: dict[str, Any], pairs: bool) -> Entries:
         """`sentence` is a text's vector, and `pooled` is what a head reads."""
         reduce = {"class": "reduce", "from": "encoder"}
         found: Entries = {"reduced": {**reduce, "mode": self.pooling}}
@@ -127,6 +129,10 @@ class Architecture:
             found["first"] = {**reduce, "mode": "first"}
             found["pooled"] = {"class": "linear", "from": "first", "n_out": self.width, **tuned}
             found["pooled"]["activation"] = "relu" if self.family == "distilbert" else "tanh"
+        elif pairs:
+            found["compared"] = {"class": "compare_pair", "from": "encoder"}
+            found["compared"]["segments"] = "data:segments"
+            found["pooled"]["from"] = ["reduced", "compared"]
         return found
 
 
