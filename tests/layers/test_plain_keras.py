@@ -2,8 +2,9 @@
 
 import keras
 import numpy as np
+import pytest
 
-from tfseq.layers import Activation, Combine, Copy, LayerNorm, Linear, Rec, Softmax
+from tfseq.layers import Activation, Combine, Copy, LayerNorm, Linear, Rec, Softmax, initializers
 
 
 def test_fit_masks_and_saving(tmp_path):
@@ -41,3 +42,10 @@ def test_layer_norm_equals_keras():
     x = np.random.default_rng(0).normal(size=(2, 3, 5)).astype("float32")
     expected = keras.layers.LayerNormalization(epsilon=1e-6)(x)
     np.testing.assert_allclose(LayerNorm()(x), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("spec", ["glorot_uniform", "random_normal(0, 0.1)", 0.5])
+def test_a_large_weight_is_drawn_as_a_small_one_is(spec, monkeypatch):
+    monkeypatch.setattr(initializers, "_LARGE", 1)
+    init = initializers.initializer(spec)
+    np.testing.assert_allclose(initializers.in_place(init)((3, 4)), init((3, 4)), atol=1e-7)

@@ -1,6 +1,7 @@
 """The ways in which a config names an initialiser."""
 
 import ast
+import copy
 import math
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -48,14 +49,17 @@ def in_place(init: keras.Initializer) -> Callable[..., Any]:
     """Draws a large weight in a graph. Eager ops would each keep a buffer of its size."""
 
     def draw(shape: tuple[int, ...], dtype: Any = None) -> Any:
-        if math.prod(shape) < 1 << 26:
+        if math.prod(shape) < _LARGE or not isinstance(getattr(init, "seed", None), int):
             return init(shape, dtype)
-        return traced(lambda: init(shape, dtype))()
+        # With a constant seed, TensorFlow would draw it once more, to try to fold it.
+        (twin := copy.copy(init)).seed = keras.random.SeedGenerator(init.seed)
+        return traced(lambda: twin(shape, dtype))()
 
     return draw
 
 
 _NUMBERS = ("value", "mean", "stddev", "minval", "maxval", "gain", "scale")
+_LARGE = 1 << 26
 
 
 def _parse_call(text: str) -> tuple[str, list[Any], dict[str, Any]]:
