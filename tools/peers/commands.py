@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
 from environments import ROOT
 from workloads import HERE, TEXT_CNN, write_titles
@@ -128,9 +129,24 @@ def larger_corpus(folder: Path) -> None:
             time_training(f"{config}, {name}", folder, str(CONFIGS / f"{config}.py"), settings)
 
 
+def larger_hdf(folder: Path) -> None:
+    print("\n20 steps of configs/ctc.py on HDF files of 0.1 GB and 1 GB", flush=True)
+    block = np.random.default_rng(0).random((100_000, 25), np.float32)
+    for blocks in (10, 100):
+        with h5py.File(folder / f"{blocks}.hdf", "w") as file:
+            inputs = file.create_dataset("inputs", (blocks * len(block), 25), np.float32)
+            for first in range(0, len(inputs), len(block)):
+                inputs[first : first + len(block)] = block
+            file["seqLengths"] = np.tile([200, 5], (len(inputs) // 200, 1))
+            file["targets/data/classes"] = np.arange(len(inputs) // 40) % 10
+        settings = {"train.files": f"{blocks}.hdf", "dev": None, "model": None, "num_steps": 20}
+        time_training(f"{blocks / 100} GB", folder, str(CONFIGS / "ctc.py"), settings)
+
+
 COMMANDS = {
     "titles": million_titles,
     "conllu": gigabyte_of_conllu,
     "long_run": long_run,
     "larger_corpus": larger_corpus,
+    "larger_hdf": larger_hdf,
 }
