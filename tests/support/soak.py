@@ -95,7 +95,7 @@ def soak(folder, task, layout, kills, rng):
         }
     verdict = f"DIFFERS in {', '.join(sorted(differences))}" if differences else "identical"
     moments = ", ".join(f"{count} {moment}" for moment, count in done.items())
-    print(f"{task:16}{layout:10}{done.total()} kills ({moments}): {verdict}", flush=True)
+    print(f"{task:24}{layout:10}{done.total()} kills ({moments}): {verdict}", flush=True)
     return not differences
 
 

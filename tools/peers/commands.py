@@ -140,6 +140,7 @@ def larger_hdf(folder: Path) -> None:
             file["seqLengths"] = np.tile([200, 5], (len(inputs) // 200, 1))
             file["targets/data/classes"] = np.arange(len(inputs) // 40) % 10
         settings = {"train.files": f"{blocks}.hdf", "dev": None, "model": None, "num_steps": 20}
+        settings |= {"best_metric": None, "cleanup_old_models": False}
         time_training(f"{blocks / 100} GB", folder, str(CONFIGS / "ctc.py"), settings)
 
 
