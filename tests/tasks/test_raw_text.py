@@ -20,6 +20,7 @@ RESULTS = [{"value": {"start": a, "end": b, "labels": [x]}} for a, b, x in SPANS
 FORMS = {
     "doccano": {"id": 1, "text": TEXT, "label": SPANS},
     "prodigy": {"text": TEXT, "spans": [dict(start=a, end=b, label=x) for a, b, x in SPANS]},
+    "table": {"text": TEXT, "spans": [[float(a), str(b), x] for a, b, x in SPANS]},
     "spacy": [TEXT, {"entities": SPANS}],
     "label studio": {"data": {"text": TEXT}, "annotations": [{"result": RESULTS}]},
 }

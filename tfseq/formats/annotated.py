@@ -87,8 +87,12 @@ def _span(given: Any) -> Span | None:
     if isinstance(given, dict):
         given = [next((given[key] for key in keys if key in given), None) for keys in _PARTS]
     match given:
-        case [int(start), int(end), str() | int() as label] | [int(start), int(end), [str(label)]]:
-            return start, end, " ".join(str(label).split())
+        case [start, end, str() | int() as label] | [start, end, [str(label)]]:
+            # Tables and DataFrames write an offset as "3" or 3.0.
+            if found := re.fullmatch(
+                r"(-?\d{1,18})(?:\.0)? (-?\d{1,18})(?:\.0)?", f"{start} {end}"
+            ):
+                return int(found[1]), int(found[2]), " ".join(str(label).split())
     return None
 
 
