@@ -86,6 +86,8 @@ def test_configs(lab, task):
     write_case(lab.folder, task)
     rng, settings = random.Random(task), load_config("config.py")
     vocabularies = Experiment(settings).vocabularies()
+    # Other tests have registered layers that are faulty on purpose.
+    built_in = [x for x in LAYERS.names() if LAYERS.get(x, "").__module__.startswith("tfseq.")]
     for _ in range(40 * SCALE):
         values = copy.deepcopy(settings.values())
         holder = rng.choice(list(dicts_in(values)))
@@ -95,9 +97,7 @@ def test_configs(lab, task):
                 if kind in registry.names():
                     keys = [*parameters(registry.get(kind, "")), *common]
         key = rng.choice(keys)
-        holder[key] = rng.choice(
-            LAYERS.names() if key == "class" and rng.random() < 0.7 else VALUES
-        )
+        holder[key] = rng.choice(built_in if key == "class" and rng.random() < 0.7 else VALUES)
         with result_or_message((key, holder[key], holder.get("class"))):
             experiment = Experiment(make_settings(values))
             experiment.task(vocabularies)

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import tensorflow as tf
@@ -16,7 +16,7 @@ from tfseq.data.dataset import Dataset
 from tfseq.data.streams import language_batch
 from tfseq.logs import log
 from tfseq.network.model import Network
-from tfseq.options import NonNegative, Positive, Rate, check_options
+from tfseq.options import NonNegative, Positive, Range, Rate, check_options
 from tfseq.rows import copies_of
 from tfseq.structs import Batch, Metrics, State, Sums, Tensor
 from tfseq.tasks.base import Task
@@ -24,7 +24,7 @@ from tfseq.training.steps import add_sums, batch_spec
 
 USUAL_RATE = 3e-4
 _TRIED_SEGMENTS, _MOST_TRIALS = 600, 8
-_BETA, _EPSILON = 0.999, 1e-5
+_BETA = 0.999
 _DECAY_INTERVAL = 16  # The decay is slow, and a pass over all weights is not free.
 
 
@@ -35,6 +35,7 @@ class DynamicOptions:
     rate: NonNegative | None = None  # None chooses it on the dev set.
     decay: Rate = 0.001  # The share of what was learned that each update forgets.
     segment: Positive = 20  # The symbols between updates.
+    epsilon: Annotated[float, Range(1e-12, 1e3)] = 1e-5
 
     @classmethod
     def from_settings(cls, settings: Settings) -> "DynamicOptions":
@@ -102,7 +103,7 @@ class DynamicEvaluation:
                 handles = dict(var=weight.handle, m=m.handle, v=v.handle)
                 dense = tf.convert_to_tensor(gradient)
                 tf.raw_ops.ResourceApplyAdam(
-                    **handles, **numbers, lr=rate, epsilon=_EPSILON, grad=dense
+                    **handles, **numbers, lr=rate, epsilon=self._options.epsilon, grad=dense
                 )
         after = {name: done.whole.state[name] for name in network.carried}
         return sums | self._task.sums(batch), after
