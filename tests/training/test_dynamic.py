@@ -22,6 +22,10 @@ def test_it_gains_on_text_at_any_chunk_length_and_changes_nothing(lab):
     rate = found["dynamic_rate"]
     other = dict(seq_len=37, max_seqs=3, replicas=2, dynamic_evaluation={"rate": rate})
     assert lab.evaluate("--data=again", "--dynamic", **other) == pytest.approx(found)
+    damped = lab.evaluate(
+        "--data=again", "--dynamic", dynamic_evaluation=dict(rate=rate, epsilon=99)
+    )
+    assert damped["score"] == pytest.approx(static["score"], abs=1e-3)
     assert files(lab) == before
 
     run = tfseq.load_run("run", overrides={"max_seqs": 1})
