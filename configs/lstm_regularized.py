@@ -52,7 +52,7 @@ learning_rate = 0.004
 learning_rate_schedule = "linear"
 warmup = 0.01
 num_epochs = 14
-dynamic_evaluation = {"epsilon": 0.003}
+dynamic_evaluation = {"epsilon": 0.004, "segment": 10}
 
 log_steps = 200
 save_steps = 500
