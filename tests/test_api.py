@@ -20,7 +20,7 @@ import tfseq
 def test_the_api_gives_what_the_commands_give(lab):
     config = tfseq.load_config(lab.folder / "config.py", {"model": lab.folder / "mine"})
     run = tfseq.train(config)
-    assert run.step == 6 and run.evaluate() == lab.metrics("dev", "mine")[-1]
+    assert run.step == 6 and run.evaluate() == lab.metrics("dev", "mine")[-1] | {"dynamic": False}
     lab.write("lines", "né\n\n")
     printed = [float(x.split()[0]) for x in lab.predict("--model=mine", "--score", "--input=lines")]
     found = tfseq.load_run("mine", "last").predict(["né", ""])

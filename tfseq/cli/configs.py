@@ -29,8 +29,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             target.parent.mkdir(parents=True, exist_ok=True)
             target.write_bytes(source.read_bytes())
             print(target)
+        width = max(map(len, known))
         for name, path in () if given.copy else known.items():
             about = ast.get_docstring(ast.parse(path.read_bytes())) or ""
-            print(f"{name:18}{about.splitlines()[0]}")
+            print(f"{name:{width}}  {about.splitlines()[0]}")
 
     return command.run(action, argv)

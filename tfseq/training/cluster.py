@@ -118,6 +118,8 @@ class Workers:
         digests = self._exchange(list(map(derive_seed, texts)))
         for name, column in zip(facts, digests.T, strict=True):
             if len(set(column)) > 1:
+                with contextlib.suppress(tf.errors.OpError):
+                    self._exchange([0])  # Leaving at once could cut off another worker's answer.
                 fix = "give all the same command, the same files and one shared `model` folder"
                 raise ConfigError("TF_CONFIG", f"the workers differ in their {name}; {fix}")
 
