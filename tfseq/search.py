@@ -44,6 +44,7 @@ def beam_search(
     limits: Tensor,
     beam_size: int,
     exponent: float = 1.0,
+    best: Callable[[Tensor, int], tuple[Tensor, Tensor]] | None = None,
 ) -> Hypotheses:
     """Keeps the best `beam_size` hypotheses of each input, finished ones among them.
 
@@ -58,6 +59,8 @@ def beam_search(
         limits: int32 [B], the most symbols of each result, the end symbol included.
         beam_size: K; 1 is greedy search.
         exponent: Of the length normalisation; 0 is none.
+        best: (what `predict` gives, k) -> the k highest log-probabilities [N, k], and their ids.
+            With this, `predict` may give logits. The default takes the k largest.
     """
     size, k, longest = tf.size(limits), beam_size, tf.reduce_max(tf.concat([limits, [1]], 0))
     first = tf.tile([[0.0] + [float("-inf")] * (k - 1)], [size, 1])
@@ -82,7 +85,7 @@ def beam_search(
         return _take(beams, tf.where(~done)[:, 0]), results
 
     def body(t: Tensor, beams: _Beams, results: Hypotheses) -> Any:
-        beams = _extend(beams, predict, advance, k, exponent)
+        beams = _extend(beams, predict, advance, best or top_k, k, exponent)
         some = tf.reduce_any(is_done(t + 1, beams))
         after = tf.cond(some, lambda: retire(t + 1, beams, results), lambda: (beams, results))
         return t + 1, *tf.nest.map_structure(tf.ensure_shape, after, shapes)
@@ -95,14 +98,16 @@ def beam_search(
     return tf.while_loop(lambda t, beams, _: tf.size(beams.rows) > 0, body, start, kept)[2]
 
 
-def _extend(beams: _Beams, predict: Any, advance: Any, k: int, exponent: float) -> _Beams:
+def _extend(
+    beams: _Beams, predict: Any, advance: Any, best: Any, k: int, exponent: float
+) -> _Beams:
     """Adds one symbol."""
     size, old, ended = tf.size(beams.rows), beams.found, beams.ended
     flat = tf.nest.map_structure(_merge, beams.state)
     log_probs, notes = predict(flat, beams.context)
     # No hypothesis can have more than K survivors. One that has ended has itself, for free.
     width = min(k, log_probs.shape[1])
-    gains, symbols = (tf.reshape(x, [size, k, width]) for x in top_k(log_probs, width))
+    gains, symbols = (tf.reshape(x, [size, k, width]) for x in best(log_probs, width))
     gains = tf.where(ended[..., None], [0.0] + [float("-inf")] * (width - 1), gains)
     totals = old.log_probs[..., None] + gains
     counts = tf.cast(old.lengths + 1, tf.float32)  # Either the end symbol or the new one.

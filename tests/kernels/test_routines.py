@@ -1,5 +1,7 @@
 """The native routines against their twins in TensorFlow's ops, on seeded random cases."""
 
+import functools
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -7,9 +9,11 @@ import tensorflow as tf
 from tfseq.kernels.attention import Drop, View, attention
 from tfseq.kernels.library import Library, installed_library
 from tfseq.kernels.native import Native
-from tfseq.layers import LayerNorm
+from tfseq.kernels.routines import Routines
+from tfseq.layers import AdditiveAttention, LayerNorm, Rec, SequenceConvPool
 from tfseq.layers.noise import Noise
 from tfseq.layers.pointwise import activation_function
+from tfseq.training.optimizers import Adam, LazyAdam
 
 INSTALLED = installed_library()
 pytestmark = pytest.mark.skipif(not INSTALLED, reason="the kernel was not built")
@@ -92,3 +96,84 @@ def test_the_product_of_one_row(size, transpose):
     x, matrix, bias = normal(rng, 1, size[0]), normal(rng, *size), normal(rng, size[1])
     given = x, tf.transpose(matrix) if transpose else matrix, False, transpose, bias
     check(lambda backend: backend.matmul(*given) if backend else x @ matrix + bias, [])
+
+
+@pytest.mark.parametrize("size", [(3, 1, 5, 7, 3), (9, 6, 40, 130, 33), (2, 2, 1, 16, 16)])
+def test_additive_attention(size):
+    (rows, steps, keys, width, values), rng = size, np.random.default_rng(0)
+    shapes = (steps, width), (keys, values), (keys, width)
+    inputs, real = [normal(rng, rows, *shape) for shape in shapes], rng.random((rows, keys)) < 0.7
+    real[0], layer = False, AdditiveAttention()
+    layer.build([x.shape for x in inputs])
+
+    def run(backend):
+        layer._backend = backend
+        return layer(inputs, mask=[None, tf.constant(real), tf.constant(real)])
+
+    check(run, [*inputs, layer.v.value])
+
+
+@pytest.mark.parametrize("span, first", [(1, 0), (3, -1), (4, -2), (2, 3)])
+def test_the_maximum_of_a_convolution(span, first):
+    rng, layer = np.random.default_rng(0), SequenceConvPool(37, span, first)
+    x = tf.gather(normal(rng, 2, 19), rng.integers(2, size=(70, 9)))  # Equal windows tie.
+    mask = tf.sequence_mask(np.arange(70) % 10, 9)
+    layer.build(x.shape)
+
+    def run(backend):
+        layer.backend = backend
+        return layer(x, mask=mask, training=True)
+
+    check(run, [x, layer.W.value, layer.bias.value])
+
+
+@pytest.mark.parametrize("classes, count", [(1, 1), (5, 5), (4002, 5), (100, 37)])
+def test_the_likeliest_classes(classes, count):
+    logits = tf.round(4 * normal(np.random.default_rng(0), 30, classes)) / 4  # With ties.
+
+    def run(backend):
+        found = tf.math.top_k(tf.nn.log_softmax(logits), count)
+        if backend:
+            found = backend.routine(Routines.likeliest, [tf.float32, tf.int32], logits, count)
+        return tf.stack([found[0], tf.cast(found[1], tf.float32)])
+
+    check(run, [], 2e-7 if classes > 100 else 1e-6)
+
+
+@pytest.mark.parametrize("cls, ids", [(Adam, None), (LazyAdam, None), (LazyAdam, [5, 0, 299])])
+def test_adam_in_one_pass(cls, ids):
+    def run(backend):
+        rng, optimizer = np.random.default_rng(0), cls(0.01, weight_decay=0.5, epsilon=1e-3)
+        weight = tf.Variable(normal(rng, 300, 301))
+        optimizer.build([weight])
+        total = tf.zeros_like(start := weight if ids is None else tf.gather(weight, ids))
+        for _ in range(3):
+            g, before = normal(rng, *start.shape), tf.gather(weight, ids or range(300))
+            if backend:
+                [total] = optimizer.fused_step(backend, weight, ids, g, 0.3, 0.01, [2.0], [total])
+            else:
+                optimizer.apply([tf.IndexedSlices(0.3 * g, ids) if ids else 0.3 * g], [weight])
+                total -= 2 * (tf.gather(weight, ids or range(300)) - before)
+        return tf.concat([weight, total, *optimizer.variables[2:]], 0)
+
+    check(run, [], 1e-6)
+
+
+@pytest.mark.parametrize("direction", [1, -1])
+@pytest.mark.parametrize("resets", [0, 1, 9])
+def test_an_exported_lstm_equals_its_loop(direction, resets):
+    rng, found = np.random.default_rng(0), []
+    x, state, start = normal(rng, 6, 9, 5), normal(rng, 6, 8), normal(rng, 6, 8)
+    mask, reset = rng.random((6, 9)) < 0.7, (rng.random((6, 9)) < 0.5) & (np.arange(9) < resets)
+    mask[0] = False
+    weights = [normal(rng, 5, 16), normal(rng, 16), normal(rng, 4, 16)]
+    for kernel in ("plain", "export"):
+        layer = Rec(4, "BasicLSTM", direction=direction, kernel=kernel)
+        layer.build(x.shape)
+        layer.set_weights(weights)
+        given = dict(state=state, mask=tf.constant(mask), reset=tf.constant(reset), start=start)
+        function = tf.function(functools.partial(layer, return_state=True, **given))
+        found.append(function(x))
+    assert "BlockLSTM" in str(function.get_concrete_function(x).graph.as_graph_def())
+    for plain, exported in zip(*found, strict=True):
+        np.testing.assert_allclose(exported, plain, atol=1e-5)

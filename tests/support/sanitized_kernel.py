@@ -72,6 +72,13 @@ def run_routines(kernel, rows, steps, more, width):
         found.append(y := routines.attention(q, k, v, *view))
         found += routines.attention(q, k, v, *view, normal(*y.shape))
     found += [routines.norm(q, scale, scale, 0.1), *routines.norm(q, scale, scale, 0.1, q)]
+    real, error = rng.random((rows, size)) < 0.7, normal(rows, steps, width + 1)
+    given = q[:, :, 0], k[:, :, 0], v[:, :, 0], scale[:, None], real
+    found += [routines.additive(*given), *routines.additive(*given, error)]
+    top, won = routines.maxima(v[:, :, 0], real)
+    found += routines.pooled(k[:, :, 0], normal(3, width, width + 1), real, won, -1, top)
+    found += routines.adam(q, [0.5, 0.1, 0.1, 0.9, 0.99, 1e-3], [2], q, -q, q * q, q)
+    found += routines.likeliest(normal(rows, width), 1 + more % width)
     return [*found, routines.gelu(q, False), routines.gelu(q, True, q)]
 
 
@@ -101,8 +108,8 @@ for kernel, _ in itertools.product(kernels, range(40)):
         product = Routines(kernel, 3).matmul(*given, turn_a, turn_b, bias)
         np.testing.assert_allclose(product, a @ b + bias, atol=1e-3)
     targets = rng.integers(depth, size=rows).astype(np.int32)
-    _, losses, likeliest = Routines(kernel, 3).softmax(a, targets, 0)
-    gradient = Routines(kernel, 3).softmax(a, targets, 0, np.ones(rows))
+    _, losses, likeliest, *sums = Routines(kernel, 3).softmax(a, targets, 0)
+    gradient = Routines(kernel, 3).softmax_gradient(a, targets, 0, *sums, np.ones(rows))
     p = np.exp(a) / np.exp(a).sum(1, keepdims=True)
     np.testing.assert_allclose(losses, -np.log(p[np.arange(rows), targets]), atol=1e-5)
     np.testing.assert_allclose(gradient, p - np.eye(depth)[targets], atol=1e-6)

@@ -214,7 +214,7 @@ class Experiment:
             if key in fields and not fields[key].width:
                 fields[key] = fields[key].with_symbols(size, vocabulary.unknown_id)
         policy = "mixed_bfloat16" if settings.mixed_precision else "float32"
-        kernel, policy = ("plain", "float32") if for_export else (self.kernel, policy)
+        kernel, policy = ("export", "float32") if for_export else (self.kernel, policy)
         check: Any = None
         if settings.debug_add_check_numerics_ops and not for_export:
             check = "gradients"

@@ -109,13 +109,17 @@ def affine(
         y = product(_flat(x), matrix, *([] if bias is None else [bias]))
     else:
         y = Portable().matmul(_flat(x), matrix, False, transpose, bias)
+    if x.shape.rank == 2:
+        return y
+    if x.shape[:-1].as_list().count(None) == 1 and 0 not in x.shape:  # A single step.
+        return tf.reshape(y, [*(n or -1 for n in x.shape[:-1]), y.shape[1]])
     result = tf.reshape(y, tf.concat([tf.shape(x)[:-1], [y.shape[1]]], 0))
     result.set_shape([*x.shape[:-1], y.shape[1]])
     return result
 
 
 def _flat(x: Tensor) -> Tensor:
-    return tf.reshape(x, [-1, x.shape[-1]])
+    return x if x.shape.rank == 2 else tf.reshape(x, [-1, x.shape[-1]])
 
 
 def _errors_seen(cell: Recurrence, chunk: Chunk) -> Tensor:
@@ -144,11 +148,13 @@ def surprise(
         return smoothed, tf.stop_gradient(losses), tf.argmax(logits, 1, tf.int32)
 
     given = tf.stop_gradient(logits), targets, spread
-    found = backend.routine(Routines.softmax, [tf.float32, tf.float32, tf.int32], *given)
-    smoothed, losses, likeliest = (shaped(x, targets) for x in found)
+    types = [tf.float32, tf.float32, tf.int32, tf.float32, tf.float32]
+    found = backend.routine(Routines.softmax, types, *given)
+    smoothed, losses, likeliest, *sums = (shaped(x, targets) for x in found)
 
     def backward(error: Tensor) -> Tensor:  # Storing the softmax would cost more.
-        return shaped(backend.routine(Routines.softmax, tf.float32, *given, error), logits)
+        gradient = backend.routine(Routines.softmax_gradient, tf.float32, *given, *sums, error)
+        return shaped(gradient, logits)
 
     differentiable = tf.custom_gradient(lambda _: (tf.identity(smoothed), backward))
     return differentiable(logits), losses, likeliest

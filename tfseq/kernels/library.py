@@ -35,7 +35,9 @@ _REQUESTS = {  # In the order of `enum Request`.
         "a b bias c scratch",
     ),
     "softmax": _struct(
-        "threads tasks classes", "spread", "logits targets factors gradient totals sums likeliest"
+        "threads tasks classes count",
+        "spread",
+        "logits targets factors gradient tops totals sums likeliest",
     ),
     "norm": _struct("threads tasks rows width", "epsilon", "x scale bias error result sums"),
     "gelu": _struct("threads tasks size approximate", "", "x error result"),
@@ -44,6 +46,21 @@ _REQUESTS = {  # In the order of `enum Request`.
         "threads tasks rows heads queries keys key_width value_width scratch_size",
         "scale",
         "q k v real back keep error result d_k d_v scratch",
+    ),
+    "additive": _struct(
+        "threads tasks queries keys key_width value_width",
+        "",
+        "q k v vector error real result d_k d_v d_vector scratch",
+    ),
+    "pooled": _struct(
+        "threads tasks rows steps width outputs span first",
+        "",
+        "x matrix real won shares d_x d_matrix",
+    ),
+    "adam": _struct(
+        "threads tasks size sums",
+        "factor rate decay beta_1 beta_2 epsilon",
+        "gradient totals before after",
     ),
     "sample": _struct(
         "threads tasks steps last width link_count symbols limit",

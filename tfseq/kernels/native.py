@@ -63,6 +63,7 @@ class Native:
             )
 
         tensors = [x for x in flat if tf.is_tensor(x)]
+        # TensorFlow would run the replicas' stateful calls one after the other.
         return tf.numpy_function(on_arrays, tensors, types, stateful=False, name=method.__name__)
 
     def differentiable(self, method: Callable[..., Any], inputs: Any, *fixed: Any) -> Tensor:
@@ -120,15 +121,10 @@ class Native:
     def _call(
         self, run: Callable[..., Any], cell: Recurrence, chunk: Chunk, inputs: Any, types: Any
     ) -> list[Tensor]:
-        keep = [] if chunk.keep is None else [chunk.keep]
-        nest = (list(inputs), cell.matrices, cell.biases, chunk.mask, chunk.reset, keep)
-        form, structure = cell.form, tf.nest.map_structure(lambda _: 0, nest)
+        form = cell.form
 
-        def on_arrays(*flat: Any) -> Any:
-            arrays, matrices, biases, mask, reset, keep = tf.nest.pack_sequence_as(structure, flat)
+        def recur(_: Routines, arrays: Any, matrices: Any, biases: Any, *masks: Any) -> Any:
             weights = Recurrence(form, matrices, biases)
-            call = Call(self.library, self.threads, weights, mask, reset, keep[0] if keep else None)
-            return run(call, *arrays)
+            return run(Call(self.library, self.threads, weights, *masks), *arrays)
 
-        # TensorFlow would run the replicas' stateful calls one after the other.
-        return list(tf.numpy_function(on_arrays, tf.nest.flatten(nest), types, stateful=False))
+        return list(self.routine(recur, types, list(inputs), *cell[1:], *chunk[3:]))

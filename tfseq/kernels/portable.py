@@ -18,6 +18,11 @@ Clip = Callable[[Tensor], Tensor]
 _SIZES = np.unique([m << e for e in range(24) for m in (4, 5, 6, 7)]).astype(np.int32)
 
 
+def unfused(product: Tensor) -> Tensor:
+    """Keeps oneDNN from joining a product with its bias, which makes a small one twice as slow."""
+    return tf.ensure_shape(product, product.shape)
+
+
 class Portable:
     """A Backend that runs each pass as a while loop."""
 
@@ -28,7 +33,7 @@ class Portable:
         self, a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool, bias: Tensor | None
     ) -> Tensor:
         product = tf.matmul(a, b, transpose_a, transpose_b)
-        return product if bias is None else tf.nn.bias_add(product, bias)
+        return product if bias is None else tf.nn.bias_add(unfused(product), bias)
 
     def forward(self, cell: Recurrence, chunk: Chunk, save: bool) -> Forward:
         step, units = EQUATIONS[cell.form.kind][0], cell.matrices[0].shape[0]

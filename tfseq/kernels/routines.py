@@ -46,24 +46,42 @@ class Routines:
             arrays["scratch"] = self.library.empty(tasks * (size[0] + block) * _SLICE)
         return (threads, tasks, rows, depth, columns, transpose_a, transpose_b, *size), arrays
 
-    def softmax(self, logits: Any, targets: Any, spread: float, error: Any = None) -> Any:
-        """For logits [N, V], returns the results of `surprise`. `error` is that of the first."""
-        (rows, classes), empty = logits.shape, self.library.empty
-        if np.any((targets < 0) | (targets >= classes)):
-            raise ValueError(f"a target lies outside the {classes} classes")
-        found = dict[str, Any](totals=empty(rows), sums=empty(rows))
-        found.update(logits=checked(logits, logits.shape), likeliest=np.empty(rows, np.int32))
-        found.update(targets=checked(targets, (rows,), np.int32), factors=checked(error, (rows,)))
-        found["gradient"] = None if error is None else empty(rows, classes)
-        self.library.run("softmax", self._threads_for(logits.size), rows, classes, spread, **found)
-        if error is not None:
-            return found["gradient"]
-        top, chosen = (logits[np.arange(rows), ids] for ids in (found["likeliest"], targets))
+    def softmax(self, logits: Any, targets: Any, spread: float) -> list[np.ndarray]:
+        """For logits [N, V], returns the results of `surprise`, and then the tops and totals."""
+        found, (rows, classes) = self._summed(logits, 1), logits.shape
+        top, chosen = found["tops"], logits[np.arange(rows), _within(targets, logits)]
         with np.errstate(all="ignore"):  # The train loop reports what is not finite.
             losses = np.log(found["totals"]) + (top - chosen)
             gaps = classes * (chosen - top) - found["sums"]
             smoothed = losses + np.float32(spread) * gaps if spread else losses
-        return [smoothed, losses, found["likeliest"]]
+        return [smoothed, losses, found["likeliest"][:, 0], top, found["totals"]]
+
+    def softmax_gradient(self, logits: Any, targets: Any, spread: float, *by_row: Any) -> Any:
+        """`by_row` are the tops and totals of `softmax`, and the error of its first result."""
+        (rows, classes), gradient = logits.shape, self.library.empty(*logits.shape)
+        names = "tops", "totals", "factors"
+        arrays = {name: checked(x, (rows,)) for name, x in zip(names, by_row, strict=True)}
+        arrays.update(logits=checked(logits, logits.shape), targets=_within(targets, logits))
+        numbers = self._threads_for(logits.size), rows, classes, 0, spread
+        self.library.run("softmax", *numbers, gradient=gradient, **arrays)
+        return gradient
+
+    def likeliest(self, logits: Any, count: int) -> list[np.ndarray]:
+        """Returns the `count` highest of log_softmax(logits [N, V]), and their places."""
+        found = self._summed(logits, count)
+        with np.errstate(all="ignore"):
+            gaps = np.take_along_axis(logits, found["likeliest"], 1) - found["tops"][:, None]
+            return [gaps - np.log(found["totals"])[:, None], found["likeliest"]]
+
+    def _summed(self, logits: Any, count: int) -> dict[str, Any]:
+        rows, classes = logits.shape
+        if not 0 < count <= classes:
+            raise ValueError(f"cannot take {count} of {classes} classes")
+        found = {name: self.library.empty(rows) for name in ("tops", "totals", "sums")}
+        found["likeliest"] = np.empty((rows, count), np.int32)
+        numbers = self._threads_for(logits.size), rows, classes, count
+        self.library.run("softmax", *numbers, logits=checked(logits, logits.shape), **found)
+        return found
 
     def norm(self, x: Any, scale: Any, bias: Any, epsilon: float, error: Any = None) -> Any:
         """Normalises the last axis."""
@@ -115,11 +133,66 @@ class Routines:
         self.library.run("attention", *numbers, scratch=empty(tasks, room), **arrays, **found)
         return found["result"] if error is None else list(found.values())
 
+    def additive(self, q: Any, k: Any, v: Any, vector: Any, real: Any, error: Any = None) -> Any:
+        """The arrays are those of `Additive` in c/job.h; `vector` is [A, 1]."""
+        (rows, steps, width), (_, size, values), empty = q.shape, v.shape, self.library.empty
+        arrays = dict(q=checked(q, q.shape), k=checked(k, (rows, size, width)))
+        arrays.update(v=checked(v, (rows, size, values)), vector=checked(vector, (width, 1)))
+        arrays.update(real=checked(real, (rows, size), np.bool_), scratch=empty(rows, 2 * size))
+        arrays.update(error=checked(error, (rows, steps, values)))
+        found = {"result": empty(rows, steps, values if error is None else width)}
+        if error is not None:
+            found.update(d_k=empty(*k.shape), d_v=empty(*v.shape), d_vector=empty(rows, width, 1))
+        numbers = self._threads_for(steps * k.size // 4), rows, steps, size, width, values
+        self.library.run("additive", *numbers, **arrays, **found)
+        if error is None:
+            return found["result"]
+        with np.errstate(all="ignore"):
+            return list({**found, "d_vector": found["d_vector"].sum(0)}.values())
+
+    def maxima(self, a: Any, real: Any) -> list[np.ndarray]:
+        """Returns the maxima [B, N] of a [B, T, N] over the real steps, and where they are."""
+        top = np.max(a, 1, where=real[..., None], initial=-np.inf)
+        top[~real.any(1)] = 0
+        return [top, (a == top[:, None]) & real[..., None]]
+
+    def pooled(self, x: Any, matrix: Any, real: Any, won: Any, first: int, error: Any) -> Any:
+        """Returns the gradients of x, the matrix [K, F, N] and the bias, behind `maxima`."""
+        (rows, steps, width), (span, _, outputs), empty = x.shape, matrix.shape, self.library.empty
+        ties = won.sum(1, dtype=np.int32).astype(np.float32)  # They share the error.
+        arrays = dict(x=checked(x, x.shape), real=checked(real, (rows, steps), np.bool_))
+        arrays.update(matrix=checked(matrix.transpose(2, 0, 1), (outputs, span, width)))
+        arrays.update(won=checked(won, (rows, steps, outputs), np.bool_))
+        arrays.update(shares=checked(error / np.maximum(ties, 1), (rows, outputs)))
+        d_x, d_matrix = empty(*x.shape), empty(outputs, span, width)
+        numbers = self._threads_for(rows * matrix.size // 10), rows + outputs, *x.shape, outputs
+        self.library.run("pooled", *numbers, span, first, d_x=d_x, d_matrix=d_matrix, **arrays)
+        with np.errstate(all="ignore"):
+            d_bias = error.sum(0, where=ties > 0)
+        return [d_x, np.ascontiguousarray(d_matrix.transpose(1, 2, 0)), d_bias]
+
+    def adam(self, gradient: Any, numbers: Any, totals: Any, *before: Any) -> list[np.ndarray]:
+        """The arguments are those of `Adam` in c/job.h. Returns `after`."""
+        given = [checked(x, gradient.shape) for x in before]
+        after = [self.library.empty(*gradient.shape) for _ in before]
+        sides = {"before": given, "after": after}
+        arrays = {name: np.array([x.ctypes.data for x in own]) for name, own in sides.items()}
+        arrays.update(gradient=checked(gradient, gradient.shape))
+        arrays.update(totals=checked(totals, (len(before) - 3,)))
+        self.library.run("adam", *self._runs(gradient.size), len(totals), *numbers, **arrays)
+        return after
+
     def _threads_for(self, work: int) -> int:
         return max(1, min(self.threads, work // WORK_PER_THREAD))
 
     def _runs(self, size: int) -> tuple[int, int, int]:
         return self._threads_for(size), -(-size // _RUN), size
+
+
+def _within(targets: Any, logits: Any) -> np.ndarray:
+    if np.any((targets < 0) | (targets >= logits.shape[1])):
+        raise ValueError(f"a target lies outside the {logits.shape[1]} classes")
+    return checked(targets, logits.shape[:1], np.int32)
 
 
 @functools.lru_cache(1024)

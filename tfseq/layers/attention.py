@@ -5,9 +5,12 @@ from typing import Any
 import tensorflow as tf
 
 from tfseq.errors import ConfigError
+from tfseq.kernels.fused import native_if
+from tfseq.kernels.native import shaped
+from tfseq.kernels.routines import Routines
 from tfseq.layers.base import Layer, Link, Offered, Shape, register_layer
 from tfseq.layers.initializers import Init, initializer
-from tfseq.structs import Field, Tensor
+from tfseq.structs import Field, Pair, Tensor
 
 
 class Attention(Layer):
@@ -66,17 +69,18 @@ class Attention(Layer):
         if query.shape.rank == 2:
             each = tf.shape(query)[0] // tf.maximum(rows, 1)
             queries = tf.reshape(query, [rows, each, query.shape[-1]])
-        energies = tf.cast(self.energies(queries, keys), tf.float32)
-        if real is None:
-            weights = tf.nn.softmax(energies)
-        else:
-            weights = tf.nn.softmax(tf.where(real[:, None], energies, -1e30))
-            weights *= tf.cast(real[:, None], tf.float32)
-        y = tf.matmul(tf.cast(weights, values.dtype), values)
+        real = tf.ones(tf.shape(keys)[:2], tf.bool) if real is None else real
+        y, weights = self._attend(queries, keys, values, real)
         if query.shape.rank == 2:
             y = tf.reshape(y, [tf.shape(query)[0], values.shape[-1]])
             weights = tf.reshape(weights, [tf.shape(query)[0], tf.shape(keys)[1]])
         return (y, weights) if return_weights else y
+
+    def _attend(self, queries: Tensor, keys: Tensor, values: Tensor, real: Tensor) -> Pair:
+        energies = tf.cast(self.energies(queries, keys), tf.float32)
+        weights = tf.nn.softmax(tf.where(real[:, None], energies, -1e30))
+        weights *= tf.cast(real[:, None], tf.float32)
+        return tf.matmul(tf.cast(weights, values.dtype), values), weights
 
 
 @register_layer("dot_attention")
@@ -95,9 +99,14 @@ class DotAttention(Attention):
 class AdditiveAttention(Attention):
     """e_j = v . tanh(query + key_j), after Bahdanau et al. (2015)."""
 
-    def __init__(self, forward_weights_init: Init = "glorot_uniform", **kwargs: Any) -> None:
+    native_in_loops = True
+
+    def __init__(
+        self, forward_weights_init: Init = "glorot_uniform", kernel: str = "plain", **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
         self.forward_weights_init = forward_weights_init
+        self._backend = native_if(kernel, self.compute_dtype)
 
     def build(self, input_shape: list[Shape]) -> None:
         super().build(input_shape)
@@ -109,3 +118,10 @@ class AdditiveAttention(Attention):
         hidden = tf.tanh(tf.expand_dims(queries, 2) + tf.expand_dims(keys, 1))
         flat = tf.matmul(tf.reshape(hidden, [-1, keys.shape[-1]]), tf.convert_to_tensor(self.v))
         return tf.reshape(flat, tf.shape(hidden)[:3])
+
+    def _attend(self, queries: Tensor, keys: Tensor, values: Tensor, real: Tensor) -> Pair:
+        y, weights = super()._attend(queries, keys, values, real)  # A graph drops what is unused.
+        if self._backend and type(self).energies is AdditiveAttention.energies:
+            given = [queries, keys, values, tf.convert_to_tensor(self.v)]
+            y = shaped(self._backend.differentiable(Routines.additive, given, real), y)
+        return y, weights

@@ -92,6 +92,7 @@ class Layer(keras.layers.Layer):
         takes_spelling: Those ids are each word's bytes, [B, T, L].
         passes_ids: If its source gives ids, its output is ids of the same vocabulary.
         stepwise: It can run on a single step, and so inside a sub-network.
+        native_in_loops: Internal. A single step of it repays a call into the native kernel.
         search_role: "choice" draws the symbols of a search, and "decision" marks its result.
         state_is_output: `prev:` of it starts as its state does.
         causal: The output at a step does not depend on later steps.
@@ -108,6 +109,7 @@ class Layer(keras.layers.Layer):
     takes_spelling: ClassVar[bool] = False
     passes_ids: ClassVar[bool] = False
     stepwise: ClassVar[bool] = True
+    native_in_loops: ClassVar[bool] = False
     search_role: ClassVar[Literal["choice", "decision"] | None] = None
     state_is_output: ClassVar[bool] = False
     causal = True

@@ -7,6 +7,8 @@ import tensorflow as tf
 from tfseq.compat import under_xla
 from tfseq.errors import ConfigError
 from tfseq.kernels.fused import affine, native_if
+from tfseq.kernels.native import shaped
+from tfseq.kernels.routines import Routines
 from tfseq.layers.base import Layer, Shape, check_sequence, register_layer
 from tfseq.layers.initializers import Init, initializer
 from tfseq.layers.pointwise import ActivationName, activation_function
@@ -16,6 +18,7 @@ from tfseq.structs import Tensor
 
 Width = Annotated[int, Range(1, 1025)]
 _BLOCK = 4096
+_RISING = ("tanh", "relu")  # They also keep 0 at 0, and so may follow the maximum.
 
 
 class _Windows(Layer):
@@ -122,6 +125,9 @@ class SequenceConvPool(_Windows, Pooling):
     def call(
         self, inputs: Tensor, mask: Tensor | None = None, training: bool | None = None
     ) -> Tensor:
+        rising = self.pool_type == "max" and self.activation in _RISING
+        if training and self.backend and rising and self.with_bias and mask is not None:
+            return activation_function(self.activation)(self._native_maxima(inputs, mask))
         if training is not False or mask is None or under_xla():
             return self._pooled(self._convolve(inputs, mask), mask, self.pool_type)
         # A long text goes block by block, since its windows are several times its own size.
@@ -145,8 +151,24 @@ class SequenceConvPool(_Windows, Pooling):
         y = y / tf.maximum(count, 1)[:, None] if self.pool_type == "mean" else y
         return tf.cast(y, self.compute_dtype)
 
+    def _native_maxima(self, inputs: Tensor, mask: Tensor) -> Tensor:
+        a = tf.stop_gradient(self._convolve(inputs, mask))
+        top, won = self.backend.routine(Routines.maxima, [tf.float32, tf.bool], a, mask)
+        top.set_shape([inputs.shape[0], self.n_out])
+
+        @tf.custom_gradient
+        def pooled(*given: Tensor) -> Any:
+            def gradient(error: Tensor) -> list[Tensor]:
+                arguments = *given[:2], mask, won, self.offsets[0], tf.convert_to_tensor(error)
+                found = self.backend.routine(Routines.pooled, [tf.float32] * 3, *arguments)
+                return list(map(shaped, found, given))
+
+            return tf.identity(top), gradient
+
+        return pooled(inputs, *map(tf.convert_to_tensor, (self.W, self.bias)))
+
     def _pooled(self, a: Tensor, mask: Tensor | None, mode: Mode) -> Tensor:
         activation = activation_function(self.activation)
-        if mode == "max" and self.activation in ("tanh", "relu"):
-            return activation(pool(a, mask, "max"))  # Both rise, and keep 0 at 0.
+        if mode == "max" and self.activation in _RISING:
+            return activation(pool(a, mask, "max"))
         return pool(activation(a), mask, mode)

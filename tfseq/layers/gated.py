@@ -7,6 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfseq.kernels.portable import unfused
 from tfseq.kernels.recurrence import Form, Recurrence
 from tfseq.layers.base import Shape
 from tfseq.layers.cell import ProjectingCell, StepContext, register_cell
@@ -63,7 +64,7 @@ class GRUCell(ProjectingCell):
             return context.clip_error(on_gate(value, name), self.error_clipping_threshold)
 
         h, n = state, self.n_out
-        a = tf.matmul(context.drop(h), context.thin(self.read(self.R), 0))
+        a = unfused(tf.matmul(context.drop(h), context.thin(self.read(self.R), 0)))
         if self.reset_after:
             a += self.read(self.b_R)
             a, a_c = tf.split(a, [2 * n, n], axis=1)
@@ -173,7 +174,7 @@ class RHNCell(ProjectingCell):
     def step(self, x: Tensor, state: Tensor, context: StepContext) -> tuple[Tensor, Tensor]:
         s = state
         for layer, matrix in enumerate(self.R):
-            a = tf.matmul(context.drop(s), context.thin(self.read(matrix), layer))
+            a = unfused(tf.matmul(context.drop(s), context.thin(self.read(matrix), layer)))
             if layer == 0:
                 a += x
             elif self.deep_bias:

@@ -7,16 +7,19 @@ import tensorflow as tf
 
 from tfseq.compat import autocast, under_xla
 from tfseq.errors import ConfigError
+from tfseq.kernels import block_lstm
 from tfseq.kernels.chain import Step
 from tfseq.kernels.fused import choose_backend, run_fused
 from tfseq.kernels.recurrence import Chunk
 from tfseq.layers.base import Layer, Link, Offered, Shape, check_sequence, register_layer
 from tfseq.layers.cell import CELLS, Cell, StepContext
+from tfseq.layers.gated import LSTMCell
 from tfseq.layers.initializers import Init
 from tfseq.layers.noise import Noise
 from tfseq.options import Size, check_options, check_value
 from tfseq.structs import Pair, Tensor
 
+_STOCK = ("plain", "export")
 _CARRIED = ("keep_over_epoch", "keep_over_epoch_no_init")
 _START_NAMES = ("zeros", "ones", "var", *_CARRIED)
 
@@ -38,6 +41,7 @@ class Rec(Layer):
         forward_weights_init, recurrent_weights_init, bias_init: Initialisers for the cell.
         kernel: "native", "portable", or "plain" for the cell's own step function. "auto" is
             the fastest of them in training, and otherwise plain, which can be exported.
+            "export" is internal: it is plain, and may fix the weights that it is traced with.
     """
 
     links = {"initial_state": Link("start", unless=_START_NAMES)}
@@ -53,7 +57,7 @@ class Rec(Layer):
         forward_weights_init: Init | None = None,
         recurrent_weights_init: Init | None = None,
         bias_init: Init | None = None,
-        kernel: Literal["auto", "native", "portable", "plain"] = "auto",
+        kernel: Literal["auto", "native", "portable", "plain", "export"] = "auto",
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -73,7 +77,8 @@ class Rec(Layer):
         # A subclass that changes the equations is no longer what the kernels compute.
         known = next(cls for cls in cell_class.__mro__ if {"step", "prepare"} & {*vars(cls)})
         self.backend: Any = None
-        if kernel != "plain" and "recurrence" in vars(known):
+        self._one_op = kernel == "export" and known is LSTMCell
+        if kernel not in _STOCK and "recurrence" in vars(known):
             self.backend = choose_backend(kernel, self.compute_dtype, n_out)
 
     def cell_class(self, unit: str, options: dict[str, Any]) -> type[Cell]:
@@ -174,7 +179,7 @@ class Rec(Layer):
         state = tf.ensure_shape(state, [inputs.shape[0], self.state_size])
         noise = (noise or Noise.fresh()) if training else None
         keep = self._keep(noise, rows)
-        if tally is None and (training or self.kernel != "plain"):
+        if tally is None and (training or self.kernel not in _STOCK):
             tally = tf.zeros([2])
 
         x, mask, reset = self._in_step_order(inputs, mask, reset)
@@ -185,11 +190,27 @@ class Rec(Layer):
                 cell = cell._replace(matrices=list(map(tf.multiply, cell.matrices, masks)))
             y, state = run_fused(self.backend, cell, chunk, tally, training)
         else:
-            chunk = Chunk(self.cell.prepare(x), state, start, mask, reset, keep)
-            y, state = unroll(self.cell, chunk, tally, noise)
+            y, state = self._plain(Chunk(x, state, start, mask, reset, keep), tally, noise)
         y = tf.transpose(y if self.causal else tf.reverse(y, [0]), [1, 0, 2])
         y.set_shape(self.compute_output_shape(tuple(inputs.shape)))
         return (y, state) if return_state else y
+
+    def _plain(self, chunk: Chunk, tally: Tensor | None, noise: Noise | None) -> Pair:
+        """`chunk` has the input itself."""
+        cell = self.cell
+
+        def looped() -> Pair:
+            prepared = chunk._replace(projected=cell.prepare(chunk.projected))
+            return unroll(cell, prepared, tally, noise)
+
+        if not self._one_op or cell.count_params() > block_lstm.MAX_WEIGHTS:
+            return looped()
+        with tf.init_scope():
+            weights = tf.concat([cell.W, cell.R], 0).numpy(), cell.input_bias().numpy()
+        y, state = tf.cond(
+            block_lstm.fits(chunk), lambda: block_lstm.block_lstm(chunk, *weights), looped
+        )
+        return y, tf.ensure_shape(state, chunk.state.shape)
 
     def _fuses(self, x: Tensor, training: bool) -> bool:
         if self.backend is None or x.shape[0] in (0, 1):  # One step does not repay the set-up.

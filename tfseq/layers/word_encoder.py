@@ -40,6 +40,8 @@ class WordEncoder(Layer):
     ) -> None:
         super().__init__(**kwargs)
         self.units, shared = units, dict[str, Any](kernel=kernel, dtype=self.dtype_policy)
+        self._few = 64 if kernel == "export" else 0
+        self.supports_jit = False  # The shapes depend on the words.
         table = dict[str, Any](vocab_size=256, forward_weights_init="random_uniform(-0.5, 0.5)")
         self.embed = Linear(embedding, with_bias=False, dtype=self.dtype_policy, **table)
         self.forward = Rec(units, unit, direction=1, **shared)
@@ -58,7 +60,7 @@ class WordEncoder(Layer):
         flat = tf.reshape(tf.cast(inputs, tf.int32), [shape[0] * shape[1], shape[2]])
         # About half of a batch's tokens repeat another. The extra one keeps the batch filled.
         words, places = tf.raw_ops.UniqueV2(x=tf.pad(flat, [[0, 1], [0, 0]]), axis=[0])
-        packed, first, sizes = _pack(tf.ensure_shape(words, [None, None]))
+        packed, first, sizes = _pack(tf.ensure_shape(words, [None, None]), self._few)
         real = packed >= 0
         reset = tf.scatter_nd(first, tf.ones_like(sizes), tf.shape(packed)) > 0
         x = self.embed(tf.maximum(packed, 0), mask=real, training=training)
@@ -71,8 +73,10 @@ class WordEncoder(Layer):
         return tf.reshape(vectors, [shape[0], shape[1], 2 * self.units])
 
 
-def _pack(words: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _pack(words: Tensor, few: int) -> tuple[Tensor, Tensor, Tensor]:
     """Lays N words end to end in rows, since padding each to the longest would triple the work.
+
+    If there are at most `few`, each has a row, for which the steps are fewest.
 
     Returns:
         The rows, with -1 at padding; each word's row and first column [N, 2]; and its size [N].
@@ -80,8 +84,8 @@ def _pack(words: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     steps = tf.range(tf.shape(words)[1])
     sizes = tf.reduce_max(tf.where(words > 0, steps + 1, 1), 1)
     starts = tf.cumsum(sizes, exclusive=True)
-    rows = starts // _ROW
-    columns = starts - tf.gather(tf.math.segment_min(starts, rows), rows)
+    rows = tf.where(tf.size(sizes) > few, starts // _ROW, tf.range(tf.size(sizes)))
+    columns = starts - tf.gather(starts, tf.searchsorted(rows, rows))
     word, step = tf.unstack(tf.cast(tf.where(steps < sizes[:, None]), tf.int32), axis=1)
     places = tf.stack([tf.gather(rows, word), tf.gather(columns, word) + step], 1)
     shape = tf.stack([rows[-1] + 1, tf.reduce_max(columns + sizes)])

@@ -11,12 +11,14 @@ import keras
 import tensorflow as tf
 
 from tfseq.errors import ConfigError, errors_at, memory_errors
+from tfseq.kernels.fused import native_if
 from tfseq.layers.base import Layer
 from tfseq.logs import log
 from tfseq.network.graph import layer_arguments, training_plan
 from tfseq.network.node import Node
 from tfseq.network.state import Memory
 from tfseq.process import seeded
+from tfseq.rows import row_blocks
 from tfseq.seeds import derive_seed
 from tfseq.structs import Field
 
@@ -44,6 +46,7 @@ class BuiltLayers:
         self, nodes: Sequence[Node], data: Mapping[str, Field], seed: int, kernel: str, policy: str
     ) -> None:
         self.nodes, self.data, self.plan = list(nodes), data, training_plan(nodes)
+        self.backend = native_if(kernel, "float32")
         self.looped = {node.name for group in self.plan if len(group) > 1 for node in group}
         self._nodes = {node.name: node for node in nodes}
         self.fields = {f"data:{key}": field for key, field in data.items()}
@@ -57,8 +60,8 @@ class BuiltLayers:
                 _in_policy(policy),
                 lacking,
             ):
-                # A single step does not repay a call into the native kernel.
-                self._add(node, "plain" if node.name in self.looped else kernel)
+                plain = node.name in self.looped and not node.cls.native_in_loops
+                self._add(node, "plain" if plain else kernel)
         for node in nodes:
             with errors_at(node.path):
                 self._check_links(node)
@@ -89,6 +92,17 @@ class BuiltLayers:
             problem = "the sources have different time axes; reduce one, or attend to it"
             raise ConfigError("from", problem)
         return next(iter(axes), None)
+
+    def tables_read(self) -> keras.StatelessScope:
+        """Within this context, a loop shares one read of each table; each read would copy it."""
+        tables = (
+            weight
+            for node in self.nodes
+            for weight in self.layers[node.name].weights
+            if node.is_embedding or len(row_blocks(weight.shape)) > 1
+        )
+        once = {id(weight): weight for weight in tables}.values()
+        return keras.StatelessScope([(x, tf.convert_to_tensor(x)) for x in once])
 
     def most_steps(self, nodes: Iterable[Node], otherwise: int) -> int:
         """Returns the longest sequence that these layers can take step by step."""

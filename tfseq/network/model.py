@@ -10,7 +10,6 @@ import numpy as np
 import tensorflow as tf
 
 from tfseq.errors import ConfigError
-from tfseq.kernels.fused import native_if
 from tfseq.losses.base import Head
 from tfseq.losses.objective import Objective
 from tfseq.network.build import BuiltLayers, named_weights
@@ -39,7 +38,7 @@ class Network(BuiltLayers):
         check: Literal["outputs", "gradients"] | None = None,
     ) -> None:
         super().__init__(nodes, data, seed, kernel, policy)
-        self.cuts, self._check, self.backend = cuts or {}, check, native_if(kernel, "float32")
+        self.cuts, self._check = cuts or {}, check
         self.objective = Objective({x.name: x.term for x in nodes if x.term}, main_loss(nodes).name)
         self.carried: dict[str, tf.TensorSpec] = {}  # What passes from one batch to the next.
         for node in filter(self._carries, nodes):

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfseq.errors import ConfigError, UserError
+from tfseq.kernels.routines import Routines
 from tfseq.network.calls import Outputs, Pass
 from tfseq.network.graph import reachable, search_order
 from tfseq.network.node import Node
@@ -175,11 +176,16 @@ class Decoder:
         layers, stepper = caller.built.layers, self.stepper(caller)
         size = beam_size or layers[self.choice.name].beam_size
         known = caller.built.fields[self.choice.name].width
+        backend = caller.built.backend
+        if caller.built.fields[self.choice.links["scores"]].width != known:
+            backend = None
 
         def predict(state: State, context: Nest) -> tuple[Tensor, Nest]:
             logits, notes = stepper.predict(state, context)
-            log_probs = tf.nn.log_softmax(logits)
-            return log_probs if logits.shape[1] == known else log_probs[:, :known], notes
+            return logits if backend else tf.nn.log_softmax(logits)[:, :known], notes
+
+        def likeliest(logits: Tensor, count: int) -> Any:
+            return backend.routine(Routines.likeliest, [tf.float32, tf.int32], logits, count)
 
         def advance(notes: Nest, ids: Tensor, context: Nest) -> tuple[State, Tensor]:
             out = stepper.advance(notes, ids, context)
@@ -188,7 +194,9 @@ class Decoder:
         state, context = stepper.start(tf.zeros_like(limits)), stepper.context
         exponent = float(layers[self.choice.name].length_normalization)
         limits = tf.minimum(limits, caller.built.most_steps(self._steps, MAX_STEPS))
-        found = beam_search(predict, advance, state, context, limits, size, exponent)
+        best = likeliest if backend else None
+        with caller.built.tables_read():
+            found = beam_search(predict, advance, state, context, limits, size, exponent, best)
         if self._decide and layers[self._decide.name].length_normalization:
             symbols = tf.clip_by_value(found.lengths + 1, 1, tf.maximum(limits, 1)[:, None])
             found = found._replace(scores=found.log_probs / tf.cast(symbols, tf.float32))

@@ -72,7 +72,8 @@ class SlidingModel(TextModel):
 
         vector, loop = tf.TensorShape([None]), (tf.constant(0), tf.zeros([0], tf.int32))
         shapes = tf.TensorShape([]), vector
-        return tf.while_loop(lambda n, _: n < tf.size(length), row, loop, shapes, 1)[1]
+        with self.network.tables_read():
+            return tf.while_loop(lambda n, _: n < tf.size(length), row, loop, shapes, 1)[1]
 
     def _fill_window(
         self, text: Tensor, end: Tensor, uniform: Tensor, controls: Controls

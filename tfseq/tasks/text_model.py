@@ -147,7 +147,8 @@ class TextModel:
             return t + 1, state, drawn.write(t, state[LAST])
 
         loop = (0, state, tf.TensorArray(tf.int32, steps, element_shape=[None]))
-        _, _, drawn = tf.while_loop(lambda t, *_: t < steps, extend, loop)
+        with self.network.tables_read():
+            _, _, drawn = tf.while_loop(lambda t, *_: t < steps, extend, loop)
         return tf.boolean_mask(tf.transpose(drawn.stack()), tf.sequence_mask(length, steps))
 
     def symbols(self, ids: Tensor) -> dict[str, Tensor]:

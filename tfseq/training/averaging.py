@@ -130,28 +130,28 @@ class Average:
 
     def moved(self, name: str, ids: Rows, change: Tensor, reading: Any) -> None:
         """Records, before the clock ticks, that the rows `ids` (None: all) grew by `change`."""
-        (stamp, totals), sums, stamps = reading, self._sums[name], self._stamps[name]
-        if ids is not None:
-            for index, rows in enumerate(self._current(name, ids, stamp)):
-                sums[index].scatter_update(tf.IndexedSlices(rows - totals[index] * change, ids))
-            stamps.scatter_update(tf.IndexedSlices(stamp, ids))
-            return
+        stamp, totals = reading
+        sums = [x - totals[n] * change for n, x in enumerate(self.sums(name, ids, stamp))]
+        self.keep(name, ids, sums, stamp)
 
-        def age() -> None:
-            for total, aged in zip(sums, self._current(name, None, stamp), strict=True):
-                total.assign(aged)
-            stamps.assign(tf.fill(stamps.shape, stamp))
+    def sums(self, name: str, ids: Rows, stamp: Tensor) -> list[Tensor]:
+        """Returns the sums of these rows as they stand at `stamp`."""
+        sums = [read_rows(total, ids) for total in self._sums[name]]
+        age = stamp - read_rows(self._stamps[name], ids)
+        # A GPU has an int64 Max, but no int64 Min.
+        return tf.cond(tf.reduce_max(age) > 0, lambda: self.rule.catch_up(sums, age), lambda: sums)
 
-        tf.cond(tf.reduce_min(stamps) < stamp, age, lambda: None)
-        for index, total in enumerate(sums):
-            tf.raw_ops.ResourceApplyGradientDescent(
-                var=total.handle, alpha=totals[index], delta=change
-            )
+    def keep(self, name: str, ids: Rows, sums: list[Tensor], stamp: Tensor) -> None:
+        """Stores new sums for these rows."""
+        for total, rows in zip(self._sums[name], sums, strict=True):
+            write_rows(total, ids, rows)
+        stamps = self._stamps[name]
+        write_rows(stamps, ids, tf.fill(stamps.shape, stamp) if ids is None else stamp)
 
     def value(self, name: str, ids: Rows = None) -> Tensor:
         """Returns the average of one weight."""
         stamp, totals = self.reading()
-        offset = self._current(name, ids, stamp)[0] / tf.maximum(totals[0], 1)
+        offset = self.sums(name, ids, stamp)[0] / tf.maximum(totals[0], 1)
         return read_rows(self._copies[name][0], ids) + offset
 
     @contextlib.contextmanager
@@ -170,10 +170,6 @@ class Average:
                 raw.seek(0)
                 for name, ids in replaced:
                     self._assign(name, ids, np.load(raw))
-
-    def _current(self, name: str, ids: Rows, stamp: Tensor) -> list[Tensor]:
-        age = stamp - read_rows(self._stamps[name], ids)
-        return self.rule.catch_up([read_rows(total, ids) for total in self._sums[name]], age)
 
     def _assign(self, name: str, ids: Rows, values: Tensor) -> None:
         for copy in self._copies[name]:

@@ -9,13 +9,17 @@ import tensorflow as tf
 from tfseq.compat import OwnWeightDecay, adam_moments
 from tfseq.config.settings import Settings
 from tfseq.errors import ConfigError, errors_at, unknown
+from tfseq.kernels.native import shaped
+from tfseq.kernels.routines import Routines
 from tfseq.network.node import Node
 from tfseq.options import check_options, check_value, parameters
 from tfseq.returnn.settings import optimizer_options
-from tfseq.rows import read_rows, write_rows
+from tfseq.rows import Rows, read_rows, write_rows
 from tfseq.structs import Tensor
 
 Factory = Callable[[], keras.Optimizer]
+
+_FUSED = range(1 << 14, 1 << 23)  # Fewer weights do not repay a call, and more need too much room.
 
 
 class Adam(keras.optimizers.Adam):
@@ -32,6 +36,27 @@ class Adam(keras.optimizers.Adam):
         numbers.update(beta1_power=powers[0], beta2_power=powers[1])
         rate = tf.convert_to_tensor(learning_rate)
         tf.raw_ops.ResourceApplyAdam(**handles, **numbers, lr=rate, grad=gradient)
+
+    def fused_step(
+        self, backend: Any, weight: tf.Variable, ids: Rows, g: Tensor, *more: Any
+    ) -> list[Tensor]:
+        """Does the work of `apply` in the native kernel, on rows that differ.
+
+        `more` are a factor for g, the rate, and an average's totals and sums, which it returns.
+        """
+        (factor, rate, totals, sums), (m, v, powers) = more, self._slots(weight)
+        size = rate * tf.sqrt(1 - powers[1]) / (1 - powers[0])
+        own = (float(x) for x in (self.beta_1, self.beta_2, self.epsilon))
+        numbers = tf.stack([factor, size, rate * (self.weight_decay or 0.0), *own])
+        before = [*(read_rows(x, ids) for x in (weight, m, v)), *sums]
+        given = g, numbers, tf.convert_to_tensor(totals, tf.float32), *before
+        after = list(
+            map(shaped, backend.routine(Routines.adam, [g.dtype] * len(before), *given), before)
+        )
+        for variable, values in zip((weight, m, v), after, strict=False):
+            write_rows(variable, ids, values)
+        self.iterations.assign_add(1)
+        return after[3:]
 
     def _slots(self, variable: Any) -> tuple[Any, Any, list[Tensor]]:
         """Returns the two moments, and each beta to the power of the step."""
@@ -128,6 +153,16 @@ class RowAdagrad(keras.Optimizer):
             variable.assign_sub(change)
         else:
             variable.scatter_sub(tf.IndexedSlices(change, ids))
+
+
+def fuses(optimizer: Any, g: Tensor) -> bool:
+    """Whether `fused_step` applies to this gradient. A gradient of rows has no fixed size."""
+    size = g.shape.num_elements()
+    return (
+        type(optimizer) in (Adam, LazyAdam)
+        and not optimizer.amsgrad
+        and (not size or size in _FUSED)
+    )
 
 
 def takes_rows(optimizer: keras.Optimizer, penalized: bool) -> bool:

@@ -9,12 +9,12 @@ import tensorflow as tf
 
 from tfseq.config.settings import Settings
 from tfseq.network.model import Network
-from tfseq.rows import copies_of, read_rows, write_rows
+from tfseq.rows import Rows, copies_of, read_rows, write_rows
 from tfseq.seeds import derive_seed
 from tfseq.structs import Tensor
 from tfseq.training.averaging import Average, averaging_rule
 from tfseq.training.distribute import Strategy, byte_size
-from tfseq.training.optimizers import optimizer_factory, sum_repeats, takes_rows
+from tfseq.training.optimizers import fuses, optimizer_factory, sum_repeats, takes_rows
 
 Gradients = dict[str, Tensor]
 
@@ -36,7 +36,7 @@ class Updater:
     """
 
     def __init__(self, network: Network, strategy: Strategy, settings: Settings) -> None:
-        self._settings = settings
+        self._settings, self._backend = settings, network.backend
         self._device = strategy.extended.worker_devices[0]
         self._copies = {
             name: copies_of(w) for name, w in network.parameters().items() if w.trainable
@@ -91,8 +91,10 @@ class Updater:
             finite = tf.math.is_finite(norm) & tf.math.is_finite(loss)
 
             def update() -> None:
-                for name, shaped in self._shape(values, norm, step).items():
-                    self._step(name, gradients[name], shaped, rate, reading)
+                shaped, factor = self._shape(values, norm, step)
+                for name, g in shaped.items():
+                    ids = getattr(gradients[name], "indices", None)
+                    self._step(name, ids, g, factor, rate, reading)
 
             tf.cond(finite, update, lambda: None)
             clipped = self._passes_a_threshold(values, squares, norm)
@@ -121,8 +123,8 @@ class Updater:
             passed.append(norm > limit)
         return tf.reduce_any(passed)
 
-    def _shape(self, values: Gradients, norm: Tensor, step: Tensor) -> Gradients:
-        """Adds noise, then clips by value, by each tensor's norm and by the global norm."""
+    def _shape(self, values: Gradients, norm: Tensor, step: Tensor) -> tuple[Gradients, Tensor]:
+        """Adds noise, and clips by value and by each norm. Adds the global norm's factor."""
         settings, shaped = self._settings, {}
         for name, g in values.items():
             if settings.gradient_noise:
@@ -137,25 +139,29 @@ class Updater:
         if limit := settings.gradient_clip_global_norm:
             if settings.gradient_noise or settings.gradient_clip or settings.gradient_clip_norm:
                 norm = tf.sqrt(sum(map(_square_sum, shaped.values())))
-            return tf.cond(
-                norm > limit,
-                lambda: {name: g * (limit / norm) for name, g in shaped.items()},
-                lambda: shaped,
-            )
-        return shaped
+            return shaped, limit / tf.maximum(norm, limit)
+        return shaped, None
 
     def _step(
-        self, name: str, gradient: Tensor, values: Tensor, rate: Tensor, reading: Any
+        self, name: str, ids: Rows, g: Tensor, factor: Tensor, rate: Tensor, reading: Any
     ) -> None:
-        """Applies `values` in the place of those of `gradient`."""
+        """Applies the gradient `factor` times g, of the rows `ids`."""
         optimizer, (first, *others) = self._optimizers[name], self._copies[name]
-        ids = gradient.indices if isinstance(gradient, tf.IndexedSlices) else None
-        before = read_rows(first, ids) if self.average else None
-        optimizer.learning_rate.assign(rate * self._owners[name].updater.learning_rate_multiplier)
-        optimizer.apply([values if ids is None else tf.IndexedSlices(values, ids)], [first])
-        after = read_rows(first, ids) if self.average or others else None
-        if self.average:
-            self.average.moved(name, ids, tf.subtract(after, before), reading)
+        rate *= self._owners[name].updater.learning_rate_multiplier
+        optimizer.learning_rate.assign(rate)
+        if self._backend and fuses(optimizer, g):
+            sums = self.average.sums(name, ids, reading[0]) if self.average else []
+            given = g, 1.0 if factor is None else factor, rate, reading[1] if sums else [], sums
+            sums = optimizer.fused_step(self._backend, first, ids, *given)
+            if self.average:
+                self.average.keep(name, ids, sums, reading[0])
+        else:
+            before = read_rows(first, ids) if self.average else None
+            g = g if factor is None else g * factor
+            optimizer.apply([g if ids is None else tf.IndexedSlices(g, ids)], [first])
+            if self.average:
+                self.average.moved(name, ids, read_rows(first, ids) - before, reading)
+        after = read_rows(first, ids) if others else None
         for copy in others:
             with tf.device(copy.device):
                 write_rows(copy, ids, after)

@@ -21,5 +21,6 @@ int tfseq_cpu_level(void) {
 /* Lets the caller notice a library that was built from other sources. */
 int tfseq_job_size(void) {
     return sizeof(Job) + sizeof(Matmul) + sizeof(Softmax) + sizeof(Norm) + sizeof(Gelu) +
-           sizeof(Mask) + sizeof(Attention) + sizeof(Sample);
+           sizeof(Mask) + sizeof(Attention) + sizeof(Additive) + sizeof(Pooled) + sizeof(Adam) +
+           sizeof(Sample);
 }

@@ -58,16 +58,18 @@ typedef struct {
     float *c, *scratch; /* scratch is [tasks, task_rows + BLOCK, SLICE] if a is transposed */
 } Matmul;
 
+/* With `factors`, it reads `tops` and `totals`, and writes only the gradient. */
 typedef struct {
-    int64_t threads, tasks, classes;
+    int64_t threads, tasks, classes, count;
     double spread;          /* the target probability of each wrong class */
     const float *logits;    /* [rows, classes] */
     const int32_t *targets; /* [rows] */
-    const float *factors;   /* [rows], or NULL if no gradient is wanted */
+    const float *factors;   /* [rows] */
     float *gradient;        /* factor (softmax(logits) - the target probabilities) */
+    float *tops;            /* the highest logit */
     float *totals;          /* the sum of exp(logit - the highest) */
     float *sums;            /* the sum of (logit - the highest) */
-    int32_t *likeliest;
+    int32_t *likeliest;     /* [rows, count] */
 } Softmax;
 
 typedef struct {
@@ -102,6 +104,33 @@ typedef struct {
     float *result, *d_k, *d_v, *scratch;
 } Attention;
 
+typedef struct {
+    int64_t threads, tasks, queries, keys, key_width, value_width;
+    const float *q, *k, *v; /* [B, T or S, width] */
+    const float *vector, *error;
+    const uint8_t *real; /* [B, S] */
+    float *result, *d_k, *d_v;
+    float *d_vector, *scratch; /* [B, key_width] and [B, 2 S] */
+} Additive;
+
+/* A window has `span` steps, of which the first lies `first` steps after its own. */
+typedef struct {
+    int64_t threads, tasks, rows, steps, width, outputs, span, first;
+    const float *x, *matrix; /* [B, T, width] and [outputs, span, width] */
+    const uint8_t *real;     /* [B, T] */
+    const uint8_t *won;      /* [B, T, outputs]: where the maxima are */
+    const float *shares;     /* [B, outputs]: the error that each of them gets */
+    float *d_x, *d_matrix;
+} Pooled;
+
+typedef struct {
+    int64_t threads, tasks, size, sums;
+    double factor, rate, decay, beta_1, beta_2, epsilon;
+    const float *gradient, *totals; /* training/averaging.py explains `totals` and the sums. */
+    const float *const *before;     /* the weight, its two moments, and the sums */
+    float *const *after;
+} Adam;
+
 /* A product of one row. With a `carry`, it is a stage of a cell. */
 typedef struct {
     int64_t kind, stage, units, projected_gates;
@@ -121,7 +150,9 @@ typedef struct {
     int32_t *ids;
 } Sample;
 
-enum Request { FORWARD, BACKWARD, MATMUL, SOFTMAX, NORM, GELU, MASK, ATTENTION, SAMPLE };
+enum Request {
+    FORWARD, BACKWARD, MATMUL, SOFTMAX, NORM, GELU, MASK, ATTENTION, ADDITIVE, POOLED, ADAM, SAMPLE
+};
 
 static inline int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 

@@ -37,11 +37,21 @@ INLINE void add_tile(const Matmul *m, const int count, const float *a, const int
         }
 }
 
+/* Starts to fetch rows of b for the panel at `column`. They lie too far apart for the CPU to guess. */
+INLINE void fetch_panel(const Matmul *m, int64_t column, int64_t from, int64_t to) {
+    for (int64_t k = from; k < to && column + BLOCK <= m->columns; k++)
+        for (int j = LINE - 1; j < BLOCK; j += LINE)
+            __builtin_prefetch(m->b + k * m->columns + column + j, 0, 2);
+}
+
 INLINE void add_panel(const Matmul *m, const float *a, const int transposed, const vec *panel,
                       int64_t first, int64_t count, int64_t column, int64_t k, int64_t depth) {
     int64_t stride = transposed ? depth : m->depth, r = 0;
-    for (; r + TILE <= count; r += TILE)
+    for (; r + TILE <= count; r += TILE) {
+        if (!m->transpose_b)
+            fetch_panel(m, column + BLOCK, k + depth * r / count, k + depth * (r + TILE) / count);
         add_tile(m, TILE, a + r * stride, transposed, panel, first + r, column, k, depth);
+    }
     const float *rest = a + r * stride;
     for (int64_t next = transposed ? 1 : stride; r < count; r += 2, rest += 2 * next) {
         if (r + 2 <= count)

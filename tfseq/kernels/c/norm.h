@@ -34,8 +34,8 @@ static void norm_task(const void *context, int64_t phase, int64_t task) {
             vec normal = (load(x + j, n - j) - mean) * factor, e = load(error + j, n - j);
             vec g = e * load(job->scale + j, n - j);
             plain += g, along += g * normal;
-            store(d_scale + j, n - j, load(d_scale + j, n - j) + e * normal);
-            store(d_scale + n + j, n - j, load(d_scale + n + j, n - j) + e);
+            add(d_scale + j, n - j, e * normal);
+            add(d_scale + n + j, n - j, e);
         }
         float shift = total(plain) / n, slope = total(along) / n;
         EACH(j, n) {

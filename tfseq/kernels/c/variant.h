@@ -13,6 +13,8 @@ PRAGMA(clang attribute push(__attribute__((target(TARGET))), apply_to = function
 PRAGMA(GCC target(TARGET))
 #endif
 
+#include "adam.h"
+#include "additive.h"
 #include "attention.h"
 #include "backward.h"
 #include "forward.h"
@@ -20,6 +22,7 @@ PRAGMA(GCC target(TARGET))
 #include "mask.h"
 #include "matmul.h"
 #include "norm.h"
+#include "pooled.h"
 #include "sample.h"
 #include "softmax.h"
 
@@ -31,6 +34,7 @@ void NAME(run)(int request, const void *details) {
     static Work *const tasks[] = {
         [MATMUL] = matmul_task, [SOFTMAX] = softmax_task, [NORM] = norm_task,
         [GELU] = gelu_task,     [MASK] = mask_task,       [ATTENTION] = attention_task,
+        [ADAM] = adam_task,     [POOLED] = pooled_task,   [ADDITIVE] = additive_task,
         [SAMPLE] = sample_task,
     };
     if (request >= MATMUL)

@@ -1,4 +1,5 @@
-/* Arithmetic on LANES floats, in the compiler's vector types. The includer defines LANES. */
+/* Arithmetic on LANES floats, in the compiler's vector types. The includer defines LANES, and may
+ * name instructions that compilers do not find: FIRST, ANY and CLAMP. */
 #pragma once
 #include <stdint.h>
 #include <string.h>
@@ -17,10 +18,14 @@ INLINE vec load(const float *from, int64_t count) {
         memcpy(&value, from, sizeof value);
         return value;
     }
+#ifdef FIRST
+    return _mm512_maskz_loadu_ps(FIRST(count), from);
+#else
     float lanes[LANES] = {0};
     for (int64_t i = 0; i < count; i++) lanes[i] = from[i];
     memcpy(&value, lanes, sizeof value);
     return value;
+#endif
 }
 
 INLINE void store(float *to, int64_t count, vec value) {
@@ -28,9 +33,13 @@ INLINE void store(float *to, int64_t count, vec value) {
         memcpy(to, &value, sizeof value);
         return;
     }
+#ifdef FIRST
+    _mm512_mask_storeu_ps(to, FIRST(count), value);
+#else
     float lanes[LANES];
     memcpy(lanes, &value, sizeof value);
     for (int64_t i = 0; i < count; i++) to[i] = lanes[i];
+#endif
 }
 
 INLINE vec choose(ivec where, vec yes, vec no) {
@@ -39,6 +48,12 @@ INLINE vec choose(ivec where, vec yes, vec no) {
 
 /* Goes through n values, a vector at a time. */
 #define EACH(j, n) for (int64_t j = 0; j < (n); j += LANES)
+
+INLINE void add(float *to, int64_t count, vec value) { store(to, count, load(to, count) + value); }
+
+INLINE void add_scaled(float *to, float factor, const float *from, int64_t n) {
+    EACH(j, n) add(to + j, n - j, factor * load(from + j, n - j));
+}
 
 INLINE ivec lanes_before(int64_t count) {
     ivec lanes;
@@ -55,6 +70,14 @@ INLINE float total(vec x) {
     return (sum[0] + sum[2]) + (sum[1] + sum[3]);
 }
 
+INLINE int any(ivec where) {
+#ifdef ANY
+    return ANY(where);
+#else
+    return total(choose(where, ZERO + 1.0f, ZERO)) > 0;
+#endif
+}
+
 INLINE float highest(vec x) {
     float top = x[0];
     for (int lane = 1; lane < LANES; lane++) top = x[lane] > top ? x[lane] : top;
@@ -63,7 +86,11 @@ INLINE float highest(vec x) {
 
 /* NaN stays NaN, so that the train loop can see it. */
 INLINE vec clamp(vec x, float limit) {
+#ifdef CLAMP
+    return CLAMP(x, ZERO - limit, ZERO + limit);
+#else
     return choose(x > limit, ZERO + limit, choose(x < -limit, ZERO - limit, x));
+#endif
 }
 
 /* Splits exp(x) into 2^n (1 + q), with x = n ln 2 + r and q = exp(r) - 1 by Taylor's series. */
