@@ -47,7 +47,7 @@ def run_chain(kernel, kind, units, limit):
     rng = np.random.default_rng(units)
 
     def normal(*shape):
-        return (rng.normal(size=shape) / 3).astype(np.float32)
+        return (rng.normal(size=shape) / max(3, units**0.5)).astype(np.float32)
 
     cell = Recurrence(Form(kind), [normal(units, gates * units) for gates in GATES[kind]], {})
     parts, gates, _ = WIDTHS[kind]
@@ -88,7 +88,7 @@ if "avx2" in names:
 kernels = [Exact(sys.argv[1], name) for name in sorted(names)]
 for function, *case in itertools.chain(
     itertools.product([run], GATES, (0, 1, 4), (0, 1, 11, 70), (1, 17, 32, 45, 66)),
-    itertools.product([run_chain], GATES, (1, 17, 32), (1, 4, 21)),
+    itertools.product([run_chain], GATES, (1, 17, 32, 300), (1, 4, 21)),
     itertools.product([run_routines], (0, 3), (0, 1, 13, 50), (0, 37), (1, 16, 35)),
 ):
     first, *others = (function(kernel, *case) for kernel in kernels)

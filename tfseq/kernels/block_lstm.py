@@ -1,6 +1,5 @@
 """An exported LSTM as TensorFlow's one op for a whole sequence, where a loop has 40 per step."""
 
-import numpy as np
 import tensorflow as tf
 
 from tfseq.kernels.recurrence import Chunk
@@ -17,10 +16,15 @@ def fits(chunk: Chunk) -> Tensor:
     return (size > 0) & (size <= _MAX_STEPS) & ~tf.reduce_any(chunk.reset & later)
 
 
-def block_lstm(chunk: Chunk, matrix: np.ndarray, bias: np.ndarray) -> Pair:
-    """As `unroll`, for the input itself in `chunk.projected`, and W above R in `matrix`."""
-    units, (steps, rows) = len(bias) // 4, tf.unstack(tf.shape(chunk.mask))
-    order = np.arange(4 * units).reshape(4, units)[[1, 0, 2, 3]].ravel()  # It takes i before g.
+def reordered(weights: Tensor) -> Tensor:
+    """The op takes i before g."""
+    g, i, f, o = tf.split(weights, 4, -1)
+    return tf.concat([i, g, f, o], -1)
+
+
+def block_lstm(chunk: Chunk, matrix: Tensor, bias: Tensor) -> Pair:
+    """As `unroll`, for the input itself in `chunk.projected`, and `reordered` [W; R] and b."""
+    units, (steps, rows) = bias.shape[0] // 4, tf.unstack(tf.shape(chunk.mask))
     real, counts = chunk.mask[..., None], tf.cumsum(tf.cast(chunk.mask, tf.int32))
     # Each row's real steps move to its front. Padding holds zeros, and so adds nothing.
     places = tf.maximum(counts - 1, 0) * rows + tf.range(rows)
@@ -29,14 +33,14 @@ def block_lstm(chunk: Chunk, matrix: np.ndarray, bias: np.ndarray) -> Pair:
     h, c = tf.split(first, 2, 1)
     found = tf.raw_ops.BlockLSTM(
         seq_len_max=tf.cast(steps, tf.int64),
-        x=tf.reshape(x, [steps, rows, len(matrix) - units]),
+        x=tf.reshape(x, [steps, rows, matrix.shape[0] - units]),
         cs_prev=c,
         h_prev=h,
-        w=matrix[:, order],
-        b=bias[order],
+        w=matrix,
+        b=bias,
         forget_bias=0.0,
         cell_clip=0.0,
-        **dict.fromkeys(["wci", "wcf", "wco"], np.zeros(units, np.float32)),
+        **dict.fromkeys(["wci", "wcf", "wco"], tf.zeros([units])),
     )
     h, c = (tf.reshape(x, [-1, units]) for x in (found.h, found.cs))
     last = tf.concat([tf.gather(x, places[-1]) for x in (h, c)], 1)

@@ -10,6 +10,8 @@ from tfseq.kernels.library import Link, checked, filled
 from tfseq.kernels.recurrence import Recurrence
 from tfseq.kernels.routines import Routines
 
+_WEIGHTS_PER_THREAD = 1 << 17  # Fewer stay in one core's cache.
+
 
 class Step(NamedTuple):
     """What a layer does to one step: x . matrix + bias, and then its cell if it has one."""
@@ -27,11 +29,13 @@ def sample(routines: Routines, steps: Sequence[Step], size: int, *rows: Any) -> 
     the state of each cell.
     """
     table, bias = steps[0][:2]
+    matrices = (x for step in steps[1:] for x in (step.matrix, *(step.cell.matrices if step.cell else ())))
+    threads = max(1, min(routines.threads, sum(x.size for x in matrices) // _WEIGHTS_PER_THREAD))
     x, links, cells = routines.library.empty(1, table.shape[1]), [], []
     shared = dict(table=checked(table, table.shape), bias=checked(bias, x.shape[1:]), input=x)
 
     def link(x: Any, matrix: Any, bias: Any, turned: bool, *numbers: int, **arrays: Any) -> Any:
-        sizes, own = routines.product(x, matrix, False, turned, bias)
+        sizes, own = routines.product(x, matrix, (False, turned), bias, threads)
         links.append(filled(Link, *numbers, product=filled("matmul", *sizes, **own), **arrays))
         return own["c"]
 
@@ -56,7 +60,7 @@ def sample(routines: Routines, steps: Sequence[Step], size: int, *rows: Any) -> 
             carry[:] = state.reshape(carry.shape)
             operand[:] = carry[0]
         found.append(np.empty(length, np.int32))
-        sizes = 1, 1, length, last, table.shape[1], len(links), size, limit, factor, share
+        sizes = threads, threads, length, last, table.shape[1], len(links), size, limit, factor, share
         drawn = dict(uniform=checked(uniform[:length], (length,)), ids=found[-1])
         routines.library.run("sample", *sizes, **shared, **drawn)
     return np.concatenate(found)

@@ -25,21 +25,23 @@ class Routines:
         self, a: Any, b: Any, transpose_a: bool, transpose_b: bool, bias: Any = None
     ) -> np.ndarray:
         """Returns a . b + bias for two matrices, each of which may be given transposed."""
-        numbers, arrays = self.product(a, b, transpose_a, transpose_b, bias)
+        rows = a.shape[int(transpose_a)]
+        threads = self._threads_for(max(rows, 12) * b.size // 50)  # Reading b takes time.
+        numbers, arrays = self.product(a, b, (transpose_a, transpose_b), bias, threads)
         if a.size and b.size:
             self.library.run("matmul", *numbers, **arrays)
         else:
             arrays["c"][:] = 0 if bias is None else bias
         return arrays["c"]
 
-    def product(self, a: Any, b: Any, transpose_a: bool, transpose_b: bool, bias: Any) -> Any:
+    def product(self, a: Any, b: Any, turned: tuple[bool, bool], bias: Any, threads: int) -> Any:
         """Returns the numbers and the arrays of a Matmul."""
+        transpose_a, transpose_b = turned
         rows, depth = a.shape[::-1] if transpose_a else a.shape
         columns, block = b.shape[0 if transpose_b else 1], self.library.block
         arrays = dict(a=checked(a, a.shape), bias=checked(bias, (columns,)))
         arrays["b"] = checked(b, (columns, depth) if transpose_b else (depth, columns))
         arrays["c"] = self.library.empty(rows, columns)
-        threads = self._threads_for(max(rows, 12) * depth * columns // 50)  # Reading b takes time.
         size = _rectangle(rows or 1, columns or 1, threads, block)
         tasks = -(-rows // size[0]) * -(-columns // size[1])
         if transpose_a:
@@ -143,7 +145,7 @@ class Routines:
         found = {"result": empty(rows, steps, values if error is None else width)}
         if error is not None:
             found.update(d_k=empty(*k.shape), d_v=empty(*v.shape), d_vector=empty(rows, width, 1))
-        numbers = self._threads_for(steps * k.size // 4), rows, steps, size, width, values
+        numbers = self._threads_for(steps * k.size), rows, steps, size, width, values
         self.library.run("additive", *numbers, **arrays, **found)
         if error is None:
             return found["result"]

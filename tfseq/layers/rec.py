@@ -206,7 +206,8 @@ class Rec(Layer):
         if not self._one_op or cell.count_params() > block_lstm.MAX_WEIGHTS:
             return looped()
         with tf.init_scope():
-            weights = tf.concat([cell.W, cell.R], 0).numpy(), cell.input_bias().numpy()
+            both = tf.concat([cell.W, cell.R], 0), cell.input_bias()
+            weights = list(map(block_lstm.reordered, both))
         y, state = tf.cond(
             block_lstm.fits(chunk), lambda: block_lstm.block_lstm(chunk, *weights), looped
         )

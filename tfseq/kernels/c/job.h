@@ -139,7 +139,7 @@ typedef struct {
     float *carry, *operand; /* [MAX_CARRY, N] and [N] */
 } Link;
 
-/* It has one task. `last` is the symbol before the first. */
+/* `last` is the symbol before the first. */
 typedef struct {
     int64_t threads, tasks, steps, last, width, link_count, symbols, limit;
     double factor, share;

@@ -2,7 +2,6 @@
 #pragma once
 #include "cells.h"
 #include "matmul.h"
-#include "team.h"
 
 /* Does the element-wise work after a stage's product, and leaves the next operand. */
 static void finish_stage(const Link *link) {
@@ -70,18 +69,22 @@ static int32_t draw(const Sample *job, float *x, double u) {
     return (int32_t)~(uint32_t)job->keys[crossing(job->keys, kept, x, u * mass(job->keys, kept, x))];
 }
 
+static void embed(const Sample *job, int64_t id) {
+    for (int64_t j = 0; j < job->width; j++)
+        job->input[j] = job->table[id * job->width + j] + (job->bias ? job->bias[j] : 0);
+}
+
+/* After phase 0, each link of each step has two phases: its product, in which every thread keeps
+ * its own columns in its cache, and then the rest, which the first task does alone. */
 static void sample_task(const void *context, int64_t phase, int64_t task) {
-    (void)phase, (void)task;
     const Sample *job = context;
-    const Link *last = job->links + job->link_count - 1;
-    for (int64_t t = 0, id = job->last; t < job->steps; t++) {
-        for (int64_t j = 0; j < job->width; j++)
-            job->input[j] = job->table[id * job->width + j] + (job->bias ? job->bias[j] : 0);
-        for (const Link *link = job->links; link <= last; link++) {
-            const Matmul *m = link->product;
-            run_phases(m->threads, 1, m->tasks, matmul_task, m);
-            if (link->carry) finish_stage(link);
-        }
-        id = job->ids[t] = draw(job, last->product->c, job->uniform[t]);
-    }
+    if (phase == 0) return task ? (void)0 : embed(job, job->last);
+    int64_t t = (phase - 1) / 2 / job->link_count, number = (phase - 1) / 2 % job->link_count;
+    const Link *link = job->links + number;
+    if (phase % 2)
+        for (; task < link->product->tasks; task += job->tasks) matmul_task(link->product, 0, task);
+    else if (task == 0 && link->carry)
+        finish_stage(link);
+    else if (task == 0 && number == job->link_count - 1)
+        embed(job, job->ids[t] = draw(job, link->product->c, job->uniform[t]));
 }

@@ -31,13 +31,16 @@ int NAME(block)(void) { return BLOCK; }
 void NAME(run)(int request, const void *details) {
     const Job *job = details;
     const Routine *routine = details;
+    const Sample *sample = details;
     static Work *const tasks[] = {
         [MATMUL] = matmul_task, [SOFTMAX] = softmax_task, [NORM] = norm_task,
         [GELU] = gelu_task,     [MASK] = mask_task,       [ATTENTION] = attention_task,
         [ADAM] = adam_task,     [POOLED] = pooled_task,   [ADDITIVE] = additive_task,
-        [SAMPLE] = sample_task,
     };
-    if (request >= MATMUL)
+    if (request == SAMPLE)
+        run_phases(sample->threads, 1 + 2 * sample->steps * sample->link_count, sample->tasks,
+                   sample_task, sample);
+    else if (request >= MATMUL)
         run_phases(routine->threads, 1, routine->tasks, tasks[request], details);
     else
         run_phases(job->threads, 1 + job->steps * job->stage_count, block_count(job),
