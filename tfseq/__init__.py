@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from tfseq.training.callbacks import Callback, RunView, register_callback
     from tfseq.training.optimizers import LazyAdam
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Callback", "Config", "ConfigError", "DataError", "ExampleSource", "Field", "Head",
     "Hypotheses", "Layer", "LazyAdam", "Link", "Loss", "Run", "RunError", "RunView", "beam_search",

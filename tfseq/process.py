@@ -8,10 +8,11 @@ import logging
 import os
 import platform
 import random
+import sys
 import threading
 from collections.abc import Iterator
 
-from tfseq.errors import ConfigError
+from tfseq.errors import ConfigError, RunError
 
 LOCK = threading.RLock()  # Held while any of it is borrowed.
 
@@ -63,6 +64,8 @@ def keep_freed_memory() -> None:
 @functools.cache
 def prepare_libraries() -> None:
     """Imports TensorFlow and Keras. TF_CPP_MIN_LOG_LEVEL=0 brings TensorFlow's log back."""
+    if sys.platform == "win32":
+        raise RunError("Windows lacks the file locks that tfseq needs; run it under WSL")
     keep_freed_memory()
     level = os.environ.get("TF_CPP_MIN_LOG_LEVEL", "3")
     with environment(KERAS_BACKEND="tensorflow", TF_CPP_MIN_LOG_LEVEL=level):

@@ -10,27 +10,10 @@ from unittest import mock
 import pytest
 from conll import CONLLU
 from lab import ROOT, TEXT
+from shipped import SMALLER
 from small_models import write_model
 from tiny import recordings, write_hdf
 
-NARROW = {"network__hidden__n_out": 8, "network__hidden__unit_opts__depth": 2}
-BLOCKS = "network__encoder__num_layers", "network__output__unit__blocks__num_layers"
-SMALLER = {
-    "rhn": NARROW,
-    "rhn_paper_enwik8": NARROW,
-    "rhn_paper_ptb": NARROW | {"network__embed__n_out": 8},
-    "translate": {"units": 8, "width": 8},
-    "transformer_translate": {"width": 8, **dict.fromkeys(BLOCKS, 1)},
-    "transformer_lm": {"width": 8, "network__blocks__num_layers": 1},
-    "translate_paddle": {"size": 8},
-    "translate_toy": {"train__pairs": 99, "dev__pairs": 9},
-    "ctc": {"units": 4},
-    "tagger": {"depth": 1},
-    "masked_words": {"depth": 1},
-    "classify_pretrained": {"pretrained": "bert"},
-    "tagger_pretrained": {"pretrained": "bert"},
-    "gpt2": {"pretrained": "gpt2"},
-}
 CONTENTS = {
     ".txt": TEXT[:3000],
     ".csv": "text,label\n" + "one text,a\nand another,b\n" * 9,

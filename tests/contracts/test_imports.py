@@ -20,6 +20,7 @@ TIERS = [
     "errors atomic seeds __version__",
     "process structs",
     "compat guards logs options registry rows sampling search",
+    "locks",
     "returnn kernels data formats",
     "config layers losses vocab",
     "network pretrained runs sources",

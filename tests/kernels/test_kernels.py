@@ -14,10 +14,11 @@ from lab import ROOT
 import tfseq.kernels
 from tfseq.errors import ConfigError
 from tfseq.kernels import fused
+from tfseq.kernels.compiled import Compiled, program_count
 from tfseq.kernels.fused import affine, surprise
 from tfseq.kernels.library import Library, installed_library
 from tfseq.kernels.native import Native, thread_limit
-from tfseq.kernels.portable import Compiled, Portable
+from tfseq.kernels.portable import Portable
 from tfseq.kernels.routines import Routines
 from tfseq.layers import Rec, register_cell
 from tfseq.layers.gated import LSTMCell
@@ -111,14 +112,17 @@ def test_xla_equals_autodiff(cell):
     case.check(tf.function(lambda: case.run(Compiled()))())
 
 
-def test_xla_compilations_are_bounded_and_counted():
-    layer = Rec(4, "lstm", kernel="portable")
-    layer.backend = Compiled()
-    layer.build((None, None, 2))
-    run = tf.function(lambda x: layer(x), input_signature=[tf.TensorSpec([None, None, 2])])
-    for steps in range(33, 49):
-        assert run(tf.ones([3, steps, 2])).shape == (3, steps, 4)
-    assert len(layer.backend.shapes) == 2
+def test_layers_share_few_xla_programs_and_all_are_counted():
+    before, layers = program_count(), [Rec(33, "lstm", kernel="portable") for _ in range(2)]
+    for layer, width in zip(layers, (2, 33), strict=True):
+        layer.build((None, None, width))
+    spec = tf.TensorSpec([None, None, 2])
+    run = tf.function(lambda x: layers[1](layers[0](x)), input_signature=[spec])
+    for rows, steps in zip(range(2, 17), range(2, 99, 7), strict=False):
+        assert run(tf.ones([rows, steps, 2])).shape == (rows, steps, 33)
+    assert program_count() - before == 2
+    assert "PyFunc" not in str(run.get_concrete_function().graph.as_graph_def())
+    assert "XLA" not in str(Rec(33, "lstm", kernel="uncompiled").backend)
     assert run.experimental_get_tracing_count() == 1
 
 

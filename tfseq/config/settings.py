@@ -72,7 +72,8 @@ class Settings(ReturnnSettings):
 
     replicas: Annotated[int, Range(1, 257)] | None = None
     worker_timeout: Annotated[float, Range(1)] = 120
-    kernel: Literal["auto", "native", "portable"] = "auto"
+    worker_exchange: Literal["auto", "ring"] = "auto"
+    kernel: Literal["auto", "native", "portable", "uncompiled"] = "auto"
     mixed_precision: bool = False
     profile_steps: list[Positive] | Positive | None = None
     callbacks: list[str | Options] | None = None

@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import fcntl
 import hashlib
 import itertools
 import json
@@ -18,6 +17,7 @@ import numpy as np
 
 from tfseq.atomic import PARTIAL
 from tfseq.errors import ConfigError
+from tfseq.locks import take_lock
 from tfseq.logs import log
 
 _END = b"\xff"  # Stands for a line end among the words; UTF-8 never has this byte.
@@ -92,7 +92,7 @@ class Cache:
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             with open(f"{folder}.lock", "w") as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX)
+                take_lock(lock, self.folder)
                 try:
                     return _read(folder, stamp)  # Another process was first.
                 except _Damaged as error:
@@ -127,8 +127,8 @@ class Cache:
             for path in stale:
                 gone |= {origins.pop(path).get("digest")} - {None}
                 with contextlib.suppress(OSError), open(path) as lock:
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)  # Else it is being written.
-                    for suffix in ("", PARTIAL):
+                    idle = take_lock(lock, self.folder, wait=False)  # Else it is being written.
+                    for suffix in ("", PARTIAL) if idle else ():
                         shutil.rmtree(path.with_suffix(suffix), ignore_errors=True)
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import fcntl
 import json
 import os
 import shlex
@@ -13,33 +12,38 @@ from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
+from google.protobuf.wrappers_pb2 import BytesValue
 
 from tfseq.atomic import PARTIAL
 from tfseq.compat import XLA_ATTRIBUTE
 from tfseq.errors import ConfigError, RunError
+from tfseq.locks import take_lock
 from tfseq.runs.directory import tensorflow_writes
 from tfseq.structs import Tensor
 from tfseq.tasks.predictor import Predictor, Requests
+from tfseq.tasks.served import served
 
 _NOT_SERVABLE = ("PyFunc", "PyFuncStateless", "EagerPyFunc", "XlaLaunch", "XlaCallModule")
 
 
 def export(model: Predictor, base: Path) -> Path:
     """Publishes `base`/<next integer>, and returns that path. A failure leaves nothing."""
-    with _scratch_folder(base) as scratch:
+    with _scratch_folder(base) as scratch, _full_precision():
         root = tf.Module()
         # The graph reads the tf.Variables. Holding the Keras model instead would save others,
         # which works in Python and fails in the server.
         root.weights = [x.value for own in model.network.layers.values() for x in own.variables]
         requests = model.example_requests()
+        signatures = {name: served(model, name) for name in model.signatures}
         expected = {
             name: function(**{key: tf.constant(value) for key, value in requests[name].items()})
-            for name, function in model.signatures.items()
+            for name, function in signatures.items()
         }
         root.tables = [table for x in set(model.vocabularies.values()) for table in x.resources()]
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
         with tensorflow_writes(base):
-            tf.saved_model.save(root, str(scratch / "model"), model.signatures, options)
+            tf.saved_model.save(root, str(scratch / "model"), signatures, options)
+            _write_warm_up(scratch / "model", requests)
         verify(scratch / "model", requests, expected)
         return _publish(scratch / "model", base)
 
@@ -51,8 +55,7 @@ def _scratch_folder(base: Path) -> Iterator[Path]:
         try:
             base.mkdir(parents=True, exist_ok=True)
             stack.callback(os.close, lock := os.open(base, os.O_RDONLY))
-            with contextlib.suppress(OSError):  # Some network file systems cannot lock a folder.
-                fcntl.flock(lock, fcntl.LOCK_EX)
+            if take_lock(lock, base):
                 for stale in base.glob(f".*{PARTIAL}"):
                     shutil.rmtree(stale, ignore_errors=True)
             scratch = Path(tempfile.mkdtemp(PARTIAL, ".", base))
@@ -61,6 +64,33 @@ def _scratch_folder(base: Path) -> Iterator[Path]:
             raise ConfigError("--output", problem) from None
         stack.callback(shutil.rmtree, scratch, ignore_errors=True)
         yield scratch
+
+
+@contextlib.contextmanager
+def _full_precision() -> Iterator[None]:
+    """A GPU's TF32 products would differ by more than the verification allows."""
+    before = tf.config.experimental.tensor_float_32_execution_enabled()
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+    try:
+        yield
+    finally:
+        tf.config.experimental.enable_tensor_float_32_execution(before)
+
+
+def _write_warm_up(path: Path, requests: Requests) -> None:
+    """Writes the PredictionLog messages that TF Serving replays before it takes requests."""
+
+    def field(number: int, content: bytes) -> bytes:
+        return bytes([number << 3 | 2]) + BytesValue(value=content).SerializeToString()[1:]
+
+    (path / "assets.extra").mkdir()
+    with tf.io.TFRecordWriter(str(path / "assets.extra" / "tf_serving_warmup_requests")) as file:
+        for name, inputs in requests.items():
+            request = field(1, field(3, name.encode()))  # model_spec.signature_name
+            for key, value in inputs.items():  # The map `inputs`.
+                tensor = tf.make_tensor_proto(value).SerializeToString()
+                request += field(2, field(1, key.encode()) + field(2, tensor))
+            file.write(field(6, field(1, request)))  # predict_log.request
 
 
 def verify(path: Path, requests: Requests, expected: dict[str, dict[str, Tensor]]) -> None:

@@ -106,8 +106,13 @@ def _loaded(settings: Settings) -> Trained | None:
 def _arithmetic(experiment: Experiment) -> dict[str, Any]:
     names = ("random_seed", "mixed_precision", "loss_reduction")
     found = dict(kernel=experiment.kernel, threads=thread_limit(), TensorFlow=tf.__version__)
+    found["device"] = _device_type(experiment)
     found["replicas"] = experiment.strategy.num_replicas_in_sync
     return found | {name: getattr(experiment.settings, name) for name in names}
+
+
+def _device_type(experiment: Experiment) -> str:
+    return tf.DeviceSpec.from_string(experiment.strategy.extended.worker_devices[0]).device_type
 
 
 def _open_data(
@@ -161,9 +166,7 @@ def _build(
             log.info("kernel of %s: %s", name, layer.backend or "the cell's own step function")
     if settings.debug_print_layer_output_template:
         log.info("%s", layer_table(task.network))
-    devices = experiment.strategy.extended.worker_devices
-    kind = tf.DeviceSpec.from_string(devices[0]).device_type
-    where = f"{experiment.strategy.num_replicas_in_sync} x {kind}"
+    where = f"{experiment.strategy.num_replicas_in_sync} x {_device_type(experiment)}"
     versions = f"tfseq {__version__}, TensorFlow {tf.__version__}, Keras {keras.__version__}"
     log.info(f"{task.network.size():,} parameters on {where} ({versions})")
     return task

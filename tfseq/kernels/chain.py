@@ -29,7 +29,9 @@ def sample(routines: Routines, steps: Sequence[Step], size: int, *rows: Any) -> 
     the state of each cell.
     """
     table, bias = steps[0][:2]
-    matrices = (x for step in steps[1:] for x in (step.matrix, *(step.cell.matrices if step.cell else ())))
+    matrices = (
+        x for step in steps[1:] for x in (step.matrix, *(step.cell.matrices if step.cell else ()))
+    )
     threads = max(1, min(routines.threads, sum(x.size for x in matrices) // _WEIGHTS_PER_THREAD))
     x, links, cells = routines.library.empty(1, table.shape[1]), [], []
     shared = dict(table=checked(table, table.shape), bias=checked(bias, x.shape[1:]), input=x)
@@ -60,7 +62,18 @@ def sample(routines: Routines, steps: Sequence[Step], size: int, *rows: Any) -> 
             carry[:] = state.reshape(carry.shape)
             operand[:] = carry[0]
         found.append(np.empty(length, np.int32))
-        sizes = threads, threads, length, last, table.shape[1], len(links), size, limit, factor, share
+        sizes = (
+            threads,
+            threads,
+            length,
+            last,
+            table.shape[1],
+            len(links),
+            size,
+            limit,
+            factor,
+            share,
+        )
         drawn = dict(uniform=checked(uniform[:length], (length,)), ids=found[-1])
         routines.library.run("sample", *sizes, **shared, **drawn)
     return np.concatenate(found)

@@ -5,9 +5,10 @@ from typing import Any
 import tensorflow as tf
 
 from tfseq.errors import ConfigError
+from tfseq.kernels.compiled import Compiled
 from tfseq.kernels.library import installed_library
 from tfseq.kernels.native import Native, shaped
-from tfseq.kernels.portable import Compiled, Portable
+from tfseq.kernels.portable import Portable
 from tfseq.kernels.recurrence import Backend, Chunk, Recurrence
 from tfseq.kernels.routines import Routines
 from tfseq.structs import Tensor
@@ -30,15 +31,16 @@ def resolve_kernel(kernel: str, dtype: str) -> str:
         return "native" if kernel == "auto" else kernel
     if kernel == "native":
         raise ConfigError("kernel", f"the native kernel {obstacle}. Or set kernel='auto'")
-    return "portable"
+    return "portable" if kernel == "auto" else kernel
 
 
 def choose_backend(kernel: str, dtype: str, units: int = 0) -> Backend:
-    """Returns the back end for "auto", "native" or "portable", in the present strategy."""
+    """Returns the back end for a value of the setting `kernel`, in the present strategy."""
     library = installed_library()
     if resolve_kernel(kernel, dtype) == "native" and library:
         return Native(library)
-    return Compiled() if _on_gpu() or units in _XLA_ON_CPU else Portable()
+    compiles = kernel != "uncompiled" and (_on_gpu() or units in _XLA_ON_CPU)
+    return Compiled() if compiles else Portable()
 
 
 def native_if(kernel: str, dtype: str) -> Any:

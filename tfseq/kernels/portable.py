@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from tfseq.kernels.recurrence import Backward, Chunk, Forward, Recurrence
@@ -14,9 +13,6 @@ from tfseq.structs import Pair, Tensor
 Product = Callable[[int, Tensor], Tensor]
 Clip = Callable[[Tensor], Tensor]
 
-# XLA compiles once per shape, so steps and rows are padded to one of these.
-_SIZES = np.unique([m << e for e in range(24) for m in (4, 5, 6, 7)]).astype(np.int32)
-
 
 def unfused(product: Tensor) -> Tensor:
     """Keeps oneDNN from joining a product with its bias, which makes a small one twice as slow."""
@@ -24,7 +20,10 @@ def unfused(product: Tensor) -> Tensor:
 
 
 class Portable:
-    """A Backend that runs each pass as a while loop."""
+    """A Backend that runs each pass as a while loop, over all steps or only the first `steps`."""
+
+    def __init__(self, steps: Tensor | None = None) -> None:
+        self._steps = steps
 
     def __str__(self) -> str:
         return "portable"
@@ -52,7 +51,7 @@ class Portable:
             y = tf.where(real, after[:, :units], tf.zeros([], after.dtype))
             return tf.where(real, after, before), (y, operands, saved) if save else (y, [], [])
 
-        last, (outputs, operands, saved) = _scan(body, chunk.state, chunk.mask, reverse=False)
+        last, (outputs, operands, saved) = _scan(body, chunk.state, chunk.mask, self._steps)
         return Forward(outputs, last, operands, saved)
 
     def backward(
@@ -88,20 +87,25 @@ class Portable:
             return carried, (errors, [] if shared else [dp])
 
         first = (d_last, tf.zeros_like(d_last), tf.zeros([], tf.int64))
-        (d_state, d_start, clamped), (errors, dp) = _scan(body, first, chunk.mask, reverse=True)
+        (d_state, d_start, clamped), (errors, dp) = _scan(
+            body, first, chunk.mask, self._steps, True
+        )
         return Backward((dp or errors)[0], d_state, d_start, errors, clamped)
 
 
-def _scan(body: Callable[..., Any], carried: Any, mask: Tensor, reverse: bool) -> Any:
+def _scan(
+    body: Callable[..., Any], carried: Any, mask: Tensor, steps: Tensor, reverse: bool = False
+) -> Any:
     """Runs body(t, carried) -> (carried, nest of [B, W]); stacks the nests as [T, B, W]."""
-    steps, rows = tf.shape(mask)[0], tf.shape(mask)[1]
+    size, rows = tf.shape(mask)[0], tf.shape(mask)[1]
+    steps = size if steps is None else steps
     specs = tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), carried)
     traced = tf.function(body, autograph=False)
     traced = traced.get_concrete_function(tf.TensorSpec([], tf.int32), specs)
     like = traced.structured_outputs[1]
     lists = [
         tf.raw_ops.TensorListReserve(
-            element_shape=[rows, x.shape[1]], num_elements=steps, element_dtype=x.dtype
+            element_shape=[rows, x.shape[1]], num_elements=size, element_dtype=x.dtype
         )
         for x in tf.nest.flatten(like)
     ]
@@ -125,67 +129,9 @@ def _scan(body: Callable[..., Any], carried: Any, mask: Tensor, reverse: bool) -
     return carried, tf.nest.pack_sequence_as(like, stacked)
 
 
-class Compiled(Portable):
-    """A Backend, whose `shapes` has one entry for each compilation so far."""
-
-    def __init__(self) -> None:
-        self.shapes: set[tuple[Any, ...]] = set()
-
-    def __str__(self) -> str:
-        return "portable (XLA)"
-
-    def forward(self, cell: Recurrence, chunk: Chunk, save: bool) -> Forward:
-        def run(matrices: Any, biases: Any, padded: Chunk) -> Forward:
-            return Portable().forward(Recurrence(cell.form, matrices, biases), padded, save)
-
-        found = self._compiled(run, cell, _padded_chunk(chunk))
-        operands = [_cut(x, chunk.mask, 2) for x in found.operands]
-        last = _cut(found.last, chunk.mask, 1)
-        return Forward(_cut(found.outputs, chunk.mask, 2), last, operands, found.saved)
-
-    def backward(
-        self, cell: Recurrence, chunk: Chunk, saved: Any, d_outputs: Tensor, d_last: Tensor
-    ) -> Backward:
-        def run(matrices: Any, biases: Any, *inputs: Any) -> Backward:
-            return Portable().backward(Recurrence(cell.form, matrices, biases), *inputs)
-
-        inputs = (_padded_chunk(chunk), saved, _pad(d_outputs, 2), _pad(d_last, 1))
-        found = self._compiled(run, cell, *inputs)
-        state, start = (_cut(x, chunk.mask, 1) for x in (found.state, found.start))
-        projected, *errors = (_cut(x, chunk.mask, 2) for x in (found.projected, *found.errors))
-        return Backward(projected, state, start, errors, found.clamped)
-
-    def _compiled(self, run: Any, cell: Recurrence, chunk: Chunk, *more: Any) -> Any:
-        if tf.executing_eagerly():  # Nothing would keep the compiled program for the next call.
-            return run(cell.matrices, cell.biases, chunk, *more)
-        site = object()
-        tf.numpy_function(lambda shape: self.shapes.add((site, *shape)), [tf.shape(chunk.mask)], [])
-        function = tf.function(run, jit_compile=True, autograph=False)
-        return function(cell.matrices, cell.biases, chunk, *more)
-
-
-def _padded_chunk(chunk: Chunk) -> Chunk:
-    axes = (2, 1, 1, 2, 2, 1)
-    return Chunk(*(x if x is None else _pad(x, n) for x, n in zip(chunk, axes, strict=True)))
-
-
-def _pad(x: Tensor, axes: int) -> Tensor:
-    """Pads the first `axes` axes with zeros, which for a mask means padding."""
-    sizes = tf.shape(x)[:axes]
-    extra = tf.gather(_SIZES, tf.searchsorted(_SIZES, sizes)) - sizes
-    after = tf.pad(extra, [[0, x.shape.rank - axes]])
-    padded = tf.pad(x, tf.stack([tf.zeros_like(after), after], 1))
-    return tf.ensure_shape(padded, [None] * axes + list(x.shape[axes:]))
-
-
-def _cut(x: Tensor, mask: Tensor, axes: int) -> Tensor:
-    """Undoes `_pad`, for [T, B, W] or [B, W]."""
-    sizes = tf.concat([tf.shape(mask)[2 - axes :], [x.shape[-1]]], 0)
-    cut = tf.slice(x, [0] * (axes + 1), sizes)
-    return tf.ensure_shape(cut, [*mask.shape[2 - axes :], x.shape[-1]])
-
-
 # The element-wise work of each cell and its derivative follows. c/cells.h has the same.
+
+
 def rhn_forward(p: Tensor, s: Tensor, product: Product, stages: int) -> tuple[Tensor, Any]:
     """Every forward function returns the new state, and what its backward function needs."""
     saved = []

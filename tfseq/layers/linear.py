@@ -135,7 +135,7 @@ class Linear(Layer):
 
     def get_config(self) -> dict[str, Any]:
         names = ("n_out", "activation", "with_bias", "forward_weights_init", "bias_init")
-        others = ("vocab_size", "embedding_dropout", "use_transposed_weights")
+        others = ("vocab_size", "embedding_dropout", "use_transposed_weights", "trainable")
         config = {name: getattr(self, name) for name in (*names, *others)}
         tie_to = keras.saving.serialize_keras_object(self.tie_to)
         return {**config, "tie_to": tie_to, "name": self.name, "dtype": self.dtype_policy.name}

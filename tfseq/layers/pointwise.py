@@ -113,8 +113,8 @@ class LayerNorm(Copy):
         self.epsilon, self._backend = epsilon, native_if(kernel, self.compute_dtype)
 
     def build(self, input_shape: Shape) -> None:
-        self.scale = self.add_weight(name="scale", shape=input_shape[-1:], initializer="ones")
-        self.bias = self.add_weight(name="bias", shape=input_shape[-1:], initializer="zeros")
+        self.scale = self.add_weight(input_shape[-1:], "ones", name="scale", autocast=False)
+        self.bias = self.add_weight(input_shape[-1:], "zeros", name="bias", autocast=False)
 
     def call(self, inputs: Tensor) -> Tensor:
         if self._backend:
@@ -123,4 +123,4 @@ class LayerNorm(Copy):
         x = tf.cast(inputs, self.variable_dtype)  # A variance needs more bits than bfloat16 has.
         mean, variance = tf.nn.moments(x, axes=[-1], keepdims=True)
         normal = (x - mean) * tf.math.rsqrt(variance + self.epsilon)
-        return tf.cast(normal, inputs.dtype) * self.scale + self.bias
+        return tf.cast(normal * self.scale + self.bias, inputs.dtype)

@@ -39,8 +39,8 @@ class Rec(Layer):
             "keep_over_epoch" is zeros, and asks the train loop to carry the state from batch to
             batch; "keep_over_epoch_no_init" also ignores resets.
         forward_weights_init, recurrent_weights_init, bias_init: Initialisers for the cell.
-        kernel: "native", "portable", or "plain" for the cell's own step function. "auto" is
-            the fastest of them in training, and otherwise plain, which can be exported.
+        kernel: As the setting, or "plain" for the cell's own step function. "auto" is the
+            fastest of them in training, and otherwise plain, which can be exported.
             "export" is internal: it is plain, and may fix the weights that it is traced with.
     """
 
@@ -57,7 +57,7 @@ class Rec(Layer):
         forward_weights_init: Init | None = None,
         recurrent_weights_init: Init | None = None,
         bias_init: Init | None = None,
-        kernel: Literal["auto", "native", "portable", "plain", "export"] = "auto",
+        kernel: Literal["auto", "native", "portable", "uncompiled", "plain", "export"] = "auto",
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -216,10 +216,8 @@ class Rec(Layer):
     def _fuses(self, x: Tensor, training: bool) -> bool:
         if self.backend is None or x.shape[0] in (0, 1):  # One step does not repay the set-up.
             return False
-        if self.kernel != "auto":
-            return True
-        # The caller may be exporting or compiling, and neither can hold a call into Python.
-        return training and not under_xla()
+        # The caller may be compiling or exporting, and neither can hold a call into Python.
+        return not under_xla() and (training or self.kernel != "auto")
 
     def _in_step_order(self, x: Tensor, mask: Tensor | None, reset: Tensor | None) -> Tensor:
         """Returns the three time-major, with time running in the layer's direction."""

@@ -10,7 +10,7 @@ from tfseq.layers.rec import Rec
 from tfseq.options import Size
 from tfseq.structs import Tensor
 
-_ROW = 48  # Bytes; a row takes the words that start within this many.
+_ROW = 40  # Bytes; a row takes the words that start within this many, and so ends before 64.
 
 
 @register_layer("word_encoder")

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import pwd
 import sys
 import types
 from collections.abc import Iterator
@@ -11,6 +10,8 @@ from typing import Any
 
 def get_login_username() -> str:
     """Returns the account name, or the user id if there is none."""
+    import pwd  # Windows lacks it, and is to get a clear message first.
+
     try:
         return pwd.getpwuid(os.getuid()).pw_name
     except KeyError:

@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import fcntl
 import json
 import os
 import re
@@ -15,6 +14,7 @@ import tensorflow as tf
 from tfseq.atomic import PARTIAL, atomic_write
 from tfseq.config.settings import Settings
 from tfseq.errors import ConfigError, DataError
+from tfseq.locks import take_lock
 from tfseq.vocab.base import Vocabularies, Vocabulary
 
 _CAUSES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS, errno.EIO)
@@ -65,7 +65,7 @@ class RunDirectory:
             raise ConfigError("model", problem) from None
         with lock:
             try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                take_lock(lock, self.path, wait=False)
             except BlockingIOError:
                 problem = f"another process is training in {self.path}; wait, or choose another"
                 raise ConfigError("model", problem) from None

@@ -11,8 +11,10 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorboard.plugins.hparams import api as hparams
 
 from tfseq.atomic import atomic_write, naming
+from tfseq.errors import printable
 from tfseq.runs.directory import RunDirectory, tensorflow_writes
 
 _SUFFIX = ".tfseq"
@@ -58,6 +60,13 @@ class Summaries:
         with self._writing(split, step):
             tf.summary.image(title, picture[None])
 
+    def comparison(self, step: int, settings: Mapping[str, Any], best: Mapping[str, float]) -> None:
+        """Gives the HParams page a row. Nested settings get the dotted keys of `--set`."""
+        with self._writing("best", step):
+            hparams.hparams(dict(_flattened(settings)), trial_id=str(self._run.path))
+            for name, value in best.items():
+                tf.summary.scalar(f"best/{name}", tf.constant(value, tf.float64))
+
     def embeddings(self, embeddings: Mapping[str, Any]) -> None:
         """Replaces what the projector shows; see `write_projector`."""
         write_projector(self._run.tensorboard / "train", embeddings)
@@ -88,6 +97,15 @@ class Summaries:
                 )
             with self._writers[split].as_default(step):  # Its end flushes the writer.
                 yield
+
+
+def _flattened(settings: Mapping[str, Any], path: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in settings.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{path}{key}.")
+        elif value is not None:
+            text = json.dumps(value) if isinstance(value, list) else value
+            yield printable(f"{path}{key}"), printable(text) if isinstance(text, str) else text
 
 
 def metrics_line(split: str, step: int, metrics: Mapping[str, float]) -> dict[str, Any]:

@@ -109,12 +109,14 @@ class ClassifierPredictor(WholeTextPredictor):
         return {"logits": logits, "shares": objective.loss.probabilities(heads[objective.main])}
 
     def top_k(self, text: Encoded, k: Tensor) -> Results:
-        """Returns `labels` and `probabilities` [B, K], likeliest first; K is the largest k."""
+        """Returns `labels` and `probabilities` [B, K], likeliest first, and blank past each k."""
         found, labels = self.run(text, self.scores), self.vocabularies["classes"].symbols
         count = tf.clip_by_value(tf.reduce_max(k), 1, len(labels))
         top = tf.math.top_k(found["logits"], count).indices
         shares = tf.gather(found["shares"], top, batch_dims=1)
-        return {"labels": tf.gather(labels, top), "probabilities": shares}
+        asked = tf.sequence_mask(tf.maximum(k, 1), count)
+        names = tf.where(asked, tf.gather(labels, top), "")
+        return {"labels": names, "probabilities": tf.where(asked, shares, 0.0)}
 
     def decide(self, text: Encoded) -> Results:
         """Returns the `label` [B], which is empty if it abstains, and its `probability` [B]."""

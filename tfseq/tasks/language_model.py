@@ -23,6 +23,7 @@ from tfseq.network.model import Network
 from tfseq.structs import Batch, Metrics, Sums, Tensor
 from tfseq.tasks.base import TASKS, Scorer, Task
 from tfseq.tasks.flags import LanguageModelFlags
+from tfseq.tasks.limits import Faults
 from tfseq.tasks.predictor import (
     TEXT,
     Answer,
@@ -118,6 +119,9 @@ class LanguageModelPredictor(Predictor):
             "step": traced(model.step, TEXT, tf.TensorSpec([None, model.state_size], name="state")),
             "symbols": traced(model.symbols, tf.TensorSpec([None], tf.int32, "ids")),
         }
+
+    def faults(self, signature: str, inputs: dict[str, Tensor]) -> Faults:
+        return super().faults(signature, inputs) | self._model.faults(inputs)
 
     def example_requests(self) -> Requests:
         symbols = self.vocabularies["data"].symbols

@@ -6,11 +6,13 @@ import tensorflow as tf
 
 from tfseq.compat import traced
 from tfseq.formats.conll import MAX_TOKENS
+from tfseq.formats.text import MAX_LINE_BYTES
 from tfseq.guards import limited
 from tfseq.structs import Tensor
 from tfseq.vocab.base import Vocabulary
 
 Results = dict[str, Tensor]
+Faults = dict[str, Tensor]  # A problem, and the rows that have it, as bool [B].
 
 _GROUP_STEPS = 1 << 15  # The rows times steps that run together, unless one row has more.
 _PRETRAINED_STEPS = 1024
@@ -21,14 +23,40 @@ def group_steps(vocabulary: Vocabulary) -> int:
     return _PRETRAINED_STEPS if vocabulary.max_length else _GROUP_STEPS
 
 
+def too_many_bytes(sizes: Tensor, most: int) -> Faults:
+    return {f"a text is too long; the limit is {most:,} bytes": sizes > most}
+
+
+def too_many_tokens(counts: Tensor) -> Faults:
+    return {f"a sentence is too long; the limit is {MAX_TOKENS:,} tokens": counts > MAX_TOKENS}
+
+
+def tokens_of_long_texts(text: Tensor, spaced: Callable[[Tensor], Tensor]) -> Faults:
+    """Only a text with more bytes than the limit's tokens is worth splitting twice."""
+    sizes = tf.strings.length(text)
+    doubtful = (sizes > MAX_TOKENS) & (sizes <= MAX_LINE_BYTES)
+
+    def count() -> Tensor:
+        return tf.strings.split(spaced(tf.where(doubtful, text, ""))).row_lengths()
+
+    return too_many_tokens(
+        tf.cond(tf.reduce_any(doubtful), count, lambda: tf.zeros_like(sizes, tf.int64))
+    )
+
+
+def refused(x: Tensor, faults: Faults) -> Tensor:
+    """Returns x, on which nothing runs if a row has a fault."""
+    for problem, rows in faults.items():
+        x = limited(x, ~rows, problem)
+    return x
+
+
 def limited_bytes(text: Tensor, most: int) -> Tensor:
-    problem = f"a text is too long; the limit is {most:,} bytes"
-    return limited(text, tf.strings.length(text) <= most, problem)
+    return refused(text, too_many_bytes(tf.strings.length(text), most))
 
 
 def limited_tokens(tokens: tf.RaggedTensor) -> tf.RaggedTensor:
-    problem = f"a sentence is too long; the limit is {MAX_TOKENS:,} tokens"
-    return tokens.with_values(limited(tokens.values, tokens.row_lengths() <= MAX_TOKENS, problem))
+    return tokens.with_values(refused(tokens.values, too_many_tokens(tokens.row_lengths())))
 
 
 def in_groups(

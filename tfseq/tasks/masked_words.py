@@ -14,7 +14,7 @@ from tfseq.network.node import Node
 from tfseq.structs import Field, Tensor
 from tfseq.tasks.base import TASKS, Task
 from tfseq.tasks.flags import Flags
-from tfseq.tasks.limits import in_groups, limited_tokens
+from tfseq.tasks.limits import Faults, in_groups, limited_tokens, tokens_of_long_texts
 from tfseq.tasks.predictor import TEXT, Predictor, Requests, in_batches, json_line, strings
 from tfseq.vocab.tokenizer import Tokenizer
 from tfseq.vocab.words import encode_tokens
@@ -40,6 +40,10 @@ class MaskedWordsPredictor(Predictor):
     def make_signatures(self) -> dict[str, Any]:
         return {"serving_default": traced(self._fill, TEXT)}
 
+    def faults(self, signature: str, inputs: dict[str, Tensor]) -> Faults:
+        found = tokens_of_long_texts(inputs["text"], self._spaced)
+        return super().faults(signature, inputs) | found
+
     def example_requests(self) -> Requests:
         text = strings(f"This is {MASK} end .", "", f"{MASK} né {MASK}", "nothing hidden")
         return {"serving_default": {"text": text}}
@@ -50,9 +54,10 @@ class MaskedWordsPredictor(Predictor):
 
     def _fill(self, text: Tensor) -> dict[str, Tensor]:
         """Returns `filled` [B]: the tokens of each text, with the likeliest word for each mask."""
-        marked = tf.strings.regex_replace(text, MASK, f" {_MARK} ")
-        split = tf.strings.split(self._tokenizer.spaced(marked))
-        return in_groups(self._filled, limited_tokens(split))
+        return in_groups(self._filled, limited_tokens(tf.strings.split(self._spaced(text))))
+
+    def _spaced(self, text: Tensor) -> Tensor:
+        return self._tokenizer.spaced(tf.strings.regex_replace(text, MASK, f" {_MARK} "))
 
     def _filled(self, tokens: Tensor, sizes: Tensor) -> dict[str, Tensor]:
         words = self.vocabularies["data"]

@@ -17,6 +17,7 @@ from tfseq.formats.detect.columns import text_keys
 from tfseq.formats.detect.header import LABEL
 from tfseq.formats.detect.header import TEXT as TEXT_NAMES
 from tfseq.formats.files import STDIN
+from tfseq.formats.labelled import PAIR_MARK
 from tfseq.formats.records import fields_of
 from tfseq.formats.table import Role
 from tfseq.formats.text import MAX_LINE_BYTES
@@ -27,6 +28,7 @@ from tfseq.network.model import Network
 from tfseq.structs import Batch, Tensor
 from tfseq.tasks.decisions import Decisions
 from tfseq.tasks.flags import Flags
+from tfseq.tasks.limits import Faults, too_many_bytes
 from tfseq.vocab.base import Vocabularies
 
 T = TypeVar("T")
@@ -49,6 +51,7 @@ class Predictor:
 
     flags: ClassVar[type[Flags]] = Flags  # The flags of `tfseq-predict` that apply.
     text_names: ClassVar[str] = TEXT_NAMES  # A pattern for the names of the column that it reads.
+    most_bytes: ClassVar[int] = MAX_LINE_BYTES  # Of one text.
     finds_tables: ClassVar[bool] = True  # If not, its input is a table only where a flag says so.
 
     def __init__(
@@ -64,6 +67,14 @@ class Predictor:
 
     def make_signatures(self) -> dict[str, Any]:
         raise NotImplementedError
+
+    def faults(self, signature: str, inputs: dict[str, Tensor]) -> Faults:
+        """Finds the rows of a request on which the signature would fail."""
+        texts = [inputs[key] for key in ("text", "text_pair") if key in inputs]
+        if not texts or texts[0].dtype != tf.string or texts[0].shape.rank != 1:
+            return {}
+        joined = tf.strings.join(texts, f" {PAIR_MARK} ")
+        return too_many_bytes(tf.strings.length(joined), self.most_bytes)
 
     def example_requests(self) -> Requests:
         """Returns inputs for each signature, on which an export is verified."""

@@ -36,7 +36,15 @@ from tfseq.network.calls import Pass
 from tfseq.structs import Batch, Metrics, Tensor
 from tfseq.tasks.base import TASKS, Scorer, Task
 from tfseq.tasks.flags import TaggerFlags
-from tfseq.tasks.limits import group_steps, in_groups, limited_bytes, limited_tokens
+from tfseq.tasks.limits import (
+    Faults,
+    group_steps,
+    in_groups,
+    limited_bytes,
+    limited_tokens,
+    tokens_of_long_texts,
+    too_many_tokens,
+)
 from tfseq.tasks.predictor import (
     TEXT,
     Answer,
@@ -204,8 +212,10 @@ class TaggerPredictor(Predictor):
 
     def make_signatures(self) -> dict[str, Any]:
         def from_text(text: Tensor) -> dict[str, Tensor]:
-            split = tf.strings.split(self._splitter.separated(text) if self._splitter else text)
-            return tag(split.to_tensor(""))
+            return tag(tf.strings.split(self._separated(text)).to_tensor(""))
+
+        def from_counted(tokens: Tensor, length: Tensor) -> dict[str, Tensor]:
+            return tag(tf.where(tf.sequence_mask(length, tf.shape(tokens)[1]), tokens, ""))
 
         def from_raw_text(text: Tensor) -> dict[str, Tensor]:
             text = tf.strings.unicode_transcode(
@@ -224,20 +234,30 @@ class TaggerPredictor(Predictor):
         found = {"serving_default": traced(from_text, TEXT), "spans": traced(from_raw_text, TEXT)}
         if len(self.network.objective.terms) > 1:
             found["outputs"] = traced(lambda tokens: self._run(tokens, self.decoded), tokens)
-        return {**found, "tokens": tag}
+        counted = traced(from_counted, tokens, tf.TensorSpec([None], tf.int32, "length"))
+        return {**found, "tokens": tag, "counted_tokens": counted}
+
+    def _separated(self, text: Tensor) -> Tensor:
+        return self._splitter.separated(text) if self._splitter else text
+
+    def faults(self, signature: str, inputs: dict[str, Tensor]) -> Faults:
+        if "tokens" in inputs:
+            ends = _lengths(inputs["tokens"])
+            return too_many_tokens(tf.minimum(ends, inputs.get("length", ends)))
+        spaced = self._spaced if signature == "spans" else self._separated
+        return super().faults(signature, inputs) | tokens_of_long_texts(inputs["text"], spaced)
 
     def example_requests(self) -> Requests:
         words = self.vocabularies["data"].symbols
         text = strings("This is the end .", "", b" ".join(words[2:30]), "né" * 20)
         tokens = strings("100 000", "miles", "", "a", "b", "c").reshape(2, 3)
         requests = dict.fromkeys(self.signatures, {"tokens": tokens})
+        requests["counted_tokens"] = {"tokens": tokens, "length": np.array([1, 3], np.int32)}
         return {**requests, "serving_default": {"text": text}, "spans": {"text": text}}
 
     def _run(self, tokens: Tensor, decode: Callable[[dict[str, Head]], Any]) -> dict[str, Tensor]:
         """Takes [B, T], padded with "". The results have a step more, so that T is never 0."""
-        steps = tf.shape(tokens)[1]
-        ends = tf.pad(tf.where(tokens != "", tf.range(steps) + 1, 0), [[0, 0], [0, 1]])
-        lengths = tf.reduce_max(ends, 1)
+        steps, lengths = tf.shape(tokens)[1], _lengths(tokens)
         flat = tf.boolean_mask(tokens, tf.sequence_mask(lengths, steps))
         ragged = tf.RaggedTensor.from_row_lengths(flat, lengths, validate=False)
 
@@ -253,6 +273,12 @@ class TaggerPredictor(Predictor):
         found = self._run(tokens, lambda heads: self.decoded({main: heads[main]}))
         tags, shares = found["labels"][:, :-1], found["probabilities"][:, :-1]
         return {"tags": tags, "probabilities": shares, "length": found["length"]}
+
+
+def _lengths(tokens: Tensor) -> Tensor:
+    """Returns where each row of [B, T] ends, after its last token that is not empty."""
+    ends = tf.where(tokens != "", tf.range(tf.shape(tokens)[1]) + 1, 0)
+    return tf.reduce_max(tf.pad(ends, [[0, 0], [0, 1]]), 1)
 
 
 @TASKS.register("tagger")

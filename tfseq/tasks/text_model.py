@@ -8,7 +8,6 @@ import tensorflow as tf
 
 from tfseq.compat import traced
 from tfseq.formats.text import MAX_LINE_BYTES
-from tfseq.guards import limited
 from tfseq.kernels import chain
 from tfseq.network.calls import Outputs, Pass
 from tfseq.network.model import Network
@@ -17,7 +16,7 @@ from tfseq.network.stepper import Stepper
 from tfseq.sampling import Controls, drawer
 from tfseq.structs import Batch, State, Tensor
 from tfseq.tasks.flags import MAX_SAMPLE_LENGTH
-from tfseq.tasks.limits import limited_bytes
+from tfseq.tasks.limits import Faults, limited_bytes, refused
 from tfseq.vocab.base import Vocabulary
 
 LAST, _BEGUN = "data:data", "data:begun"
@@ -115,8 +114,7 @@ class TextModel:
         seed: Tensor,
     ) -> dict[str, Tensor]:
         """Returns `text_bytes` [B]: each text, continued by `length` symbols. See Controls."""
-        fits = (length >= 0) & (length <= MAX_SAMPLE_LENGTH)
-        length = limited(length, fits, f"length must be between 0 and {MAX_SAMPLE_LENGTH:,}")
+        length = refused(length, self.faults({"length": length}))
         rows, steps = tf.size(text), tf.reduce_max(tf.concat([length, [1]], 0))
         numbers = functools.partial(tf.random.stateless_uniform, [steps], alg="philox")
         keys = tf.concat([seed, [0]], 0)  # One more, since no rows cannot be stacked.
@@ -150,6 +148,15 @@ class TextModel:
         with self.network.tables_read():
             _, _, drawn = tf.while_loop(lambda t, *_: t < steps, extend, loop)
         return tf.boolean_mask(tf.transpose(drawn.stack()), tf.sequence_mask(length, steps))
+
+    def faults(self, inputs: dict[str, Tensor]) -> Faults:
+        """Finds the rows whose `length` or `ids` are out of range."""
+        most = {"length": MAX_SAMPLE_LENGTH, "ids": len(self.vocabulary) - 1}
+        return {
+            f"{key} must be between 0 and {most[key]:,}": (x < 0) | (x > most[key])
+            for key, x in inputs.items()
+            if key in most
+        }
 
     def symbols(self, ids: Tensor) -> dict[str, Tensor]:
         """Returns `symbol_bytes` [B]: what the columns `ids` of `log_probs` stand for."""

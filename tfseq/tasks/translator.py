@@ -83,6 +83,7 @@ class TranslationScorer(Scorer):
 
 class TranslatorPredictor(Predictor):
     flags = TranslatorFlags
+    most_bytes = MAX_SENTENCE_BYTES
     text_names = f"{SOURCE}|(?i:text)"
 
     def predict(self, flags: TranslatorFlags, path: Path, batch_size: int) -> Iterator[bytes]:

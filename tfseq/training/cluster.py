@@ -9,7 +9,7 @@ import signal
 import socket
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -45,11 +45,13 @@ def listed_workers() -> list[str]:
     return [own, *(address for address in addresses if address != own)]
 
 
-def join_workers(addresses: list[str], timeout: float) -> tf.distribute.Strategy:
+def join_workers(addresses: list[str], timeout: float, nccl: bool) -> tf.distribute.Strategy:
     """Waits up to `timeout` seconds for all workers, now and in every later exchange."""
     log.info("waiting up to %g s for the workers at %s", timeout, ", ".join(addresses[1:]))
     _wait_for_ports(addresses, timeout)
-    options = tf.distribute.experimental.CommunicationOptions(timeout_seconds=timeout)
+    ways = tf.distribute.experimental.CommunicationImplementation
+    way = ways.NCCL if nccl else ways.AUTO  # That is the ring.
+    options = tf.distribute.experimental.CommunicationOptions(0, timeout, way)
     handler = signal.getsignal(signal.SIGTERM)
     # If a worker dies just now, TensorFlow waits for ever, and holds the interpreter's lock.
     faulthandler.dump_traceback_later(timeout + 10, exit=True, file=2)
@@ -109,6 +111,10 @@ class Workers:
     def largest(self, number: int) -> int:
         """Returns the largest number that any worker passes."""
         return int(self._exchange([number]).max()) if is_cluster(self._strategy) else number
+
+    def differ(self, number: Callable[[], int]) -> bool:
+        """Whether the workers' numbers differ. A process that is alone does not compute it."""
+        return is_cluster(self._strategy) and len(set(self._exchange([number()]).flat)) > 1
 
     def check_same(self, facts: Mapping[str, Any]) -> None:
         """Refuses to go on unless all workers have the same JSON data for each name."""

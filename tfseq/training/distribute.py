@@ -1,6 +1,8 @@
 """Spreads a global batch over replicas, and brings their results together."""
 
 import contextlib
+import glob
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -21,13 +23,15 @@ def make_strategy(settings: Settings, join: bool) -> tf.distribute.Strategy:
     if settings.device == "cpu" and tf.config.get_visible_devices("GPU"):
         tf.config.set_visible_devices([], "GPU")
     gpus, replicas = tf.config.get_visible_devices("GPU"), settings.replicas
+    _prepare_gpus(gpus, wanted=settings.device != "cpu")
     if len(workers := listed_workers() if join else []) > 1:
         if replicas not in (None, total := len(workers) * max(1, len(gpus))):
             problem = f"is {replicas}, but the workers of TF_CONFIG have {total} devices in all"
             raise ConfigError("replicas", f"{problem}; remove it")
         if not gpus:
             _configure_cpus(1)
-        return join_workers(workers, settings.worker_timeout)
+        nccl = bool(gpus) and settings.worker_exchange == "auto"
+        return join_workers(workers, settings.worker_timeout, nccl)
     kind, count = ("GPU", replicas or len(gpus)) if gpus else ("CPU", replicas or 1)
     if not gpus:
         _configure_cpus(count)
@@ -47,6 +51,21 @@ def check_device(settings: Settings, training: bool) -> None:
         if training:
             raise ConfigError("device", f"{problem}; remove it, or set 'cpu'")
         log.warning("device: %s, so this runs on the CPU", problem)
+
+
+def _prepare_gpus(gpus: list[Any], wanted: bool) -> None:
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if wanted and not hidden and not tf.config.list_physical_devices("GPU") and _has_nvidia_gpu():
+        fix = "install tfseq[gpu]; TF_CPP_MIN_LOG_LEVEL=0 shows which library is missing"
+        log.warning("there is an NVIDIA GPU, but TensorFlow cannot use it; %s", fix)
+    # TensorFlow would take nearly all memory, and leave none for an evaluation beside the run.
+    for gpu in gpus if "TF_FORCE_GPU_ALLOW_GROWTH" not in os.environ else ():
+        with contextlib.suppress(RuntimeError, ValueError):  # The caller has set it up.
+            tf.config.experimental.set_memory_growth(gpu, True)
+
+
+def _has_nvidia_gpu() -> bool:
+    return bool(glob.glob("/dev/nvidia[0-9]*"))
 
 
 def _configure_cpus(count: int) -> None:

@@ -165,13 +165,16 @@ class Loop:
         progress.evaluations.append({"step": progress.step, "metric": name, "cost": cost})
 
     def _save(self) -> None:
-        if not self.run or not self._summaries:
-            return
         progress = self.trainer.progress
-        progress.callbacks = self._callbacks.records()
-        progress.log_position, progress.event_positions = self._summaries.positions()
-        self.trainer.save(self.run.checkpoint(progress.step), self.identity)
-        self._unpruned = progress.step
+        if self.run and self._summaries:
+            progress.callbacks = self._callbacks.records()
+            progress.log_position, progress.event_positions = self._summaries.positions()
+            self.trainer.save(self.run.checkpoint(progress.step), self.identity)
+            self._unpruned = progress.step
+        # Each worker updates its own weights, and GPUs or unlike processors round differently.
+        if self.kept and self.workers.differ(self.trainer.checksum):
+            log.info("the workers' weights have drifted apart; all go on from the chief's")
+            self.trainer.restore_variables(read_checkpoint(self.kept.checkpoint(progress.step)))
 
     def _prune(self) -> None:
         """Waits for a finite update after a save: only that shows the saved weights to be good."""

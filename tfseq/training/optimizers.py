@@ -75,6 +75,8 @@ class LazyAdam(OwnWeightDecay, Adam):
         w = w - rate weight_decay w - rate sqrt(1 - b2^t) / (1 - b1^t) m / (sqrt(v) + epsilon)
     """
 
+    rows_differ = False  # The train loop has summed the repeats already.
+
     def __init__(self, learning_rate: Any = 0.001, **kwargs: Any) -> None:
         super().__init__(learning_rate, **kwargs)
         if self.amsgrad:
@@ -87,7 +89,7 @@ class LazyAdam(OwnWeightDecay, Adam):
             if decay:
                 variable.assign_sub(rate * decay * variable)
             return super().update_step(gradient, variable, rate)
-        gradient = sum_repeats(gradient)
+        gradient = gradient if self.rows_differ else sum_repeats(gradient)
         ids, g, (m, v, powers) = gradient.indices, gradient.values, self._slots(variable)
         m_rows = self.beta_1 * m.sparse_read(ids) + (1 - self.beta_1) * g
         v_rows = self.beta_2 * v.sparse_read(ids) + (1 - self.beta_2) * tf.square(g)

@@ -84,6 +84,9 @@ class Reporter(Callback):
                     self._summaries.text(split, run.step, "report", text)
                 for title, picture in scorer.pictures().items():
                     self._summaries.image(split, run.step, title, picture)
+        if self._summaries and (run.is_best or not self._trainer.progress.best_steps):
+            flat = {f"{k}/{name}": x for k, own in metrics.items() for name, x in own.items()}
+            self._summaries.comparison(run.step, self._settings.values(), flat)
         # After the first steps, the counts should not grow.
         if (counts := self._trainer.compilations()) != self._compilations:
             log.info("compilations so far: %d TensorFlow graphs, %d XLA programs", *counts)

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import itertools
 import time
+import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,8 +16,10 @@ import tensorflow as tf
 from tfseq.config.settings import Settings
 from tfseq.data.dataset import Dataset
 from tfseq.errors import ConfigError
+from tfseq.kernels.compiled import program_count
 from tfseq.logs import log
 from tfseq.network.calls import numerics_errors
+from tfseq.rows import copies_of, read_rows, row_blocks
 from tfseq.runs.checkpoint import Checkpoint, Computed, assign, write_checkpoint
 from tfseq.structs import Batch, State, Sums
 from tfseq.tasks.base import Task
@@ -80,7 +83,7 @@ class Trainer:
     def begin_refit(self, best: Checkpoint | None) -> None:
         """Goes back to the weights of `best`, and on with all the data."""
         if best:
-            self._restore_variables(best)
+            self.restore_variables(best)
         self.progress.refit, self._feed = (self.progress.step, self.progress.batches), None
 
     def update(self) -> Update:
@@ -136,9 +139,7 @@ class Trainer:
     def compilations(self) -> tuple[int, int]:
         """Returns how often the network was traced, and how many programs XLA compiled."""
         functions = (self.steps.backward, self.steps.forward)
-        layers = self.task.network.layers.values()
-        shapes = (getattr(getattr(layer, "backend", None), "shapes", ()) for layer in layers)
-        return sum(x.experimental_get_tracing_count() for x in functions), sum(map(len, shapes))
+        return sum(x.experimental_get_tracing_count() for x in functions), program_count()
 
     def close(self) -> None:
         """Stops the prefetching."""
@@ -165,7 +166,7 @@ class Trainer:
         write_checkpoint(path, record, groups)
 
     def restore(self, checkpoint: Checkpoint) -> None:
-        self._restore_variables(checkpoint)
+        self.restore_variables(checkpoint)
         self.rates = RateController(self._settings, checkpoint.record["rates"])
         self.progress = progress = Progress(**checkpoint.record["progress"])
         if progress.refit and not self._whole:
@@ -180,7 +181,7 @@ class Trainer:
         progress.index = progress.index * batches // progress.batches_per_epoch
         progress.batches_per_epoch = batches
 
-    def _restore_variables(self, checkpoint: Checkpoint) -> None:
+    def restore_variables(self, checkpoint: Checkpoint) -> None:
         for group, variables in self._variables().items():
             if group == "optimizer" and not checkpoint.record["progress"]["step"]:
                 self.updater.reset()
@@ -189,6 +190,14 @@ class Trainer:
         if self.updater.average:
             self.updater.average.clock = checkpoint.record["average"]
         self.task.decisions.fitted = checkpoint.record.get("fitted", {})
+
+    def checksum(self) -> int:
+        """Returns a CRC of the weights."""
+        found = 0
+        for weight, *_ in map(copies_of, self.task.network.parameters().values()):
+            for ids in row_blocks(weight.shape):
+                found = zlib.crc32(read_rows(weight, ids).numpy().tobytes(), found)
+        return found
 
     def _variables(self) -> dict[str, dict[str, Any]]:
         found = {"weights": self.task.network.parameters(), "optimizer": self.updater.variables()}

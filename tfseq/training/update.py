@@ -57,6 +57,7 @@ class Updater:
                 make = optimizer_factory(self._settings, self._owners[name], weight.shape.rank < 2)
                 self._optimizers[name] = make()
                 self._optimizers[name].build([weight])
+                self._optimizers[name].rows_differ = True
 
     def apply(self, gradients: Gradients, loss: Tensor, rate: float, step: int) -> Applied:
         """Applies the update, unless it or the loss is not finite."""

@@ -1,0 +1,91 @@
+"""What a server does to an export: it merges requests, writes JSON, and replays warm-ups."""
+
+import json
+from unittest import mock
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from google.protobuf import empty_pb2, unknown_fields
+from tensorboard.compat.proto.tensor_pb2 import TensorProto
+from tensorboard.util.tensor_util import make_ndarray
+from tiny import write_case
+
+from tfseq.tasks.served import FLOOR
+
+
+def exported(lab, case=None):
+    if case:
+        write_case(lab.folder, case)
+    lab.train(num_steps=1, dev=None)
+    path = lab.export()
+    model = tf.saved_model.load(path)
+
+    def ask(name, **inputs):
+        specs = model.signatures[name].structured_input_signature[1]
+        found = model.signatures[name](
+            **{k: tf.constant(x, specs[k].dtype) for k, x in inputs.items()}
+        )
+        return {key: x.numpy() for key, x in found.items()}
+
+    return path, ask
+
+
+def assert_spared(ask, name, problem, **inputs):
+    """The first row is bad, and the second good."""
+    merged, alone = ask(name, **inputs), ask(name, **{k: x[1:] for k, x in inputs.items()})
+    for key, rows in merged.items():
+        assert rows[1:].ravel().tolist() == pytest.approx(alone[key].ravel().tolist(), abs=1e-5), (
+            key
+        )
+        assert set(np.ravel(rows[0]).tolist()) <= {b"", -1, float(np.float32(FLOOR))}, key
+    with pytest.raises(tf.errors.InvalidArgumentError, match=problem):
+        ask(name, **{k: x[:1] for k, x in inputs.items()})
+
+
+def fields(message):
+    """Splits any protocol buffer into (field number, content), by protobuf's own parser."""
+    found = unknown_fields.UnknownFieldSet(empty_pb2.Empty.FromString(message))
+    return [(x.field_number, x.data) for x in found]
+
+
+def test_a_language_model(lab):
+    path, ask = exported(lab)
+    draw = dict(temperature=[1, 1], top_k=[0, 0], top_p=[1, 1], seed=[0, 0])
+    assert_spared(ask, "sample", "length must be", text=["a", "b"], length=[-1, 5], **draw)
+    assert_spared(ask, "symbols", "ids must be", ids=[999, 3])
+    json.dumps(ask("serving_default", text=["\x01"])["log_prob"].tolist(), allow_nan=False)
+
+    requests, file = [], path / "assets.extra/tf_serving_warmup_requests"
+    for record in tf.data.TFRecordDataset(str(file)).as_numpy_iterator():
+        request = dict(fields(dict(fields(record))[6]))[1]
+        (_, spec), *entries = fields(request)
+        assert [number for number, _ in fields(request)] == [1] + [2] * len(entries)
+        pairs = (dict(fields(entry)) for _, entry in entries)
+        inputs = {x[1].decode(): make_ndarray(TensorProto.FromString(x[2])) for x in pairs}
+        requests.append((dict(fields(spec))[3].decode(), inputs))
+    assert len(requests) == 6 and all(lab.serve(path, *requests))
+
+
+def test_a_translator(lab):
+    _, ask = exported(lab, "translator")
+    assert_spared(ask, "n_best", "too long", text=["a" * 100_000, "old cat"])
+    scores = ask("n_best", text=[""])["scores"]
+    assert scores[0, 0] == 0 and scores[0, 1] == np.float32(FLOOR)
+
+
+def test_a_tagger(lab):
+    with mock.patch("tfseq.tasks.limits.MAX_TOKENS", 9):
+        _, ask = exported(lab, "tagger")
+    assert_spared(ask, "serving_default", "too long", text=["a " * 10, "old cat"])
+    assert_spared(ask, "tokens", "too long", tokens=[["a"] * 10, ["old"] + [""] * 9])
+    # TF Serving pads a request with its first element.
+    padded = ask("counted_tokens", tokens=[["old", "cat", "old", "old"]], length=[2])
+    for key, rows in ask("tokens", tokens=[["old", "cat", "", ""]]).items():
+        np.testing.assert_array_equal(padded[key], rows)
+
+
+def test_another_clients_k_adds_only_blanks(lab):
+    found = exported(lab, "classifier")[1]("top_k", text=["old cat"] * 2, k=[1, 3])
+    assert found["labels"][0].tolist() == [found["labels"][1, 0], b"", b""]
+    assert (found["probabilities"] > 0).tolist() == [[True, False, False], [True] * 3]

@@ -1,0 +1,71 @@
+"""Generated data and settings for every shipped config. As a script, it trains and exports each."""
+
+import random
+import sys
+from pathlib import Path
+
+from lab import TEXT
+from small_models import write_model
+from tiny import recordings, write_hdf
+
+import tfseq
+from tfseq.config.loader import shipped_configs
+
+NARROW = {"network.hidden.n_out": 8, "network.hidden.unit_opts.depth": 2}
+BLOCKS = "network.encoder.num_layers", "network.output.unit.blocks.num_layers"
+SMALLER = {
+    "rhn": NARROW,
+    "rhn_paper_enwik8": NARROW,
+    "rhn_paper_ptb": NARROW | {"network.embed.n_out": 8},
+    "translate": {"units": 8, "width": 8},
+    "transformer_translate": {"width": 8, **dict.fromkeys(BLOCKS, 1)},
+    "transformer_lm": {"width": 8, "network.blocks.num_layers": 1},
+    "translate_paddle": {"size": 8},
+    "translate_toy": {"train.pairs": 99, "dev.pairs": 9},
+    "ctc": {"units": 4},
+    "tagger": {"depth": 1},
+    "masked_words": {"depth": 1},
+    "classify_pretrained": {"pretrained": "bert"},
+    "tagger_pretrained": {"pretrained": "bert"},
+    "gpt2": {"pretrained": "gpt2"},
+}
+FILES = {
+    "labels": "classify classify_pretrained text_cnn",
+    "tags": "tagger tagger_pretrained tagger_sticker",
+    "pairs": "translate translate_paddle transformer_translate",
+    "txt": "lstm_ptb lstm_regularized lstm_sentences masked_words rhn_paper_ptb",
+}
+
+
+def data_settings(name):
+    """Names the files of `write_data`."""
+    for suffix, names in FILES.items():
+        if name in names.split():
+            return {f"{key}.path": f"{key}.{suffix}" for key in ("train", "dev")}
+    others = {"ctc": {"train.files": "train.hdf", "dev.files": "dev.hdf"}, "translate_toy": {}}
+    return others.get(name, {"data": "train.txt"})
+
+
+def write_data(folder):
+    rng, words = random.Random(0), [x for x in TEXT.decode().split() if x.isalpha()]
+    for family in ("bert", "gpt2"):
+        write_model(folder / family, family)
+    for key, count in (("train", 600), ("dev", 30)):
+        rows = [rng.choices(words, k=rng.randint(3, 25)) for _ in range(count)]
+        forms = {
+            "txt": (" ".join(row) for row in rows),
+            "labels": (f"__label__{len(row) % 3} {' '.join(row)}" for row in rows),
+            "pairs": (f"{' '.join(row)}\t{' '.join(row[::-1])}" for row in rows),
+            "tags": ("".join(f"{x}\tT{len(x) % 4}\n" for x in row) for row in rows),
+        }
+        for suffix, lines in forms.items():
+            (folder / f"{key}.{suffix}").write_text("".join(f"{line}\n" for line in lines))
+        write_hdf(folder / f"{key}.hdf", *recordings(count, count))
+
+
+if __name__ == "__main__":
+    write_data(Path())
+    for name in sys.argv[1:] or shipped_configs():
+        settings = {**data_settings(name), **SMALLER.get(name, {}), "num_steps": 3}
+        run = tfseq.train(tfseq.load_config(name, {**settings, "log_verbosity": 0}))
+        print(f"{name}: {run.export(f'exports/{name}')}", flush=True)
