@@ -21,6 +21,7 @@ CONTENTS = {
     ".en": "one text\nand more\n",
     ".de": "ein Text\nund mehr\n",
     ".conllu": CONLLU,
+    ".conll": "Ada\tB-PERSON\nLovelace\tI-PERSON\nwrote\tO\n\nShe\tO\nwrote\tO\n",
 }
 
 
@@ -56,11 +57,12 @@ def test_a_pages_commands_run_cleanly(lab, page):
         if "<" in words:
             given, words = Path(words[words.index("<") + 1]).read_bytes(), words[: words.index("<")]
         name, settings = words[0].removeprefix("tfseq-"), {}
+        name = "dry run" if "--dry_run" in words else name
         trains = name == "train" and "num_steps=0" not in words and words[2:] != ["configs/gpt2.py"]
         if name == "train":
             settings = ({"num_steps": 2} if trains else {}) | SMALLER.get(Path(words[2]).stem, {})
         with mock.patch("sys.stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(given)))):
-            result = lab.run(name, *words[1:], **settings)
+            result = lab.run(words[0].removeprefix("tfseq-"), *words[1:], **settings)
         assert f"finished at step {2 * trains}" in result.log if name == "train" else result.out
         if trains:
             assert (
@@ -70,6 +72,15 @@ def test_a_pages_commands_run_cleanly(lab, page):
         log = result.log.replace("warning: load:", "") if loads else result.log
         log = re.sub("warning: .* (cut|slides) .*", "", log)  # Tiny models have few positions.
         assert "warning" not in log and "no effect" not in log, words
+    if page == "tutorial":
+        serve, layer = re.findall(
+            r"```python\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.S
+        )
+        exec(serve, found := {})
+        assert found["answer"]["label"].numpy()[0] in (b"a", b"b")
+        lab.write("own.py", Path("configs/rhn_small.py").read_text() + layer)
+        lab.train("--config=own.py", data="book.txt", model="own", num_steps=1)
+        assert "gated/W" in lab.weights("own")
 
 
 @pytest.mark.parametrize(

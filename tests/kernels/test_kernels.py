@@ -14,7 +14,7 @@ from lab import ROOT
 import tfseq.kernels
 from tfseq.errors import ConfigError
 from tfseq.kernels import fused
-from tfseq.kernels.compiled import Compiled, program_count
+from tfseq.kernels.compiled import Compiled
 from tfseq.kernels.fused import affine, surprise
 from tfseq.kernels.library import Library, installed_library
 from tfseq.kernels.native import Native, thread_limit
@@ -112,18 +112,32 @@ def test_xla_equals_autodiff(cell):
     case.check(tf.function(lambda: case.run(Compiled()))())
 
 
-def test_layers_share_few_xla_programs_and_all_are_counted():
-    before, layers = program_count(), [Rec(33, "lstm", kernel="portable") for _ in range(2)]
-    for layer, width in zip(layers, (2, 33), strict=True):
-        layer.build((None, None, width))
-    spec = tf.TensorSpec([None, None, 2])
-    run = tf.function(lambda x: layers[1](layers[0](x)), input_signature=[spec])
-    for rows, steps in zip(range(2, 17), range(2, 99, 7), strict=False):
-        assert run(tf.ones([rows, steps, 2])).shape == (rows, steps, 33)
-    assert program_count() - before == 2
-    assert "PyFunc" not in str(run.get_concrete_function().graph.as_graph_def())
+SHAPES = """
+import tensorflow as tf
+from tfseq.kernels.compiled import program_count
+from tfseq.layers import Rec
+
+layers = [Rec(33, "lstm", kernel="portable") for _ in range(2)]
+for layer, width in zip(layers, (2, 33)):
+    layer.build((None, None, width))
+
+@tf.function(input_signature=[tf.TensorSpec([None, None, 2])])
+def run(x):
+    y = layers[1](layers[0](x, training=True), training=True)
+    return tf.gradients(y, x)
+
+for rows, steps in zip(range(2, 17), range(2, 99, 7)):
+    run(tf.ones([rows, steps, 2]))
+assert "PyFunc" not in str(run.get_concrete_function().graph.as_graph_def())
+print(program_count())
+"""
+
+
+def test_layers_share_few_xla_programs_and_all_are_counted(tmp_path):
+    env = {**os.environ, "XLA_FLAGS": f"--xla_dump_to={tmp_path} --xla_dump_hlo_as_text"}
+    counted = int(subprocess.check_output([sys.executable, "-c", SHAPES], env=env))
+    assert counted == len(list(tmp_path.glob("*before_optimizations.txt"))) == 4
     assert "XLA" not in str(Rec(33, "lstm", kernel="uncompiled").backend)
-    assert run.experimental_get_tracing_count() == 1
 
 
 def test_clamps_are_counted():

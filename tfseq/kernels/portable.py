@@ -110,15 +110,16 @@ def _scan(
         for x in tf.nest.flatten(like)
     ]
 
-    def iterate(i: Tensor, carried: Any, lists: list[Tensor]) -> Any:
-        t = steps - 1 - i if reverse else i
+    def iterate(t: Tensor, carried: Any, lists: list[Tensor]) -> Any:
         after, results = body(t, carried)
         after = tf.nest.map_structure(lambda x, spec: tf.ensure_shape(x, spec.shape), after, specs)
         pairs = zip(lists, tf.nest.flatten(results), strict=True)
         lists = [tf.raw_ops.TensorListSetItem(input_handle=h, index=t, item=x) for h, x in pairs]
-        return i + 1, after, lists
+        return t - 1 if reverse else t + 1, after, lists
 
-    _, carried, lists = tf.while_loop(lambda i, *_: i < steps, iterate, (0, carried, lists))
+    # If the body computed t from `steps`, XLA would compile it anew for each value of that.
+    loop = steps - 1 if reverse else 0, carried, lists
+    _, carried, lists = tf.while_loop(lambda t, *_: (t >= 0) & (t < steps), iterate, loop)
     stacked = []
     for handle, x in zip(lists, tf.nest.flatten(like), strict=True):
         shape = [rows, x.shape[1]]
