@@ -1,5 +1,6 @@
 """Both back ends against autodiff of the plain step, on seeded random cases."""
 
+import os
 import shutil
 import subprocess
 import sys
