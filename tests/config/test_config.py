@@ -78,10 +78,12 @@ def test_bad_flags(lab):
     assert "run tfseq-train first" in lab.refusal("eval")
 
 
-def test_help_does_not_import_tensorflow():
+def test_help_and_mistakes_in_flags_do_not_import_tensorflow():
     code = (
         "import sys; from tfseq.cli import train, evaluate, predict, export\n"
         "for command in (train, evaluate, predict, export): command.main(['--help'])\n"
+        "for flag in ('--nope', '--top_k=x', '--top_p=2', '--batch_size=0', '--set=a'):\n"
+        "    assert predict.main(['--model=run', flag]) == 2\n"
         "assert 'tensorflow' not in sys.modules"
     )
     assert subprocess.check_output([sys.executable, "-c", code]).count(b"usage: tfseq-") == 4

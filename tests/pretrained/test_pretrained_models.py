@@ -23,6 +23,16 @@ def use(lab, config, family, *head, **options):
     return Reference(folder, family)
 
 
+def test_fine_tuning_keeps_a_head_only_for_its_own_labels(lab):
+    use(lab, "classify_pretrained", "bert", "Sequence")
+    lab.train(num_steps=0, model="as_it_is")
+    lab.write("own.csv", "text,label\n" + "the cat,yes\nan old dog,no\n" * 9)
+    lab.write("other.csv", "text,label\n" + "the cat,yes\nan old dog,never\n" * 9)
+    lab.train(train__path="own.csv", num_steps=1, learning_rate=0)
+    np.testing.assert_array_equal(lab.weights()["output/W"], lab.weights("as_it_is")["output/W"])
+    assert "its head is not used" in lab.train("--dry_run", train__path="other.csv").log
+
+
 @pytest.mark.parametrize("family", ["bert", "distilbert", "roberta"])
 def test_a_model_with_a_head_predicts_as_it_is(lab, family):
     reference = use(lab, "classify_pretrained", family, "Sequence")

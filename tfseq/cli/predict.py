@@ -22,21 +22,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     about = "Inputs per batch; changes speed only. 1 answers each line at once."
     command.add(flags.DEFINE_integer, "batch_size", 64, about)
-    names = _add_task_flags(command)
+    schemas = _add_task_flags(command)
 
     def action(given: flags.FlagValues) -> None:
         batch_size = check_value(given.batch_size, Positive, "--batch_size")
+        chosen = {name: given[name].value for name in schemas if given[name].present}
+        for name, value in chosen.items():
+            if len(schemas[name]) == 1:  # Then the check need not wait for the model.
+                _options(schemas[name][0], {name: value})
         experiment = command.experiment()
         schema = experiment.task_class.predictor_class.flags
-        chosen = {name: given[name].value for name in names if given[name].present}
         for name in chosen.keys() - parameters(schema).keys():
             raise ConfigError(f"--{name}", "does not apply to this kind of model; remove it")
-        try:
-            options = schema(**check_options(schema, chosen, ""))
-        except ConfigError as error:
-            for each in (error, *error.others):
-                each.place = f"--{each.place}"
-            raise
+        options = _options(schema, chosen)
         task, _ = experiment.trained_task(given.checkpoint)
         path = STDIN if given.input in (None, "-") else Path(given.input).expanduser()
         terminal = sys.stdout.isatty()
@@ -48,11 +46,20 @@ def main(argv: Sequence[str] | None = None) -> int:
     return command.run(action, argv)
 
 
-def _add_task_flags(command: ExperimentCommand) -> list[str]:
-    """Defines the flags of all tasks, since the model is not known yet, and returns their names."""
+def _options(schema: type[Flags], chosen: dict[str, object]) -> Flags:
+    try:
+        return schema(**check_options(schema, chosen, ""))
+    except ConfigError as error:
+        for each in (error, *error.others):
+            each.place = f"--{each.place}"
+        raise
+
+
+def _add_task_flags(command: ExperimentCommand) -> dict[str, list[type[Flags]]]:
+    """Defines the flags of all tasks, since the model is not known yet. Returns their classes."""
     kinds = {bool: flags.DEFINE_bool, int: flags.DEFINE_integer, float: flags.DEFINE_float}
     found: dict[str, list[str]] = {}
-    defines = {}
+    defines, schemas = {}, dict[str, list[type[Flags]]]()
     tasks: list[type[Flags]] = [Flags]
     for task in tasks:
         tasks += task.__subclasses__()
@@ -60,11 +67,12 @@ def _add_task_flags(command: ExperimentCommand) -> list[str]:
             default = f" Default: {field.default}." if field.default else ""
             about = f"{task.__doc__}: {field.metadata['about']}{default}"
             found.setdefault(field.name, []).append(about)
+            schemas.setdefault(field.name, []).append(task)
             kind = typing.get_type_hints(task)[field.name]
             defines[field.name] = kinds.get((*typing.get_args(kind), kind)[0], flags.DEFINE_string)
     for name, parts in found.items():
         command.add(defines[name], name, None, " ".join(parts))
-    return list(found)
+    return schemas
 
 
 def _printable(line: bytes) -> bytes:
