@@ -5,7 +5,7 @@ from typing import Any
 
 import keras
 import tensorflow as tf
-from keras.src.backend.common.autocast_scope import AutocastScope
+from keras.src.backend.common import AutocastScope
 
 from tfseq.structs import Tensor
 

@@ -13,7 +13,7 @@ from tfseq.formats.text import MAX_LINE_BYTES
 
 Row = tuple[int, list[str]]  # The number of its first line, and its cells.
 
-QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
+QUOTED = re.compile(r'"([^"]*(?:""[^"]*)*)"(?!")')
 _MAX_CELL_LINES = 1000
 
 # The limit on a cell belongs to the module, so tfseq raises it in a copy of its own.
@@ -67,7 +67,7 @@ def _loose_rows(lines: Iterator[str], tab: str, number: int, speech: bool) -> It
     only if the lines would not be whole rows without that. No dialect of `csv` reads both.
     """
     cell = re.compile(rf"(?:{QUOTED.pattern}|([^{re.escape(tab)}]*))({re.escape(tab)}|\Z)")
-    unclosed = re.compile(rf'(?:^|{re.escape(tab)})"(?:[^"]|"")*+\Z')
+    unclosed = re.compile(rf'(?:^|{re.escape(tab)})"[^"]*(?:""[^"]*)*\Z')
 
     def split(record: str) -> list[str]:
         """Returns nothing if a line end stands outside quotes."""

@@ -4,7 +4,9 @@ import dataclasses
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, ClassVar, NoReturn, Self
+from typing import Any, ClassVar, NoReturn
+
+from typing_extensions import Self
 
 from tfseq.data.cache import Cache
 from tfseq.data.dataset import Batching, Dataset

@@ -141,6 +141,6 @@ def _code(cls: type) -> str:
     code = inspect.unwrap(cls.examples).__code__  # type: ignore[attr-defined]
     try:
         with open(code.co_filename, "rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+            return hashlib.sha256(file.read()).hexdigest()
     except OSError:
         return hashlib.sha256(code.co_code).hexdigest()
