@@ -42,6 +42,13 @@ def autocast(layer: keras.layers.Layer) -> Any:
     return AutocastScope(layer.compute_dtype)
 
 
+def leaves_with_paths(nest: Any) -> list[tuple[tuple[Any, ...], Any]]:
+    """Keras 3.6 lacks `tree.flatten_with_path`."""
+    return list(
+        zip(tf.__internal__.nest.yield_flat_paths(nest), tf.nest.flatten(nest), strict=True)
+    )
+
+
 def under_xla() -> bool:
     return tf.__internal__.get_enclosing_xla_context() is not None
 

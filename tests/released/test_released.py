@@ -6,12 +6,14 @@ Never regenerate a folder here. Add a new one, with tools/pin-runs.
 import json
 import re
 import shutil
+import zipfile
 from pathlib import Path
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from packaging.version import Version
 
 from tfseq import LazyAdam, layers
 
@@ -105,6 +107,10 @@ def test_an_export_keeps_its_signatures(lab, folder):
 @each(KERAS_FILES)
 def test_a_keras_file_loads(folder):
     expected = json.loads((folder / "expected.json").read_text())
+    with zipfile.ZipFile(folder / "model.keras") as archive:
+        writer = json.loads(archive.read("metadata.json"))["keras_version"]
+    if Version(keras.__version__) < Version(writer):
+        pytest.skip("Keras cannot read its own layers from a later version's file")
     model = keras.saving.load_model(folder / "model.keras")
     assert {getattr(layers, name) for name in expected["layers"]} <= set(map(type, model.layers))
     outputs = model({name: np.int32(ids) for name, ids in expected["inputs"].items()})

@@ -38,7 +38,8 @@ class Override:
     def value(self) -> Any:
         """The Python literal that the text spells, or else the text."""
         try:
-            with warnings.catch_warnings(action="ignore"):
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
                 value = ast.literal_eval(self.text)
         except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
             return self.text

@@ -135,7 +135,8 @@ def workbook_rows(path: Path) -> Iterator[Row]:
     with zipfile.ZipFile(path) as archive, open(path, "rb") as file:
         check_expansion(path, sum(member.file_size for member in archive.infolist()))
         try:
-            with warnings.catch_warnings(action="ignore"):
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
                 sheet, *others = openpyxl.load_workbook(file, True, data_only=True).worksheets
             if names := [x.title for x in others if any(map(any, itertools.islice(x.values, 9)))]:
                 log.warning("%s: only the first sheet is read, not %s", path, show(names))

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 import keras
 import tensorflow as tf
 
+from tfseq.compat import leaves_with_paths
 from tfseq.errors import ConfigError
 from tfseq.layers.base import Layer
 from tfseq.structs import Nest, State, Tensor
@@ -27,7 +28,7 @@ class Memory:
 
     def __init__(self, name: str, layer: Layer, counts: bool) -> None:
         self._nest, self._limit = layer.state_spec(), layer.max_state_steps or 0
-        leaves = keras.tree.flatten_with_path(self._nest)
+        leaves = leaves_with_paths(self._nest)
         self.parts = {"/".join(map(str, (name, *path))): spec for path, spec in leaves}
         for spec in self.parts.values():
             valid = isinstance(spec, tf.TensorSpec) and spec.dtype in (tf.float32, tf.int32)
@@ -46,10 +47,10 @@ class Memory:
             self.specs[self.counter] = tf.TensorSpec([None], tf.int32)
 
     def nest(self, state: State) -> Nest:
-        return keras.tree.pack_sequence_as(self._nest, [state[key] for key in self.parts])
+        return tf.nest.pack_sequence_as(self._nest, [state[key] for key in self.parts])
 
     def flat(self, nest: Nest) -> State:
-        pairs = zip(self.parts.items(), keras.tree.flatten(nest), strict=True)
+        pairs = zip(self.parts.items(), tf.nest.flatten(nest), strict=True)
         return {key: tf.cast(x, spec.dtype) for (key, spec), x in pairs}
 
     def split(self, result: Nest, place: str) -> tuple[Tensor, State]:

@@ -190,7 +190,7 @@ class Predictor:
                 length = own.pop("length", tf.math.count_nonzero(head.mask, 1, dtype=tf.int32))
                 for name, x in own.items():
                     real = tf.sequence_mask(length, tf.shape(x)[1])
-                    real = real[(..., *[None] * (x.shape.rank - 2))]
+                    real = real[(...,) + (None,) * (x.shape.rank - 2)]
                     own[name] = tf.where(real, x, tf.zeros([], x.dtype))
                 own["length"] = length
             found |= {name + objective.suffix(layer): x for name, x in own.items()}

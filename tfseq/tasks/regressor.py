@@ -37,7 +37,8 @@ class NumberScorer(Scorer):
 
         both = np.concatenate(self._parts, 1)
         score = float(np.mean(np.square(both[0] - both[1])))
-        with warnings.catch_warnings(action="ignore"):  # A constant has no correlation.
+        with warnings.catch_warnings():  # A constant has no correlation.
+            warnings.simplefilter("ignore")
             pearson, spearman = (
                 float(np.corrcoef(x)[0, 1]) for x in (both, rankdata(both, axis=1))
             )

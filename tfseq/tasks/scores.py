@@ -150,6 +150,7 @@ def heat_map(
         if count:
             axes.text(column, row, str(count), ha="center", va="center", color=color, fontsize=7)
     canvas = FigureCanvasAgg(figure)
-    with warnings.catch_warnings(action="ignore"):  # The font lacks some scripts.
+    with warnings.catch_warnings():  # The font lacks some scripts.
+        warnings.simplefilter("ignore")
         canvas.draw()
     return np.array(canvas.buffer_rgba())[:, :, :3]
