@@ -56,7 +56,9 @@ class Memory:
     def split(self, result: Nest, place: str) -> tuple[Tensor, State]:
         """Returns the output and the state in what `call` gave, if that fits `state_spec`."""
         try:
-            keras.tree.assert_same_structure(tuple(result), (0, self._nest))
+            # Keras 3.6 also compares the types of the leaves.
+            both = keras.tree.map_structure(lambda _: 0, [tuple(result), (0, self._nest)])
+            keras.tree.assert_same_structure(*both)
             state = self.flat(result[1])
             for key, spec in self.parts.items():
                 spec.shape.assert_is_compatible_with(state[key].shape)
