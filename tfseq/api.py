@@ -26,8 +26,9 @@ from tfseq.formats.objects import rows_of
 from tfseq.jobs import export
 from tfseq.jobs import train as training
 from tfseq.jobs.evaluate import Evaluation
-from tfseq.jobs.experiment import Experiment, stored_experiment
+from tfseq.jobs.experiment import Experiment
 from tfseq.jobs.objects import Objects
+from tfseq.jobs.stored import stored_experiment
 from tfseq.logs import console_log
 from tfseq.options import Positive, check_options, check_value
 from tfseq.tasks.flags import LanguageModelFlags, TaggerFlags, WholeTextFlags

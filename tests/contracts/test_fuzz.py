@@ -20,7 +20,8 @@ from tfseq.data.cache import Cache
 from tfseq.data.dataset import Batching
 from tfseq.errors import DataError, UserError
 from tfseq.formats.vectors import read_vectors
-from tfseq.jobs.experiment import Experiment, stored_experiment
+from tfseq.jobs.experiment import Experiment
+from tfseq.jobs.stored import stored_experiment
 from tfseq.layers.base import LAYERS
 from tfseq.network.node import Common
 from tfseq.options import parameters

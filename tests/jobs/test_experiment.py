@@ -5,6 +5,7 @@ import re
 
 import pytest
 import tensorflow as tf
+from lab import ROOT, TEXT
 from tables import table
 from tiny import write_case
 
@@ -81,3 +82,46 @@ def test_a_finished_run_keeps_its_settings_and_names_a_damaged_vocabulary(lab):
 
 def test_help_keeps_flags_apart_from_their_text(lab):
     assert re.search(r"--probabilities +Taggers", lab.run("predict", "--help").out.decode())
+
+
+def test_a_config_beside_a_run_takes_the_runs_overrides(lab):
+    lab.write("other.txt", TEXT[3000:5000])
+    lab.train(network__embed__activation="tanh", dev__path="other.txt", model="second")
+    stored = lab.evaluate("--model=second")
+    both = lab.run("eval", "--model=second", "--config=config.py")
+    assert json.loads(both.out) == stored and "training had" not in both.log
+
+    alone = lab.run("eval", model="second")
+    assert json.loads(alone.out) != stored
+    assert "network.embed.activation is None, but training had 'tanh'" in alone.log
+    assert re.search(r"dev.path is .*, but training had", alone.log)
+    meant = lab.run("eval", model="second", network__embed__activation="relu", dev__path="text.txt")
+    assert "training had" not in meant.log
+
+
+def test_a_readers_error_names_the_setting_to_change(lab):
+    lab.write("table.csv", "text,label\n" + "".join(f"w{n} x,c{n % 2}\n" for n in range(40)))
+    lab.write("excel.csv", "text,label\n5 € x,c0\nw1,c1\n".encode("cp1252"))
+    config = f"--config={ROOT}/configs/classify.py"
+    given = dict(train__path="table.csv", model="run", num_steps=1)
+    assert "(the setting is train.path)" in lab.refusal("train", config, model="run")
+    assert "(the setting is dev.path)" in lab.refusal("train", config, **given, dev__path="no.csv")
+    misspelt = lab.run("train", config, status=2, **given, train__lable_column="label").log
+    assert "label_column" in misspelt and "network" not in misspelt
+    lab.train(config, **given)
+    flags = "--model=run", "--data=excel.csv"
+    assert "(the setting is train.encoding)" in lab.refusal("eval", *flags)
+    assert lab.evaluate(*flags, train__encoding="cp1252")["split"] == "excel.csv"
+
+
+def test_a_python_branch_on_a_tensor_names_the_fix(lab):
+    lab.extend_config("""
+import tensorflow as tf, tfseq
+@tfseq.register_layer("branch")
+class Branch(tfseq.Layer):
+    def call(self, inputs):
+        return inputs if tf.reduce_max(inputs) > 0 else -inputs
+network["extra"] = {"class": "branch", "from": "hidden"}
+network["output"]["from"] = "extra"
+""")
+    assert re.search("network.extra.class: Branch.call.*tf.cond", lab.refusal("train", "--dry_run"))

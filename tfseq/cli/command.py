@@ -92,7 +92,8 @@ class Command:
         except flags.Error as error:
             raise ConfigError("flags", str(error)) from None
         if rest:
-            raise ConfigError("flags", f"{show(rest[0])} has no flag before it; see --help")
+            fix = "put --input there" if "input" in self.flags else "see --help"
+            raise ConfigError("flags", f"{show(rest[0])} has no flag before it; {fix}")
 
     def _help(self) -> str:
         lines = [f"usage: {self._name} {self.usage}", "", str(self._about), ""]
@@ -126,7 +127,8 @@ class ExperimentCommand(Command):
         self._trained = trained
         self.add(flags.DEFINE_string, "config", None, "The Python config file.")
         if trained:
-            self.add(flags.DEFINE_string, "model", None, "A run directory, in place of --config.")
+            about = "A run directory, in place of --config. With both, the config file is run under"
+            self.add(flags.DEFINE_string, "model", None, f"{about} the run's own --set values.")
             self.add(flags.DEFINE_string, "checkpoint", None, "best (default), last, or a path.")
         about = "key=value; overrides a setting, and can be repeated. The value is a Python literal"
         about += " or else a string, and dots reach into dicts. `++key value` means the same."
@@ -143,14 +145,19 @@ class ExperimentCommand(Command):
         if given.config and not os.path.exists(given.config):
             name, fix = Path(given.config).stem, "check the path"
             fix = f"get it with `tfseq-configs --copy {name}`" if name in shipped_configs() else fix
+            if os.path.exists(copy := f"configs/{name}.py"):
+                fix = f"did you mean {copy}?"
             raise ConfigError("--config", f"{given.config} does not exist; {fix}")
         prepare_command()
-        from tfseq.jobs.experiment import Experiment, stored_experiment
+        from tfseq.jobs.experiment import Experiment
+        from tfseq.jobs.stored import stored_experiment, trained_overrides
 
         if model:
             overrides.append(Override("model", repr(model)))
         if not given.config:
             return stored_experiment(os.path.expanduser(str(model)), overrides, "--model")
+        if model:
+            overrides = [*trained_overrides(os.path.expanduser(model)), *overrides]
         with Mistakes() as mistakes:
             settings = load_config(given.config, overrides, mistakes)
             set_verbosity(settings.log_verbosity)

@@ -23,6 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         task, _ = experiment.trained_task(given.checkpoint, for_export=True)
         base = Path(given.output).expanduser()
         path = export(task.predictor, base)
+        log.info("signatures: %s", ", ".join(task.predictor.signatures))
         log.info("verified against the checkpoint. To serve and query it:")
         log.info("%s", serving_lines(task.predictor, base))
         print(path)

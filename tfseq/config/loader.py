@@ -1,6 +1,7 @@
 """Turns a config file, or the config stored in a run, into checked settings."""
 
 import contextlib
+import dataclasses
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -55,7 +56,7 @@ def load_config(
         groups = {why: sorted(x for x in inert if inert[x] == why) for why in inert.values()}
         listed = (f"{', '.join(names)} ({why})" for why, names in groups.items())
         log.info("no effect in this config: %s", "; ".join(listed))
-    return settings
+    return dataclasses.replace(settings, overrides=_pairs(overrides))
 
 
 def make_settings(
@@ -73,7 +74,11 @@ def make_settings(
     checked = check_options(Settings, copied, "", mistakes=mistakes)
     if mistakes and not {"network", "train"} <= checked.keys():
         raise next(iter(mistakes.found.values()))
-    return Settings(**checked, own_classes=classes or {})
+    return Settings(**checked, own_classes=classes or {}, overrides=_pairs(overrides))
+
+
+def _pairs(overrides: Sequence[Override]) -> tuple[tuple[str, str], ...]:
+    return tuple((override.key, override.text) for override in overrides)
 
 
 def _without_effect(settings: Settings, given: Mapping[str, Any]) -> list[str]:

@@ -79,6 +79,9 @@ class Settings(ReturnnSettings):
     callbacks: list[str | Options] | None = None
 
     own_classes: OwnClasses = dataclasses.field(default_factory=dict, compare=False, repr=False)
+    overrides: tuple[tuple[str, str], ...] = dataclasses.field(
+        default=(), compare=False, repr=False
+    )  # Each key, with its value as typed.
 
     def __post_init__(self) -> None:
         if self.pretrained_opts and not self.pretrained:

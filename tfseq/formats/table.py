@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
-from tfseq.errors import DataError, show, unknown
+from tfseq.errors import DataError, show
 from tfseq.formats import records
 from tfseq.formats.delimited import Row
 from tfseq.formats.text import TextFile
@@ -78,7 +78,7 @@ class Table:
         found = []
         for column in role.trained if by_name else role.wanted():
             if isinstance(column, str) and names.count(column.lower()) != 1:
-                problem = unknown("column", column, self.header or ())
+                problem = f"unknown column {show(column)}; the header is {show(self.header, 200)}"
                 problem = (
                     f"{column!r} names two; rename one" if column.lower() in names else problem
                 )

@@ -62,7 +62,7 @@ def _decoded(blocks: Blocks, path: Path, encoding: str) -> Blocks:
     except UnicodeDecodeError as error:
         line += error.object[: error.start].decode(encoding, "replace").count("\n")
         problem = f"byte 0x{error.object[error.start]:02X} is not {encoding}; {fix}"
-        raise DataError(f"{path}:{line}", f"{problem}, such as to 'latin-1'") from None
+        raise DataError(f"{path}:{line}", f"{problem}, such as to 'cp1252'") from None
     except UnicodeError as error:
         raise DataError(path, f"is not {encoding} ({error}); check `encoding`") from None
 

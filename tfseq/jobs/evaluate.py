@@ -49,6 +49,8 @@ class Evaluation:
                 problem = f"{data!r} is no file and no data key; the keys are {', '.join(sources)}"
                 raise ConfigError(place, problem)
             key, file = self.model_key, os.path.abspath(data)
+        else:
+            self.experiment.warn_of_changes(self.experiment.owner(key))
         return self.of_source(self.experiment.source(key, file), key, file, data)
 
     def of_source(self, source: Source, key: str, file: str, name: str) -> dict[str, Any]:

@@ -3,17 +3,16 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import tensorflow as tf
 
-from tfseq.config.loader import make_settings
-from tfseq.config.script import Override
 from tfseq.config.settings import Settings
 from tfseq.data.cache import Cache
 from tfseq.data.dataset import Batching, Dataset, NoData
-from tfseq.errors import ConfigError, Mistakes, UnknownClass, check_each, show, unknown
+from tfseq.errors import ConfigError, DataError, Mistakes, UnknownClass, check_each, show, unknown
 from tfseq.formats.files import absolute
 from tfseq.jobs.preview import understood
 from tfseq.kernels.fused import resolve_kernel
@@ -61,6 +60,7 @@ class Experiment:
         self.cache = Cache(settings.cache_dir)
         begun = self.run is not None and self.run.exists() and self.run.checkpoint_steps()
         self._about = self.run.read_task() if self.run and begun else {}
+        self._from_config = bool(begun) and stored is None
         self._edition = self._about.get("edition", 1) if begun else EDITION
         self.pretrained: Pretrained | None = None
         with Mistakes() as mistakes, own_classes(settings.own_classes):
@@ -85,7 +85,7 @@ class Experiment:
                 if not settings.pretrained and (fields := self._likely_fields()):
                     check_network(settings.network, fields)
                 return
-            stand_in = StoredSource(stored, _needs_config(error))
+            stand_in = StoredSource(stored, needs_config(error))
             self.sources = dict.fromkeys(["dev", *settings.datasets()], stand_in)
         train, self.nodes = self.sources["train"], []
         if known := self._about.get("fields"):
@@ -144,9 +144,10 @@ class Experiment:
 
     def _likely_fields(self) -> dict[str, Field]:
         """Returns those of the training data's class, when its options are too wrong to make it."""
-        with contextlib.suppress(AttributeError, ConfigError):  # They may follow from the options.
+        with contextlib.suppress(Exception):  # They may follow from a wrong option.
             cls = SOURCES.get(self.settings.train.get("class"), "train.class")
-            return cls.__new__(cls).fields()
+            vars(source := cls.__new__(cls)).update(self.settings.train)
+            return source.fields()
         return {}
 
     def vocabularies(self, given: Vocabularies | None = None) -> Vocabularies:
@@ -156,7 +157,8 @@ class Experiment:
         if self.pretrained:
             own = self.pretrained_vocabularies
             usable = own | usable | {"data": own["data"]}
-        return train.vocabularies(self.cache, usable)
+        with self._naming_settings("train"):
+            return train.vocabularies(self.cache, usable)
 
     @functools.cached_property
     def pretrained_vocabularies(self) -> Vocabularies:
@@ -165,6 +167,7 @@ class Experiment:
     def description(self) -> dict[str, Any]:
         """Returns the JSON data with which a run can predict, whatever class read its data."""
         own: dict[str, Any] = {"own_classes": own_names(self.settings.own_classes)}
+        own["overrides"] = [pair for pair in self.settings.overrides if pair[0] != "model"]
         own |= {"pretrained": self.pretrained.record()} if self.pretrained else {}
         return self.sources["train"].description() | own
 
@@ -198,10 +201,30 @@ class Experiment:
         batching = dataclasses.replace(self._batching(key), one_row=one_row)
         if file or one_row:
             batching = dataclasses.replace(batching, training=False, max_length=None)
-        dataset = source.adopt(self._fields).open(vocabularies, batching, self.cache)
+        with self._naming_settings(key):
+            dataset = source.adopt(self._fields).open(vocabularies, batching, self.cache)
         for line in understood(dataset, vocabularies, batching.training):
             log.info("%s: %s", file or key, line)
         return dataset
+
+    def owner(self, key: str) -> str:
+        """Returns the data key that names the files of `key`: itself, or else "train"."""
+        given = self.settings.datasets().get(key, {})
+        return key if given.keys() & set(self.sources[key].path_options) else "train"
+
+    @contextlib.contextmanager
+    def _naming_settings(self, key: str) -> Iterator[None]:
+        """A reader names its own option, or a missing file. This adds the setting to change."""
+        try:
+            yield
+        except DataError as error:
+            owner, source = self.owner(key), self.sources[key]
+            names = [x for x in re.findall(r"`(\w+)`", error.problem) if hasattr(source, x)]
+            if error.problem.startswith("no such file"):
+                names = [x for x in source.path_options if source.options.get(x) == error.place]
+            parent = "eval_datasets." * (owner in (self.settings.eval_datasets or ()))
+            error.problem += f" (the setting is {parent}{owner}.{names[0]})" if names else ""
+            raise
 
     def task(self, vocabularies: Vocabularies, for_export: bool = False) -> Task:
         """Builds the network with fresh weights. Exports compute in float32 with stock ops."""
@@ -244,7 +267,19 @@ class Experiment:
             vocabularies = own or self.vocabularies()
         trained.check_vocabularies(vocabularies, trained.vocabulary_digests or ())
         log.info("weights: %s", trained.origin)
+        self.warn_of_changes("network")
         return self.task_with(trained, vocabularies, for_export), trained
+
+    def warn_of_changes(self, name: str) -> None:
+        """Says where the config's setting `name` is not the run's, unless an override asks so."""
+        if not (self._from_config and self.run and self.run.has_settings()):
+            return
+        asked = tuple(f"{key}." for key, _ in self.settings.overrides)
+        then, now = self.run.read_settings().get(name), self.settings.values().get(name)
+        for key, old, new in _changes(name, then, now):
+            if not f"{key}.".startswith(asked):
+                fix = "override it with that value, unless you mean the change"
+                log.warning(f"{key} is {show(new)}, but training had {show(old)}; {fix}")
 
     def task_with(self, trained: Trained, vocabularies: Vocabularies, for_export: bool) -> Task:
         """Builds the task with exactly these weights."""
@@ -304,6 +339,14 @@ class Experiment:
         )
 
 
+def _changes(key: str, old: Any, new: Any) -> Iterator[tuple[str, Any, Any]]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        for name in old | new:
+            yield from _changes(f"{key}.{name}", old.get(name), new.get(name))
+    elif old != new:
+        yield key, old, new
+
+
 def _declared_sizes(settings: Settings, fields: Mapping[str, Field]) -> dict[str, int]:
     """Reads `num_outputs`: a number, or per data key a number, [dim, rank] or {"dim": ...}."""
     given = settings.num_outputs or {}
@@ -327,26 +370,8 @@ def _declared_sizes(settings: Settings, fields: Mapping[str, Field]) -> dict[str
 
 
 _SIZE_KEYS = {"dim", "sparse", "dtype", "shape", "available_for_inference"}
-# The run may have been trained on a machine with other devices, or with a compiler.
-_THIS_MACHINE = {"replicas": None, "device": None, "kernel": "auto", "cache_dir": None}
 
 
-def stored_experiment(model: str, overrides: Sequence[Override], place: str) -> Experiment:
-    """`place` is the flag or argument that `model` came from."""
-    run = RunDirectory(model)
-    if not run.exists():
-        raise ConfigError(place, f"{model} is not a run directory; check the path")
-    if not run.has_settings() and not run.checkpoint_steps():
-        raise ConfigError(place, f"{model} holds no model, since its training failed; train it")
-    values, stored = {**run.read_settings(), **_THIS_MACHINE, "model": model}, run.read_task()
-    # A built-in class must not take the place of the user's own with that name.
-    classes = dict.fromkeys(stored.get("own_classes", ()))
-    try:
-        return Experiment(make_settings(values, overrides, classes), stored=stored)
-    except UnknownClass as error:
-        raise _needs_config(error) from None
-
-
-def _needs_config(error: UnknownClass) -> UnknownClass:
+def needs_config(error: UnknownClass) -> UnknownClass:
     fix = "if the run's config file defines it, add --config FILE"
     return UnknownClass(error.place, f"{error.problem.split(';')[0]}; {fix}")

@@ -184,7 +184,11 @@ class BuiltLayers:
                 raise ConfigError("class", "has a state_spec(); give its call() a `state` too")
             parts = {k: keras.KerasTensor(x.shape, x.dtype.name) for k, x in memory.parts.items()}
             offered["state"] = offered["start"] = memory.nest(parts)
-        return keras.tree.flatten(layer.in_network(inputs, offered))[0].shape
+        try:
+            return keras.tree.flatten(layer.in_network(inputs, offered))[0].shape
+        except tf.errors.OperatorNotAllowedInGraphError:
+            problem = f"{type(layer).__name__}.call() tests or loops over a tensor in Python"
+            raise ConfigError("class", f"{problem}; use tf.cond or tf.while_loop") from None
 
     def _inputs(self, node: Node, layer: Any) -> Any:
         axes, fields = (None, None) if self.time_axis(node) else (None,), self.source_fields(node)

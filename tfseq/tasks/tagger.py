@@ -172,6 +172,8 @@ class TaggerPredictor(Predictor):
                 yield from ((layout, x) for x in read_sentences(lines, path, layout))
                 return
             texts = ((f"{path}:{number}", line.decode()) for number, line in enumerate(lines, 1))
+        if not flags.jsonl and labels.columns.get("splitting"):
+            log.info("tokens are taken as they stand between spaces; --jsonl splits raw text")
         for place, text in texts:
             words = self._split(text.encode(), place, flags.jsonl and not flags.keep_tokens)
             yield Layout(), Sentence([text.encode()], [], words, [])
