@@ -115,7 +115,8 @@ def test_replicas_resume_and_export(lab):
         expected = model.signatures[signature](**{k: tf.constant(v) for k, v in inputs.items()})
         assert len({len(x) for x in (*inputs.values(), *answer.values())}) == 1  # REST's rows.
         for name, found in answer.items():
-            assert_close(found, expected[name].numpy())
+            own = expected[name].numpy()
+            assert_close(found, np.maximum(own, -1e30) if own.dtype.kind == "f" else own)
             if found.dtype == object and not name.endswith("_bytes"):  # It has to fit in JSON.
                 assert all(x == x.decode(errors="replace").encode() for x in found.ravel())
     for name, rows in together.items():

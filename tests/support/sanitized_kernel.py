@@ -77,7 +77,7 @@ def run_routines(kernel, rows, steps, more, width):
     found += [routines.additive(*given), *routines.additive(*given, error)]
     top, won = routines.maxima(v[:, :, 0], real)
     found += routines.pooled(k[:, :, 0], normal(3, width, width + 1), real, won, -1, top)
-    found += routines.adam(q, [0.5, 0.1, 0.1, 0.9, 0.99, 1e-3], [2], q, -q, q * q, q)
+    found += routines.adam(q, [0.5, 0.1, 0.1, 0.9, 0.99, 1e-3], np.float32([2]), q, -q, q * q, q)
     found += routines.likeliest(normal(rows, width), 1 + more % width)
     return [*found, routines.gelu(q, False), routines.gelu(q, True, q)]
 
