@@ -9,7 +9,7 @@ import pytest
 from lab import ROOT, TEXT
 
 import tfseq
-from tfseq.config.settings import Settings
+from tfseq.config.settings import NAMES, Settings
 from tfseq.layers.base import LAYERS
 from tfseq.layers.cell import CELLS, Cell
 from tfseq.losses.base import LOSSES
@@ -38,12 +38,10 @@ def rows_of(name, *pages):
 
 
 def test_every_setting_has_its_row():
-    for name, parameter in parameters(Settings).items():
-        rows = rows_of(name, "config.md", "returnn.md")
+    for name in NAMES:
+        rows, parameter = rows_of(name, "config.md", "returnn.md"), parameters(Settings)[name]
         own = name not in parameters(ReturnnSettings)
-        assert name == "own_classes" or (shows_default(rows, name, parameter) if own else rows), (
-            name
-        )
+        assert shows_default(rows, name, parameter) if own else rows, name
     assert all(rows_of(name, "network.md") for name in parameters(Common))
 
 
