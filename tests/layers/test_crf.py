@@ -20,7 +20,7 @@ def make(labels, rng, scale=1.0):
 
 def enumerated(crf, logits):
     """Returns all paths for [T, C], and their log-probabilities."""
-    a, first, last = (np.float64(w.numpy()) for w in (crf.transitions, crf.first, crf.last))
+    a, first, last = (w.numpy().astype(float) for w in (crf.transitions, crf.first, crf.last))
     paths = np.array(list(itertools.product(range(crf.n_out), repeat=len(logits))))
     scores = logits[np.arange(len(logits)), paths].sum(1, dtype=np.float64)
     scores += first[paths[:, 0]] + a[paths[:, :-1], paths[:, 1:]].sum(1) + last[paths[:, -1]]

@@ -66,9 +66,12 @@ def test_cross_attention_equals_keras_and_ignores_padding():
     layer.build(x.shape, base.shape)
     layer.set_weights([RNG.normal(size=w.shape) / 2 for w in layer.weights])
     q, b_q, kv, b_kv = (w.reshape(*w.shape[:-1], 2, -1) for w in layer.get_weights())
+    # Keras 3.6 needs queries that are as wide as the base, so it gets two more features of zero.
+    wide, q = np.pad(x, [(0, 0), (0, 0), (0, 2)]), np.pad(q, [(0, 2), (0, 0), (0, 0)])
     parts = [q, *np.split(kv, [3], -1)], [b_q, *np.split(b_kv, [3], -1)]
     real = np.arange(6) < [[6], [2], [0]]
-    expected = keras_twin(*parts, [x.shape, base.shape])(x, base, attention_mask=real[:, None])
+    twin = keras_twin(*parts, [wide.shape, base.shape])
+    expected = twin(wide, base, attention_mask=real[:, None])
     found = layer(x, base=np.where(real[..., None], base, np.nan), base_mask=real)
     np.testing.assert_allclose(found[:2], expected[:2], atol=1e-5)
     assert not np.any(found[2])

@@ -118,11 +118,11 @@ def test_a_plain_keras_layer_can_be_registered(lab):
     lab.extend_config("""
 import keras
 from tfseq import register_layer
-register_layer("rms")(keras.layers.RMSNormalization)
-network["hidden"] = {"class": "rms", "from": "embed"}
+register_layer("normed")(keras.layers.LayerNormalization)
+network["hidden"] = {"class": "normed", "from": "embed"}
 """)
     lab.train(num_steps=1)
-    assert "hidden/scale" in lab.weights()
+    assert "hidden/gamma" in lab.weights()
     assert tf.saved_model.load(lab.export()).signatures["start"](text=tf.constant(["a"]))
 
 
