@@ -1,5 +1,6 @@
 """What every layer, cell, loss and task must keep to. A new one joins a config in cases/."""
 
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -100,6 +101,7 @@ def test_replicas_resume_and_export(lab):
 
     with mock.patch("tfseq.jobs.export.export", wraps=export) as exported:
         path = lab.export()
+    assert b"CustomGradient" not in Path(path, "saved_model.pb").read_bytes()  # Loading would warn.
     model = exported.call_args.args[0]
     examples = model.example_requests()
     assert examples.keys() == model.signatures.keys()
