@@ -27,7 +27,7 @@ CONTENTS = {
 
 def commands(page):
     blocks = "".join(re.findall(r"```sh\n(.*?)```", page.read_text(), re.S)).replace("\\\n", "")
-    lines = (line for line in blocks.splitlines() if "tfseq-" in line and "CONFIG" not in line)
+    lines = (line for line in blocks.splitlines() if "tfseq-" in line)
     return [shlex.split(line, comments=True) for line in lines]
 
 
