@@ -10,6 +10,7 @@ from keras.src.backend.common import AutocastScope
 from tfseq.structs import Tensor
 
 XLA_ATTRIBUTE = "_XlaMustCompile"
+GRADIENT_ATTRIBUTE = "_gradient_op_type"
 ROOT_TRACE = {"_r": 1}  # Makes the profiler count a trace as a step.
 
 

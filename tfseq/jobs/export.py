@@ -13,9 +13,10 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 from google.protobuf.wrappers_pb2 import BytesValue
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from tfseq.atomic import PARTIAL
-from tfseq.compat import XLA_ATTRIBUTE
+from tfseq.compat import GRADIENT_ATTRIBUTE, XLA_ATTRIBUTE
 from tfseq.errors import ConfigError, RunError
 from tfseq.locks import take_lock
 from tfseq.runs.directory import tensorflow_writes
@@ -43,6 +44,7 @@ def export(model: Predictor, base: Path) -> Path:
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
         with tensorflow_writes(base):
             tf.saved_model.save(root, str(scratch / "model"), signatures, options)
+            _drop_gradients(scratch / "model" / "saved_model.pb")
             _write_warm_up(scratch / "model", requests)
         verify(scratch / "model", requests, expected)
         return _publish(scratch / "model", base)
@@ -75,6 +77,16 @@ def _full_precision() -> Iterator[None]:
         yield
     finally:
         tf.config.experimental.enable_tensor_float_32_execution(before)
+
+
+def _drop_gradients(path: Path) -> None:
+    """Ops still name their custom gradients, which are not saved. Loading would warn of each."""
+    saved = SavedModel.FromString(path.read_bytes())
+    for function in saved.meta_graphs[0].graph_def.library.function:
+        for node in function.node_def:
+            if node.op == "IdentityN":
+                node.attr.pop(GRADIENT_ATTRIBUTE, None)
+    path.write_bytes(saved.SerializeToString(deterministic=True))
 
 
 def _write_warm_up(path: Path, requests: Requests) -> None:

@@ -60,22 +60,16 @@ def span_of(
 
 
 def attention(
-    backend: Native | None,
-    qkv: list[Tensor],
-    view: View,
-    drop: Drop | None,
-    span: int | None,
-    exported: bool = False,
+    backend: Native | None, qkv: list[Tensor], view: View, drop: Drop | None, span: int | None
 ) -> Tensor:
     """[B, T, H, K], [B, S, H, K], [B, S, H, V] -> softmax(q . k / sqrt(K)) v, as [B, T, H, V].
 
-    With a `span`, each run of so many steps sees only itself. An `exported` graph gets no
-    gradient of its own, since TensorFlow would warn of each one when it loads the export.
+    With a `span`, each run of so many steps sees only itself.
     """
     q, k, v = qkv
 
     def portable() -> Tensor:
-        given = by_head(q * q.shape[3] ** -0.5), by_head(k), by_head(v), view, drop, exported
+        given = by_head(q * q.shape[3] ** -0.5), by_head(k), by_head(v), view, drop
         return by_head(_attend_within(span, *given) if span else _attend(*given))
 
     def native() -> Tensor:
@@ -98,18 +92,18 @@ def by_head(x: Tensor) -> Tensor:
 
 
 def _attend(
-    queries: Tensor, keys: Tensor, values: Tensor, view: View, drop: Drop | None, exported: bool
+    queries: Tensor, keys: Tensor, values: Tensor, view: View, drop: Drop | None = None
 ) -> Tensor:
     """Returns softmax(q . k) v as [B, H, T, V], for values [B, H, S, V]."""
     given = queries, keys, values, view, drop
     if queries.shape[2] is not None and queries.shape[2] <= BLOCK:
         return _weighted(*given)
     short = tf.shape(queries)[2] <= BLOCK
-    y = tf.cond(short, lambda: _weighted(*given), lambda: _in_blocks(*given, exported))
+    y = tf.cond(short, lambda: _weighted(*given), lambda: _in_blocks(*given))
     return tf.ensure_shape(y, [*queries.shape[:3], values.shape[3]])
 
 
-def _attend_within(span: int, q: Tensor, k: Tensor, v: Tensor, view: View, *more: Any) -> Tensor:
+def _attend_within(span: int, q: Tensor, k: Tensor, v: Tensor, view: View, drop: Any) -> Tensor:
     """As `_attend` along one sequence, but each run of `span` steps sees only itself."""
     rows, heads, steps = tf.shape(q)[0], q.shape[1], tf.shape(q)[2]
     size = tf.clip_by_value(steps, 1, span)
@@ -122,7 +116,7 @@ def _attend_within(span: int, q: Tensor, k: Tensor, v: Tensor, view: View, *more
 
     real = tf.ones([rows, steps], tf.bool) if view.real is None else view.real
     real = tf.reshape(tf.pad(real, [[0, 0], *padding]), [rows, count, size])
-    y = _attend(folded(q), folded(k), folded(v), View(tf.tile(real, [1, heads, 1])), *more)
+    y = _attend(folded(q), folded(k), folded(v), View(tf.tile(real, [1, heads, 1])), drop)
     return tf.reshape(y, [rows, heads, count * size, v.shape[3]])[:, :, :steps]
 
 
@@ -136,15 +130,14 @@ def _weighted(
     return tf.matmul(tf.cast(weights, v.dtype), v)
 
 
-def _in_blocks(
-    q: Tensor, k: Tensor, v: Tensor, view: View, drop: Drop | None, exported: bool
-) -> Tensor:
+def _in_blocks(q: Tensor, k: Tensor, v: Tensor, view: View, drop: Drop | None) -> Tensor:
     """Each block reads only the keys that it sees, and forms its weights again going backward."""
     # The gradient of a branch can read only tensors that were made in that branch.
     view, drop = tf.nest.map_structure(
         lambda x: tf.identity(x) if tf.is_tensor(x) else x, (view, drop)
     )
 
+    @tf.custom_gradient
     def run(q: Tensor, k: Tensor, v: Tensor) -> Any:
         q, k, v = map(tf.identity, (q, k, v))
         steps, size = tf.shape(q)[2], tf.shape(k)[2]
@@ -183,7 +176,7 @@ def _in_blocks(
 
         return each_block(forward)[0], gradient
 
-    return run(q, k, v)[0] if exported else tf.custom_gradient(run)(q, k, v)
+    return run(q, k, v)
 
 
 def _time_first(x: Tensor) -> Tensor:

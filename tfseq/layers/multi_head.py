@@ -56,7 +56,7 @@ class MultiHead(Layer):
         self.attention_dropout, self.with_bias = attention_dropout, with_bias
         self.forward_weights_init = forward_weights_init
         self._key, self._value = total_key_dim // num_heads, n_out // num_heads
-        self._backend, self._exported = native_if(kernel, self.compute_dtype), kernel == "export"
+        self._backend = native_if(kernel, self.compute_dtype)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (*input_shape[:-1], self.n_out)
@@ -91,7 +91,7 @@ class MultiHead(Layer):
         drop = None
         if noise and self.attention_dropout:
             drop = Drop(self._mask, (noise.seed, noise.step, noise.first_row))
-        y = attention(self._backend, [q, k, v], view, drop, self.span, self._exported)
+        y = attention(self._backend, [q, k, v], view, drop, self.span)
         return tf.reshape(y, [tf.shape(y)[0], tf.shape(y)[1], self.n_out])
 
     def _mask(self, shape: list[Tensor], block: Tensor, seed: int, *place: Tensor) -> Tensor:
