@@ -125,3 +125,10 @@ network["extra"] = {"class": "branch", "from": "hidden"}
 network["output"]["from"] = "extra"
 """)
     assert re.search("network.extra.class: Branch.call.*tf.cond", lab.refusal("train", "--dry_run"))
+
+
+def test_an_option_that_misses_the_evaluated_file_is_named(lab):
+    lab.extend_config("test = dict(train)")
+    lab.train(num_steps=1)
+    log = lab.run("eval", "--data=text.txt", test__seq_len=5, test__path="text.txt").log
+    assert log.count("warning") == 1 and "test.seq_len does not apply to the file in --data" in log

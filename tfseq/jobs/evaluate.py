@@ -49,9 +49,18 @@ class Evaluation:
                 problem = f"{data!r} is no file and no data key; the keys are {', '.join(sources)}"
                 raise ConfigError(place, problem)
             key, file = self.model_key, os.path.abspath(data)
+            self._warn_of_other_keys(place)
         else:
             self.experiment.warn_of_changes(self.experiment.owner(key))
         return self.of_source(self.experiment.source(key, file), key, file, data)
+
+    def _warn_of_other_keys(self, place: str) -> None:
+        experiment, owner = self.experiment, self.experiment.owner(self.model_key)
+        for name, _ in experiment.settings.overrides:
+            key, _, option = name.partition(".")
+            other = key not in ("train", "dev") and experiment.sources.get(key)
+            if other and option and option not in other.path_options:
+                log.warning(f"{name} does not apply to the file in {place}; set {owner}.{option}")
 
     def of_source(self, source: Source, key: str, file: str, name: str) -> dict[str, Any]:
         """`name` is the result's "split". For the others, see `Experiment.opened`."""
