@@ -13,6 +13,8 @@ from tiny import write_case
 
 from tfseq.tasks.served import FLOOR
 
+DRAW = dict(temperature=[1, 1], top_k=[0, 0], top_p=[1, 1], seed=[0, 0])
+
 
 def exported(lab, case=None):
     if case:
@@ -51,8 +53,7 @@ def fields(message):
 
 def test_a_language_model(lab):
     path, ask = exported(lab)
-    draw = dict(temperature=[1, 1], top_k=[0, 0], top_p=[1, 1], seed=[0, 0])
-    assert_spared(ask, "sample", "length must be", text=["a", "b"], length=[-1, 5], **draw)
+    assert_spared(ask, "sample", "length must be", text=["a", "b"], length=[-1, 5], **DRAW)
     assert_spared(ask, "symbols", "ids must be", ids=[999, 3])
     json.dumps(ask("serving_default", text=["\x01"])["log_prob"].tolist(), allow_nan=False)
 
@@ -89,3 +90,62 @@ def test_another_clients_k_adds_only_blanks(lab):
     found = exported(lab, "classifier")[1]("top_k", text=["old cat"] * 2, k=[1, 3])
     assert found["labels"][0].tolist() == [found["labels"][1, 0], b"", b""]
     assert (found["probabilities"] > 0).tolist() == [[True, False, False], [True] * 3]
+
+
+PLACE = """
+for layer in network.values():
+    if layer.get("from") == {0!r}:
+        layer["from"] = "limited"
+network["limited"] = dict(zip(["class", "from", "max_length"], ["learned_positions", {0!r}, 70]))
+"""
+GENERIC = """
+model, max_seqs, train = "run", 2, {"class": "Arrays", "files": "train.npz"}
+network = {
+    "embed": {"class": "linear", "n_out": 4},
+    "output": {"class": "softmax", "from": "embed", "loss": "ce"},
+}
+"""
+
+
+def test_a_language_model_past_its_positions(lab):
+    lab.extend_config(PLACE.format("embed"))
+    lab.extend_config("train = {'class': 'WordCorpus', 'path': 'train.txt', 'seq_len': 4}")
+    lab.write("train.txt", "a b c\nb c\n" * 30)
+    _, ask = exported(lab)
+    assert_spared(ask, "serving_default", "at most 70", text=["a " * 70, "a " * 69])
+    assert_spared(ask, "start", "at most 70", text=["a " * 70, "a " * 69])
+    state = ask("start", text=["a " * 68] * 2)["state"]
+    assert_spared(ask, "step", "at most 70", text=["a a", "a"], state=state)
+    assert_spared(ask, "sample", "at most 70", text=["a " * 68] * 2, length=[3, 2], **DRAW)
+    long_prompt, _ = ask("sample", text=["a " * 68, "a"], length=[2, 60], **DRAW)["text_bytes"]
+    assert long_prompt.startswith(b"a " * 68)
+
+
+@pytest.mark.parametrize(
+    "case, layer, most",
+    [("classifier", "embed", 70), ("masked_words", "words", 70), ("tagger", "words", 64)],
+)
+def test_a_text_past_the_positions(lab, case, layer, most):
+    write_case(lab.folder, case)
+    lab.extend_config(PLACE.format(layer))
+    text = ["old " * (most + 1), "old " * most]
+    assert_spared(exported(lab)[1], "serving_default", f"at most {most}", text=text)
+
+
+def test_a_source_past_the_positions(lab):
+    write_case(lab.folder, "translator")
+    lab.extend_config("""
+network["embed"] = network["encoder"]
+network["encoder"] = {"class": "learned_positions", "from": "embed", "max_length": 70}""")
+    assert_spared(exported(lab)[1], "n_best", "at most 70", text=["old " * 70, "old " * 69])
+
+
+def test_a_generic_model(lab):
+    lab.write("config.py", GENERIC + PLACE.format("embed"))
+    rows, ids = np.zeros((2, 71), int), np.arange(10).reshape(2, 5) % 3
+    np.savez("train.npz", data=ids, classes=ids)
+    _, ask = exported(lab)
+    assert_spared(ask, "serving_default", "at most 70", data=rows, data_length=[71, 70])
+    assert_spared(ask, "serving_default", "data_length must", data=rows, data_length=[72, 3])
+    rows[:, 2] = 99
+    assert_spared(ask, "serving_default", "data must", data=rows, data_length=[3, 2])

@@ -6,9 +6,20 @@ import numpy as np
 
 from tfseq.data.dataset import Dataset
 from tfseq.errors import DataError
+from tfseq.layers.base import Limit
 from tfseq.losses.base import Loss
 from tfseq.network.model import Network
+from tfseq.network.node import Node
 from tfseq.network.state import count_positions
+
+
+def tightest_limit(network: Network, time: str, stepwise: bool) -> tuple[Node, Limit] | None:
+    """Returns the layer that takes the fewest steps along an axis, whole or `stepwise`."""
+    along = (node for node in network.nodes if network.time_axis(node) == time)
+    limited = [
+        (x, limit) for x in along if (limit := network.layers[x.name].length_limit(stepwise))
+    ]
+    return min(limited, key=lambda pair: pair[1].steps, default=None)
 
 
 def check_lengths(network: Network, dataset: Dataset, place: str) -> None:

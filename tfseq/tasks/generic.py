@@ -21,6 +21,7 @@ from tfseq.network.node import Node
 from tfseq.structs import Field, Tensor
 from tfseq.tasks.base import TASKS, Task
 from tfseq.tasks.flags import Flags
+from tfseq.tasks.limits import Faults
 from tfseq.tasks.predictor import Answer, Predictor, Requests, in_batches, json_line
 
 
@@ -72,6 +73,23 @@ class GenericPredictor(Predictor):
         function = tf.function(lambda **given: self._decode(given), autograph=False)
         return {"serving_default": function.get_concrete_function(**specs)}
 
+    def faults(self, signature: str, inputs: dict[str, Tensor]) -> Faults:
+        found = {}
+        for key, field in self._inputs.items():
+            x, name = inputs[key], f"{field.time}_length"
+            if field.time:
+                wrong = (inputs[name] < 0) | (inputs[name] > tf.shape(x)[1])
+                found[f"{name} must be between 0 and the steps of {key}"] = wrong
+            if field.is_ids and not self._is_text(key):
+                wrong = (x < 0) | (x >= field.width)
+                wrong = _padded_with(False, wrong, inputs[name]) if field.time else wrong
+                wrong = tf.reduce_any(wrong, list(range(1, x.shape.rank)))
+                found[f"{key} must be between 0 and {field.width - 1:,}"] = wrong
+        return found
+
+    def steps(self, signature: str, inputs: dict[str, Tensor], key: str) -> Tensor | None:
+        return inputs.get(f"{self.network.data[key].time}_length")
+
     def example_requests(self) -> Requests:
         def example(length: int) -> Example:
             found, rng = Example(), np.random.default_rng(length)
@@ -118,15 +136,15 @@ class GenericPredictor(Predictor):
             x, vocabulary = given[key], self.vocabularies.get(key)
             if field.time:
                 lengths[key] = given[f"{field.time}_length"]
-                real = tf.sequence_mask(lengths[key], tf.shape(x)[1])
-                blank = (
-                    self.vocabularies[key].symbols[0]
-                    if self._is_text(key)
-                    else tf.zeros([], x.dtype)
-                )
-                x = tf.where(real[..., None] if field.shape else real, x, blank)
+                blank = self.vocabularies[key].symbols[0] if self._is_text(key) else 0
+                x = _padded_with(blank, x, lengths[key])
             values[key] = x if vocabulary is None else vocabulary.encode_tokens(x)
         return self.decoded(self.heads(values, lengths))
+
+
+def _padded_with(blank: Any, x: Tensor, lengths: Tensor) -> Tensor:
+    real = tf.sequence_mask(lengths, tf.shape(x)[1])
+    return tf.where(real[..., None] if x.shape.rank > 2 else real, x, tf.constant(blank, x.dtype))
 
 
 @TASKS.register("generic")

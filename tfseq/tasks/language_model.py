@@ -43,7 +43,7 @@ _CONTROLS = dict(length="i4", temperature="f4", top_k="i4", top_p="f4", seed="i8
 
 class LanguageModelPredictor(Predictor):
     flags = LanguageModelFlags
-    finds_tables = False
+    stepwise, finds_tables = True, False
 
     def predict(self, flags: LanguageModelFlags, path: Path, batch_size: int) -> Iterator[bytes]:
         if not flags.score:
@@ -122,6 +122,11 @@ class LanguageModelPredictor(Predictor):
 
     def faults(self, signature: str, inputs: dict[str, Tensor]) -> Faults:
         return super().faults(signature, inputs) | self._model.faults(inputs)
+
+    def steps(self, signature: str, inputs: dict[str, Tensor], key: str) -> Tensor | None:
+        if "text" not in inputs:
+            return None
+        return self._model.steps(signature in ("serving_default", "token_scores"), inputs)
 
     def example_requests(self) -> Requests:
         symbols = self.vocabularies["data"].symbols

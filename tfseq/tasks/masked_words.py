@@ -44,6 +44,10 @@ class MaskedWordsPredictor(Predictor):
         found = tokens_of_long_texts(inputs["text"], self._spaced)
         return super().faults(signature, inputs) | found
 
+    def steps(self, signature: str, inputs: dict[str, Tensor], key: str) -> Tensor | None:
+        tokens = tf.strings.split(self._spaced(inputs["text"]))
+        return tokens.row_lengths() if key == "data" else None
+
     def example_requests(self) -> Requests:
         text = strings(f"This is {MASK} end .", "", f"{MASK} né {MASK}", "nothing hidden")
         return {"serving_default": {"text": text}}

@@ -52,6 +52,7 @@ class Predictor:
     flags: ClassVar[type[Flags]] = Flags  # The flags of `tfseq-predict` that apply.
     text_names: ClassVar[str] = TEXT_NAMES  # A pattern for the names of the column that it reads.
     most_bytes: ClassVar[int] = MAX_LINE_BYTES  # Of one text.
+    stepwise: ClassVar[bool] = False  # Whether it carries state from one call to the next.
     finds_tables: ClassVar[bool] = True  # If not, its input is a table only where a flag says so.
 
     def __init__(
@@ -75,6 +76,13 @@ class Predictor:
             return {}
         joined = tf.strings.join(texts, f" {PAIR_MARK} ")
         return too_many_bytes(tf.strings.length(joined), self.most_bytes)
+
+    def steps(self, signature: str, inputs: dict[str, Tensor], key: str) -> Tensor | None:
+        """Returns the steps [B] of a data key that rows without `faults` take, if it is read.
+
+        It is asked only where a layer limits them.
+        """
+        return None
 
     def example_requests(self) -> Requests:
         """Returns inputs for each signature, on which an export is verified."""

@@ -5,7 +5,9 @@ from typing import Any
 import tensorflow as tf
 
 from tfseq.guards import limited
+from tfseq.network.lengths import tightest_limit
 from tfseq.structs import Tensor
+from tfseq.tasks.limits import Faults
 from tfseq.tasks.predictor import Predictor
 
 FLOOR = -1e30  # JSON has no infinity.
@@ -23,13 +25,36 @@ def served(model: Predictor, name: str) -> Any:
 
     def run(**given: Tensor) -> dict[str, Tensor]:
         faults = model.faults(name, given)
-        bad = tf.reduce_any(list(faults.values()), 0) if faults else None
+        faults |= _too_many_steps(model, name, _blanked(given, _any(faults)))
+        bad = _any(faults)
         for problem, rows in faults.items():
             bad = limited(bad, ~(tf.reduce_all(bad) & tf.reduce_any(rows)), problem)
-        found = function(**{key: _replaced(x, bad, 0) for key, x in given.items()})
+        found = function(**_blanked(given, bad))
         return {key: _replaced(_finite(x), bad, -1) for key, x in found.items()}
 
     return tf.function(run, autograph=False).get_concrete_function(**{x.name: x for x in specs})
+
+
+def _too_many_steps(model: Predictor, name: str, inputs: dict[str, Tensor]) -> Faults:
+    if getattr(model.vocabularies.get("data"), "max_length", None):  # It cuts or slides.
+        return {}
+    found = {}
+    for key, field in model.network.data.items():
+        tightest = field.time and tightest_limit(model.network, field.time, model.stepwise)
+        if tightest and (steps := model.steps(name, inputs, key)) is not None:
+            node, limit = tightest
+            found[f"a sequence has too many steps: {limit.problem(node.path)}"] = (
+                steps > limit.steps
+            )
+    return found
+
+
+def _any(faults: Faults) -> Tensor | None:
+    return tf.reduce_any(list(faults.values()), 0) if faults else None
+
+
+def _blanked(inputs: dict[str, Tensor], rows: Tensor | None) -> dict[str, Tensor]:
+    return {key: _replaced(x, rows, 0) for key, x in inputs.items()}
 
 
 def _finite(x: Tensor) -> Tensor:

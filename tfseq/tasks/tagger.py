@@ -244,10 +244,16 @@ class TaggerPredictor(Predictor):
 
     def faults(self, signature: str, inputs: dict[str, Tensor]) -> Faults:
         if "tokens" in inputs:
-            ends = _lengths(inputs["tokens"])
-            return too_many_tokens(tf.minimum(ends, inputs.get("length", ends)))
+            return too_many_tokens(self.steps(signature, inputs, "data"))
         spaced = self._spaced if signature == "spans" else self._separated
         return super().faults(signature, inputs) | tokens_of_long_texts(inputs["text"], spaced)
+
+    def steps(self, signature: str, inputs: dict[str, Tensor], key: str) -> Tensor | None:
+        if "tokens" in inputs:
+            ends = _lengths(inputs["tokens"])
+            return tf.minimum(ends, inputs.get("length", ends))
+        spaced = self._spaced if signature == "spans" else self._separated
+        return tf.strings.split(spaced(inputs["text"])).row_lengths()
 
     def example_requests(self) -> Requests:
         words = self.vocabularies["data"].symbols

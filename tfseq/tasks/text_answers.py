@@ -67,8 +67,7 @@ class WholeTextPredictor(Predictor):
         def of_texts(function: Callable[..., Results], inputs: list[tf.TensorSpec]) -> Any:
             def run(text: Tensor, *others: Tensor) -> Results:
                 if self.takes_pairs:
-                    clean = [tf.strings.regex_replace(x, PAIR_MARK, " ") for x in (text, others[0])]
-                    text, others = tf.strings.join(clean, f" {PAIR_MARK} "), others[1:]
+                    text, others = _joined(text, others[0]), others[1:]
                 encoded = self._encoded(text)
                 return function(encoded, *others) | encoded.notes
 
@@ -139,6 +138,10 @@ class WholeTextPredictor(Predictor):
     def _limit(self) -> int:
         limits = self.vocabularies["data"].max_length, self.reading.get("max_length")
         return min(filter(None, limits))
+
+    def steps(self, signature: str, inputs: dict[str, Tensor], key: str) -> Tensor | None:
+        text = _joined(inputs["text"], inputs["text_pair"]) if self.takes_pairs else inputs["text"]
+        return self._encoded(text).ids.row_lengths() if key == "data" else None
 
     def example_requests(self) -> Requests:
         words = self.vocabularies["data"].symbols
@@ -222,3 +225,8 @@ class WholeTextPredictor(Predictor):
 
     def _pair_names(self) -> list[str]:
         return self.vocabularies["classes"].columns.get("pair", [])
+
+
+def _joined(*texts: Tensor) -> Tensor:
+    clean = [tf.strings.regex_replace(x, PAIR_MARK, " ") for x in texts]
+    return tf.strings.join(clean, f" {PAIR_MARK} ")

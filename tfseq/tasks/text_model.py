@@ -39,6 +39,8 @@ class TextModel:
         self._specs |= dict.fromkeys([LAST, _BEGUN], tf.TensorSpec([None]))
         self.state_size = sum(map(packed_size, self._specs.values()))
         self.most_steps = network.most_steps(network.nodes, 1 << 31)
+        limited = (k for k in network.memories if network.layers[k].length_limit(True))
+        self._counters = [key for name in limited if (key := network.memories[name].counter)]
         # Most signatures read text, and tracing a deep network for each would take long.
         flat, packed = tf.TensorSpec([None], tf.int32), tf.TensorSpec([None, self.state_size])
         self._read_flat = traced(self._in_chunks, flat, flat, flat, packed)
@@ -139,6 +141,8 @@ class TextModel:
         numbers = tf.transpose(tf.cast(uniform, tf.float64))[..., None]
 
         def extend(t: Tensor, state: State, drawn: tf.TensorArray) -> Tensor:
+            # A finished row runs on beside the others, and must not reach a layer's limit.
+            state = state | {key: tf.where(t < length, state[key], 0) for key in self._counters}
             state = self.extended(state, draw, tf.gather(numbers, t))
             for key, x in state.items():
                 x.set_shape(self._specs[key].shape)
@@ -157,6 +161,17 @@ class TextModel:
             for key, x in inputs.items()
             if key in most
         }
+
+    def steps(self, scored: bool, inputs: dict[str, Tensor]) -> Tensor:
+        """Returns the steps [B] that each text has taken once it is `scored`, or else continued."""
+        ids = (self._encoded if scored else self._known_ids)(inputs["text"])
+        steps = tf.cast(ids.row_lengths(), tf.int32)
+        if scored:
+            return steps + int(self.vocabulary.end_id is not None)
+        if "state" in inputs:
+            state = self._unpack(inputs["state"])
+            steps += tf.reduce_max([state[key] for key in self._counters], 0)
+        return steps + inputs.get("length", 1)
 
     def symbols(self, ids: Tensor) -> dict[str, Tensor]:
         """Returns `symbol_bytes` [B]: what the columns `ids` of `log_probs` stand for."""

@@ -124,11 +124,7 @@ class TranslatorPredictor(Predictor):
             found = self.search(self.network.run(batch, {}, only=self.decoder.encoder), batch, size)
             return {name: tf.ensure_shape(x, [None, size]) for name, x in found.items()}
 
-        def n_best(text: Tensor) -> dict[str, Tensor]:
-            text = Tokenizer("whitespace").separated(limited_bytes(text, MAX_SENTENCE_BYTES))
-            return in_groups(run, self.vocabularies["data"].encode(text))
-
-        return traced(n_best, TEXT)
+        return traced(lambda text: in_groups(run, self._encoded(text)), TEXT)
 
     def make_signatures(self) -> dict[str, Any]:
         n_best = self.n_best_function()
@@ -138,6 +134,15 @@ class TranslatorPredictor(Predictor):
             return {"translation": found["translations"][:, 0], "score": found["scores"][:, 0]}
 
         return {"serving_default": traced(best, TEXT), "n_best": n_best}
+
+    def steps(self, signature: str, inputs: dict[str, Tensor], key: str) -> Tensor | None:
+        if key != "data":  # The search stops at the decoder's limit.
+            return None
+        return self._encoded(inputs["text"]).row_lengths() + 1
+
+    def _encoded(self, text: Tensor) -> Tensor:
+        text = Tokenizer("whitespace").separated(limited_bytes(text, MAX_SENTENCE_BYTES))
+        return self.vocabularies["data"].encode(text)
 
     def example_requests(self) -> Requests:
         symbols = b" ".join(self.vocabularies["data"].symbols[2:9])
