@@ -87,6 +87,12 @@ def test_a_json_array_is_read_in_pieces(lab):
         read(lab.write("data", json.dumps(rows, indent=1)[:-9]))
 
 
+def test_a_title_above_json_lines_is_skipped_but_a_cut_record_is_not(lab):
+    assert read(lab.write("data.jsonl", "# Reviews, May\n\n" + FORMS["jsonl"])) == EXPECTED
+    with pytest.raises(DataError):
+        read(lab.write("cut.jsonl", FORMS["jsonl"][25:]))
+
+
 def test_a_folder_per_class(lab):
     for number, (label, text) in enumerate(PAIRS):
         lab.write(f"data/{label}/{number}.txt", text)

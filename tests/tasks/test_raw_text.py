@@ -57,15 +57,15 @@ def test_characters_are_tokens_if_they_were_in_training():
     assert split("北京ab。", ["我 在 上 海 。"]) == "北 京 a b 。"
 
 
-def tagged(lab, record):
-    file, notes = TextFile(lab.write("spans.jsonl", json.dumps(record) + "\n"), "utf-8"), {}
+def tagged(lab, record, title=""):
+    file, notes = TextFile(lab.write("spans.jsonl", f"{title}{json.dumps(record)}\n"), "utf-8"), {}
     lines = [x.decode() for x in open_tagged(file, ColumnOptions(None, None, None), None, notes)[1]]
     return lines, [*notes]
 
 
 @pytest.mark.parametrize("form", FORMS)
 def test_every_tools_spans_read_the_same(lab, form):
-    assert tagged(lab, FORMS[form]) == (TAGGED, [])
+    assert tagged(lab, FORMS[form]) == tagged(lab, FORMS[form], "# Names\n") == (TAGGED, [])
 
 
 def test_a_span_off_the_token_borders_is_kept_and_reported(lab):

@@ -19,6 +19,7 @@ from tfseq.logs import log
 Records = Iterator[tuple[int, Any]]  # The line on which each starts, and an object or a list.
 
 _BETWEEN = re.compile(r"[\s,]*")
+_TITLE = re.compile(r'([^][{}"\n]*\n){1,20}(?=[{[] *")')  # The rest of a cut record is none.
 
 
 class Compound(str):
@@ -32,12 +33,18 @@ def json_kind(file: TextFile) -> str | None:
     """Returns the kind of JSON that a file holds, if it does. A text may start with a bracket."""
     if re.match(r'\s*\[\s*\{\s*"', file.head):
         return "JSON array"
-    line, ended, _ = file.head.lstrip().partition("\n")
+    line, ended, _ = file.head[len(_title(file)) :].lstrip().partition("\n")
     with contextlib.suppress(ValueError, RecursionError):
         is_object = re.match(r'\{\s*"', line) and (line.rstrip().endswith("}") or not ended)
         if is_object or (line.startswith("[") and _is_row(json.loads(line, strict=False))):
             return "JSON Lines"
     return None
+
+
+def _title(file: TextFile) -> str:
+    """Returns the lines above the first record, where the file's name says that it has records."""
+    named = re.search(r"(?i)\.(jsonl?|ndjson)(\.\w+)?$", file.path.name)
+    return found[0] if named and (found := _TITLE.match(file.head)) else ""
 
 
 def _is_row(cells: list[Any]) -> bool:
@@ -47,24 +54,23 @@ def _is_row(cells: list[Any]) -> bool:
 def read_records(file: TextFile, kind: str) -> Records:
     """Yields each record as a dict. That of a list has its places as keys."""
     lines = kind == "JSON Lines"
-    found = json_lines(file.lines(), file.path) if lines else _array(file.pieces(), file.path)
+    found = _json_lines(file.lines(), file) if lines else _array(file.pieces(), file.path)
     return ((line, fields_of(record)) for line, record in found)
 
 
 def first_records(file: TextFile, kind: str, count: int) -> list[dict[Any, Any]]:
     """Returns those in the head, so that a pipe is read only once."""
     lines, found = kind == "JSON Lines", list[Any]()
-    head = (
-        json_lines(file.first_lines(), file.path) if lines else _array(iter([file.head]), file.path)
-    )
+    head = _json_lines(file.first_lines(), file) if lines else _array(iter([file.head]), file.path)
     with contextlib.suppress(DataError):
         found.extend(fields_of(record) for _, record in itertools.islice(head, count))
     return found or [record for _, record in itertools.islice(read_records(file, kind), 1)]
 
 
-def json_lines(lines: Iterable[str], path: Path) -> Records:
+def _json_lines(lines: Iterable[str], file: TextFile) -> Records:
+    path, above = file.path, _title(file).count("\n")
     for number, line in enumerate(lines, 1):
-        if not line.strip():
+        if number <= above or not line.strip():
             continue
         try:
             record = json.loads(line, strict=False)
