@@ -20,6 +20,8 @@ from tfseq.structs import Tensor
 Factory = Callable[[], keras.Optimizer]
 
 _FUSED = range(1 << 14, 1 << 23)  # Fewer weights do not repay a call, and more need too much room.
+# From here on, its new arrays fragment the heap, which only other work in the same pass repays.
+_LARGE = 1 << 20
 
 
 class Adam(keras.optimizers.Adam):
@@ -157,13 +159,14 @@ class RowAdagrad(keras.Optimizer):
             variable.scatter_sub(tf.IndexedSlices(change, ids))
 
 
-def fuses(optimizer: Any, g: Tensor) -> bool:
+def fuses(optimizer: Any, g: Tensor, averaged: bool) -> bool:
     """Whether `fused_step` applies to this gradient. A gradient of rows has no fixed size."""
     size = g.shape.num_elements()
     return (
         type(optimizer) in (Adam, LazyAdam)
         and not optimizer.amsgrad
         and (not size or size in _FUSED)
+        and (not size or size < _LARGE or averaged or bool(optimizer.weight_decay))
     )
 
 

@@ -150,7 +150,7 @@ class Updater:
         optimizer, (first, *others) = self._optimizers[name], self._copies[name]
         rate *= self._owners[name].updater.learning_rate_multiplier
         optimizer.learning_rate.assign(rate)
-        if self._backend and fuses(optimizer, g):
+        if self._backend and fuses(optimizer, g, self.average is not None):
             sums = self.average.sums(name, ids, reading[0]) if self.average else []
             given = g, 1.0 if factor is None else factor, rate, reading[1] if sums else [], sums
             sums = optimizer.fused_step(self._backend, first, ids, *given)
