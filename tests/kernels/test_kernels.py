@@ -229,16 +229,17 @@ def test_a_subclass_with_its_own_step_is_not_fused():
 
 @needs_kernel
 @pytest.mark.parametrize("transpose", [False, True])
-def test_native_affine_and_softmax_equal_autodiff(transpose):
+@pytest.mark.parametrize("width, biased", [(130, True), (130, False), (450, True)])
+def test_native_affine_and_softmax_equal_autodiff(transpose, width, biased):
     rng = np.random.default_rng(0)
-    shapes = [(7, 9, 130), (301, 130) if transpose else (130, 301), (301,)]
+    shapes = [(7, 9, width), (301, width) if transpose else (width, 301), *[(301,)] * biased]
     inputs = [tf.constant(rng.normal(size=shape) / 4, tf.float32) for shape in shapes]
     targets, factors = tf.constant(rng.integers(301, size=63), tf.int32), rng.normal(size=63)
 
     def run(backend):
         with tf.GradientTape() as tape:
             tape.watch(inputs)
-            logits = tf.reshape(affine(backend, *inputs, transpose), [63, 301])
+            logits = tf.reshape(affine(backend, *[*inputs, None][:3], transpose), [63, 301])
             smoothed, losses, likeliest = surprise(backend, logits, targets, 0.1 * transpose)
             loss = tf.reduce_sum(smoothed * factors)
         return [smoothed, losses, likeliest, *tape.gradient(loss, inputs)]

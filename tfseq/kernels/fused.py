@@ -1,6 +1,6 @@
 """Chooses a back end, and makes differentiable functions of its recurrence, product and softmax."""
 
-from typing import Any
+from typing import Any, cast
 
 import tensorflow as tf
 
@@ -14,6 +14,8 @@ from tfseq.kernels.routines import Routines
 from tfseq.structs import Tensor
 
 _WORTH_A_CALL = 1 << 14  # Weights; TensorFlow multiplies by fewer before a call has begun.
+# Below this many weights, one call forms all gradients. Apart, those that nothing needs are pruned.
+_WORTH_TWO_CALLS = 1 << 17
 
 # XLA saves per-op overhead, but its CPU products are slower than TensorFlow's. It wins between
 # the widths where compiling costs more than a run, and those where products are most of the work.
@@ -92,10 +94,16 @@ def affine(
     @tf.custom_gradient
     def product(*inputs: Tensor) -> Any:
         flat, matrix, *biases = map(tf.stop_gradient, inputs)
-        multiply = (backend or Portable()).matmul
+        multiply = native.matmul
 
         def gradient(error: Tensor) -> list[Tensor]:
             error = tf.convert_to_tensor(error)
+            if size < _WORTH_TWO_CALLS:
+                given = flat, matrix, transpose, bool(biases), error
+                found = native.routine(
+                    Routines.affine_gradients, [tf.float32] * len(inputs), *given
+                )
+                return list(map(shaped, found, inputs))
             pair = (error, flat) if transpose else (flat, error)
             return [
                 multiply(error, matrix, False, not transpose, None),
@@ -105,7 +113,7 @@ def affine(
 
         return multiply(flat, matrix, False, transpose, biases[0] if biases else None), gradient
 
-    size = matrix.shape.num_elements()
+    size, native = matrix.shape.num_elements(), cast(Native, backend)
     too_large = tf.executing_eagerly() and size >= 1 << 26  # An eager call copies its inputs.
     if isinstance(backend, Native) and size >= _WORTH_A_CALL and not too_large:
         y = product(_flat(x), matrix, *([] if bias is None else [bias]))

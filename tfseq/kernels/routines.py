@@ -34,6 +34,15 @@ class Routines:
             arrays["c"][:] = 0 if bias is None else bias
         return arrays["c"]
 
+    def affine_gradients(
+        self, x: Any, matrix: Any, transpose: bool, biased: bool, error: Any
+    ) -> list[np.ndarray]:
+        """Returns those of x, the matrix and any bias in x . matrix + bias."""
+        pair = (error, x) if transpose else (x, error)
+        found = [self.matmul(error, matrix, False, not transpose), self.matmul(*pair, True, False)]
+        with np.errstate(all="ignore"):
+            return [*found, error.sum(0)] if biased else found
+
     def product(self, a: Any, b: Any, turned: tuple[bool, bool], bias: Any, threads: int) -> Any:
         """Returns the numbers and the arrays of a Matmul."""
         transpose_a, transpose_b = turned

@@ -37,6 +37,7 @@ class MultiHead(Layer):
     """
 
     span: int | None = None
+    finite_padding = False  # Whether its owner has seen to that.
 
     def __init__(
         self,
@@ -71,8 +72,7 @@ class MultiHead(Layer):
 
     def _heads(self, x: Tensor, mask: Tensor | None, weights: list[keras.Variable]) -> Tensor:
         """[B, T, F] -> [B, T, H, N]"""
-        if mask is not None:  # A weight of zero would not cancel a NaN in the padding.
-            x = tf.where(mask[:, :, None], x, tf.zeros([], x.dtype))
+        x = x if self.finite_padding else cleared(x, mask)
         matrix, *bias = map(tf.convert_to_tensor, weights)
         y = affine(self._backend, x, matrix, bias[0] if bias else None)
         per_head = matrix.shape[1] // self.num_heads
@@ -97,6 +97,11 @@ class MultiHead(Layer):
     def _mask(self, shape: list[Tensor], block: Tensor, seed: int, *place: Tensor) -> Tensor:
         noise = Noise(seed, place[0], place[1], self._backend).at(block)
         return noise.mask(self.attention_dropout, shape[0], shape[1:])
+
+
+def cleared(x: Tensor, mask: Tensor | None) -> Tensor:
+    """Zeros the padding of [B, T, F], since a weight of zero would not cancel a NaN there."""
+    return x if mask is None else tf.where(mask[:, :, None], x, tf.zeros([], x.dtype))
 
 
 def check_heads(heads: int, width: int, what: str) -> None:

@@ -205,6 +205,7 @@ class WholeTextPredictor(Predictor):
 
     def _run(self, text: Encoded, compute: Callable[[Results, Results], Results]) -> Results:
         def run(ids: Tensor, lengths: Tensor, beside: Any = ()) -> Results:
+            ids = ids[:, : tf.maximum(tf.shape(ids)[1] - 1, 1)]  # Its last step is padding.
             values, sizes = {"data": ids}, {"data": lengths}
             if "second" in beside:
                 later = tf.range(tf.shape(ids)[1]) >= beside["second"][:, None]
