@@ -13,6 +13,7 @@ from tfseq.kernels.routines import Routines
 from tfseq.layers import AdditiveAttention, LayerNorm, Rec, SequenceConvPool
 from tfseq.layers.noise import Noise
 from tfseq.layers.pointwise import activation_function
+from tfseq.layers.positions import split_rotated
 from tfseq.training.optimizers import Adam, LazyAdam
 
 INSTALLED = installed_library()
@@ -55,6 +56,15 @@ def test_layer_norm(shape):
         return layer(x)
 
     check(run, [x, layer.scale.value, layer.bias.value])
+
+
+@pytest.mark.parametrize("size", [(2, 3, 1, 2, 5), (0, 4, 2, 32, 32), (9, 70, 3, 38, 1)])
+def test_rotary_positions(size):
+    (*axes, key, value), rng = size, np.random.default_rng(0)
+    x, positions = normal(rng, *axes, 2 * key + value), rng.integers(9999, size=axes[:2])
+    check(
+        lambda backend: tf.concat(split_rotated(backend, x, [key, key, value], positions), 3), [x]
+    )
 
 
 @pytest.mark.parametrize("name", ["gelu", "gelu_tanh"])

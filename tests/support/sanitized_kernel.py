@@ -78,6 +78,8 @@ def run_routines(kernel, rows, steps, more, width):
     top, won = routines.maxima(v[:, :, 0], real)
     found += routines.pooled(k[:, :, 0], normal(3, width, width + 1), real, won, -1, top)
     found += routines.adam(q, [0.5, 0.1, 0.1, 0.9, 0.99, 1e-3], np.float32([2]), q, -q, q * q, q)
+    turns = normal(2, rows, steps, width)
+    found.append(routines.rotary(normal(rows, steps, 2, 4 * width + more), *turns))
     found += routines.likeliest(normal(rows, width), 1 + more % width)
     return [*found, routines.gelu(q, False), routines.gelu(q, True, q)]
 

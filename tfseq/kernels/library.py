@@ -67,6 +67,7 @@ _REQUESTS = {  # In the order of `enum Request`.
         "factor share",
         "table bias uniform links input keys ids",
     ),
+    "rotary": _struct("threads tasks rows heads width half", "", "x sines cosines result"),
 }
 _NUMBERS = {name: number for number, name in enumerate(_REQUESTS)}
 

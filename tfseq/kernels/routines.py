@@ -144,6 +144,19 @@ class Routines:
         self.library.run("attention", *numbers, scratch=empty(tasks, room), **arrays, **found)
         return found["result"] if error is None else list(found.values())
 
+    def rotary(self, x: Any, sines: Any, cosines: Any, error: Any = None) -> np.ndarray:
+        """Turns q and k in [B, T, H, q | k | v]. The gradient is the error, turned back."""
+        (*steps, heads, width), half = x.shape, sines.shape[-1]
+        if width < 4 * half:
+            raise ValueError(f"a head of {width} has no room for q and k of {2 * half}")
+        given = (x, sines) if error is None else (error, -sines)
+        arrays = dict(x=checked(given[0], x.shape), sines=checked(given[1], (*steps, half)))
+        arrays.update(cosines=checked(cosines, (*steps, half)), result=self.library.empty(*x.shape))
+        rows = math.prod(steps)
+        numbers = self._threads_for(x.size), -(-rows // _NORM_ROWS), rows, heads, width, half
+        self.library.run("rotary", *numbers, **arrays)
+        return arrays["result"]
+
     def additive(self, q: Any, k: Any, v: Any, vector: Any, real: Any, error: Any = None) -> Any:
         """The arrays are those of `Additive` in c/job.h; `vector` is [A, 1]."""
         (rows, steps, width), (_, size, values), empty = q.shape, v.shape, self.library.empty

@@ -13,7 +13,7 @@ from tfseq.kernels.fused import affine, native_if
 from tfseq.layers.base import Layer, Limit, Link, Offered, Shape, check_sequence, register_layer
 from tfseq.layers.initializers import Init, initializer
 from tfseq.layers.noise import Noise
-from tfseq.layers.positions import counted, rotated
+from tfseq.layers.positions import counted, split_rotated
 from tfseq.options import Rate, Size
 from tfseq.structs import Field, Nest, Pair, Tensor
 
@@ -190,9 +190,11 @@ class SelfAttention(Causal, MultiHead):
         if state is not None and positions is None:
             raise ValueError("a `state` needs `positions`, which say how much of it is real")
         positions, sizes = counted(inputs, positions), [self._key, self._key, self._value]
-        q, k, v = tf.split(self._heads(inputs, mask, self._qkv), sizes, -1)
+        heads = self._heads(inputs, mask, self._qkv)
         if self.rotary:
-            q, k = rotated(q, positions), rotated(k, positions)
+            q, k, v = split_rotated(self._backend, heads, sizes, positions)
+        else:
+            q, k, v = tf.split(heads, sizes, -1)
         if state is not None:
             k, v = tf.concat([state["keys"], k], 1), tf.concat([state["values"], v], 1)
         view = View(real=mask)

@@ -6,6 +6,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfseq.errors import ConfigError
+from tfseq.kernels.native import Native, shaped
+from tfseq.kernels.routines import Routines
 from tfseq.layers.base import Layer, Limit, Shape, check_sequence, register_layer
 from tfseq.layers.initializers import Init, initializer
 from tfseq.options import Size
@@ -35,11 +37,26 @@ def rotated(x: Tensor, positions: Tensor) -> Tensor:
 
     The product of two such vectors then depends on their distance, and not on their place.
     """
-    half = x.shape[-1] // 2
-    sines, cosines = waves(positions, 10000.0 ** (-np.arange(half) / half), x.dtype)
+    sines, cosines = _turns(positions, x.shape[-1], x.dtype)
     first, second = tf.split(x, 2, -1)
     same, across = tf.concat([cosines, cosines], -1), tf.concat([-sines, sines], -1)
     return x * same[:, :, None] + tf.concat([second, first], -1) * across[:, :, None]
+
+
+def split_rotated(
+    backend: Native | None, heads: Tensor, sizes: list[int], positions: Tensor
+) -> list[Tensor]:
+    """Splits [B, T, H, q | k | v] by `sizes`, with q and k `rotated`."""
+    if backend:
+        turns = _turns(positions, sizes[0], heads.dtype)
+        turned = backend.differentiable(Routines.rotary, [heads], *turns)
+        return tf.split(shaped(turned, heads), sizes, -1)
+    q, k, v = tf.split(heads, sizes, -1)
+    return [rotated(q, positions), rotated(k, positions), v]
+
+
+def _turns(positions: Tensor, width: int, dtype: Any) -> Pair:
+    return waves(positions, 10000.0 ** (-np.arange(width // 2) / (width // 2)), dtype)
 
 
 @register_layer("positional_encoding")

@@ -22,5 +22,5 @@ int tfseq_cpu_level(void) {
 int tfseq_job_size(void) {
     return sizeof(Job) + sizeof(Matmul) + sizeof(Softmax) + sizeof(Norm) + sizeof(Gelu) +
            sizeof(Mask) + sizeof(Attention) + sizeof(Additive) + sizeof(Pooled) + sizeof(Adam) +
-           sizeof(Sample);
+           sizeof(Sample) + sizeof(Rotary);
 }

@@ -113,6 +113,13 @@ typedef struct {
     float *d_vector, *scratch; /* [B, key_width] and [B, 2 S] */
 } Additive;
 
+/* Each head is [q | k | v], and q and k are two halves each. */
+typedef struct {
+    int64_t threads, tasks, rows, heads, width, half;
+    const float *x, *sines, *cosines; /* [rows, heads, width], and [rows, half] twice */
+    float *result;
+} Rotary;
+
 /* A window has `span` steps, of which the first lies `first` steps after its own. */
 typedef struct {
     int64_t threads, tasks, rows, steps, width, outputs, span, first;
@@ -151,7 +158,8 @@ typedef struct {
 } Sample;
 
 enum Request {
-    FORWARD, BACKWARD, MATMUL, SOFTMAX, NORM, GELU, MASK, ATTENTION, ADDITIVE, POOLED, ADAM, SAMPLE
+    FORWARD, BACKWARD, MATMUL, SOFTMAX, NORM, GELU, MASK, ATTENTION, ADDITIVE, POOLED, ADAM, SAMPLE,
+    ROTARY
 };
 
 static inline int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }

@@ -23,6 +23,7 @@ PRAGMA(GCC target(TARGET))
 #include "matmul.h"
 #include "norm.h"
 #include "pooled.h"
+#include "rotary.h"
 #include "sample.h"
 #include "softmax.h"
 
@@ -36,6 +37,7 @@ void NAME(run)(int request, const void *details) {
         [MATMUL] = matmul_task, [SOFTMAX] = softmax_task, [NORM] = norm_task,
         [GELU] = gelu_task,     [MASK] = mask_task,       [ATTENTION] = attention_task,
         [ADAM] = adam_task,     [POOLED] = pooled_task,   [ADDITIVE] = additive_task,
+        [ROTARY] = rotary_task,
     };
     if (request == SAMPLE)
         run_phases(sample->threads, 1 + 2 * sample->steps * sample->link_count, sample->tasks,
