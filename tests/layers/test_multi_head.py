@@ -77,10 +77,12 @@ def test_cross_attention_equals_keras_and_ignores_padding():
     assert not np.any(found[2])
 
 
-def test_blocks_ignore_padding_that_is_not_finite():
-    layer, x, real = Transformer(2, 2), RNG.normal(size=(2, 5, 4)), np.arange(5) < [[5], [2]]
-    found = layer(np.where(real[..., None], x, np.nan), mask=real)
-    np.testing.assert_allclose(found[1, :2], layer(x[1:, :2])[0], atol=1e-5)
+@pytest.mark.parametrize("epsilon, padding", [(1e-6, np.nan), (0.0, np.nan), (0.0, 0.0)])
+def test_blocks_ignore_padding_that_is_not_finite(epsilon, padding):
+    x, real = RNG.normal(size=(2, 5, 4)), np.arange(5) < [[5], [2]]
+    layer = Transformer(2, 2, epsilon=epsilon)
+    found = layer(np.where(real[..., None], x, padding), mask=real)
+    np.testing.assert_allclose(found[1, :2], layer(x[1:, :2])[0], atol=1e-5, equal_nan=False)
 
 
 def test_attention_dropout_is_the_same_in_the_backward_pass_of_blocks():

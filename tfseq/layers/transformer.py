@@ -107,7 +107,7 @@ class Transformer(Causal, Layer):
         self.attention, self.cross, self.feed = list[Any](), list[Any](), list[Any]()
         for _ in range(self.num_layers):
             self.attention.append(part(SelfAttention(*sizes, *views, **heads)))
-            self.attention[-1].inner.finite_padding = True
+            self.attention[-1].inner.finite_padding = self.epsilon > 0  # Else 0 / 0.
             if base_shape:
                 self.cross.append(part(CrossAttention(*sizes, **heads), base_shape))
             self.feed.append(part(Linear(self.ff_dim or 4 * width, self.activation, **products)))
@@ -139,7 +139,8 @@ class Transformer(Causal, Layer):
         show_attention: Show | None = None,
     ) -> Any:
         """Returns y, and if there is a `state`, also the new one. It shows the last attention."""
-        noise, x, after = (noise or Noise.fresh()) if training else None, cleared(inputs, mask), []
+        noise, after = (noise or Noise.fresh()) if training else None, []
+        x = cleared(inputs, mask) if self.epsilon else inputs
 
         def add(x: Tensor, part: _Residual, name: str, **given: Any) -> Tensor:
             key = noise and noise.fork(name)
