@@ -56,6 +56,12 @@ def test_lines_of_text_stay_lines(lab, first):
     assert read(lab.write("a", "\n".join([first, *TEXTS]))) == [first, *TEXTS]
 
 
+@pytest.mark.parametrize("name", ["a.jsonl", "a.ndjson"])
+def test_a_title_above_json_lines_is_no_text(lab, name):
+    records = "".join(json.dumps({"text": text}) + "\n" for text in TEXTS)
+    assert read(lab.write(name, "Reviews\n" + records)) == TEXTS
+
+
 def test_an_empty_record_keeps_its_place(lab):
     assert read(lab.write("a.csv", 'text\ngood\n""\nbad\n')) == ["good", "", "bad"]
 

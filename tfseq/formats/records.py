@@ -19,7 +19,7 @@ from tfseq.logs import log
 Records = Iterator[tuple[int, Any]]  # The line on which each starts, and an object or a list.
 
 _BETWEEN = re.compile(r"[\s,]*")
-_TITLE = re.compile(r'([^][{}"\n]*\n){1,20}(?=[{[] *")')  # The rest of a cut record is none.
+_TITLE = re.compile(r'([^][{}"\t\n]*\n){1,20}(?=[{[] *")')  # The rest of a cut record is none.
 
 
 class Compound(str):
@@ -54,6 +54,8 @@ def _is_row(cells: list[Any]) -> bool:
 def read_records(file: TextFile, kind: str) -> Records:
     """Yields each record as a dict. That of a list has its places as keys."""
     lines = kind == "JSON Lines"
+    if lines and (title := _title(file).strip()):
+        log.warning("%s: skipped the title %s", file.path, show(title))
     found = _json_lines(file.lines(), file) if lines else _array(file.pieces(), file.path)
     return ((line, fields_of(record)) for line, record in found)
 

@@ -123,9 +123,12 @@ def input_columns(
 ) -> tuple[Table, list[int]] | None:
     """Returns a file to predict on as a table with its text columns, if it is certainly one."""
     first = next(filter(str.strip, file.first_lines()), "")
-    suffix = re.search(r"(?i)\.([ct]sv|jsonl?)(\.\w+)?$", file.path.name)
-    demanded = demanded or bool(suffix and json_kind(file))
-    if not separator or separator not in first or (separator == " " and not demanded):
+    suffix = re.search(r"(?i)\.([ct]sv|jsonl?|ndjson)(\.\w+)?$", file.path.name)
+    records = suffix and json_kind(file)
+    demanded = demanded or bool(records)
+    if records and "json" in file.path.name.lower():
+        separator = None  # `first` may be a title.
+    elif not separator or separator not in first or (separator == " " and not demanded):
         alone = demanded or (suffix and role.fits(first.strip(' "')))
         separator = "\t" if alone and first and not re.search("[,;|{[]", first) else None
     try:
