@@ -57,7 +57,7 @@ class Evaluation:
     def _warn_of_other_keys(self, place: str) -> None:
         experiment, owner = self.experiment, self.experiment.owner(self.model_key)
         for name, _ in experiment.settings.overrides:
-            key, _, option = name.partition(".")
+            key, _, option = name.removeprefix("eval_datasets.").partition(".")
             other = key not in ("train", "dev") and experiment.sources.get(key)
             if other and option and option not in other.path_options:
                 log.warning(f"{name} does not apply to the file in {place}; set {owner}.{option}")
