@@ -133,6 +133,11 @@ def test_gpt2_scores_samples_and_steps_past_its_window(lab):
     out = served["step"](text=tf.constant(["the cat", " cat"]), state=out["state"])
     expected = following(pieces_of("gpt2", "the cat"))
     np.testing.assert_allclose(out["log_probs"], [expected] * 2, atol=2e-5)
+    full = "t" * POSITIONS
+    assert len(pieces_of("gpt2", full)) == POSITIONS
+    past, within = served["start"](text=tf.constant([full + "t", full]))["log_probs"].numpy()
+    np.testing.assert_allclose(within, following(pieces_of("gpt2", full)), atol=2e-5)
+    assert past.max() < -1e29
 
 
 def test_gpt2_is_fine_tuned_with_a_score_before_and_after(lab):

@@ -15,10 +15,12 @@ from tfseq.network.state import count_positions
 
 def tightest_limit(network: Network, time: str, stepwise: bool) -> tuple[Node, Limit] | None:
     """Returns the layer that takes the fewest steps along an axis, whole or `stepwise`."""
-    along = (node for node in network.nodes if network.time_axis(node) == time)
-    limited = [
-        (x, limit) for x in along if (limit := network.layers[x.name].length_limit(stepwise))
-    ]
+    limited = []
+    for node in network.nodes:
+        memory = network.memories.get(node.name)
+        limit = network.layers[node.name].length_limit(stepwise or node.name in network.looped)
+        if limit and memory and memory.counter and network.time_axis(node) == time:
+            limited.append((node, limit))
     return min(limited, key=lambda pair: pair[1].steps, default=None)
 
 

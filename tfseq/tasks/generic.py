@@ -75,12 +75,10 @@ class GenericPredictor(Predictor):
 
     def faults(self, signature: str, inputs: dict[str, Tensor]) -> Faults:
         found = {}
+        embedded = {name for x in self.network.nodes if x.is_embedding for name in x.sources}
         for key, field in self._inputs.items():
             x, name = inputs[key], f"{field.time}_length"
-            if field.time:
-                wrong = (inputs[name] < 0) | (inputs[name] > tf.shape(x)[1])
-                found[f"{name} must be between 0 and the steps of {key}"] = wrong
-            if field.is_ids and not self._is_text(key):
+            if f"data:{key}" in embedded and not self._is_text(key):
                 wrong = (x < 0) | (x >= field.width)
                 wrong = _padded_with(False, wrong, inputs[name]) if field.time else wrong
                 wrong = tf.reduce_any(wrong, list(range(1, x.shape.rank)))
@@ -88,7 +86,9 @@ class GenericPredictor(Predictor):
         return found
 
     def steps(self, signature: str, inputs: dict[str, Tensor], key: str) -> Tensor | None:
-        return inputs.get(f"{self.network.data[key].time}_length")
+        if key not in self._inputs:
+            return None
+        return tf.minimum(inputs[f"{self._inputs[key].time}_length"], tf.shape(inputs[key])[1])
 
     def example_requests(self) -> Requests:
         def example(length: int) -> Example:

@@ -36,8 +36,6 @@ def served(model: Predictor, name: str) -> Any:
 
 
 def _too_many_steps(model: Predictor, name: str, inputs: dict[str, Tensor]) -> Faults:
-    if getattr(model.vocabularies.get("data"), "max_length", None):  # It cuts or slides.
-        return {}
     found = {}
     for key, field in model.network.data.items():
         tightest = field.time and tightest_limit(model.network, field.time, model.stepwise)

@@ -59,6 +59,14 @@ class SlidingModel(TextModel):
         later = tf.ragged.range(ids.row_starts() + tf.cast(begins, tf.int64), ids.row_limits())
         return super().read(tf.gather(ids.values, later), tf.where(begins[:, None], fresh, state))
 
+    def steps(self, scored: bool, inputs: dict[str, Tensor]) -> Tensor | None:
+        """Scoring and sampling slide. Otherwise a first symbol replaces the start symbol."""
+        if scored or "length" in inputs:
+            return None
+        steps: Tensor = super().steps(scored, inputs)
+        fresh = inputs["state"][:, -1] <= 0 if "state" in inputs else True
+        return steps - tf.cast((steps > 1) & fresh, tf.int32)
+
     def continued(self, ids: Tensor, length: Tensor, uniform: Tensor, controls: Controls) -> Tensor:
         """Goes row by row, with a cache that is only as long as the row's context."""
 

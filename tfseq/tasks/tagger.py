@@ -244,16 +244,22 @@ class TaggerPredictor(Predictor):
 
     def faults(self, signature: str, inputs: dict[str, Tensor]) -> Faults:
         if "tokens" in inputs:
-            return too_many_tokens(self.steps(signature, inputs, "data"))
+            return too_many_tokens(self._counted(signature, inputs))
         spaced = self._spaced if signature == "spans" else self._separated
         return super().faults(signature, inputs) | tokens_of_long_texts(inputs["text"], spaced)
 
     def steps(self, signature: str, inputs: dict[str, Tensor], key: str) -> Tensor | None:
+        slides = self.vocabularies["data"].max_length
+        return None if slides else self._counted(signature, inputs)
+
+    def _counted(self, signature: str, inputs: dict[str, Tensor]) -> Tensor:
         if "tokens" in inputs:
             ends = _lengths(inputs["tokens"])
             return tf.minimum(ends, inputs.get("length", ends))
-        spaced = self._spaced if signature == "spans" else self._separated
-        return tf.strings.split(spaced(inputs["text"])).row_lengths()
+        if signature != "spans":
+            return tf.strings.split(self._separated(inputs["text"])).row_lengths()
+        text = tf.strings.unicode_transcode(inputs["text"], "UTF-8", "UTF-8")
+        return tf.strings.split(self._spaced(text)).row_lengths()
 
     def example_requests(self) -> Requests:
         words = self.vocabularies["data"].symbols

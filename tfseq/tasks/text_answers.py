@@ -140,8 +140,10 @@ class WholeTextPredictor(Predictor):
         return min(filter(None, limits))
 
     def steps(self, signature: str, inputs: dict[str, Tensor], key: str) -> Tensor | None:
+        if key != "data" or self.vocabularies["data"].max_length:  # Then it cuts the text.
+            return None
         text = _joined(inputs["text"], inputs["text_pair"]) if self.takes_pairs else inputs["text"]
-        return self._encoded(text).ids.row_lengths() if key == "data" else None
+        return self._encoded(text).ids.row_lengths()
 
     def example_requests(self) -> Requests:
         words = self.vocabularies["data"].symbols

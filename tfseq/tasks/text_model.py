@@ -162,7 +162,7 @@ class TextModel:
             if key in most
         }
 
-    def steps(self, scored: bool, inputs: dict[str, Tensor]) -> Tensor:
+    def steps(self, scored: bool, inputs: dict[str, Tensor]) -> Tensor | None:
         """Returns the steps [B] that each text has taken once it is `scored`, or else continued."""
         ids = (self._encoded if scored else self._known_ids)(inputs["text"])
         steps = tf.cast(ids.row_lengths(), tf.int32)
