@@ -67,12 +67,13 @@ static void row_product(const Matmul *m, int64_t begin, int64_t end) {
     int64_t n = m->depth, k = 0;
     for (int64_t j = begin; j < end; j++) m->c[j] = m->bias ? m->bias[j] : 0;
     if (m->transpose_b) {
-        for (int64_t j = begin; j < end; j += 4) {
+        /* Rows far apart make four long streams, which the CPU fetches ahead. Neighbours do not. */
+        for (int64_t j = begin, gap = (end - begin + 3) / 4; j < begin + gap; j++) {
             vec sums[4] = {0};
             EACH(i, n)
                 for (int r = 0; r < 4; r++)
-                    sums[r] += load(x + i, n - i) * load(m->b + least(j + r, end - 1) * n + i, n - i);
-            for (int r = 0; r < 4 && j + r < end; r++) m->c[j + r] += total(sums[r]);
+                    sums[r] += load(x + i, n - i) * load(m->b + least(j + r * gap, end - 1) * n + i, n - i);
+            for (int r = 0; r < 4 && j + r * gap < end; r++) m->c[j + r * gap] += total(sums[r]);
         }
         return;
     }
