@@ -79,6 +79,7 @@ def test_a_tagger(lab):
     with mock.patch("tfseq.tasks.limits.MAX_TOKENS", 9):
         _, ask = exported(lab, "tagger")
     assert_spared(ask, "serving_default", "too long", text=["a " * 10, "old cat"])
+    assert_spared(ask, "spans", "too long", text=[b"a\xff" * 6, b"old cat"])
     assert_spared(ask, "tokens", "too long", tokens=[["a"] * 10, ["old"] + [""] * 9])
     # TF Serving pads a request with its first element.
     padded = ask("counted_tokens", tokens=[["old", "cat", "old", "old"]], length=[2])
@@ -146,7 +147,8 @@ def test_a_generic_model(lab):
     np.savez("train.npz", data=ids, classes=ids)
     _, ask = exported(lab)
     assert_spared(ask, "serving_default", "at most 70", data=rows, data_length=[71, 70])
-    found = ask("serving_default", data=rows[:, :3], data_length=[72, 3])
-    assert all(np.array_equal(*x) for name, x in found.items() if name != "length")
+    for lengths in [72, 3], [-1, 0]:
+        found = ask("serving_default", data=rows[:, :3], data_length=lengths)
+        assert all(np.array_equal(*x) for name, x in found.items() if name != "length")
     rows[:, 2] = 99
     assert_spared(ask, "serving_default", "data must", data=rows, data_length=[3, 2])

@@ -214,19 +214,15 @@ class TaggerPredictor(Predictor):
 
     def make_signatures(self) -> dict[str, Any]:
         def from_text(text: Tensor) -> dict[str, Tensor]:
-            return tag(tf.strings.split(self._separated(text)).to_tensor(""))
+            return tag(tf.strings.split(self._separated("serving_default", text)).to_tensor(""))
 
         def from_counted(tokens: Tensor, length: Tensor) -> dict[str, Tensor]:
             return tag(tf.where(tf.sequence_mask(length, tf.shape(tokens)[1]), tokens, ""))
 
         def from_raw_text(text: Tensor) -> dict[str, Tensor]:
-            text = tf.strings.unicode_transcode(
-                limited_bytes(text, MAX_LINE_BYTES), "UTF-8", "UTF-8"
-            )
-            split, labels = (
-                limited_tokens(tf.strings.split(self._spaced(text))),
-                self.vocabularies["classes"],
-            )
+            text = _repaired(limited_bytes(text, MAX_LINE_BYTES))
+            split = limited_tokens(tf.strings.split(self._spaced(text)))
+            labels = self.vocabularies["classes"]
             found = tag(padded := split.to_tensor(""))
             ids = labels.table.lookup(tf.gather_nd(found["tags"], tf.where(padded != "")))
             return {"tokens": padded, **found, **served_spans(text, split, ids, labels.names())}
@@ -239,13 +235,16 @@ class TaggerPredictor(Predictor):
         counted = traced(from_counted, tokens, tf.TensorSpec([None], tf.int32, "length"))
         return {**found, "tokens": tag, "counted_tokens": counted}
 
-    def _separated(self, text: Tensor) -> Tensor:
+    def _separated(self, signature: str, text: Tensor) -> Tensor:
+        """Returns texts [B] with spaces between the tokens that a signature finds in them."""
+        if signature == "spans":
+            return self._spaced(_repaired(text))
         return self._splitter.separated(text) if self._splitter else text
 
     def faults(self, signature: str, inputs: dict[str, Tensor]) -> Faults:
         if "tokens" in inputs:
             return too_many_tokens(self._counted(signature, inputs))
-        spaced = self._spaced if signature == "spans" else self._separated
+        spaced = functools.partial(self._separated, signature)
         return super().faults(signature, inputs) | tokens_of_long_texts(inputs["text"], spaced)
 
     def steps(self, signature: str, inputs: dict[str, Tensor], key: str) -> Tensor | None:
@@ -256,10 +255,7 @@ class TaggerPredictor(Predictor):
         if "tokens" in inputs:
             ends = _lengths(inputs["tokens"])
             return tf.minimum(ends, inputs.get("length", ends))
-        if signature != "spans":
-            return tf.strings.split(self._separated(inputs["text"])).row_lengths()
-        text = tf.strings.unicode_transcode(inputs["text"], "UTF-8", "UTF-8")
-        return tf.strings.split(self._spaced(text)).row_lengths()
+        return tf.strings.split(self._separated(signature, inputs["text"])).row_lengths()
 
     def example_requests(self) -> Requests:
         words = self.vocabularies["data"].symbols
@@ -287,6 +283,10 @@ class TaggerPredictor(Predictor):
         found = self._run(tokens, lambda heads: self.decoded({main: heads[main]}))
         tags, shares = found["labels"][:, :-1], found["probabilities"][:, :-1]
         return {"tags": tags, "probabilities": shares, "length": found["length"]}
+
+
+def _repaired(text: Tensor) -> Tensor:
+    return tf.strings.unicode_transcode(text, "UTF-8", "UTF-8")
 
 
 def _lengths(tokens: Tensor) -> Tensor:
