@@ -41,10 +41,13 @@ def json_kind(file: TextFile) -> str | None:
     return None
 
 
+def named_as_json(file: TextFile) -> bool:
+    return bool(re.search(r"(?i)\.(jsonl?|ndjson)(\.\w+)?$", file.path.name))
+
+
 def _title(file: TextFile) -> str:
     """Returns the lines above the first record, where the file's name says that it has records."""
-    named = re.search(r"(?i)\.(jsonl?|ndjson)(\.\w+)?$", file.path.name)
-    return found[0] if named and (found := _TITLE.match(file.head)) else ""
+    return found[0] if named_as_json(file) and (found := _TITLE.match(file.head)) else ""
 
 
 def _is_row(cells: list[Any]) -> bool:

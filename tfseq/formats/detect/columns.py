@@ -8,7 +8,7 @@ from tfseq.errors import DataError, show
 from tfseq.formats.detect.header import SOURCE, TARGET
 from tfseq.formats.detect.table import open_table
 from tfseq.formats.label_cells import FLAGS
-from tfseq.formats.records import json_kind
+from tfseq.formats.records import json_kind, named_as_json
 from tfseq.formats.table import Role, Table
 from tfseq.formats.text import TextFile
 
@@ -123,10 +123,10 @@ def input_columns(
 ) -> tuple[Table, list[int]] | None:
     """Returns a file to predict on as a table with its text columns, if it is certainly one."""
     first = next(filter(str.strip, file.first_lines()), "")
-    suffix = re.search(r"(?i)\.([ct]sv|jsonl?|ndjson)(\.\w+)?$", file.path.name)
+    suffix = named_as_json(file) or re.search(r"(?i)\.[ct]sv(\.\w+)?$", file.path.name)
     records = suffix and json_kind(file)
     demanded = demanded or bool(records)
-    if records and "json" in file.path.name.lower():
+    if records and named_as_json(file):
         separator = None  # `first` may be a title.
     elif not separator or separator not in first or (separator == " " and not demanded):
         alone = demanded or (suffix and role.fits(first.strip(' "')))
