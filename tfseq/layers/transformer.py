@@ -76,6 +76,7 @@ class Transformer(Causal, Layer):
         if norm == "after" and not last_norm:
             raise ConfigError("last_norm", "is for the norm 'before'; remove it")
         self._ends_in_norm = last_norm and norm == "before"
+        self._clears_padding = epsilon > 0  # Else the norm of a cleared step is 0 / 0.
         self.num_layers, self.num_heads, self.ff_dim = num_layers, num_heads, ff_dim
         self.activation, self.norm, self.rotary = activation, norm, rotary
         self.block_dropout, self.attention_dropout = block_dropout, attention_dropout
@@ -107,7 +108,7 @@ class Transformer(Causal, Layer):
         self.attention, self.cross, self.feed = list[Any](), list[Any](), list[Any]()
         for _ in range(self.num_layers):
             self.attention.append(part(SelfAttention(*sizes, *views, **heads)))
-            self.attention[-1].inner.finite_padding = self.epsilon > 0  # Else 0 / 0.
+            self.attention[-1].inner.finite_padding = self._clears_padding
             if base_shape:
                 self.cross.append(part(CrossAttention(*sizes, **heads), base_shape))
             self.feed.append(part(Linear(self.ff_dim or 4 * width, self.activation, **products)))
@@ -140,7 +141,7 @@ class Transformer(Causal, Layer):
     ) -> Any:
         """Returns y, and if there is a `state`, also the new one. It shows the last attention."""
         noise, after = (noise or Noise.fresh()) if training else None, []
-        x = cleared(inputs, mask) if self.epsilon else inputs
+        x = cleared(inputs, mask) if self._clears_padding else inputs
 
         def add(x: Tensor, part: _Residual, name: str, **given: Any) -> Tensor:
             key = noise and noise.fork(name)
