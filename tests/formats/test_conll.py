@@ -113,6 +113,11 @@ def test_files_as_people_save_them(tmp_path, content):
     assert read(tmp_path, content) == sorted(SENTENCES)
 
 
+def test_a_header_in_other_words_is_read_once_its_columns_are_set(tmp_path):
+    content = "Sentence,Wort,Wortart,Art\n" + by_sentence("{}", ",", repeat=True)
+    assert read(tmp_path, content, word_column="Wort", label_column="Art") == sorted(SENTENCES)
+
+
 @pytest.mark.parametrize(
     "column, labels",
     [(None, "ADP DET NUM SYM"), ("XPOS", "APPR ART CARD XY"), (-3, "case det root dep")],
@@ -154,8 +159,10 @@ def test_conllu_has_only_its_words(tmp_path, column, labels):
         ("a\tA\nb\tB\n" * MAX_TOKENS * 2, {}, "data:1: the sentence has over 100,000 tokens"),
         ("text\tlabels\nWe go\tA B\nIt is so\tB A A\n", {}, "looks like a whole sentence"),
         ("word\tverdict\tcomment\n" + columns("{}\t{}\tok\n"), {}, "set `label_column`"),
+        ("turn,word,tag\n" + "1,a,X\n1,b,Y\n2,c,X\n" * 70, {}, "a column called `sentence`"),
+        ("Satz,Wort,Art\n" + "1,a,X\n1,b,Y\n2,c,X\n" * 9, {}, "data:1: .*if this is a header"),
     ],
-    ids=range(28),
+    ids=range(30),
 )
 def test_mistakes_are_named(tmp_path, content, options, message):
     with pytest.raises(DataError, match=message):

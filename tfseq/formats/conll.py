@@ -11,6 +11,7 @@ from tfseq.errors import DataError, show
 DOCUMENT_START = b"-DOCSTART-"
 COMMENT = re.compile(rb"# (new(doc|par)\b|.*\w ?=)")  # One that no token line looks like.
 MAX_TOKENS = 100_000
+END_SENTENCES = "end each sentence with a blank line, or number them in a column called `sentence`"
 
 Cells = tuple[list[int], list[list[bytes]]]  # Each word's place among the lines, and its cells.
 
@@ -114,7 +115,7 @@ def check_count(tokens: list[bytes], place: str) -> list[bytes]:
 
 
 def _too_long(place: str) -> DataError:
-    fix = "end each with a blank line, or in plain text with a line end"
+    fix = f"{END_SENTENCES}. In plain text, give one per line"
     return DataError(place, f"the sentence has over {MAX_TOKENS:,} tokens; {fix}")
 
 
@@ -176,6 +177,8 @@ class _Parser(NamedTuple):
                 if _NO_WORD.fullmatch(cells[0].strip(b' "')):
                     continue
                 fix = "number each sentence from 1 and end it with a blank line, or set `format`"
+                if first + row == 1 and not cells[0].strip(b' "').isdigit():
+                    fix = "if this is a header, set `word_column` and `label_column` to its names"
                 problem = f"expected the ID {len(rows) + 1}, got {show(cells[0].decode())}; {fix}"
                 raise DataError(f"{self.path}:{first + row}", problem)
             rows.append(row)

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from tfseq.errors import DataError, show
+from tfseq.formats.conll import END_SENTENCES
 from tfseq.logs import log
 
 Check = Literal[
@@ -141,7 +142,7 @@ class Checks:
         count, tokens = len(starts) - 1, starts[-1]
         if tokens > (200 if count == 1 else 1000 * count):
             sentences = "one sentence" if count == 1 else f"{count:,} sentences"
-            problem = f"has {tokens:,} tokens in {sentences}; end each sentence with a blank line"
+            problem = f"has {tokens:,} tokens in {sentences}; {END_SENTENCES}"
             self.report("one_sentence", problem, count == 1)
         if spaced_columns > 2 and count > 2 and np.all(np.diff(starts[:1000]) == 2):
             problem = "every sentence has two lines, as if the second held the labels of the first"
