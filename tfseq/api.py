@@ -199,7 +199,7 @@ def _overrides(given: Mapping[str, Any] | None) -> list[Override]:
 
 
 _IN_PYTHON = {
-    r"add --config FILE": "pass load_config(FILE) to load_run",
+    r"add --config FILE": "call load_config(FILE) before load_run",
     r"--set (\w+)=(\w+)": r"the override {'\1': \2}",
     r"--set ([\w.]+)": r"overrides['\1']",
     r"--config\b": "path",

@@ -6,6 +6,7 @@ from unittest import mock
 
 import pytest
 
+import tfseq
 from tfseq.config.loader import load_config
 from tfseq.config.script import Override
 
@@ -129,3 +130,7 @@ def test_a_config_can_define_a_layer_and_a_cell(lab):
     assert (lab.export() / "saved_model.pb").exists()
     with mock.patch.dict("tfseq.registry._everywhere", clear=True):
         assert "add --config FILE" in lab.refusal("eval", "--model=run")
+        with pytest.raises(tfseq.ConfigError, match=r"call load_config\(FILE\) before load_run"):
+            tfseq.load_run("run")
+        tfseq.load_config("config.py")
+        assert tfseq.load_run("run").evaluate()["score"] == pytest.approx(lab.evaluate()["score"])
