@@ -15,6 +15,10 @@ tf.config.threading.set_inter_op_parallelism_threads(1)
 tf.zeros([])
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: runs in `tools/test --slow`, not in `tools/test`")
+
+
 @pytest.fixture(autouse=True, scope="session")
 def private_cache(tmp_path_factory):
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
