@@ -101,6 +101,12 @@ class Buckets(Dataset):
     def batch(self, epoch: int, index: int) -> Batch:
         return self._make(self.chosen(epoch, index))
 
+    def fingerprints(self) -> np.ndarray:
+        """Here `read_fingerprints` gives those of all examples, whichever subset they are in."""
+        if self.read_fingerprints is None:
+            return super().fingerprints()
+        return self.read_fingerprints()[np.sort(self._order[: self.examples])]
+
     def quote(self, index: int, row: int) -> str:
         return self.quote_example(self.chosen(0, index)[row]) if self.quote_example else ""
 

@@ -4,6 +4,8 @@ import dataclasses
 import functools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
+import numpy as np
+
 from tfseq.errors import ConfigError
 from tfseq.structs import Batch
 
@@ -22,6 +24,8 @@ class Batching:
     order: str = "default"  # The `batching` setting.
     seed: int = 0  # Fixes the order.
     one_row: bool = False  # Whatever the other settings say.
+    # The sorted fingerprints of what loaded weights were trained on. A held-out share omits those.
+    trained_on: np.ndarray | None = dataclasses.field(default=None, compare=False, repr=False)
 
     def rows(self, length: int, wanted: int | None = None) -> int:
         """Returns the rows of a batch that is `length` long; a source may fix them as `wanted`."""
@@ -59,12 +63,22 @@ class Dataset:
     formats: Sequence[str] = ()  # How each file was read, in words.
     label_counts: Mapping[str, int] = {}
     unseen_labels: Sequence[str] = ()  # Labels that the vocabulary lacks. Their ids are -1, -2, ...
+    read_fingerprints: Callable[[], np.ndarray] | None = None  # For a source to set.
 
     def batch(self, epoch: int, index: int) -> Batch:
         raise NotImplementedError
 
     def batches_in(self, epoch: int) -> int:
         return self.num_batches
+
+    def fingerprints(self) -> np.ndarray:
+        """Returns a uint64 hash of each example's input, which its copies share.
+
+        Running text has one for each line of a telling length. See `tfseq.data.fingerprints`.
+        """
+        if self.read_fingerprints is None:
+            return np.zeros(0, np.uint64)
+        return self.read_fingerprints()
 
     def survey(self, keys: Collection[str]) -> Iterator[tuple[Batch, Callable[[int], str]]]:
         """Yields all rows, with all lengths and at least the values of `keys`, and `quote`."""

@@ -1,0 +1,91 @@
+"""Chooses the examples that are held out from the training data, by their fingerprints."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tfseq.data.fingerprints import mix
+from tfseq.errors import DataError
+from tfseq.seeds import derive_seed
+
+USUAL_SHARE = 0.1
+WAY_OUT = "give other data in dev.path, or set train.held_out to 0 to train without dev"
+
+_MAX_SHARE_OF_ONE_INPUT = 0.25  # Of dev. An input with more copies would decide its figures.
+
+
+class Labels(NamedTuple):
+    """Example examples[i] has the label labels[i]. An example may have any number of them."""
+
+    examples: np.ndarray
+    labels: np.ndarray  # Numbers from 0.
+
+
+def choose_held_out(
+    fingerprints: np.ndarray, share: float, seed: int, place: object, labels: Labels | None = None
+) -> np.ndarray:
+    """Returns which examples are held out, as bool [N]: some, but never all.
+
+    The seed gives each distinct input a random rank, and the lowest ranks are held out with all
+    their copies until they make up the share. A rank depends on nothing but the input. So the order
+    of the rows does not matter, and more rows move only the examples next to the boundary.
+
+    Args:
+        fingerprints: uint64 [N].
+        share: Between 0 and 1.
+        seed: Another seed holds out other examples.
+        place: What a refusal calls the data.
+        labels: If given, each label keeps at least one example in the training data.
+    """
+    ranks = mix(fingerprints ^ np.uint64(derive_seed("held out", seed)))
+    inputs, copies = np.unique(ranks, return_counts=True)
+    if len(inputs) < 2:
+        problem = "has one example"
+        if len(ranks) > 1:
+            problem = f"its {len(ranks):,} examples are copies of one input"
+        raise DataError(place, f"{problem}, so none can be held out; {WAY_OUT}")
+
+    is_free = np.ones(len(inputs), bool)
+    is_free[-1] = False
+    if labels is not None and len(labels.labels):
+        is_free[np.searchsorted(inputs, _highest_ranks(ranks, labels))] = False
+    if not is_free.any():
+        problem = "each text is the only one with its label, so none can be held out"
+        raise DataError(place, f"{problem}; {WAY_OUT}")
+
+    wanted = max(1, round(share * len(ranks)))
+    is_free &= copies <= max(_MAX_SHARE_OF_ONE_INPUT * wanted, np.median(copies[is_free]))
+    candidates = np.flatnonzero(is_free)
+    last = candidates[: np.searchsorted(np.cumsum(copies[candidates]), wanted) + 1][-1]
+    held = ranks <= inputs[last]
+    held[held] = ~np.isin(ranks[held], inputs[:last][~is_free[:last]])
+    return held
+
+
+def _highest_ranks(ranks: np.ndarray, labels: Labels) -> np.ndarray:
+    """Returns the highest rank among the examples of each label that occurs."""
+    highest = np.zeros(labels.labels.max() + 1, np.uint64)
+    np.maximum.at(highest, labels.labels, ranks[labels.examples])
+    return highest[np.bincount(labels.labels) > 0]
+
+
+def without_trained(
+    held: np.ndarray, fingerprints: np.ndarray, trained_on: np.ndarray | None, place: object
+) -> np.ndarray:
+    """Returns `held`, bool [N], without the examples that loaded weights were trained on."""
+    if trained_on is None:
+        return held
+    fresh = held.copy()
+    fresh[held] = ~is_among(fingerprints[held], trained_on)
+    if held.any() and not fresh.any():
+        problem = "the loaded weights were trained on all that would be held out as dev"
+        raise DataError(place, f"{problem}; {WAY_OUT}")
+    return fresh
+
+
+def is_among(fingerprints: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Returns which of `fingerprints` are in `known`, which is sorted."""
+    if not len(known):
+        return np.zeros(len(fingerprints), bool)
+    places = np.minimum(np.searchsorted(known, fingerprints), len(known) - 1)
+    return known[places] == fingerprints
