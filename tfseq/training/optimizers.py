@@ -1,5 +1,7 @@
 """Keras optimizers by name, with faster updates, and a lazy Adam."""
 
+import contextlib
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -12,16 +14,19 @@ from tfseq.errors import ConfigError, errors_at, unknown
 from tfseq.kernels.native import shaped
 from tfseq.kernels.routines import Routines
 from tfseq.network.node import Node
-from tfseq.options import check_options, check_value, parameters
+from tfseq.options import NonNegative, Rate, check_options, check_value, parameters
 from tfseq.returnn.settings import optimizer_options
 from tfseq.rows import Rows, read_rows, write_rows
 from tfseq.structs import Tensor
+from tfseq.training.adafactor import Adafactor
+from tfseq.training.muon import Muon
 
 Factory = Callable[[], keras.Optimizer]
 
 _FUSED = range(1 << 14, 1 << 23)  # Fewer weights do not repay a call, and more need too much room.
 # From here on, its new arrays fragment the heap, which only other work in the same pass repays.
 _LARGE = 1 << 20
+_LEAST_FTRL_RATE = 1e-12  # It divides by the rate.
 
 
 class Adam(keras.optimizers.Adam):
@@ -159,6 +164,25 @@ class RowAdagrad(keras.Optimizer):
             variable.scatter_sub(tf.IndexedSlices(change, ids))
 
 
+class Ftrl(keras.optimizers.Ftrl):
+    """Keras' FTRL for one weight, which goes on from the values that the weight has.
+
+    FTRL computes the weight anew from its sum z. Left alone, it would discard initial and loaded
+    weights and their decay, and would shrink all weights with a falling rate. So before each step,
+    z is set to what gives the present weight. From zero and at a constant rate, it has that value.
+    """
+
+    def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
+        rate = tf.maximum(tf.convert_to_tensor(learning_rate), _LEAST_FTRL_RATE)
+        squares, z = (slot.value for slot in self.variables[-2:])
+        curvature = (tf.pow(squares, -self.learning_rate_power) + self.beta) / rate
+        curvature += 2 * self.l2_regularization_strength
+        l1 = self.l1_regularization_strength
+        outside = -curvature * variable - l1 * tf.sign(variable)
+        z.assign(tf.where(tf.equal(variable, 0), tf.clip_by_value(z, -l1, l1), outside))
+        super().update_step(gradient, variable, rate)
+
+
 def fuses(optimizer: Any, g: Tensor, averaged: bool) -> bool:
     """Whether `fused_step` applies to this gradient. A gradient of rows has no fixed size."""
     size = g.shape.num_elements()
@@ -178,13 +202,23 @@ def takes_rows(optimizer: keras.Optimizer, penalized: bool) -> bool:
     return isinstance(optimizer, LazyAdam) or (plain and not (penalized or optimizer.weight_decay))
 
 
-_CLASSES = {
-    name.lower(): cls
-    for name, cls in vars(keras.optimizers).items()
-    if isinstance(cls, type)
-    and issubclass(cls, keras.Optimizer)
-    and name not in ("Optimizer", "LossScaleOptimizer", "MultiOptimizer")
-} | {"adam": Adam, "lazy_adam": LazyAdam, "row_adagrad": RowAdagrad, "sgd": SGD}
+# Listed by name, so that no class of a later Keras is accepted untested. An older one lacks some.
+_FROM_KERAS = "Adadelta Adagrad Adamax AdamW Lamb Lion Nadam RMSprop ScheduleFreeAdamW".split()
+OPTIMIZERS: dict[str, type] = {
+    **{name.lower(): cls for name, cls in vars(keras.optimizers).items() if name in _FROM_KERAS},
+    "adafactor": Adafactor,
+    "adam": Adam,
+    "ftrl": Ftrl,
+    "lazy_adam": LazyAdam,
+    "muon": Muon,
+    "row_adagrad": RowAdagrad,
+    "sgd": SGD,
+}
+
+_WRAPPERS = {
+    "lossscaleoptimizer": "name the one that it wraps, since `mixed_precision` needs no scaling",
+    "multioptimizer": "give each layer its own in `updater_opts`",
+}
 
 # What Keras would do in the wrong order or behind the loop's back, and the setting to use.
 _REPLACED = {
@@ -194,51 +228,113 @@ _REPLACED = {
     "global_clipnorm": "gradient_clip_global_norm",
     "gradient_accumulation_steps": "accum_grad_multiple_step",
     "loss_scale_factor": "mixed_precision",
+    "use_ema": "weight_averaging",
+    "ema_momentum": "weight_averaging",
+    "ema_overwrite_frequency": "weight_averaging",
+    "exclude_embeddings": "network.LAYER.updater_opts",
+    "exclude_layers": "network.LAYER.updater_opts",
 }
-_SUPPLIED = (*_REPLACED, "name", "use_ema", "ema_momentum", "ema_overwrite_frequency")
+_SUPPLIED = (*_REPLACED, "name", "hidden")
+_DECAYS = ("weight_decay", "adam_weight_decay")
 
 
-def optimizer_factory(
-    settings: Settings, node: Node | None = None, vector: bool = False
-) -> Factory:
-    """Checks the `optimizer` setting, or a layer's own, and returns a function that makes one.
-
-    `vector` says that it is for a bias or a norm's scale, and not for a matrix.
-    """
+def optimizer_factory(settings: Settings, node: Node | None = None) -> Factory:
+    """Checks the `optimizer` setting, or a layer's own, and returns a function that makes one."""
     if node is None or not node.updater.optimizer:
-        return _factory(settings.optimizer, settings, vector)
+        return _Choice.checked(settings.optimizer, settings).make
     with errors_at(f"{node.path}.updater_opts"):
-        (make := _factory(node.updater.optimizer, settings, vector))()
-    return make
+        choice = _Choice.checked(node.updater.optimizer, settings)
+        choice.make()
+    return choice.make
 
 
-def _factory(given: str | dict[str, Any], settings: Settings, vector: bool) -> Factory:
-    options = optimizer_options({"class": given} if isinstance(given, str) else given)
-    name = options.pop("class", None)
-    if not isinstance(name, str) or name.lower() not in _CLASSES:
-        raise ConfigError("optimizer.class", unknown("optimizer", name, _CLASSES))
-    cls = _CLASSES[name.lower()]
-    decays = check_value(options.pop("decay_vectors", True), bool, "optimizer.decay_vectors")
-    if vector and not decays and "weight_decay" in parameters(cls):
-        options["weight_decay"] = 0.0
-    for option in options.keys() & _REPLACED.keys():
-        raise ConfigError(f"optimizer.{option}", f"use the setting `{_REPLACED[option]}` instead")
-    if settings.optimizer_epsilon is not None and "epsilon" in parameters(cls):
-        options.setdefault("epsilon", settings.optimizer_epsilon)
-    if issubclass(cls, Adam):
-        options.setdefault("epsilon", 1e-16)  # The default of `optimizer_epsilon` in RETURNN.
-    check_options(cls, options, "optimizer", supplied=_SUPPLIED)
-    for option, value in options.items():
-        default = parameters(cls)[option].default  # Keras has no annotations.
-        kind = float | None if default is None else type(default)
-        options[option] = check_value(value, kind, f"optimizer.{option}")
-        if option in ("beta_1", "beta_2", "rho") and not 0 <= value < 1:
-            raise ConfigError(f"optimizer.{option}", f"must be from 0 to below 1, got {value}")
+def optimizer_for(settings: Settings, node: Node, vector: bool, hidden: bool) -> keras.Optimizer:
+    """Makes the optimizer that trains one weight of `node`.
 
-    def make() -> keras.Optimizer:
+    Args:
+        vector: The weight is a bias or a norm's scale.
+        hidden: It is one of `hidden_matrices`.
+    """
+    setting = node.updater.optimizer
+    with errors_at(f"{node.path}.updater_opts") if setting else contextlib.nullcontext():
+        choice = _Choice.checked(setting or settings.optimizer, settings)
+        # Only training refuses these, so that a stored run which has one still predicts.
+        choice.refuse_idle_options()
+        return choice.make(vector, hidden)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Choice:
+    """A class of optimizer with its checked arguments."""
+
+    cls: type
+    options: dict[str, Any]
+    decay_vectors: bool
+    promises_momentum: bool  # By its name in TensorFlow 1.
+
+    @staticmethod
+    def checked(setting: str | dict[str, Any], settings: Settings) -> "_Choice":
+        written = {"class": setting} if isinstance(setting, str) else setting
+        options = optimizer_options(written)
+        cls = _class_named(options.pop("class", None))
+        decay_vectors = options.pop("decay_vectors", True)
+        decay_vectors = check_value(decay_vectors, bool, "optimizer.decay_vectors")
+        if settings.optimizer_epsilon is not None and "epsilon" in parameters(cls):
+            options.setdefault("epsilon", settings.optimizer_epsilon)
+        if issubclass(cls, Adam):
+            options.setdefault("epsilon", 1e-16)  # The default of `optimizer_epsilon` in RETURNN.
+        promises_momentum = written["class"].lower().startswith("momentum")
+        return _Choice(cls, _checked_options(cls, options), decay_vectors, promises_momentum)
+
+    def refuse_idle_options(self) -> None:
+        lacks_momentum = self.cls is SGD and "momentum" not in self.options
+        if lacks_momentum and (self.promises_momentum or self.options.get("nesterov")):
+            raise ConfigError("optimizer.momentum", "is missing, so this is plain SGD; try 0.9")
+        decays = "weight_decay" in self.options or self.make().weight_decay
+        if not self.decay_vectors and not decays:
+            raise ConfigError("optimizer.decay_vectors", "needs a weight_decay; remove it")
+
+    def make(self, vector: bool = False, hidden: bool = False) -> keras.Optimizer:
+        options = dict(self.options)
+        if vector and not self.decay_vectors:
+            options.update({name: 0.0 for name in _DECAYS if name in parameters(self.cls)})
+        if self.cls is Muon:
+            options["hidden"] = hidden
         try:
-            return cls(**options)
+            return self.cls(**options)
         except ValueError as error:
             raise ConfigError("optimizer", str(error)) from None
 
-    return make
+
+def _class_named(name: object) -> type:
+    lowered = str(name).lower()
+    if lowered in _WRAPPERS:
+        raise ConfigError("optimizer.class", f"{name!r} only wraps others; {_WRAPPERS[lowered]}")
+    if lowered not in OPTIMIZERS:
+        raise ConfigError("optimizer.class", unknown("optimizer", name, OPTIMIZERS))
+    return OPTIMIZERS[lowered]
+
+
+def _checked_options(cls: type, options: dict[str, Any]) -> dict[str, Any]:
+    checked = {}
+    for option in options:
+        if option in _REPLACED:
+            fix = f"use the setting `{_REPLACED[option]}` instead"
+            raise ConfigError(f"optimizer.{option}", fix)
+    for option, value in check_options(cls, options, "optimizer", supplied=_SUPPLIED).items():
+        checked[option] = check_value(value, _type_of(cls, option), f"optimizer.{option}")
+    return checked
+
+
+def _type_of(cls: type, option: str) -> Any:
+    """Keras has no annotations, so an option's name and default give its type."""
+    parameter = parameters(cls)[option]
+    if parameter.annotation is not parameter.empty:
+        return parameter.annotation
+    if option in ("beta_1", "beta_2", "rho"):
+        return Rate
+    if option in ("epsilon", "momentum"):
+        return NonNegative
+    if option == "weight_decay":
+        return NonNegative | None
+    return float | None if parameter.default is None else type(parameter.default)

@@ -14,7 +14,8 @@ from tfseq.seeds import derive_seed
 from tfseq.structs import Tensor
 from tfseq.training.averaging import Average, averaging_rule
 from tfseq.training.distribute import Strategy, byte_size
-from tfseq.training.optimizers import fuses, optimizer_factory, sum_repeats, takes_rows
+from tfseq.training.muon import hidden_matrices
+from tfseq.training.optimizers import fuses, optimizer_for, sum_repeats, takes_rows
 
 Gradients = dict[str, Tensor]
 
@@ -42,6 +43,7 @@ class Updater:
             name: copies_of(w) for name, w in network.parameters().items() if w.trainable
         }
         self._l2, self._owners = network.l2_factors(), network.owners()
+        self._hidden = hidden_matrices(network)
         # One optimizer per weight keys its slots by the weight's name.
         self._optimizers: dict[str, Any] = {}
         self.reset()
@@ -54,10 +56,15 @@ class Updater:
         self._graph: Any = None
         with tf.device(self._device):
             for name, (weight, *_) in self._copies.items():
-                make = optimizer_factory(self._settings, self._owners[name], weight.shape.rank < 2)
-                self._optimizers[name] = make()
-                self._optimizers[name].build([weight])
-                self._optimizers[name].rows_differ = True
+                optimizer = optimizer_for(
+                    self._settings,
+                    self._owners[name],
+                    vector=weight.shape.rank < 2,
+                    hidden=name in self._hidden,
+                )
+                optimizer.build([weight])
+                optimizer.rows_differ = True
+                self._optimizers[name] = optimizer
 
     def apply(self, gradients: Gradients, loss: Tensor, rate: float, step: int) -> Applied:
         """Applies the update, unless it or the loss is not finite."""

@@ -1,0 +1,135 @@
+"""Muon (Jordan et al., 2024), scaled as by Liu et al. (2025) so that it takes Adam's rates."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfseq.network.model import Network
+from tfseq.options import NonNegative, Positive, Rate
+from tfseq.structs import Tensor
+
+_TINY_NORM = 1e-7  # Keeps a zero matrix finite.
+
+
+class Muon(keras.Optimizer):
+    """Updates one weight: a `hidden` matrix [n, k] by the rule below, and any other by AdamW.
+
+        m = momentum m + g        u = g + momentum m with `nesterov`, else m
+        w = w - rate rms_rate sqrt(max(n, k)) orthogonalised(u)
+
+    The options are those of Keras' class, which cannot serve here: it tells embeddings by the
+    names of Keras' own layers. A convolution's filters count as one matrix [width * n_in, n_out].
+    """
+
+    def __init__(
+        self,
+        learning_rate: Any = 0.001,
+        hidden: bool = True,
+        momentum: Rate = 0.95,
+        nesterov: bool = True,
+        ns_steps: Positive = 5,
+        muon_a: float = 3.4445,
+        muon_b: float = -4.7750,
+        muon_c: float = 2.0315,
+        rms_rate: NonNegative | None = 0.2,
+        weight_decay: NonNegative | None = 0.004,
+        adam_weight_decay: NonNegative | None = 0.004,
+        adam_beta_1: Rate = 0.9,
+        adam_beta_2: Rate = 0.999,
+        adam_lr_ratio: NonNegative = 1.0,
+        epsilon: NonNegative = 1e-7,
+    ) -> None:
+        super().__init__(learning_rate, weight_decay=weight_decay if hidden else adam_weight_decay)
+        self.hidden = hidden
+        self.momentum = momentum
+        self.nesterov = nesterov
+        self.ns_steps = ns_steps
+        self.coefficients = (muon_a, muon_b, muon_c)
+        self.rms_rate = rms_rate
+        self.adam_beta_1 = adam_beta_1
+        self.adam_beta_2 = adam_beta_2
+        self.adam_lr_ratio = adam_lr_ratio
+        self.epsilon = epsilon
+
+    def build(self, variables: Any) -> None:
+        super().build(variables)
+        [weight] = variables
+        self.first_moment: Any = self.add_variable(weight.shape)
+        if not self.hidden:
+            self.second_moment: Any = self.add_variable(weight.shape)
+
+    def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
+        direction = self._muon_direction if self.hidden else self._adam_direction
+        variable.assign_sub(tf.convert_to_tensor(learning_rate) * direction(gradient))
+
+    def _muon_direction(self, gradient: Tensor) -> Tensor:
+        update = self.momentum * self.first_moment.value + gradient
+        self.first_moment.assign(update)
+        if self.nesterov:
+            update = gradient + self.momentum * update
+        matrix = self._orthogonalised(tf.reshape(update, [-1, gradient.shape[-1]]))
+        if self.rms_rate is not None:
+            matrix *= self.rms_rate * math.sqrt(max(matrix.shape))
+        return tf.reshape(matrix, gradient.shape)
+
+    def _orthogonalised(self, matrix: Tensor) -> Tensor:
+        """Moves all singular values near 1, by Newton-Schulz iteration."""
+        rows, columns = matrix.shape
+        if rows > columns:  # The Gram matrix of the shorter side is cheaper.
+            return tf.transpose(self._orthogonalised(tf.transpose(matrix)))
+        a, b, c = self.coefficients
+        matrix /= tf.norm(matrix) + _TINY_NORM
+        for _ in range(self.ns_steps):
+            gram = tf.matmul(matrix, matrix, transpose_b=True)
+            matrix = a * matrix + (b * gram + c * gram @ gram) @ matrix
+        return matrix
+
+    def _adam_direction(self, gradient: Tensor) -> Tensor:
+        beta_1 = self.adam_beta_1
+        beta_2 = self.adam_beta_2
+        mean = beta_1 * self.first_moment.value + (1 - beta_1) * gradient
+        square = beta_2 * self.second_moment.value + (1 - beta_2) * tf.square(gradient)
+        self.first_moment.assign(mean)
+        self.second_moment.assign(square)
+        step = tf.cast(self.iterations + 1, tf.float32)
+        correction = tf.sqrt(1 - beta_2**step) / (1 - beta_1**step)
+        return self.adam_lr_ratio * correction * mean / (tf.sqrt(square) + self.epsilon)
+
+
+def hidden_matrices(network: Network) -> set[str]:
+    """Returns the names of all weights but vectors, tables and those of output layers."""
+    left_out = {id(weight) for weight in _output_weights(network)}
+    for node in network.nodes:
+        layer = network.layers[node.name]
+        left_out.update(map(id, layer.weights if node.is_embedding else _tables(layer)))
+    return {
+        name
+        for name, weight in network.parameters().items()
+        if sum(size > 1 for size in weight.shape) > 1 and id(weight) not in left_out
+    }
+
+
+def _output_weights(network: Network) -> Iterator[keras.Variable]:
+    """Yields the weights of the last layers before each loss that have any."""
+    sources = {node.name: node.sources for node in network.nodes}
+    waiting = list(network.objective.terms)
+    while waiting:
+        name = waiting.pop()
+        if name not in sources:  # A data key, or a layer that was visited.
+            continue
+        earlier = sources.pop(name)
+        weights = network.layers[name].weights
+        yield from weights
+        if not weights:
+            waiting.extend(earlier)
+
+
+def _tables(layer: keras.layers.Layer) -> Iterator[keras.Variable]:
+    """Yields the matrices W, of a layer or its parts, that have a row per id or per position."""
+    for part in (layer, *vars(layer).values()):
+        has_rows = getattr(part, "vocab_size", None) or getattr(part, "max_length", None)
+        if has_rows and hasattr(part, "W"):
+            yield part.W
