@@ -19,6 +19,7 @@ Format = Literal["tsv", "csv", "jsonl", "fasttext", "folders"]
 Examples = Iterator[tuple[object, str, str]]  # The line number or file, the label, the text.
 
 FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S*)")
+_ABOUT_THE_DATA = re.compile(r"(?i)(readme|licen[cs]e)(\.\w+)?")
 PAIR_MARK = "\x1f"  # The two texts of a pair travel as one, with this as a word between them.
 
 
@@ -62,6 +63,7 @@ class _Table(Reader):
     table: Table
     choice: Choice
     pair: list[int]
+    last_text: Role | None = dataclasses.field(repr=False)  # See `Table.cells`.
 
     def columns(self) -> dict[str, Any]:
         if not (names := self.table.header):
@@ -71,8 +73,8 @@ class _Table(Reader):
 
     def examples(self) -> Examples:
         text, label = self.choice.text + self.pair, self.choice.label
-        spills, count = self.table.width - 1 in text, len(label)
-        for line, cells in self.table.cells(label + text, spills, self.several):
+        count = len(label)
+        for line, cells in self.table.cells(label + text, self.last_text, self.several):
             if self.pair:
                 whole = joined_pair(" ".join(cells[count:-1]), cells[-1])
             else:
@@ -124,12 +126,24 @@ def open_readers(pattern: str, given: ReadingOptions, labels: Collection[str]) -
     if given.format == "folders" and not nested:
         raise DataError(pattern, "has no folders with files; give a folder per class")
     if given.format == "folders" or (nested and given.format is None):
-        if loose := [file.name for file in files if file.parent == root]:
-            log.warning("%s: %s are in no class's folder, and are left out", root, show(loose))
+        _check_loose_files(root, files, given.format)
         _refuse_options(root, given)
         about = "a folder per class, a text per file"
         return [_Folders(root, given.encoding, about, "folders", None, given.several)]
     return [_open(TextFile(file, given.encoding), given, labels) for file in files]
+
+
+def _check_loose_files(root: Path, files: list[Path], format: Format | None) -> None:
+    """Files beside the folders may be the data itself, and the folders no classes."""
+    loose = [file.name for file in files if file.parent == root]
+    unexplained = [name for name in loose if not _ABOUT_THE_DATA.fullmatch(name)]
+    if unexplained and format is None:
+        folders = sorted({file.relative_to(root).parts[0] for file in files} - set(loose))
+        problem = f"has both files {show(unexplained)} and folders {show(folders, 120)}"
+        fix = "name the files to read, or set `format` to 'folders' if each folder is a class"
+        raise DataError(root, f"{problem}; {fix}")
+    if loose:
+        log.info("%s: %s are in no class's folder, and are left out", root, show(loose))
 
 
 def is_fasttext(file: TextFile) -> bool:
@@ -155,9 +169,13 @@ def _open(file: TextFile, given: ReadingOptions, labels: Collection[str]) -> Rea
     about = table.about(text=choice.text, pair=pair, label=choice.label)
     bare = not table.header and not table.kind.startswith("JSON")
     form: Any = "bare table" if bare else "table"
-    return _Table(
-        path, given.encoding, about, form, choice.doubt, given.several, table, choice, pair
-    )
+    last_text = None
+    if table.width - 1 in choice.text:
+        last_text = given.text
+    elif table.width - 1 in pair:
+        last_text = given.pair
+    common = path, given.encoding, about, form, choice.doubt, given.several
+    return _Table(*common, table, choice, pair, last_text)
 
 
 def _roles(given: ReadingOptions) -> list[Role]:

@@ -1,18 +1,14 @@
-"""Reads files whose cells need no splitting: JSON Lines, a JSON array, an Excel workbook."""
+"""Reads JSON Lines and JSON arrays, a record at a time."""
 
 import contextlib
 import itertools
 import json
 import re
-import warnings
-import zipfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from tfseq.errors import DataError, show
-from tfseq.formats.delimited import Row
-from tfseq.formats.files import check_expansion
 from tfseq.formats.text import MAX_LINE_BYTES, TextFile
 from tfseq.logs import log
 
@@ -58,7 +54,7 @@ def read_records(file: TextFile, kind: str) -> Records:
     """Yields each record as a dict. That of a list has its places as keys."""
     lines = kind == "JSON Lines"
     if lines and (title := _title(file).strip()):
-        log.warning("%s: skipped the title %s", file.path, show(title))
+        log.info("%s: skipped the title %s", file.path, show(title))
     found = _json_lines(file.lines(), file) if lines else _array(file.pieces(), file.path)
     return ((line, fields_of(record)) for line, record in found)
 
@@ -134,26 +130,3 @@ def cell_of(record: dict[Any, Any], key: Any) -> str:
     problem = f"{key!r} is {show(record[key]) if key in record else 'missing'}; {fix}"
     cell.items, cell.problem = items, "" if alone else problem
     return cell
-
-
-def workbook_rows(path: Path) -> Iterator[Row]:
-    """Yields every row of the first sheet, with each formula's last result."""
-    try:
-        import openpyxl
-    except ImportError:
-        fix = "run `pip install 'tfseq[excel]'`, or save it as CSV"
-        raise DataError(path, f"is an Excel workbook; {fix}") from None
-    with zipfile.ZipFile(path) as archive, open(path, "rb") as file:
-        check_expansion(path, sum(member.file_size for member in archive.infolist()))
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                sheet, *others = openpyxl.load_workbook(file, True, data_only=True).worksheets
-            if names := [x.title for x in others if any(map(any, itertools.islice(x.values, 9)))]:
-                log.warning("%s: only the first sheet is read, not %s", path, show(names))
-            sheet.reset_dimensions()  # Some programs state a wrong size.
-            for number, values in enumerate(sheet.values, 1):
-                cells = {n: "" if x is None else x for n, x in enumerate(values)}
-                yield number, [cell_of(cells, n) or str(x) for n, x in cells.items()]
-        except Exception as error:  # The library lets those of its parsers through.
-            raise DataError(path, f"is a damaged workbook ({error}); save it again") from None

@@ -10,7 +10,6 @@ from tfseq.errors import DataError, show
 from tfseq.formats import records
 from tfseq.formats.delimited import Row
 from tfseq.formats.text import TextFile
-from tfseq.logs import log
 
 SAMPLE = 2000  # The rows by which a table is judged.
 
@@ -90,16 +89,18 @@ class Table:
             found.append(names.index(str(column).lower()) if is_name else int(column) % self.width)
         return found
 
-    def cells(self, columns: Sequence[int], spills: bool = False, lists: int = 0) -> Iterator[Row]:
+    def cells(
+        self, columns: Sequence[int], last_text: Role | None = None, lists: int = 0
+    ) -> Iterator[Row]:
         """Yields these cells of each row, of which the first `lists` may be JSON lists.
 
-        With `spills`, the last column may run on.
+        `last_text` is the role of the table's last column, if that is read as a text.
         """
         width, first, is_json = self.width, columns[0], self.kind.startswith("JSON")
         header = [name.lower() for name in self.header or ()] if not is_json else []
         for line, cells in self.rows():
             if len(cells) != width:
-                cells = self._fitted(line, cells, spills)
+                cells = self._fitted(line, cells, last_text)
             # Files that were joined with `cat` repeat their header.
             maybe = header and cells[first].strip().lower() == header[first]
             if maybe and [cell.strip().lower() for cell in cells] == header[:width]:
@@ -112,13 +113,20 @@ class Table:
                     raise DataError(f"{self.path}:{line}", cell.problem)
             yield line, cells
 
-    def _fitted(self, line: int, cells: list[str], spills: bool) -> list[str]:
+    def _fitted(self, line: int, cells: list[str], last_text: Role | None) -> list[str]:
         filled, width = filled_cells(cells), self.width
         if filled <= width and (len(cells) > width or not self.separator):
             return (cells + [""] * width)[:width]
-        if spills and width < filled <= len(self.header or ()):
-            log.warning("%s: cells under no name are joined to the text before them", self.path)
-            return [*cells[: width - 1], (self.separator or " ").join(cells[width - 1 : filled])]
+        if last_text and width < filled <= len(self.header or ()):
+            if last_text.given is not None:
+                return cells[:width]
+            # They may be the rest of the text, or notes that give the label away.
+            problem = f"has {show(cells[width:filled])} in columns without a name"
+            fix = (
+                "move that into the text's cell, or set "
+                f"`{last_text.option}` to {self.name(width - 1)} to leave such cells out"
+            )
+            raise DataError(f"{self.path}:{line}", f"{problem}; {fix}")
         fix = "quote a text that holds the separator" if filled > width else "complete the line"
         problem = f"expected {width} cells, got {len(cells)}: {show(cells)}; {fix}"
         raise DataError(

@@ -10,12 +10,11 @@ from typing import Annotated
 
 from tfseq.errors import DataError, show
 from tfseq.formats.files import STDIN, is_workbook, other_format, read_blocks
-from tfseq.logs import log
 
 MAX_LINE_BYTES = 1 << 24
 _HEAD = 1 << 19
 _MARKED = ("utf-8-sig", "utf-16", "utf-32")
-_MANGLED = re.compile("[\xc2\xc3][\x80-\xbf]|\xe2\u20ac")  # UTF-8, read as Latin-1 or cp1252.
+_CHANCE_CHARACTERS = 7  # So many of a multi-byte encoding, such as GBK, can pass for UTF-8.
 
 
 def _check_encoding(name: str) -> None:
@@ -48,14 +47,14 @@ def read_text(path: Path, encoding: str | None = "utf-8", progress: bool = False
 
 def _decoded(blocks: Blocks, path: Path, encoding: str) -> Blocks:
     line, fix = 1, "save the file as UTF-8, or set the data's `encoding`"
+    if not codecs.lookup(encoding).name.startswith("utf"):
+        blocks = _unless_utf8(blocks, path, encoding)
     try:
         for text in codecs.iterdecode(blocks, encoding):
             if "\0" in text:
                 line += text.count("\n", 0, text.index("\0"))
                 problem = f"holds a NUL byte, so it is binary or UTF-16; {fix} to 'utf-16-le'"
                 raise DataError(f"{path}:{line}", problem)
-            if "utf" not in encoding.lower() and _MANGLED.search(text):
-                log.warning(f"{path} looks like UTF-8, but is read as {encoding}; check `encoding`")
             line += text.count("\n")
             # Files that were joined with `cat` keep their marks at the start of a line.
             yield text.replace("\n\ufeff", "\n").encode()
@@ -65,6 +64,25 @@ def _decoded(blocks: Blocks, path: Path, encoding: str) -> Blocks:
         raise DataError(f"{path}:{line}", f"{problem}, such as to 'cp1252'") from None
     except UnicodeError as error:
         raise DataError(path, f"is not {encoding} ({error}); check `encoding`") from None
+
+
+def _unless_utf8(blocks: Blocks, path: Path, encoding: str) -> Blocks:
+    """Refuses text that is mostly UTF-8, which Latin-1 and the like would garble without error."""
+    is_multibyte = len("\u4e2d".encode(encoding, "ignore")) > 1
+    by_chance = _CHANCE_CHARACTERS if is_multibyte else 0
+    valid = 0  # The characters beyond ASCII that are UTF-8.
+    invalid = 0
+    for block in blocks:
+        ascii_count = len(block.decode("ascii", "ignore"))
+        utf8_count = len(block.decode("utf-8", "ignore"))
+        valid += utf8_count - ascii_count
+        invalid += len(block.decode("utf-8", "replace")) - utf8_count
+        if valid > invalid + by_chance:
+            fix = "set the data's `encoding` to 'utf-8' (to predict, --set train.encoding=utf-8)"
+            if invalid:
+                fix = f"remove its stray bytes (iconv -c -f utf-8 -t utf-8), and {fix}"
+            raise DataError(path, f"holds UTF-8, which {encoding} would garble; {fix}")
+        yield block
 
 
 def _line_feeds(blocks: Blocks) -> Blocks:

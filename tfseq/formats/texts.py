@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from tfseq.errors import DataError
-from tfseq.formats.detect.columns import input_columns, input_pair
+from tfseq.errors import DataError, show
+from tfseq.formats.detect.columns import input_columns, input_pair, named_as_table
 from tfseq.formats.detect.header import TOKEN
 from tfseq.formats.detect.table import open_table
 from tfseq.formats.files import STDIN, find_files
@@ -44,14 +44,31 @@ def read_texts(path: Path, given: TextOptions) -> Texts:
         demanded = given.format == "table" or given.role.given is not None or file.is_workbook
         settled = given.role, given.separator, given.labels, demanded
         if given.format != "text" and (found := input_columns(file, *settled)):
-            yield from _column(*found)
+            yield from _column(*found, given.role)
             continue
-        like_table = json_kind(file) or given.role.fits(file.head.partition("\n")[0])
-        if given.format is None and (like_table or own.suffix.lower() in (".csv", ".tsv")):
-            log.warning("%s: each line is taken as a text; set --column, or --format text", own)
         marked = given.format is None and bool(given.labels) and is_fasttext(file)
+        if given.format is None and not marked and (sign := _sign_of_a_table(file, given.role)):
+            fix = "set --column to the column of the texts, or --format text for a text per line"
+            raise DataError(own, f"may be a table, since {sign}; {fix}")
         for number, line in enumerate(file.lines(), 1):
             yield f"{own}:{number}", FASTTEXT_LABEL.sub("", line) if marked else line
+
+
+def _sign_of_a_table(file: TextFile, role: Role) -> str | None:
+    """Says why whole lines might give the model a header, an ID or the answer to read."""
+    lines = [line.strip() for line in file.first_lines() if line.strip()]
+    if not lines:
+        return None
+    if json_kind(file):
+        return "it starts with a JSON record"
+    if 2 * sum("\t" in line for line in lines) > len(lines):
+        return "its lines have tabs"
+    is_named = named_as_table(file)
+    if is_named and any(re.search(r'[\t,;|]|^"', line) for line in lines):
+        return "it is named like one, and has separators or quotes"
+    if len(lines[0].split()) == 1 and (is_named or role.fits(lines[0])):
+        return f"{show(lines[0])} may be its header"
+    return None
 
 
 def read_pairs(path: Path, given: TextOptions, second: Role) -> Texts:
@@ -79,11 +96,11 @@ def sentence_column(file: TextFile, role: Role, demanded: bool) -> Texts | None:
                 and any(cells)
                 and (role.given is not None or not has_tokens)
             ):
-                return _column(*found)
+                return _column(*found, role)
     return None
 
 
-def _column(table: Table, columns: list[int]) -> Texts:
+def _column(table: Table, columns: list[int], role: Role) -> Texts:
     log.info("%s: read as %s", table.path, table.about(text=columns))
-    rows = table.cells(columns, table.width - 1 in columns)
+    rows = table.cells(columns, role if table.width - 1 in columns else None)
     return ((f"{table.path}:{line}", " ".join(cells)) for line, cells in rows)

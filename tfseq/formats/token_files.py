@@ -21,6 +21,7 @@ from tfseq.formats.detect.tokens import (
 )
 from tfseq.formats.table import SAMPLE, Role, json_table
 from tfseq.formats.text import TextFile
+from tfseq.formats.workbook import workbook_rows
 
 Opened = tuple[Layout, Iterator[bytes]]
 _LINES = 300
@@ -63,9 +64,9 @@ def open_input(
     separator = token_separator(file.first_lines(_LINES))
     head = _tabbed(file, separator, peek=True)[0]
     layout = input_layout(head, file.path, given, trained, labels)
-    if (
-        separator and not kind and not layout.header and layout.label is None
-    ):  # The commas are text.
+    column_is_set = trained is None and given.word_column is not None
+    is_table = kind or layout.header or layout.label is not None or column_is_set
+    if separator and not is_table:  # The commas are text.
         separator, head = None, file.first_lines(_LINES)
         layout = input_layout(head, file.path, given, trained, labels)
     if layout.tabs and not (layout.quoted or layout.numbered):
@@ -89,7 +90,7 @@ def _tabbed(
     """Returns the first lines, and all of them. With `peek`, a pipe is not read."""
     rows: Iterator[Row]
     if file.is_workbook:
-        rows = records.workbook_rows(file.path)
+        rows = workbook_rows(file.path)
     elif kind := records.json_kind(file):
         table = json_table(file, kind)
         rows = itertools.chain(

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from tfseq.errors import DataError, show
+from tfseq.formats.delimited import QUOTED
 from tfseq.formats.detect.header import SOURCE, TARGET
 from tfseq.formats.detect.table import open_table
 from tfseq.formats.label_cells import FLAGS
@@ -118,19 +119,24 @@ def input_pair(table: Table, first: Role, second: Role) -> list[int]:
     return text + pair
 
 
+def named_as_table(file: TextFile) -> bool:
+    return named_as_json(file) or bool(re.search(r"(?i)\.[ct]sv(\.\w+)?$", file.path.name))
+
+
 def input_columns(
     file: TextFile, role: Role, separator: str | None, labels: Collection[str], demanded: bool
 ) -> tuple[Table, list[int]] | None:
     """Returns a file to predict on as a table with its text columns, if it is certainly one."""
     first = next(filter(str.strip, file.first_lines()), "")
-    suffix = named_as_json(file) or re.search(r"(?i)\.[ct]sv(\.\w+)?$", file.path.name)
+    suffix = named_as_table(file)
     records = suffix and json_kind(file)
     demanded = demanded or bool(records)
     if records and named_as_json(file):
         separator = None  # `first` may be a title.
     elif not separator or separator not in first or (separator == " " and not demanded):
         alone = demanded or (suffix and role.fits(first.strip(' "')))
-        separator = "\t" if alone and first and not re.search("[,;|{[]", first) else None
+        outside_quotes = QUOTED.sub("", first)
+        separator = "\t" if alone and first and not re.search("[,;|{[]", outside_quotes) else None
     try:
         table = open_table(file, [role, Role("", None, "(?i:id|label)")], separator, None, labels)
     except DataError:

@@ -13,6 +13,7 @@ from tfseq.formats.delimited import Row, StrayQuote, all_quoted, read_rows
 from tfseq.formats.detect.header import find_header
 from tfseq.formats.table import SAMPLE, Role, Table, filled_cells, json_table
 from tfseq.formats.text import TextFile
+from tfseq.formats.workbook import workbook_rows
 
 SEPARATORS = {"\t": "tabs", ",": "commas", ";": "semicolons", "|": "bars"}
 
@@ -43,7 +44,7 @@ def open_table(
 
     def read(lines: Iterable[str]) -> Iterator[Row]:
         if file.is_workbook:
-            return records.workbook_rows(path)
+            return workbook_rows(path)
         return read_rows(
             itertools.islice(lines, skip, None), str(separator), path, 1 + skip, speech
         )

@@ -13,10 +13,10 @@ from tfseq.formats.delimited import QUOTED, all_quoted
 from tfseq.formats.detect.header import TAG, WORD, find_header
 from tfseq.formats.table import Role
 from tfseq.formats.unicode import UNSPACED
-from tfseq.logs import log
 
 _CONLL = "id form lemma upos xpos feats head deprel deps misc".split()
 _OLD_NAMES = dict(upostag=3, cpostag=3, xpostag=4, postag=4, phead=8, pdeprel=9)
+_PLACEHOLDERS = ("", "_", "-", "?")
 _SENTENCE = re.compile(r"sent(ence)?[ _]?(#|id|idx|no|num|number)?|id")
 
 
@@ -179,9 +179,10 @@ def input_layout(
     if trained and trained.ragged and sample.holds(trained.label or 0, labels):
         return trained
     if not kind and not sample.has_columns(labels):
-        if lacking in (0, 1) and len(sample.column(0)) == len(sample.rows) > 1 and sample.width > 1:
-            fix = "--format columns reads a token per line"
-            log.warning("%s: taken as sentences, though all are equally long; %s", path, fix)
+        is_even = len(sample.column(0)) == len(sample.rows) > 1 and sample.width > 1
+        if trained and lacking in (0, 1) and is_even and (sample.counts() or not trained.numbered):
+            problem = f"every line has {sample.width} cells, so it may be a token or a sentence"
+            raise DataError(path, f"{problem}; set --format to columns or to text")
         return Layout()
     if trained and not kind and lacking in (0, 1) and (sample.counts() or not trained.numbered):
         kind = "conllx" if trained.numbered and trained.misc is None else None
@@ -197,14 +198,27 @@ def input_layout(
         usual = table.usual_label(word)
         if label is None and ("upos" in table.names or sample.holds(usual, {*labels, "_", ""})):
             label = None if usual == word else usual
-    old = {x for _, cells in sample.rows if label is not None for x in cells[label:][:1]} - {
-        "_",
-        "",
-    }
-    if old and old.isdisjoint(labels):
-        problem = f"the labels replace column {label}, which holds others, such as {show(min(old))}"
-        log.warning("%s: %s", path, problem)
-    return table.layout(word, label)
+    layout = table.layout(word, label)
+    if label is not None and not _has_trained_name(layout, trained):
+        _check_replaced_column(sample, label, labels)
+    return layout
+
+
+def _has_trained_name(layout: Layout, trained: Layout) -> bool:
+    """Whether the column of the labels is called as it was in the training data."""
+    if not layout.names or not trained.names or layout.label is None or trained.label is None:
+        return False
+    return layout.names[layout.label] == trained.names[trained.label].lower()
+
+
+def _check_replaced_column(sample: Sample, column: int, labels: Collection[str]) -> None:
+    """If it holds something else, the output would lose that, and the words may be elsewhere."""
+    cells = {cells[column] for _, cells in sample.rows if column < len(cells)}
+    filled = {cell for cell in cells if cell not in _PLACEHOLDERS}
+    if filled and filled.isdisjoint(labels):
+        problem = f"the labels would replace column {column}, which holds {show(min(filled))}"
+        fix = "set --column to that of the words, and the labels get a column of their own"
+        raise DataError(sample.path, f"{problem} and none of the model's labels; {fix}")
 
 
 class _Table:
