@@ -142,6 +142,10 @@ class Layer(keras.layers.Layer):
 
         return keras.tree.map_structure(zeros, self.state_spec())
 
+    def idle_options(self) -> dict[str, str]:
+        """Returns the options that its others leave without effect, each with the reason."""
+        return {}
+
     def length_limit(self, carried: bool) -> Limit | None:
         """Bounds `positions`. If `carried`, a sequence comes in several calls."""
         return None

@@ -42,6 +42,9 @@ class _Windows(Layer):
         self.forward_weights_init, self.bias_init = forward_weights_init, bias_init
         self.backend = native_if(kernel, self.compute_dtype)
 
+    def idle_options(self) -> dict[str, str]:
+        return {} if self.with_bias else {"bias_init": "with_bias is False"}
+
     def build(self, input_shape: Shape) -> None:
         check_sequence(input_shape)
         shape = (len(self.offsets), input_shape[-1], self.n_out)

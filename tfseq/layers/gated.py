@@ -11,7 +11,7 @@ from tfseq.kernels.portable import unfused
 from tfseq.kernels.recurrence import Form, Recurrence
 from tfseq.layers.base import Shape
 from tfseq.layers.cell import ProjectingCell, StepContext, register_cell
-from tfseq.logs import log
+from tfseq.layers.initializers import initializer
 from tfseq.options import NonNegative, Range, Size
 from tfseq.structs import Pair, Tensor
 
@@ -142,7 +142,7 @@ class RHNCell(ProjectingCell):
 
     Args:
         depth: The number of micro-layers.
-        transform_bias: The initial value of the t half of every bias.
+        transform_bias: The initial value of the t half of every bias, in place of `bias_init`.
         deep_bias: Whether b_l exists for l > 0, as in the paper. RETURNN has none.
     """
 
@@ -155,9 +155,9 @@ class RHNCell(ProjectingCell):
         **kwargs: Any,
     ) -> None:
         super().__init__(n_out, **kwargs)
-        self.depth, self.transform_bias, self.deep_bias = depth, transform_bias or 0.0, deep_bias
-        if self.bias_init:
-            log.warning("bias_init has no effect on an RHN; set unit_opts.transform_bias")
+        self.depth = depth
+        self.transform_bias = transform_bias
+        self.deep_bias = deep_bias
 
     def build(self, input_shape: Shape) -> None:
         n = self.n_out
@@ -168,8 +168,14 @@ class RHNCell(ProjectingCell):
         self.deep_b = [self._add_gate_bias(f"b_{i}") for i in deep]
 
     def _add_gate_bias(self, name: str) -> keras.Variable:
-        values = np.repeat([0.0, self.transform_bias], self.n_out)
-        return self.add_weight(values.shape, lambda _, dtype: tf.cast(values, dtype), name=name)
+        def initial_values(shape: Shape, dtype: str) -> Tensor:
+            values = initializer(self.bias_init or 0)(shape, dtype=dtype)
+            if self.transform_bias is None:
+                return values
+            transform = tf.constant(self.transform_bias, dtype, [self.n_out])
+            return tf.concat([values[: self.n_out], transform], 0)
+
+        return self.add_weight((2 * self.n_out,), initial_values, name=name)
 
     def step(self, x: Tensor, state: Tensor, context: StepContext) -> tuple[Tensor, Tensor]:
         s = state

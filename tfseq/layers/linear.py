@@ -59,6 +59,14 @@ class Linear(Layer):
         self.tie_to, self.use_transposed_weights = tie_to, use_transposed_weights
         self.backend = native_if(kernel, self.compute_dtype)
 
+    def idle_options(self) -> dict[str, str]:
+        idle = {}
+        if not self.with_bias:
+            idle["bias_init"] = "with_bias is False"
+        if self.tie_to is not None:
+            idle["forward_weights_init"] = "tie_to gives the matrix"
+        return idle
+
     def build(self, input_shape: Shape) -> None:
         n_in = self.vocab_size or input_shape[-1]
         if self.tie_to is None:

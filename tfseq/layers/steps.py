@@ -92,5 +92,10 @@ class GRUStep(Rec):
         options |= {"gate_dropout": gate_dropout} if gate_dropout else {}
         super().__init__(n_out, unit_opts=options, **kwargs)
 
+    def idle_options(self) -> dict[str, str]:
+        if self.cell.recurrent_weights_init is None:
+            return {}
+        return {"forward_weights_init": "all of its matrices follow recurrent_weights_init"}
+
     def cell_class(self, unit: str, options: dict[str, Any]) -> type[Cell]:
         return _GateDropoutGRU if "gate_dropout" in options else _ProjectedGRU

@@ -130,11 +130,8 @@ class BuiltLayers:
             raise ConfigError("n_out", f"{problem}; remove it")
         if any(weight.regularizer or weight.constraint for weight in layer.weights):
             raise ConfigError("class", "Keras regularizers and constraints are unsupported; use L2")
-        if any(isinstance(value, tf.Variable) for value in vars(layer).values()):
-            log.warning(f"{node.path}: a tf.Variable is neither trained nor saved; use add_weight")
-        if layer.non_trainable_variables and node.cls.__module__.partition(".")[0] != "tfseq":
-            problem = "if it changes its own variables, as Keras' Dropout and BatchNormalization do"
-            log.warning(f"{node.path}: {problem}, results depend on replicas and on resuming")
+        if len(layer.variables) > len(layer.weights):  # The rest are seeds, as Keras' Dropout has.
+            log.info("%s draws its own random numbers, which a resume does not repeat", node.path)
         if not node.common.trainable:
             for name, weight in named_weights(layer, ""):
                 weight.trainable = weight.trainable and name.startswith("/tie_to/")

@@ -15,7 +15,6 @@ from tfseq.layers.base import Offered
 from tfseq.layers.cell import clip_error
 from tfseq.layers.noise import Noise
 from tfseq.layers.pointwise import activation_function
-from tfseq.logs import log
 from tfseq.network.build import BuiltLayers
 from tfseq.network.node import Node
 from tfseq.network.state import choose, count_positions
@@ -80,8 +79,6 @@ class Pass:
             y, after = memory.split(y, node.path)
             padding = tf.math.count_nonzero(tf.logical_not(mask), 1, dtype=tf.int32)
             out.state.update(memory.full(after, padding))
-        if layer.losses:
-            log.warning(f"{node.path}: add_loss has no effect; give a layer a `loss`")
         if node.term:
             out.inputs[node.name] = x
         time = self.built.fields[node.name].time

@@ -51,7 +51,7 @@ def check_network(network: Mapping[str, dict[str, Any]], data: Mapping[str, Fiel
     used = reachable(roots, nodes, lambda node: [*node.needs(weights=True), *node.links.values()])
     for node in order:
         if node.name not in used and not node.delays:
-            log.warning("%s: no loss depends on this layer, so it is left out", node.path)
+            log.info("%s: no loss depends on this layer, so it is left out", node.path)
     return [nodes[node.name] for node in order if node.name in used]
 
 

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,6 +13,7 @@ from tfseq.network.calls import Pass
 from tfseq.network.graph import main_loss
 from tfseq.network.model import Network
 from tfseq.network.node import DEFAULT_TARGET, WEIGHT_LINKS, Node
+from tfseq.network.review import review
 from tfseq.registry import Registry
 from tfseq.structs import Batch, Field, Metrics, Sums, Tensor
 from tfseq.tasks.decisions import Decisions
@@ -112,6 +113,16 @@ class Task:
         if "perplexity" in self.metrics and self.loss.in_nats:
             metrics["perplexity"] = math.exp(min(metrics["score"], 700))
         return metrics
+
+    def check_new_run(
+        self, entries: Mapping[str, dict[str, Any]], supplied: Collection[str] = ()
+    ) -> None:
+        """Raises ConfigError for a network that must not be trained. See `review`."""
+        self.check_scores()
+        review(self.network, entries, supplied)
+
+    def check_scores(self) -> None:
+        """Raises ConfigError if the network sees its targets, so that no score means anything."""
 
     def notes(self) -> Iterator[str]:
         """Yields warnings about a network that runs, but may not be what the user meant."""
