@@ -13,13 +13,14 @@ import tensorflow as tf
 
 from tfseq.compat import traced
 from tfseq.data.dataset import Dataset
-from tfseq.errors import ConfigError, length_errors, show
+from tfseq.errors import ConfigError, DataError, length_errors, show
 from tfseq.formats.files import STDIN
 from tfseq.formats.text import read_lines
 from tfseq.formats.texts import input_files
 from tfseq.logs import log
 from tfseq.network.calls import Pass
 from tfseq.network.model import Network
+from tfseq.network.review import layer_that_looks_ahead
 from tfseq.structs import Batch, Metrics, Sums, Tensor
 from tfseq.tasks.base import TASKS, Scorer, Task
 from tfseq.tasks.flags import LanguageModelFlags
@@ -44,6 +45,7 @@ _CONTROLS = dict(length="i4", temperature="f4", top_k="i4", top_p="f4", seed="i8
 class LanguageModelPredictor(Predictor):
     flags = LanguageModelFlags
     stepwise, finds_tables = True, False
+    takes_tokens = True
 
     def predict(self, flags: LanguageModelFlags, path: Path, batch_size: int) -> Iterator[bytes]:
         if not flags.score:
@@ -93,7 +95,7 @@ class LanguageModelPredictor(Predictor):
     def _note_sliding(self, what: str, length: int) -> None:
         if (window := self.vocabularies["data"].max_length) and length > window + 1:
             problem = f"{what} has {length:,} pieces, and the model sees {window:,}"
-            log.warning(f"{problem}, so its window slides on by {window // 2:,} at a time")
+            log.info(f"{problem}, so its window slides on by {window // 2:,} at a time")
 
     @functools.cached_property
     def _model(self) -> TextModel:
@@ -146,8 +148,9 @@ class LanguageModelPredictor(Predictor):
         prompt = strings(os.fsencode(flags.prompt))
         ids = self.vocabularies["data"].encode(tf.constant(prompt)).values
         self._note_sliding("the prompt with its continuation", len(ids) + flags.length)
-        if skipped := np.sum(ids < 0):
-            log.warning("the model skips %d prompt bytes that are outside its vocabulary", skipped)
+        if np.any(ids < 0):
+            problem = f"{show(flags.prompt)} holds a symbol that the model's vocabulary lacks"
+            raise DataError("the prompt", f"{problem}; use only those of the training data")
         request = {k: tf.constant(v) for k, v in _sample_request(prompt, flags).items()}
         with length_errors("the prompt with its continuation"):
             return self.signatures["sample"](**request)["text_bytes"].numpy()[0]
@@ -219,11 +222,27 @@ class LanguageModel(Task):
     def scorer(self, dataset: Dataset) -> Scorer:
         return _AttentionScorer(self.vocabularies["data"])
 
-    def notes(self) -> Iterator[str]:
+    def check_scores(self) -> None:
+        if self._serving_error and (node := layer_that_looks_ahead(self.network)):
+            fix = "let it read only earlier steps, or train on masked words"
+            raise ConfigError(node.path, f"would see the symbols that it is to predict; {fix}")
+
+    @functools.cached_property
+    def _serving_error(self) -> ConfigError | None:
+        """Says why the network cannot go symbol by symbol. One that can sees no later symbol."""
         try:
             _ = self.predictor.signatures  # Making them checks the layers.
         except ConfigError as error:
-            yield f"the model's scores may be invalid, and it cannot be served: {error}"
+            return error
+        return None
+
+    def notes(self) -> Iterator[str]:
+        try:
+            self.check_scores()
+        except ConfigError as error:  # Only a run that a release began gets this far.
+            yield f"the model's scores are invalid: {error}"
+        if self._serving_error:
+            yield f"the model cannot be served: {self._serving_error}"
         chunked = self.vocabularies["data"].max_length  # Its positions leave it no choice.
         whole = "lines" in self.network.cuts.values()
         for name, memory in () if chunked or whole else self.network.memories.items():

@@ -25,6 +25,7 @@ _MARK = "\ue000"  # Stands for it while the text is tokenized: one character, fo
 
 class MaskedWordsPredictor(Predictor):
     finds_tables = False
+    takes_tokens = True
 
     def predict(self, flags: Flags, path: Path, batch_size: int) -> Iterator[bytes]:
         def run(texts: list[bytes]) -> Iterator[bytes]:

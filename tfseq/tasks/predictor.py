@@ -54,6 +54,7 @@ class Predictor:
     most_bytes: ClassVar[int] = MAX_LINE_BYTES  # Of one text.
     stepwise: ClassVar[bool] = False  # Whether it carries state from one call to the next.
     finds_tables: ClassVar[bool] = True  # If not, its input is a table only where a flag says so.
+    takes_tokens: ClassVar[bool] = False  # If not, a list is a row, as in its training data.
 
     def __init__(
         self, network: Network, vocabularies: Vocabularies, reading: Reading, decisions: Decisions
@@ -108,7 +109,10 @@ class Predictor:
         return (self.checked_text(self.text_of(x, place), place) for place, x in inputs)
 
     def text_of(self, given: Any, place: str) -> bytes:
-        """Takes a string or a list of tokens, or a record that has one."""
+        """Takes a string, a record that has one, or a list of tokens if it `takes_tokens`."""
+        if isinstance(given, list) and len(given) > 1 and not self.takes_tokens:
+            problem = f"{show(given)} has {len(given)} parts, and one may be the answer"
+            raise DataError(place, f"{problem}; give the text alone as a string, or a record")
         cells = self.cells_of(given, place)
         parts = [part for cell in cells for part in (cell if isinstance(cell, list) else [cell])]
         if not all(isinstance(part, str) for part in parts):

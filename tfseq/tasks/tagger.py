@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from tfseq.compat import traced
 from tfseq.data.dataset import Dataset
-from tfseq.errors import show
+from tfseq.errors import ConfigError, DataError, show
 from tfseq.formats.conll import (
     ColumnOptions,
     Layout,
@@ -62,6 +62,7 @@ from tfseq.vocab.splitting import split_text
 from tfseq.vocab.tokenizer import Tokenizer
 
 _SPAN_METRICS = ("span_f1", "span_precision", "span_recall")
+_LONG_WORD = 8  # In characters of a script without spaces.
 
 
 class TagScorer(Scorer):
@@ -103,8 +104,12 @@ class TagScorer(Scorer):
 class TaggerPredictor(Predictor):
     flags = TaggerFlags
     text_names = f"{WORD}|{TEXT_NAMES}"
+    takes_tokens = True
 
     def predict(self, flags: TaggerFlags, path: Path, batch_size: int) -> Iterator[bytes]:
+        if flags.format == "text" and flags.column is not None:
+            raise ConfigError("--column", "needs columns; remove it, or remove --format")
+
         def written(layout: Layout, sentence: Sentence, answer: Answer) -> bytes | None:
             if not flags.jsonl:
                 shares = answer["probabilities"] if flags.probabilities else None
@@ -146,6 +151,18 @@ class TaggerPredictor(Predictor):
         split = ((text, self._split(text, place, raw=True)) for text, place in texts)
         return in_batches(run, split, batch_size, lambda x: 16 * len(x[1]))
 
+    def cells_of(self, given: Any, place: str) -> list[Any]:
+        """Training also takes ("We go", "PRON VERB"), which must not pass for two tokens."""
+        for token in given if isinstance(given, list) else ():
+            parts = token.split() if isinstance(token, str) else []
+            if len(parts) > 1 and self._labels.issuperset(parts):
+                raise DataError(place, f"holds the labels {show(token)}; give the sentence alone")
+        return super().cells_of(given, place)
+
+    @functools.cached_property
+    def _labels(self) -> set[str]:
+        return set(self.vocabularies["classes"].names())
+
     def _with_spans(self, text: str, words: list[bytes], answer: Answer) -> Answer:
         tokens = [word.decode() for word in words]
         spans = located_spans(text, tokens, answer["tags"], self._span_tags)
@@ -166,7 +183,8 @@ class TaggerPredictor(Predictor):
             given = ColumnOptions(
                 None if kind == "table" else kind, word, reading.get("label_column")
             )
-            layout, lines = open_input(file, given, trained, set(labels.names()))
+            layout, lines = open_input(file, given, trained, self._labels)
+            _check_flags(flags, layout, path)
             log.info("%s: read as %s%s", path, layout, "; --format overrides it" * (not kind))
             if layout.width:
                 yield from ((layout, x) for x in read_sentences(lines, path, layout))
@@ -210,7 +228,22 @@ class TaggerPredictor(Predictor):
             text = self._spaced(tf.constant([text])).numpy()[0]
         elif self._splitter and not text.isascii():
             text = self._splitter.separated(text).numpy()
-        return check_count(text.split(), place)
+        tokens = text.split()
+        if len(tokens) == 1 and not text.isascii():
+            self._check_spaced(tokens[0].decode(errors="replace"), place)
+        return check_count(tokens, place)
+
+    def _check_spaced(self, token: str, place: str) -> None:
+        """A sentence in a script without spaces must not get one tag, as if it were a word."""
+        longest = self._longest_unspaced_word
+        if longest and len(re.findall(f"[{UNSPACED}]", token)) > max(longest, _LONG_WORD):
+            fix = "put spaces between its words, as they are split in the training data"
+            raise DataError(place, f"{show(token)} is too long for one token; {fix}")
+
+    @functools.cached_property
+    def _longest_unspaced_word(self) -> int:
+        words = self.vocabularies["data"].names()
+        return max((len(word) for word in words if re.match(f"[{UNSPACED}]", word)), default=0)
 
     def make_signatures(self) -> dict[str, Any]:
         def from_text(text: Tensor) -> dict[str, Tensor]:
@@ -283,6 +316,14 @@ class TaggerPredictor(Predictor):
         found = self._run(tokens, lambda heads: self.decoded({main: heads[main]}))
         tags, shares = found["labels"][:, :-1], found["probabilities"][:, :-1]
         return {"tags": tags, "probabilities": shares, "length": found["length"]}
+
+
+def _check_flags(flags: TaggerFlags, layout: Layout, path: Path) -> None:
+    """Refuses those that the layout of the input leaves without effect."""
+    if flags.column is not None and not layout.width:
+        raise DataError(path, "is read as plain text; remove --column, or add --format columns")
+    if flags.format is not None and layout.records:
+        raise DataError(path, f"holds JSON records, not {flags.format}; remove --format")
 
 
 def _repaired(text: Tensor) -> Tensor:

@@ -1,0 +1,98 @@
+"""A predictor that is given training data reads the input alone, or refuses it."""
+
+from pathlib import Path
+
+import pytest
+from tiny import write_case
+
+import tfseq
+from tfseq.errors import ConfigError, DataError
+from tfseq.formats.objects import rows_of
+from tfseq.jobs.experiment import Experiment
+from tfseq.tasks.flags import LanguageModelFlags, TaggerFlags
+
+
+def untrained(lab, case=None, **overrides):
+    if case:
+        write_case(lab.folder, case)
+    experiment = Experiment(tfseq.load_config("config.py", overrides))
+    return experiment.task(experiment.vocabularies())
+
+
+def inputs(objects):
+    return [("texts", row) for row in rows_of(objects, (), "texts")]
+
+
+@pytest.mark.parametrize(
+    "case, record",
+    [
+        ("translator", {"source": "a dog", "target": "dog a"}),
+        ("classifier", {"label": "1", "text": "a dog"}),
+        ("multi_label", {"labels": ["0", "1"], "text": "a dog"}),
+    ],
+)
+def test_a_text_is_never_joined_to_its_answer(lab, case, record):
+    predictor = untrained(lab, case).predictor
+    assert list(predictor.given_texts(inputs([record, "a dog", ["a dog"]]))) == [b"a dog"] * 3
+    columns = (["a dog", "a cat", "far"], ["0", "1", "2"])
+    for objects in ([tuple(record.values())], columns):
+        with pytest.raises(DataError, match="one may be the answer"):
+            list(predictor.answers(inputs(objects), 8))
+
+
+def test_a_pair_of_texts_is_never_joined_to_its_number(lab):
+    predictor = untrained(lab, "regressor").predictor
+    rows = [{"text": "a dog", "other": "far", "score": "1"}, ("a dog", "far")]
+    assert list(predictor.given_texts(inputs(rows))) == [b"a dog \x1f far"] * 2
+    for row in (("a dog", "far", "1"), (("a dog", "far"), "1")):
+        with pytest.raises(DataError):
+            list(predictor.given_texts(inputs([row])))
+
+
+def test_a_tagger_takes_no_labels_for_tokens(lab):
+    predictor = untrained(lab, "tagger").predictor
+    for objects in (
+        [("a dog", "O B-N")],
+        [(["a", "dog"], ["O", "B-N"])],
+        [[("a", "O"), ("dog", "B-N")]],
+        (["a dog", "far"], ["O B-N", "B-N"]),
+    ):
+        for method in (predictor.answers, predictor.spans):
+            with pytest.raises(DataError):
+                list(method(inputs(objects), 8))
+    rows = [{"tokens": ["a", "dog"], "tags": ["O", "B-N"]}, ["New York", "O"]]
+    assert list(predictor.given_texts(inputs(rows))) == [b"a dog", b"New York O"]
+
+
+@pytest.mark.parametrize(
+    "content, flags, message",
+    [
+        ("a dog runs\n", {"column": "1"}, "plain text; remove --column"),
+        ("a dog runs\n", {"column": "1", "format": "text"}, "--column: needs columns"),
+        ('{"tokens": ["a"]}\n', {"format": "conllu"}, "JSON records.*remove --format"),
+        ("孩子们在公园里放风筝\n", {}, "put spaces between its words"),
+    ],
+    ids=range(4),
+)
+def test_a_tagger_refuses_what_it_would_pass_over(lab, content, flags, message):
+    write_case(lab.folder, "tagger")
+    lab.write("train.tags", "孩子\tB-N\n放\tO\n风筝\tB-N\n\n" * 3)
+    predictor = untrained(lab).predictor
+    with pytest.raises((ConfigError, DataError), match=message):
+        list(predictor.predict(TaggerFlags(**flags), Path(lab.write("new", content)), 8))
+
+
+def test_a_language_model_skips_nothing_of_a_prompt(lab):
+    lab.write("enwik8", "plain text\n" * 200)
+    corpus = {"class": "Enwik8Corpus", "path": ".", "seq_len": 5, "batch_num_seqs": 5}
+    task = untrained(lab, train={**corpus, "subset": "training"}, dev=None)
+    with pytest.raises(DataError, match="the prompt: 'né' holds a symbol"):
+        task.predictor.sample(LanguageModelFlags(prompt="né"))
+
+
+def test_a_language_model_that_reads_backwards_has_no_score(lab):
+    backward = {"class": "rec", "from": "embed", "n_out": 3, "direction": -1}
+    task = untrained(lab, **{"network.hidden": backward})
+    with pytest.raises(ConfigError, match="network.hidden: would see the symbols"):
+        task.check_new_run({})
+    assert "scores are invalid" in next(task.notes())
