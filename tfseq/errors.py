@@ -80,10 +80,11 @@ class Mistakes:
             first.others = others
             raise first from None
 
-    def add(self, error: UserError) -> None:
-        others, error.others = error.others, []
-        for each in (error, *others):
-            self.found.setdefault((each.place, each.problem), each)
+    def add(self, *errors: UserError) -> None:
+        for error in errors:
+            for each in (error, *error.others):
+                self.found.setdefault((each.place, each.problem), each)
+            error.others = []
 
     @contextlib.contextmanager
     def noted(self) -> Iterator[None]:

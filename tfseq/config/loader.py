@@ -9,12 +9,18 @@ from typing import Any
 
 from tfseq.config.script import Override, Script, apply_overrides, run_script
 from tfseq.config.settings import NAMES, Settings
-from tfseq.errors import ConfigError, Mistakes, nearest, show, unknown
+from tfseq.config.unused import (
+    idle_errors,
+    idle_settings,
+    unknown_overrides,
+    unread_errors,
+    unread_names,
+)
+from tfseq.errors import ConfigError, Mistakes, show, unknown
 from tfseq.logs import log
 from tfseq.options import check_options
 from tfseq.registry import OwnClasses
-from tfseq.returnn.newbob import unused_settings
-from tfseq.returnn.translate import LACKING, translate
+from tfseq.returnn.translate import LACKING, is_returnn_config, translate
 
 MAX_NESTING = 32
 
@@ -23,40 +29,53 @@ def load_config(
     config: str | Mapping[str, Any],
     overrides: Sequence[Override] = (),
     mistakes: Mistakes | None = None,
+    inherited: Sequence[Override] = (),
+    quiet: bool = False,
 ) -> Settings:
     """Runs a config file, or takes a dict, applies `overrides` and checks the top level.
 
-    If `mistakes` is there to receive its error, a bad setting takes its default.
+    If `mistakes` is there to receive its error, a bad setting takes its default. `inherited`
+    are the overrides that a run was trained with. They act first, and need have no effect.
+    `quiet` is for a config that has been loaded before, and logs nothing.
     """
     if isinstance(config, str):
-        script = run_script(config, overrides)
+        script = run_script(config, [*inherited, *overrides])
     else:
-        script = Script({str(key): x for key, x in config.items()}, set(), set(), set(), {})
+        named = {str(key): value for key, value in config.items()}
+        script = Script(named, set(), set(named), set(), set(), {})
     values = dict(script.values)
-    apply_overrides(values, overrides)
+    apply_overrides(values, [*inherited, *overrides])
     for name in sorted(script.definitions & set(NAMES) - set(values) - script.read):
         raise ConfigError(name, "is a function or a class; give plain data")
     for name in sorted(script.definitions & set(LACKING) - script.read):
         values[name] = "a function"
-    found = mistakes or Mistakes()
-    inert = translate(values, script.read, found)
-    overridden = {override.key.split(".")[0] for override in overrides}
-    for name in sorted(values.keys() - set(NAMES) - script.asked):
-        if name not in script.read:
-            guess = nearest(name, [*NAMES, *script.asked], cutoff=0)
-            log.warning(f"{name}: not a setting, and the config never reads it; nearest: {guess}")
-        elif name in overridden:
-            fix = f"Set what it derives from it, or read it with config.typed_value({name!r}, ...)"
-            log.warning(f"--set {name} has no effect: the config sets that name itself. {fix}")
-    given = {name: values[name] for name in NAMES if name in values}
-    with contextlib.nullcontext() if mistakes else found:
-        settings = make_settings(given, (), script.classes, mistakes)
-    inert |= dict.fromkeys(_without_effect(settings, values), "other settings leave it no use")
-    if inert and settings.log_verbosity > 1:
-        groups = {why: sorted(x for x in inert if inert[x] == why) for why in inert.values()}
-        listed = (f"{', '.join(names)} ({why})" for why, names in groups.items())
-        log.info("no effect in this config: %s", "; ".join(listed))
-    return dataclasses.replace(settings, overrides=_pairs(overrides))
+
+    with contextlib.nullcontext(mistakes) if mistakes else Mistakes() as errors:
+        inert = translate(values, script.read, errors)
+        unread = unread_names(script, values)
+        # RETURNN ignores names that it does not know, and its users' configs have many.
+        deliberate = () if is_returnn_config(script.values) else script.assigned
+        errors.add(*unknown_overrides(script, values, overrides))
+        errors.add(*unread_errors(unread, deliberate))
+        chosen = {name: values[name] for name in NAMES if name in values}
+        settings = make_settings(chosen, (), script.classes, mistakes)
+        idle = idle_settings(settings, values)
+        errors.add(*idle_errors(idle, settings, [override.key for override in overrides]))
+    if "num_epochs" in idle:  # Any config may be cut short, so this is no news.
+        del idle["num_epochs"]
+    if settings.log_verbosity > 1 and not quiet:
+        _log_without_effect(inert | idle | dict.fromkeys(unread, "nothing reads it"))
+    config_file = os.path.abspath(config) if isinstance(config, str) else None
+    return dataclasses.replace(settings, overrides=_pairs(overrides), config_file=config_file)
+
+
+def _log_without_effect(reasons: Mapping[str, str]) -> None:
+    names_by_reason: dict[str, list[str]] = {}
+    for name, reason in sorted(reasons.items()):
+        names_by_reason.setdefault(reason, []).append(name)
+    groups = [f"{', '.join(names)} ({reason})" for reason, names in names_by_reason.items()]
+    if groups:
+        log.info("no effect in this config: %s", "; ".join(groups))
 
 
 def make_settings(
@@ -79,20 +98,6 @@ def make_settings(
 
 def _pairs(overrides: Sequence[Override]) -> tuple[tuple[str, str], ...]:
     return tuple((override.key, override.text) for override in overrides)
-
-
-def _without_effect(settings: Settings, given: Mapping[str, Any]) -> list[str]:
-    """Returns the given settings that others override or leave nothing to do."""
-    optimizer = settings.optimizer if isinstance(settings.optimizer, dict) else {}
-    name = str(optimizer.get("class", settings.optimizer)).lower()
-    streams = bool(settings.train.get("batch_num_seqs"))
-    idle = {
-        "batching": streams or bool(settings.train.get("seq_ordering")),
-        "max_seq_length": streams,
-        "optimizer_epsilon": "epsilon" in optimizer or name in ("sgd", "lion", "ftrl"),
-        "max_nonfinite_steps": settings.stop_on_nonfinite_train_score is not None,
-    }
-    return [key for key in idle if idle[key] and key in given] + unused_settings(settings)
 
 
 def plain(value: Any, path: str, depth: int = 0) -> Any:

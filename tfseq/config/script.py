@@ -129,6 +129,7 @@ class Script(NamedTuple):
 
     values: dict[str, Any]  # Its globals, without modules, functions and classes.
     definitions: set[str]  # The names of its functions and classes.
+    assigned: set[str]  # The names that it gives a value with `=`.
     read: set[str]  # The names that the file itself uses.
     asked: set[str]  # The keys that it looked up through `config`.
     classes: OwnClasses  # Those that it registered.
@@ -167,4 +168,16 @@ def run_script(path: str, overrides: Sequence[Override]) -> Script:
     named = ((name, x) for name, x in namespace.items() if not name.startswith("_"))
     public = {name: x for name, x in named if x is not view and not inspect.ismodule(x)}
     values = {name: value for name, value in public.items() if not callable(value)}
-    return Script(values, set(public) - set(values), read, view.asked, classes)
+    return Script(values, set(public) - set(values), _assigned(nodes), read, view.asked, classes)
+
+
+def _assigned(nodes: Sequence[ast.AST]) -> set[str]:
+    """Leaves out what a loop, a `with` or an import binds."""
+    targets: list[ast.expr] = []
+    for node in nodes:
+        if isinstance(node, ast.Assign):
+            targets += node.targets
+        elif isinstance(node, ast.AnnAssign):
+            targets.append(node.target)
+    parts = (part for target in targets for part in ast.walk(target))
+    return {part.id for part in parts if isinstance(part, ast.Name)}

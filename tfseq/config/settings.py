@@ -82,6 +82,7 @@ class Settings(ReturnnSettings):
     overrides: tuple[tuple[str, str], ...] = dataclasses.field(
         default=(), compare=False, repr=False
     )  # Each key, with its value as typed.
+    config_file: str | None = dataclasses.field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         if self.pretrained_opts and not self.pretrained:
@@ -148,3 +149,20 @@ class Settings(ReturnnSettings):
 
 
 NAMES = tuple(field.name for field in dataclasses.fields(Settings) if field.repr)
+
+DATA_SETTINGS = (*_SPLITS, "eval_datasets")
+
+# These say where and how visibly a job runs. They are no part of what a run means.
+JOB_SETTINGS = (
+    "model task replicas device kernel cache_dir worker_timeout worker_exchange log_verbosity "
+    "log_batch_size tf_log_memory_usage debug_print_layer_output_template "
+    "debug_add_check_numerics_on_output debug_add_check_numerics_ops"
+).split()
+
+# These act on trained weights, so they can change after training.
+INFERENCE_SETTINGS = (
+    *JOB_SETTINGS,
+    *DATA_SETTINGS,
+    *"network max_seqs batch_size max_seq_length mixed_precision".split(),
+    *"calibration abstain_below dynamic_evaluation".split(),
+)

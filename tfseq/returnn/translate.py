@@ -42,7 +42,11 @@ LACKING: dict[str, tuple[Any, str]] = {
         "eval_output_file_per_seq get_model get_network global_norm_tag grad_norm_to_clip_to_zero "
         "gradient_clip_avg_norm maximize_grad_norm max_seq_length_eval min_seq_length "
         "optimizer_epsilon_decay param_variational_noise pretrain seq_drop search_data "
-        "search_output_file train_step max_pad_size".split(),
+        "search_output_file train_step max_pad_size chunk_eval chunking_variance context_window "
+        "default_input eval_use_train_flag extra_updates gradient_clip_global_norm_tag "
+        "inc_seq_length init_new_network_callback init_train_epoch_posthook "
+        "load_ignore_missing_vars min_chunk_size param_dropout reinit_network_each_epoch "
+        "reset_updater_vars_mod_step shuffle_frames_of_nseqs use_last_best_model".split(),
         (None, ""),
     ),
 }
@@ -51,6 +55,11 @@ _SEQUENCE_DATA = ("lmdataset", "hdfdataset", "arrays", "task12axdataset")
 _OFF: tuple[Any, ...] = (None, 0, "0", "", {})
 _LM_KEYS = {"delayed": "data", "data": "classes"}
 _MEASURE = "learning_rate_control_error_measure"
+
+
+def is_returnn_config(values: Values) -> bool:
+    """Whether a config's globals choose RETURNN's back end, as each of RETURNN's own does."""
+    return "use_tensorflow" in values or "backend" in values
 
 
 def translate(values: Values, read: Collection[str], mistakes: Mistakes) -> dict[str, str]:
