@@ -23,6 +23,9 @@ from tfseq.logs import log
 _END = b"\xff"  # Stands for a line end among the words; UTF-8 never has this byte.
 
 _VERSION = 2
+_ENTRY = "[0-9a-f]" * 32
+_OBJECTS = "objects/" + "[0-9a-f]" * 16
+_OWNER_ONLY = 0o700
 
 
 class Entry(NamedTuple):
@@ -65,12 +68,32 @@ Encode = Callable[[Writer], dict[str, Any]]
 
 
 class Cache:
-    """A folder of entries. Deleting it costs only the time to encode again."""
+    """A folder of entries. Deleting it costs only the time to encode again.
+
+    Entries hold whole texts, so only their owner can open them.
+    """
 
     def __init__(self, folder: str | None = None) -> None:
         base = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "tfseq"
         self.folder = Path(folder or base).expanduser()
         self._verified: dict[tuple[str, str], Entry] = {}
+        self._close_to_others()
+
+    def objects_folder(self, run: str | None) -> Path:
+        """Makes and returns the folder for the data that a run was given as Python objects."""
+        name = hashlib.sha256(str(Path(run or "").absolute()).encode()).hexdigest()[:16]
+        folder = self.folder.absolute() / "objects" / name
+        self.folder.mkdir(_OWNER_ONLY, parents=True, exist_ok=True)
+        folder.mkdir(_OWNER_ONLY, parents=True, exist_ok=True)
+        return folder
+
+    def _close_to_others(self) -> None:
+        """Mends entries that are open to others. The folder itself may have other uses."""
+        for pattern in (_ENTRY, _OBJECTS):
+            with contextlib.suppress(OSError):  # It may be another user's, or just pruned.
+                for folder in self.folder.glob(pattern):
+                    if folder.is_dir() and folder.stat().st_mode & ~_OWNER_ONLY & 0o777:
+                        folder.chmod(_OWNER_ONLY)
 
     def get(self, files: Sequence[Path], recipe: Any, encode: Encode, state: Any = None) -> Entry:
         """Returns the entry for `files`. It calls `encode` if that is missing, stale or damaged.
@@ -90,7 +113,7 @@ class Cache:
         with contextlib.suppress(OSError, ValueError):
             return _read(folder, stamp)
         try:
-            self.folder.mkdir(parents=True, exist_ok=True)
+            self.folder.mkdir(_OWNER_ONLY, parents=True, exist_ok=True)
             with open(f"{folder}.lock", "w") as lock:
                 take_lock(lock, self.folder)
                 try:
@@ -113,7 +136,7 @@ class Cache:
 
         An entry is made from another if its recipe holds that one's digest.
         """
-        locks = self.folder.glob("[0-9a-f]" * 32 + ".lock")
+        locks = self.folder.glob(f"{_ENTRY}.lock")
         origins = {lock: _origin(lock.with_suffix("")) for lock in locks}
 
         def is_stale(origin: dict[str, Any]) -> bool:
@@ -161,7 +184,7 @@ def _write(folder: Path, stamp: str, origin: dict[str, Any], encode: Encode) -> 
     partial = folder.with_name(folder.name + PARTIAL)
     for stale in (partial, folder):
         shutil.rmtree(stale, ignore_errors=True)
-    partial.mkdir()
+    partial.mkdir(_OWNER_ONLY)
     try:
         with contextlib.ExitStack() as stack:
             writer = Writer(partial, stack)

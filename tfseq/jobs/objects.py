@@ -1,6 +1,7 @@
 """Lets Python objects stand in for files: they are written to the cache, and read as a file is."""
 
 import contextlib
+import dataclasses
 import filecmp
 import hashlib
 import os
@@ -26,8 +27,7 @@ class Objects:
 
     def __init__(self, settings: Settings) -> None:
         self._settings, self._names = settings, dict[Path, str]()
-        run = hashlib.sha256(str(Path(settings.model or "").absolute()).encode()).hexdigest()[:16]
-        self._folder = Cache(settings.cache_dir).folder.absolute() / "objects" / run
+        self._cache = Cache(settings.cache_dir)
 
     def __enter__(self) -> "Objects":
         return self
@@ -64,7 +64,8 @@ class Objects:
         extra = {key: datasets.pop(key) for key in settings.eval_datasets or () if key in datasets}
         splits = {key: datasets.get(key) for key in ("train", "dev", "test", "eval")}
         values = settings.values() | splits | {"eval_datasets": extra or None}
-        return make_settings(values, classes=settings.own_classes)
+        replaced = make_settings(values, classes=settings.own_classes)
+        return dataclasses.replace(replaced, overrides=settings.overrides)
 
     def source_like(self, source: Source, objects: Any) -> Source:
         """Returns one that reads all of `objects` in the way that `source` reads its own data."""
@@ -77,11 +78,14 @@ class Objects:
 
     def file(self, source: Source, objects: Any, key: str, name: str) -> str:
         """Returns the path of a file with `objects`. Messages call them `name`."""
-        folder, digest = self._folder / key, hashlib.sha256()
+        digest = hashlib.sha256()
         if isinstance(objects, os.PathLike) or (
             isinstance(objects, str) and os.path.exists(objects)
         ):
             raise DataError(name, f"is the path {show(objects)}; give files in the config's `path`")
+        with _writing(self._cache.folder):
+            folder = self._cache.objects_folder(self._settings.model) / key
+            folder.mkdir(exist_ok=True)
         with _writing(folder), tempfile.NamedTemporaryFile(dir=folder, suffix=PARTIAL) as file:
             for line in source.object_lines(objects, name):
                 file.write(line)
@@ -108,7 +112,6 @@ def _source(train: Options, own: Options | None, key: str) -> tuple[Source, Opti
 @contextlib.contextmanager
 def _writing(folder: Path) -> Iterator[None]:
     try:
-        folder.mkdir(parents=True, exist_ok=True)
         yield
     except OSError as error:
         problem = f"cannot write to {folder}: {error.strerror}; choose another folder"
