@@ -26,6 +26,7 @@ class Vocabulary:
         kind: The registered name.
         unit: What one symbol is called: "byte", "piece", "word", "subword", "label", and so on.
         lossless: A text's symbols, joined, are exactly its bytes.
+        follows_data: It lists what the training data has, so other data may extend it.
         symbols: The bytes that each id stands for, unless ids are hashes.
         tokenizer: Splits a text before its tokens are looked up.
         unknown_id: Stands for every token that has no id of its own.
@@ -38,6 +39,7 @@ class Vocabulary:
     kind: ClassVar[str]
     unit: ClassVar[str]
     lossless: ClassVar[bool] = False
+    follows_data: ClassVar[bool] = False
     symbols: list[bytes]
     tokenizer: Tokenizer | None = None
     unknown_id: int | None = None
@@ -79,6 +81,17 @@ class Vocabulary:
         """Returns a hash that differs if any id means something else."""
         meaning = json.dumps({"kind": self.kind, **self.arguments()})
         return hashlib.sha256(meaning.encode()).hexdigest()[:16]
+
+    def extended(self, new: Any) -> "Vocabulary":
+        """Returns the one for training on from here, where the new data alone would give `new`."""
+        return self
+
+    def ids_in(self, old: "Vocabulary") -> np.ndarray:
+        """Returns the id [len(self)] that each of its symbols has in `old`, or else -1."""
+        if old.unit != self.unit:
+            return np.full(len(self), -1)
+        old_ids = dict(zip(old.symbols, itertools.count()))
+        return np.array([old_ids.get(symbol, -1) for symbol in self.symbols], int)
 
     def resources(self) -> list[Any]:
         """Returns the lookup tables that it has used in a graph, which an export must hold."""

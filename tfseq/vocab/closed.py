@@ -15,6 +15,8 @@ from tfseq.logs import log
 from tfseq.structs import Tensor
 from tfseq.vocab.base import VOCABULARIES, Vocabulary
 
+_SAME_TASK = 0.5  # The share of the smaller set of labels that both must have.
+
 
 @VOCABULARIES.register("bytes")
 class ByteVocabulary(Vocabulary):
@@ -81,6 +83,21 @@ class LabelVocabulary(Vocabulary):
 
     def arguments(self) -> dict[str, Any]:
         return {"labels": self.labels}
+
+    def extended(self, new: "LabelVocabulary") -> "LabelVocabulary":
+        """Appends the labels that it lacks, unless `new` is for the most part another set."""
+        is_known = self.lookup(new.symbols) >= 0
+        if is_known.all():
+            return self
+        if is_known.sum() < _SAME_TASK * min(len(self), len(new)):
+            return new
+        added = [label for label, known in zip(new.labels, is_known, strict=True) if not known]
+        return type(new)(**new.arguments() | {"labels": [*self.labels, *added]})
+
+    def ids_in(self, old: Vocabulary) -> np.ndarray:
+        if not isinstance(old, LabelVocabulary):
+            return super().ids_in(old)
+        return old.lookup(self.symbols)
 
     def shown(self, values: np.ndarray) -> str:
         """Floats say for each label whether it applies."""

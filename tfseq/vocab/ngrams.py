@@ -95,6 +95,10 @@ def sides(pairs: Tensor) -> Tensor:
     return tf.strings.split(pairs, PAIR_MARK, 1).values
 
 
+def _packed(numbers: np.ndarray) -> str:
+    return base64.b64encode(numbers.astype("<i4").tobytes()).decode()
+
+
 @VOCABULARIES.register("ngrams")
 class NgramVocabulary(Vocabulary):
     """Numbers the hashes that the training data has. `counts` are the texts that have each.
@@ -110,16 +114,18 @@ class NgramVocabulary(Vocabulary):
 
     kind = "ngrams"
     unit = "n-gram"
+    follows_data = True
     symbols = []
 
     def __init__(
         self, options: dict[str, Any], pairs: bool, texts: int, hashes: str, counts: str
     ) -> None:
-        self._arguments = dict(
+        self._arguments: dict[str, Any] = dict(
             options=options, pairs=pairs, texts=texts, hashes=hashes, counts=counts
         )
         self.options, self.pairs = NgramOptions(**options), pairs
         self._hashes, known = (np.frombuffer(base64.b64decode(x), "<i4") for x in (hashes, counts))
+        self._counts = known
         self._rarity = 1 + np.log((1 + texts) / (1 + np.pad(known, (1, 0)))).astype(np.float32)
 
     @classmethod
@@ -134,8 +140,33 @@ class NgramVocabulary(Vocabulary):
             raise ConfigError(
                 "train.ngrams.min_count", f"{options.min_count} leaves none; lower it"
             )
-        packed = (base64.b64encode(x[kept].astype("<i4").tobytes()).decode() for x in counted)
-        return cls(vars(options), pairs, texts, *packed)
+        return cls(vars(options), pairs, texts, _packed(hashes[kept]), _packed(counts[kept]))
+
+    def extended(self, new: "NgramVocabulary") -> "NgramVocabulary":
+        """Appends the n-grams that it lacks. Those that it has keep their ids and their rarity."""
+        if new.pairs != self.pairs:
+            return new
+        is_added = ~np.isin(new._hashes, self._hashes)
+        if not is_added.any() and new.options == self.options:
+            return self
+        texts = self._arguments["texts"]
+        added_counts = np.ceil(new._counts[is_added] * (texts / new._arguments["texts"]))
+        hashes = np.concatenate([self._hashes, new._hashes[is_added]])
+        counts = np.concatenate([self._counts, added_counts])
+        options = vars(new.options)
+        return NgramVocabulary(options, self.pairs, texts, _packed(hashes), _packed(counts))
+
+    def ids_in(self, old: Vocabulary) -> np.ndarray:
+        if not isinstance(old, NgramVocabulary) or old.pairs != self.pairs:
+            return np.full(len(self), -1)
+        ids = np.full(len(self._hashes), -1)
+        _, here, there = np.intersect1d(self._hashes, old._hashes, return_indices=True)
+        ids[here] = there
+        if not self.pairs:
+            return ids
+        by_side = np.where(ids[:, None] >= 0, 3 * ids[:, None] + np.arange(3), -1)
+        cosines = [len(old) - 2, len(old) - 1]
+        return np.concatenate([by_side.ravel(), cosines])
 
     def __len__(self) -> int:
         return 3 * len(self._hashes) + 2 if self.pairs else len(self._hashes)

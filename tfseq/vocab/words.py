@@ -55,6 +55,7 @@ class WordVocabulary(Vocabulary):
 
     kind = "words"
     unit = "word"
+    follows_data = True
     unknown_id: int
     end_id: int
 
@@ -97,6 +98,19 @@ class WordVocabulary(Vocabulary):
         special = {"unknown": words[self.unknown_id], "end": words[self.end_id]}
         tokenizer = self.tokenizer and self.tokenizer.arguments()
         return {"words": words, **special, "tokenizer": tokenizer}
+
+    def extended(self, new: "WordVocabulary") -> "WordVocabulary":
+        """Appends the words that it lacks, as its own tokenizer splits and spells them."""
+        special = (new.unknown_id, new.end_id)
+        words = [word for number, word in enumerate(new.symbols) if number not in special]
+        if words and self.tokenizer and self.tokenizer != new.tokenizer:
+            words = b" ".join(self.tokenizer.spaced(tf.constant(words)).numpy()).split()
+        symbols = list(dict.fromkeys([*self.symbols, *words]))
+        if len(symbols) == len(self):
+            return self
+        arguments = self.arguments()
+        arguments["words"] = [symbol.decode() for symbol in symbols]
+        return WordVocabulary(**arguments)
 
     def encode(self, texts: Tensor) -> Tensor:
         words = tf.strings.split(self.tokenizer.spaced(texts) if self.tokenizer else texts)
