@@ -1,6 +1,7 @@
 """The Python API. docs/python.md shows it in use."""
 
 import contextlib
+import dataclasses
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -28,7 +29,7 @@ from tfseq.jobs import train as training
 from tfseq.jobs.evaluate import Evaluation
 from tfseq.jobs.experiment import Experiment
 from tfseq.jobs.objects import Objects
-from tfseq.jobs.stored import stored_experiment
+from tfseq.jobs.stored import configured_experiment, stored_experiment
 from tfseq.logs import console_log
 from tfseq.options import Positive, check_options, check_value
 from tfseq.tasks.flags import LanguageModelFlags, TaggerFlags, WholeTextFlags
@@ -92,8 +93,15 @@ def load_run(
         raise ConfigError("checkpoint", f"expected 'best', 'last' or a path, got {checkpoint!r}")
     with _frame():
         if isinstance(run, Config):
-            changed = loader.make_settings(run.values(), _overrides(overrides), run.own_classes)
-            experiment = Experiment(changed)
+            added = _overrides(overrides)
+            earlier = [Override(key, text) for key, text in run.overrides]
+            if run.config_file and added and os.path.exists(run.config_file):
+                changed = loader.load_config(run.config_file, [*earlier, *added], quiet=True)
+            else:
+                changed = loader.make_settings(run.values(), added, run.own_classes)
+                pairs = (*run.overrides, *changed.overrides)
+                changed = dataclasses.replace(changed, overrides=pairs, config_file=run.config_file)
+            experiment = configured_experiment(changed)
         else:
             experiment = stored_experiment(os.path.expanduser(run), _overrides(overrides), "run")
         return Run(experiment, None if checkpoint is None else os.fspath(checkpoint))
@@ -104,6 +112,7 @@ class Run:
 
     def __init__(self, experiment: Experiment, checkpoint: str | None) -> None:
         self._experiment = experiment
+        self._checkpoint = checkpoint
         self._task, self._trained = experiment.trained_task(checkpoint)
         self.step: int = self._trained.step
 
@@ -114,9 +123,8 @@ class Run:
         """
         experiment = self._experiment
         with _frame(), Objects(experiment.settings) as objects:
-            job = Evaluation(
-                experiment, self._task, self._trained, check_value(dynamic, bool, "dynamic")
-            )
+            dynamic = check_value(dynamic, bool, "dynamic")
+            job = Evaluation(experiment, self._task, self._trained, dynamic, None, self._checkpoint)
             if isinstance(data, str | os.PathLike):
                 return job.of_name(os.path.expanduser(data))
             source = objects.source_like(experiment.sources[job.model_key], data)
@@ -198,14 +206,15 @@ def _overrides(given: Mapping[str, Any] | None) -> list[Override]:
     return [Override(key, repr(loader.plain(value, key))) for key, value in (given or {}).items()]
 
 
+# Each stands as words of its own, so that a path such as runs/tfseq-eval is left alone.
 _IN_PYTHON = {
     r"add --config FILE": "call load_config(FILE) before load_run",
     r"--set (\w+)=(\w+)": r"the override {'\1': \2}",
     r"--set ([\w.]+)": r"overrides['\1']",
-    r"--config\b": "path",
-    r"(?<![\w-])--(checkpoint|output|data|dynamic|vectors)\b": r"\1",
+    r"--config": "path",
+    r"--(checkpoint|output|data|dynamic|vectors)": r"\1",
     r"run tfseq-train": "call train",
-    r"tfseq-eval": "evaluate",
+    r"(use|only) tfseq-eval": r"\1 evaluate",
 }
 
 
@@ -218,8 +227,8 @@ def _frame(verbosity: int = 1) -> Iterator[None]:
     except UserError as error:
         for each in (error, *error.others):
             for flag, argument in _IN_PYTHON.items():
-                each.place, each.problem = (
-                    re.sub(flag, argument, x) for x in (each.place, each.problem)
-                )
+                as_words = rf"(?<![^\s(`]){flag}(?![\w/-])"
+                each.place = re.sub(as_words, argument, each.place)
+                each.problem = re.sub(as_words, argument, each.problem)
         error.args = (str(error),)
         raise

@@ -1,6 +1,7 @@
 """Writes files so that a crash leaves either the old content or the new."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,11 +21,15 @@ def naming(path: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def atomic_write(path: Path) -> Iterator[BinaryIO]:
-    """Yields a file that becomes `path` once the block has ended without an error."""
+def atomic_write(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
+    """Yields a file that becomes `path` once the block has ended without an error.
+
+    It is created with `mode`, less the process's umask.
+    """
     partial = path.with_name(f".{os.getpid()}-{abs(hash(path.name))}{PARTIAL}")
     try:
-        with naming(path), open(partial, "wb") as file:
+        opener = functools.partial(os.open, mode=mode)
+        with naming(path), open(partial, "wb", opener=opener) as file:
             yield file
             file.flush()
             os.fsync(file.fileno())

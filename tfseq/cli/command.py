@@ -127,8 +127,8 @@ class ExperimentCommand(Command):
         self._trained = trained
         self.add(flags.DEFINE_string, "config", None, "The Python config file.")
         if trained:
-            about = "A run directory, in place of --config. With both, the config file is run under"
-            self.add(flags.DEFINE_string, "model", None, f"{about} the run's own --set values.")
+            about = "A run directory, in place of --config. Give both if the config defines layers."
+            self.add(flags.DEFINE_string, "model", None, about)
             self.add(flags.DEFINE_string, "checkpoint", None, "best (default), last, or a path.")
         about = "key=value; overrides a setting, and can be repeated. The value is a Python literal"
         about += " or else a string, and dots reach into dicts. `++key value` means the same."
@@ -150,15 +150,18 @@ class ExperimentCommand(Command):
             raise ConfigError("--config", f"{given.config} does not exist; {fix}")
         prepare_command()
         from tfseq.jobs.experiment import Experiment
-        from tfseq.jobs.stored import stored_experiment, trained_overrides
+        from tfseq.jobs.stored import configured_experiment, stored_experiment, trained_overrides
 
         if model:
             overrides.append(Override("model", repr(model)))
         if not given.config:
             return stored_experiment(os.path.expanduser(str(model)), overrides, "--model")
-        if model:
-            overrides = [*trained_overrides(os.path.expanduser(model)), *overrides]
+        inherited = trained_overrides(os.path.expanduser(model)) if model else []
         with Mistakes() as mistakes:
-            settings = load_config(given.config, overrides, mistakes)
+            settings = load_config(given.config, overrides, mistakes, inherited)
             set_verbosity(settings.log_verbosity)
-            return Experiment(settings, join and settings.task == "train" and not mistakes.found)
+            if mistakes.found:
+                return Experiment(settings)  # It adds the other mistakes.
+            if self._trained or settings.task == "eval":
+                return configured_experiment(settings)
+            return Experiment(settings, join)

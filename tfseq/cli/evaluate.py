@@ -20,9 +20,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         experiment = command.experiment()
         from tfseq.jobs.evaluate import Evaluation
 
-        report = Path(given.report) if given.report else None
+        report = Path(given.report).expanduser() if given.report else None
         task, trained = experiment.trained_task(given.checkpoint)
-        job = Evaluation(experiment, task, trained, given.dynamic, report)
+        job = Evaluation(experiment, task, trained, given.dynamic, report, given.checkpoint)
         print(json.dumps(job.of_name(given.data)))
 
     return command.run(action, argv)

@@ -6,13 +6,17 @@ import os
 from pathlib import Path
 from typing import Any
 
+from tfseq.config.script import Override
 from tfseq.data.dataset import Dataset
 from tfseq.errors import ConfigError, UserError
 from tfseq.jobs.experiment import Experiment
+from tfseq.jobs.overlap import log_overlap
+from tfseq.jobs.report_file import check_report_path, write_report
+from tfseq.jobs.stored import trained_overrides
 from tfseq.logs import log
 from tfseq.network.lengths import check_lengths
 from tfseq.runs.summaries import metrics_line
-from tfseq.runs.trained import Trained
+from tfseq.runs.trained import Trained, find_trained
 from tfseq.sources.base import Source
 from tfseq.structs import Metrics
 from tfseq.tasks.base import Task
@@ -29,10 +33,13 @@ class Evaluation:
     trained: Trained
     dynamic: bool = False
     report: Path | None = None  # Where the task's report for people goes.
+    checkpoint: str | None = None  # What the user asked for, if anything.
 
     def __post_init__(self) -> None:
         if self.report and not self.task.reports:
             raise ConfigError("--report", "does not apply to this kind of model; remove it")
+        if self.report:
+            check_report_path(self.report)
         if self.dynamic and not self.task.adapts:
             raise ConfigError("--dynamic", "needs a language model; remove it")
 
@@ -49,43 +56,60 @@ class Evaluation:
                 problem = f"{data!r} is no file and no data key; the keys are {', '.join(sources)}"
                 raise ConfigError(place, problem)
             key, file = self.model_key, os.path.abspath(data)
-            self._warn_of_other_keys(place)
-        else:
-            self.experiment.warn_of_changes(self.experiment.owner(key))
+            self._check_overrides(place)
+        elif key == "dev" and self.trained.refitted and self.experiment.whole:
+            return self._before_refit().of_name(key) | {"before_refit": True}
         return self.of_source(self.experiment.source(key, file), key, file, data)
 
-    def _warn_of_other_keys(self, place: str) -> None:
-        experiment, owner = self.experiment, self.experiment.owner(self.model_key)
-        for name, _ in experiment.settings.overrides:
+    def _check_overrides(self, place: str) -> None:
+        """Refuses a new option of another data key, since a file is read as `model_key` is."""
+        experiment = self.experiment
+        owner = experiment.owner(self.model_key)
+        trained = trained_overrides(str(experiment.run.path)) if experiment.run else []
+        for name, text in experiment.settings.overrides:
             key, _, option = name.removeprefix("eval_datasets.").partition(".")
-            other = key not in ("train", "dev") and experiment.sources.get(key)
+            if key in ("train", "dev") or Override(name, text) in trained:
+                continue
+            other = experiment.sources.get(key)
             if other and option and option not in other.path_options:
-                log.warning(f"{name} does not apply to the file in {place}; set {owner}.{option}")
+                problem = f"does not apply to the file in {place}; set {owner}.{option}"
+                raise ConfigError(f"--set {name}", problem)
+
+    def _before_refit(self) -> "Evaluation":
+        """Returns the evaluation of the last weights that had not been trained on dev."""
+        run, step = self.trained.run, self.trained.before_refit
+        path = run.checkpoint(step) if run and step is not None else None
+        if self.checkpoint not in (None, "best") or path is None or not path.exists():
+            problem = (
+                f"the refit trained on dev after step {step}, so its figures would be too good"
+            )
+            raise ConfigError("--data", f"{problem}; give other data, or see metrics.jsonl")
+        log.info("the refit trained on dev, so dev is scored with the weights of step %d", step)
+        trained = find_trained(str(path), run, "--checkpoint")
+        task = self.experiment.task_with(trained, self.task.vocabularies, for_export=False)
+        return dataclasses.replace(self, task=task, trained=trained)
 
     def of_source(self, source: Source, key: str, file: str, name: str) -> dict[str, Any]:
         """`name` is the result's "split". For the others, see `Experiment.opened`."""
         experiment, task = self.experiment, self.task
-        dataset = experiment.opened(source, key, task.vocabularies, file, self.dynamic)
+        trained_on = self.trained.trained_on()
+        is_dev = key == "dev" and not file
+        omitted = trained_on.merged() if is_dev else None
+        dataset = experiment.opened(source, key, task.vocabularies, file, self.dynamic, omitted)
         check_lengths(task.network, dataset, name)
         for note in task.notes():
             log.warning(note)
-        is_dev = key == "dev" and not file
-        if is_dev and self.trained.refitted and experiment.whole:
-            fix = "metrics.jsonl has those from before the refit"
-            log.warning("dev was trained on, so these figures are too good; %s", fix)
-        metrics = self._dynamic(dataset, is_dev) if self.dynamic else self._static(dataset)
+        metrics = self._dynamic(dataset, is_dev) if self.dynamic else self._static(dataset, source)
+        log_overlap(trained_on, name, dataset)
+        metrics |= trained_on.overlap(dataset.fingerprints())
         label = {"dynamic": self.dynamic} if task.adapts else {}
         return metrics_line(name, self.trained.step, label | metrics)
 
-    def _static(self, dataset: Dataset) -> Metrics:
+    def _static(self, dataset: Dataset, source: Source) -> Metrics:
         steps = Steps(self.task, self.experiment.strategy, self.experiment.settings)
         metrics, scorer = steps.evaluate(dataset)
         if self.report:
-            try:
-                self.report.write_text(scorer.report() + "\n", "utf-8")
-            except OSError as error:
-                problem = f"cannot write {self.report}: {error.strerror}"
-                raise ConfigError("--report", problem) from None
+            write_report(self.report, scorer.report(), self.experiment.files(source))
         return metrics
 
     def _dynamic(self, dataset: Dataset, is_dev: bool) -> Metrics:

@@ -5,21 +5,25 @@ import dataclasses
 import functools
 import re
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
+from tfseq.config.changes import changes
 from tfseq.config.settings import Settings
 from tfseq.data.cache import Cache
 from tfseq.data.dataset import Batching, Dataset, NoData
 from tfseq.errors import ConfigError, DataError, Mistakes, UnknownClass, check_each, show, unknown
-from tfseq.formats.files import absolute
+from tfseq.formats.files import absolute, find_files
 from tfseq.jobs.preview import understood
 from tfseq.kernels.fused import resolve_kernel
 from tfseq.logs import log
 from tfseq.network.graph import check_network, main_loss
 from tfseq.network.model import Network
 from tfseq.network.node import DEFAULT_TARGET
+from tfseq.network.probe import Probes, check_probes, own_classes_of, probe
 from tfseq.options import Size, check_value
 from tfseq.pretrained.model import Pretrained
 from tfseq.registry import own_classes, own_names
@@ -41,6 +45,9 @@ from tfseq.vocab.base import Vocabularies
 
 TrainedTask = tuple[Task, Trained]
 
+# The options of layers that trained weights do not depend on.
+_TRAINING_ONLY = r"\.(\w*dropout\w*|\w+_init|\w+_penalty|L2|trainable|updater_opts|vectors)\b"
+
 
 class Experiment:
     """Checks all settings when it is made, and reads data only when asked to.
@@ -60,7 +67,6 @@ class Experiment:
         self.cache = Cache(settings.cache_dir)
         begun = self.run is not None and self.run.exists() and self.run.checkpoint_steps()
         self._about = self.run.read_task() if self.run and begun else {}
-        self._from_config = bool(begun) and stored is None
         self._edition = self._about.get("edition", 1) if begun else EDITION
         self.pretrained: Pretrained | None = None
         with Mistakes() as mistakes, own_classes(settings.own_classes):
@@ -171,12 +177,14 @@ class Experiment:
         own |= {"pretrained": self.pretrained.record()} if self.pretrained else {}
         return self.sources["train"].description() | own
 
-    def dataset(self, key: str, vocabularies: Vocabularies, file: str = "") -> Dataset:
-        """Opens a data key, or else `file` in the format of that key."""
-        source = self.source(key, file)
+    def dataset(
+        self, key: str, vocabularies: Vocabularies, trained_on: np.ndarray | None = None
+    ) -> Dataset:
+        """Opens a data key. For `trained_on`, see `opened`."""
+        source = self.sources[key]
         if not source.has_data and self.settings.num_steps == 0:
             return NoData()
-        return self.opened(source, key, vocabularies, file)
+        return self.opened(source, key, vocabularies, "", trained_on=trained_on)
 
     def refit_data(self, vocabularies: Vocabularies) -> Dataset | None:
         """Opens the training data with the share that was held out, if the run is to refit."""
@@ -189,16 +197,25 @@ class Experiment:
         return source.with_file(file).in_edition(self._edition) if file else source
 
     def opened(
-        self, source: Source, key: str, vocabularies: Vocabularies, file: str, one_row: bool = False
+        self,
+        source: Source,
+        key: str,
+        vocabularies: Vocabularies,
+        file: str,
+        one_row: bool = False,
+        trained_on: np.ndarray | None = None,
     ) -> Dataset:
-        """`file` is what messages call data that stands in for a key's own."""
+        """`file` is what messages call data that stands in for a key's own.
+
+        A share that is held out omits the examples with the sorted fingerprints `trained_on`.
+        """
         if not source.has_data:
             fix = "name the data, or train with num_steps=0 to take the model as it is"
             raise ConfigError(f"{key}.path", f"is missing; {fix}")
         for name, units in source.units.items():
             if (unit := vocabularies[name].unit) not in units:
                 raise ConfigError(f"{key}.class", f"reads {units[0]}s, but the model has {unit}s")
-        batching = dataclasses.replace(self._batching(key), one_row=one_row)
+        batching = dataclasses.replace(self._batching(key), one_row=one_row, trained_on=trained_on)
         if file or one_row:
             batching = dataclasses.replace(batching, training=False, max_length=None)
         with self._naming_settings(key):
@@ -225,6 +242,16 @@ class Experiment:
             parent = "eval_datasets." * (owner in (self.settings.eval_datasets or ()))
             error.problem += f" (the setting is {parent}{owner}.{names[0]})" if names else ""
             raise
+
+    def files(self, source: Source) -> Iterator[Path]:
+        """Yields the files that a source reads. Its reader reports those that are missing."""
+        for option in source.path_options:
+            parent, _, name = option.rpartition(".")
+            holder = source.options.get(parent) if parent else source.options
+            patterns = (holder or {}).get(name) or []
+            for pattern in [patterns] if isinstance(patterns, str) else patterns:
+                with contextlib.suppress(DataError, OSError):
+                    yield from find_files(str(pattern))
 
     def task(self, vocabularies: Vocabularies, for_export: bool = False) -> Task:
         """Builds the network with fresh weights. Exports compute in float32 with stock ops."""
@@ -267,19 +294,32 @@ class Experiment:
             vocabularies = own or self.vocabularies()
         trained.check_vocabularies(vocabularies, trained.vocabulary_digests or ())
         log.info("weights: %s", trained.origin)
-        self.warn_of_changes("network")
-        return self.task_with(trained, vocabularies, for_export), trained
+        self._check_network(trained)
+        task = self.task_with(trained, vocabularies, for_export)
+        if trained.probes:
+            check_probes(dict(trained.probes), self.probes(task), task.network, trained.origin)
+        return task, trained
 
-    def warn_of_changes(self, name: str) -> None:
-        """Says where the config's setting `name` is not the run's, unless an override asks so."""
-        if not (self._from_config and self.run and self.run.has_settings()):
+    def probes(self, task: Task) -> Probes:
+        """Measures the user's own classes in the network of `task`."""
+        network = task.network
+        if not any(own_classes_of(network, node) for node in network.nodes):
+            return {}
+        if self.settings.mixed_precision:
+            network = self.task(task.vocabularies, for_export=True).network
+        return probe(network)
+
+    def _check_network(self, trained: Trained) -> None:
+        """Refuses the weights of another run, if they were trained in another network."""
+        is_own = self.run and trained.run and trained.run.path.resolve() == self.run.path.resolve()
+        if is_own or trained.network is None:
             return
-        asked = tuple(f"{key}." for key, _ in self.settings.overrides)
-        then, now = self.run.read_settings().get(name), self.settings.values().get(name)
-        for key, old, new in _changes(name, then, now):
-            if not f"{key}.".startswith(asked):
-                fix = "override it with that value, unless you mean the change"
-                log.warning(f"{key} is {show(new)}, but training had {show(old)}; {fix}")
+        overridden = tuple(f"{key}." for key, _ in self.settings.overrides)
+        for change in changes(trained.network, self.settings.network, "network"):
+            if f"{change.key}.".startswith(overridden) or re.search(_TRAINING_ONLY, change.key):
+                continue
+            problem = f"is {show(change.new)}, but {show(change.old)} for {trained.origin}"
+            raise ConfigError(change.key, f"{problem}; open those weights in their own run")
 
     def task_with(self, trained: Trained, vocabularies: Vocabularies, for_export: bool) -> Task:
         """Builds the task with exactly these weights."""
@@ -337,14 +377,6 @@ class Experiment:
             order=settings.batching,
             seed=derive_seed(settings.random_seed, "order"),
         )
-
-
-def _changes(key: str, old: Any, new: Any) -> Iterator[tuple[str, Any, Any]]:
-    if isinstance(old, dict) and isinstance(new, dict):
-        for name in old | new:
-            yield from _changes(f"{key}.{name}", old.get(name), new.get(name))
-    elif old != new:
-        yield key, old, new
 
 
 def _declared_sizes(settings: Settings, fields: Mapping[str, Field]) -> dict[str, int]:

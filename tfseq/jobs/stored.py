@@ -1,19 +1,34 @@
 """Opens a run with the settings that it was trained with."""
 
-from collections.abc import Sequence
+import copy
+import dataclasses
+import glob
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from tfseq.config.loader import make_settings
+from tfseq.config.changes import changes
+from tfseq.config.loader import load_config, make_settings
 from tfseq.config.script import Override
-from tfseq.errors import ConfigError, UnknownClass
+from tfseq.config.settings import DATA_SETTINGS, INFERENCE_SETTINGS, JOB_SETTINGS, NAMES, Settings
+from tfseq.errors import ConfigError, UnknownClass, show
 from tfseq.jobs.experiment import Experiment, needs_config
+from tfseq.logs import log
+from tfseq.registry import own_classes
 from tfseq.runs.directory import RunDirectory
+from tfseq.sources.base import SOURCES
+
+Values = dict[str, Any]
 
 # The run may have been trained on a machine with other devices, or with a compiler.
 _THIS_MACHINE = {"replicas": None, "device": None, "kernel": "auto", "cache_dir": None}
 
+# Training does not read these, so they are the config's to say.
+_FROM_CONFIG = (*JOB_SETTINGS, "dynamic_evaluation")
+
 
 def stored_experiment(model: str, overrides: Sequence[Override], place: str) -> Experiment:
-    """`place` is the flag or argument that `model` came from."""
+    """Opens a run directory alone. `place` is the flag or argument that `model` came from."""
     run = RunDirectory(model)
     if not run.exists():
         if any(run.path.glob("saved_model.pb")) or any(run.path.glob("*/saved_model.pb")):
@@ -21,17 +36,130 @@ def stored_experiment(model: str, overrides: Sequence[Override], place: str) -> 
         raise ConfigError(place, f"{model} is not a run directory; check the path")
     if not run.has_settings() and not run.checkpoint_steps():
         raise ConfigError(place, f"{model} holds no model, since its training failed; train it")
-    values, stored = {**run.read_settings(), **_THIS_MACHINE, "model": model}, run.read_task()
+    values = {**run.read_settings(), **_THIS_MACHINE, "model": model}
+    about = run.read_task()
     # A built-in class must not take the place of the user's own with that name.
-    classes = dict.fromkeys(stored.get("own_classes", ()))
+    classes = dict.fromkeys(about.get("own_classes", ()))
     try:
-        return Experiment(make_settings(values, overrides, classes), stored=stored)
+        experiment = Experiment(make_settings(values, overrides, classes), stored=about)
     except UnknownClass as error:
         raise needs_config(error) from None
+    _check_overrides(experiment.settings, run, experiment)
+    return experiment
+
+
+def configured_experiment(settings: Settings) -> Experiment:
+    """Opens the run of a config, for evaluation, prediction or export.
+
+    Once the run has a checkpoint, its own settings hold. The config gives the code of the user's
+    classes, further data to evaluate, and the meaning of the overrides.
+    """
+    run = RunDirectory(settings.model) if settings.model else None
+    if run is None or not run.exists() or not run.checkpoint_steps():
+        return Experiment(settings)
+    as_trained, as_asked = _run_again(settings, trained_overrides(str(run.path)))
+    stored = make_settings(run.read_settings())
+
+    values = stored.values() | {name: getattr(as_asked, name) for name in _FROM_CONFIG}
+    values = copy.deepcopy(values | {"model": settings.model})
+    with own_classes(as_asked.own_classes):
+        _take_data(values, as_trained, stored)
+    wanted = as_asked.values()
+    paths = [change.path for change in changes(as_trained.values(), wanted)]
+    paths += [tuple(key.split(".")) for key, _ in settings.overrides]
+    for path in paths:
+        if path[0] in INFERENCE_SETTINGS and path[0] not in _FROM_CONFIG:
+            _take(values, wanted, path)
+
+    merged = make_settings(values, classes=as_asked.own_classes)
+    experiment = Experiment(dataclasses.replace(merged, overrides=settings.overrides))
+    _check_overrides(as_asked, run, experiment)
+    log.info("settings: those of %s, with the overrides", run.path)
+    return experiment
 
 
 def trained_overrides(model: str) -> list[Override]:
     """Returns those with which the run's config file gave the run's settings."""
     run = RunDirectory(model)
     pairs = run.read_task().get("overrides", ()) if run.exists() else ()
-    return [Override(key, text) for key, text in pairs if key not in (*_THIS_MACHINE, "task")]
+    return [Override(key, text) for key, text in pairs if key not in JOB_SETTINGS]
+
+
+def _run_again(settings: Settings, trained: Sequence[Override]) -> tuple[Settings, Settings]:
+    """Returns the config under the overrides of training, and under the present ones on top."""
+    path = settings.config_file
+    if path is None or not os.path.exists(path):
+        return settings, settings
+    asked = [Override(key, text) for key, text in settings.overrides]
+    job = [override for override in asked if override.key in JOB_SETTINGS]
+    as_trained = load_config(path, inherited=[*trained, *job], quiet=True)
+    if set(asked) <= {*trained, *job}:
+        return as_trained, as_trained
+    return as_trained, load_config(path, inherited=[*trained, *asked], quiet=True)
+
+
+def _take(values: Values, wanted: Mapping[str, Any], path: Sequence[str]) -> None:
+    """Copies the value at `path` from `wanted`, or removes it if that has none."""
+    key, *rest = path
+    if rest and isinstance(values.get(key), dict) and isinstance(wanted.get(key), dict):
+        _take(values[key], wanted[key], rest)
+    elif key in wanted:
+        values[key] = copy.deepcopy(wanted[key])
+    else:
+        values.pop(key, None)
+
+
+def _take_data(values: Values, config: Settings, stored: Settings) -> None:
+    """Takes the config's data sets for evaluation, and its paths where the run's files are gone."""
+    trained_sets = stored.datasets()
+    training_paths = _paths(config.train)
+    for key, options in config.datasets().items():
+        place = ("eval_datasets", key) if key in (config.eval_datasets or ()) else (key,)
+        paths = _paths(options)
+        is_separate = key != "train" and bool(paths) and paths != training_paths
+        is_new = key not in ("train", *stored.held_out()) and key != "dev"
+        if is_new or (is_separate and all(map(_exists, paths.values()))):
+            _take(values, config.values(), place)
+            continue
+        for option, path in _paths(trained_sets.get(key, {})).items():
+            if not _exists(path) and option in paths and _exists(paths[option]):
+                _take(values, config.values(), (*place, option))
+
+
+def _paths(options: Mapping[str, Any]) -> Values:
+    """Returns the options of a data dict that name files."""
+    if "class" not in options:
+        return {}
+    try:
+        source = SOURCES.get(options["class"], "class")
+    except ConfigError:  # The experiment reports it.
+        return {}
+    return {name: options[name] for name in source.path_options if options.get(name)}
+
+
+def _exists(path: Any) -> bool:
+    if isinstance(path, list):
+        return all(map(_exists, path))
+    path = os.path.expanduser(str(path))
+    return os.path.exists(path) or bool(glob.glob(path, recursive=True))
+
+
+def _check_overrides(asked: Settings, run: RunDirectory, experiment: Experiment) -> None:
+    """Refuses an override that only training would read, unless training had it too."""
+    trained = trained_overrides(str(run.path))
+    differences = list(changes(make_settings(run.read_settings()).values(), asked.values()))
+    shaping = [f"train.{name}" for name in experiment.sources["train"].training_options]
+    for key, text in experiment.settings.overrides:
+        name, *options = key.split(".")
+        if Override(key, text) in trained or name not in NAMES:
+            continue
+        if name in DATA_SETTINGS and ".".join([name, *options[:1]]) not in shaping:
+            continue
+        if name in INFERENCE_SETTINGS and name not in DATA_SETTINGS:
+            continue
+        if name == "load" and asked.task == "eval":  # It names the weights to score.
+            continue
+        for change in differences:
+            if f"{change.key}.".startswith(f"{key}.") or key.startswith(f"{change.key}."):
+                problem = f"acts only in training, which had {show(change.old)}"
+                raise ConfigError(f"--set {key}", f"{problem}; remove it, or train a new `model`")

@@ -9,16 +9,20 @@ import keras
 import tensorflow as tf
 
 from tfseq import __version__
+from tfseq.config.loader import make_settings
 from tfseq.config.settings import Settings
-from tfseq.data.dataset import Dataset
-from tfseq.errors import ConfigError
+from tfseq.config.unused import idle_errors
+from tfseq.errors import ConfigError, Mistakes
 from tfseq.formats.vectors import read_vectors
 from tfseq.jobs.experiment import Experiment
 from tfseq.jobs.pretrained import start_from
+from tfseq.jobs.rerun import RunDefinition, check_beginning
+from tfseq.jobs.training_data import TrainingData, open_data, quoted_files
 from tfseq.kernels.native import thread_limit
 from tfseq.logs import log, log_file
 from tfseq.network.lengths import check_lengths
 from tfseq.network.model import layer_table
+from tfseq.network.probe import check_probes
 from tfseq.registry import own_classes
 from tfseq.returnn.checkpoints import latest_prefix
 from tfseq.runs.checkpoint import read_latest
@@ -28,9 +32,9 @@ from tfseq.training.callbacks import Callback, make_callbacks
 from tfseq.training.cluster import Workers
 from tfseq.training.distribute import check_device
 from tfseq.training.loop import Loop
-from tfseq.training.origin import check_identity, identity, report_vocabulary, transfer
+from tfseq.training.origin import check_identity, identity
 from tfseq.training.trainer import Trainer
-from tfseq.vocab.base import Vocabularies
+from tfseq.training.transfer import transfer
 
 # Workers may differ in these. Their data is compared by content.
 _PER_MACHINE = (
@@ -41,57 +45,108 @@ _PER_MACHINE = (
 
 def train(experiment: Experiment, callbacks: Sequence[Callback] = ()) -> None:
     """Trains to the end of the run, from the run directory's last checkpoint if it has one."""
-    settings, workers = experiment.settings, Workers(experiment.strategy)
+    settings = experiment.settings
+    workers = Workers(experiment.strategy)
     check_device(settings, training=True)
-    run = experiment.run if workers.is_chief else None  # The others only read.
-    own = [*_callbacks(settings), *((callback, None) for callback in callbacks)]
+    listeners = [*_callbacks(settings), *((callback, None) for callback in callbacks)]
+    run = experiment.run
+    if not workers.is_chief:  # The others only read.
+        run = None
+        listeners = []
+    _check_start(experiment)
     with contextlib.ExitStack() as stack:
         stack.enter_context(workers.watched())
         if run:
-            stack.enter_context(run.claim())
+            stack.enter_context(run.claim(quoted_files(experiment)))
             stack.enter_context(log_file(run.log))
         elif not experiment.run:
             log.warning("`model` is not set, so nothing will be saved")
         checkpoint = read_latest(experiment.run) if experiment.run else None
+        has_begun = bool(experiment.run and experiment.run.has_settings())
+        stored = None
+        if checkpoint and experiment.run and has_begun:
+            stored = make_settings(experiment.run.read_settings())
         loaded = _loaded(settings) if not checkpoint else None
-        vocabularies, datasets = _open_data(experiment, loaded, bool(checkpoint))
-        record = identity(settings, vocabularies, datasets, _arithmetic(experiment))
+        data = open_data(experiment, loaded, checkpoint)
+
+        record = identity(settings, data.vocabularies, data.datasets, _arithmetic(experiment))
         if checkpoint:
             check_identity(checkpoint.record["identity"], record, checkpoint.path.parents[1])
+            record["load"] = record["load"] or checkpoint.record["identity"].get("load")
+        if stored:
+            check_beginning(stored, settings, experiment.sources["train"].training_options)
         shared = {k: v for k, v in settings.values().items() if k not in _PER_MACHINE}
-        facts = {"settings": shared, "data": [record["vocabularies"], record["data"]]}
-        workers.check_same(
-            facts | {"last checkpoint": checkpoint and checkpoint.record["progress"]}
-        )
-        task = _build(experiment, vocabularies, datasets, loaded, bool(checkpoint))
-        whole = experiment.refit_data(vocabularies)
-        if settings.refit and not whole:
-            log.info("refit has no effect, since no share of the training data is held out")
-        trainer = Trainer(task, datasets.pop("train"), experiment.strategy, settings, whole)
+        facts: dict[str, Any] = {
+            "settings": shared,
+            "data": [record["vocabularies"], record["data"]],
+        }
+        facts["last checkpoint"] = checkpoint and checkpoint.record["progress"]
+        workers.check_same(facts)
+
+        task = _build(experiment, data, loaded, bool(checkpoint))
+        record["probes"] = experiment.probes(task)
+        trainer = Trainer(task, data.datasets["train"], experiment.strategy, settings, data.whole)
         if checkpoint:
+            saved_probes = checkpoint.record["identity"].get("probes", {})
+            check_probes(saved_probes, record["probes"], task.network, checkpoint.path)
             trainer.restore(checkpoint)
             log.info("resuming from step %d", trainer.progress.step)
         else:
-            trainer.rates.import_rate_file()
-            if run and not settings.load and (prefix := latest_prefix(run.path)):
-                log.warning("starting afresh; to go on from RETURNN's weights, set load=%s", prefix)
+            trainer.rates.import_rate_file(has_begun or not workers.is_chief)
+
+        definition = RunDefinition(experiment, run, stored, trainer, data.trained_on)
         if run:
-            run.write_vocabularies(vocabularies)
-            run.write_task(experiment.description())
-            if not checkpoint:  # Later settings are stored only once an update is to use them.
-                run.write_settings(settings)
+            run.write_vocabularies(data.vocabularies)
+            if not stored:
+                definition.store()
             log.info("run directory: %s", run.path)
-        own *= workers.is_chief
-        Loop(trainer, datasets, settings, workers, run, record, own, experiment.run).train()
+        loop = Loop(
+            trainer=trainer,
+            held_out=data.held_out(),
+            settings=settings,
+            workers=workers,
+            run=run,
+            identity=record,
+            callbacks=listeners,
+            definition=definition,
+            trained_on=data.trained_on,
+            kept=experiment.run,
+        )
+        loop.train()
 
 
 def dry_run(experiment: Experiment) -> str:
     """Checks the data and builds the network; returns the table of layers. Writes no run."""
     check_device(experiment.settings, training=False)
     _callbacks(experiment.settings)
+    _check_overrides(experiment)
     loaded = _loaded(experiment.settings)
-    vocabularies, datasets = _open_data(experiment, loaded, resuming=False)
-    return layer_table(_build(experiment, vocabularies, datasets, loaded, resuming=False).network)
+    data = open_data(experiment, loaded, None)
+    return layer_table(_build(experiment, data, loaded, resuming=False).network)
+
+
+def _check_start(experiment: Experiment) -> None:
+    """Refuses what would do nothing, or would pass over RETURNN's weights."""
+    _check_overrides(experiment)
+    run = experiment.run
+    if run is None or experiment.settings.load or run.checkpoint_steps():
+        return
+    if prefix := latest_prefix(run.path):
+        fix = f"to go on from them, set load={prefix}; to start afresh, choose another `model`"
+        raise ConfigError("model", f"RETURNN has saved weights under this name; {fix}")
+
+
+def _check_overrides(experiment: Experiment) -> None:
+    """Refuses the overrides that this task and its data leave nothing to do."""
+    settings = experiment.settings
+    reasons = {}
+    if not experiment.whole:
+        reasons["refit"] = "no share of the training data is held out"
+    if not experiment.task_class.adapts:
+        reasons["dynamic_evaluation"] = "this is no language model"
+    overridden = [key.partition(".")[0] for key, _ in settings.overrides]
+    with Mistakes() as mistakes:
+        mistakes.add(*idle_errors(reasons, settings, overridden))
 
 
 def _callbacks(settings: Settings) -> list[tuple[Callback, Any]]:
@@ -115,46 +170,28 @@ def _device_type(experiment: Experiment) -> str:
     return tf.DeviceSpec.from_string(experiment.strategy.extended.worker_devices[0]).device_type
 
 
-def _open_data(
-    experiment: Experiment, loaded: Trained | None, resuming: bool
-) -> tuple[Vocabularies, dict[str, Dataset]]:
-    settings, run = experiment.settings, experiment.run
-    if resuming and run and (settings.load or settings.pretrained):
-        vocabularies = run.read_vocabularies()
-    else:
-        vocabularies = experiment.vocabularies(loaded.vocabularies if loaded else None)
-    if loaded:
-        report_vocabulary(loaded, vocabularies)
-    keys = ["train", *settings.held_out()]
-    return vocabularies, {key: experiment.dataset(key, vocabularies) for key in keys}
-
-
 def _build(
-    experiment: Experiment,
-    vocabularies: Vocabularies,
-    datasets: dict[str, Dataset],
-    loaded: Trained | None,
-    resuming: bool,
+    experiment: Experiment, data: TrainingData, loaded: Trained | None, resuming: bool
 ) -> Task:
     """Returns the task with its starting weights, and describes it in the log."""
-    settings, task = experiment.settings, experiment.task(vocabularies)
-    for key, dataset in datasets.items():
+    settings = experiment.settings
+    vocabularies = data.vocabularies
+    task = experiment.task(vocabularies)
+    for key, dataset in data.datasets.items():
         check_lengths(task.network, dataset, key)
-    taken = set[str]()
     if experiment.pretrained and not resuming:
         labels = experiment.pretrained_vocabularies.get("classes")
         same = labels is not None and labels.digest() == vocabularies["classes"].digest()
-        taken = start_from(experiment.pretrained, task, same)
-    taken.update(transfer(loaded, task) if loaded else ())
+        start_from(experiment.pretrained, task, same)
     for node, key, table in task.network.embeddings():
         if node.common.vectors and not (key in vocabularies and vocabularies[key].symbols):
             raise ConfigError(f"{node.path}.vectors", f"needs words, but {key!r} holds numbers")
-        if node.common.vectors and f"{node.name}/W" in taken:
-            log.warning("%s.vectors has no effect: `load` gives the weights", node.path)
-        elif node.common.vectors and not resuming:
+        if node.common.vectors and not resuming:
             rows = table.numpy()
             read_vectors(Path(node.common.vectors).expanduser(), vocabularies[key].symbols, rows)
             table.assign(rows)
+    if loaded:  # After the vectors, which then remain for the new words.
+        transfer(loaded, task)
     frozen = [x for x in task.network.nodes if not x.common.trainable and not x.common.vectors]
     if frozen and not settings.load and not settings.pretrained:
         names = ", ".join(node.name for node in frozen)

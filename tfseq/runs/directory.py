@@ -5,7 +5,7 @@ import errno
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,8 @@ from tfseq.atomic import PARTIAL, atomic_write
 from tfseq.config.settings import Settings
 from tfseq.errors import ConfigError, DataError
 from tfseq.locks import take_lock
+from tfseq.runs.privacy import withheld_rights, withhold
+from tfseq.runs.trained_on import TrainedOn
 from tfseq.vocab.base import Vocabularies, Vocabulary
 
 _CAUSES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS, errno.EIO)
@@ -22,7 +24,10 @@ _CAUSES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS, e
 FORMAT_VERSION = 1
 
 _CHECKPOINT = re.compile(r"step-(\d+)\.npz")
-_OWN_NAMES = ("config.json", "task.json", "vocabularies.json", "metrics.jsonl", "train.log")
+_OWN_NAMES = (
+    "config.json task.json vocabularies.json trained_on.npz metrics.jsonl train.log "
+    "checkpoints tensorboard"
+).split()
 
 
 def check_format(version: object, path: Path) -> None:
@@ -41,6 +46,8 @@ class RunDirectory:
         self.log = self.path / "train.log"
         self.tensorboard = self.path / "tensorboard"
         self._marker = self.path / "tfseq.json"
+        self._trained_on = self.path / "trained_on.npz"
+        self._withheld = 0  # The mode bits that no file of the run may have.
 
     def exists(self) -> bool:
         """Whether tfseq has started a run here."""
@@ -50,10 +57,13 @@ class RunDirectory:
         return True
 
     @contextlib.contextmanager
-    def claim(self) -> Iterator[None]:
-        """Creates the run, and keeps other trainers out. The lock dies with the process."""
+    def claim(self, data: Iterable[Path] = ()) -> Iterator[None]:
+        """Creates the run, and keeps other trainers out. The lock dies with the process.
+
+        The run quotes the files of its `data`, so it becomes no more readable than those.
+        """
         if not self.exists():
-            for name in (*_OWN_NAMES, "checkpoints", self.tensorboard.name):
+            for name in _OWN_NAMES:
                 if (self.path / name).exists():
                     problem = f"{self.path} holds a {name} that tfseq did not write"
                     raise ConfigError("model", f"{problem}; choose another folder")
@@ -70,11 +80,35 @@ class RunDirectory:
                 problem = f"another process is training in {self.path}; wait, or choose another"
                 raise ConfigError("model", problem) from None
             self._write(self._marker, {"format_version": FORMAT_VERSION})
-            (self.path / "checkpoints").mkdir(exist_ok=True)
+            self._make_private(withheld_rights(data, self.path))
             for leftover in self.path.rglob(f".*{PARTIAL}"):
                 if leftover.is_file():
                     leftover.unlink()
             yield
+
+    def _make_private(self, withheld: int) -> None:
+        """Makes the run's folders and logs, and takes the `withheld` rights from its parts."""
+        self._withheld = withheld
+        for folder in (self.path / "checkpoints", self.tensorboard):
+            folder.mkdir(0o777 & ~withheld, exist_ok=True)
+        for file in (self.metrics, self.log):
+            file.touch(0o666 & ~withheld)
+        has_other_files = False
+        for path in self.path.iterdir():
+            if path.name in _OWN_NAMES or path == self._marker:
+                withhold(path, withheld)
+            elif path.name != ".lock":
+                has_other_files = True
+        if not has_other_files and self.path.stat().st_uid == os.geteuid():
+            withhold(self.path, withheld)
+
+    def write_trained_on(self, trained_on: TrainedOn) -> None:
+        with atomic_write(self._trained_on, 0o666 & ~self._withheld) as file:
+            trained_on.write(file)
+
+    def read_trained_on(self) -> TrainedOn | None:
+        """Returns None for a run that has no such record."""
+        return TrainedOn.read(self._trained_on) if self._trained_on.exists() else None
 
     def write_settings(self, settings: Settings) -> None:
         self._write(self.path / "config.json", settings.values(), indent=2)
@@ -119,7 +153,7 @@ class RunDirectory:
         return sorted(step for step, name in steps if self.checkpoint(step).name == name)
 
     def _write(self, path: Path, data: Any, indent: int | None = None) -> None:
-        with atomic_write(path) as file:
+        with atomic_write(path, 0o666 & ~self._withheld) as file:
             file.write(json.dumps(data, indent=indent).encode() + b"\n")
 
     def _read(self, path: Path) -> dict[str, Any]:

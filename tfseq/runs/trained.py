@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tfseq.errors import ConfigError, DataError
-from tfseq.logs import log
 from tfseq.returnn.checkpoints import find_prefix, latest_prefix, read_weights
-from tfseq.runs.checkpoint import Checkpoint, DamagedCheckpoint, read_checkpoint, read_latest
+from tfseq.runs.checkpoint import Checkpoint, DamagedCheckpoint, read_checkpoint
 from tfseq.runs.directory import RunDirectory
+from tfseq.runs.trained_on import TrainedOn
 from tfseq.vocab.base import Vocabularies, Vocabulary
 
 _GROUPS = ("weights", "averaged")
@@ -23,7 +23,20 @@ class Trained(NamedTuple):
     vocabularies: Vocabularies | None = None
     vocabulary_digests: dict[str, str] | None = None
     fitted: Mapping[str, Any] = {}  # What the task chose on dev.
-    refitted: bool = False  # Whether dev was among its training data.
+    run: RunDirectory | None = None  # The one that the checkpoint lies in.
+    network: Mapping[str, Any] | None = None  # The dict that the weights were trained in.
+    probes: Mapping[str, Any] = {}  # What the user's own classes computed.
+    before_refit: int | None = None  # The step that the refit went on from.
+
+    @property
+    def refitted(self) -> bool:
+        """Whether the held-out share was among its training data."""
+        return self.before_refit is not None
+
+    def trained_on(self) -> TrainedOn:
+        """Returns the examples behind these weights, as far as their run has recorded them."""
+        recorded = self.run.read_trained_on() if self.run else None
+        return (recorded or TrainedOn()).until(self.step, self.refitted)
 
     def check_vocabularies(self, found: Mapping[str, Vocabulary], keys: Iterable[str]) -> None:
         """Refuses other vocabularies for `keys` than those that the weights were trained with."""
@@ -50,23 +63,36 @@ def find_trained(which: str, run: RunDirectory | None, place: str) -> Trained:
         run, which = RunDirectory(path), "best"
     if run is None:
         raise ConfigError("model", "is not set; name the run directory, or use --checkpoint")
-    # A trainer may prune the chosen file just before it is opened; then there is a newer one.
-    for attempts_left in (2, 1, 0):
-        latest = read_latest(run, _GROUPS if which == "last" else ()) if run.exists() else None
-        if latest is None and (prefix := latest_prefix(run.path)):
+    try:
+        return _of_run(run, which, place)
+    except DamagedCheckpoint:  # A trainer may have pruned the file just now, for a newer one.
+        pass
+    try:
+        return _of_run(run, which, place)
+    except DamagedCheckpoint as error:
+        problem = f"the {which} checkpoint, {error.place}, is damaged or gone"
+        raise ConfigError(place, f"{problem}; restore it, or name another one") from None
+
+
+def _of_run(run: RunDirectory, which: str, place: str) -> Trained:
+    steps = run.checkpoint_steps() if run.exists() else []
+    if not steps:
+        if prefix := latest_prefix(run.path):
             return Trained(prefix, *read_weights(prefix))
-        if latest is None:
-            raise ConfigError("model", f"{run.path} has no checkpoint; run tfseq-train first")
-        if which == "last":
-            return _trained(latest)
-        progress = latest.record["progress"]
-        best = run.checkpoint((progress["best_steps"] or [progress["step"]])[-1])
+        raise ConfigError("model", f"{run.path} has no checkpoint; run tfseq-train first")
+    step = steps[-1]
+    if which == "best":
         try:
-            return _trained(read_checkpoint(best, _GROUPS))
-        except DamagedCheckpoint:
-            if not attempts_left:
-                log.warning("the best checkpoint, %s, is damaged or gone; using the last", best)
-    return find_trained("last", run, place)
+            progress = read_checkpoint(run.checkpoint(step), ()).record["progress"]
+        except DamagedCheckpoint as error:
+            if run.checkpoint_steps()[-1] > step:  # A trainer has saved, and pruned it.
+                return _of_run(run, which, place)
+            problem = f"the last checkpoint, {error.place}, is damaged, and it says which is best"
+            fix = "run the training command again to mend it, or name another one"
+            raise ConfigError(place, f"{problem}; {fix}") from None
+        if progress["best_steps"]:
+            step = progress["best_steps"][-1]
+    return _trained(read_checkpoint(run.checkpoint(step), _GROUPS))
 
 
 def _trained(checkpoint: Checkpoint) -> Trained:
@@ -80,5 +106,20 @@ def _trained(checkpoint: Checkpoint) -> Trained:
         ):
             problem = f"{key!r} is damaged, or not that of {checkpoint.path.name}"
             raise DataError(home.path / "vocabularies.json", f"{problem}; restore the file")
-    fitted, refitted = record.get("fitted", {}), bool(record["progress"].get("refit"))
-    return Trained(checkpoint.path, weights, step, vocabularies, digests, fitted, refitted)
+    progress = record["progress"]
+    before_refit = None
+    if progress.get("refit"):
+        began = progress["refit"][0]
+        before_refit = max([x for x in progress["best_steps"] if x <= began], default=began)
+    return Trained(
+        origin=checkpoint.path,
+        weights=weights,
+        step=step,
+        vocabularies=vocabularies,
+        vocabulary_digests=digests,
+        fitted=record.get("fitted", {}),
+        run=home if vocabularies is not None else None,
+        network=record["identity"]["network"],
+        probes=record["identity"].get("probes", {}),
+        before_refit=before_refit,
+    )

@@ -2,10 +2,11 @@
 
 import dataclasses
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import keras
 import numpy as np
 
 from tfseq.errors import ConfigError, errors_at
@@ -73,7 +74,10 @@ class Callback:
         """Takes this update's training metrics, or none if it was skipped."""
 
     def after_evaluation(self, run: RunView, metrics: dict[str, Metrics]) -> None:
-        """Takes the metrics of each held-out data set, by key. A save follows."""
+        """Takes the metrics of each held-out data set, by key. A save follows.
+
+        It is not called during a refit, which has no dev set.
+        """
 
     def state(self) -> dict[str, Any]:
         """Returns JSON data for the checkpoint."""
@@ -109,8 +113,7 @@ class Callbacks:
             name = type(callback).__name__
             name += "'" * sum(type(other).__name__ == name for other, _ in self._all.values())
             self._all[name] = callback, options
-            for method in (x for x in dir(callback) if x.startswith("on_")):
-                log.warning(f"{name}.{method} is never called; see after_update, after_evaluation")
+            _check_methods(callback)
             if record := run.trainer.progress.callbacks.get(name):
                 callback.restore(record["state"])
                 if record["stopped"] and record["options"] == options:
@@ -121,8 +124,10 @@ class Callbacks:
     def stopped(self) -> bool:
         return bool(self._stopped)
 
-    def call(self, method: str, *arguments: Any) -> None:
+    def call(self, method: str, *arguments: Any, only: Collection[Callback] | None = None) -> None:
         for name, (callback, _) in self._all.items():
+            if only is not None and callback not in only:
+                continue
             self._run.stopping = False
             getattr(callback, method)(self._run, *arguments)
             if self._run.stopping:
@@ -139,6 +144,14 @@ class Callbacks:
                 problem = f"cannot be saved ({error}); return numbers, strings, lists and dicts"
                 raise ConfigError(f"{name}.state", problem) from None
         return found
+
+
+def _check_methods(callback: Callback) -> None:
+    for method in dir(keras.callbacks.Callback):
+        if method.startswith("on_") and hasattr(callback, method):
+            problem = "is a method of Keras' callbacks, which tfseq never calls"
+            fix = "rename it to before_training, after_update or after_evaluation"
+            raise ConfigError(f"{type(callback).__name__}.{method}", f"{problem}; {fix}")
 
 
 class EarlyStopping(Callback):

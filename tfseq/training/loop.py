@@ -7,7 +7,7 @@ import signal
 import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import tensorflow as tf
 
@@ -19,14 +19,25 @@ from tfseq.logs import log
 from tfseq.runs.checkpoint import read_checkpoint
 from tfseq.runs.directory import RunDirectory
 from tfseq.runs.summaries import Summaries
+from tfseq.runs.trained_on import TrainedOn
 from tfseq.structs import Metrics
 from tfseq.training.callbacks import Callback, Callbacks, EarlyStopping, RunView
 from tfseq.training.cluster import Workers
-from tfseq.training.progress import Pruning
+from tfseq.training.progress import Pruning, rank
 from tfseq.training.report import Reporter, Samples
 from tfseq.training.trainer import Trainer
 
 _STOPPED = 1 << 20  # Workers agree on a verdict: 0, a signal's number, or this for a callback.
+
+
+class Definition(Protocol):
+    """The files that say what the run is."""
+
+    def begin(self, updates_follow: bool) -> None:
+        """Raises ConfigError for settings that cannot take effect."""
+
+    def store(self) -> None:
+        """Makes the present settings the run's own. A checkpoint that used them follows."""
 
 
 @dataclasses.dataclass
@@ -40,6 +51,8 @@ class Loop:
     run: RunDirectory | None  # Where to write, or None to keep nothing.
     identity: dict[str, Any]  # Goes into each checkpoint.
     callbacks: Sequence[tuple[Callback, Any]]  # The user's, each with its options.
+    definition: Definition
+    trained_on: TrainedOn
     kept: RunDirectory | None = None  # Where every worker can read the checkpoints.
 
     def train(self) -> None:
@@ -56,6 +69,7 @@ class Loop:
             built_in: list[tuple[Callback, Any]] = [(reporter, None), (Samples(), None)]
             if patience := self.settings.early_stopping:
                 built_in.append((EarlyStopping(patience), patience))
+            self._built_in = [callback for callback, _ in built_in]
             self._callbacks = Callbacks([*built_in, *self.callbacks], self._view)
             folder = self.run.tensorboard / "train" if self.run else None
             self._profiler = Profiler(self.settings.profile_steps, folder)
@@ -63,8 +77,8 @@ class Loop:
             signals = stack.enter_context(deferred_signals())
             self._callbacks.call("before_training")
             stopped = bool(self.workers.largest(self._callbacks.stopped))
-            if self.run and not stopped and progress.step < self.trainer.last_step:
-                self.run.write_settings(self.settings)
+            self.definition.begin(not stopped and progress.step < self.trainer.last_step)
+            reporter.show_settings(self._view)
             if self.settings.eval_at_start and progress.step == 0 > progress.evaluated_step:
                 self._evaluate()
                 self._save()
@@ -134,16 +148,19 @@ class Loop:
         datasets = {k: x for k, x in self.held_out.items() if k != "dev" or not progress.refit}
         if progress.refit:  # Nothing is left to judge it by, so the latest is the best.
             progress.best_steps.append(progress.step)
+        trained_on = self.trained_on.until(progress.step, bool(progress.refit))
         with trainer.averaged():
             if dev := None if progress.refit else datasets.get(self.settings.selection()[0]):
                 trainer.task.fit(dev, trainer.steps.details(dev))
             for key, dataset in datasets.items():
                 found[key], self._view.scorers[key] = trainer.steps.evaluate(dataset)
+                found[key] |= trained_on.overlap(dataset.fingerprints())
                 if progress.step:
                     trainer.rates.observe(math.ceil(progress.epochs) - 1, key, found[key])
                 if dataset is dev:
                     self._rank(found[key])
-            self._callbacks.call("after_evaluation", found)
+            listeners = self._built_in if progress.refit else None  # The user's rely on dev.
+            self._callbacks.call("after_evaluation", found, only=listeners)
         self._view.scorers.clear()
         progress.evaluated_step = progress.step
 
@@ -160,13 +177,16 @@ class Loop:
         cost = cost if math.isfinite(cost) else math.inf
         # Values of another metric, from before a change of `best_metric`, do not compare.
         progress.evaluations = [e for e in progress.evaluations if e["metric"] == name]
-        if all(cost < earlier["cost"] for earlier in progress.evaluations):
+        score = metrics["score"] if math.isfinite(metrics["score"]) else math.inf
+        evaluation = {"step": progress.step, "metric": name, "cost": cost, "score": score}
+        if all(rank(evaluation) < rank(earlier) for earlier in progress.evaluations):
             progress.best_steps.append(progress.step)
-        progress.evaluations.append({"step": progress.step, "metric": name, "cost": cost})
+        progress.evaluations.append(evaluation)
 
     def _save(self) -> None:
         progress = self.trainer.progress
         if self.run and self._summaries:
+            self.definition.store()
             progress.callbacks = self._callbacks.records()
             progress.log_position, progress.event_positions = self._summaries.positions()
             self.trainer.save(self.run.checkpoint(progress.step), self.identity)

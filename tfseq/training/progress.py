@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from fractions import Fraction
 from typing import Any
 
@@ -23,9 +23,9 @@ class Progress:
     epoch_sums: dict[str, Any] = dataclasses.field(default_factory=dict)
     nonfinite: int = 0  # Skipped updates in a row.
     evaluated_step: int = -1  # The step of the latest evaluation.
-    # For each one on dev: its step, the selecting metric, and its cost, of which lower is better.
+    # For each one on dev: its step, the selecting metric, that one's cost, and the score.
     evaluations: list[dict[str, Any]] = dataclasses.field(default_factory=list)
-    best_steps: list[int] = dataclasses.field(default_factory=list)  # Where that cost fell.
+    best_steps: list[int] = dataclasses.field(default_factory=list)  # Where the `rank` fell.
     log_position: int = 0  # The length of metrics.jsonl, and below of each event file.
     event_positions: dict[str, int] | None = None
     callbacks: dict[str, Any] = dataclasses.field(default_factory=dict)  # Their records.
@@ -61,6 +61,11 @@ class Progress:
         return self.step + math.ceil(Fraction(str(epochs)) * per_epoch) - done
 
 
+def rank(evaluation: Mapping[str, Any]) -> tuple[float, float]:
+    """Orders evaluations from the best. The score breaks ties, as while BLEU is still 0."""
+    return evaluation["cost"], evaluation.get("score", math.inf)
+
+
 @dataclasses.dataclass(frozen=True)
 class Pruning:
     """The options of `cleanup_old_models`; `keep` lists epochs."""
@@ -76,12 +81,14 @@ class Pruning:
     def kept(self, steps: list[int], progress: Progress, epochs: list[dict[str, Any]]) -> set[int]:
         """Returns those of the rising `steps` that stay; `epochs` is the rate's history."""
         last = steps[-self.keep_last_n :]
-        ranked = sorted(progress.evaluations, key=lambda e: e["cost"])
+        ranked = sorted(progress.evaluations, key=rank)
         kept = {*last, *(e["step"] for e in ranked[: self.keep_best_n])}
         ended = {n: e for n, e in enumerate(epochs, 1) if e.get("step") in steps}
         scores = {epoch: entry["scores"] for epoch, entry in ended.items()}
         chosen = kept_epochs(scores, self.keep_best_n, self.keep)
         kept |= {entry["step"] for n, entry in ended.items() if n in chosen}
+        if progress.refit:  # Dev can be scored only with the weights from before the refit.
+            kept.update([best for best in progress.best_steps if best <= progress.refit[0]][-1:])
         # A run that falls back on an older checkpoint needs what was the best then.
         for step in last:
             kept.update([best for best in progress.best_steps if best <= step][-1:])

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from tfseq.config.settings import Settings
+from tfseq.errors import ConfigError
 from tfseq.logs import log
 from tfseq.options import Positive, Range, Rate, from_options
 from tfseq.returnn.newbob import Control, listed_rates, read_rate_file, watched_key, write_rate_file
 from tfseq.structs import Metrics
-from tfseq.training.progress import Progress
+from tfseq.training.progress import Progress, rank
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,11 +23,16 @@ class Plateau:
     factor: Annotated[float, Range(1e-6, 1)] = 0.5  # What it is multiplied by each time.
     min_factor: Rate = 0.0  # The lowest that all those factors together may be.
 
-    def scale(self, costs: Iterable[float]) -> float:
-        """Returns the factor on the rate after these evaluations; a lower cost is better."""
-        best, waited, scale = math.inf, 0, 1.0
-        for cost in costs:
-            best, waited = (cost, 0) if cost < best else (best, waited + 1)
+    def scale(self, ranks: Iterable[tuple[float, float]]) -> float:
+        """Returns the factor on the rate after these evaluations; a lower rank is better."""
+        best = (math.inf, math.inf)
+        waited = 0
+        scale = 1.0
+        for latest in ranks:
+            waited += 1
+            if latest < best:
+                best = latest
+                waited = 0
             if waited == self.patience:
                 waited, scale = 0, scale * self.factor
         return max(scale, self.min_factor)
@@ -53,14 +59,20 @@ class RateController:
         self._scale, self._scaled_at = 1.0, 0
         self._file = settings.learning_rate_file and Path(settings.learning_rate_file)
 
-    def import_rate_file(self) -> None:
-        """Takes over the rates that `learning_rate_file` already records, for a new run."""
+    def import_rate_file(self, has_begun: bool) -> None:
+        """Takes over the rates that `learning_rate_file` lists, for a run without a checkpoint.
+
+        A run that `has_begun` before may have written the file itself.
+        """
         recorded = read_rate_file(self._file) if self._file else {}
+        if not has_begun and any(scores for _, scores in recorded.values()):
+            problem = f"{self._file} holds another run's history, whose rates would replace these"
+            fix = "name a new file, and to repeat its rates, list them in `learning_rates`"
+            raise ConfigError("learning_rate_file", f"{problem}; {fix}")
         for epoch, (rate, _) in recorded.items():
             self._entry(epoch - 1)["rate"] = rate
         if recorded:
-            problem = f"{self._file} fixes the rates of {len(recorded)} epochs"
-            log.warning(f"{problem}; remove it to undo that")
+            log.info("%s fixes the rates of %d epochs", self._file, len(recorded))
 
     def export_rate_file(self) -> None:
         if self._file:
@@ -71,7 +83,7 @@ class RateController:
     def rate(self, progress: Progress, last_step: int) -> float:
         """Returns the rate of the next update. A refit goes through the schedule anew."""
         if self._plateau and self._scaled_at != progress.evaluated_step:
-            self._scale = self._plateau.scale(entry["cost"] for entry in progress.evaluations)
+            self._scale = self._plateau.scale(map(rank, progress.evaluations))
             self._scaled_at = progress.evaluated_step
         first = progress.refit[0] if progress.refit else 0
         factor = self._factor(progress.step - first, last_step - first) * self._scale

@@ -48,7 +48,7 @@ class Reporter(Callback):
         self._recent: list[Update] = []
         self._updates, self._compilations = 0, (0, 0)
 
-    def before_training(self, run: RunView) -> None:
+    def show_settings(self, run: RunView) -> None:
         if self._summaries:
             given = {k: v for k, v in self._settings.values().items() if v is not None}
             text = json.dumps(given, indent=2, ensure_ascii=False)

@@ -74,6 +74,13 @@ class Trainer:
     def last_step(self) -> int:
         return self.progress.last_step(self._settings, self._epochs)
 
+    def has_finished_under(self, settings: Settings) -> bool:
+        """Whether the run is at its end by these other settings, or a callback has stopped it."""
+        if any(record["stopped"] for record in self.progress.callbacks.values()):
+            return True
+        epochs = settings.epochs_for(self._data.examples)
+        return self.progress.step >= self.progress.last_step(settings, epochs)
+
     @property
     def refit_step(self) -> int:
         """The step after which the refit begins; the last, if none is to come."""
