@@ -63,7 +63,7 @@ def load_config(
         errors.add(*idle_errors(idle, settings, [override.key for override in overrides]))
     if "num_epochs" in idle:  # Any config may be cut short, so this is no news.
         del idle["num_epochs"]
-    if settings.log_verbosity > 1 and not quiet:
+    if settings.log_verbosity > 1 and not quiet and not errors.found:
         _log_without_effect(inert | idle | dict.fromkeys(unread, "nothing reads it"))
     config_file = os.path.abspath(config) if isinstance(config, str) else None
     return dataclasses.replace(settings, overrides=_pairs(overrides), config_file=config_file)
