@@ -9,7 +9,7 @@ dropout = config.float("dropout", 0.0)
 corpus = {"class": "WordCorpus", "layout": "stream", "seq_len": config.int("seq_len", 20)}
 max_seqs = 20
 train = {**corpus, "path": "data/ptb.train.txt"}
-dev = {**corpus, "path": "data/ptb.valid.txt"}
+dev = {**corpus}  # Without dev.path, a share of train is held out.
 test = {**corpus, "path": "data/ptb.test.txt"}
 
 uniform = "random_uniform(-0.1, 0.1)"

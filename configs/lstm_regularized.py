@@ -11,7 +11,7 @@ width, units = config.int("width", 256), config.int("units", 512)
 corpus = {"class": "WordCorpus", "layout": "stream", "seq_len": config.int("seq_len", 35)}
 max_seqs = 32
 train = {**corpus, "path": "data/ptb.train.txt"}
-dev = {**corpus, "path": "data/ptb.valid.txt"}
+dev = {**corpus}  # Without dev.path, a share of train is held out.
 test = {**corpus, "path": "data/ptb.test.txt"}
 
 per_row = {"dropout_axis": ["B", "F"]}

@@ -15,7 +15,7 @@ corpus = {
 }
 max_seqs = 32
 train = {**corpus, "path": "data/ptb.train.txt"}
-dev = {**corpus, "path": "data/ptb.valid.txt"}
+dev = {**corpus}  # Without dev.path, a share of train is held out.
 test = {**corpus, "path": "data/ptb.test.txt"}
 
 drop = {"dropout": dropout, "dropout_noise_shape": {"*": None}}

@@ -6,6 +6,8 @@ tfseq-eval --model runs/lstm_subwords --dynamic
 
 model = "runs/lstm_subwords"
 data = config.value("data", None)
+if not data and not config.has("dev.path"):
+    data = config.value("train.path", None)
 dropout = config.float("dropout", 0.1)
 width, units = config.int("width", 192), config.int("units", 512)
 

@@ -18,7 +18,7 @@ train = {
     "lowercase": True,
     "vocabulary": {"max_size": 20_000, "min_count": 2},
 }
-dev = {"class": "MaskedText", "path": "data/dev.txt"}
+dev = {"class": "MaskedText"}  # Without dev.path, a share of train is held out.
 max_seqs = 64
 batch_size = 2000
 

@@ -6,6 +6,8 @@ tfseq-train --config configs/rhn.py --set data=PATH   # any file or folder
 
 model = "runs/rhn"
 data = config.value("data", None)
+if not data and not config.has("dev.path"):
+    data = config.value("train.path", None)
 enwik8_dir = config.value("enwik8_dir", "data")
 dropout = config.float("dropout", 0.3)
 

@@ -8,6 +8,8 @@ tfseq-train --config configs/rhn_paper_enwik8.py --set data=PATH   # any file or
 
 model = "runs/rhn_paper_enwik8"
 data = config.value("data", None)
+if not data and not config.has("dev.path"):
+    data = config.value("train.path", None)
 enwik8_dir = config.value("enwik8_dir", "data")
 dropout = config.float("dropout", 0.4)
 

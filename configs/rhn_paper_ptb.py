@@ -11,7 +11,7 @@ dropout = config.float("dropout", 0.75)
 corpus = {"class": "WordCorpus", "layout": "stream", "seq_len": config.int("seq_len", 35)}
 max_seqs = 20
 train = {**corpus, "path": "data/ptb.train.txt"}
-dev = {**corpus, "path": "data/ptb.valid.txt"}
+dev = {**corpus}  # Without dev.path, a share of train is held out.
 test = {**corpus, "path": "data/ptb.test.txt"}
 
 # The paper's penalty is 1e-7 / 2 * sum(w^2), and its masks are per row and fixed over time.

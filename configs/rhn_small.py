@@ -6,6 +6,8 @@ tfseq-train --config configs/rhn_small.py --set data=PATH   # any file or folder
 
 model = "runs/rhn_small"
 data = config.value("data", None)
+if not data and not config.has("dev.path"):
+    data = config.value("train.path", None)
 dropout = config.float("dropout", 0.0)
 
 corpus = {"class": "ByteCorpus", "path": data} if data else {"class": "PythonDocs"}

@@ -12,7 +12,7 @@ units, depth = config.int("units", 128), config.int("depth", 2)
 residual = config.bool("residual", True)
 
 train = {"class": "TaggedText", "path": "data/train.conllu", "lowercase": True}
-dev = {"class": "TaggedText", "path": "data/dev.conllu"}
+dev = {"class": "TaggedText"}  # Without dev.path, a share of train is held out.
 test = {"class": "TaggedText", "path": "data/test.conllu"}
 max_seqs = 32
 batch_size = 1000

@@ -15,7 +15,7 @@ model = "runs/tagger_sticker"
 dropout = config.float("dropout", 0.15)
 
 train = {"class": "TaggedText", "path": "data/pretrain.conllu", "vocabulary": {"max_size": 500_000}}
-dev = {"class": "TaggedText", "path": "data/dev.conllu"}
+dev = {"class": "TaggedText"}  # Without dev.path, a share of train is held out.
 test = {"class": "TaggedText", "path": "data/test.conllu"}
 max_seqs = 256
 batch_size = 20_000

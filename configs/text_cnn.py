@@ -2,7 +2,7 @@
 
 tfseq-train --config configs/text_cnn.py --set train.path=TRAIN --set dev.path=DEV
 
-Without dev.path, a tenth of the training data is held out.
+Without dev.path, a share of the training data is held out.
 """
 
 model = "runs/text_cnn"

@@ -8,6 +8,8 @@ It reads bytes, or with --set subwords=2000 that many learned pieces.
 
 model = "runs/transformer_lm"
 data = config.value("data", None)
+if not data and not config.has("dev.path"):
+    data = config.value("train.path", None)
 dropout = config.float("dropout", 0.0)
 width = config.int("width", 128)
 

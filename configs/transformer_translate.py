@@ -4,7 +4,7 @@ tfseq-train --config configs/transformer_translate.py \
     --set train.source=TRAIN.en --set train.target=TRAIN.de \
     --set dev.source=DEV.en --set dev.target=DEV.de
 
-For a TSV, set train.path and dev.path instead.
+For a TSV, set train.path and dev.path instead. Without dev files, a share of train is held out.
 """
 
 model = "runs/transformer_translate"
@@ -12,7 +12,7 @@ dropout = config.float("dropout", 0.2)
 width = config.int("width", 128)
 
 train, dev, test = ({"class": "ParallelText"} for _ in range(3))
-for name, data in {"train": train, "dev": dev, "test": test}.items():
+for name, data in {"train": train, "test": test}.items():
     if not config.has(f"{name}.path"):
         data.update(source=f"data/{name}.source", target=f"data/{name}.target")
 train["subwords"] = 4000

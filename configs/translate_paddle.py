@@ -11,7 +11,7 @@ dropout = config.float("dropout", 0.0)
 size = config.int("size", 512)
 
 train, dev, test = ({"class": "ParallelText"} for _ in range(3))
-for name, data in {"train": train, "dev": dev, "test": test}.items():
+for name, data in {"train": train, "test": test}.items():
     if not config.has(f"{name}.path"):
         data.update(source=f"data/{name}.source", target=f"data/{name}.target")
 train["vocabulary"] = {"max_size": 30_000}

@@ -12,6 +12,7 @@ USUAL_SHARE = 0.1
 WAY_OUT = "give other data in dev.path, or set train.held_out to 0 to train without dev"
 
 _MAX_SHARE_OF_ONE_INPUT = 0.25  # Of dev. An input with more copies would decide its figures.
+_RARE = 1000  # A label with more tokens than this is safe from being held out altogether.
 
 
 class Labels(NamedTuple):
@@ -19,6 +20,12 @@ class Labels(NamedTuple):
 
     examples: np.ndarray
     labels: np.ndarray  # Numbers from 0.
+
+    @classmethod
+    def of_sequences(cls, labels: np.ndarray, starts: np.ndarray, counts: np.ndarray) -> "Labels":
+        """Example n has labels[starts[n]:starts[n + 1]], and label l occurs counts[l] times."""
+        places = np.flatnonzero((counts < _RARE)[labels])
+        return cls(np.searchsorted(starts, places, "right") - 1, labels[places])
 
 
 def choose_held_out(
@@ -50,7 +57,7 @@ def choose_held_out(
     if labels is not None and len(labels.labels):
         is_free[np.searchsorted(inputs, _highest_ranks(ranks, labels))] = False
     if not is_free.any():
-        problem = "each text is the only one with its label, so none can be held out"
+        problem = "each example is the only one with its label, so none can be held out"
         raise DataError(place, f"{problem}; {WAY_OUT}")
 
     wanted = max(1, round(share * len(ranks)))

@@ -26,8 +26,10 @@ Datasets = dict[str, dict[str, Any]]  # The options of each, by data key.
 _ANY_TYPE = ("encoding", "allow")
 
 # The rules by which text is read. A run keeps those that it began with: the first edition has
-# no normalisation, refuses nothing that `Checks` finds, and shares no `shared_options`.
-EDITION = 2
+# no normalisation, refuses nothing that `Checks` finds, and shares no `shared_options`. The third
+# holds out by content and for every task, and refuses more. Its tokenizers are the second's.
+EDITION = 3
+_LAST_TOKENIZER_EDITION = 2
 
 
 class Source:
@@ -43,6 +45,7 @@ class Source:
     object_keys: ClassVar[tuple[str, ...]] = ()  # The names for a tuple of Python columns.
     needs_pretrained: ClassVar[bool] = False  # It is encoded by a pretrained model's vocabulary.
     limits_dev: ClassVar[bool] = False  # `max_seq_length` applies to `dev` too.
+    holds_out: ClassVar[bool] = False  # A `dev` of this class may leave its options to `train`.
 
     head: str | None = None  # The kind of a pretrained head that can predict it.
     edition = EDITION
@@ -64,6 +67,19 @@ class Source:
             found[key] = {name: train[name] for name in train if name in names} | own
         return found
 
+    @classmethod
+    def checked_arguments(cls, options: dict[str, Any], key: str) -> dict[str, Any]:
+        """Takes a data dict without its class, and raises ConfigError for what is wrong in it."""
+        return check_options(cls, options, key)
+
+    @classmethod
+    def with_arguments(cls, arguments: dict[str, Any]) -> Self:
+        return cls(**arguments)
+
+    @property
+    def tokenizer_edition(self) -> int:
+        return min(self.edition, _LAST_TOKENIZER_EDITION)
+
     @property
     def has_data(self) -> bool:
         return True
@@ -78,7 +94,7 @@ class Source:
 
     def checks(self, batching: Batching) -> Checks:
         path = getattr(self, "path", None) or getattr(self, "source", None)
-        return Checks(batching.key, path, getattr(self, "allow", None), self.edition > 1)
+        return Checks(batching.key, path, getattr(self, "allow", None), self.edition)
 
     def fields(self) -> dict[str, Field]:
         """Describes each data key, without reading any data."""
@@ -153,7 +169,10 @@ def _file_type(path: object) -> str:
 def resolve_source(options: dict[str, Any], key: str) -> dict[str, Any]:
     """Checks a data dict, and returns it with absolute paths."""
     cls = SOURCES.get(options.get("class"), f"{key}.class")
-    checked = check_options(cls, {k: v for k, v in options.items() if k != "class"}, key)
+    arguments = {name: value for name, value in options.items() if name != "class"}
+    if key == "dev" and cls.holds_out and not arguments:
+        return dict(options)  # `complete` gives it the options of train.
+    checked = cls.checked_arguments(arguments, key)
     for option in cls.path_options:
         parent, _, name = option.rpartition(".")
         holder = (checked.get(parent) or {}) if parent else checked
@@ -171,8 +190,10 @@ def make_source(options: dict[str, Any], key: str, edition: int = EDITION) -> So
     for name in cls.training_options:
         if key != "train" and arguments.get(name) is not None:
             raise ConfigError(f"{key}.{name}", "comes from the training data; set it in train")
+    if not arguments:  # A dev that is not held out after all may lack what its class needs.
+        cls.checked_arguments(arguments, key)
     with errors_at(key):
-        return cls(**arguments).in_edition(edition)
+        return cls.with_arguments(arguments).in_edition(edition)
 
 
 class StoredSource(Source):

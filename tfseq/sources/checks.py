@@ -15,7 +15,7 @@ from tfseq.logs import log
 Check = Literal[
     "binary", "columns", "distinct_labels", "numeric_labels", "several_labels", "folders",
     "lone_row", "unseen_labels", "unknown_words", "one_sentence", "layout", "blank_tags",
-    "alignment", "span_borders",
+    "alignment", "span_borders", "too_long", "copies",
 ]  # fmt: skip
 Allow = Check | list[Check] | None
 Counts = Mapping[str, int]
@@ -24,16 +24,28 @@ _SPLIT = re.compile(r"(?i)train(ing)?|test(ing)?|dev|val|valid(ation)?|eval")
 _TOTAL = re.compile(r"(?i)((grand |sub)?total|sum|count|average|mean)\W*")
 _MISSING = ("NA", "N/A", "#N/A", "NaN", "nan", "NULL", "<NA>")
 _WINDOW = 64  # Pairs whose lengths are compared at a time.
+_MOST_TOO_LONG = 0.5  # The share of the training data that max_seq_length may leave out.
+_MOST_UNTAGGED = 0.1  # The share of sentences that may be left out for a missing tag.
+_MOST_CUT_SPANS = 0.2  # The share of character spans that may cut a word.
 
 
 @dataclasses.dataclass(frozen=True)
 class Checks:
-    """Reports on the data set `key`. Unless `strict`, a refusal is only a warning."""
+    """Reports on the data set `key`.
+
+    A run must resume with the data that it began with. So in the first `edition` every refusal is
+    only a warning, and in the second so are those that came with the third.
+    """
 
     key: str
     path: object
     allow: Allow
-    strict: bool
+    edition: int
+
+    @property
+    def strictest(self) -> bool:
+        """Whether the refusals of the third edition apply."""
+        return self.edition >= 3
 
     def allows(self, check: Check) -> bool:
         return check in (self.allow if isinstance(self.allow, list) else [self.allow])
@@ -44,7 +56,7 @@ class Checks:
             return
         key = self.key if self.key in ("train", "dev", "test") else f"eval_datasets.{self.key}"
         problem += f". If it is right as it is, set {key}.allow to {check!r}"
-        if refuse and self.strict:
+        if refuse and self.edition > 1:
             raise DataError(place or self.path, problem)
         log.warning("%s: %s", place or self.path, problem)
 
@@ -53,13 +65,18 @@ class Checks:
         self._numbers(counts, places, "set train.labels to 'number'")
         joined = _combinations(counts)
         if share := sum(counts[label] for label in joined) / sum(counts.values()):
-            problem = f"{share:.0%} of the texts have several labels, such as {show(joined[0])}"
+            problem = (
+                f"{100 * share:.3g}% of the texts have several labels, such as {show(joined[0])}"
+            )
             fix = "set train.labels to 'multiple'"
             sure = share >= 0.05 and (len(joined) > 1 or not re.fullmatch(r"[\w ]+", joined[0]))
+            # "Home & Garden" may be a class of its own, but "home|garden" is a list.
+            if self.strictest and any(re.search("[,;|]", label) for label in joined):
+                sure = True
             self.report("several_labels", f"{problem}; {fix}", sure, places[joined[0]])
         for label in counts.keys() & _MISSING:
             problem = f"{label!r} is taken as a class; remove the rows whose label is missing"
-            self.report("blank_tags", problem, False, places[label])
+            self.report("blank_tags", problem, self.strictest, places[label])
         if len(counts) > 0.8 * (total := sum(counts.values())) and total >= 10:
             label = min(counts)
             problem = f"nearly every text has a label of its own, such as {show(label)}"
@@ -75,7 +92,7 @@ class Checks:
             self.report("several_labels", problem, place=places[label])
         for label in counts.keys() & _MISSING:
             problem = f"{label!r} is taken as a label; leave the cell empty if none applies"
-            self.report("blank_tags", problem, False, places[label])
+            self.report("blank_tags", problem, self.strictest, places[label])
 
     def folders(self, classes: Collection[str]) -> None:
         if all(map(_SPLIT.fullmatch, classes)):
@@ -112,9 +129,17 @@ class Checks:
             self.report("columns", f"{empty:.0%} of the texts are empty; set `text_column`")
 
     def tags(
-        self, counts: Counts, places: Mapping[str, str], words: Sequence[str], distinct: int
+        self,
+        counts: Counts,
+        places: Mapping[str, str],
+        words: Sequence[str],
+        distinct: int,
+        guessed: bool = False,
     ) -> None:
-        """Takes a tagger's labels, with where each first stands, some words, and their number."""
+        """Takes a tagger's labels, with where each first stands, some words, and their number.
+
+        `guessed` says that the labels' column is one of several, and the user did not name it.
+        """
         self._numbers(counts, places, "set `label_column` to that of the labels")
         for label in filter(re.compile(r"(.*\|)?\w+=[BIOESLU]-.*").fullmatch, counts):
             problem = f"the label {show(label)} is a list of notes with a tag among them"
@@ -135,7 +160,7 @@ class Checks:
             self.report("columns", f"{problem}; set `word_column` and `label_column`")
         elif len(counts) > max(30, distinct / 2):
             problem = f"has {len(counts):,} labels for {distinct:,} words; check `label_column`"
-            self.report("distinct_labels", problem, refuse=False)
+            self.report("distinct_labels", problem, guessed and self.strictest)
 
     def sentences(self, starts: np.ndarray, spaced_columns: int) -> None:
         """Takes a tagger's sentences. `spaced_columns` is their width if no tabs separate them."""
@@ -147,6 +172,31 @@ class Checks:
         if spaced_columns > 2 and count > 2 and np.all(np.diff(starts[:1000]) == 2):
             problem = "every sentence has two lines, as if the second held the labels of the first"
             self.report("layout", f"{problem}; give a token and its label per line")
+
+    def untagged(self, left_out: int, kept: int, place: str) -> None:
+        """Takes the numbers of sentences with and without a missing tag, and the first's place."""
+        problem = f"{left_out:,} sentences are left out, since `_` says that a tag is missing"
+        too_many = self.strictest and left_out > _MOST_UNTAGGED * (left_out + kept)
+        if too_many:
+            problem = f"in {left_out:,} of {left_out + kept:,} sentences, `_` says that a tag is "
+            problem += "missing; remove them, or check `label_column`"
+        self.report("blank_tags", problem, too_many, place)
+
+    def span_notes(self, notes: Mapping[str, Sequence[Any]], tags: Counts) -> None:
+        """Takes the count and first place of each oddity of character spans, and the BIO tags."""
+        spans = sum(count for tag, count in tags.items() if tag.startswith("B-"))
+        for problem, (count, place) in notes.items():
+            # Offsets that count in another way cut many words, and a careless mouse only a few.
+            is_shifted = "inside a word" in problem and count > max(2, _MOST_CUT_SPANS * spans)
+            self.report(
+                "span_borders", f"{count:,} {problem}", is_shifted and self.strictest, place
+            )
+
+    def too_long(self, left_out: int, kept: int) -> None:
+        """Takes the numbers of examples over and within max_seq_length."""
+        if self.strictest and left_out > _MOST_TOO_LONG * (left_out + kept):
+            problem = f"max_seq_length leaves out {left_out:,} of {left_out + kept:,} examples"
+            self.report("too_long", f"{problem}; raise it, or give shorter ones")
 
     def unseen_labels(self, counts: Counts, ids: np.ndarray, known: Sequence[str]) -> None:
         """`ids` are negative for the labels in `counts` that are not `known`."""
@@ -174,7 +224,9 @@ class Checks:
             self.report("alignment", f"{problem}; find the line that is missing", place=place)
         elif place := found.get("lost"):
             problem = "from about here, the lengths of the two sides no longer agree"
-            self.report("alignment", f"{problem}; check that the lines align", False, place)
+            self.report(
+                "alignment", f"{problem}; check that the lines align", self.strictest, place
+            )
         if found.get("constant"):
             problem = f"one side is nearly always {show(found['constant'])}"
             self.report("columns", f"{problem}; set `columns` to [source, target]")

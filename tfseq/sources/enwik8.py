@@ -38,6 +38,8 @@ class Enwik8Corpus(ByteCorpus):
     Without `batch_num_seqs`, chunks are independent, and the `batching` setting orders them.
     """
 
+    is_benchmark = True
+
     subset: Literal["training", "validation", "test"]
     subsubset: Count | list[Count] | None = None  # An end, or [start, end], within the subset.
     fixed_random_seed: Count | None = None  # Shuffles chunks the same way in every epoch.
@@ -71,8 +73,8 @@ class Enwik8Corpus(ByteCorpus):
         rows = batching.rows(self.seq_len)
         return Chunks(data, rows, self.seq_len, digest, ids, seed, reshuffle=fixed is None)
 
-    def span(self, size: int) -> tuple[int, int]:
-        first, last = super().span(size)
+    def span(self, size: int, subset: str | None = None) -> tuple[int, int]:
+        first, last = super().span(size, subset)
         if self.subsubset is None:
             return first, last
         start, end = self.subsubset if isinstance(self.subsubset, list) else (0, self.subsubset)

@@ -1,6 +1,8 @@
 """The base of users' sources: examples in, counted, cached and bucketed batches out."""
 
 import collections
+import copy
+import dataclasses
 import hashlib
 import inspect
 import itertools
@@ -9,15 +11,20 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+from typing_extensions import Self
 
 from tfseq.data.buckets import Buckets, Sequences
 from tfseq.data.cache import Cache, Entry, WordCounter, Writer
 from tfseq.data.dataset import Batching, Dataset
+from tfseq.data.fingerprints import combine, fingerprint_arrays, fingerprint_sentences
+from tfseq.data.holdout import Labels
 from tfseq.errors import ConfigError, DataError, show
 from tfseq.formats.examples import Example, checked_example
 from tfseq.formats.files import find_files
 from tfseq.formats.objects import objects_as_json
+from tfseq.options import check_options, parameters
 from tfseq.sources.base import Source
+from tfseq.sources.split import Part, Split, Splittable
 from tfseq.structs import Batch
 from tfseq.vocab.base import Vocabularies, Vocabulary
 from tfseq.vocab.closed import LabelVocabulary
@@ -26,13 +33,60 @@ from tfseq.vocab.words import WordLimits, WordVocabulary
 _SAMPLED = 100  # With files, this many examples stand for all that the code does with them.
 
 
-class ExampleSource(Source):
+class ExampleSource(Splittable):
     """Subclasses define `fields` and `examples`. docs/extending.md shows one.
 
     Ids without `classes` are given as strings: labels for the key "classes", and else words.
+    The options of Split are taken beside the constructor's, unless that has one of their names.
     """
 
     task = "generic"
+    _split = Split()
+
+    @classmethod
+    def can_split(cls, train: dict[str, Any]) -> bool:
+        return bool(cls._split_options())
+
+    @classmethod
+    def has_own_data(cls, dev: dict[str, Any], train: dict[str, Any]) -> bool:
+        """Any option of the user's class may say what the data is."""
+        return dev["class"] != train["class"] or bool(dev.keys() - {"class", *cls._split_options()})
+
+    @classmethod
+    def checked_arguments(cls, options: dict[str, Any], key: str) -> dict[str, Any]:
+        arguments, split = cls._apart(options)
+        checked = check_options(cls, arguments, key, also=cls._split_options())
+        return checked | check_options(Split, split, key)
+
+    @classmethod
+    def with_arguments(cls, arguments: dict[str, Any]) -> Self:
+        arguments, split = cls._apart(arguments)
+        source = cls(**arguments)
+        vars(source)["_split"] = Split(**split)
+        return source
+
+    @classmethod
+    def _split_options(cls) -> set[str]:
+        names = set(parameters(Split))
+        return set() if names & parameters(cls).keys() else names
+
+    @classmethod
+    def _apart(cls, options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Returns the options for the constructor, and those for Split."""
+        split = {name: x for name, x in options.items() if name in cls._split_options()}
+        return {name: x for name, x in options.items() if name not in split}, split
+
+    def all_of(self, path: str) -> dict[str, Any]:
+        return {"path": path}
+
+    def with_held_out(self, dev: Source) -> Source | None:
+        if not isinstance(dev, type(self)) or dev.options != self.options:
+            return None
+        if (self._split.subset, dev._split.subset) != ("training", "validation"):
+            return None
+        whole = copy.copy(self)
+        vars(whole)["_split"] = Split()
+        return whole
 
     def examples(self) -> Iterator[Mapping[str, Any]]:
         """Yields a value for each field. It must yield the same whenever it is called."""
@@ -40,6 +94,7 @@ class ExampleSource(Source):
 
     def vocabularies(self, cache: Cache, given: Vocabularies) -> Vocabularies:
         found, entry = Vocabularies(), self._entry(cache)
+        part = self._part(entry, cache, Batching("train", training=True))
         for key in self._counted():
             tally = entry.facts[key]
             if key == "classes":
@@ -47,7 +102,7 @@ class ExampleSource(Source):
             elif key in given and given[key].unit == "word":
                 found[key] = given[key]
             else:
-                found[key] = _words(tally)
+                found[key] = _words(self._tally(entry, part, key))
         return found
 
     def open(self, vocabularies: Vocabularies, batching: Batching, cache: Cache) -> Dataset:
@@ -61,29 +116,85 @@ class ExampleSource(Source):
         starts = {key: entry.arrays[f"{n} starts"] for n, key in enumerate(fields)}
 
         def longest() -> np.ndarray:
-            return np.max([np.diff(x) for x in starts.values()], 0)
+            return part.lengths(np.max([np.diff(x) for x in starts.values()], 0))
 
-        dataset = Buckets(longest, make, entry.digest, batching, cache)
-        dataset.describe("examples")
-        for number, (key, field) in enumerate(fields.items()):
+        part = self._part(entry, cache, batching)
+        dataset = Buckets(longest, make, entry.digest + part.suffix, batching, cache)
+        dataset.read_fingerprints = lambda: self._fingerprints(entry, cache)
+        dataset.describe("examples", part.note)
+        for key in fields:
             table = None
             if key in self._counted():
-                tally = entry.facts[key]
+                tally = self._tally(entry, part, key)
                 table = vocabularies[key].lookup(map(str.encode, tally))
                 if key == "classes":
                     table = dataset.number_labels(table, tally, "targets")
                 table = np.pad(table, (1, 0))  # Strings are numbered from 1.
-            values = entry.arrays[str(number)].reshape(-1, *filter(None, field.shape))
-            stored[key] = Sequences(values, starts[key], table)
+            stored[key] = dataclasses.replace(self._stored(entry, key), table=table)
         return dataset
 
     def object_options(self, options: dict[str, Any], path: str) -> dict[str, Any]:
         fields = self.description()["fields"].items()
         given = {key: {k: x for k, x in own.items() if k != "unknown"} for key, own in fields}
-        return {"class": "Records", "path": path, "keys": given, "for_task": self.task}
+        split = self._apart(options)[1]
+        return {"class": "Records", "path": path, "keys": given, "for_task": self.task, **split}
 
     def object_lines(self, objects: object, place: str) -> Iterator[bytes]:
         return objects_as_json(objects, list(self.fields()), place)
+
+    def _stored(self, entry: Entry, key: str) -> Sequences:
+        """Returns a field as `_encode` stored it."""
+        fields = self.fields()
+        number = list(fields).index(key)
+        values = entry.arrays[str(number)].reshape(-1, *filter(None, fields[key].shape))
+        return Sequences(values, entry.arrays[f"{number} starts"])
+
+    def _tally(self, entry: Entry, part: Part, key: str) -> dict[str, int]:
+        """Returns how often `part` has each string of a field."""
+        tally = entry.facts[key]
+        if not part.suffix:
+            return tally
+        stored = self._stored(entry, key)
+        counts = part.count(stored.values, stored.starts, len(tally))
+        return dict(zip(tally, counts.tolist(), strict=True))
+
+    def _inputs(self) -> list[str]:
+        """Returns the keys by which two examples are copies. The source cannot see the network."""
+        fields = self.fields()
+        if "classes" not in fields and "data" in fields:
+            return ["data"]  # Any other key may be the target.
+        no_inputs = {"classes", *(field.weights for field in fields.values())}
+        return sorted(fields.keys() - no_inputs or fields)
+
+    def _fingerprints(self, entry: Entry, cache: Cache) -> np.ndarray:
+        def of_field(key: str) -> np.ndarray:
+            stored = self._stored(entry, key)
+            if key in self._counted():
+                words = [word.encode() for word in entry.facts[key]]
+                return fingerprint_sentences(words, stored.values, stored.starts).fingerprints
+            spans = itertools.pairwise(stored.starts)
+            return fingerprint_arrays(stored.values[start:end] for start, end in spans)
+
+        def encode(writer: Writer) -> dict[str, Any]:
+            writer.append("fingerprints", combine(map(of_field, self._inputs())))
+            return {}
+
+        recipe = ["example fingerprints", entry.digest, repr(self.fields())]
+        return cache.get([], recipe, encode).arrays["fingerprints"]
+
+    def _part(self, entry: Entry, cache: Cache, batching: Batching) -> Part:
+        def labels() -> Labels | None:
+            field = self.fields().get("classes")
+            if not field or not field.is_ids:
+                return None
+            stored = self._stored(entry, "classes")
+            return Labels.of_sequences(stored.values, stored.starts, np.bincount(stored.values))
+
+        count = len(entry.arrays["0 starts"]) - 1
+        place = self.options.get("path") or type(self).__name__
+        return self._split.part(
+            count, lambda: self._fingerprints(entry, cache), place, batching, labels
+        )
 
     def _counted(self) -> list[str]:
         return [key for key, field in self.fields().items() if field.is_ids and not field.classes]

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from tfseq.data.buckets import Buckets, Sequences
+from tfseq.data.holdout import Labels
 from tfseq.errors import ConfigError, DataError, unknown
 from tfseq.formats.detect.header import LABEL, LABELS, NUMBER
 from tfseq.formats.label_cells import label_lists, list_separator, numbers_of
@@ -42,6 +43,10 @@ class SingleLabels:
 
     def vocabulary(self, given: Vocabulary | None, merge: bool) -> Vocabulary:
         return LabelVocabulary.build(self.counts(), given, self.path, merge)
+
+    def of_examples(self, cells: np.ndarray) -> Labels | None:
+        """Takes the number of each example's cell. Returns the labels that a split must keep."""
+        return Labels(np.arange(len(cells)), cells)
 
     def check(self, checks: Checks, named: bool) -> None:
         """Judges training data. `named` says that the user chose the column."""
@@ -80,6 +85,15 @@ class LabelLists(SingleLabels):
         if not self.counts():
             raise DataError(self.path, "no text has a label; check `label_column`")
         return super().vocabulary(given, merge)
+
+    def of_examples(self, cells: np.ndarray) -> Labels | None:
+        number = {label: n for n, label in enumerate(self.counts())}
+        listed = np.array([number[label] for labels in self._lists for label in labels], np.int64)
+        starts = np.cumsum([0, *map(len, self._lists)])
+        sizes = np.diff(starts)[cells]
+        examples = np.repeat(np.arange(len(cells)), sizes)
+        within_cell = np.arange(len(examples)) - (np.cumsum(sizes) - sizes)[examples]
+        return Labels(examples, listed[starts[cells[examples]] + within_cell])
 
     def check(self, checks: Checks, named: bool) -> None:
         pairs = list(zip(self.cells, self._lists, strict=True))[::-1]
@@ -128,6 +142,9 @@ class Numbers(SingleLabels):
         # Rounded, so that another machine's sum gives the same vocabulary.
         spread = float(f"{np.sqrt(variance):.4g}")
         return given or NumberScale(round(float(mean) / spread, 3) * spread, spread)
+
+    def of_examples(self, cells: np.ndarray) -> Labels | None:
+        return None
 
     def check(self, checks: Checks, named: bool) -> None:
         """Reading them has checked them."""

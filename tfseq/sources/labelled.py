@@ -8,21 +8,22 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import numpy as np
 
 from tfseq.data.buckets import Buckets, Sequences
-from tfseq.data.cache import Cache, Entry, Writer, words_of
+from tfseq.data.cache import Cache, Entry, words_of
 from tfseq.data.dataset import Batching, Dataset
+from tfseq.data.holdout import USUAL_SHARE, Labels
 from tfseq.errors import ConfigError, DataError
 from tfseq.formats.detect.header import TEXT
 from tfseq.formats.labelled import Format, Reader, ReadingOptions, open_readers
 from tfseq.formats.table import Column, Role, Separator
 from tfseq.formats.text import Encoding
 from tfseq.logs import log
-from tfseq.options import Count, Rate
 from tfseq.seeds import permute
-from tfseq.sources.base import Datasets, Source, register_source
+from tfseq.sources.base import Datasets, register_source
 from tfseq.sources.checks import Allow, Checks
 from tfseq.sources.label_kinds import KINDS, ClassWeights, SingleLabels, label_weights
 from tfseq.sources.labelled_cache import Texts, write_words
 from tfseq.sources.ngrams import FIELDS, ngram_sequences, ngram_vocabulary
+from tfseq.sources.split import Part, Split, Splittable, sentence_fingerprints
 from tfseq.structs import Batch, Field
 from tfseq.vocab.base import Vocabularies
 from tfseq.vocab.ngrams import NgramOptions
@@ -43,7 +44,7 @@ class Inputs(NamedTuple):
 
 @register_source("LabelledText")
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class LabelledText(Source):
+class LabelledText(Split, Splittable):
     """Where an option for reading is None, it is detected."""
 
     path_options = ("path", "vocabulary.file")
@@ -57,6 +58,7 @@ class LabelledText(Source):
     training_options: ClassVar[tuple[str, ...]] = ("tokenizer", "lowercase", "vocabulary")
     reading_options: ClassVar[tuple[str, ...]] = ("encoding", "separator", "pair_column")
     object_keys = ("text", "label")
+    splits_since = 1
 
     path: str | None = None  # A file, a glob, or a folder with a folder per class.
     format: Format | None = None
@@ -74,9 +76,6 @@ class LabelledText(Source):
     tokenizer: Literal["whitespace", "words", "characters"] | None = None
     lowercase: bool | None = None
     vocabulary: dict[str, Any] | None = None
-    held_out: Rate = 0.1  # The share of the training data that becomes dev, if dev has no path.
-    split_seed: Count = 0  # Chooses that share.
-    subset: Literal["training", "validation"] | None = None  # The part of `path`; None is all.
 
     def __post_init__(self) -> None:
         kind = KINDS[self.labels]
@@ -90,24 +89,15 @@ class LabelledText(Source):
 
     @classmethod
     def complete(cls, datasets: Datasets, edition: int) -> Datasets:
-        datasets, train = super().complete(datasets, edition), datasets["train"]
+        datasets = super().complete(datasets, edition)
+        train = datasets["train"]
         for key, own in ((k, x) for k, x in datasets.items() if x["class"] == train["class"]):
             for name in _AS_IN_TRAIN:
                 if own.get(name, default := getattr(cls, name)) != train.get(name, default):
                     raise ConfigError(f"{key}.{name}", "differs from train's; set it only there")
             if (own.get("pair_column") is None) != (train.get("pair_column") is None):
                 raise ConfigError(f"{key}.pair_column", "must be set if train's is, and only then")
-        if datasets.get("dev", {}).get("path"):
-            return datasets
-        others = {key: options for key, options in datasets.items() if key != "dev"}
-        if train.get("held_out") == 0 or train.get("subset"):
-            return others
-        dev = {k: v for k, v in train.items() if k not in cls.training_options}
-        for option, value in datasets.get("dev", {}).items():
-            if value not in (None, dev.get(option)):
-                raise ConfigError("dev.path", f"is missing, but dev.{option} is set; give the file")
-        split = {"train": {**train, "subset": "training"}, "dev": {**dev, "subset": "validation"}}
-        return {**others, **split}
+        return datasets
 
     def fields(self) -> dict[str, Field]:
         found = {"data": Field("int32", "data"), "classes": KINDS[self.labels].field}
@@ -123,16 +113,10 @@ class LabelledText(Source):
         WordLimits.from_options(self.vocabulary)
         NgramOptions.of(self.ngrams)
 
-    def all_of(self, path: str) -> dict[str, Any]:
-        return {"path": path, "subset": None}
-
-    def with_held_out(self, dev: Source) -> Source | None:
-        rest = {**dev.options, "subset": "training"}.items() <= self.options.items()
-        held = rest and dev.options.get("subset") == "validation"
-        return self.with_file(str(self.path)).in_edition(self.edition) if held else None
-
     def vocabularies(self, cache: Cache, given: Vocabularies) -> Vocabularies:
-        tokenizer = Tokenizer(self.tokenizer or "words", bool(self.lowercase), self.edition)
+        tokenizer = Tokenizer(
+            self.tokenizer or "words", bool(self.lowercase), self.tokenizer_edition
+        )
         if words := given.get("data"):
             tokenizer = words.tokenizer or Tokenizer("whitespace")
         entry, readers = self._entry(cache, tokenizer, (), {})
@@ -141,15 +125,19 @@ class LabelledText(Source):
         classes.columns = readers[0].columns() if merge else {}
         classes.columns |= {"set": self._columns_set()} if classes.columns else {}
         classes.columns |= {"separator": cells.separator} if cells.separator else {}
+        texts = Texts(readers, cache)
+        part = self._part(entry, readers, texts, Batching("train", training=True), cache)
         if not words:
-            limits, counts = WordLimits.from_options(self.vocabulary), self._counts(entry, cache)
+            limits = WordLimits.from_options(self.vocabulary)
+            counts = part.word_counts(entry, cache)
             words = WordVocabulary.build(
                 limits, lambda: (words_of(entry), counts), self.encoding, tokenizer
             )
         found, pairs = {"data": words, "classes": classes}, self.pair_column is not None
         if options := NgramOptions.of(self.ngrams):
             fits = getattr(given.get("ngrams"), "pairs", None) == pairs
-            own = Texts(readers, cache), options, pairs, len(classes), cache
+            counted = part if self.edition >= 3 else Part.whole(len(part.chosen))
+            own = texts, counted, options, pairs, len(classes), cache
             found["ngrams"] = given["ngrams"] if fits else ngram_vocabulary(*own)
         return found
 
@@ -160,7 +148,10 @@ class LabelledText(Source):
         known, columns = ((), {}) if is_own else (set(labels.names()), labels.columns)
         entry, readers = self._entry(cache, tokenizer, known, columns)
         texts = Texts(readers, cache)
-        inputs, outside, total, digest = self.inputs(entry, texts, vocabularies, batching, cache)
+        part = self._part(entry, readers, texts, batching, cache)
+        inputs, outside, total, digest = self.inputs(
+            entry, texts, part, vocabularies, batching, cache
+        )
 
         def make(chosen: np.ndarray) -> Batch:
             values, sizes = dict[str, np.ndarray](), dict[str, np.ndarray]()
@@ -172,11 +163,12 @@ class LabelledText(Source):
             return Batch(values, dict.fromkeys(values, np.ones_like(sizes["data"])) | sizes)
 
         def lengths() -> np.ndarray:
-            return np.where(self.chosen(entry), np.diff(inputs["data"].starts), -1)
+            return part.lengths(np.diff(inputs["data"].starts))
 
-        part = f":{self.subset}:{self.held_out}:{self.split_seed}" if self.subset else ""
-        dataset = Buckets(lengths, make, entry.digest + digest + part, batching, cache)
+        dataset = Buckets(lengths, make, entry.digest + digest + part.suffix, batching, cache)
+        dataset.read_fingerprints = lambda: self._fingerprints(entry, texts, cache)
         checks = self.checks(batching)
+        checks.too_long(dataset.skipped, dataset.examples)
         dataset.formats, dataset.quote_example = [reader.about for reader in readers], texts.quote
         dataset.describe("texts", f"; unknown-word rate {outside / total:.2%}")
         cells = self._cells(entry, columns)
@@ -185,21 +177,28 @@ class LabelledText(Source):
             checks.texts(entry.arrays["starts"])
             self._check_labels(checks, entry.facts, readers, cells)
         elif self.subset:
-            dataset.description += "; held out from the training data"
+            dataset.description += part.note
         elif tally := cells.counts():
             checks.unseen_labels(tally, labels.lookup(map(str.encode, tally)), labels.names())
         if self.ngrams is False or not is_own:  # Character n-grams do without known words.
             checks.unknown_words(outside, total, fatal=self.ngrams is False)
-        uses = np.bincount(entry.arrays["labels"][self.chosen(entry)], minlength=len(cells.cells))
+        uses = np.bincount(entry.arrays["labels"][part.chosen], minlength=len(cells.cells))
         targets, weights = cells.targets(dataset, labels, uses), np.ones(len(labels), np.float32)
         if self.class_weights and batching.training:
             weights = label_weights(self.class_weights, labels, dataset.label_counts)
         return dataset
 
     def inputs(
-        self, entry: Entry, texts: Texts, vocabularies: Any, batching: Batching, cache: Cache
+        self,
+        entry: Entry,
+        texts: Texts,
+        part: Part,
+        vocabularies: Any,
+        batching: Batching,
+        cache: Cache,
     ) -> Inputs:
-        words, counts = vocabularies["data"], self._counts(entry, cache)
+        words = vocabularies["data"]
+        counts = part.word_counts(entry, cache)
         table = np.pad(words.lookup(words_of(entry)), (1, 0))
         found = {"data": Sequences(entry.arrays["ids"], entry.arrays["starts"], table)}
         if self.ngrams is not False:
@@ -222,6 +221,11 @@ class LabelledText(Source):
             checks.report("columns", str(reader.doubt), place=reader.path)
         if readers[0].kind == "folders" and tally:
             checks.folders(tally)
+        has_cells = any(reader.kind in ("table", "bare table") for reader in readers)
+        if self.label_separator and not has_cells and checks.strictest:
+            raise DataError(
+                self.path, "is not a table, so `label_separator` has no meaning; remove it"
+            )
         cells.check(checks, named=self.label_column is not None)
         if facts["repeated"]:
             problem = f"{facts['repeated']:,} further labels of a line are examples of their own"
@@ -233,31 +237,41 @@ class LabelledText(Source):
                 if not first or self.header is None:
                     checks.edge(tally, row, first, facts["size"] / count)
 
-    def chosen(self, entry: Entry) -> np.ndarray:
-        """Returns which examples belong to the subset."""
-        size = len(entry.arrays["labels"])
-        if not self.subset:
-            return np.ones(size, bool)
-        count = min(max(1, round(size * self.held_out)), size - 1)
+    def _fingerprints(self, entry: Entry, texts: Texts, cache: Cache) -> np.ndarray:
+        if self.pair_column is not None:
+            return texts.pair_fingerprints()
+        return sentence_fingerprints(entry, cache).fingerprints
+
+    def _part(
+        self, entry: Entry, readers: list[Reader], texts: Texts, batching: Batching, cache: Cache
+    ) -> Part:
+        numbers = entry.arrays["labels"]
+        if self.subset and self.edition < 3:
+            return self._part_by_row(len(numbers))
+        fingerprints = functools.partial(self._fingerprints, entry, texts, cache)
+
+        def labels() -> Labels | None:
+            return self._cells(entry, {}).of_examples(numbers)
+
+        try:
+            return self.part(len(numbers), fingerprints, self.path, batching, labels)
+        except DataError:
+            if batching.training:  # A column that was misread is the likelier cause.
+                checks = self.checks(batching)
+                checks.texts(entry.arrays["starts"])
+                self._check_labels(checks, entry.facts, readers, self._cells(entry, {}))
+            raise
+
+    def _part_by_row(self, size: int) -> Part:
+        """Returns the subset as runs of the first two editions have it."""
+        share = USUAL_SHARE if self.held_out is None else self.held_out
+        count = min(max(1, round(size * share)), size - 1)
         held = np.zeros(size, bool)
         held[permute(np.arange(count), size, self.split_seed)] = True
-        return held if self.subset == "validation" else ~held
-
-    def _counts(self, entry: Entry, cache: Cache) -> np.ndarray:
-        """Returns how often each of the entry's words occurs in the subset."""
-
-        def count(writer: Writer) -> dict[str, Any]:
-            ids, starts, chosen = entry.arrays["ids"], entry.arrays["starts"], self.chosen(entry)
-            counts = np.zeros(1 + len(entry.arrays["counts"]), np.int64)
-            for first in range(0, len(chosen), 4096):
-                bounds = starts[first : first + 4097]
-                inside = np.repeat(chosen[first : first + 4096], np.diff(bounds))
-                np.add.at(counts, ids[bounds[0] : bounds[-1]][inside], 1)
-            writer.append("counts", counts[1:])
-            return {}
-
-        recipe = ["counts", entry.digest, self.subset, self.held_out, self.split_seed]
-        return (cache.get([], recipe, count) if self.subset else entry).arrays["counts"]
+        suffix = f":{self.subset}:{share}:{self.split_seed}"
+        if self.subset == "training":
+            return Part(~held, suffix)
+        return Part(held, suffix, "; held out from the training data")
 
     def _entry(
         self,

@@ -9,9 +9,10 @@ import numpy as np
 from tqdm import tqdm
 
 from tfseq.data.cache import Cache, Entry, SequenceWriter, WordCounter, Writer
+from tfseq.data.fingerprints import combine, fingerprint_texts
 from tfseq.errors import DataError, printable, show
 from tfseq.formats.files import BLOCK
-from tfseq.formats.labelled import Reader
+from tfseq.formats.labelled import PAIR_MARK, Reader
 from tfseq.vocab.tokenizer import Tokenizer
 
 MAX_LABEL_LENGTH = 1000
@@ -39,6 +40,18 @@ class Texts:
             texts = data[ends[first] : ends[last]].tobytes().split(b"\n")[:-1]
             yield [text.replace(_LINE_FEED, b"\n") for text in texts]
             first = last
+
+    def pair_fingerprints(self) -> np.ndarray:
+        """Returns uint64 [N] for texts that are pairs. A pair in the other order is a copy."""
+
+        def encode(writer: Writer) -> dict[str, Any]:
+            for block in self.blocks():
+                halves = [half for text in block for half in text.split(PAIR_MARK.encode())]
+                pairs = fingerprint_texts(halves).fingerprints.reshape(len(block), 2)
+                writer.append("pairs", combine([pairs.min(1), pairs.max(1)]))
+            return {}
+
+        return self._cache.get([], ["pair fingerprints", self.entry.digest], encode).arrays["pairs"]
 
     def quote(self, number: int) -> str:
         arrays = self.entry.arrays

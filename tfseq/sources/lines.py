@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from tfseq.data.cache import Cache, SequenceWriter, Writer
 from tfseq.data.dataset import Batching, Dataset
+from tfseq.data.fingerprints import fingerprint_texts
 from tfseq.data.ordered import Corpus
 from tfseq.errors import ConfigError, DataError, show
 from tfseq.formats.files import find_files
@@ -21,6 +22,7 @@ from tfseq.logs import log
 from tfseq.options import check_options
 from tfseq.sources.base import register_source
 from tfseq.sources.ordered import OrderedSource
+from tfseq.sources.split import Split, Splittable
 from tfseq.structs import Cut, Field
 from tfseq.vocab.base import Vocabularies
 from tfseq.vocab.listed import ListedSymbols
@@ -38,7 +40,7 @@ class Parsing:
 
 @register_source("LmDataset")
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Lines(OrderedSource):
+class Lines(Split, Splittable, OrderedSource):
     """The options are RETURNN's. Its key `data` is "classes" here, and its `delayed` is "data"."""
 
     task = "language_model"
@@ -49,6 +51,8 @@ class Lines(OrderedSource):
         "orth_symbols_file",
         "orth_replace_map_file",
     )
+    data_options = ("corpus_file",)
+    batch_options = ("seq_ordering", "fixed_random_seed", "chunking")
 
     corpus_file: str | list[str]
     orth_symbols_map_file: str | None = None
@@ -69,6 +73,15 @@ class Lines(OrderedSource):
         if self.orth_replace_map_file and not self.word_based:
             raise ConfigError("orth_replace_map_file", "needs word_based; change the text instead")
         self._parsing()
+
+    @classmethod
+    def can_split(cls, train: dict[str, Any]) -> bool:
+        """RETURNN trains on all of a corpus, so a share is held out only on request."""
+        return train.get("held_out") is not None
+
+    @classmethod
+    def _dev(cls, train: dict[str, Any], dev: dict[str, Any]) -> dict[str, Any]:
+        return super()._dev(train, dev) | {"partition_epoch": 1}
 
     def fields(self) -> dict[str, Field]:
         return dict.fromkeys(["data", "classes"], Field("int32", "data"))
@@ -92,16 +105,31 @@ class Lines(OrderedSource):
         ids, starts = entry.arrays["ids"], entry.arrays["starts"]
         if not len(ids):
             raise DataError(f"{key}.corpus_file", "has no line that can be used; check the file")
-        if skipped := entry.facts["skipped"]:
+        if (skipped := entry.facts["skipped"]) and self.subset != "validation":
             log.warning(f"{key}: {skipped:,} lines have an unknown symbol, and are left out")
 
+        def fingerprints() -> np.ndarray:
+            def encode(writer: Writer) -> dict[str, Any]:
+                for _, _, lines, kept in self._blocks(files, own):
+                    writer.append("fingerprints", fingerprint_texts(lines).fingerprints[kept])
+                return {}
+
+            return cache.get(files, [*recipe, "fingerprints"], encode).arrays["fingerprints"]
+
+        part = self.part(len(starts) - 1, fingerprints, f"{key}.corpus_file", batching)
+        numbers = np.flatnonzero(part.chosen)
+
         def read(name: str, number: int) -> np.ndarray:
-            targets = ids[starts[number] : starts[number + 1]]
+            line = numbers[number]
+            targets = ids[starts[line] : starts[line + 1]]
             return targets if name == "classes" else np.insert(targets[:-1], 0, own.start_id)
 
-        lengths = dict.fromkeys(self.fields(), np.diff(starts))
-        corpus = Corpus(lengths, read, "sequence {}".format, entry.arrays["sizes"])
-        dataset = self.laid_out(lambda _: corpus, batching, entry.digest)
+        lengths = dict.fromkeys(self.fields(), np.diff(starts)[numbers])
+        sizes = entry.arrays["sizes"][numbers]
+        corpus = Corpus(lengths, read, lambda number: f"sequence {numbers[number]}", sizes)
+        dataset = self.laid_out(lambda _: corpus, batching, entry.digest + part.suffix)
+        dataset.read_fingerprints = lambda: fingerprints()[numbers]
+        dataset.description += part.note
         if own.unknown_id is not None:
             dataset.description += f"; unknown-word rate {entry.facts['unknown'] / len(ids):.2%}"
         return dataset
@@ -146,6 +174,17 @@ class Lines(OrderedSource):
     def _encode(self, files: list[Path], own: ListedSymbols, writer: Writer) -> dict[str, int]:
         sequences, facts = SequenceWriter(writer), {"skipped": 0, "unknown": 0}
         writer.append("sizes", np.zeros(0, np.int32))
+        for ids, lengths, lines, kept in self._blocks(files, own):
+            sequences.append(ids[np.repeat(kept, lengths)], lengths[kept])
+            writer.append("sizes", np.array(list(map(len, lines)))[kept])
+            facts["skipped"] += int(np.sum(~kept))
+            facts["unknown"] += int(np.sum(ids == own.unknown_id))
+        return facts
+
+    def _blocks(
+        self, files: list[Path], own: ListedSymbols
+    ) -> Iterator[tuple[np.ndarray, np.ndarray, list[bytes], np.ndarray]]:
+        """Yields the ids of some lines, how many each has, the lines, and which can be used."""
         for file in files:
             stripped = enumerate(map(bytes.strip, read_lines(file, progress=True)), 1)
             numbered = (pair for pair in stripped if pair[1])
@@ -161,12 +200,7 @@ class Lines(OrderedSource):
                 bad = np.unique(rows[ids < 0])
                 if len(bad) and self.error_on_invalid_seq:
                     raise _unknown_symbol(f"{file}:{list(block)[bad[0]]}", lines[bad[0]], own)
-                kept = ~np.isin(np.arange(len(lines)), bad)
-                sequences.append(ids[kept[rows]], lengths[kept])
-                writer.append("sizes", np.array(list(map(len, lines)))[kept])
-                facts["skipped"] += len(bad)
-                facts["unknown"] += int(np.sum(ids == own.unknown_id))
-        return facts
+                yield ids, lengths, lines, ~np.isin(np.arange(len(lines)), bad)
 
 
 def _unknown_symbol(place: str, line: bytes, vocabulary: ListedSymbols) -> DataError:

@@ -41,6 +41,7 @@ class MaskedText(TokenSource):
     task = "masked_words"
     inherited_options = ("format", "word_column", "share", "tokenizer")
     reading_options = ("encoding", "tokenizer")
+    batch_options = ("share",)
 
     format: Format | None = None
     word_column: int | str | None = None
@@ -56,11 +57,15 @@ class MaskedText(TokenSource):
 
     def open(self, vocabularies: Vocabularies, batching: Batching, cache: Cache) -> Dataset:
         words, entry = vocabularies["data"], self.entry(cache)
-        tokens = Tokens(entry, words, cache)
+        part = self.sentences_of(entry, cache, batching)
+        tokens = Tokens(entry, part, words, cache)
         dataset = _Masked(tokens, self.share, batching, cache)
         dataset.formats = entry.facts["formats"]
-        dataset.describe("sentences", f" of {tokens.description}")
-        self.checks(batching).unknown_words(*tokens.unknown, fatal=False)
+        dataset.read_fingerprints = tokens.fingerprints
+        checks = self.checks(batching)
+        checks.too_long(dataset.skipped, dataset.examples)
+        dataset.describe("sentences", f" of {tokens.description}{part.note}")
+        checks.unknown_words(*tokens.unknown, fatal=False)
         return dataset
 
     def object_options(self, options: dict[str, Any], path: str) -> dict[str, Any]:
@@ -70,10 +75,10 @@ class MaskedText(TokenSource):
         return objects_as_text(objects, place)
 
     def reading(self) -> dict[str, Any]:
-        return {**super().reading(), "edition": self.edition}
+        return {**super().reading(), "edition": self.tokenizer_edition}
 
     def entry(self, cache: Cache) -> Entry:
-        files = find_files(self.path)
+        files = find_files(str(self.path))
 
         def encode(writer: Writer) -> dict[str, Any]:
             formats = list[str]()
@@ -87,7 +92,7 @@ class MaskedText(TokenSource):
             self.word_column,
             self.tokenizer,
             self.encoding,
-            self.edition,
+            self.tokenizer_edition,
         ]
         entry = cache.get(files, recipe, encode)
         if not len(entry.arrays["ids"]):
@@ -98,10 +103,14 @@ class MaskedText(TokenSource):
         """Also adds the file's layout to `formats`."""
         given, tokenizer = (
             ColumnOptions(self.format, self.word_column),
-            Tokenizer(self.tokenizer, False, self.edition),
+            Tokenizer(self.tokenizer, False, self.tokenizer_edition),
         )
         layout, lines = open_input(TextFile(file, self.encoding), given)
         formats.append(str(layout))
+        if self.word_column is not None and self.format == "text" and self.edition >= 3:
+            raise DataError(
+                file, "is read as plain text, so `word_column` has no meaning; remove it"
+            )
         if layout.width:
             yield from (sentence.words for sentence in read_sentences(lines, file, layout))
         while block := list(itertools.islice(lines, 1024)):

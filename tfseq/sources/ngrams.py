@@ -1,5 +1,6 @@
 """Counts the n-grams of a corpus, and keeps each text's in the cache."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import tensorflow as tf
 from tfseq.data.buckets import Sequences
 from tfseq.data.cache import Cache, SequenceWriter, Writer
 from tfseq.sources.labelled_cache import Texts
+from tfseq.sources.split import Part
 from tfseq.structs import Field
 from tfseq.vocab.ngrams import HASHES, NgramOptions, NgramVocabulary, counted_ngrams, sides
 
@@ -16,11 +18,17 @@ MAX_IDS, MAX_WEIGHTS = 1 << 21, 1 << 26  # Of a table with a column per label, u
 
 
 def ngram_vocabulary(
-    texts: Texts, options: NgramOptions, pairs: bool, labels: int, cache: Cache
+    texts: Texts, part: Part, options: NgramOptions, pairs: bool, labels: int, cache: Cache
 ) -> NgramVocabulary:
     def count(writer: Writer) -> dict[str, Any]:
         counts, total = np.zeros(HASHES, np.int32), 0
-        for block in map(tf.constant, texts.blocks()):
+        first = 0
+        for all_texts in texts.blocks():
+            chosen = part.chosen[first : first + len(all_texts)]
+            first += len(all_texts)
+            if not chosen.any():
+                continue
+            block = tf.constant(list(itertools.compress(all_texts, chosen)))
             block = sides(block) if pairs else block
             total += len(block)
             for bag in counted_ngrams(block, options.words, options.characters):
@@ -29,7 +37,13 @@ def ngram_vocabulary(
         writer.append("counts", counts[hashes])
         return {"texts": total}
 
-    recipe = ["n-gram counts", texts.entry.digest, options.words, options.characters, pairs]
+    recipe = [
+        "n-gram counts",
+        texts.entry.digest + part.suffix,
+        options.words,
+        options.characters,
+        pairs,
+    ]
     arrays, facts, _ = cache.get([], recipe, count)
     most = min(MAX_IDS, MAX_WEIGHTS // max(1, labels))
     counted = arrays["hashes"], arrays["counts"]

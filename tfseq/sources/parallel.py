@@ -28,6 +28,7 @@ from tfseq.logs import log
 from tfseq.options import Count, Positive, Size, parameters
 from tfseq.sources.base import Source, register_source
 from tfseq.sources.checks import Alignment, Allow
+from tfseq.sources.split import Part, Split, Splittable, sentence_fingerprints
 from tfseq.structs import Batch, Field
 from tfseq.vocab.base import Vocabularies, Vocabulary
 from tfseq.vocab.subwords import SubwordVocabulary
@@ -53,7 +54,7 @@ class SentencePairs(Buckets):
 
 @register_source("ParallelText")
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ParallelText(Source):
+class ParallelText(Split, Splittable):
     """Both sides end with id 0. Training drops pairs that have an empty side."""
 
     task = "translator"
@@ -64,6 +65,9 @@ class ParallelText(Source):
     training_options = ("subwords", "joint", "lowercase", "vocabulary")
     reading_options = ("encoding", "separator")
     object_keys = ("source", "target")
+    data_options = ("source", "target", "path")
+    batch_options = ("bleu_tokenizer",)
+    most_held_out = 2000  # Each evaluation translates them all.
 
     source: str | None = None  # source and target: Files or globs with a sentence per line.
     target: str | None = None
@@ -103,11 +107,12 @@ class ParallelText(Source):
                 raise ConfigError(f"{key}.{option}", "is missing; give both files, or a TSV `path`")
 
     def all_of(self, path: str) -> dict[str, Any]:
-        return {"path": path, "source": None, "target": None}
+        return super().all_of(path) | {"source": None, "target": None}
 
     def object_options(self, options: dict[str, Any], path: str) -> dict[str, Any]:
         kept = {key: x for key, x in options.items() if key in parameters(ParallelText)}
-        return super().object_options(kept, path) | self.all_of(path) | {"class": "ParallelText"}
+        table = {"class": "ParallelText", "source": None, "target": None}
+        return super().object_options(kept, path) | table
 
     def vocabularies(self, cache: Cache, given: Vocabularies) -> Vocabularies:
         found = {key: given[key] for key in _KEYS if key in given and given[key].tokenizer}
@@ -120,11 +125,12 @@ class ParallelText(Source):
     def _own_vocabularies(self, cache: Cache) -> Vocabularies:
         # A translation must be able to hold the spaces that belong to its spelling.
         kind: Any = "spelling" if self.edition > 1 else "whitespace"
-        tokenizer = Tokenizer(kind, bool(self.lowercase), self.edition)
+        tokenizer = Tokenizer(kind, bool(self.lowercase), self.tokenizer_edition)
         entry = self.entry(cache, tokenizer, self.readers(()))
+        part = self._part(entry, cache, Batching("train", training=True))
 
         def build(*keys: str) -> Vocabulary:
-            counts = np.sum([entry.arrays[f"{key} counts"] for key in keys], 0)
+            counts = np.sum([_word_counts(entry, part, key, cache) for key in keys], 0)
             if not self.subwords:
                 limits = WordLimits.from_options(self.vocabulary)
                 words = words_of(entry)
@@ -136,17 +142,20 @@ class ParallelText(Source):
                 learned = SubwordVocabulary.learn(used, self.subwords or 0, tokenizer)
                 return learned.to_json()
 
-            recipe = ["subwords", entry.digest, keys, self.subwords, repr(tokenizer)]
+            recipe = ["subwords", entry.digest + part.suffix, keys, self.subwords, repr(tokenizer)]
             return Vocabulary.from_json(cache.get([], recipe, learn).facts)
 
         return dict.fromkeys(_KEYS, build(*_KEYS)) if self.joint else {k: build(k) for k in _KEYS}
 
     def open(self, vocabularies: Vocabularies, batching: Batching, cache: Cache) -> Dataset:
         target, checks = vocabularies["classes"], self.checks(batching)
-        inherits = not batching.training and target.columns.get("set") == self.columns
+        is_other_file = not batching.training and not self.subset
+        inherits = is_other_file and target.columns.get("set") == self.columns
         readers = self.readers(target.columns.get("both", ()) if inherits else ())
         entry = self.entry(cache, target.tokenizer or Tokenizer("whitespace"), readers)
-        checks.pairs(entry.facts["alignment"])
+        if batching.training or is_other_file:
+            checks.pairs(entry.facts["alignment"])
+        part = self._part(entry, cache, batching)
         sides = {key: _encoded(entry, key, vocabularies[key], cache) for key in _KEYS}
 
         def make(chosen: np.ndarray) -> Batch:
@@ -155,30 +164,47 @@ class ParallelText(Source):
 
         def lengths() -> np.ndarray:
             sizes = [np.diff(side.starts) for side in sides.values()]
-            return np.where(batching.training & (np.minimum(*sizes) == 1), -1, np.maximum(*sizes))
+            is_dropped = batching.training & (np.minimum(*sizes) == 1)
+            return part.lengths(np.where(is_dropped, -1, np.maximum(*sizes)))
 
         digests = [entry.digest, *(vocabulary.digest() for vocabulary in vocabularies.values())]
-        digest = ":".join([*digests, str(batching.training)])
+        digest = ":".join([*digests, str(batching.training)]) + part.suffix
         dataset = SentencePairs(lengths, make, digest, batching, cache)
+        dataset.read_fingerprints = lambda: _source_fingerprints(entry, cache)
+        checks.too_long(dataset.skipped, dataset.examples)
         dataset.words, dataset.formats = words_of(entry), [reader.about for reader in readers]
         dataset.bleu_tokenizer = self.bleu_tokenizer or (
             entry.facts["bleu"] if self.edition > 1 else "13a"
         )
         dataset.targets = Sequences(entry.arrays["classes"], entry.arrays["classes starts"])
-        dataset.description = f"{dataset.examples:,} pairs"
+        dataset.description = f"{dataset.examples:,} pairs{part.note}"
         if batching.training:
             sizes = " and ".join(f"{len(vocabularies[key]):,}" for key in _KEYS)
             empty = f"{entry.facts['one_sided']:,} with an empty side"
             long = f"{dataset.skipped:,} over max_seq_length"
             dataset.description += f"; dropped {empty} and {long}; {sizes} symbols"
         elif (unknown := vocabularies["data"].unknown_id) is not None:
-            ids = sides["data"].values
-            counts = int(np.count_nonzero(ids == unknown)), max(1, len(ids) - dataset.examples)
-            dataset.description += f"; unknown-word rate {counts[0] / counts[1]:.2%}"
-            checks.unknown_words(*counts)
+            outside = 0
+            total = -dataset.examples  # The sentence ends are no words.
+            for ids in part.blocks(sides["data"].values, sides["data"].starts):
+                outside += int(np.count_nonzero(ids == unknown))
+                total += len(ids)
+            dataset.description += f"; unknown-word rate {outside / max(1, total):.2%}"
+            checks.unknown_words(outside, total)
         if not batching.training:
             dataset.description += f"; BLEU's tokenizer is {dataset.bleu_tokenizer}"
         return dataset
+
+    def _part(self, entry: Entry, cache: Cache, batching: Batching) -> Part:
+        """Only pairs with both sides are split, since training drops the others."""
+        if not self.subset:
+            return Part.whole(entry.facts["pairs"])
+        sources, targets = (np.diff(entry.arrays[f"{key} starts"]) for key in _KEYS)
+        chosen = (sources > 0) & (targets > 0)
+        inputs = _source_fingerprints(entry, cache)[chosen]
+        part = self.part(len(inputs), lambda: inputs, self.path or self.source, batching)
+        chosen[chosen.nonzero()] = part.chosen
+        return Part.of(chosen, part.note)
 
     def readers(self, trained: Sequence[str]) -> list[PairReader]:
         """`trained` are the names of the training data's two columns."""
@@ -200,6 +226,14 @@ class ParallelText(Source):
         if entry.facts["pairs"] == entry.facts["one_sided"]:
             raise DataError(self.path or self.source, "holds no sentence pairs; check the files")
         return entry
+
+
+def _source_fingerprints(entry: Entry, cache: Cache) -> np.ndarray:
+    return sentence_fingerprints(entry, cache, "data", "data starts").fingerprints
+
+
+def _word_counts(entry: Entry, part: Part, key: str, cache: Cache) -> np.ndarray:
+    return part.word_counts(entry, cache, (key, f"{key} starts", f"{key} counts"))
 
 
 def _count(readers: list[PairReader], tokenizer: Tokenizer, doubts: bool, writer: Writer) -> Any:

@@ -22,6 +22,7 @@ from tfseq.sources.base import Datasets, Source, register_source
 from tfseq.sources.bytes import ByteCorpus
 from tfseq.sources.labelled import Inputs, LabelledText
 from tfseq.sources.labelled_cache import Texts
+from tfseq.sources.split import Part
 from tfseq.sources.tokens import TaggedText, Tokens
 from tfseq.structs import Cut, Field, Tensor
 from tfseq.vocab.base import Vocabularies
@@ -90,10 +91,19 @@ class LabelledPieces(OnPieces, LabelledText):
         return {"data": given["data"], "classes": classes}
 
     def inputs(
-        self, entry: Entry, texts: Texts, vocabularies: Any, batching: Batching, cache: Cache
+        self,
+        entry: Entry,
+        texts: Texts,
+        part: Part,
+        vocabularies: Any,
+        batching: Batching,
+        cache: Cache,
     ) -> Inputs:
         pieces, pairs = vocabularies["data"], self.pair_column is not None
         limit = min(pieces.max_length, self.max_length or pieces.max_length)
+        if self.max_length and self.max_length > limit and self.edition >= 3:
+            problem = f"is {self.max_length:,}, but the model takes {limit:,} pieces; lower it"
+            raise ConfigError("train.max_length", problem)
 
         def encode(writer: Writer) -> dict[str, Any]:
             stored, unknown = SequenceWriter(writer), 0
@@ -113,7 +123,7 @@ class LabelledPieces(OnPieces, LabelledText):
 
         recipe = ["framed", texts.entry.digest, pieces.digest(), pairs, limit]
         arrays, facts, digest = cache.get([], recipe, encode)
-        if (cut := arrays["cut"][self.chosen(entry)]).any():
+        if (cut := arrays["cut"][part.chosen]).any():
             problem = f"{np.count_nonzero(cut):,} of {len(cut):,} texts are cut to {limit} pieces"
             fix = "; raise train.max_length" * (limit < pieces.max_length)
             log.warning(f"{batching.key}: {problem}, and lose {cut.sum():,} at their ends{fix}")
@@ -125,7 +135,7 @@ class LabelledPieces(OnPieces, LabelledText):
 class Windows(Tokens):
     """Sentences as the windows of `PieceVocabulary.windows`, with the spelling of their words."""
 
-    def __init__(self, entry: Entry, pieces: Any, cache: Cache) -> None:
+    def __init__(self, entry: Entry, part: Part, pieces: Any, cache: Cache) -> None:
         def windows(tokens: Tensor, bounds: Tensor) -> Any:
             return pieces.windows(tf.RaggedTensor.from_row_splits(tokens, bounds, validate=False))
 
@@ -142,20 +152,18 @@ class Windows(Tokens):
                 unknown += int(np.sum(ids.values.numpy() == pieces.unknown_id))
             return {"unknown": unknown}
 
-        super().__init__(entry, pieces, cache)
+        super().__init__(entry, part, pieces, cache)
         arrays, facts, digest = cache.get([], ["windows", entry.digest, pieces.digest()], encode)
         self._pieces = Sequences(arrays["ids"], arrays["starts"])
         self._places = Sequences(arrays["places"], self.starts)
-        self.digest, self.unknown = (
-            f"{entry.digest}:{digest}",
-            (facts["unknown"], len(arrays["ids"])),
-        )
-        self.description = f"{self.starts[-1]:,} tokens in {len(arrays['ids']):,} pieces"
+        self.digest = f"{entry.digest}:{digest}{part.suffix}"
+        self.unknown = facts["unknown"], len(arrays["ids"])
+        self.description = f"{self.size:,} tokens in {self.lengths()[part.chosen].sum():,} pieces"
         if long := np.sum(self.lengths() > pieces.max_length):
             self.description += f"; {long:,} sentences are read in overlapping windows"
 
     def lengths(self) -> np.ndarray:
-        return np.diff(self._pieces.starts)
+        return self.part.lengths(np.diff(self._pieces.starts))
 
     def inputs(self, chosen: np.ndarray) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
         values, lengths = super().inputs(chosen)
@@ -174,7 +182,6 @@ class TaggedPieces(OnPieces, TaggedText):
     head = "tags"
     tokens = Windows
 
-    path: str | None = None  # type: ignore[assignment]
     lowercase: None = _absent()
     vocabulary: None = _absent()
 
@@ -217,24 +224,20 @@ class PieceCorpus(OnPieces, ByteCorpus):
         return dict.fromkeys(self.fields(), given["data"])
 
     def open(self, vocabularies: Vocabularies, batching: Batching, cache: Cache) -> Dataset:
-        pieces, (data, digest) = vocabularies["data"], self.part(self.entry(cache))
-        ids, length = (
-            self.pieces(pieces, data, digest, cache),
-            min(self.seq_len, pieces.max_length or 0),
-        )
+        pieces = vocabularies["data"]
+        text = self.text(self.entry(cache), batching, cache)
+        ids = self.pieces(pieces, text.data, text.digest, cache)
+        length = min(self.seq_len, pieces.max_length or 0)
         seed = batching.seed if batching.training else None
-        dataset = Chunks(ids, batching.rows(length), length, digest, None, seed)
-        dataset.description += f"; {len(data) / (len(ids) - 1):.2f} bytes per piece"
-        return dataset
+        dataset = Chunks(ids, batching.rows(length), length, text.digest, None, seed)
+        dataset.description += f"; {len(text.data) / (len(ids) - 1):.2f} bytes per piece"
+        return self.described(dataset, text, cache)
 
     def blocks(self, file: Path) -> Iterator[bytes]:
         return read_text(file, self.encoding, progress=True)
 
     def recipe(self) -> Any:
         return [super().recipe(), self.encoding]
-
-    def all_of(self, path: str) -> dict[str, Any]:
-        return {"path": path, "subset": None}
 
     with_file = Source.with_file
 

@@ -34,6 +34,10 @@ class Records(ExampleSource):
             for key, own in keys.items()
         }
 
+    @classmethod
+    def has_own_data(cls, dev: dict[str, Any], train: dict[str, Any]) -> bool:
+        return dev["class"] != train["class"] or bool(dev.get("path"))
+
     def fields(self) -> dict[str, Field]:
         return self._fields
 

@@ -14,13 +14,15 @@ import tensorflow as tf
 from tfseq.data.buckets import Buckets, Sequences
 from tfseq.data.cache import Cache, Entry, SequenceWriter, WordCounter, Writer, words_of
 from tfseq.data.dataset import Batching, Dataset
-from tfseq.errors import DataError
+from tfseq.data.holdout import Labels
+from tfseq.errors import ConfigError, DataError
 from tfseq.formats.conll import ColumnOptions, Layout, read_sentences
 from tfseq.formats.files import find_files
 from tfseq.formats.text import Encoding, TextFile
 from tfseq.formats.token_files import open_tagged
-from tfseq.sources.base import Source, register_source
+from tfseq.sources.base import register_source
 from tfseq.sources.checks import Allow, Checks
+from tfseq.sources.split import Part, Split, Splittable, sentence_fingerprints
 from tfseq.structs import Batch, Field
 from tfseq.vocab.base import Vocabularies, Vocabulary
 from tfseq.vocab.closed import ByteVocabulary, LabelVocabulary, TagVocabulary
@@ -58,29 +60,33 @@ def write_sentences(sentences: Iterable[Sentence], writer: Writer) -> dict[str, 
 class Tokens:
     """What `write_sentences` stored, in a vocabulary's ids. All of it is mapped from the cache."""
 
-    def __init__(self, entry: Entry, vocabulary: Vocabulary, cache: Cache) -> None:
+    def __init__(self, entry: Entry, part: Part, vocabulary: Vocabulary, cache: Cache) -> None:
         def encode(writer: Writer) -> dict[str, Any]:
-            words, outside = itertools.chain([b""], words_of(entry)), 0  # Number 0 is padding.
-            counts = np.concatenate([[0], entry.arrays["counts"]])
-            for first in range(0, len(counts), _BLOCK):
+            words = itertools.chain([b""], words_of(entry))  # Number 0 is padding.
+            for _ in range(0, 1 + len(entry.arrays["counts"]), _BLOCK):
                 block = tf.constant(list(itertools.islice(words, _BLOCK)))
                 found = {key: x.numpy() for key, x in encode_tokens(vocabulary, block).items()}
                 writer.append("data", found["data"])
                 writer.append("bytes", found["bytes"].astype(np.uint8))
-                is_unknown = found["data"] == vocabulary.unknown_id
-                outside += int(counts[first : first + _BLOCK][is_unknown].sum())
-            return {"outside": outside}
+            return {}
 
         known = cache.get([], ["tokens", entry.digest, vocabulary.digest()], encode)
         self._ids, self._bytes = known.arrays["data"], known.arrays["bytes"].reshape(-1, SPELLING)
-        self.digest, self.unknown_id = entry.digest, vocabulary.unknown_id
+        self.digest = entry.digest + part.suffix
+        self.unknown_id = vocabulary.unknown_id
         self._numbers = Sequences(entry.arrays["ids"], entry.arrays["starts"])
-        self.starts, size = entry.arrays["starts"], len(entry.arrays["ids"])
-        self.unknown = known.facts["outside"], size
-        self.description = f"{size:,} tokens; unknown-word rate {self.unknown[0] / size:.2%}"
+        self.starts = entry.arrays["starts"]
+        self.part = part
+        self.fingerprints = lambda: sentence_fingerprints(entry, cache).fingerprints
+        counts = part.word_counts(entry, cache)
+        self.size = int(counts.sum())
+        self.unknown = int(counts[self._ids[1:] == self.unknown_id].sum()), self.size
+        rate = self.unknown[0] / self.size
+        self.description = f"{self.size:,} tokens; unknown-word rate {rate:.2%}"
 
     def lengths(self) -> np.ndarray:
-        return np.diff(self.starts)
+        """Returns the length of every sentence as Buckets wants it."""
+        return self.part.lengths(np.diff(self.starts))
 
     def padded(self, chosen: np.ndarray) -> tuple[dict[str, np.ndarray], np.ndarray]:
         """Returns "data" [B, T] and "bytes" [B, T, SPELLING] of some sentences, and lengths."""
@@ -95,7 +101,7 @@ class Tokens:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class TokenSource(Source):
+class TokenSource(Split, Splittable):
     """Gives each token as a word in "data", and as its spelling in "bytes"."""
 
     units = {"data": ("word",)}
@@ -103,7 +109,7 @@ class TokenSource(Source):
     shared_options = ("encoding", "allow")
     training_options: ClassVar[tuple[str, ...]] = ("lowercase", "vocabulary")
 
-    path: str  # A file, folder or glob.
+    path: str | None = None  # A file, folder or glob.
     encoding: Encoding = "utf-8"  # Of files without a byte-order mark.
     lowercase: bool | None = None  # Looks words up in lower case; their bytes keep it.
     vocabulary: dict[str, Any] | None = None  # The options of WordLimits.
@@ -113,6 +119,8 @@ class TokenSource(Source):
         return {"data": Field("int32", "data"), "bytes": Field("int32", "data", (None,))}
 
     def check(self, batching: Batching, carries_state: bool) -> None:
+        if not self.path:
+            raise ConfigError(f"{batching.key}.path", "is missing; name a file or folder")
         super().check(batching, carries_state)
         WordLimits.from_options(self.vocabulary)
 
@@ -120,17 +128,28 @@ class TokenSource(Source):
         """Returns what `write_sentences` stored of the files."""
         raise NotImplementedError
 
+    def sentences_of(self, entry: Entry, cache: Cache, batching: Batching | None = None) -> Part:
+        """Returns the sentences of its subset."""
+        return self.part(
+            len(entry.arrays["starts"]) - 1,
+            lambda: sentence_fingerprints(entry, cache).fingerprints,
+            self.path,
+            batching,
+            lambda: _tags_of(entry),
+        )
+
     def vocabularies(self, cache: Cache, given: Vocabularies) -> Vocabularies:
         return {"data": given.get("data") or self._own_words(cache), "bytes": ByteVocabulary()}
 
     def _own_words(self, cache: Cache) -> WordVocabulary:
         entry, limits = self.entry(cache), WordLimits.from_options(self.vocabulary)
-        tokenizer = Tokenizer("whitespace", bool(self.lowercase), self.edition)
+        tokenizer = Tokenizer("whitespace", bool(self.lowercase), self.tokenizer_edition)
+        part = self.sentences_of(entry, cache)
 
         def count() -> tuple[list[bytes], np.ndarray]:
             folded = tokenizer.folded(tf.constant(words_of(entry))).numpy()
             totals = collections.Counter[bytes]()
-            for word, number in zip(folded, entry.arrays["counts"].tolist(), strict=True):
+            for word, number in zip(folded, part.word_counts(entry, cache).tolist(), strict=True):
                 totals[word] += number
             totals.pop(b"", 0)  # It was all invisible marks.
             return list(totals), np.array(list(totals.values()))
@@ -140,7 +159,7 @@ class TokenSource(Source):
 
         if limits.file:
             return build()
-        recipe = ["token vocabulary", entry.digest, repr(limits), repr(tokenizer)]
+        recipe = ["token vocabulary", entry.digest + part.suffix, repr(limits), repr(tokenizer)]
         return WordVocabulary(**cache.get([], recipe, lambda _: build().arguments()).facts)
 
 
@@ -175,12 +194,26 @@ class TaggedText(TokenSource):
             tags.columns |= cache.get([], ["splitting", entry.digest], learn).facts
         return {**super().vocabularies(cache, given), "classes": tags}
 
+    def sentences_of(self, entry: Entry, cache: Cache, batching: Batching | None = None) -> Part:
+        try:
+            return super().sentences_of(entry, cache, batching)
+        except DataError:
+            if self.subset == "training":  # A layout that was misread is the likelier cause.
+                self._check_tags(self.checks(Batching("train")), entry)
+            raise
+
     def open(self, vocabularies: Vocabularies, batching: Batching, cache: Cache) -> Dataset:
         words, labels = vocabularies["data"], vocabularies["classes"]
         inherits = labels.columns.get("set") == [self.word_column, self.label_column]
-        trained = getattr(labels, "layout", None) if inherits and not batching.training else None
+        is_other_file = not batching.training and not self.subset
+        trained = getattr(labels, "layout", None) if inherits and is_other_file else None
         entry, checks = self.entry(cache, trained), self.checks(batching)
-        tokens, counts = self.tokens(entry, words, cache), entry.facts["labels"]
+        part = self.sentences_of(entry, cache, batching)
+        tokens = self.tokens(entry, part, words, cache)
+        counts = entry.facts["labels"]
+        if self.subset:
+            uses = part.count(entry.arrays["labels"], tokens.starts, len(counts))
+            counts = dict(zip(counts, uses.tolist(), strict=True))
 
         def make(chosen: np.ndarray) -> Batch:
             values, lengths = tokens.inputs(chosen)
@@ -189,19 +222,21 @@ class TaggedText(TokenSource):
 
         dataset = Buckets(tokens.lengths, make, tokens.digest, batching, cache)
         dataset.formats = [str(Layout(**layout)) for layout in entry.facts["layouts"]]
-        dataset.describe("sentences", f" of {tokens.description}")
+        dataset.read_fingerprints = tokens.fingerprints
+        checks.too_long(dataset.skipped, dataset.examples)
+        dataset.describe("sentences", f" of {tokens.description}{part.note}")
         ids = labels.lookup(map(str.encode, counts))
         if batching.training:
             dataset.description += f"; {len(words):,} {words.unit}s, {len(labels):,} labels"
-            _check_tags(checks, entry, tokens)
-        else:
+            self._check_tags(checks, entry)
+        elif is_other_file:
             checks.unseen_labels(counts, ids, labels.names())
             checks.unknown_words(*tokens.unknown, fatal=False)
-        if blank := entry.facts["blank"]:
-            problem = f"{blank[0]:,} sentences are left out, since `_` says that a tag is missing"
-            checks.report("blank_tags", problem, False, blank[1])
-        for problem, (count, place) in entry.facts.get("notes", {}).items():
-            checks.report("span_borders", f"{count:,} {problem}", False, place)
+        if batching.training or is_other_file:
+            if entry.facts["blank"]:
+                left_out, place = entry.facts["blank"]
+                checks.untagged(left_out, len(part.chosen), place)
+            checks.span_notes(entry.facts["notes"], entry.facts["labels"])
         table = np.pad(dataset.number_labels(ids, counts, "tokens"), (1, 0))
         tags = Sequences(entry.arrays["labels"], tokens.starts, table)
         return dataset
@@ -211,7 +246,8 @@ class TaggedText(TokenSource):
 
     def entry(self, cache: Cache, trained: Layout | None = None) -> Entry:
         """`trained` is the training data's layout, whose names find the columns."""
-        files, trained = find_files(self.path), trained if trained and trained.own_names() else None
+        files = find_files(str(self.path))
+        trained = trained if trained and trained.own_names() else None
         given = ColumnOptions(self.format, self.word_column, self.label_column)
         skips = self.edition > 1 and not self.checks(Batching("")).allows("blank_tags")
         facts: dict[str, Any] = {"layouts": [], "places": {}, "edges": [], "blank": None}
@@ -256,18 +292,24 @@ class TaggedText(TokenSource):
             raise DataError(self.path, f"holds no sentences; {fix}")
         return entry
 
+    def _check_tags(self, checks: Checks, entry: Entry) -> None:
+        facts = entry.facts
+        layout = Layout(**facts["layouts"][0])
+        words = entry.arrays["words"][:20_000].tobytes().decode(errors="ignore").split("\n")
+        guessed = self.label_column is None and layout.width > 2
+        checks.tags(facts["labels"], facts["places"], words, len(entry.arrays["counts"]), guessed)
+        checks.sentences(entry.arrays["starts"], 0 if layout.tabs else layout.width)
+        for row in facts["edges"]:
+            checks.edge(facts["labels"], row, may_be_header=False)
+
+
+def _tags_of(entry: Entry) -> Labels:
+    counts = np.array([0, *entry.facts["labels"].values()])  # Tags are numbered from 1.
+    return Labels.of_sequences(entry.arrays["labels"], entry.arrays["starts"], counts)
+
 
 def _splitting(entry: Entry, _: Writer) -> dict[str, Any]:
     words, ids, starts = words_of(entry), entry.arrays["ids"], entry.arrays["starts"]
     chosen = range(0, len(starts) - 1, 1 + len(ids) // _STUDIED)
     rows = (ids[starts[n] : starts[n + 1]].tolist() for n in chosen)
     return {"splitting": learn_rules([[words[n - 1].decode() for n in row] for row in rows])}
-
-
-def _check_tags(checks: Checks, entry: Entry, tokens: Tokens) -> None:
-    facts, layout = entry.facts, Layout(**entry.facts["layouts"][0])
-    words = entry.arrays["words"][:20_000].tobytes().decode(errors="ignore").split("\n")
-    checks.tags(facts["labels"], facts["places"], words, len(entry.arrays["counts"]))
-    checks.sentences(tokens.starts, 0 if layout.tabs else layout.width)
-    for row in facts["edges"]:
-        checks.edge(facts["labels"], row, may_be_header=False)

@@ -10,6 +10,7 @@ import numpy as np
 from tfseq.data.buckets import Sequences
 from tfseq.data.cache import Cache, Entry, WordCounter, Writer, words_of
 from tfseq.data.dataset import Batching, Dataset
+from tfseq.data.holdout import WAY_OUT, is_among, without_trained
 from tfseq.data.streams import Slots, Streams
 from tfseq.errors import ConfigError, DataError
 from tfseq.formats.detect.columns import text_keys
@@ -23,8 +24,10 @@ from tfseq.formats.texts import TextOptions, read_texts
 from tfseq.formats.unicode import UNSPACED, share_of
 from tfseq.logs import log
 from tfseq.options import Positive
-from tfseq.sources.base import Source, register_source
+from tfseq.sources.base import register_source
 from tfseq.sources.checks import Allow
+from tfseq.sources.running_text import with_short_lines
+from tfseq.sources.split import Part, Split, Splittable, sentence_fingerprints
 from tfseq.structs import Cut, Field
 from tfseq.vocab.base import Vocabularies
 from tfseq.vocab.tokenizer import Tokenizer
@@ -35,7 +38,7 @@ _SPACES = (b" ", b"\n", b"\t", b"\r", b"\v", b"\f")
 
 @register_source("WordCorpus")
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class WordCorpus(Source):
+class WordCorpus(Split, Splittable):
     """Each line that is not blank gives its words and a sentence end as targets."""
 
     task = "language_model"
@@ -44,8 +47,9 @@ class WordCorpus(Source):
     shared_options = ("encoding", "allow")
     training_options = ("vocabulary", "tokenizer")
     reading_options = ("encoding",)
+    batch_options = ("seq_len", "batch_num_seqs", "shuffle", "allow")
 
-    path: str  # A file, folder or glob, plain or compressed.
+    path: str | None = None  # A file, folder or glob, plain or compressed.
     seq_len: Positive  # The chunk length.
     layout: Literal["padded", "packed", "stream"] = "padded"  # See Cut.
     shuffle: bool | None = None  # By default training shuffles sentences, except in a stream.
@@ -63,6 +67,8 @@ class WordCorpus(Source):
 
     def check(self, batching: Batching, carries_state: bool) -> None:
         key = batching.key
+        if not self.path:
+            raise ConfigError(f"{key}.path", "is missing; name a file or folder")
         batching.rows(self.seq_len, self.batch_num_seqs)
         WordLimits.from_options(self.vocabulary)
         if self.layout == "stream":
@@ -75,7 +81,8 @@ class WordCorpus(Source):
     def vocabularies(self, cache: Cache, given: Vocabularies) -> Vocabularies:
         def count() -> tuple[list[bytes], np.ndarray]:
             entry = self._entry(cache, tokenizer)
-            return words_of(entry), entry.arrays["counts"]
+            part = self._part(entry, cache, Batching("train", training=True))
+            return words_of(entry), part.word_counts(entry, cache)
 
         vocabulary = given.get("data")
         if not vocabulary or (vocabulary.tokenizer and vocabulary.tokenizer.edition == 1):
@@ -88,48 +95,106 @@ class WordCorpus(Source):
         entry = self._entry(cache, vocabulary.tokenizer)
         words = words_of(entry)
         table = np.concatenate([[vocabulary.start_id], vocabulary.lookup(words)]).astype(np.int32)
-        ids, rows = entry.arrays["ids"], batching.rows(self.seq_len, self.batch_num_seqs)
+        part = self._part(entry, cache, batching)
+        sentences = _sentences(entry, part, table, cache)
+        digest = entry.digest + part.suffix
+        rows = batching.rows(self.seq_len, self.batch_num_seqs)
         dataset: Dataset
         if self.layout == "stream":
-            dataset = Streams(ids, rows, self.seq_len, entry.digest, table)
+            dataset = Streams(sentences.values, rows, self.seq_len, digest, table)
         else:
-            dataset = self._slots(entry, rows, table, batching)
+            dataset = self._slots(sentences, rows, digest, batching)
+        dataset.read_fingerprints = lambda: self._fingerprints(entry, part, batching, cache)
+        dataset.description += part.note
 
-        counts, unknown = entry.arrays["counts"], vocabulary.symbols[vocabulary.unknown_id or 0]
+        counts = part.word_counts(entry, cache)
+        unknown = vocabulary.symbols[vocabulary.unknown_id or 0]
         written = counts[words.index(unknown)] if unknown in words else 0
         outside = counts[table[1:] == vocabulary.unknown_id].sum() - written
         dataset.description += f"; unknown-word rate {outside / counts.sum():.2%}"
         self.checks(batching).unknown_words(outside, counts.sum())
         if written:
             dataset.description += f" (and {written / counts.sum():.2%} are {unknown.decode()})"
-        if entry.facts["blank_lines"]:
+        if entry.facts["blank_lines"] and self.subset != "validation":
             dataset.description += f"; {entry.facts['blank_lines']:,} blank lines skipped"
         return dataset
 
     def object_lines(self, objects: object, place: str) -> Iterator[bytes]:
         return objects_as_text(objects, place)
 
+    def _part(self, entry: Entry, cache: Cache, batching: Batching) -> Part:
+        count = len(entry.arrays["starts"]) - 1
+        if self.layout == "stream" and self.subset and self.held_out != 0:
+            return self._stream_part(entry, cache, batching)
+        return self.part(
+            count, lambda: sentence_fingerprints(entry, cache).fingerprints, self.path, batching
+        )
+
+    def _stream_part(self, entry: Entry, cache: Cache, batching: Batching) -> Part:
+        """Holds out one passage, since single lines would lack their context.
+
+        The seed counts such passages from the end. Dev omits the lines that training has too.
+        """
+        hashed = sentence_fingerprints(entry, cache)
+        count = len(hashed.fingerprints)
+        if count < 2:
+            raise DataError(self.path, f"has one line, so none can be held out; {WAY_OUT}")
+        size = min(max(1, round(count * self.held_out_share(count))), count - 1)
+        end = count - size * (self.split_seed % (count // size))
+        held = np.zeros(count, bool)
+        held[end - size : end] = True
+        if self.subset == "training":
+            return Part.of(~held)
+
+        training = np.sort(hashed.fingerprints[~held])
+        held[end - size : end] = ~is_among(hashed.fingerprints[end - size : end], training)
+        if not held.any():
+            problem = "the lines that would be held out are copies of lines of the training part"
+            raise DataError(self.path, f"{problem}; remove the copies, {WAY_OUT}")
+        fresh = without_trained(held, hashed.fingerprints, batching.trained_on, self.path)
+        # Of a stream, `trained_on` knows only the telling lines.
+        telling = held & hashed.telling()
+        fresh_telling = without_trained(
+            telling, hashed.fingerprints, batching.trained_on, self.path
+        )
+        held = fresh & ~with_short_lines(telling & ~fresh_telling, telling)
+        note = "; held out from the training data"
+        if seen := size - np.count_nonzero(held):
+            note += f", without {seen:,} lines that training has seen"
+        return Part.of(held, note)
+
+    def _fingerprints(
+        self, entry: Entry, part: Part, batching: Batching, cache: Cache
+    ) -> np.ndarray:
+        hashed = sentence_fingerprints(entry, cache)
+        if self.layout == "stream":
+            return hashed.fingerprints[part.chosen & hashed.telling()]
+        fits = np.diff(entry.arrays["starts"]) <= (batching.max_length or np.inf)
+        return hashed.fingerprints[part.chosen & fits]
+
     def _tokenizer(self) -> Tokenizer | None:
         """Splits at spaces, unless the text's script has none and nobody has put them in."""
         if self.tokenizer or self.edition == 1:
-            return Tokenizer(self.tokenizer, False, self.edition) if self.tokenizer else None
-        words = TextFile(find_files(self.path)[0], self.encoding).head[:20_000].split()
+            return (
+                Tokenizer(self.tokenizer, False, self.tokenizer_edition) if self.tokenizer else None
+            )
+        words = TextFile(find_files(str(self.path))[0], self.encoding).head[:20_000].split()
         unspaced = share_of(UNSPACED, words) > 0.5 and len("".join(words)) > 7 * len(words)
-        return Tokenizer("ideographs" if unspaced else "whitespace", False, self.edition)
+        return Tokenizer("ideographs" if unspaced else "whitespace", False, self.tokenizer_edition)
 
-    def _slots(self, entry: Entry, rows: int, table: np.ndarray, batching: Batching) -> Slots:
+    def _slots(self, sentences: Sequences, rows: int, digest: str, batching: Batching) -> Slots:
         seed = batching.seed if batching.training and self.shuffle is not False else None
-        sentences = Sequences(entry.arrays["ids"], entry.arrays["starts"], table)
         packed, limit = self.layout == "packed", batching.max_length
-        slots = Slots(sentences, rows, self.seq_len, entry.digest, packed, seed, limit)
+        slots = Slots(sentences, rows, self.seq_len, digest, packed, seed, limit)
         if not slots.targets:
             raise ConfigError("max_seq_length", f"{limit} leaves no sentence; raise it")
+        self.checks(batching).too_long(slots.skipped, len(sentences.starts) - 1 - slots.skipped)
         if slots.skipped:
             log.warning("max_seq_length leaves out %s training sentences", f"{slots.skipped:,}")
         return slots
 
     def _entry(self, cache: Cache, tokenizer: Tokenizer | None) -> Entry:
-        files, recipe = find_files(self.path), ["words", self.encoding, repr(tokenizer)]
+        files, recipe = find_files(str(self.path)), ["words", self.encoding, repr(tokenizer)]
         entry = cache.get(files, recipe, lambda writer: self._encode(files, tokenizer, writer))
         if len(entry.arrays["ids"]) < 2:
             raise DataError(self.path, "holds no words; give text with one sentence per line")
@@ -160,6 +225,23 @@ class WordCorpus(Source):
                 size, last = size + len(ids), ids[-1] if len(ids) else last
         counter.write(writer)
         return {"blank_lines": blank}
+
+
+def _sentences(entry: Entry, part: Part, table: np.ndarray, cache: Cache) -> Sequences:
+    """Returns those of `part`. Each starts with a sentence end, and one more follows the last."""
+
+    def copy(writer: Writer) -> dict[str, Any]:
+        for block in part.blocks(entry.arrays["ids"], entry.arrays["starts"]):
+            writer.append("ids", block)
+        writer.append("ids", np.zeros(1, np.int32))
+        writer.append("starts", np.zeros(1, np.int64))
+        writer.append("starts", np.cumsum(np.diff(entry.arrays["starts"])[part.chosen]))
+        return {}
+
+    arrays = entry.arrays
+    if part.suffix:
+        arrays = cache.get([], ["sentences", entry.digest, part.suffix], copy).arrays
+    return Sequences(arrays["ids"], arrays["starts"], table)
 
 
 def _whole_words(file: Path, encoding: str) -> Iterator[bytes]:
