@@ -41,7 +41,7 @@ class ExampleSource(Splittable):
     """
 
     task = "generic"
-    _split = Split()
+    held_out_options = Split()  # Its name must not be one that a user's class is likely to have.
 
     @classmethod
     def can_split(cls, train: dict[str, Any]) -> bool:
@@ -62,7 +62,7 @@ class ExampleSource(Splittable):
     def with_arguments(cls, arguments: dict[str, Any]) -> Self:
         arguments, split = cls._apart(arguments)
         source = cls(**arguments)
-        vars(source)["_split"] = Split(**split)
+        vars(source)["held_out_options"] = Split(**split)
         return source
 
     @classmethod
@@ -82,10 +82,13 @@ class ExampleSource(Splittable):
     def with_held_out(self, dev: Source) -> Source | None:
         if not isinstance(dev, type(self)) or dev.options != self.options:
             return None
-        if (self._split.subset, dev._split.subset) != ("training", "validation"):
+        if (self.held_out_options.subset, dev.held_out_options.subset) != (
+            "training",
+            "validation",
+        ):
             return None
         whole = copy.copy(self)
-        vars(whole)["_split"] = Split()
+        vars(whole)["held_out_options"] = Split()
         return whole
 
     def examples(self) -> Iterator[Mapping[str, Any]]:
@@ -192,7 +195,7 @@ class ExampleSource(Splittable):
 
         count = len(entry.arrays["0 starts"]) - 1
         place = self.options.get("path") or type(self).__name__
-        return self._split.part(
+        return self.held_out_options.part(
             count, lambda: self._fingerprints(entry, cache), place, batching, labels
         )
 
