@@ -104,7 +104,8 @@ class LanguageModelPredictor(Predictor):
             whole = node.linked("output") or node.linked("start") or "data:classes" in node.sources
             if whole or not self.network.layers[node.name].causal:
                 problem = "sees later symbols, so the model cannot score or continue a text"
-                raise ConfigError(f"network.{node.name}", f"{problem}; only tfseq-eval can use it")
+                fix = "let it read only the steps of `data` so far"
+                raise ConfigError(f"network.{node.name}", f"{problem}; {fix}")
         vocabulary = self.vocabularies["data"]
         model = (SlidingModel if vocabulary.max_length else TextModel)(self.network, vocabulary)
         model.verify_steps()
