@@ -17,6 +17,21 @@ tf.zeros([])
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "slow: runs in `tools/test --slow`, not in `tools/test`")
+    config.addinivalue_line("markers", "grappler: runs with TensorFlow's graph optimizer on")
+
+
+@pytest.fixture(autouse=True)
+def grappler(request):
+    """Turns the graph optimizer off, unless the test is marked. Returns whether it is on.
+
+    It takes a third of the time of an export, and a tiny graph never earns that back. It is on
+    for the stored runs, whose numbers were recorded with it, and in every process that a test
+    starts, among them the one that serves exports.
+    """
+    is_marked = request.node.get_closest_marker("grappler") is not None
+    enabled = is_marked or request.path.parent.name == "released"
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": not enabled})
+    return enabled
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -31,3 +46,16 @@ def lab(tmp_path, capfdbinary, monkeypatch):
 
     monkeypatch.chdir(tmp_path)
     return Lab(tmp_path, capfdbinary)
+
+
+@pytest.fixture
+def shared(lab, grappler, tmp_path_factory, capfdbinary):
+    """Copies runs and exports, which are made once per session, into the lab."""
+    from shared_runs import SharedRuns
+
+    session_folder = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:  # Each worker has a folder inside the session's.
+        session_folder = session_folder.parent
+    store = session_folder / f"shared_runs_grappler_{grappler}"  # It changes the last bits.
+    store.mkdir(exist_ok=True)
+    return SharedRuns(store, lab, capfdbinary)

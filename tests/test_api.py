@@ -12,7 +12,6 @@ import keras
 import numpy as np
 import pytest
 from lab import ROOT, assert_same
-from tiny import write_case
 
 import tfseq
 
@@ -37,6 +36,7 @@ def test_the_api_gives_what_the_commands_give(lab):
         tfseq.load_config("config.py", ["num_steps=2"])
 
 
+@pytest.mark.slow
 def test_the_callers_process_is_left_alone(lab):
     def borrowed():
         return random.getstate(), np.random.get_state(), dict(os.environ), csv.field_size_limit()
@@ -53,9 +53,9 @@ def test_the_callers_process_is_left_alone(lab):
         assert re.findall("run directory: .*(.)$", log, re.M) == [name]
 
 
-def test_a_tagger_answers_without_padding(lab):
-    write_case(lab.folder, "tagger")
-    run = tfseq.train(tfseq.load_config("config.py", {"num_steps": 1, "dev": None}))
+def test_a_tagger_answers_without_padding(shared):
+    shared.train("tagger")
+    run = tfseq.load_run("run")
     found = run.predict(iter(["Rex sees far", "", "a"]))
     assert [(len(row["tags"]), len(row["probabilities"])) for row in found] == [
         (3, 3),

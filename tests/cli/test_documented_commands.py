@@ -1,18 +1,24 @@
 """The manual's commands run on tiny data, and so does every shipped config."""
 
+import dataclasses
 import io
+import json
 import re
 import shlex
 import shutil
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import pytest
 from conll import CONLLU
-from lab import ROOT, TEXT
+from lab import COMMANDS, ROOT, TEXT
 from shipped import SMALLER
 from small_models import write_model
+from suites import slow_except
 from tiny import recordings, write_hdf
+
+from tfseq.cli.command import Command
 
 CONTENTS = {
     ".txt": TEXT[:3000],
@@ -23,6 +29,9 @@ CONTENTS = {
     ".conllu": CONLLU,
     ".conll": "Ada\tB-PERSON\nLovelace\tI-PERSON\nwrote\tO\n\nShe\tO\nwrote\tO\n",
 }
+TAGS = {"ADP", "DET", "NUM", "SYM", "X", "B-PERSON", "I-PERSON", "O"}  # Those of the files above.
+UPOS = 3  # The column of CoNLL-U that holds the tag.
+RECORDINGS = 9
 
 
 def commands(page):
@@ -39,39 +48,204 @@ def test_every_shipped_config_has_a_documented_command():
     assert {f"configs/{path.name}" for path in ROOT.glob("configs/*.py")} - named == set()
 
 
-@pytest.mark.parametrize("page", sorted(PAGES))
-def test_a_pages_commands_run_cleanly(lab, page):
+@dataclasses.dataclass
+class Invocation:
+    name: str  # Such as "train".
+    flags: list
+    stdin: bytes
+
+    def value(self, flag):
+        """Returns the word after a flag, or None if the flag is absent."""
+        if flag not in self.flags:
+            return None
+        return self.flags[self.flags.index(flag) + 1]
+
+    def loads_a_run(self):
+        return any(word.startswith("load=") for word in self.flags)
+
+    def smaller_settings(self):
+        return SMALLER.get(Path(self.value("--config")).stem, {})
+
+
+def write_project(lab):
     shutil.copytree(ROOT / "configs", "configs")
     lab.write("data/enwik8", TEXT[:3000])
     for family in ("bert", "gpt2"):
         write_model(lab.folder / family, family)
+
+
+def prepare(lab, words):
+    """Writes the files that a command line names, and resolves its pipe and redirections."""
+    for word in words:
+        path = Path(word.rpartition("=")[2])
+        if path.suffix in CONTENTS:
+            lab.write(path, CONTENTS[path.suffix])
+        elif path.suffix == ".hdf":
+            write_hdf(path, *recordings(RECORDINGS, 0))
+    stdin = b""
+    if words[0] == "echo":
+        stdin = f"{words[1]}\n".encode()
+        words = words[3:]
+    if "<" in words:
+        redirection = words.index("<")
+        stdin = Path(words[redirection + 1]).read_bytes()
+        words = words[:redirection]
+    return Invocation(words[0].removeprefix("tfseq-"), words[1:], stdin)
+
+
+def assert_quiet(log, command):
+    if command.loads_a_run():
+        log = log.replace("warning: load:", "")
+    log = re.sub("warning: .* (cut|slides) .*", "", log)  # Tiny models have few positions.
+    assert "warning" not in log and "no effect" not in log, command
+
+
+def check_training(lab, command):
+    settings = command.smaller_settings()
+    takes_the_model_as_it_is = "num_steps=0" in command.flags
+    takes_the_model_as_it_is |= command.flags == ["--config", "configs/gpt2.py"]
+    if takes_the_model_as_it_is:
+        log = lab.train(*command.flags, **settings).log
+        assert "finished at step 0" in log
+    else:
+        log = lab.train(*command.flags, num_steps=2, **settings).log
+        assert "finished at step 2" in log
+        model = re.search("run directory: (.*)", log)[1]
+        assert lab.metrics("dev", model)[0]["score"] > 0
+    assert_quiet(log, command)
+
+
+def check_classes(command, lines):
+    assert len(lines) == len(command.stdin.splitlines())
+    for line in lines:
+        if "--vectors" in command.flags:
+            vector = np.array(line.split(), float)
+            assert len(vector) == len(lines[0].split()) > 1
+            assert np.isfinite(vector).all() and vector.any()
+        elif "--top_k" in command.flags:  # Both classes, each with its probability.
+            cells = line.split("\t")
+            first, second = map(float, cells[1::2])
+            assert sorted(cells[::2]) == ["a", "b"]
+            assert first >= second and first + second == pytest.approx(1, abs=1e-4)
+        else:
+            assert line in ("a", "b")
+
+
+def check_language_model(command, lines):
+    if "--score" in command.flags:
+        rows = [line.split("\t", 1) for line in lines]
+        assert [text for _, text in rows] == command.stdin.decode().splitlines()
+        assert all(-np.inf < float(score) < 0 for score, _ in rows)
+    else:
+        prompt = command.value("--prompt")
+        text = "\n".join(lines)
+        assert text.startswith(prompt) and len(text) > len(prompt)
+
+
+def check_tags(command, lines):
+    text = command.stdin.decode()
+    if "--jsonl" in command.flags:
+        for line, sentence in zip(lines, text.splitlines(), strict=True):
+            answer = json.loads(line)
+            assert "".join(answer["tokens"]) == "".join(sentence.split())
+            assert len(answer["tags"]) == len(answer["tokens"])
+            assert set(answer["tags"]) <= TAGS
+    elif text == CONLLU:  # It comes back with only its labels changed.
+        for line, original in zip(lines, text.splitlines(), strict=True):
+            cells = line.split("\t")
+            expected = original.split("\t")
+            if expected[0].isdigit():
+                assert cells[UPOS] in TAGS
+                expected[UPOS] = cells[UPOS]
+            assert cells == expected
+    else:
+        rows = [line.split("\t") for line in lines if line]
+        assert [row[0] for row in rows] == text.split()
+        assert all(tag in TAGS and 0 < float(probability) <= 1 for _, tag, probability in rows)
+
+
+def check_filled_words(command, lines):
+    [line] = lines
+    for word, original in zip(line.split(), command.stdin.decode().split(), strict=True):
+        if original == "<mask>":
+            assert word.lower() in TEXT.decode().lower()
+        else:
+            assert word == original
+
+
+def check_translations(command, lines):
+    assert len(lines) == len(command.stdin.splitlines())
+    assert set("".join(lines)) <= set(CONTENTS[".de"])
+
+
+def check_recognized_labels(command, lines):
+    assert len(lines) == RECORDINGS
+    for line in lines:
+        assert set(json.loads(line)["labels"]) <= set("abc")
+
+
+# Two updates teach a model nothing, so these check that each input gets an answer of its kind.
+PREDICTION_CHECKS = {
+    "classifier": check_classes,
+    "language_model": check_language_model,
+    "tagger": check_tags,
+    "masked_words": check_filled_words,
+    "translator": check_translations,
+    "generic": check_recognized_labels,
+}
+
+
+def check_other_command(lab, command):
+    with mock.patch("sys.stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(command.stdin)))):
+        result = lab.run(command.name, *command.flags)
+    assert_quiet(result.log, command)
+    lines = result.out.decode(errors="replace").split("\n")[:-1]
+    assert lines
+    if command.name == "predict":
+        description = json.loads(Path(command.value("--model"), "task.json").read_text())
+        PREDICTION_CHECKS[description["task"]](command, lines)
+    elif command.name == "eval":
+        metrics = json.loads(result.out)
+        assert metrics["count"] > 0 and 0 < metrics["score"] < np.inf
+    elif command.name == "export":
+        assert lines == [f"{command.value('--output')}/1"]
+        assert Path(lines[0], "saved_model.pb").is_file()
+
+
+@pytest.mark.parametrize("page", sorted(PAGES))
+def test_a_pages_flags_exist(lab, page):
+    parse_and_run = Command.run
+
+    def only_parse(self, action, argv):
+        return parse_and_run(self, lambda flags: None, argv)
+
+    with mock.patch.object(Command, "run", only_parse):
+        for words in PAGES[page]:
+            command = prepare(lab, words)
+            assert COMMANDS[command.name].main(command.flags) == 0, command
+
+
+@pytest.mark.parametrize("page", sorted(PAGES.keys() - {"README"}))
+def test_a_pages_trainings_pass_a_dry_run(lab, page):
+    write_project(lab)
     for words in PAGES[page]:
-        for path in (Path(word.rpartition("=")[2]) for word in words):
-            if path.suffix in CONTENTS:
-                lab.write(path, CONTENTS[path.suffix])
-            elif path.suffix == ".hdf":
-                write_hdf(path, *recordings(9, 0))
-        given = b""
-        if words[0] == "echo":
-            given, words = f"{words[1]}\n".encode(), words[3:]
-        if "<" in words:
-            given, words = Path(words[words.index("<") + 1]).read_bytes(), words[: words.index("<")]
-        name, settings = words[0].removeprefix("tfseq-"), {}
-        name = "dry run" if "--dry_run" in words else name
-        trains = name == "train" and "num_steps=0" not in words and words[2:] != ["configs/gpt2.py"]
-        if name == "train":
-            settings = ({"num_steps": 2} if trains else {}) | SMALLER.get(Path(words[2]).stem, {})
-        with mock.patch("sys.stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(given)))):
-            result = lab.run(words[0].removeprefix("tfseq-"), *words[1:], **settings)
-        assert f"finished at step {2 * trains}" in result.log if name == "train" else result.out
-        if trains:
-            assert (
-                lab.metrics("dev", re.search("run directory: (.*)", result.log)[1])[0]["score"] > 0
-            )
-        loads = any(word.startswith("load=") for word in words)
-        log = result.log.replace("warning: load:", "") if loads else result.log
-        log = re.sub("warning: .* (cut|slides) .*", "", log)  # Tiny models have few positions.
-        assert "warning" not in log and "no effect" not in log, words
+        command = prepare(lab, words)
+        if command.name == "train" and not command.loads_a_run():
+            result = lab.train(*command.flags, "--dry_run", **command.smaller_settings())
+            assert b"output" in result.out
+            assert_quiet(result.log, command)
+
+
+@pytest.mark.parametrize("page", slow_except(sorted(PAGES), "README"))
+@pytest.mark.grappler
+def test_a_pages_commands_run_cleanly(lab, page):
+    write_project(lab)
+    for words in PAGES[page]:
+        command = prepare(lab, words)
+        if command.name == "train" and "--dry_run" not in command.flags:
+            check_training(lab, command)
+        else:
+            check_other_command(lab, command)
     if page == "tutorial":
         serve, layer = re.findall(
             r"```python\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.S

@@ -122,6 +122,7 @@ network["output"]["from"] = "gain"
 """
 
 
+@pytest.mark.slow
 def test_a_config_can_define_a_layer_and_a_cell(lab):
     lab.extend_config(OWN_CODE)
     assert "network.gain.start" in lab.refusal("train", network__gain__start="x")

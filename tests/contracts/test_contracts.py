@@ -1,18 +1,16 @@
 """What every layer, cell, loss and task must keep to. A new one joins a config in cases/."""
 
-from pathlib import Path
-from unittest import mock
-
 import numpy as np
 import pytest
 import tensorflow as tf
 from lab import assert_same
+from shared_runs import CASE_SETTINGS
+from suites import slow_except
 from tiny import CASES, write_case
 
 from tfseq.config.loader import load_config
 from tfseq.config.script import Override
 from tfseq.jobs.experiment import Experiment
-from tfseq.jobs.export import export
 from tfseq.layers.base import LAYERS
 from tfseq.layers.cell import CELLS
 from tfseq.losses.base import LOSSES
@@ -36,12 +34,6 @@ def test_no_layer_cell_loss_or_task_is_left_out(tmp_path, monkeypatch):
     assert {cls for cls in known - covered if cls.__module__.startswith("tfseq.")} == set()
 
 
-@pytest.fixture(params=CASES)
-def lab(lab, request):
-    write_case(lab.folder, request.param)
-    return lab
-
-
 def reshaped(batch, fields, rows, extra, rng):
     """Takes some rows, and pads them by `extra` steps of arbitrary values."""
     lengths, values = {key: sizes[rows] for key, sizes in batch.lengths.items()}, {}
@@ -58,7 +50,9 @@ def reshaped(batch, fields, rows, extra, rng):
     return Batch(values, lengths, resets)
 
 
-def test_padding_and_other_rows_change_nothing(lab):
+@pytest.mark.parametrize("case", CASES)
+def test_padding_and_other_rows_change_nothing(lab, case):
+    write_case(lab.folder, case)
     experiment = Experiment(load_config("config.py", [Override("dropout", "0")]))
     task, rng = experiment.task(experiment.vocabularies()), np.random.default_rng(0)
     for weight in task.network.parameters().values():  # A bias of zero would hide leaks.
@@ -80,31 +74,37 @@ def test_padding_and_other_rows_change_nothing(lab):
     assert_same(run(rows, 3), {key: sum(part[key] for part in alone) for key in alone[0]}, 1e-4)
 
 
-def test_replicas_resume_and_export(lab):
-    lab.train(model="whole", dev=None)
-    whole = lab.checkpoint("whole")
-
-    lab.train_until(2, dev=None)
-    lab.copy("run", "three")
-    assert "resuming from step 2" in lab.train(dev=None).log
-    for group, arrays in lab.checkpoint().items():
+@pytest.mark.parametrize("case", slow_except(CASES, "generic"))
+def test_a_stopped_run_resumes_exactly(lab, shared, case):
+    shared.train(case)
+    assert "resuming from step 2" in lab.train(model="stopped", **CASE_SETTINGS).log
+    whole = lab.checkpoint()
+    for group, arrays in lab.checkpoint("stopped").items():
         assert_same(arrays, whole[group])
+    assert lab.record("stopped")["progress"]["callbacks"] == lab.record()["progress"]["callbacks"]
 
-    assert lab.record()["progress"]["callbacks"] == lab.record("whole")["progress"]["callbacks"]
 
-    lab.train(model="three", replicas=3, dev=None)
+@pytest.mark.slow
+@pytest.mark.parametrize("case", CASES)
+def test_a_stopped_run_goes_on_with_three_replicas(lab, shared, case):
+    shared.train(case)
+    assert "resuming from step 2" in lab.train(model="stopped", replicas=3, **CASE_SETTINGS).log
+    whole = lab.checkpoint()
     for group in whole.keys() & {"weights", "averaged", "state"}:
-        assert_same(lab.checkpoint("three")[group], whole[group], 1e-5)
-    lines = [lab.metrics("train", model)[-1] for model in ("three", "whole")]
-    for name in lines[1].keys() - {"split", "tokens_per_second"}:
-        assert lines[0][name] == pytest.approx(lines[1][name], rel=1e-3)
+        assert_same(lab.checkpoint("stopped")[group], whole[group], 1e-5)
+    three_replicas = lab.metrics("train", "stopped")[-1]
+    one_replica = lab.metrics("train")[-1]
+    for name in one_replica.keys() - {"split", "tokens_per_second"}:
+        assert three_replicas[name] == pytest.approx(one_replica[name], rel=1e-3)
 
-    with mock.patch("tfseq.jobs.export.export", wraps=export) as exported:
-        path = lab.export()
-    assert b"CustomGradient" not in Path(path, "saved_model.pb").read_bytes()  # Loading would warn.
-    model = exported.call_args.args[0]
-    examples = model.example_requests()
-    assert examples.keys() == model.signatures.keys()
+
+@pytest.mark.parametrize("case", slow_except(CASES, "generic", "masked_words"))
+def test_the_export_answers_as_the_model_does(lab, shared, case):
+    export = shared.export(case)
+    path = export.path
+    assert b"CustomGradient" not in (path / "saved_model.pb").read_bytes()  # Loading would warn.
+    examples = export.requests
+    assert examples.keys() == export.answers.keys()
     several = examples["serving_default"]
     if "text" in several:
         texts = np.array([b"an old <mask> sees Rex far home .", b"", b"a <mask>"], object)
@@ -114,16 +114,17 @@ def test_replicas_resume_and_export(lab):
         path, *examples.items(), *(("serving_default", x) for x in (several, last))
     )
     for (signature, inputs), answer in zip(examples.items(), answers, strict=True):
-        expected = model.signatures[signature](**{k: tf.constant(v) for k, v in inputs.items()})
         assert len({len(x) for x in (*inputs.values(), *answer.values())}) == 1  # REST's rows.
         for name, found in answer.items():
-            own = expected[name].numpy()
-            assert_close(found, np.maximum(own, -1e30) if own.dtype.kind == "f" else own)
+            expected = export.answers[signature][name]
+            if expected.dtype.kind == "f":
+                expected = np.maximum(expected, -1e30)
+            assert_close(found, expected)
             if found.dtype == object and not name.endswith("_bytes"):  # It has to fit in JSON.
                 assert all(x == x.decode(errors="replace").encode() for x in found.ravel())
     for name, rows in together.items():
         assert_close(rows[2:, : alone[name].shape[1]] if rows.ndim > 1 else rows[2:], alone[name])
-    if "step" in examples and not model.vocabularies["data"].lossless:
+    if "step" in examples and not export.vocabulary_is_lossless:
         assert_a_sentence_scores_the_same_in_every_way(lab, tf.saved_model.load(path).signatures)
 
 

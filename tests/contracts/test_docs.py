@@ -6,6 +6,7 @@ Those of extending.md are the classes of the contract suite.
 import re
 
 import pytest
+import tensorflow as tf
 from lab import ROOT, TEXT
 
 import tfseq
@@ -78,6 +79,7 @@ def examples(page):
     return re.findall(r"```python\n(.*?)```", PAGES[ROOT / "docs" / page], re.S)
 
 
+@pytest.mark.slow
 def test_the_python_page_runs_and_names_the_whole_api(lab):
     lab.run("configs", "--copy=rhn_small")
     lab.write("my_text.txt", TEXT[:3000])
@@ -88,9 +90,14 @@ def test_the_python_page_runs_and_names_the_whole_api(lab):
 
 
 def test_the_speech_page_writes_a_file_that_trains(lab):
+    tf.random.set_seed(0)
     exec(*examples("speech.md"), {})
+    config = f"--config={ROOT}/configs/ctc.py"
     files = {"train__files": "train.npz", "dev__files": "train.npz"}
-    assert (
-        "[B, T, 4]"
-        in lab.train(f"--config={ROOT}/configs/ctc.py", "--dry_run", **files).out.decode()
-    )
+    assert "[B, T, 4]" in lab.train(config, "--dry_run", **files).out.decode()
+
+    small = dict(model="run", units=16, num_layers=1, dropout=0.0)
+    lab.train(config, num_steps=100, eval_steps=100, learning_rate=0.05, **small, **files)
+    [dev] = lab.metrics("dev")
+    assert dev["count"] == 6  # The page's labels, all of which it has learned by heart.
+    assert dev["error"] == 0

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from conll import CONLLU, tag
 from lab import ROOT
+from suites import slow_except
 from tiny import CASES, write_case
 
 from tfseq.config.loader import load_config, make_settings
@@ -82,7 +83,7 @@ def dicts_in(value):
             yield from dicts_in(item)
 
 
-@pytest.mark.parametrize("task", CASES)
+@pytest.mark.parametrize("task", slow_except(CASES, "language_model", "translator"))
 def test_configs(lab, task):
     write_case(lab.folder, task)
     rng, settings = random.Random(task), load_config("config.py")

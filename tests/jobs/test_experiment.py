@@ -43,6 +43,7 @@ def test_a_dry_run_shows_what_was_understood(lab):
     assert len(re.findall(r"example \d +data +thé numéro \d\ntrain: +classes +[ab]\n", log)) == 3
 
 
+@pytest.mark.slow
 def test_a_run_of_the_first_edition_keeps_its_rules(lab, monkeypatch):
     write_case(lab.folder, "classifier")
     lab.write("train.tsv", "1\tcafe\u0301 中文\n1.0\tmore words\n".encode("utf-16-le") * 4)
@@ -84,6 +85,7 @@ def test_help_keeps_flags_apart_from_their_text(lab):
     assert re.search(r"--probabilities +Taggers", lab.run("predict", "--help").out.decode())
 
 
+@pytest.mark.slow
 def test_a_config_beside_a_run_takes_the_runs_overrides(lab):
     lab.write("other.txt", TEXT[3000:5000])
     lab.train(network__embed__activation="tanh", dev__path="other.txt", model="second")
@@ -99,6 +101,7 @@ def test_a_config_beside_a_run_takes_the_runs_overrides(lab):
     assert "training had" not in meant.log
 
 
+@pytest.mark.slow
 def test_a_readers_error_names_the_setting_to_change(lab):
     lab.write("table.csv", "text,label\n" + "".join(f"w{n} x,c{n % 2}\n" for n in range(40)))
     lab.write("excel.csv", "text,label\n5 € x,c0\nw1,c1\n".encode("cp1252"))

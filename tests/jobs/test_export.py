@@ -16,11 +16,13 @@ from tfseq.tasks.served import FLOOR
 DRAW = dict(temperature=[1, 1], top_k=[0, 0], top_p=[1, 1], seed=[0, 0])
 
 
-def exported(lab, case=None):
-    if case:
-        write_case(lab.folder, case)
+def exported(lab):
     lab.train(num_steps=1, dev=None)
-    path = lab.export()
+    return client(lab.export())
+
+
+def client(path):
+    """Returns a function that sends a request to a signature of the export."""
     model = tf.saved_model.load(path)
 
     def ask(name, **inputs):
@@ -30,7 +32,7 @@ def exported(lab, case=None):
         )
         return {key: x.numpy() for key, x in found.items()}
 
-    return path, ask
+    return ask
 
 
 def assert_spared(ask, name, problem, **inputs):
@@ -51,8 +53,12 @@ def fields(message):
     return [(x.field_number, x.data) for x in found]
 
 
-def test_a_language_model(lab):
-    path, ask = exported(lab)
+@pytest.mark.slow
+@pytest.mark.grappler
+def test_a_language_model(lab, shared):
+    shared.train_bytes()
+    path = lab.export()
+    ask = client(path)
     assert_spared(ask, "sample", "length must be", text=["a", "b"], length=[-1, 5], **DRAW)
     assert_spared(ask, "symbols", "ids must be", ids=[999, 3])
     json.dumps(ask("serving_default", text=["\x01"])["log_prob"].tolist(), allow_nan=False)
@@ -68,16 +74,19 @@ def test_a_language_model(lab):
     assert len(requests) == 6 and all(lab.serve(path, *requests))
 
 
-def test_a_translator(lab):
-    _, ask = exported(lab, "translator")
+@pytest.mark.slow
+def test_a_translator(shared):
+    ask = client(shared.export("translator").path)
     assert_spared(ask, "n_best", "too long", text=["a" * 100_000, "old cat"])
     scores = ask("n_best", text=[""])["scores"]
     assert scores[0, 0] == 0 and scores[0, 1] == np.float32(FLOOR)
 
 
-def test_a_tagger(lab):
+@pytest.mark.slow
+def test_a_tagger(lab, shared):
+    shared.train("tagger")
     with mock.patch("tfseq.tasks.limits.MAX_TOKENS", 9):
-        _, ask = exported(lab, "tagger")
+        ask = client(lab.export("--model=run"))
     assert_spared(ask, "serving_default", "too long", text=["a " * 10, "old cat"])
     assert_spared(ask, "spans", "too long", text=[b"a\xff" * 6, b"old cat"])
     assert_spared(ask, "tokens", "too long", tokens=[["a"] * 10, ["old"] + [""] * 9])
@@ -87,8 +96,10 @@ def test_a_tagger(lab):
         np.testing.assert_array_equal(padded[key], rows)
 
 
-def test_another_clients_k_adds_only_blanks(lab):
-    found = exported(lab, "classifier")[1]("top_k", text=["old cat"] * 2, k=[1, 3])
+@pytest.mark.slow
+def test_another_clients_k_adds_only_blanks(shared):
+    ask = client(shared.export("classifier").path)
+    found = ask("top_k", text=["old cat"] * 2, k=[1, 3])
     assert found["labels"][0].tolist() == [found["labels"][1, 0], b"", b""]
     assert (found["probabilities"] > 0).tolist() == [[True, False, False], [True] * 3]
 
@@ -108,11 +119,12 @@ network = {
 """
 
 
+@pytest.mark.slow
 def test_a_language_model_past_its_positions(lab):
     lab.extend_config(PLACE.format("embed"))
     lab.extend_config("train = {'class': 'WordCorpus', 'path': 'train.txt', 'seq_len': 4}")
     lab.write("train.txt", "a b c\nb c\n" * 30)
-    _, ask = exported(lab)
+    ask = exported(lab)
     assert_spared(ask, "serving_default", "at most 70", text=["a " * 70, "a " * 69])
     assert_spared(ask, "start", "at most 70", text=["a " * 70, "a " * 69])
     state = ask("start", text=["a " * 68] * 2)["state"]
@@ -122,6 +134,7 @@ def test_a_language_model_past_its_positions(lab):
     assert long_prompt.startswith(b"a " * 68)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "case, layer, most",
     [("classifier", "embed", 70), ("masked_words", "words", 70), ("tagger", "words", 64)],
@@ -130,22 +143,23 @@ def test_a_text_past_the_positions(lab, case, layer, most):
     write_case(lab.folder, case)
     lab.extend_config(PLACE.format(layer))
     text = ["old " * (most + 1), "old " * most]
-    assert_spared(exported(lab)[1], "serving_default", f"at most {most}", text=text)
+    assert_spared(exported(lab), "serving_default", f"at most {most}", text=text)
 
 
+@pytest.mark.slow
 def test_a_source_past_the_positions(lab):
     write_case(lab.folder, "translator")
     lab.extend_config("""
 network["embed"] = network["encoder"]
 network["encoder"] = {"class": "learned_positions", "from": "embed", "max_length": 70}""")
-    assert_spared(exported(lab)[1], "n_best", "at most 70", text=["old " * 70, "old " * 69])
+    assert_spared(exported(lab), "n_best", "at most 70", text=["old " * 70, "old " * 69])
 
 
 def test_a_generic_model(lab):
     lab.write("config.py", GENERIC + PLACE.format("embed"))
     rows, ids = np.zeros((2, 71), int), np.arange(10).reshape(2, 5) % 3
     np.savez("train.npz", data=ids, classes=ids)
-    _, ask = exported(lab)
+    ask = exported(lab)
     assert_spared(ask, "serving_default", "at most 70", data=rows, data_length=[71, 70])
     for lengths in [72, 3], [-1, 0]:
         found = ask("serving_default", data=rows[:, :3], data_length=lengths)

@@ -70,6 +70,7 @@ def test_the_other_tasks_take_objects_too(lab):
         assert digests(tfseq.load_config(name), {"train": objects, "dev": objects}) == expected
 
 
+@pytest.mark.slow
 def test_a_run_on_a_frame_resumes_evaluates_and_predicts(lab):
     write_case(lab.folder, "classifier")
     FRAME.to_csv("train.csv")

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from lab import ROOT
+from suites import slow_except
 
 import tfseq.kernels
 from tfseq.errors import ConfigError
@@ -107,7 +108,9 @@ def test_portable_equals_autodiff(cell):
         case.check(case.run(Portable(), seed > 0), seed > 0)
 
 
-@pytest.mark.parametrize("cell", ["rhn_deep_bias", "lstm", "gru", "gru_reset_after"])
+@pytest.mark.parametrize(
+    "cell", slow_except(["rhn_deep_bias", "lstm", "gru", "gru_reset_after"], "lstm")
+)
 def test_xla_equals_autodiff(cell):
     case = Case(cell, seed=1, rows=9, steps=3)
     case.check(tf.function(lambda: case.run(Compiled()))())
@@ -134,6 +137,7 @@ print(program_count())
 """
 
 
+@pytest.mark.slow
 def test_layers_share_few_xla_programs_and_all_are_counted(tmp_path):
     env = {**os.environ, "XLA_FLAGS": f"--xla_dump_to={tmp_path} --xla_dump_hlo_as_text"}
     counted = int(subprocess.check_output([sys.executable, "-c", SHAPES], env=env))
@@ -174,6 +178,7 @@ def test_native_refuses_a_state_of_the_wrong_size():
         run(tf.ones([4, 2, 2]), tf.ones([2, 6]))
 
 
+@pytest.mark.slow
 @needs_compiler
 def test_kernel_under_address_sanitizer(tmp_path):
     """Every variant runs, the AVX-512 layout on ordinary instructions."""

@@ -145,6 +145,7 @@ def test_positions_follow_their_equations():
         assert q @ k == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_a_transformer_trains_and_saves_in_plain_keras(tmp_path):
     ids = keras.Input((None,), dtype="int32")
     x = LearnedPositions(12)(

@@ -95,6 +95,7 @@ def test_mistakes_are_named(lab, settings, message):
     assert message in lab.refusal("train", "--dry_run", **settings)
 
 
+@pytest.mark.slow
 def test_a_tagger_decodes_its_second_loss(lab):
     write_case(lab.folder, "tagger")
     lab.extend_config("network['same'] = {'class': 'linear', 'loss': 'mse', 'target': 'data'}")

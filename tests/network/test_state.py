@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from lab import assert_same
+from suites import slow_except
 from tiny import EXAMPLES, write_case
 
 from tfseq.network.state import count_positions, pack, unpack
@@ -54,7 +55,9 @@ def test_positions_count_from_the_last_reset(seed):
         assert after[row] == count
 
 
-@pytest.mark.parametrize("kind", ["running_sum", "blind_to_padding", "long_sighted"])
+@pytest.mark.parametrize(
+    "kind", slow_except(["running_sum", "blind_to_padding", "long_sighted"], "running_sum")
+)
 def test_a_layer_that_steps_wrongly_trains_but_is_not_served(lab, kind):
     lab.extend_config(FORGETFUL + f"network['mixer'] = {{'class': {kind!r}, 'from': 'embed'}}")
     lab.extend_config("network['hidden']['from'], num_steps = 'mixer', 1")
@@ -73,6 +76,7 @@ def test_packed_sentences_need_a_layer_that_sees_where_they_start(lab):
     assert "take `reset` or `positions`" in lab.refusal("train", train__layout="packed")
 
 
+@pytest.mark.slow
 def test_a_cache_carries_along_a_stream_and_through_long_texts(lab):
     own = EXAMPLES[: EXAMPLES.index("train = ")]
     mixer = {"class": "causal_attention", "from": "embed", "window": 9}
@@ -114,6 +118,7 @@ def test_a_state_must_say_how_far_it_grows(lab):
     assert "set the layer's max_state_steps" in lab.refusal("train")
 
 
+@pytest.mark.slow
 def test_a_plain_keras_layer_can_be_registered(lab):
     lab.extend_config("""
 import keras
@@ -146,6 +151,7 @@ network["hidden"] = {{"class": "own", "from": "embed"}}
     assert message in lab.refusal("train")
 
 
+@pytest.mark.slow
 def test_the_documented_running_mean_does_not_depend_on_chunks(lab):
     lab.extend_config(EXAMPLES[: EXAMPLES.index("train = ")])
     lab.extend_config("network['hidden'] = {'class': 'running_mean', 'from': 'embed'}")

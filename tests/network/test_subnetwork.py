@@ -110,6 +110,7 @@ def test_mistakes_are_named(changes, message):
         build({**ELMAN, **changes})
 
 
+@pytest.mark.slow
 def test_a_language_model_with_a_sub_network_does_not_depend_on_chunks(lab):
     unit = {**ELMAN, "output": {"class": "rnn_cell", "from": ["h", "prev:in"], "n_out": 3}}
     hidden = {"class": "rec", "from": "embed", "unit": unit, "initial_state": "keep_over_epoch"}
@@ -122,6 +123,7 @@ def test_a_language_model_with_a_sub_network_does_not_depend_on_chunks(lab):
     assert float(line.split()[0]) == pytest.approx(-found["score"] * 30, rel=1e-5)
 
 
+@pytest.mark.slow
 def test_any_layer_can_clip_its_errors(lab):
     settings = dict(network__embed__error_clipping_threshold=0.01, log_steps=1, num_steps=1)
     lab.train(optimizer="sgd", learning_rate=1, replicas=2, **settings)

@@ -79,6 +79,8 @@ def test_lines_are_split_as_a_plain_loop_does(rules):
     assert [[x.decode() for x in row] for row in found] == [split(x, *rules) for x in lines]
 
 
+@pytest.mark.slow
+@pytest.mark.grappler
 def test_epochs_of_unequal_length_resume_and_every_way_of_scoring_agrees(lab, monkeypatch):
     monkeypatch.setenv("SOME_PATH", "/old:/older:/old/lib")
     log = lab.train(model="whole", network__output__dropout=0.0).log
@@ -102,6 +104,7 @@ def test_epochs_of_unequal_length_resume_and_every_way_of_scoring_agrees(lab, mo
     assert lab.export("--model=run").name == "1"
 
 
+@pytest.mark.slow
 def test_state_passes_from_line_to_line(lab):
     lab.extend_config("""
 network = {

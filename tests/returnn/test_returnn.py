@@ -185,6 +185,7 @@ def test_a_gpu_is_needed_only_for_training(returnn):
     assert "finds none" in returnn.refusal("train", device="gpu")
 
 
+@pytest.mark.slow
 def test_a_checkpoint_loads_by_prefix(returnn):
     rng = np.random.default_rng(0)
     shapes = {"embed/W": (205, 4), "output/W": (3, 205), "output/b": (205,)}

@@ -28,8 +28,10 @@ def file_size_limit(size):
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
-def test_a_full_disk_costs_nothing_that_was_saved(lab):
-    lab.train(model="whole")
+@pytest.mark.slow
+def test_a_full_disk_costs_nothing_that_was_saved(lab, shared):
+    shared.train_bytes()
+    (lab.folder / "run").rename("whole")
     lab.train_until(3)
     small = (lab.folder / "run/config.json").stat().st_size + 9
     for limit, place in ((small, "run/tensorboard/train"), (30_000, "step-00000006.npz")):
@@ -44,6 +46,7 @@ def test_a_full_disk_costs_nothing_that_was_saved(lab):
     assert_same(lab.weights(), lab.weights("whole"))
 
 
+@pytest.mark.slow
 def test_divergence_names_its_layer_and_keeps_the_last_good_checkpoint(lab):
     lab.extend_config('network["blown"] = {"class": "activation", "activation": "exp"}')
     settings = dict(network__blown__from="embed", network__hidden__from="blown", save_steps=1)
@@ -135,9 +138,9 @@ class Payload:
         return open, ("ran", "w")
 
 
-def test_nothing_but_a_config_file_runs_code(lab):
+def test_nothing_but_a_config_file_runs_code(lab, shared):
     code = "__import__('pathlib').Path('ran').touch()"
-    lab.train(num_steps=1, dev=None)
+    shared.train_bytes()
     stored = json.loads((lab.folder / "run/config.json").read_text())
     stored["network"]["embed"]["forward_weights_init"] = f"constant({code})"
     lab.copy("run", "hostile")
@@ -147,7 +150,7 @@ def test_nothing_but_a_config_file_runs_code(lab):
     pickled = io.BytesIO()
     np.save(pickled, np.array([Payload()]), allow_pickle=True)
     with (
-        zipfile.ZipFile(RunDirectory(lab.folder / "run").checkpoint(1)) as good,
+        zipfile.ZipFile(RunDirectory(lab.folder / "run").checkpoint(6)) as good,
         zipfile.ZipFile("bad.npz", "w") as bad,
     ):
         for name in good.namelist():

@@ -23,6 +23,8 @@ def lab(lab):
     return lab
 
 
+@pytest.mark.slow
+@pytest.mark.grappler
 def test_every_form_of_the_data_gives_the_same_weights_whatever_its_unit(lab):
     lab.train()
     features, targets = TRAIN

@@ -63,6 +63,7 @@ def mixed(lab):
     return lab
 
 
+@pytest.mark.slow
 def test_the_documented_source_learns_and_serves_from_its_directory_alone(lab):
     lab.write("config.py", EXAMPLES + "model, max_seqs, optimizer = 'run', 32, 'adam'")
     lab.train(learning_rate=0.01, num_epochs=2, replicas=2)

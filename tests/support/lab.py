@@ -102,6 +102,21 @@ class Lab:
         with mock.patch.object(Trainer, "update", disturbed):
             return self.train(*flags, status=130 if kill else 143, **settings)
 
+    def train_and_copy(self, step, target, **settings):
+        """Trains to the end, and copies the run to `target` as a kill after `step` would leave it.
+
+        The settings must make it save at that step.
+        """
+        update = Trainer.update
+
+        def copying(trainer):
+            if trainer.progress.step == step:
+                self.copy(settings.get("model", "run"), target)
+            return update(trainer)
+
+        with mock.patch.object(Trainer, "update", copying):
+            return self.train(**settings)
+
     def evaluate(self, *flags, **settings):
         return json.loads(self.run("eval", *flags, **settings).out)
 

@@ -46,7 +46,9 @@ def lab(lab):
     return lab
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("network", ["", RNN], ids=["cnn", "rnn"])
+@pytest.mark.grappler
 def test_evaluation_prediction_and_export_agree(lab, network):
     lab.extend_config(network)
     labels, texts = zip(*examples(60, 1), ("new", "w1 W2"), ("c0", ""), strict=True)
@@ -80,13 +82,13 @@ def test_evaluation_prediction_and_export_agree(lab, network):
         assert answer["probability"] == pytest.approx([together["probability"][place]], abs=1e-5)
 
 
+@pytest.mark.slow
 def test_four_replicas_and_a_restart_reach_the_same_weights(lab, monkeypatch):
     monkeypatch.setattr("tfseq.rows._LARGE", 200)  # Tables are saved and restored in blocks.
     monkeypatch.setattr("tfseq.rows._BLOCK", 90)
     monkeypatch.setattr("tfseq.training.averaging._HELD_IN_MEMORY", 1000)
-    assert "23 texts" in lab.train(model="whole").log
-    lab.train_until(25)
-    lab.train()
+    assert "23 texts" in lab.train_and_copy(25, "run", model="whole", save_steps=25).log
+    assert "resuming from step 25" in lab.train(save_steps=25).log
     lab.train(model="four", replicas=4, train__vocabulary__max_size=999)
     whole = lab.checkpoint("whole")
     for group in ("weights", "averaged"):
@@ -110,6 +112,7 @@ def test_four_replicas_and_a_restart_reach_the_same_weights(lab, monkeypatch):
     assert embedding.tensor_name == "embed" and list(embedding.tensor_shape) == [40, 8]
 
 
+@pytest.mark.slow
 def test_averaging_and_padding_leave_the_raw_weights_alone(lab):
     lab.write("vectors", "w3 " + "7 " * 8)
     lab.train(model="plain", weight_averaging=None, num_steps=8, network__embed__vectors="vectors")

@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
-from lab import TEXT, assert_same
+from lab import TEXT
+from suites import slow_except
 
 from tfseq.sampling import Controls, drawer
 
@@ -27,6 +28,8 @@ def scores(lines):
     return np.array([float(line.split(b"\t")[0]) for line in lines])
 
 
+@pytest.mark.slow
+@pytest.mark.grappler
 def test_a_sentence_scores_the_same_in_any_company(lab):
     lab.extend_config(WORDS)
     lab.train()
@@ -45,20 +48,8 @@ def test_a_sentence_scores_the_same_in_any_company(lab):
     assert found["score"] * found["count"] == pytest.approx(-alone[5], rel=1e-5)
 
 
-def test_shuffled_sentences_resume_exactly_and_on_other_replicas(lab):
-    lab.extend_config(WORDS)
-    settings = dict(layout="padded", dropout=0.2, num_steps=40)
-    lab.train(model="whole", **settings)
-    lab.train_until(13, **settings)
-    shutil.copytree(lab.folder / "run", lab.folder / "wider")
-    lab.train(**settings)
-    assert_same(lab.weights(), lab.weights("whole"))
-    lab.train(model="wider", replicas=2, **settings)
-    assert_same(lab.weights("wider"), lab.weights("whole"), 1e-5)
-
-
-def test_byte_scores_agree_with_evaluation_and_samples_follow_the_seed(lab):
-    lab.train()
+def test_byte_scores_agree_with_evaluation_and_samples_follow_the_seed(lab, shared):
+    shared.train_bytes()
     lab.write("line", b"x" * 300 + b"\xff\xfe\r\n\n")
     lab.write("stream", b"\n" + b"x" * 300 + b"\xff\xfe")
     found = lab.evaluate("--data=stream", max_seqs=1)
@@ -73,6 +64,7 @@ def test_byte_scores_agree_with_evaluation_and_samples_follow_the_seed(lab):
     assert "--top_p" in lab.refusal("predict", "--top_p=2")
 
 
+@pytest.mark.slow
 def test_any_bytes_are_a_prompt_in_an_ascii_locale(lab):
     lab.write("text.txt", bytes(range(256)) * 4)
     lab.train(num_steps=1)
@@ -83,6 +75,7 @@ def test_any_bytes_are_a_prompt_in_an_ascii_locale(lab):
     assert printed.startswith(prompt) and len(printed) == len(prompt) + 40 + 1
 
 
+@pytest.mark.slow
 def test_bytes_outside_the_vocabulary(lab):
     lab.write("enwik8", TEXT[:3000])
     lab.extend_config(
@@ -113,7 +106,7 @@ def test_draws_follow_the_truncated_distribution(temperature, top_k, top_p, expe
     np.testing.assert_allclose(np.bincount(ids, minlength=4) / 1000, expected, atol=2e-3)
 
 
-@pytest.mark.parametrize("words", [False, True])
+@pytest.mark.parametrize("words", slow_except([False, True], False))
 def test_the_export_runs_without_tfseq(lab, words):
     lab.extend_config(WORDS if words else "")
     lab.train(dropout=0.2)
@@ -149,8 +142,9 @@ def test_the_export_runs_without_tfseq(lab, words):
     np.testing.assert_allclose(stepped["log_probs"], whole["log_probs"], atol=1e-5)
 
 
-def test_an_export_that_fails_its_check_is_not_published(lab, monkeypatch):
-    lab.train()
+@pytest.mark.slow
+def test_an_export_that_fails_its_check_is_not_published(lab, shared, monkeypatch):
+    shared.train_bytes()
     save = tf.saved_model.save
 
     def save_other_weights(root, *arguments):

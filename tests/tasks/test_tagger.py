@@ -80,6 +80,7 @@ def test_evaluation_prediction_and_export_agree(lab):
         np.testing.assert_allclose(served["probabilities"][row, : len(tags)], expected, atol=2e-6)
 
 
+@pytest.mark.slow
 def test_a_named_dev_set_selects_the_best_and_steers_the_rate(lab):
     write(lab, "other.txt", sentences(9, 2), lambda tag: "NEW")
     settings = dict(
@@ -110,6 +111,7 @@ def test_the_rate_falls_after_each_run_of_evaluations_without_a_gain():
     assert found == [1, 1, 1, 1, 0.5, 0.5, 0.5, 0.25, 0.25, 0.125, 0.125]
 
 
+@pytest.mark.slow
 def test_pretraining_then_fine_tuning(lab):
     lab.write("masked.py", (ROOT / "configs" / "masked_words.py").read_text() + TINY)
     lab.train("--config=masked.py", model="masked", network__guess__n_out=6, **SMALL)

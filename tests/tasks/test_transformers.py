@@ -24,6 +24,8 @@ network["hidden"].update({"from": "placed", "rotary": False, "window": None, "nu
 """
 
 
+@pytest.mark.slow
+@pytest.mark.grappler
 def test_a_text_scores_the_same_in_every_way(lab):
     lab.extend_config(BLOCKS)
     lab.train()
@@ -64,6 +66,7 @@ def test_mistakes_are_refused_before_training(lab, settings, message):
     assert not list(lab.folder.glob("run/checkpoints/*"))
 
 
+@pytest.mark.slow
 def test_a_text_past_the_learned_positions_is_named(lab):
     lab.extend_config(BLOCKS + PLACED)
     lab.extend_config("train = dev = {'class': 'WordCorpus', 'path': 'text.txt', 'seq_len': 4}")
@@ -78,6 +81,8 @@ def test_a_text_past_the_learned_positions_is_named(lab):
     assert len(lab.predict("--length=24")) and lab.export().exists()
 
 
+@pytest.mark.slow
+@pytest.mark.grappler
 def test_cached_beam_search_equals_one_that_reads_each_prefix_anew(lab):
     write_case(lab.folder, "transformer_translate")
     lab.extend_config("decoder['output'].update(beam_size=3, length_normalization=False)")

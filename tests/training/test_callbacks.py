@@ -16,6 +16,7 @@ def lab(lab):
     return lab
 
 
+@pytest.mark.slow
 def test_a_callback_counts_through_a_kill_and_its_stop_holds(lab):
     lab.train(model="whole")
     lab.train_until(3, kill=True, replicas=2)

@@ -40,6 +40,7 @@ def test_memory_grows_unless_the_user_has_chosen(own, calls):
     assert grow.call_count == calls
 
 
+@pytest.mark.slow
 def test_workers_that_differ_go_on_from_the_chiefs_weights(lab):
     lab.train(model="calm", save_steps=2)
 
@@ -54,6 +55,7 @@ def test_workers_that_differ_go_on_from_the_chiefs_weights(lab):
     assert_same(lab.weights(), lab.weights("calm"))
 
 
+@pytest.mark.slow
 def test_a_file_system_without_locks(lab):
     with mock.patch("fcntl.flock", side_effect=OSError(errno.ENOSYS, "Function not implemented")):
         log = lab.train(cache_dir="cache").log
@@ -98,7 +100,9 @@ def test_a_frozen_linear_stays_frozen(tmp_path):
     assert not keras.saving.load_model(tmp_path / "a.keras").trainable_weights
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", SHIPPED)
+@pytest.mark.grappler
 def test_transformers_in_bfloat16_follow_float32(lab, case):
     write_case(lab.folder, case)
     lab.train(model="full", dev=None)

@@ -12,6 +12,7 @@ def files(lab):
     return {path: path.read_bytes() for path in lab.folder.glob("run/**/*") if path.is_file()}
 
 
+@pytest.mark.slow
 def test_it_gains_on_text_at_any_chunk_length_and_changes_nothing(lab):
     lab.train(num_steps=20)
     lab.write("again", TEXT[5000:5100] * 12)
@@ -47,6 +48,7 @@ def test_no_symbol_is_learned_before_it_is_scored(lab):
     assert run.evaluate("short", dynamic=True)["score"] == pytest.approx(expected, rel=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", ["language_model", "forgetful"])
 def test_without_a_rate_it_is_the_static_score(lab, case):
     if case == "forgetful":
@@ -58,8 +60,7 @@ def test_without_a_rate_it_is_the_static_score(lab, case):
     assert found["score"] == pytest.approx(lab.evaluate(max_seqs=1)["score"], rel=1e-5)
 
 
-def test_mistakes(lab):
+def test_mistakes(lab, shared):
     assert "dynamic_evaluation.segment" in lab.refusal("train", dynamic_evaluation={"segment": 0})
-    write_case(lab.folder, "classifier")
-    lab.train(num_steps=1, dev=None)
+    shared.train("classifier")
     assert "--dynamic: needs a language model" in lab.refusal("eval", "--dynamic")

@@ -63,6 +63,7 @@ def test_penalties_count_real_steps_within_a_sentence(lab):
     assert float(output_penalty(done, batch.reset, None)) == pytest.approx(expected, rel=1e-5)
 
 
+@pytest.mark.slow
 def test_weight_decay_is_decoupled_under_both_names(lab):
     for model, kind, decay in [("none", "adam", 0), ("adam", "adam", 0.5), ("run", "adamw", 0.5)]:
         optimizer = {"class": kind, "weight_decay": decay, "epsilon": 1e-4}

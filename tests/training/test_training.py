@@ -7,11 +7,14 @@ import shutil
 import numpy as np
 import pytest
 from lab import assert_same, board
+from suites import slow_except
 
 from tfseq.runs.directory import RunDirectory
 from tfseq.runs.summaries import literal_markdown
 
 
+@pytest.mark.slow
+@pytest.mark.grappler
 def test_the_dev_score_does_not_depend_on_chunks_replicas_or_kernel(lab):
     lab.train(num_steps=40)
     first = lab.evaluate()
@@ -27,7 +30,6 @@ def test_the_dev_score_does_not_depend_on_chunks_replicas_or_kernel(lab):
 @pytest.mark.parametrize(
     "settings",
     [
-        {},
         {
             "dropout": 0.3,
             "loss_reduction": "token",
@@ -36,7 +38,7 @@ def test_the_dev_score_does_not_depend_on_chunks_replicas_or_kernel(lab):
             "network__embed__L2": 0.01,
             "network__hidden__unit_opts__state_clipping_threshold": 0.001,
         },
-        {"optimizer": "sgd", "gradient_clip_norm": 1.0},
+        pytest.param({"optimizer": "sgd", "gradient_clip_norm": 1.0}, marks=pytest.mark.slow),
     ],
 )
 def test_replicas_give_the_same_weights(lab, settings):
@@ -46,6 +48,7 @@ def test_replicas_give_the_same_weights(lab, settings):
         assert_same(*(lab.checkpoint(model)[group] for model in ("on1", "on2")), 1e-5)
 
 
+@pytest.mark.slow
 def test_the_log_compares_replicas_with_one_device_and_counts_clipped_updates(lab):
     settings = dict(num_steps=51, log_steps=1, dev=None, gradient_clip_global_norm=20)
     assert "times as fast as one device" in lab.train(replicas=2, **settings).log
@@ -71,6 +74,7 @@ def test_an_interrupted_run_ends_identical(lab):
     assert b'"learning_rate": 0.01' in board(lab, "train", "config")[0][1]
 
 
+@pytest.mark.slow
 def test_evaluation_leaves_training_untouched(lab):
     lab.train(model="often", eval_steps=2, dropout=0.2)
     lab.train(dropout=0.2)
@@ -85,8 +89,8 @@ def test_a_damaged_checkpoint_falls_back_on_the_one_before(lab):
     assert_same(lab.weights(), whole)
 
 
-def test_a_changed_run_is_refused_but_a_longer_one_goes_on(lab):
-    lab.train()
+def test_a_changed_run_is_refused_but_a_longer_one_goes_on(lab, shared):
+    shared.train_bytes()
     assert "network.hidden.n_out: was 9 and is now 8" in lab.refusal(
         "train", network__hidden__n_out=8
     )
@@ -99,8 +103,8 @@ def test_a_changed_run_is_refused_but_a_longer_one_goes_on(lab):
     assert "upgrade tfseq" in lab.refusal("eval", "--model=run")
 
 
-def test_a_moved_run_evaluates_and_starts_another(lab):
-    lab.train()
+def test_a_moved_run_evaluates_and_starts_another(lab, shared):
+    shared.train_bytes()
     expected = lab.metrics("dev")[-1]["score"]
     shutil.move(lab.folder / "run", lab.folder / "moved")
     assert lab.evaluate("--model=moved")["score"] == expected
@@ -130,6 +134,7 @@ def test_fractional_epochs_and_the_count_of_compilations(lab):
     assert log.count("compilations so far") == 1  # It is logged again only if it grows.
 
 
+@pytest.mark.slow
 def test_nonfinite_updates_are_skipped_and_then_stop_the_run(lab):
     lab.extend_config('network["log"] = {"class": "activation", "activation": "log"}')
     broken = {"network__log__from": "embed", "network__hidden__from": "log"}
@@ -143,6 +148,7 @@ def test_nonfinite_updates_are_skipped_and_then_stop_the_run(lab):
     assert "step 1: the output of log is not finite" in log
 
 
+@pytest.mark.slow
 def test_accumulation_equals_a_larger_batch(lab):
     lab.write("enwik8", (lab.folder / "text.txt").read_bytes())
     corpus = {"class": "Enwik8Corpus", "path": ".", "subset": "training", "seq_len": 9}
@@ -153,7 +159,7 @@ def test_accumulation_equals_a_larger_batch(lab):
     assert_same(lab.weights(), lab.weights("large"), 1e-5)
 
 
-@pytest.mark.parametrize("unit", ["rhn", "lstm", "gru"])
+@pytest.mark.parametrize("unit", slow_except(["rhn", "lstm", "gru"], "lstm"))
 def test_mixed_precision_follows_float32(lab, unit):
     settings = dict(num_steps=12, log_steps=1, dropout=0.1, network__hidden__unit=unit)
     settings.update(network__hidden__unit_opts={"dropout": 0.1, "state_clipping_threshold": 1})

@@ -10,6 +10,7 @@ from lab import ROOT, assert_same
 from tiny import DEV_EXAMPLES, write_case
 
 
+@pytest.mark.slow
 def test_two_workers(lab):
     command = [sys.executable, ROOT / "tests/support/worker_scenes.py", lab.folder]
     found = json.loads(subprocess.check_output(command))
@@ -39,6 +40,7 @@ def test_two_workers(lab):
     assert len(lab.metrics("train", "translator")) == 6
 
 
+@pytest.mark.slow
 def test_a_short_soak():
     flags = ["--task=masked_words", "--layout=one", "--kills=3"]
     printed = subprocess.check_output([sys.executable, ROOT / "tests/support/soak.py", *flags])

@@ -38,6 +38,7 @@ def test_common_words_are_one_piece(pieces):
     assert pieces.encode(tf.constant([], tf.string)).to_list() == []
 
 
+@pytest.mark.slow
 def test_bits_per_byte_count_every_byte(lab):
     assert "dev.subwords: comes from the training data" in lab.refusal("train", dev__subwords=300)
     assert "bytes per piece" in lab.train(train__subwords=300).log
