@@ -22,7 +22,7 @@ from tfseq.logs import log
 
 _END = b"\xff"  # Stands for a line end among the words; UTF-8 never has this byte.
 
-_VERSION = 2
+_VERSION = 3
 _ENTRY = "[0-9a-f]" * 32
 _OBJECTS = "objects/" + "[0-9a-f]" * 16
 _OWNER_ONLY = 0o700

@@ -97,6 +97,7 @@ class Evaluation:
         omitted = trained_on.merged() if is_dev else None
         dataset = experiment.opened(source, key, task.vocabularies, file, self.dynamic, omitted)
         check_lengths(task.network, dataset, name)
+        task.check_scores()
         for note in task.notes():
             log.warning(note)
         metrics = self._dynamic(dataset, is_dev) if self.dynamic else self._static(dataset, source)

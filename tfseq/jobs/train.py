@@ -179,6 +179,11 @@ def _build(
     task = experiment.task(vocabularies)
     for key, dataset in data.datasets.items():
         check_lengths(task.network, dataset, key)
+    if not resuming:
+        supplied = {}
+        if experiment.pretrained:
+            supplied = experiment.pretrained.network({}, task.network.data)
+        task.check_new_run(settings.network, supplied)
     if experiment.pretrained and not resuming:
         labels = experiment.pretrained_vocabularies.get("classes")
         same = labels is not None and labels.digest() == vocabularies["classes"].digest()
