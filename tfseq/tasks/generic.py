@@ -17,12 +17,16 @@ from tfseq.formats.files import STDIN
 from tfseq.formats.records import json_kind, read_records
 from tfseq.formats.text import TextFile
 from tfseq.formats.texts import input_files
+from tfseq.network.model import Network
 from tfseq.network.node import Node
 from tfseq.structs import Field, Tensor
 from tfseq.tasks.base import TASKS, Task
+from tfseq.tasks.decisions import Decisions
 from tfseq.tasks.flags import Flags
 from tfseq.tasks.limits import Faults
-from tfseq.tasks.predictor import Answer, Predictor, Requests, in_batches, json_line
+from tfseq.tasks.predictor import Answer, Predictor, Reading, Requests, in_batches, json_line
+from tfseq.tasks.target_scales import rescaled_objective
+from tfseq.vocab.base import Vocabularies
 
 
 class GenericPredictor(Predictor):
@@ -152,6 +156,12 @@ class Generic(Task):
     """Has the metrics of its losses, and no others."""
 
     predictor_class = GenericPredictor
+
+    def __init__(
+        self, network: Network, vocabularies: Vocabularies, reading: Reading, decisions: Decisions
+    ) -> None:
+        network.objective = rescaled_objective(network, vocabularies)
+        super().__init__(network, vocabularies, reading, decisions)
 
     @classmethod
     def check(cls, nodes: Sequence[Node], fields: Mapping[str, Field]) -> None:

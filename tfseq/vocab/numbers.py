@@ -34,17 +34,32 @@ class NumberScale(Vocabulary):
 
 @VOCABULARIES.register("features")
 class FeatureScale(Vocabulary):
-    """The network sees (x - mean) / spread of each feature."""
+    """The network sees (x - mean) / spread of each feature.
+
+    `peak` is each feature's largest absolute value, by which a task chooses the unit of a layer
+    that predicts it. Weights that were trained with scaled inputs alone have none.
+    """
 
     kind = "features"
     unit = "feature"
     symbols = []
 
-    def __init__(self, mean: list[float], spread: list[float]) -> None:
-        self.mean, self.spread = np.array(mean, np.float32), np.array(spread, np.float32)
+    def __init__(
+        self, mean: list[float], spread: list[float], peak: list[float] | None = None
+    ) -> None:
+        self.mean = np.array(mean, np.float32)
+        self.spread = np.array(spread, np.float32)
+        self.peak = None if peak is None else np.array(peak, np.float32)
+
+    @property
+    def covers_targets(self) -> bool:
+        return self.peak is not None
 
     def arguments(self) -> dict[str, Any]:
-        return {"mean": self.mean.tolist(), "spread": self.spread.tolist()}
+        arguments = {"mean": self.mean.tolist(), "spread": self.spread.tolist()}
+        if self.peak is not None:
+            arguments["peak"] = self.peak.tolist()
+        return arguments
 
     def encode_tokens(self, tokens: Tensor) -> Tensor:
         """Takes arrays as well as tensors, [..., F]."""

@@ -1,0 +1,68 @@
+"""Lets a loss train on scaled numbers, and report and answer in their own unit."""
+
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tfseq.losses.base import Head, Loss, Scored
+from tfseq.structs import Field, Metrics, Sums, Tensor
+
+_ROUNDING = 4 * float(np.finfo(np.float32).eps)  # The most that scaling there and back can add.
+
+
+class Scale(NamedTuple):
+    """A number x stands for x * factor + offset. Both are float32, of the shape of one step."""
+
+    offset: np.ndarray
+    factor: np.ndarray
+
+    def restored(self, values: Tensor) -> Tensor:
+        return values * self.factor + self.offset
+
+
+class Rescaled(Loss):
+    """Wraps the loss of a target that batches hold in the scale `target`.
+
+    Args:
+        output: The scale of the layer's output, in which it is trained. With None, the loss sees
+            only the target's own unit.
+    """
+
+    def __init__(self, loss: Loss, target: Scale, output: Scale | None) -> None:
+        self._loss = loss
+        self._target = target
+        self._output = output
+        vars(self).update(metrics=loss.metrics, in_nats=loss.in_nats)
+
+    def width(self, target: Field) -> int:
+        return self._loss.width(target)
+
+    def __call__(self, head: Head, target: Tensor, lengths: Tensor, training: bool) -> Scored:
+        loss, sums = self._loss(self._restored(head), self._true(target), lengths, training)
+        if self._output is None:
+            return loss, sums
+        # In the own unit, the gradient would grow with the square of that unit.
+        factor = self._target.factor / self._output.factor
+        offset = (self._target.offset - self._output.offset) / self._output.factor
+        loss, _ = self._loss(head, target * factor + offset, lengths, training)
+        return loss, sums
+
+    def summarize(self, sums: Sums) -> Metrics:
+        return self._loss.summarize(sums)
+
+    def decode(self, head: Head) -> dict[str, Tensor]:
+        return self._loss.decode(self._restored(head))
+
+    def _restored(self, head: Head) -> Head:
+        if self._output is None:
+            return head
+        logits = self._output.restored(head.logits)
+        return head._replace(logits=logits, output=self._output.restored(head.output))
+
+    def _true(self, target: Tensor) -> Tensor:
+        """Restores the target. Whole numbers, such as 0 and 1, come back exactly."""
+        values = self._target.restored(target)
+        whole = tf.round(values)
+        tolerance = _ROUNDING * (tf.abs(values) + np.abs(self._target.offset))
+        return tf.where(tf.abs(values - whole) <= tolerance, whole, values)
