@@ -2,14 +2,15 @@
 
 tfseq-train --config configs/ctc.py --set train.files=TRAIN.hdf --set dev.files=DEV.hdf
 
-The files are RETURNN's HDF or NumPy's .npz, and may be lists.
+The files are RETURNN's HDF or NumPy's .npz, and may be lists. Without dev.files, a share of the
+training data is held out.
 """
 
 model = "runs/ctc"
 units, dropout = config.int("units", 96), config.float("dropout", 0.2)
 
-train = {"class": "HDFDataset", "normalize": True, "seq_ordering": "laplace:.64"}
-dev, test = ({"class": "HDFDataset"} for _ in range(2))
+train = {"class": "Arrays", "normalize": True, "seq_ordering": "laplace:.64"}
+dev, test = ({"class": "Arrays"} for _ in range(2))
 max_seqs = 16
 batch_size = 20_000
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import re
 from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
@@ -11,10 +12,15 @@ import numpy as np
 from tfseq.data.dataset import Batching, Dataset
 from tfseq.errors import ConfigError, DataError, show
 from tfseq.logs import log
+from tfseq.seeds import derive_seed
 from tfseq.structs import Batch
 
 _ORDERS = r"default|random|sorted(_reverse)?|(laplace|sort_bin_shuffle)(:\.?N)?|default_every_n:N"
 _SURVEYED = 256
+
+_COMPARED = 1000  # The sequences by which a corpus is found to be grouped.
+_LEAST_COMPARED = 24  # Fewer could be grouped by chance.
+_GROUPED = 0.25  # Neighbours then differ by less than this share of what any two sequences do.
 
 
 def check_order(name: str) -> None:
@@ -54,6 +60,34 @@ class Corpus(NamedTuple):
     name: Callable[[int], str]  # For messages.
     sizes: np.ndarray  # [N], what the orders sort by.
 
+    def subset(self, numbers: np.ndarray) -> "Corpus":
+        return Corpus(
+            {key: lengths[numbers] for key, lengths in self.lengths.items()},
+            lambda key, n: self.read(key, int(numbers[n])),
+            lambda n: self.name(int(numbers[n])),
+            self.sizes[numbers],
+        )
+
+    def is_grouped_by(self, key: str) -> bool:
+        """Whether neighbours are much alike in `key`, as they are in a file sorted by class.
+
+        It compares the middle steps of evenly spaced sequences.
+        """
+        filled = np.flatnonzero(self.lengths[key])
+        if len(filled) < _LEAST_COMPARED:
+            return False
+        numbers = filled[:: math.ceil(len(filled) / _COMPARED)].tolist()
+        steps = np.array([self.read(key, n)[self.lengths[key][n] // 2] for n in numbers])
+        if steps.dtype.kind == "i":
+            _, counts = np.unique(steps, return_counts=True)
+            of_neighbours = np.mean(steps[1:] != steps[:-1])
+            of_any_two = 1 - np.sum(np.square(counts / len(steps)))
+        else:
+            steps = steps.astype(np.float64)
+            of_neighbours = np.mean(np.square(np.diff(steps, axis=0)))
+            of_any_two = 2 * np.mean(np.var(steps, axis=0))
+        return bool(of_neighbours < _GROUPED * of_any_two)
+
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
@@ -65,6 +99,7 @@ class Plan:
     chunking: tuple[int, int] | None = None  # Size and step.
     single: Collection[str] = ()  # The data keys without a time axis.
     resets: Collection[str] = ()  # The time axes on which batches mark the epoch's start.
+    shuffles: bool = False  # The run's seed enters a random order, and chunks are shuffled too.
 
     def streams(self, batching: Batching) -> int | None:
         """Returns the number of rows, if each row continues that of the batch before."""
@@ -92,7 +127,8 @@ class Ordered(Dataset):
         longest, self.examples = _longest(first), len(first.sizes)
         if skipped := np.sum(longest > (batching.max_length or np.inf)) * (not plan.chunking):
             log.warning(f"{batching.key}: max_seq_length leaves out {skipped:,} sequences")
-        if dropped := self.examples - len(self._order(first, 0)):
+        dropped = self.examples - len(self._order(first, 0))
+        if dropped and batching.training:
             log.warning(f"{batching.key}: the order {plan.order} drops {dropped:,} sequences")
         self.num_batches = self.batches_in(0)
         self.description = f"{self.examples:,} sequences with {longest.sum():,} steps"
@@ -119,18 +155,29 @@ class Ordered(Dataset):
             yield self._made(corpus, own, keys), functools.partial(_name, corpus, own[0])
 
     def _order(self, corpus: Corpus, number: int) -> np.ndarray:
-        return ordered(self._plan.order, corpus.sizes, self._plan.seed or number + 1)
+        return ordered(self._plan.order, corpus.sizes, self._seed(number))
+
+    def _seed(self, number: int) -> int:
+        """Returns the seed of a pass over the corpus, counted from 0."""
+        seed = self._plan.seed or number + 1
+        if self._plan.shuffles:
+            return derive_seed(self._batching.seed, seed) % (1 << 32)
+        return seed
 
     def _make_epoch(self, epoch: int) -> _Epoch:
         corpus, batching, parts = self._corpus(epoch), self._batching, self._plan.parts
         order = np.array_split(self._order(corpus, epoch // parts), parts)[epoch % parts]
         pieces = self._pieces(corpus, order)
+        if not batching.training:
+            pieces = np.concatenate([pieces, self._remainder(corpus, len(order))], 1)
+        if self._plan.shuffles and self._plan.chunking:
+            pieces = np.random.default_rng(self._seed(epoch // parts)).permutation(pieces, axis=1)
         if not pieces[2].any():
             fix = "raise max_seq_length, lower partition_epoch, or give more data"
             raise DataError(batching.key, f"has no sequence for epoch {epoch + 1}; {fix}")
         if self.rows:
             batching.rows(int(pieces[2].max()), self.rows)
-            pieces = np.pad(pieces, [(0, 0), (0, -len(order) % self.rows)])
+            pieces = np.pad(pieces, [(0, 0), (0, -pieces.shape[1] % self.rows)])
             return _Epoch(corpus, pieces, list(range(0, pieces.shape[1] + 1, self.rows)))
         edges, longest, room = [0], 0, functools.cache(batching.rows)
         for place, length in enumerate(pieces[2].tolist()):
@@ -139,6 +186,14 @@ class Ordered(Dataset):
                 edges.append(place)
                 longest = length
         return _Epoch(corpus, pieces, [*edges, pieces.shape[1]])
+
+    def _remainder(self, corpus: Corpus, ordered_count: int) -> np.ndarray:
+        """Returns the pieces that `default_every_n` drops. They continue the last stream."""
+        pieces = self._pieces(corpus, np.arange(ordered_count, len(corpus.sizes)))
+        rows = self.rows or 1
+        in_last_row = np.zeros((3, rows * pieces.shape[1]), pieces.dtype)
+        in_last_row[:, rows - 1 :: rows] = pieces
+        return in_last_row
 
     def _pieces(self, corpus: Corpus, order: np.ndarray) -> np.ndarray:
         """Among streams, a sequence that is left out keeps its row, which is empty."""

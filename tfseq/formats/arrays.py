@@ -2,6 +2,8 @@
 
 import contextlib
 import io
+import itertools
+import math
 import textwrap
 import weakref
 import zipfile
@@ -19,6 +21,9 @@ from tfseq.formats.objects import rows_of
 LENGTH = "_length"
 
 _HDF = b"\x89HDF"
+_NUMBERS_PER_READ = 1 << 20
+_USUAL_KEYS = ("data", "classes")  # Networks read these unless they name others.
+_NO_LABELS = ["dummy-label"]  # RETURNN writes this if ids have no names.
 
 
 def holds_arrays(path: Path) -> bool:
@@ -35,6 +40,7 @@ class ArrayFile:
         arrays: By data key, all sequences end to end: ids [steps], or numbers [steps, ...].
         lengths: By data key, [N].
         sizes, labels: The number of ids of a key, and their names, where the file has them.
+        is_hdf: Whether it is RETURNN's format.
     """
 
     def __init__(self, path: Path) -> None:
@@ -50,11 +56,13 @@ class ArrayFile:
             head = file.peek(4)[:4]
             if head != _HDF and not head.startswith(b"PK"):
                 raise DataError(path, "is no HDF or .npz file; unpack or convert it")
-            if head == _HDF:
+            self.is_hdf = head == _HDF
+            if self.is_hdf:
                 self._open_hdf(stack.enter_context(h5py.File(file, rdcc_nbytes=1 << 20)))
             else:
                 with np.load(file) as archive:
                     self._open_numpy(dict(archive))
+        self._drop_texts()
         if len(counts := {len(x) for x in self.lengths.values()}) != 1 or counts == {0}:
             found = {key: len(x) for key, x in self.lengths.items()}
             raise DataError(path, f"needs some sequences, as many for each key, but has {found}")
@@ -84,6 +92,18 @@ class ArrayFile:
     def sequence(self, key: str, number: int) -> np.ndarray:
         return self.steps(key, *self.starts[key][number : number + 2])
 
+    def sequences(self, key: str) -> Iterator[np.ndarray]:
+        """Yields each in turn. It reads many at a time, since every read of HDF5 is slow."""
+        starts = self.starts[key].tolist()
+        steps_per_read = _NUMBERS_PER_READ // max(1, math.prod(self.arrays[key].shape[1:]))
+        block = self.steps(key, 0, 0)
+        first = 0
+        for start, end in itertools.pairwise(starts):
+            if end > first + len(block):
+                first = start
+                block = self.steps(key, first, max(end, first + steps_per_read))
+            yield block[start - first : end - first]
+
     @contextlib.contextmanager
     def _errors(self) -> Iterator[None]:
         try:
@@ -95,6 +115,12 @@ class ArrayFile:
                 f"is cut or damaged, or holds Python objects ({textwrap.shorten(str(error), 160)})"
             )
             raise DataError(self.path, f"{problem}; write it anew") from None
+
+    def _drop_texts(self) -> None:
+        """Transcripts and the like are for people, and no network can read them."""
+        for key, array in list(self.arrays.items()):
+            if array.dtype.kind in "OSUT" and key not in _USUAL_KEYS:
+                del self.arrays[key], self.lengths[key]
 
     def _open_hdf(self, file: Any) -> None:
         if not all(isinstance(file.get(x), h5py.Dataset) for x in ("inputs", "seqLengths")):
@@ -110,9 +136,14 @@ class ArrayFile:
         self.lengths = dict(zip(self.arrays, table.T, strict=False))
         sizes = {"data": file.attrs.get("inputPattSize"), "classes": file.attrs.get("numLabels")}
         sizes |= file["targets/size"].attrs if "targets/size" in file else {}
-        self.sizes = {key: int(np.ravel(x)[0]) for key, x in sizes.items() if x is not None}
-        for key, names in file.get("targets/labels", {}).items():
-            self.labels[key] = list(map(_text, np.ravel(names)))
+        for key, size in sizes.items():
+            # RETURNN's SimpleHDFWriter stores 1 where it does not know the number of ids.
+            if size is not None and np.ravel(size)[0] > 1:
+                self.sizes[key] = int(np.ravel(size)[0])
+        for key, stored in file.get("targets/labels", {}).items():
+            names = list(map(_text, np.ravel(stored)))
+            if names != _NO_LABELS:
+                self.labels[key] = names
 
     def _open_numpy(self, found: dict[str, np.ndarray]) -> None:
         """KEY is [N, ...], or with KEY_length [N] either padded or end to end."""

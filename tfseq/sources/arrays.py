@@ -1,5 +1,6 @@
 """Sequences of features or ids, from HDF or .npz files."""
 
+import contextlib
 import dataclasses
 import functools
 import hashlib
@@ -10,14 +11,18 @@ from typing import Any
 import numpy as np
 from typing_extensions import Self
 
-from tfseq.data.cache import Cache, Entry, Writer
+from tfseq.data.cache import Cache, Entry, SequenceWriter, Writer
 from tfseq.data.dataset import Batching, Dataset
+from tfseq.data.fingerprints import fingerprint_arrays
+from tfseq.data.holdout import Labels
+from tfseq.data.moments import Moments
 from tfseq.data.ordered import Corpus
-from tfseq.errors import ConfigError, DataError, show
+from tfseq.errors import ConfigError, DataError, UserError, show
 from tfseq.formats.arrays import ArrayFile, objects_as_arrays
 from tfseq.formats.files import find_files
-from tfseq.sources.base import register_source
+from tfseq.sources.base import Datasets, register_source
 from tfseq.sources.ordered import OrderedSource
+from tfseq.sources.split import Part, Split, Splittable
 from tfseq.structs import Field
 from tfseq.vocab.base import Vocabularies
 from tfseq.vocab.closed import LabelVocabulary
@@ -27,18 +32,36 @@ _BLOCK = 1 << 20  # Numbers that are checked at a time.
 _OPEN_FILES = 128
 
 
-@register_source("HDFDataset", "Arrays")
+@register_source("Arrays")
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Arrays(OrderedSource):
-    """The first training file gives the fields. The cache holds only lengths and statistics."""
+class Arrays(Split, Splittable, OrderedSource):
+    """The first training file gives the fields. The cache holds no features."""
 
     task = "generic"
     path_options = ("files",)
+    data_options = ("files",)
     training_options = ("normalize", "labels")
+    batch_options = ("seq_ordering", "partition_epoch", "fixed_random_seed", "chunking")
+    limits_dev = False
 
     files: str | list[str] | None = None
-    normalize: bool | None = None  # Gives each feature of "data" mean 0 and variance 1.
+    normalize: bool | None = None  # Gives each float feature mean 0 and variance 1.
     labels: list[str] | None = None  # The names of the ids of "classes".
+
+    @classmethod
+    def complete(cls, datasets: Datasets, edition: int) -> Datasets:
+        """A held-out share is scored whole, however training goes through its own part."""
+        with _naming_files():
+            completed = super().complete(datasets, edition)
+        for name in cls.batch_options:
+            if name not in datasets.get("dev", {}):
+                completed.get("dev", {}).pop(name, None)
+        return completed
+
+    def in_edition(self, edition: int) -> Self:
+        if edition < 3:
+            vars(self)["limits_dev"] = True
+        return super().in_edition(edition)
 
     def adopt(self, fields: dict[str, Field]) -> Self:
         vars(self)["_fields"] = fields
@@ -48,53 +71,43 @@ class Arrays(OrderedSource):
         return self._fields
 
     def vocabularies(self, cache: Cache, given: Vocabularies) -> Vocabularies:
-        found, first = Vocabularies(), ArrayFile(self._paths()[0])
-        if self.normalize:
-            if self._fields["data"].is_ids:
-                raise ConfigError("train.normalize", "needs features, but 'data' is ids; remove it")
-            scale, shape = given.get("data"), self._fields["data"].shape
-            if not isinstance(scale, FeatureScale) or scale.mean.shape != shape:
-                scale = FeatureScale(**self._entry(cache).facts["scale"])
-            found["data"] = scale
-        for key, names in self._labels(first).items():
+        vocabularies = self._scales(cache, given)
+        for key, names in self._labels(ArrayFile(self._paths()[0])).items():
             if key in self._fields and len(set(names)) == len(names) == self._fields[key].classes:
-                found[key] = LabelVocabulary(names)
+                vocabularies[key] = LabelVocabulary(names)
             elif self.labels and key == "classes":
                 problem = f"must be a distinct name for each id of 'classes', got {show(names)}"
                 raise ConfigError("train.labels", problem)
-        return found
+        return vocabularies
 
     def open(self, vocabularies: Vocabularies, batching: Batching, cache: Cache) -> Dataset:
-        entry, paths = self._entry(cache, batching.key), self._paths()
-        firsts, opened = entry.arrays["firsts"], functools.lru_cache(_OPEN_FILES)(ArrayFile)
-        for path, named in zip(paths, entry.facts["labels"], strict=True):
+        entry = self._entry(cache, batching.key)
+        for path, named in zip(self._paths(), entry.facts["labels"], strict=True):
             for key in named.keys() & vocabularies.keys() - ({"classes"} if self.labels else set()):
-                if named[key] != ["dummy-label"]:  # RETURNN writes this if there are no names.
-                    _check_names(path, key, named[key], vocabularies[key].names())
+                _check_names(path, key, named[key], vocabularies[key].names())
 
-        def locate(number: int) -> tuple[ArrayFile, int]:
-            index = int(np.searchsorted(firsts, number, "right")) - 1
-            return opened(paths[index]), number - firsts[index]
-
-        def read(key: str, number: int) -> np.ndarray:
-            file, own = locate(number)
-            steps = file.sequence(key, own).astype(self._fields[key].dtype)
-            scale = None if self._fields[key].is_ids else vocabularies.get(key)
-            return steps if scale is None else scale.encode_tokens(steps)
-
-        def name(number: int) -> str:
-            file, own = locate(number)
-            return f"{file.name(own)} in {file.path.name}"
-
-        lengths = {key: entry.arrays[f"lengths {n}"] for n, key in enumerate(self._fields)}
-        corpus = Corpus(lengths, read, name, lengths["data"])
-        return self.laid_out(lambda _: corpus, batching, entry.digest)
+        part = self._part(entry, cache, batching)
+        corpus = self._corpus(entry, vocabularies)
+        if part.suffix:
+            corpus = corpus.subset(np.flatnonzero(part.chosen))
+        shuffle = self.edition >= 3 and self.is_order_open(batching) and self._shuffles(corpus)
+        dataset = self.laid_out(lambda _: corpus, batching, entry.digest + part.suffix, shuffle)
+        dataset.description += part.note
+        dataset.read_fingerprints = lambda: self._fingerprints(entry, cache)[part.chosen]
+        return dataset
 
     def object_options(self, options: dict[str, Any], path: str) -> dict[str, Any]:
         return {**options, "files": path}
 
     def object_lines(self, objects: object, place: str) -> Iterator[bytes]:
         yield objects_as_arrays(objects, place)
+
+    def all_of(self, path: str) -> dict[str, Any]:
+        return {"files": path, "subset": None, "chunking": None}
+
+    def _shuffles(self, corpus: Corpus) -> bool:
+        """Whether training shuffles where the config names no order."""
+        return True
 
     def _paths(self, key: str = "train") -> list[Path]:
         if not (patterns := [self.files] if isinstance(self.files, str) else self.files):
@@ -114,7 +127,7 @@ class Arrays(OrderedSource):
             if array.ndim > 1 or array.dtype.kind == "f":
                 fields[key] = Field("float32", time, array.shape[1:])
                 continue
-            named = len(self.labels or ()) if key == "classes" else 0
+            named = len(self._labels(file).get(key, ()))
             size = file.sizes.get(key) or named or self._id_count(key)
             fields[key] = Field("int32", time, classes=size)
         return fields
@@ -123,25 +136,156 @@ class Arrays(OrderedSource):
         files = map(ArrayFile, self._paths())
         return 1 + max(int(np.max(file.arrays.get(key, 0), initial=0)) for file in files)
 
+    def _corpus(self, entry: Entry, vocabularies: Vocabularies) -> Corpus:
+        """Returns all sequences of the files, with the scales among `vocabularies` applied."""
+        paths = self._paths()
+        firsts = entry.arrays["firsts"]
+        opened = functools.lru_cache(_OPEN_FILES)(ArrayFile)
+
+        def locate(number: int) -> tuple[ArrayFile, int]:
+            index = int(np.searchsorted(firsts, number, "right")) - 1
+            return opened(paths[index]), number - firsts[index]
+
+        def read(key: str, number: int) -> np.ndarray:
+            file, number_in_file = locate(number)
+            steps = file.sequence(key, number_in_file).astype(self._fields[key].dtype)
+            scale = None if self._fields[key].is_ids else vocabularies.get(key)
+            return steps if scale is None else scale.encode_tokens(steps)
+
+        def name(number: int) -> str:
+            file, number_in_file = locate(number)
+            return f"{file.name(number_in_file)} in {file.path.name}"
+
+        lengths = {key: entry.arrays[f"lengths {n}"] for n, key in enumerate(self._fields)}
+        return Corpus(lengths, read, name, lengths["data"])
+
+    def _scales(self, cache: Cache, loaded: Vocabularies) -> Vocabularies:
+        """Returns the scale of each float key. Loaded weights keep those that they learned with."""
+        scales = {key: x for key, x in loaded.items() if isinstance(x, FeatureScale)}
+        normalizes = self.normalize
+        if normalizes is None and self.edition >= 3:
+            normalizes = bool(scales)
+        if not normalizes:
+            return {}
+
+        keys = [key for key, field in self._fields.items() if not field.is_ids]
+        covers_targets = self.edition >= 3 and all(x.covers_targets for x in scales.values())
+        if not covers_targets:
+            keys = [key for key in keys if key == "data"]
+        if not keys and self.normalize:
+            raise ConfigError("train.normalize", "needs features, but 'data' is ids; remove it")
+        for key in keys:
+            if key not in scales or scales[key].mean.shape != self._fields[key].shape:
+                statistics = self._statistics(key, cache)
+                peak = statistics["peak"] if covers_targets else None
+                scales[key] = FeatureScale(statistics["mean"], statistics["spread"], peak)
+        return {key: scales[key] for key in keys}
+
+    def _statistics(self, key: str, cache: Cache) -> dict[str, Any]:
+        """Returns the Moments of a key in the part that is trained on."""
+        entry = self._entry(cache)
+        part = self._part(entry, cache, Batching("train", training=True))
+
+        def measure(_: Writer) -> dict[str, Any]:
+            moments = Moments(self._fields[key].shape)
+            for path, first in zip(self._paths(), entry.arrays["firsts"], strict=False):
+                file = ArrayFile(path)
+                done = 0
+                for block in _checked_blocks(file, key, self._fields[key]):
+                    steps = np.arange(done, done + len(block))
+                    numbers = first + np.searchsorted(file.starts[key], steps, "right") - 1
+                    moments.add(block[part.chosen[numbers]])
+                    done += len(block)
+            return moments.summary()
+
+        return cache.get([], ["moments", *self._identity(entry), key, part.suffix], measure).facts
+
+    def _part(self, entry: Entry, cache: Cache, batching: Batching) -> Part:
+        count = int(entry.arrays["firsts"][-1])
+        fingerprints = functools.partial(self._fingerprints, entry, cache)
+        labels = functools.partial(self._labels_of_sequences, entry, cache)
+        with _naming_files():
+            return self.part(count, fingerprints, self._paths()[0], batching, labels)
+
+    def _fingerprints(self, entry: Entry, cache: Cache) -> np.ndarray:
+        """Sequences are copies if their "data" is equal. Any other key may be a target."""
+
+        def encode(writer: Writer) -> dict[str, Any]:
+            for file in map(ArrayFile, self._paths()):
+                writer.append("fingerprints", fingerprint_arrays(file.sequences("data")))
+            return {}
+
+        recipe = ["array fingerprints", *self._identity(entry)]
+        return cache.get([], recipe, encode).arrays["fingerprints"]
+
+    def _labels_of_sequences(self, entry: Entry, cache: Cache) -> Labels | None:
+        if "classes" not in self._fields or not self._fields["classes"].is_ids:
+            return None
+
+        def encode(writer: Writer) -> dict[str, Any]:
+            sequences = SequenceWriter(writer)
+            for file in map(ArrayFile, self._paths()):
+                for ids in file.sequences("classes"):
+                    distinct = np.unique(ids)
+                    sequences.append(distinct, np.array([len(distinct)]))
+            return {}
+
+        arrays = cache.get([], ["array labels", *self._identity(entry)], encode).arrays
+        return Labels.of_sequences(arrays["ids"], arrays["starts"], np.bincount(arrays["ids"]))
+
+    def _identity(self, entry: Entry) -> list[str]:
+        """Returns what stands for the files in the recipes of further entries."""
+        return [entry.digest, repr(self._fields)]
+
     def _entry(self, cache: Cache, key: str = "train") -> Entry:
         paths = self._paths(key)
-        recipe = ["arrays", repr(self._fields)]
+        recipe = ["array index", repr(self._fields)]
         return cache.get(paths, recipe, functools.partial(self._index, paths))
 
     def _index(self, paths: list[Path], writer: Writer) -> dict[str, Any]:
-        digest, firsts, labels, moments = hashlib.sha256(), [0], [], _Moments()
+        digest, firsts, labels = hashlib.sha256(), [0], []
         for file in map(ArrayFile, paths):
             for number, (key, field) in enumerate(self._fields.items()):
                 for block in _checked_blocks(file, key, field):
                     digest.update(block.tobytes())
-                    if key == "data":
-                        moments.add(block)
                 writer.append(f"lengths {number}", file.lengths[key])
             firsts.append(firsts[-1] + len(file))
             labels.append(file.labels)
         writer.append("firsts", np.array(firsts))
         writer.append("content", np.frombuffer(digest.digest(), np.uint8))
-        return {"scale": moments.scale(), "labels": labels}
+        return {"labels": labels}
+
+
+@register_source("HDFDataset")
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class HDFDataset(Arrays):
+    """Arrays with RETURNN's defaults: it trains on all sequences, in the order of the files."""
+
+    limits_dev = True
+
+    @classmethod
+    def can_split(cls, train: dict[str, Any]) -> bool:
+        return train.get("held_out") is not None
+
+    def _shuffles(self, corpus: Corpus) -> bool:
+        """The files' order is kept only where RETURNN could run the config, and it does no harm."""
+        has_options_of_tfseq = self.normalize or self.labels or self.held_out or self.subset
+        if has_options_of_tfseq or not ArrayFile(self._paths()[0]).is_hdf:
+            return True
+        targets = ["classes"] if "classes" in self._fields else self._fields.keys() - {"data"}
+        return any(corpus.is_grouped_by(key) for key in targets)
+
+
+@contextlib.contextmanager
+def _naming_files() -> Iterator[None]:
+    """The messages of a split name the option `path`, which is `files` here."""
+    try:
+        yield
+    except UserError as error:
+        if error.place == "dev.path":
+            error.place = "dev.files"
+        error.problem = error.problem.replace("dev.path", "dev.files")
+        raise
 
 
 def _checked_blocks(file: ArrayFile, key: str, field: Field) -> Iterator[np.ndarray]:
@@ -172,26 +316,6 @@ def _checked_blocks(file: ArrayFile, key: str, field: Field) -> Iterator[np.ndar
             step = first + place[0] - file.starts[key][number]
             raise refuse(number, f"holds {block[tuple(place)]} at step {step:,}; give {fix}")
         yield block.astype(field.dtype)
-
-
-class _Moments:
-    """Sums are taken around the first step, so that a large offset costs no precision."""
-
-    def __init__(self) -> None:
-        self._count, self._origin, self._sums = 0, np.zeros(()), np.zeros(2)
-
-    def add(self, block: np.ndarray) -> None:
-        if not self._count:
-            self._origin = block[0].astype(np.float64)
-            self._sums = np.zeros((2, *block.shape[1:]))
-        shifted, self._count = block - self._origin, self._count + len(block)
-        self._sums += [shifted.sum(0), np.square(shifted).sum(0)]
-
-    def scale(self) -> dict[str, Any]:
-        mean, square = self._sums / max(1, self._count)
-        spread = np.sqrt(np.maximum(square - mean**2, 0))
-        spread = np.where(spread > 1e-30, spread, 1)
-        return {"mean": (mean + self._origin).tolist(), "spread": spread.tolist()}
 
 
 def _check_names(path: Path, key: str, names: list[str], known: list[str]) -> None:

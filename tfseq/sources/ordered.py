@@ -36,8 +36,22 @@ class OrderedSource(Source):
         if self.partition_epoch > 1 and not batching.training:
             raise ConfigError(f"{key}.partition_epoch", "would score only a part; remove it")
 
-    def laid_out(self, corpus: Callable[[int], Corpus], batching: Batching, digest: str) -> Dataset:
-        return Ordered(corpus, self._plan(batching), batching, digest)
+    def is_order_open(self, batching: Batching) -> bool:
+        """Whether this is training data for which the config names no order."""
+        return batching.training and not self.seq_ordering and batching.order == "default"
+
+    def laid_out(
+        self,
+        corpus: Callable[[int], Corpus],
+        batching: Batching,
+        digest: str,
+        shuffle: bool = False,
+    ) -> Dataset:
+        """With `shuffle`, the order is random, and follows from the run's seed."""
+        plan = self._plan(batching)
+        if shuffle:
+            plan = dataclasses.replace(plan, order="random", shuffles=True)
+        return Ordered(corpus, plan, batching, digest)
 
     def _plan(self, batching: Batching) -> Plan:
         fields, order = self.fields(), self.seq_ordering
