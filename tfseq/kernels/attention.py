@@ -1,10 +1,11 @@
-"""Softmax attention, with memory that is linear in the length."""
+"""Softmax attention, with memory that is linear in the length, except under XLA."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from tfseq.compat import under_xla
 from tfseq.kernels.native import Native
 from tfseq.kernels.routines import Routines
 from tfseq.structs import Tensor
@@ -96,6 +97,8 @@ def _attend(
 ) -> Tensor:
     """Returns softmax(q . k) v as [B, H, T, V], for values [B, H, S, V]."""
     given = queries, keys, values, view, drop
+    if under_xla():  # It cannot compile a loop whose blocks differ in size.
+        return _weighted(*given)
     if queries.shape[2] is not None and queries.shape[2] <= BLOCK:
         return _weighted(*given)
     short = tf.shape(queries)[2] <= BLOCK
@@ -168,11 +171,14 @@ def _in_blocks(q: Tensor, k: Tensor, v: Tensor, view: View, drop: Drop | None) -
                     y = _weighted(*parts, own, drop, n)
                 dq, *others = tape.gradient(y, parts, error[:, :, asking])
                 places = tf.range(seen.start, seen.stop)[:, None]
-                pairs = zip(totals, map(_time_first, others), strict=True)
+                terms = (tf.cast(_time_first(x), tf.float32) for x in others)
+                pairs = zip(totals, terms, strict=True)
                 return dq, *(tf.tensor_scatter_nd_add(total, places, x) for total, x in pairs)
 
-            found = each_block(backward, *(_time_first(tf.zeros_like(x)) for x in (k, v)))
-            return [tf.ensure_shape(g, x.shape) for g, x in zip(found, (q, k, v), strict=True)]
+            # The sums are in float32, since GPUs have no kernel that scatters bfloat16.
+            zeros = [_time_first(tf.zeros_like(x, tf.float32)) for x in (k, v)]
+            pairs = zip(each_block(backward, *zeros), (q, k, v), strict=True)
+            return [tf.ensure_shape(tf.cast(total, x.dtype), x.shape) for total, x in pairs]
 
         return each_block(forward)[0], gradient
 

@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfseq.compat import under_xla
 from tfseq.errors import ConfigError
+from tfseq.guards import limited
 from tfseq.kernels.native import Native, shaped
 from tfseq.kernels.routines import Routines
 from tfseq.layers.base import Layer, Limit, Shape, check_sequence, register_layer
@@ -127,5 +129,27 @@ class LearnedPositions(Layer):
         return None if self.span else Limit(self.max_length, fix)
 
     def call(self, inputs: Tensor, positions: Tensor | None = None) -> Tensor:
-        t = counted(inputs, positions)
-        return inputs + tf.gather(tf.convert_to_tensor(self.W), t % self.span if self.span else t)
+        table = tf.convert_to_tensor(self.W)
+        if self.span:
+            return inputs + tf.gather(table, counted(inputs, positions) % self.span)
+        if positions is None:
+            return inputs + tf.gather(table, self._first_positions(inputs))
+
+        # On a GPU and under XLA, a gather past the table would give some row, and not fail.
+        fits = positions < self.max_length
+        rows = tf.gather(table, limited(positions, fits, self._too_long()))
+        if under_xla():  # It drops assertions, and has no other way to fail on a value.
+            rows = tf.where(fits[..., None], rows, tf.constant(np.nan, rows.dtype))
+        return inputs + rows
+
+    def _first_positions(self, inputs: Tensor) -> Tensor:
+        """Returns 0 to T - 1 for inputs [B, T, F], and fails if the table is shorter."""
+        if inputs.shape[1] is not None and inputs.shape[1] > self.max_length:
+            raise ValueError(self._too_long())
+        steps = tf.shape(inputs)[1]
+        steps = limited(steps, steps <= self.max_length, self._too_long())
+        # XLA drops that assertion, but refuses to compile a slice that passes the end.
+        return tf.slice(tf.range(self.max_length), [0], [steps], name="steps_within_max_length")
+
+    def _too_long(self) -> str:
+        return f"a sequence has more steps than max_length, {self.max_length:,}; raise that"

@@ -9,6 +9,8 @@ from typing import Annotated, Any, Literal
 from tfseq.formats.conll import Format
 from tfseq.options import Count, NonNegative, Range, Size
 
+# So long a sample takes minutes. TF Serving ends a REST call after 30 seconds, unless its
+# --rest_api_timeout_in_ms allows more.
 MAX_SAMPLE_LENGTH = 1_000_000
 
 

@@ -56,8 +56,11 @@ def check_device(settings: Settings, training: bool) -> None:
 def _prepare_gpus(gpus: list[Any], wanted: bool) -> None:
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     if wanted and not hidden and not tf.config.list_physical_devices("GPU") and _has_nvidia_gpu():
-        fix = "install tfseq[gpu]; TF_CPP_MIN_LOG_LEVEL=0 shows which library is missing"
-        log.warning("there is an NVIDIA GPU, but TensorFlow cannot use it; %s", fix)
+        log.warning(
+            "there is an NVIDIA GPU, but TensorFlow cannot use it, so this runs on the CPU; "
+            "run `pip install '.[gpu]'` in tfseq's folder; "
+            "TF_CPP_MIN_LOG_LEVEL=0 shows which library is missing"
+        )
     # TensorFlow would take nearly all memory, and leave none for an evaluation beside the run.
     for gpu in gpus if "TF_FORCE_GPU_ALLOW_GROWTH" not in os.environ else ():
         with contextlib.suppress(RuntimeError, ValueError):  # The caller has set it up.
