@@ -7,7 +7,9 @@ import json
 import re
 import shutil
 import zipfile
+from decimal import Decimal
 from pathlib import Path
+from pydoc_data import topics
 
 import keras
 import numpy as np
@@ -16,22 +18,69 @@ import tensorflow as tf
 from packaging.version import Version
 
 from tfseq import LazyAdam, layers
+from tfseq.jobs.experiment import Experiment
+from tfseq.sources.base import SOURCES
+from tfseq.tasks.base import TASKS
 
 HERE = Path(__file__).resolve().parent
 RUNS = sorted(path.parent for path in HERE.glob("*/*/config.py"))
-EXPORTED = [x for x in RUNS if "export" in json.loads((x / "expected.json").read_text())]
 KERAS_FILES = sorted(path.parent for path in HERE.glob("*/*/model.keras"))
 TOLERANCE = 1e-5
+FOLDER = "<folder>"  # In a stored run's paths, the folder that it was trained in.
+NUMBER = r"(-?\d+\.\d+(?:e[-+]\d+)?)"
+# These are evaluated and predicted in the quick suite. All else is slow.
+QUICK = {
+    "1-classifier",
+    "0.3.0-arrays_float_targets",
+    "0.3.0-pretrained_classifier",
+    "0.3.0-several_labels_in_refit",
+    "0.3.0-subwords_own_cell",
+    "0.3.0-tagger_spans",
+}
 
 
-def each(folders):
-    return pytest.mark.parametrize("folder", folders, ids=lambda x: "-".join(x.parts[-2:]))
+def read_json(path):
+    return json.loads(path.read_text())
 
 
-def unpack(lab, folder):
+def runs_with(part):
+    return [folder for folder in RUNS if part in read_json(folder / "expected.json")]
+
+
+def each(folders, quick=()):
+    cases = []
+    for folder in folders:
+        name = "-".join(folder.parts[-2:])
+        marks = [] if name in quick else [pytest.mark.slow]
+        cases.append(pytest.param(folder, id=name, marks=marks))
+    return pytest.mark.parametrize("folder", cases)
+
+
+@pytest.fixture
+def expected(lab, folder, monkeypatch):
     """Copies a stored run into the lab, and returns its expectations."""
     shutil.copytree(folder, lab.folder, dirs_exist_ok=True)
-    return json.loads((folder / "expected.json").read_text())
+    for path in (lab.folder / "run").glob("*.json"):
+        path.write_text(path.read_text().replace(FOLDER, str(lab.folder)))
+    if (folder / "help_topics.json").exists():
+        monkeypatch.setattr(topics, "topics", read_json(folder / "help_topics.json"))
+        # The cache would take this text for the real one, which other tests read.
+        monkeypatch.setenv("XDG_CACHE_HOME", str(lab.folder / "cache"))
+    return read_json(folder / "expected.json")
+
+
+@pytest.fixture
+def opened_once(monkeypatch):
+    """Lets a test's later commands use the network that its first one built and traced."""
+    build = Experiment.trained_task
+    built = []
+
+    def trained_task(*arguments, **options):
+        if not built:
+            built.append(build(*arguments, **options))
+        return built[0]
+
+    monkeypatch.setattr(Experiment, "trained_task", trained_task)
 
 
 def assert_close(found, expected, name=""):
@@ -46,35 +95,56 @@ def assert_metrics(found, expected):
         assert found[name] == close, name
 
 
-def assert_printed(found, expected):
+def assert_printed(lines, recorded_lines):
     """The last printed digit of a number may round the other way."""
-    found, expected = (re.split(r"(-?\d+\.\d+)", "\n".join(x)) for x in (found, expected))
-    assert found[::2] == expected[::2]
-    for number, recorded in zip(found[1::2], expected[1::2], strict=True):
-        digit = 10.0 ** -len(recorded.partition(".")[2])
-        assert float(number) == pytest.approx(float(recorded), rel=TOLERANCE, abs=1.5 * digit)
+    parts = re.split(NUMBER, "\n".join(lines))
+    recorded_parts = re.split(NUMBER, "\n".join(recorded_lines))
+    assert parts[::2] == recorded_parts[::2]
+    for number, recorded in zip(parts[1::2], recorded_parts[1::2], strict=True):
+        last_digit = 10.0 ** Decimal(recorded).as_tuple().exponent
+        margin = max(TOLERANCE, 1.5 * last_digit)
+        assert float(number) == pytest.approx(float(recorded), rel=TOLERANCE, abs=margin)
 
 
-@each(RUNS)
-def test_a_run_evaluates_and_predicts(lab, folder):
-    expected = unpack(lab, folder)
-    assert_metrics(lab.evaluate(expected["opening"]), expected["evaluation"])
+def built_in(registry):
+    classes = {registry.get(name, "class") for name in registry.names()}
+    return {cls for cls in classes if cls.__module__.startswith("tfseq.")}
+
+
+def test_every_source_and_task_has_a_run():
+    sources = set()
+    tasks = set()
+    for folder in RUNS:
+        settings = read_json(folder / "run/config.json")
+        sources.add(SOURCES.get(settings["train"]["class"], "train.class"))
+        if (folder / "run/task.json").exists():
+            tasks.add(TASKS.get(read_json(folder / "run/task.json")["task"], "task"))
+    assert not built_in(SOURCES) - sources, "store a run of these with tools/pin-runs"
+    assert not built_in(TASKS) - tasks, "store a run of these with tools/pin-runs"
+
+
+@each(RUNS, QUICK)
+def test_a_run_evaluates_and_predicts(lab, expected, opened_once):
+    if "evaluation" in expected:
+        data = expected["evaluation"]["split"]
+        assert_metrics(lab.evaluate(expected["opening"], f"--data={data}"), expected["evaluation"])
     for case in expected["predictions"]:
         lines = lab.predict(expected["opening"], *case["flags"])
         assert_printed([x.decode(errors="backslashreplace") for x in lines], case["lines"])
 
 
-@each(RUNS)
-def test_a_run_resumes(lab, folder):
-    expected, stored_step = unpack(lab, folder)["resume"], lab.steps()[-1]
-    log = lab.train(*expected["flags"]).log
+@each(runs_with("resume"))
+def test_a_run_resumes(lab, expected):
+    resume = expected["resume"]
+    stored_step = lab.steps()[-1]
+    log = lab.train(*resume["flags"]).log
     assert f"resuming from step {stored_step}\n" in log
     assert "batch layout" not in log
 
     with np.load(max(Path("run/checkpoints").glob("*.npz"))) as archive:
         arrays = dict(archive)
     identity = json.loads(arrays.pop("record.json"))["identity"]
-    assert {key: identity[key] for key in expected["digests"]} == expected["digests"]
+    assert {key: identity[key] for key in resume["digests"]} == resume["digests"]
     recorded = np.load("expected.npy")
     assert arrays.keys() == set(recorded.dtype.names)
     for name, array in arrays.items():
@@ -83,16 +153,15 @@ def test_a_run_resumes(lab, folder):
 
     lines = map(json.loads, Path("run/metrics.jsonl").read_text().splitlines())
     later = [line for line in lines if line["step"] > stored_step]
-    for line, recorded_line in zip(later, expected["metrics"], strict=True):
+    for line, recorded_line in zip(later, resume["metrics"], strict=True):
         assert_metrics(line, recorded_line)
 
 
-@each(EXPORTED)
-def test_an_export_keeps_its_signatures(lab, folder):
+@each(runs_with("export"))
+def test_an_export_keeps_its_signatures(lab, expected):
     def specs(tensors):
         return {name: f"{x.dtype.name} {x.shape}" for name, x in tensors.items()}
 
-    expected = unpack(lab, folder)
     model = tf.saved_model.load(str(lab.export(expected["opening"])))
     for name, recorded in expected["export"]["signatures"].items():
         function = model.signatures[name]
@@ -104,7 +173,7 @@ def test_an_export_keeps_its_signatures(lab, folder):
             assert_close(found[name][0], start[name], name)
 
 
-@each(KERAS_FILES)
+@each(KERAS_FILES, quick={"1-plain_keras"})
 def test_a_keras_file_loads(folder):
     expected = json.loads((folder / "expected.json").read_text())
     with zipfile.ZipFile(folder / "model.keras") as archive:

@@ -1,0 +1,13 @@
+model = "run"
+save_steps = 4
+num_steps = 7
+optimizer = {"class": "lazy_adam", "epsilon": 1e-2, "weight_decay": 0.01, "decay_vectors": False}
+learning_rate = 0.01
+gradient_clip_global_norm = 1.0
+eval_steps = 99
+max_seqs = 4
+calibration = True
+pretrained = "./bert"
+pretrained_opts = {"rate": "auto", "layer_decay": 0.9, "frozen": 2}
+train = {"class": "LabelledPieces", "path": "train.csv", "held_out": 0.25}
+network = {"output": {"class": "softmax", "from": "pooled", "loss": "ce"}}
