@@ -23,7 +23,7 @@ TELLING_LENGTH = 24  # In folded bytes. Shorter lines of running text often repe
 
 _BASE = 0x9E3779B97F4A7C15
 _BLOCK = 1 << 16  # Symbols that are summed at a time.
-_ASCII_BLANKS = b"\x00\t\v\f\r\x1c\x1d\x1e\x1f "
+_ASCII_BLANKS = b"\x00\t\n\v\f\r\x1c\x1d\x1e\x1f "
 _OTHER_BLANKS = re.compile(
     "[\x85\xad\u1680\u200b\u200e\u200f\u2028-\u202e\u2060\u2066-\u2069\ufeff]"
 )
@@ -96,7 +96,7 @@ def _fold(text: bytes) -> bytes:
         # Tokenizers lower the Turkish dotted capital to a plain i.
         letters = _OTHER_BLANKS.sub("", letters).casefold().replace("i\u0307", "i")
         text = letters.encode(errors="surrogateescape")
-    return text.lower().translate(None, _ASCII_BLANKS + b"\n")
+    return text.lower().translate(None, _ASCII_BLANKS)
 
 
 def _text_sums(texts: Sequence[bytes]) -> _Sums:
