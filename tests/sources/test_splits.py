@@ -7,9 +7,10 @@ import string
 
 import numpy as np
 import pytest
+from lab import ROOT
 from small_models import write_model
 
-from tfseq import ExampleSource, Field
+from tfseq import ExampleSource, Field, load_config
 from tfseq.data.cache import Cache
 from tfseq.data.dataset import Batching
 from tfseq.data.fingerprints import fingerprint_texts
@@ -233,6 +234,19 @@ def test_held_out_bytes_omit_what_training_has_seen(lab):
     with pytest.raises(DataError, match="copies of lines of the training part.*dev.allow"):
         opened(sources(train))
     assert opened(sources({**train, "allow": "copies"}))[2].num_batches
+
+    write_lines(lab, "train.txt", lines[:1] * 300)  # A trial of the commands.
+    assert opened(sources(train))[2].num_batches
+
+
+CONFIGS = [x for x in sorted(ROOT.glob("configs/*.py")) if x.stem not in ("translate_toy", "ctc")]
+
+
+@pytest.mark.parametrize("path", CONFIGS, ids=lambda path: path.stem)
+def test_a_shipped_config_needs_no_dev_file(lab, path):
+    config = load_config(path, {"train.path": "text.txt"})
+    dev = sources(config.train, config.dev)["dev"]
+    assert (dev.path, dev.subset) == (str(lab.folder / "text.txt"), "validation")
 
 
 def spans(shift):
