@@ -9,7 +9,7 @@ from tfseq.errors import ConfigError, nearest
 from tfseq.returnn.newbob import unused_settings
 
 _MISSPELLING = 0.85  # How alike a name and a setting must be, from 0 to 1.
-_NO_EPSILON = ("sgd", "lion", "ftrl")
+_NO_EPSILON = ("sgd", "lion", "ftrl", "adafactor", "row_adagrad")
 
 
 def unknown_overrides(

@@ -83,6 +83,8 @@ class SampledSoftmax(CrossEntropy):
             logits = tf.concat([tf.expand_dims(own, 1), others], 1)
             losses = surprise(head.layer.backend, logits, tf.zeros_like(target))[0]
         parts = {"loss": losses, "scored": tf.size(target), "count": real}
+        if head.weights is not None:
+            losses = losses * tf.gather(tf.reshape(head.weights, [-1]), places)
         return tf.reduce_sum(losses), totals(parts)
 
 

@@ -51,7 +51,8 @@ LACKING: dict[str, tuple[Any, str]] = {
     ),
 }
 _ORDINARY_WORDS = ("epoch", "momentum", "target", "window")
-_SEQUENCE_DATA = ("lmdataset", "hdfdataset", "arrays", "task12axdataset")
+_ARRAY_DATA = ("hdfdataset", "arrays")
+_SEQUENCE_DATA = (*_ARRAY_DATA, "lmdataset", "task12axdataset")
 _OFF: tuple[Any, ...] = (None, 0, "0", "", {})
 _LM_KEYS = {"delayed": "data", "data": "classes"}
 _MEASURE = "learning_rate_control_error_measure"
@@ -114,6 +115,9 @@ def _translate_data(values: Values) -> None:
             values[key] = settled(key, values[key])
     if isinstance(more := values.get("eval_datasets"), dict):
         values["eval_datasets"] = {key: settled(key, data) for key, data in more.items()}
+    if _class_of(values.get("train")) in _ARRAY_DATA and values.get("batching") == "default":
+        # Asked for in so many words, this is the files' order. Otherwise arrays are shuffled.
+        values["train"] = {"seq_ordering": values.pop("batching"), **values["train"]}
     if _class_of(values.get("train")) in _SEQUENCE_DATA and values.get("chunking") not in _OFF:
         values["train"] = {"chunking": values.pop("chunking"), **values["train"]}
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfseq.errors import ConfigError
+from tfseq.errors import ConfigError, DataError, show
 from tfseq.formats.arrays import ArrayFile, holds_arrays
 from tfseq.formats.examples import Example, checked_example
 from tfseq.formats.files import STDIN
@@ -59,12 +59,22 @@ class GenericPredictor(Predictor):
 
         def example(place: str, given: Any) -> Example:
             alone = len(self._inputs) == 1 and not isinstance(given, Mapping)
+            if alone and self._ends_in_a_label(given):
+                problem = f"{show(given)} looks like an input with its label"
+                raise DataError(place, f"{problem}; give the input alone, or a record")
             return checked_example(
                 dict.fromkeys(self._inputs, given) if alone else given, self._inputs, place
             )
 
         examples = itertools.starmap(example, inputs)
         return in_batches(run, examples, batch_size, lambda x: max(map(len, x.values())))
+
+    def _ends_in_a_label(self, row: Any) -> bool:
+        """A pair such as ("fine soup", "good") would pass for two tokens."""
+        labels = self.vocabularies.get("classes")
+        if labels is None or labels.unit != "label" or not all(map(self._is_text, self._inputs)):
+            return False
+        return isinstance(row, list) and len(row) == 2 and row[1] in labels.names()
 
     def make_signatures(self) -> dict[str, Any]:
         specs = {}

@@ -212,16 +212,18 @@ class Trainer:
 
     def _batches(self) -> Iterator[Batch]:
         """Returns the batches from the present place on."""
-        data, progress = self._data, self.progress
-        first = progress.epoch, progress.index
+        progress = self.progress
+        data = self._data
+        first_epoch = progress.epoch
+        first_index = progress.index
         if self._whole and progress.refit:
             data = self._whole
-            first = divmod(max(0, progress.batches - progress.refit[1]), data.num_batches)
-        return (
-            data.batch(epoch, index)
-            for epoch in itertools.count(first[0])
-            for index in range(first[1] * (epoch == first[0]), data.batches_in(epoch))
-        )
+            first_epoch = 0
+            first_index = max(0, progress.batches - progress.refit[1])
+            while first_index >= data.batches_in(first_epoch):  # Epochs may differ in length.
+                first_index -= data.batches_in(first_epoch)
+                first_epoch += 1
+        return _batches_from(data, first_epoch, first_index)
 
     def _culprit(self, passes: list[tuple[Batch, State, int]], applied: Applied) -> str:
         """Names what went non-finite first. The backward pass starts at the last layer."""
@@ -232,6 +234,13 @@ class Trainer:
             if not np.isfinite(applied.squares.get(name, 0)):
                 return f"the gradient of {name}"
         return "the loss" if np.isfinite(applied.norm) else "the gradient's norm"
+
+
+def _batches_from(data: Dataset, first_epoch: int, first_index: int) -> Iterator[Batch]:
+    for epoch in itertools.count(first_epoch):
+        for index in range(first_index, data.batches_in(epoch)):
+            yield data.batch(epoch, index)
+        first_index = 0
 
 
 def _shapes(state: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:

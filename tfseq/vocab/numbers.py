@@ -7,6 +7,9 @@ import numpy as np
 from tfseq.structs import Tensor
 from tfseq.vocab.base import VOCABULARIES, Vocabulary
 
+_MAX_SHIFT = 3.0  # Of the mean, in spreads.
+_MAX_RATIO = 5.0  # Of the spreads.
+
 
 @VOCABULARIES.register("numbers")
 class NumberScale(Vocabulary):
@@ -14,6 +17,7 @@ class NumberScale(Vocabulary):
 
     kind = "numbers"
     unit = "number"
+    follows_data = True
     symbols = []
 
     def __init__(self, mean: float, spread: float) -> None:
@@ -21,6 +25,14 @@ class NumberScale(Vocabulary):
 
     def arguments(self) -> dict[str, Any]:
         return {"mean": self.mean, "spread": self.spread}
+
+    def extended(self, new: "NumberScale") -> "NumberScale":
+        """Keeps this scale, so that answers stay as they are, unless it is far from the data's."""
+        shift = abs(new.mean - self.mean) / self.spread
+        ratio = max(new.spread / self.spread, self.spread / new.spread)
+        if shift > _MAX_SHIFT or ratio > _MAX_RATIO:
+            return new
+        return self
 
     def scaled(self, labels: np.ndarray) -> np.ndarray:
         return ((labels - self.mean) / self.spread).astype(np.float32)
