@@ -57,7 +57,10 @@ def test_ids_equal_those_of_a_plain_loop_and_are_cut_to_fit(tmp_path, family):
 
 
 def test_added_tokens_are_found_in_raw_text(tmp_path):
-    pieces, names = vocabulary(write_model(tmp_path / "r", "roberta")), SYMBOLS["roberta"]
+    folder = write_model(tmp_path / "r", "roberta")
+    mask = {"mask_token": {"content": "<mask>", "lstrip": True}}
+    (folder / "special_tokens_map.json").write_text(json.dumps(mask))
+    pieces, names = vocabulary(folder), SYMBOLS["roberta"]
     [ids] = pieces.encode(tf.constant(["a  <mask> cat</s>"])).to_list()
     assert [names[n] for n in ids] == ["a", "<mask>", "Ġcat", "</s>"]
     folder = write_model(tmp_path / "b", "bert", vocab_size=len(WORDS) + 1)

@@ -51,7 +51,7 @@ DAMAGES = {
     "config.json: cannot be read": lambda: Path("m/config.json").write_text('{"model_'),
     "has no config.json": lambda: Path("m/config.json").unlink(),
     "has no tokenizer.json, vocab.txt": lambda: Path("m/vocab.txt").unlink(),
-    "'[CLS]' is missing": lambda: Path("m/vocab.txt").write_text("[SEP]\n[UNK]\n"),
+    "cls_token '[CLS]' is missing": lambda: Path("m/vocab.txt").write_text("[SEP]\n[UNK]\n"),
 }
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from lab import ROOT, assert_same
-from scipy.special import softmax
+from scipy.special import expit, softmax
 from small_models import POSITIONS, SYMBOLS, Reference, framed, pieces_of, write_model
 from tiny import write_case
 
@@ -31,6 +31,8 @@ def test_fine_tuning_keeps_a_head_only_for_its_own_labels(lab):
     lab.train(train__path="own.csv", num_steps=1, learning_rate=0)
     np.testing.assert_array_equal(lab.weights()["output/W"], lab.weights("as_it_is")["output/W"])
     assert "its head is not used" in lab.train("--dry_run", train__path="other.csv").log
+    problem = lab.refusal("train", train__path="other.csv", num_steps=0, model="random")
+    assert "num_steps: is 0, but the data has other labels than the model's head" in problem
 
 
 @pytest.mark.parametrize("family", ["bert", "distilbert", "roberta"])
@@ -66,22 +68,33 @@ def test_a_head_for_numbers_scores_pairs(lab, family):
     rows = (framed(family, *(pieces_of(family, text) for text in pair)) for pair in pairs)
     expected = [reference.head("Sequence", reference.encode(*row))[0] for row in rows]
     found = [x["value"] for x in tfseq.load_run("run").predict(pairs)]
-    np.testing.assert_allclose(found, expected, atol=1e-5)
+    np.testing.assert_allclose(found, expit(expected), atol=1e-5)
+
+
+def test_roberta_does_not_count_padding_in_a_text_as_a_position(lab):
+    reference = use(lab, "classify_pretrained", "roberta")
+    lab.train(num_steps=0)
+    ids, _ = framed("roberta", [*pieces_of("roberta", "a"), 1, *pieces_of("roberta", " cat")])
+    [vector] = tfseq.load_run("run").vectors(["a<pad> cat"])
+    np.testing.assert_allclose(vector, reference.encode(ids).mean(0), atol=1e-5)
 
 
 def test_a_sentence_model_pools_as_its_files_say(lab):
     reference = use(lab, "classify_pretrained", "bert")
-    modules = [{"type": f"models.{x}", "path": x} for x in ("Transformer", "Pooling", "Normalize")]
+    paths = {"Transformer": "", "Pooling": "Pooling", "Normalize": "Normalize"}
+    modules = [{"type": f"sentence_transformers.models.{k}", "path": x} for k, x in paths.items()]
     lab.write("source/modules.json", json.dumps(modules))
     lab.write("source/Pooling/config.json", '{"pooling_mode_cls_token": true}')
     lab.write("source/sentence_bert_config.json", '{"max_seq_length": 9}')
+    settings = {"prompts": {"q": "see "}, "default_prompt_name": "q", "truncate_dim": 5}
+    lab.write("source/config_sentence_transformers.json", json.dumps(settings))
     lab.train(num_steps=0)
     lab.write("lines", TEXTS[-1])
     assert "add --vectors" in lab.refusal("predict", "--input=lines")
-    first = reference.encode(*framed("bert", pieces_of("bert", TEXTS[-1])[:7]))[0]
+    first = reference.encode(*framed("bert", pieces_of("bert", "see " + TEXTS[-1])[:7]))[0]
     [line] = lab.predict("--input=lines", "--vectors")
     np.testing.assert_allclose(
-        [*map(float, line.split())], first / np.linalg.norm(first), atol=1e-5
+        [*map(float, line.split())], first[:5] / np.linalg.norm(first), atol=1e-5
     )
 
 

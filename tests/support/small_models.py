@@ -125,7 +125,10 @@ class Reference:
 
     def encode(self, ids, types=0):
         name = "embeddings.{}_embeddings.weight".format
-        places = np.arange(len(ids)) + 2 * (self.family == "roberta")
+        places = np.arange(len(ids))
+        if self.family == "roberta":  # Its padding has the id 1 and the position 1.
+            counted = np.array(ids) != 1
+            places = 1 + np.where(counted, np.cumsum(counted), 0)
         x = self.tensors[name("word")][ids] + self.tensors[name("position")][places]
         if self.family != "distilbert":
             x = x + self.tensors[name("token_type")][types if self.family == "bert" else 0]

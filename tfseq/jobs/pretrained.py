@@ -33,9 +33,14 @@ def start_from(model: Pretrained, task: Task, has_its_labels: bool) -> set[str]:
     fresh = dict.fromkeys(name.partition("/")[0] for name in weights if name not in taken)
     log.info("starting from %s%s", model, f"; new layers: {', '.join(fresh)}" * bool(fresh))
     if model.architecture.head and f"{head.name}/W" not in taken:
-        if task.vocabularies["classes"].columns.get("as_it_is"):
-            problem = f"must be a softmax or linear layer that reads {reads!r}, to take the head"
-            raise ConfigError(head.path, f"{problem}; change it, or give training data")
         labels = ", ".join((model.architecture.labels or [])[:9])
-        log.warning("its head is not used: that needs its labels (%s), and %r", labels, reads)
+        if model.as_it_is and not has_its_labels:
+            problem = f"is 0, but the data has other labels than the model's head ({labels})"
+            fix = "use those labels, or train a new head"
+            raise ConfigError("num_steps", f"{problem}, so answers would be random; {fix}")
+        if model.as_it_is or task.vocabularies["classes"].columns.get("as_it_is"):
+            problem = f"must be a softmax or linear layer that reads {reads!r}, to take the head"
+            raise ConfigError(head.path, f"{problem}; change it, or train a new head")
+        needs = f"its labels ({labels}), and {reads!r}"
+        log.info("its head is not used, and a new one is trained: that head needs %s", needs)
     return taken

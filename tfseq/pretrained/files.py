@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,17 +19,24 @@ class ModelFiles:
             raise ConfigError("pretrained_opts.revision", "is for a hub name; remove it")
         if not self._folder and (folder.exists() or name.startswith(("/", ".", "~"))):
             raise ConfigError("pretrained", f"{name} is no folder; give the one with config.json")
+        self._downloads: dict[str, Path | None] = {}
         config = self.required("config.json")
         if not self._folder:
             self.commit = self._revision = config.parent.name
 
     def find(self, file: str) -> Path | None:
-        """Returns the path of a file, after downloading it, or None if the model lacks it."""
+        """Returns the path of a file, after downloading it, or None if the model lacks it.
+
+        Most files are optional and change the numbers, so one that may exist but cannot be
+        reached is an error.
+        """
         if Path(file).is_absolute() or ".." in Path(file).parts:
             raise DataError(self.name, f"names {show(file)}, which lies outside its folder")
-        if not self._folder:
-            return self._download(file)
-        return path if (path := self._folder / file).is_file() else None
+        if self._folder:
+            return _existing(self._folder, file)
+        if file not in self._downloads:
+            self._downloads[file] = self._download(file)
+        return self._downloads[file]
 
     def required(self, file: str) -> Path:
         if not (path := self.find(file)):
@@ -43,9 +50,15 @@ class ModelFiles:
         with reading(path):
             return json.loads(path.read_bytes())
 
+    def place(self, file: str) -> str:
+        """Names a file in a message."""
+        return f"{self.name}/{file}"
+
     def _download(self, file: str) -> Path | None:
         from huggingface_hub import errors, hf_hub_download  # Few runs need it.
 
+        if self._is_noted_as_absent(file):
+            return None
         try:
             return Path(hf_hub_download(self.name, file, revision=self._revision))
         except errors.HFValidationError:
@@ -57,19 +70,57 @@ class ModelFiles:
         except errors.RemoteEntryNotFoundError:
             return None
         except Exception as error:  # The client passes on those of its HTTP library.
-            answers = (getattr(x, "response", None) for x in (error, error.__cause__))
-            status = next((x.status_code for x in answers if x is not None), None)
-            # Offline, a file that the model lacks looks like one that is not in the cache.
-            unseen = isinstance(error, errors.LocalEntryNotFoundError) and status in (None, 404)
-            if self.commit and unseen:
+            status = _http_status(error)
+            if self.commit and status == 404:  # A mirror's 404 lacks the hub's error header.
                 return None
-            if status in (401, 403, 404):
+            if not self.commit and status in (401, 403, 404):
                 problem = "is no folder and no public model; check the name, or set HF_TOKEN"
             else:
                 cause = f"status {status}" if status else getattr(error, "strerror", None)
-                problem = f"is not in the cache, and its download failed ({cause or 'no network'})"
-                problem += "; try again, or give a folder with the model"
+                problem = (
+                    f"has no {file} in the cache, and the hub could not be asked for it "
+                    f"({cause or 'no network'}); try again online, or give a folder with all "
+                    "of the model's files"
+                )
         raise ConfigError("pretrained", f"{show(self.name, 200)} {problem}")
+
+    def _is_noted_as_absent(self, file: str) -> bool:
+        """The hub's client notes in its cache which files a commit lacks."""
+        from huggingface_hub import try_to_load_from_cache
+
+        if not self.commit:
+            return False
+        cached = try_to_load_from_cache(self.name, file, revision=self.commit)
+        return cached is not None and not isinstance(cached, str)
+
+
+def _existing(folder: Path, file: str) -> Path | None:
+    path = folder / file
+    try:
+        path.lstat()
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise DataError(path, f"cannot be reached ({error.strerror}); check its folder") from None
+    if not path.is_file():
+        raise DataError(path, "is a broken link, or no file; copy the model with its contents")
+    return path
+
+
+def _http_status(error: Exception) -> int | None:
+    for each in (error, error.__cause__):
+        response = getattr(each, "response", None)
+        if response is not None:
+            return response.status_code
+    return None
+
+
+def check_assumed(place: object, settings: Mapping[str, Any], assumed: Mapping[str, Any]) -> None:
+    """Refuses a setting that has neither the assumed value nor none."""
+    for key, value in assumed.items():
+        if settings.get(key) not in (None, value):
+            problem = f"{key} is {show(settings[key])}, which tfseq cannot compute"
+            raise DataError(place, f"{problem}; use a model without that setting")
 
 
 @contextlib.contextmanager

@@ -9,14 +9,11 @@ from typing import Any
 from tfseq.errors import ConfigError, show
 from tfseq.formats.files import absolute
 from tfseq.options import check_options
-from tfseq.pretrained.architecture import (
-    Architecture,
-    Entries,
-    PretrainedOptions,
-    read_architecture,
-)
+from tfseq.pretrained.architecture import Architecture, Entries, PretrainedOptions
+from tfseq.pretrained.config import read_architecture, read_family
 from tfseq.pretrained.files import ModelFiles
-from tfseq.pretrained.tokenizers import read_vocabulary
+from tfseq.pretrained.sentences import SentenceSettings, read_sentence_settings
+from tfseq.pretrained.tokenizers import TokenizerFiles
 from tfseq.pretrained.weights import Tensors, Weights, layer_weights
 from tfseq.structs import Field
 from tfseq.vocab.base import Vocabularies
@@ -25,14 +22,27 @@ from tfseq.vocab.numbers import NumberScale
 
 
 class Pretrained:
-    """With the `record` of a run that has begun, only `weights` and `vocabularies` read files."""
+    """With the `record` of a run that has begun, only `weights` and `vocabularies` read files.
 
-    def __init__(self, name: str, options: Mapping[str, Any], record: Mapping[str, Any]) -> None:
+    `as_it_is` says that the run keeps the model's weights: it neither trains nor loads others.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        options: Mapping[str, Any],
+        record: Mapping[str, Any],
+        as_it_is: bool = False,
+    ) -> None:
+        self.as_it_is = as_it_is
         checked = check_options(PretrainedOptions, options, "pretrained_opts")
         self._options = PretrainedOptions(**checked)
         self.name = absolute(name) if os.path.isdir(os.path.expanduser(name)) else name
         if not record:
-            self.commit, self.architecture = self._files.commit, read_architecture(self._files)
+            self.commit = self._files.commit
+            self.architecture = read_architecture(self._files, self._tokenizer, self._sentences)
+            if not as_it_is:  # Fine-tuning fits the raw output, to labels of any range.
+                self.architecture = dataclasses.replace(self.architecture, sigmoid=False)
             return
         before = record["name"], record["revision"]
         if before[0] not in (name, absolute(name)) or before[1] != self._options.revision:
@@ -47,6 +57,14 @@ class Pretrained:
     @functools.cached_property
     def _files(self) -> ModelFiles:
         return ModelFiles(self.name, self._pinned or self._options.revision)
+
+    @functools.cached_property
+    def _tokenizer(self) -> TokenizerFiles:
+        return TokenizerFiles(self._files, read_family(self._files))
+
+    @functools.cached_property
+    def _sentences(self) -> SentenceSettings:
+        return read_sentence_settings(self._files)
 
     def __str__(self) -> str:
         return f"{self.name} at commit {self.commit}" if self.commit else self.name
@@ -66,12 +84,15 @@ class Pretrained:
         for name, entry in own.items():
             adds = name in found and entry.get("class") in (None, found[name]["class"])
             found[name] = found[name] | entry if adds else entry
+            if self.architecture.sigmoid and _is_head(entry):
+                found[name] = {"activation": "sigmoid", **found[name]}
         return found
 
     def vocabularies(self, kind: str | None) -> Vocabularies:
         """Has the labels of its head as "classes", if that is of the data's `kind`."""
         model = self.architecture
-        found = {"data": read_vocabulary(self._files, model)}
+        spare = self._options.spare_embeddings
+        found = {"data": self._tokenizer.vocabulary(model, self._sentences, spare)}
         if model.labels and model.head == kind:
             found["classes"] = (
                 NumberScale(0, 1) if kind == "number" else LabelVocabulary(model.labels)
@@ -80,3 +101,10 @@ class Pretrained:
 
     def weights(self) -> Weights:
         return layer_weights(Tensors(self._files), self.architecture)
+
+
+def _is_head(entry: Mapping[str, Any]) -> bool:
+    """Says whether an entry of the network is one that takes the weights of a head for texts."""
+    sources = entry.get("from")
+    first_source = sources[0] if sources and isinstance(sources, list) else sources
+    return "loss" in entry and first_source == "pooled"

@@ -33,12 +33,19 @@ _BLOCKS = {
 }
 _BLOCKS["roberta"] = _BLOCKS["bert"]
 _POOLED = {"bert": "pooler.dense", "distilbert": "pre_classifier", "roberta": "classifier.dense"}
+# A tensor of the embeddings or the blocks takes part in every result, unless it is a buffer.
+_BODY = r"(embeddings|encoder|transformer|h)\."
+_BUFFER = r"embeddings\.(position_ids|token_type_ids)|h\.\d+\.attn\.(masked_)?bias"
 
 
 class Tensors:
     """The tensors of a model, without its prefix. Each is read when it is asked for."""
 
     def __init__(self, files: ModelFiles) -> None:
+        if files.find("adapter_config.json"):
+            problem = "has adapter_config.json, and tfseq cannot apply an adapter"
+            raise DataError(files.name, f"{problem}; merge it into the weights, and save those")
+        self._read: set[str] = set()
         if whole := files.find("model.safetensors"):
             paths = [whole]
         elif index := files.json("model.safetensors.index.json"):
@@ -60,21 +67,47 @@ class Tensors:
                 )
                 self._stored[name] = file, key
 
-    def get(self, name: str, *shape: int | None) -> np.ndarray:
-        """Returns float32 of this shape, where None is any size."""
+    def get(self, name: str, *shape: int) -> np.ndarray:
+        """Returns float32 of this shape."""
         if name not in self._stored:
             raise DataError(self._place, f"lacks the tensor {name}; fetch the model again")
         file, key = self._stored[name]
         about = file.get_slice(key)
         found, kind = about.get_shape(), about.get_dtype()
-        if len(found) != len(shape) or any(
-            n not in (None, m) for n, m in zip(shape, found, strict=True)
-        ):
+        if tuple(found) != shape:
             problem = f"{name} has the shape {found}, but config.json implies {list(shape)}"
             raise DataError(self._place, f"{problem}; use files of one model")
         if kind not in ("F16", "BF16", "F32", "F64"):
             raise DataError(self._place, f"{name} is of type {kind}; use unquantised weights")
-        return file.get_tensor(key).astype(np.float32, copy=False)
+        with np.errstate(over="ignore"):
+            tensor = file.get_tensor(key).astype(np.float32, copy=False)
+        if not np.isfinite(tensor).all():
+            problem = f"{name} holds NaN or infinity, so the model is damaged or has diverged"
+            raise DataError(self._place, f"{problem}; use other weights")
+        self._read.add(name)
+        return tensor
+
+    def check_blocks(self, prefix: str, count: int) -> None:
+        """`prefix` has {} for the number of a block."""
+        pattern = re.escape(prefix).replace(r"\{\}", r"(\d+)")
+        numbers = {match[1] for name in self._stored if (match := re.match(pattern, name))}
+        if len(numbers) != count:
+            problem = f"holds {len(numbers)} layers, but config.json has {count}"
+            raise DataError(self._place, f"{problem}; use files of one model")
+
+    def check_tied(self, name: str, embeddings: np.ndarray) -> None:
+        """In transformers, an output matrix that is stored wins over the embeddings."""
+        if name not in self._stored:
+            return
+        if not np.array_equal(self.get(name, *embeddings.shape), embeddings):
+            problem = f"{name} differs from the embeddings, but tfseq's GPT-2 ties the two"
+            raise DataError(self._place, f"{problem}; use a model with tied weights")
+
+    def check_all_read(self) -> None:
+        for name in self._stored:
+            if re.match(_BODY, name) and name not in self._read and not re.fullmatch(_BUFFER, name):
+                problem = f"holds the tensor {name}, for which config.json has no place"
+                raise DataError(self._place, f"{problem}; use files of one model")
 
 
 def layer_weights(tensors: Tensors, model: Architecture) -> Weights:
@@ -96,14 +129,23 @@ def layer_weights(tensors: Tensors, model: Architecture) -> Weights:
     words, places = ("wte", "wpe")
     if not model.causal:
         words, places = (f"embeddings.{x}_embeddings" for x in ("word", "position"))
-    yield "embed/W", tensors.get(f"{words}.weight", model.symbols, width)
-    rows = None if model.family == "roberta" else model.positions
-    yield "positions/W", tensors.get(f"{places}.weight", rows, width)[-model.positions :]
+    prefix, projections, others = (text.split() for text in _BLOCKS[model.family])
+    tensors.check_blocks(prefix[0], model.layers)
+    embeddings = tensors.get(f"{words}.weight", model.symbols, width)
+    if model.causal:
+        tensors.check_tied("lm_head.weight", embeddings)
+    yield "embed/W", embeddings
+    if model.padding_id is None:
+        yield "positions/W", tensors.get(f"{places}.weight", model.positions, width)
+    else:
+        first = model.padding_id + 1
+        table = tensors.get(f"{places}.weight", first + model.positions, width)
+        yield "positions/W", table[first:]
+        yield "positions/padding", table[model.padding_id]
     if model.types:
         types = tensors.get("embeddings.token_type_embeddings.weight", model.types, width)
         yield from {"embed/b": types[0], "types/W": types[:2]}.items()
     yield from norm(*(("encoder", "ln_f") if model.causal else ("norm", "embeddings.LayerNorm")))
-    prefix, projections, others = (text.split() for text in _BLOCKS[model.family])
     sizes = {"feed_0/inner": (width, model.inner), "feed_0/out": (model.inner, width)}
     for number in range(model.layers):
         block, layer = prefix[0].format(number), f"block{number + 1}"
@@ -115,7 +157,8 @@ def layer_weights(tensors: Tensors, model: Architecture) -> Weights:
         for part, name in zip(_PARTS, others, strict=True):
             names = f"{layer}/{part}", block + name
             yield from norm(*names) if "norm" in part else linear(*names, *sizes.get(part, ()))
-    if model.labels and not model.causal:
+    tensors.check_all_read()
+    if model.labels:
         if model.head != "tags":
             yield from linear("pooled", _POOLED[model.family])
         inner = model.head != "tags" and model.family == "roberta"

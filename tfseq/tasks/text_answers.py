@@ -125,7 +125,7 @@ class WholeTextPredictor(Predictor):
         for number, row in enumerate(in_batches(run, texts, size, len), 1):
             if row.get("cut") and (cut := cut + 1) == 1:
                 problem = f"input {number:,} is cut to {self._limit} pieces"
-                log.warning(f"{problem}, and loses {row['cut']:,} at its end")
+                log.warning(f"{problem}, and loses {row['cut']:,} at its {self._cut_side}")
             yield row
         if cut > 1:
             log.warning(f"{cut:,} inputs were cut in all; `cut` in each answer says by how much")
@@ -138,6 +138,11 @@ class WholeTextPredictor(Predictor):
     def _limit(self) -> int:
         limits = self.vocabularies["data"].max_length, self.reading.get("max_length")
         return min(filter(None, limits))
+
+    @property
+    def _cut_side(self) -> str:
+        pieces: Any = self.vocabularies["data"]
+        return "start" if pieces.truncation_side == "left" else "end"
 
     def steps(self, signature: str, inputs: dict[str, Tensor], key: str) -> Tensor | None:
         if key != "data" or self.vocabularies["data"].max_length:  # Then it cuts the text.

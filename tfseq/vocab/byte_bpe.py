@@ -29,6 +29,7 @@ class BytePairVocabulary(PieceVocabulary):
     Args:
         merges: Two pieces with a space between them, by rank.
         prefix_space: Whether a text that starts without a space gets one.
+        lowercase: Whether texts are lowered first, which only an encoder may ask for.
     """
 
     kind = "byte_bpe"
@@ -41,11 +42,15 @@ class BytePairVocabulary(PieceVocabulary):
         prefix_space: bool,
         start_id: int,
         unknown_id: int | None,
+        lowercase: bool = False,
         **shared: Any,
     ) -> None:
         own = dict(prefix_space=prefix_space, start_id=start_id, unknown_id=unknown_id)
         super().__init__(pieces, merges=merges, **own, **shared)  # type: ignore[arg-type]
         self._prefix_space, self.start_id, self.unknown_id = prefix_space, start_id, unknown_id
+        self._lowercase = lowercase
+        if lowercase:  # The default stays out of the digests in stored runs.
+            self._arguments["lowercase"] = True
         back, added = {ord(x): n for n, x in SPELLING.items()}, {x["id"] for x in shared["added"]}
         self.symbols = [
             piece.encode() if n in added else piece.translate(back).encode("latin-1")
@@ -62,7 +67,11 @@ class BytePairVocabulary(PieceVocabulary):
     def as_words(self, words: Tensor) -> Tensor:
         return " " + words
 
+    def normalize(self, texts: Tensor) -> Tensor:
+        return self.folded(texts, self._lowercase, strip_accents=False)
+
     def encode_plain(self, texts: Tensor) -> Tensor:
+        texts = self.normalize(texts)
         if self._prefix_space:
             texts = tf.strings.regex_replace(texts, "^[^ ]", r" \0")
         # RE2 cannot look ahead, so first cut before the last white space that text follows.

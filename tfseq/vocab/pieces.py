@@ -1,8 +1,9 @@
 """What the tokenizers of pretrained models share: added tokens, and the frame around a text."""
 
 import functools
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+import unicodedata
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -17,6 +18,10 @@ from tfseq.vocab.words import spelled
 SPACES = r"\t-\r \x{85}\x{A0}\x{1680}\x{2000}-\x{200A}\x{2028}\x{2029}\x{202F}\x{205F}\x{3000}"
 CUT = b"\xff"  # UTF-8 never holds this byte, so it can mark where a text splits.
 MAX_WORD_PIECES = 256  # A tagger reads only so much of one word.
+_LETTERS_END = 0x30000  # No later character has a case or an accent.
+_VARIATION_SELECTORS = range(0xE0100, 0xE01F0)  # The only later marks.
+
+Tokens = Sequence[Mapping[str, Any]]
 
 
 class Framed(NamedTuple):
@@ -33,9 +38,13 @@ class PieceVocabulary(Vocabulary):
     Args:
         pieces: As the model's files spell them, by id. An id without one has "".
         added: Tokens that are found in raw text before all else. Each has its `content` and `id`,
-            and may absorb white space (`lstrip`, `rstrip`) or match in `any_case`.
+            and may absorb white space (`lstrip`, `rstrip`). Those that are `normalized` are found
+            after the others, in the text that `normalize` gives. Runs of 0.3.0 have `any_case`
+            in its place, which only ignores case.
         frame: The ids before a text, between the two of a pair, and after it.
         max_length: The most ids that the model takes at a time.
+        prompt: What `framed` puts before every text, or before the first of a pair.
+        truncation_side: Where `framed` cuts a text that is too long.
     """
 
     unit = "piece"
@@ -44,14 +53,23 @@ class PieceVocabulary(Vocabulary):
     def __init__(
         self,
         pieces: Sequence[str],
-        added: Sequence[Mapping[str, Any]],
+        added: Tokens,
         frame: Sequence[Sequence[int]],
         max_length: int,
+        prompt: str = "",
+        truncation_side: Literal["left", "right"] = "right",
         **options: Any,
     ) -> None:
         given = dict(pieces=pieces, added=added, frame=frame, max_length=max_length)
         self._arguments, self._tables = given | options, dict[str, Any]()
         self._added, self._frame, self.max_length = added, frame, max_length
+        self._prompt = prompt
+        self.truncation_side = truncation_side
+        # Defaults stay out of the arguments, on which the digests in stored runs depend.
+        if prompt:
+            self._arguments["prompt"] = prompt
+        if truncation_side != "right":
+            self._arguments["truncation_side"] = truncation_side
 
     def arguments(self) -> dict[str, Any]:
         return self._arguments
@@ -81,6 +99,20 @@ class PieceVocabulary(Vocabulary):
         """Maps valid UTF-8 [N] without added tokens to ragged int32 ids."""
         raise NotImplementedError
 
+    def normalize(self, texts: Tensor) -> Tensor:
+        """Returns texts [N] as `encode_plain` sees them, such as in lower case."""
+        raise NotImplementedError
+
+    def folded(self, texts: Tensor, lowercase: bool, strip_accents: bool) -> Tensor:
+        """Changes each character of texts [N] alone, so a final sigma does not arise."""
+        if not lowercase and not strip_accents:
+            return texts
+        table = self.mapping("folding", _folding(lowercase, strip_accents), CUT)
+        letters = tf.strings.unicode_split(texts, "UTF-8")
+        changed = table.lookup(letters.values)
+        letters = letters.with_values(tf.where(changed == CUT, letters.values, changed))
+        return tf.strings.reduce_join(letters, axis=1)
+
     def as_words(self, words: Tensor) -> Tensor:
         """Returns the texts whose pieces are those of words within a sentence."""
         return words
@@ -88,46 +120,57 @@ class PieceVocabulary(Vocabulary):
     @functools.cached_property
     def _encode(self) -> Any:
         def encode(texts: Tensor) -> tuple[Tensor, Tensor]:
-            parts = self._parts(tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8"))
-            ids = self._added_ids(parts.values)
-            own = tf.RaggedTensor.from_row_lengths(ids[ids >= 0], tf.cast(ids >= 0, tf.int64))
-            plain = self.encode_plain(tf.where(ids < 0, parts.values, ""))
-            found = parts.with_values(tf.concat([own, plain], 1)).merge_dims(1, 2)
-            return found.values, found.row_splits
+            texts = tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8")
+            raw = [token for token in self._added if not token.get("normalized")]
+            ids = self._around_tokens(texts, raw, "added", self._encode_normalized)
+            return ids.values, ids.row_splits
 
         return traced(encode, tf.TensorSpec([None], tf.string))
 
-    def _parts(self, texts: Tensor) -> Tensor:
-        """Cuts around each added token."""
+    def _encode_normalized(self, texts: Tensor) -> Tensor:
+        tokens = [token for token in self._added if token.get("normalized")]
+        if not tokens:
+            return self.encode_plain(texts)
+        with tf.init_scope():
+            spellings = self.normalize(tf.constant([token["content"] for token in tokens])).numpy()
+        # Of tokens that now look the same, the first wins.
+        by_spelling: dict[str, Any] = {}
+        for token, spelling in zip(tokens, map(bytes.decode, spellings), strict=True):
+            if spelling:
+                by_spelling.setdefault(spelling, {**token, "content": spelling})
+        tokens = list(by_spelling.values())
+        return self._around_tokens(self.normalize(texts), tokens, "normalized", self.encode_plain)
 
-        def any_of(flag: str = "content") -> str:
-            chosen = sorted(
-                (x for x in self._added if x.get(flag)), key=lambda x: -len(x["content"])
-            )
-            return "|".join(f"(?{'i' * x.get('any_case', 0)}:{_literal(x)})" for x in chosen)
+    def _around_tokens(
+        self, texts: Tensor, tokens: Tokens, table: str, encode_rest: Callable[[Tensor], Tensor]
+    ) -> Tensor:
+        """Maps texts [N] to ragged ids: those of `tokens`, and `encode_rest` of all between."""
+        if not tokens:
+            return encode_rest(texts)
+        parts = _cut_around(texts, tokens)
+        ids = self._token_ids(parts.values, tokens, table)
+        is_token = ids >= 0
+        token_ids = tf.RaggedTensor.from_row_lengths(ids[is_token], tf.cast(is_token, tf.int64))
+        other_ids = encode_rest(tf.where(is_token, "", parts.values))
+        return parts.with_values(tf.concat([token_ids, other_ids], 1)).merge_dims(1, 2)
 
-        for side, form in (("lstrip", f"[{SPACES}]+(%s)"), ("rstrip", f"(%s)[{SPACES}]+")):
-            if any_of(side):
-                texts = tf.strings.regex_replace(texts, form % any_of(side), r"\1")
-        if self._added:
-            texts = tf.strings.regex_replace(texts, any_of(), CUT + rb"\0" + CUT)
-        return tf.strings.split(texts, CUT)
-
-    def _added_ids(self, parts: Tensor) -> Tensor:
-        ids = tf.fill(tf.shape(parts), -1)
-        if exact := {x["content"]: x["id"] for x in self._added}:
-            ids = tf.cast(self.mapping("added", exact, -1).lookup(parts), tf.int32)
-        if loose := {x["content"].lower(): x["id"] for x in self._added if x.get("any_case")}:
-            found = self.mapping("any case", loose, -1).lookup(tf.strings.lower(parts, "utf-8"))
-            ids = tf.where(ids < 0, tf.cast(found, tf.int32), ids)
-        return ids
+    def _token_ids(self, parts: Tensor, tokens: Tokens, table: str) -> Tensor:
+        """Returns int32 [N], with -1 for a part that is no token."""
+        exact = {token["content"]: token["id"] for token in tokens}
+        ids = self.mapping(table, exact, -1).lookup(parts)
+        if loose := {x["content"].lower(): x["id"] for x in tokens if x.get("any_case")}:
+            lowered = tf.strings.lower(parts, "utf-8")
+            ids = tf.where(ids < 0, self.mapping("any case", loose, -1).lookup(lowered), ids)
+        return tf.cast(ids, tf.int32)
 
     def framed(self, texts: Tensor, pairs: bool, limit: int) -> Framed:
-        """Cuts the ends of texts [B] to `limit` ids. Of a pair, the longer side loses first."""
+        """Cuts texts [B] to `limit` ids. Of a pair, the longer side loses first."""
         count, (before, between, after) = tf.size(texts), self._frame
         room = limit - len(before) - len(between) * pairs - len(after)
         if pairs:
             texts = tf.strings.split(texts, f" {PAIR_MARK} ", 1).to_tensor(shape=[None, 2])
+        if self._prompt:
+            texts = tf.constant([self._prompt, ""] if pairs else self._prompt) + texts
         ids = self.encode(tf.reshape(texts, [-1]))
         sizes = tf.reshape(tf.cast(ids.row_lengths(), tf.int32), [count, 1 + pairs])
         kept = tf.minimum(sizes, room)
@@ -136,6 +179,8 @@ class PieceVocabulary(Vocabulary):
             half = (room + tf.cast(longer, tf.int32)) // 2
             kept = tf.minimum(sizes, tf.maximum(half, room - sizes[:, ::-1]))
         starts = tf.reshape(tf.cast(ids.row_starts(), tf.int32), tf.shape(sizes))
+        if self.truncation_side == "left":
+            starts += sizes - kept
         sides = [_spans(ids.values, starts[:, n], kept[:, n]) for n in range(1 + pairs)]
         first, middle, last = (_repeated(x, count) for x in self._frame)
         joined = tf.concat([first, sides[0], *([middle, sides[1]] if pairs else []), last], 1)
@@ -187,6 +232,42 @@ def by_distinct(split: Any, words: Tensor) -> Tensor:
     return words.with_values(tf.gather(split(distinct), places)).merge_dims(1, 2)
 
 
+@functools.cache
+def _folding(lowercase: bool, strip_accents: bool) -> dict[str, str]:
+    """Returns what becomes of each character that changes."""
+    changes = {}
+    for letter in map(chr, range(_LETTERS_END)):
+        folded = letter
+        if strip_accents:
+            parts = unicodedata.normalize("NFD", letter)
+            folded = "".join(part for part in parts if unicodedata.category(part) != "Mn")
+        if lowercase:
+            folded = folded.lower()
+        if folded != letter:
+            changes[letter] = folded
+    if strip_accents:
+        changes |= dict.fromkeys(map(chr, _VARIATION_SELECTORS), "")
+    return changes
+
+
+def _cut_around(texts: Tensor, tokens: Tokens) -> Tensor:
+    """Maps texts [N] to ragged parts, of which each token is one."""
+    for side, form in (("lstrip", f"[{SPACES}]+(%s)"), ("rstrip", f"(%s)[{SPACES}]+")):
+        if absorbing := [token for token in tokens if token.get(side)]:
+            texts = tf.strings.regex_replace(texts, form % _any_of(absorbing), r"\1")
+    texts = tf.strings.regex_replace(texts, _any_of(tokens), CUT + rb"\0" + CUT)
+    return tf.strings.split(texts, CUT)
+
+
+def _any_of(tokens: Tokens) -> str:
+    """Returns a pattern that matches the longest of the tokens."""
+    patterns = []
+    for token in sorted(tokens, key=lambda token: -len(token["content"])):
+        literal = "".join(rf"\x{{{ord(letter):X}}}" for letter in token["content"])
+        patterns.append(f"(?i:{literal})" if token.get("any_case") else literal)
+    return "|".join(patterns)
+
+
 def _spans(values: Tensor, starts: Tensor, sizes: Tensor) -> Tensor:
     return tf.gather(values, tf.ragged.range(starts, starts + sizes))
 
@@ -194,7 +275,3 @@ def _spans(values: Tensor, starts: Tensor, sizes: Tensor) -> Tensor:
 def _repeated(ids: Sequence[int], count: Tensor) -> Tensor:
     values, sizes = tf.tile(np.array(ids, np.int32), [count]), tf.fill([count], np.int64(len(ids)))
     return tf.RaggedTensor.from_row_lengths(values, sizes, validate=False)
-
-
-def _literal(token: Mapping[str, Any]) -> str:
-    return "".join(rf"\x{{{ord(letter):X}}}" for letter in token["content"])

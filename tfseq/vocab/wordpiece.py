@@ -1,6 +1,5 @@
 """BERT's tokenizer (Devlin et al., 2019), in stock ops."""
 
-import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +7,7 @@ import tensorflow as tf
 
 from tfseq.structs import Tensor
 from tfseq.vocab.base import VOCABULARIES
-from tfseq.vocab.pieces import CUT, SPACES, PieceVocabulary, by_distinct
+from tfseq.vocab.pieces import SPACES, PieceVocabulary, by_distinct
 
 _DROPPED = r"[^\P{Cc}\t\n\r]|[\p{Cf}\p{Co}\x{FFFD}]"
 _PUNCTUATION = r"\pP!-/:-@\[-`{-~"
@@ -37,34 +36,22 @@ class WordPieceVocabulary(PieceVocabulary):
         super().__init__(pieces, unknown_id=unknown_id, **own, **shared)  # type: ignore[arg-type]
         self.symbols, self.unknown_id = [piece.encode() for piece in pieces], unknown_id
         self._lowercase, self._strip_accents = lowercase, strip_accents
+        self._ideographs = ideographs
         self._alone = f"[{_PUNCTUATION}{_IDEOGRAPHS * ideographs}]"
 
     def encode_plain(self, texts: Tensor) -> Tensor:
         def split(chunks: Tensor) -> Tensor:
-            spaced = tf.strings.regex_replace(self._folded(chunks), self._alone, r" \0 ")
+            chunks = self.folded(chunks, self._lowercase, self._strip_accents)
+            spaced = tf.strings.regex_replace(chunks, self._alone, r" \0 ")
             return by_distinct(self._split, tf.strings.split(spaced))
 
-        texts = tf.strings.regex_replace(texts, _DROPPED, "")
-        texts = tf.strings.regex_replace(texts, f"[{SPACES}]", " ")
-        return by_distinct(split, tf.strings.split(texts))
+        return by_distinct(split, tf.strings.split(_cleaned(texts)))
 
-    def _folded(self, texts: Tensor) -> Tensor:
-        """Each character is lowered alone, so a final sigma does not arise."""
-        changes = {}
-        for letter in map(chr, range(0x30000 * (self._lowercase or self._strip_accents))):
-            found = letter
-            if self._strip_accents:
-                parts = unicodedata.normalize("NFD", letter)
-                found = "".join(x for x in parts if unicodedata.category(x) != "Mn")
-            if (found := found.lower() if self._lowercase else found) != letter:
-                changes[letter] = found
-        if not changes:
-            return texts
-        changes |= dict.fromkeys(map(chr, range(0xE0100, 0xE01F0 * self._strip_accents)), "")
-        letters = tf.strings.unicode_split(texts, "UTF-8")
-        found = self.mapping("folding", changes, CUT).lookup(letters.values)
-        letters = letters.with_values(tf.where(found == CUT, letters.values, found))
-        return tf.strings.reduce_join(letters, axis=1)
+    def normalize(self, texts: Tensor) -> Tensor:
+        texts = _cleaned(texts)
+        if self._ideographs:
+            texts = tf.strings.regex_replace(texts, f"[{_IDEOGRAPHS}]", r" \0 ")
+        return self.folded(texts, self._lowercase, self._strip_accents)
 
     def _split(self, words: Tensor) -> Tensor:
         """Notes each piece's id at the place of its first byte."""
@@ -102,3 +89,9 @@ class WordPieceVocabulary(PieceVocabulary):
         ids = tf.tensor_scatter_nd_update(ids, starts[failed][:, None], unknown)
         found = tf.RaggedTensor.from_row_lengths(ids, tf.cast(sizes, tf.int64), validate=False)
         return tf.ragged.boolean_mask(found, found.with_values(ids >= 0))
+
+
+def _cleaned(texts: Tensor) -> Tensor:
+    """Drops control characters, and turns all white space into spaces."""
+    texts = tf.strings.regex_replace(texts, _DROPPED, "")
+    return tf.strings.regex_replace(texts, f"[{SPACES}]", " ")
