@@ -3,13 +3,17 @@
 tfseq-train --config configs/lstm_ptb.py --set train.path=TRAIN --set dev.path=DEV
 """
 
+import os
+
 model = "runs/lstm_ptb"
 dropout = config.float("dropout", 0.0)
 
 corpus = {"class": "WordCorpus", "layout": "stream", "seq_len": config.int("seq_len", 20)}
 max_seqs = 20
 train = {**corpus, "path": "data/ptb.train.txt"}
-dev = {**corpus}  # Without dev.path, a share of train is held out.
+dev = {**corpus}  # Without a file of its own, a share of train is held out.
+if not config.has("train.path") and os.path.exists("data/ptb.valid.txt"):
+    dev["path"] = "data/ptb.valid.txt"
 test = {**corpus, "path": "data/ptb.test.txt"}
 
 uniform = "random_uniform(-0.1, 0.1)"

@@ -4,6 +4,8 @@ tfseq-train --config configs/lstm_regularized.py --set train.path=TRAIN --set de
 tfseq-eval --config configs/lstm_regularized.py --dynamic
 """
 
+import os
+
 model = "runs/lstm_regularized"
 dropout = config.float("dropout", 0.3)
 width, units = config.int("width", 256), config.int("units", 512)
@@ -11,7 +13,9 @@ width, units = config.int("width", 256), config.int("units", 512)
 corpus = {"class": "WordCorpus", "layout": "stream", "seq_len": config.int("seq_len", 35)}
 max_seqs = 32
 train = {**corpus, "path": "data/ptb.train.txt"}
-dev = {**corpus}  # Without dev.path, a share of train is held out.
+dev = {**corpus}  # Without a file of its own, a share of train is held out.
+if not config.has("train.path") and os.path.exists("data/ptb.valid.txt"):
+    dev["path"] = "data/ptb.valid.txt"
 test = {**corpus, "path": "data/ptb.test.txt"}
 
 per_row = {"dropout_axis": ["B", "F"]}

@@ -5,6 +5,8 @@ tfseq-train --config configs/lstm_sentences.py --set train.path=TRAIN --set dev.
 --set layout=packed wastes no work on padding.
 """
 
+import os
+
 model = "runs/lstm_sentences"
 dropout = config.float("dropout", 0.1)
 
@@ -15,7 +17,9 @@ corpus = {
 }
 max_seqs = 32
 train = {**corpus, "path": "data/ptb.train.txt"}
-dev = {**corpus}  # Without dev.path, a share of train is held out.
+dev = {**corpus}  # Without a file of its own, a share of train is held out.
+if not config.has("train.path") and os.path.exists("data/ptb.valid.txt"):
+    dev["path"] = "data/ptb.valid.txt"
 test = {**corpus, "path": "data/ptb.test.txt"}
 
 drop = {"dropout": dropout, "dropout_noise_shape": {"*": None}}

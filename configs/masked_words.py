@@ -6,6 +6,8 @@ tfseq-train --config configs/tagger.py --set load=runs/masked_words --set model=
 The tagger takes over the vocabulary, so put the words of its training data into TEXT too.
 """
 
+import os
+
 model = "runs/masked_words"
 dropout = config.float("dropout", 0.1)
 units, depth = config.int("units", 128), config.int("depth", 2)
@@ -18,7 +20,9 @@ train = {
     "lowercase": True,
     "vocabulary": {"max_size": 20_000, "min_count": 2},
 }
-dev = {"class": "MaskedText"}  # Without dev.path, a share of train is held out.
+dev = {"class": "MaskedText"}  # Without a file of its own, a share of train is held out.
+if not config.has("train.path") and os.path.exists("data/dev.txt"):
+    dev["path"] = "data/dev.txt"
 max_seqs = 64
 batch_size = 2000
 

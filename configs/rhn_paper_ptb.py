@@ -5,13 +5,17 @@ Not trained to the end with tfseq: that score is the paper's.
 tfseq-train --config configs/rhn_paper_ptb.py --set train.path=TRAIN --set dev.path=DEV
 """
 
+import os
+
 model = "runs/rhn_paper_ptb"
 dropout = config.float("dropout", 0.75)
 
 corpus = {"class": "WordCorpus", "layout": "stream", "seq_len": config.int("seq_len", 35)}
 max_seqs = 20
 train = {**corpus, "path": "data/ptb.train.txt"}
-dev = {**corpus}  # Without dev.path, a share of train is held out.
+dev = {**corpus}  # Without a file of its own, a share of train is held out.
+if not config.has("train.path") and os.path.exists("data/ptb.valid.txt"):
+    dev["path"] = "data/ptb.valid.txt"
 test = {**corpus, "path": "data/ptb.test.txt"}
 
 # The paper's penalty is 1e-7 / 2 * sum(w^2), and its masks are per row and fixed over time.

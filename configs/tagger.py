@@ -6,13 +6,17 @@ It predicts UPOS from CoNLL-U, and the last column from a plain column file. Fur
 --set train.label_column=xpos, --set crf=True, --set network.words.trainable=False
 """
 
+import os
+
 model = "runs/tagger"
 dropout = config.float("dropout", 0.33)
 units, depth = config.int("units", 128), config.int("depth", 2)
 residual = config.bool("residual", True)
 
 train = {"class": "TaggedText", "path": "data/train.conllu", "lowercase": True}
-dev = {"class": "TaggedText"}  # Without dev.path, a share of train is held out.
+dev = {"class": "TaggedText"}  # Without a file of its own, a share of train is held out.
+if not config.has("train.path") and os.path.exists("data/dev.conllu"):
+    dev["path"] = "data/dev.conllu"
 test = {"class": "TaggedText", "path": "data/test.conllu"}
 max_seqs = 32
 batch_size = 1000

@@ -11,11 +11,15 @@ Layer normalisation stands in for sticker's batch normalisation, which depends o
 sticker reads pretrained vectors; here that is --set network.words.vectors=FILE.
 """
 
+import os
+
 model = "runs/tagger_sticker"
 dropout = config.float("dropout", 0.15)
 
 train = {"class": "TaggedText", "path": "data/pretrain.conllu", "vocabulary": {"max_size": 500_000}}
-dev = {"class": "TaggedText"}  # Without dev.path, a share of train is held out.
+dev = {"class": "TaggedText"}  # Without a file of its own, a share of train is held out.
+if not config.has("train.path") and os.path.exists("data/dev.conllu"):
+    dev["path"] = "data/dev.conllu"
 test = {"class": "TaggedText", "path": "data/test.conllu"}
 max_seqs = 256
 batch_size = 20_000

@@ -6,6 +6,8 @@ tfseq-train --config configs/translate.py --set train.source=TRAIN.en --set trai
 For a TSV, set train.path and dev.path instead. Without dev files, a share of train is held out.
 """
 
+import os
+
 model = "runs/translate"
 dropout = config.float("dropout", 0.2)
 units, width = config.int("units", 256), config.int("width", 160)
@@ -14,6 +16,9 @@ train, dev, test = ({"class": "ParallelText"} for _ in range(3))
 for name, data in {"train": train, "test": test}.items():
     if not config.has(f"{name}.path"):
         data.update(source=f"data/{name}.source", target=f"data/{name}.target")
+names_files = config.has("train.path") or config.has("train.source") or config.has("dev.path")
+if not names_files and os.path.exists("data/dev.source"):
+    dev.update(source="data/dev.source", target="data/dev.target")
 train["subwords"] = 4000
 max_seqs = 64
 batch_size = 4000

@@ -6,6 +6,8 @@ tfseq-train --config configs/translate_paddle.py --set train.source=TRAIN.fr \
     --set train.target=TRAIN.en --set dev.source=DEV.fr --set dev.target=DEV.en
 """
 
+import os
+
 model = "runs/translate_paddle"
 dropout = config.float("dropout", 0.0)
 size = config.int("size", 512)
@@ -14,6 +16,9 @@ train, dev, test = ({"class": "ParallelText"} for _ in range(3))
 for name, data in {"train": train, "test": test}.items():
     if not config.has(f"{name}.path"):
         data.update(source=f"data/{name}.source", target=f"data/{name}.target")
+names_files = config.has("train.path") or config.has("train.source") or config.has("dev.path")
+if not names_files and os.path.exists("data/dev.source"):
+    dev.update(source="data/dev.source", target="data/dev.target")
 train["vocabulary"] = {"max_size": 30_000}
 max_seqs = 50
 max_seq_length = 80

@@ -4,6 +4,7 @@ import h5py
 import numpy as np
 import pytest
 
+from tfseq.config.loader import load_config
 from tfseq.data.cache import Cache
 from tfseq.data.dataset import Batching
 from tfseq.data.fingerprints import fingerprint_arrays
@@ -195,3 +196,9 @@ def test_evaluation_in_streams_drops_no_sequence(count, resets):
     ]
     numbers = sum(rows, [])
     assert (numbers if resets else sorted(numbers)) == list(range(count))
+
+
+def test_a_config_that_asks_for_the_default_order_gets_that_of_the_files():
+    config = {"network": {}, "train": {"class": "HDFDataset", "files": "a.hdf"}}
+    assert "seq_ordering" not in load_config(config).train
+    assert load_config(config | {"batching": "default"}).train["seq_ordering"] == "default"

@@ -1,5 +1,6 @@
 """A predictor that is given training data reads the input alone, or refuses it."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -96,3 +97,18 @@ def test_a_language_model_that_reads_backwards_has_no_score(lab):
     with pytest.raises(ConfigError, match="network.hidden: would see the symbols"):
         task.check_new_run({})
     assert "scores are invalid" in next(task.notes())
+
+
+def test_a_model_of_fields_takes_no_label_for_a_token(lab):
+    rows = [{"data": ["a", "dog"], "classes": "pet"}, {"data": ["a", "car"], "classes": "thing"}]
+    lab.write("rows.jsonl", "".join(f"{json.dumps(row)}\n" for row in rows))
+    keys = {"data": {"dtype": "int32", "time": "data"}, "classes": {"dtype": "int32"}}
+    network = {
+        "embed": {"class": "linear", "n_out": 2},
+        "mean": {"class": "reduce", "mode": "mean", "from": "embed"},
+        "output": {"class": "softmax", "from": "mean", "loss": "ce"},
+    }
+    train = {"class": "Records", "path": "rows.jsonl", "keys": keys, "held_out": 0}
+    predictor = untrained(lab, train=train, dev=None, network=network).predictor
+    with pytest.raises(DataError, match="an input with its label"):
+        list(predictor.answers(inputs([("a dog", "pet")]), 8))

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import tfseq
+from tfseq.vocab.closed import LabelVocabulary
+from tfseq.vocab.numbers import NumberScale
 
 CLASSIFIER = """
 train = {"class": "LabelledText", "path": "old.csv", "ngrams": True, "held_out": 0}
@@ -105,7 +107,7 @@ def test_a_tied_language_model_and_a_crf_grow_on_every_axis_of_symbols(lab):
     lab.write("a.conll", "dogs\tN\nbark\tV\n\ncats\tN\nmew\tV\n\n" * 3)
     lab.write("b.conll", "big\tA\ndogs\tN\nbark\tV\n\nold\tA\ncats\tN\n\n" * 3)
     network["embed"]["n_out"] = 2
-    network["output"] = {"class": "crf", "from": "embed", "loss": "crf"}
+    network["output"] = {"class": "crf", "from": "embed", "loss": "ce"}
     common["train"] = {"class": "TaggedText", "path": "a.conll", "held_out": 0}
     lab.train(model="c", num_steps=2, **common)
     lab.train(model="d", num_steps=0, load="c", **common, train__path="b.conll")
@@ -113,3 +115,27 @@ def test_a_tied_language_model_and_a_crf_grow_on_every_axis_of_symbols(lab):
     for name in (name for name in old if name.startswith("output/")):
         assert grown[name].shape[-1] == 3
         np.testing.assert_array_equal(grown[name][tuple(map(slice, old[name].shape))], old[name])
+
+
+def test_labels_and_scales_are_kept_unless_the_new_ones_are_of_another_task():
+    tags = LabelVocabulary(["B-LOC", "B-PER", "I-PER", "O"])
+    assert tags.extended(LabelVocabulary(["B-ORG", "O"])).labels == [*tags.labels, "B-ORG"]
+    others = LabelVocabulary(["ADJ", "NOUN", "O", "VERB"])
+    assert tags.extended(others) is others
+    assert others.ids_in(tags).tolist() == [-1, -1, 3, -1]
+    stars = NumberScale(3.1, 1.2)
+    assert stars.extended(NumberScale(3.4, 1.0)) is stars
+    assert stars.extended(NumberScale(62.0, 24.0)).mean == 62
+
+
+@pytest.mark.slow
+def test_a_model_of_numbers_answers_the_same_after_a_load_on_newer_data(lab):
+    lab.write("config.py", CLASSIFIER.replace("squared_hinge", "mse"))
+    lab.extend_config('train["labels"] = "number"\ndel network["embed"], network["mean"]')
+    lab.extend_config('del network["conv"]')
+    lab.write("old.csv", "text,rating\ngood,5\nfair,3\nbad,1\n")
+    lab.write("new.csv", "text,rating\ngood,5\nfair,4\nbad,2\n")
+    lab.train()
+    lab.train(model="newer", load="old", train__path="new.csv", num_steps=0)
+    before, after = (tfseq.load_run(model).predict(["good", "bad"]) for model in ("old", "newer"))
+    assert after == before

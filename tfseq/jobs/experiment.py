@@ -161,8 +161,10 @@ class Experiment:
         train = self.whole or self.sources["train"]
         usable = {k: x for k, x in (given or {}).items() if x.unit in train.units.get(k, [x.unit])}
         if self.pretrained:
-            own = self.pretrained_vocabularies
-            usable = own | usable | {"data": own["data"]}
+            for key, vocabulary in self.pretrained_vocabularies.items():
+                if not (vocabulary.follows_data and train.has_data):
+                    usable.setdefault(key, vocabulary)
+            usable["data"] = self.pretrained_vocabularies["data"]
         with self._naming_settings("train"):
             return train.vocabularies(self.cache, usable)
 

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import re
+import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal
 
@@ -10,12 +11,13 @@ import numpy as np
 
 from tfseq.errors import DataError, show
 from tfseq.formats.conll import END_SENTENCES
+from tfseq.formats.unicode import label_key
 from tfseq.logs import log
 
 Check = Literal[
     "binary", "columns", "distinct_labels", "numeric_labels", "several_labels", "folders",
     "lone_row", "unseen_labels", "unknown_words", "one_sentence", "layout", "blank_tags",
-    "alignment", "span_borders", "too_long", "copies",
+    "alignment", "span_borders", "too_long", "copies", "label_spellings",
 ]  # fmt: skip
 Allow = Check | list[Check] | None
 Counts = Mapping[str, int]
@@ -63,6 +65,7 @@ class Checks:
     def classes(self, counts: Counts, places: Mapping[str, str], named: bool) -> None:
         """Takes a classifier's labels, with where each first stands, and whether they were set."""
         self._numbers(counts, places, "set train.labels to 'number'")
+        self._spellings(counts, places)
         joined = _combinations(counts)
         if share := sum(counts[label] for label in joined) / sum(counts.values()):
             problem = (
@@ -86,6 +89,7 @@ class Checks:
     def label_lists(self, counts: Counts, places: Mapping[str, str]) -> None:
         """Takes the labels that the cells list, with where each first stands."""
         self._numbers(counts, places, "set train.labels to 'number'")
+        self._spellings(counts, places)
         if sum(counts[label] for label in _combinations(counts)) >= 0.05 * sum(counts.values()):
             label = _combinations(counts)[0]
             problem = f"the label {show(label)} looks like several; set `label_separator`"
@@ -93,6 +97,17 @@ class Checks:
         for label in counts.keys() & _MISSING:
             problem = f"{label!r} is taken as a label; leave the cell empty if none applies"
             self.report("blank_tags", problem, self.strictest, places[label])
+
+    def _spellings(self, counts: Counts, places: Mapping[str, str]) -> None:
+        """Finds two labels that differ only in case, in width or in a full stop."""
+        first_spellings: dict[str, str] = {}
+        for label in counts:
+            plain = unicodedata.normalize("NFKC", label_key(label)).lower().removesuffix(".")
+            first = first_spellings.setdefault(plain or label, label)
+            if label_key(first) != label_key(label):
+                problem = f"{show(first)} and {show(label)} would be two classes; spell them alike"
+                self.report("label_spellings", problem, self.strictest, places[label])
+                return
 
     def folders(self, classes: Collection[str]) -> None:
         if all(map(_SPLIT.fullmatch, classes)):
@@ -141,6 +156,7 @@ class Checks:
         `guessed` says that the labels' column is one of several, and the user did not name it.
         """
         self._numbers(counts, places, "set `label_column` to that of the labels")
+        self._spellings(counts, places)
         for label in filter(re.compile(r"(.*\|)?\w+=[BIOESLU]-.*").fullmatch, counts):
             problem = f"the label {show(label)} is a list of notes with a tag among them"
             self.report("layout", f"{problem}; give the bare tag", place=places[label])

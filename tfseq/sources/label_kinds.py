@@ -141,7 +141,9 @@ class Numbers(SingleLabels):
         variance = np.average((self._values - mean) ** 2, weights=list(self.cells.values()))
         # Rounded, so that another machine's sum gives the same vocabulary.
         spread = float(f"{np.sqrt(variance):.4g}")
-        return given or NumberScale(round(float(mean) / spread, 3) * spread, spread)
+        if given is not None:
+            return given
+        return NumberScale(round(float(mean) / spread, 3) * spread, spread)
 
     def of_examples(self, cells: np.ndarray) -> Labels | None:
         return None

@@ -1,6 +1,5 @@
 """Small closed sets of symbols: bytes, labels and tags."""
 
-import collections
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
@@ -11,7 +10,6 @@ import tensorflow as tf
 from tfseq.errors import DataError, show
 from tfseq.formats.conll import Layout
 from tfseq.formats.unicode import label_key
-from tfseq.logs import log
 from tfseq.structs import Tensor
 from tfseq.vocab.base import VOCABULARIES, Vocabulary
 
@@ -73,12 +71,6 @@ class LabelVocabulary(Vocabulary):
             labels = sorted(unicodedata.normalize("NFC", label) for label in kept)
         if len(labels) < 2:
             raise DataError(path, f"has only the label {show(labels[0])}; check `label_column`")
-        plain = {x: unicodedata.normalize("NFKC", x).lower().removesuffix(".") or x for x in labels}
-        spellings = collections.Counter(plain.values())
-        if twins := [label for label in labels if spellings[plain[label]] > 1]:
-            log.warning(
-                "labels that are spelled nearly alike are separate classes: %s", show(twins)
-            )
         return cls(labels)
 
     def arguments(self) -> dict[str, Any]:

@@ -85,7 +85,7 @@ def gigabyte_of_conllu(folder: Path) -> None:
         settings = {"train.path": name, "train.vocabulary.max_size": 20_000}
         for start in ("first", "next"):
             time_reading(f"{name}: read, count and cache, {start} start", folder, config, settings)
-        settings.update(dev=None, model=None, num_steps=100)
+        settings |= {"train.held_out": 0, "dev": None, "model": None, "num_steps": 100}
         time_training(f"{name}: 100 steps", folder, config, settings)
 
 
@@ -119,13 +119,15 @@ def larger_corpus(folder: Path) -> None:
         "masked_words": ["train.path"],
     }
     small = {
-        "text_cnn": {"train.held_out": 0, "early_stopping": None},
+        "text_cnn": {"early_stopping": None},
         "translate_paddle": {"size": 32},
     }
     for config, keys in paths.items():
         for name in ("once", "tenfold"):
             settings = {**dict.fromkeys(keys, name), "dev": None, "model": None, "num_steps": 20}
             settings |= small.get(config, {})
+            if "data" not in keys:
+                settings["train.held_out"] = 0
             time_training(f"{config}, {name}", folder, str(CONFIGS / f"{config}.py"), settings)
 
 
@@ -140,7 +142,7 @@ def larger_hdf(folder: Path) -> None:
             file["seqLengths"] = np.tile([200, 5], (len(inputs) // 200, 1))
             file["targets/data/classes"] = np.arange(len(inputs) // 40) % 10
         settings = {"train.files": f"{blocks}.hdf", "dev": None, "model": None, "num_steps": 20}
-        settings |= {"best_metric": None, "cleanup_old_models": False}
+        settings |= {"train.held_out": 0, "best_metric": None, "cleanup_old_models": False}
         time_training(f"{blocks / 100} GB", folder, str(CONFIGS / "ctc.py"), settings)
 
 
