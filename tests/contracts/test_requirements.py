@@ -52,7 +52,9 @@ def test_every_requirement_has_a_floor_that_is_tested():
     assert set(subprocess.check_output(ROOT / "tools/floors", text=True).split()) == expected
 
 
-@pytest.mark.parametrize("name, broken", [("numpy", "2.6.0"), ("safetensors", "0.4.0")])
+@pytest.mark.parametrize(
+    "name, broken", [("numpy", "2.6.0"), ("safetensors", "0.4.0"), ("sentencepiece", "0.2.0")]
+)
 def test_releases_that_are_known_to_break_are_excluded(name, broken):
     (requirement,) = (x for x in RUNTIME if x.name == name)
     assert broken not in requirement.specifier
