@@ -1,3 +1,4 @@
+import gc
 import os
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -13,6 +14,9 @@ tf.config.set_logical_device_configuration(
 tf.config.set_visible_devices([], "GPU")
 tf.config.threading.set_inter_op_parallelism_threads(1)
 tf.zeros([])
+
+# Tracing makes so many objects that the default of 700 spends seconds on collecting them.
+gc.set_threshold(50_000)
 
 
 def pytest_configure(config):

@@ -53,6 +53,7 @@ def test_the_callers_process_is_left_alone(lab):
         assert re.findall("run directory: .*(.)$", log, re.M) == [name]
 
 
+@pytest.mark.slow
 def test_a_tagger_answers_without_padding(shared):
     shared.train("tagger")
     run = tfseq.load_run("run")

@@ -18,6 +18,7 @@ from small_models import write_model
 from suites import slow_except
 from tiny import recordings, write_hdf
 
+import tfseq
 from tfseq.cli.command import Command
 
 CONTENTS = {
@@ -174,8 +175,10 @@ def check_filled_words(command, lines):
 
 
 def check_translations(command, lines):
-    assert len(lines) == len(command.stdin.splitlines())
-    assert set("".join(lines)) <= set(CONTENTS[".de"])
+    """Its subwords can spell any bytes, so the text is compared with the API's."""
+    sources = command.stdin.decode().splitlines()
+    answers = tfseq.load_run(command.value("--model")).predict(sources)
+    assert lines == [answer["translation"] for answer in answers]
 
 
 def check_recognized_labels(command, lines):

@@ -55,7 +55,10 @@ def test_an_explicit_rnn_follows_its_equations_and_loops_only_over_the_cycle():
 @pytest.mark.parametrize(
     "step",
     [
-        {"class": "gru_step", "error_clipping_threshold": 0.3, "state_dropout": 0.3},
+        pytest.param(
+            {"class": "gru_step", "error_clipping_threshold": 0.3, "state_dropout": 0.3},
+            marks=pytest.mark.slow,
+        ),
         {"class": "gru_step", "error_clipping_threshold": 0.3, "gate_dropout": 0.3},
         {"class": "rnn_cell", "unit": "lstm", "unit_opts": {"state_clipping_threshold": 0.3}},
     ],

@@ -169,6 +169,7 @@ def test_all_that_is_unsupported_is_listed_at_once(lab):
     lab.train("--dry_run", train__corpus_file="dev")
 
 
+@pytest.mark.slow
 def test_a_word_outside_the_vocabulary_is_not_shown_as_another(lab):
     lab.train(num_epochs=1)
     result = lab.run("predict", "--score", "--jsonl", "--input", lab.write("new", "a zebra\n"))

@@ -114,7 +114,6 @@ def test_pairs_are_compared_also_in_words_that_training_has_not_seen(lab):
         run.predict(["x y z"])
 
 
-@pytest.mark.slow
 def test_a_refit_learns_the_held_out_share_and_survives_a_kill(lab):
     lab.write("config.py", CONFIG + "save_steps, eval_steps, num_epochs = 3, 4, 4\n")
     lab.write(

@@ -92,7 +92,6 @@ def test_broken_spans_are_named(lab, spans, message):
 
 
 @pytest.mark.slow
-@pytest.mark.grappler
 def test_offsets_lead_to_each_spans_text_in_every_interface(lab):
     write_case(lab.folder, "tagger")
     lab.train(dev=None, num_steps=60, learning_rate=0.05)

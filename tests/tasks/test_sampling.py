@@ -46,6 +46,7 @@ def test_draws_equal_those_of_a_full_sort(size, spread):
         assert all(0 <= x < size for x in natively(logits * np.nan, u, controls))
 
 
+@pytest.mark.slow
 @needs_kernel
 def test_the_native_loop_writes_what_the_graph_does(lab, monkeypatch):
     lab.extend_config("""

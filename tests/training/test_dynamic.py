@@ -60,6 +60,7 @@ def test_without_a_rate_it_is_the_static_score(lab, case):
     assert found["score"] == pytest.approx(lab.evaluate(max_seqs=1)["score"], rel=1e-5)
 
 
+@pytest.mark.slow
 def test_mistakes(lab, shared):
     assert "dynamic_evaluation.segment" in lab.refusal("train", dynamic_evaluation={"segment": 0})
     shared.train("classifier")

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from lab import assert_same
+from suites import slow_except
 from weights import randomized
 
 from tfseq import Field, Head
@@ -81,7 +82,7 @@ def test_the_ranges_cover_each_id_once(classes, count):
     assert np.diff(edges).min() > 0
 
 
-@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("transposed", slow_except([False, True], True))
 def test_the_sampled_sum_is_unbiased_and_evaluation_is_exact(transposed):
     layer = Softmax(40, use_transposed_weights=transposed)
     randomized(layer, 3)
@@ -102,6 +103,7 @@ def test_the_sampled_sum_is_unbiased_and_evaluation_is_exact(transposed):
     assert sums.mean() == pytest.approx(np.exp(exact), rel=0.04)
 
 
+@pytest.mark.slow
 def test_the_log_uniform_draw_has_the_chances_of_tensorflows_sampler():
     draw = tf.function(lambda n: SampledSoftmax().draw(Noise(1, n), 40, 8, tf.range(40)))
     ids, chances = np.array([draw(tf.constant(n, tf.int64)) for n in range(1500)]).swapaxes(0, 1)

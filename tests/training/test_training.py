@@ -127,6 +127,7 @@ def test_early_stopping_and_pruning_keep_the_best(lab):
     assert lab.evaluate("--checkpoint=last") == lab.metrics("dev")[-1] | {"dynamic": False}
 
 
+@pytest.mark.slow
 def test_fractional_epochs_and_the_count_of_compilations(lab):
     log = lab.train(num_steps=None, num_epochs=1.5).log
     assert [line["step"] for line in lab.metrics("dev")] == [50, 75]
