@@ -8,9 +8,7 @@ from tiny import recordings, write_case, write_hdf
 from tfseq.config.loader import load_config
 from tfseq.data.cache import Cache
 from tfseq.data.dataset import Batching
-from tfseq.pretrained.architecture import read_architecture
-from tfseq.pretrained.files import ModelFiles
-from tfseq.pretrained.tokenizers import read_vocabulary
+from tfseq.pretrained.model import Pretrained
 from tfseq.sources.base import SOURCES, make_source
 
 OPTIONS = {
@@ -50,8 +48,8 @@ def test_batches_fit_the_fields_and_follow_from_their_place(lab, name):
     write_hdf("train.hdf", *recordings(9, 0))
     given = {}
     if name in FAMILIES:
-        files = ModelFiles(str(write_model(lab.folder / "model", FAMILIES[name])), None)
-        given["data"] = read_vocabulary(files, read_architecture(files))
+        folder = write_model(lab.folder / "model", FAMILIES[name])
+        given["data"] = Pretrained(str(folder), {}, {}).vocabularies(None)["data"]
 
     def opened(cache):
         source, cache = make_source({"class": name, **OPTIONS[name]}, "train"), Cache(cache)

@@ -15,9 +15,7 @@ from tfseq.data.cache import Cache
 from tfseq.data.dataset import Batching
 from tfseq.data.fingerprints import fingerprint_texts
 from tfseq.errors import ConfigError, DataError
-from tfseq.pretrained.architecture import read_architecture
-from tfseq.pretrained.files import ModelFiles
-from tfseq.pretrained.tokenizers import read_vocabulary
+from tfseq.pretrained.model import Pretrained
 from tfseq.registry import own_classes
 from tfseq.seeds import permute
 from tfseq.sources.base import EDITION, SOURCES, make_source, resolve_source
@@ -90,8 +88,8 @@ def corpus(lab):
 def test_copies_stay_on_one_side(corpus, name):
     given = {}
     if name.endswith("Pieces"):
-        files = ModelFiles(str(write_model(corpus.folder / "model", "bert")), None)
-        given["data"] = read_vocabulary(files, read_architecture(files))
+        folder = write_model(corpus.folder / "model", "bert")
+        given["data"] = Pretrained(str(folder), {}, {}).vocabularies(None)["data"]
     made = sources(
         {"class": name, **OPTIONS[name]}, {"class": name} if name != "LmDataset" else None
     )

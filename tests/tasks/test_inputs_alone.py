@@ -45,7 +45,7 @@ def test_a_pair_of_texts_is_never_joined_to_its_number(lab):
     predictor = untrained(lab, "regressor").predictor
     rows = [{"text": "a dog", "other": "far", "score": "1"}, ("a dog", "far")]
     assert list(predictor.given_texts(inputs(rows))) == [b"a dog \x1f far"] * 2
-    for row in (("a dog", "far", "1"), (("a dog", "far"), "1")):
+    for row in (("a dog", "far", "1"), (("a dog", "far"), "1"), {"text": "a dog", "label": "1"}):
         with pytest.raises(DataError):
             list(predictor.given_texts(inputs([row])))
 

@@ -123,8 +123,9 @@ class Experiment:
             problem = f"{name} cannot feed a pretrained model; use {', '.join(able)}"
             raise ConfigError("train.class", problem)
         record = self._about.get("pretrained", {})
+        as_it_is = settings.num_steps == 0 and not settings.load
         self.pretrained = model = Pretrained(
-            settings.pretrained, settings.pretrained_opts or {}, record
+            settings.pretrained, settings.pretrained_opts or {}, record, as_it_is
         )
         network = model.network(settings.network, self._fields)
         if (
@@ -161,10 +162,8 @@ class Experiment:
         train = self.whole or self.sources["train"]
         usable = {k: x for k, x in (given or {}).items() if x.unit in train.units.get(k, [x.unit])}
         if self.pretrained:
-            for key, vocabulary in self.pretrained_vocabularies.items():
-                if not (vocabulary.follows_data and train.has_data):
-                    usable.setdefault(key, vocabulary)
-            usable["data"] = self.pretrained_vocabularies["data"]
+            own = self.pretrained_vocabularies
+            usable = own | usable | {"data": own["data"]}
         with self._naming_settings("train"):
             return train.vocabularies(self.cache, usable)
 

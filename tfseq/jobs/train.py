@@ -184,10 +184,11 @@ def _build(
         if experiment.pretrained:
             supplied = experiment.pretrained.network({}, task.network.data)
         task.check_new_run(settings.network, supplied)
+    from_pretrained: set[str] = set()
     if experiment.pretrained and not resuming:
         labels = experiment.pretrained_vocabularies.get("classes")
         same = labels is not None and labels.digest() == vocabularies["classes"].digest()
-        start_from(experiment.pretrained, task, same)
+        from_pretrained = start_from(experiment.pretrained, task, same)
     for node, key, table in task.network.embeddings():
         if node.common.vectors and not (key in vocabularies and vocabularies[key].symbols):
             raise ConfigError(f"{node.path}.vectors", f"needs words, but {key!r} holds numbers")
@@ -196,7 +197,7 @@ def _build(
             read_vectors(Path(node.common.vectors).expanduser(), vocabularies[key].symbols, rows)
             table.assign(rows)
     if loaded:  # After the vectors, which then remain for the new words.
-        transfer(loaded, task)
+        transfer(loaded, task, from_pretrained)
     frozen = [x for x in task.network.nodes if not x.common.trainable and not x.common.vectors]
     if frozen and not settings.load and not settings.pretrained:
         names = ", ".join(node.name for node in frozen)

@@ -141,12 +141,8 @@ class Numbers(SingleLabels):
         variance = np.average((self._values - mean) ** 2, weights=list(self.cells.values()))
         # Rounded, so that another machine's sum gives the same vocabulary.
         spread = float(f"{np.sqrt(variance):.4g}")
-        if given is not None:
-            return given
-        return NumberScale(round(float(mean) / spread, 3) * spread, spread)
-
-    def of_examples(self, cells: np.ndarray) -> Labels | None:
-        return None
+        scale = NumberScale(round(float(mean) / spread, 3) * spread, spread)
+        return scale if given is None else given.extended(scale)
 
     def check(self, checks: Checks, named: bool) -> None:
         """Reading them has checked them."""

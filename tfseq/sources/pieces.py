@@ -126,7 +126,7 @@ class LabelledPieces(OnPieces, LabelledText):
         if (cut := arrays["cut"][part.chosen]).any():
             problem = f"{np.count_nonzero(cut):,} of {len(cut):,} texts are cut to {limit} pieces"
             fix = "; raise train.max_length" * (limit < pieces.max_length)
-            log.warning(f"{batching.key}: {problem}, and lose {cut.sum():,} at their ends{fix}")
+            log.warning(f"{batching.key}: {problem}, and lose {cut.sum():,} in all{fix}")
         names = {"data": "ids", **({"segments": "segments"} if pairs else {})}
         found = {key: Sequences(arrays[name], arrays["starts"]) for key, name in names.items()}
         return Inputs(found, facts["unknown"], len(arrays["ids"]), f":{digest}")

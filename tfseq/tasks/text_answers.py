@@ -1,5 +1,6 @@
 """Predicts one answer per text, or per pair of texts."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from inspect import Parameter, Signature
 from pathlib import Path
@@ -10,6 +11,7 @@ import tensorflow as tf
 
 from tfseq.compat import traced
 from tfseq.errors import ConfigError, DataError, show
+from tfseq.formats.detect.header import NUMBER
 from tfseq.formats.labelled import PAIR_MARK, joined_pair
 from tfseq.formats.table import Role
 from tfseq.formats.text import MAX_LINE_BYTES
@@ -185,7 +187,10 @@ class WholeTextPredictor(Predictor):
             lower = {str(key).lower(): key for key in given}
             key = next((lower[x.lower()] for x in names if x.lower() in lower), None)
             rest = {name: cell for name, cell in given.items() if name != key}
-            pair = list(rest.values()) if key is None else [rest, given[key]]
+            if key is not None:
+                pair = [rest, given[key]]
+            elif not any(re.fullmatch(NUMBER, str(name)) for name in given):  # None is a label.
+                pair = list(given.values())
         if not isinstance(pair, list) or len(pair) != 2:
             fix = f"give two texts, or a record with {names[0]!r}"
             raise DataError(place, f"{show(given)} is no pair; {fix}")

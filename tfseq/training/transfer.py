@@ -23,10 +23,11 @@ class SymbolAxis(NamedTuple):
     is_input: bool
 
 
-def transfer(loaded: Trained, task: Task) -> None:
+def transfer(loaded: Trained, task: Task, from_pretrained: Collection[str]) -> None:
     """Takes the weights of the same names.
 
-    Where a vocabulary has changed, each symbol's entries move to its new id.
+    Where a vocabulary has changed, each symbol's entries move to its new id. The weights
+    `from_pretrained` have been set, so they need not come from `loaded`.
     """
     weights = task.network.parameters()
     owners = task.network.owners()
@@ -59,7 +60,8 @@ def transfer(loaded: Trained, task: Task) -> None:
         problem = f"no weight of {loaded.origin} fits: {_listing(afresh)}"
         raise ConfigError("load", f"{problem}. Keep the names and sizes of its layers")
     for name, reason in afresh.items():
-        if not owners[name].common.trainable and not owners[name].common.vectors:
+        common = owners[name].common
+        if not common.trainable and not common.vectors and name not in from_pretrained:
             problem = (
                 f"is False, but `load` does not give {name} ({reason}), so it would stay random"
             )

@@ -17,7 +17,6 @@ class NumberScale(Vocabulary):
 
     kind = "numbers"
     unit = "number"
-    follows_data = True
     symbols = []
 
     def __init__(self, mean: float, spread: float) -> None:
