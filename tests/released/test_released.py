@@ -145,7 +145,7 @@ def test_a_run_resumes(lab, expected):
         arrays = dict(archive)
     identity = json.loads(arrays.pop("record.json"))["identity"]
     assert {key: identity[key] for key in resume["digests"]} == resume["digests"]
-    recorded = np.load("expected.npy")
+    recorded = np.load("expected.npy", max_header_size=100_000)  # It names every array.
     assert arrays.keys() == set(recorded.dtype.names)
     for name, array in arrays.items():
         assert array.dtype == recorded[name].dtype, name
