@@ -51,11 +51,9 @@ def test_an_error_in_the_file_gives_its_line(lab):
     assert "config.py:2: not valid Python" in lab.refusal("train")
 
 
-def test_only_unread_names_get_a_warning(lab):
+def test_an_unread_name_is_refused(lab):
     lab.extend_config("learning_rat = 3")
-    log = lab.train("--dry_run").log
-    assert "learning_rat: not a setting" in log and "nearest: learning_rate" in log
-    assert log.count("warning") == 1
+    assert "learning_rat: is no setting" in lab.refusal("train", "--dry_run")
 
 
 def test_overrides_are_seen_by_the_file_and_win_over_it(lab):

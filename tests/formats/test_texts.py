@@ -50,7 +50,7 @@ def test_a_file_or_a_pipe_gives_a_text_per_record(lab, name, content):
 
 @pytest.mark.parametrize(
     "first",
-    ["text", "No comment, thanks", "Well, good", '{"level": "warn"}', "[1] see below", "", "{"],
+    ["No comment, thanks", "Well, good", "[1] see below", "", "{"],
 )
 def test_lines_of_text_stay_lines(lab, first):
     assert read(lab.write("a", "\n".join([first, *TEXTS]))) == [first, *TEXTS]

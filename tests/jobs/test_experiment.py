@@ -74,7 +74,7 @@ def test_too_little_memory_gets_one_line(lab, monkeypatch):
 
 def test_a_finished_run_keeps_its_settings_and_names_a_damaged_vocabulary(lab):
     lab.train(num_steps=1, dev=None)
-    lab.train(num_steps=1, dev=None, learning_rate=0.5)
+    assert "has finished" in lab.refusal("train", num_steps=1, dev=None, learning_rate=0.5)
     assert json.loads((lab.folder / "run/config.json").read_text())["learning_rate"] == 0.01
     path = lab.folder / "run/vocabularies.json"
     path.write_text(path.read_text().replace(" 7,", " 6,"))
@@ -90,15 +90,11 @@ def test_a_config_beside_a_run_takes_the_runs_overrides(lab):
     lab.write("other.txt", TEXT[3000:5000])
     lab.train(network__embed__activation="tanh", dev__path="other.txt", model="second")
     stored = lab.evaluate("--model=second")
-    both = lab.run("eval", "--model=second", "--config=config.py")
-    assert json.loads(both.out) == stored and "training had" not in both.log
+    assert lab.evaluate("--model=second", "--config=config.py") == stored
 
-    alone = lab.run("eval", model="second")
-    assert json.loads(alone.out) != stored
-    assert "network.embed.activation is None, but training had 'tanh'" in alone.log
-    assert re.search(r"dev.path is .*, but training had", alone.log)
-    meant = lab.run("eval", model="second", network__embed__activation="relu", dev__path="text.txt")
-    assert "training had" not in meant.log
+    assert lab.evaluate(model="second") == stored
+    assert lab.evaluate(model="second", network__embed__activation="relu") != stored
+    assert lab.evaluate(model="second", dev__path="text.txt")["count"] == 149
 
 
 @pytest.mark.slow
@@ -133,5 +129,5 @@ network["output"]["from"] = "extra"
 def test_an_option_that_misses_the_evaluated_file_is_named(lab):
     lab.extend_config("test = dict(train)")
     lab.train(num_steps=1)
-    log = lab.run("eval", "--data=text.txt", test__seq_len=5, test__path="text.txt").log
-    assert log.count("warning") == 1 and "test.seq_len does not apply to the file in --data" in log
+    message = lab.refusal("eval", "--data=text.txt", test__seq_len=5, test__path="text.txt")
+    assert "test.seq_len: does not apply to the file in --data" in message

@@ -62,7 +62,7 @@ def test_a_layer_that_steps_wrongly_trains_but_is_not_served(lab, kind):
     lab.extend_config(FORGETFUL + f"network['mixer'] = {{'class': {kind!r}, 'from': 'embed'}}")
     lab.extend_config("network['hidden']['from'], num_steps = 'mixer', 1")
     assert "cannot be served: network.mixer" in lab.train().log
-    assert "scores may be invalid" in lab.run("eval").log
+    assert "cannot be served" in lab.run("eval").log
     for command in (["predict"], ["export", "--output=served"]):
         message = lab.refusal(*command)
         assert "network.mixer: gives other outputs step by step" in message

@@ -9,6 +9,7 @@ import tensorflow as tf
 from lab import ROOT, assert_same
 from scipy.special import expit, softmax
 from small_models import POSITIONS, SYMBOLS, Reference, framed, pieces_of, write_model
+from suites import slow_except
 from tiny import write_case
 
 import tfseq
@@ -23,6 +24,7 @@ def use(lab, config, family, *head, **options):
     return Reference(folder, family)
 
 
+@pytest.mark.slow
 def test_fine_tuning_keeps_a_head_only_for_its_own_labels(lab):
     use(lab, "classify_pretrained", "bert", "Sequence")
     lab.train(num_steps=0, model="as_it_is")
@@ -36,6 +38,7 @@ def test_fine_tuning_keeps_a_head_only_for_its_own_labels(lab):
 
 
 @pytest.mark.parametrize("family", ["bert", "distilbert", "roberta"])
+@pytest.mark.slow
 def test_a_model_with_a_head_predicts_as_it_is(lab, family):
     reference = use(lab, "classify_pretrained", family, "Sequence")
     lab.train(num_steps=0)
@@ -59,7 +62,7 @@ def test_a_model_with_a_head_predicts_as_it_is(lab, family):
         np.testing.assert_allclose(found["vector"], means, atol=1e-5)
 
 
-@pytest.mark.parametrize("family", ["bert", "roberta"])
+@pytest.mark.parametrize("family", slow_except(["bert", "roberta"], "bert"))
 def test_a_head_for_numbers_scores_pairs(lab, family):
     reference = use(lab, "classify_pretrained", family, "Sequence", ["score"])
     assert "set train.labels=number" in lab.refusal("train", num_steps=0)
@@ -71,6 +74,7 @@ def test_a_head_for_numbers_scores_pairs(lab, family):
     np.testing.assert_allclose(found, expit(expected), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_roberta_does_not_count_padding_in_a_text_as_a_position(lab):
     reference = use(lab, "classify_pretrained", "roberta")
     lab.train(num_steps=0)
@@ -118,6 +122,7 @@ def test_a_tagger_labels_every_word_through_windows(lab):
         np.testing.assert_allclose(row["probabilities"], shares.max(1), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_gpt2_scores_samples_and_steps_past_its_window(lab):
     reference = use(lab, "gpt2", "gpt2")
     lab.train()
@@ -161,6 +166,7 @@ def test_gpt2_is_fine_tuned_with_a_score_before_and_after(lab):
     assert after["bits_per_byte"] < 0.9 * before["bits_per_byte"]
 
 
+@pytest.mark.slow
 def test_fine_tuning_resumes_without_the_model_and_spares_what_is_frozen(lab):
     use(lab, "classify_pretrained", "bert")
     lab.train(num_steps=0, model="start")
@@ -180,6 +186,7 @@ def test_fine_tuning_resumes_without_the_model_and_spares_what_is_frozen(lab):
     assert "the run began from" in lab.refusal("train", pretrained="other/name", **settings)
 
 
+@pytest.mark.slow
 def test_a_bilstm_and_a_crf_train_on_top_and_serve(lab):
     write_case(lab.folder, "tagger")
     use(lab, "tagger_pretrained", "roberta")

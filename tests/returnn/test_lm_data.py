@@ -33,7 +33,7 @@ def corpus(name, order, parts):
     }
 train, dev = corpus("train.gz", "laplace:.9", 2), corpus("dev", "sorted", 1)
 num_outputs = {key: {"dim": 7, "sparse": True, "dtype": "int32"} for key in ("data", "delayed")}
-target, user = "data", os.getlogin()
+target, _user = "data", os.getlogin()
 network = {"output": {"class": "rec", "from": ["data:delayed"], "target": "data", "unit": {
     "embed": {"class": "linear", "from": ["data:source"], "n_out": 4, "param_device": "CPU"},
     "scaled": {"class": "eval", "from": ["embed"], "eval": "source(0) * 2"},

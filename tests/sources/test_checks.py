@@ -108,7 +108,8 @@ def test_a_missing_line_shows_in_the_lengths(lab, seed):
     assert opened(targets) == opened(rng.sample(targets, len(targets))) == []
     with pytest.raises(DataError, match="a:641: .*neighbour's translation"):
         opened(targets[:640] + targets[641:] + ["one more"])
-    assert opened(targets[:640] + targets[700:] + targets[:60]) == ["a:641"]
+    with pytest.raises(DataError, match="a:641: .*no longer agree"):
+        opened(targets[:640] + targets[700:] + targets[:60])
 
 
 def test_a_column_of_language_codes_is_no_side(lab):

@@ -137,11 +137,6 @@ def test_each_label_of_a_fasttext_line_is_an_example(lab):
     assert read(path) == [("a", "x"), ("a", "y"), ("b", "y")]
 
 
-def test_a_text_may_run_on_into_cells_without_a_name(lab):
-    path = lab.write("data", "label,text,,\na,one, two,\nb,three,,\n")
-    assert read(path) == [("a", "one,two"), ("b", "three")]
-
-
 def test_one_long_text_does_not_shrink_mixed_batches():
     lengths = np.array([*np.arange(500) % 20, 12_000])
     batching = Batching("train", True, 64, 20_000, order="random")

@@ -86,8 +86,8 @@ def test_bytes_outside_the_vocabulary(lab):
     lab.write("lines", "é\na\n")
     assert np.isfinite(scores(lab.predict("--score", "--input=lines"))).tolist() == [False, True]
     assert "0xC3 at offset 0" in lab.refusal("eval", "--data=lines")
-    result = lab.run("predict", "--prompt=é", "--length=200")
-    assert "skips 2 prompt bytes" in result.log and set(result.out[2:]) <= set(TEXT[:3000])
+    assert "vocabulary lacks" in lab.refusal("predict", "--prompt=é")
+    assert set(lab.run("predict", "--prompt=a", "--length=200").out) <= set(TEXT[:3000])
 
 
 @pytest.mark.parametrize(

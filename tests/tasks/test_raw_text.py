@@ -72,7 +72,7 @@ def test_a_span_off_the_token_borders_is_kept_and_reported(lab):
     lines, notes = tagged(lab, {"text": "Parisian cafes", "label": [[0, 5, "LOC"]]})
     assert lines[:2] == ["Paris\tB-LOC", "ian\tO"] and "inside a word" in notes[0]
     write_case(lab.folder, "tagger")
-    log = lab.train("--dry_run", train__path="spans.jsonl", dev=None).log
+    log = lab.train("--dry_run", train__path="spans.jsonl", train__held_out=0, dev=None).log
     assert "spans.jsonl:1: 1 spans start or end inside a word" in log
 
 

@@ -88,6 +88,7 @@ def test_a_named_dev_set_selects_the_best_and_steers_the_rate(lab):
     )
     settings.update(learning_rate_schedule="constant", warmup=0, log_steps=1, eval_steps=3)
     settings.update(num_steps=None, num_epochs=1.5, max_seq_length=4, crf=True)
+    settings.update(train__allow="too_long")
     plateau = {"patience": 1, "factor": 0.1, "min_factor": 0.05}
     log = lab.train(best_metric="other/accuracy", learning_rate_plateau=plateau, **settings).log
     assert "labels that training has not seen" in log and "the best is step 3" in log
@@ -107,7 +108,8 @@ def test_a_named_dev_set_selects_the_best_and_steers_the_rate(lab):
 
 def test_the_rate_falls_after_each_run_of_evaluations_without_a_gain():
     costs = [5, 4, 4, 6, 3, 3, 3, 3, 3, np.inf]
-    found = [Plateau(patience=2).scale(costs[:n]) for n in range(11)]
+    ranks = [(cost, 1.0) for cost in costs]
+    found = [Plateau(patience=2).scale(ranks[:n]) for n in range(11)]
     assert found == [1, 1, 1, 1, 0.5, 0.5, 0.5, 0.25, 0.25, 0.125, 0.125]
 
 
@@ -128,10 +130,10 @@ def test_pretraining_then_fine_tuning(lab):
     assert same == {name for name in after if name.startswith(("words", "spelling"))}
 
     # As many labels, but others: the output layer must not carry over.
-    write(lab, "train.txt", sentences(80, 0), lambda tag: tag.replace("N", "M"))
+    write(lab, "train.txt", sentences(80, 0), lambda tag: f"{tag}-NEW")
     assert "output/W, output/b (another" in lab.train("--dry_run", load="run", **SMALL).log
     write(lab, "train.txt", sentences(9, 3), lambda tag: tag.replace("I-", "B-"))
-    lab.train(model="same", load="run", learning_rate=0, dev=None, **SMALL)
+    lab.train(model="same", load="run", learning_rate=0, dev=None, train__held_out=0, **SMALL)
     assert_same(lab.weights("same"), after)
     lab.extend_config(
         "network = {'output': {'class': 'softmax', 'loss': 'ce', 'with_bias': False}}"
