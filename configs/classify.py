@@ -7,6 +7,8 @@ tfseq-train --config configs/classify.py --set train.path=TRAIN   # and perhaps 
 
 model = "runs/classify"
 fast = config.bool("fast", False)
+if fast and config.float("dropout", 0):
+    raise ValueError("dropout has no effect with fast=True; remove one of them")
 dropout = config.float("dropout", 0.5)
 labels = config.value("train.labels", "single")
 

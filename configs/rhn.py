@@ -8,13 +8,12 @@ model = "runs/rhn"
 data = config.value("data", None)
 if not data and not config.has("dev.path"):
     data = config.value("train.path", None)
-enwik8_dir = config.value("enwik8_dir", "data")
 dropout = config.float("dropout", 0.3)
 
 if data:
     corpus = {"class": "ByteCorpus", "path": data}
 else:
-    corpus = {"class": "Enwik8Corpus", "path": enwik8_dir}
+    corpus = {"class": "Enwik8Corpus", "path": config.value("enwik8_dir", "data")}
     num_outputs = {"data": 205, "classes": 205}
 
 seq_len = config.int("seq_len", 200)

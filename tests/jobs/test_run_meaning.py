@@ -215,3 +215,31 @@ def test_the_api_names_a_path_as_it_was_given(lab):
         with pytest.raises(tfseq.ConfigError) as error:
             tfseq.load_run(path)
         assert f"run: {path} is not a run directory" in str(error.value)
+
+
+@pytest.mark.slow
+def test_weights_without_a_record_are_scored_only_on_their_own_share(lab, table):
+    lab.train()
+    (lab.folder / "run/trained_on.npz").unlink()
+    assert lab.evaluate() == lab.metrics("dev")[-1]
+    assert "may have been trained on it" in lab.refusal("eval", train__split_seed=1)
+
+    shutil.copy(lab.folder / "run/checkpoints/step-00000004.npz", "copy.npz")
+    lab.train("--dry_run", model="second", load="copy.npz")
+    table.rename("moved.csv")
+    lab.train("--dry_run", model="second", load="run", train__path="moved.csv")
+    coin_flips(lab, numbers=range(59, -1, -1))
+    assert "nothing says what" in lab.refusal("train", model="second", load="run")
+    lab.extend_config('best_metric = "score"')
+    lab.train(model="second", load="run", train__held_out=0)
+
+
+@pytest.mark.slow
+def test_no_other_weights_stand_in_for_those_that_are_named(lab, table, monkeypatch):
+    monkeypatch.setenv("HOME", str(lab.folder))
+    lab.train(width=3, eval_steps=2)
+    assert lab.evaluate(model="~/run")["count"] == 6
+    scored = lab.train(task="eval", load="run/checkpoints/step-00000002.npz").out
+    assert json.loads(scored) == lab.metrics("dev")[0]
+    lab.train_until(1, kill=True, model="second", load="run", width=3)
+    assert "has no checkpoint" in lab.refusal("predict", "--model=second")

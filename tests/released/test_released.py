@@ -141,7 +141,8 @@ def test_a_run_resumes(lab, expected):
     assert f"resuming from step {stored_step}\n" in log
     assert "batch layout" not in log
 
-    with np.load(max(Path("run/checkpoints").glob("*.npz"))) as archive:
+    last_step = resume["metrics"][-1]["step"]  # A tie on dev no longer stops a run early.
+    with np.load(f"run/checkpoints/step-{last_step:08d}.npz") as archive:
         arrays = dict(archive)
     identity = json.loads(arrays.pop("record.json"))["identity"]
     assert {key: identity[key] for key in resume["digests"]} == resume["digests"]
@@ -152,7 +153,7 @@ def test_a_run_resumes(lab, expected):
         assert_close(array, recorded[name], name)
 
     lines = map(json.loads, Path("run/metrics.jsonl").read_text().splitlines())
-    later = [line for line in lines if line["step"] > stored_step]
+    later = [line for line in lines if stored_step < line["step"] <= last_step]
     for line, recorded_line in zip(later, resume["metrics"], strict=True):
         assert_metrics(line, recorded_line)
 

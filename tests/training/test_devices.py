@@ -26,7 +26,7 @@ def test_a_gpu_that_tensorflow_cannot_use_is_named(lab, monkeypatch):
     monkeypatch.setattr(distribute, "_has_nvidia_gpu", lambda: True)
     monkeypatch.setattr(tf.config, "list_physical_devices", {"GPU": [], "CPU": [mock.Mock()]}.get)
     monkeypatch.setattr(distribute, "_configure_cpus", lambda count: None)
-    assert "tfseq[gpu]" in lab.train("--dry_run").log
+    assert "pip install '.[gpu]'" in lab.train("--dry_run").log
     assert "NVIDIA" not in lab.train("--dry_run", device="cpu").log
 
 

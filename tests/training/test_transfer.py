@@ -139,3 +139,22 @@ def test_a_model_of_numbers_answers_the_same_after_a_load_on_newer_data(lab):
     lab.train(model="newer", load="old", train__path="new.csv", num_steps=0)
     before, after = (tfseq.load_run(model).predict(["good", "bad"]) for model in ("old", "newer"))
     assert after == before
+
+
+@pytest.mark.slow
+def test_ids_without_names_keep_their_weights_when_more_are_added(lab):
+    rng = np.random.default_rng(0)
+    for classes in (3, 4):
+        np.savez(
+            f"{classes}.npz", data=rng.random((24, 2, 3), "f"), classes=np.arange(24) % classes
+        )
+    network = {
+        "mean": {"class": "reduce", "mode": "mean"},
+        "output": {"class": "softmax", "from": "mean", "loss": "ce"},
+    }
+    common = dict(network=network, dev=None, train={"class": "Arrays", "normalize": True})
+    lab.train(model="old", num_steps=2, **common, train__files="3.npz")
+    lab.train(model="grown", num_steps=0, load="old", **common, train__files="4.npz")
+    grown = lab.weights("grown")["output/W"]
+    assert grown.shape == (3, 4)
+    np.testing.assert_array_equal(grown[:, :3], lab.weights("old")["output/W"])

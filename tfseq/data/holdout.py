@@ -13,6 +13,9 @@ WAY_OUT = "give other data in dev.path, or set train.held_out to 0 to train with
 
 _MAX_SHARE_OF_ONE_INPUT = 0.25  # Of dev. An input with more copies would decide its figures.
 _RARE = 1000  # A label with more tokens than this is safe from being held out altogether.
+# After a load, dev must keep this share of its examples, or this many, to judge by.
+_MIN_SHARE_LEFT = 0.25
+_ENOUGH_LEFT = 50
 
 
 class Labels(NamedTuple):
@@ -84,8 +87,10 @@ def without_trained(
         return held
     fresh = held.copy()
     fresh[held] = ~is_among(fingerprints[held], trained_on)
-    if held.any() and not fresh.any():
-        problem = "the loaded weights were trained on all that would be held out as dev"
+    left = fresh.sum()
+    if left < min(_MIN_SHARE_LEFT * held.sum(), _ENOUGH_LEFT):
+        amount = f"all but {left:,} examples" if left else "all"
+        problem = f"the loaded weights were trained on {amount} that would be held out as dev"
         raise DataError(place, f"{problem}; {WAY_OUT}")
     return fresh
 

@@ -10,13 +10,14 @@ from tfseq.config.script import Override
 from tfseq.data.dataset import Dataset
 from tfseq.errors import ConfigError, UserError
 from tfseq.jobs.experiment import Experiment
-from tfseq.jobs.overlap import log_overlap
+from tfseq.jobs.overlap import log_overlap, unrecorded_examples
 from tfseq.jobs.report_file import check_report_path, write_report
 from tfseq.jobs.stored import trained_overrides
 from tfseq.logs import log
 from tfseq.network.lengths import check_lengths
 from tfseq.runs.summaries import metrics_line
 from tfseq.runs.trained import Trained, find_trained
+from tfseq.runs.trained_on import TrainedOn
 from tfseq.sources.base import Source
 from tfseq.structs import Metrics
 from tfseq.tasks.base import Task
@@ -94,8 +95,12 @@ class Evaluation:
         experiment, task = self.experiment, self.task
         trained_on = self.trained.trained_on()
         is_dev = key == "dev" and not file
-        omitted = trained_on.merged() if is_dev else None
+        omitted = trained_on.merged() if is_dev and trained_on else None
         dataset = experiment.opened(source, key, task.vocabularies, file, self.dynamic, omitted)
+        if trained_on is None:
+            trained_on = TrainedOn()
+            if is_dev:
+                trained_on = unrecorded_examples(self.trained, experiment, dataset)
         check_lengths(task.network, dataset, name)
         task.check_scores()
         for note in task.notes():

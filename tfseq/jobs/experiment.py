@@ -46,7 +46,10 @@ from tfseq.vocab.base import Vocabularies
 TrainedTask = tuple[Task, Trained]
 
 # The options of layers that trained weights do not depend on.
-_TRAINING_ONLY = r"\.(\w*dropout\w*|\w+_init|\w+_penalty|L2|trainable|updater_opts|vectors)\b"
+TRAINING_ONLY_OPTIONS = (
+    r"^network\.[^.]+\.(.*\.)?"
+    r"(\w*dropout\w*|\w+_init|\w+_penalty|L2|trainable|updater_opts(\..*)?|vectors)$"
+)
 
 
 class Experiment:
@@ -285,7 +288,8 @@ class Experiment:
         """Builds the task with the weights of "best", "last" or a path."""
         check_device(self.settings, training=False)
         has_saved = self.run is not None and bool(self.run.checkpoint_steps())
-        if checkpoint is None and self.settings.load and not has_saved:
+        has_begun = self.run is not None and self.run.exists()
+        if checkpoint is None and self.settings.load and not has_begun:
             trained = find_trained(self.settings.load, None, "load")
         else:
             trained = find_trained(checkpoint or "best", self.run, "--checkpoint")
@@ -317,7 +321,8 @@ class Experiment:
             return
         overridden = tuple(f"{key}." for key, _ in self.settings.overrides)
         for change in changes(trained.network, self.settings.network, "network"):
-            if f"{change.key}.".startswith(overridden) or re.search(_TRAINING_ONLY, change.key):
+            is_meant = f"{change.key}.".startswith(overridden)
+            if is_meant or re.search(TRAINING_ONLY_OPTIONS, change.key):
                 continue
             problem = f"is {show(change.new)}, but {show(change.old)} for {trained.origin}"
             raise ConfigError(change.key, f"{problem}; open those weights in their own run")
@@ -353,7 +358,10 @@ class Experiment:
         settings, (key, metric) = self.settings, self.settings.selection()
         if key != "dev" and key not in settings.held_out():
             raise ConfigError("best_metric", unknown("dev set", key, settings.held_out()))
+        overridden = {override.partition(".")[0] for override, _ in settings.overrides}
         for name in ("early_stopping", "best_metric", "learning_rate_plateau"):
+            if settings.train.get("held_out") == 0 and name not in overridden:
+                continue  # A config that is made for dev can still train on everything.
             if getattr(settings, name) not in (None, False) and key not in self.sources:
                 raise ConfigError(name, "needs a `dev` data set; add one, or remove this setting")
         main = main_loss(self.nodes)

@@ -126,7 +126,9 @@ def serving_lines(model: Predictor, base: Path) -> str:
     first = {k: x[:1].tolist()[0] for k, x in model.example_requests()["serving_default"].items()}
     instance = first["text"] if first.keys() == {"text"} else first
     body = shlex.quote(json.dumps({"instances": [instance]}, default=bytes.decode))
-    server = "tensorflow_model_server --rest_api_port=8501 --model_name=tfseq --model_base_path"
+    # A long sample takes more than the 30 seconds that the server allows by default.
+    rest_flags = "--rest_api_port=8501 --rest_api_timeout_in_ms=600000"
+    server = f"tensorflow_model_server {rest_flags} --model_name=tfseq --model_base_path"
     return f"  {server}={path}\n  curl -d {body} http://localhost:8501/v1/models/tfseq:predict"
 
 

@@ -38,7 +38,8 @@ def vocabularies_after(loaded: Trained, experiment: Experiment) -> Vocabularies:
         new = vocabularies.get(key, old)
         if new.kind == old.kind and len(new) > len(old):
             log.info(f"load: {key} grows from {len(old):,} to {len(new):,} {new.unit}s")
-    if "data" in vocabularies and vocabularies["data"] is grown.get("data"):
+    words = vocabularies.get("data")
+    if words is not None and words.symbols and words is grown.get("data"):
         _check_overrides(loaded, experiment)
         log.info("load: its vocabulary is used, with its own tokenizer and case")
     return vocabularies

@@ -3,12 +3,14 @@
 import dataclasses
 import os
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 from tfseq.config.changes import Change, changes
 from tfseq.config.settings import DATA_SETTINGS, JOB_SETTINGS, Settings
 from tfseq.errors import ConfigError
 from tfseq.jobs.experiment import Experiment
+from tfseq.returnn.newbob import check_no_history
 from tfseq.runs.directory import RunDirectory
 from tfseq.runs.trained_on import TrainedOn
 from tfseq.training.trainer import Trainer
@@ -45,7 +47,9 @@ class RunDefinition:
     def store(self) -> None:
         if self.run is None or self.is_stored:
             return
-        self.run.write_trained_on(self.trained_on)
+        # A run that began without this record cannot say what it has loaded.
+        if self.stored is None or self.run.read_trained_on():
+            self.run.write_trained_on(self.trained_on)
         self.run.write_task(self.experiment.description())
         self.run.write_settings(self.experiment.settings)
         self.is_stored = True
@@ -56,9 +60,11 @@ def check_beginning(stored: Settings, settings: Settings, shaping: Collection[st
 
     `shaping` has the options of `train` that made the vocabulary.
     """
-    if stored.load and settings.load and not _loads_the_same(stored, settings):
+    if stored.load and settings.load and not _is_same_path(stored, settings, "load"):
         problem = f"has no effect, since the run in {settings.model} began from {stored.load}"
         raise ConfigError("load", f"{problem}; {_NEW_RUN}")
+    if settings.learning_rate_file and not _is_same_path(stored, settings, "learning_rate_file"):
+        check_no_history(Path(settings.learning_rate_file))
     for change in _real_changes(stored, settings):
         if change.path[0] == "train" and change.path[1] in shaping:
             problem = f"{change}, but the run in {settings.model} already has its vocabulary"
@@ -105,9 +111,10 @@ def _is_path(value: Any) -> bool:
     return isinstance(value, str) and os.path.isabs(value)
 
 
-def _loads_the_same(stored: Settings, settings: Settings) -> bool:
-    """The two runs may have been moved together."""
-    if stored.load == settings.load:
-        return True
-    before = os.path.relpath(str(stored.load), stored.model)
-    return before == os.path.relpath(str(settings.load), settings.model)
+def _is_same_path(stored: Settings, settings: Settings, name: str) -> bool:
+    """Compares the setting `name`, whose file may have been moved together with the run."""
+    before = getattr(stored, name)
+    now = getattr(settings, name)
+    if before == now or before is None:
+        return before == now
+    return os.path.relpath(before, stored.model) == os.path.relpath(now, settings.model)

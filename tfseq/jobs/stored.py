@@ -4,15 +4,17 @@ import copy
 import dataclasses
 import glob
 import os
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tfseq.config.changes import changes
 from tfseq.config.loader import load_config, make_settings
 from tfseq.config.script import Override
-from tfseq.config.settings import DATA_SETTINGS, INFERENCE_SETTINGS, JOB_SETTINGS, NAMES, Settings
+from tfseq.config.settings import INFERENCE_SETTINGS, JOB_SETTINGS, NAMES, Settings
 from tfseq.errors import ConfigError, UnknownClass, show
-from tfseq.jobs.experiment import Experiment, needs_config
+from tfseq.formats.files import absolute
+from tfseq.jobs.experiment import TRAINING_ONLY_OPTIONS, Experiment, needs_config
 from tfseq.logs import log
 from tfseq.registry import own_classes
 from tfseq.runs.directory import RunDirectory
@@ -54,7 +56,7 @@ def configured_experiment(settings: Settings) -> Experiment:
     Once the run has a checkpoint, its own settings hold. The config gives the code of the user's
     classes, further data to evaluate, and the meaning of the overrides.
     """
-    run = RunDirectory(settings.model) if settings.model else None
+    run = RunDirectory(absolute(settings.model)) if settings.model else None
     if run is None or not run.exists() or not run.checkpoint_steps():
         return Experiment(settings)
     as_trained, as_asked = _run_again(settings, trained_overrides(str(run.path)))
@@ -62,6 +64,8 @@ def configured_experiment(settings: Settings) -> Experiment:
 
     values = stored.values() | {name: getattr(as_asked, name) for name in _FROM_CONFIG}
     values = copy.deepcopy(values | {"model": settings.model})
+    if settings.task == "eval":  # Then `load` names the weights to score.
+        values["load"] = settings.load
     with own_classes(as_asked.own_classes):
         _take_data(values, as_trained, stored)
     wanted = as_asked.values()
@@ -148,18 +152,25 @@ def _check_overrides(asked: Settings, run: RunDirectory, experiment: Experiment)
     """Refuses an override that only training would read, unless training had it too."""
     trained = trained_overrides(str(run.path))
     differences = list(changes(make_settings(run.read_settings()).values(), asked.values()))
-    shaping = [f"train.{name}" for name in experiment.sources["train"].training_options]
     for key, text in experiment.settings.overrides:
-        name, *options = key.split(".")
-        if Override(key, text) in trained or name not in NAMES:
-            continue
-        if name in DATA_SETTINGS and ".".join([name, *options[:1]]) not in shaping:
-            continue
-        if name in INFERENCE_SETTINGS and name not in DATA_SETTINGS:
-            continue
-        if name == "load" and asked.task == "eval":  # It names the weights to score.
+        if Override(key, text) in trained or not _acts_only_in_training(key, experiment):
             continue
         for change in differences:
             if f"{change.key}.".startswith(f"{key}.") or key.startswith(f"{change.key}."):
                 problem = f"acts only in training, which had {show(change.old)}"
                 raise ConfigError(f"--set {key}", f"{problem}; remove it, or train a new `model`")
+
+
+def _acts_only_in_training(key: str, experiment: Experiment) -> bool:
+    name, *options = key.split(".")
+    source = experiment.sources["train"]
+    if name == "train" and options:
+        fixed = (*source.training_options, *source.shaping_options, *source.update_options)
+        return options[0] in fixed
+    if name == "network":
+        return re.search(TRAINING_ONLY_OPTIONS, key) is not None
+    if name == "max_seq_length":
+        return not source.limits_dev
+    if name == "load":
+        return experiment.settings.task != "eval"
+    return name in NAMES and name not in INFERENCE_SETTINGS

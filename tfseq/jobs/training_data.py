@@ -11,7 +11,7 @@ from tfseq.jobs.overlap import check_held_out, examples_of, loaded_examples, log
 from tfseq.logs import log
 from tfseq.runs.checkpoint import Checkpoint
 from tfseq.runs.trained import Trained
-from tfseq.runs.trained_on import TrainedOn
+from tfseq.runs.trained_on import TrainedOn, no_examples
 from tfseq.vocab.base import Vocabularies
 
 
@@ -44,8 +44,12 @@ def open_data(
     else:
         vocabularies = experiment.vocabularies()
 
-    seen = recorded.loaded if recorded else loaded_examples(loaded, experiment)
     datasets = {"train": experiment.dataset("train", vocabularies)}
+    seen = no_examples()
+    if recorded:
+        seen = recorded.loaded
+    elif loaded:
+        seen = loaded_examples(loaded, experiment, datasets["train"])
     for key in settings.held_out():
         datasets[key] = experiment.dataset(key, vocabularies, seen)
     whole = experiment.refit_data(vocabularies)

@@ -134,6 +134,14 @@ def read_rate_file(path: Path) -> Epochs:
         raise DataError(path, problem) from None
 
 
+def check_no_history(path: Path) -> None:
+    """Refuses a file with scores. Its rates would be followed, and its lines written over."""
+    if any(scores for _, scores in read_rate_file(path).values()):
+        problem = f"{path} holds another run's history"
+        fix = "name a new file, and to repeat its rates, list them in `learning_rates`"
+        raise ConfigError("learning_rate_file", f"{problem}; {fix}")
+
+
 def write_rate_file(path: Path, epochs: Epochs) -> None:
     """Writes `epochs`, and keeps any other epochs that the file has."""
     merged = sorted({**read_rate_file(path), **epochs}.items())

@@ -26,6 +26,8 @@ class Trained(NamedTuple):
     run: RunDirectory | None = None  # The one that the checkpoint lies in.
     network: Mapping[str, Any] | None = None  # The dict that the weights were trained in.
     probes: Mapping[str, Any] = {}  # What the user's own classes computed.
+    data_digests: Mapping[str, str] = {}  # By data key.
+    began_from: str | None = None  # The `load` of their run.
     before_refit: int | None = None  # The step that the refit went on from.
 
     @property
@@ -33,10 +35,12 @@ class Trained(NamedTuple):
         """Whether the held-out share was among its training data."""
         return self.before_refit is not None
 
-    def trained_on(self) -> TrainedOn:
-        """Returns the examples behind these weights, as far as their run has recorded them."""
+    def trained_on(self) -> TrainedOn | None:
+        """Returns the examples behind these weights, if their run has recorded them."""
         recorded = self.run.read_trained_on() if self.run else None
-        return (recorded or TrainedOn()).until(self.step, self.refitted)
+        if recorded is None:
+            return None
+        return recorded.until(self.step, self.refitted)
 
     def check_vocabularies(self, found: Mapping[str, Vocabulary], keys: Iterable[str]) -> None:
         """Refuses other vocabularies for `keys` than those that the weights were trained with."""
@@ -121,5 +125,7 @@ def _trained(checkpoint: Checkpoint) -> Trained:
         run=home if vocabularies is not None else None,
         network=record["identity"]["network"],
         probes=record["identity"].get("probes", {}),
+        data_digests=record["identity"]["data"],
+        began_from=record["identity"].get("load"),
         before_refit=before_refit,
     )

@@ -41,6 +41,8 @@ class Source:
     inherited_options: ClassVar[tuple[str, ...]] = ()  # Other data sets take them from `train`.
     shared_options: ClassVar[tuple[str, ...]] = ()  # Those too, if their files are of one type.
     training_options: ClassVar[tuple[str, ...]] = ()  # They shape the vocabulary, in `train`.
+    shaping_options: ClassVar[tuple[str, ...]] = ()  # They shape it too, but all data has them.
+    update_options: ClassVar[tuple[str, ...]] = ()  # Only the updates of training follow them.
     reading_options: ClassVar[tuple[str, ...]] = ()  # Prediction reads its input by them.
     object_keys: ClassVar[tuple[str, ...]] = ()  # The names for a tuple of Python columns.
     needs_pretrained: ClassVar[bool] = False  # It is encoded by a pretrained model's vocabulary.

@@ -56,6 +56,8 @@ class LabelledText(Split, Splittable):
     )
     shared_options = ("encoding", "allow", "format", "separator", "header", "label_separator")
     training_options: ClassVar[tuple[str, ...]] = ("tokenizer", "lowercase", "vocabulary")
+    shaping_options = ("labels", "ngrams")
+    update_options = ("class_weights",)
     reading_options: ClassVar[tuple[str, ...]] = ("encoding", "separator", "pair_column")
     object_keys = ("text", "label")
     splits_since = 1

@@ -51,6 +51,7 @@ class Task:
     predictor_class: ClassVar[type[Predictor]]  # What predicts and is exported.
     reports: ClassVar[bool] = False  # Whether its Scorer writes a report.
     adapts: ClassVar[bool] = False  # Its input gives its targets, so it can learn as it is scored.
+    supervised: ClassVar[bool] = True  # Its targets are not made from its input.
     id_keys: ClassVar[tuple[str, ...]] = ("data", DEFAULT_TARGET)  # They need a vocabulary.
     decides: ClassVar[tuple[str, ...]] = ()  # The settings of `Decisions` that it follows.
 

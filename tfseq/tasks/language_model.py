@@ -183,6 +183,7 @@ class LanguageModel(Task):
 
     metrics = {"score": False, "perplexity": False, "bits_per_byte": False}
     predictor_class = LanguageModelPredictor
+    supervised = False
     adapts = True
 
     def __init__(self, network: Network, *others: Any) -> None:

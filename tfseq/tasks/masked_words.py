@@ -88,6 +88,7 @@ class MaskedWords(Task):
 
     metrics = {"score": False, "perplexity": False, "accuracy": True}
     predictor_class = MaskedWordsPredictor
+    supervised = False
 
     @classmethod
     def check(cls, nodes: Sequence[Node], fields: Mapping[str, Field]) -> None:

@@ -7,10 +7,16 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from tfseq.config.settings import Settings
-from tfseq.errors import ConfigError
 from tfseq.logs import log
 from tfseq.options import Positive, Range, Rate, from_options
-from tfseq.returnn.newbob import Control, listed_rates, read_rate_file, watched_key, write_rate_file
+from tfseq.returnn.newbob import (
+    Control,
+    check_no_history,
+    listed_rates,
+    read_rate_file,
+    watched_key,
+    write_rate_file,
+)
 from tfseq.structs import Metrics
 from tfseq.training.progress import Progress, rank
 
@@ -64,11 +70,11 @@ class RateController:
 
         A run that `has_begun` before may have written the file itself.
         """
-        recorded = read_rate_file(self._file) if self._file else {}
-        if not has_begun and any(scores for _, scores in recorded.values()):
-            problem = f"{self._file} holds another run's history, whose rates would replace these"
-            fix = "name a new file, and to repeat its rates, list them in `learning_rates`"
-            raise ConfigError("learning_rate_file", f"{problem}; {fix}")
+        if not self._file:
+            return
+        if not has_begun:
+            check_no_history(self._file)
+        recorded = read_rate_file(self._file)
         for epoch, (rate, _) in recorded.items():
             self._entry(epoch - 1)["rate"] = rate
         if recorded:

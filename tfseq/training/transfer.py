@@ -12,7 +12,14 @@ from tfseq.network.node import Node
 from tfseq.runs.checkpoint import assign
 from tfseq.runs.trained import Trained
 from tfseq.tasks.base import Task
-from tfseq.vocab.base import Vocabulary
+
+
+class Renumbering(NamedTuple):
+    """How the ids of a data key have changed."""
+
+    old_ids: np.ndarray  # For each new id, the old one, or -1.
+    old_size: int
+    old_unknown_id: int | None = None
 
 
 class SymbolAxis(NamedTuple):
@@ -31,7 +38,7 @@ def transfer(loaded: Trained, task: Task, from_pretrained: Collection[str]) -> N
     """
     weights = task.network.parameters()
     owners = task.network.owners()
-    changed = _changed_keys(loaded, task)
+    changed = _renumberings(loaded, task)
     taken = []
     afresh = {}
     for name, weight in weights.items():
@@ -40,9 +47,9 @@ def transfer(loaded: Trained, task: Task, from_pretrained: Collection[str]) -> N
             continue
         stored = loaded.weights[name]
         node = owners[name]
-        keys = changed & _keys_of(node)
+        keys = changed.keys() & _keys_of(node)
         if keys:
-            stored = _rearranged(loaded, task, name, node, keys)
+            stored = _rearranged(stored, task, name, node, {key: changed[key] for key in keys})
         if stored is None:
             afresh[name] = f"another vocabulary for {min(keys)!r}"
         elif tuple(stored.shape) == tuple(weight.shape):
@@ -73,13 +80,28 @@ def transfer(loaded: Trained, task: Task, from_pretrained: Collection[str]) -> N
         log.info("load: the network has no place for %s", ", ".join(unused))
 
 
-def _changed_keys(loaded: Trained, task: Task) -> set[str]:
-    digests = loaded.vocabulary_digests
-    if not digests:
-        return set()
-    # A scale of numbers has no entries, and weights on scaled values fit any unit.
-    listed = {key: symbols for key, symbols in task.vocabularies.items() if len(symbols)}
-    return {key for key, symbols in listed.items() if digests.get(key) != symbols.digest()}
+def _renumberings(loaded: Trained, task: Task) -> dict[str, Renumbering]:
+    """Returns one for each data key whose ids mean something else than in the loaded run."""
+    renumberings = {}
+    digests = loaded.vocabulary_digests or {}
+    for key, vocabulary in task.vocabularies.items():
+        # A scale of numbers has no entries, and weights on scaled values fit any unit.
+        if not digests or not len(vocabulary) or digests.get(key) == vocabulary.digest():
+            continue
+        old = (loaded.vocabularies or {}).get(key)
+        if old is None:
+            renumberings[key] = Renumbering(np.full(len(vocabulary), -1), 0)
+        else:
+            renumberings[key] = Renumbering(vocabulary.ids_in(old), len(old), old.unknown_id)
+
+    # Ids without names keep their numbers when more are added.
+    old_fields = loaded.run.read_task().get("fields", {}) if loaded.run else {}
+    for key, field in task.network.data.items():
+        old_size = old_fields.get(key, {}).get("classes")
+        if key not in task.vocabularies and old_size and old_size < field.width:
+            ids = np.arange(field.width)
+            renumberings[key] = Renumbering(np.where(ids < old_size, ids, -1), old_size)
+    return renumberings
 
 
 def _input_keys(node: Node) -> set[str]:
@@ -105,23 +127,17 @@ def _sources_are_loaded(node: Node, loaded: Trained) -> bool:
 
 
 def _rearranged(
-    loaded: Trained, task: Task, name: str, node: Node, keys: Collection[str]
-) -> Any | None:
-    """Returns a stored weight for the new ids of `keys`, or None if it cannot serve them."""
-    old_vocabularies = loaded.vocabularies or {}
-    old_ids = {}
-    for key in keys:
-        if key not in old_vocabularies:
-            return None
-        old_ids[key] = task.vocabularies[key].ids_in(old_vocabularies[key])
-        if np.all(old_ids[key] < 0):
-            return None
-    if _input_keys(node) & set(keys) and not node.is_embedding:  # It reads one-hot vectors.
+    stored: Any, task: Task, name: str, node: Node, changed: Mapping[str, Renumbering]
+) -> np.ndarray | None:
+    """Returns a stored weight for the new ids, or None if it cannot serve them."""
+    if any(np.all(renumbering.old_ids < 0) for renumbering in changed.values()):
+        return None
+    if _input_keys(node) & changed.keys() and not node.is_embedding:  # It reads one-hot vectors.
         return None
 
     weight = task.network.parameters()[name]
-    stored = np.asarray(loaded.weights[name])
-    axes = _symbol_axes(task, name, node, keys, stored.shape, old_vocabularies)
+    stored = np.asarray(stored)
+    axes = _symbol_axes(task, name, node, changed, stored.shape)
     for axis, size in enumerate(weight.shape):
         is_symbol_axis = any(symbol_axis.axis == axis for symbol_axis in axes)
         if stored.ndim != len(weight.shape) or (stored.shape[axis] != size and not is_symbol_axis):
@@ -129,18 +145,18 @@ def _rearranged(
 
     is_kept = np.ones([1] * stored.ndim, bool)
     for axis, key, is_input in axes:
-        vocabulary = task.vocabularies[key]
+        old_ids, _, old_unknown_id = changed[key]
         ids = np.full(weight.shape[axis], -1)
-        ids[: len(vocabulary)] = old_ids[key]
+        ids[: len(old_ids)] = old_ids
         if len(ids) > task.network.data[key].width:  # CTC's blank comes last.
             ids[-1] = stored.shape[axis] - 1
         start = None
         if not is_input or _is_tied(task, node):
             # The mean logit takes little probability from the known symbols.
             start = stored.mean(axis, keepdims=True)
-        elif vocabulary.unknown_id is not None and not node.common.vectors:
+        elif old_unknown_id is not None and not node.common.vectors:
             # Until now, a new word was read as the unknown one.
-            start = stored.take([old_ids[key][vocabulary.unknown_id]], axis)
+            start = stored.take([old_unknown_id], axis)
         if start is None:
             other_axes = [other for other in range(stored.ndim) if other != axis]
             is_kept = is_kept & np.expand_dims(ids >= 0, other_axes)
@@ -156,9 +172,8 @@ def _symbol_axes(
     task: Task,
     name: str,
     node: Node,
-    keys: Collection[str],
+    changed: Mapping[str, Renumbering],
     old_shape: tuple[int, ...],
-    old_vocabularies: Mapping[str, Vocabulary],
 ) -> list[SymbolAxis]:
     shape = tuple(task.network.parameters()[name].shape)
     if len(shape) != len(old_shape):
@@ -170,16 +185,16 @@ def _symbol_axes(
 
     def fits(axis: int, key: str) -> bool:
         width = task.network.data[key].width
-        return shape[axis] in (width, width + 1) and old_shape[axis] >= len(old_vocabularies[key])
+        return shape[axis] in (width, width + 1) and old_shape[axis] >= changed[key].old_size
 
     axes = []
     for axis in range(len(shape)):
         if axis == 0 and len(shape) > 1 and node.is_embedding:
-            if node.ids in keys and fits(axis, str(node.ids)):
+            if node.ids in changed and fits(axis, str(node.ids)):
                 axes.append(SymbolAxis(axis, str(node.ids), is_input=True))
         elif is_matrix and axis == feature_axis:
             continue
-        elif node.term and node.target in keys and fits(axis, node.target):
+        elif node.term and node.target in changed and fits(axis, node.target):
             axes.append(SymbolAxis(axis, node.target, is_input=False))
     return axes
 

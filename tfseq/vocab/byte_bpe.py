@@ -46,11 +46,11 @@ class BytePairVocabulary(PieceVocabulary):
         **shared: Any,
     ) -> None:
         own = dict(prefix_space=prefix_space, start_id=start_id, unknown_id=unknown_id)
+        if lowercase:  # The default stays out of the digests in stored runs.
+            shared["lowercase"] = True
         super().__init__(pieces, merges=merges, **own, **shared)  # type: ignore[arg-type]
         self._prefix_space, self.start_id, self.unknown_id = prefix_space, start_id, unknown_id
         self._lowercase = lowercase
-        if lowercase:  # The default stays out of the digests in stored runs.
-            self._arguments["lowercase"] = True
         back, added = {ord(x): n for n, x in SPELLING.items()}, {x["id"] for x in shared["added"]}
         self.symbols = [
             piece.encode() if n in added else piece.translate(back).encode("latin-1")
