@@ -23,11 +23,12 @@ from tfseq.cli.command import Command
 
 CONTENTS = {
     ".txt": TEXT[:3000],
-    ".csv": "text,label\n" + "one text,a\nand another,b\n" * 9,
+    ".csv": "text,label\n"
+    + "".join(f"one text{'!' * n},a\nand another{'!' * n},b\n" for n in range(9)),
     ".tsv": "one text\tein Text\nand more\tund mehr\n",
     ".en": "one text\nand more\n",
     ".de": "ein Text\nund mehr\n",
-    ".conllu": CONLLU,
+    ".conllu": CONLLU + re.sub(r"(?m)^1\t", "1\tre", CONLLU),  # Two sentences for each tag.
     ".conll": "Ada\tB-PERSON\nLovelace\tI-PERSON\nwrote\tO\n\nShe\tO\nwrote\tO\n",
 }
 TAGS = {"ADP", "DET", "NUM", "SYM", "X", "B-PERSON", "I-PERSON", "O"}  # Those of the files above.
@@ -95,9 +96,7 @@ def prepare(lab, words):
 
 
 def assert_quiet(log, command):
-    if command.loads_a_run():
-        log = log.replace("warning: load:", "")
-    log = re.sub("warning: .* (cut|slides) .*", "", log)  # Tiny models have few positions.
+    log = re.sub("warning: .* cut .*", "", log)  # Tiny models have few positions.
     assert "warning" not in log and "no effect" not in log, command
 
 

@@ -212,7 +212,7 @@ def test_only_the_label_changes(content, expected):
         (columns("{1} {0}\n"), dict(word_column=1, label_column=0), "X a\nX b\n", "T a\nT b\n"),
         (columns("{1} {0}\n"), dict(word_column=1, label_column=0), "a\nb\n", "a\tT\nb\tT\n"),
     ],
-    ids=range(7),
+    ids=range(6),
 )
 def test_the_training_columns_count_only_in_a_file_like_it(trained, options, content, expected):
     assert tag(content, trained=trained, **options) == expected

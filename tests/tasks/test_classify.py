@@ -122,8 +122,9 @@ def test_a_refit_learns_the_held_out_share_and_survives_a_kill(lab):
     settings = dict(fast=True, train__ngrams=True, train__held_out=0.4, best_metric="accuracy")
     assert "refit: going on" in lab.train(model="whole", **settings).log
     assert max(line["accuracy"] for line in lab.metrics("dev", "whole")) < 0.8
-    after = lab.run("eval", "--model=whole")
-    assert json.loads(after.out)["accuracy"] == 1 and "dev was trained on" in after.log
+    assert lab.evaluate("--model=whole")["accuracy"] < 0.8
+    everything = lab.evaluate("--model=whole", "--data=train.jsonl")
+    assert (everything["accuracy"], everything["overlap"]) == (1, 100)
     for step in (8, 11):
         lab.train_until(step, kill=True, **settings)
     lab.train(**settings)
