@@ -2,6 +2,7 @@
 
 import dataclasses
 import io
+import itertools
 import json
 import re
 import shlex
@@ -28,8 +29,8 @@ CONTENTS = {
     ".tsv": "one text\tein Text\nand more\tund mehr\n",
     ".en": "one text\nand more\n",
     ".de": "ein Text\nund mehr\n",
-    ".conllu": CONLLU + re.sub(r"(?m)^1\t", "1\tre", CONLLU),  # Two sentences for each tag.
-    ".conll": "Ada\tB-PERSON\nLovelace\tI-PERSON\nwrote\tO\n\nShe\tO\nwrote\tO\n",
+    ".conllu": CONLLU + "\n" + re.sub(r"(?m)^1\t", "1\tre", CONLLU),  # Two sentences for each tag.
+    ".conll": "Ada\tB-PERSON\nLovelace\tI-PERSON\nwrote\tO\n\nShe\tO\nwrote\tO\n\nSo\tO\n",
 }
 TAGS = {"ADP", "DET", "NUM", "SYM", "X", "B-PERSON", "I-PERSON", "O"}  # Those of the files above.
 UPOS = 3  # The column of CoNLL-U that holds the tag.
@@ -78,8 +79,10 @@ def write_project(lab):
 
 def prepare(lab, words):
     """Writes the files that a command line names, and resolves its pipe and redirections."""
-    for word in words:
+    for flag, word in itertools.pairwise(["", *words]):
         path = Path(word.rpartition("=")[2])
+        if flag == "--report":  # The command writes it.
+            continue
         if path.suffix in CONTENTS:
             lab.write(path, CONTENTS[path.suffix])
         elif path.suffix == ".hdf":

@@ -56,7 +56,7 @@ def test_evaluation_prediction_and_export_agree(lab, network):
     log = lab.train(dev__path="dev.csv", num_epochs=5).log
     assert "1 texts have 1 labels that training has not seen" in log and "'new'" in log
     found = lab.evaluate("--model=run", "--report=report.txt")
-    assert found == max(lab.metrics("dev"), key=lambda line: line["accuracy"])
+    assert found == max(lab.metrics("dev"), key=lambda line: (line["accuracy"], -line["score"]))
     assert found["accuracy"] > 0.7 and found["count"] == 62
     assert "new (unseen)" in (lab.folder / "report.txt").read_text()
 

@@ -126,6 +126,8 @@ class Experiment:
             problem = f"{name} cannot feed a pretrained model; use {', '.join(able)}"
             raise ConfigError("train.class", problem)
         record = self._about.get("pretrained", {})
+        if record and self.run and self.run.has_moved_with(record["name"], settings.pretrained):
+            record = record | {"name": absolute(settings.pretrained)}
         as_it_is = settings.num_steps == 0 and not settings.load
         self.pretrained = model = Pretrained(
             settings.pretrained, settings.pretrained_opts or {}, record, as_it_is

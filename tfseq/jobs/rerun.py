@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +18,7 @@ from tfseq.training.trainer import Trainer
 _AFTER_TRAINING = ("abstain_below", "dynamic_evaluation", "test", "cleanup_old_models")
 # These end a run that has not finished yet.
 _ENDING = ("num_steps", "num_epochs", "early_stopping", "callbacks")
-_PATHS = ("load", "learning_rate_file")
+_PATHS = ("load", "pretrained", "learning_rate_file")
 
 _NEW_RUN = "set `model` to a new folder"
 
@@ -55,16 +54,21 @@ class RunDefinition:
         self.is_stored = True
 
 
-def check_beginning(stored: Settings, settings: Settings, shaping: Collection[str]) -> None:
-    """Refuses changes to what acts only when a run begins.
+def check_beginning(stored: Settings, experiment: Experiment, run: RunDirectory) -> None:
+    """Refuses changes to what acts only when a run begins."""
+    settings = experiment.settings
 
-    `shaping` has the options of `train` that made the vocabulary.
-    """
-    if stored.load and settings.load and not _is_same_path(stored, settings, "load"):
+    def is_another_file(before: str | None, now: str) -> bool:
+        return before is None or (before != now and not run.has_moved_with(before, now))
+
+    if stored.load and settings.load and is_another_file(stored.load, settings.load):
         problem = f"has no effect, since the run in {settings.model} began from {stored.load}"
         raise ConfigError("load", f"{problem}; {_NEW_RUN}")
-    if settings.learning_rate_file and not _is_same_path(stored, settings, "learning_rate_file"):
-        check_no_history(Path(settings.learning_rate_file))
+    rate_file = settings.learning_rate_file
+    if rate_file and is_another_file(stored.learning_rate_file, rate_file):
+        check_no_history(Path(rate_file))
+    source = experiment.sources["train"]
+    shaping = (*source.training_options, *source.shaping_options)
     for change in _real_changes(stored, settings):
         if change.path[0] == "train" and change.path[1] in shaping:
             problem = f"{change}, but the run in {settings.model} already has its vocabulary"
@@ -109,12 +113,3 @@ def _is_path(value: Any) -> bool:
     if isinstance(value, list):
         return bool(value) and all(map(_is_path, value))
     return isinstance(value, str) and os.path.isabs(value)
-
-
-def _is_same_path(stored: Settings, settings: Settings, name: str) -> bool:
-    """Compares the setting `name`, whose file may have been moved together with the run."""
-    before = getattr(stored, name)
-    now = getattr(settings, name)
-    if before == now or before is None:
-        return before == now
-    return os.path.relpath(before, stored.model) == os.path.relpath(now, settings.model)

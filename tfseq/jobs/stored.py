@@ -86,7 +86,9 @@ def trained_overrides(model: str) -> list[Override]:
     """Returns those with which the run's config file gave the run's settings."""
     run = RunDirectory(model)
     pairs = run.read_task().get("overrides", ()) if run.exists() else ()
-    return [Override(key, text) for key, text in pairs if key not in JOB_SETTINGS]
+    overrides = [Override(key, text) for key, text in pairs if key not in JOB_SETTINGS]
+    # A data set that training did without can still be evaluated.
+    return [x for x in overrides if x.key not in DATA_SETTINGS or x.value is not None]
 
 
 def _run_again(settings: Settings, trained: Sequence[Override]) -> tuple[Settings, Settings]:
@@ -121,7 +123,8 @@ def _take_data(values: Values, config: Settings, stored: Settings) -> None:
         place = ("eval_datasets", key) if key in (config.eval_datasets or ()) else (key,)
         paths = _paths(options)
         is_separate = key != "train" and bool(paths) and paths != training_paths
-        is_new = key not in ("train", *stored.held_out()) and key != "dev"
+        was_read = key == "train" or key in stored.held_out()
+        is_new = not was_read and options.keys() != {"class"}  # That would be a held-out share.
         if is_new or (is_separate and all(map(_exists, paths.values()))):
             _take(values, config.values(), place)
             continue

@@ -73,9 +73,8 @@ def train(experiment: Experiment, callbacks: Sequence[Callback] = ()) -> None:
         if checkpoint:
             check_identity(checkpoint.record["identity"], record, checkpoint.path.parents[1])
             record["load"] = record["load"] or checkpoint.record["identity"].get("load")
-        if stored:
-            source = experiment.sources["train"]
-            check_beginning(stored, settings, source.training_options + source.shaping_options)
+        if stored and experiment.run:
+            check_beginning(stored, experiment, experiment.run)
         shared = {k: v for k, v in settings.values().items() if k not in _PER_MACHINE}
         facts: dict[str, Any] = {
             "settings": shared,

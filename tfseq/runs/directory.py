@@ -119,6 +119,13 @@ class RunDirectory:
     def read_settings(self) -> dict[str, Any]:
         return self._read(self.path / "config.json")
 
+    def has_moved_with(self, stored_path: str, path: str) -> bool:
+        """Whether `path` lies beside the run as `stored_path` did when the settings were stored."""
+        if not os.path.isabs(stored_path) or not self.has_settings():
+            return False
+        before = os.path.relpath(stored_path, self.read_settings()["model"])
+        return before == os.path.relpath(os.path.expanduser(path), self.path)
+
     def write_task(self, about: dict[str, Any]) -> None:
         self._write(self.path / "task.json", about, indent=2)
 
