@@ -11,7 +11,7 @@ from typing import Any
 from tfseq.config.changes import changes
 from tfseq.config.loader import load_config, make_settings
 from tfseq.config.script import Override
-from tfseq.config.settings import INFERENCE_SETTINGS, JOB_SETTINGS, NAMES, Settings
+from tfseq.config.settings import DATA_SETTINGS, INFERENCE_SETTINGS, JOB_SETTINGS, NAMES, Settings
 from tfseq.errors import ConfigError, UnknownClass, show
 from tfseq.formats.files import absolute
 from tfseq.jobs.experiment import TRAINING_ONLY_OPTIONS, Experiment, needs_config
