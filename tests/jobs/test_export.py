@@ -131,7 +131,7 @@ def test_a_language_model_past_its_positions(lab):
     assert_spared(ask, "step", "at most 70", text=["a a", "a"], state=state)
     assert_spared(ask, "sample", "at most 70", text=["a " * 68] * 2, length=[3, 2], **DRAW)
     long_prompt, _ = ask("sample", text=["a " * 68, "a"], length=[2, 60], **DRAW)["text_bytes"]
-    assert long_prompt.startswith(b"a " * 68)
+    assert long_prompt.split()[:68] == [b"a"] * 68
 
 
 @pytest.mark.slow

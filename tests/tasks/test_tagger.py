@@ -129,11 +129,12 @@ def test_pretraining_then_fine_tuning(lab):
     same = {name for name in after if np.array_equal(after[name], before.get(name))}
     assert same == {name for name in after if name.startswith(("words", "spelling"))}
 
+    alone = dict(dev=None, train__held_out=0, **frozen, **SMALL)
     # As many labels, but others: the output layer must not carry over.
     write(lab, "train.txt", sentences(80, 0), lambda tag: f"{tag}-NEW")
-    assert "output/W, output/b (another" in lab.train("--dry_run", load="run", **SMALL).log
+    assert "output/W, output/b (another" in lab.train("--dry_run", load="run", **alone).log
     write(lab, "train.txt", sentences(9, 3), lambda tag: tag.replace("I-", "B-"))
-    lab.train(model="same", load="run", learning_rate=0, dev=None, train__held_out=0, **SMALL)
+    lab.train(model="same", load="run", learning_rate=0, **alone)
     assert_same(lab.weights("same"), after)
     lab.extend_config(
         "network = {'output': {'class': 'softmax', 'loss': 'ce', 'with_bias': False}}"

@@ -105,7 +105,7 @@ def test_a_frozen_linear_stays_frozen(tmp_path):
 @pytest.mark.grappler
 def test_transformers_in_bfloat16_follow_float32(lab, case):
     write_case(lab.folder, case)
-    lab.train(model="full", dev=None)
+    lab.train(model="full")  # Without dev, it would hold out some of the training data.
     lab.train(mixed_precision=True)
     found, full = ([x["score"] for x in lab.metrics("train", m)] for m in ("run", "full"))
     assert found != full and found == pytest.approx(full, rel=0.02)
