@@ -28,8 +28,9 @@ def use(lab, config, family, *head, **options):
 def test_fine_tuning_keeps_a_head_only_for_its_own_labels(lab):
     use(lab, "classify_pretrained", "bert", "Sequence")
     lab.train(num_steps=0, model="as_it_is")
-    lab.write("own.csv", "text,label\n" + "the cat,yes\nan old dog,no\n" * 9)
-    lab.write("other.csv", "text,label\n" + "the cat,yes\nan old dog,never\n" * 9)
+    rows = "text,label\n" + "the cat,yes\nthe old cat,yes\nthe dog,no\nan old dog,no\n" * 5
+    lab.write("own.csv", rows)
+    lab.write("other.csv", rows.replace(",no", ",never"))
     lab.train(train__path="own.csv", num_steps=1, learning_rate=0)
     np.testing.assert_array_equal(lab.weights()["output/W"], lab.weights("as_it_is")["output/W"])
     assert "its head is not used" in lab.train("--dry_run", train__path="other.csv").log

@@ -60,8 +60,8 @@ def choose_held_out(
     if labels is not None and len(labels.labels):
         is_free[np.searchsorted(inputs, _highest_ranks(ranks, labels))] = False
     if not is_free.any():
-        problem = "each example is the only one with its label, so none can be held out"
-        raise DataError(place, f"{problem}; {WAY_OUT}")
+        problem = "apart from copies, each example is the only one with its label"
+        raise DataError(place, f"{problem}, so none can be held out; {WAY_OUT}")
 
     wanted = max(1, round(share * len(ranks)))
     is_free &= copies <= max(_MAX_SHARE_OF_ONE_INPUT * wanted, np.median(copies[is_free]))
