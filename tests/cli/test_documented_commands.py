@@ -153,7 +153,7 @@ def check_tags(command, lines):
             assert "".join(answer["tokens"]) == "".join(sentence.split())
             assert len(answer["tags"]) == len(answer["tokens"])
             assert set(answer["tags"]) <= TAGS
-    elif text == CONLLU:  # It comes back with only its labels changed.
+    elif text == CONTENTS[".conllu"]:  # It comes back with only its labels changed.
         for line, original in zip(lines, text.splitlines(), strict=True):
             cells = line.split("\t")
             expected = original.split("\t")
