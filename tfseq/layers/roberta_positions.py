@@ -33,11 +33,19 @@ class RobertaPositions(LearnedPositions):
         init = initializer(self.forward_weights_init)
         self.padding = self.add_weight(input_shape[-1:], init, name="padding")
 
-    def call(self, inputs: Tensor, positions: Tensor | None = None, ids: Tensor = None) -> Tensor:
+    def call(
+        self,
+        inputs: Tensor,
+        positions: Tensor | None = None,
+        ids: Tensor = None,
+        mask: Tensor | None = None,
+    ) -> Tensor:
         is_padding = tf.equal(ids, self.padding_id)
         counts = tf.cumsum(tf.cast(~is_padding, tf.int32), axis=1, exclusive=True)
         if self.span:
             span_starts = tf.range(tf.shape(ids)[1]) // self.span * self.span
             counts -= tf.gather(counts, span_starts, axis=1)
+        if mask is not None:  # A lazy optimizer would move each row that a batch's padding reads.
+            counts = tf.where(mask, counts, 0)
         placed = super().call(inputs, counts)
         return tf.where(is_padding[..., None], inputs + self.padding, placed)

@@ -7,4 +7,4 @@ network = {
     "narrow": {"class": "slice", "from": "pooled", "axis": "F", "slice_end": 20},
     "output": {"class": "linear", "from": "narrow", "loss": "mse"},
 }
-optimizer = {"class": "lazy_adam", "epsilon": 0.1}  # A smaller one magnifies rounding errors.
+optimizer = {"class": "lazy_adam", "epsilon": 1e-2}
