@@ -269,7 +269,7 @@ def table(odd_label):
     [
         ("LabelledText", "csv", table("a & b"), table("a|b"), "several_labels"),
         ("LabelledText", "csv", table("c"), table("NaN"), "blank_tags"),
-        ("TaggedText", "conllu", conllu(4), conllu(30), "blank_tags"),
+        ("TaggedText", "conllu", conllu(4), conllu(40), "blank_tags"),
         ("TaggedText", "jsonl", spans(0), spans(1), "span_borders"),
         ("MaskedText", "txt", TEXTS, [f"{text} {text}" for text in TEXTS], "too_long"),
     ],

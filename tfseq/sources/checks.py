@@ -27,7 +27,7 @@ _TOTAL = re.compile(r"(?i)((grand |sub)?total|sum|count|average|mean)\W*")
 _MISSING = ("NA", "N/A", "#N/A", "NaN", "nan", "NULL", "<NA>")
 _WINDOW = 64  # Pairs whose lengths are compared at a time.
 _MOST_TOO_LONG = 0.5  # The share of the training data that max_seq_length may leave out.
-_MOST_UNTAGGED = 0.1  # The share of sentences that may be left out for a missing tag.
+_MOST_UNTAGGED = 0.5  # The share of sentences that may be left out for a missing tag.
 _MOST_CUT_SPANS = 0.2  # The share of character spans that may cut a word.
 
 
