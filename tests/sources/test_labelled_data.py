@@ -6,6 +6,7 @@ import json
 
 import numpy as np
 import pytest
+from suites import slow_except
 from tables import read, table, workbook
 
 from tfseq.data.buckets import Buckets
@@ -190,7 +191,7 @@ def test_what_is_ambiguous_or_broken_is_named(lab, content, message):
         read(lab.write("data", content))
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", slow_except(range(5), 0))
 def test_random_damage_gives_a_result_or_a_message(lab, seed):
     rng, outcomes = np.random.default_rng(seed), set()
     for text in FORMS.values():

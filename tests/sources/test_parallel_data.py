@@ -162,7 +162,7 @@ def test_subwords_equal_sentencepiece_and_lose_nothing(monkeypatch):
     assert len(words) > 500 and max(map(len, expected)) > 4
     assert [[vocabulary.symbols[n] for n in ids] for ids in found] == expected
 
-    common = [word for word, _ in counts.most_common(20)]
+    common = [word for word, _ in counts.most_common(20) if word.isalpha()]  # No table borders.
     assert all(len(ids) == 1 for ids in vocabulary.encode(tf.constant(common)).to_list())
     assert len(SubwordVocabulary.learn({"中文".encode() * 1000: 1}, 9, WHITE)) > 257
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from lab import TEXT
+from suites import slow_except
 
 from tfseq.vocab.base import Vocabulary
 from tfseq.vocab.byte_pieces import BytePieceVocabulary
@@ -19,7 +20,7 @@ def pieces():
     return Vocabulary.from_json(json.loads(json.dumps(learned.to_json())))
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", slow_except(range(3), 0))
 def test_any_bytes_come_back_whatever_the_batch_and_blocks(pieces, seed):
     rng = np.random.default_rng(seed)
     parts = [b" ", b"\n", b"\r\n", b"\0", b"\xff", "né ▁".encode(), b"object", b"the" * 100, b""]
