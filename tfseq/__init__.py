@@ -6,15 +6,15 @@ The names here and in `tfseq.layers` are the Python API. TensorFlow is imported 
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from tfseq.errors import ConfigError, DataError, RunError
-from tfseq.process import prepare_libraries as _prepare_libraries
-from tfseq.structs import Field
+from tfseq.core.errors import ConfigError, DataError, RunError
+from tfseq.core.process import prepare_libraries as _prepare_libraries
+from tfseq.core.structs import Field
 
 if TYPE_CHECKING:
     from tfseq.api import Config, Run, load_config, load_run, train
     from tfseq.layers.base import Layer, Link, register_layer
     from tfseq.losses.base import Head, Loss, register_loss
-    from tfseq.search import Hypotheses, beam_search
+    from tfseq.network.search import Hypotheses, beam_search
     from tfseq.sources.base import register_source
     from tfseq.sources.examples import ExampleSource
     from tfseq.training.callbacks import Callback, RunView, register_callback
@@ -28,20 +28,42 @@ __all__ = [
     "register_source", "train",
 ]  # fmt: skip
 
-_STANDALONE = dict(Hypotheses="search", beam_search="search", LazyAdam="training.optimizers")
-_HOMES = "layers.base losses.base sources.base sources.examples training.callbacks api".split()
+# The module that defines each name which needs TensorFlow.
+_MODULES = {
+    "Callback": "training.callbacks",
+    "Config": "api",
+    "ExampleSource": "sources.examples",
+    "Head": "losses.base",
+    "Hypotheses": "network.search",
+    "Layer": "layers.base",
+    "LazyAdam": "training.optimizers",
+    "Link": "layers.base",
+    "Loss": "losses.base",
+    "Run": "api",
+    "RunView": "training.callbacks",
+    "beam_search": "network.search",
+    "load_config": "api",
+    "load_run": "api",
+    "register_callback": "training.callbacks",
+    "register_layer": "layers.base",
+    "register_loss": "losses.base",
+    "register_source": "sources.base",
+    "train": "api",
+}
+
+# These serve plain Keras programs, which set up TensorFlow and Keras in their own way.
+_STANDALONE = ("Hypotheses", "LazyAdam", "beam_search")
 
 
 def __getattr__(name: str) -> Any:
     if name == "layers":
         return importlib.import_module("tfseq.layers")
-    if name not in __all__:
+    if name not in _MODULES:
         raise AttributeError(f"module 'tfseq' has no attribute {name!r}")
-    if name in _STANDALONE:  # These serve plain Keras programs, whose set-up is their own.
-        return getattr(importlib.import_module(f"tfseq.{_STANDALONE[name]}"), name)
-    _prepare_libraries()
-    modules = (importlib.import_module(f"tfseq.{home}") for home in _HOMES)
-    return next(vars(module)[name] for module in modules if name in vars(module))
+    if name not in _STANDALONE:
+        _prepare_libraries()
+    module = importlib.import_module(f"tfseq.{_MODULES[name]}")
+    return getattr(module, name)
 
 
 def __dir__() -> list[str]:

@@ -13,7 +13,7 @@ import numpy as np
 from tfseq.config import loader
 from tfseq.config.script import Override
 from tfseq.config.settings import Settings as Config
-from tfseq.errors import (
+from tfseq.core.errors import (
     ConfigError,
     DataError,
     Interrupted,
@@ -23,6 +23,8 @@ from tfseq.errors import (
     show,
     unknown,
 )
+from tfseq.core.logs import console_log
+from tfseq.core.options import Positive, check_options, check_value
 from tfseq.formats.objects import rows_of
 from tfseq.jobs import export
 from tfseq.jobs import train as training
@@ -30,8 +32,6 @@ from tfseq.jobs.evaluate import Evaluation
 from tfseq.jobs.experiment import Experiment
 from tfseq.jobs.objects import Objects
 from tfseq.jobs.stored import configured_experiment, stored_experiment
-from tfseq.logs import console_log
-from tfseq.options import Positive, check_options, check_value
 from tfseq.tasks.flags import LanguageModelFlags, TaggerFlags, WholeTextFlags
 from tfseq.training.callbacks import Callback
 
@@ -54,7 +54,7 @@ def load_config(
                 raise ConfigError("path", f"is no file, and an {unknown('config', name, shipped)}")
             path = name if os.path.isfile(name) else str(shipped.get(name, name))
         settings = loader.load_config(path, _overrides(overrides), mistakes)
-        if mistakes.found:
+        if mistakes.errors:
             Experiment(settings)  # It would find the others only after these were mended.
         return settings
 
@@ -228,7 +228,6 @@ def _frame(verbosity: int = 1) -> Iterator[None]:
         for each in (error, *error.others):
             for flag, argument in _IN_PYTHON.items():
                 as_words = rf"(?<![^\s(`]){flag}(?![\w/-])"
-                each.place = re.sub(as_words, argument, each.place)
-                each.problem = re.sub(as_words, argument, each.problem)
-        error.args = (str(error),)
+                each.place = re.sub(as_words, argument, str(each.place))
+                each.problem = re.sub(as_words, argument, str(each.problem))
         raise

@@ -127,7 +127,7 @@ def test_a_config_can_define_a_layer_and_a_cell(lab):
     lab.train()
     assert lab.weights()["gain/gain"].any() and lab.weights()["hidden/cell/R"].shape == (9, 9)
     assert (lab.export() / "saved_model.pb").exists()
-    with mock.patch.dict("tfseq.registry._everywhere", clear=True):
+    with mock.patch.dict("tfseq.core.registry._everywhere", clear=True):
         assert "add --config FILE" in lab.refusal("eval", "--model=run")
         with pytest.raises(tfseq.ConfigError, match=r"call load_config\(FILE\) before load_run"):
             tfseq.load_run("run")

@@ -10,11 +10,11 @@ from tiny import CASES, write_case
 
 from tfseq.config.loader import load_config
 from tfseq.config.script import Override
+from tfseq.core.structs import Batch
 from tfseq.jobs.experiment import Experiment
 from tfseq.layers.base import LAYERS
 from tfseq.layers.cell import CELLS
 from tfseq.losses.base import LOSSES
-from tfseq.structs import Batch
 from tfseq.tasks.base import TASKS
 from tfseq.training.steps import Steps
 

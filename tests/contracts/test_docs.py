@@ -11,11 +11,11 @@ from lab import ROOT, TEXT
 
 import tfseq
 from tfseq.config.settings import NAMES, Settings
+from tfseq.core.options import parameters
 from tfseq.layers.base import LAYERS
 from tfseq.layers.cell import CELLS, Cell
 from tfseq.losses.base import LOSSES
 from tfseq.network.node import SUPPLIED, Common
-from tfseq.options import parameters
 from tfseq.returnn.settings import ReturnnSettings
 from tfseq.sources.base import SOURCES
 

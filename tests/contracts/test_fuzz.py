@@ -17,15 +17,15 @@ from tiny import CASES, write_case
 
 from tfseq.config.loader import load_config, make_settings
 from tfseq.config.settings import NAMES
+from tfseq.core.errors import DataError, UserError
+from tfseq.core.options import parameters
 from tfseq.data.cache import Cache
 from tfseq.data.dataset import Batching
-from tfseq.errors import DataError, UserError
 from tfseq.formats.vectors import read_vectors
 from tfseq.jobs.experiment import Experiment
 from tfseq.jobs.stored import stored_experiment
 from tfseq.layers.base import LAYERS
 from tfseq.network.node import Common
-from tfseq.options import parameters
 from tfseq.returnn.newbob import read_rate_file
 from tfseq.sources.base import SOURCES, make_source
 from tfseq.vocab.words import WordLimits, WordVocabulary

@@ -17,13 +17,13 @@ from tfseq.vocab.base import VOCABULARIES
 
 # A part imports only itself and those on earlier lines.
 TIERS = [
-    "errors atomic seeds __version__",
-    "process structs",
-    "compat guards logs options registry rows sampling search",
-    "locks",
-    "returnn kernels data formats",
+    "__version__",
+    "core",
+    "kernels data formats returnn",
     "config layers losses vocab",
+    "preprocess",
     "network pretrained runs sources",
+    "returnn.cells returnn.datasets",
     "tasks",
     "training",
     "jobs",
@@ -52,15 +52,20 @@ GRAPH = {module: set(imported_by(source)) for module, source in SOURCE.items()}
 
 
 def test_every_form_of_import_is_seen():
-    source = "import tfseq.api\nfrom tfseq.jobs import train\nfrom tfseq.errors import show"
-    assert list(imported_by(source)) == ["api", "jobs.train", "errors"]
+    source = "import tfseq.api\nfrom tfseq.jobs import train\nfrom tfseq.core.errors import show"
+    assert list(imported_by(source)) == ["api", "jobs.train", "core.errors"]
+
+
+def part_of(module, parts):
+    inner = ".".join(module.split(".")[:2])
+    return inner if inner in parts else module.split(".")[0]
 
 
 def test_parts_import_only_lower_tiers():
     tier = {part: number for number, line in enumerate(TIERS) for part in line.split()}
     for module, imported in GRAPH.items():
-        own = module.split(".")[0]
-        for part in {name.split(".")[0] for name in imported} - {own}:
+        own = part_of(module, tier)
+        for part in {part_of(name, tier) for name in imported} - {own}:
             assert tier[part] < tier[own], f"{module} imports {part}"
             assert (own, part) != ("tasks", "sources"), "a run predicts without its source"
 
@@ -89,11 +94,11 @@ def test_the_core_names_no_registered_class(registry, parts):
 
 def test_only_vocabularies_test_their_classes():
     found = [x for x in SOURCE if re.search(r"isinstance\([^()]*Vocabulary", SOURCE[x])]
-    assert [module for module in found if not module.startswith("vocab.")] == []
+    assert [module for module in found if not module.startswith(("vocab.", "returnn."))] == []
 
 
 def test_private_names_of_the_libraries_stay_in_one_module():
-    for module in SOURCE.keys() - {"compat"}:
+    for module in SOURCE.keys() - {"core.internals"}:
         assert not re.search(r"keras\.src|tensorflow\.python|__internal__", SOURCE[module]), module
         own = set(re.findall(r"(?:def |self\.)(_\w+)(?:\(.*:$|\($| =|,|:)", SOURCE[module], re.M))
         used = set(re.findall(r"""(?:\w\.|attr\(\w+, ")(_[a-z]\w+)""", SOURCE[module]))

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
+from tfseq.core.errors import DataError
 from tfseq.data.fingerprints import fingerprint_sentences, fingerprint_texts
 from tfseq.data.holdout import Labels, choose_held_out, without_trained
-from tfseq.errors import DataError
 
 
 def fingerprints(texts):

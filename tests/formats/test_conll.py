@@ -10,9 +10,9 @@ import tensorflow as tf
 from conll import CONLLU, tag
 from tables import workbook
 
+from tfseq.core.errors import DataError
 from tfseq.data.cache import Cache
 from tfseq.data.dataset import Batching
-from tfseq.errors import DataError
 from tfseq.formats.conll import MAX_TOKENS
 from tfseq.sources.masked import MaskedText
 from tfseq.sources.tokens import TaggedText

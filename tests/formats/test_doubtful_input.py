@@ -8,7 +8,7 @@ import pytest
 from conll import CONLLU, tag
 from tables import read, table
 
-from tfseq.errors import DataError
+from tfseq.core.errors import DataError
 from tfseq.formats.conll import ColumnOptions
 from tfseq.formats.detect.header import TEXT
 from tfseq.formats.table import Role

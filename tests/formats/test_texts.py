@@ -8,7 +8,7 @@ from unittest import mock
 import pytest
 from tables import table, workbook
 
-from tfseq.errors import DataError
+from tfseq.core.errors import DataError
 from tfseq.formats.detect.header import TEXT
 from tfseq.formats.files import STDIN
 from tfseq.formats.table import Role

@@ -14,7 +14,7 @@ from lab import ROOT
 from suites import slow_except
 
 import tfseq.kernels
-from tfseq.errors import ConfigError
+from tfseq.core.errors import ConfigError
 from tfseq.kernels import fused
 from tfseq.kernels.compiled import Compiled
 from tfseq.kernels.fused import affine, surprise

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tfseq.errors import ConfigError
+from tfseq.core.errors import ConfigError
 from tfseq.layers import Conv, Reduce, SequenceConvPool
 from tfseq.layers.reduce import ComparePair
 

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tfseq.errors import ConfigError
+from tfseq.core.errors import ConfigError
+from tfseq.core.structs import Field
 from tfseq.layers import Layer, Rec, register_layer
 from tfseq.layers.base import LAYERS
 from tfseq.network.graph import check_network
 from tfseq.network.model import Network
 from tfseq.network.review import layer_that_looks_ahead, review
-from tfseq.structs import Field
 
 FIELDS = dict.fromkeys(["data", "classes"], Field("int32", "data", classes=7))
 EMBED = {"class": "linear", "n_out": 6}
@@ -70,7 +70,7 @@ class RunningSum(Layer):
 def built(hidden, **others):
     """`hidden` is a layer dict, or a class of the user's."""
     LAYERS.names()  # Finds the built-in ones, so that only the user's class is forgotten again.
-    with mock.patch.dict("tfseq.registry._everywhere"), mock.patch.dict(LAYERS._names):
+    with mock.patch.dict("tfseq.core.registry._everywhere"), mock.patch.dict(LAYERS._names):
         if isinstance(hidden, type):
             register_layer("mine")(hidden)
             hidden = {"class": "mine"}

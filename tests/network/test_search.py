@@ -8,11 +8,11 @@ import pytest
 import tensorflow as tf
 from tiny import EXAMPLES
 
+from tfseq.core.structs import Batch, Field
 from tfseq.network.graph import check_network
 from tfseq.network.model import Network
+from tfseq.network.search import top_k
 from tfseq.network.stepper import Decoder
-from tfseq.search import top_k
-from tfseq.structs import Batch, Field
 
 SPECS = {"data": Field("int32", "data", classes=5), "classes": Field("int32", "classes", classes=3)}
 SOURCES = [[1, 2, 3, 4], [2], [4, 4, 1], [3, 1]]

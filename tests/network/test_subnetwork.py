@@ -6,13 +6,13 @@ import tensorflow as tf
 from lab import assert_same
 from weights import randomized, sigmoid
 
-from tfseq.errors import ConfigError
+from tfseq.core.errors import ConfigError
+from tfseq.core.structs import Batch, Field
 from tfseq.layers import AdditiveAttention, DotAttention, GRUStep
 from tfseq.layers.noise import Noise
 from tfseq.network.calls import Training
 from tfseq.network.graph import check_network
 from tfseq.network.model import Network
-from tfseq.structs import Batch, Field
 
 SPECS = dict.fromkeys(["data", "classes"], Field("int32", "data", classes=7))
 IDS = np.random.default_rng(0).integers(7, size=(3, 6)).astype(np.int32)

@@ -11,12 +11,12 @@ from huggingface_hub.errors import LocalEntryNotFoundError
 from safetensors.numpy import load_file, save_file
 from small_models import POSITIONS, SYMBOLS, WIDTH, WORDS, framed, pieces_of, write_model
 
-from tfseq.errors import ConfigError, DataError
+from tfseq.core.errors import ConfigError, DataError
+from tfseq.core.structs import Field
 from tfseq.formats.labelled import joined_pair
 from tfseq.layers.roberta_positions import RobertaPositions
 from tfseq.layers.slicing import Slice
 from tfseq.pretrained.model import Pretrained
-from tfseq.structs import Field
 from tfseq.vocab.base import Vocabulary
 
 CONFIG = "config.json"

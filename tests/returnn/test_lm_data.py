@@ -12,11 +12,11 @@ from lab import assert_same
 
 from tfseq.config.loader import load_config
 from tfseq.config.script import Override
-from tfseq.errors import DataError
-from tfseq.formats.symbols import read_symbol_list
+from tfseq.core.errors import DataError
+from tfseq.returnn.datasets.symbol_files import read_symbol_list
+from tfseq.returnn.datasets.symbols import ListedSymbols
 from tfseq.training.progress import Progress
 from tfseq.training.rate import RateController
-from tfseq.vocab.listed import ListedSymbols
 
 WORDS = ["<sb>", "<unk>", "a", "né", "[A B]", "cat", "dog"]
 CONFIG = """

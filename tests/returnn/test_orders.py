@@ -5,7 +5,7 @@ import pytest
 
 from tfseq.data.dataset import Batching
 from tfseq.data.ordered import Corpus, Ordered, Plan, ordered
-from tfseq.sources.task12ax import answers
+from tfseq.returnn.datasets.task12ax import answers
 
 SIZES = np.random.default_rng(0).integers(1, 12, 53)
 

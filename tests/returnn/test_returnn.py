@@ -9,7 +9,7 @@ from lab import TEXT
 from scipy.special import expit
 
 from tfseq.config.loader import make_settings
-from tfseq.errors import ConfigError
+from tfseq.core.errors import ConfigError
 from tfseq.layers.expression import Expression
 from tfseq.layers.rec import Rec
 from tfseq.network.build import named_weights

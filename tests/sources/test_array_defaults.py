@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 from tfseq.config.loader import load_config
+from tfseq.core.errors import DataError
 from tfseq.data.cache import Cache
 from tfseq.data.dataset import Batching
 from tfseq.data.fingerprints import fingerprint_arrays
 from tfseq.data.ordered import Corpus, Ordered, Plan
-from tfseq.errors import DataError
 from tfseq.formats import arrays
 from tfseq.sources.base import EDITION, SOURCES, make_source
 from tfseq.vocab.numbers import FeatureScale

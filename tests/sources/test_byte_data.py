@@ -13,11 +13,11 @@ import numpy as np
 import pytest
 from lab import TEXT
 
+from tfseq.core.errors import DataError
+from tfseq.core.seeds import permute
 from tfseq.data.cache import Cache
 from tfseq.data.dataset import Batching
 from tfseq.data.streams import Chunks, Streams
-from tfseq.errors import DataError
-from tfseq.seeds import permute
 from tfseq.sources import enwik8
 from tfseq.sources.base import make_source
 from tfseq.sources.enwik8 import DownloadError, download

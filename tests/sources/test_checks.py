@@ -8,9 +8,9 @@ import pytest
 from lab import TEXT
 from tables import read, table
 
+from tfseq.core.errors import DataError
 from tfseq.data.cache import Cache
 from tfseq.data.dataset import Batching
-from tfseq.errors import DataError
 from tfseq.sources.parallel import ParallelText
 
 TEXTS = [f"a text about thing {n}" for n in range(40)]
@@ -67,7 +67,7 @@ def test_a_refusal_names_the_place_and_its_override(lab, rows, check, message):
     ids=range(8),
 )
 def test_clean_data_raises_no_alarm(lab, rows):
-    with mock.patch("tfseq.sources.checks.log") as log:
+    with mock.patch("tfseq.formats.checks.log") as log:
         assert len(read(lab.write("data", table(rows)))) == len(rows) - 1
     assert not log.warning.called
 
@@ -101,7 +101,7 @@ def test_a_missing_line_shows_in_the_lengths(lab, seed):
         lab.write("a", "\n".join(sources))
         lab.write("b", "\n".join(targets))
         source = ParallelText(source="a", target="b")
-        with mock.patch("tfseq.sources.checks.log") as log:
+        with mock.patch("tfseq.formats.checks.log") as log:
             source.open(source.vocabularies(Cache(), {}), Batching("train", True, 4), Cache())
         return [call.args[1] for call in log.warning.call_args_list]
 

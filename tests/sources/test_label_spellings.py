@@ -3,7 +3,7 @@
 import pytest
 from tables import read, table
 
-from tfseq.errors import DataError
+from tfseq.core.errors import DataError
 
 
 def rows(labels):

@@ -9,10 +9,10 @@ import pytest
 from suites import slow_except
 from tables import read, table, workbook
 
+from tfseq.core.errors import DataError
 from tfseq.data.buckets import Buckets
 from tfseq.data.cache import Cache
 from tfseq.data.dataset import Batching
-from tfseq.errors import DataError
 from tfseq.formats.vectors import read_vectors
 from tfseq.vocab.closed import LabelVocabulary
 

@@ -11,9 +11,9 @@ import tensorflow as tf
 from lab import TEXT
 from tables import table, workbook
 
+from tfseq.core.errors import DataError
 from tfseq.data.cache import Cache
 from tfseq.data.dataset import Batching
-from tfseq.errors import DataError
 from tfseq.sources.parallel import ParallelText
 from tfseq.vocab.subwords import SubwordVocabulary
 from tfseq.vocab.tokenizer import Tokenizer

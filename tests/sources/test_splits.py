@@ -11,13 +11,13 @@ from lab import ROOT
 from small_models import write_model
 
 from tfseq import ExampleSource, Field, load_config
+from tfseq.core.errors import ConfigError, DataError
+from tfseq.core.registry import own_classes
+from tfseq.core.seeds import permute
 from tfseq.data.cache import Cache
 from tfseq.data.dataset import Batching
 from tfseq.data.fingerprints import fingerprint_texts
-from tfseq.errors import ConfigError, DataError
 from tfseq.pretrained.model import Pretrained
-from tfseq.registry import own_classes
-from tfseq.seeds import permute
 from tfseq.sources.base import EDITION, SOURCES, make_source, resolve_source
 
 

@@ -7,11 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from tfseq.core.errors import DataError
 from tfseq.data.buckets import Sequences
 from tfseq.data.cache import Cache
 from tfseq.data.dataset import Batching
 from tfseq.data.streams import Slots
-from tfseq.errors import DataError
 from tfseq.formats.files import STDIN
 from tfseq.formats.text import read_lines
 from tfseq.sources.words import WordCorpus

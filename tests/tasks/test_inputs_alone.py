@@ -7,7 +7,7 @@ import pytest
 from tiny import write_case
 
 import tfseq
-from tfseq.errors import ConfigError, DataError
+from tfseq.core.errors import ConfigError, DataError
 from tfseq.formats.objects import rows_of
 from tfseq.jobs.experiment import Experiment
 from tfseq.tasks.flags import LanguageModelFlags, TaggerFlags

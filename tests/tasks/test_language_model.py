@@ -13,7 +13,7 @@ import tensorflow as tf
 from lab import TEXT
 from suites import slow_except
 
-from tfseq.sampling import Controls, drawer
+from tfseq.network.sampling import Controls, drawer
 
 LINES = [line.strip() for line in TEXT[:3000].splitlines() if line.strip()]
 WORDS = """

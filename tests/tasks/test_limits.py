@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tfseq.compat import traced
+from tfseq.core.graphs import traced
 from tfseq.layers import CRF, SequenceConvPool
 from tfseq.tasks.limits import in_groups, limited_bytes, limited_tokens
 

@@ -10,7 +10,7 @@ import tfseq
 from tfseq.kernels import chain
 from tfseq.kernels.library import installed_library
 from tfseq.kernels.routines import Routines
-from tfseq.sampling import Controls, drawer
+from tfseq.network.sampling import Controls, drawer
 
 needs_kernel = pytest.mark.skipif(not installed_library(), reason="the kernel was not built")
 

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from tfseq.core.errors import ConfigError
+from tfseq.core.structs import Batch, Field
 from tfseq.data.moments import Moments
-from tfseq.errors import ConfigError
 from tfseq.losses.base import Loss
 from tfseq.network.graph import check_network
 from tfseq.network.model import Network
-from tfseq.structs import Batch, Field
 from tfseq.tasks.decisions import Decisions
 from tfseq.tasks.generic import Generic
 from tfseq.vocab.numbers import FeatureScale

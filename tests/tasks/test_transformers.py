@@ -9,7 +9,7 @@ from lab import TEXT
 from tiny import write_case
 
 import tfseq
-from tfseq.structs import Batch
+from tfseq.core.structs import Batch
 
 BLOCKS = """
 network["hidden"] = {

@@ -6,12 +6,12 @@ import pytest
 import tensorflow as tf
 
 from tfseq.config.loader import make_settings
-from tfseq.errors import ConfigError
+from tfseq.core.errors import ConfigError
+from tfseq.core.rows import copies_of
+from tfseq.core.structs import Field
 from tfseq.network.graph import check_network
 from tfseq.network.model import Network
-from tfseq.rows import copies_of
 from tfseq.runs.checkpoint import assign
-from tfseq.structs import Field
 from tfseq.training.distribute import make_strategy
 from tfseq.training.muon import hidden_matrices
 from tfseq.training.optimizers import OPTIMIZERS, optimizer_factory

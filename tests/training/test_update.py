@@ -6,9 +6,9 @@ import pytest
 import tensorflow as tf
 
 from tfseq.config.loader import make_settings
+from tfseq.core.structs import Field
 from tfseq.network.graph import check_network
 from tfseq.network.model import Network
-from tfseq.structs import Field
 from tfseq.training.distribute import make_strategy
 from tfseq.training.progress import Progress
 from tfseq.training.rate import RateController

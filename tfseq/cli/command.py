@@ -12,7 +12,7 @@ from absl import flags
 from tfseq import __version__
 from tfseq.config.loader import load_config, shipped_configs
 from tfseq.config.script import Override
-from tfseq.errors import (
+from tfseq.core.errors import (
     ConfigError,
     Interrupted,
     Mistakes,
@@ -23,8 +23,8 @@ from tfseq.errors import (
     show,
     unknown,
 )
-from tfseq.logs import console_log, set_verbosity
-from tfseq.process import prepare_command
+from tfseq.core.logs import console_log, set_verbosity
+from tfseq.core.process import prepare_command
 
 if TYPE_CHECKING:
     from tfseq.jobs.experiment import Experiment
@@ -66,7 +66,7 @@ class Command:
         except Interrupted as error:
             return self._fail(str(error), error.exit_status)
         except UserError as error:
-            return self._fail(f"error: {error}", 2)
+            return self._fail(f"error: {error.message('command')}", 2)
         except WorkerLost as error:
             os._exit(self._fail(f"error: {error}", 1))  # TensorFlow would wait for it at exit.
         except RunError as error:
@@ -160,7 +160,7 @@ class ExperimentCommand(Command):
         with Mistakes() as mistakes:
             settings = load_config(given.config, overrides, mistakes, inherited)
             set_verbosity(settings.log_verbosity)
-            if mistakes.found:
+            if mistakes.errors:
                 return Experiment(settings)  # It adds the other mistakes.
             if self._trained or settings.task == "eval":
                 return configured_experiment(settings)

@@ -8,7 +8,7 @@ from absl import flags
 
 from tfseq.cli.command import Command
 from tfseq.config.loader import shipped_configs
-from tfseq.errors import ConfigError, unknown
+from tfseq.core.errors import ConfigError, unknown
 
 
 def main(argv: Sequence[str] | None = None) -> int:

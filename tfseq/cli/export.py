@@ -6,8 +6,8 @@ from pathlib import Path
 from absl import flags
 
 from tfseq.cli.command import ExperimentCommand
-from tfseq.errors import ConfigError
-from tfseq.logs import log
+from tfseq.core.errors import ConfigError
+from tfseq.core.logs import log
 
 
 def main(argv: Sequence[str] | None = None) -> int:

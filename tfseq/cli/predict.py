@@ -9,9 +9,9 @@ from pathlib import Path
 from absl import flags
 
 from tfseq.cli.command import ExperimentCommand
-from tfseq.errors import ConfigError
+from tfseq.core.errors import ConfigError
+from tfseq.core.options import Positive, check_options, check_value, parameters
 from tfseq.formats.files import STDIN
-from tfseq.options import Positive, check_options, check_value, parameters
 from tfseq.tasks.flags import Flags
 
 

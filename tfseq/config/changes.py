@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from tfseq.errors import show
+from tfseq.core.errors import show
 
 
 class Change(NamedTuple):

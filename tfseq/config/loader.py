@@ -16,10 +16,10 @@ from tfseq.config.unused import (
     unread_errors,
     unread_names,
 )
-from tfseq.errors import ConfigError, Mistakes, show, unknown
-from tfseq.logs import log
-from tfseq.options import check_options
-from tfseq.registry import OwnClasses
+from tfseq.core.errors import ConfigError, Mistakes, show, unknown
+from tfseq.core.logs import log
+from tfseq.core.options import check_options
+from tfseq.core.registry import OwnClasses
 from tfseq.returnn.translate import LACKING, is_returnn_config, translate
 
 MAX_NESTING = 32
@@ -63,7 +63,7 @@ def load_config(
         errors.add(*idle_errors(idle, settings, [override.key for override in overrides]))
     if "num_epochs" in idle:  # Any config may be cut short, so this is no news.
         del idle["num_epochs"]
-    if settings.log_verbosity > 1 and not quiet and not errors.found:
+    if settings.log_verbosity > 1 and not quiet and not errors.errors:
         _log_without_effect(inert | idle | dict.fromkeys(unread, "nothing reads it"))
     config_file = os.path.abspath(config) if isinstance(config, str) else None
     return dataclasses.replace(settings, overrides=_pairs(overrides), config_file=config_file)
@@ -92,7 +92,7 @@ def make_settings(
     copied = {name: plain(value, name) for name, value in values.items()}
     checked = check_options(Settings, copied, "", mistakes=mistakes)
     if mistakes and not {"network", "train"} <= checked.keys():
-        raise next(iter(mistakes.found.values()))
+        raise next(iter(mistakes.errors))
     return Settings(**checked, own_classes=classes or {}, overrides=_pairs(overrides))
 
 

@@ -13,10 +13,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tfseq.errors import ConfigError, UserError, show, unknown
-from tfseq.options import check_value
-from tfseq.process import LOCK
-from tfseq.registry import CONFIG_MODULE, OwnClasses, own_classes
+from tfseq.core.errors import ConfigError, UserError, show, unknown
+from tfseq.core.options import check_value
+from tfseq.core.process import LOCK
+from tfseq.core.registry import CONFIG_MODULE, OwnClasses, own_classes
 from tfseq.returnn.imports import returnn_imports
 
 

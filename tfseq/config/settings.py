@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 
-from tfseq.errors import ConfigError, show
-from tfseq.options import Count, NonNegative, Positive, Range, Rate
-from tfseq.registry import OwnClasses
+from tfseq.core.errors import ConfigError, show
+from tfseq.core.options import Count, NonNegative, Positive, Range, Rate
+from tfseq.core.registry import OwnClasses
 from tfseq.returnn.settings import ReturnnSettings
 
 Options = dict[str, Any]

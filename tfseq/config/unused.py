@@ -5,7 +5,7 @@ from typing import Any
 
 from tfseq.config.script import Override, Script
 from tfseq.config.settings import NAMES, Settings
-from tfseq.errors import ConfigError, nearest
+from tfseq.core.errors import ConfigError, nearest
 from tfseq.returnn.newbob import unused_settings
 
 _MISSPELLING = 0.85  # How alike a name and a setting must be, from 0 to 1.

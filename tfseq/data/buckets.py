@@ -6,12 +6,12 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from tfseq.core.errors import ConfigError, show
+from tfseq.core.logs import log
+from tfseq.core.seeds import derive_seed, permute
+from tfseq.core.structs import Batch
 from tfseq.data.cache import Cache, Writer
 from tfseq.data.dataset import Batching, Dataset
-from tfseq.errors import ConfigError, show
-from tfseq.logs import log
-from tfseq.seeds import derive_seed, permute
-from tfseq.structs import Batch
 
 _SPREAD = 1.1  # A bucket's longest example is about this much longer than its shortest.
 

@@ -15,10 +15,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfseq.atomic import PARTIAL
-from tfseq.errors import ConfigError
-from tfseq.locks import take_lock
-from tfseq.logs import log
+from tfseq.core.atomic import PARTIAL
+from tfseq.core.errors import ConfigError
+from tfseq.core.locks import take_lock
+from tfseq.core.logs import log
 
 _END = b"\xff"  # Stands for a line end among the words; UTF-8 never has this byte.
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from tfseq.errors import ConfigError
-from tfseq.structs import Batch
+from tfseq.core.errors import ConfigError
+from tfseq.core.structs import Batch
 
 MAX_BATCH_STEPS = 1 << 26
 

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tfseq.core.errors import DataError
+from tfseq.core.seeds import derive_seed
 from tfseq.data.fingerprints import mix
-from tfseq.errors import DataError
-from tfseq.seeds import derive_seed
 
 USUAL_SHARE = 0.1
 WAY_OUT = "give other data in dev.path, or set train.held_out to 0 to train without dev"

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tfseq.core.errors import ConfigError, DataError, show
+from tfseq.core.logs import log
+from tfseq.core.seeds import derive_seed
+from tfseq.core.structs import Batch
 from tfseq.data.dataset import Batching, Dataset
-from tfseq.errors import ConfigError, DataError, show
-from tfseq.logs import log
-from tfseq.seeds import derive_seed
-from tfseq.structs import Batch
 
 _ORDERS = r"default|random|sorted(_reverse)?|(laplace|sort_bin_shuffle)(:\.?N)?|default_every_n:N"
 _SURVEYED = 256

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tfseq.core.seeds import derive_seed, permute
+from tfseq.core.structs import Batch
 from tfseq.data.buckets import Sequences
 from tfseq.data.dataset import Dataset
-from tfseq.seeds import derive_seed, permute
-from tfseq.structs import Batch
 
 _BLOCK = 1024  # A slot's index has one number per this many sentences.
 

@@ -8,7 +8,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tfseq.errors import DataError, show
+from tfseq.core.errors import DataError, show
 from tfseq.formats.detect.header import TEXT
 from tfseq.formats.records import Records
 from tfseq.formats.unicode import UNSPACED

@@ -15,7 +15,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from tfseq.errors import DataError, UserError, show
+from tfseq.core.errors import DataError, UserError, show
 from tfseq.formats.objects import rows_of
 
 LENGTH = "_length"

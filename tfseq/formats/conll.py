@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from tfseq.errors import DataError, show
+from tfseq.core.errors import DataError, show
 
 DOCUMENT_START = b"-DOCSTART-"
 COMMENT = re.compile(rb"# (new(doc|par)\b|.*\w ?=)")  # One that no token line looks like.

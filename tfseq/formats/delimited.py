@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from tfseq.errors import DataError
+from tfseq.core.errors import DataError
 from tfseq.formats.text import MAX_LINE_BYTES
 
 Row = tuple[int, list[str]]  # The number of its first line, and its cells.

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from tfseq.errors import DataError, show
-from tfseq.structs import Field
+from tfseq.core.errors import DataError, show
+from tfseq.core.structs import Field
 
 # Data key -> its steps, as an array [T, *shape] or a list of strings. Without a time axis T is 1.
 Example = dict[str, Any]

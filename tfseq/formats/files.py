@@ -16,7 +16,7 @@ from typing import IO, Any
 
 from tqdm import tqdm
 
-from tfseq.errors import DataError, nearest
+from tfseq.core.errors import DataError, nearest
 
 BLOCK = 1 << 20
 STDIN = Path("<stdin>")

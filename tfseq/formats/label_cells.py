@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Collection, Iterable
 
-from tfseq.errors import DataError, show
+from tfseq.core.errors import DataError, show
 
 FLAGS = dict.fromkeys(["", "0", "0.0", "false", "no"], False)
 FLAGS |= dict.fromkeys(["1", "1.0", "true", "yes"], True)

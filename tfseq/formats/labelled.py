@@ -6,14 +6,14 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from tfseq.errors import DataError, show
+from tfseq.core.errors import DataError, show
+from tfseq.core.logs import log
 from tfseq.formats.detect.columns import Choice, choose_columns
 from tfseq.formats.detect.table import open_table
 from tfseq.formats.files import find_files
 from tfseq.formats.label_cells import FLAGS, list_cell
 from tfseq.formats.table import Role, Table
 from tfseq.formats.text import TextFile, read_whole
-from tfseq.logs import log
 
 Format = Literal["tsv", "csv", "jsonl", "fasttext", "folders"]
 Examples = Iterator[tuple[object, str, str]]  # The line number or file, the label, the text.

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tfseq.errors import DataError, show
+from tfseq.core.errors import DataError, show
 
 
 def rows_of(given: Any, keys: Sequence[str], place: str) -> Iterator[Any]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from tfseq.errors import DataError
+from tfseq.core.errors import DataError
 from tfseq.formats.detect.columns import pair_columns
 from tfseq.formats.detect.header import LANGUAGE, SOURCE, TARGET
 from tfseq.formats.detect.table import open_table

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from tfseq.errors import DataError, show
+from tfseq.core.errors import DataError, show
+from tfseq.core.logs import log
 from tfseq.formats.text import MAX_LINE_BYTES, TextFile
-from tfseq.logs import log
 
 Records = Iterator[tuple[int, Any]]  # The line on which each starts, and an object or a list.
 

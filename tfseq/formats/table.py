@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
-from tfseq.errors import DataError, show
+from tfseq.core.errors import DataError, show
 from tfseq.formats import records
 from tfseq.formats.delimited import Row
 from tfseq.formats.text import TextFile

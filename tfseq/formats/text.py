@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
-from tfseq.errors import DataError, show
+from tfseq.core.errors import DataError, show
 from tfseq.formats.files import STDIN, is_workbook, other_format, read_blocks
 
 MAX_LINE_BYTES = 1 << 24

@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from tfseq.errors import DataError, show
+from tfseq.core.errors import DataError, show
+from tfseq.core.logs import log
 from tfseq.formats.detect.columns import input_columns, input_pair, named_as_table
 from tfseq.formats.detect.header import TOKEN
 from tfseq.formats.detect.table import open_table
@@ -15,7 +16,6 @@ from tfseq.formats.labelled import FASTTEXT_LABEL, is_fasttext, joined_pair
 from tfseq.formats.records import json_kind
 from tfseq.formats.table import Role, Table
 from tfseq.formats.text import TextFile, read_whole
-from tfseq.logs import log
 
 Texts = Iterator[tuple[str, str]]  # Each with its place.
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from tfseq.errors import DataError, show
+from tfseq.core.errors import DataError, show
 from tfseq.formats import records
 from tfseq.formats.annotated import Notes, span_keys, tagged_lines
 from tfseq.formats.conll import ColumnOptions, Layout

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tfseq.errors import DataError, show
+from tfseq.core.errors import DataError, show
+from tfseq.core.logs import log
 from tfseq.formats.text import read_lines
-from tfseq.logs import log
 
 
 def read_vectors(path: Path, symbols: Sequence[bytes], table: np.ndarray) -> None:

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from tfseq.errors import DataError, show
+from tfseq.core.errors import DataError, show
 from tfseq.formats.delimited import read_rows
 from tfseq.formats.text import read_lines
 

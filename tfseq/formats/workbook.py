@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tfseq.errors import DataError, show
+from tfseq.core.errors import DataError, show
+from tfseq.core.logs import log
 from tfseq.formats.delimited import Row
 from tfseq.formats.files import check_expansion
 from tfseq.formats.records import cell_of
-from tfseq.logs import log
 
 _ROWS_TO_JUDGE = 100  # The first rows of a sheet show whether it holds a table.
 

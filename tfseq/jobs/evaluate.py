@@ -7,19 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from tfseq.config.script import Override
+from tfseq.core.errors import ConfigError, UserError
+from tfseq.core.logs import log
+from tfseq.core.structs import Metrics
 from tfseq.data.dataset import Dataset
-from tfseq.errors import ConfigError, UserError
 from tfseq.jobs.experiment import Experiment
 from tfseq.jobs.overlap import log_overlap, unrecorded_examples
 from tfseq.jobs.report_file import check_report_path, write_report
 from tfseq.jobs.stored import trained_overrides
-from tfseq.logs import log
 from tfseq.network.lengths import check_lengths
 from tfseq.runs.summaries import metrics_line
 from tfseq.runs.trained import Trained, find_trained
 from tfseq.runs.trained_on import TrainedOn
 from tfseq.sources.base import Source
-from tfseq.structs import Metrics
 from tfseq.tasks.base import Task
 from tfseq.training.dynamic import USUAL_RATE, DynamicEvaluation, DynamicOptions
 from tfseq.training.steps import Steps

@@ -13,26 +13,34 @@ import tensorflow as tf
 
 from tfseq.config.changes import changes
 from tfseq.config.settings import Settings
+from tfseq.core.errors import (
+    ConfigError,
+    DataError,
+    Mistakes,
+    UnknownClass,
+    check_each,
+    show,
+    unknown,
+)
+from tfseq.core.logs import log
+from tfseq.core.options import Size, check_value
+from tfseq.core.registry import own_classes, own_names
+from tfseq.core.seeds import derive_seed
+from tfseq.core.structs import Field
 from tfseq.data.cache import Cache
 from tfseq.data.dataset import Batching, Dataset, NoData
-from tfseq.errors import ConfigError, DataError, Mistakes, UnknownClass, check_each, show, unknown
 from tfseq.formats.files import absolute, find_files
 from tfseq.jobs.preview import understood
 from tfseq.kernels.fused import resolve_kernel
-from tfseq.logs import log
 from tfseq.network.graph import check_network, main_loss
 from tfseq.network.model import Network
 from tfseq.network.node import DEFAULT_TARGET
 from tfseq.network.probe import Probes, check_probes, own_classes_of, probe
-from tfseq.options import Size, check_value
 from tfseq.pretrained.model import Pretrained
-from tfseq.registry import own_classes, own_names
 from tfseq.runs.checkpoint import assign
 from tfseq.runs.directory import RunDirectory
 from tfseq.runs.trained import Trained, find_trained
-from tfseq.seeds import derive_seed
 from tfseq.sources.base import EDITION, SOURCES, Source, StoredSource, make_source, resolve_source
-from tfseq.structs import Field
 from tfseq.tasks.base import TASKS, Task
 from tfseq.tasks.decisions import Decisions
 from tfseq.training.averaging import averaging_rule
@@ -242,9 +250,11 @@ class Experiment:
             yield
         except DataError as error:
             owner, source = self.owner(key), self.sources[key]
-            names = [x for x in re.findall(r"`(\w+)`", error.problem) if hasattr(source, x)]
-            if error.problem.startswith("no such file"):
-                names = [x for x in source.path_options if source.options.get(x) == error.place]
+            names = [x for x in re.findall(r"`(\w+)`", str(error.problem)) if hasattr(source, x)]
+            if str(error.problem).startswith("no such file"):
+                names = [
+                    x for x in source.path_options if source.options.get(x) == str(error.place)
+                ]
             parent = "eval_datasets." * (owner in (self.settings.eval_datasets or ()))
             error.problem += f" (the setting is {parent}{owner}.{names[0]})" if names else ""
             raise
@@ -416,5 +426,5 @@ _SIZE_KEYS = {"dim", "sparse", "dtype", "shape", "available_for_inference"}
 
 
 def needs_config(error: UnknownClass) -> UnknownClass:
-    fix = "if the run's config file defines it, add --config FILE"
-    return UnknownClass(error.place, f"{error.problem.split(';')[0]}; {fix}")
+    error.blame_missing_config()
+    return error

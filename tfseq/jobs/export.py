@@ -15,12 +15,12 @@ import tensorflow as tf
 from google.protobuf.wrappers_pb2 import BytesValue
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
-from tfseq.atomic import PARTIAL
-from tfseq.compat import GRADIENT_ATTRIBUTE, XLA_ATTRIBUTE
-from tfseq.errors import ConfigError, RunError
-from tfseq.locks import take_lock
+from tfseq.core.atomic import PARTIAL
+from tfseq.core.errors import ConfigError, RunError
+from tfseq.core.internals import GRADIENT_ATTRIBUTE, XLA_ATTRIBUTE
+from tfseq.core.locks import take_lock
+from tfseq.core.structs import Tensor
 from tfseq.runs.directory import tensorflow_writes
-from tfseq.structs import Tensor
 from tfseq.tasks.predictor import Predictor, Requests
 from tfseq.tasks.served import served
 

@@ -1,9 +1,9 @@
 """Chooses the vocabularies of a run that begins with `load`."""
 
 from tfseq.config.changes import changes
-from tfseq.errors import ConfigError, show
+from tfseq.core.errors import ConfigError, show
+from tfseq.core.logs import log
 from tfseq.jobs.experiment import Experiment
-from tfseq.logs import log
 from tfseq.runs.trained import Trained
 from tfseq.vocab.base import Vocabularies, Vocabulary
 

@@ -10,12 +10,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from tfseq.atomic import PARTIAL
 from tfseq.config.loader import make_settings
 from tfseq.config.settings import Options, Settings
+from tfseq.core.atomic import PARTIAL
+from tfseq.core.errors import ConfigError, DataError, UserError, show, unknown
+from tfseq.core.registry import own_classes
 from tfseq.data.cache import Cache
-from tfseq.errors import ConfigError, DataError, UserError, show, unknown
-from tfseq.registry import own_classes
 from tfseq.sources.base import SOURCES, Source, make_source, resolve_source
 
 
@@ -34,8 +34,8 @@ class Objects:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         for path, name in self._names.items():
-            if isinstance(error, UserError) and error.place.startswith(str(path)):
-                line = error.place.removeprefix(str(path))[1:]
+            if isinstance(error, UserError) and str(error.place).startswith(str(path)):
+                line = str(error.place).removeprefix(str(path))[1:]
                 error.place = f"{name}[{int(line) - 1}]" if line else name
             for other in path.parent.iterdir() if error is None else ():
                 if other != path and other.suffix != PARTIAL:

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 import numpy as np
 
 from tfseq.config.script import Override
+from tfseq.core.errors import ConfigError, UserError
+from tfseq.core.logs import log
 from tfseq.data.dataset import Dataset
 from tfseq.data.holdout import WAY_OUT, is_among
-from tfseq.errors import ConfigError, UserError
 from tfseq.jobs.experiment import Experiment
 from tfseq.jobs.stored import stored_experiment
-from tfseq.logs import log
 from tfseq.runs.trained import Trained, find_trained
 from tfseq.runs.trained_on import TrainedOn, no_examples
 from tfseq.tasks.base import TASKS

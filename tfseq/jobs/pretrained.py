@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tfseq.errors import ConfigError
-from tfseq.logs import log
+from tfseq.core.errors import ConfigError
+from tfseq.core.logs import log
 from tfseq.network.graph import main_loss
 from tfseq.pretrained.model import Pretrained
 from tfseq.runs.checkpoint import assign

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tfseq.core.errors import printable
 from tfseq.data.dataset import Dataset
-from tfseq.errors import printable
 from tfseq.vocab.base import Vocabularies
 
 _EXAMPLES, _LABELS, _FORMATS, _WIDTH = 3, 8, 5, 100

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from tfseq.errors import ConfigError
+from tfseq.core.errors import ConfigError
 from tfseq.runs.privacy import withheld_rights, withhold
 
 _LAST_LINE = b"\n(Written by tfseq-eval --report.)\n"

@@ -7,7 +7,7 @@ from typing import Any
 
 from tfseq.config.changes import Change, changes
 from tfseq.config.settings import DATA_SETTINGS, JOB_SETTINGS, Settings
-from tfseq.errors import ConfigError
+from tfseq.core.errors import ConfigError
 from tfseq.jobs.experiment import Experiment
 from tfseq.returnn.newbob import check_no_history
 from tfseq.runs.directory import RunDirectory

@@ -12,11 +12,11 @@ from tfseq.config.changes import changes
 from tfseq.config.loader import load_config, make_settings
 from tfseq.config.script import Override
 from tfseq.config.settings import DATA_SETTINGS, INFERENCE_SETTINGS, JOB_SETTINGS, NAMES, Settings
-from tfseq.errors import ConfigError, UnknownClass, show
+from tfseq.core.errors import ConfigError, UnknownClass, show
+from tfseq.core.logs import log
+from tfseq.core.registry import own_classes
 from tfseq.formats.files import absolute
 from tfseq.jobs.experiment import TRAINING_ONLY_OPTIONS, Experiment, needs_config
-from tfseq.logs import log
-from tfseq.registry import own_classes
 from tfseq.runs.directory import RunDirectory
 from tfseq.sources.base import SOURCES
 

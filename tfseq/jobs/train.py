@@ -12,18 +12,18 @@ from tfseq import __version__
 from tfseq.config.loader import make_settings
 from tfseq.config.settings import Settings
 from tfseq.config.unused import idle_errors
-from tfseq.errors import ConfigError, Mistakes
+from tfseq.core.errors import ConfigError, Mistakes
+from tfseq.core.logs import log, log_file
+from tfseq.core.registry import own_classes
 from tfseq.formats.vectors import read_vectors
 from tfseq.jobs.experiment import Experiment
 from tfseq.jobs.pretrained import start_from
 from tfseq.jobs.rerun import RunDefinition, check_beginning
 from tfseq.jobs.training_data import TrainingData, open_data, quoted_files
 from tfseq.kernels.native import thread_limit
-from tfseq.logs import log, log_file
 from tfseq.network.lengths import check_lengths
 from tfseq.network.model import layer_table
 from tfseq.network.probe import check_probes
-from tfseq.registry import own_classes
 from tfseq.returnn.checkpoints import latest_prefix
 from tfseq.runs.checkpoint import read_latest
 from tfseq.runs.trained import Trained, find_trained

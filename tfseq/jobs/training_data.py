@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from tfseq.core.logs import log
 from tfseq.data.dataset import Dataset
 from tfseq.jobs.experiment import Experiment
 from tfseq.jobs.loaded_vocabularies import vocabularies_after
 from tfseq.jobs.overlap import check_held_out, examples_of, loaded_examples, log_overlap
-from tfseq.logs import log
 from tfseq.runs.checkpoint import Checkpoint
 from tfseq.runs.trained import Trained
 from tfseq.runs.trained_on import TrainedOn, no_examples

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfseq.compat import under_xla
+from tfseq.core.internals import under_xla
+from tfseq.core.structs import Tensor
 from tfseq.kernels.native import Native
 from tfseq.kernels.routines import Routines
-from tfseq.structs import Tensor
 
 BLOCK = 128  # The queries whose weights exist at one time.
 

@@ -2,8 +2,8 @@
 
 import tensorflow as tf
 
+from tfseq.core.structs import Pair, Tensor
 from tfseq.kernels.recurrence import Chunk
-from tfseq.structs import Pair, Tensor
 
 MAX_WEIGHTS = 1 << 18  # The op reads the input's weights at every step, so all must stay cached.
 _MAX_STEPS = 1024  # Of all rows. With more, the loop's products outweigh its small ops.

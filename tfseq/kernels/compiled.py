@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfseq.core.structs import Tensor
 from tfseq.kernels.portable import Portable
 from tfseq.kernels.recurrence import Backward, Chunk, Form, Forward, Recurrence
-from tfseq.structs import Tensor
 
 _STEPS = 1 << np.arange(6, 31, dtype=np.int32)
 _ROWS = 1 << np.array([0, *range(4, 31)], np.int32)

@@ -4,14 +4,14 @@ from typing import Any, cast
 
 import tensorflow as tf
 
-from tfseq.errors import ConfigError
+from tfseq.core.errors import ConfigError
+from tfseq.core.structs import Tensor
 from tfseq.kernels.compiled import Compiled
 from tfseq.kernels.library import installed_library
 from tfseq.kernels.native import Native, shaped
 from tfseq.kernels.portable import Portable
 from tfseq.kernels.recurrence import Backend, Chunk, Recurrence
 from tfseq.kernels.routines import Routines
-from tfseq.structs import Tensor
 
 _WORTH_A_CALL = 1 << 14  # Weights; TensorFlow multiplies by fewer before a call has begun.
 # Below this many weights, one call forms all gradients. Apart, those that nothing needs are pruned.

@@ -12,11 +12,11 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfseq.core.structs import Tensor
 from tfseq.kernels.call import Call
 from tfseq.kernels.library import Library
 from tfseq.kernels.recurrence import Backward, Chunk, Forward, Recurrence
 from tfseq.kernels.routines import Routines
-from tfseq.structs import Tensor
 
 
 def thread_limit() -> int:

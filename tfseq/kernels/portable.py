@@ -5,8 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfseq.core.structs import Pair, Tensor
 from tfseq.kernels.recurrence import Backward, Chunk, Forward, Recurrence
-from tfseq.structs import Pair, Tensor
 
 # Going forward, product(k, x) is stage k's product of x, after dropout and with its bias.
 # Going back, product(k, error) is the gradient of that x.

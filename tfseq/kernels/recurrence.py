@@ -8,7 +8,7 @@ leave each stage's operands and errors, from which one large product gives its w
 import dataclasses
 from typing import Any, NamedTuple, Protocol
 
-from tfseq.structs import Tensor
+from tfseq.core.structs import Tensor
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,13 +4,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfseq.errors import ConfigError
+from tfseq.core.errors import ConfigError
+from tfseq.core.structs import Field, Pair, Tensor
 from tfseq.kernels.fused import native_if
 from tfseq.kernels.native import shaped
 from tfseq.kernels.routines import Routines
 from tfseq.layers.base import Layer, Link, Offered, Shape, register_layer
 from tfseq.layers.initializers import Init, initializer
-from tfseq.structs import Field, Pair, Tensor
 
 
 class Attention(Layer):

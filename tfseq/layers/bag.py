@@ -4,12 +4,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfseq.compat import own_copy
+from tfseq.core.internals import own_copy
+from tfseq.core.options import Size
+from tfseq.core.structs import Tensor
 from tfseq.layers.base import Layer, Link, Shape, register_layer
 from tfseq.layers.initializers import Init, initializer
 from tfseq.layers.pointwise import ActivationName, activation_function
-from tfseq.options import Size
-from tfseq.structs import Tensor
 
 
 @register_layer("bag")

@@ -7,10 +7,10 @@ from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 import keras
 import tensorflow as tf
 
-from tfseq.errors import ConfigError, unknown
+from tfseq.core.errors import ConfigError, unknown
+from tfseq.core.registry import Registry
+from tfseq.core.structs import Field, Nest, Tensor
 from tfseq.kernels.chain import Step
-from tfseq.registry import Registry
-from tfseq.structs import Field, Nest, Tensor
 
 C = TypeVar("C", bound=type)
 Shape = tuple[int | None, ...]

@@ -7,14 +7,14 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tfseq.core.options import NonNegative, Rate, Size
+from tfseq.core.registry import Registry
+from tfseq.core.structs import Tensor
 from tfseq.kernels.fused import affine
 from tfseq.kernels.recurrence import Backend, Recurrence
 from tfseq.layers.base import Shape
 from tfseq.layers.initializers import Init, initializer
 from tfseq.layers.noise import Noise
-from tfseq.options import NonNegative, Rate, Size
-from tfseq.registry import Registry
-from tfseq.structs import Tensor
 
 CELLS: Registry["Cell"] = Registry("cell", "tfseq.layers")
 

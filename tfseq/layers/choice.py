@@ -4,10 +4,10 @@ from typing import Annotated, Any, Literal
 
 import tensorflow as tf
 
+from tfseq.core.options import Count, NonNegative, Range
+from tfseq.core.structs import Tensor
 from tfseq.layers.base import Layer, Shape, register_layer
 from tfseq.layers.pointwise import Copy
-from tfseq.options import Count, NonNegative, Range
-from tfseq.structs import Tensor
 
 BeamSize = Annotated[int, Range(1, 1025)]
 

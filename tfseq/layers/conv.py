@@ -4,8 +4,10 @@ from typing import Annotated, Any, Literal
 
 import tensorflow as tf
 
-from tfseq.compat import under_xla
-from tfseq.errors import ConfigError
+from tfseq.core.errors import ConfigError
+from tfseq.core.internals import under_xla
+from tfseq.core.options import Range, Size
+from tfseq.core.structs import Tensor
 from tfseq.kernels.fused import affine, native_if
 from tfseq.kernels.native import shaped
 from tfseq.kernels.routines import Routines
@@ -13,8 +15,6 @@ from tfseq.layers.base import Layer, Shape, check_sequence, register_layer
 from tfseq.layers.initializers import Init, initializer
 from tfseq.layers.pointwise import ActivationName, activation_function
 from tfseq.layers.reduce import Mode, Pooling, pool
-from tfseq.options import Range, Size
-from tfseq.structs import Tensor
 
 Width = Annotated[int, Range(1, 1025)]
 _BLOCK = 4096

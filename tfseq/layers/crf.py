@@ -4,12 +4,12 @@ from typing import Annotated, Any
 
 import tensorflow as tf
 
-from tfseq.compat import keras_mask
+from tfseq.core.internals import keras_mask
+from tfseq.core.options import Range
+from tfseq.core.structs import Tensor
 from tfseq.kernels.fused import affine, native_if
 from tfseq.layers.base import Layer, Shape, check_sequence, register_layer
 from tfseq.layers.initializers import Init, initializer
-from tfseq.options import Range
-from tfseq.structs import Tensor
 
 _NEVER = -1e30
 _MANY = 256  # With more labels, rows take turns, since each holds labels squared.

@@ -9,10 +9,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfseq.errors import ConfigError, show, unknown
+from tfseq.core.errors import ConfigError, show, unknown
+from tfseq.core.structs import Tensor
 from tfseq.layers.base import Shape, register_layer
 from tfseq.layers.pointwise import FUNCTIONS, ActivationName, Combine
-from tfseq.structs import Tensor
 
 Formula = Callable[[list[Tensor]], Tensor]
 

@@ -7,13 +7,13 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfseq.core.options import NonNegative, Range, Size
+from tfseq.core.structs import Pair, Tensor
 from tfseq.kernels.portable import unfused
 from tfseq.kernels.recurrence import Form, Recurrence
 from tfseq.layers.base import Shape
 from tfseq.layers.cell import ProjectingCell, StepContext, register_cell
 from tfseq.layers.initializers import initializer
-from tfseq.options import NonNegative, Range, Size
-from tfseq.structs import Pair, Tensor
 
 OnGate = Callable[[Tensor, str], Tensor]
 

@@ -8,9 +8,9 @@ from typing import Annotated, Any
 
 import keras
 
-from tfseq.compat import traced
-from tfseq.errors import show, unknown
-from tfseq.process import seeded
+from tfseq.core.errors import show, unknown
+from tfseq.core.graphs import traced
+from tfseq.core.process import seeded
 
 _NAMES = (
     "constant glorot_normal glorot_uniform he_normal he_uniform identity lecun_normal ones "

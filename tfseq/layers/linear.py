@@ -5,16 +5,16 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfseq.compat import own_copy
-from tfseq.errors import ConfigError
+from tfseq.core.errors import ConfigError
+from tfseq.core.internals import own_copy
+from tfseq.core.options import Rate, Size
+from tfseq.core.structs import Pair, Tensor
 from tfseq.kernels.chain import Step
 from tfseq.kernels.fused import affine, native_if
 from tfseq.layers.base import Layer, Shape, register_layer
 from tfseq.layers.initializers import Init, in_place, initializer
 from tfseq.layers.noise import Noise
 from tfseq.layers.pointwise import ActivationName, activation_function
-from tfseq.options import Rate, Size
-from tfseq.structs import Pair, Tensor
 
 
 @register_layer("linear")

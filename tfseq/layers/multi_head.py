@@ -6,16 +6,16 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfseq.compat import autocast
-from tfseq.errors import ConfigError
+from tfseq.core.errors import ConfigError
+from tfseq.core.internals import autocast
+from tfseq.core.options import Rate, Size
+from tfseq.core.structs import Field, Nest, Pair, Tensor
 from tfseq.kernels.attention import Drop, View, attention, attention_weights, by_head, span_of
 from tfseq.kernels.fused import affine, native_if
 from tfseq.layers.base import Layer, Limit, Link, Offered, Shape, check_sequence, register_layer
 from tfseq.layers.initializers import Init, initializer
 from tfseq.layers.noise import Noise
 from tfseq.layers.positions import counted, split_rotated
-from tfseq.options import Rate, Size
-from tfseq.structs import Field, Nest, Pair, Tensor
 
 Show = Callable[[Tensor], None]
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
+from tfseq.core.seeds import derive_seed
+from tfseq.core.structs import Tensor
 from tfseq.kernels.native import Native
 from tfseq.kernels.routines import Routines
-from tfseq.seeds import derive_seed
-from tfseq.structs import Tensor
 
 
 @dataclasses.dataclass(frozen=True)

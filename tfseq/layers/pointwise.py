@@ -6,13 +6,13 @@ from typing import Annotated, Any, Literal
 
 import tensorflow as tf
 
-from tfseq.errors import ConfigError, unknown
+from tfseq.core.errors import ConfigError, unknown
+from tfseq.core.options import NonNegative
+from tfseq.core.structs import Tensor
 from tfseq.kernels.fused import native_if
 from tfseq.kernels.native import shaped
 from tfseq.kernels.routines import Routines
 from tfseq.layers.base import Layer, Shape, register_layer
-from tfseq.options import NonNegative
-from tfseq.structs import Tensor
 
 _OPERATIONS = dict(add=tf.add, average=tf.add, sub=tf.subtract, mul=tf.multiply)
 _OPERATIONS |= dict(truediv=tf.truediv, maximum=tf.maximum, minimum=tf.minimum)

@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfseq.compat import under_xla
-from tfseq.errors import ConfigError
-from tfseq.guards import limited
+from tfseq.core.errors import ConfigError
+from tfseq.core.graphs import limited
+from tfseq.core.internals import under_xla
+from tfseq.core.options import Size
+from tfseq.core.structs import Pair, Tensor
 from tfseq.kernels.native import Native, shaped
 from tfseq.kernels.routines import Routines
 from tfseq.layers.base import Layer, Limit, Shape, check_sequence, register_layer
 from tfseq.layers.initializers import Init, initializer
-from tfseq.options import Size
-from tfseq.structs import Pair, Tensor
 
 
 def counted(inputs: Tensor, positions: Tensor | None) -> Tensor:

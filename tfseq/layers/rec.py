@@ -5,8 +5,10 @@ from typing import Any, Literal
 import keras
 import tensorflow as tf
 
-from tfseq.compat import autocast, under_xla
-from tfseq.errors import ConfigError
+from tfseq.core.errors import ConfigError
+from tfseq.core.internals import autocast, under_xla
+from tfseq.core.options import Size, check_options, check_value
+from tfseq.core.structs import Pair, Tensor
 from tfseq.kernels import block_lstm
 from tfseq.kernels.chain import Step
 from tfseq.kernels.fused import choose_backend, run_fused
@@ -16,8 +18,6 @@ from tfseq.layers.cell import CELLS, Cell, StepContext
 from tfseq.layers.gated import LSTMCell
 from tfseq.layers.initializers import Init
 from tfseq.layers.noise import Noise
-from tfseq.options import Size, check_options, check_value
-from tfseq.structs import Pair, Tensor
 
 _STOCK = ("plain", "export")
 _CARRIED = ("keep_over_epoch", "keep_over_epoch_no_init")

@@ -4,9 +4,9 @@ from typing import Any, Literal
 
 import tensorflow as tf
 
+from tfseq.core.structs import Field, Tensor
 from tfseq.layers.base import Layer, Link, Shape, check_sequence, register_layer
 from tfseq.layers.pointwise import Copy
-from tfseq.structs import Field, Tensor
 
 Mode = Literal["max", "min", "mean", "sum", "first"]
 

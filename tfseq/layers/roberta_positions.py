@@ -4,11 +4,11 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfseq.core.options import Count
+from tfseq.core.structs import Tensor
 from tfseq.layers.base import Link, Shape, register_layer
 from tfseq.layers.initializers import initializer
 from tfseq.layers.positions import LearnedPositions
-from tfseq.options import Count
-from tfseq.structs import Tensor
 
 
 @register_layer("roberta_positions")

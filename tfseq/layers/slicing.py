@@ -2,10 +2,10 @@
 
 from typing import Any, Literal
 
-from tfseq.errors import ConfigError
+from tfseq.core.errors import ConfigError
+from tfseq.core.options import Count, Size
+from tfseq.core.structs import Tensor
 from tfseq.layers.base import Layer, Shape, register_layer
-from tfseq.options import Count, Size
-from tfseq.structs import Tensor
 
 
 @register_layer("slice")

@@ -4,14 +4,14 @@ from typing import Any, Literal
 
 import tensorflow as tf
 
-from tfseq.errors import ConfigError
+from tfseq.core.errors import ConfigError
+from tfseq.core.options import NonNegative, Rate, Size
+from tfseq.core.structs import Tensor
 from tfseq.kernels.recurrence import Backend
 from tfseq.layers.base import Shape, register_layer
 from tfseq.layers.cell import Cell, StepContext
 from tfseq.layers.gated import GRUCell
 from tfseq.layers.rec import Rec
-from tfseq.options import NonNegative, Rate, Size
-from tfseq.structs import Tensor
 
 
 @register_layer("rnn_cell")

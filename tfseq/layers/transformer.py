@@ -5,7 +5,9 @@ from typing import Annotated, Any, Literal
 import keras
 import tensorflow as tf
 
-from tfseq.errors import ConfigError
+from tfseq.core.errors import ConfigError
+from tfseq.core.options import NonNegative, Range, Rate, Size
+from tfseq.core.structs import Field, Nest, Tensor
 from tfseq.layers.base import Layer, Link, Offered, Shape, check_sequence, register_layer
 from tfseq.layers.initializers import Init
 from tfseq.layers.linear import Linear
@@ -21,8 +23,6 @@ from tfseq.layers.multi_head import (
 )
 from tfseq.layers.noise import Noise
 from tfseq.layers.pointwise import ActivationName, LayerNorm
-from tfseq.options import NonNegative, Range, Rate, Size
-from tfseq.structs import Field, Nest, Tensor
 
 
 class _Residual(keras.layers.Layer):

@@ -4,11 +4,11 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfseq.core.options import Size
+from tfseq.core.structs import Tensor
 from tfseq.layers.base import Layer, Shape, register_layer
 from tfseq.layers.linear import Linear
 from tfseq.layers.rec import Rec
-from tfseq.options import Size
-from tfseq.structs import Tensor
 
 _ROW = 40  # Bytes; a row takes the words that start within this many, and so ends before 64.
 

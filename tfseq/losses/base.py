@@ -6,9 +6,9 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfseq.errors import ConfigError
-from tfseq.registry import Registry
-from tfseq.structs import Field, Metrics, Sums, Tensor
+from tfseq.core.errors import ConfigError
+from tfseq.core.registry import Registry
+from tfseq.core.structs import Field, Metrics, Sums, Tensor
 
 Scored = tuple[Tensor, Sums]
 

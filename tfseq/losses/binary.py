@@ -4,10 +4,10 @@ from typing import Any, Literal
 
 import tensorflow as tf
 
-from tfseq.errors import ConfigError
+from tfseq.core.errors import ConfigError
+from tfseq.core.options import NonNegative
+from tfseq.core.structs import Field, Tensor
 from tfseq.losses.base import Head, Loss, register_loss
-from tfseq.options import NonNegative
-from tfseq.structs import Field, Tensor
 
 
 def _wanted(head: Head, target: Tensor) -> Tensor:

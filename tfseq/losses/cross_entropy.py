@@ -4,11 +4,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfseq.errors import ConfigError, show
+from tfseq.core.errors import ConfigError, show
+from tfseq.core.options import Rate
+from tfseq.core.structs import Field, Tensor
 from tfseq.kernels.fused import surprise
 from tfseq.losses.base import Head, Loss, Scored, register_loss, totals
-from tfseq.options import Rate
-from tfseq.structs import Field, Tensor
 
 
 @register_loss("ce")

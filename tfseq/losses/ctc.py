@@ -6,10 +6,10 @@ from typing import Annotated, Any
 import numpy as np
 import tensorflow as tf
 
-from tfseq.errors import ConfigError, show
+from tfseq.core.errors import ConfigError, show
+from tfseq.core.options import Range, check_options
+from tfseq.core.structs import Field, Pair, Tensor
 from tfseq.losses.base import Head, Loss, Scored, register_loss, totals
-from tfseq.options import Range, check_options
-from tfseq.structs import Field, Pair, Tensor
 
 
 @dataclasses.dataclass(frozen=True)

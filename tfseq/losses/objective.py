@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tfseq.core.structs import Batch, Metrics, Sums
 from tfseq.losses.base import Head, Loss
-from tfseq.structs import Batch, Metrics, Sums
 
 
 class Term(NamedTuple):

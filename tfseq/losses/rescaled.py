@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from tfseq.core.structs import Field, Metrics, Sums, Tensor
 from tfseq.losses.base import Head, Loss, Scored
-from tfseq.structs import Field, Metrics, Sums, Tensor
 
 _ROUNDING = 4 * float(np.finfo(np.float32).eps)  # The most that scaling there and back can add.
 

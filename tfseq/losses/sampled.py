@@ -5,12 +5,12 @@ from typing import Any, Literal
 import numpy as np
 import tensorflow as tf
 
-from tfseq.errors import ConfigError
+from tfseq.core.errors import ConfigError
+from tfseq.core.options import Size
+from tfseq.core.structs import Tensor
 from tfseq.kernels.fused import affine, surprise
 from tfseq.losses.base import Head, Scored, register_loss, totals
 from tfseq.losses.cross_entropy import CrossEntropy
-from tfseq.options import Size
-from tfseq.structs import Tensor
 
 
 @register_loss("sampling_loss")

@@ -2,8 +2,8 @@
 
 import tensorflow as tf
 
+from tfseq.core.structs import Tensor
 from tfseq.losses.base import Head, Loss, register_loss
-from tfseq.structs import Tensor
 
 
 @register_loss("mse")

@@ -10,17 +10,17 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfseq.errors import ConfigError, errors_at, memory_errors
+from tfseq.core.errors import ConfigError, errors_at, memory_errors
+from tfseq.core.logs import log
+from tfseq.core.process import seeded
+from tfseq.core.rows import row_blocks
+from tfseq.core.seeds import derive_seed
+from tfseq.core.structs import Field
 from tfseq.kernels.fused import native_if
 from tfseq.layers.base import Layer
-from tfseq.logs import log
 from tfseq.network.graph import layer_arguments, training_plan
 from tfseq.network.node import Node
 from tfseq.network.state import Memory
-from tfseq.process import seeded
-from tfseq.rows import row_blocks
-from tfseq.seeds import derive_seed
-from tfseq.structs import Field
 
 MAX_ONE_HOT = 1024
 MAX_PARAMETERS = 1 << 34

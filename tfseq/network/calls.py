@@ -9,8 +9,9 @@ from typing import Any, Literal
 
 import tensorflow as tf
 
-from tfseq.errors import TOO_LONG, RunError
-from tfseq.guards import limited
+from tfseq.core.errors import TOO_LONG, RunError
+from tfseq.core.graphs import limited
+from tfseq.core.structs import Nest, State, Tensor
 from tfseq.layers.base import Offered
 from tfseq.layers.cell import clip_error
 from tfseq.layers.noise import Noise
@@ -18,7 +19,6 @@ from tfseq.layers.pointwise import activation_function
 from tfseq.network.build import BuiltLayers
 from tfseq.network.node import Node
 from tfseq.network.state import choose, count_positions
-from tfseq.structs import Nest, State, Tensor
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,12 +5,12 @@ import graphlib
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from tfseq.errors import ConfigError, Mistakes, check_each, errors_at, unknown
-from tfseq.logs import log
+from tfseq.core.errors import ConfigError, Mistakes, check_each, errors_at, unknown
+from tfseq.core.logs import log
+from tfseq.core.process import seeded
+from tfseq.core.structs import Field
 from tfseq.network.node import OUTPUT, WEIGHT_LINKS, Node
 from tfseq.network.subnetwork import MAX_LAYERS, flatten
-from tfseq.process import seeded
-from tfseq.structs import Field
 
 
 def check_network(network: Mapping[str, dict[str, Any]], data: Mapping[str, Field]) -> list[Node]:
@@ -25,7 +25,7 @@ def check_network(network: Mapping[str, dict[str, Any]], data: Mapping[str, Fiel
                     [*node.sources, *node.links.values(), node.scope and node.scope.anchor]
                 ):
                     _check_references(node, nodes, data)
-        if mistakes.found:  # The later checks need a whole network, but each constructor can run.
+        if mistakes.errors:  # The later checks need a whole network, but each constructor can run.
             check_each(_tried, nodes.values())
     search_order(nodes.values())
     order = _ordered(nodes.values(), lambda node: node.needs(same_step=True, weights=True))

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tfseq.core.errors import DataError
 from tfseq.data.dataset import Dataset
-from tfseq.errors import DataError
 from tfseq.layers.base import Limit
 from tfseq.losses.base import Loss
 from tfseq.network.model import Network

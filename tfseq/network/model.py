@@ -9,14 +9,14 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfseq.errors import ConfigError
+from tfseq.core.errors import ConfigError
+from tfseq.core.structs import Batch, Cut, Field, State
 from tfseq.losses.base import Head
 from tfseq.losses.objective import Objective
 from tfseq.network.build import BuiltLayers, named_weights
 from tfseq.network.calls import Outputs, Pass, Training, run_cycle
 from tfseq.network.graph import main_loss
 from tfseq.network.node import Node
-from tfseq.structs import Batch, Cut, Field, State
 
 
 class Network(BuiltLayers):

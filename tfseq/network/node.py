@@ -5,11 +5,11 @@ import inspect
 from collections.abc import Callable
 from typing import Any, Literal
 
-from tfseq.errors import ConfigError, Mistakes, errors_at, show
+from tfseq.core.errors import ConfigError, Mistakes, errors_at, show
+from tfseq.core.options import NonNegative, Rate, Size, check_options, check_value, parameters
 from tfseq.layers.base import LAYERS, Layer
 from tfseq.losses.base import LOSSES
 from tfseq.losses.objective import Term
-from tfseq.options import NonNegative, Rate, Size, check_options, check_value, parameters
 
 OUTPUT = "output"
 DEFAULT_TARGET = "classes"

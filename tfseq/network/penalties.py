@@ -2,8 +2,8 @@
 
 import tensorflow as tf
 
+from tfseq.core.structs import Tensor
 from tfseq.network.calls import Pass
-from tfseq.structs import Tensor
 
 
 def output_penalty(done: Pass, resets: dict[str, Tensor], filled: Tensor) -> Tensor:

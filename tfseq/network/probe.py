@@ -14,13 +14,13 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfseq.errors import ConfigError
+from tfseq.core.errors import ConfigError
+from tfseq.core.structs import Field, Tensor
 from tfseq.losses.base import Head
 from tfseq.network.build import named_weights
 from tfseq.network.calls import Outputs, Pass
 from tfseq.network.model import Network
 from tfseq.network.node import Node
-from tfseq.structs import Field, Tensor
 
 Probes = dict[str, dict[str, Any]]  # By layer: its "options", and the "numbers" that it gave.
 

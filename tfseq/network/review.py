@@ -10,13 +10,13 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfseq.errors import ConfigError, Mistakes, check_each
+from tfseq.core.errors import ConfigError, Mistakes, check_each
+from tfseq.core.structs import Batch, Tensor
 from tfseq.layers.noise import Noise
 from tfseq.network.calls import Training
 from tfseq.network.model import Network
 from tfseq.network.node import Node
 from tfseq.network.subnetwork import flatten
-from tfseq.structs import Batch, Tensor
 
 _ROWS = 2
 _STEPS = 6

@@ -10,10 +10,10 @@ from collections.abc import Mapping
 import keras
 import tensorflow as tf
 
-from tfseq.compat import leaves_with_paths
-from tfseq.errors import ConfigError
+from tfseq.core.errors import ConfigError
+from tfseq.core.internals import leaves_with_paths
+from tfseq.core.structs import Nest, State, Tensor
 from tfseq.layers.base import Layer
-from tfseq.structs import Nest, State, Tensor
 
 Specs = Mapping[str, tf.TensorSpec]
 

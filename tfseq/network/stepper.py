@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfseq.errors import ConfigError, UserError
+from tfseq.core.errors import ConfigError, UserError
+from tfseq.core.structs import Nest, State, Tensor
 from tfseq.kernels.routines import Routines
 from tfseq.network.calls import Outputs, Pass
 from tfseq.network.graph import reachable, search_order
 from tfseq.network.node import Node
-from tfseq.search import Hypotheses, beam_search
-from tfseq.structs import Nest, State, Tensor
+from tfseq.network.search import Hypotheses, beam_search
 
 MAX_STEPS = 10_000
 

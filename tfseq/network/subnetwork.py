@@ -11,11 +11,11 @@ from typing import Any, Literal
 
 import tensorflow as tf
 
-from tfseq.errors import ConfigError, Mistakes, check_each, show, unknown
+from tfseq.core.errors import ConfigError, Mistakes, check_each, show, unknown
+from tfseq.core.options import NonNegative, Positive, Rate, check_options, check_value
+from tfseq.core.structs import Tensor
 from tfseq.layers.base import Layer, Link, Offered, Shape
 from tfseq.network.node import DEFAULT_TARGET, OUTPUT, Common, Node, Scope, parse_node
-from tfseq.options import NonNegative, Positive, Rate, check_options, check_value
-from tfseq.structs import Tensor
 
 MAX_LAYERS = 2000
 _FOR_THE_OUTPUT = (

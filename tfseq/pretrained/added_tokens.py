@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tfseq.errors import DataError, show
+from tfseq.core.errors import DataError, show
 from tfseq.pretrained.files import ModelFiles
 
 Token = dict[str, Any]  # Its "content" and flags, and its "id" once that is known.

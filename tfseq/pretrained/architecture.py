@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from tfseq.errors import ConfigError
-from tfseq.options import Count, NonNegative, Range, Rate, Size
-from tfseq.structs import Field
+from tfseq.core.errors import ConfigError
+from tfseq.core.options import Count, NonNegative, Range, Rate, Size
+from tfseq.core.structs import Field
 
 Entries = dict[str, dict[str, Any]]
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tfseq.errors import ConfigError, DataError, show
-from tfseq.options import check_options
+from tfseq.core.errors import ConfigError, DataError, show
+from tfseq.core.options import check_options
 from tfseq.pretrained.architecture import Architecture
 from tfseq.pretrained.files import ModelFiles, check_assumed, reading
 from tfseq.pretrained.sentences import SentenceSettings

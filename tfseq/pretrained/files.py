@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from tfseq.errors import ConfigError, DataError, show
+from tfseq.core.errors import ConfigError, DataError, show
 
 
 class ModelFiles:

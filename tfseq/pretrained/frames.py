@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from tfseq.errors import DataError, show
+from tfseq.core.errors import DataError, show
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,16 +6,16 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from tfseq.errors import ConfigError, show
+from tfseq.core.errors import ConfigError, show
+from tfseq.core.options import check_options
+from tfseq.core.structs import Field
 from tfseq.formats.files import absolute
-from tfseq.options import check_options
 from tfseq.pretrained.architecture import Architecture, Entries, PretrainedOptions
 from tfseq.pretrained.config import read_architecture, read_family
 from tfseq.pretrained.files import ModelFiles
 from tfseq.pretrained.sentences import SentenceSettings, read_sentence_settings
 from tfseq.pretrained.tokenizers import TokenizerFiles
 from tfseq.pretrained.weights import Tensors, Weights, layer_weights
-from tfseq.structs import Field
 from tfseq.vocab.base import Vocabularies
 from tfseq.vocab.closed import LabelVocabulary
 from tfseq.vocab.numbers import NumberScale

@@ -3,8 +3,8 @@
 import dataclasses
 from typing import Any
 
-from tfseq.errors import ConfigError, DataError, show
-from tfseq.options import Size, check_options
+from tfseq.core.errors import ConfigError, DataError, show
+from tfseq.core.options import Size, check_options
 from tfseq.pretrained.files import ModelFiles, check_assumed, reading
 
 _MODEL_FILE = "config_sentence_transformers.json"

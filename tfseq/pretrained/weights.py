@@ -8,7 +8,7 @@ import ml_dtypes  # noqa: F401  It lets NumPy hold bfloat16.
 import numpy as np
 import safetensors
 
-from tfseq.errors import DataError
+from tfseq.core.errors import DataError
 from tfseq.pretrained.architecture import Architecture
 from tfseq.pretrained.files import ModelFiles, reading
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from tfseq.errors import DataError
+from tfseq.core.errors import DataError
 
 _RENAMES = (
     (r"/rec/(?:rnn/)?rhn_cell/depth_(\d+)/W$", r"/cell/R_\1"),

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tfseq.atomic import atomic_write
-from tfseq.errors import ConfigError, DataError, show, unknown
+from tfseq.core.atomic import atomic_write
+from tfseq.core.errors import ConfigError, DataError, show, unknown
 from tfseq.returnn.settings import ReturnnSettings
 
 Epochs = dict[int, tuple[float, dict[str, Any]]]

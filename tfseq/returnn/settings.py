@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Annotated, Any, Literal
 
-from tfseq.options import Count, NonNegative, Positive, Range
+from tfseq.core.options import Count, NonNegative, Positive, Range
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from tfseq.errors import ConfigError, Mistakes, show
+from tfseq.core.errors import ConfigError, Mistakes, show
 
 Values = dict[str, Any]
 

@@ -14,10 +14,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfseq.atomic import atomic_write
-from tfseq.errors import ConfigError, DataError
-from tfseq.logs import log
-from tfseq.rows import Rows, copies_of, read_rows, row_blocks, write_rows
+from tfseq.core.atomic import atomic_write
+from tfseq.core.errors import ConfigError, DataError
+from tfseq.core.logs import log
+from tfseq.core.rows import Rows, copies_of, read_rows, row_blocks, write_rows
 from tfseq.runs.directory import FORMAT_VERSION, RunDirectory, check_format
 
 _RECORD = "record.json"

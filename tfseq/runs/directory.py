@@ -11,10 +11,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfseq.atomic import PARTIAL, atomic_write
 from tfseq.config.settings import Settings
-from tfseq.errors import ConfigError, DataError
-from tfseq.locks import take_lock
+from tfseq.core.atomic import PARTIAL, atomic_write
+from tfseq.core.errors import ConfigError, DataError
+from tfseq.core.locks import take_lock
 from tfseq.runs.privacy import withheld_rights, withhold
 from tfseq.runs.trained_on import TrainedOn
 from tfseq.vocab.base import Vocabularies, Vocabulary

@@ -13,8 +13,8 @@ import numpy as np
 import tensorflow as tf
 from tensorboard.plugins.hparams import api as hparams
 
-from tfseq.atomic import atomic_write, naming
-from tfseq.errors import printable
+from tfseq.core.atomic import atomic_write, naming
+from tfseq.core.errors import printable
 from tfseq.runs.directory import RunDirectory, tensorflow_writes
 
 _SUFFIX = ".tfseq"

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tfseq.errors import ConfigError, DataError
+from tfseq.core.errors import ConfigError, DataError
 from tfseq.returnn.checkpoints import find_prefix, latest_prefix, read_weights
 from tfseq.runs.checkpoint import Checkpoint, DamagedCheckpoint, read_checkpoint
 from tfseq.runs.directory import RunDirectory

@@ -7,8 +7,8 @@ from typing import IO
 
 import numpy as np
 
+from tfseq.core.errors import DataError
 from tfseq.data.holdout import is_among
-from tfseq.errors import DataError
 
 
 def no_examples() -> np.ndarray:

@@ -11,19 +11,19 @@ from typing import Any
 import numpy as np
 from typing_extensions import Self
 
+from tfseq.core.errors import ConfigError, DataError, UserError, show
+from tfseq.core.structs import Field
 from tfseq.data.cache import Cache, Entry, SequenceWriter, Writer
 from tfseq.data.dataset import Batching, Dataset
 from tfseq.data.fingerprints import fingerprint_arrays
 from tfseq.data.holdout import Labels
 from tfseq.data.moments import Moments
 from tfseq.data.ordered import Corpus
-from tfseq.errors import ConfigError, DataError, UserError, show
 from tfseq.formats.arrays import ArrayFile, objects_as_arrays
 from tfseq.formats.files import find_files
 from tfseq.sources.base import Datasets, register_source
 from tfseq.sources.ordered import OrderedSource
 from tfseq.sources.split import Part, Split, Splittable
-from tfseq.structs import Field
 from tfseq.vocab.base import Vocabularies
 from tfseq.vocab.closed import LabelVocabulary
 from tfseq.vocab.numbers import FeatureScale

@@ -8,18 +8,18 @@ from typing import Any, ClassVar, NoReturn
 
 from typing_extensions import Self
 
+from tfseq.core.errors import ConfigError, UnknownClass, errors_at
+from tfseq.core.options import check_options, parameters
+from tfseq.core.registry import Registry
+from tfseq.core.structs import Cut, Field
 from tfseq.data.cache import Cache
 from tfseq.data.dataset import Batching, Dataset
-from tfseq.errors import ConfigError, UnknownClass, errors_at
+from tfseq.formats.checks import Checks
 from tfseq.formats.files import absolute
 from tfseq.formats.objects import objects_as_json
-from tfseq.options import check_options, parameters
-from tfseq.registry import Registry
-from tfseq.sources.checks import Checks
-from tfseq.structs import Cut, Field
 from tfseq.vocab.base import Vocabularies
 
-SOURCES: Registry["Source"] = Registry("data class", "tfseq.sources")
+SOURCES: Registry["Source"] = Registry("data class", "tfseq.sources", "tfseq.returnn.datasets")
 register_source = SOURCES.register
 
 Datasets = dict[str, dict[str, Any]]  # The options of each, by data key.
@@ -96,7 +96,7 @@ class Source:
 
     def checks(self, batching: Batching) -> Checks:
         path = getattr(self, "path", None) or getattr(self, "source", None)
-        return Checks(batching.key, path, getattr(self, "allow", None), self.edition)
+        return Checks(batching.key, path, getattr(self, "allow", None), self.edition >= 3)
 
     def fields(self) -> dict[str, Field]:
         """Describes each data key, without reading any data."""

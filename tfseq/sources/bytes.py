@@ -9,20 +9,20 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
+from tfseq.core.errors import ConfigError, DataError
+from tfseq.core.logs import log
+from tfseq.core.options import Positive, Range, Rate, parameters
+from tfseq.core.structs import Cut, Field, Tensor
 from tfseq.data.cache import Cache, Entry, Writer
 from tfseq.data.dataset import Batching, Dataset
 from tfseq.data.streams import Streams
-from tfseq.errors import ConfigError, DataError
+from tfseq.formats.checks import Allow
 from tfseq.formats.files import BLOCK, find_files, other_format, read_blocks
 from tfseq.formats.objects import objects_as_text
 from tfseq.formats.text import marked_encoding
-from tfseq.logs import log
-from tfseq.options import Positive, Range, Rate, parameters
 from tfseq.sources.base import Source, register_source
-from tfseq.sources.checks import Allow
 from tfseq.sources.running_text import TextLines, unseen_lines
 from tfseq.sources.split import Splittable
-from tfseq.structs import Cut, Field, Tensor
 from tfseq.vocab.base import Vocabularies, Vocabulary
 from tfseq.vocab.byte_pieces import BytePieceVocabulary
 from tfseq.vocab.closed import ByteVocabulary
@@ -131,10 +131,10 @@ class ByteCorpus(Splittable):
         if facts["no_text"]:
             file, problem, is_certain = facts["no_text"]
             is_much = facts["binary_bytes"] > _MOST_BINARY * len(entry.arrays["bytes"])
-            checks.report("binary", problem, is_certain or (is_much and checks.strictest), file)
+            checks.report("binary", problem, is_certain or (is_much and checks.strict), file)
         if facts["wrapped"]:
             file, problem = facts["wrapped"]
-            checks.report("binary", problem, checks.strictest, file)
+            checks.report("binary", problem, checks.strict, file)
         if batching.training and facts["oddity"]:
             log.warning("%s. A byte model learns the bytes as they are", facts["oddity"])
 

@@ -10,17 +10,17 @@ from typing import Literal
 
 from tqdm import tqdm
 
-from tfseq.atomic import atomic_write
+from tfseq.core.atomic import atomic_write
+from tfseq.core.errors import ConfigError, DataError
+from tfseq.core.logs import log
+from tfseq.core.options import Count
+from tfseq.core.structs import Cut, Tensor
 from tfseq.data.cache import Cache
 from tfseq.data.dataset import Batching, Dataset
 from tfseq.data.streams import Chunks
-from tfseq.errors import ConfigError, DataError
 from tfseq.formats.files import read_blocks
-from tfseq.logs import log
-from tfseq.options import Count
 from tfseq.sources.base import Source, register_source
 from tfseq.sources.bytes import ByteCorpus
-from tfseq.structs import Cut, Tensor
 from tfseq.vocab.base import Vocabulary
 from tfseq.vocab.closed import ByteVocabulary
 

@@ -13,19 +13,19 @@ from typing import Any
 import numpy as np
 from typing_extensions import Self
 
+from tfseq.core.errors import ConfigError, DataError, show
+from tfseq.core.options import check_options, parameters
+from tfseq.core.structs import Batch
 from tfseq.data.buckets import Buckets, Sequences
 from tfseq.data.cache import Cache, Entry, WordCounter, Writer
 from tfseq.data.dataset import Batching, Dataset
 from tfseq.data.fingerprints import combine, fingerprint_arrays, fingerprint_sentences
 from tfseq.data.holdout import Labels
-from tfseq.errors import ConfigError, DataError, show
 from tfseq.formats.examples import Example, checked_example
 from tfseq.formats.files import find_files
 from tfseq.formats.objects import objects_as_json
-from tfseq.options import check_options, parameters
 from tfseq.sources.base import Source
 from tfseq.sources.split import Part, Split, Splittable
-from tfseq.structs import Batch
 from tfseq.vocab.base import Vocabularies, Vocabulary
 from tfseq.vocab.closed import LabelVocabulary
 from tfseq.vocab.words import WordLimits, WordVocabulary

@@ -7,14 +7,14 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
+from tfseq.core.errors import ConfigError, DataError, unknown
+from tfseq.core.options import NonNegative
+from tfseq.core.structs import Field
 from tfseq.data.buckets import Buckets, Sequences
 from tfseq.data.holdout import Labels
-from tfseq.errors import ConfigError, DataError, unknown
+from tfseq.formats.checks import Checks
 from tfseq.formats.detect.header import LABEL, LABELS, NUMBER
 from tfseq.formats.label_cells import label_lists, list_separator, numbers_of
-from tfseq.options import NonNegative
-from tfseq.sources.checks import Checks
-from tfseq.structs import Field
 from tfseq.vocab.base import Vocabulary
 from tfseq.vocab.closed import LabelVocabulary
 from tfseq.vocab.numbers import NumberScale

@@ -7,24 +7,24 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
+from tfseq.core.errors import ConfigError, DataError
+from tfseq.core.logs import log
+from tfseq.core.seeds import permute
+from tfseq.core.structs import Batch, Field
 from tfseq.data.buckets import Buckets, Sequences
 from tfseq.data.cache import Cache, Entry, words_of
 from tfseq.data.dataset import Batching, Dataset
 from tfseq.data.holdout import USUAL_SHARE, Labels
-from tfseq.errors import ConfigError, DataError
+from tfseq.formats.checks import Allow, Checks
 from tfseq.formats.detect.header import TEXT
 from tfseq.formats.labelled import Format, Reader, ReadingOptions, open_readers
 from tfseq.formats.table import Column, Role, Separator
 from tfseq.formats.text import Encoding
-from tfseq.logs import log
-from tfseq.seeds import permute
 from tfseq.sources.base import Datasets, register_source
-from tfseq.sources.checks import Allow, Checks
 from tfseq.sources.label_kinds import KINDS, ClassWeights, SingleLabels, label_weights
 from tfseq.sources.labelled_cache import Texts, write_words
 from tfseq.sources.ngrams import FIELDS, ngram_sequences, ngram_vocabulary
 from tfseq.sources.split import Part, Split, Splittable, sentence_fingerprints
-from tfseq.structs import Batch, Field
 from tfseq.vocab.base import Vocabularies
 from tfseq.vocab.ngrams import NgramOptions
 from tfseq.vocab.tokenizer import Tokenizer
@@ -224,7 +224,7 @@ class LabelledText(Split, Splittable):
         if readers[0].kind == "folders" and tally:
             checks.folders(tally)
         has_cells = any(reader.kind in ("table", "bare table") for reader in readers)
-        if self.label_separator and not has_cells and checks.strictest:
+        if self.label_separator and not has_cells and checks.strict:
             raise DataError(
                 self.path, "is not a table, so `label_separator` has no meaning; remove it"
             )

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from tfseq.core.errors import DataError, printable, show
 from tfseq.data.cache import Cache, Entry, SequenceWriter, WordCounter, Writer
 from tfseq.data.fingerprints import combine, fingerprint_texts
-from tfseq.errors import DataError, printable, show
 from tfseq.formats.files import BLOCK
 from tfseq.formats.labelled import PAIR_MARK, Reader
 from tfseq.vocab.tokenizer import Tokenizer

@@ -8,20 +8,20 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 
+from tfseq.core.errors import DataError
+from tfseq.core.options import Range
+from tfseq.core.seeds import derive_seed, permute
+from tfseq.core.structs import Batch, Field
 from tfseq.data.buckets import Buckets
 from tfseq.data.cache import Cache, Entry, Writer
 from tfseq.data.dataset import Batching, Dataset
-from tfseq.errors import DataError
 from tfseq.formats.conll import ColumnOptions, Format, read_sentences
 from tfseq.formats.files import find_files
 from tfseq.formats.objects import objects_as_text
 from tfseq.formats.text import TextFile
 from tfseq.formats.token_files import open_input
-from tfseq.options import Range
-from tfseq.seeds import derive_seed, permute
 from tfseq.sources.base import register_source
 from tfseq.sources.tokens import Tokens, TokenSource, write_sentences
-from tfseq.structs import Batch, Field
 from tfseq.vocab.base import Vocabularies
 from tfseq.vocab.closed import LabelVocabulary
 from tfseq.vocab.tokenizer import Tokenizer

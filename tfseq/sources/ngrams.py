@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfseq.core.structs import Field
 from tfseq.data.buckets import Sequences
 from tfseq.data.cache import Cache, SequenceWriter, Writer
 from tfseq.sources.labelled_cache import Texts
 from tfseq.sources.split import Part
-from tfseq.structs import Field
 from tfseq.vocab.ngrams import HASHES, NgramOptions, NgramVocabulary, counted_ngrams, sides
 
 FIELDS = {"ngrams": Field("int32", "ngrams"), "ngram_values": Field("float32", "ngrams")}

@@ -5,10 +5,10 @@ import re
 from collections.abc import Callable
 from typing import Annotated
 
+from tfseq.core.errors import ConfigError, show
+from tfseq.core.options import Positive, Range, check_value
 from tfseq.data.dataset import Batching, Dataset
 from tfseq.data.ordered import Corpus, Ordered, Plan, check_order
-from tfseq.errors import ConfigError, show
-from tfseq.options import Positive, Range, check_value
 from tfseq.sources.base import Source
 
 Order = Annotated[str, check_order]

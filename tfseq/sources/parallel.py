@@ -9,10 +9,14 @@ from typing import Any, Literal
 import numpy as np
 import tensorflow as tf
 
+from tfseq.core.errors import ConfigError, DataError
+from tfseq.core.logs import log
+from tfseq.core.options import Count, Positive, Size, parameters
+from tfseq.core.structs import Batch, Field
 from tfseq.data.buckets import Buckets, Sequences
 from tfseq.data.cache import Cache, Entry, SequenceWriter, WordCounter, Writer, words_of
 from tfseq.data.dataset import Batching, Dataset
-from tfseq.errors import ConfigError, DataError
+from tfseq.formats.checks import Alignment, Allow
 from tfseq.formats.files import find_files
 from tfseq.formats.pairs import (
     MAX_SENTENCE_BYTES,
@@ -24,12 +28,8 @@ from tfseq.formats.pairs import (
 from tfseq.formats.table import Column, Separator
 from tfseq.formats.text import Encoding, TextFile
 from tfseq.formats.unicode import HAN, UNSPACED, share_of
-from tfseq.logs import log
-from tfseq.options import Count, Positive, Size, parameters
 from tfseq.sources.base import Source, register_source
-from tfseq.sources.checks import Alignment, Allow
 from tfseq.sources.split import Part, Split, Splittable, sentence_fingerprints
-from tfseq.structs import Batch, Field
 from tfseq.vocab.base import Vocabularies, Vocabulary
 from tfseq.vocab.subwords import SubwordVocabulary
 from tfseq.vocab.tokenizer import Tokenizer

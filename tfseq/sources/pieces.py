@@ -8,23 +8,23 @@ from typing import Annotated, Any
 import numpy as np
 import tensorflow as tf
 
-from tfseq.compat import traced
+from tfseq.core.errors import ConfigError
+from tfseq.core.graphs import traced
+from tfseq.core.logs import log
+from tfseq.core.options import Positive, Range
+from tfseq.core.structs import Cut, Field, Tensor
 from tfseq.data.buckets import Sequences
 from tfseq.data.cache import Cache, Entry, SequenceWriter, Writer, words_of
 from tfseq.data.dataset import Batching, Dataset
 from tfseq.data.streams import Chunks
-from tfseq.errors import ConfigError
 from tfseq.formats.conll import Layout
 from tfseq.formats.text import Encoding, read_text
-from tfseq.logs import log
-from tfseq.options import Positive, Range
 from tfseq.sources.base import Datasets, Source, register_source
 from tfseq.sources.bytes import ByteCorpus
 from tfseq.sources.labelled import Inputs, LabelledText
 from tfseq.sources.labelled_cache import Texts
 from tfseq.sources.split import Part
 from tfseq.sources.tokens import TaggedText, Tokens
-from tfseq.structs import Cut, Field, Tensor
 from tfseq.vocab.base import Vocabularies
 from tfseq.vocab.closed import ByteVocabulary, LabelVocabulary, TagVocabulary
 from tfseq.vocab.numbers import NumberScale

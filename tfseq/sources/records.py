@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from typing import Any
 
-from tfseq.errors import ConfigError, DataError
+from tfseq.core.errors import ConfigError, DataError
+from tfseq.core.options import check_options
+from tfseq.core.structs import Field
 from tfseq.formats.examples import checked_example
 from tfseq.formats.files import find_files
 from tfseq.formats.records import json_kind, read_records
 from tfseq.formats.text import TextFile
-from tfseq.options import check_options
 from tfseq.sources.base import register_source
 from tfseq.sources.examples import ExampleSource
-from tfseq.structs import Field
 
 
 @register_source("Records")

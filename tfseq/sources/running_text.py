@@ -8,8 +8,8 @@ import numpy as np
 from tfseq.data.cache import Cache, Writer
 from tfseq.data.fingerprints import Fingerprinted, fingerprint_texts
 from tfseq.data.holdout import WAY_OUT, is_among, without_trained
+from tfseq.formats.checks import Checks
 from tfseq.formats.files import BLOCK
-from tfseq.sources.checks import Checks
 from tfseq.sources.split import Part
 
 # Text repeats some of its lines by nature, as headings and markup do. Up to this share of its

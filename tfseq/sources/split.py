@@ -7,12 +7,12 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
+from tfseq.core.errors import ConfigError
+from tfseq.core.options import Count, Rate, parameters
 from tfseq.data.cache import Cache, Entry, Writer, words_of
 from tfseq.data.dataset import Batching
 from tfseq.data.fingerprints import Fingerprinted, fingerprint_sentences
 from tfseq.data.holdout import USUAL_SHARE, Labels, choose_held_out, without_trained
-from tfseq.errors import ConfigError
-from tfseq.options import Count, Rate, parameters
 from tfseq.sources.base import SOURCES, Datasets, Source
 
 _BLOCK = 4096  # Examples that are gone through at a time.

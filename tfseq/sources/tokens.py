@@ -11,19 +11,19 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 import tensorflow as tf
 
+from tfseq.core.errors import ConfigError, DataError
+from tfseq.core.structs import Batch, Field
 from tfseq.data.buckets import Buckets, Sequences
 from tfseq.data.cache import Cache, Entry, SequenceWriter, WordCounter, Writer, words_of
 from tfseq.data.dataset import Batching, Dataset
 from tfseq.data.holdout import Labels
-from tfseq.errors import ConfigError, DataError
+from tfseq.formats.checks import Allow, Checks
 from tfseq.formats.conll import ColumnOptions, Layout, read_sentences
 from tfseq.formats.files import find_files
 from tfseq.formats.text import Encoding, TextFile
 from tfseq.formats.token_files import open_tagged
 from tfseq.sources.base import register_source
-from tfseq.sources.checks import Allow, Checks
 from tfseq.sources.split import Part, Split, Splittable, sentence_fingerprints
-from tfseq.structs import Batch, Field
 from tfseq.vocab.base import Vocabularies, Vocabulary
 from tfseq.vocab.closed import ByteVocabulary, LabelVocabulary, TagVocabulary
 from tfseq.vocab.splitting import learn_rules

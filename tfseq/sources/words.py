@@ -7,12 +7,16 @@ from typing import Any, Literal
 
 import numpy as np
 
+from tfseq.core.errors import ConfigError, DataError
+from tfseq.core.logs import log
+from tfseq.core.options import Positive
+from tfseq.core.structs import Cut, Field
 from tfseq.data.buckets import Sequences
 from tfseq.data.cache import Cache, Entry, WordCounter, Writer, words_of
 from tfseq.data.dataset import Batching, Dataset
 from tfseq.data.holdout import WAY_OUT, is_among, without_trained
 from tfseq.data.streams import Slots, Streams
-from tfseq.errors import ConfigError, DataError
+from tfseq.formats.checks import Allow
 from tfseq.formats.detect.columns import text_keys
 from tfseq.formats.detect.header import TEXT
 from tfseq.formats.files import find_files
@@ -22,13 +26,9 @@ from tfseq.formats.table import Role, json_table
 from tfseq.formats.text import MAX_LINE_BYTES, Encoding, TextFile, read_text
 from tfseq.formats.texts import TextOptions, read_texts
 from tfseq.formats.unicode import UNSPACED, share_of
-from tfseq.logs import log
-from tfseq.options import Positive
 from tfseq.sources.base import register_source
-from tfseq.sources.checks import Allow
 from tfseq.sources.running_text import with_short_lines
 from tfseq.sources.split import Part, Split, Splittable, sentence_fingerprints
-from tfseq.structs import Cut, Field
 from tfseq.vocab.base import Vocabularies
 from tfseq.vocab.tokenizer import Tokenizer
 from tfseq.vocab.words import WordLimits, WordVocabulary

@@ -7,15 +7,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from tfseq.core.errors import ConfigError, unknown
+from tfseq.core.registry import Registry
+from tfseq.core.structs import Batch, Field, Metrics, Sums, Tensor
 from tfseq.data.dataset import Dataset
-from tfseq.errors import ConfigError, unknown
 from tfseq.network.calls import Pass
 from tfseq.network.graph import main_loss
 from tfseq.network.model import Network
 from tfseq.network.node import DEFAULT_TARGET, WEIGHT_LINKS, Node
 from tfseq.network.review import review
-from tfseq.registry import Registry
-from tfseq.structs import Batch, Field, Metrics, Sums, Tensor
 from tfseq.tasks.decisions import Decisions
 from tfseq.tasks.predictor import Predictor, Reading
 from tfseq.vocab.base import Vocabularies

@@ -8,10 +8,10 @@ import numpy as np
 import tensorflow as tf
 from scipy.special import log_softmax, logsumexp
 
+from tfseq.core.errors import printable
+from tfseq.core.structs import Batch, Metrics, Tensor
 from tfseq.data.dataset import Dataset
-from tfseq.errors import printable
 from tfseq.losses.base import Head
-from tfseq.structs import Batch, Metrics, Tensor
 from tfseq.tasks.base import TASKS, Details, Scorer
 from tfseq.tasks.flags import ClassifierFlags
 from tfseq.tasks.predictor import Answer

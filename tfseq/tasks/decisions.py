@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tfseq.structs import Tensor
+from tfseq.core.structs import Tensor
 
 # From blended logits [N, C], the summed loss and its gradient [N, C].
 Cost = Callable[[np.ndarray], tuple[float, np.ndarray]]

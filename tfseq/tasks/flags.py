@@ -6,8 +6,8 @@ The docstring of a class names its task in the help.
 import dataclasses
 from typing import Annotated, Any, Literal
 
+from tfseq.core.options import Count, NonNegative, Range, Size
 from tfseq.formats.conll import Format
-from tfseq.options import Count, NonNegative, Range, Size
 
 # So long a sample takes minutes. TF Serving ends a REST call after 30 seconds, unless its
 # --rest_api_timeout_in_ms allows more.

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfseq.errors import ConfigError, DataError, show
+from tfseq.core.errors import ConfigError, DataError, show
+from tfseq.core.structs import Field, Tensor
 from tfseq.formats.arrays import ArrayFile, holds_arrays
 from tfseq.formats.examples import Example, checked_example
 from tfseq.formats.files import STDIN
@@ -19,7 +20,6 @@ from tfseq.formats.text import TextFile
 from tfseq.formats.texts import input_files
 from tfseq.network.model import Network
 from tfseq.network.node import Node
-from tfseq.structs import Field, Tensor
 from tfseq.tasks.base import TASKS, Task
 from tfseq.tasks.decisions import Decisions
 from tfseq.tasks.flags import Flags

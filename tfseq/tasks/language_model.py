@@ -11,17 +11,17 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfseq.compat import traced
+from tfseq.core.errors import ConfigError, DataError, length_errors, show
+from tfseq.core.graphs import traced
+from tfseq.core.logs import log
+from tfseq.core.structs import Batch, Metrics, Sums, Tensor
 from tfseq.data.dataset import Dataset
-from tfseq.errors import ConfigError, DataError, length_errors, show
 from tfseq.formats.files import STDIN
 from tfseq.formats.text import read_lines
 from tfseq.formats.texts import input_files
-from tfseq.logs import log
 from tfseq.network.calls import Pass
 from tfseq.network.model import Network
 from tfseq.network.review import layer_that_looks_ahead
-from tfseq.structs import Batch, Metrics, Sums, Tensor
 from tfseq.tasks.base import TASKS, Scorer, Task
 from tfseq.tasks.flags import LanguageModelFlags
 from tfseq.tasks.limits import Faults

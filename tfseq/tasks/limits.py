@@ -4,11 +4,10 @@ from collections.abc import Callable, Mapping
 
 import tensorflow as tf
 
-from tfseq.compat import traced
+from tfseq.core.graphs import limited, traced
+from tfseq.core.structs import Tensor
 from tfseq.formats.conll import MAX_TOKENS
 from tfseq.formats.text import MAX_LINE_BYTES
-from tfseq.guards import limited
-from tfseq.structs import Tensor
 from tfseq.vocab.base import Vocabulary
 
 Results = dict[str, Tensor]

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfseq.compat import traced
-from tfseq.errors import ConfigError
+from tfseq.core.errors import ConfigError
+from tfseq.core.graphs import traced
+from tfseq.core.structs import Field, Tensor
 from tfseq.formats.conll import check_count
 from tfseq.network.node import Node
-from tfseq.structs import Field, Tensor
 from tfseq.tasks.base import TASKS, Task
 from tfseq.tasks.flags import Flags
 from tfseq.tasks.limits import Faults, in_groups, limited_tokens, tokens_of_long_texts

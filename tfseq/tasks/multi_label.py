@@ -6,10 +6,10 @@ import numpy as np
 import tensorflow as tf
 from scipy.special import expit, logit
 
+from tfseq.core.errors import printable
+from tfseq.core.structs import Batch, Metrics, Tensor
 from tfseq.data.dataset import Dataset
-from tfseq.errors import printable
 from tfseq.losses.base import Head
-from tfseq.structs import Batch, Metrics, Tensor
 from tfseq.tasks.base import TASKS, Details, Scorer
 from tfseq.tasks.classifier import ClassifierPredictor, ranking_line
 from tfseq.tasks.decisions import Decisions

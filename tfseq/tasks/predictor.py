@@ -12,7 +12,8 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 import tensorflow as tf
 
-from tfseq.errors import ConfigError, DataError, TooLong, length_errors, show
+from tfseq.core.errors import ConfigError, DataError, TooLong, length_errors, show
+from tfseq.core.structs import Batch, Tensor
 from tfseq.formats.detect.columns import text_keys
 from tfseq.formats.detect.header import LABEL
 from tfseq.formats.detect.header import TEXT as TEXT_NAMES
@@ -25,7 +26,6 @@ from tfseq.formats.texts import TextOptions, input_files, read_texts
 from tfseq.losses.base import Head
 from tfseq.network.calls import Pass
 from tfseq.network.model import Network
-from tfseq.structs import Batch, Tensor
 from tfseq.tasks.decisions import Decisions
 from tfseq.tasks.flags import Flags
 from tfseq.tasks.limits import Faults, too_many_bytes

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfseq.core.structs import Batch, Metrics, Tensor
 from tfseq.data.dataset import Dataset
 from tfseq.losses.base import Head
 from tfseq.network.calls import Pass
-from tfseq.structs import Batch, Metrics, Tensor
 from tfseq.tasks.base import TASKS, Details, Scorer
 from tfseq.tasks.flags import WholeTextFlags
 from tfseq.tasks.predictor import Answer

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tfseq.errors import printable
+from tfseq.core.errors import printable
 
 Axis = tuple[str, Sequence[str]]  # Its title, and a name for each column or row.
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfseq.guards import limited
+from tfseq.core.graphs import limited
+from tfseq.core.structs import Tensor
 from tfseq.network.lengths import tightest_limit
-from tfseq.structs import Tensor
 from tfseq.tasks.limits import Faults
 from tfseq.tasks.predictor import Predictor
 

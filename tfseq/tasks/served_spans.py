@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from tfseq.structs import Tensor
+from tfseq.core.structs import Tensor
 from tfseq.tasks.spans import marks_spans, span_tags
 from tfseq.vocab.tokenizer import Tokenizer
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfseq.sampling import Controls, drawer
-from tfseq.structs import Batch, State, Tensor
+from tfseq.core.structs import Batch, State, Tensor
+from tfseq.network.sampling import Controls, drawer
 from tfseq.tasks.limits import group_steps, in_groups
 from tfseq.tasks.text_model import LAST, TextModel
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tfseq.errors import printable
+from tfseq.core.errors import printable
 from tfseq.tasks.scores import precision_recall_f1
 
 Tag = tuple[str, str]  # B, I, E, S or O, and the type of the span.

@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfseq.compat import traced
+from tfseq.core.errors import ConfigError, DataError, show
+from tfseq.core.graphs import traced
+from tfseq.core.logs import log
+from tfseq.core.structs import Batch, Metrics, Tensor
 from tfseq.data.dataset import Dataset
-from tfseq.errors import ConfigError, DataError, show
 from tfseq.formats.conll import (
     ColumnOptions,
     Layout,
@@ -30,10 +32,8 @@ from tfseq.formats.text import MAX_LINE_BYTES, TextFile
 from tfseq.formats.texts import input_files, sentence_column
 from tfseq.formats.token_files import open_input, token_list
 from tfseq.formats.unicode import UNSPACED
-from tfseq.logs import log
 from tfseq.losses.base import Head
 from tfseq.network.calls import Pass
-from tfseq.structs import Batch, Metrics, Tensor
 from tfseq.tasks.base import TASKS, Scorer, Task
 from tfseq.tasks.flags import TaggerFlags
 from tfseq.tasks.limits import (

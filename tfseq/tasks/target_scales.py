@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfseq.errors import ConfigError
+from tfseq.core.errors import ConfigError
+from tfseq.core.structs import Field
 from tfseq.losses.base import Head, Loss
 from tfseq.losses.objective import Objective
 from tfseq.losses.rescaled import Rescaled, Scale
 from tfseq.network.model import Network
 from tfseq.network.node import Node
-from tfseq.structs import Field
 from tfseq.vocab.base import Vocabularies
 
 _LINEAR = (None, "identity", "linear")

@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfseq.compat import traced
-from tfseq.errors import ConfigError, DataError, show
+from tfseq.core.errors import ConfigError, DataError, show
+from tfseq.core.graphs import traced
+from tfseq.core.logs import log
+from tfseq.core.structs import Tensor
 from tfseq.formats.detect.header import NUMBER
 from tfseq.formats.labelled import PAIR_MARK, joined_pair
 from tfseq.formats.table import Role
 from tfseq.formats.text import MAX_LINE_BYTES
 from tfseq.formats.texts import TextOptions, read_pairs
-from tfseq.logs import log
 from tfseq.losses.base import Head
-from tfseq.structs import Tensor
 from tfseq.tasks.limits import group_steps, in_groups, limited_bytes
 from tfseq.tasks.predictor import (
     TEXT,

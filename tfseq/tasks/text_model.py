@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfseq.compat import traced
+from tfseq.core.graphs import traced
+from tfseq.core.structs import Batch, State, Tensor
 from tfseq.formats.text import MAX_LINE_BYTES
 from tfseq.kernels import chain
 from tfseq.network.calls import Outputs, Pass
 from tfseq.network.model import Network
+from tfseq.network.sampling import Controls, drawer
 from tfseq.network.state import choose, pack, packed_size, unpack
 from tfseq.network.stepper import Stepper
-from tfseq.sampling import Controls, drawer
-from tfseq.structs import Batch, State, Tensor
 from tfseq.tasks.flags import MAX_SAMPLE_LENGTH
 from tfseq.tasks.limits import Faults, limited_bytes, refused
 from tfseq.vocab.base import Vocabulary

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfseq.compat import traced
+from tfseq.core.errors import ConfigError, DataError, printable
+from tfseq.core.graphs import traced
+from tfseq.core.structs import Batch, Field, Metrics, Tensor
 from tfseq.data.dataset import Dataset
-from tfseq.errors import ConfigError, DataError, printable
 from tfseq.formats.detect.header import SOURCE
 from tfseq.formats.pairs import MAX_SENTENCE_BYTES
 from tfseq.network.calls import Pass
 from tfseq.network.node import Node
 from tfseq.network.stepper import Decoder
-from tfseq.structs import Batch, Field, Metrics, Tensor
 from tfseq.tasks.base import TASKS, Scorer, Task
 from tfseq.tasks.flags import TranslatorFlags
 from tfseq.tasks.limits import in_groups, limited_bytes

@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from tfseq.core.structs import Batch, Tensor
 from tfseq.data.dataset import Dataset
 from tfseq.network.calls import Pass
-from tfseq.structs import Batch, Tensor
 from tfseq.tasks.base import Details, Task
 
 _FITTED_CELLS = 1 << 22  # Of a larger dev set, every n-th text is taken.

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 import keras
 import tensorflow as tf
 
-from tfseq.options import NonNegative, Range
-from tfseq.structs import Tensor
+from tfseq.core.options import NonNegative, Range
+from tfseq.core.structs import Tensor
 
 
 class Adafactor(keras.Optimizer):

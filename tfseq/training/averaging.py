@@ -16,10 +16,10 @@ from typing import Annotated, Any
 import numpy as np
 import tensorflow as tf
 
-from tfseq.errors import ConfigError, unknown
-from tfseq.options import NonNegative, Positive, Range, check_options
-from tfseq.rows import Rows, read_rows, row_blocks, write_rows
-from tfseq.structs import Tensor
+from tfseq.core.errors import ConfigError, unknown
+from tfseq.core.options import NonNegative, Positive, Range, check_options
+from tfseq.core.rows import Rows, read_rows, row_blocks, write_rows
+from tfseq.core.structs import Tensor
 
 Clock = dict[str, Any]  # A rule's counters, as JSON data.
 

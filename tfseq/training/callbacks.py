@@ -9,12 +9,12 @@ from typing import Any
 import keras
 import numpy as np
 
-from tfseq.errors import ConfigError, errors_at
-from tfseq.logs import log
-from tfseq.options import check_options
-from tfseq.registry import Registry
+from tfseq.core.errors import ConfigError, errors_at
+from tfseq.core.logs import log
+from tfseq.core.options import check_options
+from tfseq.core.registry import Registry
+from tfseq.core.structs import Metrics
 from tfseq.runs.summaries import Summaries
-from tfseq.structs import Metrics
 from tfseq.tasks.base import Scorer
 from tfseq.training.trainer import Trainer
 

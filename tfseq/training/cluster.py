@@ -14,10 +14,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfseq.compat import traced
-from tfseq.errors import ConfigError, RunError, WorkerLost, show
-from tfseq.logs import log
-from tfseq.seeds import derive_seed
+from tfseq.core.errors import ConfigError, RunError, WorkerLost, show
+from tfseq.core.graphs import traced
+from tfseq.core.logs import log
+from tfseq.core.seeds import derive_seed
 
 _EXAMPLE = '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}'
 _LOST = ("AbortedError", "CancelledError", "DeadlineExceededError", "UnavailableError")

@@ -9,10 +9,10 @@ from typing import Any
 import tensorflow as tf
 
 from tfseq.config.settings import Settings
-from tfseq.errors import ConfigError
-from tfseq.logs import log
-from tfseq.process import environment
-from tfseq.structs import Tensor
+from tfseq.core.errors import ConfigError
+from tfseq.core.logs import log
+from tfseq.core.process import environment
+from tfseq.core.structs import Tensor
 from tfseq.training.cluster import is_cluster, join_workers, listed_workers
 
 Strategy = tf.distribute.Strategy

@@ -10,15 +10,15 @@ import numpy as np
 import tensorflow as tf
 from tqdm import tqdm
 
-from tfseq.compat import traced
 from tfseq.config.settings import Settings
+from tfseq.core.graphs import traced
+from tfseq.core.logs import log
+from tfseq.core.options import NonNegative, Positive, Range, Rate, check_options
+from tfseq.core.rows import copies_of
+from tfseq.core.structs import Batch, Metrics, State, Sums, Tensor
 from tfseq.data.dataset import Dataset
 from tfseq.data.streams import language_batch
-from tfseq.logs import log
 from tfseq.network.model import Network
-from tfseq.options import NonNegative, Positive, Range, Rate, check_options
-from tfseq.rows import copies_of
-from tfseq.structs import Batch, Metrics, State, Sums, Tensor
 from tfseq.tasks.base import Task
 from tfseq.training.steps import add_sums, batch_spec
 

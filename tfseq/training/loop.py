@@ -11,16 +11,16 @@ from typing import Any, Protocol
 
 import tensorflow as tf
 
-from tfseq.compat import ROOT_TRACE
 from tfseq.config.settings import Settings
+from tfseq.core.errors import ConfigError, Interrupted, RunError, unknown
+from tfseq.core.internals import ROOT_TRACE
+from tfseq.core.logs import log
+from tfseq.core.structs import Metrics
 from tfseq.data.dataset import Dataset
-from tfseq.errors import ConfigError, Interrupted, RunError, unknown
-from tfseq.logs import log
 from tfseq.runs.checkpoint import read_checkpoint
 from tfseq.runs.directory import RunDirectory
 from tfseq.runs.summaries import Summaries
 from tfseq.runs.trained_on import TrainedOn
-from tfseq.structs import Metrics
 from tfseq.training.callbacks import Callback, Callbacks, EarlyStopping, RunView
 from tfseq.training.cluster import Workers
 from tfseq.training.progress import Pruning, rank

@@ -7,9 +7,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tfseq.core.options import NonNegative, Positive, Rate
+from tfseq.core.structs import Tensor
 from tfseq.network.model import Network
-from tfseq.options import NonNegative, Positive, Rate
-from tfseq.structs import Tensor
 
 _TINY_NORM = 1e-7  # Keeps a zero matrix finite.
 

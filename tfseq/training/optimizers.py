@@ -8,16 +8,16 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfseq.compat import OwnWeightDecay, adam_moments
 from tfseq.config.settings import Settings
-from tfseq.errors import ConfigError, errors_at, unknown
+from tfseq.core.errors import ConfigError, errors_at, unknown
+from tfseq.core.internals import OwnWeightDecay, adam_moments
+from tfseq.core.options import NonNegative, Rate, check_options, check_value, parameters
+from tfseq.core.rows import Rows, read_rows, write_rows
+from tfseq.core.structs import Tensor
 from tfseq.kernels.native import shaped
 from tfseq.kernels.routines import Routines
 from tfseq.network.node import Node
-from tfseq.options import NonNegative, Rate, check_options, check_value, parameters
 from tfseq.returnn.settings import optimizer_options
-from tfseq.rows import Rows, read_rows, write_rows
-from tfseq.structs import Tensor
 from tfseq.training.adafactor import Adafactor
 from tfseq.training.muon import Muon
 

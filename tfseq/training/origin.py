@@ -6,9 +6,9 @@ from typing import Any
 
 from tfseq.config.changes import changes
 from tfseq.config.settings import Settings
+from tfseq.core.errors import ConfigError
+from tfseq.core.logs import log
 from tfseq.data.dataset import Dataset
-from tfseq.errors import ConfigError
-from tfseq.logs import log
 from tfseq.training.averaging import averaging_rule
 from tfseq.vocab.base import Vocabularies
 

@@ -7,8 +7,8 @@ from fractions import Fraction
 from typing import Any
 
 from tfseq.config.settings import Settings
-from tfseq.options import Positive, from_options
-from tfseq.structs import Metrics
+from tfseq.core.options import Positive, from_options
+from tfseq.core.structs import Metrics
 
 
 @dataclasses.dataclass

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from tfseq.config.settings import Settings
-from tfseq.logs import log
-from tfseq.options import Positive, Range, Rate, from_options
+from tfseq.core.logs import log
+from tfseq.core.options import Positive, Range, Rate, from_options
+from tfseq.core.structs import Metrics
 from tfseq.returnn.newbob import (
     Control,
     check_no_history,
@@ -17,7 +18,6 @@ from tfseq.returnn.newbob import (
     watched_key,
     write_rate_file,
 )
-from tfseq.structs import Metrics
 from tfseq.training.progress import Progress, rank
 
 

@@ -11,11 +11,11 @@ import tensorflow as tf
 from tqdm import tqdm
 
 from tfseq.config.settings import Settings
-from tfseq.errors import ConfigError
-from tfseq.logs import log
-from tfseq.rows import copies_of, read_rows
+from tfseq.core.errors import ConfigError
+from tfseq.core.logs import log
+from tfseq.core.rows import copies_of, read_rows
+from tfseq.core.structs import Metrics
 from tfseq.runs.summaries import MAX_POINTS
-from tfseq.structs import Metrics
 from tfseq.training.callbacks import Callback, RunView
 from tfseq.training.trainer import Update
 

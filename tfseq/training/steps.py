@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfseq.compat import traced
 from tfseq.config.settings import Settings
+from tfseq.core.graphs import traced
+from tfseq.core.process import keep_freed_memory
+from tfseq.core.rows import copies_of
+from tfseq.core.seeds import derive_seed
+from tfseq.core.structs import Batch, Metrics, State, Sums, Tensor
 from tfseq.data.dataset import Dataset
 from tfseq.layers.noise import Noise
 from tfseq.network.calls import Training, numerics_errors
 from tfseq.network.model import Network
 from tfseq.network.penalties import output_penalty
 from tfseq.network.state import choose
-from tfseq.process import keep_freed_memory
-from tfseq.rows import copies_of
-from tfseq.seeds import derive_seed
-from tfseq.structs import Batch, Metrics, State, Sums, Tensor
 from tfseq.tasks.base import Details, Scorer, Task
 from tfseq.training.distribute import byte_size, run_on_shares
 

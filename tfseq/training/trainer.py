@@ -14,14 +14,14 @@ import numpy as np
 import tensorflow as tf
 
 from tfseq.config.settings import Settings
+from tfseq.core.errors import ConfigError
+from tfseq.core.logs import log
+from tfseq.core.rows import copies_of, read_rows, row_blocks
+from tfseq.core.structs import Batch, State, Sums
 from tfseq.data.dataset import Dataset
-from tfseq.errors import ConfigError
 from tfseq.kernels.compiled import program_count
-from tfseq.logs import log
 from tfseq.network.calls import numerics_errors
-from tfseq.rows import copies_of, read_rows, row_blocks
 from tfseq.runs.checkpoint import Checkpoint, Computed, assign, write_checkpoint
-from tfseq.structs import Batch, State, Sums
 from tfseq.tasks.base import Task
 from tfseq.training.cluster import is_cluster
 from tfseq.training.distribute import Strategy, add

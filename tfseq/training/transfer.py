@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
-from tfseq.errors import ConfigError
-from tfseq.logs import log
+from tfseq.core.errors import ConfigError
+from tfseq.core.logs import log
 from tfseq.network.node import Node
 from tfseq.runs.checkpoint import assign
 from tfseq.runs.trained import Trained

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tfseq.config.settings import Settings
+from tfseq.core.rows import Rows, copies_of, read_rows, write_rows
+from tfseq.core.seeds import derive_seed
+from tfseq.core.structs import Tensor
 from tfseq.network.model import Network
-from tfseq.rows import Rows, copies_of, read_rows, write_rows
-from tfseq.seeds import derive_seed
-from tfseq.structs import Tensor
 from tfseq.training.averaging import Average, averaging_rule
 from tfseq.training.distribute import Strategy, byte_size
 from tfseq.training.muon import hidden_matrices

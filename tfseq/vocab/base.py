@@ -10,13 +10,15 @@ from typing import Any, ClassVar
 import numpy as np
 import tensorflow as tf
 
-from tfseq.registry import Registry
-from tfseq.structs import Tensor
+from tfseq.core.registry import Registry
+from tfseq.core.structs import Tensor
 from tfseq.vocab.tokenizer import Tokenizer
 
 Vocabularies = dict[str, "Vocabulary"]  # By data key. Floats and ids with `classes` have none.
 
-VOCABULARIES: Registry["Vocabulary"] = Registry("vocabulary", "tfseq.vocab")
+VOCABULARIES: Registry["Vocabulary"] = Registry(
+    "vocabulary", "tfseq.vocab", "tfseq.returnn.datasets"
+)
 
 
 class Vocabulary:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfseq.structs import Tensor
+from tfseq.core.structs import Tensor
 from tfseq.vocab.base import VOCABULARIES
 from tfseq.vocab.unigram import MAX_WORD, MAX_WORDS, UnigramVocabulary, learn_pieces
 

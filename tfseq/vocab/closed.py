@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfseq.errors import DataError, show
+from tfseq.core.errors import DataError, show
+from tfseq.core.structs import Tensor
 from tfseq.formats.conll import Layout
 from tfseq.formats.unicode import label_key
-from tfseq.structs import Tensor
 from tfseq.vocab.base import VOCABULARIES, Vocabulary
 
 _SAME_TASK = 0.5  # The share of the smaller set of labels that both must have.

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfseq.compat import traced
-from tfseq.structs import Tensor
+from tfseq.core.graphs import traced
+from tfseq.core.structs import Tensor
 
 _BITS = 21  # Of a code point.
 _LEAD, _VOWEL, _TAIL, _SYLLABLE = 0x1100, 0x1161, 0x11A7, 0xAC00  # Hangul composes by arithmetic.

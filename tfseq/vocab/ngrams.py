@@ -9,10 +9,10 @@ from typing import Annotated, Any, Literal, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfseq.errors import ConfigError
+from tfseq.core.errors import ConfigError
+from tfseq.core.options import Positive, Range, Size, from_options
+from tfseq.core.structs import Pair, Tensor
 from tfseq.formats.labelled import PAIR_MARK
-from tfseq.options import Positive, Range, Size, from_options
-from tfseq.structs import Pair, Tensor
 from tfseq.vocab.base import VOCABULARIES, Vocabulary
 from tfseq.vocab.tokenizer import Tokenizer
 

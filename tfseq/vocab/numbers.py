@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tfseq.structs import Tensor
+from tfseq.core.structs import Tensor
 from tfseq.vocab.base import VOCABULARIES, Vocabulary
 
 _MAX_SHIFT = 3.0  # Of the mean, in spreads.

@@ -8,9 +8,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfseq.compat import traced
+from tfseq.core.graphs import traced
+from tfseq.core.structs import Tensor
 from tfseq.formats.labelled import PAIR_MARK
-from tfseq.structs import Tensor
 from tfseq.vocab.base import Vocabulary
 from tfseq.vocab.words import spelled
 

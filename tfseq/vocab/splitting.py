@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import tensorflow as tf
 
+from tfseq.core.structs import Tensor
 from tfseq.formats.unicode import UNSPACED
-from tfseq.structs import Tensor
 from tfseq.vocab.tokenizer import Tokenizer
 
 Rules = Sequence[Sequence[str]]  # Patterns, each with its replacement. They only add spaces.

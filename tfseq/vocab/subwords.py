@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfseq.structs import Tensor
+from tfseq.core.structs import Tensor
 from tfseq.vocab.base import VOCABULARIES
 from tfseq.vocab.tokenizer import Tokenizer
 from tfseq.vocab.unigram import MARK, MAX_WORD, MAX_WORDS, UnigramVocabulary, learn_pieces

@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 import tensorflow as tf
 
+from tfseq.core.structs import Tensor
 from tfseq.formats.unicode import UNSPACED
-from tfseq.structs import Tensor
 from tfseq.vocab.composition import composed
 
 _SPACE = "\x85\u1680\u2000-\u2006\u2008-\u200a\u2028\u2029\u205f\u3000"

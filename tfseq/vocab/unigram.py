@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfseq.structs import Tensor
+from tfseq.core.structs import Tensor
 from tfseq.vocab.base import Vocabulary
 
 MARK = "\u2581"  # SentencePiece's sign for a space.

@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfseq.structs import Tensor
+from tfseq.core.structs import Tensor
 from tfseq.vocab.base import VOCABULARIES
 from tfseq.vocab.pieces import SPACES, PieceVocabulary, by_distinct
 

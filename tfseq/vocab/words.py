@@ -8,10 +8,10 @@ from typing import Annotated, Any
 import numpy as np
 import tensorflow as tf
 
-from tfseq.errors import ConfigError, show
+from tfseq.core.errors import ConfigError, show
+from tfseq.core.options import Positive, Range, check_options
+from tfseq.core.structs import Tensor
 from tfseq.formats.word_list import read_word_list
-from tfseq.options import Positive, Range, check_options
-from tfseq.structs import Tensor
 from tfseq.vocab.base import VOCABULARIES, Vocabulary
 from tfseq.vocab.tokenizer import Tokenizer
 

@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tfseq.process import prepare_libraries
+from tfseq.core.process import prepare_libraries
 
 
 def main() -> None:

@@ -8,11 +8,11 @@ import numpy as np
 import tensorflow as tf
 from environments import python_of
 
+from tfseq.core.structs import Batch, Field
 from tfseq.layers import CRF
 from tfseq.network.graph import check_network
 from tfseq.network.model import Network
 from tfseq.network.stepper import Decoder
-from tfseq.structs import Batch, Field
 from tfseq.training.optimizers import LazyAdam
 
 TOLERANCE = 1e-4

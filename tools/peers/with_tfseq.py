@@ -7,7 +7,7 @@ from pathlib import Path
 
 from timing import take_turns, workload
 
-from tfseq.process import prepare_command
+from tfseq.core.process import prepare_command
 
 
 def main() -> None:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from tfseq.errors import DataError, show
+from tfseq.core.errors import DataError, show
 from tfseq.formats.delimited import QUOTED
 from tfseq.formats.detect.header import SOURCE, TARGET
 from tfseq.formats.detect.table import open_table

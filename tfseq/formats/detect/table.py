@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from tfseq.errors import DataError, show
+from tfseq.core.errors import DataError, show
 from tfseq.formats import records
 from tfseq.formats.delimited import Row, StrayQuote, all_quoted, read_rows
 from tfseq.formats.detect.header import find_header

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
-from tfseq.errors import DataError, show, unknown
+from tfseq.core.errors import DataError, show, unknown
 from tfseq.formats.conll import COMMENT, DOCUMENT_START, ColumnOptions, Format, Layout, unquoted
 from tfseq.formats.delimited import QUOTED, all_quoted
 from tfseq.formats.detect.header import TAG, WORD, find_header

@@ -1,4 +1,4 @@
-/* Continues one text with a chain of products and cells. tfseq/sampling.py defines the draw. */
+/* Continues one text with a chain of products and cells. tfseq/network/sampling.py defines the draw. */
 #pragma once
 #include "cells.h"
 #include "matmul.h"

@@ -6,13 +6,13 @@ from typing import Annotated
 
 import numpy as np
 
+from tfseq.core.options import Range
+from tfseq.core.structs import Field
 from tfseq.data.cache import Cache
 from tfseq.data.dataset import Batching, Dataset
 from tfseq.data.ordered import Corpus
-from tfseq.options import Range
 from tfseq.sources.base import register_source
 from tfseq.sources.ordered import OrderedSource
-from tfseq.structs import Field
 from tfseq.vocab.base import Vocabularies
 
 SYMBOLS = "123ABCXYZ"

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfseq.structs import Nest, Tensor
+from tfseq.core.structs import Nest, Tensor
 
 _BLOCK = 32
 

@@ -1,13 +1,12 @@
-"""Every private name of TensorFlow and Keras that tfseq uses, and its way to trace a function."""
+"""Every private name of TensorFlow and Keras that tfseq uses."""
 
-from collections.abc import Callable
 from typing import Any
 
 import keras
 import tensorflow as tf
 from keras.src.backend.common import AutocastScope
 
-from tfseq.structs import Tensor
+from tfseq.core.structs import Tensor
 
 XLA_ATTRIBUTE = "_XlaMustCompile"
 GRADIENT_ATTRIBUTE = "_gradient_op_type"
@@ -52,8 +51,3 @@ def leaves_with_paths(nest: Any) -> list[tuple[tuple[Any, ...], Any]]:
 
 def under_xla() -> bool:
     return tf.__internal__.get_enclosing_xla_context() is not None
-
-
-def traced(function: Callable[..., Any], *inputs: Any) -> Any:
-    """Returns a tf.function with these TensorSpecs as its signature."""
-    return tf.function(function, input_signature=inputs, autograph=False)

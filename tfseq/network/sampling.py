@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tfseq.structs import Tensor
+from tfseq.core.structs import Tensor
 
 _SORTED = 2048  # Of more symbols, only one of this many buckets is sorted.
 _NEGLIGIBLE = 60.0  # In nats below the likeliest.

@@ -5,7 +5,7 @@ import json
 import re
 from pathlib import Path
 
-from tfseq.errors import DataError, show
+from tfseq.core.errors import DataError, show
 from tfseq.formats.text import read_lines
 
 

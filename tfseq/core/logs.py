@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from tfseq.process import LOCK
+from tfseq.core.process import LOCK
 
 log, _thread = logging.getLogger("tfseq"), threading.local()
 

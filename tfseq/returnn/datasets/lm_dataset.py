@@ -9,23 +9,23 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfseq.core.errors import ConfigError, DataError, show
+from tfseq.core.logs import log
+from tfseq.core.options import check_options
+from tfseq.core.structs import Cut, Field
 from tfseq.data.cache import Cache, SequenceWriter, Writer
 from tfseq.data.dataset import Batching, Dataset
 from tfseq.data.fingerprints import fingerprint_texts
 from tfseq.data.ordered import Corpus
-from tfseq.errors import ConfigError, DataError, show
 from tfseq.formats.files import find_files
 from tfseq.formats.objects import objects_as_text
-from tfseq.formats.symbols import read_replacements, read_symbol_list, read_symbol_map
 from tfseq.formats.text import read_lines
-from tfseq.logs import log
-from tfseq.options import check_options
+from tfseq.returnn.datasets.symbol_files import read_replacements, read_symbol_list, read_symbol_map
+from tfseq.returnn.datasets.symbols import ListedSymbols
 from tfseq.sources.base import register_source
 from tfseq.sources.ordered import OrderedSource
 from tfseq.sources.split import Split, Splittable
-from tfseq.structs import Cut, Field
 from tfseq.vocab.base import Vocabularies
-from tfseq.vocab.listed import ListedSymbols
 
 _LINES = 4096  # They are encoded at a time.
 

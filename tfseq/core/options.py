@@ -10,7 +10,7 @@ import typing
 from collections.abc import Collection, Mapping
 from typing import Annotated, Any, Literal
 
-from tfseq.errors import ConfigError, Mistakes, nearest, show, unknown
+from tfseq.core.errors import ConfigError, Mistakes, nearest, show, unknown
 
 
 @dataclasses.dataclass(frozen=True)

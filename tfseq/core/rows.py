@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from tfseq.structs import Tensor
+from tfseq.core.structs import Tensor
 
 # Once a variable is accessed by rows, TensorFlow copies it for each whole read. So only the
 # sizes that embedding tables have are split.

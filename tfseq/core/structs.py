@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any, Literal, NamedTuple
 
-from tfseq.errors import ConfigError
+from tfseq.core.errors import ConfigError
 
 Tensor = Any  # A tf.Tensor or a NumPy array; TensorFlow ships no type information.
 Pair = tuple[Tensor, Tensor]

@@ -12,7 +12,7 @@ import sys
 import threading
 from collections.abc import Iterator
 
-from tfseq.errors import ConfigError, RunError
+from tfseq.core.errors import ConfigError, RunError
 
 LOCK = threading.RLock()  # Held while any of it is borrowed.
 

@@ -7,7 +7,7 @@ import pkgutil
 from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar
 
-from tfseq.errors import ConfigError, UnknownClass, unknown
+from tfseq.core.errors import ConfigError, UnknownClass
 
 T = TypeVar("T")
 C = TypeVar("C", bound=type)
@@ -39,11 +39,14 @@ def own_names(classes: OwnClasses) -> list[str]:
 class Registry(Generic[T]):
     """Classes by case-insensitive name. A user's class wins over a built-in one.
 
-    The first lookup imports every module of `package`, so a new class needs only its own file.
+    The first lookup imports every module of `homes`, which are packages or single modules. So a
+    new class needs only its own file.
     """
 
-    def __init__(self, kind: str, package: str) -> None:
-        self._kind, self._package, self._discovered = kind, package, False
+    def __init__(self, kind: str, *homes: str) -> None:
+        self._kind = kind
+        self._homes = homes
+        self._discovered = False
         self._built_in: dict[str, Any] = {}
         self._names: dict[str, str] = {}
 
@@ -69,8 +72,10 @@ class Registry(Generic[T]):
     def names(self) -> list[str]:
         """Returns every registered name."""
         if not self._discovered:
-            for module in pkgutil.iter_modules(importlib.import_module(self._package).__path__):
-                importlib.import_module(f"{self._package}.{module.name}")
+            for home in self._homes:
+                folders = getattr(importlib.import_module(home), "__path__", [])
+                for module in pkgutil.iter_modules(folders):
+                    importlib.import_module(f"{home}.{module.name}")
             self._discovered = True
         return sorted(self._names.values())
 
@@ -83,5 +88,5 @@ class Registry(Generic[T]):
         if key not in own_names(own):  # Another config's class must not replace a built-in one.
             found = self._built_in.get(key, found)
         if found is None:
-            raise UnknownClass(path, unknown(self._kind, name, names))
+            raise UnknownClass(path, self._kind, name, names)
         return found

@@ -5,7 +5,7 @@ import fcntl
 from pathlib import Path
 from typing import Any
 
-from tfseq.logs import log
+from tfseq.core.logs import log
 
 _UNSUPPORTED = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.EBADF)  # NFS: of a folder.
 

@@ -9,10 +9,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tfseq.errors import DataError, show
+from tfseq.core.errors import DataError, Place, show
+from tfseq.core.logs import log
 from tfseq.formats.conll import END_SENTENCES
 from tfseq.formats.unicode import label_key
-from tfseq.logs import log
 
 Check = Literal[
     "binary", "columns", "distinct_labels", "numeric_labels", "several_labels", "folders",
@@ -33,32 +33,25 @@ _MOST_CUT_SPANS = 0.2  # The share of character spans that may cut a word.
 
 @dataclasses.dataclass(frozen=True)
 class Checks:
-    """Reports on the data set `key`.
-
-    A run must resume with the data that it began with. So in the first `edition` every refusal is
-    only a warning, and in the second so are those that came with the third.
-    """
+    """Reports on the data set `key`. Unless it is `strict`, every refusal is only a warning."""
 
     key: str
-    path: object
+    path: Place
     allow: Allow
-    edition: int
-
-    @property
-    def strictest(self) -> bool:
-        """Whether the refusals of the third edition apply."""
-        return self.edition >= 3
+    strict: bool = True
 
     def allows(self, check: Check) -> bool:
         return check in (self.allow if isinstance(self.allow, list) else [self.allow])
 
-    def report(self, check: Check, problem: str, refuse: bool = True, place: object = None) -> None:
+    def report(
+        self, check: Check, problem: str, refuse: bool = True, place: Place | None = None
+    ) -> None:
         """`problem` ends with its fix."""
         if self.allows(check):
             return
         key = self.key if self.key in ("train", "dev", "test") else f"eval_datasets.{self.key}"
         problem += f". If it is right as it is, set {key}.allow to {check!r}"
-        if refuse and self.edition > 1:
+        if refuse and self.strict:
             raise DataError(place or self.path, problem)
         log.warning("%s: %s", place or self.path, problem)
 
@@ -74,12 +67,12 @@ class Checks:
             fix = "set train.labels to 'multiple'"
             sure = share >= 0.05 and (len(joined) > 1 or not re.fullmatch(r"[\w ]+", joined[0]))
             # "Home & Garden" may be a class of its own, but "home|garden" is a list.
-            if self.strictest and any(re.search("[,;|]", label) for label in joined):
+            if any(re.search("[,;|]", label) for label in joined):
                 sure = True
             self.report("several_labels", f"{problem}; {fix}", sure, places[joined[0]])
         for label in counts.keys() & _MISSING:
             problem = f"{label!r} is taken as a class; remove the rows whose label is missing"
-            self.report("blank_tags", problem, self.strictest, places[label])
+            self.report("blank_tags", problem, place=places[label])
         if len(counts) > 0.8 * (total := sum(counts.values())) and total >= 10:
             label = min(counts)
             problem = f"nearly every text has a label of its own, such as {show(label)}"
@@ -96,7 +89,7 @@ class Checks:
             self.report("several_labels", problem, place=places[label])
         for label in counts.keys() & _MISSING:
             problem = f"{label!r} is taken as a label; leave the cell empty if none applies"
-            self.report("blank_tags", problem, self.strictest, places[label])
+            self.report("blank_tags", problem, place=places[label])
 
     def _spellings(self, counts: Counts, places: Mapping[str, str]) -> None:
         """Finds two labels that differ only in case, in width or in a full stop."""
@@ -106,7 +99,7 @@ class Checks:
             first = first_spellings.setdefault(plain or label, label)
             if label_key(first) != label_key(label):
                 problem = f"{show(first)} and {show(label)} would be two classes; spell them alike"
-                self.report("label_spellings", problem, self.strictest, places[label])
+                self.report("label_spellings", problem, place=places[label])
                 return
 
     def folders(self, classes: Collection[str]) -> None:
@@ -176,7 +169,7 @@ class Checks:
             self.report("columns", f"{problem}; set `word_column` and `label_column`")
         elif len(counts) > max(30, distinct / 2):
             problem = f"has {len(counts):,} labels for {distinct:,} words; check `label_column`"
-            self.report("distinct_labels", problem, guessed and self.strictest)
+            self.report("distinct_labels", problem, guessed)
 
     def sentences(self, starts: np.ndarray, spaced_columns: int) -> None:
         """Takes a tagger's sentences. `spaced_columns` is their width if no tabs separate them."""
@@ -192,7 +185,7 @@ class Checks:
     def untagged(self, left_out: int, kept: int, place: str) -> None:
         """Takes the numbers of sentences with and without a missing tag, and the first's place."""
         problem = f"{left_out:,} sentences are left out, since `_` says that a tag is missing"
-        too_many = self.strictest and left_out > _MOST_UNTAGGED * (left_out + kept)
+        too_many = left_out > _MOST_UNTAGGED * (left_out + kept)
         if too_many:
             problem = f"in {left_out:,} of {left_out + kept:,} sentences, `_` says that a tag is "
             problem += "missing; remove them, or check `label_column`"
@@ -204,13 +197,11 @@ class Checks:
         for problem, (count, place) in notes.items():
             # Offsets that count in another way cut many words, and a careless mouse only a few.
             is_shifted = "inside a word" in problem and count > max(2, _MOST_CUT_SPANS * spans)
-            self.report(
-                "span_borders", f"{count:,} {problem}", is_shifted and self.strictest, place
-            )
+            self.report("span_borders", f"{count:,} {problem}", is_shifted, place)
 
     def too_long(self, left_out: int, kept: int) -> None:
         """Takes the numbers of examples over and within max_seq_length."""
-        if self.strictest and left_out > _MOST_TOO_LONG * (left_out + kept):
+        if left_out > _MOST_TOO_LONG * (left_out + kept):
             problem = f"max_seq_length leaves out {left_out:,} of {left_out + kept:,} examples"
             self.report("too_long", f"{problem}; raise it, or give shorter ones")
 
@@ -240,9 +231,7 @@ class Checks:
             self.report("alignment", f"{problem}; find the line that is missing", place=place)
         elif place := found.get("lost"):
             problem = "from about here, the lengths of the two sides no longer agree"
-            self.report(
-                "alignment", f"{problem}; check that the lines align", self.strictest, place
-            )
+            self.report("alignment", f"{problem}; check that the lines align", place=place)
         if found.get("constant"):
             problem = f"one side is nearly always {show(found['constant'])}"
             self.report("columns", f"{problem}; set `columns` to [source, target]")

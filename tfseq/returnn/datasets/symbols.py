@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfseq.structs import Tensor
+from tfseq.core.structs import Tensor
 from tfseq.vocab.base import VOCABULARIES, Vocabulary
 
 _SPACES = r"[\s\v\p{Z}\x{85}\x{1c}-\x{1f}]+"
