@@ -8,7 +8,7 @@ import pytest
 
 import tfseq
 from tfseq.config.loader import load_config
-from tfseq.config.script import Override
+from tfseq.config.overrides import Override
 
 
 @pytest.mark.parametrize(

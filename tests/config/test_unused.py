@@ -1,10 +1,12 @@
 """A name or an override that would do nothing is refused."""
 
+import re
+
 import pytest
 
 import tfseq
 from tfseq.config.loader import load_config
-from tfseq.config.script import Override
+from tfseq.config.overrides import Override
 
 CONFIG = """
 width = 8
@@ -38,8 +40,11 @@ def loaded(lab, *assignments, more=""):
     ],
 )
 def test_an_override_without_effect_is_refused(lab, assignment, message):
-    with pytest.raises(tfseq.ConfigError, match=message):
+    with pytest.raises(tfseq.ConfigError) as caught:
         loaded(lab, assignment)
+    assert re.search(message, caught.value.message("command"))
+    key = assignment.partition("=")[0]
+    assert caught.value.message("python").startswith(f"overrides[{key!r}]: ")
 
 
 def test_an_override_that_misses_its_dict_is_shown_the_way(lab):

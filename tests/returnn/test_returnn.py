@@ -8,15 +8,16 @@ import tensorflow as tf
 from lab import TEXT
 from scipy.special import expit
 
-from tfseq.config.loader import make_settings
+from tfseq.config.loader import load_config, make_settings
 from tfseq.core.errors import ConfigError
 from tfseq.layers.expression import Expression
 from tfseq.layers.rec import Rec
 from tfseq.network.build import named_weights
 from tfseq.returnn.checkpoints import read_weights
+from tfseq.returnn.cleanup import epochs_in_pattern
 from tfseq.returnn.newbob import read_rate_file
 from tfseq.runs.checkpoint import assign
-from tfseq.training.progress import Progress, kept_epochs
+from tfseq.training.progress import Progress, Pruning
 from tfseq.training.rate import RateController
 
 CONFIG = """#!returnn/rnn.py
@@ -129,10 +130,55 @@ def test_a_rate_file_is_read_without_running_it(returnn):
     assert not (returnn.folder / "marker").exists()
 
 
-def test_cleanup_keeps_the_best_and_the_pattern():
-    scores = {n: {"dev_score": abs(n - 33), "train_error": 0} for n in range(1, 61)}
-    assert kept_epochs(scores, 3, None) == {32, 33, 34} | {10 << n for n in range(6)}
-    assert kept_epochs(scores, 1, [7]) == {7, 33}
+@pytest.mark.parametrize(
+    "pruning, expected",
+    [
+        (Pruning(1, 3, "returnn"), {10, 20, 32, 33, 34, 40, 60}),
+        (Pruning(1, 3), {32, 33, 34, 60}),
+        (Pruning(1, 1, [7]), {7, 33, 60}),
+    ],
+)
+def test_cleanup_keeps_the_last_the_best_and_the_chosen_epochs(pruning, expected):
+    steps = list(range(1, 61))  # Each epoch has one step.
+    epochs = [{"step": n, "scores": {"dev_score": abs(n - 33), "train_error": 0}} for n in steps]
+    assert pruning.kept(steps, Progress(1), epochs) == expected
+
+
+def test_the_pattern_thins_out():
+    assert epochs_in_pattern(10) == {4, 5, 8, 10}
+    assert epochs_in_pattern(50) == {5, 10, 20, 40}
+    assert epochs_in_pattern(239) == {20, 40, 80, 160}
+    assert epochs_in_pattern(479) == {20, 40, 80, 160, 320}
+    assert epochs_in_pattern(960) == {20, 40, 80, 160, 320, 640}
+
+
+OWN_ADAM = {"output": {"updater_opts": {"optimizer": "lazy_adam"}}}
+
+
+@pytest.mark.parametrize(
+    "values, name, expected",
+    [
+        ({"optimizer": "AdamOptimizer"}, "optimizer_epsilon", 1e-16),
+        ({"network": {"output": {"unit": OWN_ADAM}}}, "optimizer_epsilon", 1e-16),
+        ({"optimizer": "adam", "optimizer_epsilon": 0.1}, "optimizer_epsilon", 0.1),
+        ({"optimizer": {"class": "adam", "epsilon": 0.1}}, "optimizer_epsilon", None),
+        ({"optimizer": "rmsprop"}, "optimizer_epsilon", None),
+        ({"cleanup_old_models": True}, "cleanup_old_models", {"keep": "returnn"}),
+        ({"cleanup_old_models": {"keep": []}}, "cleanup_old_models", {"keep": []}),
+        ({}, "cleanup_old_models", False),
+    ],
+)
+def test_only_a_returnn_config_gets_returnn_defaults(values, name, expected):
+    values = {"network": {}, "train": {}, **values}
+    assert getattr(load_config({**values, "use_tensorflow": True}), name) == expected
+    assert load_config(values) == make_settings(values)
+
+
+def test_a_lacking_feature_names_the_fix_for_each_interface():
+    with pytest.raises(ConfigError) as caught:
+        load_config({"network": {}, "train": {}, "load_epoch": 3})
+    assert caught.value.message("command").endswith("choose the weights with --checkpoint")
+    assert caught.value.message("python").endswith("choose the weights with checkpoint")
 
 
 def save(prefix, tensors):

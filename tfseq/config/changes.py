@@ -1,4 +1,7 @@
-"""Finds where two sets of settings differ."""
+"""Finds where two sets of settings differ.
+
+The jobs use it to compare a config with the settings that a run has stored.
+"""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -15,7 +18,7 @@ class Change(NamedTuple):
 
     @property
     def key(self) -> str:
-        """The path as `--set` spells it."""
+        """The path as an override spells it, such as "network.hidden.n_out"."""
         return ".".join(self.path)
 
     def __str__(self) -> str:
@@ -23,7 +26,7 @@ class Change(NamedTuple):
 
 
 def changes(old: Any, new: Any, *path: str) -> Iterator[Change]:
-    """Compares two values that stand at `path`, and goes into the dicts that both have."""
+    """Yields the differences of two values that stand at `path`. Dicts are compared key by key."""
     if isinstance(old, dict) and isinstance(new, dict):
         for key in old | new:
             yield from changes(old.get(key), new.get(key), *path, key)

@@ -1,4 +1,4 @@
-"""Runs a config file under overrides. This is the only place where tfseq runs one."""
+"""Runs a config file, and records what it set and read. Nothing else in tfseq runs one."""
 
 import ast
 import builtins
@@ -8,12 +8,12 @@ import inspect
 import sys
 import traceback
 import types
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from tfseq.core.errors import ConfigError, UserError, show, unknown
+from tfseq.config.overrides import Override
+from tfseq.core.errors import ConfigError, Line, UserError, Wording
 from tfseq.core.options import check_value
 from tfseq.core.process import LOCK
 from tfseq.core.registry import CONFIG_MODULE, OwnClasses, own_classes
@@ -21,57 +21,32 @@ from tfseq.returnn.imports import returnn_imports
 
 
 @dataclasses.dataclass(frozen=True)
-class Override:
-    """A dotted key, and its value as typed."""
+class Script:
+    """What running a config file left behind.
 
-    key: str
-    text: str
+    Attributes:
+        values: The file's globals, without modules, functions, classes and names that start with _.
+        assigned: The names that the file gives a value with `=`.
+        definitions: The names of the file's functions and classes.
+        read: The names that the file itself uses.
+        asked: The keys that the file looked up through `config`.
+        classes: The layers, cells and other classes that the file registered.
+    """
 
-    @classmethod
-    def parse(cls, assignment: str) -> "Override":
-        key, equals, text = assignment.partition("=")
-        if not equals or not all(key.strip().split(".")):
-            raise ConfigError("--set", f"expected key=value, got {show(assignment)}")
-        return cls(key.strip(), text)
-
-    @property
-    def value(self) -> Any:
-        """The Python literal that the text spells, or else the text."""
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                value = ast.literal_eval(self.text)
-        except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-            return self.text
-        # `#` starts a comment in Python, but not in a file name.
-        return self.text if "#" in self.text and isinstance(value, int | float) else value
-
-
-def apply_overrides(values: dict[str, Any], overrides: Sequence[Override]) -> None:
-    """Sets each override in `values`. Dots reach into dicts."""
-    for override in overrides:
-        *parents, last = override.key.split(".")
-        target = values
-        for depth, name in enumerate(parents):
-            path = ".".join(parents[: depth + 1])
-            child = target.get(name)
-            lacking = child is None and name not in target and not values.get("pretrained")
-            if lacking and depth == 1 and parents[0] == "network":
-                raise ConfigError(f"--set {override.key}", unknown("layer", name, target))
-            if path == "optimizer" and isinstance(child, str):
-                child = {"class": child}
-            if child is not None and not isinstance(child, dict):
-                raise ConfigError(f"--set {override.key}", f"{path} is {show(child)}, not a dict")
-            # A copy, because a config may use one dict in several places.
-            target[name] = dict(child or {})
-            target = target[name]
-        keep_text = isinstance(target.get(last), str) and isinstance(override.value, int | float)
-        is_path = last in ("model", "load", "path", "pretrained", "revision")
-        target[last] = override.text if keep_text and is_path else override.value
+    values: dict[str, Any]
+    assigned: set[str]
+    definitions: set[str] = dataclasses.field(default_factory=set)
+    read: set[str] = dataclasses.field(default_factory=set)
+    asked: set[str] = dataclasses.field(default_factory=set)
+    classes: OwnClasses = dataclasses.field(default_factory=dict)
 
 
 class ConfigView:
-    """The `config` object of a config file: it sees overrides, then what the file has set."""
+    """The object `config` in a config file, as in `config.float("dropout", 0.1)`.
+
+    A look-up finds an override first, and then what the file has set so far. The methods have
+    RETURNN's names, some of which hide Python's types, so this class spells those `builtins.int`.
+    """
 
     def __init__(self, overrides: Sequence[Override], namespace: dict[str, Any]) -> None:
         self._overrides = {override.key: override for override in overrides}
@@ -83,9 +58,12 @@ class ConfigView:
         return key in self._overrides or key in self._namespace
 
     def typed_value(self, key: str, default: Any = None) -> Any:
+        """Returns the setting as it is, or else `default`."""
         if not self.has(key):
             return default
-        return self._overrides[key].value if key in self._overrides else self._namespace[key]
+        if key in self._overrides:
+            return self._overrides[key].value
+        return self._namespace[key]
 
     def value(self, key: str, default: Any = None) -> Any:
         """Returns the setting as a string, with lists joined by commas, or else `default`."""
@@ -93,91 +71,129 @@ class ConfigView:
         if value is None:
             return default
         if isinstance(value, builtins.list | tuple):
-            return ",".join(map(str, value))
+            return ",".join(str(item) for item in value)
         if key in self._overrides and not isinstance(value, str):
-            return self._overrides[key].text
+            return self._overrides[key].text  # So that `data=1.50` does not become "1.5".
         return str(value)
 
     def int(self, key: str, default: Any = None) -> Any:
-        return self._checked(key, default, builtins.int)
+        return self._value_of_type(builtins.int, key, default)
 
     def float(self, key: str, default: Any = None) -> Any:
-        return self._checked(key, default, builtins.float)
+        return self._value_of_type(builtins.float, key, default)
 
     def bool(self, key: str, default: Any = None) -> Any:
-        return self._checked(key, default, builtins.bool)
+        return self._value_of_type(builtins.bool, key, default)
 
-    def is_true(self, key: str, default: Any = False) -> Any:
+    def is_true(self, key: str, default: Any = False) -> builtins.bool:
+        """Says whether a setting of any type counts as true. The string "false" does not."""
         value = self.typed_value(key, default)
         return builtins.bool(value) and str(value).lower() != "false"
 
     def list(self, key: str, default: Any = None) -> Any:
+        """Returns the setting as a list. A string is split at its commas."""
         value = self.typed_value(key)
         if value is None:
             return [] if default is None else default
         if isinstance(value, builtins.list | tuple):
             return builtins.list(value)
-        return value.split(",") if isinstance(value, str) else [value]
+        if isinstance(value, str):
+            return value.split(",")
+        return [value]
 
-    def _checked(self, key: str, default: Any, kind: type) -> Any:
+    def _value_of_type(self, kind: type, key: str, default: Any) -> Any:
         value = self.typed_value(key)
-        return default if value is None else check_value(value, kind, key)
-
-
-class Script(NamedTuple):
-    """What running a config file left behind."""
-
-    values: dict[str, Any]  # Its globals, without modules, functions and classes.
-    definitions: set[str]  # The names of its functions and classes.
-    assigned: set[str]  # The names that it gives a value with `=`.
-    read: set[str]  # The names that the file itself uses.
-    asked: set[str]  # The keys that it looked up through `config`.
-    classes: OwnClasses  # Those that it registered.
+        if value is None:
+            return default
+        return check_value(value, kind, key)
 
 
 def run_script(path: str, overrides: Sequence[Override]) -> Script:
-    """Executes the config file at `path`; any failure becomes a ConfigError with its line."""
+    """Executes the config file at `path`. Any failure becomes a ConfigError with its line."""
+    tree, code = _compile(path)
+    module = types.ModuleType(CONFIG_MODULE)
+    namespace = module.__dict__
+    view = ConfigView(overrides, namespace)
+    namespace["config"] = view
+    namespace["__file__"] = path
+    classes = _execute(code, module, view)
+
+    values = {}
+    definitions = set()
+    for name, value in namespace.items():
+        if name.startswith("_") or value is view or inspect.ismodule(value):
+            continue
+        if callable(value):
+            definitions.add(name)
+        else:
+            values[name] = value
+    return Script(
+        values=values,
+        assigned=_assigned_names(tree),
+        definitions=definitions,
+        read=_read_names(tree),
+        asked=view.asked,
+        classes=classes,
+    )
+
+
+def _compile(path: str) -> tuple[ast.Module, types.CodeType]:
+    """Returns the file's syntax tree and its code."""
     try:
         tree = ast.parse(Path(path).read_bytes(), path)
-        code = compile(tree, path, "exec")
+        return tree, compile(tree, path, "exec")
     except OSError as error:
-        raise ConfigError("--config", f"cannot read {path}: {error.strerror}") from None
-    except (SyntaxError, ValueError, RecursionError) as error:
-        line, problem = getattr(error, "lineno", None) or 1, getattr(error, "msg", error)
-        raise ConfigError(f"{path}:{line}", f"not valid Python in UTF-8: {problem}") from None
+        place = Wording(command="--config", python="path")
+        raise ConfigError(place, f"cannot read {path}: {error.strerror}") from None
+    except SyntaxError as error:
+        line = Line(path, error.lineno or 1)
+        raise ConfigError(line, f"not valid Python in UTF-8: {error.msg}") from None
+    except (ValueError, RecursionError) as error:  # For null bytes, and for very deep nesting.
+        raise ConfigError(Line(path, 1), f"not valid Python in UTF-8: {error}") from None
 
-    module, classes = types.ModuleType(CONFIG_MODULE), OwnClasses()
-    namespace = vars(module)
-    view = ConfigView(overrides, namespace)
-    namespace.update(config=view, __file__=path)
+
+def _execute(code: types.CodeType, module: types.ModuleType, view: ConfigView) -> OwnClasses:
+    """Runs `code` as the body of `module`, and returns the classes that it registered."""
+    classes: OwnClasses = {}
     try:
-        # Standard output is for results.
+        # Standard output is for results, so what the file prints goes to standard error.
         with LOCK, contextlib.redirect_stdout(sys.stderr), returnn_imports(view):
-            sys.modules[CONFIG_MODULE] = module  # Dataclasses look their classes up there.
+            sys.modules[CONFIG_MODULE] = module  # Dataclasses look their module up there.
             with own_classes(classes):
-                exec(code, namespace)
+                exec(code, module.__dict__)
     except UserError:
         raise
     except Exception as error:
-        lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == path]
-        raise ConfigError(f"{path}:{lines[-1]}", f"{type(error).__name__}: {error}") from None
-
-    nodes = list(ast.walk(tree))
-    read = {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)}
-    read |= {n.asname or n.name for n in nodes if isinstance(n, ast.alias)}
-    named = ((name, x) for name, x in namespace.items() if not name.startswith("_"))
-    public = {name: x for name, x in named if x is not view and not inspect.ismodule(x)}
-    values = {name: value for name, value in public.items() if not callable(value)}
-    return Script(values, set(public) - set(values), _assigned(nodes), read, view.asked, classes)
+        path = code.co_filename
+        frames = traceback.extract_tb(error.__traceback__)
+        frames_in_file = [frame for frame in frames if frame.filename == path]
+        line = Line(path, frames_in_file[-1].lineno or 1)
+        raise ConfigError(line, f"{type(error).__name__}: {error}") from None
+    return classes
 
 
-def _assigned(nodes: Sequence[ast.AST]) -> set[str]:
-    """Leaves out what a loop, a `with` or an import binds."""
+def _read_names(tree: ast.Module) -> set[str]:
+    """Returns the names whose value the file uses. An imported name counts as used."""
+    names = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+            names.add(node.id)
+        elif isinstance(node, ast.alias):
+            names.add(node.asname or node.name)
+    return names
+
+
+def _assigned_names(tree: ast.Module) -> set[str]:
+    """Returns the names on the left of an `=`, but not those that a loop or a `with` binds."""
     targets: list[ast.expr] = []
-    for node in nodes:
+    for node in ast.walk(tree):
         if isinstance(node, ast.Assign):
-            targets += node.targets
+            targets.extend(node.targets)
         elif isinstance(node, ast.AnnAssign):
             targets.append(node.target)
-    parts = (part for target in targets for part in ast.walk(target))
-    return {part.id for part in parts if isinstance(part, ast.Name)}
+    names = set()
+    for target in targets:
+        for node in ast.walk(target):
+            if isinstance(node, ast.Name):
+                names.add(node.id)
+    return names

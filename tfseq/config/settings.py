@@ -1,6 +1,12 @@
-"""Every top-level setting, with its type and default. docs/config.md explains them."""
+"""Declares every top-level setting, with its type and default. docs/config.md explains them.
+
+To add a setting, add a field to `Settings` and a row to that page. The loader checks a config's
+values against these annotations. The settings that only RETURNN's configs need are inherited from
+returnn/settings.py.
+"""
 
 import dataclasses
+import math
 import re
 from typing import Annotated, Any, Literal
 
@@ -13,24 +19,32 @@ from tfseq.returnn.settings import ReturnnSettings
 
 Options = dict[str, Any]
 
+# A `Range` includes its lower end, so a tiny number there means "above 0".
 Epochs = Annotated[float, Range(1e-9)]
+ShareOfRun = Annotated[float, Range(1e-9, 1)]
+BlendWeight = Annotated[float, Range(1e-6)]
 
 _SPLITS = ("train", "dev", "test", "eval")
+_DEFAULT_LOG_STEPS = 100
+_LOG_EVERY_STEP = 5  # The highest `log_verbosity`.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Settings(ReturnnSettings):
     """The checked settings of one experiment, with the classes that its config file registered."""
 
+    # Where the run lives, and what it starts from.
     model: str | None = None
     load: str | None = None
     pretrained: str | None = None
     pretrained_opts: Options | None = None
     random_seed: Count = 1
 
+    # The network.
     network: dict[str, Options]
     num_outputs: Positive | Options | None = None
 
+    # The data and its batches.
     train: Options
     dev: Options | None = None
     test: Options | None = None
@@ -40,10 +54,11 @@ class Settings(ReturnnSettings):
     batching: str = "default"
     cache_dir: str | None = None
 
+    # The length of the run, its evaluations and its checkpoints.
     num_steps: Count | None = None
     num_epochs: Epochs | list[list[Epochs]] = 5
     refit: Rate = 0.0
-    eval_steps: Positive | Annotated[float, Range(1e-9, 1)] | None = None
+    eval_steps: Positive | ShareOfRun | None = None
     save_steps: Positive | None = None
     log_steps: Positive | None = None
     eval_at_start: bool = False
@@ -51,9 +66,10 @@ class Settings(ReturnnSettings):
     early_stopping: Positive | None = None
     cleanup_old_models: bool | Options = False
     dynamic_evaluation: Options | None = None
-    calibration: bool | dict[str, Annotated[float, Range(1e-6)]] = False
+    calibration: bool | dict[str, BlendWeight] = False
     abstain_below: Rate = 0.0
 
+    # The update.
     optimizer: str | Options = "sgd"
     optimizer_epsilon: NonNegative | None = None
     learning_rate: NonNegative = 1.0
@@ -70,6 +86,7 @@ class Settings(ReturnnSettings):
     max_nonfinite_steps: Positive = 10
     accum_grad_multiple_step: Positive = 1
 
+    # The devices, and what watches the run.
     replicas: Annotated[int, Range(1, 257)] | None = None
     worker_timeout: Annotated[float, Range(1)] = 120
     worker_exchange: Literal["auto", "ring"] = "auto"
@@ -78,28 +95,45 @@ class Settings(ReturnnSettings):
     profile_steps: list[Positive] | Positive | None = None
     callbacks: list[str | Options] | None = None
 
+    # These are no settings, but say where the settings came from. `repr=False` keeps them out of
+    # `NAMES`. Each of the `overrides` is a key, and its value as the user typed it.
     own_classes: OwnClasses = dataclasses.field(default_factory=dict, compare=False, repr=False)
     overrides: tuple[tuple[str, str], ...] = dataclasses.field(
         default=(), compare=False, repr=False
-    )  # Each key, with its value as typed.
+    )
     config_file: str | None = dataclasses.field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
+        """Makes the checks that a type cannot express."""
         if self.pretrained_opts and not self.pretrained:
             raise ConfigError("pretrained", "is missing; give a hub name or a folder")
         if self.learning_rate_schedule == []:
             raise ConfigError("learning_rate_schedule", "is empty; give at least one factor")
-        if isinstance(table := self.num_epochs, list) and {*map(len, table)} != {2}:
+        self._check_epoch_table()
+        self._check_eval_datasets()
+        self._check_profile_steps()
+
+    def _check_epoch_table(self) -> None:
+        table = self.num_epochs
+        if not isinstance(table, list):
+            return
+        if not table or any(len(pair) != 2 for pair in table):
             raise ConfigError("num_epochs", f"expected pairs [examples, epochs], got {show(table)}")
-        for key in self.eval_datasets or ():
-            if not re.fullmatch(r"\w[\w.-]*", key) or (key in _SPLITS and getattr(self, key)):
+
+    def _check_eval_datasets(self) -> None:
+        for key in self.eval_datasets or {}:
+            is_plain_word = re.fullmatch(r"\w[\w.-]*", key)
+            is_taken = key in _SPLITS and getattr(self, key)
+            if is_taken or not is_plain_word:
                 problem = f"{show(key)} is taken, or is not a plain word; rename it"
                 raise ConfigError("eval_datasets", problem)
-        span = self.profile_steps
-        if span and not self.model:
+
+    def _check_profile_steps(self) -> None:
+        steps = self.profile_steps
+        if steps and not self.model:
             raise ConfigError("profile_steps", "needs a run directory to write to; set `model`")
-        if isinstance(span, list) and (len(span) != 2 or span[0] > span[1]):
-            raise ConfigError("profile_steps", f"expected a step or [first, last], got {span}")
+        if isinstance(steps, list) and (len(steps) != 2 or steps[0] > steps[1]):
+            raise ConfigError("profile_steps", f"expected a step or [first, last], got {steps}")
 
     def values(self) -> Options:
         """Returns every setting, as JSON data."""
@@ -107,45 +141,69 @@ class Settings(ReturnnSettings):
 
     def datasets(self) -> dict[str, Options]:
         """Returns the options of each data set, by data key."""
-        named = {key: getattr(self, key) for key in _SPLITS if getattr(self, key) is not None}
-        kind = {"class": self.train.get("class")}
-        return {**named, **{k: {**kind, **v} for k, v in (self.eval_datasets or {}).items()}}
+        datasets = {}
+        for key in _SPLITS:
+            if getattr(self, key) is not None:
+                datasets[key] = getattr(self, key)
+        for key, options in (self.eval_datasets or {}).items():
+            datasets[key] = {"class": self.train.get("class"), **options}
+        return datasets
 
     def held_out(self) -> list[str]:
-        """Returns the data keys that training evaluates. `test` is opened only on request."""
-        return [k for k in self.datasets() if k != "train" and not (k == "test" and self.test)]
+        """Returns the data keys that training evaluates."""
+        keys = list(self.datasets())
+        keys.remove("train")
+        if self.test:  # It is opened only on request, unlike a "test" among the `eval_datasets`.
+            keys.remove("test")
+        return keys
 
     def with_datasets(self, datasets: dict[str, Options]) -> "Settings":
         """Returns a copy with the options of every data set replaced."""
-        extra = {key: datasets[key] for key in self.eval_datasets or ()}
-        named: dict[str, Any] = {key: datasets.get(key) for key in _SPLITS if key not in extra}
-        return dataclasses.replace(self, eval_datasets=extra or None, **named)
+        eval_datasets = {key: datasets[key] for key in self.eval_datasets or {}}
+        splits: Options = {key: datasets.get(key) for key in _SPLITS if key not in eval_datasets}
+        return dataclasses.replace(self, eval_datasets=eval_datasets or None, **splits)
 
     def selection(self) -> tuple[str, str | None]:
-        """Returns the data key and the metric that select checkpoints; None is the task's."""
-        key, _, metric = (self.best_metric or "").rpartition("/")
+        """Returns the data key and the metric that select the best checkpoint.
+
+        `best_metric` is "METRIC" or "KEY/METRIC". A metric of None leaves the choice to the task.
+        """
+        if not self.best_metric:
+            return "dev", None
+        key, _, metric = self.best_metric.rpartition("/")
         return key or "dev", metric or None
 
     def epochs_for(self, examples: int | None) -> float:
-        """Returns `num_epochs`. Between the pairs of a table it follows a power law."""
+        """Returns the number of epochs for training data with so many `examples`.
+
+        If `num_epochs` is a table of [examples, epochs], a power law joins its pairs. That is a
+        straight line between their logarithms. A stream has no examples to count, and gives None.
+        """
         if not isinstance(self.num_epochs, list):
             return self.num_epochs
         if examples is None:
             raise ConfigError("num_epochs", "is a table, but this data is a stream; give a number")
-        sizes, epochs = np.log(sorted(self.num_epochs)).T
-        return round(float(np.exp(np.interp(np.log(examples), sizes, epochs))), 2)
+        log_table = np.log(sorted(self.num_epochs))
+        log_epochs = np.interp(np.log(examples), log_table[:, 0], log_table[:, 1])
+        return round(float(np.exp(log_epochs)), 2)
 
     @property
     def log_interval(self) -> int:
-        return self.log_steps or (1 if self.log_verbosity == 5 else 100)
+        """The number of steps that one training line covers."""
+        if self.log_steps:
+            return self.log_steps
+        if self.log_verbosity == _LOG_EVERY_STEP:
+            return 1
+        return _DEFAULT_LOG_STEPS
 
     @property
     def nonfinite_limit(self) -> float:
-        """How many skipped updates in a row stop the run."""
+        """The number of skipped updates in a row that stops the run."""
         if self.debug_add_check_numerics_ops or self.stop_on_nonfinite_train_score:
             return 1
-        never = self.stop_on_nonfinite_train_score is False
-        return float("inf") if never else self.max_nonfinite_steps
+        if self.stop_on_nonfinite_train_score is False:
+            return math.inf
+        return self.max_nonfinite_steps
 
 
 NAMES = tuple(field.name for field in dataclasses.fields(Settings) if field.repr)
@@ -154,15 +212,32 @@ DATA_SETTINGS = (*_SPLITS, "eval_datasets")
 
 # These say where and how visibly a job runs. They are no part of what a run means.
 JOB_SETTINGS = (
-    "model task replicas device kernel cache_dir worker_timeout worker_exchange log_verbosity "
-    "log_batch_size tf_log_memory_usage debug_print_layer_output_template "
-    "debug_add_check_numerics_on_output debug_add_check_numerics_ops"
-).split()
+    "model",
+    "task",
+    "replicas",
+    "device",
+    "kernel",
+    "cache_dir",
+    "worker_timeout",
+    "worker_exchange",
+    "log_verbosity",
+    "log_batch_size",
+    "tf_log_memory_usage",
+    "debug_print_layer_output_template",
+    "debug_add_check_numerics_on_output",
+    "debug_add_check_numerics_ops",
+)
 
 # These act on trained weights, so they can change after training.
 INFERENCE_SETTINGS = (
     *JOB_SETTINGS,
     *DATA_SETTINGS,
-    *"network max_seqs batch_size max_seq_length mixed_precision".split(),
-    *"calibration abstain_below dynamic_evaluation".split(),
+    "network",
+    "max_seqs",
+    "batch_size",
+    "max_seq_length",
+    "mixed_precision",
+    "calibration",
+    "abstain_below",
+    "dynamic_evaluation",
 )

@@ -1,15 +1,23 @@
-"""Refuses names, settings and overrides that would do nothing."""
+"""Finds the names, settings and overrides that would do nothing, so that the loader refuses them.
+
+A name is *unread* if it is no setting and nothing uses it. A setting is *idle* if another one
+leaves it nothing to do, as `num_steps` does to `num_epochs`.
+"""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
-from tfseq.config.script import Override, Script
+from tfseq.config.overrides import Override
+from tfseq.config.script import Script
 from tfseq.config.settings import NAMES, Settings
+from tfseq.core import errors
 from tfseq.core.errors import ConfigError, nearest
-from tfseq.returnn.newbob import unused_settings
+from tfseq.returnn.rate_control import unused_settings
+from tfseq.returnn.translate import is_returnn_config
 
-_MISSPELLING = 0.85  # How alike a name and a setting must be, from 0 to 1.
-_NO_EPSILON = ("sgd", "lion", "ftrl", "adafactor", "row_adagrad")
+# A name that is this similar to a setting, on difflib's scale from 0 to 1, is a misspelling of it.
+_MISSPELLING_SIMILARITY = 0.85
+_OPTIMIZERS_WITHOUT_EPSILON = ("sgd", "lion", "ftrl", "adafactor", "row_adagrad")
 
 
 def unknown_overrides(
@@ -17,41 +25,52 @@ def unknown_overrides(
 ) -> Iterator[ConfigError]:
     """Yields an error for each override that is no setting, and that the config never asks for."""
     for override in overrides:
-        name = override.key.partition(".")[0]
-        if name in NAMES or name not in values or override.key in script.asked:
+        name = override.key.split(".")[0]
+        if name in NAMES or override.key in script.asked:
             continue
-        if name in script.values:
-            fix = f"set what it derives from it, or read it with config.typed_value({name!r}, ...)"
-            problem = f"has no effect, since the config sets {name} itself; {fix}"
-            for key in sorted(script.asked):
-                if key.endswith(f".{name}"):
-                    problem = f"has no effect; did you mean {key!r}?"
-        else:
-            guess = nearest(name, [*NAMES, *script.asked], cutoff=0)
-            problem = f"is no setting, and the config never asks for it; did you mean {guess!r}?"
-        yield ConfigError(f"--set {override.key}", problem)
+        if name not in values:
+            continue  # It is one of RETURNN's, and the translation has dealt with it.
+        yield ConfigError(errors.override(override.key), _why_no_effect(name, script))
+
+
+def _why_no_effect(name: str, script: Script) -> str:
+    """Words the problem of overriding `name`, which is no setting."""
+    if name not in script.values:
+        guess = nearest(name, [*NAMES, *script.asked], cutoff=0)
+        return f"is no setting, and the config never asks for it; did you mean {guess!r}?"
+    # The user may have typed `labels` for `train.labels`.
+    longer_keys = sorted(key for key in script.asked if key.endswith(f".{name}"))
+    if longer_keys:
+        return f"has no effect; did you mean {longer_keys[-1]!r}?"
+    fix = f"set what it derives from it, or read it with config.typed_value({name!r}, ...)"
+    return f"has no effect, since the config sets {name} itself; {fix}"
 
 
 def unread_names(script: Script, values: Mapping[str, Any]) -> list[str]:
     """Returns the config's globals that are no setting, and that nothing reads."""
-    names = values.keys() & script.values.keys()
-    return sorted(names - set(NAMES) - script.asked - script.read)
+    used = {*NAMES, *script.asked, *script.read}
+    return sorted(name for name in script.values if name in values and name not in used)
 
 
-def unread_errors(names: Collection[str], deliberate: Collection[str]) -> Iterator[ConfigError]:
-    """Yields an error for each of the unread `names` that is `deliberate`, or nearly a setting."""
-    for name in names:
-        problem = "is no setting, and the config never reads it"
-        if guess := nearest(name, NAMES, _MISSPELLING):
-            yield ConfigError(name, f"{problem}; did you mean {guess!r}?")
-        elif name in deliberate:
+def unread_errors(script: Script, unread: Collection[str]) -> Iterator[ConfigError]:
+    """Yields an error for each of the `unread` names that looks like a mistake.
+
+    A misspelt setting always does, and a loop's variable never does. RETURNN ignores the names
+    that it does not know, and its users' configs have many, so those may keep the others.
+    """
+    problem = "is no setting, and the config never reads it"
+    for name in unread:
+        misspelt_setting = nearest(name, NAMES, cutoff=_MISSPELLING_SIMILARITY)
+        if misspelt_setting:
+            yield ConfigError(name, f"{problem}; did you mean {misspelt_setting!r}?")
+        elif name in script.assigned and not is_returnn_config(script.values):
             guess = nearest(name, NAMES, cutoff=0)
             fix = f"remove it, or start its name with _. The nearest setting is {guess!r}"
             yield ConfigError(name, f"{problem}; {fix}")
 
 
 def idle_settings(settings: Settings, names: Collection[str]) -> dict[str, str]:
-    """Returns those of the settings `names` that others leave nothing to do, with the reasons."""
+    """Returns those of the settings `names` that are idle, each with the reason."""
     reasons = {}
     for name in unused_settings(settings):
         reasons[name] = f"learning_rate_control is {settings.learning_rate_control!r}"
@@ -65,7 +84,7 @@ def idle_settings(settings: Settings, names: Collection[str]) -> dict[str, str]:
         optimizer = {"class": optimizer}
     if "epsilon" in optimizer:
         reasons["optimizer_epsilon"] = "optimizer.epsilon is set"
-    if str(optimizer.get("class")).lower() in _NO_EPSILON:
+    if str(optimizer.get("class")).lower() in _OPTIMIZERS_WITHOUT_EPSILON:
         reasons["optimizer_epsilon"] = "this optimizer has no epsilon"
     if settings.stop_on_nonfinite_train_score is not None:
         reasons["max_nonfinite_steps"] = "stop_on_nonfinite_train_score is set"
@@ -79,13 +98,16 @@ def idle_settings(settings: Settings, names: Collection[str]) -> dict[str, str]:
 def idle_errors(
     idle: Mapping[str, str], settings: Settings, overridden: Collection[str]
 ) -> Iterator[ConfigError]:
-    """Yields an error for each override among the `idle` settings.
+    """Yields an error for each of the `idle` settings that is `overridden`.
 
-    One in the file is no mistake: it waits for the overrides that give it a use.
+    An idle setting in the file is no mistake: it waits for the overrides that give it a use.
     """
     for name, reason in idle.items():
-        if name not in overridden or not getattr(settings, name):
+        if name not in overridden:
             continue
-        if name == "num_epochs" and "num_steps" in overridden:  # It shortens a given command.
-            continue
-        yield ConfigError(f"--set {name}", f"has no effect, since {reason}; change that too")
+        if not getattr(settings, name):
+            continue  # The override turns it off, so it asks for nothing.
+        if name == "num_epochs" and "num_steps" in overridden:
+            continue  # Adding `num_steps` is the way to cut any command short.
+        problem = f"has no effect, since {reason}; change that too"
+        yield ConfigError(errors.override(name), problem)

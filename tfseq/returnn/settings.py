@@ -1,14 +1,18 @@
-"""RETURNN's own settings. docs/returnn.md explains them."""
+"""Declares the settings that only RETURNN's configs need. docs/returnn.md explains them."""
 
 import dataclasses
 from typing import Annotated, Any, Literal
 
 from tfseq.core.options import Count, NonNegative, Positive, Range
 
+# TensorFlow 1's names, which RETURNN uses, and Keras' names for the same things.
+_OPTIMIZER_CLASSES = {"gradientdescent": "sgd", "momentum": "sgd", "adam": "adam"}
+_OPTIMIZER_ARGUMENTS = {"beta1": "beta_1", "beta2": "beta_2", "use_nesterov": "nesterov"}
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ReturnnSettings:
-    """The part of Settings that a config written for tfseq seldom needs."""
+    """The parent class of `Settings`, with what a config written for tfseq seldom needs."""
 
     task: Literal["train", "eval"] = "train"
     device: Literal["cpu", "gpu"] | None = None
@@ -22,6 +26,8 @@ class ReturnnSettings:
     log_batch_size: bool = False
     log_verbosity: Annotated[int, Range(0, 6)] = 3
 
+    # These set one rate for each epoch. None stands for the default in rate_control.py, so that
+    # the loader can tell which of them a config has set.
     learning_rates: list[NonNegative] | dict[str, NonNegative] | None = None
     learning_rate_file: str | None = None
     learning_rate_control: Literal[
@@ -45,10 +51,10 @@ class ReturnnSettings:
 
 def optimizer_options(options: dict[str, Any]) -> dict[str, Any]:
     """Rewrites TensorFlow 1's names for optimizers and their arguments as Keras' names."""
-    renamed = {{"beta1": "beta_1", "beta2": "beta_2"}.get(k, k): v for k, v in options.items()}
-    name = str(renamed.get("class")).lower().removesuffix("optimizer")
-    if name in ("gradientdescent", "momentum", "adam"):
-        renamed["class"] = "adam" if name == "adam" else "sgd"
-    if "use_nesterov" in renamed:
-        renamed["nesterov"] = renamed.pop("use_nesterov")
+    renamed = {}
+    for argument, value in options.items():
+        renamed[_OPTIMIZER_ARGUMENTS.get(argument, argument)] = value
+    name = str(options.get("class")).lower().removesuffix("optimizer")
+    if name in _OPTIMIZER_CLASSES:
+        renamed["class"] = _OPTIMIZER_CLASSES[name]
     return renamed

@@ -1,4 +1,4 @@
-"""The learning rate of each step."""
+"""Computes the learning rate of each step, which the trainer asks for before every update."""
 
 import dataclasses
 import math
@@ -10,121 +10,164 @@ from tfseq.config.settings import Settings
 from tfseq.core.logs import log
 from tfseq.core.options import Positive, Range, Rate, from_options
 from tfseq.core.structs import Metrics
-from tfseq.returnn.newbob import (
-    Control,
-    check_no_history,
-    listed_rates,
-    read_rate_file,
-    watched_key,
-    write_rate_file,
-)
+from tfseq.returnn.newbob import EpochData, check_no_history, read_rate_file, write_rate_file
+from tfseq.returnn.rate_control import Control, listed_rates, watched_key
 from tfseq.training.progress import Progress, rank
 
 
 @dataclasses.dataclass(frozen=True)
 class Plateau:
-    """The options of `learning_rate_plateau`."""
+    """The options of `learning_rate_plateau`.
 
-    patience: Positive = 4  # The evaluations in a row without a new best that make the rate fall.
-    factor: Annotated[float, Range(1e-6, 1)] = 0.5  # What it is multiplied by each time.
-    min_factor: Rate = 0.0  # The lowest that all those factors together may be.
+    Attributes:
+        patience: After so many evaluations in a row without a new best, the rate falls.
+        factor: Each time that it falls, the rate is multiplied by this.
+        min_factor: The product of all those factors stays at least this high.
+    """
+
+    patience: Positive = 4
+    factor: Annotated[float, Range(1e-6, 1)] = 0.5
+    min_factor: Rate = 0.0
 
     def scale(self, ranks: Iterable[tuple[float, float]]) -> float:
-        """Returns the factor on the rate after these evaluations; a lower rank is better."""
+        """Returns the factor on the rate after evaluations with these `ranks`; lower is better."""
         best = (math.inf, math.inf)
         waited = 0
         scale = 1.0
         for latest in ranks:
-            waited += 1
             if latest < best:
                 best = latest
                 waited = 0
+            else:
+                waited += 1
             if waited == self.patience:
-                waited, scale = 0, scale * self.factor
+                scale *= self.factor
+                waited = 0
         return max(scale, self.min_factor)
 
 
 class RateController:
-    """rate = the epoch's rate x warm-up x schedule x decay on plateaus.
+    """Gives the rate as a product: the epoch's rate x warm-up or schedule x decay on plateaus.
 
-    An epoch's rate is a function of the settings and of the history before it.
+    The epoch's rate is `learning_rate`, unless RETURNN's `learning_rates`, `learning_rate_file` or
+    `learning_rate_control` set one for each epoch. It is a function of the settings and of the
+    `history` before that epoch, so a resumed run computes the same rates again.
 
     Attributes:
-        history: Per epoch from the first: its "scores", such as "dev_score"; the "step" at which
-            it ended; and the "rate" if a `learning_rate_file` fixed it. Checkpoints hold this.
+        history: A dict for each epoch from the first, which checkpoints hold as JSON. It has the
+            epoch's "scores", such as "dev_score"; the "step" at which it ended, once it has; and
+            its "rate", if a `learning_rate_file` fixed that.
     """
 
     def __init__(self, settings: Settings, history: list[dict[str, Any]] | None = None) -> None:
-        self._settings, self.history = settings, history or []
-        key = watched_key(settings, ["train", *settings.held_out()])
-        self._control = Control(settings, settings.learning_rate, key)
-        self._listed, self._rates = listed_rates(settings), list[float]()
+        self.history = history or []
+        self._settings = settings
+
+        score_key = watched_key(settings, ["train", *settings.held_out()])
+        self._control = Control(settings, settings.learning_rate, score_key)
+        self._listed_rates = listed_rates(settings)
+        self._epoch_rates: list[float] = []  # Those that have been computed so far.
+        self._rate_file: Path | None = None
+        if settings.learning_rate_file:
+            self._rate_file = Path(settings.learning_rate_file)
+
         self._plateau = from_options(
             Plateau, settings.learning_rate_plateau, "learning_rate_plateau"
         )
-        self._scale, self._scaled_at = 1.0, 0
-        self._file = settings.learning_rate_file and Path(settings.learning_rate_file)
+        self._plateau_scale = 1.0
+        self._plateau_scale_step = 0  # The latest evaluation that this scale takes into account.
+
+    def rate(self, progress: Progress, last_step: int) -> float:
+        """Returns the rate of the next update, for a schedule that ends at `last_step`."""
+        if self._plateau and self._plateau_scale_step != progress.evaluated_step:
+            ranks = [rank(evaluation) for evaluation in progress.evaluations]
+            self._plateau_scale = self._plateau.scale(ranks)
+            self._plateau_scale_step = progress.evaluated_step
+        first_step = 0
+        if progress.refit:  # A refit goes through the schedule anew.
+            first_step, _ = progress.refit
+        factor = self._schedule_factor(progress.step - first_step, last_step - first_step)
+        factor *= self._plateau_scale
+        return self._epoch_rate(progress.epoch) * factor
+
+    def observe(self, epoch: int, split: str, metrics: Metrics) -> None:
+        """Records the score and error on one data set. An epoch's latest ones stand for it."""
+        scores = self._record(epoch)["scores"]
+        for name in ("score", "error"):
+            if name in metrics:
+                scores[f"{split}_{name}"] = metrics[name]
+
+    def end_epoch(self, epoch: int, step: int) -> None:
+        self._record(epoch)["step"] = step
 
     def import_rate_file(self, has_begun: bool) -> None:
         """Takes over the rates that `learning_rate_file` lists, for a run without a checkpoint.
 
-        A run that `has_begun` before may have written the file itself.
+        A run that `has_begun` before may have written scores into the file itself.
         """
-        if not self._file:
+        if self._rate_file is None:
             return
         if not has_begun:
-            check_no_history(self._file)
-        recorded = read_rate_file(self._file)
-        for epoch, (rate, _) in recorded.items():
-            self._entry(epoch - 1)["rate"] = rate
-        if recorded:
-            log.info("%s fixes the rates of %d epochs", self._file, len(recorded))
+            check_no_history(self._rate_file)
+        epochs = read_rate_file(self._rate_file)
+        for number, data in epochs.items():
+            self._record(number - 1)["rate"] = data.rate  # The file counts epochs from 1.
+        if epochs:
+            log.info("%s fixes the rates of %d epochs", self._rate_file, len(epochs))
 
     def export_rate_file(self) -> None:
-        if self._file:
-            ended = [(n, entry) for n, entry in enumerate(self.history) if "step" in entry]
-            epochs = {n + 1: (self._epoch_rate(n), entry["scores"]) for n, entry in ended}
-            write_rate_file(self._file, epochs)
+        """Writes the epochs that have ended into `learning_rate_file`, if that is set."""
+        if self._rate_file is None:
+            return
+        epochs = {}
+        for epoch, record in enumerate(self.history):
+            if "step" in record:
+                epochs[epoch + 1] = EpochData(self._epoch_rate(epoch), record["scores"])
+        write_rate_file(self._rate_file, epochs)
 
-    def rate(self, progress: Progress, last_step: int) -> float:
-        """Returns the rate of the next update. A refit goes through the schedule anew."""
-        if self._plateau and self._scaled_at != progress.evaluated_step:
-            self._scale = self._plateau.scale(map(rank, progress.evaluations))
-            self._scaled_at = progress.evaluated_step
-        first = progress.refit[0] if progress.refit else 0
-        factor = self._factor(progress.step - first, last_step - first) * self._scale
-        return self._epoch_rate(progress.epoch) * factor
-
-    def observe(self, epoch: int, split: str, metrics: Metrics) -> None:
-        """Records scores; the latest ones within an epoch stand for it."""
-        scores = {f"{split}_{k}": metrics[k] for k in ("score", "error") if k in metrics}
-        self._entry(epoch)["scores"].update(scores)
-
-    def end_epoch(self, epoch: int, step: int) -> None:
-        self._entry(epoch)["step"] = step
-
-    def _entry(self, epoch: int) -> dict[str, Any]:
-        self.history += [{"scores": {}} for _ in range(len(self.history), epoch + 1)]
+    def _record(self, epoch: int) -> dict[str, Any]:
+        """Returns the epoch's dict in `history`, which grows to hold it."""
+        while len(self.history) <= epoch:
+            self.history.append({"scores": {}})
         return self.history[epoch]
 
     def _epoch_rate(self, epoch: int) -> float:
-        while (done := len(self._rates)) <= epoch:
-            rate = self._entry(done).get("rate", self._listed.get(done + 1))
-            if rate is None:
-                scores = (self.history[before]["scores"] for before in range(done))
-                rate = self._control.next_rate(self._rates, scores)
-            self._rates.append(rate)
-        return self._rates[epoch]
+        while len(self._epoch_rates) <= epoch:
+            self._epoch_rates.append(self._next_epoch_rate())
+        return self._epoch_rates[epoch]
 
-    def _factor(self, step: int, last_step: int) -> float:
-        warmup, schedule = self._settings.warmup, self._settings.learning_rate_schedule
-        warmup = round(warmup * last_step if warmup < 1 else warmup)
-        warmup = min(warmup, self._settings.max_warmup_steps or warmup)
-        if step < warmup:
-            return (step + 1) / warmup
-        done, span = step - warmup, last_step - warmup
-        if isinstance(schedule, list):
-            return schedule[done * len(schedule) // span]
+    def _next_epoch_rate(self) -> float:
+        """Returns the rate of the first epoch that `_epoch_rates` lacks."""
+        epoch = len(self._epoch_rates)
+        record = self._record(epoch)
+        if "rate" in record:
+            return record["rate"]
+        if epoch + 1 in self._listed_rates:
+            return self._listed_rates[epoch + 1]
+        # A generator, since a restart replays every epoch and a constant rate needs no scores.
+        scores = (self.history[earlier]["scores"] for earlier in range(epoch))
+        return self._control.next_rate(self._epoch_rates, scores)
+
+    def _schedule_factor(self, step: int, num_steps: int) -> float:
+        """Returns the factor of the warm-up, or after it of the schedule, at `step` from 0."""
+        warmup_steps = self._warmup_steps(num_steps)
+        if step < warmup_steps:
+            return (step + 1) / warmup_steps
+        decay_step = step - warmup_steps
+        num_decay_steps = num_steps - warmup_steps
+        schedule = self._settings.learning_rate_schedule
+        if isinstance(schedule, list):  # Each factor holds for an equal part of the steps.
+            return schedule[decay_step * len(schedule) // num_decay_steps]
         if schedule == "cosine":
-            return (1 + math.cos(math.pi * done / span)) / 2
-        return 1 - done / span if schedule == "linear" else 1.0
+            return (1 + math.cos(math.pi * decay_step / num_decay_steps)) / 2
+        if schedule == "linear":
+            return 1 - decay_step / num_decay_steps
+        return 1.0
+
+    def _warmup_steps(self, num_steps: int) -> int:
+        warmup = self._settings.warmup
+        if warmup < 1:  # Then it is a share of the run.
+            warmup *= num_steps
+        if self._settings.max_warmup_steps:
+            return min(round(warmup), self._settings.max_warmup_steps)
+        return round(warmup)
