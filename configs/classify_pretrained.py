@@ -8,46 +8,70 @@ With --set num_steps=0 and no data, it takes the model as it is.
 
 model = "runs/classify_pretrained"
 pretrained = "sentence-transformers/all-MiniLM-L6-v2"
-dropout = config.float("dropout", 0.1)
 labels = config.value("train.labels", "single")
+dropout = config.float("dropout", 0.1)
 
-train, dev, test = ({"class": "LabelledPieces"} for _ in range(3))
-max_seqs = 32
-batch_size = 1024
+# Data, which the pretrained model's own tokenizer cuts into pieces
+train = {"class": "LabelledPieces"}
+dev = {"class": "LabelledPieces"}  # Without a file of its own, a share of train is held out.
+test = {"class": "LabelledPieces"}
+max_seqs = 32  # The most texts in a batch.
+batch_size = 1024  # The most pieces in a batch, padding included.
 
-heads = {
-    "multiple": {
-        "class": "linear",
-        "activation": "sigmoid",
-        "loss": "bin_ce",
-        "loss_opts": {"over_classes": "sum"},
-        "bias_init": -3,
-    },
-    "number": {"class": "linear", "loss": "mse"},
-}
-softmax = {"class": "softmax", "loss": "ce", "loss_opts": {"label_smoothing": 0.05}}
+# Network: the pretrained model adds its own layers, and `pooled` is its vector for the whole text.
 network = {
     "output": {
-        **heads.get(labels, softmax),
+        "class": "softmax",
         "from": "pooled",
+        "loss": "ce",
+        "loss_opts": {"label_smoothing": 0.05},
         "forward_weights_init": "random_normal(0, 0.02)",
         "dropout": dropout,
-        "dropout_axis": "*",
+        "dropout_axis": "*",  # Each element drops by itself.
     },
 }
-calibration = config.int("num_steps") != 0
+calibration = True  # A temperature for the probabilities is fitted on dev.
 
-optimizer = {"class": "lazy_adam", "epsilon": 1e-8, "weight_decay": 0.01, "decay_vectors": False}
-learning_rate = 0.002  # Of the new layers.
-pretrained_opts = {"dropout": dropout, "rate": "auto", "layer_decay": 0.9}
+# Variant: a text has any number of labels, so each label gets a sigmoid of its own.
+if labels == "multiple":
+    network["output"]["class"] = "linear"
+    network["output"]["activation"] = "sigmoid"
+    network["output"]["loss"] = "bin_ce"
+    network["output"]["loss_opts"] = {"over_classes": "sum"}
+    network["output"]["bias_init"] = -3  # Each label starts at a probability of 5%.
+
+# Variant: the label is a number.
+if labels == "number":
+    network["output"]["class"] = "linear"
+    network["output"]["loss"] = "mse"
+    del network["output"]["loss_opts"]
+
+# Training
+# lazy_adam updates only the embeddings that a batch uses. Biases and norms do not decay.
+optimizer = {"class": "lazy_adam", "weight_decay": 0.01, "decay_vectors": False}
+learning_rate = 0.002  # This is the rate of the new layers.
+pretrained_opts = {
+    "dropout": dropout,
+    "rate": "auto",  # The encoder's last block gets a share of it, which is less in larger models.
+    "layer_decay": 0.9,  # Each level below gets 0.9 of the rate of the level above.
+}
 learning_rate_schedule = "linear"
-warmup = 0.1
-loss_reduction = "sequence"
+warmup = 0.1  # A share of the run.
+loss_reduction = "sequence"  # The mean over the batch's texts, in place of their sum.
 gradient_clip_global_norm = 1.0
-refit = 0 if config.has("dev.path") or not calibration else 0.4
-epochs = {500: 12, 10_000: 5, 50_000: 2, 1_000_000: 1}  # By the number of examples.
-num_epochs = [[examples, count * (1 + refit)] for examples, count in epochs.items()]
 
-eval_steps = 0.2
+refit = 0.4  # The last 40% of the run also trains on the held-out share.
+if config.has("dev.path"):
+    refit = 0  # Nothing is held out then.
+if config.int("num_steps") == 0:  # The model is taken as it is, so nothing is fitted.
+    refit = 0
+    calibration = False
+
+# More examples need fewer epochs. A run with a refit is longer, to leave time for both parts.
+epochs_by_examples = {500: 12, 10_000: 5, 50_000: 2, 1_000_000: 1}
+num_epochs = [[examples, epochs * (1 + refit)] for examples, epochs in epochs_by_examples.items()]
+
+# Evaluation and checkpoints
+eval_steps = 0.2  # A share of the run.
 save_steps = 500
-cleanup_old_models = {"keep_last_n": 1, "keep_best_n": 1, "keep": []}
+cleanup_old_models = {"keep_last_n": 1, "keep_best_n": 1}

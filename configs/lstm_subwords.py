@@ -5,21 +5,29 @@ tfseq-eval --model runs/lstm_subwords --dynamic
 """
 
 model = "runs/lstm_subwords"
+width = config.int("width", 192)  # Of the embeddings.
+units = config.int("units", 512)
+dropout = config.float("dropout", 0.1)
+
+# Data: three parts of one text
 data = config.value("data", None)
 if not data and not config.has("dev.path"):
-    data = config.value("train.path", None)
-dropout = config.float("dropout", 0.1)
-width, units = config.int("width", 192), config.int("units", 512)
+    data = config.value("train.path", None)  # Without dev.path, this means the same as `data`.
+if data:
+    corpus = {"class": "ByteCorpus", "path": data}
+else:
+    corpus = {"class": "PythonDocs"}  # The text behind Python's help(), which every machine has.
 
-corpus = {"class": "ByteCorpus", "path": data} if data else {"class": "PythonDocs"}
-seq_len = config.int("seq_len", 48)
+# Each part is cut into `max_seqs` rows, and a batch has the next `seq_len` pieces of each.
 max_seqs = 32
+seq_len = config.int("seq_len", 48)
 train = {**corpus, "subset": "training", "seq_len": seq_len}
 dev = {**corpus, "subset": "validation", "seq_len": seq_len}
 test = {**corpus, "subset": "test", "seq_len": seq_len}
-train["subwords"] = config.int("subwords", 2000) or None
+train["subwords"] = config.int("subwords", 2000) or None  # The pieces to learn; 0 means bytes.
 
-per_row = {"dropout": dropout, "dropout_axis": ["B", "F"]}
+# Network
+drop = {"dropout": dropout, "dropout_axis": ["B", "F"]}  # A row keeps one mask for all its steps.
 network = {
     "embed": {
         "class": "linear",
@@ -32,22 +40,25 @@ network = {
         "from": "embed",
         "unit": "lstm",
         "n_out": units,
-        "unit_opts": {"weight_dropout": dropout},
-        "initial_state": "keep_over_epoch",
-        **per_row,
+        "unit_opts": {"weight_dropout": dropout},  # It drops elements of the recurrent matrix.
+        "initial_state": "keep_over_epoch",  # Each chunk starts from the state of the one before.
+        **drop,
     },
-    "readout": {"class": "linear", "from": "lstm", "n_out": width, **per_row},
+    # This narrows the LSTM's output to the embeddings' width, so the softmax can share them.
+    "readout": {"class": "linear", "from": "lstm", "n_out": width, **drop},
     "output": {"class": "softmax", "from": "readout", "tie_to": "embed", "loss": "ce"},
 }
 
-optimizer = {"class": "adam", "epsilon": 1e-8, "beta_2": 0.99, "weight_decay": 0.1}
-loss_reduction = "token"
-gradient_clip_global_norm = 1.0
+# Training
+optimizer = {"class": "adam", "beta_2": 0.99, "weight_decay": 0.1}
 learning_rate = 0.005
 learning_rate_schedule = "linear"
-warmup = 0.01
+warmup = 0.01  # A share of the run.
+loss_reduction = "token"  # The mean over the batch's tokens, in place of their sum.
+gradient_clip_global_norm = 1.0
 num_epochs = 6
 
+# Logs and checkpoints
 log_steps = 200
 save_steps = 500
-cleanup_old_models = {"keep_best_n": 1, "keep": []}
+cleanup_old_models = {"keep_best_n": 1}

@@ -5,18 +5,25 @@ tfseq-train --config configs/rhn_small.py --set data=PATH   # any file or folder
 """
 
 model = "runs/rhn_small"
-data = config.value("data", None)
-if not data and not config.has("dev.path"):
-    data = config.value("train.path", None)
 dropout = config.float("dropout", 0.0)
 
-corpus = {"class": "ByteCorpus", "path": data} if data else {"class": "PythonDocs"}
-seq_len = config.int("seq_len", 50)
+# Data: three parts of one text
+data = config.value("data", None)
+if not data and not config.has("dev.path"):
+    data = config.value("train.path", None)  # Without dev.path, this means the same as `data`.
+if data:
+    corpus = {"class": "ByteCorpus", "path": data}
+else:
+    corpus = {"class": "PythonDocs"}  # The text behind Python's help(), which every machine has.
+
+# Each part is cut into `max_seqs` rows, and a batch has the next `seq_len` bytes of each.
 max_seqs = 24
+seq_len = config.int("seq_len", 50)
 train = {**corpus, "subset": "training", "seq_len": seq_len}
 dev = {**corpus, "subset": "validation", "seq_len": seq_len}
 test = {**corpus, "subset": "test", "seq_len": seq_len}
 
+# Network: an embedding, a recurrent highway network, and a softmax over the next byte.
 network = {
     "input_embed": {"class": "linear", "n_out": 64, "forward_weights_init": "random_normal(0, 1)"},
     "hidden": {
@@ -24,20 +31,27 @@ network = {
         "from": "input_embed",
         "unit": "rhn",
         "n_out": 256,
-        "unit_opts": {"depth": 3, "dropout": dropout, "deep_bias": True, "transform_bias": -2},
-        "initial_state": "keep_over_epoch",
+        "unit_opts": {
+            "depth": 3,  # Three highway layers in each time step.
+            "deep_bias": True,  # Each of them has a bias.
+            "transform_bias": -2,  # Their gates start mostly closed, so the state passes through.
+            "dropout": dropout,
+        },
+        "initial_state": "keep_over_epoch",  # Each chunk starts from the state of the one before.
     },
     "output": {"class": "softmax", "from": "hidden", "loss": "ce"},
 }
 
-optimizer = {"class": "adam", "epsilon": 1e-8}
+# Training
+optimizer = {"class": "adam"}
 learning_rate = 0.003
 learning_rate_schedule = "linear"
-warmup = 0.02
-loss_reduction = "token"
+warmup = 0.02  # A share of the run.
+loss_reduction = "token"  # The mean over the batch's tokens, in place of their sum.
 gradient_clip_global_norm = 1.0
 num_epochs = 2
 
+# Evaluation and checkpoints
 log_steps = 100
 eval_steps = 500
-cleanup_old_models = {"keep_best_n": 1, "keep": []}
+cleanup_old_models = {"keep_best_n": 1}

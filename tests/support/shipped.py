@@ -12,13 +12,17 @@ import tfseq
 from tfseq.config.loader import shipped_configs
 
 NARROW = {"network.hidden.n_out": 8, "network.hidden.unit_opts.depth": 2}
-BLOCKS = "network.encoder.num_layers", "network.output.unit.blocks.num_layers"
+# Overrides that make a config quick to build and to train.
 SMALLER = {
     "rhn": NARROW,
     "rhn_paper_enwik8": NARROW,
     "rhn_paper_ptb": NARROW | {"network.embed.n_out": 8},
     "translate": {"units": 8, "width": 8},
-    "transformer_translate": {"width": 8, **dict.fromkeys(BLOCKS, 1)},
+    "transformer_translate": {
+        "width": 8,
+        "network.encoder.num_layers": 1,
+        "network.output.unit.blocks.num_layers": 1,
+    },
     "transformer_lm": {"width": 8, "network.blocks.num_layers": 1},
     "translate_paddle": {"size": 8},
     "translate_toy": {"train.pairs": 99, "dev.pairs": 9},
@@ -29,6 +33,7 @@ SMALLER = {
     "tagger_pretrained": {"pretrained": "bert"},
     "gpt2": {"pretrained": "gpt2"},
 }
+# The configs that read each kind of file, by its suffix.
 FILES = {
     "labels": "classify classify_pretrained text_cnn",
     "tags": "tagger tagger_pretrained tagger_sticker",
@@ -38,27 +43,32 @@ FILES = {
 
 
 def data_settings(name):
-    """Names the files of `write_data`."""
+    """Returns the overrides that point the config `name` at the files of `write_data`."""
     for suffix, names in FILES.items():
         if name in names.split():
-            return {f"{key}.path": f"{key}.{suffix}" for key in ("train", "dev")}
-    others = {"ctc": {"train.files": "train.hdf", "dev.files": "dev.hdf"}, "translate_toy": {}}
-    return others.get(name, {"data": "train.txt"})
+            return {"train.path": f"train.{suffix}", "dev.path": f"dev.{suffix}"}
+    if name == "ctc":
+        return {"train.files": "train.hdf", "dev.files": "dev.hdf"}
+    if name == "translate_toy":
+        return {}  # It generates its data.
+    return {"data": "train.txt"}
 
 
 def write_data(folder):
-    rng, words = random.Random(0), [x for x in TEXT.decode().split() if x.isalpha()]
+    """Writes two tiny pretrained models, and a training and a dev file of each kind."""
+    rng = random.Random(0)
+    words = [word for word in TEXT.decode().split() if word.isalpha()]
     for family in ("bert", "gpt2"):
         write_model(folder / family, family)
     for key, count in (("train", 600), ("dev", 30)):
         rows = [rng.choices(words, k=rng.randint(3, 25)) for _ in range(count)]
-        forms = {
+        lines_by_suffix = {
             "txt": (" ".join(row) for row in rows),
             "labels": (f"__label__{len(row) % 3} {' '.join(row)}" for row in rows),
             "pairs": (f"{' '.join(row)}\t{' '.join(row[::-1])}" for row in rows),
-            "tags": ("".join(f"{x}\tT{len(x) % 4}\n" for x in row) for row in rows),
+            "tags": ("".join(f"{word}\tT{len(word) % 4}\n" for word in row) for row in rows),
         }
-        for suffix, lines in forms.items():
+        for suffix, lines in lines_by_suffix.items():
             (folder / f"{key}.{suffix}").write_text("".join(f"{line}\n" for line in lines))
         write_hdf(folder / f"{key}.hdf", *recordings(count, count))
 
