@@ -1,4 +1,4 @@
-"""Both back ends against autodiff of the plain step, on seeded random cases."""
+"""The fused time loops against autodiff of the plain step, on seeded random cases."""
 
 import os
 import shutil
@@ -15,11 +15,12 @@ from suites import slow_except
 
 import tfseq.kernels
 from tfseq.core.errors import ConfigError
-from tfseq.kernels import fused
+from tfseq.kernels.bridge import Bridge, thread_limit
 from tfseq.kernels.compiled import Compiled
-from tfseq.kernels.fused import affine, surprise
+from tfseq.kernels.fused_loop import FusedOps
 from tfseq.kernels.library import Library, installed_library
-from tfseq.kernels.native import Native, thread_limit
+from tfseq.kernels.native import NativeOps
+from tfseq.kernels.ops import STOCK
 from tfseq.kernels.portable import Portable
 from tfseq.kernels.routines import Routines
 from tfseq.layers import Rec, register_cell
@@ -63,9 +64,10 @@ class Case:
         self.mask = (rng.random((rows, steps)) < 0.8) & (rng.random((rows, 1)) < 0.85)
         self.reset = rng.random((rows, steps)) < 0.25
 
-    def run(self, backend, training=True):
+    def run(self, ops, training=True):
         """Returns the outputs, the last state, every gradient and the clip counts."""
-        self.layer.backend, tally = backend, tf.zeros([2])
+        self.layer.ops = ops
+        tally = tf.zeros([2])
         inputs = [self.x, self.state, self.start, tally]
         with tf.GradientTape() as tape:
             tape.watch(inputs)
@@ -85,7 +87,7 @@ class Case:
         return [y, last, *tape.gradient(loss, sources, unconnected_gradients="zero")]
 
     def check(self, found, training=True):
-        for a, b in zip(found, self.run(None, training), strict=True):
+        for a, b in zip(found, self.run(STOCK, training), strict=True):
             np.testing.assert_allclose(a, b, rtol=2e-5, atol=2e-5 * max(1, np.abs(b).max()))
 
 
@@ -97,7 +99,7 @@ def test_native_equals_autodiff(cell):
         case, training = Case(cell, seed), seed % 4 > 0
         for instruction_set in installed.supported:
             case.check(
-                case.run(Native(Library(installed.path, instruction_set)), training), training
+                case.run(NativeOps(Library(installed.path, instruction_set)), training), training
             )
 
 
@@ -105,7 +107,7 @@ def test_native_equals_autodiff(cell):
 def test_portable_equals_autodiff(cell):
     for seed in range(4):
         case = Case(cell, seed)
-        case.check(case.run(Portable(), seed > 0), seed > 0)
+        case.check(case.run(FusedOps(Portable()), seed > 0), seed > 0)
 
 
 @pytest.mark.parametrize(
@@ -113,12 +115,12 @@ def test_portable_equals_autodiff(cell):
 )
 def test_xla_equals_autodiff(cell):
     case = Case(cell, seed=1, rows=9, steps=3)
-    case.check(tf.function(lambda: case.run(Compiled()))())
+    case.check(tf.function(lambda: case.run(FusedOps(Compiled())))())
 
 
 SHAPES = """
 import tensorflow as tf
-from tfseq.kernels.compiled import program_count
+from tfseq.kernels.ops import program_count
 from tfseq.layers import Rec
 
 layers = [Rec(33, "lstm", kernel="portable") for _ in range(2)]
@@ -142,11 +144,11 @@ def test_layers_share_few_xla_programs_and_all_are_counted(tmp_path):
     env = {**os.environ, "XLA_FLAGS": f"--xla_dump_to={tmp_path} --xla_dump_hlo_as_text"}
     counted = int(subprocess.check_output([sys.executable, "-c", SHAPES], env=env))
     assert counted == len(list(tmp_path.glob("*before_optimizations.txt"))) == 4
-    assert "XLA" not in str(Rec(33, "lstm", kernel="uncompiled").backend)
+    assert "XLA" not in Rec(33, "lstm", kernel="uncompiled").ops.loop_name
 
 
 def test_clamps_are_counted():
-    clamped, seen = Case("gru", seed=2, rows=7, units=5).run(Portable())[5].numpy()
+    clamped, seen = Case("gru", seed=2, rows=7, units=5).run(FusedOps(Portable()))[5].numpy()
     assert 0 < clamped < seen
     assert seen == Case("gru", seed=2, rows=7, units=5).mask.sum() * (5 + 3 * 5)
 
@@ -155,10 +157,10 @@ def test_clamps_are_counted():
 @pytest.mark.parametrize("cell", ["rhn", "gru"])
 def test_native_gives_the_same_bits_on_any_number_of_threads(cell):
     case = Case(cell, seed=1, rows=23, steps=20, units=99)
-    first = case.run(Native(installed_library(), threads=1))
+    first = case.run(NativeOps(installed_library(), threads=1))
     case.check(first)
     for threads in (2, 2, 3, 7):
-        for a, b in zip(first, case.run(Native(installed_library(), threads)), strict=True):
+        for a, b in zip(first, case.run(NativeOps(installed_library(), threads)), strict=True):
             np.testing.assert_array_equal(a, b)
 
 
@@ -210,14 +212,14 @@ def test_thread_limits_are_respected(monkeypatch):
 
 
 def test_replicas_share_the_threads(monkeypatch):
-    monkeypatch.setattr("tfseq.kernels.native.thread_limit", lambda: 8)
+    monkeypatch.setattr("tfseq.kernels.bridge.thread_limit", lambda: 8)
     with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():
-        assert Native(None).threads == 4
+        assert Bridge(None).routines.threads == 4
 
 
 def test_without_the_library_auto_is_portable_and_native_fails(monkeypatch):
-    monkeypatch.setattr(fused, "installed_library", lambda: None)
-    assert str(Rec(2).backend).startswith("portable")
+    monkeypatch.setattr("tfseq.kernels.ops.installed_library", lambda: None)
+    assert Rec(2).ops.loop_name.startswith("portable")
     with pytest.raises(ConfigError, match="kernel: .*install a C compiler"):
         Rec(2, kernel="native")
 
@@ -241,15 +243,15 @@ def test_native_affine_and_softmax_equal_autodiff(transpose, width, biased):
     inputs = [tf.constant(rng.normal(size=shape) / 4, tf.float32) for shape in shapes]
     targets, factors = tf.constant(rng.integers(301, size=63), tf.int32), rng.normal(size=63)
 
-    def run(backend):
+    def run(ops):
         with tf.GradientTape() as tape:
             tape.watch(inputs)
-            logits = tf.reshape(affine(backend, *[*inputs, None][:3], transpose), [63, 301])
-            smoothed, losses, likeliest = surprise(backend, logits, targets, 0.1 * transpose)
+            logits = tf.reshape(ops.affine(*[*inputs, None][:3], transpose), [63, 301])
+            smoothed, losses, likeliest = ops.cross_entropy(logits, targets, 0.1 * transpose)
             loss = tf.reduce_sum(smoothed * factors)
         return [smoothed, losses, likeliest, *tape.gradient(loss, inputs)]
 
-    for a, b in zip(run(Native(installed_library())), run(None), strict=True):
+    for a, b in zip(run(NativeOps(installed_library())), run(STOCK), strict=True):
         np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-5)
 
 

@@ -3,7 +3,8 @@
 import numpy as np
 import tensorflow as tf
 
-from tfseq.kernels.attention import BLOCK, View, attention
+from tfseq.kernels.attention import BLOCK
+from tfseq.kernels.ops import STOCK, View
 
 SHAPE = (1, 3 * BLOCK, 1, 4)
 
@@ -16,7 +17,7 @@ def gradients(attend, qkv):
 
 
 def in_blocks(qkv):
-    return attention(None, qkv, View(), None, None)
+    return STOCK.attention(*qkv, View())
 
 
 def by_definition(qkv):

@@ -6,34 +6,33 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tfseq.kernels.attention import Drop, View, attention
 from tfseq.kernels.library import Library, installed_library
-from tfseq.kernels.native import Native
-from tfseq.kernels.routines import Routines
+from tfseq.kernels.native import NativeOps
+from tfseq.kernels.ops import STOCK, Drop, View
 from tfseq.layers import AdditiveAttention, LayerNorm, Rec, SequenceConvPool
 from tfseq.layers.noise import Noise
 from tfseq.layers.pointwise import activation_function
-from tfseq.layers.positions import split_rotated
-from tfseq.training.optimizers import Adam, LazyAdam
+from tfseq.layers.positions import rotary_sinusoids
+from tfseq.training.adam import Adam, LazyAdam, ScaledGradient
 
 INSTALLED = installed_library()
 pytestmark = pytest.mark.skipif(not INSTALLED, reason="the kernel was not built")
 
 
-def with_gradients(function, backend, inputs):
+def with_gradients(function, ops, inputs):
     with tf.GradientTape() as tape:
         tape.watch(inputs)
-        y = function(backend)
+        y = function(ops)
         loss = tf.reduce_sum(y * np.random.default_rng(1).normal(size=y.shape))
     return [y, *tape.gradient(loss, inputs)]
 
 
 def check(function, inputs, tolerance=2e-5):
     """Every instruction set gives the twin's results, and the same bits on more threads."""
-    expected = with_gradients(function, None, inputs)
+    expected = with_gradients(function, STOCK, inputs)
     for name in INSTALLED.supported:
-        backends = (Native(Library(INSTALLED.path, name), threads) for threads in (1, 3))
-        found = (with_gradients(function, backend, inputs) for backend in backends)
+        variants = (NativeOps(Library(INSTALLED.path, name), threads) for threads in (1, 3))
+        found = (with_gradients(function, ops, inputs) for ops in variants)
         for one, three, twin in zip(*found, expected, strict=True):
             np.testing.assert_array_equal(one, three)
             atol = tolerance * np.abs(twin).max(initial=1)
@@ -51,8 +50,8 @@ def test_layer_norm(shape):
     layer.set_weights([normal(rng, shape[-1]), normal(rng, shape[-1])])
     x = normal(rng, *shape) + 5
 
-    def run(backend):
-        layer._backend = backend
+    def run(ops):
+        layer.ops = ops
         return layer(x)
 
     check(run, [x, layer.scale.value, layer.bias.value])
@@ -62,21 +61,20 @@ def test_layer_norm(shape):
 def test_rotary_positions(size):
     (*axes, key, value), rng = size, np.random.default_rng(0)
     x, positions = normal(rng, *axes, 2 * key + value), rng.integers(9999, size=axes[:2])
-    check(
-        lambda backend: tf.concat(split_rotated(backend, x, [key, key, value], positions), 3), [x]
-    )
+    sines, cosines = rotary_sinusoids(positions, key, tf.float32)
+    check(lambda ops: tf.concat(ops.split_rotated(x, [key, key, value], sines, cosines), 3), [x])
 
 
 @pytest.mark.parametrize("name", ["gelu", "gelu_tanh"])
 def test_gelu(name):
     x = tf.linspace(-12.0, 12.0, 100_003)
-    check(lambda backend: activation_function(name, backend)(x), [x], 5e-6)
+    check(lambda ops: activation_function(name, ops)(x), [x], 5e-6)
 
 
 @pytest.mark.parametrize("shape", [(3, 5, 7), (0, 4), (4, 1), (30, 41, 101)])
 def test_masks_have_tensorflows_bits(shape):
-    def run(backend):
-        noise = Noise(5, tf.constant(7, tf.int64), tf.constant(3), backend).fork("a").at(2)
+    def run(ops):
+        noise = Noise(5, tf.constant(7, tf.int64), tf.constant(3), ops).fork("a").at(2)
         return tf.concat([noise.mask(0.3, rows, shape[1:]) for rows in (shape[0], None)], 0)
 
     check(run, [], 0)
@@ -96,7 +94,7 @@ def test_attention(seed):
     back = np.minimum(rng.integers(size, size=(rows, steps)), np.arange(size - steps, size))
     view = [View(), View(tf.constant(real)), View(back=tf.constant(back, tf.int32))][seed % 3]
     drop = Drop(lambda shape, n: Noise(1, 2).at(n).mask(0.2, shape[0], shape[1:]), ())
-    check(lambda backend: attention(backend, qkv, view, drop if seed % 2 else None, None), qkv)
+    check(lambda ops: ops.attention(*qkv, view, drop if seed % 2 else None), qkv)
 
 
 @pytest.mark.parametrize("transpose", [False, True])
@@ -105,7 +103,7 @@ def test_the_product_of_one_row(size, transpose):
     rng = np.random.default_rng(0)
     x, matrix, bias = normal(rng, 1, size[0]), normal(rng, *size), normal(rng, size[1])
     given = x, tf.transpose(matrix) if transpose else matrix, False, transpose, bias
-    check(lambda backend: backend.matmul(*given) if backend else x @ matrix + bias, [])
+    check(lambda ops: x @ matrix + bias if ops is STOCK else ops.bridge.matmul(*given), [])
 
 
 @pytest.mark.parametrize("size", [(3, 1, 5, 7, 3), (9, 6, 40, 130, 33), (2, 2, 1, 16, 16)])
@@ -116,8 +114,8 @@ def test_additive_attention(size):
     real[0], layer = False, AdditiveAttention()
     layer.build([x.shape for x in inputs])
 
-    def run(backend):
-        layer._backend = backend
+    def run(ops):
+        layer.ops = ops
         return layer(inputs, mask=[None, tf.constant(real), tf.constant(real)])
 
     check(run, [*inputs, layer.v.value])
@@ -130,8 +128,8 @@ def test_the_maximum_of_a_convolution(span, first):
     mask = tf.sequence_mask(np.arange(70) % 10, 9)
     layer.build(x.shape)
 
-    def run(backend):
-        layer.backend = backend
+    def run(ops):
+        layer.ops = ops
         return layer(x, mask=mask, training=True)
 
     check(run, [x, layer.W.value, layer.bias.value])
@@ -141,10 +139,10 @@ def test_the_maximum_of_a_convolution(span, first):
 def test_the_likeliest_classes(classes, count):
     logits = tf.round(4 * normal(np.random.default_rng(0), 30, classes)) / 4  # With ties.
 
-    def run(backend):
-        found = tf.math.top_k(tf.nn.log_softmax(logits), count)
-        if backend:
-            found = backend.routine(Routines.likeliest, [tf.float32, tf.int32], logits, count)
+    def run(ops):
+        ranking = ops.beam_ranking(classes, classes)
+        best = ranking.best or tf.math.top_k
+        found = best(ranking.scores(logits), count)
         return tf.stack([found[0], tf.cast(found[1], tf.float32)])
 
     check(run, [], 2e-7 if classes > 100 else 1e-6)
@@ -152,21 +150,24 @@ def test_the_likeliest_classes(classes, count):
 
 @pytest.mark.parametrize("cls, ids", [(Adam, None), (LazyAdam, None), (LazyAdam, [5, 0, 299])])
 def test_adam_in_one_pass(cls, ids):
-    def run(backend):
+    def run(ops):
         rng, optimizer = np.random.default_rng(0), cls(0.01, weight_decay=0.5, epsilon=1e-3)
         weight = tf.Variable(normal(rng, 300, 301))
         optimizer.build([weight])
         total = tf.zeros_like(start := weight if ids is None else tf.gather(weight, ids))
         for _ in range(3):
             g, before = normal(rng, *start.shape), tf.gather(weight, ids or range(300))
-            if backend:
-                [total] = optimizer.fused_step(backend, weight, ids, g, 0.3, 0.01, [2.0], [total])
+            if ops is not None:
+                gradient = ScaledGradient(g, ids, 0.3)
+                [total] = optimizer.fused_step(ops, weight, gradient, 0.01, [total], [2.0])
             else:
                 optimizer.apply([tf.IndexedSlices(0.3 * g, ids) if ids else 0.3 * g], [weight])
                 total -= 2 * (tf.gather(weight, ids or range(300)) - before)
         return tf.concat([weight, total, *optimizer.variables[2:]], 0)
 
     check(run, [], 1e-6)
+    by_keras = run(None)
+    np.testing.assert_allclose(run(STOCK), by_keras, atol=1e-6 * np.abs(by_keras).max(), rtol=0)
 
 
 @pytest.mark.parametrize("direction", [1, -1])

@@ -6,7 +6,8 @@ import pytest
 import tensorflow as tf
 from scipy.special import softmax
 
-from tfseq.kernels.attention import BLOCK, View, attention
+from tfseq.kernels.attention import BLOCK
+from tfseq.kernels.ops import STOCK, View
 from tfseq.layers import LearnedPositions, PositionalEncoding, SelfAttention, Transformer
 
 STEPS = BLOCK + 72
@@ -27,7 +28,7 @@ def test_long_attention_equals_its_definition(causal):
     back = np.tile(np.arange(STEPS, dtype="int32"), (2, 1))
     view = View(back=tf.constant(back)) if causal else View()
     spec = tf.TensorSpec([None, None, 2, 3])
-    attend = compiled(lambda *qkv: attention(None, list(qkv), view, None, None), spec, spec, spec)
+    attend = compiled(lambda *qkv: STOCK.attention(*qkv, view), spec, spec, spec)
 
     energies = np.einsum("bthk,bshk->bhts", q, k) / np.sqrt(3)
     if causal:

@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 
-from tfseq.kernels.call import WIDTHS, Call
+from tfseq.kernels.call import LAYOUTS, Call
 from tfseq.kernels.chain import Step, sample
 from tfseq.kernels.library import Library
 from tfseq.kernels.recurrence import Form, Recurrence
@@ -50,7 +50,8 @@ def run_chain(kernel, kind, units, limit):
         return (rng.normal(size=shape) / max(3, units**0.5)).astype(np.float32)
 
     cell = Recurrence(Form(kind), [normal(units, gates * units) for gates in GATES[kind]], {})
-    parts, gates, _ = WIDTHS[kind]
+    parts = LAYOUTS[kind].state_width
+    gates = LAYOUTS[kind].input_width
     steps = [Step(normal(21, 3), normal(3)), Step(normal(3, gates * units), None, cell=cell)]
     steps.append(Step(normal(21, units), normal(21), True))
     rows = np.array([20, 0]), [5, 0], rng.random((2, 5)), [limit] * 2, [2, 2], [0.9, 1]

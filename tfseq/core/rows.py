@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -10,7 +11,8 @@ from tfseq.core.structs import Tensor
 
 # Once a variable is accessed by rows, TensorFlow copies it for each whole read. So only the
 # sizes that embedding tables have are split.
-_LARGE, _BLOCK = 1 << 24, 1 << 20
+_LARGE = 1 << 24  # A variable with more elements is split.
+_BLOCK = 1 << 20  # A block has about this many.
 
 Rows = Tensor | None  # Row numbers, or None for the whole variable.
 
@@ -20,7 +22,9 @@ def row_blocks(shape: Sequence[int]) -> list[Rows]:
     size = math.prod(shape)
     if size <= _LARGE:
         return [None]
-    return list(np.array_split(np.arange(shape[0]), min(shape[0], -(-size // _BLOCK))))
+    num_rows = shape[0]
+    num_blocks = min(num_rows, math.ceil(size / _BLOCK))
+    return list(np.array_split(np.arange(num_rows), num_blocks))
 
 
 def read_rows(variable: tf.Variable, ids: Rows) -> Tensor:
@@ -34,7 +38,8 @@ def write_rows(variable: tf.Variable, ids: Rows, values: Tensor) -> None:
         variable.scatter_update(tf.IndexedSlices(tf.convert_to_tensor(values), ids))
 
 
-def copies_of(variable: object) -> Sequence[tf.Variable]:
+def copies_of(variable: Any) -> Sequence[tf.Variable]:
     """Returns each replica's own tf.Variable behind a Keras, mirrored or plain variable."""
-    inner = variable if isinstance(variable, tf.Variable) else variable.value  # type: ignore[attr-defined]
-    return getattr(inner, "values", [inner])
+    if not isinstance(variable, tf.Variable):
+        variable = variable.value  # A Keras variable wraps TensorFlow's.
+    return getattr(variable, "values", [variable])  # A mirrored one has a value per replica.

@@ -1,1 +1,4 @@
-"""The fused recurrence of the built-in cells, with a portable and a native back end."""
+"""The numerical operations of layers, losses and optimizers, in stock ops and in C.
+
+The rest of tfseq imports only `ops.py`. To read this package, start with `stock.py`.
+"""

@@ -1,4 +1,4 @@
-"""The portable back end under XLA, which compiles one program for each shape that it meets.
+"""The portable time loop under XLA, which compiles one program for each shape that it meets.
 
 Shapes are therefore padded to a few sizes, and all layers of one form and width share a program.
 The loops still run only over the real steps.
@@ -14,27 +14,37 @@ from tfseq.core.structs import Tensor
 from tfseq.kernels.portable import Portable
 from tfseq.kernels.recurrence import Backward, Chunk, Form, Forward, Recurrence
 
-_STEPS = 1 << np.arange(6, 31, dtype=np.int32)
-_ROWS = 1 << np.array([0, *range(4, 31)], np.int32)
+_PADDED_STEPS = 2 ** np.arange(6, 31, dtype=np.int32)  # 64, 128, 256, ...
+_PADDED_ROWS = 2 ** np.array([0, *range(4, 31)], np.int32)  # 1, 16, 32, ...
 
 
 class Compiled(Portable):
-    def __str__(self) -> str:
-        return "portable (XLA)"
+    """A TimeLoop that pads its inputs, runs `Portable` compiled, and cuts the results."""
+
+    name = "portable (XLA)"
 
     def forward(self, cell: Recurrence, chunk: Chunk, save: bool) -> Forward:
-        found = _run("forward", cell, chunk, save)
-        operands = [_cut(x, chunk.mask, 2) for x in found.operands]
-        last = _cut(found.last, chunk.mask, 1)
-        return Forward(_cut(found.outputs, chunk.mask, 2), last, operands, found.saved)
+        padded = _run_compiled("forward", cell, chunk, save)
+        return Forward(
+            outputs=_cut_steps(padded.outputs, chunk.mask),
+            last=_cut_rows(padded.last, chunk.mask),
+            operands=[_cut_steps(x, chunk.mask) for x in padded.operands],
+            saved=padded.saved,
+        )
 
     def backward(
         self, cell: Recurrence, chunk: Chunk, saved: Any, d_outputs: Tensor, d_last: Tensor
     ) -> Backward:
-        found = _run("backward", cell, chunk, saved, _pad(d_outputs, 2), _pad(d_last, 1))
-        state, start = (_cut(x, chunk.mask, 1) for x in (found.state, found.start))
-        projected, *errors = (_cut(x, chunk.mask, 2) for x in (found.projected, *found.errors))
-        return Backward(projected, state, start, errors, found.clamped)
+        d_outputs = _pad_steps(d_outputs)
+        d_last = _pad_rows(d_last)
+        padded = _run_compiled("backward", cell, chunk, saved, d_outputs, d_last)
+        return Backward(
+            d_inputs=_cut_steps(padded.d_inputs, chunk.mask),
+            d_state=_cut_rows(padded.d_state, chunk.mask),
+            d_start=_cut_rows(padded.d_start, chunk.mask),
+            errors=[_cut_steps(x, chunk.mask) for x in padded.errors],
+            clamped=padded.clamped,
+        )
 
 
 def program_count() -> int:
@@ -44,42 +54,72 @@ def program_count() -> int:
 
 @functools.cache
 def _programs() -> Any:
+    """Returns the table in which graphs note each function and shape that they run."""
     with tf.init_scope(), tf.device("CPU:0"):
         return tf.lookup.experimental.MutableHashTable(tf.string, tf.int64, 0)
 
 
 @functools.cache
-def _function(method: str, form: Form) -> Any:
-    def run(steps: Tensor, matrices: Any, biases: Any, *inputs: Any) -> Any:
-        return getattr(Portable(steps), method)(Recurrence(form, matrices, biases), *inputs)
+def _compiled_function(method: str, form: Form) -> Any:
+    def run(steps: Tensor, matrices: Any, biases: Any, *arguments: Any) -> Any:
+        cell = Recurrence(form, matrices, biases)
+        return getattr(Portable(steps), method)(cell, *arguments)
 
     return tf.function(run, jit_compile=True, autograph=False)
 
 
-def _run(method: str, cell: Recurrence, chunk: Chunk, *more: Any) -> Any:
-    axes = (2, 1, 1, 2, 2, 1)
-    padded = Chunk(*(x if x is None else _pad(x, n) for x, n in zip(chunk, axes, strict=True)))
-    inputs = tf.shape(chunk.mask)[0], cell.matrices, cell.biases, padded, *more
-    function = _function(method, cell.form)
+def _run_compiled(method: str, cell: Recurrence, chunk: Chunk, *more: Any) -> Any:
+    """Calls `Portable.forward` or `Portable.backward` on the padded chunk."""
+    padded = Chunk(
+        inputs=_pad_steps(chunk.inputs),
+        state=_pad_rows(chunk.state),
+        start=_pad_rows(chunk.start),
+        mask=_pad_steps(chunk.mask),
+        reset=_pad_steps(chunk.reset),
+        keep=None if chunk.keep is None else _pad_rows(chunk.keep),
+    )
+    arguments = [tf.shape(chunk.mask)[0], cell.matrices, cell.biases, padded, *more]
+    function = _compiled_function(method, cell.form)
     if tf.executing_eagerly():  # A single call does not repay a compilation.
-        return function.python_function(*inputs)
-    name = function.get_concrete_function(*inputs).name
+        return function.python_function(*arguments)
+    name = function.get_concrete_function(*arguments).name
     shape = tf.strings.reduce_join(tf.as_string(tf.shape(padded.mask)), separator=" ")
     _programs().insert(tf.strings.join([name, shape], " "), tf.constant(0, tf.int64))
-    return function(*inputs)
+    return function(*arguments)
 
 
-def _pad(x: Tensor, axes: int) -> Tensor:
-    """Pads [T, B, ...] or [B, ...] with zeros, which for a mask means padding."""
-    pairs = zip((_STEPS, _ROWS)[-axes:], tf.unstack(tf.shape(x)[:axes]), strict=True)
-    extra = [[0, tf.gather(sizes, tf.searchsorted(sizes, [n])[0]) - n] for sizes, n in pairs]
-    padded = tf.pad(x, extra + [[0, 0]] * (x.shape.rank - axes))
+def _pad_steps(x: Tensor) -> Tensor:
+    """Pads the first two axes of [T, B, ...]."""
+    return _pad(x, [_PADDED_STEPS, _PADDED_ROWS])
+
+
+def _pad_rows(x: Tensor) -> Tensor:
+    """Pads the first axis of [B, ...]."""
+    return _pad(x, [_PADDED_ROWS])
+
+
+def _pad(x: Tensor, allowed_sizes: list[np.ndarray]) -> Tensor:
+    """Pads each leading axis to its next allowed size, with zeros, which in a mask are padding."""
+    num_axes = len(allowed_sizes)
+    paddings = [[0, 0]] * x.shape.rank
+    for axis, size in enumerate(tf.unstack(tf.shape(x)[:num_axes])):
+        allowed = allowed_sizes[axis]
+        padded_size = tf.gather(allowed, tf.searchsorted(allowed, [size])[0])
+        paddings[axis] = [0, padded_size - size]
     # Without static sizes, layers that know different ones still share their function.
-    return tf.raw_ops.PlaceholderWithDefault(input=padded, shape=[None] * axes + x.shape[axes:])
+    shape = [None] * num_axes + x.shape[num_axes:]
+    return tf.raw_ops.PlaceholderWithDefault(input=tf.pad(x, paddings), shape=shape)
 
 
-def _cut(x: Tensor, mask: Tensor, axes: int) -> Tensor:
-    """Undoes `_pad`, for [T, B, W] or [B, W]."""
-    sizes = tf.concat([tf.shape(mask)[2 - axes :], [x.shape[-1]]], 0)
-    cut = tf.slice(x, [0] * (axes + 1), sizes)
-    return tf.ensure_shape(cut, [*mask.shape[2 - axes :], x.shape[-1]])
+def _cut_steps(x: Tensor, mask: Tensor) -> Tensor:
+    """Undoes `_pad_steps` for [T, B, W], given the chunk's own mask."""
+    width = x.shape[-1]
+    cut = tf.slice(x, [0, 0, 0], tf.concat([tf.shape(mask), [width]], 0))
+    return tf.ensure_shape(cut, [*mask.shape, width])
+
+
+def _cut_rows(x: Tensor, mask: Tensor) -> Tensor:
+    """Undoes `_pad_rows` for [B, W], given the chunk's own mask."""
+    width = x.shape[-1]
+    cut = tf.slice(x, [0, 0], tf.concat([tf.shape(mask)[1:], [width]], 0))
+    return tf.ensure_shape(cut, [mask.shape[1], width])

@@ -1,130 +1,242 @@
-"""The back end that runs the C kernel.
+"""The operations that the C kernel computes, for float32 on the CPU.
 
-It is reached through `tf.numpy_function`, so it depends on no TensorFlow version's ABI.
+`stock.py` gives the shapes and the equation of each. Where the kernel cannot take a case, or would
+be slower, a method falls back on the stock one. A graph with these ops cannot be exported.
 """
 
-import contextlib
-import math
-import os
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from tfseq.core.structs import Tensor
-from tfseq.kernels.call import Call
+from tfseq.core.structs import Pair, Tensor
+from tfseq.kernels import attention, chain
+from tfseq.kernels.attention import Drop, View
+from tfseq.kernels.bridge import Bridge, all_shaped_like, shaped_like, thread_limit
+from tfseq.kernels.fused_loop import FusedOps
 from tfseq.kernels.library import Library
-from tfseq.kernels.recurrence import Backward, Chunk, Forward, Recurrence
+from tfseq.kernels.native_loop import NativeLoop
 from tfseq.kernels.routines import Routines
+from tfseq.kernels.stock import (
+    AdamNumbers,
+    AdamState,
+    CrossEntropy,
+    Draws,
+    MaskKey,
+    Ranking,
+    smoothing_per_class,
+)
+
+__all__ = ["NativeOps", "thread_limit"]  # jobs/ still imports `thread_limit` from here.
+
+# These count the weights of a matrix.
+_WORTH_A_CALL = 1 << 14  # TensorFlow multiplies by fewer before a call has begun.
+# Below this, one call forms all gradients. From separate calls, the unused ones are pruned.
+_WORTH_TWO_CALLS = 1 << 17
+_TOO_LARGE_TO_COPY = 1 << 26  # An eager call copies its inputs.
+
+# Fewer weights do not repay a call of Adam, and more need too much room.
+_ADAM_SIZES = range(1 << 14, 1 << 23)
+# From here on, its new arrays fragment the heap, which only other work in the same pass repays.
+_ADAM_FRAGMENTS_HEAP = 1 << 20
 
 
-def thread_limit() -> int:
-    """Returns the threads that the process may use: the lowest limit that anything sets."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    limits = [cores or 1, tf.config.threading.get_intra_op_parallelism_threads()]
-    for name in ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS"):
-        with contextlib.suppress(KeyError, ValueError):
-            limits.append(int(os.environ[name].split(",")[0]))
-    with contextlib.suppress(OSError, ValueError):  # A container's quota.
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        limits.append(math.ceil(int(quota) / int(period)))
-    return min(limit for limit in limits if limit > 0)
+class NativeOps(FusedOps):
+    """Runs on `threads` threads. By default, the replicas share those of the process."""
 
+    def __init__(
+        self, library: Library, threads: int | None = None, only_in_training: bool = False
+    ) -> None:
+        self.bridge = Bridge(library, threads)
+        super().__init__(NativeLoop(self.bridge), only_in_training)
 
-def shaped(x: Tensor, like: Tensor) -> Tensor:
-    x.set_shape(like.shape)
-    return x
-
-
-class Native:
-    """A Backend for float32 on the CPU. By default, replicas share `thread_limit`."""
-
-    def __init__(self, library: Library, threads: int | None = None) -> None:
-        strategy = tf.distribute.get_strategy()
-        replicas = len(strategy.extended.worker_devices) if tf.distribute.has_strategy() else 1
-        self.library, self.threads = library, threads or max(1, thread_limit() // replicas)
-
-    def __str__(self) -> str:
-        return f"native ({self.library.instruction_set}; threads per replica: {self.threads})"
-
-    def routine(self, method: Callable[..., Any], types: Any, *arguments: Any) -> Any:
-        """Calls a method of Routines, with the tensors among its arguments as arrays."""
-        routines, flat = Routines(self.library, self.threads), tf.nest.flatten(arguments)
-        fixed = [... if tf.is_tensor(x) else x for x in flat]
-        structure = tf.nest.pack_sequence_as(arguments, fixed)
-        nested = any(map(tf.nest.is_nested, arguments))
-
-        def on_arrays(*arrays: Any) -> Any:
-            given = iter(arrays)
-            found = [next(given) if x is ... else x for x in fixed]
-            return method(
-                routines, *tf.nest.pack_sequence_as(structure, found) if nested else found
-            )
-
-        tensors = [x for x in flat if tf.is_tensor(x)]
-        # TensorFlow would run the replicas' stateful calls one after the other.
-        return tf.numpy_function(on_arrays, tensors, types, stateful=False, name=method.__name__)
-
-    def differentiable(self, method: Callable[..., Any], inputs: Any, *fixed: Any) -> Tensor:
-        """Calls a routine with one result, whose gradient reaches the `inputs`."""
+    def flat_affine(
+        self, x: Tensor, matrix: Tensor, bias: Tensor | None, transpose: bool
+    ) -> Tensor:
+        size = matrix.shape.num_elements()
+        if size < _WORTH_A_CALL or (tf.executing_eagerly() and size >= _TOO_LARGE_TO_COPY):
+            return super().flat_affine(x, matrix, bias, transpose)
 
         @tf.custom_gradient
-        def run(*inputs: Tensor) -> Any:
+        def product(*inputs: Tensor) -> Any:
             # The gradient of a branch can read only tensors that were made in that branch.
-            given = [tf.stop_gradient(x) if tf.is_tensor(x) else x for x in (*inputs, *fixed)]
+            x, matrix, *biases = map(tf.stop_gradient, inputs)
 
             def gradient(error: Tensor) -> list[Tensor]:
-                types = [tf.float32] * len(inputs) if inputs[1:] else tf.float32
-                found = self.routine(method, types, *given, tf.convert_to_tensor(error))
-                return [shaped(g, x) for g, x in zip(tf.nest.flatten(found), inputs, strict=True)]
+                error = tf.convert_to_tensor(error)
+                gradients = self._affine_gradients(x, matrix, bool(biases), transpose, error)
+                return all_shaped_like(gradients, inputs)
 
-            return self.routine(method, tf.float32, *given), gradient
+            bias = biases[0] if biases else None
+            return self.bridge.matmul(x, matrix, transpose_b=transpose, bias=bias), gradient
 
-        return run(*inputs)
+        if bias is None:
+            return product(x, matrix)
+        return product(x, matrix, bias)
 
-    def matmul(
-        self, a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool, bias: Tensor | None
-    ) -> Tensor:
-        product = self.routine(Routines.matmul, tf.float32, a, b, transpose_a, transpose_b, bias)
-        product.set_shape([a.shape[int(transpose_a)], b.shape[int(not transpose_b)]])
-        return product
-
-    def forward(self, cell: Recurrence, chunk: Chunk, save: bool) -> Forward:
-        def run(call: Call, *arrays: Any) -> Any:
-            return call.forward(*arrays, save=save)  # type: ignore[misc]
-
-        types = [tf.float32] * (3 + len(cell.matrices))
-        outputs, last, saved, *operands = self._call(run, cell, chunk, chunk[:3], types)
-        shape = [*chunk.mask.shape, cell.matrices[0].shape[0]]
-        outputs.set_shape(shape)
-        last.set_shape(chunk.state.shape)
-        for x in operands:
-            x.set_shape([None, *shape[1:]])
-        return Forward(outputs, last, operands, saved)
-
-    def backward(
-        self, cell: Recurrence, chunk: Chunk, saved: Any, d_outputs: Tensor, d_last: Tensor
-    ) -> Backward:
-        count, separate = len(cell.matrices), cell.form.kind.startswith("gru")
-        types = [tf.float32, tf.float32, tf.int64] + [tf.float32] * (count + separate)
-        found = self._call(Call.backward, cell, chunk, (saved, d_outputs, d_last), types)
-        d_state, d_start, clamped, *errors = found
-        d_projected = errors.pop() if separate else errors[0]
-        for x, matrix in zip(errors, cell.matrices, strict=True):
-            x.set_shape([*chunk.mask.shape, matrix.shape[1]])
-        for x, like in zip((d_projected, d_state, d_start), chunk[:3], strict=True):
-            x.set_shape(like.shape)
-        clamped.set_shape([])
-        return Backward(d_projected, d_state, d_start, errors, clamped)
-
-    def _call(
-        self, run: Callable[..., Any], cell: Recurrence, chunk: Chunk, inputs: Any, types: Any
+    def _affine_gradients(
+        self, x: Tensor, matrix: Tensor, has_bias: bool, transpose: bool, error: Tensor
     ) -> list[Tensor]:
-        form = cell.form
+        if matrix.shape.num_elements() < _WORTH_TWO_CALLS:
+            types = [tf.float32] * (3 if has_bias else 2)
+            return self.bridge.call(
+                Routines.affine_gradients, types, x, matrix, transpose, has_bias, error
+            )
+        d_x = self.bridge.matmul(error, matrix, transpose_b=not transpose)
+        if transpose:
+            d_matrix = self.bridge.matmul(error, x, transpose_a=True)
+        else:
+            d_matrix = self.bridge.matmul(x, error, transpose_a=True)
+        if not has_bias:
+            return [d_x, d_matrix]
+        return [d_x, d_matrix, tf.raw_ops.BiasAddGrad(out_backprop=error)]
 
-        def recur(_: Routines, arrays: Any, matrices: Any, biases: Any, *masks: Any) -> Any:
-            weights = Recurrence(form, matrices, biases)
-            return run(Call(self.library, self.threads, weights, *masks), *arrays)
+    def layer_norm(self, x: Tensor, scale: Tensor, bias: Tensor, epsilon: float) -> Tensor:
+        return shaped_like(self.bridge.differentiable(Routines.norm, [x, scale, bias], epsilon), x)
 
-        return list(self.routine(recur, types, list(inputs), *cell[1:], *chunk[3:]))
+    def gelu(self, x: Tensor, approximate: bool) -> Tensor:
+        return shaped_like(self.bridge.differentiable(Routines.gelu, [x], approximate), x)
+
+    def cross_entropy(
+        self, logits: Tensor, targets: Tensor, smoothing: float = 0.0
+    ) -> CrossEntropy:
+        spread = smoothing_per_class(smoothing, logits.shape[1])
+        arguments = [tf.stop_gradient(logits), targets, spread]
+        types = [tf.float32, tf.float32, tf.int32, tf.float32, tf.float32]
+        results = self.bridge.call(Routines.softmax, types, *arguments)
+        smoothed, plain, likeliest, tops, totals = [shaped_like(x, targets) for x in results]
+
+        @tf.custom_gradient
+        def with_gradient(logits: Tensor) -> Any:
+            def gradient(error: Tensor) -> Tensor:
+                # This forms the softmax again, since storing it would cost more.
+                d_logits = self.bridge.call(
+                    Routines.softmax_gradient, tf.float32, *arguments, tops, totals, error
+                )
+                return shaped_like(d_logits, logits)
+
+            return tf.identity(smoothed), gradient
+
+        return CrossEntropy(with_gradient(logits), plain, likeliest)
+
+    def dropout_mask(self, key: MaskKey, shape: Sequence[Tensor], rate: float) -> Tensor:
+        sizes = [key.rows, *shape]
+        mask = self.bridge.call(
+            Routines.mask, tf.float32, tf.stack(sizes), key.first_row, key.seed, key.step, rate
+        )
+        mask.set_shape([size if isinstance(size, int) else None for size in sizes])
+        return mask
+
+    def attention(
+        self,
+        queries: Tensor,
+        keys: Tensor,
+        values: Tensor,
+        view: View,
+        drop: Drop | None = None,
+        span: int | None = None,
+    ) -> Tensor:
+        # The kernel knows no spans, and needs the whole dropout mask, whose size is the square of
+        # the length. So with either it takes only sequences of one span or one block.
+        step_limits = []
+        if drop:
+            step_limits.append(attention.BLOCK)
+        if span:
+            step_limits.append(span)
+        if step_limits:
+            y = tf.cond(
+                tf.shape(queries)[1] <= min(step_limits),
+                lambda: self._attend(queries, keys, values, view, drop),
+                lambda: attention.attend(queries, keys, values, view, drop, span),
+            )
+        else:
+            y = self._attend(queries, keys, values, view, drop)
+        return tf.ensure_shape(y, [*queries.shape[:3], values.shape[3]])
+
+    def _attend(
+        self, queries: Tensor, keys: Tensor, values: Tensor, view: View, drop: Drop | None
+    ) -> Tensor:
+        keep = None
+        if drop:
+            sizes = tf.shape(queries)
+            keep = drop.mask(
+                [sizes[0], queries.shape[2], sizes[1], tf.shape(keys)[1]], 0, *drop.keys
+            )
+        masks = attention.copied_into_branch([view.real, view.back, keep])
+        return self.bridge.differentiable(Routines.attention, [queries, keys, values], *masks)
+
+    def split_rotated(
+        self, heads: Tensor, sizes: list[int], sines: Tensor, cosines: Tensor
+    ) -> list[Tensor]:
+        rotated = self.bridge.differentiable(Routines.rotary, [heads], sines, cosines)
+        return tf.split(shaped_like(rotated, heads), sizes, -1)
+
+    def additive_attention(
+        self, queries: Tensor, keys: Tensor, values: Tensor, vector: Tensor, mask: Tensor
+    ) -> Pair:
+        # The kernel gives no weights. A graph computes these only if something reads them.
+        stock_y, weights = super().additive_attention(queries, keys, values, vector, mask)
+        y = self.bridge.differentiable(Routines.additive, [queries, keys, values, vector], mask)
+        return shaped_like(y, stock_y), weights
+
+    def max_of_convolution(
+        self, x: Tensor, mask: Tensor | None, filters: Tensor, bias: Tensor | None, offsets: range
+    ) -> Tensor:
+        """Only the windows with a maximum have a gradient, and the kernel visits only those."""
+        if mask is None or bias is None:
+            return super().max_of_convolution(x, mask, filters, bias, offsets)
+        convolved = tf.stop_gradient(self.convolution(x, mask, filters, bias, offsets))
+        maxima, is_maximum = self.bridge.call(
+            Routines.maxima, [tf.float32, tf.bool], convolved, mask
+        )
+        maxima.set_shape([x.shape[0], filters.shape[-1]])
+
+        @tf.custom_gradient
+        def with_gradient(x: Tensor, filters: Tensor, bias: Tensor) -> Any:
+            def gradient(error: Tensor) -> list[Tensor]:
+                arguments = [x, filters, mask, is_maximum, offsets[0], tf.convert_to_tensor(error)]
+                gradients = self.bridge.call(Routines.pooled, [tf.float32] * 3, *arguments)
+                return all_shaped_like(gradients, [x, filters, bias])
+
+            return tf.identity(maxima), gradient
+
+        return with_gradient(x, filters, bias)
+
+    def prefers_adam_step(self, size: int | None, has_extra_work: bool) -> bool:
+        if not size:
+            return True
+        return size in _ADAM_SIZES and (size < _ADAM_FRAGMENTS_HEAP or has_extra_work)
+
+    def adam_step(
+        self, gradient: Tensor, numbers: AdamNumbers, state: AdamState, totals: Tensor
+    ) -> AdamState:
+        before = [state.weight, state.first_moment, state.second_moment, *state.sums]
+        types = [gradient.dtype] * len(before)
+        stacked = tf.stack(list(numbers))
+        after = self.bridge.call(Routines.adam, types, gradient, stacked, totals, *before)
+        weight, first_moment, second_moment, *sums = all_shaped_like(after, before)
+        return AdamState(weight, first_moment, second_moment, sums)
+
+    def beam_ranking(self, num_logits: int, num_symbols: int) -> Ranking:
+        if num_logits != num_symbols:
+            return super().beam_ranking(num_logits, num_symbols)
+
+        def best(logits: Tensor, count: int) -> Pair:
+            return self.bridge.call(Routines.likeliest, [tf.float32, tf.int32], logits, count)
+
+        return Ranking(lambda logits: logits, best)
+
+    def sample_chain(
+        self, describe: Callable[[], tuple[list[chain.Step], Draws] | None], num_symbols: int
+    ) -> Tensor | None:
+        description = describe()
+        if description is None:
+            return None
+        steps, draws = description
+        *by_row, states = draws
+        ids = self.bridge.call(chain.sample, tf.int32, steps, num_symbols, *by_row, *states)
+        return tf.ensure_shape(ids, [None])
+
+    def routine(self, *arguments: Any) -> Any:
+        """Serves only tasks/text_model.py, until that calls `Stepper.sample_chain`."""
+        return self.bridge.call(*arguments)

@@ -1,217 +1,152 @@
-"""The back end made of TensorFlow ops, for any device and float type, with or without XLA."""
+"""The time loop made of TensorFlow ops, for any device and float type, with or without XLA."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfseq.core.structs import Pair, Tensor
+from tfseq.core.structs import Tensor
+from tfseq.kernels.equations import EQUATIONS
 from tfseq.kernels.recurrence import Backward, Chunk, Forward, Recurrence
 
-# Going forward, product(k, x) is stage k's product of x, after dropout and with its bias.
-# Going back, product(k, error) is the gradient of that x.
-Product = Callable[[int, Tensor], Tensor]
-Clip = Callable[[Tensor], Tensor]
 
+class _Carried(NamedTuple):
+    """What the backward pass hands from one step to the one before it."""
 
-def unfused(product: Tensor) -> Tensor:
-    """Keeps oneDNN from joining a product with its bias, which makes a small one twice as slow."""
-    return tf.ensure_shape(product, product.shape)
+    d_state: Tensor
+    d_start: Tensor
+    clamped: Tensor
 
 
 class Portable:
-    """A Backend that runs each pass as a while loop, over all steps or only the first `steps`."""
+    """A TimeLoop that runs each pass as a while loop, over all steps or only the first `steps`."""
+
+    name = "portable"
 
     def __init__(self, steps: Tensor | None = None) -> None:
         self._steps = steps
 
-    def __str__(self) -> str:
-        return "portable"
-
-    def matmul(
-        self, a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool, bias: Tensor | None
-    ) -> Tensor:
-        product = tf.matmul(a, b, transpose_a, transpose_b)
-        return product if bias is None else tf.nn.bias_add(unfused(product), bias)
-
     def forward(self, cell: Recurrence, chunk: Chunk, save: bool) -> Forward:
-        step, units = EQUATIONS[cell.form.kind][0], cell.matrices[0].shape[0]
+        equations = EQUATIONS[cell.form.kind]
+        units = cell.matrices[0].shape[0]
 
-        def body(t: Tensor, state: Tensor) -> tuple[Tensor, Any]:
+        def step(t: Tensor, state: Tensor) -> tuple[Tensor, Any]:
             operands = []
 
             def product(stage: int, x: Tensor) -> Tensor:
-                operands.append(x if chunk.keep is None else x * chunk.keep)
-                a = tf.matmul(operands[-1], cell.matrices[stage])
-                return tf.nn.bias_add(a, cell.biases[stage]) if stage in cell.biases else a
+                if chunk.keep is not None:
+                    x *= chunk.keep
+                operands.append(x)
+                a = tf.matmul(x, cell.matrices[stage])
+                if stage in cell.biases:
+                    a = tf.nn.bias_add(a, cell.biases[stage])
+                return a
 
-            real = chunk.mask[t][:, None]
+            is_real = chunk.mask[t][:, None]
             before = tf.where(chunk.reset[t][:, None], chunk.start, state)
-            after, saved = step(chunk.projected[t], before, product, len(cell.matrices))
-            y = tf.where(real, after[:, :units], tf.zeros([], after.dtype))
-            return tf.where(real, after, before), (y, operands, saved) if save else (y, [], [])
+            after, saved = equations.forward(chunk.inputs[t], before, product, len(cell.matrices))
+            output = tf.where(is_real, after[:, :units], tf.zeros([], after.dtype))
+            state = tf.where(is_real, after, before)
+            if not save:
+                return state, (output, [], [])
+            return state, (output, operands, saved)
 
-        last, (outputs, operands, saved) = _scan(body, chunk.state, chunk.mask, self._steps)
+        last, (outputs, operands, saved) = _scan(step, chunk.state, chunk.mask, self._steps)
         return Forward(outputs, last, operands, saved)
 
     def backward(
         self, cell: Recurrence, chunk: Chunk, saved: Any, d_outputs: Tensor, d_last: Tensor
     ) -> Backward:
-        form, zero = cell.form, tf.zeros([], d_last.dtype)
-        step, units = EQUATIONS[form.kind][1], cell.matrices[0].shape[0]
+        equations = EQUATIONS[cell.form.kind]
+        units = cell.matrices[0].shape[0]
+        zero = tf.zeros([], d_last.dtype)
         transposed = [tf.transpose(matrix) for matrix in cell.matrices]
-        shared = not form.kind.startswith("gru")  # The input's gradient is stage 0's errors.
 
-        def body(t: Tensor, carried: Any) -> tuple[Any, Any]:
-            (ds, d_start, clamped), errors = carried, [None] * len(transposed)
+        def step(t: Tensor, carried: _Carried) -> tuple[_Carried, Any]:
+            errors = [None] * len(transposed)
+            clamped = carried.clamped
 
             def product(stage: int, error: Tensor) -> Tensor:
                 errors[stage] = error
-                dx = tf.matmul(error, transposed[stage])
-                return dx if chunk.keep is None else dx * chunk.keep
+                d_operand = tf.matmul(error, transposed[stage])
+                return d_operand if chunk.keep is None else d_operand * chunk.keep
 
-            def clip(error: Tensor, limit: float = form.gate_clip) -> Tensor:
+            def clip(error: Tensor, limit: float = cell.form.gate_clip) -> Tensor:
                 nonlocal clamped
                 if not limit:
                     return error
                 clamped += tf.math.count_nonzero(tf.abs(error) > limit)
                 return tf.clip_by_value(error, -limit, limit)
 
+            is_real = chunk.mask[t][:, None]
+            is_reset = chunk.reset[t][:, None]
+            # The output is the first part of the state.
+            d_output = tf.pad(d_outputs[t], [[0, 0], [0, carried.d_state.shape[1] - units]])
             # A padded step gets no error, so all that it passes on is zero too.
-            real, reset = chunk.mask[t][:, None], chunk.reset[t][:, None]
-            dy = tf.pad(d_outputs[t], [[0, 0], [0, ds.shape[1] - units]])
-            notes = tf.nest.map_structure(lambda x: x[t], saved)
-            back, dp = step(notes, tf.where(real, ds + dy, zero), product, clip)
-            ds = tf.where(real, clip(back, form.state_clip), ds)
-            carried = (tf.where(reset, zero, ds), d_start + tf.where(reset, ds, zero), clamped)
-            return carried, (errors, [] if shared else [dp])
+            d_after = tf.where(is_real, carried.d_state + d_output, zero)
+            saved_at_t = tf.nest.map_structure(lambda x: x[t], saved)
+            d_before, d_input = equations.backward(saved_at_t, d_after, product, clip)
+            d_before = tf.where(is_real, clip(d_before, cell.form.state_clip), carried.d_state)
+            d_state = tf.where(is_reset, zero, d_before)
+            d_start = carried.d_start + tf.where(is_reset, d_before, zero)
+            results = [*errors, d_input] if cell.form.is_gru else errors
+            return _Carried(d_state, d_start, clamped), results
 
-        first = (d_last, tf.zeros_like(d_last), tf.zeros([], tf.int64))
-        (d_state, d_start, clamped), (errors, dp) = _scan(
-            body, first, chunk.mask, self._steps, True
-        )
-        return Backward((dp or errors)[0], d_state, d_start, errors, clamped)
+        at_end = _Carried(d_last, tf.zeros_like(d_last), tf.zeros([], tf.int64))
+        at_start, errors = _scan(step, at_end, chunk.mask, self._steps, reverse=True)
+        if cell.form.is_gru:
+            d_inputs = errors.pop()
+        else:
+            d_inputs = errors[0]
+        return Backward(d_inputs, at_start.d_state, at_start.d_start, errors, at_start.clamped)
+
+    def matrix_gradient(self, operands: Tensor, errors: Tensor) -> Tensor:
+        return tf.matmul(operands, errors, transpose_a=True)
 
 
 def _scan(
-    body: Callable[..., Any], carried: Any, mask: Tensor, steps: Tensor, reverse: bool = False
+    step: Callable[..., Any], carried: Any, mask: Tensor, steps: Tensor, reverse: bool = False
 ) -> Any:
-    """Runs body(t, carried) -> (carried, nest of [B, W]); stacks the nests as [T, B, W]."""
-    size, rows = tf.shape(mask)[0], tf.shape(mask)[1]
-    steps = size if steps is None else steps
+    """Runs step(t, carried) -> (carried, nest of [B, W]), and stacks the nests as [T, B, W]."""
+    length = tf.shape(mask)[0]
+    rows = tf.shape(mask)[1]
+    if steps is None:
+        steps = length
+    # A trial trace tells which results there are, so that a list can be made for each.
     specs = tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), carried)
-    traced = tf.function(body, autograph=False)
-    traced = traced.get_concrete_function(tf.TensorSpec([], tf.int32), specs)
-    like = traced.structured_outputs[1]
+    trial = tf.function(step, autograph=False)
+    trial = trial.get_concrete_function(tf.TensorSpec([], tf.int32), specs)
+    _, result_nest = trial.structured_outputs
+    result_specs = tf.nest.flatten(result_nest)
     lists = [
         tf.raw_ops.TensorListReserve(
-            element_shape=[rows, x.shape[1]], num_elements=size, element_dtype=x.dtype
+            element_shape=[rows, spec.shape[1]], num_elements=length, element_dtype=spec.dtype
         )
-        for x in tf.nest.flatten(like)
+        for spec in result_specs
     ]
 
-    def iterate(t: Tensor, carried: Any, lists: list[Tensor]) -> Any:
-        after, results = body(t, carried)
-        after = tf.nest.map_structure(lambda x, spec: tf.ensure_shape(x, spec.shape), after, specs)
-        pairs = zip(lists, tf.nest.flatten(results), strict=True)
-        lists = [tf.raw_ops.TensorListSetItem(input_handle=h, index=t, item=x) for h, x in pairs]
-        return t - 1 if reverse else t + 1, after, lists
+    def body(t: Tensor, carried: Any, lists: list[Tensor]) -> Any:
+        carried, results = step(t, carried)
+        carried = tf.nest.map_structure(
+            lambda x, spec: tf.ensure_shape(x, spec.shape), carried, specs
+        )
+        lists = [
+            tf.raw_ops.TensorListSetItem(input_handle=handle, index=t, item=result)
+            for handle, result in zip(lists, tf.nest.flatten(results), strict=True)
+        ]
+        next_t = t - 1 if reverse else t + 1
+        return next_t, carried, lists
 
     # If the body computed t from `steps`, XLA would compile it anew for each value of that.
-    loop = steps - 1 if reverse else 0, carried, lists
-    _, carried, lists = tf.while_loop(lambda t, *_: (t >= 0) & (t < steps), iterate, loop)
+    first_t = steps - 1 if reverse else 0
+    _, carried, lists = tf.while_loop(
+        lambda t, *_: (t >= 0) & (t < steps), body, (first_t, carried, lists)
+    )
     stacked = []
-    for handle, x in zip(lists, tf.nest.flatten(like), strict=True):
-        shape = [rows, x.shape[1]]
-        whole = tf.raw_ops.TensorListStack(
-            input_handle=handle, element_shape=shape, element_dtype=x.dtype
+    for handle, spec in zip(lists, result_specs, strict=True):
+        width = spec.shape[1]
+        all_steps = tf.raw_ops.TensorListStack(
+            input_handle=handle, element_shape=[rows, width], element_dtype=spec.dtype
         )
-        stacked.append(tf.ensure_shape(whole, [*mask.shape, x.shape[1]]))
-    return carried, tf.nest.pack_sequence_as(like, stacked)
-
-
-# The element-wise work of each cell and its derivative follows. c/cells.h has the same.
-
-
-def rhn_forward(p: Tensor, s: Tensor, product: Product, stages: int) -> tuple[Tensor, Any]:
-    """Every forward function returns the new state, and what its backward function needs."""
-    saved = []
-    for k in range(stages):
-        h, t = tf.split(product(k, s) + p if k == 0 else product(k, s), 2, axis=1)
-        h, t = tf.tanh(h), tf.sigmoid(t)
-        saved.append((h, t, h - s))
-        s += t * saved[-1][2]
-    return s, saved
-
-
-def rhn_backward(saved: Any, ds: Tensor, product: Product, clip: Clip) -> Pair:
-    """Every backward function returns the gradients of the old state and of p."""
-    for k, (h, t, gap) in reversed(list(enumerate(saved))):
-        through = ds * t
-        da = tf.concat([_tanh_grad(h, through), _sigmoid_grad(t, ds * gap)], 1)
-        ds += product(k, da) - through
-    return ds, da
-
-
-def lstm_forward(p: Tensor, state: Tensor, product: Product, stages: int) -> tuple[Tensor, Any]:
-    h, before = tf.split(state, 2, axis=1)
-    g, i, f, o = tf.split(product(0, h) + p, 4, axis=1)
-    g, i, f, o = tf.tanh(g), tf.sigmoid(i), tf.sigmoid(f), tf.sigmoid(o)
-    c = f * before + i * g
-    squashed = tf.tanh(c)
-    return tf.concat([o * squashed, c], 1), (g, i, f, o, before, squashed)
-
-
-def lstm_backward(saved: Any, ds: Tensor, product: Product, clip: Clip) -> Pair:
-    g, i, f, o, before, squashed = saved
-    dh, dc = tf.split(ds, 2, axis=1)
-    dc += _tanh_grad(squashed, dh * o)
-    gates = [(i, dc * g), (f, dc * before), (o, dh * squashed)]
-    da = tf.concat([_tanh_grad(g, dc * i), *(_sigmoid_grad(*pair) for pair in gates)], 1)
-    return tf.concat([product(0, da), dc * f], 1), da
-
-
-def gru_forward(p: Tensor, h: Tensor, product: Product, stages: int) -> tuple[Tensor, Any]:
-    n = h.shape[1]
-    u, r = tf.split(tf.sigmoid(product(0, h) + p[:, : 2 * n]), 2, axis=1)
-    c = tf.tanh(product(1, r * h) + p[:, 2 * n :])
-    return h + u * (c - h), (u, r, c, h)
-
-
-def gru_backward(saved: Any, ds: Tensor, product: Product, clip: Clip) -> Pair:
-    u, r, c, h = saved
-    da_c = _tanh_grad(c, clip(ds * u))
-    dx = product(1, da_c)
-    da = tf.concat([_sigmoid_grad(u, clip(ds * (c - h))), _sigmoid_grad(r, clip(dx * h))], 1)
-    return ds * (1 - u) + dx * r + product(0, da), tf.concat([da, da_c], 1)
-
-
-def gru_after_forward(p: Tensor, h: Tensor, product: Product, stages: int) -> tuple[Tensor, Any]:
-    (a_u, a_r, a_c), (p_u, p_r, p_c) = tf.split(product(0, h), 3, 1), tf.split(p, 3, 1)
-    u, r = tf.sigmoid(a_u + p_u), tf.sigmoid(a_r + p_r)
-    c = tf.tanh(p_c + r * a_c)
-    return h + u * (c - h), (u, r, c, h, a_c)
-
-
-def gru_after_backward(saved: Any, ds: Tensor, product: Product, clip: Clip) -> Pair:
-    u, r, c, h, a_c = saved
-    dp_c = _tanh_grad(c, clip(ds * u))
-    gates = [_sigmoid_grad(u, clip(ds * (c - h))), _sigmoid_grad(r, clip(dp_c * a_c))]
-    dx = product(0, tf.concat([*gates, dp_c * r], 1))
-    return ds * (1 - u) + dx, tf.concat([*gates, dp_c], 1)
-
-
-def _tanh_grad(y: Tensor, dy: Tensor) -> Tensor:
-    return tf.raw_ops.TanhGrad(y=y, dy=dy)
-
-
-def _sigmoid_grad(y: Tensor, dy: Tensor) -> Tensor:
-    return tf.raw_ops.SigmoidGrad(y=y, dy=dy)
-
-
-EQUATIONS = {
-    "rhn": (rhn_forward, rhn_backward),
-    "lstm": (lstm_forward, lstm_backward),
-    "gru": (gru_forward, gru_backward),
-    "gru_reset_after": (gru_after_forward, gru_after_backward),
-}
+        stacked.append(tf.ensure_shape(all_steps, [*mask.shape, width]))
+    return carried, tf.nest.pack_sequence_as(result_nest, stacked)

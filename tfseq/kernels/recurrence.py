@@ -1,14 +1,15 @@
-"""The one interface of the two back ends.
+"""The records with which a recurrent layer describes its work to `Ops.recurrence`.
 
-A time step is a series of stages. Stage k multiplies a vector of N units by its matrix
-[N, G_k N], adds its bias, and does element-wise work. The back ends run the time loop, and
-leave each stage's operands and errors, from which one large product gives its weight gradient.
+A built-in cell's time step is a series of stages. Stage k multiplies a vector of N units by its
+matrix [N, G_k N], adds its bias, and does element-wise work. A `TimeLoop` runs the steps, and
+leaves each stage's operands and errors, from which one large product gives its weight gradient.
+An "error" is the gradient of the loss with respect to some value.
 """
 
 import dataclasses
 from typing import Any, NamedTuple, Protocol
 
-from tfseq.core.structs import Tensor
+from tfseq.core.structs import Pair, Tensor
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,6 +19,11 @@ class Form:
     kind: str  # "rhn", "lstm", "gru" or "gru_reset_after".
     state_clip: float = 0.0  # The clamp on the error passed to the previous state; 0 is off.
     gate_clip: float = 0.0  # The clamp on the errors at a GRU's three gates; 0 is off.
+
+    @property
+    def is_gru(self) -> bool:
+        """In other cells, the gradient of the projected input equals the first stage's errors."""
+        return self.kind in ("gru", "gru_reset_after")
 
 
 class Recurrence(NamedTuple):
@@ -31,7 +37,7 @@ class Recurrence(NamedTuple):
 class Chunk(NamedTuple):
     """The input of a time loop, time-major."""
 
-    projected: Tensor  # [T, B, P], the work on the input that needs no state.
+    inputs: Tensor  # [T, B, F]. A TimeLoop gets them projected, as x W + b.
     state: Tensor  # [B, S], before the first step.
     start: Tensor  # [B, S], what a reset puts in its place.
     mask: Tensor  # bool [T, B], true at real steps.
@@ -39,36 +45,56 @@ class Chunk(NamedTuple):
     keep: Tensor | None  # The dropout mask [B, N], or None.
 
 
-class Forward(NamedTuple):
-    """Outputs [T, B, N], the last state, each stage's operands [T, B, N], and private notes."""
+class CellRun(Protocol):
+    """One call of a recurrent layer. layers/unroll.py implements it."""
 
-    outputs: Tensor
-    last: Tensor
-    operands: list[Tensor]
-    saved: Any
+    tally: Tensor | None  # Its gradient reports the clamped errors; see `clip_error`.
+    training: bool
+
+    def step_by_step(self, chunk: Chunk) -> Pair:
+        """Loops over the cell's own step function. Only this method works for every cell."""
+
+    def project(self, inputs: Tensor, ops: Any) -> Tensor:
+        """Returns x W + b for all steps."""
+
+    def equations(self) -> Recurrence:
+        """Returns the recurrent weights, after weight dropout."""
+
+    def lstm_weights(self, max_weights: int) -> Pair | None:
+        """Returns [W; R] and b as constants, if the cell is an LSTM of at most this size."""
+
+
+class Forward(NamedTuple):
+    """The result of a forward pass."""
+
+    outputs: Tensor  # [T, B, N]
+    last: Tensor  # [B, S], the state after each row's last real step.
+    operands: list[Tensor]  # [T, B, N], what each stage multiplied by its matrix.
+    saved: Any  # What the same loop's backward pass needs.
 
 
 class Backward(NamedTuple):
-    """Gradients of a Chunk's first three fields, stage errors [T, B, G N], and errors clamped."""
+    """The result of a backward pass."""
 
-    projected: Tensor
-    state: Tensor
-    start: Tensor
-    errors: list[Tensor]
-    clamped: Tensor
+    d_inputs: Tensor
+    d_state: Tensor
+    d_start: Tensor
+    errors: list[Tensor]  # [T, B, G N], the gradient of each stage's product.
+    clamped: Tensor  # How many errors a clamp has changed.
 
 
-class Backend(Protocol):
-    """Runs time loops and the products around them. Operands and errors are zero at padding."""
+class TimeLoop(Protocol):
+    """Runs a built-in cell forward and backward. Operands and errors are zero at padding."""
 
-    def matmul(
-        self, a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool, bias: Tensor | None
-    ) -> Tensor:
-        """Returns a . b + bias for two matrices. It need not have a gradient."""
+    name: str
 
     def forward(self, cell: Recurrence, chunk: Chunk, save: bool) -> Forward:
         """Without `save`, only the outputs and the last state are valid."""
 
     def backward(
         self, cell: Recurrence, chunk: Chunk, saved: Any, d_outputs: Tensor, d_last: Tensor
-    ) -> Backward: ...
+    ) -> Backward:
+        """Takes the gradients of the outputs and of the last state."""
+
+    def matrix_gradient(self, operands: Tensor, errors: Tensor) -> Tensor:
+        """Returns transpose(operands) . errors: [M, N], [M, G N] -> [N, G N]."""

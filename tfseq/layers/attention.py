@@ -1,4 +1,4 @@
-"""Attention: a weighted sum over the real steps of another sequence."""
+"""Attention with one head: a weighted sum over the real steps of another sequence."""
 
 from typing import Any
 
@@ -6,9 +6,7 @@ import tensorflow as tf
 
 from tfseq.core.errors import ConfigError
 from tfseq.core.structs import Field, Pair, Tensor
-from tfseq.kernels.fused import native_if
-from tfseq.kernels.native import shaped
-from tfseq.kernels.routines import Routines
+from tfseq.kernels.ops import ops_for
 from tfseq.layers.base import Layer, Link, Offered, Shape, register_layer
 from tfseq.layers.initializers import Init, initializer
 
@@ -25,62 +23,70 @@ class Attention(Layer):
     causal = False
 
     def output_field(self, inputs: list[Field], links: dict[str, Field]) -> Field:
-        values, keys = links["base"], links["base_ctx"]
+        values = links["base"]
+        keys = links["base_ctx"]
         if values.is_ids or keys.is_ids or not values.time or keys.time != values.time:
             problem = f"needs two sequences on one time axis, got {values} and {keys}"
             raise ConfigError("base", problem)
         return Field("float32", inputs[0].time, (values.width,))
 
     def in_network(self, inputs: Tensor, offered: Offered) -> Tensor:
-        three = [inputs, offered["base"], offered["base_ctx"]]
-        mask = [None, offered["base_mask"], offered["base_mask"]]
-        if not (show := offered.get("show_attention")):
-            return self(three, mask=mask)
-        y, weights = self(three, mask=mask, return_weights=True)
-        show(weights)
+        query_values_keys = [inputs, offered["base"], offered["base_ctx"]]
+        masks = [None, offered["base_mask"], offered["base_mask"]]
+        show_attention = offered.get("show_attention")
+        if show_attention is None:
+            return self(query_values_keys, mask=masks)
+        y, weights = self(query_values_keys, mask=masks, return_weights=True)
+        show_attention(weights)
         return y
 
     def step_in_network(self, x: Tensor, offered: Offered, t: Tensor) -> Tensor:
         return self.in_network(x, offered)  # All hypotheses share their row's keys.
 
     def build(self, input_shape: list[Shape]) -> None:
-        query, _, keys = (shape[-1] for shape in input_shape)
-        if query != keys:
-            problem = f"the query is {query} wide and the keys {keys}; project one with `linear`"
-            raise ConfigError("base_ctx", problem)
+        query_shape, _, keys_shape = input_shape
+        if query_shape[-1] != keys_shape[-1]:
+            problem = f"the query is {query_shape[-1]} wide and the keys {keys_shape[-1]}"
+            raise ConfigError("base_ctx", f"{problem}; project one with `linear`")
 
     def compute_output_shape(self, input_shape: list[Shape]) -> Shape:
-        return (*input_shape[0][:-1], input_shape[1][-1])
+        query_shape, values_shape, _ = input_shape
+        return (*query_shape[:-1], values_shape[-1])
 
     def compute_mask(self, inputs: list[Tensor], previous_mask: list[Tensor] | None) -> Tensor:
-        return previous_mask and previous_mask[0]
+        return previous_mask[0] if previous_mask else None
 
     def energies(self, queries: Tensor, keys: Tensor) -> Tensor:
-        """[B, T, A], [B, S, A] -> [B, T, S]"""
+        """Returns e: [B, T, A], [B, S, A] -> [B, T, S]."""
         raise NotImplementedError
 
     def call(
         self, inputs: list[Tensor], mask: Tensor | None = None, return_weights: bool = False
     ) -> Tensor:
         """`mask` has one entry per input. The weights are [B, T, S] or [B K, S]."""
-        query, values, keys = inputs
-        rows, real = tf.shape(keys)[0], mask[1] if mask else None
-        queries = query
-        if query.shape.rank == 2:
-            each = tf.shape(query)[0] // tf.maximum(rows, 1)
-            queries = tf.reshape(query, [rows, each, query.shape[-1]])
-        real = tf.ones(tf.shape(keys)[:2], tf.bool) if real is None else real
-        y, weights = self._attend(queries, keys, values, real)
-        if query.shape.rank == 2:
-            y = tf.reshape(y, [tf.shape(query)[0], values.shape[-1]])
-            weights = tf.reshape(weights, [tf.shape(query)[0], tf.shape(keys)[1]])
+        queries, values, keys = inputs
+        key_mask = mask[1] if mask else None
+        if key_mask is None:
+            key_mask = tf.ones(tf.shape(keys)[:2], tf.bool)
+        if queries.shape.rank == 2:
+            y, weights = self._attend_single_steps(queries, keys, values, key_mask)
+        else:
+            y, weights = self._attend(queries, keys, values, key_mask)
         return (y, weights) if return_weights else y
 
-    def _attend(self, queries: Tensor, keys: Tensor, values: Tensor, real: Tensor) -> Pair:
-        energies = tf.cast(self.energies(queries, keys), tf.float32)
-        weights = tf.nn.softmax(tf.where(real[:, None], energies, -1e30))
-        weights *= tf.cast(real[:, None], tf.float32)
-        return tf.matmul(tf.cast(weights, values.dtype), values), weights
+    def _attend_single_steps(
+        self, queries: Tensor, keys: Tensor, values: Tensor, key_mask: Tensor
+    ) -> Pair:
+        """Treats the K hypotheses of each row, in queries [B K, A], as K steps of that row."""
+        rows = tf.shape(keys)[0]
+        num_queries = tf.shape(queries)[0]
+        queries = tf.reshape(queries, [rows, num_queries // tf.maximum(rows, 1), queries.shape[-1]])
+        y, weights = self._attend(queries, keys, values, key_mask)
+        y = tf.reshape(y, [num_queries, values.shape[-1]])
+        return y, tf.reshape(weights, [num_queries, tf.shape(keys)[1]])
+
+    def _attend(self, queries: Tensor, keys: Tensor, values: Tensor, key_mask: Tensor) -> Pair:
+        return self.ops.weighted_sum(self.energies(queries, keys), values, key_mask)
 
 
 @register_layer("dot_attention")
@@ -106,7 +112,7 @@ class AdditiveAttention(Attention):
     ) -> None:
         super().__init__(**kwargs)
         self.forward_weights_init = forward_weights_init
-        self._backend = native_if(kernel, self.compute_dtype)
+        self.ops = ops_for(kernel, self.compute_dtype)
 
     def build(self, input_shape: list[Shape]) -> None:
         super().build(input_shape)
@@ -114,14 +120,10 @@ class AdditiveAttention(Attention):
         self.v = self.add_weight(name="v", shape=(input_shape[0][-1], 1), initializer=init)
 
     def energies(self, queries: Tensor, keys: Tensor) -> Tensor:
-        # Indexing with None would be a slice, whose gradient is slow.
-        hidden = tf.tanh(tf.expand_dims(queries, 2) + tf.expand_dims(keys, 1))
-        flat = tf.matmul(tf.reshape(hidden, [-1, keys.shape[-1]]), tf.convert_to_tensor(self.v))
-        return tf.reshape(flat, tf.shape(hidden)[:3])
+        return self.ops.additive_energies(queries, keys, tf.convert_to_tensor(self.v))
 
-    def _attend(self, queries: Tensor, keys: Tensor, values: Tensor, real: Tensor) -> Pair:
-        y, weights = super()._attend(queries, keys, values, real)  # A graph drops what is unused.
-        if self._backend and type(self).energies is AdditiveAttention.energies:
-            given = [queries, keys, values, tf.convert_to_tensor(self.v)]
-            y = shaped(self._backend.differentiable(Routines.additive, given, real), y)
-        return y, weights
+    def _attend(self, queries: Tensor, keys: Tensor, values: Tensor, key_mask: Tensor) -> Pair:
+        if type(self).energies is not AdditiveAttention.energies:  # A subclass has its own formula.
+            return super()._attend(queries, keys, values, key_mask)
+        vector = tf.convert_to_tensor(self.v)
+        return self.ops.additive_attention(queries, keys, values, vector, key_mask)

@@ -34,12 +34,15 @@ class Bag(Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.n_out, self.vocab_size, self.activation = n_out, vocab_size, activation
-        self.forward_weights_init, self.bias_init = forward_weights_init, bias_init
+        self.n_out = n_out
+        self.vocab_size = vocab_size
+        self.activation = activation
+        self.forward_weights_init = forward_weights_init
+        self.bias_init = bias_init
 
     def build(self, input_shape: Shape) -> None:
-        shape, init = (self.vocab_size, self.n_out), initializer(self.forward_weights_init)
-        self.W = self.add_weight(shape, init, name="W", autocast=False)
+        init = initializer(self.forward_weights_init)
+        self.W = self.add_weight((self.vocab_size, self.n_out), init, name="W", autocast=False)
         init = initializer(self.bias_init)
         self.b = self.add_weight((self.n_out,), init, name="b", autocast=False)
 
@@ -56,14 +59,18 @@ class Bag(Layer):
         mask: Tensor | None = None,
         logits: bool = False,
     ) -> Tensor:
-        places = tf.where(tf.ones_like(inputs, tf.bool) if mask is None else mask)
-        ids, columns = tf.unique(tf.gather_nd(inputs, places), tf.int64)
+        if mask is None:
+            mask = tf.ones_like(inputs, tf.bool)
         values = tf.ones_like(inputs) if values is None else tf.squeeze(values, 2)
-        sparse = tf.SparseTensor(
-            tf.stack([places[:, 0], columns], 1),
-            tf.cast(tf.gather_nd(values, places), tf.float32),
-            tf.stack([tf.shape(inputs, tf.int64)[0], tf.size(ids, tf.int64)]),
+        real_steps = tf.where(mask)
+        distinct_ids, columns = tf.unique(tf.gather_nd(inputs, real_steps), tf.int64)
+        # This matrix has a row for each text, and a column for each distinct id.
+        bags = tf.SparseTensor(
+            indices=tf.stack([real_steps[:, 0], columns], 1),
+            values=tf.cast(tf.gather_nd(values, real_steps), tf.float32),
+            dense_shape=tf.stack([tf.shape(inputs, tf.int64)[0], tf.size(distinct_ids, tf.int64)]),
         )
-        y = tf.sparse.sparse_dense_matmul(sparse, tf.gather(own_copy(self.W), ids)) + self.b
+        embeddings = tf.gather(own_copy(self.W), distinct_ids)
+        y = tf.sparse.sparse_dense_matmul(bags, embeddings) + self.b
         y = tf.cast(tf.ensure_shape(y, [None, self.n_out]), self.compute_dtype)
         return y if logits else activation_function(self.activation)(y)

@@ -1,4 +1,4 @@
-"""What the network asks of a layer. docs/extending.md shows it in use."""
+"""Defines what the network asks of a layer. docs/extending.md shows it in use."""
 
 import inspect
 from collections.abc import Callable
@@ -10,12 +10,13 @@ import tensorflow as tf
 from tfseq.core.errors import ConfigError, unknown
 from tfseq.core.registry import Registry
 from tfseq.core.structs import Field, Nest, Tensor
-from tfseq.kernels.chain import Step
+from tfseq.kernels.ops import STOCK, Ops, Step
 
 C = TypeVar("C", bound=type)
 Shape = tuple[int | None, ...]
 Offered = dict[str, Any]  # The arguments that the network can give to `call`; see Layer.
-_ALWAYS = dict(mask=None, training=False, noise=None, positions=None, reset=None)
+# A `call` may always name these, even where the network has no value for them.
+_DEFAULT_OFFER = {"mask": None, "training": False, "noise": None, "positions": None, "reset": None}
 
 LAYERS: Registry["Layer"] = Registry("layer class", "tfseq.layers")
 
@@ -27,9 +28,10 @@ def register_layer(*names: str) -> Callable[[C], C]:
     """
 
     def add(cls: C) -> C:
-        plain = not issubclass(cls, Layer)  # It gets the defaults of Layer.
-        like = {"__module__": cls.__module__}
-        LAYERS.register(*names)(type(cls.__name__, (cls, Layer), like) if plain else cls)
+        network_class: type = cls
+        if not issubclass(cls, Layer):  # A plain Keras layer gets the defaults of Layer.
+            network_class = type(cls.__name__, (cls, Layer), {"__module__": cls.__module__})
+        LAYERS.register(*names)(network_class)
         return keras.saving.register_keras_serializable(package="tfseq")(cls)
 
     return add
@@ -48,9 +50,9 @@ class Link(NamedTuple):
         gives: With "output", `call` gets that whole output as OPTION, and its mask as
             OPTION_mask. With "start", the other's last state or output starts this one's state.
         default: Another option that stands in for this one. An output is otherwise required.
-        unless: Values that are no name, and go to the constructor.
-        only: The one name that it may have.
-        optional: It may be left out.
+        unless: The option's values that name no layer. They go to the constructor.
+        only: The one name that the option may have.
+        optional: The option may be left out.
     """
 
     gives: Literal["output", "start"] = "output"
@@ -61,7 +63,7 @@ class Link(NamedTuple):
 
 
 class Limit(NamedTuple):
-    """The most steps that a layer can take of one sequence, and how to lift that limit."""
+    """The most steps that a layer can take of one sequence, and how a user lifts that limit."""
 
     steps: int
     fix: str
@@ -81,9 +83,12 @@ class Layer(keras.layers.Layer):
         state: As `state_spec` describes it. `call` then returns its output and the new state.
         reset: bool [B, T], true where a new sequence starts.
         prepared: On single steps, the result of `prepare_links`.
-        start, return_state, logits, tally, show_attention: Internal.
+        logits: If true, `call` returns its value before the activation.
+        show_attention: A function that takes attention weights [B, T, S], for pictures.
+        start, return_state, tally: These serve only `Rec`, which explains them.
 
     Attributes:
+        ops: Computes its operations. A layer with a `kernel` argument sets this from it.
         links: The options that name other layers.
         loss_names: The losses that a name means on this layer, where they are not the usual ones.
         takes_list: `call` gets its sources as a list, not concatenated on the feature axis.
@@ -92,7 +97,7 @@ class Layer(keras.layers.Layer):
         takes_spelling: Those ids are each word's bytes, [B, T, L].
         passes_ids: If its source gives ids, its output is ids of the same vocabulary.
         stepwise: It can run on a single step, and so inside a sub-network.
-        native_in_loops: Internal. A single step of it repays a call into the native kernel.
+        native_in_loops: Even a single step of it repays a call into the native kernel.
         search_role: "choice" draws the symbols of a search, and "decision" marks its result.
         state_is_output: `prev:` of it starts as its state does.
         causal: The output at a step does not depend on later steps.
@@ -101,6 +106,7 @@ class Layer(keras.layers.Layer):
         max_state_steps: How many of its latest entries a growing state keeps.
     """
 
+    ops: Ops = STOCK
     links: ClassVar[dict[str, Link]] = {}
     loss_names: ClassVar[dict[str, str]] = {}
     takes_list: ClassVar[bool] = False
@@ -138,7 +144,8 @@ class Layer(keras.layers.Layer):
         """Returns the state at the start of a sequence: zeros, and no entries if it grows."""
 
         def zeros(spec: tf.TensorSpec) -> Tensor:
-            return tf.zeros([rows, *(n or 0 for n in spec.shape[1:])], spec.dtype)
+            sizes = [0 if size is None else size for size in spec.shape[1:]]
+            return tf.zeros([rows, *sizes], spec.dtype)
 
         return keras.tree.map_structure(zeros, self.state_spec())
 
@@ -147,7 +154,7 @@ class Layer(keras.layers.Layer):
         return {}
 
     def length_limit(self, carried: bool) -> Limit | None:
-        """Bounds `positions`. If `carried`, a sequence comes in several calls."""
+        """Returns the limit on a sequence's length. If `carried`, it comes in several calls."""
         return None
 
     def prepare_links(self, offered: Offered) -> Nest:
@@ -155,29 +162,47 @@ class Layer(keras.layers.Layer):
         return ()
 
     def native_step(self, is_output: bool) -> Step | None:
-        """Internal: describes a step to the C kernel, if that can compute it."""
+        """Describes one step for `Ops.sample_chain`, or returns None if that cannot compute it."""
         return None
 
     def in_network(self, inputs: Tensor, offered: Offered) -> Any:
         """Calls the layer with the arguments that its `call` names."""
-        arguments, offered = {}, _ALWAYS | offered
-        for name, argument in list(inspect.signature(self.call).parameters.items())[1:]:
-            required = argument.default is argument.empty and "VAR" not in argument.kind.name
-            if required and name not in offered:
+        offered = _DEFAULT_OFFER | offered
+        arguments = {}
+        parameters = list(inspect.signature(self.call).parameters.values())
+        for parameter in parameters[1:]:  # The first takes the inputs.
+            name = parameter.name
+            is_variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+            is_required = parameter.default is parameter.empty and not is_variadic
+            if is_required and name not in offered:
                 raise ConfigError("class", f"call() needs an {unknown('argument', name, offered)}")
-            if required or offered.get(name) is not None:
+            if is_required or offered.get(name) is not None:
                 arguments[name] = offered[name]
         return self(inputs, **arguments)
 
     def step_in_network(self, x: Tensor, offered: Offered, t: Tensor) -> Any:
-        """As `in_network`, for step t alone: [N, F] -> [N, F']. It runs a chunk of length one.
+        """Is `in_network` for step t alone: [N, F] -> [N, F']. It runs a chunk of length one.
 
         `offered` is that of the chunk. In a search, N has several hypotheses per row of a link.
         """
         chunk = tf.nest.map_structure(lambda part: tf.expand_dims(part, 1), x)
-        rows, repeated = tf.shape(offered["mask"])[0], {}
-        for name in (option + end for option in type(self).links for end in ("", "_mask")):
-            if (value := offered.get(name)) is not None:
-                repeated[name] = tf.repeat(value, rows // tf.maximum(tf.shape(value)[0], 1), 0)
-        found = self.in_network(chunk, offered | repeated)
-        return (found[0][:, 0], found[1]) if "state" in offered else found[:, 0]
+        num_hypotheses = tf.shape(offered["mask"])[0]
+        offered = dict(offered)
+        for option in type(self).links:
+            for name in (option, f"{option}_mask"):
+                if offered.get(name) is not None:
+                    offered[name] = repeat_rows(offered[name], num_hypotheses)
+        return only_step(self.in_network(chunk, offered), has_state="state" in offered)
+
+
+def repeat_rows(x: Tensor, total_rows: Tensor) -> Tensor:
+    """Repeats each row of x equally often, so that each of its hypotheses has a copy."""
+    return tf.repeat(x, total_rows // tf.maximum(tf.shape(x)[0], 1), 0)
+
+
+def only_step(result: Any, has_state: bool) -> Any:
+    """Removes the time axis from what a layer returned for a chunk of length one."""
+    if not has_state:
+        return result[:, 0]
+    output, state = result
+    return output[:, 0], state

@@ -1,4 +1,4 @@
-"""What a recurrent layer asks of a cell."""
+"""Defines what a recurrent layer asks of a cell. docs/extending.md shows it in use."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -10,13 +10,13 @@ import tensorflow as tf
 from tfseq.core.options import NonNegative, Rate, Size
 from tfseq.core.registry import Registry
 from tfseq.core.structs import Tensor
-from tfseq.kernels.fused import affine
-from tfseq.kernels.recurrence import Backend, Recurrence
+from tfseq.kernels.ops import STOCK, Ops, Recurrence
 from tfseq.layers.base import Shape
 from tfseq.layers.initializers import Init, initializer
 from tfseq.layers.noise import Noise
 
-CELLS: Registry["Cell"] = Registry("cell", "tfseq.layers")
+CELLS: Registry["Cell"] = Registry("cell", "tfseq.layers", "tfseq.returnn.cells")
+register_cell = CELLS.register
 
 
 def clip_error(x: Tensor, threshold: float, real: Tensor | None, tally: Tensor | None) -> Tensor:
@@ -38,8 +38,10 @@ def clip_error(x: Tensor, threshold: float, real: Tensor | None, tally: Tensor |
         def backward(error: Tensor) -> Tensor:
             error = tf.convert_to_tensor(error)
             clamped = tf.reduce_sum(tf.cast(tf.abs(error) > threshold, tf.float32))
-            count = tf.size(error) if real is None else tf.math.count_nonzero(real) * x.shape[-1]
-            seen = tf.cast(count, tf.float32)
+            if real is None:
+                seen = tf.cast(tf.size(error), tf.float32)
+            else:
+                seen = tf.cast(tf.math.count_nonzero(real) * x.shape[-1], tf.float32)
             return tf.clip_by_value(error, -threshold, threshold), tf.stack([clamped, seen])
 
         return tf.identity(x), backward
@@ -47,16 +49,13 @@ def clip_error(x: Tensor, threshold: float, real: Tensor | None, tally: Tensor |
     return identity(x, tally)
 
 
-register_cell = CELLS.register
-
-
 @dataclasses.dataclass(frozen=True)
 class StepContext:
     """The tools that `Cell.step` gets from the time loop."""
 
     keep: Tensor | None  # The dropout mask [B, n_out], the same at every step of a chunk.
-    real: Tensor | None  # bool [B, 1]
-    tally: Tensor | None
+    real: Tensor | None  # bool [B, 1], false at padding.
+    tally: Tensor | None  # See `clip_error`.
     noise: Noise | None = None  # This step's own key, in training.
     weight_masks: Sequence[Tensor] = ()  # One for each recurrent matrix, or none.
 
@@ -96,7 +95,8 @@ class Cell(keras.layers.Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.n_out, self.dropout = n_out, dropout
+        self.n_out = n_out
+        self.dropout = dropout
         self.state_clipping_threshold = state_clipping_threshold
         self.forward_weights_init = forward_weights_init
         self.recurrent_weights_init = recurrent_weights_init
@@ -121,10 +121,12 @@ class Cell(keras.layers.Layer):
 
     def add_matrix(self, name: str, shape: Shape, recurrent: bool) -> keras.Variable:
         """Adds a weight matrix; each of the two initialisers stands in for the other."""
-        choices = [self.forward_weights_init, self.recurrent_weights_init]
-        given = [spec for spec in (choices[::-1] if recurrent else choices) if spec is not None]
-        init = initializer(given[0] if given else "glorot_uniform")
-        return self.add_weight(name=name, shape=shape, initializer=init)
+        spec = self.recurrent_weights_init if recurrent else self.forward_weights_init
+        if spec is None:
+            spec = self.forward_weights_init if recurrent else self.recurrent_weights_init
+        if spec is None:
+            spec = "glorot_uniform"
+        return self.add_weight(name=name, shape=shape, initializer=initializer(spec))
 
     def add_bias(self, name: str, size: int) -> keras.Variable:
         """Adds a bias vector, initialised by `bias_init`."""
@@ -152,18 +154,19 @@ class ProjectingCell(Cell):
     def weight_masks(self, noise: Noise | None) -> list[Tensor]:
         if noise is None or not self.weight_dropout:
             return []
-        masks = (
-            noise.fork(f"weights {stage}").mask(self.weight_dropout, None, matrix.shape)[0]
-            for stage, matrix in enumerate(self.recurrence().matrices)
-        )
-        return [tf.cast(mask, self.compute_dtype) for mask in masks]
+        masks = []
+        for stage, matrix in enumerate(self.recurrence().matrices):
+            mask = noise.fork(f"weights {stage}").mask(self.weight_dropout, None, matrix.shape)[0]
+            masks.append(tf.cast(mask, self.compute_dtype))
+        return masks
 
-    def prepare(self, inputs: Tensor, backend: Backend | None = None) -> Tensor:
-        return affine(backend, inputs, self.read(self.W), self.input_bias())
+    def prepare(self, inputs: Tensor, ops: Ops = STOCK) -> Tensor:
+        return ops.affine(inputs, self.read(self.W), self.input_bias())
 
     def input_bias(self) -> Tensor:
+        """Returns the b of x W + b."""
         return self.read(self.b)
 
     def recurrence(self) -> Recurrence:
-        """Describes `step` to the kernels."""
+        """Describes `step` to the fused time loops, which kernels/equations.py defines."""
         raise NotImplementedError

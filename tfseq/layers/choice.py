@@ -1,4 +1,4 @@
-"""The layers that steer a search. They pass ids on; network/decoder.py does the searching."""
+"""The layers that steer a search. They pass ids on; network/stepper.py does the searching."""
 
 from typing import Annotated, Any, Literal
 
@@ -21,7 +21,8 @@ class Choice(Copy):
         length_normalization: Ranks by log-probability / symbols ^ this. True is 1.
     """
 
-    takes_ids = passes_ids = True
+    takes_ids = True
+    passes_ids = True
     search_role = "choice"
 
     def __init__(
@@ -31,7 +32,8 @@ class Choice(Copy):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.beam_size, self.length_normalization = beam_size, length_normalization
+        self.beam_size = beam_size
+        self.length_normalization = length_normalization
 
 
 @register_layer("decide")
@@ -42,7 +44,8 @@ class Decide(Copy):
         length_normalization: Ranks the final beam anew, by log-probability per symbol.
     """
 
-    takes_ids = passes_ids = True
+    takes_ids = True
+    passes_ids = True
     search_role = "decision"
 
     def __init__(self, length_normalization: bool = False, **kwargs: Any) -> None:
@@ -60,11 +63,15 @@ class Compare(Layer):
         self, value: Count, kind: Literal["equal", "not_equal"] = "equal", **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
-        self.value, self.kind = value, kind
+        self.value = value
+        self.kind = kind
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (*input_shape, 1)
 
     def call(self, inputs: Tensor) -> Tensor:
-        found = (inputs == self.value) if self.kind == "equal" else (inputs != self.value)
-        return tf.cast(found[..., None], self.compute_dtype)
+        if self.kind == "equal":
+            holds = inputs == self.value
+        else:
+            holds = inputs != self.value
+        return tf.cast(holds[..., None], self.compute_dtype)

@@ -1,18 +1,27 @@
 """The linear-chain conditional random field (Lafferty et al., 2001)."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import tensorflow as tf
 
 from tfseq.core.internals import keras_mask
 from tfseq.core.options import Range
-from tfseq.core.structs import Tensor
-from tfseq.kernels.fused import affine, native_if
+from tfseq.core.structs import Pair, Tensor
+from tfseq.kernels.ops import ops_for
 from tfseq.layers.base import Layer, Shape, check_sequence, register_layer
 from tfseq.layers.initializers import Init, initializer
 
-_NEVER = -1e30
-_MANY = 256  # With more labels, rows take turns, since each holds labels squared.
+_FORBIDDEN = -1e30  # The score of a label that a path may not take.
+_TINY = 1e-300  # Keeps the logarithm of a sum finite where all its terms underflow.
+_MANY = 256  # With more labels, Viterbi takes one row at a time, since each needs labels squared.
+
+
+class _Chain(NamedTuple):
+    """The scores that do not depend on the input, in float64."""
+
+    transitions: Tensor  # [C, C], from the row's label to the column's.
+    first: Tensor  # [C]
+    last: Tensor  # [C]
 
 
 @register_layer("crf")
@@ -43,110 +52,150 @@ class CRF(Layer):
     ) -> None:
         super().__init__(**kwargs)
         self.n_out = n_out
-        self.forward_weights_init, self.bias_init = forward_weights_init, bias_init
-        self.backend = native_if(kernel, self.compute_dtype)
+        self.forward_weights_init = forward_weights_init
+        self.bias_init = bias_init
+        self.ops = ops_for(kernel, self.compute_dtype)
 
     def build(self, input_shape: Shape) -> None:
         check_sequence(input_shape)
-        n, init = self.n_out, initializer(self.forward_weights_init)
-        self.W = self.add_weight(name="W", shape=(input_shape[-1], n), initializer=init)
-        self.b = self.add_weight(name="b", shape=(n,), initializer=initializer(self.bias_init))
-        self.transitions, self.first, self.last = (
-            self.add_weight(name=name, shape=shape, initializer="zeros", autocast=False)
-            for name, shape in (("transitions", (n, n)), ("first", (n,)), ("last", (n,)))
+        labels = self.n_out
+        init = initializer(self.forward_weights_init)
+        self.W = self.add_weight((input_shape[-1], labels), init, name="W")
+        self.b = self.add_weight((labels,), initializer(self.bias_init), name="b")
+        self.transitions = self.add_weight(
+            (labels, labels), "zeros", name="transitions", autocast=False
         )
+        self.first = self.add_weight((labels,), "zeros", name="first", autocast=False)
+        self.last = self.add_weight((labels,), "zeros", name="last", autocast=False)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (*input_shape[:-1], self.n_out)
 
     def call(self, inputs: Tensor, mask: Tensor | None = None, logits: bool = False) -> Tensor:
-        s = affine(self.backend, inputs, tf.convert_to_tensor(self.W), tf.convert_to_tensor(self.b))
-        return s if logits else tf.cast(self.marginals(s, mask), s.dtype)
+        scores = self.ops.affine(inputs, tf.convert_to_tensor(self.W), tf.convert_to_tensor(self.b))
+        if logits:
+            return scores
+        return tf.cast(self.marginals(scores, mask), scores.dtype)
 
     def log_likelihood(self, logits: Tensor, labels: Tensor, mask: Tensor | None = None) -> Tensor:
         """Returns float32 ln p(labels) [B]. A negative label in [B, T] stands for any label."""
-        s, real = _time_major(logits, mask)
+        scores, is_real = _time_major(logits, mask)
         labels = tf.cast(tf.transpose(labels), tf.int32)[..., None]
-        tf.debugging.assert_less(tf.where(real, labels, 0), self.n_out, "a label is past n_out")
-        allowed = tf.where((labels < 0) | (labels == tf.range(self.n_out)), s, _NEVER)
-        transitions, first, last = self._chain()
-        # The labels' score is ln Z of a chain that allows nothing else, so one loop gives both.
-        both = tf.concat([allowed, s], 1), tf.concat([real, real], 1)
-        ends = _forward(*both, transitions, first)[1][-1]
-        given, total = tf.split(tf.reduce_logsumexp(ends + last, 1), 2)
-        return tf.cast(given - total, tf.float32)
+        tf.debugging.assert_less(tf.where(is_real, labels, 0), self.n_out, "a label is past n_out")
+        is_allowed = (labels < 0) | (labels == tf.range(self.n_out))
+        allowed_scores = tf.where(is_allowed, scores, _FORBIDDEN)
+        chain = self._chain()
+        # The labels' score is ln Z of a chain that allows nothing else. So one loop gives it and
+        # ln Z, over a batch that has each row twice.
+        scores = tf.concat([allowed_scores, scores], 1)
+        is_real = tf.concat([is_real, is_real], 1)
+        _, alphas = _forward(scores, is_real, chain.transitions, chain.first)
+        labels_score, log_z = tf.split(tf.reduce_logsumexp(alphas[-1] + chain.last, 1), 2)
+        return tf.cast(labels_score - log_z, tf.float32)
 
     def marginals(self, logits: Tensor, mask: Tensor | None = None) -> Tensor:
         """Returns float32 p(y_t = c) as [B, T, n_out], with zeros at padding."""
-        s, real = _time_major(logits, mask)
-        transitions, first, last = self._chain()
-        before = _forward(s, real, transitions, first)[0]
-        after = _forward(s[::-1], real[::-1], tf.transpose(transitions), last)[0][::-1]
-        shares = tf.cast(tf.nn.softmax(before + s + after), tf.float32)
-        return tf.transpose(tf.where(real, shares, 0.0), [1, 0, 2])
+        scores, is_real = _time_major(logits, mask)
+        chain = self._chain()
+        from_left, _ = _forward(scores, is_real, chain.transitions, chain.first)
+        # The backward algorithm is the forward one on the reversed chain.
+        from_right, _ = _forward(
+            scores[::-1], is_real[::-1], tf.transpose(chain.transitions), chain.last
+        )
+        probabilities = tf.cast(tf.nn.softmax(from_left + scores + from_right[::-1]), tf.float32)
+        return tf.transpose(tf.where(is_real, probabilities, 0.0), [1, 0, 2])
 
     def best_path(self, logits: Tensor, mask: Tensor | None = None) -> Tensor:
         """Returns the likeliest labels by Viterbi's algorithm: int32 [B, T], zeros at padding."""
-        s, real = _time_major(logits, mask)
-        s, transitions, first, last = map(tf.stop_gradient, (s, *self._chain()))
-        incoming, stay = tf.transpose(transitions), tf.range(self.n_out)
+        scores, is_real = _time_major(logits, mask)
+        scores = tf.stop_gradient(scores)
+        chain = tf.nest.map_structure(tf.stop_gradient, self._chain())
+        best_scores, pointers = _viterbi(scores, is_real, chain)
+        last_labels = tf.argmax(best_scores[-1] + chain.last, 1, tf.int32)
 
-        def step(carried: Any, frame: Any) -> Any:
-            best, (scores, is_real, begun) = carried[0], frame
-            if self.n_out <= _MANY:
-                pointers = tf.argmax(best[:, None] + incoming, 2, tf.int32)
-            else:
-                pointers = tf.map_fn(
-                    lambda row: tf.argmax(row + incoming, 1, tf.int32),
-                    best,
-                    fn_output_signature=tf.TensorSpec([self.n_out], tf.int32),
-                    parallel_iterations=1,
-                )
-            steps = tf.gather(tf.reshape(incoming, [-1]), stay * self.n_out + pointers)
-            extended = (
-                tf.where(begun, tf.gather(best, pointers, batch_dims=1) + steps, first) + scores
-            )
-            return tf.where(is_real, extended, best), tf.where(is_real, pointers, stay)
+        def label_before(labels: Tensor, step_pointers: Tensor) -> Tensor:
+            return tf.gather(step_pointers, labels, batch_dims=1)
 
-        start = tf.zeros_like(s[0]), tf.zeros_like(s[0], tf.int32)
-        best, pointers = tf.scan(step, (s, real, _begun(real)), start)
-        final = tf.argmax(best[-1] + last, 1, tf.int32)
-        earlier = tf.scan(
-            lambda y, back: tf.gather(back, y, batch_dims=1), pointers, final, reverse=True
-        )
-        path = tf.concat([earlier[1:], final[None]], 0)
-        return tf.transpose(tf.where(real[..., 0], path, 0))
+        earlier_labels = tf.scan(label_before, pointers, last_labels, reverse=True)
+        path = tf.concat([earlier_labels[1:], last_labels[None]], 0)
+        return tf.transpose(tf.where(is_real[..., 0], path, 0))
 
-    def _chain(self) -> list[Tensor]:
+    def _chain(self) -> _Chain:
         if not self.built:
             raise ValueError("the CRF has no weights yet; get the logits from crf(x, logits=True)")
-        weights = (self.transitions, self.first, self.last)
-        return [tf.cast(tf.convert_to_tensor(weight), tf.float64) for weight in weights]
+        weights = [self.transitions, self.first, self.last]
+        return _Chain(*[tf.cast(tf.convert_to_tensor(weight), tf.float64) for weight in weights])
 
 
-def _time_major(logits: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
-    """Returns float64 [T, B, C] with zeros at padding, and bool [T, B, 1]."""
-    mask = keras_mask(logits) if mask is None else mask
-    mask = tf.ones(tf.shape(logits)[:2], tf.bool) if mask is None else tf.cast(mask, tf.bool)
-    real = tf.transpose(mask)[..., None]
-    return tf.where(real, tf.cast(tf.transpose(logits, [1, 0, 2]), tf.float64), 0), real
+def _time_major(logits: Tensor, mask: Tensor | None) -> Pair:
+    """Returns the scores as float64 [T, B, C] with zeros at padding, and the mask as [T, B, 1]."""
+    if mask is None:
+        mask = keras_mask(logits)
+    if mask is None:
+        mask = tf.ones(tf.shape(logits)[:2], tf.bool)
+    is_real = tf.transpose(tf.cast(mask, tf.bool))[..., None]
+    scores = tf.cast(tf.transpose(logits, [1, 0, 2]), tf.float64)
+    return tf.where(is_real, scores, 0), is_real
 
 
-def _begun(real: Tensor) -> Tensor:
-    return tf.cumsum(tf.cast(real, tf.int32), exclusive=True) > 0
+def _has_begun(is_real: Tensor) -> Tensor:
+    """Returns whether a real step comes before each step."""
+    return tf.cumsum(tf.cast(is_real, tf.int32), exclusive=True) > 0
 
 
-def _forward(s: Tensor, real: Tensor, transitions: Tensor, first: Tensor) -> tuple[Tensor, Tensor]:
-    """Returns ln of the summed weight of all paths to each label [T, B, C], before and after s."""
-    top = tf.stop_gradient(tf.reduce_max(transitions, 0))
-    weights = tf.exp(transitions - top)
+def _forward(scores: Tensor, is_real: Tensor, transitions: Tensor, first: Tensor) -> Pair:
+    """Runs the forward algorithm.
 
-    def step(carried: Any, frame: Any) -> Any:
-        alpha, (scores, is_real, begun) = carried[1], frame
-        # A product, in place of a log-sum over [B, C, C].
-        peak = tf.stop_gradient(tf.reduce_max(alpha, 1, keepdims=True))
-        summed = tf.math.log(tf.matmul(tf.exp(alpha - peak), weights) + 1e-300) + peak + top
-        arriving = tf.where(begun, summed, first)
-        return arriving, tf.where(is_real, arriving + scores, alpha)
+    Returns:
+        ln of the summed weight of all paths that reach each label, twice as [T, B, C]: without
+        that step's own score, and with it. The second is the usual alpha.
+    """
+    # The sum over the previous label is a product of exponentials, which needs no [B, C, C].
+    # Both factors are shifted by their maxima, so that neither overflows.
+    top_transition = tf.stop_gradient(tf.reduce_max(transitions, 0))
+    transition_weights = tf.exp(transitions - top_transition)
 
-    return tf.scan(step, (s, real, _begun(real)), (tf.zeros_like(s[0]),) * 2)
+    def step(previous: Pair, inputs: tuple[Tensor, ...]) -> Pair:
+        _, alpha = previous
+        step_scores, step_is_real, has_begun = inputs
+        top_alpha = tf.stop_gradient(tf.reduce_max(alpha, 1, keepdims=True))
+        sums = tf.matmul(tf.exp(alpha - top_alpha), transition_weights)
+        log_sums = tf.math.log(sums + _TINY) + top_alpha + top_transition
+        arriving = tf.where(has_begun, log_sums, first)
+        return arriving, tf.where(step_is_real, arriving + step_scores, alpha)
+
+    zeros = tf.zeros_like(scores[0])
+    return tf.scan(step, (scores, is_real, _has_begun(is_real)), (zeros, zeros))
+
+
+def _viterbi(scores: Tensor, is_real: Tensor, chain: _Chain) -> Pair:
+    """Returns the score of the best path to each label [T, B, C], and that path's label before."""
+    num_labels = chain.first.shape[0]
+    incoming = tf.transpose(chain.transitions)
+    labels = tf.range(num_labels)
+
+    def step(previous: Pair, inputs: tuple[Tensor, ...]) -> Pair:
+        best, _ = previous
+        step_scores, step_is_real, has_begun = inputs
+        pointers = _best_predecessors(best, incoming)
+        transition_scores = tf.gather(tf.reshape(incoming, [-1]), labels * num_labels + pointers)
+        arriving = tf.gather(best, pointers, batch_dims=1) + transition_scores
+        extended = tf.where(has_begun, arriving, chain.first) + step_scores
+        # At padding, each label keeps its score and points to itself.
+        return tf.where(step_is_real, extended, best), tf.where(step_is_real, pointers, labels)
+
+    start = (tf.zeros_like(scores[0]), tf.zeros_like(scores[0], tf.int32))
+    return tf.scan(step, (scores, is_real, _has_begun(is_real)), start)
+
+
+def _best_predecessors(best: Tensor, incoming: Tensor) -> Tensor:
+    """Returns int32 [B, C]: for each label c, the k with the highest best[k] + incoming[c, k]."""
+    num_labels = incoming.shape[0]
+    if num_labels <= _MANY:
+        return tf.argmax(best[:, None] + incoming, 2, tf.int32)
+    return tf.map_fn(
+        lambda row: tf.argmax(row + incoming, 1, tf.int32),
+        best,
+        fn_output_signature=tf.TensorSpec([num_labels], tf.int32),
+        parallel_iterations=1,
+    )

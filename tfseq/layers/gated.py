@@ -1,21 +1,19 @@
-"""The built-in cells. The fused kernels in kernels/ compute the same equations."""
+"""The built-in cells. The fused time loops in kernels/ compute the same equations."""
 
 from collections.abc import Callable
 from typing import Annotated, Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from tfseq.core.options import NonNegative, Range, Size
 from tfseq.core.structs import Pair, Tensor
-from tfseq.kernels.portable import unfused
-from tfseq.kernels.recurrence import Form, Recurrence
+from tfseq.kernels.ops import Form, Recurrence, unfused
 from tfseq.layers.base import Shape
 from tfseq.layers.cell import ProjectingCell, StepContext, register_cell
 from tfseq.layers.initializers import initializer
 
-OnGate = Callable[[Tensor, str], Tensor]
+OnGate = Callable[[Tensor, str], Tensor]  # It takes a gate's value and its name, "ur" or "c".
 
 
 @register_cell("gru")
@@ -42,28 +40,31 @@ class GRUCell(ProjectingCell):
         **kwargs: Any,
     ) -> None:
         super().__init__(n_out, **kwargs)
-        self.reset_after, self.error_clipping_threshold = reset_after, error_clipping_threshold
+        self.reset_after = reset_after
+        self.error_clipping_threshold = error_clipping_threshold
 
     def build(self, input_shape: Shape) -> None:
         n = self.n_out
         self.W = self.add_matrix("W", (input_shape[-1], 3 * n), recurrent=False)
         self.b = self.add_bias("b", 3 * n)
-        self.R = self.add_matrix("R", (n, 3 * n if self.reset_after else 2 * n), recurrent=True)
         if self.reset_after:
+            self.R = self.add_matrix("R", (n, 3 * n), recurrent=True)
             self.b_R = self.add_bias("b_R", 3 * n)
         else:
+            self.R = self.add_matrix("R", (n, 2 * n), recurrent=True)
             self.R_c = self.add_matrix("R_c", (n, n), recurrent=True)
 
     def step(self, x: Tensor, state: Tensor, context: StepContext) -> Pair:
         return self.gated_step(x, state, context, lambda value, name: value)
 
     def gated_step(self, x: Tensor, state: Tensor, context: StepContext, on_gate: OnGate) -> Pair:
-        """`on_gate` may change [u | r] and c, after their activations."""
+        """Is `step`, where `on_gate` may change [u | r] and c after their activations."""
 
         def gate(value: Tensor, name: str) -> Tensor:
             return context.clip_error(on_gate(value, name), self.error_clipping_threshold)
 
-        h, n = state, self.n_out
+        h = state
+        n = self.n_out
         a = unfused(tf.matmul(context.drop(h), context.thin(self.read(self.R), 0)))
         if self.reset_after:
             a += self.read(self.b_R)
@@ -79,14 +80,14 @@ class GRUCell(ProjectingCell):
         return h, h
 
     def recurrence(self) -> Recurrence:
-        clips = (self.state_clipping_threshold, self.error_clipping_threshold)
+        kind = "gru_reset_after" if self.reset_after else "gru"
+        form = Form(kind, self.state_clipping_threshold, self.error_clipping_threshold)
         if self.reset_after:
-            form = Form("gru_reset_after", *clips)
-            return Recurrence(form, [self.read(self.R)], {0: self.read(self.b_R)})
-        return Recurrence(Form("gru", *clips), [self.read(self.R), self.read(self.R_c)], {})
+            return Recurrence(form, [self.read(self.R)], biases={0: self.read(self.b_R)})
+        return Recurrence(form, [self.read(self.R), self.read(self.R_c)], biases={})
 
 
-@register_cell("lstm", "nativelstm2", "nativelstm", "lstmp", "NativeLstmLowMem", "LSTMBlockFused")
+@register_cell("lstm")
 class LSTMCell(ProjectingCell):
     """Hochreiter and Schmidhuber (1997), in the layout of RETURNN's NativeLSTM2.
 
@@ -106,7 +107,7 @@ class LSTMCell(ProjectingCell):
         self.b = self.add_bias("b", 4 * self.n_out)
         self.R = self.add_matrix("R", (self.n_out, 4 * self.n_out), recurrent=True)
 
-    def step(self, x: Tensor, state: Tensor, context: StepContext) -> tuple[Tensor, Tensor]:
+    def step(self, x: Tensor, state: Tensor, context: StepContext) -> Pair:
         h, c = tf.split(state, 2, axis=1)
         matrix = context.thin(self.read(self.R), 0)
         g, i, f, o = tf.split(x + tf.matmul(context.drop(h), matrix), 4, axis=1)
@@ -115,20 +116,8 @@ class LSTMCell(ProjectingCell):
         return h, tf.concat([h, c], axis=1)
 
     def recurrence(self) -> Recurrence:
-        return Recurrence(Form("lstm", self.state_clipping_threshold), [self.read(self.R)], {})
-
-
-@register_cell("BasicLSTM", "StandardLSTM")
-class BasicLSTMCell(LSTMCell):
-    """TensorFlow 1's LSTM, which adds the constant `forget_bias` to f."""
-
-    def __init__(self, n_out: Size, forget_bias: float = 1.0, **kwargs: Any) -> None:
-        super().__init__(n_out, **kwargs)
-        self.forget_bias = forget_bias
-
-    def input_bias(self) -> Tensor:
-        offsets = np.repeat([0, 0, self.forget_bias, 0], self.n_out)
-        return self.read(self.b) + tf.cast(offsets, self.compute_dtype)
+        form = Form("lstm", self.state_clipping_threshold)
+        return Recurrence(form, [self.read(self.R)], biases={})
 
 
 @register_cell("rhn")
@@ -164,8 +153,9 @@ class RHNCell(ProjectingCell):
         self.W = self.add_matrix("W", (input_shape[-1], 2 * n), recurrent=False)
         self.b = self._add_gate_bias("b")
         self.R = [self.add_matrix(f"R_{i}", (n, 2 * n), recurrent=True) for i in range(self.depth)]
-        deep = range(1, self.depth) if self.deep_bias else ()
-        self.deep_b = [self._add_gate_bias(f"b_{i}") for i in deep]
+        self.deep_b = []
+        if self.deep_bias:
+            self.deep_b = [self._add_gate_bias(f"b_{i}") for i in range(1, self.depth)]
 
     def _add_gate_bias(self, name: str) -> keras.Variable:
         def initial_values(shape: Shape, dtype: str) -> Tensor:
@@ -177,7 +167,7 @@ class RHNCell(ProjectingCell):
 
         return self.add_weight((2 * self.n_out,), initial_values, name=name)
 
-    def step(self, x: Tensor, state: Tensor, context: StepContext) -> tuple[Tensor, Tensor]:
+    def step(self, x: Tensor, state: Tensor, context: StepContext) -> Pair:
         s = state
         for layer, matrix in enumerate(self.R):
             a = unfused(tf.matmul(context.drop(s), context.thin(self.read(matrix), layer)))

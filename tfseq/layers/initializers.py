@@ -1,10 +1,10 @@
-"""The ways in which a config names an initialiser."""
+"""Turns the ways in which a config names an initialiser into Keras initialisers."""
 
 import ast
 import copy
 import math
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import keras
 
@@ -18,6 +18,16 @@ _NAMES = (
 ).split()
 _CLASSES = {name: getattr(keras.initializers, name.title().replace("_", "")) for name in _NAMES}
 _CLASSES["xavier"] = keras.initializers.GlorotUniform
+_NUMERIC_OPTIONS = ("value", "mean", "stddev", "minval", "maxval", "gain", "scale")
+_LARGE = 1 << 26  # A weight of this many elements, 256 MB, is drawn in a graph.
+
+
+class _Call(NamedTuple):
+    """An initialiser's name, with the arguments of its constructor."""
+
+    name: str
+    arguments: list[Any]
+    options: dict[str, Any]
 
 
 def initializer(spec: float | str | dict[str, Any]) -> keras.Initializer:
@@ -30,18 +40,26 @@ def initializer(spec: float | str | dict[str, Any]) -> keras.Initializer:
         return keras.initializers.Constant(float(spec))
     if isinstance(spec, dict):
         options = dict(spec)
-        name, arguments = str(options.pop("class", None)), list[Any]()
+        call = _Call(str(options.pop("class", None)), [], options)
     else:
-        name, arguments, options = _parse_call(spec)
-    wanted = name.lower().replace("_", "").removesuffix("initializer")
-    for known, cls in _CLASSES.items():
-        if known.replace("_", "") == wanted:
-            try:
-                made = cls(*arguments, **options)
-                [float(v) for k, v in made.get_config().items() if k in _NUMBERS]
-                return made
-            except (TypeError, ValueError) as error:
-                raise ValueError(f"bad arguments in {show(spec)}: {error}") from None
+        call = _parse_call(spec)
+    cls = _class_named(call.name)
+    try:
+        instance = cls(*call.arguments, **call.options)
+        for option, value in instance.get_config().items():
+            if option in _NUMERIC_OPTIONS:
+                float(value)  # Keras would notice a wrong type only when it draws a weight.
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"bad arguments in {show(spec)}: {error}") from None
+    return instance
+
+
+def _class_named(name: str) -> Any:
+    """Ignores case, underscores, and the ending "initializer" of TensorFlow 1."""
+    letters = name.lower().replace("_", "").removesuffix("initializer")
+    for known_name, cls in _CLASSES.items():
+        if known_name.replace("_", "") == letters:
+            return cls
     raise ValueError(unknown("initialiser", name, _CLASSES))
 
 
@@ -52,25 +70,23 @@ def in_place(init: keras.Initializer) -> Callable[..., Any]:
         if math.prod(shape) < _LARGE or not isinstance(getattr(init, "seed", None), int):
             return init(shape, dtype)
         # With a constant seed, TensorFlow would draw it once more, to try to fold it.
-        (twin := copy.copy(init)).seed = keras.random.SeedGenerator(init.seed)
-        return traced(lambda: twin(shape, dtype))()
+        seeded_at_run_time = copy.copy(init)
+        seeded_at_run_time.seed = keras.random.SeedGenerator(init.seed)
+        return traced(lambda: seeded_at_run_time(shape, dtype))()
 
     return draw
 
 
-_NUMBERS = ("value", "mean", "stddev", "minval", "maxval", "gain", "scale")
-_LARGE = 1 << 26
-
-
-def _parse_call(text: str) -> tuple[str, list[Any], dict[str, Any]]:
+def _parse_call(text: str) -> _Call:
     """Reads `name(literals)` without running it: the text may come from a run directory."""
     if "(" not in text:
-        return text, [], {}
+        return _Call(text, [], {})
     try:
         match ast.parse(text.strip(), mode="eval").body:
             case ast.Call(ast.Name(name), arguments, keywords):
-                options = {str(k.arg): ast.literal_eval(k.value) for k in keywords}
-                return name, [ast.literal_eval(argument) for argument in arguments], options
+                values = [ast.literal_eval(argument) for argument in arguments]
+                options = {str(item.arg): ast.literal_eval(item.value) for item in keywords}
+                return _Call(name, values, options)
     except (SyntaxError, ValueError):
         pass
     raise ValueError(f"expected a call such as 'random_uniform(-0.1, 0.1)', got {show(text)}")
@@ -81,4 +97,5 @@ def _check(spec: float | str | dict[str, Any]) -> None:
         initializer(spec)
 
 
+# The type of an option that names an initialiser.
 Init = Annotated[float | str | dict[str, Any], _check]

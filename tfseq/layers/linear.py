@@ -9,8 +9,7 @@ from tfseq.core.errors import ConfigError
 from tfseq.core.internals import own_copy
 from tfseq.core.options import Rate, Size
 from tfseq.core.structs import Pair, Tensor
-from tfseq.kernels.chain import Step
-from tfseq.kernels.fused import affine, native_if
+from tfseq.kernels.ops import Step, ops_for
 from tfseq.layers.base import Layer, Shape, register_layer
 from tfseq.layers.initializers import Init, in_place, initializer
 from tfseq.layers.noise import Noise
@@ -53,11 +52,16 @@ class Linear(Layer):
             raise ConfigError("embedding_dropout", "needs ids as input; use `dropout` here")
         if use_transposed_weights and vocab_size:
             raise ConfigError("use_transposed_weights", "is not for an embedding; remove it")
-        self.n_out, self.activation, self.with_bias = n_out, activation, with_bias
-        self.forward_weights_init, self.bias_init = forward_weights_init, bias_init
-        self.vocab_size, self.embedding_dropout = vocab_size, embedding_dropout
-        self.tie_to, self.use_transposed_weights = tie_to, use_transposed_weights
-        self.backend = native_if(kernel, self.compute_dtype)
+        self.n_out = n_out
+        self.activation = activation
+        self.with_bias = with_bias
+        self.forward_weights_init = forward_weights_init
+        self.bias_init = bias_init
+        self.vocab_size = vocab_size
+        self.embedding_dropout = embedding_dropout
+        self.tie_to = tie_to
+        self.use_transposed_weights = use_transposed_weights
+        self.ops = ops_for(kernel, self.compute_dtype)
 
     def idle_options(self) -> dict[str, str]:
         idle = {}
@@ -68,23 +72,25 @@ class Linear(Layer):
         return idle
 
     def build(self, input_shape: Shape) -> None:
-        n_in = self.vocab_size or input_shape[-1]
-        if self.tie_to is None:
-            # Only the rows that are looked up get cast under mixed precision.
+        n_in = self.vocab_size if self.vocab_size else input_shape[-1]
+        embedding = self.tie_to
+        if embedding is None:
             init = in_place(initializer(self.forward_weights_init))
             shape = (self.n_out, n_in) if self.use_transposed_weights else (n_in, self.n_out)
+            # Without autocast, mixed precision casts only the rows that are looked up.
             self.W = self.add_weight(shape, init, name="W", autocast=False)
-        elif (self.tie_to.vocab_size, self.tie_to.n_out) != (self.n_out, n_in):
-            other = self.tie_to
-            found = f"{other.name!r} has {other.vocab_size} ids and n_out={other.n_out}"
-            problem = f"needs an embedding of {self.n_out} ids with n_out={n_in}, but {found}"
-            raise ConfigError("tie_to", problem)
+        elif embedding.vocab_size != self.n_out or embedding.n_out != n_in:
+            needed = f"an embedding of {self.n_out} ids with n_out={n_in}"
+            actual = f"has {embedding.vocab_size} ids and n_out={embedding.n_out}"
+            raise ConfigError("tie_to", f"needs {needed}, but {embedding.name!r} {actual}")
         if self.with_bias:
             bias_init = initializer(self.bias_init)
             self.b = self.add_weight(name="b", shape=(self.n_out,), initializer=bias_init)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
-        return (*(input_shape if self.vocab_size else input_shape[:-1]), self.n_out)
+        if self.vocab_size:
+            return (*input_shape, self.n_out)
+        return (*input_shape[:-1], self.n_out)
 
     def call(
         self,
@@ -95,34 +101,44 @@ class Linear(Layer):
         logits: bool = False,
     ) -> Tensor:
         """Returns y, or with `logits` the value before the activation."""
-        bias = tf.convert_to_tensor(self.b) if self.with_bias else None
+        bias = self._read_bias()
         if self.vocab_size:
             y = self._embed(tf.cast(inputs, tf.int32), mask, training, noise)
-            y = y if bias is None else tf.nn.bias_add(y, bias)
+            if bias is not None:
+                y = tf.nn.bias_add(y, bias)
         else:
-            matrix = tf.cast(tf.convert_to_tensor((self.tie_to or self).W), inputs.dtype)
-            y = affine(self.backend, inputs, matrix, bias, transpose=self._by_rows)
-        return y if logits else activation_function(self.activation, self.backend)(y)
+            matrix = tf.cast(tf.convert_to_tensor(self._matrix()), inputs.dtype)
+            y = self.ops.affine(inputs, matrix, bias, transpose=self._has_row_per_output())
+        return y if logits else activation_function(self.activation, self.ops)(y)
 
     def native_step(self, is_output: bool) -> Step | None:
-        if type(self).call is not Linear.call or (self.activation and not is_output):
+        if type(self).call is not Linear.call:  # The subclass computes something else.
             return None
-        bias = tf.convert_to_tensor(self.b) if self.with_bias else None
-        return Step(tf.convert_to_tensor((self.tie_to or self).W), bias, self._by_rows)
+        if self.activation and not is_output:  # Of the output layer, only the logits are needed.
+            return None
+        matrix = tf.convert_to_tensor(self._matrix())
+        return Step(matrix, self._read_bias(), transposed=self._has_row_per_output())
 
     def weights_of(self, outputs: Tensor) -> Pair:
         """Returns the float32 weights [N, F] and biases [N] of the outputs numbered [N].
 
         If W has a row per output, only those rows are read and get a gradient.
         """
-        matrix = own_copy((self.tie_to or self).W)
-        rows = tf.gather(matrix if self._by_rows else tf.transpose(matrix), outputs)
+        matrix = own_copy(self._matrix())
+        if not self._has_row_per_output():
+            matrix = tf.transpose(matrix)
+        rows = tf.gather(matrix, outputs)
         if not self.with_bias:
             return rows, tf.zeros_like(outputs, tf.float32)
         return rows, tf.gather(own_copy(self.b), outputs)
 
-    @property
-    def _by_rows(self) -> bool:
+    def _matrix(self) -> keras.Variable:
+        return self.W if self.tie_to is None else self.tie_to.W
+
+    def _read_bias(self) -> Tensor | None:
+        return tf.convert_to_tensor(self.b) if self.with_bias else None
+
+    def _has_row_per_output(self) -> bool:
         return self.use_transposed_weights or self.tie_to is not None
 
     def _embed(
@@ -132,25 +148,39 @@ class Linear(Layer):
         if not training:
             return tf.cast(tf.gather(table, ids), self.compute_dtype)
         # Padding is not looked up, or a lazy optimizer would count its row as touched.
-        places = tf.where(tf.ones_like(ids, tf.bool) if mask is None else mask)
-        rows = tf.cast(tf.gather(table, tf.gather_nd(ids, places)), self.compute_dtype)
-        y = tf.scatter_nd(places, rows, tf.concat([tf.shape(ids, tf.int64), [self.n_out]], 0))
+        if mask is None:
+            mask = tf.ones_like(ids, tf.bool)
+        real_steps = tf.where(mask)
+        rows = tf.cast(tf.gather(table, tf.gather_nd(ids, real_steps)), self.compute_dtype)
+        shape = tf.concat([tf.shape(ids, tf.int64), [self.n_out]], 0)
+        y = tf.scatter_nd(real_steps, rows, shape)
         y.set_shape([*ids.shape, self.n_out])
         if not self.embedding_dropout:
             return y
-        keep = (noise or Noise.fresh()).mask_by_id(self.embedding_dropout, ids)
+        keep = Noise.or_fresh(noise).mask_by_id(self.embedding_dropout, ids)
         return y * tf.cast(keep[..., None], y.dtype)
 
     def get_config(self) -> dict[str, Any]:
-        names = ("n_out", "activation", "with_bias", "forward_weights_init", "bias_init")
-        others = ("vocab_size", "embedding_dropout", "use_transposed_weights", "trainable")
-        config = {name: getattr(self, name) for name in (*names, *others)}
-        tie_to = keras.saving.serialize_keras_object(self.tie_to)
-        return {**config, "tie_to": tie_to, "name": self.name, "dtype": self.dtype_policy.name}
+        return {
+            "name": self.name,
+            "dtype": self.dtype_policy.name,
+            "trainable": self.trainable,
+            "n_out": self.n_out,
+            "activation": self.activation,
+            "with_bias": self.with_bias,
+            "forward_weights_init": self.forward_weights_init,
+            "bias_init": self.bias_init,
+            "vocab_size": self.vocab_size,
+            "embedding_dropout": self.embedding_dropout,
+            "use_transposed_weights": self.use_transposed_weights,
+            "tie_to": keras.saving.serialize_keras_object(self.tie_to),
+        }
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "Linear":
-        return cls(**{**config, "tie_to": keras.saving.deserialize_keras_object(config["tie_to"])})
+        arguments = dict(config)
+        arguments["tie_to"] = keras.saving.deserialize_keras_object(config["tie_to"])
+        return cls(**arguments)
 
 
 @register_layer("softmax")

@@ -1,7 +1,7 @@
 """Attention with several heads (Vaswani et al., 2017): within a sequence, and over another."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
@@ -10,17 +10,33 @@ from tfseq.core.errors import ConfigError
 from tfseq.core.internals import autocast
 from tfseq.core.options import Rate, Size
 from tfseq.core.structs import Field, Nest, Pair, Tensor
-from tfseq.kernels.attention import Drop, View, attention, attention_weights, by_head, span_of
-from tfseq.kernels.fused import affine, native_if
-from tfseq.layers.base import Layer, Limit, Link, Offered, Shape, check_sequence, register_layer
+from tfseq.kernels.ops import Drop, View, ops_for
+from tfseq.layers.base import (
+    Layer,
+    Limit,
+    Link,
+    Offered,
+    Shape,
+    check_sequence,
+    only_step,
+    register_layer,
+)
 from tfseq.layers.initializers import Init, initializer
 from tfseq.layers.noise import Noise
-from tfseq.layers.positions import counted, split_rotated
+from tfseq.layers.positions import positions_of, rotary_sinusoids
 
-Show = Callable[[Tensor], None]
+Show = Callable[[Tensor], None]  # It takes attention weights [B, T, S], for a picture.
 
-PICTURED = 40  # The first queries, whose weights are shown.
-UNWINDOWED = 1024  # The steps that a cache holds if there is no window.
+_PICTURED_QUERIES = 40  # A picture shows the weights of only the first queries.
+_MAX_CACHED_STEPS = 1024  # The cache holds this many if there is no window.
+_MAX_SUGGESTED_HEADS = 16
+
+
+class _Projection(NamedTuple):
+    """The weights of x W + b, whose result holds one head after another."""
+
+    matrix: keras.Variable
+    bias: keras.Variable | None
 
 
 class MultiHead(Layer):
@@ -37,7 +53,8 @@ class MultiHead(Layer):
     """
 
     span: int | None = None
-    finite_padding = False  # Whether its owner has seen to that.
+    # A Transformer zeros the padding once for all of its blocks, and then sets this.
+    padding_is_finite = False
 
     def __init__(
         self,
@@ -51,88 +68,99 @@ class MultiHead(Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        for name, width in {"total_key_dim": total_key_dim, "n_out": n_out}.items():
-            check_heads(num_heads, width, name)
-        self.num_heads, self.total_key_dim, self.n_out = num_heads, total_key_dim, n_out
-        self.attention_dropout, self.with_bias = attention_dropout, with_bias
+        check_heads(num_heads, total_key_dim, "total_key_dim")
+        check_heads(num_heads, n_out, "n_out")
+        self.num_heads = num_heads
+        self.total_key_dim = total_key_dim
+        self.n_out = n_out
+        self.attention_dropout = attention_dropout
+        self.with_bias = with_bias
         self.forward_weights_init = forward_weights_init
-        self._key, self._value = total_key_dim // num_heads, n_out // num_heads
-        self._backend = native_if(kernel, self.compute_dtype)
+        self._key_dim = total_key_dim // num_heads
+        self._value_dim = n_out // num_heads
+        self.ops = ops_for(kernel, self.compute_dtype)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (*input_shape[:-1], self.n_out)
 
-    def _projection(self, name: str, n_in: int | None, per_head: int) -> list[keras.Variable]:
+    def _add_projection(self, name: str, n_in: int | None, head_dim: int) -> _Projection:
         """Adds a matrix called `name`, and its bias."""
-        width, init = self.num_heads * per_head, initializer(self.forward_weights_init)
-        weights = [self.add_weight((n_in, width), init, name=name)]
-        if self.with_bias:
-            weights.append(self.add_weight((width,), "zeros", name=f"b_{name}"))
-        return weights
+        width = self.num_heads * head_dim
+        matrix = self.add_weight((n_in, width), initializer(self.forward_weights_init), name=name)
+        bias = self.add_weight((width,), "zeros", name=f"b_{name}") if self.with_bias else None
+        return _Projection(matrix, bias)
 
-    def _heads(self, x: Tensor, mask: Tensor | None, weights: list[keras.Variable]) -> Tensor:
-        """[B, T, F] -> [B, T, H, N]"""
-        x = x if self.finite_padding else cleared(x, mask)
-        matrix, *bias = map(tf.convert_to_tensor, weights)
-        y = affine(self._backend, x, matrix, bias[0] if bias else None)
-        per_head = matrix.shape[1] // self.num_heads
-        y = tf.reshape(y, [tf.shape(x)[0], tf.shape(x)[1], self.num_heads, per_head])
-        return tf.ensure_shape(y, [None, x.shape[1], self.num_heads, per_head])
+    def _project(self, x: Tensor, mask: Tensor | None, projection: _Projection) -> Tensor:
+        """Maps [B, T, F] to the heads [B, T, H, N]."""
+        if not self.padding_is_finite:
+            x = zero_padding(x, mask)
+        matrix = tf.convert_to_tensor(projection.matrix)
+        bias = tf.convert_to_tensor(projection.bias) if self.with_bias else None
+        y = self.ops.affine(x, matrix, bias)
+        head_dim = matrix.shape[1] // self.num_heads
+        y = tf.reshape(y, [tf.shape(x)[0], tf.shape(x)[1], self.num_heads, head_dim])
+        return tf.ensure_shape(y, [None, x.shape[1], self.num_heads, head_dim])
 
     def _attend(
-        self, q: Tensor, k: Tensor, v: Tensor, view: View, noise: Noise | None, show: Show | None
+        self, queries: Tensor, keys: Tensor, values: Tensor, view: View, noise: Noise | None
     ) -> Tensor:
-        """Queries [B, T, H, K / H], with keys and values [B, S, H, ...] -> [B, T, V]"""
-        if show and not self.span:
-            steps = tf.shape(q)[1]
-            first, span = span_of(view, steps, tf.shape(k)[1], 0, tf.minimum(steps, PICTURED))
-            pair = by_head(q[:, :PICTURED] * self._key**-0.5), by_head(k[:, span])
-            show(tf.reduce_mean(attention_weights(*pair, first), 1))
+        """Maps queries [B, T, H, K / H], with keys and values [B, S, H, ...], to [B, T, V]."""
         drop = None
         if noise and self.attention_dropout:
-            drop = Drop(self._mask, (noise.seed, noise.step, noise.first_row))
-        y = attention(self._backend, [q, k, v], view, drop, self.span)
+            drop = Drop(self._dropout_mask, (noise.seed, noise.step, noise.first_row))
+        y = self.ops.attention(queries, keys, values, view, drop, self.span)
         return tf.reshape(y, [tf.shape(y)[0], tf.shape(y)[1], self.n_out])
 
-    def _mask(self, shape: list[Tensor], block: Tensor, seed: int, *place: Tensor) -> Tensor:
-        noise = Noise(seed, place[0], place[1], self._backend).at(block)
+    def _dropout_mask(
+        self, shape: list[Tensor], block: Tensor, seed: int, step: Tensor, first_row: Tensor
+    ) -> Tensor:
+        noise = Noise(seed, step, first_row, self.ops).at(block)
         return noise.mask(self.attention_dropout, shape[0], shape[1:])
 
 
-def cleared(x: Tensor, mask: Tensor | None) -> Tensor:
+def zero_padding(x: Tensor, mask: Tensor | None) -> Tensor:
     """Zeros the padding of [B, T, F], since a weight of zero would not cancel a NaN there."""
-    return x if mask is None else tf.where(mask[:, :, None], x, tf.zeros([], x.dtype))
+    if mask is None:
+        return x
+    return tf.where(mask[:, :, None], x, tf.zeros([], x.dtype))
 
 
-def check_heads(heads: int, width: int, what: str) -> None:
-    if width % heads:
-        fitting = [n for n in range(1, 17) if not width % n]
-        raise ConfigError("num_heads", f"{heads} does not divide {what}, {width}; use {fitting}")
+def check_heads(num_heads: int, width: int, width_name: str) -> None:
+    """Refuses a width that the heads cannot share equally."""
+    if width % num_heads:
+        divisors = [n for n in range(1, _MAX_SUGGESTED_HEADS + 1) if width % n == 0]
+        problem = f"{num_heads} does not divide {width_name}, {width}"
+        raise ConfigError("num_heads", f"{problem}; use {divisors}")
 
 
-class Causal:
-    """What the network asks of a layer that attends along its own sequence."""
+class AttendsToItself:
+    """Mixes in the options that say which steps of its own sequence a step sees."""
 
     causal: bool
     max_state_steps: int | None
 
-    def look_back(self, attention_left_only: bool, window: int | None, span: int | None) -> None:
+    def set_view(self, attention_left_only: bool, window: int | None, span: int | None) -> None:
+        """Checks and keeps these options, which SelfAttention explains."""
         if span and attention_left_only:
             raise ConfigError("span", "is for attention both ways; use `window`")
         if window and not attention_left_only:
             raise ConfigError("window", "needs attention_left_only; set that, or remove this")
-        self.attention_left_only = self.causal = attention_left_only
+        self.attention_left_only = attention_left_only
+        self.causal = attention_left_only
         self.span = span
-        self.window, self.max_state_steps = window, max((window or UNWINDOWED) - 1, 1)
+        self.window = window
+        steps_seen = window or _MAX_CACHED_STEPS
+        self.max_state_steps = max(steps_seen - 1, 1)  # A step's own key is not in the cache.
 
     def length_limit(self, carried: bool) -> Limit | None:
         if carried and self.causal and not self.window:
-            return Limit(UNWINDOWED, "set its `window` to the number of steps that it may see")
+            fix = "set its `window` to the number of steps that it may see"
+            return Limit(_MAX_CACHED_STEPS, fix)
         return None
 
 
 @register_layer("self_attention")
-class SelfAttention(Causal, MultiHead):
+class SelfAttention(AttendsToItself, MultiHead):
     """[B, T, F] -> [B, T, n_out]. As in RETURNN, x QKV holds [q | k | v] head by head.
 
     It takes the options of MultiHead. The state of a causal layer is its past keys and values.
@@ -158,20 +186,24 @@ class SelfAttention(Causal, MultiHead):
         **kwargs: Any,
     ) -> None:
         super().__init__(num_heads, total_key_dim, n_out, **kwargs)
-        self.look_back(attention_left_only, window, span)
-        if rotary and self._key % 2:
-            problem = f"turns pairs, but each head's keys are {self._key} wide; make that even"
+        self.set_view(attention_left_only, window, span)
+        if rotary and self._key_dim % 2:
+            problem = f"turns pairs, but each head's keys are {self._key_dim} wide; make that even"
             raise ConfigError("rotary", problem)
         self.rotary = rotary
 
     def build(self, input_shape: Shape) -> None:
         check_sequence(input_shape)
-        self._qkv = self._projection("QKV", input_shape[-1], 2 * self._key + self._value)
+        head_dim = 2 * self._key_dim + self._value_dim
+        self._qkv = self._add_projection("QKV", input_shape[-1], head_dim)
 
     def state_spec(self) -> Nest:
-        sizes = {"keys": self._key, "values": self._value}
-        specs = {name: tf.TensorSpec([None, None, self.num_heads, n]) for name, n in sizes.items()}
-        return specs if self.causal else ()
+        if not self.causal:
+            return ()
+        return {
+            "keys": tf.TensorSpec([None, None, self.num_heads, self._key_dim]),
+            "values": tf.TensorSpec([None, None, self.num_heads, self._value_dim]),
+        }
 
     def step_in_network(self, x: Tensor, offered: Offered, t: Tensor) -> Any:
         return single_step(self, x, offered, t)
@@ -189,27 +221,45 @@ class SelfAttention(Causal, MultiHead):
         """Returns y, and if there is a `state`, also that with this chunk appended."""
         if state is not None and positions is None:
             raise ValueError("a `state` needs `positions`, which say how much of it is real")
-        positions, sizes = counted(inputs, positions), [self._key, self._key, self._value]
-        heads = self._heads(inputs, mask, self._qkv)
-        if self.rotary:
-            q, k, v = split_rotated(self._backend, heads, sizes, positions)
-        else:
-            q, k, v = tf.split(heads, sizes, -1)
+        positions = positions_of(inputs, positions)
+        queries, keys, values = self._queries_keys_values(inputs, mask, positions)
         if state is not None:
-            k, v = tf.concat([state["keys"], k], 1), tf.concat([state["values"], v], 1)
-        view = View(real=mask)
+            keys = tf.concat([state["keys"], keys], 1)
+            values = tf.concat([state["values"], values], 1)
+        view = self._view(mask, positions)
+        if show_attention and not self.span:
+            show_attention(self._picture(queries, keys, view))
+        noise = Noise.or_fresh(noise) if training else None
+        y = self._attend(queries, keys, values, view, noise)
+        if state is None:
+            return y
+        return y, {"keys": keys, "values": values}
+
+    def _queries_keys_values(
+        self, inputs: Tensor, mask: Tensor | None, positions: Tensor
+    ) -> list[Tensor]:
+        heads = self._project(inputs, mask, self._qkv)
+        sizes = [self._key_dim, self._key_dim, self._value_dim]
+        if not self.rotary:
+            return tf.split(heads, sizes, -1)
+        sines, cosines = rotary_sinusoids(positions, self._key_dim, heads.dtype)
+        return self.ops.split_rotated(heads, sizes, sines, cosines)
+
+    def _view(self, mask: Tensor | None, positions: Tensor) -> View:
+        if not self.causal:
+            return View(real=mask)
+        # A step sees back to the start of its sequence. Padding comes last, and so is never seen.
+        if not self.window:
+            return View(back=positions)
+        return View(back=tf.minimum(positions, self.window - 1), window=self.window)
+
+    def _picture(self, queries: Tensor, keys: Tensor, view: View) -> Tensor:
+        """Returns square weights, without the keys of other chunks and of unpictured steps."""
+        weights = self.ops.attention_picture(queries, keys, view, _PICTURED_QUERIES)
+        size = tf.shape(weights)[1]
         if self.causal:
-            back = tf.minimum(positions, self.window - 1) if self.window else positions
-            view = View(back=back, window=self.window)
-
-        def show(weights: Tensor) -> None:
-            """Leaves out the keys of other chunks, and of steps that are not pictured."""
-            size = tf.shape(weights)[1]
-            show_attention(weights[:, :, -size:] if self.causal else weights[:, :, :size])  # type: ignore[misc]
-
-        noise = (noise or Noise.fresh()) if training else None
-        y = self._attend(q, k, v, view, noise, show if show_attention else None)
-        return y if state is None else (y, {"keys": k, "values": v})
+            return weights[:, :, -size:]
+        return weights[:, :, :size]
 
 
 @register_layer("cross_attention")
@@ -229,15 +279,16 @@ class CrossAttention(MultiHead):
 
     def build(self, inputs_shape: Shape, base_shape: Shape) -> None:
         check_sequence(inputs_shape)
-        self._q = self._projection("Q", inputs_shape[-1], self._key)
-        self._kv = self._projection("KV", base_shape[-1], self._key + self._value)
+        self._q = self._add_projection("Q", inputs_shape[-1], self._key_dim)
+        self._kv = self._add_projection("KV", base_shape[-1], self._key_dim + self._value_dim)
 
     def prepare_links(self, offered: Offered) -> Pair:
         """Returns the keys and values, as [B, S, H, ...]."""
         with autocast(self):
             base = tf.cast(offered["base"], self.compute_dtype)
-            both = self._heads(base, offered["base_mask"], self._kv)
-            return tuple(tf.split(both, [self._key, self._value], -1))
+            heads = self._project(base, offered["base_mask"], self._kv)
+            keys, values = tf.split(heads, [self._key_dim, self._value_dim], -1)
+        return keys, values
 
     def step_in_network(self, x: Tensor, offered: Offered, t: Tensor) -> Any:
         return single_step(self, x, offered, t)
@@ -253,24 +304,34 @@ class CrossAttention(MultiHead):
         show_attention: Show | None = None,
     ) -> Tensor:
         """In a search, `inputs` is [B N, 1, F], N hypotheses for each row of `base` in turn."""
-        k, v = prepared or self.prepare_links({"base": base, "base_mask": base_mask})
-        q, (count, steps, _) = self._heads(inputs, None, self._q), tf.unstack(tf.shape(inputs))
-        rows = tf.shape(k)[0]
-        q = tf.reshape(q, [rows, count // tf.maximum(rows, 1) * steps, self.num_heads, self._key])
-        noise = (noise or Noise.fresh()) if training else None
-        y = self._attend(q, k, v, View(real=base_mask), noise, show_attention)
+        if not prepared:
+            prepared = self.prepare_links({"base": base, "base_mask": base_mask})
+        keys, values = prepared
+        queries = self._project(inputs, None, self._q)
+        # The hypotheses of a row become further steps of that row, so that they share its keys.
+        num_hypotheses, steps, _ = tf.unstack(tf.shape(inputs))
+        rows = tf.shape(keys)[0]
+        queries_per_row = num_hypotheses // tf.maximum(rows, 1) * steps
+        queries = tf.reshape(queries, [rows, queries_per_row, self.num_heads, self._key_dim])
+        view = View(real=base_mask)
+        if show_attention:
+            show_attention(self.ops.attention_picture(queries, keys, view, _PICTURED_QUERIES))
+        noise = Noise.or_fresh(noise) if training else None
+        y = self._attend(queries, keys, values, view, noise)
         if base_mask is not None:
-            y *= tf.cast(tf.reduce_any(base_mask, 1), y.dtype)[:, None, None]
-        return tf.reshape(y, [count, steps, self.n_out])
+            has_real_step = tf.reduce_any(base_mask, 1)
+            y *= tf.cast(has_real_step, y.dtype)[:, None, None]
+        return tf.reshape(y, [num_hypotheses, steps, self.n_out])
 
 
 def check_base(base: Field) -> None:
+    """Refuses a `base` that cannot be attended to."""
     if base.is_ids or not base.time:
         raise ConfigError("base", f"needs a sequence of features, got {base}; name another layer")
 
 
-def single_step(layer: Any, x: Tensor, offered: Offered, t: Tensor) -> Any:
+def single_step(layer: Layer, x: Tensor, offered: Offered, t: Tensor) -> Any:
     """Runs a chunk of length one, with dropout of its own. Hypotheses share their row's links."""
-    noise = offered["noise"] and offered["noise"].at(t)
-    found = layer.in_network(x[:, None], offered | {"noise": noise, "show_attention": None})
-    return (found[0][:, 0], found[1]) if "state" in offered else found[:, 0]
+    noise = offered["noise"].at(t) if offered["noise"] else None
+    result = layer.in_network(x[:, None], offered | {"noise": noise, "show_attention": None})
+    return only_step(result, has_state="state" in offered)

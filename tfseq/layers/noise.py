@@ -1,4 +1,4 @@
-"""Stateless dropout masks."""
+"""Draws dropout masks as pure functions of a key, so that they repeat after a restart."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -7,8 +7,11 @@ import tensorflow as tf
 
 from tfseq.core.seeds import derive_seed
 from tfseq.core.structs import Tensor
-from tfseq.kernels.native import Native
-from tfseq.kernels.routines import Routines
+from tfseq.kernels.ops import STOCK, MaskKey, Ops
+
+_MAX_BATCHES = 1 << 40  # Time steps are counted in the bits of `step` above this.
+_RANDOM_FLOAT_VALUES = 1 << 23  # A random float32 in [0, 1) is a multiple of 1 / this.
+_HASH_FACTORS = (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)  # Those of SplitMix64.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,12 +21,17 @@ class Noise:
     seed: int  # Stands for the run and the place in the network.
     step: Tensor  # An int64 scalar that numbers the batch.
     first_row: Tensor = 0  # The index of this replica's first row in the global batch.
-    backend: Native | None = None  # Draws the same masks, faster.
+    ops: Ops = STOCK  # All ops draw the same masks.
 
     @classmethod
     def fresh(cls) -> "Noise":
         """Returns a new key on every call, for layers that run outside tfseq's train loop."""
         return cls(0, tf.random.uniform([], maxval=1 << 62, dtype=tf.int64))
+
+    @classmethod
+    def or_fresh(cls, noise: "Noise | None") -> "Noise":
+        """Returns the network's key, or a fresh one if there is none."""
+        return cls.fresh() if noise is None else noise
 
     def fork(self, name: str) -> "Noise":
         """Returns an independent key."""
@@ -31,35 +39,34 @@ class Noise:
 
     def at(self, t: Tensor) -> "Noise":
         """Returns an independent key for time step t."""
-        return dataclasses.replace(self, step=self.step + (tf.cast(t, tf.int64) + 1) * (1 << 40))
+        offset = (tf.cast(t, tf.int64) + 1) * _MAX_BATCHES
+        return dataclasses.replace(self, step=self.step + offset)
 
     def mask(self, rate: float, rows: Tensor | None, shape: Sequence[Tensor]) -> Tensor:
         """Draws Bernoulli(1 - rate) / (1 - rate) as float32 [rows, *shape].
 
         With `rows` None the result is [1, *shape], shared by the whole global batch.
         """
-        if not self.backend:
-            return tf.cast(self.uniform(rows, shape) >= rate, tf.float32) / (1 - rate)
-        first, count = (0, 1) if rows is None else (self.first_row, rows)
-        whole = tf.stack([count, *shape])
-        mask = self.backend.routine(
-            Routines.mask, tf.float32, whole, first, self.seed, self.step, rate
-        )
-        mask.set_shape([n if isinstance(n, int) else None for n in (count, *shape)])
-        return mask
-
-    def mask_by_id(self, rate: float, ids: Tensor) -> Tensor:
-        """As `mask`, for ids [B, ...]: equal ids in a row share a draw, which is a hash."""
-        keys = self.uniform(tf.shape(ids)[0], [1] * (ids.shape.rank - 1)) * (1 << 23)
-        x = tf.cast(keys, tf.uint64) * (1 << 32) + tf.cast(ids, tf.uint64)
-        for factor in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
-            x *= tf.constant(factor, tf.uint64)
-            x = tf.bitwise.bitwise_xor(x, tf.bitwise.right_shift(x, 32))
-        return tf.cast(tf.cast(x, tf.float32) >= rate * 2.0**64, tf.float32) / (1 - rate)
+        return (self.ops or STOCK).dropout_mask(self._key(rows), shape, rate)
 
     def uniform(self, rows: Tensor | None, shape: Sequence[Tensor]) -> Tensor:
-        """As `mask`, but draws from [0, 1)."""
-        first, count = (0, 1) if rows is None else (self.first_row, rows)
-        key = tf.stack([tf.constant(self.seed, tf.int64), tf.cast(self.step, tf.int64)])
-        # Drawing the earlier rows too gives a row the same mask on any number of replicas.
-        return tf.random.stateless_uniform([first + count, *shape], key, alg="philox")[first:]
+        """Draws from [0, 1), in the shape that `mask` has."""
+        return (self.ops or STOCK).uniform(self._key(rows), shape)
+
+    def mask_by_id(self, rate: float, ids: Tensor) -> Tensor:
+        """Draws a mask for ids [B, ...], in which equal ids of a row share their value.
+
+        That value comes from a hash of the id and of a random number for the row.
+        """
+        row_keys = self.uniform(tf.shape(ids)[0], [1] * (ids.shape.rank - 1)) * _RANDOM_FLOAT_VALUES
+        hashes = tf.cast(row_keys, tf.uint64) * (1 << 32) + tf.cast(ids, tf.uint64)
+        for factor in _HASH_FACTORS:
+            hashes *= tf.constant(factor, tf.uint64)
+            hashes = tf.bitwise.bitwise_xor(hashes, tf.bitwise.right_shift(hashes, 32))
+        is_kept = tf.cast(hashes, tf.float32) >= rate * 2.0**64
+        return tf.cast(is_kept, tf.float32) / (1 - rate)
+
+    def _key(self, rows: Tensor | None) -> MaskKey:
+        if rows is None:
+            return MaskKey(self.seed, self.step, first_row=0, rows=1)
+        return MaskKey(self.seed, self.step, self.first_row, rows)

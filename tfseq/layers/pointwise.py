@@ -9,34 +9,60 @@ import tensorflow as tf
 from tfseq.core.errors import ConfigError, unknown
 from tfseq.core.options import NonNegative
 from tfseq.core.structs import Tensor
-from tfseq.kernels.fused import native_if
-from tfseq.kernels.native import shaped
-from tfseq.kernels.routines import Routines
+from tfseq.kernels.ops import STOCK, Ops, ops_for
 from tfseq.layers.base import Layer, Shape, register_layer
 
-_OPERATIONS = dict(add=tf.add, average=tf.add, sub=tf.subtract, mul=tf.multiply)
-_OPERATIONS |= dict(truediv=tf.truediv, maximum=tf.maximum, minimum=tf.minimum)
+_OPERATIONS = {
+    "add": tf.add,
+    "average": tf.add,  # The sum is divided afterwards.
+    "sub": tf.subtract,
+    "mul": tf.multiply,
+    "truediv": tf.truediv,
+    "maximum": tf.maximum,
+    "minimum": tf.minimum,
+}
 
-_OF_NETWORKS = "elu gelu leaky_relu log_softmax relu relu6 selu silu softmax softplus softsign"
+# The activations, by their names in a config.
 FUNCTIONS = {
-    **{name: getattr(tf.nn, name) for name in _OF_NETWORKS.split()},
-    **{name: getattr(tf.math, name) for name in "abs exp log log_sigmoid sigmoid sqrt".split()},
-    **dict(square=tf.square, tanh=tf.tanh, swish=tf.nn.silu, identity=tf.identity),
-    "linear": tf.identity,
+    "abs": tf.abs,
+    "elu": tf.nn.elu,
+    "exp": tf.exp,
+    "gelu": tf.nn.gelu,
     "gelu_tanh": functools.partial(tf.nn.gelu, approximate=True),
+    "identity": tf.identity,
+    "leaky_relu": tf.nn.leaky_relu,
+    "linear": tf.identity,
+    "log": tf.math.log,
+    "log_sigmoid": tf.math.log_sigmoid,
+    "log_softmax": tf.nn.log_softmax,
+    "relu": tf.nn.relu,
+    "relu6": tf.nn.relu6,
+    "selu": tf.nn.selu,
+    "sigmoid": tf.sigmoid,
+    "silu": tf.nn.silu,
+    "softmax": tf.nn.softmax,
+    "softplus": tf.nn.softplus,
+    "softsign": tf.nn.softsign,
+    "sqrt": tf.sqrt,
+    "square": tf.square,
+    "swish": tf.nn.silu,
+    "tanh": tf.tanh,
     "unit_length": functools.partial(tf.math.l2_normalize, axis=-1),
 }
 
 
-def activation_function(name: str | None, backend: Any = None) -> Callable[[Tensor], Tensor]:
+def activation_function(name: str | None, ops: Ops = STOCK) -> Callable[[Tensor], Tensor]:
     """Returns the function called `name`; None is the identity."""
-    if name is not None and name not in FUNCTIONS:
+    if name is None:
+        return tf.identity
+    if name not in FUNCTIONS:
         raise ValueError(unknown("activation", name, FUNCTIONS))
-    if backend and name in ("gelu", "gelu_tanh"):  # TensorFlow makes many passes of them.
-        return lambda x: shaped(backend.differentiable(Routines.gelu, [x], name != "gelu"), x)
-    return FUNCTIONS[name or "identity"]
+    if name in ("gelu", "gelu_tanh"):
+        return functools.partial(ops.gelu, approximate=name == "gelu_tanh")
+    return FUNCTIONS[name]
 
 
+# The type of an option that names an activation.
 ActivationName = Annotated[str | None, activation_function]
 
 
@@ -77,11 +103,13 @@ class Combine(Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.kind, self.activation, self.with_bias = kind, activation, with_bias
+        self.kind = kind
+        self.activation = activation
+        self.with_bias = with_bias
 
     def build(self, input_shape: list[Shape]) -> None:
         widths = [shape[-1] for shape in input_shape]
-        if len(set(widths) - {1}) > 1:
+        if len(set(widths) - {1}) > 1:  # A width of 1 is broadcast.
             raise ConfigError("from", f"the sources have widths {widths}; make them equal")
         if self.with_bias:
             width = self.compute_output_shape(input_shape)[-1]
@@ -91,9 +119,13 @@ class Combine(Layer):
         return max(input_shape, key=lambda shape: shape[-1] or 0)
 
     def compute_mask(self, inputs: list[Tensor], previous_mask: list[Tensor] | None) -> Tensor:
-        return next((mask for mask in previous_mask or () if mask is not None), None)
+        for mask in previous_mask or []:
+            if mask is not None:
+                return mask
+        return None
 
     def combined(self, inputs: list[Tensor]) -> Tensor:
+        """Returns x1 op x2 op ..., before the bias and the activation."""
         y = functools.reduce(_OPERATIONS[self.kind], inputs)
         return y / len(inputs) if self.kind == "average" else y
 
@@ -110,17 +142,14 @@ class LayerNorm(Copy):
 
     def __init__(self, epsilon: NonNegative = 1e-6, kernel: str = "plain", **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.epsilon, self._backend = epsilon, native_if(kernel, self.compute_dtype)
+        self.epsilon = epsilon
+        self.ops = ops_for(kernel, self.compute_dtype)
 
     def build(self, input_shape: Shape) -> None:
         self.scale = self.add_weight(input_shape[-1:], "ones", name="scale", autocast=False)
         self.bias = self.add_weight(input_shape[-1:], "zeros", name="bias", autocast=False)
 
     def call(self, inputs: Tensor) -> Tensor:
-        if self._backend:
-            given = [tf.convert_to_tensor(x) for x in (inputs, self.scale, self.bias)]
-            return shaped(self._backend.differentiable(Routines.norm, given, self.epsilon), inputs)
-        x = tf.cast(inputs, self.variable_dtype)  # A variance needs more bits than bfloat16 has.
-        mean, variance = tf.nn.moments(x, axes=[-1], keepdims=True)
-        normal = (x - mean) * tf.math.rsqrt(variance + self.epsilon)
-        return tf.cast(normal * self.scale + self.bias, inputs.dtype)
+        scale = tf.convert_to_tensor(self.scale)
+        bias = tf.convert_to_tensor(self.bias)
+        return self.ops.layer_norm(tf.convert_to_tensor(inputs), scale, bias, self.epsilon)

@@ -10,55 +10,38 @@ from tfseq.core.graphs import limited
 from tfseq.core.internals import under_xla
 from tfseq.core.options import Size
 from tfseq.core.structs import Pair, Tensor
-from tfseq.kernels.native import Native, shaped
-from tfseq.kernels.routines import Routines
 from tfseq.layers.base import Layer, Limit, Shape, check_sequence, register_layer
 from tfseq.layers.initializers import Init, initializer
 
+_WAVELENGTH_BASE = 10000.0  # The slowest sinusoid turns by about 1 / this at each step.
 
-def counted(inputs: Tensor, positions: Tensor | None) -> Tensor:
+
+def positions_of(inputs: Tensor, positions: Tensor | None) -> Tensor:
     """Returns int32 [B, T]. Outside a network, every row of `inputs` starts a sequence."""
     if positions is not None:
         return positions
     return tf.broadcast_to(tf.range(tf.shape(inputs)[1]), tf.shape(inputs)[:2])
 
 
-def waves(positions: Tensor, rates: np.ndarray, dtype: Any) -> Pair:
-    """Returns the sines and cosines of positions [B, T] times rates [M], as [B, T, M]."""
-    distinct, places = tf.unique(tf.reshape(positions, [-1]))
-    # Far into a stream, float32 would keep nothing of the angle.
-    turns = tf.cast(distinct, tf.float64)[:, None] * (rates / (2 * np.pi))
+def sinusoids(positions: Tensor, frequencies: np.ndarray, dtype: Any) -> Pair:
+    """Returns the sines and cosines of positions [B, T] times frequencies [M], as [B, T, M]."""
+    distinct, indices = tf.unique(tf.reshape(positions, [-1]))
+    indices = tf.reshape(indices, tf.shape(positions))
+    # Far into a stream, float32 would keep nothing of the angle. So whole turns go first.
+    turns = tf.cast(distinct, tf.float64)[:, None] * (frequencies / (2 * np.pi))
     angles = tf.cast(turns - tf.floor(turns), tf.float32) * (2 * np.pi)
-    places = tf.reshape(places, tf.shape(positions))
-    sines, cosines = (tf.gather(tf.cast(f(angles), dtype), places) for f in (tf.sin, tf.cos))
+    sines = tf.gather(tf.cast(tf.sin(angles), dtype), indices)
+    cosines = tf.gather(tf.cast(tf.cos(angles), dtype), indices)
     return sines, cosines
 
 
-def rotated(x: Tensor, positions: Tensor) -> Tensor:
-    """Turns features j and j + K/2 of [B, T, H, K] by t 10000^(-2j / K) (Su et al., 2021).
+def rotary_sinusoids(positions: Tensor, width: int, dtype: Any) -> Pair:
+    """Returns the sines and cosines for `Ops.split_rotated`, of the angles t 10000^(-2j / width).
 
-    The product of two such vectors then depends on their distance, and not on their place.
+    The product of two vectors that are rotated so depends on their distance, not on their place.
     """
-    sines, cosines = _turns(positions, x.shape[-1], x.dtype)
-    first, second = tf.split(x, 2, -1)
-    same, across = tf.concat([cosines, cosines], -1), tf.concat([-sines, sines], -1)
-    return x * same[:, :, None] + tf.concat([second, first], -1) * across[:, :, None]
-
-
-def split_rotated(
-    backend: Native | None, heads: Tensor, sizes: list[int], positions: Tensor
-) -> list[Tensor]:
-    """Splits [B, T, H, q | k | v] by `sizes`, with q and k `rotated`."""
-    if backend:
-        turns = _turns(positions, sizes[0], heads.dtype)
-        turned = backend.differentiable(Routines.rotary, [heads], *turns)
-        return tf.split(shaped(turned, heads), sizes, -1)
-    q, k, v = tf.split(heads, sizes, -1)
-    return [rotated(q, positions), rotated(k, positions), v]
-
-
-def _turns(positions: Tensor, width: int, dtype: Any) -> Pair:
-    return waves(positions, 10000.0 ** (-np.arange(width // 2) / (width // 2)), dtype)
+    half = width // 2
+    return sinusoids(positions, _WAVELENGTH_BASE ** (-np.arange(half) / half), dtype)
 
 
 @register_layer("positional_encoding")
@@ -76,22 +59,24 @@ class PositionalEncoding(Layer):
         self, add_to_input: bool = False, n_out: Size | None = None, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
-        self.add_to_input, self._given = add_to_input, n_out
+        self.add_to_input = add_to_input
+        self._n_out = n_out
 
     def build(self, input_shape: Shape) -> None:
         check_sequence(input_shape)
-        self._width: Any = self._given or input_shape[-1]
+        self._width: Any = self._n_out or input_shape[-1]
         if self.add_to_input and self._width != input_shape[-1]:
             problem = f"is {self._width}, but the input is {input_shape[-1]} wide; remove it"
             raise ConfigError("n_out", problem)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
-        return (*input_shape[:-1], self._given or input_shape[-1])
+        return (*input_shape[:-1], self._n_out or input_shape[-1])
 
     def call(self, inputs: Tensor, positions: Tensor | None = None) -> Tensor:
         half = self._width // 2
-        rates = 10000.0 ** (-np.arange(half) / max(half - 1, 1))
-        signal = tf.concat(waves(counted(inputs, positions), rates, inputs.dtype), -1)
+        frequencies = _WAVELENGTH_BASE ** (-np.arange(half) / max(half - 1, 1))
+        sines, cosines = sinusoids(positions_of(inputs, positions), frequencies, inputs.dtype)
+        signal = tf.concat([sines, cosines], -1)
         signal = tf.pad(signal, [[0, 0], [0, 0], [0, self._width % 2]])
         return inputs + signal if self.add_to_input else signal
 
@@ -114,7 +99,8 @@ class LearnedPositions(Layer):
         if span and span > max_length:
             raise ConfigError("span", f"is {span}, but max_length is {max_length}; lower it")
         self.span = span
-        self.max_length, self.forward_weights_init = max_length, forward_weights_init
+        self.max_length = max_length
+        self.forward_weights_init = forward_weights_init
 
     def build(self, input_shape: Shape) -> None:
         check_sequence(input_shape)
@@ -125,13 +111,14 @@ class LearnedPositions(Layer):
         return input_shape
 
     def length_limit(self, carried: bool) -> Limit | None:
-        fix = "raise its max_length, or use `rotary` positions"
-        return None if self.span else Limit(self.max_length, fix)
+        if self.span:
+            return None
+        return Limit(self.max_length, fix="raise its max_length, or use `rotary` positions")
 
     def call(self, inputs: Tensor, positions: Tensor | None = None) -> Tensor:
         table = tf.convert_to_tensor(self.W)
         if self.span:
-            return inputs + tf.gather(table, counted(inputs, positions) % self.span)
+            return inputs + tf.gather(table, positions_of(inputs, positions) % self.span)
         if positions is None:
             return inputs + tf.gather(table, self._first_positions(inputs))
 

@@ -1,4 +1,4 @@
-"""The recurrent layer: a cell, run over time."""
+"""The recurrent layer, which runs a cell over time."""
 
 from typing import Any, Literal
 
@@ -6,22 +6,19 @@ import keras
 import tensorflow as tf
 
 from tfseq.core.errors import ConfigError
-from tfseq.core.internals import autocast, under_xla
+from tfseq.core.internals import autocast
 from tfseq.core.options import Size, check_options, check_value
 from tfseq.core.structs import Pair, Tensor
-from tfseq.kernels import block_lstm
-from tfseq.kernels.chain import Step
-from tfseq.kernels.fused import choose_backend, run_fused
-from tfseq.kernels.recurrence import Chunk
+from tfseq.kernels.ops import EXPORTABLE_KERNELS, Chunk, Step, recurrent_ops_for
 from tfseq.layers.base import Layer, Link, Offered, Shape, check_sequence, register_layer
 from tfseq.layers.cell import CELLS, Cell, StepContext
-from tfseq.layers.gated import LSTMCell
 from tfseq.layers.initializers import Init
 from tfseq.layers.noise import Noise
+from tfseq.layers.unroll import Unrolling, has_built_in_equations
 
-_STOCK = ("plain", "export")
 _CARRIED = ("keep_over_epoch", "keep_over_epoch_no_init")
 _START_NAMES = ("zeros", "ones", "var", *_CARRIED)
+_START_ALIASES: dict[Any, str] = {None: "zeros", 0: "zeros", 1: "ones"}
 
 
 @register_layer("rec")
@@ -61,27 +58,41 @@ class Rec(Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        start = {None: "zeros", 0: "zeros", 1: "ones"}.get(initial_state, initial_state)  # type: ignore[arg-type]
+        start = _START_ALIASES.get(initial_state, initial_state)
         self.initial_state = check_value(start, Literal[_START_NAMES], "initial_state")
-        self.n_out, self.kernel, self.carries_state = n_out, kernel, start in _CARRIED
+        self.n_out = n_out
+        self.kernel = kernel
+        self.carries_state = start in _CARRIED
         self.causal = check_value(direction or 1, Literal[1, -1], "direction") == 1
-        shared = dict[str, Any](n_out=n_out, forward_weights_init=forward_weights_init)
-        shared.update(recurrent_weights_init=recurrent_weights_init, bias_init=bias_init)
-        cell_class = self.cell_class(unit, unit_opts or {})
-        options = check_options(cell_class, unit_opts or {}, "unit_opts", supplied=shared)
-        given = {name: value for name, value in shared.items() if value is not None}
+        layer_options = {
+            "n_out": n_out,
+            "forward_weights_init": forward_weights_init,
+            "recurrent_weights_init": recurrent_weights_init,
+            "bias_init": bias_init,
+        }
+        self.cell: Any = self._make_cell(unit, unit_opts or {}, layer_options)
+        if has_built_in_equations(self.cell):  # Any other cell keeps the stock ops.
+            self.ops = recurrent_ops_for(kernel, self.compute_dtype, n_out)
+
+    def _make_cell(
+        self, unit: str, unit_opts: dict[str, Any], layer_options: dict[str, Any]
+    ) -> Cell:
+        """The cell gets its own options, and those `layer_options` that are set."""
+        cell_class = self.cell_class(unit, unit_opts)
+        options = check_options(cell_class, unit_opts, "unit_opts", supplied=layer_options)
+        passed_on = {name: value for name, value in layer_options.items() if value is not None}
         try:
-            self.cell: Any = cell_class(**given, **options, name="cell", dtype=self.dtype_policy)
+            return cell_class(**passed_on, **options, name="cell", dtype=self.dtype_policy)
         except TypeError as error:
             raise ConfigError("unit", f"{error}; pass **kwargs on to Cell") from None
-        # A subclass that changes the equations is no longer what the kernels compute.
-        known = next(cls for cls in cell_class.__mro__ if {"step", "prepare"} & {*vars(cls)})
-        self.backend: Any = None
-        self._one_op = kernel == "export" and known is LSTMCell
-        if kernel not in _STOCK and "recurrence" in vars(known):
-            self.backend = choose_backend(kernel, self.compute_dtype, n_out)
+
+    @property
+    def backend(self) -> str | None:
+        """Serves only jobs/train.py, until that logs `ops.loop_name`."""
+        return None if self.ops.loop_name == Layer.ops.loop_name else self.ops.loop_name
 
     def cell_class(self, unit: str, options: dict[str, Any]) -> type[Cell]:
+        """Returns the class of the cell. A subclass with a fixed cell overrides this."""
         return CELLS.get(unit, "unit")
 
     @property
@@ -108,8 +119,12 @@ class Rec(Layer):
 
     def start_state(self, rows: Tensor) -> Tensor:
         """Returns [B, S], the state at the start of a sequence."""
-        fill = self.start if self.initial_state == "var" else float(self.initial_state == "ones")
-        fill = tf.cast(fill, self.compute_dtype)
+        if self.initial_state == "var":
+            fill = tf.cast(self.start, self.compute_dtype)
+        elif self.initial_state == "ones":
+            fill = tf.cast(1.0, self.compute_dtype)
+        else:
+            fill = tf.cast(0.0, self.compute_dtype)
         return tf.zeros([rows, self.state_size], self.compute_dtype) + fill
 
     def step(
@@ -122,9 +137,12 @@ class Rec(Layer):
         tally: Tensor | None = None,
     ) -> Pair:
         """Runs step t of someone else's loop: [B, F], [B, S] -> [B, n_out], [B, S]."""
-        keep = self._keep(noise, tf.shape(x)[0])
         context = StepContext(
-            keep, real, tally, noise and noise.at(t), self.cell.weight_masks(noise)
+            keep=self._dropout_mask(noise, tf.shape(x)[0]),
+            real=real,
+            tally=tally,
+            noise=noise.at(t) if noise else None,
+            weight_masks=self.cell.weight_masks(noise),
         )
         state = context.clip_error(tf.cast(state, x.dtype), self.cell.state_clipping_threshold)
         prepared = tf.squeeze(self.cell.prepare(tf.expand_dims(x, 0)), 0)
@@ -134,16 +152,22 @@ class Rec(Layer):
         if type(self).call is not Rec.call:  # The subclass computes something else.
             return super().step_in_network(x, offered, t)
         with autocast(self):
-            return self.step(x, offered["state"], t, *map(offered.get, ("mask", "noise", "tally")))
+            return self.step(
+                x,
+                offered["state"],
+                t,
+                real=offered.get("mask"),
+                noise=offered.get("noise"),
+                tally=offered.get("tally"),
+            )
 
     def native_step(self, is_output: bool) -> Step | None:
-        if type(self).call is not Rec.call or self.backend is None:
+        if type(self).call is not Rec.call or not has_built_in_equations(self.cell):
             return None
-        return Step(
-            self.cell.read(self.cell.W), self.cell.input_bias(), cell=self.cell.recurrence()
-        )
+        matrix = self.cell.read(self.cell.W)
+        return Step(matrix, self.cell.input_bias(), cell=self.cell.recurrence())
 
-    def _keep(self, noise: Noise | None, rows: Tensor) -> Tensor | None:
+    def _dropout_mask(self, noise: Noise | None, rows: Tensor) -> Tensor | None:
         if noise is None or not self.cell.dropout:
             return None
         return tf.cast(noise.mask(self.cell.dropout, rows, [self.n_out]), self.compute_dtype)
@@ -174,89 +198,44 @@ class Rec(Layer):
             tally: See `clip_error`.
         """
         rows = tf.shape(inputs)[0]
-        start = self.start_state(rows) if start is None else start
-        state = start if state is None else state
+        if start is None:
+            start = self.start_state(rows)
+        if state is None:
+            state = start
         state = tf.ensure_shape(state, [inputs.shape[0], self.state_size])
-        noise = (noise or Noise.fresh()) if training else None
-        keep = self._keep(noise, rows)
-        if tally is None and (training or self.kernel not in _STOCK):
+        noise = Noise.or_fresh(noise) if training else None
+        keep = self._dropout_mask(noise, rows)
+        # Without a tally the errors are not clamped, which keeps an exported graph plain.
+        if tally is None and (training or self.kernel not in EXPORTABLE_KERNELS):
             tally = tf.zeros([2])
 
         x, mask, reset = self._in_step_order(inputs, mask, reset)
-        if self._fuses(x, training):
-            chunk = Chunk(self.cell.prepare(x, self.backend), state, start, mask, reset, keep)
-            cell = self.cell.recurrence()
-            if masks := self.cell.weight_masks(noise):
-                cell = cell._replace(matrices=list(map(tf.multiply, cell.matrices, masks)))
-            y, state = run_fused(self.backend, cell, chunk, tally, training)
-        else:
-            y, state = self._plain(Chunk(x, state, start, mask, reset, keep), tally, noise)
-        y = tf.transpose(y if self.causal else tf.reverse(y, [0]), [1, 0, 2])
+        chunk = Chunk(x, state, start, mask, reset, keep)
+        y, state = self.ops.recurrence(Unrolling(self.cell, tally, noise, training), chunk)
+        if not self.causal:
+            y = tf.reverse(y, [0])
+        y = tf.transpose(y, [1, 0, 2])
         y.set_shape(self.compute_output_shape(tuple(inputs.shape)))
         return (y, state) if return_state else y
 
-    def _plain(self, chunk: Chunk, tally: Tensor | None, noise: Noise | None) -> Pair:
-        """`chunk` has the input itself."""
-        cell = self.cell
-
-        def looped() -> Pair:
-            prepared = chunk._replace(projected=cell.prepare(chunk.projected))
-            return unroll(cell, prepared, tally, noise)
-
-        if not self._one_op or cell.count_params() > block_lstm.MAX_WEIGHTS:
-            return looped()
-        with tf.init_scope():
-            both = tf.concat([cell.W, cell.R], 0), cell.input_bias()
-            weights = list(map(block_lstm.reordered, both))
-        y, state = tf.cond(
-            block_lstm.fits(chunk), lambda: block_lstm.block_lstm(chunk, *weights), looped
-        )
-        return y, tf.ensure_shape(state, chunk.state.shape)
-
-    def _fuses(self, x: Tensor, training: bool) -> bool:
-        if self.backend is None or x.shape[0] in (0, 1):  # One step does not repay the set-up.
-            return False
-        # The caller may be compiling or exporting, and neither can hold a call into Python.
-        return not under_xla() and (training or self.kernel != "auto")
-
-    def _in_step_order(self, x: Tensor, mask: Tensor | None, reset: Tensor | None) -> Tensor:
+    def _in_step_order(
+        self, x: Tensor, mask: Tensor | None, reset: Tensor | None
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """Returns the three time-major, with time running in the layer's direction."""
-        mask = tf.ones(tf.shape(x)[:2], tf.bool) if mask is None else tf.cast(mask, tf.bool)
+        if mask is None:
+            mask = tf.ones(tf.shape(x)[:2], tf.bool)
+        mask = tf.cast(mask, tf.bool)
         if reset is None or self.initial_state == "keep_over_epoch_no_init":
             reset = tf.zeros_like(mask)
         # Whatever stands in the padding, even NaN, must not reach a gradient.
         x = tf.where(mask[:, :, None], x, tf.zeros([], x.dtype))
-        x, mask, reset = tf.transpose(x, [1, 0, 2]), tf.transpose(mask), tf.transpose(reset)
+        x = tf.transpose(x, [1, 0, 2])
+        mask = tf.transpose(mask)
+        reset = tf.transpose(reset)
         if not self.causal:
             # Seen from behind, a sequence starts one step before the next one's first.
             reset = tf.concat([reset[1:], tf.zeros_like(reset[:1])], 0)
-            x, mask, reset = (tf.reverse(tensor, [0]) for tensor in (x, mask, reset))
+            x = tf.reverse(x, [0])
+            mask = tf.reverse(mask, [0])
+            reset = tf.reverse(reset, [0])
         return x, mask, reset & mask
-
-
-def unroll(cell: Cell, chunk: Chunk, tally: Tensor | None, noise: Noise | None) -> Pair:
-    """Runs `cell.step` over time. At padding the state stands still and the output is zero.
-
-    Returns:
-        The outputs [T, B, n_out], and the state after each row's last real step.
-    """
-    x, state, start, mask, reset, keep = chunk
-    steps, rows = tf.shape(x)[0], tf.shape(x)[1]
-    if x.shape[0] == 0:
-        return tf.zeros([0, rows, cell.n_out], x.dtype), state
-    frames = tf.TensorArray(x.dtype, steps, element_shape=x.shape[1:]).unstack(x)
-    weight_masks = cell.weight_masks(noise)
-
-    def body(t: Tensor, state: Tensor, outputs: tf.TensorArray) -> Tensor:
-        real = mask[t][:, None]
-        context = StepContext(keep, real, tally, noise and noise.at(t), weight_masks)
-        before = tf.where(reset[t][:, None], start, state)
-        clipped = context.clip_error(before, cell.state_clipping_threshold)
-        y, after = cell.step(frames.read(t), clipped, context)
-        after = tf.ensure_shape(tf.where(real, after, before), state.shape)
-        return t + 1, after, outputs.write(t, tf.where(real, y, tf.zeros_like(y)))
-
-    outputs = tf.TensorArray(x.dtype, steps, element_shape=[x.shape[1], cell.n_out])
-    loop = (0, state, outputs)
-    _, state, outputs = tf.while_loop(lambda t, *_: t < steps, body, loop, maximum_iterations=steps)
-    return tf.reshape(outputs.stack(), [steps, rows, cell.n_out]), state

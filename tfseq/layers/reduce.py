@@ -5,27 +5,9 @@ from typing import Any, Literal
 import tensorflow as tf
 
 from tfseq.core.structs import Field, Tensor
+from tfseq.kernels.ops import PoolMode
 from tfseq.layers.base import Layer, Link, Shape, check_sequence, register_layer
 from tfseq.layers.pointwise import Copy
-
-Mode = Literal["max", "min", "mean", "sum", "first"]
-
-
-def pool(x: Tensor, mask: Tensor | None, mode: Mode) -> Tensor:
-    """Reduces [B, T, F] to [B, F] over the real steps. A row without any gives zeros."""
-    real = tf.ones_like(x[:, :, :1], tf.bool) if mask is None else tf.cast(mask, tf.bool)[..., None]
-    zero = tf.zeros([], x.dtype)
-    if mode == "first":
-        return tf.reduce_sum(tf.where(real[:, :1], x[:, :1], zero), 1)
-    if mode in ("max", "min"):
-        reduce = tf.reduce_max if mode == "max" else tf.reduce_min
-        worst = x.dtype.min if mode == "max" else x.dtype.max
-        best = reduce(tf.where(real, x, tf.constant(worst, x.dtype)), 1)
-        return tf.where(tf.reduce_any(real, 1), best, zero)
-    total = tf.reduce_sum(tf.where(real, tf.cast(x, tf.float32), 0.0), 1)
-    if mode == "mean":
-        total /= tf.maximum(tf.reduce_sum(tf.cast(real, tf.float32), 1), 1)
-    return tf.cast(total, x.dtype)
 
 
 class Pooling(Layer):
@@ -42,7 +24,7 @@ class Pooling(Layer):
 class Reduce(Pooling):
     """The maximum, minimum, mean or sum over time, or the first step: [B, T, F] -> [B, F]."""
 
-    def __init__(self, mode: Mode, axes: Literal["T"] = "T", **kwargs: Any) -> None:
+    def __init__(self, mode: PoolMode, axes: Literal["T"] = "T", **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.mode = mode
 
@@ -53,7 +35,7 @@ class Reduce(Pooling):
         return input_shape[0], input_shape[2]
 
     def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
-        return pool(inputs, mask, self.mode)
+        return self.ops.pool(inputs, mask, self.mode)
 
 
 @register_layer("compare_pair")
@@ -74,9 +56,10 @@ class ComparePair(Pooling):
         return input_shape[0], 2 * (input_shape[2] or 0)
 
     def call(self, inputs: Tensor, segments: Tensor = None, mask: Tensor | None = None) -> Tensor:
-        real = tf.ones_like(segments, tf.bool) if mask is None else mask
-        means = (pool(inputs, real & tf.equal(segments, n), "mean") for n in (0, 1))
-        u, v = (tf.math.l2_normalize(x, 1) for x in means)
+        if mask is None:
+            mask = tf.ones_like(segments, tf.bool)
+        u = tf.math.l2_normalize(self.ops.pool(inputs, mask & tf.equal(segments, 0), "mean"), 1)
+        v = tf.math.l2_normalize(self.ops.pool(inputs, mask & tf.equal(segments, 1), "mean"), 1)
         return tf.concat([u * v, tf.abs(u - v)], 1) * inputs.shape[2] ** 0.5
 
 
@@ -101,7 +84,8 @@ class Gather(Layer):
     causal = False
 
     def output_field(self, inputs: list[Field], links: dict[str, Field]) -> Field:
-        return Field("float32", links["position"].time, (sum(x.width for x in inputs),))
+        width = sum(field.width for field in inputs)
+        return Field("float32", links["position"].time, (width,))
 
     def build(self, input_shape: Shape) -> None:
         check_sequence(input_shape)

@@ -6,8 +6,8 @@ import tensorflow as tf
 
 from tfseq.core.errors import ConfigError
 from tfseq.core.options import NonNegative, Rate, Size
-from tfseq.core.structs import Tensor
-from tfseq.kernels.recurrence import Backend
+from tfseq.core.structs import Pair, Tensor
+from tfseq.kernels.ops import STOCK, Ops
 from tfseq.layers.base import Shape, register_layer
 from tfseq.layers.cell import Cell, StepContext
 from tfseq.layers.gated import GRUCell
@@ -36,10 +36,11 @@ class _ProjectedGRU(GRUCell):
         self.R = self.add_matrix("R", (n, 2 * n), recurrent=True)
         self.R_c = self.add_matrix("R_c", (n, n), recurrent=True)
 
-    def prepare(self, inputs: Tensor, backend: Backend | None = None) -> Tensor:
+    def prepare(self, inputs: Tensor, ops: Ops = STOCK) -> Tensor:
         return tf.nn.bias_add(inputs, self.read(self.b))
 
-    recurrence = GRUCell.recurrence  # The kernels' equations still hold.
+    # Stating this again tells Rec that the fused equations hold despite the new `prepare`.
+    recurrence = GRUCell.recurrence
 
 
 class _GateDropoutGRU(_ProjectedGRU):
@@ -49,12 +50,12 @@ class _GateDropoutGRU(_ProjectedGRU):
         super().__init__(n_out, **kwargs)
         self.gate_dropout = gate_dropout
 
-    def step(self, x: Tensor, state: Tensor, context: StepContext) -> tuple[Tensor, Tensor]:
+    def step(self, x: Tensor, state: Tensor, context: StepContext) -> Pair:
         def dropped(value: Tensor, name: str) -> Tensor:
-            kept, noise = 1 - self.gate_dropout, context.noise
-            if noise is None:
-                return value * kept
-            mask = noise.fork(name).mask(self.gate_dropout, tf.shape(value)[0], value.shape[1:])
+            if context.noise is None:
+                return value * (1 - self.gate_dropout)
+            noise = context.noise.fork(name)
+            mask = noise.mask(self.gate_dropout, tf.shape(value)[0], value.shape[1:])
             return value * tf.cast(mask > 0, value.dtype)
 
         return self.gated_step(x, state, context, dropped)
@@ -75,7 +76,8 @@ class GRUStep(Rec):
         state_clipping_threshold: Clamps the error passed back to the previous h; 0 is off.
     """
 
-    stepwise = state_is_output = True
+    stepwise = True
+    state_is_output = True
     fixed_options = ("unit", "unit_opts", "direction")
 
     def __init__(
@@ -87,9 +89,13 @@ class GRUStep(Rec):
         state_clipping_threshold: NonNegative = 0.0,
         **kwargs: Any,
     ) -> None:
-        options = {"dropout": state_dropout, "state_clipping_threshold": state_clipping_threshold}
-        options["error_clipping_threshold"] = error_clipping_threshold
-        options |= {"gate_dropout": gate_dropout} if gate_dropout else {}
+        options = {
+            "dropout": state_dropout,
+            "state_clipping_threshold": state_clipping_threshold,
+            "error_clipping_threshold": error_clipping_threshold,
+        }
+        if gate_dropout:
+            options["gate_dropout"] = gate_dropout
         super().__init__(n_out, unit_opts=options, **kwargs)
 
     def idle_options(self) -> dict[str, str]:

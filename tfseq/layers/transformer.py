@@ -12,17 +12,19 @@ from tfseq.layers.base import Layer, Link, Offered, Shape, check_sequence, regis
 from tfseq.layers.initializers import Init
 from tfseq.layers.linear import Linear
 from tfseq.layers.multi_head import (
-    Causal,
+    AttendsToItself,
     CrossAttention,
     SelfAttention,
     Show,
     check_base,
     check_heads,
-    cleared,
     single_step,
+    zero_padding,
 )
 from tfseq.layers.noise import Noise
 from tfseq.layers.pointwise import ActivationName, LayerNorm
+
+_FF_EXPANSION = 4  # The default ff_dim is this many times the input's width, as in the paper.
 
 
 class _Residual(keras.layers.Layer):
@@ -30,11 +32,13 @@ class _Residual(keras.layers.Layer):
 
     def __init__(self, inner: Layer, out: Linear, norm: LayerNorm, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.inner, self.out, self.norm = inner, out, norm
+        self.inner = inner
+        self.out = out
+        self.norm = norm
 
 
 @register_layer("transformer")
-class Transformer(Causal, Layer):
+class Transformer(AttendsToItself, Layer):
     """[B, T, F] -> [B, T, F]. Each block has these parts f, with a matrix after each:
 
         self-attention, attention over `base` if that is set, and activation(x W + b)
@@ -72,15 +76,22 @@ class Transformer(Causal, Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.look_back(attention_left_only, window, span)
+        self.set_view(attention_left_only, window, span)
         if norm == "after" and not last_norm:
             raise ConfigError("last_norm", "is for the norm 'before'; remove it")
         self._ends_in_norm = last_norm and norm == "before"
-        self._clears_padding = epsilon > 0  # Else the norm of a cleared step is 0 / 0.
-        self.num_layers, self.num_heads, self.ff_dim = num_layers, num_heads, ff_dim
-        self.activation, self.norm, self.rotary = activation, norm, rotary
-        self.block_dropout, self.attention_dropout = block_dropout, attention_dropout
-        self.epsilon, self.forward_weights_init, self.kernel = epsilon, forward_weights_init, kernel
+        self._zeros_padding = epsilon > 0  # Else the norm of a step of zeros is 0 / 0.
+        self.num_layers = num_layers
+        self.num_heads = num_heads
+        self.ff_dim = ff_dim
+        self.activation = activation
+        self.norm = norm
+        self.rotary = rotary
+        self.block_dropout = block_dropout
+        self.attention_dropout = attention_dropout
+        self.epsilon = epsilon
+        self.forward_weights_init = forward_weights_init
+        self.kernel = kernel
 
     def output_field(self, inputs: list[Field], links: dict[str, Field]) -> None:
         if links:
@@ -90,35 +101,64 @@ class Transformer(Causal, Layer):
         check_sequence(inputs_shape)
         width: Any = inputs_shape[-1]
         check_heads(self.num_heads, width, "the input's width")
-        own = dict[str, Any](dtype=self.dtype_policy)
-        products = {**own, "forward_weights_init": self.forward_weights_init, "kernel": self.kernel}
-        heads = {**products, "attention_dropout": self.attention_dropout, "with_bias": True}
-        sizes = self.num_heads, width, width
-        views: Any = self.causal, self.window, self.rotary, self.span
-
-        def norm() -> LayerNorm:
-            (made := LayerNorm(self.epsilon, self.kernel, **own)).build(inputs_shape)
-            return made
-
-        def part(inner: Any, *others: Shape) -> _Residual:
-            inner.build(inputs_shape, *others)
-            (out := Linear(width, **products)).build((None, None, inner.n_out))
-            return _Residual(inner, out, norm(), **own)
-
-        self.attention, self.cross, self.feed = list[Any](), list[Any](), list[Any]()
+        attention_options = {
+            "num_heads": self.num_heads,
+            "total_key_dim": width,
+            "n_out": width,
+            "attention_dropout": self.attention_dropout,
+            "with_bias": True,
+            **self._shared_options(),
+        }
+        ff_dim = self.ff_dim or _FF_EXPANSION * width
+        # The names of these three lists are part of the weights' names.
+        self.attention: list[Any] = []
+        self.cross: list[Any] = []
+        self.feed: list[Any] = []
         for _ in range(self.num_layers):
-            self.attention.append(part(SelfAttention(*sizes, *views, **heads)))
-            self.attention[-1].inner.finite_padding = self._clears_padding
+            self_attention = SelfAttention(
+                attention_left_only=self.causal,
+                window=self.window,
+                rotary=self.rotary,
+                span=self.span,
+                **attention_options,
+            )
+            self_attention.padding_is_finite = self._zeros_padding
+            self_attention.build(inputs_shape)
+            self.attention.append(self._residual(self_attention, inputs_shape))
             if base_shape:
-                self.cross.append(part(CrossAttention(*sizes, **heads), base_shape))
-            self.feed.append(part(Linear(self.ff_dim or 4 * width, self.activation, **products)))
-        self.last_norm = norm() if self._ends_in_norm else None
+                cross_attention = CrossAttention(**attention_options)
+                cross_attention.build(inputs_shape, base_shape)
+                self.cross.append(self._residual(cross_attention, inputs_shape))
+            feed_forward = Linear(ff_dim, self.activation, **self._shared_options())
+            feed_forward.build(inputs_shape)
+            self.feed.append(self._residual(feed_forward, inputs_shape))
+        self.last_norm = self._built_norm(inputs_shape) if self._ends_in_norm else None
+
+    def _shared_options(self) -> dict[str, Any]:
+        """Returns the arguments that every sub-layer with a matrix gets."""
+        return {
+            "forward_weights_init": self.forward_weights_init,
+            "kernel": self.kernel,
+            "dtype": self.dtype_policy,
+        }
+
+    def _residual(self, inner: Any, inputs_shape: Any) -> _Residual:
+        out = Linear(inputs_shape[-1], **self._shared_options())
+        out.build((None, None, inner.n_out))
+        return _Residual(inner, out, self._built_norm(inputs_shape), dtype=self.dtype_policy)
+
+    def _built_norm(self, inputs_shape: Shape) -> LayerNorm:
+        norm = LayerNorm(self.epsilon, self.kernel, dtype=self.dtype_policy)
+        norm.build(inputs_shape)
+        return norm
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
 
     def state_spec(self) -> Nest:
-        return [part.inner.state_spec() for part in self.attention] if self.causal else ()
+        if not self.causal:
+            return ()
+        return [part.inner.state_spec() for part in self.attention]
 
     def prepare_links(self, offered: Offered) -> Nest:
         return [part.inner.prepare_links(offered) for part in self.cross]
@@ -140,31 +180,54 @@ class Transformer(Causal, Layer):
         show_attention: Show | None = None,
     ) -> Any:
         """Returns y, and if there is a `state`, also the new one. It shows the last attention."""
-        noise, after = (noise or Noise.fresh()) if training else None, []
-        x = cleared(inputs, mask) if self._clears_padding else inputs
-
-        def add(x: Tensor, part: _Residual, name: str, **given: Any) -> Tensor:
-            key = noise and noise.fork(name)
-            y = part.norm(x) if self.norm == "before" else x
-            y = part.inner(y, training=training, noise=key, **given)
-            if given.get("state"):
-                y, own = y
-                after.append(own)
-            y = part.out(y)
-            if key and self.block_dropout:
-                rows, *shape = tf.unstack(tf.shape(y))
-                y *= tf.cast(key.fork("out").mask(self.block_dropout, rows, shape), y.dtype)
-            y = tf.ensure_shape(x + y, x.shape)
-            return y if self.norm == "before" else part.norm(y)
-
+        noise = Noise.or_fresh(noise) if training else None
+        x = zero_padding(inputs, mask) if self._zeros_padding else inputs
+        new_state = []
         for n in range(self.num_layers):
             show = show_attention if n == self.num_layers - 1 else None
-            own = dict(state=state and state[n], mask=mask, positions=positions)
-            own["show_attention"] = None if self.cross else show
-            x = add(x, self.attention[n], f"attention {n}", **own)
+            x, cache = self._apply_part(
+                self.attention[n],
+                x,
+                noise.fork(f"attention {n}") if noise else None,
+                state=state[n] if state else None,
+                mask=mask,
+                positions=positions,
+                show_attention=None if self.cross else show,
+            )
+            if cache is not None:
+                new_state.append(cache)
             if self.cross:
-                other = dict(base=base, base_mask=base_mask, prepared=prepared and prepared[n])
-                x = add(x, self.cross[n], f"cross {n}", show_attention=show, **other)
-            x = add(x, self.feed[n], f"feed {n}")
-        y = self.last_norm(x) if self.last_norm else x
-        return y if state is None else (y, after)
+                x, _ = self._apply_part(
+                    self.cross[n],
+                    x,
+                    noise.fork(f"cross {n}") if noise else None,
+                    base=base,
+                    base_mask=base_mask,
+                    prepared=prepared[n] if prepared else None,
+                    show_attention=show,
+                )
+            x, _ = self._apply_part(self.feed[n], x, noise.fork(f"feed {n}") if noise else None)
+        if self.last_norm is not None:
+            x = self.last_norm(x)
+        return x if state is None else (x, new_state)
+
+    def _apply_part(
+        self, part: _Residual, x: Tensor, noise: Noise | None, **arguments: Any
+    ) -> tuple[Tensor, Nest]:
+        """Returns x after one part of a block, and that part's new state if it was given one.
+
+        There is a `noise` exactly in training. The `arguments` go to the part's inner layer.
+        """
+        y = part.norm(x) if self.norm == "before" else x
+        y = part.inner(y, training=noise is not None, noise=noise, **arguments)
+        new_state = None
+        if arguments.get("state"):
+            y, new_state = y
+        y = part.out(y)
+        if noise and self.block_dropout:
+            rows, *shape = tf.unstack(tf.shape(y))
+            y *= tf.cast(noise.fork("out").mask(self.block_dropout, rows, shape), y.dtype)
+        y = tf.ensure_shape(x + y, x.shape)
+        if self.norm == "after":
+            y = part.norm(y)
+        return y, new_state

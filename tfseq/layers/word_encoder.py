@@ -1,6 +1,6 @@
 """A vector for each word, from its spelling."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -10,7 +10,18 @@ from tfseq.layers.base import Layer, Shape, register_layer
 from tfseq.layers.linear import Linear
 from tfseq.layers.rec import Rec
 
-_ROW = 40  # Bytes; a row takes the words that start within this many, and so ends before 64.
+_BYTE_VALUES = 256
+_ROW_BYTES = 40  # A row takes the words that start within this many bytes, and so ends before 64.
+# An export mostly gets short requests. Up to this many words each get a row, for the fewest steps.
+_FEW_WORDS_IN_EXPORT = 64
+
+
+class _Packed(NamedTuple):
+    """N words, laid end to end in rows."""
+
+    ids: Tensor  # [rows, columns], the bytes, with -1 at padding.
+    starts: Tensor  # [N, 2], each word's row and first column.
+    lengths: Tensor  # [N]
 
 
 @register_layer("word_encoder")
@@ -39,11 +50,17 @@ class WordEncoder(Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.units, shared = units, dict[str, Any](kernel=kernel, dtype=self.dtype_policy)
-        self._few = 64 if kernel == "export" else 0
+        self.units = units
+        self._max_unpacked_words = _FEW_WORDS_IN_EXPORT if kernel == "export" else 0
         self.supports_jit = False  # The shapes depend on the words.
-        table = dict[str, Any](vocab_size=256, forward_weights_init="random_uniform(-0.5, 0.5)")
-        self.embed = Linear(embedding, with_bias=False, dtype=self.dtype_policy, **table)
+        self.embed = Linear(
+            embedding,
+            with_bias=False,
+            vocab_size=_BYTE_VALUES,
+            forward_weights_init="random_uniform(-0.5, 0.5)",
+            dtype=self.dtype_policy,
+        )
+        shared: dict[str, Any] = {"kernel": kernel, "dtype": self.dtype_policy}
         self.forward = Rec(units, unit, direction=1, **shared)
         self.backward = Rec(units, unit, direction=-1, **shared)
 
@@ -57,37 +74,39 @@ class WordEncoder(Layer):
 
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
         shape = tf.shape(inputs)
-        flat = tf.reshape(tf.cast(inputs, tf.int32), [shape[0] * shape[1], shape[2]])
-        # About half of a batch's tokens repeat another. The extra one keeps the batch filled.
-        words, places = tf.raw_ops.UniqueV2(x=tf.pad(flat, [[0, 1], [0, 0]]), axis=[0])
-        packed, first, sizes = _pack(tf.ensure_shape(words, [None, None]), self._few)
-        real = packed >= 0
-        reset = tf.scatter_nd(first, tf.ones_like(sizes), tf.shape(packed)) > 0
-        x = self.embed(tf.maximum(packed, 0), mask=real, training=training)
-        last = first + tf.stack([tf.zeros_like(sizes), sizes - 1], 1)
-        ends = [
-            tf.gather_nd(layer(x, mask=real, reset=reset, training=training), at)
-            for layer, at in ((self.forward, last), (self.backward, first))
-        ]
-        vectors = tf.gather(tf.concat(ends, 1), places[:-1])
+        tokens = tf.reshape(tf.cast(inputs, tf.int32), [shape[0] * shape[1], shape[2]])
+        # About half of a batch's tokens repeat another. An extra empty one keeps the batch filled.
+        words, word_of_token = tf.raw_ops.UniqueV2(x=tf.pad(tokens, [[0, 1], [0, 0]]), axis=[0])
+        packed = _pack(tf.ensure_shape(words, [None, None]), self._max_unpacked_words)
+        vectors = tf.gather(self._encode(packed, training), word_of_token[:-1])
         return tf.reshape(vectors, [shape[0], shape[1], 2 * self.units])
 
+    def _encode(self, packed: _Packed, training: bool) -> Tensor:
+        """Returns [N, 2 units]. Each word begins with a reset, so that it sees no other."""
+        mask = packed.ids >= 0
+        reset = tf.scatter_nd(packed.starts, tf.ones_like(packed.lengths), tf.shape(packed.ids)) > 0
+        x = self.embed(tf.maximum(packed.ids, 0), mask=mask, training=training)
+        ends = packed.starts + tf.stack([tf.zeros_like(packed.lengths), packed.lengths - 1], 1)
+        forward = self.forward(x, mask=mask, reset=reset, training=training)
+        backward = self.backward(x, mask=mask, reset=reset, training=training)
+        return tf.concat([tf.gather_nd(forward, ends), tf.gather_nd(backward, packed.starts)], 1)
 
-def _pack(words: Tensor, few: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Lays N words end to end in rows, since padding each to the longest would triple the work.
 
-    If there are at most `few`, each has a row, for which the steps are fewest.
-
-    Returns:
-        The rows, with -1 at padding; each word's row and first column [N, 2]; and its size [N].
-    """
+def _pack(words: Tensor, max_unpacked_words: int) -> _Packed:
+    """Lays words [N, L] end to end, since padding each to the longest would triple the work."""
     steps = tf.range(tf.shape(words)[1])
-    sizes = tf.reduce_max(tf.where(words > 0, steps + 1, 1), 1)
-    starts = tf.cumsum(sizes, exclusive=True)
-    rows = tf.where(tf.size(sizes) > few, starts // _ROW, tf.range(tf.size(sizes)))
-    columns = starts - tf.gather(starts, tf.searchsorted(rows, rows))
-    word, step = tf.unstack(tf.cast(tf.where(steps < sizes[:, None]), tf.int32), axis=1)
-    places = tf.stack([tf.gather(rows, word), tf.gather(columns, word) + step], 1)
-    shape = tf.stack([rows[-1] + 1, tf.reduce_max(columns + sizes)])
-    packed = tf.scatter_nd(places, tf.gather_nd(words, tf.stack([word, step], 1)) + 1, shape)
-    return packed - 1, tf.stack([rows, columns], 1), sizes
+    lengths = tf.reduce_max(tf.where(words > 0, steps + 1, 1), 1)
+    num_words = tf.size(lengths)
+    offsets = tf.cumsum(lengths, exclusive=True)  # Where each word would start in one long row.
+    rows = tf.where(num_words > max_unpacked_words, offsets // _ROW_BYTES, tf.range(num_words))
+    first_word_of_row = tf.searchsorted(rows, rows)
+    columns = offsets - tf.gather(offsets, first_word_of_row)
+
+    # From here on, there is one entry for each real byte.
+    word, step = tf.unstack(tf.cast(tf.where(steps < lengths[:, None]), tf.int32), axis=1)
+    byte_ids = tf.gather_nd(words, tf.stack([word, step], 1))
+    destinations = tf.stack([tf.gather(rows, word), tf.gather(columns, word) + step], 1)
+    shape = tf.stack([rows[-1] + 1, tf.reduce_max(columns + lengths)])
+    # The scatter fills the rest with zeros, which the shift by 1 turns into -1.
+    ids = tf.scatter_nd(destinations, byte_ids + 1, shape) - 1
+    return _Packed(ids, tf.stack([rows, columns], 1), lengths)

@@ -1,4 +1,4 @@
-"""What the network asks of a loss. docs/extending.md shows it in use."""
+"""Defines what the network asks of a loss. docs/extending.md shows it in use."""
 
 import math
 from typing import Any, ClassVar, NamedTuple
@@ -6,11 +6,12 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfseq.core.errors import ConfigError
+from tfseq.core.errors import ConfigError, show
 from tfseq.core.registry import Registry
 from tfseq.core.structs import Field, Metrics, Sums, Tensor
+from tfseq.kernels.ops import STOCK, Ops
 
-Scored = tuple[Tensor, Sums]
+Scored = tuple[Tensor, Sums]  # What `Loss.__call__` returns.
 
 LOSSES: Registry["Loss"] = Registry("loss", "tfseq.losses")
 register_loss = LOSSES.register
@@ -38,6 +39,11 @@ class Head(NamedTuple):
     noise: Any = None
     weights: Tensor | None = None
 
+    @property
+    def ops(self) -> Ops:
+        """The layer's ops, so that its loss is native if it is."""
+        return getattr(self.layer, "ops", STOCK)
+
 
 class Loss:
     """Scores a head against its target. Most subclasses define only `per_target`.
@@ -61,13 +67,20 @@ class Loss:
 
     def check(self, output: Field, target: Field) -> None:
         """Raises ConfigError if the layer's output cannot predict the target."""
-        spare = output.width - self.width(target)  # Classes that never occur do no harm.
-        if output.time != target.time or spare < 0 or (spare and not target.is_ids):
-            fix = "check the layer's sources" if target.time else "put a `reduce` layer before it"
-            fix = "remove n_out" if output.time == target.time else fix
-            raise ConfigError("loss", f"the output is {output}, but the target is {target}; {fix}")
+        spare = output.width - self.width(target)
+        width_fits = spare == 0 or (spare > 0 and target.is_ids)  # Unused classes do no harm.
+        if output.time == target.time and width_fits:
+            return
+        if output.time == target.time:
+            fix = "remove n_out"
+        elif target.time:
+            fix = "check the layer's sources"
+        else:
+            fix = "put a `reduce` layer before it"
+        raise ConfigError("loss", f"the output is {output}, but the target is {target}; {fix}")
 
     def counts_errors(self, target: Field) -> bool:
+        """Says whether this loss reports an error rate for such a target."""
         return target.is_ids
 
     def least_steps(self, target: np.ndarray, lengths: np.ndarray) -> np.ndarray | None:
@@ -87,22 +100,34 @@ class Loss:
         Those are "count", the real targets; "scored", those with a loss; "loss"; and for ids
         "errors". A negative id is a label that the model lacks: it has no loss, and is an error.
         """
-        real = tf.sequence_mask(lengths, tf.shape(target)[1]) if head.target.time else lengths > 0
-        scored = real & (target >= 0) if head.target.is_ids else real
-        places = tf.where(scored)
-        logits, output, chosen = (
-            tf.gather_nd(x, places) for x in (head.logits, head.output, target)
-        )
-        chosen = chosen if head.target.is_ids else tf.reshape(chosen, [-1, head.target.width])
-        losses = self.per_target(Head(head.layer, head.target, logits, output), chosen)
-        if list(losses.shape) != list(chosen.shape[:1]):
+        if head.target.time:
+            is_real = tf.sequence_mask(lengths, tf.shape(target)[1])
+        else:
+            is_real = lengths > 0
+        is_scored = is_real
+        if head.target.is_ids:
+            is_scored = is_real & (target >= 0)
+        indices = tf.where(is_scored)
+        losses = self._losses_at(indices, head, target)
+        parts = {"loss": losses, "scored": is_scored, "count": is_real}
+        if self.counts_errors(head.target):
+            parts["errors"] = tf.where(is_real, tf.cast(self.errors(head, target), tf.float64), 0)
+        if head.weights is not None:
+            losses = losses * tf.gather_nd(head.weights, indices)
+        return tf.reduce_sum(losses), totals(parts)
+
+    def _losses_at(self, indices: Tensor, head: Head, target: Tensor) -> Tensor:
+        """Calls `per_target` on the N targets with these indices."""
+        logits = tf.gather_nd(head.logits, indices)
+        output = tf.gather_nd(head.output, indices)
+        target = tf.gather_nd(target, indices)
+        if not head.target.is_ids:
+            target = tf.reshape(target, [-1, head.target.width])
+        losses = self.per_target(Head(head.layer, head.target, logits, output), target)
+        if list(losses.shape) != list(target.shape[:1]):
             problem = f"returns the shape {losses.shape}; return one loss per target, [N]"
             raise ConfigError(f"{type(self).__name__}.per_target", problem)
-        parts = {"loss": losses, "scored": scored, "count": real}
-        if self.counts_errors(head.target):
-            parts["errors"] = tf.where(real, tf.cast(self.errors(head, target), tf.float64), 0)
-        factors = 1.0 if head.weights is None else tf.gather_nd(head.weights, places)
-        return tf.reduce_sum(losses * factors), totals(parts)
+        return losses
 
     def errors(self, head: Head, target: Tensor) -> Tensor:
         """Returns [B, T] or [B]: whether, or by what share, each prediction is wrong."""
@@ -110,12 +135,12 @@ class Loss:
 
     def summarize(self, sums: Sums) -> Metrics:
         """Forms "score", and "error" if errors were counted, from the sums of any batches."""
-        ratios = {"score": ("loss", "scored"), "error": ("errors", "count")}
-        return {
-            name: float(sums[part]) / float(sums[whole]) if sums[whole] else math.nan
-            for name, (part, whole) in ratios.items()
-            if part in sums
-        }
+        metrics: Metrics = {}
+        if "loss" in sums:
+            metrics["score"] = _ratio(sums["loss"], sums["scored"])
+        if "errors" in sums:
+            metrics["error"] = _ratio(sums["errors"], sums["count"])
+        return metrics
 
     def probabilities(self, head: Head) -> Tensor:
         """Returns [..., classes], for a target of ids."""
@@ -124,17 +149,32 @@ class Loss:
     def decode(self, head: Head) -> dict[str, Tensor]:
         """Returns the prediction: `ids` with their `probabilities`, or float `values`.
 
-        One that is not aligned with the layer's steps also has its `length` [B].
+        A prediction that is not aligned with the layer's steps also has its `length` [B].
         """
         if not head.target.is_ids:
-            return {"values": head.output if head.target.shape else head.output[..., 0]}
+            is_scalar = not head.target.shape
+            return {"values": head.output[..., 0] if is_scalar else head.output}
         ids = self.best_ids(head)
-        shares = tf.gather(self.probabilities(head), ids, batch_dims=ids.shape.rank)
-        return {"ids": ids, "probabilities": shares}
+        probabilities = tf.gather(self.probabilities(head), ids, batch_dims=ids.shape.rank)
+        return {"ids": ids, "probabilities": probabilities}
 
     def best_ids(self, head: Head) -> Tensor:
+        """Returns the predicted classes, as int32 [B, T] or [B]."""
         return tf.argmax(head.logits, -1, tf.int32)
 
 
 def totals(parts: dict[str, Tensor]) -> Sums:
+    """Sums each tensor in float64, in which counts stay exact."""
     return {name: tf.reduce_sum(tf.cast(part, tf.float64)) for name, part in parts.items()}
+
+
+def check_softmax(layer: Any, loss_name: str) -> None:
+    """Refuses a layer whose output is not the softmax that the loss takes of its logits."""
+    activation = getattr(layer, "activation", None)
+    if activation not in ("softmax", "log_softmax"):
+        problem = f"{loss_name!r} needs a softmax, but the activation is {show(activation)}"
+        raise ConfigError("loss", f"{problem}; use the class 'softmax'")
+
+
+def _ratio(part: Tensor, whole: Tensor) -> float:
+    return float(part) / float(whole) if whole else math.nan

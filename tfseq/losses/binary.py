@@ -10,8 +10,11 @@ from tfseq.core.structs import Field, Tensor
 from tfseq.losses.base import Head, Loss, register_loss
 
 
-def _wanted(head: Head, target: Tensor) -> Tensor:
-    return tf.one_hot(target, head.logits.shape[-1]) if head.target.is_ids else target
+def _zeros_and_ones(head: Head, target: Tensor) -> Tensor:
+    """Returns y [N, classes], which is 1 where a class applies."""
+    if head.target.is_ids:
+        return tf.one_hot(target, head.logits.shape[-1])
+    return target
 
 
 @register_loss("bin_ce")
@@ -26,7 +29,8 @@ class BinaryCrossEntropy(Loss):
     def __init__(
         self, pos_weight: NonNegative | None = None, over_classes: Literal["mean", "sum"] = "mean"
     ) -> None:
-        self.pos_weight, self.over_classes = pos_weight, over_classes
+        self.pos_weight = pos_weight
+        self.over_classes = over_classes
 
     def check_layer(self, layer: Any) -> None:
         activation = getattr(layer, "activation", None)
@@ -38,18 +42,21 @@ class BinaryCrossEntropy(Loss):
         return True
 
     def per_target(self, head: Head, target: Tensor) -> Tensor:
-        given = _wanted(head, target), head.logits
+        labels = _zeros_and_ones(head, target)
         if self.pos_weight is None:
-            losses = tf.nn.sigmoid_cross_entropy_with_logits(*given)
+            losses = tf.nn.sigmoid_cross_entropy_with_logits(labels, head.logits)
         else:
-            losses = tf.nn.weighted_cross_entropy_with_logits(*given, self.pos_weight)
-        return (tf.reduce_sum if self.over_classes == "sum" else tf.reduce_mean)(losses, -1)
+            losses = tf.nn.weighted_cross_entropy_with_logits(labels, head.logits, self.pos_weight)
+        if self.over_classes == "sum":
+            return tf.reduce_sum(losses, -1)
+        return tf.reduce_mean(losses, -1)
 
     def errors(self, head: Head, target: Tensor) -> Tensor:
         if head.target.is_ids:
             return super().errors(head, target)
-        wrong = (head.logits > 0) != (tf.reshape(target, tf.shape(head.logits)) > 0.5)
-        return tf.reduce_mean(tf.cast(wrong, tf.float64), -1)
+        is_predicted = head.logits > 0
+        applies = tf.reshape(target, tf.shape(head.logits)) > 0.5
+        return tf.reduce_mean(tf.cast(is_predicted != applies, tf.float64), -1)
 
     def probabilities(self, head: Head) -> Tensor:
         return tf.sigmoid(head.logits)
@@ -60,5 +67,6 @@ class SquaredHinge(Loss):
     """The loss of a linear SVM: the sum over classes of max(0, 1 - (2 y - 1) z)^2."""
 
     def per_target(self, head: Head, target: Tensor) -> Tensor:
-        margins = (2 * _wanted(head, target) - 1) * head.logits
+        signs = 2 * _zeros_and_ones(head, target) - 1
+        margins = signs * head.logits
         return tf.reduce_sum(tf.square(tf.nn.relu(1 - margins)), -1)

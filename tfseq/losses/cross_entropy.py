@@ -4,11 +4,17 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfseq.core.errors import ConfigError, show
+from tfseq.core.errors import ConfigError
 from tfseq.core.options import Rate
-from tfseq.core.structs import Field, Tensor
-from tfseq.kernels.fused import surprise
-from tfseq.losses.base import Head, Loss, Scored, register_loss, totals
+from tfseq.core.structs import Field, Pair, Tensor
+from tfseq.losses.base import Head, Loss, Scored, check_softmax, register_loss, totals
+
+
+def flat_targets(head: Head, target: Tensor, lengths: Tensor) -> Pair:
+    """Returns the ids [B, T] or [B] as [N], and whether each is real."""
+    steps = tf.shape(target)[1] if head.target.time else 1
+    is_real = tf.sequence_mask(lengths, steps)
+    return tf.reshape(target, [-1]), tf.reshape(is_real, [-1])
 
 
 @register_loss("ce")
@@ -21,9 +27,7 @@ class CrossEntropy(Loss):
         self.label_smoothing = label_smoothing
 
     def check_layer(self, layer: Any) -> None:
-        if (activation := getattr(layer, "activation", None)) not in ("softmax", "log_softmax"):
-            problem = f"'ce' needs a softmax, but the activation is {show(activation)}"
-            raise ConfigError("loss", f"{problem}; use the class 'softmax'")
+        check_softmax(layer, "ce")
 
     def check(self, output: Field, target: Field) -> None:
         if not target.is_ids:
@@ -33,15 +37,20 @@ class CrossEntropy(Loss):
 
     def __call__(self, head: Head, target: Tensor, lengths: Tensor, training: bool) -> Scored:
         # Masking the few results is faster than picking the real rows out of the many logits.
-        steps = tf.shape(target)[1] if head.target.time else 1
-        real, target = (tf.reshape(x, [-1]) for x in (tf.sequence_mask(lengths, steps), target))
-        logits, scored = tf.reshape(head.logits, [-1, head.logits.shape[-1]]), real & (target >= 0)
-        backend, known = getattr(head.layer, "backend", None), tf.maximum(target, 0)
-        smoothed, losses, likeliest = surprise(backend, logits, known, self.label_smoothing)
-        parts = {"loss": tf.where(scored, losses, 0.0), "scored": scored, "count": real}
-        parts["errors"] = real & (likeliest != target)
-        smoothed = smoothed if head.weights is None else smoothed * tf.reshape(head.weights, [-1])
-        return tf.reduce_sum(tf.where(scored, smoothed, 0.0)), totals(parts)
+        target, is_real = flat_targets(head, target, lengths)
+        is_scored = is_real & (target >= 0)
+        logits = tf.reshape(head.logits, [-1, head.logits.shape[-1]])
+        cross_entropy = head.ops.cross_entropy(logits, tf.maximum(target, 0), self.label_smoothing)
+        parts = {
+            "loss": tf.where(is_scored, cross_entropy.plain, 0.0),
+            "scored": is_scored,
+            "count": is_real,
+            "errors": is_real & (cross_entropy.likeliest != target),
+        }
+        losses = cross_entropy.smoothed
+        if head.weights is not None:
+            losses *= tf.reshape(head.weights, [-1])
+        return tf.reduce_sum(tf.where(is_scored, losses, 0.0)), totals(parts)
 
 
 @register_loss("chain")
@@ -62,11 +71,16 @@ class Chain(CrossEntropy):
         super().check(output, target)
 
     def __call__(self, head: Head, target: Tensor, lengths: Tensor, training: bool) -> Scored:
-        real = tf.sequence_mask(lengths, tf.shape(target)[1])
-        known = tf.reduce_all((target >= 0) | ~real, 1)
-        losses = tf.where(known, -head.layer.log_likelihood(head.logits, target, real), 0.0)
-        parts = {"loss": losses, "scored": real & known[:, None], "count": real}
-        parts["errors"] = real & (self.best_ids(head) != target)
+        is_real = tf.sequence_mask(lengths, tf.shape(target)[1])
+        row_is_scored = tf.reduce_all((target >= 0) | ~is_real, 1)
+        log_likelihood = head.layer.log_likelihood(head.logits, target, is_real)
+        losses = tf.where(row_is_scored, -log_likelihood, 0.0)
+        parts = {
+            "loss": losses,
+            "scored": is_real & row_is_scored[:, None],
+            "count": is_real,
+            "errors": is_real & (self.best_ids(head) != target),
+        }
         return tf.reduce_sum(losses), totals(parts)
 
     def probabilities(self, head: Head) -> Tensor:

@@ -21,22 +21,32 @@ class Term(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Objective:
-    """The terms by layer. Sums and metrics end in "_LAYER", except those of the `main` one."""
+    """All losses of a network.
+
+    Attributes:
+        terms: The loss of each layer that has one, by that layer's name.
+        main: The layer that the task predicts with. The names of all other layers' sums and
+            metrics end in "_LAYER".
+    """
 
     terms: dict[str, Term]
     main: str
 
     @property
     def loss(self) -> Loss:
+        """The loss of the main layer."""
         return self.terms[self.main].loss
 
     def __call__(self, heads: dict[str, Head], batch: Batch, training: bool) -> tuple[Sums, Sums]:
         """Returns each layer's summed loss, and the sums of all."""
-        losses, sums = {}, {}
+        losses = {}
+        sums = {}
         for name, term in self.terms.items():
-            target, lengths = batch.values[term.target], batch.lengths[term.target]
-            losses[name], own = term.loss(heads[name], target, lengths, training)
-            sums.update({part + self.suffix(name): total for part, total in own.items()})
+            target = batch.values[term.target]
+            lengths = batch.lengths[term.target]
+            losses[name], layer_sums = term.loss(heads[name], target, lengths, training)
+            for key, total in layer_sums.items():
+                sums[key + self.suffix(name)] = total
         return losses, sums
 
     def scales(self, batches: Sequence[Batch], reduction: str) -> dict[str, np.float32]:
@@ -47,19 +57,31 @@ class Objective:
         scales = {}
         for name, term in self.terms.items():
             lengths = np.concatenate([batch.lengths[term.target] for batch in batches])
-            counts = {"sum": 1, "token": lengths.sum(), "sequence": np.count_nonzero(lengths)}
-            count = counts["token" if term.per_token else reduction]
+            if term.per_token or reduction == "token":
+                count = lengths.sum()
+            elif reduction == "sequence":
+                count = np.count_nonzero(lengths)
+            else:
+                count = 1
             scales[name] = np.float32(term.scale / max(1, count))
         return scales
 
     def summarize(self, sums: Sums) -> Metrics:
         """Forms the metrics from the sums of any number of batches."""
         metrics: Metrics = {}
-        for name in sorted(self.terms, key=lambda name: name != self.main):
-            end = self.suffix(name)
-            own = {part.removesuffix(end): x for part, x in sums.items() if part.endswith(end)}
-            metrics.update({k + end: x for k, x in self.terms[name].loss.summarize(own).items()})
-        return {**metrics, "count": int(sums["count"])}
+        other_layers = [name for name in self.terms if name != self.main]
+        for name in (self.main, *other_layers):
+            suffix = self.suffix(name)
+            layer_sums = {
+                key.removesuffix(suffix): total
+                for key, total in sums.items()
+                if key.endswith(suffix)
+            }
+            for key, value in self.terms[name].loss.summarize(layer_sums).items():
+                metrics[key + suffix] = value
+        metrics["count"] = int(sums["count"])
+        return metrics
 
     def suffix(self, layer: str) -> str:
+        """Returns the ending of this layer's sums and metrics."""
         return "" if layer == self.main else f"_{layer}"

@@ -33,16 +33,20 @@ class Rescaled(Loss):
         self._loss = loss
         self._target = target
         self._output = output
-        vars(self).update(metrics=loss.metrics, in_nats=loss.in_nats)
+        # Other losses state these for their whole class.
+        self.metrics = loss.metrics  # type: ignore[misc]
+        self.in_nats = loss.in_nats  # type: ignore[misc]
 
     def width(self, target: Field) -> int:
         return self._loss.width(target)
 
     def __call__(self, head: Head, target: Tensor, lengths: Tensor, training: bool) -> Scored:
-        loss, sums = self._loss(self._restored(head), self._true(target), lengths, training)
+        restored_target = self._restored_target(target)
+        loss, sums = self._loss(self._restored_head(head), restored_target, lengths, training)
         if self._output is None:
             return loss, sums
-        # In the own unit, the gradient would grow with the square of that unit.
+        # The sums are in the target's own unit, but a gradient would grow with the square of that
+        # unit. So the loss to train on is formed again, with the target in the output's scale.
         factor = self._target.factor / self._output.factor
         offset = (self._target.offset - self._output.offset) / self._output.factor
         loss, _ = self._loss(head, target * factor + offset, lengths, training)
@@ -52,15 +56,15 @@ class Rescaled(Loss):
         return self._loss.summarize(sums)
 
     def decode(self, head: Head) -> dict[str, Tensor]:
-        return self._loss.decode(self._restored(head))
+        return self._loss.decode(self._restored_head(head))
 
-    def _restored(self, head: Head) -> Head:
+    def _restored_head(self, head: Head) -> Head:
         if self._output is None:
             return head
         logits = self._output.restored(head.logits)
         return head._replace(logits=logits, output=self._output.restored(head.output))
 
-    def _true(self, target: Tensor) -> Tensor:
+    def _restored_target(self, target: Tensor) -> Tensor:
         """Restores the target. Whole numbers, such as 0 and 1, come back exactly."""
         values = self._target.restored(target)
         whole = tf.round(values)

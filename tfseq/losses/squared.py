@@ -11,8 +11,9 @@ class MeanSquaredError(Loss):
     """The mean of (output - target)^2 over the features. Ids count as one-hot vectors."""
 
     def per_target(self, head: Head, target: Tensor) -> Tensor:
-        wanted = tf.one_hot(target, head.output.shape[-1]) if head.target.is_ids else target
-        return tf.reduce_mean(tf.square(head.output - wanted), -1)
+        if head.target.is_ids:
+            target = tf.one_hot(target, head.output.shape[-1])
+        return tf.reduce_mean(tf.square(head.output - target), -1)
 
     def probabilities(self, head: Head) -> Tensor:
         return head.output

@@ -16,15 +16,16 @@ from tfseq.core.process import seeded
 from tfseq.core.rows import row_blocks
 from tfseq.core.seeds import derive_seed
 from tfseq.core.structs import Field
-from tfseq.kernels.fused import native_if
+from tfseq.kernels.ops import ops_for
 from tfseq.layers.base import Layer
 from tfseq.network.graph import layer_arguments, training_plan
 from tfseq.network.node import Node
 from tfseq.network.state import Memory
 
-MAX_ONE_HOT = 1024
-MAX_PARAMETERS = 1 << 34
-_PER_STEP = {"mask": "bool", "reset": "bool", "positions": "int32"}
+MAX_ONE_HOT = 1024  # More distinct ids than this need an embedding.
+MAX_PARAMETERS = 1 << 34  # 64 GB in float32.
+# What the network offers to a layer that runs along time, as [B, T] of these types.
+_PER_STEP_ARGUMENTS = {"mask": "bool", "reset": "bool", "positions": "int32"}
 
 
 class BuiltLayers:
@@ -37,7 +38,9 @@ class BuiltLayers:
         kernel, policy: How recurrences are computed, and the Keras dtype policy.
 
     Attributes:
+        ops: Computes what belongs to no layer: dropout masks, updates, searches and samples.
         plan: The nodes in the order in which they run; those of a cycle form one group.
+        looped: The names of the layers on a cycle, which run step by step.
         fields: The output of each layer, and each data key as "data:KEY".
         memories: Of the layers that have a state or ask for positions, in order.
     """
@@ -45,23 +48,25 @@ class BuiltLayers:
     def __init__(
         self, nodes: Sequence[Node], data: Mapping[str, Field], seed: int, kernel: str, policy: str
     ) -> None:
-        self.nodes, self.data, self.plan = list(nodes), data, training_plan(nodes)
-        self.backend = native_if(kernel, "float32")
+        self.nodes = list(nodes)
+        self.data = data
+        self.plan = training_plan(nodes)
+        self.ops = ops_for(kernel, "float32")
+        # Serves only training/steps.py and tasks/text_model.py, until they use `ops`.
+        self.backend: Any = self.ops if kernel == "native" else None
         self.looped = {node.name for group in self.plan if len(group) > 1 for node in group}
         self._nodes = {node.name: node for node in nodes}
         self.fields = {f"data:{key}": field for key, field in data.items()}
         self.layers: dict[str, Any] = {}
         self.memories: dict[str, Memory] = {}
         for node in nodes:
-            lacking = memory_errors(f"the weights of {node.path} do not fit, so lower its n_out")
             with (
                 seeded(derive_seed(seed, node.name)),
                 errors_at(node.path),
                 _in_policy(policy),
-                lacking,
+                memory_errors(f"the weights of {node.path} do not fit, so lower its n_out"),
             ):
-                plain = node.name in self.looped and not node.cls.native_in_loops
-                self._add(node, "plain" if plain else kernel)
+                self._add(node, kernel)
         for node in nodes:
             with errors_at(node.path):
                 self._check_links(node)
@@ -69,82 +74,101 @@ class BuiltLayers:
     def source_fields(self, node: Node) -> list[Field]:
         """Describes what a layer reads from its sources."""
         if node.cls.takes_states:
-            found = [self.state_field(source) for source in node.sources]
-            if None in found:
-                source = node.sources[found.index(None)]
-                raise ConfigError("from", f"{source!r} has no state [B, S]; name a rec layer")
-            return list(filter(None, found))
-        return [self.fields[name] for name in ([node.name] if node.delays else node.sources)]
+            return [self._required_state_field(source) for source in node.sources]
+        if node.delays:  # A `prev:` node has the field of its source, which may not be built yet.
+            return [self.fields[node.name]]
+        return [self.fields[source] for source in node.sources]
 
     def state_field(self, name: str) -> Field | None:
         """Describes a layer's state if that is one tensor [B, S], which others can read."""
-        spec = self.memories[name].parts.get(name) if name in self.memories else None
-        return Field("float32", None, spec.shape[1:]) if spec and spec.shape.rank == 2 else None
+        if name not in self.memories:
+            return None
+        spec = self.memories[name].parts.get(name)
+        if spec is None or spec.shape.rank != 2:
+            return None
+        return Field("float32", None, spec.shape[1:])
+
+    def _required_state_field(self, name: str) -> Field:
+        field = self.state_field(name)
+        if field is None:
+            raise ConfigError("from", f"{name!r} has no state [B, S]; name a rec layer")
+        return field
 
     def time_axis(self, node: Node) -> str | None:
         """Returns the time axis that a layer runs along, if it has one."""
-        axes = {field.time for field in self.source_fields(node)} - {None}
+        axes = {field.time for field in self.source_fields(node) if field.time}
         if node.scope:
-            if not self.fields[node.scope.anchor].time:
+            scope_axis = self.fields[node.scope.anchor].time
+            if not scope_axis:
                 raise ConfigError("from", f"{node.scope.anchor!r} is no sequence to run along")
-            axes.add(self.fields[node.scope.anchor].time)
+            axes.add(scope_axis)
         if len(axes) > 1:
             problem = "the sources have different time axes; reduce one, or attend to it"
             raise ConfigError("from", problem)
-        return next(iter(axes), None)
+        return axes.pop() if axes else None
 
     def tables_read(self) -> keras.StatelessScope:
         """Within this context, a loop shares one read of each table; each read would copy it."""
-        tables = (
-            weight
-            for node in self.nodes
-            for weight in self.layers[node.name].weights
-            if node.is_embedding or len(row_blocks(weight.shape)) > 1
-        )
-        once = {id(weight): weight for weight in tables}.values()
-        return keras.StatelessScope([(x, tf.convert_to_tensor(x)) for x in once])
+        tables = {}
+        for node in self.nodes:
+            for weight in self.layers[node.name].weights:
+                if node.is_embedding or len(row_blocks(weight.shape)) > 1:
+                    tables[id(weight)] = weight
+        values = [(table, tf.convert_to_tensor(table)) for table in tables.values()]
+        return keras.StatelessScope(values)
 
     def most_steps(self, nodes: Iterable[Node], otherwise: int) -> int:
         """Returns the longest sequence that these layers can take step by step."""
-        limits = (self.layers[node.name].length_limit(True) for node in nodes)
-        return min([otherwise, *(limit.steps for limit in limits if limit)])
+        max_steps = otherwise
+        for node in nodes:
+            if limit := self.layers[node.name].length_limit(True):
+                max_steps = min(max_steps, limit.steps)
+        return max_steps
 
     def _add(self, node: Node, kernel: str) -> None:
+        """Makes and builds one layer, and notes its output's field and its memory."""
         self._check_ids(node)
-        if node.delays and node.scope:  # Its source is built later.
-            if not (width := self._width(f"data:{node.ids}" if node.ids else node.sources[0])):
-                raise ConfigError("n_out", "cannot be inferred; put a `linear` layer on the cycle")
-            like = self.fields[f"data:{node.ids}"] if node.ids else Field("float32", None, (width,))
+        if node.delays and node.scope:
             time = self.fields[node.scope.anchor].time
-            self.fields[node.name] = dataclasses.replace(like, time=time)
-        layer = self.layers[node.name] = self._make(node, kernel)
+            self.fields[node.name] = dataclasses.replace(self._delayed_field(node), time=time)
+        layer = self._make(node, kernel)
+        self.layers[node.name] = layer
         time = self.time_axis(node)
-        inputs = [dataclasses.replace(x, time=time) for x in self.source_fields(node)]
+        inputs = [dataclasses.replace(field, time=time) for field in self.source_fields(node)]
         links = {option: self.fields[name] for option, name in node.linked("output").items()}
         field = inputs[0] if node.cls.passes_ids else layer.output_field(inputs, links)
         shape = self._build(node, layer, links)
-        field = field or Field("float32", time if len(shape) == 3 else None, shape[-1:])
+        if field is None:
+            is_sequence = len(shape) == 3
+            field = Field("float32", time if is_sequence else None, shape[-1:])
         self.fields[node.name] = field
-        if node.common.n_out not in (None, field.width):
-            problem = f"is {node.common.n_out}, but the layer's sources make it {field.width}"
-            raise ConfigError("n_out", f"{problem}; remove it")
-        if any(weight.regularizer or weight.constraint for weight in layer.weights):
-            raise ConfigError("class", "Keras regularizers and constraints are unsupported; use L2")
-        if len(layer.variables) > len(layer.weights):  # The rest are seeds, as Keras' Dropout has.
-            log.info("%s draws its own random numbers, which a resume does not repeat", node.path)
+        _check_built(node, layer, field)
         if not node.common.trainable:
             for name, weight in named_weights(layer, ""):
-                weight.trainable = weight.trainable and name.startswith("/tie_to/")
+                if not name.startswith("/tie_to/"):  # A tied matrix belongs to its embedding.
+                    weight.trainable = False
         if node.term:
             node.term.loss.check(field, self.fields[f"data:{node.target}"])
 
+    def _delayed_field(self, node: Node) -> Field:
+        """Predicts one step of a `prev:` node's output, since its source is built later."""
+        source = f"data:{node.ids}" if node.ids else node.sources[0]
+        width = self._predicted_width(source)
+        if not width:
+            raise ConfigError("n_out", "cannot be inferred; put a `linear` layer on the cycle")
+        return self.fields[source] if node.ids else Field("float32", None, (width,))
+
     def _make(self, node: Node, kernel: str) -> Any:
         if owner := node.links.get("reuse_params"):
-            if (widths := self._widths(self._nodes[owner])) != self._widths(node):
-                problem = f"{owner!r} reads widths {widths}, but this layer {self._widths(node)}"
+            owner_widths = self._input_widths(self._nodes[owner])
+            widths = self._input_widths(node)
+            if owner_widths != widths:
+                problem = f"{owner!r} reads widths {owner_widths}, but this layer {widths}"
                 raise ConfigError("reuse_params", f"{problem}; match them")
             return self.layers[owner]
-        arguments = self._arguments(node, self.source_fields(node)[0].width)
+        arguments = self._arguments(node, vocab_size=self.source_fields(node)[0].width)
+        if node.name in self.looped and not node.cls.native_in_loops:
+            kernel = "plain"  # A single step would not repay a call into the kernel.
         if node.takes("kernel"):
             arguments["kernel"] = kernel
         if "tie_to" in node.links:
@@ -158,97 +182,153 @@ class BuiltLayers:
 
     def _build(self, node: Node, layer: Any, links: Mapping[str, Field]) -> tuple[int | None, ...]:
         """Calls the layer on placeholders, and returns the shape of its output."""
-        axes, inputs = (None, None) if self.time_axis(node) else (None,), self._inputs(node, layer)
+        has_time = self.time_axis(node) is not None
+        inputs = self._input_placeholders(node, layer, has_time)
+        offered = _argument_placeholders(links, has_time)
+        # Keras would build the layer within the call. That is too late for `state_spec`, and would
+        # not give it the shapes of its links.
+        build_parameters = inspect.signature(layer.build).parameters
+        link_shapes = {
+            f"{option}_shape": offered[option].shape
+            for option in links
+            if f"{option}_shape" in build_parameters
+        }
         has_state = node.cls.state_spec is not Layer.state_spec
-        offered = {}
-        if len(axes) == 2:
-            offered = {name: keras.KerasTensor(axes, kind) for name, kind in _PER_STEP.items()}
-        for option, field in links.items():
-            shape = field.batch_shape if field.is_ids or field.shape else (*field.batch_shape, 1)
-            offered[option] = keras.KerasTensor(shape, field.dtype)
-            offered[f"{option}_mask"] = keras.KerasTensor(shape[:2], "bool") if field.time else None
-        named = inspect.signature(layer.build).parameters
-        shapes = {f"{x}_shape": offered[x].shape for x in links if f"{x}_shape" in named}
-        if (has_state or shapes) and not layer.built:
-            layer.build(keras.tree.map_structure(lambda x: x.shape, inputs), **shapes)
-        memory = Memory(node.name, layer, node.asks_for("positions") and len(axes) == 2)
-        if memory.specs:
-            if len(axes) != 2:
-                raise ConfigError("from", "is no sequence, so the layer cannot have a state")
-            self.memories[node.name] = memory
-        if memory.parts:
-            if not node.asks_for("state"):
-                raise ConfigError("class", "has a state_spec(); give its call() a `state` too")
-            parts = {k: keras.KerasTensor(x.shape, x.dtype.name) for k, x in memory.parts.items()}
-            offered["state"] = offered["start"] = memory.nest(parts)
+        if (has_state or link_shapes) and not layer.built:
+            layer.build(keras.tree.map_structure(lambda x: x.shape, inputs), **link_shapes)
+        offered |= self._add_memory(node, layer, has_time)
         try:
-            return keras.tree.flatten(layer.in_network(inputs, offered))[0].shape
+            result = layer.in_network(inputs, offered)
         except tf.errors.OperatorNotAllowedInGraphError:
             problem = f"{type(layer).__name__}.call() tests or loops over a tensor in Python"
             raise ConfigError("class", f"{problem}; use tf.cond or tf.while_loop") from None
+        return keras.tree.flatten(result)[0].shape  # A state may follow the output.
 
-    def _inputs(self, node: Node, layer: Any) -> Any:
-        axes, fields = (None, None) if self.time_axis(node) else (None,), self.source_fields(node)
+    def _add_memory(self, node: Node, layer: Any, has_time: bool) -> dict[str, Any]:
+        """Notes the layer's memory if it has one, and returns placeholders for its state."""
+        memory = Memory(node.name, layer, node.asks_for("positions") and has_time)
+        if memory.specs:
+            if not has_time:
+                raise ConfigError("from", "is no sequence, so the layer cannot have a state")
+            self.memories[node.name] = memory
+        if not memory.parts:
+            return {}
+        if not node.asks_for("state"):
+            raise ConfigError("class", "has a state_spec(); give its call() a `state` too")
+        parts = {
+            name: keras.KerasTensor(spec.shape, spec.dtype.name)
+            for name, spec in memory.parts.items()
+        }
+        state = memory.nest(parts)
+        return {"state": state, "start": state}
+
+    def _input_placeholders(self, node: Node, layer: Any, has_time: bool) -> Any:
+        axes = (None, None) if has_time else (None,)
+        fields = self.source_fields(node)
         if node.reads_ids:
             return keras.KerasTensor((*axes, *fields[0].shape), "int32")
         for field in fields:
             if field.is_ids and field.width > MAX_ONE_HOT:
                 problem = f"reads {field.width:,} distinct ids as one-hot vectors"
                 raise ConfigError("from", f"{problem}; put a linear layer in between")
-        widths = self._widths(node)
+        widths = self._input_widths(node)
         if sum(widths) * getattr(layer, "n_out", 1) > MAX_PARAMETERS:
             raise ConfigError("n_out", f"{layer.n_out:,} needs over 64 GB of weights; lower it")
         parts = [keras.KerasTensor((*axes, width), layer.compute_dtype) for width in widths]
         return parts if node.cls.takes_list else parts[0]
 
-    def _widths(self, node: Node) -> list[int]:
+    def _input_widths(self, node: Node) -> list[int]:
         widths = [field.width for field in self.source_fields(node)]
         return widths if node.cls.takes_list else [sum(widths)]
 
-    def _width(self, name: str, visiting: tuple[str, ...] = ()) -> int:
+    def _predicted_width(self, name: str, visiting: tuple[str, ...] = ()) -> int:
         """Predicts the width of a layer that is not built yet; 0 if it depends on itself."""
-        if name in self.fields or name in visiting:
-            return self.fields[name].width if name in self.fields else 0
-        node, visiting = self._nodes[name], (*visiting, name)
-        if n_out := self._arguments(node, 1).get("n_out", node.common.n_out):
+        if name in self.fields:
+            return self.fields[name].width
+        if name in visiting:
+            return 0
+        node = self._nodes[name]
+        arguments = self._arguments(node, vocab_size=1)
+        if n_out := arguments.get("n_out", node.common.n_out):
             return n_out
 
-        def guess(other: str) -> Field:
-            return Field("float32", "any", (self._width(other, visiting),))
+        def predicted_field(other: str) -> Field:
+            return Field("float32", "any", (self._predicted_width(other, (*visiting, name)),))
 
-        inputs = list(map(guess, node.sources))
-        links = {option: guess(other) for option, other in node.linked("output").items()}
-        if field := node.cls(**self._arguments(node, 1)).output_field(inputs, links):
+        inputs = [predicted_field(source) for source in node.sources]
+        links = {option: predicted_field(other) for option, other in node.linked("output").items()}
+        if field := node.cls(**arguments).output_field(inputs, links):
             return field.width
+        # Any other layer is taken to keep the width of its input.
         widths = [field.width for field in inputs]
-        return max(widths) if node.cls.takes_list else sum(widths) * all(widths)
+        if node.cls.takes_list:
+            return max(widths)
+        return 0 if 0 in widths else sum(widths)
 
     def _check_ids(self, node: Node) -> None:
         data = [self.fields[name] for name in node.sources if name.startswith("data:")]
-        if node.cls.takes_spelling != any(field.is_ids and field.shape for field in data):
+        if node.cls.takes_spelling != any(_is_spelling(field) for field in data):
             problem = "a `word_encoder` reads 'data:bytes' of tagged or masked text"
             raise ConfigError("from", f"{problem}, and no other layer can")
-        if (target := self.fields.get(f"data:{node.target}")) and target.is_ids and target.shape:
+        target = self.fields.get(f"data:{node.target}")
+        if target and _is_spelling(target):
             raise ConfigError("target", "is a spelling, not one id per step; remove it")
         if node.common.word_dropout and self.fields[f"data:{node.ids}"].unknown is None:
             problem = "needs a vocabulary with an unknown word; use embedding_dropout"
             raise ConfigError("word_dropout", problem)
 
     def _check_links(self, node: Node) -> None:
-        field, first = self.fields[node.name], node.options.get("initial_output", 0)
-        if node.delays and field != self.fields[node.sources[0]]:
-            problem = f"is {self.fields[node.sources[0]]}, but prev: was inferred as {field}"
-            raise ConfigError("n_out", f"{problem}; end it with `linear`")
-        if node.delays and field.is_ids and not 0 <= first < field.width:
-            raise ConfigError("initial_output", f"{first:g} is no id of the vocabulary")
+        """Makes the checks that need the fields of all layers."""
+        field = self.fields[node.name]
+        if node.delays:
+            source_field = self.fields[node.sources[0]]
+            if field != source_field:
+                problem = f"is {source_field}, but prev: was inferred as {field}"
+                raise ConfigError("n_out", f"{problem}; end it with `linear`")
+            first_output = node.options.get("initial_output", 0)
+            if field.is_ids and not 0 <= first_output < field.width:
+                raise ConfigError("initial_output", f"{first_output:g} is no id of the vocabulary")
         if node.penalized and (field.is_ids or (node.common.change_penalty and not field.time)):
             option = "change_penalty" if node.common.change_penalty else "activation_penalty"
             raise ConfigError(option, f"cannot act on an output {field}; remove it")
         for option, source in node.linked("start").items():
-            own = self.state_field(node.name)
-            found = self.state_field(source) or self.fields[source]
-            if found != own:
-                raise ConfigError(option, f"needs {own or 'a state'}, but {source!r} gives {found}")
+            needed = self.state_field(node.name)
+            offered = self.state_field(source)
+            if offered is None:  # A layer without a state gives its output.
+                offered = self.fields[source]
+            if offered != needed:
+                problem = f"needs {needed or 'a state'}, but {source!r} gives {offered}"
+                raise ConfigError(option, problem)
+
+
+def _is_spelling(field: Field) -> bool:
+    """A spelling has several ids at each step."""
+    return field.is_ids and bool(field.shape)
+
+
+def _argument_placeholders(links: Mapping[str, Field], has_time: bool) -> dict[str, Any]:
+    """Returns stand-ins for what the network offers to a layer's `call`, except its state."""
+    offered = {}
+    if has_time:
+        for name, dtype in _PER_STEP_ARGUMENTS.items():
+            offered[name] = keras.KerasTensor((None, None), dtype)
+    for option, field in links.items():
+        shape = field.batch_shape
+        if not field.is_ids and not field.shape:  # A single number reaches a layer as a feature.
+            shape = (*shape, 1)
+        offered[option] = keras.KerasTensor(shape, field.dtype)
+        offered[f"{option}_mask"] = keras.KerasTensor(shape[:2], "bool") if field.time else None
+    return offered
+
+
+def _check_built(node: Node, layer: Any, field: Field) -> None:
+    if node.common.n_out not in (None, field.width):
+        problem = f"is {node.common.n_out}, but the layer's sources make it {field.width}"
+        raise ConfigError("n_out", f"{problem}; remove it")
+    if any(weight.regularizer or weight.constraint for weight in layer.weights):
+        raise ConfigError("class", "Keras regularizers and constraints are unsupported; use L2")
+    if len(layer.variables) > len(layer.weights):  # The rest are seeds, as Keras' Dropout has.
+        log.info("%s draws its own random numbers, which a resume does not repeat", node.path)
 
 
 @contextlib.contextmanager
@@ -267,21 +347,31 @@ def named_weights(layer: keras.layers.Layer, prefix: str) -> Iterator[tuple[str,
 
     Sub-layers go by attribute, because the names that Keras makes up count objects per process.
     """
-    public = ((name, value) for name, value in vars(layer).items() if not name.startswith("_"))
-    children = {path: child for name, value in public for path, child in _layers_in(value, name)}
-    inherited = {id(weight) for child in children.values() for weight in child.weights}
-    seen: set[str] = set()
-    for index, weight in enumerate(w for w in layer.weights if id(w) not in inherited):
-        made_up = re.fullmatch(r"variable(_\d+)?", weight.name) or weight.name in seen
-        seen.add(weight.name)
-        yield f"{prefix}/{index if made_up else weight.name}", weight
+    children: dict[str, keras.layers.Layer] = {}
+    for attribute, value in vars(layer).items():
+        if not attribute.startswith("_"):
+            children.update(_layers_in(value, attribute))
+    of_children = {id(weight) for child in children.values() for weight in child.weights}
+    direct_weights = [weight for weight in layer.weights if id(weight) not in of_children]
+    seen_names: set[str] = set()
+    for index, weight in enumerate(direct_weights):
+        is_made_up = re.fullmatch(r"variable(_\d+)?", weight.name)
+        if is_made_up or weight.name in seen_names:
+            yield f"{prefix}/{index}", weight
+        else:
+            yield f"{prefix}/{weight.name}", weight
+        seen_names.add(weight.name)
     for path, child in children.items():
         yield from named_weights(child, f"{prefix}/{path}")
 
 
 def _layers_in(value: Any, path: str) -> Iterator[tuple[str, keras.layers.Layer]]:
+    """Yields the layers that an attribute holds, each with the indices and keys that lead to it."""
     if isinstance(value, keras.layers.Layer):
         yield path, value
-    elif isinstance(value, list | tuple | Mapping):
-        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+    elif isinstance(value, Mapping):
+        for key, item in value.items():
             yield from _layers_in(item, f"{path}_{key}")
+    elif isinstance(value, list | tuple):
+        for index, item in enumerate(value):
+            yield from _layers_in(item, f"{path}_{index}")

@@ -1,6 +1,5 @@
-"""The model that a network dict describes."""
+"""Runs the layers of a network dict on a batch. Tasks and the train loop call it."""
 
-import collections
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Literal
@@ -10,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfseq.core.errors import ConfigError
-from tfseq.core.structs import Batch, Cut, Field, State
+from tfseq.core.structs import Batch, Cut, Field, State, Tensor
 from tfseq.losses.base import Head
 from tfseq.losses.objective import Objective
 from tfseq.network.build import BuiltLayers, named_weights
@@ -25,6 +24,10 @@ class Network(BuiltLayers):
     Args:
         cuts: How the training data cuts each time axis, if it does.
         check: Fails a pass at the first layer whose output, or also gradient, is not finite.
+
+    Attributes:
+        objective: The layers' losses.
+        carried: The parts of the state that pass from one batch to the next.
     """
 
     def __init__(
@@ -38,43 +41,58 @@ class Network(BuiltLayers):
         check: Literal["outputs", "gradients"] | None = None,
     ) -> None:
         super().__init__(nodes, data, seed, kernel, policy)
-        self.cuts, self._check = cuts or {}, check
-        self.objective = Objective({x.name: x.term for x in nodes if x.term}, main_loss(nodes).name)
-        self.carried: dict[str, tf.TensorSpec] = {}  # What passes from one batch to the next.
-        for node in filter(self._carries, nodes):
-            self.carried |= self.memories[node.name].specs
+        self.cuts = cuts or {}
+        self._check = check
+        terms = {node.name: node.term for node in nodes if node.term}
+        self.objective = Objective(terms, main_loss(nodes).name)
+        self.carried: dict[str, tf.TensorSpec] = {}
+        for node in nodes:
+            if self._carries_state(node):
+                self.carried |= self.memories[node.name].specs
 
-    def _carries(self, node: Node) -> bool:
-        if not (memory := self.memories.get(node.name)):
+    def _carries_state(self, node: Node) -> bool:
+        """Says whether the layer's state passes from one batch to the next."""
+        memory = self.memories.get(node.name)
+        if memory is None:
             return False
         cut = self.cuts.get(str(self.time_axis(node)))
         sees_resets = node.name in self.looped or memory.counter or node.asks_for("reset")
         if cut == "packed" and not sees_resets:
             problem = "has a state, and packed sequences start within a chunk"
             raise ConfigError(node.path, f"{problem}; let its call() take `reset` or `positions`")
-        streams = cut == "stream" and node.carries_state is not False
-        return streams or cut in ("padded", "packed") or bool(node.carries_state)
+        if cut in ("padded", "packed"):  # A sequence goes on in the next batch.
+            return True
+        if node.carries_state is None:  # The layer leaves the choice to the data.
+            return cut == "stream"
+        return node.carries_state
 
     def zero_state(self, rows: int) -> State:
         """Returns the carried state before a data set's first batch, whose resets replace it."""
-        specs = self.carried.items()
-        return {k: np.zeros((rows, *x.shape[1:]), x.dtype.as_numpy_dtype) for k, x in specs}
+        return {
+            name: np.zeros((rows, *spec.shape[1:]), spec.dtype.as_numpy_dtype)
+            for name, spec in self.carried.items()
+        }
 
     def parameters(self) -> dict[str, keras.Variable]:
-        """Returns every weight once, by "layer/name"."""
-        found: dict[int, tuple[str, keras.Variable]] = {}
+        """Returns every weight by "layer/name". A shared one goes by its first layer alone."""
+        parameters = {}
+        seen = set()
         for node in self.nodes:
             for name, weight in named_weights(self.layers[node.name], node.name):
-                found.setdefault(id(weight), (name, weight))
-        return dict(found.values())
+                if id(weight) not in seen:
+                    seen.add(id(weight))
+                    parameters[name] = weight
+        return parameters
 
     def owners(self) -> dict[str, Node]:
         """Returns the layer that each of `parameters` belongs to."""
-        weights, found = self.parameters(), dict[str, Node]()
+        parameters = self.parameters()
+        owners = {}
         for node in self.nodes:
-            named = named_weights(self.layers[node.name], node.name)
-            found |= {name: node for name, _ in named if name in weights}
-        return found
+            for name, _ in named_weights(self.layers[node.name], node.name):
+                if name in parameters:
+                    owners[name] = node
+        return owners
 
     def size(self) -> int:
         """Returns the number of parameters."""
@@ -85,10 +103,13 @@ class Network(BuiltLayers):
         names = {id(weight): name for name, weight in self.parameters().items()}
         factors: dict[str, float] = {}
         for node in self.nodes:
-            for name, weight in named_weights(self.layers[node.name], ""):
+            if not node.common.L2:
+                continue
+            for path, weight in named_weights(self.layers[node.name], ""):
                 # A tied softmax shares the embedding's matrix, but not its bias.
-                if node.common.L2 and name != "/tie_to/b":
-                    factors[names[id(weight)]] = factors.get(names[id(weight)], 0) + node.common.L2
+                if path != "/tie_to/b":
+                    name = names[id(weight)]
+                    factors[name] = factors.get(name, 0) + node.common.L2
         return factors
 
     def embeddings(self) -> Iterator[tuple[Node, str, keras.Variable]]:
@@ -111,56 +132,89 @@ class Network(BuiltLayers):
         Of a cycle, only the outputs that other layers read are kept, unless `keep_all` is set.
         Such a pass serves sampling, and is not checked for values that are not finite.
         """
-        masks = {
-            str(self.data[key].time): tf.sequence_mask(batch.lengths[key], tf.shape(x)[1])
-            for key, x in reversed(batch.values.items())
-            if self.data[key].time
-        }
-        out = Outputs({f"data:{key}": x for key, x in batch.values.items()})
-        caller = Pass(self, out, masks, training, None if keep_all else self._check)
-        for group in (group for group in self.plan if only is None or group[0].name in only):
+        outputs = Outputs({f"data:{key}": value for key, value in batch.values.items()})
+        check = None if keep_all else self._check
+        forward = Pass(self, outputs, self._masks(batch), training, check)
+        for group in self.plan:
+            if only is not None and group[0].name not in only:
+                continue
             for node in group:
-                for name in node.needs():
-                    if name.startswith("data:") and name not in out.values:
-                        problem = f"reads {name}, which only training and evaluation have"
-                        raise ConfigError(node.path, f"{problem}; use tfseq-eval")
+                _check_data_is_there(node, outputs)
             if len(group) == 1:
-                caller.sequence(group[0], state, batch.reset)
+                forward.sequence(group[0], state, batch.reset)
             else:
-                readers = None if keep_all else [x for x in self.nodes if x not in group]
-                run_cycle(caller, group, readers, state, batch.reset)
-        return caller
+                readers = None if keep_all else [node for node in self.nodes if node not in group]
+                run_cycle(forward, group, readers, state, batch.reset)
+        return forward
 
-    def heads(self, done: Pass) -> dict[str, Head]:
+    def _masks(self, batch: Batch) -> dict[str, Tensor]:
+        """Returns the mask [B, T] of each time axis, from the first data key that has this axis."""
+        masks = {}
+        for key, value in batch.values.items():
+            axis = self.data[key].time
+            if axis and axis not in masks:
+                masks[axis] = tf.sequence_mask(batch.lengths[key], tf.shape(value)[1])
+        return masks
+
+    def heads(self, forward: Pass) -> dict[str, Head]:
         """Returns what each loss sees of a pass, by layer."""
-        out, heads = done.whole, {}
+        outputs = forward.whole
+        heads = {}
         for name, term in self.objective.terms.items():
-            output = tf.cast(out.values[name], tf.float32)
-            mask = done.masks.get(str(self.fields[name].time))
-            given = self.data[term.target], out.logits[name], output, out.inputs.get(name), mask
-            noise = done.training.noise.fork(name).fork("loss") if done.training else None
-            weights = out.values.get(f"data:{given[0].weights}") if done.training else None
-            heads[name] = Head(self.layers[name], *given, noise, weights)
+            target = self.data[term.target]
+            head = Head(
+                layer=self.layers[name],
+                target=target,
+                logits=outputs.logits[name],
+                output=tf.cast(outputs.values[name], tf.float32),
+                inputs=outputs.inputs.get(name),
+                mask=forward.masks.get(str(self.fields[name].time)),
+            )
+            if forward.training:
+                noise = forward.training.noise.fork(name).fork("loss")
+                weights = outputs.values.get(f"data:{target.weights}")
+                head = head._replace(noise=noise, weights=weights)
+            heads[name] = head
         return heads
+
+
+def _check_data_is_there(node: Node, outputs: Outputs) -> None:
+    for name in node.needs():
+        if name.startswith("data:") and name not in outputs.values:
+            problem = f"reads {name}, which only training and evaluation have"
+            raise ConfigError(node.path, f"{problem}; use tfseq-eval")
 
 
 def layer_table(network: Network) -> str:
     """Returns a line per layer with its class, sources, output shape and parameter count."""
-    counts: collections.Counter[str] = collections.Counter()
-    uncounted = {id(weight) for weight in network.parameters().values()}
-    for node in network.nodes:
-        for weight in network.layers[node.name].weights:
-            counts[node.name] += math.prod(weight.shape) * (id(weight) in uncounted)
-            uncounted.discard(id(weight))
+    counts = _parameter_counts(network)
     rows = [("layer", "class", "from", "output", "parameters")]
     for node in network.nodes:
         unit = node.options.get("unit")
         kind = f"{node.kind} ({unit})" if isinstance(unit, str) else node.kind
-        kind += ", in a loop" * (node.name in network.looped)
+        if node.name in network.looped:
+            kind += ", in a loop"
         sources = ", ".join(source.replace("data:data", "data") for source in node.sources)
         shape = str(network.fields[node.name])
         rows.append((node.name, kind, sources, shape, f"{counts[node.name]:,}"))
     rows.append(("total", "", "", "", f"{network.size():,}"))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    cells = ([*map(str.ljust, row[:-1], widths), row[-1].rjust(widths[-1])] for row in rows)
-    return "\n".join(map("  ".join, cells))
+
+    *text_widths, count_width = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = []
+    for *texts, count in rows:
+        cells = [text.ljust(width) for text, width in zip(texts, text_widths, strict=True)]
+        lines.append("  ".join([*cells, count.rjust(count_width)]))
+    return "\n".join(lines)
+
+
+def _parameter_counts(network: Network) -> dict[str, int]:
+    """Counts each layer's parameters. A shared weight counts for its first layer."""
+    uncounted = {id(weight) for weight in network.parameters().values()}
+    counts = {}
+    for node in network.nodes:
+        counts[node.name] = 0
+        for weight in network.layers[node.name].weights:
+            if id(weight) in uncounted:
+                uncounted.remove(id(weight))
+                counts[node.name] += math.prod(weight.shape)
+    return counts

@@ -2,25 +2,47 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from tfseq.core.errors import ConfigError, UserError
 from tfseq.core.structs import Nest, State, Tensor
-from tfseq.kernels.routines import Routines
+from tfseq.kernels.ops import Draws, Step
+from tfseq.layers.base import repeat_rows
 from tfseq.network.calls import Outputs, Pass
 from tfseq.network.graph import reachable, search_order
 from tfseq.network.node import Node
+from tfseq.network.sampling import Controls
 from tfseq.network.search import Hypotheses, beam_search
 
-MAX_STEPS = 10_000
+MAX_STEPS = 10_000  # No search gives more symbols than this.
+
+# Steps may differ from a whole pass by this share of a layer's largest output.
+_FLOAT32_TOLERANCE = 1e-3
+_MIXED_PRECISION_TOLERANCE = 5e-2
+_LEAST_LARGEST_OUTPUT = 1e-6  # This leaves a layer whose outputs are all zero some tolerance.
 
 _DECLARE = (
     "If it looks back along time, keep the past in a state (state_spec), and look no further "
     "than max_state_steps. If it looks ahead, set causal = False"
 )
+
+
+class Context(NamedTuple):
+    """What all steps share. Each tensor has one row per input, however many hypotheses it has."""
+
+    values: dict[str, Tensor]  # The outputs that come from before the steps.
+    masks: dict[str, Tensor]  # Those of the links' time axes.
+    prepared: Nest  # Each layer's result of `prepare_links`.
+
+
+class Notes(NamedTuple):
+    """What the first half of a step leaves for the second."""
+
+    values: dict[str, Tensor]
+    state: State
 
 
 class Stepper:
@@ -39,49 +61,116 @@ class Stepper:
 
     def __init__(self, caller: Pass, nodes: Sequence[Node], scores: str, symbol: str) -> None:
         self._caller = dataclasses.replace(caller, check=None)
-        self._nodes, self._scores, self._symbol = nodes, scores, symbol
-        self._is_input = symbol.startswith("data:")
-        after = set() if self._is_input else {symbol}
+        self._nodes = nodes
+        self._scores = scores
+        self._symbol = symbol
+        self._symbol_is_input = symbol.startswith("data:")
+        # The second half has the layers that read this step's symbol, directly or not.
+        needs_symbol = set() if self._symbol_is_input else {symbol}
         for node in nodes:
-            if not node.delays and after & set(node.sources):
-                after.add(node.name)
-        self._before = [node for node in nodes if node.name not in after]
-        self._after = [node for node in nodes if node.name in after - {symbol}]
-        self._shifts = [node for node in nodes if node.delays]
-        self._later = {name for node in self._after + self._shifts for name in node.sources}
+            if not node.delays and needs_symbol & set(node.sources):
+                needs_symbol.add(node.name)
+        self._first_nodes = [node for node in nodes if node.name not in needs_symbol]
+        self._second_nodes = [node for node in nodes if node.name in needs_symbol - {symbol}]
+        self._delays = [node for node in nodes if node.delays]
+        # A constant is a source from outside the steps, such as an encoder's last state.
+        stepping = {symbol} | {node.name for node in nodes}
+        self._constants = _sources_of(self._first_nodes + self._second_nodes) - stepping
+        self._noted = _sources_of(self._second_nodes + self._delays) - self._constants
+        self.context = self._context(caller)
 
-        own, fields = {symbol, *(node.name for node in nodes)}, caller.built.fields
-        self._constants = {x for node in self._before + self._after for x in node.sources} - own
-        links = {name for node in nodes for name in node.linked("output").values()}
-        axes = sorted(filter(None, {fields[name].time for name in links}))
+    def _context(self, caller: Pass) -> Context:
+        links = {name for node in self._nodes for name in node.linked("output").values()}
         values = {name: caller.whole.values[name] for name in sorted(self._constants | links)}
-        self.context = values, {axis: caller.masks[axis] for axis in axes}, caller.prepare(nodes)
+        masks = {}
+        for name in sorted(links):
+            if axis := caller.built.fields[name].time:
+                masks[axis] = caller.masks[axis]
+        return Context(values, masks, caller.prepare(self._nodes))
 
     def start(self, last: Tensor, full: bool = False) -> State:
         """Returns the state at the start, after ids `last` [B]. With `full`, it keeps its size."""
-        state, memories, rows = {self._symbol: last}, self._caller.built.memories, tf.size(last)
-        for node in (node for node in self._nodes if node.name in memories):
-            own = self._caller.start_state(node, rows)
-            state |= memories[node.name].full(own) if full else own
+        memories = self._caller.built.memories
+        rows = tf.size(last)
+        state = {self._symbol: last}
+        for node in self._nodes:
+            if node.name in memories:
+                layer_state = self._caller.start_state(node, rows)
+                if full:
+                    layer_state = memories[node.name].full(layer_state)
+                state |= layer_state
         return state
 
-    def predict(self, state: State, context: Nest) -> tuple[Tensor, Nest]:
+    def predict(self, state: State, context: Context) -> tuple[Tensor, Notes]:
         """Returns logits [N, V], and the notes that `advance` needs."""
-        out = self._first_half(state, context)
-        stale = {self._symbol, *(node.name for node in self._shifts)}
-        values = {k: v for k, v in out.values.items() if k in self._later - self._constants}
-        notes = values, {k: v for k, v in out.state.items() if k not in stale}
-        return out.logits[self._scores], notes
+        outputs = self._first_half(state, context)
+        values = {name: x for name, x in outputs.values.items() if name in self._noted}
+        # A search reorders the notes, so they leave out the state that `advance` replaces.
+        replaced = {self._symbol} | {node.name for node in self._delays}
+        kept_state = {name: x for name, x in outputs.state.items() if name not in replaced}
+        return outputs.logits[self._scores], Notes(values, kept_state)
 
-    def advance(self, notes: Nest, ids: Tensor, context: Nest) -> Outputs:
+    def advance(self, notes: Notes, ids: Tensor, context: Context) -> Outputs:
         """Ends the step with the symbols `ids` [N]. The result has the new state."""
-        out = Outputs(dict(notes[0]), state=dict(notes[1]))
-        out.state[self._symbol] = ids
-        out.values.setdefault(self._symbol, ids)
-        caller = self._run(self._after, out, tf.size(ids), context)
-        for node in self._shifts:
-            caller.shift(node, out)
-        return out
+        outputs = Outputs(dict(notes.values), state=dict(notes.state))
+        outputs.state[self._symbol] = ids
+        outputs.values.setdefault(self._symbol, ids)
+        caller = self._run(self._second_nodes, outputs, tf.size(ids), context)
+        for node in self._delays:
+            caller.shift(node, outputs)
+        return outputs
+
+    def sample_chain(
+        self, state: State, num_symbols: int, lengths: Tensor, uniform: Tensor, controls: Controls
+    ) -> Tensor | None:
+        """Draws all symbols in one call of the native kernel, or returns None if it cannot.
+
+        Args:
+            state: Where each of B texts stands.
+            num_symbols: Only ids below this are drawn.
+            lengths: [B], how many symbols each text gets.
+            uniform: [B, T], a number in [0, 1) for each draw.
+
+        Returns:
+            The int32 ids of all texts, one text after another.
+        """
+        built = self._caller.built
+
+        def describe() -> tuple[list[Step], Draws] | None:
+            steps = self._chain_steps()
+            if steps is None:
+                return None
+            draws = Draws(
+                last_ids=state[self._symbol],
+                lengths=lengths,
+                uniform=uniform,
+                limits=controls.limit(num_symbols),
+                factors=controls.factor(),
+                top_p=controls.top_p,
+                states=[state[name] for name in built.memories],
+            )
+            return steps, draws
+
+        return built.ops.sample_chain(describe, num_symbols)
+
+    def _chain_steps(self) -> list[Step] | None:
+        """Describes the layers, if they lead in one line from an embedding to the logits."""
+        nodes = self._nodes
+        if len(nodes) < 2 or not nodes[0].is_embedding or nodes[-1].name != self._scores:
+            return None
+        previous = self._symbol
+        for node in nodes:
+            if node.sources != (previous,):
+                return None
+            previous = node.name
+        steps = []
+        for node in nodes:
+            is_output = node is nodes[-1]
+            step = self._caller.built.layers[node.name].native_step(is_output)
+            if step is None or (is_output and step.cell):
+                return None
+            steps.append(step)
+        return steps
 
     def verify(self, whole: Outputs, state: State, ids: Tensor, first: int = 0) -> None:
         """Refuses a layer whose steps from `state` differ from its pass over whole sequences.
@@ -89,42 +178,48 @@ class Stepper:
         `ids` [B, T] are the symbols that follow step `first`, `first` + 1, ... of that pass.
         """
         for t in range(ids.shape[1]):
-            begun = self._first_half(state, self.context)
-            out = self.advance((begun.values, begun.state), ids[:, t], self.context)
-            self.compare(whole, {k: v[:, None] for k, v in out.values.items()}, first + t)
-            state = out.state
+            half = self._first_half(state, self.context)
+            outputs = self.advance(Notes(half.values, half.state), ids[:, t], self.context)
+            as_chunk = {name: x[:, None] for name, x in outputs.values.items()}
+            self.compare(whole, as_chunk, first + t)
+            state = outputs.state
 
     def compare(self, whole: Outputs, values: dict[str, Tensor], first: int) -> None:
-        """Names the layer whose `values` [B, T, ...], from step `first` on, differ earliest."""
-        layers, found = self._caller.built.layers, {}
-        tolerance = 1e-3 if all(x.compute_dtype == "float32" for x in layers.values()) else 5e-2
+        """Refuses the layer whose `values` [B, T, ...], from step `first` on, differ earliest."""
+        layers = self._caller.built.layers.values()
+        is_float32 = all(layer.compute_dtype == "float32" for layer in layers)
+        tolerance = _FLOAT32_TOLERANCE if is_float32 else _MIXED_PRECISION_TOLERANCE
+        first_wrong_step = {}
         for node in self._nodes:
-            part = tf.cast(values[node.name], tf.float32).numpy()
-            wanted = whole.values[node.name][:, first : first + part.shape[1]]
-            wanted = tf.cast(wanted, tf.float32).numpy()
-            largest = np.abs(wanted[np.isfinite(wanted)]).max(initial=1e-6)
-            same = np.isclose(part, wanted, 0, tolerance * largest, equal_nan=True)
-            if not same.all():
-                found[node.path] = np.nonzero(~same)[1].min()
-        if found:
+            actual = tf.cast(values[node.name], tf.float32).numpy()
+            expected = whole.values[node.name][:, first : first + actual.shape[1]]
+            expected = tf.cast(expected, tf.float32).numpy()
+            largest = np.abs(expected[np.isfinite(expected)]).max(initial=_LEAST_LARGEST_OUTPUT)
+            agrees = np.isclose(actual, expected, rtol=0, atol=tolerance * largest, equal_nan=True)
+            if not agrees.all():
+                wrong_steps = np.nonzero(~agrees)[1]
+                first_wrong_step[node.path] = wrong_steps.min()
+        if first_wrong_step:
+            path = min(first_wrong_step, key=lambda path: first_wrong_step[path])
             problem = "gives other outputs step by step than on a whole sequence"
-            raise ConfigError(min(found, key=found.__getitem__), f"{problem}. {_DECLARE}")
+            raise ConfigError(path, f"{problem}. {_DECLARE}")
 
-    def _first_half(self, state: State, context: Nest) -> Outputs:
-        out = Outputs({self._symbol: state[self._symbol]} if self._is_input else {})
-        out.state.update(state)
-        self._run(self._before, out, tf.size(state[self._symbol]), context)
-        return out
+    def _first_half(self, state: State, context: Context) -> Outputs:
+        last_ids = state[self._symbol]
+        values = {self._symbol: last_ids} if self._symbol_is_input else {}
+        outputs = Outputs(values, state=dict(state))
+        self._run(self._first_nodes, outputs, tf.size(last_ids), context)
+        return outputs
 
-    def _run(self, nodes: Sequence[Node], out: Outputs, rows: Tensor, context: Any) -> Pass:
-        shared = Outputs(context[0], prepared=context[2])
-        caller = dataclasses.replace(self._caller, whole=shared, masks=context[1])
+    def _run(self, nodes: Sequence[Node], outputs: Outputs, rows: Tensor, context: Context) -> Pass:
+        """Runs one step of these layers into `outputs`, and returns the pass that did so."""
+        shared = Outputs(context.values, prepared=context.prepared)
+        caller = dataclasses.replace(self._caller, whole=shared, masks=context.masks)
         for name in self._constants:
-            x = context[0][name]
-            out.values[name] = tf.repeat(x, rows // tf.maximum(tf.shape(x)[0], 1), 0)
+            outputs.values[name] = repeat_rows(context.values[name], rows)
         for node in nodes:
             try:
-                caller.step(node, out, 0, None)
+                caller.step(node, outputs, 0, None)
             except UserError:
                 raise
             except (ValueError, TypeError, IndexError, tf.errors.InvalidArgumentError) as error:
@@ -133,36 +228,57 @@ class Stepper:
         return caller
 
 
+def _sources_of(nodes: Sequence[Node]) -> set[str]:
+    return {source for node in nodes for source in node.sources}
+
+
 class Decoder:
-    """The parts of a network that a search needs. `encoder` names those that run before it."""
+    """The parts of a network that a search needs.
+
+    Attributes:
+        choice: The layer that draws the symbols.
+        end: The layer that tells whether a hypothesis has ended.
+        encoder: The names of the layers that run once, before the search.
+    """
 
     def __init__(self, nodes: Sequence[Node]) -> None:
         choices = [node for node in nodes if node.cls.search_role == "choice"]
-        if len(choices) != 1 or not (scope := choices[0].scope):
+        if len(choices) != 1 or choices[0].scope is None:
             problem = f"has {len(choices)} `choice` layers; a translator needs one, in a `rec` unit"
             raise ConfigError("network", problem)
-        self.choice, self._scope, end = choices[0], scope, f"{scope.name}/end"
-        by_name, target = {node.name: node for node in nodes}, self.choice.sources[0]
-        if scope.anchor != target:
-            raise ConfigError(f"network.{scope.name}.from", "must be [], to run along the target")
-        if end not in by_name:
+        self.choice = choices[0]
+        self._scope = choices[0].scope
+        unit_path = f"network.{self._scope.name}"
+        if self._scope.anchor != self.choice.sources[0]:
+            raise ConfigError(f"{unit_path}.from", "must be [], to run along the target")
+        by_name = {node.name: node for node in nodes}
+        end_name = f"{self._scope.name}/end"
+        if end_name not in by_name:
             fix = "{'class': 'compare', 'from': 'output', 'value': 0}"
-            raise ConfigError(f"network.{scope.name}.unit.end", f"is missing; set it to {fix}")
-        self.end = by_name[end]
-        starts = [self.choice.name, self.choice.links["scores"], end]
+            raise ConfigError(f"{unit_path}.unit.end", f"is missing; set it to {fix}")
+        self.end = by_name[end_name]
+        starts = [self.choice.name, self.choice.links["scores"], end_name]
         reached = reachable(starts, by_name, Node.needs)
         needed = [node for node in nodes if node.name in reached]
-        self._steps = steps = search_order(node for node in needed if node.scope == scope)
-        self.encoder = {node.name for node in needed} - {node.name for node in steps}
+        self._steps = search_order(node for node in needed if node.scope == self._scope)
+        self.encoder = {node.name for node in needed} - {node.name for node in self._steps}
         for node in needed:
-            reads = [*node.sources, *node.links.values()] if node in steps else node.needs()
-            if node is not self.choice and target in reads:
-                problem = f"reads {target}, which a search does not have; read the `choice` layer"
-                raise ConfigError(f"{node.path}.from", problem)
-        self._decide = next((node for node in nodes if node.cls.search_role == "decision"), None)
+            self._check_target_is_unread(node)
+        decisions = [node for node in nodes if node.cls.search_role == "decision"]
+        self._decision = decisions[0] if decisions else None
+
+    def _check_target_is_unread(self, node: Node) -> None:
+        target = self.choice.sources[0]
+        if node in self._steps:  # Its needs include the target that its unit runs along.
+            reads = [*node.sources, *node.links.values()]
+        else:
+            reads = list(node.needs())
+        if node is not self.choice and target in reads:
+            problem = f"reads {target}, which a search does not have; read the `choice` layer"
+            raise ConfigError(f"{node.path}.from", problem)
 
     def stepper(self, caller: Pass) -> Stepper:
-        """`caller` has run the encoder."""
+        """Returns the stepper of the decoder's layers. `caller` has run the encoder."""
         return Stepper(caller, self._steps, self.choice.links["scores"], self.choice.name)
 
     def limits(self, lengths: Tensor) -> Tensor:
@@ -172,34 +288,40 @@ class Decoder:
         return tf.cast(tf.minimum(limits, MAX_STEPS), tf.int32)
 
     def search(self, caller: Pass, limits: Tensor, beam_size: int | None = None) -> Hypotheses:
-        """`caller` has run the encoder."""
-        layers, stepper = caller.built.layers, self.stepper(caller)
-        size = beam_size or layers[self.choice.name].beam_size
-        known = caller.built.fields[self.choice.name].width
-        backend = caller.built.backend
-        if caller.built.fields[self.choice.links["scores"]].width != known:
-            backend = None
+        """Returns each input's hypotheses, the best first. `caller` has run the encoder."""
+        built = caller.built
+        choice_layer = built.layers[self.choice.name]
+        beam_size = beam_size or choice_layer.beam_size
+        stepper = self.stepper(caller)
+        ranking = built.ops.beam_ranking(
+            num_logits=built.fields[self.choice.links["scores"]].width,
+            num_symbols=built.fields[self.choice.name].width,
+        )
 
-        def predict(state: State, context: Nest) -> tuple[Tensor, Nest]:
+        def predict(state: State, context: Context) -> tuple[Tensor, Notes]:
             logits, notes = stepper.predict(state, context)
-            return logits if backend else tf.nn.log_softmax(logits)[:, :known], notes
+            return ranking.scores(logits), notes
 
-        def likeliest(logits: Tensor, count: int) -> Any:
-            return backend.routine(Routines.likeliest, [tf.float32, tf.int32], logits, count)
+        def advance(notes: Notes, ids: Tensor, context: Context) -> tuple[State, Tensor]:
+            outputs = stepper.advance(notes, ids, context)
+            has_ended = outputs.values[self.end.name][:, 0] > 0.5
+            return outputs.state, has_ended
 
-        def advance(notes: Nest, ids: Tensor, context: Nest) -> tuple[State, Tensor]:
-            out = stepper.advance(notes, ids, context)
-            return out.state, out.values[self.end.name][:, 0] > 0.5
+        state = stepper.start(tf.zeros_like(limits))
+        exponent = float(choice_layer.length_normalization)
+        limits = tf.minimum(limits, built.most_steps(self._steps, MAX_STEPS))
+        with built.tables_read():
+            hypotheses = beam_search(
+                predict, advance, state, stepper.context, limits, beam_size, exponent, ranking.best
+            )
+        if self._decision and built.layers[self._decision.name].length_normalization:
+            return _ranked_per_symbol(hypotheses, limits, beam_size)
+        return hypotheses
 
-        state, context = stepper.start(tf.zeros_like(limits)), stepper.context
-        exponent = float(layers[self.choice.name].length_normalization)
-        limits = tf.minimum(limits, caller.built.most_steps(self._steps, MAX_STEPS))
-        best = likeliest if backend else None
-        with caller.built.tables_read():
-            found = beam_search(predict, advance, state, context, limits, size, exponent, best)
-        if self._decide and layers[self._decide.name].length_normalization:
-            symbols = tf.clip_by_value(found.lengths + 1, 1, tf.maximum(limits, 1)[:, None])
-            found = found._replace(scores=found.log_probs / tf.cast(symbols, tf.float32))
-            order = tf.math.top_k(found.scores, size).indices
-            found = Hypotheses(*(tf.gather(x, order, batch_dims=1) for x in found))
-        return found
+
+def _ranked_per_symbol(hypotheses: Hypotheses, limits: Tensor, beam_size: int) -> Hypotheses:
+    """Sorts each beam by log-probability per symbol. The end counts, unless the limit cut it."""
+    num_symbols = tf.clip_by_value(hypotheses.lengths + 1, 1, tf.maximum(limits, 1)[:, None])
+    hypotheses = hypotheses._replace(scores=hypotheses.log_probs / tf.cast(num_symbols, tf.float32))
+    order = tf.math.top_k(hypotheses.scores, beam_size).indices
+    return tf.nest.map_structure(lambda x: tf.gather(x, order, batch_dims=1), hypotheses)

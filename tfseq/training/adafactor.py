@@ -51,10 +51,10 @@ class Adafactor(keras.Optimizer):
 
     def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
         step = tf.cast(self.iterations + 1, tf.float32)
-        kept = 1 - step**self.beta_2_decay
+        beta_2 = 1 - step**self.beta_2_decay
 
         def running_mean(mean: Any, latest: Tensor) -> Tensor:
-            updated = kept * mean.value + (1 - kept) * latest
+            updated = beta_2 * mean.value + (1 - beta_2) * latest
             mean.assign(updated)
             return updated
 

@@ -62,8 +62,11 @@ class Muon(keras.Optimizer):
             self.second_moment: Any = self.add_variable(weight.shape)
 
     def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
-        direction = self._muon_direction if self.hidden else self._adam_direction
-        variable.assign_sub(tf.convert_to_tensor(learning_rate) * direction(gradient))
+        if self.hidden:
+            direction = self._muon_direction(gradient)
+        else:
+            direction = self._adam_direction(gradient)
+        variable.assign_sub(tf.convert_to_tensor(learning_rate) * direction)
 
     def _muon_direction(self, gradient: Tensor) -> Tensor:
         update = self.momentum * self.first_moment.value + gradient
@@ -101,15 +104,25 @@ class Muon(keras.Optimizer):
 
 def hidden_matrices(network: Network) -> set[str]:
     """Returns the names of all weights but vectors, tables and those of output layers."""
-    left_out = {id(weight) for weight in _output_weights(network)}
+    left_out = list(_output_weights(network))
     for node in network.nodes:
         layer = network.layers[node.name]
-        left_out.update(map(id, layer.weights if node.is_embedding else _tables(layer)))
+        if node.is_embedding:
+            left_out.extend(layer.weights)
+        else:
+            left_out.extend(_tables(layer))
+    left_out_ids = {id(weight) for weight in left_out}
     return {
         name
         for name, weight in network.parameters().items()
-        if sum(size > 1 for size in weight.shape) > 1 and id(weight) not in left_out
+        if _is_matrix(weight) and id(weight) not in left_out_ids
     }
+
+
+def _is_matrix(weight: keras.Variable) -> bool:
+    """A weight of the shape [N, 1] counts as a vector."""
+    long_axes = [size for size in weight.shape if size > 1]
+    return len(long_axes) > 1
 
 
 def _output_weights(network: Network) -> Iterator[keras.Variable]:

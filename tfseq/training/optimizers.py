@@ -1,6 +1,5 @@
-"""Keras optimizers by name, with faster updates, and a lazy Adam."""
+"""Turns the `optimizer` setting into a Keras optimizer. The shortest classes are here too."""
 
-import contextlib
 import dataclasses
 from collections.abc import Callable
 from typing import Any
@@ -10,114 +9,19 @@ import tensorflow as tf
 
 from tfseq.config.settings import Settings
 from tfseq.core.errors import ConfigError, errors_at, unknown
-from tfseq.core.internals import OwnWeightDecay, adam_moments
 from tfseq.core.options import NonNegative, Rate, check_options, check_value, parameters
-from tfseq.core.rows import Rows, read_rows, write_rows
+from tfseq.core.rows import read_rows, write_rows
 from tfseq.core.structs import Tensor
-from tfseq.kernels.native import shaped
-from tfseq.kernels.routines import Routines
 from tfseq.network.node import Node
 from tfseq.returnn.settings import optimizer_options
 from tfseq.training.adafactor import Adafactor
+from tfseq.training.adam import Adam, LazyAdam
 from tfseq.training.muon import Muon
 
 Factory = Callable[[], keras.Optimizer]
 
-_FUSED = range(1 << 14, 1 << 23)  # Fewer weights do not repay a call, and more need too much room.
-# From here on, its new arrays fragment the heap, which only other work in the same pass repays.
-_LARGE = 1 << 20
-_LEAST_FTRL_RATE = 1e-12  # It divides by the rate.
-
-
-class Adam(keras.optimizers.Adam):
-    """Keras' Adam, with the update in one pass over memory."""
-
-    def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
-        if self.amsgrad:
-            return super().update_step(gradient, variable, learning_rate)
-        m, v, powers = self._slots(variable)
-        handles = dict(var=variable.handle, m=m.handle, v=v.handle)
-        numbers = dict(
-            beta1=float(self.beta_1), beta2=float(self.beta_2), epsilon=float(self.epsilon)
-        )
-        numbers.update(beta1_power=powers[0], beta2_power=powers[1])
-        rate = tf.convert_to_tensor(learning_rate)
-        tf.raw_ops.ResourceApplyAdam(**handles, **numbers, lr=rate, grad=gradient)
-
-    def fused_step(
-        self, backend: Any, weight: tf.Variable, ids: Rows, g: Tensor, *more: Any
-    ) -> list[Tensor]:
-        """Does the work of `apply` in the native kernel, on rows that differ.
-
-        `more` are a factor for g, the rate, and an average's totals and sums, which it returns.
-        """
-        (factor, rate, totals, sums), (m, v, powers) = more, self._slots(weight)
-        size = rate * tf.sqrt(1 - powers[1]) / (1 - powers[0])
-        own = (float(x) for x in (self.beta_1, self.beta_2, self.epsilon))
-        numbers = tf.stack([factor, size, rate * (self.weight_decay or 0.0), *own])
-        before = [*(read_rows(x, ids) for x in (weight, m, v)), *sums]
-        given = g, numbers, tf.convert_to_tensor(totals, tf.float32), *before
-        after = list(
-            map(shaped, backend.routine(Routines.adam, [g.dtype] * len(before), *given), before)
-        )
-        for variable, values in zip((weight, m, v), after, strict=False):
-            write_rows(variable, ids, values)
-        self.iterations.assign_add(1)
-        return after[3:]
-
-    def _slots(self, variable: Any) -> tuple[Any, Any, list[Tensor]]:
-        """Returns the two moments, and each beta to the power of the step."""
-        step = tf.cast(self.iterations + 1, tf.float32)
-        powers = [tf.pow(float(beta), step) for beta in (self.beta_1, self.beta_2)]
-        return *adam_moments(self, variable), powers
-
-
-@keras.saving.register_keras_serializable(package="tfseq")
-class LazyAdam(OwnWeightDecay, Adam):
-    """For a sparse gradient, only its rows and their moments change, weight decay included.
-
-    With g the sum over a row's repeats, and t the number of updates of the whole table:
-
-        m = b1 m + (1 - b1) g        v = b2 v + (1 - b2) g^2
-        w = w - rate weight_decay w - rate sqrt(1 - b2^t) / (1 - b1^t) m / (sqrt(v) + epsilon)
-    """
-
-    rows_differ = False  # The train loop has summed the repeats already.
-
-    def __init__(self, learning_rate: Any = 0.001, **kwargs: Any) -> None:
-        super().__init__(learning_rate, **kwargs)
-        if self.amsgrad:
-            raise ValueError("lazy_adam has no amsgrad form; remove that option")
-
-    def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
-        rate = tf.convert_to_tensor(learning_rate)
-        decay = self.weight_decay if self.decays(variable) else 0
-        if not isinstance(gradient, tf.IndexedSlices):
-            if decay:
-                variable.assign_sub(rate * decay * variable)
-            return super().update_step(gradient, variable, rate)
-        gradient = gradient if self.rows_differ else sum_repeats(gradient)
-        ids, g, (m, v, powers) = gradient.indices, gradient.values, self._slots(variable)
-        m_rows = self.beta_1 * m.sparse_read(ids) + (1 - self.beta_1) * g
-        v_rows = self.beta_2 * v.sparse_read(ids) + (1 - self.beta_2) * tf.square(g)
-        size = rate * tf.sqrt(1 - powers[1]) / (1 - powers[0])
-        change = size * m_rows / (tf.sqrt(v_rows) + self.epsilon)
-        if decay:
-            change += rate * decay * variable.sparse_read(ids)
-        m.scatter_update(tf.IndexedSlices(m_rows, ids))
-        v.scatter_update(tf.IndexedSlices(v_rows, ids))
-        variable.scatter_sub(tf.IndexedSlices(change, ids))
-
-
-def sum_repeats(gradient: tf.IndexedSlices) -> tf.IndexedSlices:
-    """Returns the same gradient with each id once."""
-    ids, places = tf.unique(gradient.indices)
-    values = tf.cond(
-        tf.size(ids) < tf.size(places),
-        lambda: tf.math.unsorted_segment_sum(gradient.values, places, tf.size(ids)),
-        lambda: gradient.values,
-    )
-    return tf.IndexedSlices(values, ids, gradient.dense_shape)
+_LEAST_FTRL_RATE = 1e-12  # FTRL divides by the rate.
+_RETURNN_ADAM_EPSILON = 1e-16  # RETURNN's default of `optimizer_epsilon`.
 
 
 class SGD(keras.optimizers.SGD):
@@ -148,12 +52,17 @@ class RowAdagrad(keras.Optimizer):
     def build(self, variables: Any) -> None:
         super().build(variables)
         [weight] = variables
-        self.sums: Any = self.add_variable([*weight.shape[:1], *[1] * (weight.shape.rank - 1)])
+        other_axes = [1] * (weight.shape.rank - 1)
+        self.sums: Any = self.add_variable([*weight.shape[:1], *other_axes])
 
     def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
         """A sparse gradient must have each row once."""
-        ids = getattr(gradient, "indices", None)
-        g = gradient if ids is None else gradient.values
+        if isinstance(gradient, tf.IndexedSlices):
+            ids = gradient.indices
+            g = gradient.values
+        else:
+            ids = None
+            g = gradient
         squares = tf.reduce_mean(tf.square(g), list(range(1, g.shape.rank)), keepdims=True)
         sums = read_rows(self.sums.value, ids) + squares
         write_rows(self.sums.value, ids, sums)
@@ -174,32 +83,30 @@ class Ftrl(keras.optimizers.Ftrl):
 
     def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
         rate = tf.maximum(tf.convert_to_tensor(learning_rate), _LEAST_FTRL_RATE)
-        squares, z = (slot.value for slot in self.variables[-2:])
+        # Keras adds the two slots of the one weight last.
+        squares = self.variables[-2].value
+        z = self.variables[-1].value
         curvature = (tf.pow(squares, -self.learning_rate_power) + self.beta) / rate
         curvature += 2 * self.l2_regularization_strength
         l1 = self.l1_regularization_strength
-        outside = -curvature * variable - l1 * tf.sign(variable)
-        z.assign(tf.where(tf.equal(variable, 0), tf.clip_by_value(z, -l1, l1), outside))
+        # Every z within +-l1 gives a weight of zero. Any other weight has exactly one z.
+        z_of_nonzero = -curvature * variable - l1 * tf.sign(variable)
+        z.assign(tf.where(tf.equal(variable, 0), tf.clip_by_value(z, -l1, l1), z_of_nonzero))
         super().update_step(gradient, variable, rate)
 
 
-def fuses(optimizer: Any, g: Tensor, averaged: bool) -> bool:
-    """Whether `fused_step` applies to this gradient. A gradient of rows has no fixed size."""
-    size = g.shape.num_elements()
-    return (
-        type(optimizer) in (Adam, LazyAdam)
-        and not optimizer.amsgrad
-        and (not size or size in _FUSED)
-        and (not size or size < _LARGE or averaged or bool(optimizer.weight_decay))
-    )
-
-
 def takes_rows(optimizer: keras.Optimizer, penalized: bool) -> bool:
-    """Whether an update may leave out the rows without a gradient, under L2 or noise or not."""
-    plain = isinstance(optimizer, RowAdagrad) or (
-        isinstance(optimizer, SGD) and not optimizer.momentum
-    )
-    return isinstance(optimizer, LazyAdam) or (plain and not (penalized or optimizer.weight_decay))
+    """Says whether an update may leave out the rows that have no gradient.
+
+    Args:
+        penalized: L2 or gradient noise would give every row a gradient.
+    """
+    if isinstance(optimizer, LazyAdam):  # Leaving them out is its definition.
+        return True
+    if penalized or optimizer.weight_decay:
+        return False
+    is_plain_sgd = isinstance(optimizer, SGD) and not optimizer.momentum
+    return is_plain_sgd or isinstance(optimizer, RowAdagrad)
 
 
 # Listed by name, so that no class of a later Keras is accepted untested. An older one lacks some.
@@ -215,6 +122,7 @@ OPTIMIZERS: dict[str, type] = {
     "sgd": SGD,
 }
 
+# Keras' optimizers that only wrap others, and what to do instead.
 _WRAPPERS = {
     "lossscaleoptimizer": "name the one that it wraps, since `mixed_precision` needs no scaling",
     "multioptimizer": "give each layer its own in `updater_opts`",
@@ -234,7 +142,7 @@ _REPLACED = {
     "exclude_embeddings": "network.LAYER.updater_opts",
     "exclude_layers": "network.LAYER.updater_opts",
 }
-_SUPPLIED = (*_REPLACED, "name", "hidden")
+_SUPPLIED = (*_REPLACED, "name", "hidden")  # A config cannot set these.
 _DECAYS = ("weight_decay", "adam_weight_decay")
 
 
@@ -244,7 +152,7 @@ def optimizer_factory(settings: Settings, node: Node | None = None) -> Factory:
         return _Choice.checked(settings.optimizer, settings).make
     with errors_at(f"{node.path}.updater_opts"):
         choice = _Choice.checked(node.updater.optimizer, settings)
-        choice.make()
+        choice.make()  # Keras checks some values only here.
     return choice.make
 
 
@@ -255,12 +163,11 @@ def optimizer_for(settings: Settings, node: Node, vector: bool, hidden: bool) ->
         vector: The weight is a bias or a norm's scale.
         hidden: It is one of `hidden_matrices`.
     """
-    setting = node.updater.optimizer
-    with errors_at(f"{node.path}.updater_opts") if setting else contextlib.nullcontext():
-        choice = _Choice.checked(setting or settings.optimizer, settings)
-        # Only training refuses these, so that a stored run which has one still predicts.
-        choice.refuse_idle_options()
-        return choice.make(vector, hidden)
+    if not node.updater.optimizer:
+        return _Choice.checked(settings.optimizer, settings).make_for_training(vector, hidden)
+    with errors_at(f"{node.path}.updater_opts"):
+        choice = _Choice.checked(node.updater.optimizer, settings)
+        return choice.make_for_training(vector, hidden)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -269,8 +176,8 @@ class _Choice:
 
     cls: type
     options: dict[str, Any]
-    decay_vectors: bool
-    promises_momentum: bool  # By its name in TensorFlow 1.
+    decay_vectors: bool  # Whether weight decay also applies to biases and norms' scales.
+    promises_momentum: bool  # The config uses TensorFlow 1's name for SGD with momentum.
 
     @staticmethod
     def checked(setting: str | dict[str, Any], settings: Settings) -> "_Choice":
@@ -282,11 +189,16 @@ class _Choice:
         if settings.optimizer_epsilon is not None and "epsilon" in parameters(cls):
             options.setdefault("epsilon", settings.optimizer_epsilon)
         if issubclass(cls, Adam):
-            options.setdefault("epsilon", 1e-16)  # The default of `optimizer_epsilon` in RETURNN.
+            options.setdefault("epsilon", _RETURNN_ADAM_EPSILON)
         promises_momentum = written["class"].lower().startswith("momentum")
         return _Choice(cls, _checked_options(cls, options), decay_vectors, promises_momentum)
 
-    def refuse_idle_options(self) -> None:
+    def make_for_training(self, vector: bool, hidden: bool) -> keras.Optimizer:
+        # Only training refuses idle options, so that a stored run which has one still predicts.
+        self._refuse_idle_options()
+        return self.make(vector, hidden)
+
+    def _refuse_idle_options(self) -> None:
         lacks_momentum = self.cls is SGD and "momentum" not in self.options
         if lacks_momentum and (self.promises_momentum or self.options.get("nesterov")):
             raise ConfigError("optimizer.momentum", "is missing, so this is plain SGD; try 0.9")
@@ -297,7 +209,9 @@ class _Choice:
     def make(self, vector: bool = False, hidden: bool = False) -> keras.Optimizer:
         options = dict(self.options)
         if vector and not self.decay_vectors:
-            options.update({name: 0.0 for name in _DECAYS if name in parameters(self.cls)})
+            for name in _DECAYS:
+                if name in parameters(self.cls):
+                    options[name] = 0.0
         if self.cls is Muon:
             options["hidden"] = hidden
         try:
@@ -316,11 +230,11 @@ def _class_named(name: object) -> type:
 
 
 def _checked_options(cls: type, options: dict[str, Any]) -> dict[str, Any]:
-    checked = {}
     for option in options:
         if option in _REPLACED:
             fix = f"use the setting `{_REPLACED[option]}` instead"
             raise ConfigError(f"optimizer.{option}", fix)
+    checked = {}
     for option, value in check_options(cls, options, "optimizer", supplied=_SUPPLIED).items():
         checked[option] = check_value(value, _type_of(cls, option), f"optimizer.{option}")
     return checked
@@ -337,4 +251,6 @@ def _type_of(cls: type, option: str) -> Any:
         return NonNegative
     if option == "weight_decay":
         return NonNegative | None
-    return float | None if parameter.default is None else type(parameter.default)
+    if parameter.default is None:
+        return float | None
+    return type(parameter.default)

@@ -8,16 +8,17 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tfseq.config.settings import Settings
-from tfseq.core.rows import Rows, copies_of, read_rows, write_rows
+from tfseq.core.rows import copies_of, read_rows, write_rows
 from tfseq.core.seeds import derive_seed
 from tfseq.core.structs import Tensor
 from tfseq.network.model import Network
+from tfseq.training.adam import ScaledGradient, has_fused_step, sum_repeats
 from tfseq.training.averaging import Average, averaging_rule
 from tfseq.training.distribute import Strategy, byte_size
 from tfseq.training.muon import hidden_matrices
-from tfseq.training.optimizers import fuses, optimizer_for, sum_repeats, takes_rows
+from tfseq.training.optimizers import optimizer_for, takes_rows
 
-Gradients = dict[str, Tensor]
+Gradients = dict[str, Tensor]  # By the weights' names.
 
 
 class Applied(NamedTuple):
@@ -37,13 +38,17 @@ class Updater:
     """
 
     def __init__(self, network: Network, strategy: Strategy, settings: Settings) -> None:
-        self._settings, self._backend = settings, network.backend
+        self._settings = settings
+        self._ops = network.ops
         self._device = strategy.extended.worker_devices[0]
         self._copies = {
-            name: copies_of(w) for name, w in network.parameters().items() if w.trainable
+            name: copies_of(weight)
+            for name, weight in network.parameters().items()
+            if weight.trainable
         }
-        self._l2, self._owners = network.l2_factors(), network.owners()
-        self._hidden = hidden_matrices(network)
+        self._l2_factors = network.l2_factors()
+        self._owners = network.owners()
+        self._hidden_matrices = hidden_matrices(network)
         # One optimizer per weight keys its slots by the weight's name.
         self._optimizers: dict[str, Any] = {}
         self.reset()
@@ -55,12 +60,13 @@ class Updater:
         """Makes the optimizers anew."""
         self._graph: Any = None
         with tf.device(self._device):
-            for name, (weight, *_) in self._copies.items():
+            for name, copies in self._copies.items():
+                weight = copies[0]
                 optimizer = optimizer_for(
                     self._settings,
                     self._owners[name],
                     vector=weight.shape.rank < 2,
-                    hidden=name in self._hidden,
+                    hidden=name in self._hidden_matrices,
                 )
                 optimizer.build([weight])
                 optimizer.rows_differ = True
@@ -69,13 +75,14 @@ class Updater:
     def apply(self, gradients: Gradients, loss: Tensor, rate: float, step: int) -> Applied:
         """Applies the update, unless it or the loss is not finite."""
         reading = self.average.reading() if self.average else None
-        numbers = tf.constant(rate, tf.float32), tf.constant(step, tf.int64)
+        rate = tf.constant(rate, tf.float32)
+        step = tf.constant(step, tf.int64)
         if self._graph is None:
             specs = {name: _open_spec(gradient) for name, gradient in gradients.items()}
             function = tf.function(self._apply, autograph=False)
-            inputs = specs, tf.TensorSpec([]), *numbers, reading
-            self._graph = function.get_concrete_function(*inputs)
-        result = self._graph(gradients, loss, *numbers, reading)
+            loss_spec = tf.TensorSpec([])
+            self._graph = function.get_concrete_function(specs, loss_spec, rate, step, reading)
+        result = self._graph(gradients, loss, rate, step, reading)
         if self.average and result.finite:
             self.average.clock = self.average.rule.tick(self.average.clock)
         return result
@@ -91,38 +98,46 @@ class Updater:
     def _apply(
         self, gradients: Gradients, loss: Tensor, rate: Tensor, step: Tensor, reading: Any
     ) -> Applied:
+        """Is the graph of `apply`. `reading` is that of the average's clock, if there is one."""
         with tf.device(self._device):
-            gradients = {name: self._complete(name, g) for name, g in gradients.items()}
-            values = {name: getattr(g, "values", g) for name, g in gradients.items()}
+            gradients = {name: self._completed(name, g) for name, g in gradients.items()}
+            values = {name: _values_of(g) for name, g in gradients.items()}
             squares = {name: _square_sum(g) for name, g in values.items()}
             norm = tf.sqrt(sum(squares.values(), tf.zeros([])))
             finite = tf.math.is_finite(norm) & tf.math.is_finite(loss)
 
             def update() -> None:
-                shaped, factor = self._shape(values, norm, step)
-                for name, g in shaped.items():
-                    ids = getattr(gradients[name], "indices", None)
-                    self._step(name, ids, g, factor, rate, reading)
+                final = {name: self._noisy_and_clipped(name, g, step) for name, g in values.items()}
+                factor = self._global_clip_factor(final, norm)
+                for name, gradient in gradients.items():
+                    ids = gradient.indices if isinstance(gradient, tf.IndexedSlices) else None
+                    self._update(name, ScaledGradient(final[name], ids, factor), rate, reading)
 
             tf.cond(finite, update, lambda: None)
             clipped = self._passes_a_threshold(values, squares, norm)
         return Applied(finite, norm, clipped, squares, byte_size(gradients))
 
-    def _complete(self, name: str, gradient: Tensor) -> Tensor:
+    def _completed(self, name: str, gradient: Tensor) -> Tensor:
         """Sums repeated ids, and adds the gradient of the L2 penalty."""
-        weight, l2 = self._copies[name][0], self._l2.get(name, 0)
+        weight = self._copies[name][0]
+        l2 = self._l2_factors.get(name, 0)
         if isinstance(gradient, tf.IndexedSlices):
-            if takes_rows(self._optimizers[name], bool(l2 or self._settings.gradient_noise)):
+            penalized = bool(l2 or self._settings.gradient_noise)
+            if takes_rows(self._optimizers[name], penalized):
                 rows = sum_repeats(gradient)
                 values = rows.values
-                values = values + 2 * l2 * weight.sparse_read(rows.indices) if l2 else values
+                if l2:
+                    values += 2 * l2 * weight.sparse_read(rows.indices)
                 return tf.IndexedSlices(values, rows.indices)
-            values, ids = gradient.values, gradient.indices
-            gradient = tf.math.unsorted_segment_sum(values, ids, weight.shape[0])
-        return gradient + 2 * l2 * weight if l2 else gradient
+            num_rows = weight.shape[0]
+            gradient = tf.math.unsorted_segment_sum(gradient.values, gradient.indices, num_rows)
+        if l2:
+            gradient += 2 * l2 * weight
+        return gradient
 
     def _passes_a_threshold(self, values: Gradients, squares: Gradients, norm: Tensor) -> Tensor:
-        settings, passed = self._settings, [tf.constant(False)]
+        settings = self._settings
+        passed = [tf.constant(False)]
         if limit := settings.gradient_clip:
             passed += [tf.reduce_max(tf.abs(g)) > limit for g in values.values()]
         if limit := settings.gradient_clip_norm:
@@ -131,58 +146,92 @@ class Updater:
             passed.append(norm > limit)
         return tf.reduce_any(passed)
 
-    def _shape(self, values: Gradients, norm: Tensor, step: Tensor) -> tuple[Gradients, Tensor]:
-        """Adds noise, and clips by value and by each norm. Adds the global norm's factor."""
-        settings, shaped = self._settings, {}
-        for name, g in values.items():
-            if settings.gradient_noise:
-                seed = tf.constant(derive_seed(settings.random_seed, "noise", name), tf.int64)
-                key, spread = tf.stack([seed, step]), settings.gradient_noise
-                g += tf.random.stateless_truncated_normal(tf.shape(g), key, stddev=spread)
-            if limit := settings.gradient_clip:
-                g = tf.clip_by_value(g, -limit, limit)
-            if limit := settings.gradient_clip_norm:
-                g *= limit / tf.maximum(tf.sqrt(_square_sum(g)), limit)
-            shaped[name] = g
-        if limit := settings.gradient_clip_global_norm:
-            if settings.gradient_noise or settings.gradient_clip or settings.gradient_clip_norm:
-                norm = tf.sqrt(sum(map(_square_sum, shaped.values())))
-            return shaped, limit / tf.maximum(norm, limit)
-        return shaped, None
+    def _noisy_and_clipped(self, name: str, g: Tensor, step: Tensor) -> Tensor:
+        """Adds noise to one gradient, and clips it by value and by its own norm."""
+        settings = self._settings
+        if stddev := settings.gradient_noise:
+            seed = tf.constant(derive_seed(settings.random_seed, "noise", name), tf.int64)
+            key = tf.stack([seed, step])
+            g += tf.random.stateless_truncated_normal(tf.shape(g), key, stddev=stddev)
+        if limit := settings.gradient_clip:
+            g = tf.clip_by_value(g, -limit, limit)
+        if limit := settings.gradient_clip_norm:
+            g *= limit / tf.maximum(tf.sqrt(_square_sum(g)), limit)
+        return g
 
-    def _step(
-        self, name: str, ids: Rows, g: Tensor, factor: Tensor, rate: Tensor, reading: Any
-    ) -> None:
-        """Applies the gradient `factor` times g, of the rows `ids`."""
-        optimizer, (first, *others) = self._optimizers[name], self._copies[name]
+    def _global_clip_factor(self, gradients: Gradients, raw_norm: Tensor) -> Tensor | None:
+        """Returns the factor that clips the global norm, or None if that has no limit."""
+        settings = self._settings
+        limit = settings.gradient_clip_global_norm
+        if not limit:
+            return None
+        norm = raw_norm
+        if settings.gradient_noise or settings.gradient_clip or settings.gradient_clip_norm:
+            norm = tf.sqrt(sum(_square_sum(g) for g in gradients.values()))  # These changed it.
+        return limit / tf.maximum(norm, limit)
+
+    def _update(self, name: str, gradient: ScaledGradient, rate: Tensor, reading: Any) -> None:
+        """Updates one weight and its average, and copies the changed rows to the other replicas."""
+        optimizer = self._optimizers[name]
         rate *= self._owners[name].updater.learning_rate_multiplier
         optimizer.learning_rate.assign(rate)
-        if self._backend and fuses(optimizer, g, self.average is not None):
-            sums = self.average.sums(name, ids, reading[0]) if self.average else []
-            given = g, 1.0 if factor is None else factor, rate, reading[1] if sums else [], sums
-            sums = optimizer.fused_step(self._backend, first, ids, *given)
-            if self.average:
-                self.average.keep(name, ids, sums, reading[0])
+        size = gradient.values.shape.num_elements()
+        has_extra_work = self.average is not None or bool(optimizer.weight_decay)
+        if has_fused_step(optimizer) and self._ops.prefers_adam_step(size, has_extra_work):
+            self._step_in_one_pass(name, gradient, rate, reading)
         else:
-            before = read_rows(first, ids) if self.average else None
-            g = g if factor is None else g * factor
-            optimizer.apply([g if ids is None else tf.IndexedSlices(g, ids)], [first])
-            if self.average:
-                self.average.moved(name, ids, read_rows(first, ids) - before, reading)
-        after = read_rows(first, ids) if others else None
-        for copy in others:
-            with tf.device(copy.device):
-                write_rows(copy, ids, after)
+            self._step_with_keras(name, gradient, reading)
+        weight, *other_copies = self._copies[name]
+        if other_copies:
+            new_rows = read_rows(weight, gradient.ids)
+            for copy in other_copies:
+                with tf.device(copy.device):
+                    write_rows(copy, gradient.ids, new_rows)
+
+    def _step_in_one_pass(
+        self, name: str, gradient: ScaledGradient, rate: Tensor, reading: Any
+    ) -> None:
+        optimizer = self._optimizers[name]
+        weight = self._copies[name][0]
+        if self.average is None:
+            optimizer.fused_step(self._ops, weight, gradient, rate, sums=[], totals=[])
+            return
+        stamp, totals = reading
+        sums = self.average.sums(name, gradient.ids, stamp)
+        sums = optimizer.fused_step(self._ops, weight, gradient, rate, sums, totals)
+        self.average.keep(name, gradient.ids, sums, stamp)
+
+    def _step_with_keras(self, name: str, gradient: ScaledGradient, reading: Any) -> None:
+        weight = self._copies[name][0]
+        old_rows = read_rows(weight, gradient.ids) if self.average else None
+        g = gradient.values
+        if gradient.factor is not None:
+            g *= gradient.factor
+        if gradient.ids is not None:
+            g = tf.IndexedSlices(g, gradient.ids)
+        self._optimizers[name].apply([g], [weight])
+        if self.average:
+            change = read_rows(weight, gradient.ids) - old_rows
+            self.average.moved(name, gradient.ids, change, reading)
 
 
 def _open_spec(gradient: Tensor) -> Any:
     """Leaves the number of a sparse gradient's rows open, so that one trace serves all batches."""
     if not isinstance(gradient, tf.IndexedSlices):
         return tf.TensorSpec.from_tensor(gradient)
-    whole = None if gradient.dense_shape is None else gradient.dense_shape.dtype
-    shape = [None, *gradient.values.shape[1:]]
-    return tf.IndexedSlicesSpec(shape, gradient.dtype, gradient.indices.dtype, whole, [None])
+    dense_shape = gradient.dense_shape
+    return tf.IndexedSlicesSpec(
+        shape=[None, *gradient.values.shape[1:]],
+        dtype=gradient.dtype,
+        indices_dtype=gradient.indices.dtype,
+        dense_shape_dtype=None if dense_shape is None else dense_shape.dtype,
+        indices_shape=[None],
+    )
+
+
+def _values_of(gradient: Tensor) -> Tensor:
+    return gradient.values if isinstance(gradient, tf.IndexedSlices) else gradient
 
 
 def _square_sum(x: Tensor) -> Tensor:
-    return 2 * tf.nn.l2_loss(x)
+    return 2 * tf.nn.l2_loss(x)  # This is one op, where squaring and summing are two.

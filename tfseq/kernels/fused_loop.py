@@ -1,0 +1,77 @@
+"""Runs a built-in cell in a time loop that has its own backward pass.
+
+Autodiff through a loop adds a small product to each matrix's gradient at every step. Here one
+large product after the loop does that work.
+"""
+
+from typing import Any
+
+import tensorflow as tf
+
+from tfseq.core.internals import under_xla
+from tfseq.core.structs import Pair, Tensor
+from tfseq.kernels.recurrence import CellRun, Chunk, Recurrence, TimeLoop
+from tfseq.kernels.stock import Ops, as_matrix
+
+
+class FusedOps(Ops):
+    """The stock ops, with a `recurrence` that runs in `loop`."""
+
+    def __init__(self, loop: TimeLoop, only_in_training: bool = False) -> None:
+        self._loop = loop
+        self._only_in_training = only_in_training
+        self.loop_name = loop.name
+
+    def recurrence(self, run: CellRun, chunk: Chunk) -> Pair:
+        is_single_step = chunk.inputs.shape[0] in (0, 1)  # It would not repay the set-up.
+        # Neither a compiled nor an exported graph can hold a call into Python.
+        may_be_exported = self._only_in_training and not run.training
+        if is_single_step or may_be_exported or under_xla():
+            return super().recurrence(run, chunk)
+        chunk = chunk._replace(inputs=run.project(chunk.inputs, self))
+        return _differentiable_loop(self._loop, run.equations(), chunk, run.tally, run.training)
+
+
+def _differentiable_loop(
+    loop: TimeLoop, cell: Recurrence, chunk: Chunk, tally: Tensor, training: bool
+) -> Pair:
+    """Outside training nothing is saved for a backward pass, which then repeats the forward one."""
+    num_stages = len(cell.matrices)
+
+    @tf.custom_gradient
+    def run(*arguments: Tensor) -> Any:
+        # The gradient of a branch can read only tensors that were made in that branch.
+        inputs, state, start, _tally, *weights = map(tf.stop_gradient, arguments)
+        biases = dict(zip(cell.biases, weights[num_stages:], strict=True))
+        local_cell = Recurrence(cell.form, weights[:num_stages], biases)
+        local_chunk = chunk._replace(inputs=inputs, state=state, start=start)
+        forward = loop.forward(local_cell, local_chunk, save=training)
+
+        def gradient(d_outputs: Tensor, d_last: Tensor) -> list[Tensor]:
+            recorded = forward
+            if not training:
+                recorded = loop.forward(local_cell, local_chunk, save=True)
+            d_outputs = tf.convert_to_tensor(d_outputs)
+            d_last = tf.convert_to_tensor(d_last)
+            backward = loop.backward(local_cell, local_chunk, recorded.saved, d_outputs, d_last)
+            d_weights = []
+            for operands, errors in zip(recorded.operands, backward.errors, strict=True):
+                d_weights.append(loop.matrix_gradient(as_matrix(operands), as_matrix(errors)))
+            for stage in biases:
+                d_weights.append(tf.raw_ops.BiasAddGrad(out_backprop=backward.errors[stage]))
+            d_tally = tf.stack([tf.cast(backward.clamped, tf.float32), _errors_seen(cell, chunk)])
+            return [backward.d_inputs, backward.d_state, backward.d_start, d_tally, *d_weights]
+
+        return (forward.outputs, forward.last), gradient
+
+    return run(chunk.inputs, chunk.state, chunk.start, tally, *cell.matrices, *cell.biases.values())
+
+
+def _errors_seen(cell: Recurrence, chunk: Chunk) -> Tensor:
+    """Returns how many errors pass a clamp, whether or not it changes them."""
+    per_step = 0
+    if cell.form.state_clip:
+        per_step += chunk.state.shape[1]
+    if cell.form.gate_clip:
+        per_step += chunk.inputs.shape[2]
+    return per_step * tf.reduce_sum(tf.cast(chunk.mask, tf.float32))

@@ -1,0 +1,327 @@
+"""States each numerical operation once, in stock TensorFlow ops.
+
+These run on any device and in any float type, and can be exported. The subclasses in
+`fused_loop.py`, `native.py` and `block_lstm.py` compute some of them faster.
+
+In the shapes, B counts rows, T and S steps, H heads, and V classes. A `mask` is bool, and true at
+real steps.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Literal, NamedTuple
+
+import tensorflow as tf
+
+from tfseq.core.structs import Pair, Tensor
+from tfseq.kernels import attention
+from tfseq.kernels.attention import HIDDEN, Drop, View
+from tfseq.kernels.chain import Step
+from tfseq.kernels.recurrence import CellRun, Chunk
+
+PoolMode = Literal["max", "min", "mean", "sum", "first"]
+
+
+class CrossEntropy(NamedTuple):
+    """The result of `Ops.cross_entropy`. Each field is [N]."""
+
+    smoothed: Tensor  # With label smoothing. Only this one has a gradient.
+    plain: Tensor  # -ln softmax(logits)[target]
+    likeliest: Tensor  # The int32 class with the highest logit.
+
+
+class MaskKey(NamedTuple):
+    """Fixes some rows of a random tensor."""
+
+    seed: int
+    step: Tensor
+    first_row: Tensor
+    rows: Tensor
+
+
+class AdamNumbers(NamedTuple):
+    """The scalars of `Ops.adam_step`, in the order of `Adam` in c/job.h."""
+
+    factor: Tensor
+    rate: Tensor  # It includes the correction of the moments' bias.
+    decay: Tensor
+    beta_1: float
+    beta_2: float
+    epsilon: float
+
+
+class AdamState(NamedTuple):
+    """What `Ops.adam_step` updates. training/averaging.py explains the `sums`."""
+
+    weight: Tensor
+    first_moment: Tensor
+    second_moment: Tensor
+    sums: list[Tensor]
+
+
+class Ranking(NamedTuple):
+    """The two halves of finding the likeliest symbols in a beam search."""
+
+    scores: Callable[[Tensor], Tensor]  # Maps logits [N, V] to what `best` reads.
+    best: Callable[[Tensor, int], Pair] | None  # As for `beam_search`.
+
+
+class Draws(NamedTuple):
+    """What each of B texts is to be continued with. network/sampling.py defines the draw."""
+
+    last_ids: Tensor  # [B], the symbol before the first new one.
+    lengths: Tensor  # [B], how many symbols to draw.
+    uniform: Tensor  # [B, T], a number in [0, 1) for each draw.
+    limits: Tensor  # [B], how many of the likeliest symbols may be drawn.
+    factors: Tensor  # [B], the inverse of the temperature.
+    top_p: Tensor  # [B]
+    states: list[Tensor]  # [B, S] for each cell.
+
+
+class Ops:
+    """The operations that have a faster form somewhere, and the few that those are made of."""
+
+    loop_name = "the cell's own step function"  # Tells the log what `recurrence` runs.
+
+    def affine(
+        self, x: Tensor, matrix: Tensor, bias: Tensor | None, transpose: bool = False
+    ) -> Tensor:
+        """Returns x . matrix + bias as one product: [..., F] . [F, N] + [N] -> [..., N].
+
+        With `transpose`, the matrix is given as [N, F].
+        """
+        y = self.flat_affine(as_matrix(x), matrix, bias, transpose)
+        if x.shape.rank == 2:
+            return y
+        leading = x.shape[:-1].as_list()
+        width = y.shape[1]
+        if leading.count(None) == 1 and 0 not in x.shape:  # A constant shape saves a step some ops.
+            sizes = [-1 if size is None else size for size in leading]
+            return tf.reshape(y, [*sizes, width])
+        y = tf.reshape(y, tf.concat([tf.shape(x)[:-1], [width]], 0))
+        y.set_shape([*leading, width])
+        return y
+
+    def flat_affine(
+        self, x: Tensor, matrix: Tensor, bias: Tensor | None, transpose: bool
+    ) -> Tensor:
+        """Is `affine` for a matrix x."""
+        product = tf.matmul(x, matrix, transpose_b=transpose)
+        if bias is None:
+            return product
+        return tf.nn.bias_add(unfused(product), bias)
+
+    def layer_norm(self, x: Tensor, scale: Tensor, bias: Tensor, epsilon: float) -> Tensor:
+        """Returns (x - mean(x)) / sqrt(variance(x) + epsilon) * scale + bias, on the last axis."""
+        precise = tf.cast(x, scale.dtype)  # A variance needs more bits than bfloat16 has.
+        mean, variance = tf.nn.moments(precise, axes=[-1], keepdims=True)
+        normalized = (precise - mean) * tf.math.rsqrt(variance + epsilon)
+        return tf.cast(normalized * scale + bias, x.dtype)
+
+    def gelu(self, x: Tensor, approximate: bool) -> Tensor:
+        """Returns x P(X <= x) for a standard normal X, or its approximation by tanh."""
+        return tf.nn.gelu(x, approximate)
+
+    def cross_entropy(
+        self, logits: Tensor, targets: Tensor, smoothing: float = 0.0
+    ) -> CrossEntropy:
+        """Scores float32 logits [N, V] against int32 targets [N].
+
+        Label smoothing moves the probability `smoothing` from the target to the other classes.
+        """
+        num_classes = logits.shape[1]
+        spread = smoothing_per_class(smoothing, num_classes)
+        plain = tf.nn.sparse_softmax_cross_entropy_with_logits(targets, logits)
+        smoothed = plain
+        if spread:
+            # -ln p(k) = -ln p(target) + logit(target) - logit(k)
+            factors = tf.one_hot(targets, num_classes, on_value=smoothing, off_value=-spread)
+            smoothed += tf.reduce_sum(logits * factors, 1)
+        return CrossEntropy(smoothed, tf.stop_gradient(plain), tf.argmax(logits, 1, tf.int32))
+
+    def uniform(self, key: MaskKey, shape: Sequence[Tensor]) -> Tensor:
+        """Draws float32 [key.rows, *shape] from [0, 1)."""
+        seed = tf.stack([tf.constant(key.seed, tf.int64), tf.cast(key.step, tf.int64)])
+        # Drawing the earlier rows too gives a row the same numbers on any number of replicas.
+        numbers = tf.random.stateless_uniform(
+            [key.first_row + key.rows, *shape], seed, alg="philox"
+        )
+        return numbers[key.first_row :]
+
+    def dropout_mask(self, key: MaskKey, shape: Sequence[Tensor], rate: float) -> Tensor:
+        """Draws float32 [key.rows, *shape] from Bernoulli(1 - rate) / (1 - rate)."""
+        return tf.cast(self.uniform(key, shape) >= rate, tf.float32) / (1 - rate)
+
+    def attention(
+        self,
+        queries: Tensor,
+        keys: Tensor,
+        values: Tensor,
+        view: View,
+        drop: Drop | None = None,
+        span: int | None = None,
+    ) -> Tensor:
+        """Returns softmax(q . k / sqrt(K)) v: [B, T, H, K], [B, S, H, K], [B, S, H, N] -> y.
+
+        y is [B, T, H, N]. With a `span`, each run of so many steps sees only itself.
+        """
+        y = attention.attend(queries, keys, values, view, drop, span)
+        return tf.ensure_shape(y, [*queries.shape[:3], values.shape[3]])
+
+    def attention_picture(self, queries: Tensor, keys: Tensor, view: View, count: int) -> Tensor:
+        """Returns the weights of `attention` for the first `count` queries, averaged over heads."""
+        return attention.first_weights(queries, keys, view, count)
+
+    def split_rotated(
+        self, heads: Tensor, sizes: list[int], sines: Tensor, cosines: Tensor
+    ) -> list[Tensor]:
+        """Splits [B, T, H, q | k | v] by `sizes`, and rotates q and k (Su et al., 2021).
+
+        In a vector of K features, the pair j and j + K/2 turns by the angle whose sine and cosine
+        stand at place j of [B, T, K/2].
+        """
+        queries, keys, values = tf.split(heads, sizes, -1)
+        straight = tf.concat([cosines, cosines], -1)[:, :, None]
+        crossed = tf.concat([-sines, sines], -1)[:, :, None]
+        rotated = []
+        for x in (queries, keys):
+            first_half, second_half = tf.split(x, 2, -1)
+            rotated.append(x * straight + tf.concat([second_half, first_half], -1) * crossed)
+        return [*rotated, values]
+
+    def weighted_sum(self, energies: Tensor, values: Tensor, mask: Tensor) -> Pair:
+        """Returns softmax(energies) . values and that softmax, over the real steps [B, S].
+
+        [B, T, S], [B, S, F] -> [B, T, F], [B, T, S]. A row without real steps gives zeros.
+        """
+        energies = tf.cast(energies, tf.float32)
+        mask = mask[:, None]
+        weights = tf.nn.softmax(tf.where(mask, energies, HIDDEN)) * tf.cast(mask, tf.float32)
+        return tf.matmul(tf.cast(weights, values.dtype), values), weights
+
+    def additive_energies(self, queries: Tensor, keys: Tensor, vector: Tensor) -> Tensor:
+        """Returns vector . tanh(query + key): [B, T, A], [B, S, A], [A, 1] -> [B, T, S]."""
+        # Indexing with None would be a slice, whose gradient is slow.
+        hidden = tf.tanh(tf.expand_dims(queries, 2) + tf.expand_dims(keys, 1))
+        energies = tf.matmul(tf.reshape(hidden, [-1, keys.shape[-1]]), vector)
+        return tf.reshape(energies, tf.shape(hidden)[:3])
+
+    def additive_attention(
+        self, queries: Tensor, keys: Tensor, values: Tensor, vector: Tensor, mask: Tensor
+    ) -> Pair:
+        """Returns the `weighted_sum` for `additive_energies`."""
+        return self.weighted_sum(self.additive_energies(queries, keys, vector), values, mask)
+
+    def pool(self, x: Tensor, mask: Tensor | None, mode: PoolMode) -> Tensor:
+        """Reduces [B, T, F] to [B, F] over the real steps. A row without any gives zeros."""
+        if mask is None:
+            is_real = tf.ones_like(x[:, :, :1], tf.bool)
+        else:
+            is_real = tf.cast(mask, tf.bool)[..., None]
+        zero = tf.zeros([], x.dtype)
+        if mode == "first":
+            return tf.reduce_sum(tf.where(is_real[:, :1], x[:, :1], zero), 1)
+        if mode == "max":
+            highest = tf.reduce_max(tf.where(is_real, x, tf.constant(x.dtype.min, x.dtype)), 1)
+            return tf.where(tf.reduce_any(is_real, 1), highest, zero)
+        if mode == "min":
+            lowest = tf.reduce_min(tf.where(is_real, x, tf.constant(x.dtype.max, x.dtype)), 1)
+            return tf.where(tf.reduce_any(is_real, 1), lowest, zero)
+        total = tf.reduce_sum(tf.where(is_real, tf.cast(x, tf.float32), 0.0), 1)
+        if mode == "mean":
+            total /= tf.maximum(tf.reduce_sum(tf.cast(is_real, tf.float32), 1), 1)
+        return tf.cast(total, x.dtype)
+
+    def convolution(
+        self, x: Tensor, mask: Tensor | None, filters: Tensor, bias: Tensor | None, offsets: range
+    ) -> Tensor:
+        """Returns a_t = sum_k x_(t + offsets[k]) filters[k] + bias: [B, T, F] -> [B, T, N].
+
+        The filters are [len(offsets), F, N]. They see zeros beyond the real steps.
+        """
+        rows = tf.shape(x)[0]
+        steps = tf.shape(x)[1]
+        width = x.shape[2]
+        if mask is None:
+            mask = tf.ones([rows, steps], tf.bool)
+        # One lookup builds all windows. Its table has zeros in row 0, and then every step of x.
+        table = tf.pad(tf.reshape(x, [1, -1, width]), [[0, 0], [1, 0], [0, 0]])
+        table = tf.reshape(table, [-1, width])
+        step_ids = 1 + tf.reshape(tf.range(rows * steps), [rows, steps])
+        step_ids = tf.where(tf.cast(mask, tf.bool), step_ids, 0)
+        left = max(0, -offsets[0])
+        right = max(0, offsets[-1])
+        step_ids = tf.pad(step_ids, [[0, 0], [left, right]])
+        window_steps = tf.range(steps)[:, None] + [left + offset for offset in offsets]
+        windows = tf.gather(table, tf.gather(step_ids, window_steps, axis=1))
+        windows = tf.reshape(windows, [rows, steps, len(offsets) * width])
+        return self.affine(windows, tf.reshape(filters, [-1, filters.shape[-1]]), bias)
+
+    def max_of_convolution(
+        self, x: Tensor, mask: Tensor | None, filters: Tensor, bias: Tensor | None, offsets: range
+    ) -> Tensor:
+        """Returns the maxima [B, N] of `convolution` over the real steps."""
+        return self.pool(self.convolution(x, mask, filters, bias, offsets), mask, "max")
+
+    def recurrence(self, run: CellRun, chunk: Chunk) -> Pair:
+        """Runs a cell over time. At padding the state stands still and the output is zero.
+
+        Returns:
+            The outputs [T, B, N], and the state [B, S] after each row's last real step.
+        """
+        return run.step_by_step(chunk)
+
+    def prefers_adam_step(self, size: int | None, has_extra_work: bool) -> bool:
+        """Says whether `adam_step` beats the optimizer's own update, which works in place.
+
+        Args:
+            size: The number of weights, or None for a gradient of some rows.
+            has_extra_work: The update also decays or averages the weights.
+        """
+        return False
+
+    def adam_step(
+        self, gradient: Tensor, numbers: AdamNumbers, state: AdamState, totals: Tensor
+    ) -> AdamState:
+        """Returns the state after one update. `totals` has a factor for each of its sums."""
+        g = numbers.factor * gradient
+        m = numbers.beta_1 * state.first_moment + (1 - numbers.beta_1) * g
+        v = numbers.beta_2 * state.second_moment + (1 - numbers.beta_2) * tf.square(g)
+        decrease = numbers.decay * state.weight + numbers.rate * m / (tf.sqrt(v) + numbers.epsilon)
+        sums = [old_sum + totals[index] * decrease for index, old_sum in enumerate(state.sums)]
+        return AdamState(state.weight - decrease, m, v, sums)
+
+    def beam_ranking(self, num_logits: int, num_symbols: int) -> Ranking:
+        """Says how to rank by log_softmax(logits), if only the first logits stand for symbols."""
+        return Ranking(lambda logits: tf.nn.log_softmax(logits)[:, :num_symbols], best=None)
+
+    def sample_chain(
+        self, describe: Callable[[], tuple[list[Step], Draws] | None], num_symbols: int
+    ) -> Tensor | None:
+        """Returns, flat, all symbols that a chain of layers draws, or None if these ops cannot.
+
+        Stock ops cannot, so the caller then loops over single steps. `describe` is called only if
+        needed, since it adds ops to the graph. It returns None for a network that is no chain.
+        """
+        return None
+
+
+STOCK = Ops()
+
+
+def as_matrix(x: Tensor) -> Tensor:
+    """Joins all axes but the last."""
+    if x.shape.rank == 2:
+        return x
+    return tf.reshape(x, [-1, x.shape[-1]])
+
+
+def unfused(product: Tensor) -> Tensor:
+    """Keeps oneDNN from joining a product with its bias, which makes a small one twice as slow."""
+    return tf.ensure_shape(product, product.shape)
+
+
+def smoothing_per_class(smoothing: float, num_classes: int) -> float:
+    """Returns the probability that label smoothing gives to each wrong class."""
+    if num_classes < 2:
+        return 0.0
+    return smoothing / (num_classes - 1)

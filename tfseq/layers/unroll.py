@@ -1,0 +1,79 @@
+"""Offers a cell to `Ops.recurrence`, both as its own step function and as known equations."""
+
+import dataclasses
+from typing import Any
+
+import tensorflow as tf
+
+from tfseq.core.structs import Pair, Tensor
+from tfseq.kernels.ops import Chunk, Ops, Recurrence
+from tfseq.layers.cell import Cell, StepContext
+from tfseq.layers.gated import LSTMCell
+from tfseq.layers.noise import Noise
+
+
+def has_built_in_equations(cell: Cell) -> bool:
+    """A subclass that changes `step` or `prepare` is no longer what the fused loops compute."""
+    return "recurrence" in vars(_class_with_equations(cell))
+
+
+def _class_with_equations(cell: Cell) -> type:
+    """Returns the most derived class of the cell that defines `step` or `prepare`."""
+    for cls in type(cell).__mro__:
+        if "step" in vars(cls) or "prepare" in vars(cls):
+            return cls
+    return Cell
+
+
+@dataclasses.dataclass
+class Unrolling:
+    """One call of a Rec layer. `CellRun` in kernels/recurrence.py describes the methods."""
+
+    cell: Any
+    tally: Tensor | None
+    noise: Noise | None
+    training: bool
+
+    def step_by_step(self, chunk: Chunk) -> Pair:
+        cell = self.cell
+        x = cell.prepare(chunk.inputs)
+        steps = tf.shape(x)[0]
+        rows = tf.shape(x)[1]
+        if x.shape[0] == 0:
+            return tf.zeros([0, rows, cell.n_out], x.dtype), chunk.state
+        inputs = tf.TensorArray(x.dtype, steps, element_shape=x.shape[1:]).unstack(x)
+        weight_masks = cell.weight_masks(self.noise)
+
+        def step(t: Tensor, state: Tensor, outputs: tf.TensorArray) -> Any:
+            is_real = chunk.mask[t][:, None]
+            noise = self.noise.at(t) if self.noise else None
+            context = StepContext(chunk.keep, is_real, self.tally, noise, weight_masks)
+            before = tf.where(chunk.reset[t][:, None], chunk.start, state)
+            clipped = context.clip_error(before, cell.state_clipping_threshold)
+            y, after = cell.step(inputs.read(t), clipped, context)
+            after = tf.ensure_shape(tf.where(is_real, after, before), state.shape)
+            return t + 1, after, outputs.write(t, tf.where(is_real, y, tf.zeros_like(y)))
+
+        outputs = tf.TensorArray(x.dtype, steps, element_shape=[x.shape[1], cell.n_out])
+        _, state, outputs = tf.while_loop(
+            lambda t, *_: t < steps, step, (0, chunk.state, outputs), maximum_iterations=steps
+        )
+        return tf.reshape(outputs.stack(), [steps, rows, cell.n_out]), state
+
+    def project(self, inputs: Tensor, ops: Ops) -> Tensor:
+        return self.cell.prepare(inputs, ops)
+
+    def equations(self) -> Recurrence:
+        recurrence = self.cell.recurrence()
+        masks = self.cell.weight_masks(self.noise)
+        if not masks:
+            return recurrence
+        thinned = [matrix * mask for matrix, mask in zip(recurrence.matrices, masks, strict=True)]
+        return recurrence._replace(matrices=thinned)
+
+    def lstm_weights(self, max_weights: int) -> Pair | None:
+        cell = self.cell
+        if _class_with_equations(cell) is not LSTMCell or cell.count_params() > max_weights:
+            return None
+        with tf.init_scope():
+            return tf.concat([cell.W, cell.R], 0), cell.input_bias()
