@@ -76,12 +76,12 @@ def test_no_label_leaves_training_and_no_input_fills_dev(seed):
 @pytest.mark.parametrize("share", [0.001, 0.999])
 def test_neither_side_is_empty(share):
     assert choose_held_out(numbered(2), share, 0, "data").sum() == 1
-    with pytest.raises(DataError, match="copies of one input.*dev.path.*train.held_out"):
+    with pytest.raises(DataError, match="copies of one input.*dev data of its own.*train.held_out"):
         choose_held_out(fingerprints(["a", "A"]), share, 0, "data")
 
 
 def test_what_was_trained_on_is_not_held_out():
     inputs, held = numbered(4), np.array([True, True, False, False])
     assert without_trained(held, inputs, np.sort(inputs[1:]), "data").tolist() == [1, 0, 0, 0]
-    with pytest.raises(DataError, match="trained on.*dev.path.*train.held_out"):
+    with pytest.raises(DataError, match="trained on.*dev data of its own.*train.held_out"):
         without_trained(held, inputs, np.sort(inputs[:2]), "data")

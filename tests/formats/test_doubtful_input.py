@@ -8,7 +8,7 @@ import pytest
 from conll import CONLLU, tag
 from tables import read, table
 
-from tfseq.core.errors import DataError
+from tfseq.core.errors import DataError, Line
 from tfseq.formats.conll import ColumnOptions
 from tfseq.formats.detect.header import TEXT
 from tfseq.formats.table import Role
@@ -82,17 +82,18 @@ def test_cells_under_no_name_never_reach_the_text(lab):
     "text, encoding",
     [("un café", "latin-1"), ("хлеб", "cp1251"), ("今天的天气非常好我们去公园", "gbk")],
 )
-def test_utf8_is_not_garbled_by_another_encoding(lab, text, encoding):
-    assert read_whole(lab.write("right", text.encode(encoding)), encoding) == text
-    with pytest.raises(DataError, match="holds UTF-8.*`encoding` to 'utf-8'"):
-        read_whole(lab.write("wrong", text), encoding)
+def test_a_file_is_decoded_as_its_mark_or_the_encoding_says(lab, text, encoding):
+    assert read_whole(lab.write("named", text.encode(encoding)), encoding) == text
+    for marked in ("utf-8-sig", "utf-16", "utf-32"):
+        assert read_whole(lab.write("marked", text.encode(marked)), encoding) == text
+    path = lab.write("unnamed", f"first\n{text}".encode(encoding))
+    with pytest.raises(DataError, match="is not utf-8") as refusal:
+        read_whole(path, "utf-8")
+    assert (refusal.value.place, refusal.value.setting) == (Line(path, 2), "encoding")
 
 
-def test_a_file_of_mixed_encodings_is_judged_by_most_of_it(lab):
-    with pytest.raises(DataError, match="remove its stray bytes"):
-        read_whole(lab.write("stray", "thé café ".encode() + b"\xf0 "), "latin-1")
-    assert read_whole(lab.write("pasted", "thé café Ã©".encode("latin-1")), "latin-1")[:3] == "thé"
-    assert read_whole(lab.write("short", "联通".encode("gbk")), "gbk") == "联通"
+def test_a_stray_carriage_return_ends_no_line(lab):
+    assert list(TextFile(lab.write("lines", b"a\rb\r\nc\n")).lines()) == ["a\rb", "c"]
 
 
 @pytest.mark.parametrize(

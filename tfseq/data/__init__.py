@@ -1,1 +1,1 @@
-"""From arrays to batches. Nothing here knows a format or a vocabulary."""
+"""This package turns arrays into batches. Nothing here knows a format or a vocabulary."""

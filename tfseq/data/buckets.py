@@ -1,8 +1,11 @@
-"""Batches whole examples of similar length."""
+"""Batches whole examples of similar length, so that little of a batch is padding."""
 
 import bisect
 import dataclasses
+import functools
+import math
 from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +17,11 @@ from tfseq.data.cache import Cache, Writer
 from tfseq.data.dataset import Batching, Dataset
 
 _SPREAD = 1.1  # A bucket's longest example is about this much longer than its shortest.
+_PERCENT_MIXED = 99  # In the order "random", so many of the examples share one bucket.
+# Even without `batch_size`, a batch takes in a longer example only while it stays within the
+# larger of these limits. So one outlier does not make a whole batch pay for its length.
+_FREE_STEPS = 1 << 16
+_FREE_STEPS_PER_ROW = 1024
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,19 +32,29 @@ class Sequences:
     starts: np.ndarray
     table: np.ndarray | None = None
 
-    def at(self, places: np.ndarray) -> np.ndarray:
-        return self.values[places] if self.table is None else self.table[self.values[places]]
+    def at(self, positions: np.ndarray) -> np.ndarray:
+        values = self.values[positions]
+        return values if self.table is None else self.table[values]
 
     def padded(self, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Returns [B, T, ...] with zeros at padding and T >= 1, and the lengths [B]."""
+        """Returns the chosen sequences as [B, T, ...], with zeros as padding, and lengths [B].
+
+        T is at least 1.
+        """
         starts = self.starts[chosen]
         lengths = self.starts[chosen + 1] - starts
         steps = np.arange(max(1, lengths.max()))
-        real = steps < lengths[:, None]
-        found = self.at((starts[:, None] + steps)[real])
-        padded = np.zeros((*real.shape, *found.shape[1:]), found.dtype)
-        padded[real] = found
+        mask = steps < lengths[:, None]
+        values = self.at((starts[:, None] + steps)[mask])
+        padded = np.zeros((*mask.shape, *values.shape[1:]), values.dtype)
+        padded[mask] = values
         return padded, lengths.astype(np.int32)
+
+
+class _Bucket(NamedTuple):
+    first: int  # The place of its first example in the order by length.
+    size: int  # The number of its examples.
+    rows: int  # The rows of each of its batches.
 
 
 class Buckets(Dataset):
@@ -50,6 +68,9 @@ class Buckets(Dataset):
         lengths: Returns every example's length, or -1 for those that belong to another subset.
         make: Makes the batch of the examples with the given numbers.
         digest: See Dataset; it must stand for the result of `lengths` too.
+
+    Attributes:
+        skipped: The number of examples that are over `max_seq_length`.
     """
 
     rows = None
@@ -64,64 +85,57 @@ class Buckets(Dataset):
         batching: Batching,
         cache: Cache,
     ) -> None:
-        def sort(writer: Writer) -> dict[str, list[int]]:
-            sizes = lengths()
-            writer.append("order", np.argsort(sizes, kind="stable")[np.sum(sizes < 0) :])
-            values, counts = np.unique(sizes[sizes >= 0], return_counts=True)
-            return {"lengths": values.tolist(), "ends": np.cumsum(counts).tolist()}
+        self.digest = digest
+        self._make = make
+        self._batching = batching
+        self._seed = batching.seed if batching.training else None
+        entry = cache.get([], ["order", digest], functools.partial(_write_order, lengths))
+        self._order = entry.arrays["order"]
+        self._distinct_lengths = entry.facts["lengths"]
+        self._ends = entry.facts["ends"]
 
-        entry = cache.get([], ["order", digest], sort)
-        self._order, self._make, self.digest = entry.arrays["order"], make, digest
-        self._lengths, self._ends = entry.facts["lengths"], entry.facts["ends"]
-        self._key, self._seed = batching.key, batching.seed if batching.training else None
-        self.examples = self._up_to(batching.max_length or np.inf)
+        self.examples = self._count_up_to(batching.max_length or math.inf)
         self.skipped = len(self._order) - self.examples
         if self.skipped and not self.examples:
             raise ConfigError("max_seq_length", f"{batching.max_length} leaves nothing; raise it")
 
-        self._buckets: list[tuple[int, int, int]] = []  # (first place, size, rows)
-        self._first_batches, first = [0], 0
-        mixed = batching.training and batching.order == "random"
+        self._buckets: list[_Bucket] = []
+        self._first_batches = [0]  # The index of each bucket's first batch.
+        first = 0
         while first < self.examples:
-            longest = _SPREAD * self._length_at(first)
-            if mixed and first == 0:
-                longest = self._length_at(self.examples * 99 // 100)
-            end = min(self._up_to(longest), self.examples)
-            rows = batching.rows(max(1, self._length_at(end - 1)))
-            if end < self.examples and end - first >= rows:
-                end -= (end - first) % rows  # Whole batches only; the rest joins the next bucket.
-            full = min(first + rows, self.examples)
-            while end < full and self._fits(end + 1 - first, end + 1, batching):
-                end += 1
-            self._buckets.append((first, end - first, rows))
-            self._first_batches.append(self._first_batches[-1] - (first - end) // rows)
-            first = end
+            bucket = self._bucket_from(first)
+            self._buckets.append(bucket)
+            num_batches = math.ceil(bucket.size / bucket.rows)
+            self._first_batches.append(self._first_batches[-1] + num_batches)
+            first += bucket.size
         self.num_batches = self._first_batches[-1]
 
     def batch(self, epoch: int, index: int) -> Batch:
         return self._make(self.chosen(epoch, index))
 
     def fingerprints(self) -> np.ndarray:
-        """Here `read_fingerprints` gives those of all examples, whichever subset they are in."""
+        """Picks its own from `read_fingerprints`, which gives those of every subset's examples."""
         if self.read_fingerprints is None:
             return super().fingerprints()
         return self.read_fingerprints()[np.sort(self._order[: self.examples])]
 
     def quote(self, index: int, row: int) -> str:
-        return self.quote_example(self.chosen(0, index)[row]) if self.quote_example else ""
+        if self.quote_example is None:
+            return ""
+        return self.quote_example(self.chosen(0, index)[row])
 
     def chosen(self, epoch: int, index: int) -> np.ndarray:
         """Returns the numbers of a batch's examples."""
         if self._seed is not None:
             seed = derive_seed(self._seed, epoch)
             index = int(permute(np.array([index]), self.num_batches, seed)[0])
-        bucket = bisect.bisect_right(self._first_batches, index) - 1
-        first, size, rows = self._buckets[bucket]
-        start = (index - self._first_batches[bucket]) * rows
-        places = np.arange(start, min(start + rows, size))
+        number = bisect.bisect_right(self._first_batches, index) - 1
+        bucket = self._buckets[number]
+        start = (index - self._first_batches[number]) * bucket.rows
+        places = np.arange(start, min(start + bucket.rows, bucket.size))
         if self._seed is not None:
-            places = permute(places, size, derive_seed(self._seed, epoch, bucket))
-        return self._order[first + places]
+            places = permute(places, bucket.size, derive_seed(self._seed, epoch, number))
+        return self._order[bucket.first + places]
 
     def describe(self, unit: str, details: str = "") -> None:
         """Sets the description, and warns of skipped examples, which are called `unit`."""
@@ -130,27 +144,63 @@ class Buckets(Dataset):
             log.warning("max_seq_length leaves out %s training %s", f"{self.skipped:,}", unit)
 
     def number_labels(self, ids: np.ndarray, counts: Mapping[str, int], unit: str) -> np.ndarray:
-        """Takes the ids of the labels in `counts`. Gives those that are -1 the ids -1, -2, ..."""
-        lacking, labels = np.flatnonzero(ids < 0), list(counts)
-        self.unseen_labels = unseen = [labels[n] for n in lacking.tolist()]
-        ids[lacking], self.label_counts = -1 - np.arange(len(unseen)), counts
-        affected, key = f"{sum(counts[label] for label in unseen):,} {unit}", self._key
-        problem = f"{affected} have {len(unseen):,} labels that training has not seen"
-        if unseen and self._seed is not None:
-            raise ConfigError("train", f"{problem}: {show(unseen)}; train in a new `model`")
+        """Gives the labels that the vocabulary lacks the ids -1, -2, ..., and returns all ids.
+
+        `ids` has the vocabulary's id, or -1, for each label in `counts`. It is changed in place.
+        `unit` is what messages call the things that have a label, such as "tokens".
+        """
+        labels = list(counts)
+        lacking = np.flatnonzero(ids < 0)
+        unseen = [labels[index] for index in lacking.tolist()]
+        ids[lacking] = -1 - np.arange(len(unseen))
+        self.label_counts = counts
+        self.unseen_labels = unseen
         if unseen:
+            affected = sum(counts[label] for label in unseen)
+            problem = f"{affected:,} {unit} have {len(unseen):,} labels that training has not seen"
+            if self._batching.training:
+                raise ConfigError("train", f"{problem}: {show(unseen)}; train in a new `model`")
+            key = self._batching.key
             log.warning("%s: %s, and count as errors: %s", key, problem, show(unseen, 200))
         return ids
 
-    def _fits(self, rows: int, end: int, batching: Batching) -> bool:
-        """Whether `rows` examples may share a batch with the one before place `end`."""
-        length = self._length_at(end - 1)
-        # One outlier must not make a whole batch pay for its length, even without a set limit.
-        return rows * length <= (batching.max_steps or max(1 << 16, rows * 1024))
+    def _bucket_from(self, first: int) -> _Bucket:
+        """Returns the bucket that starts at this place of the order by length."""
+        longest = _SPREAD * self._length_at(first)
+        if first == 0 and self._batching.training and self._batching.order == "random":
+            longest = self._length_at(self.examples * _PERCENT_MIXED // 100)
+        end = min(self._count_up_to(longest), self.examples)
+        rows = self._batching.rows(max(1, self._length_at(end - 1)))
+        if end < self.examples and end - first >= rows:
+            end -= (end - first) % rows  # Whole batches only; the rest joins the next bucket.
+        # A bucket that fills no batch takes in longer examples.
+        end_of_one_batch = min(first + rows, self.examples)
+        while end < end_of_one_batch and self._fits(end + 1 - first, self._length_at(end)):
+            end += 1
+        return _Bucket(first, end - first, rows)
+
+    def _fits(self, rows: int, length: int) -> bool:
+        max_steps = self._batching.max_steps
+        if not max_steps:
+            max_steps = max(_FREE_STEPS, rows * _FREE_STEPS_PER_ROW)
+        return rows * length <= max_steps
 
     def _length_at(self, place: int) -> int:
-        return self._lengths[bisect.bisect_right(self._ends, place)]
+        return self._distinct_lengths[bisect.bisect_right(self._ends, place)]
 
-    def _up_to(self, length: float) -> int:
+    def _count_up_to(self, length: float) -> int:
         """Returns the number of examples that are at most `length` long."""
-        return [0, *self._ends][bisect.bisect_right(self._lengths, length)]
+        num_lengths = bisect.bisect_right(self._distinct_lengths, length)
+        return self._ends[num_lengths - 1] if num_lengths else 0
+
+
+def _write_order(read_lengths: Callable[[], np.ndarray], writer: Writer) -> dict[str, list[int]]:
+    """Stores the numbers of the subset's examples, sorted by length.
+
+    Returns their distinct "lengths", and as "ends" the place in that order at which each ends.
+    """
+    lengths = read_lengths()
+    num_outside = np.sum(lengths < 0)
+    writer.append("order", np.argsort(lengths, kind="stable")[num_outside:])
+    distinct, counts = np.unique(lengths[lengths >= 0], return_counts=True)
+    return {"lengths": distinct.tolist(), "ends": np.cumsum(counts).tolist()}

@@ -1,4 +1,8 @@
-"""Keeps encoded corpora on disk, so that each is read once and memory stays flat."""
+"""Keeps encoded corpora on disk, so that each is read once and memory stays flat.
+
+An entry is a folder with a raw file for each array. Its `index.json` has the arrays' dtypes and
+checksums, and the facts. Its `origin.json` says what it was made from, so that it can be pruned.
+"""
 
 import collections
 import contextlib
@@ -8,6 +12,7 @@ import json
 import os
 import platform
 import shutil
+import stat
 import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -20,12 +25,14 @@ from tfseq.core.errors import ConfigError
 from tfseq.core.locks import take_lock
 from tfseq.core.logs import log
 
-_END = b"\xff"  # Stands for a line end among the words; UTF-8 never has this byte.
-
-_VERSION = 3
-_ENTRY = "[0-9a-f]" * 32
-_OBJECTS = "objects/" + "[0-9a-f]" * 16
+_VERSION = 4  # Raise it when the stored form of any entry changes. It does not enter the digests.
+_KEY_DIGITS = 32
+_DIGEST_DIGITS = 16
+_ENTRY_GLOB = "[0-9a-f]" * _KEY_DIGITS
+_OBJECTS_GLOB = "objects/" + "[0-9a-f]" * _DIGEST_DIGITS
 _OWNER_ONLY = 0o700
+_READ_BYTES = 1 << 20
+_LINE_END = b"\xff"  # Stands for a line end among the words; UTF-8 never has this byte.
 
 
 class Entry(NamedTuple):
@@ -36,35 +43,43 @@ class Entry(NamedTuple):
     digest: str
 
 
+class _OpenArray(NamedTuple):
+    file: Any
+    dtype: str
+    sha256: Any
+
+
 class Writer:
     """Appends to the one-dimensional arrays of a new entry."""
 
     def __init__(self, folder: Path, stack: contextlib.ExitStack) -> None:
-        self._folder, self._stack = folder, stack
-        self._open: dict[str, Any] = {}
+        self._folder = folder
+        self._stack = stack
+        self._arrays: dict[str, _OpenArray] = {}
         self.checksums: dict[str, int] = {}  # Much faster to verify than the digests.
 
     def append(self, name: str, values: np.ndarray) -> None:
-        if name not in self._open:
+        """Adds values to an array. The first call sets its dtype."""
+        if name not in self._arrays:
             file = self._stack.enter_context(open(self._folder / name, "wb"))  # noqa: SIM115
-            self._open[name] = (file, values.dtype.str, hashlib.sha256())
-        file, dtype, digest = self._open[name]
-        data = values.astype(dtype, copy=False).tobytes()
-        file.write(data)
-        digest.update(data)
+            self._arrays[name] = _OpenArray(file, values.dtype.str, hashlib.sha256())
+        array = self._arrays[name]
+        data = values.astype(array.dtype, copy=False).tobytes()
+        array.file.write(data)
+        array.sha256.update(data)
         self.checksums[name] = zlib.crc32(data, self.checksums.get(name, 0))
 
     def finish(self) -> dict[str, Any]:
         """Flushes the arrays and returns their index."""
         index = {}
-        for name, (file, dtype, digest) in sorted(self._open.items()):
+        for name, (file, dtype, sha256) in sorted(self._arrays.items()):
             file.flush()
             os.fsync(file.fileno())
-            index[name] = {"dtype": dtype, "bytes": file.tell(), "sha256": digest.hexdigest()}
+            index[name] = {"dtype": dtype, "bytes": file.tell(), "sha256": sha256.hexdigest()}
         return index
 
 
-Encode = Callable[[Writer], dict[str, Any]]
+Encode = Callable[[Writer], dict[str, Any]]  # It writes the arrays, and returns the facts as JSON.
 
 
 class Cache:
@@ -74,14 +89,16 @@ class Cache:
     """
 
     def __init__(self, folder: str | None = None) -> None:
-        base = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "tfseq"
-        self.folder = Path(folder or base).expanduser()
+        if not folder:
+            folder = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "tfseq")
+        self.folder = Path(folder).expanduser()
         self._verified: dict[tuple[str, str], Entry] = {}
         self._close_to_others()
 
     def objects_folder(self, run: str | None) -> Path:
         """Makes and returns the folder for the data that a run was given as Python objects."""
-        name = hashlib.sha256(str(Path(run or "").absolute()).encode()).hexdigest()[:16]
+        run_path = str(Path(run or "").absolute())
+        name = hashlib.sha256(run_path.encode()).hexdigest()[:_DIGEST_DIGITS]
         folder = self.folder.absolute() / "objects" / name
         self.folder.mkdir(_OWNER_ONLY, parents=True, exist_ok=True)
         folder.mkdir(_OWNER_ONLY, parents=True, exist_ok=True)
@@ -89,23 +106,23 @@ class Cache:
 
     def _close_to_others(self) -> None:
         """Mends entries that are open to others. The folder itself may have other uses."""
-        for pattern in (_ENTRY, _OBJECTS):
+        for pattern in (_ENTRY_GLOB, _OBJECTS_GLOB):
             with contextlib.suppress(OSError):  # It may be another user's, or just pruned.
                 for folder in self.folder.glob(pattern):
-                    if folder.is_dir() and folder.stat().st_mode & ~_OWNER_ONLY & 0o777:
+                    if folder.is_dir() and folder.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO):
                         folder.chmod(_OWNER_ONLY)
 
     def get(self, files: Sequence[Path], recipe: Any, encode: Encode, state: Any = None) -> Entry:
         """Returns the entry for `files`. It calls `encode` if that is missing, stale or damaged.
 
         `recipe` is JSON data with all else that the result depends on. So is `state`, but like
-        a change of the files, another `state` replaces the entry. `encode` returns the facts.
+        a change of the files, another `state` replaces the entry.
         """
-        names, stats = [str(file.resolve()) for file in files], [file.stat() for file in files]
-        stamp = _hash([state, [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in stats]])
-        key = _hash([_VERSION, recipe, names])
+        paths = [str(file.resolve()) for file in files]
+        key = _hash([_VERSION, recipe, paths])  # It names the entry.
+        stamp = _hash([state, [_file_stamp(file) for file in files]])  # It tells if that is stale.
         if (key, stamp) not in self._verified:
-            origin = {"host": platform.node(), "file": names[:1], "recipe": json.dumps(recipe)}
+            origin = {"host": platform.node(), "file": paths[:1], "recipe": json.dumps(recipe)}
             self._verified[key, stamp] = self._get(self.folder / key, stamp, origin, encode)
         return self._verified[key, stamp]
 
@@ -122,58 +139,80 @@ class Cache:
                     log.warning("%s in the cache is damaged, and is made again", error)
                 except (OSError, ValueError):
                     pass
-                before = _origin(folder).get("digest")
+                old_digest = _origin(folder).get("digest")
                 _write(folder, stamp, origin, encode)
                 entry = _read(folder, stamp, verify=False)
-            self._prune({before} - {None, entry.digest})
+            replaced = set()
+            if old_digest is not None and old_digest != entry.digest:
+                replaced.add(old_digest)
+            self._prune(replaced)
             return entry
         except OSError as error:
             problem = f"cannot write to {self.folder}: {error.strerror}; choose another folder"
             raise ConfigError("cache_dir", problem) from None
 
-    def _prune(self, gone: set[Any]) -> None:
-        """Removes entries of other versions, of deleted files, and those made from removed ones.
+    def _prune(self, gone: set[str]) -> None:
+        """Removes entries without an origin, of deleted files, and those made from removed ones.
 
-        An entry is made from another if its recipe holds that one's digest.
+        `gone` has the digests of the entries that were removed so far.
         """
-        locks = self.folder.glob(f"{_ENTRY}.lock")
-        origins = {lock: _origin(lock.with_suffix("")) for lock in locks}
+        folders = [lock.with_suffix("") for lock in self.folder.glob(f"{_ENTRY_GLOB}.lock")]
+        origins = {folder: _origin(folder) for folder in folders}
+        while stale := [folder for folder in origins if _is_stale(origins[folder], gone)]:
+            for folder in stale:
+                origin = origins.pop(folder)
+                if "digest" in origin:
+                    gone.add(origin["digest"])
+                self._remove(folder)
 
-        def is_stale(origin: dict[str, Any]) -> bool:
-            if origin.get("host") == platform.node() and not all(
-                map(os.path.exists, origin["file"])
-            ):
-                return True
-            return not origin or any(digest in origin["recipe"] for digest in gone)
-
-        while stale := [lock for lock, origin in origins.items() if is_stale(origin)]:
-            for path in stale:
-                gone |= {origins.pop(path).get("digest")} - {None}
-                with contextlib.suppress(OSError), open(path) as lock:
-                    idle = take_lock(lock, self.folder, wait=False)  # Else it is being written.
-                    for suffix in ("", PARTIAL) if idle else ():
-                        shutil.rmtree(path.with_suffix(suffix), ignore_errors=True)
+    def _remove(self, folder: Path) -> None:
+        """Removes an entry, unless another process is writing it."""
+        with contextlib.suppress(OSError), open(f"{folder}.lock") as lock:
+            if take_lock(lock, self.folder, wait=False):
+                shutil.rmtree(folder, ignore_errors=True)
+                shutil.rmtree(f"{folder}{PARTIAL}", ignore_errors=True)
 
 
 class _Damaged(ValueError):
     """A file of an entry is not what was written."""
 
 
+def _is_stale(origin: dict[str, Any], gone: set[str]) -> bool:
+    if not origin:
+        return True
+    # Another host that shares the cache may see other files.
+    if origin["host"] == platform.node() and not all(map(os.path.exists, origin["file"])):
+        return True
+    # An entry is made from another if its recipe holds that one's digest.
+    return any(digest in origin["recipe"] for digest in gone)
+
+
+def _file_stamp(file: Path) -> list[int]:
+    status = file.stat()
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+
+
 def _hash(data: Any) -> str:
-    return hashlib.sha256(json.dumps(data).encode()).hexdigest()[:32]
+    return hashlib.sha256(json.dumps(data).encode()).hexdigest()[:_KEY_DIGITS]
 
 
-def _digest(arrays: dict[str, Any]) -> str:
-    return _hash(arrays)[:16]
+def _digest(array_index: dict[str, Any]) -> str:
+    return _hash(array_index)[:_DIGEST_DIGITS]
 
 
 def _origin(folder: Path) -> dict[str, Any]:
     with contextlib.suppress(OSError, ValueError):
-        return _checked_json(folder / "origin.json")
+        return _read_json(folder / "origin.json")
     return {}
 
 
-def _checked_json(path: Path) -> dict[str, Any]:
+def _write_json(path: Path, data: dict[str, Any]) -> None:
+    """Writes JSON below a line with its checksum."""
+    text = json.dumps(data).encode()
+    path.write_bytes(b"%d\n%s" % (zlib.crc32(text), text))
+
+
+def _read_json(path: Path) -> dict[str, Any]:
     checksum, _, text = path.read_bytes().partition(b"\n")
     if checksum != b"%d" % zlib.crc32(text):
         raise _Damaged(path)
@@ -181,47 +220,55 @@ def _checked_json(path: Path) -> dict[str, Any]:
 
 
 def _write(folder: Path, stamp: str, origin: dict[str, Any], encode: Encode) -> None:
+    """Writes an entry under another name, and renames it once it is whole."""
     partial = folder.with_name(folder.name + PARTIAL)
-    for stale in (partial, folder):
-        shutil.rmtree(stale, ignore_errors=True)
+    shutil.rmtree(partial, ignore_errors=True)
+    shutil.rmtree(folder, ignore_errors=True)
     partial.mkdir(_OWNER_ONLY)
     try:
         with contextlib.ExitStack() as stack:
             writer = Writer(partial, stack)
-            facts, arrays = encode(writer), writer.finish()
+            facts = encode(writer)
+            arrays = writer.finish()
         index = {"facts": facts, "arrays": arrays, "checksums": writer.checksums, "stamp": stamp}
-        origin["digest"] = _digest(arrays)
-        for name, data in (("index.json", index), ("origin.json", origin)):
-            text = json.dumps(data).encode()
-            (partial / name).write_bytes(b"%d\n%s" % (zlib.crc32(text), text))
+        _write_json(partial / "index.json", index)
+        _write_json(partial / "origin.json", {**origin, "digest": _digest(arrays)})
         partial.rename(folder)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
 
 
 def _read(folder: Path, stamp: str, verify: bool = True) -> Entry:
-    index = _checked_json(folder / "index.json")
+    index = _read_json(folder / "index.json")
     if index["stamp"] != stamp:
         raise ValueError("its files have changed")
-    arrays: dict[str, np.ndarray] = {}
-    for name, about in index["arrays"].items():
+    arrays = {}
+    for name, stored in index["arrays"].items():
         with open(folder / name, "rb") as file:
-            checksum = 0
-            while verify and (block := file.read(1 << 20)):
-                checksum = zlib.crc32(block, checksum)
-            if verify and (checksum, file.tell()) != (index["checksums"][name], about["bytes"]):
-                raise _Damaged(folder / name)
-            dtype = about["dtype"]
-            mapped = np.memmap(file, dtype, "r") if about["bytes"] else np.zeros(0, dtype)
-        arrays[name] = np.asarray(mapped)
+            if verify:
+                checksum = _checksum(file)
+                if checksum != index["checksums"][name] or file.tell() != stored["bytes"]:
+                    raise _Damaged(folder / name)
+            if stored["bytes"]:
+                arrays[name] = np.asarray(np.memmap(file, stored["dtype"], "r"))
+            else:  # An empty file cannot be mapped.
+                arrays[name] = np.zeros(0, stored["dtype"])
     return Entry(arrays, index["facts"], _digest(index["arrays"]))
 
 
+def _checksum(file: Any) -> int:
+    checksum = 0
+    while block := file.read(_READ_BYTES):
+        checksum = zlib.crc32(block, checksum)
+    return checksum
+
+
 class WordCounter:
-    """Numbers words from 1, as they appear. 0 is a line end."""
+    """Counts words, and numbers them from 1 as they appear. The number 0 is a line end."""
 
     def __init__(self) -> None:
-        self._numbers = collections.defaultdict(itertools.count(1).__next__, {_END: 0})
+        # Looking up a new word gives it the next number, without a call into Python.
+        self._numbers = collections.defaultdict(itertools.count(1).__next__, {_LINE_END: 0})
         self._counts = np.zeros(1, np.int64)
 
     def __len__(self) -> int:
@@ -237,12 +284,14 @@ class WordCounter:
 
     def add_text(self, text: bytes) -> np.ndarray:
         """Returns the numbers of the words and line ends in `text`."""
-        return self.add_words(text.replace(b"\n", b" " + _END + b" ").split())
+        return self.add_words(text.replace(b"\n", b" " + _LINE_END + b" ").split())
 
     def add_lines(self, text: bytes) -> tuple[np.ndarray, np.ndarray]:
         """Returns the numbers of the words in whole lines, and how many each line has."""
         ids = self.add_text(text)
-        return ids[ids > 0], np.diff(np.flatnonzero(ids == 0), prepend=-1) - 1
+        line_ends = np.flatnonzero(ids == 0)
+        lengths = np.diff(line_ends, prepend=-1) - 1
+        return ids[ids > 0], lengths
 
     def tally(self) -> tuple[list[bytes], np.ndarray]:
         """Returns the words and their counts, in which word number n is at n - 1."""
@@ -262,20 +311,24 @@ class WordCounter:
 
 
 def words_of(entry: Entry) -> list[bytes]:
-    """Returns what `WordCounter.write` stored."""
+    """Returns the words that `WordCounter.write` stored."""
     text = entry.arrays["words"].tobytes()
     return text.split(b"\n") if text else []
 
 
 class SequenceWriter:
-    """Stores the two arrays of a Sequences, under the given names."""
+    """Stores the values and the starts of a `buckets.Sequences`, as arrays with the given names."""
 
     def __init__(self, writer: Writer, ids: str = "ids", starts: str = "starts") -> None:
-        self._writer, self._names, self._size = writer, (ids, starts), 0
+        self._writer = writer
+        self._ids_name = ids
+        self._starts_name = starts
+        self._num_ids = 0
         writer.append(ids, np.zeros(0, np.int32))
         writer.append(starts, np.zeros(1, np.int64))
 
     def append(self, ids: np.ndarray, lengths: np.ndarray) -> None:
-        self._writer.append(self._names[0], ids)
-        self._writer.append(self._names[1], self._size + np.cumsum(lengths))
-        self._size += len(ids)
+        """Adds sequences of these `lengths`, whose `ids` lie end to end."""
+        self._writer.append(self._ids_name, ids)
+        self._writer.append(self._starts_name, self._num_ids + np.cumsum(lengths))
+        self._num_ids += len(ids)

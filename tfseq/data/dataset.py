@@ -1,4 +1,4 @@
-"""What the train loop asks of a data set."""
+"""Defines what the train loop asks of a data set, and the settings that shape its batches."""
 
 import dataclasses
 import functools
@@ -9,21 +9,21 @@ import numpy as np
 from tfseq.core.errors import ConfigError
 from tfseq.core.structs import Batch
 
-MAX_BATCH_STEPS = 1 << 26
+MAX_BATCH_STEPS = 1 << 26  # Rows times length. A larger batch is a mistake in the settings.
 
 
 @dataclasses.dataclass(frozen=True)
 class Batching:
     """The top-level settings that shape a data set's batches."""
 
-    key: str  # The data key, for messages.
+    key: str  # The name of the data set, for messages.
     training: bool = False  # Whether this is the training set; only that is ever shuffled.
     max_seqs: int | None = None  # The most rows in a batch, if limited.
     max_steps: int | None = None  # The most rows times longest length in a batch, if limited.
     max_length: int | None = None  # Longer sequences are left out, if set.
     order: str = "default"  # The `batching` setting.
     seed: int = 0  # Fixes the order.
-    one_row: bool = False  # Whatever the other settings say.
+    one_row: bool = False  # Whether batches have one row, whatever the other settings say.
     # The sorted fingerprints of what loaded weights were trained on. A held-out share omits those.
     trained_on: np.ndarray | None = dataclasses.field(default=None, compare=False, repr=False)
 
@@ -31,13 +31,12 @@ class Batching:
         """Returns the rows of a batch that is `length` long; a source may fix them as `wanted`."""
         if self.one_row:
             return 1
-        fitting = self.max_steps and max(1, self.max_steps // length)
-        limit = min(filter(None, (self.max_seqs, fitting)), default=None)
+        limit = self._max_rows(length)
         if wanted and limit and wanted > limit:
             name = "max_seqs" if limit == self.max_seqs else "batch_size"
             problem = f"{wanted} rows of {length} steps are more than `{name}` allows"
             raise ConfigError(f"{self.key}.batch_num_seqs", f"{problem}; raise that")
-        rows = wanted or limit
+        rows = wanted if wanted else limit
         if not rows:
             raise ConfigError("max_seqs", "is not set; give the number of rows in a batch")
         if rows * length > MAX_BATCH_STEPS:
@@ -45,18 +44,26 @@ class Batching:
             raise ConfigError(self.key, f"{problem} in a batch; use fewer or shorter rows")
         return rows
 
+    def _max_rows(self, length: int) -> int | None:
+        limits = []
+        if self.max_seqs:
+            limits.append(self.max_seqs)
+        if self.max_steps:
+            limits.append(max(1, self.max_steps // length))
+        return min(limits, default=None)
+
     def check_chunks(self, length: int) -> None:
-        """Refuses a length limit that every chunk of a stream would pass."""
+        """Refuses a length limit that would leave out every chunk of a stream."""
         if self.max_length and self.max_length < length:
             problem = f"{self.max_length} is below {self.key}.seq_len, so no chunk would be left"
             raise ConfigError("max_seq_length", f"{problem}; set it to 0")
 
 
 class Dataset:
-    """Batches, each a pure function of its place."""
+    """A sequence of batches, each of which depends only on its epoch and its index."""
 
-    num_batches: int  # Of the first epoch.
-    rows: int | None  # Of every batch, if state can pass from one batch to the next.
+    num_batches: int  # The number in the first epoch.
+    rows: int | None  # The rows of every batch, if state can pass from one batch to the next.
     digest: str  # A hash of the content.
     description: str  # Its size and layout in words, for the log.
     examples: int | None = None  # How many it has, if rows are whole examples.
@@ -81,8 +88,13 @@ class Dataset:
         return self.read_fingerprints()
 
     def survey(self, keys: Collection[str]) -> Iterator[tuple[Batch, Callable[[int], str]]]:
-        """Yields all rows, with all lengths and at least the values of `keys`, and `quote`."""
-        return ((batch, functools.partial(self.quote, n)) for n, batch in enumerate(self))
+        """Yields all rows in batches, for checks before training.
+
+        A batch has all lengths, and at least the values of `keys`. Each comes with a function
+        that quotes one of its rows for a message.
+        """
+        for index, batch in enumerate(self):
+            yield batch, functools.partial(self.quote, index)
 
     def quote(self, index: int, row: int) -> str:
         """Returns the place and the text of a row of `batch(0, index)`, if it knows them."""
@@ -95,7 +107,10 @@ class Dataset:
 class NoData(Dataset):
     """Stands for the training data of a run that takes its weights as they are."""
 
-    num_batches, rows, digest, examples = 1, None, "no data", 1
+    num_batches = 1
+    rows = None
+    digest = "no data"
+    examples = 1
 
     def __iter__(self) -> Iterator[Batch]:
         return iter(())

@@ -21,7 +21,8 @@ import numpy as np
 
 TELLING_LENGTH = 24  # In folded bytes. Shorter lines of running text often repeat by chance.
 
-_BASE = 0x9E3779B97F4A7C15
+_BASE = 0x9E3779B97F4A7C15  # It is odd, so its powers have inverses modulo 2^64.
+_NEWTON_STEPS = 5  # They take an inverse from 3 right bits to 96.
 _BLOCK = 1 << 16  # Symbols that are summed at a time.
 _ASCII_BLANKS = b"\x00\t\n\v\f\r\x1c\x1d\x1e\x1f "
 _OTHER_BLANKS = re.compile(
@@ -30,7 +31,7 @@ _OTHER_BLANKS = re.compile(
 
 
 class Fingerprinted(NamedTuple):
-    """N texts."""
+    """The fingerprints and the lengths of N texts."""
 
     fingerprints: np.ndarray  # uint64 [N]
     lengths: np.ndarray  # int64 [N], in folded bytes.
@@ -56,7 +57,7 @@ def mix(values: np.ndarray) -> np.ndarray:
 
 
 def fingerprint_texts(texts: Sequence[bytes]) -> Fingerprinted:
-    """Takes texts in UTF-8. Bytes that are not UTF-8 count as they are."""
+    """Hashes texts in UTF-8. Bytes that are not UTF-8 count as they are."""
     hashed = _text_sums(texts)
     return Fingerprinted(mix(hashed.sums), hashed.lengths)
 
@@ -84,13 +85,14 @@ def fingerprint_arrays(examples: Iterable[np.ndarray]) -> np.ndarray:
 
 def combine(parts: Iterable[np.ndarray]) -> np.ndarray:
     """Returns the fingerprints of examples with several inputs, from uint64 [N] for each input."""
-    first, *others = parts
+    combined, *others = parts
     for other in others:
-        first = mix(first * np.uint64(_BASE) + other)
-    return first
+        combined = mix(combined * np.uint64(_BASE) + other)
+    return combined
 
 
 def _fold(text: bytes) -> bytes:
+    """Removes what does not make a text another one: case, normal form and blanks."""
     if not text.isascii():
         letters = unicodedata.normalize("NFKD", text.decode(errors="surrogateescape"))
         # Tokenizers lower the Turkish dotted capital to a plain i.
@@ -117,7 +119,12 @@ def _joined(symbols: _Sums, numbers: np.ndarray, starts: np.ndarray) -> _Sums:
     is the difference between two notes, divided by the power at which it began.
     """
     count = len(starts)
-    noted = _Sums(np.zeros(count, np.uint64), np.ones(count, np.uint64), np.zeros(count, np.int64))
+    noted = _Sums(
+        sums=np.zeros(count, np.uint64),
+        powers=np.ones(count, np.uint64),
+        lengths=np.zeros(count, np.int64),
+    )
+    # These run on from block to block, so the last value of each carries over.
     sums = np.zeros(1, np.uint64)
     powers = np.ones(1, np.uint64)
     lengths = np.zeros(1, np.int64)
@@ -126,20 +133,23 @@ def _joined(symbols: _Sums, numbers: np.ndarray, starts: np.ndarray) -> _Sums:
         powers = np.cumprod(np.concatenate([powers[-1:], symbols.powers[block]]))
         sums = np.cumsum(np.concatenate([sums[-1:], symbols.sums[block] * powers[:-1]]))
         lengths = np.cumsum(np.concatenate([lengths[-1:], symbols.lengths[block]]))
-        inside = slice(*np.searchsorted(starts, [first, first + len(block)], "right"))
+        low, high = np.searchsorted(starts, [first, first + len(block)], "right")
+        inside = slice(low, high)  # The starts that lie within this block.
         places = starts[inside] - first
         noted.sums[inside] = sums[places]
         noted.powers[inside] = powers[places]
         noted.lengths[inside] = lengths[places]
     inverses = _inverse(noted.powers[:-1])
     return _Sums(
-        np.diff(noted.sums) * inverses, noted.powers[1:] * inverses, np.diff(noted.lengths)
+        sums=np.diff(noted.sums) * inverses,
+        powers=noted.powers[1:] * inverses,
+        lengths=np.diff(noted.lengths),
     )
 
 
 def _inverse(odd: np.ndarray) -> np.ndarray:
     """Returns 1 / odd modulo 2^64. Each of Newton's steps doubles the right bits, from three."""
     inverse = odd.copy()
-    for _ in range(5):
+    for _ in range(_NEWTON_STEPS):
         inverse *= np.uint64(2) - odd * inverse
     return inverse

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfseq.core.errors import DataError
+from tfseq.core.errors import DataError, Place
 from tfseq.core.seeds import derive_seed
 from tfseq.data.fingerprints import mix
 
 USUAL_SHARE = 0.1
-WAY_OUT = "give other data in dev.path, or set train.held_out to 0 to train without dev"
+WAY_OUT = "give dev data of its own, or set train.held_out to 0 to train without dev"
 
 _MAX_SHARE_OF_ONE_INPUT = 0.25  # Of dev. An input with more copies would decide its figures.
 _RARE = 1000  # A label with more tokens than this is safe from being held out altogether.
@@ -26,13 +26,18 @@ class Labels(NamedTuple):
 
     @classmethod
     def of_sequences(cls, labels: np.ndarray, starts: np.ndarray, counts: np.ndarray) -> "Labels":
-        """Example n has labels[starts[n]:starts[n + 1]], and label l occurs counts[l] times."""
-        places = np.flatnonzero((counts < _RARE)[labels])
-        return cls(np.searchsorted(starts, places, "right") - 1, labels[places])
+        """Returns the rare labels of tagged sequences, since only those need protection.
+
+        Example n has labels[starts[n]:starts[n + 1]], and label l occurs counts[l] times.
+        """
+        is_rare = counts < _RARE
+        positions = np.flatnonzero(is_rare[labels])
+        examples = np.searchsorted(starts, positions, "right") - 1
+        return cls(examples, labels[positions])
 
 
 def choose_held_out(
-    fingerprints: np.ndarray, share: float, seed: int, place: object, labels: Labels | None = None
+    fingerprints: np.ndarray, share: float, seed: int, place: Place, labels: Labels | None = None
 ) -> np.ndarray:
     """Returns which examples are held out, as bool [N]: some, but never all.
 
@@ -48,27 +53,30 @@ def choose_held_out(
         labels: If given, each label keeps at least one example in the training data.
     """
     ranks = mix(fingerprints ^ np.uint64(derive_seed("held out", seed)))
-    inputs, copies = np.unique(ranks, return_counts=True)
-    if len(inputs) < 2:
+    distinct_ranks, copies = np.unique(ranks, return_counts=True)
+    if len(distinct_ranks) < 2:
         problem = "has one example"
         if len(ranks) > 1:
             problem = f"its {len(ranks):,} examples are copies of one input"
         raise DataError(place, f"{problem}, so none can be held out; {WAY_OUT}")
 
-    is_free = np.ones(len(inputs), bool)
-    is_free[-1] = False
+    is_eligible = np.ones(len(distinct_ranks), bool)
+    is_eligible[-1] = False  # One input always stays in the training data.
     if labels is not None and len(labels.labels):
-        is_free[np.searchsorted(inputs, _highest_ranks(ranks, labels))] = False
-    if not is_free.any():
+        is_eligible[np.searchsorted(distinct_ranks, _highest_ranks(ranks, labels))] = False
+    if not is_eligible.any():
         problem = "apart from copies, each example is the only one with its label"
         raise DataError(place, f"{problem}, so none can be held out; {WAY_OUT}")
 
     wanted = max(1, round(share * len(ranks)))
-    is_free &= copies <= max(_MAX_SHARE_OF_ONE_INPUT * wanted, np.median(copies[is_free]))
-    candidates = np.flatnonzero(is_free)
-    last = candidates[: np.searchsorted(np.cumsum(copies[candidates]), wanted) + 1][-1]
-    held = ranks <= inputs[last]
-    held[held] = ~np.isin(ranks[held], inputs[:last][~is_free[:last]])
+    max_copies = max(_MAX_SHARE_OF_ONE_INPUT * wanted, np.median(copies[is_eligible]))
+    is_eligible &= copies <= max_copies
+    candidates = np.flatnonzero(is_eligible)
+    num_taken = np.searchsorted(np.cumsum(copies[candidates]), wanted) + 1
+    last = candidates[:num_taken][-1]
+    held = ranks <= distinct_ranks[last]
+    protected_ranks = distinct_ranks[:last][~is_eligible[:last]]
+    held[held] = ~np.isin(ranks[held], protected_ranks)
     return held
 
 
@@ -80,16 +88,16 @@ def _highest_ranks(ranks: np.ndarray, labels: Labels) -> np.ndarray:
 
 
 def without_trained(
-    held: np.ndarray, fingerprints: np.ndarray, trained_on: np.ndarray | None, place: object
+    held: np.ndarray, fingerprints: np.ndarray, trained_on: np.ndarray | None, place: Place
 ) -> np.ndarray:
     """Returns `held`, bool [N], without the examples that loaded weights were trained on."""
     if trained_on is None:
         return held
     fresh = held.copy()
     fresh[held] = ~is_among(fingerprints[held], trained_on)
-    left = fresh.sum()
-    if left < min(_MIN_SHARE_LEFT * held.sum(), _ENOUGH_LEFT):
-        amount = f"all but {left:,} examples" if left else "all"
+    num_left = fresh.sum()
+    if num_left < min(_MIN_SHARE_LEFT * held.sum(), _ENOUGH_LEFT):
+        amount = f"all but {num_left:,} examples" if num_left else "all"
         problem = f"the loaded weights were trained on {amount} that would be held out as dev"
         raise DataError(place, f"{problem}; {WAY_OUT}")
     return fresh
@@ -99,5 +107,5 @@ def is_among(fingerprints: np.ndarray, known: np.ndarray) -> np.ndarray:
     """Returns which of `fingerprints` are in `known`, which is sorted."""
     if not len(known):
         return np.zeros(len(fingerprints), bool)
-    places = np.minimum(np.searchsorted(known, fingerprints), len(known) - 1)
-    return known[places] == fingerprints
+    nearest = np.minimum(np.searchsorted(known, fingerprints), len(known) - 1)
+    return known[nearest] == fingerprints

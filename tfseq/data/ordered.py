@@ -16,11 +16,16 @@ from tfseq.core.structs import Batch
 from tfseq.data.dataset import Batching, Dataset
 
 _ORDERS = r"default|random|sorted(_reverse)?|(laplace|sort_bin_shuffle)(:\.?N)?|default_every_n:N"
-_SURVEYED = 256
+_DEFAULT_BINS = 2
+_MAX_BINS = 1 << 28
+_SURVEY_ROWS = 256  # The rows of each batch of `survey`.
 
 _COMPARED = 1000  # The sequences by which a corpus is found to be grouped.
-_LEAST_COMPARED = 24  # Fewer could be grouped by chance.
+_MIN_COMPARED = 24  # Fewer could be grouped by chance.
 _GROUPED = 0.25  # Neighbours then differ by less than this share of what any two sequences do.
+
+# A piece is what one row of a batch holds: a sequence, or a chunk of it. One of length 0 is empty.
+_PIECE = np.dtype([("sequence", np.int64), ("start", np.int64), ("length", np.int64)])
 
 
 def check_order(name: str) -> None:
@@ -31,62 +36,85 @@ def check_order(name: str) -> None:
 
 def ordered(name: str, sizes: np.ndarray, seed: int) -> np.ndarray:
     """Returns the numbers of the sequences, whose lengths are `sizes`, in the order `name`."""
-    (kind, _, given), count = name.partition(":"), len(sizes)
-    if kind.startswith("default"):
-        rows = int(given or 1)
-        return np.arange(count - count % rows).reshape(rows, -1).T.ravel()
-    if kind.startswith("sorted"):
-        return np.argsort(sizes if kind == "sorted" else -sizes, kind="stable")
+    kind, _, argument = name.partition(":")
+    count = len(sizes)
+    if kind == "default":
+        return np.arange(count)
+    if kind == "default_every_n":  # It takes turns among n equal parts, and drops the rest.
+        num_parts = int(argument)
+        parts = np.arange(count - count % num_parts).reshape(num_parts, -1)
+        return parts.T.ravel()
+    if kind == "sorted":
+        return np.argsort(sizes, kind="stable")
+    if kind == "sorted_reverse":
+        return np.argsort(-sizes, kind="stable")
+
     generator = np.random.RandomState(seed)
     order = generator.permutation(count)
     if kind == "random":
         return order
-    bins = max(count // int(given[1:]), 2) if given.startswith(".") else int(given or 2)
-    if bins > 1 << 28:
+    num_bins = _num_bins(argument, count)
+    if num_bins > _MAX_BINS:
         raise ConfigError("seq_ordering", f"{name!r} asks for too many bins; use fewer")
-    # Bin i starts at place i * count // bins.
-    bin_of = (np.arange(1, count + 1) * bins - 1) // count
-    if kind == "laplace":
-        return order[np.lexsort((np.where(bin_of % 2, -1, 1) * sizes[order], bin_of))]
+    # Bin i starts at place i * count // num_bins.
+    bin_of_place = (np.arange(1, count + 1) * num_bins - 1) // count
+    if kind == "laplace":  # The lengths rise in one bin, and fall in the next.
+        direction = np.where(bin_of_place % 2, -1, 1)
+        return order[np.lexsort((direction * sizes[order], bin_of_place))]
+    # "sort_bin_shuffle" sorts all sequences, and shuffles the bins.
     order = order[np.argsort(sizes[order], kind="stable")]
-    return order[np.argsort(np.argsort(generator.permutation(bins))[bin_of], kind="stable")]
+    rank_of_bin = np.argsort(generator.permutation(num_bins))
+    return order[np.argsort(rank_of_bin[bin_of_place], kind="stable")]
+
+
+def _num_bins(argument: str, count: int) -> int:
+    """Reads "N" as the number of bins, and ".N" as the number of sequences in each."""
+    if not argument:
+        return _DEFAULT_BINS
+    if argument.startswith("."):
+        return max(count // int(argument[1:]), _DEFAULT_BINS)
+    return int(argument)
 
 
 class Corpus(NamedTuple):
-    """N sequences."""
+    """N sequences, which are read one at a time."""
 
     lengths: dict[str, np.ndarray]  # By data key, [N].
     read: Callable[[str, int], np.ndarray]  # (data key, n) -> its steps [T, ...]
-    name: Callable[[int], str]  # For messages.
+    name: Callable[[int], str]  # Returns what messages call sequence n.
     sizes: np.ndarray  # [N], what the orders sort by.
 
     def subset(self, numbers: np.ndarray) -> "Corpus":
         return Corpus(
-            {key: lengths[numbers] for key, lengths in self.lengths.items()},
-            lambda key, n: self.read(key, int(numbers[n])),
-            lambda n: self.name(int(numbers[n])),
-            self.sizes[numbers],
+            lengths={key: lengths[numbers] for key, lengths in self.lengths.items()},
+            read=lambda key, n: self.read(key, int(numbers[n])),
+            name=lambda n: self.name(int(numbers[n])),
+            sizes=self.sizes[numbers],
         )
 
+    def longest(self) -> np.ndarray:
+        """Returns each sequence's largest length among the data keys, [N]."""
+        return functools.reduce(np.maximum, self.lengths.values())
+
     def is_grouped_by(self, key: str) -> bool:
-        """Whether neighbours are much alike in `key`, as they are in a file sorted by class.
+        """Returns whether neighbours are much alike in `key`, as in a file sorted by class.
 
         It compares the middle steps of evenly spaced sequences.
         """
         filled = np.flatnonzero(self.lengths[key])
-        if len(filled) < _LEAST_COMPARED:
+        if len(filled) < _MIN_COMPARED:
             return False
         numbers = filled[:: math.ceil(len(filled) / _COMPARED)].tolist()
         steps = np.array([self.read(key, n)[self.lengths[key][n] // 2] for n in numbers])
         if steps.dtype.kind == "i":
             _, counts = np.unique(steps, return_counts=True)
-            of_neighbours = np.mean(steps[1:] != steps[:-1])
-            of_any_two = 1 - np.sum(np.square(counts / len(steps)))
+            neighbour_distance = np.mean(steps[1:] != steps[:-1])
+            mean_distance = 1 - np.sum(np.square(counts / len(steps)))
         else:
             steps = steps.astype(np.float64)
-            of_neighbours = np.mean(np.square(np.diff(steps, axis=0)))
-            of_any_two = 2 * np.mean(np.var(steps, axis=0))
-        return bool(of_neighbours < _GROUPED * of_any_two)
+            neighbour_distance = np.mean(np.square(np.diff(steps, axis=0)))
+            mean_distance = 2 * np.mean(np.var(steps, axis=0))
+        return bool(neighbour_distance < _GROUPED * mean_distance)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,9 +122,9 @@ class Plan:
     """How a corpus becomes epochs."""
 
     order: str
-    parts: int = 1  # So many epochs make one pass.
-    seed: int | None = None  # In place of the number of the pass.
-    chunking: tuple[int, int] | None = None  # Size and step.
+    parts: int = 1  # So many epochs make one pass over the corpus.
+    seed: int | None = None  # It seeds the order in place of the number of the pass.
+    chunking: tuple[int, int] | None = None  # The size of a chunk, and the step to the next.
     single: Collection[str] = ()  # The data keys without a time axis.
     resets: Collection[str] = ()  # The time axes on which batches mark the epoch's start.
     shuffles: bool = False  # The run's seed enters a random order, and chunks are shuffled too.
@@ -104,129 +132,166 @@ class Plan:
     def streams(self, batching: Batching) -> int | None:
         """Returns the number of rows, if each row continues that of the batch before."""
         rows = 1 if batching.one_row else batching.max_seqs
-        in_turn = self.order == f"default_every_n:{rows}" or rows == 1
-        return rows if in_turn and not self.chunking else None
+        rows_continue = rows == 1 or self.order == f"default_every_n:{rows}"
+        if rows_continue and not self.chunking:
+            return rows
+        return None
 
 
 class _Epoch(NamedTuple):
     corpus: Corpus
-    pieces: np.ndarray  # [3, P]: The sequence, first step and most steps of each row.
+    pieces: np.ndarray  # Of the dtype _PIECE.
     edges: list[int]  # Batch n has the pieces from edges[n] to edges[n + 1].
 
 
 class Ordered(Dataset):
-    """`corpus` returns the sequences of an epoch, counted from 0."""
+    """Batches a corpus by a `Plan`. `corpus` returns the sequences of an epoch, counted from 0."""
 
     def __init__(
         self, corpus: Callable[[int], Corpus], plan: Plan, batching: Batching, digest: str
     ) -> None:
-        self._corpus, self._plan, self._batching, self.digest = corpus, plan, batching, digest
-        self._epoch = functools.lru_cache(2)(self._make_epoch)
+        self.digest = digest
         self.rows = plan.streams(batching) if plan.resets else None
-        first = corpus(0)
-        longest, self.examples = _longest(first), len(first.sizes)
-        if skipped := np.sum(longest > (batching.max_length or np.inf)) * (not plan.chunking):
-            log.warning(f"{batching.key}: max_seq_length leaves out {skipped:,} sequences")
-        dropped = self.examples - len(self._order(first, 0))
-        if dropped and batching.training:
-            log.warning(f"{batching.key}: the order {plan.order} drops {dropped:,} sequences")
+        self._corpus = corpus
+        self._plan = plan
+        self._batching = batching
+        self._epoch = functools.lru_cache(2)(self._make_epoch)
+
+        first_corpus = corpus(0)
+        self.examples = len(first_corpus.sizes)
+        self._warn_of_unused(first_corpus)
         self.num_batches = self.batches_in(0)
-        self.description = f"{self.examples:,} sequences with {longest.sum():,} steps"
-        self.description += f", in the order {plan.order}"
-        self.description += f", of which an epoch takes 1/{plan.parts}" * (plan.parts > 1)
+        self.description = (
+            f"{self.examples:,} sequences with {first_corpus.longest().sum():,} steps, "
+            f"in the order {plan.order}"
+        )
+        if plan.parts > 1:
+            self.description += f", of which an epoch takes 1/{plan.parts}"
 
     def batches_in(self, epoch: int) -> int:
         return len(self._epoch(epoch).edges) - 1
 
     def batch(self, epoch: int, index: int) -> Batch:
         corpus, pieces, edges = self._epoch(epoch)
-        batch = self._made(corpus, pieces[:, edges[index] : edges[index + 1]], corpus.lengths)
-        starts = index == 0 or not self.rows
+        batch = self._read_batch(corpus, pieces[edges[index] : edges[index + 1]], corpus.lengths)
+        starts_afresh = index == 0 or not self.rows
         for axis in self._plan.resets:
             batch.reset[axis] = np.zeros(batch.values[axis].shape[:2], bool)
-            batch.reset[axis][:, 0] = starts & (batch.lengths[axis] > 0)
+            if starts_afresh:
+                batch.reset[axis][:, 0] = batch.lengths[axis] > 0
         return batch
 
     def survey(self, keys: Collection[str]) -> Iterator[tuple[Batch, Callable[[int], str]]]:
         corpus = self._corpus(0)
-        pieces = self._pieces(corpus, np.arange(len(corpus.sizes)))
-        for first in range(0, pieces.shape[1], _SURVEYED):
-            own = pieces[:, first : first + _SURVEYED]
-            yield self._made(corpus, own, keys), functools.partial(_name, corpus, own[0])
+        all_pieces = self._pieces(corpus, np.arange(len(corpus.sizes)))
+        for first in range(0, len(all_pieces), _SURVEY_ROWS):
+            pieces = all_pieces[first : first + _SURVEY_ROWS]
+            name_row = functools.partial(_name_row, corpus, pieces)
+            yield self._read_batch(corpus, pieces, keys), name_row
 
-    def _order(self, corpus: Corpus, number: int) -> np.ndarray:
-        return ordered(self._plan.order, corpus.sizes, self._seed(number))
+    def _warn_of_unused(self, corpus: Corpus) -> None:
+        key = self._batching.key
+        if self._batching.max_length and not self._plan.chunking:
+            skipped = np.sum(corpus.longest() > self._batching.max_length)
+            if skipped:
+                log.warning(f"{key}: max_seq_length leaves out {skipped:,} sequences")
+        dropped = len(corpus.sizes) - len(self._order(corpus, 0))
+        if dropped and self._batching.training:
+            log.warning(f"{key}: the order {self._plan.order} drops {dropped:,} sequences")
 
-    def _seed(self, number: int) -> int:
+    def _order(self, corpus: Corpus, pass_number: int) -> np.ndarray:
+        return ordered(self._plan.order, corpus.sizes, self._seed(pass_number))
+
+    def _seed(self, pass_number: int) -> int:
         """Returns the seed of a pass over the corpus, counted from 0."""
-        seed = self._plan.seed or number + 1
+        seed = self._plan.seed if self._plan.seed else pass_number + 1
         if self._plan.shuffles:
-            return derive_seed(self._batching.seed, seed) % (1 << 32)
+            return derive_seed(self._batching.seed, seed) % (1 << 32)  # RandomState takes 32 bits.
         return seed
 
     def _make_epoch(self, epoch: int) -> _Epoch:
-        corpus, batching, parts = self._corpus(epoch), self._batching, self._plan.parts
-        order = np.array_split(self._order(corpus, epoch // parts), parts)[epoch % parts]
+        corpus = self._corpus(epoch)
+        pass_number, part = divmod(epoch, self._plan.parts)
+        order = np.array_split(self._order(corpus, pass_number), self._plan.parts)[part]
         pieces = self._pieces(corpus, order)
-        if not batching.training:
-            pieces = np.concatenate([pieces, self._remainder(corpus, len(order))], 1)
+        if not self._batching.training:
+            pieces = np.concatenate([pieces, self._remainder(corpus, len(order))])
         if self._plan.shuffles and self._plan.chunking:
-            pieces = np.random.default_rng(self._seed(epoch // parts)).permutation(pieces, axis=1)
-        if not pieces[2].any():
+            generator = np.random.default_rng(self._seed(pass_number))
+            pieces = pieces[generator.permutation(len(pieces))]
+        if not pieces["length"].any():
             fix = "raise max_seq_length, lower partition_epoch, or give more data"
-            raise DataError(batching.key, f"has no sequence for epoch {epoch + 1}; {fix}")
-        if self.rows:
-            batching.rows(int(pieces[2].max()), self.rows)
-            pieces = np.pad(pieces, [(0, 0), (0, -pieces.shape[1] % self.rows)])
-            return _Epoch(corpus, pieces, list(range(0, pieces.shape[1] + 1, self.rows)))
-        edges, longest, room = [0], 0, functools.cache(batching.rows)
-        for place, length in enumerate(pieces[2].tolist()):
-            longest = max(longest, length)
-            if place - edges[-1] >= room(longest):
-                edges.append(place)
-                longest = length
-        return _Epoch(corpus, pieces, [*edges, pieces.shape[1]])
+            raise DataError(self._batching.key, f"has no sequence for epoch {epoch + 1}; {fix}")
+        if not self.rows:
+            return _Epoch(corpus, pieces, self._greedy_edges(pieces["length"].tolist()))
+        self._batching.rows(int(pieces["length"].max()), self.rows)  # It refuses too large a batch.
+        empty_rows = np.zeros(-len(pieces) % self.rows, _PIECE)  # They fill the last batch.
+        pieces = np.concatenate([pieces, empty_rows])
+        return _Epoch(corpus, pieces, list(range(0, len(pieces) + 1, self.rows)))
 
-    def _remainder(self, corpus: Corpus, ordered_count: int) -> np.ndarray:
+    def _greedy_edges(self, lengths: list[int]) -> list[int]:
+        """Returns where batches start and end, if each takes pieces for as long as they fit."""
+        max_rows = functools.cache(self._batching.rows)
+        edges = [0]
+        longest = 0
+        for index, length in enumerate(lengths):
+            longest = max(longest, length)
+            if index - edges[-1] >= max_rows(longest):
+                edges.append(index)
+                longest = length
+        return [*edges, len(lengths)]
+
+    def _remainder(self, corpus: Corpus, num_ordered: int) -> np.ndarray:
         """Returns the pieces that `default_every_n` drops. They continue the last stream."""
-        pieces = self._pieces(corpus, np.arange(ordered_count, len(corpus.sizes)))
-        rows = self.rows or 1
-        in_last_row = np.zeros((3, rows * pieces.shape[1]), pieces.dtype)
-        in_last_row[:, rows - 1 :: rows] = pieces
-        return in_last_row
+        pieces = self._pieces(corpus, np.arange(num_ordered, len(corpus.sizes)))
+        batches = np.zeros((len(pieces), self.rows or 1), _PIECE)
+        batches[:, -1] = pieces
+        return batches.ravel()
 
     def _pieces(self, corpus: Corpus, order: np.ndarray) -> np.ndarray:
-        """Among streams, a sequence that is left out keeps its row, which is empty."""
-        lengths, starts = _longest(corpus)[order], np.zeros_like(order)
+        """Returns the pieces of the sequences in `order`."""
+        lengths = corpus.longest()[order]
+        starts = np.zeros_like(order)
         if self._plan.chunking:
             size, step = self._plan.chunking
-            counts = -(-lengths // step)
-            order, lengths = np.repeat(order, counts), np.repeat(lengths, counts)
-            starts = step * (np.arange(len(order)) - np.repeat(np.cumsum(counts) - counts, counts))
-            lengths = np.minimum(size, lengths - starts)
-        lengths = np.where(lengths > (self._batching.max_length or np.inf), 0, lengths)
-        return np.stack([order, starts, lengths])[:, (lengths > 0) | bool(self.rows)]
+            num_chunks = (lengths + step - 1) // step
+            first_chunks = np.cumsum(num_chunks) - num_chunks
+            order = np.repeat(order, num_chunks)
+            starts = step * (np.arange(len(order)) - np.repeat(first_chunks, num_chunks))
+            lengths = np.minimum(size, np.repeat(lengths, num_chunks) - starts)
+        if self._batching.max_length:
+            lengths = np.where(lengths > self._batching.max_length, 0, lengths)
+        pieces = np.zeros(len(order), _PIECE)
+        pieces["sequence"] = order
+        pieces["start"] = starts
+        pieces["length"] = lengths
+        if self.rows:  # Among streams, a sequence that is left out keeps its row, which is empty.
+            return pieces
+        return pieces[lengths > 0]
 
-    def _made(self, corpus: Corpus, pieces: np.ndarray, keys: Collection[str]) -> Batch:
-        batch, (numbers, starts, most) = Batch({}, {}, {}), pieces
-        for key, known in corpus.lengths.items():
-            first = starts * (key not in self._plan.single)
-            lengths = np.minimum(known[numbers] - first, most).astype(np.int32)
-            batch.lengths[key] = lengths
-            if key not in keys:
-                continue
-            spans = zip(numbers.tolist(), first.tolist(), lengths.tolist(), strict=True)
-            rows = [corpus.read(key, n)[start : start + size] for n, start, size in spans]
-            padded = np.zeros((len(rows), max(1, lengths.max()), *rows[0].shape[1:]), rows[0].dtype)
-            for place, row in zip(padded, rows, strict=True):
-                place[: len(row)] = row
-            batch.values[key] = padded[:, 0] if key in self._plan.single else padded
+    def _read_batch(self, corpus: Corpus, pieces: np.ndarray, keys: Collection[str]) -> Batch:
+        """Returns a batch with the lengths of all data keys, and the values of `keys`."""
+        batch = Batch({}, {}, {})
+        numbers = pieces["sequence"]
+        for key, whole_lengths in corpus.lengths.items():
+            has_time_axis = key not in self._plan.single
+            starts = pieces["start"] if has_time_axis else np.zeros_like(numbers)
+            lengths = np.minimum(whole_lengths[numbers] - starts, pieces["length"])
+            batch.lengths[key] = lengths.astype(np.int32)
+            if key in keys:
+                spans = zip(numbers.tolist(), starts.tolist(), lengths.tolist(), strict=True)
+                rows = [corpus.read(key, n)[start : start + length] for n, start, length in spans]
+                padded = _padded(rows, max(1, lengths.max()))
+                batch.values[key] = padded if has_time_axis else padded[:, 0]
         return batch
 
 
-def _longest(corpus: Corpus) -> np.ndarray:
-    return functools.reduce(np.maximum, corpus.lengths.values())
+def _padded(rows: list[np.ndarray], width: int) -> np.ndarray:
+    padded = np.zeros((len(rows), width, *rows[0].shape[1:]), rows[0].dtype)
+    for index, row in enumerate(rows):
+        padded[index, : len(row)] = row
+    return padded
 
 
-def _name(corpus: Corpus, numbers: np.ndarray, row: int) -> str:
-    return corpus.name(int(numbers[row]))
+def _name_row(corpus: Corpus, pieces: np.ndarray, row: int) -> str:
+    return corpus.name(int(pieces["sequence"][row]))

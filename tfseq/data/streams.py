@@ -2,7 +2,9 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,37 +14,47 @@ from tfseq.data.buckets import Sequences
 from tfseq.data.dataset import Dataset
 
 _BLOCK = 1024  # A slot's index has one number per this many sentences.
+_BLOCKS_PER_PASS = 64  # So many are measured at a time, which bounds the memory.
 
 
 def language_batch(
     inputs: np.ndarray, targets: np.ndarray, lengths: np.ndarray, reset: np.ndarray
 ) -> Batch:
     """Makes a batch from [B, T] arrays, with zeros past the lengths [B]."""
-    real = np.arange(inputs.shape[1]) < lengths[:, None]
-    values = {"data": inputs, "classes": targets}
-    values = {key: np.where(real, ids, 0).astype(np.int32) for key, ids in values.items()}
-    return Batch(values, dict.fromkeys(values, lengths.astype(np.int32)), {"data": reset & real})
+    mask = np.arange(inputs.shape[1]) < lengths[:, None]
+    values = {
+        "data": np.where(mask, inputs, 0).astype(np.int32),
+        "classes": np.where(mask, targets, 0).astype(np.int32),
+    }
+    return Batch(values, dict.fromkeys(values, lengths.astype(np.int32)), {"data": reset & mask})
 
 
 @dataclasses.dataclass(eq=False)
 class _Windows(Dataset):
-    """Every id but the first is a target exactly once per epoch."""
+    """Cuts one long sequence into windows. Each id but the first is a target once per epoch."""
 
     ids: np.ndarray
     height: int  # The rows of a batch.
-    length: int
+    length: int  # The steps of a batch.
     digest: str
     table: np.ndarray | None = None  # Maps `ids` to the vocabulary's.
 
+    @property
+    def _num_targets(self) -> int:
+        return len(self.ids) - 1
+
     def _cut(self, starts: np.ndarray, ends: np.ndarray, reset: bool) -> Batch:
-        lengths = np.clip(np.minimum(ends, len(self.ids) - 1) - starts, 0, self.length)
+        """Returns a batch whose rows begin at `starts` [B], and do not pass `ends` [B]."""
+        last = self._num_targets
+        lengths = np.clip(np.minimum(ends, last) - starts, 0, self.length)
         width = int(lengths.max())
-        ids = self.ids[np.minimum(starts[:, None] + np.arange(width + 1), len(self.ids) - 1)]
+        positions = starts[:, None] + np.arange(width + 1)
+        ids = self.ids[np.minimum(positions, last)]
         if self.table is not None:
             ids = self.table[ids]
-        flags = np.zeros((len(starts), width), bool)
-        flags[:, 0] = reset
-        return language_batch(ids[:, :-1], ids[:, 1:], lengths, flags)
+        resets = np.zeros((len(starts), width), bool)
+        resets[:, 0] = reset
+        return language_batch(ids[:, :-1], ids[:, 1:], lengths, resets)
 
 
 @dataclasses.dataclass(eq=False)
@@ -53,15 +65,16 @@ class Streams(_Windows):
     """
 
     def __post_init__(self) -> None:
-        rows, length = self.height, self.length
-        self._per_row = -((1 - len(self.ids)) // rows)
-        self.rows, self.num_batches = rows, -(-self._per_row // length)
-        streams = f"{rows} stream{'s' * (rows > 1)}"
-        self.description = f"{len(self.ids) - 1:,} targets in {streams}, chunks of {length}"
+        self.rows = self.height
+        self._targets_per_row = math.ceil(self._num_targets / self.height)
+        self.num_batches = math.ceil(self._targets_per_row / self.length)
+        streams = "1 stream" if self.height == 1 else f"{self.height} streams"
+        self.description = f"{self._num_targets:,} targets in {streams}, chunks of {self.length}"
 
     def batch(self, epoch: int, index: int) -> Batch:
-        row_starts = np.arange(self.height) * self._per_row
-        return self._cut(row_starts + index * self.length, row_starts + self._per_row, index == 0)
+        row_starts = np.arange(self.height) * self._targets_per_row
+        row_ends = row_starts + self._targets_per_row
+        return self._cut(row_starts + index * self.length, row_ends, reset=index == 0)
 
 
 @dataclasses.dataclass(eq=False)
@@ -69,30 +82,57 @@ class Chunks(_Windows):
     """Independent chunks, each from a fresh state, in order or shuffled by `seed`."""
 
     seed: int | None = None
-    reshuffle: bool = True
+    reshuffle: bool = True  # Whether each epoch has another order.
 
     def __post_init__(self) -> None:
-        rows, length, self.rows = self.height, self.length, None
-        self._chunks = -((1 - len(self.ids)) // length)
-        self.num_batches = -(-self._chunks // rows)
-        self.description = f"{len(self.ids) - 1:,} targets in independent chunks, {rows} x {length}"
+        self.rows = None
+        self._num_chunks = math.ceil(self._num_targets / self.length)
+        self.num_batches = math.ceil(self._num_chunks / self.height)
+        shape = f"{self.height} x {self.length}"
+        self.description = f"{self._num_targets:,} targets in independent chunks, {shape}"
 
     def batch(self, epoch: int, index: int) -> Batch:
-        chunks = np.arange(index * self.height, min((index + 1) * self.height, self._chunks))
+        first = index * self.height
+        chunks = np.arange(first, min(first + self.height, self._num_chunks))
         if self.seed is not None:
             seed = derive_seed(self.seed, epoch if self.reshuffle else 0)
-            chunks = permute(chunks, self._chunks, seed)
-        return self._cut(chunks * self.length, (chunks + 1) * self.length, True)
+            chunks = permute(chunks, self._num_chunks, seed)
+        return self._cut(chunks * self.length, (chunks + 1) * self.length, reset=True)
+
+
+class _Sentences(NamedTuple):
+    """Some sentences of the corpus. Each array is [N]."""
+
+    starts: np.ndarray  # Where each starts in the corpus.
+    lengths: np.ndarray  # Its targets, or 0 if it is left out.
+    steps: np.ndarray  # The steps that it takes in its slot, with any padding after it.
+
+
+class _Block(NamedTuple):
+    """Sentences that follow each other in one slot."""
+
+    starts: np.ndarray  # [N], as in `_Sentences`.
+    lengths: np.ndarray  # [N]
+    offsets: np.ndarray  # [N + 1]: The step in the block at which each begins, and the last ends.
 
 
 class Slots(Dataset):
     """Each of `rows` slots runs through its sentences, and starts each from a fresh state.
 
     The sentences are dealt to the slots once, at random and in equal shares of work, and each
-    slot shuffles its own in every epoch. So all epochs have the same number of batches.
+    slot shuffles its own in every epoch. So all epochs have the same number of batches. The order
+    is never stored: it is computed a block at a time, so memory does not grow with the corpus.
 
-    Each of `sentences` starts with a sentence end, and one more follows the last. If `packed`, one
-    starts at the very next step, not at the next chunk. Without a `seed`, the order is kept.
+    Args:
+        sentences: Each starts with a sentence end, and one more follows the last.
+        length: The steps of a batch.
+        packed: Whether a sentence starts at the very next step, and not in the next batch.
+        seed: Without one, the order is kept.
+        max_length: Longer sentences are left out.
+
+    Attributes:
+        targets: The number of targets in an epoch.
+        skipped: The number of sentences that are left out.
     """
 
     def __init__(
@@ -105,74 +145,109 @@ class Slots(Dataset):
         seed: int | None = None,
         max_length: int | None = None,
     ) -> None:
-        self._all, self._starts, self._length = sentences, sentences.starts, length
-        self._grain, self._seed, self._max_length = 1 if packed else length, seed, max_length
-        self.rows, self.digest, self._count = rows, digest, len(self._starts) - 1
-        self._index = functools.lru_cache(2 * rows)(self._make_index)
+        self.rows = rows
+        self.digest = digest
+        self._corpus = sentences
+        self._num_sentences = len(sentences.starts) - 1
+        self._num_slots = rows
+        self._length = length
+        self._alignment = 1 if packed else length  # A sentence starts at a multiple of this.
+        self._seed = seed
+        self._max_length = max_length
+        self._block_ends = functools.lru_cache(2 * rows)(self._make_block_ends)
         self._block = functools.lru_cache(3 * rows)(self._make_block)
 
-        total = self.targets = self.skipped = 0
-        for lengths, sizes in self._survey():
-            total, self.targets = total + int(sizes.sum()), self.targets + int(lengths.sum())
-            self.skipped += int(np.sum(lengths == 0))
-        counts, loads, before = np.zeros(rows, np.int64), np.zeros(rows, np.int64), 0
-        for _, sizes in self._survey():
-            middles = before + np.cumsum(sizes) - sizes / 2
-            slots = np.minimum(middles * rows // max(total, 1), rows - 1).astype(np.int64)
-            counts += np.bincount(slots, minlength=rows)
-            np.add.at(loads, slots, sizes)
-            before += int(sizes.sum())
-        self._firsts = np.concatenate([[0], np.cumsum(counts)])
-        self.num_batches = -(-int(loads.max()) // length)
+        self.targets = 0
+        self.skipped = 0
+        total_steps = 0
+        for some in self._all_sentences():
+            self.targets += int(some.lengths.sum())
+            self.skipped += int(np.sum(some.lengths == 0))
+            total_steps += int(some.steps.sum())
+        sentences_per_slot, steps_per_slot = self._deal(total_steps)
+        self._slot_starts = np.concatenate([[0], np.cumsum(sentences_per_slot)])
+        self.num_batches = math.ceil(steps_per_slot.max() / length)
+
         padding = 1 - self.targets / max(1, self.num_batches * rows * length)
         self.description = (
-            f"{self.targets:,} targets in {self._count - self.skipped:,} sentences, {rows} slots, "
-            f"chunks of {length}, {padding:.0%} padding"
+            f"{self.targets:,} targets in {self._num_sentences - self.skipped:,} sentences, "
+            f"{rows} slots, chunks of {length}, {padding:.0%} padding"
         )
 
     def batch(self, epoch: int, index: int) -> Batch:
-        shape = (len(self._firsts) - 1, self._length)
-        places, within = np.zeros(shape, np.int64), np.full(shape, -1)
+        shape = (self._num_slots, self._length)
+        positions = np.zeros(shape, np.int64)  # In the corpus.
+        step_in_sentence = np.full(shape, -1)  # It stays -1 at padding.
         steps = index * self._length + np.arange(self._length)
-        for slot in range(shape[0]):
-            ends = self._index(epoch, slot)
-            first, last = np.searchsorted(ends, steps[[0, -1]], "right")
-            for block in range(first, min(last + 1, len(ends))):
-                starts, lengths, offsets = self._block(epoch, slot, block)
-                local = steps - (ends[block] - offsets[-1])
-                which = np.clip(np.searchsorted(offsets, local, "right") - 1, 0, len(starts) - 1)
-                offset = local - offsets[which]
-                real = (offset >= 0) & (offset < lengths[which])
-                places[slot, real] = (starts[which] + offset)[real]
-                within[slot, real] = offset[real]
-        lengths = np.sum(within >= 0, axis=1)
-        places, within = places[:, : lengths.max()], within[:, : lengths.max()]
-        inputs, targets = self._all.at(places), self._all.at(places + 1)
-        return language_batch(inputs, targets, lengths, within == 0)
+        for slot in range(self._num_slots):
+            block_ends = self._block_ends(epoch, slot)
+            first, last = np.searchsorted(block_ends, steps[[0, -1]], "right")
+            for number in range(first, min(last + 1, len(block_ends))):
+                block = self._block(epoch, slot, number)
+                block_start = block_ends[number] - block.offsets[-1]
+                step_in_block = steps - block_start
+                sentence = np.searchsorted(block.offsets, step_in_block, "right") - 1
+                sentence = np.clip(sentence, 0, len(block.starts) - 1)
+                offset = step_in_block - block.offsets[sentence]
+                mask = (offset >= 0) & (offset < block.lengths[sentence])
+                positions[slot, mask] = (block.starts[sentence] + offset)[mask]
+                step_in_sentence[slot, mask] = offset[mask]
+        lengths = np.sum(step_in_sentence >= 0, axis=1)
+        width = lengths.max()
+        inputs = self._corpus.at(positions[:, :width])
+        targets = self._corpus.at(positions[:, :width] + 1)
+        return language_batch(inputs, targets, lengths, step_in_sentence[:, :width] == 0)
 
-    def _sentences(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Returns the starts, targets and steps taken of the sentences at `places` of the deal."""
-        chosen = places if self._seed is None else permute(places, self._count, self._seed)
-        starts = self._starts[chosen]
-        lengths = self._starts[chosen + 1] - starts
+    def _deal(self, total_steps: int) -> tuple[np.ndarray, np.ndarray]:
+        """Returns how many sentences and how many steps each slot gets.
+
+        The shuffled sentences are laid end to end, and that line is cut into equal parts. A
+        sentence goes to the part in which its middle lies.
+        """
+        num_slots = self._num_slots
+        sentences_per_slot = np.zeros(num_slots, np.int64)
+        steps_per_slot = np.zeros(num_slots, np.int64)
+        steps_before = 0
+        for some in self._all_sentences():
+            middles = steps_before + np.cumsum(some.steps) - some.steps / 2
+            slots = middles * num_slots // max(total_steps, 1)
+            slots = np.minimum(slots, num_slots - 1).astype(np.int64)
+            sentences_per_slot += np.bincount(slots, minlength=num_slots)
+            np.add.at(steps_per_slot, slots, some.steps)
+            steps_before += int(some.steps.sum())
+        return sentences_per_slot, steps_per_slot
+
+    def _sentences(self, places: np.ndarray) -> _Sentences:
+        """Returns the sentences at these places of the order in which they are dealt."""
+        numbers = places
+        if self._seed is not None:
+            numbers = permute(places, self._num_sentences, self._seed)
+        starts = self._corpus.starts[numbers]
+        lengths = self._corpus.starts[numbers + 1] - starts
         if self._max_length:
             lengths[lengths > self._max_length] = 0
-        return starts, lengths, -(-lengths // self._grain) * self._grain
+        padding = -lengths % self._alignment
+        return _Sentences(starts, lengths, lengths + padding)
 
-    def _survey(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        for first in range(0, self._count, 64 * _BLOCK):
-            yield self._sentences(np.arange(first, min(first + 64 * _BLOCK, self._count)))[1:]
+    def _all_sentences(self) -> Iterator[_Sentences]:
+        size = _BLOCKS_PER_PASS * _BLOCK
+        for first in range(0, self._num_sentences, size):
+            yield self._sentences(np.arange(first, min(first + size, self._num_sentences)))
 
-    def _make_block(self, epoch: int, slot: int, block: int) -> tuple[np.ndarray, ...]:
-        """Returns starts, targets, and the offsets at which the sentences begin and end."""
-        first, count = self._firsts[slot], int(self._firsts[slot + 1] - self._firsts[slot])
-        places = np.arange(block * _BLOCK, min((block + 1) * _BLOCK, count))
+    def _slot_size(self, slot: int) -> int:
+        return int(self._slot_starts[slot + 1] - self._slot_starts[slot])
+
+    def _make_block(self, epoch: int, slot: int, number: int) -> _Block:
+        slot_size = self._slot_size(slot)
+        places = np.arange(number * _BLOCK, min((number + 1) * _BLOCK, slot_size))
         if self._seed is not None:
-            places = permute(places, count, derive_seed(self._seed, epoch, slot))
-        starts, lengths, sizes = self._sentences(first + places)
-        return starts, lengths, np.concatenate([[0], np.cumsum(sizes)])
+            places = permute(places, slot_size, derive_seed(self._seed, epoch, slot))
+        sentences = self._sentences(self._slot_starts[slot] + places)
+        offsets = np.concatenate([[0], np.cumsum(sentences.steps)])
+        return _Block(sentences.starts, sentences.lengths, offsets)
 
-    def _make_index(self, epoch: int, slot: int) -> np.ndarray:
+    def _make_block_ends(self, epoch: int, slot: int) -> np.ndarray:
         """Returns the step at which each of a slot's blocks ends."""
-        blocks = range(-(-(self._firsts[slot + 1] - self._firsts[slot]) // _BLOCK))
-        return np.cumsum([self._make_block(epoch, slot, block)[2][-1] for block in blocks])
+        num_blocks = math.ceil(self._slot_size(slot) / _BLOCK)
+        sizes = [self._make_block(epoch, slot, number).offsets[-1] for number in range(num_blocks)]
+        return np.cumsum(sizes)

@@ -1,1 +1,4 @@
-"""From files to records. Nothing here knows ids or TensorFlow."""
+"""This package turns files into records. Nothing here knows ids or TensorFlow.
+
+`base.py` explains how a file finds its format, and `readers/` has one file for each format.
+"""

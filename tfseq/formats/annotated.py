@@ -1,129 +1,162 @@
-"""Reads texts with character spans, as doccano, Prodigy, Label Studio and spaCy write them."""
+"""Turns a text with character spans into tokens with tags, for the formats that have spans."""
 
 import bisect
 import functools
 import itertools
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple, TypedDict
 
-from tfseq.core.errors import DataError, show
-from tfseq.formats.detect.header import TEXT
-from tfseq.formats.records import Records
+from tfseq.core.errors import DataError, Line, show
+from tfseq.formats.records import Record
 from tfseq.formats.unicode import UNSPACED
 
-Span = tuple[int, int, str]
-Notes = dict[str, list[Any]]  # What was mended or left out -> how often, and the first place.
+# The names that annotation tools give to the start, the end and the label of a span.
+_START_KEYS = ("start", "start_offset", "begin")
+_END_KEYS = ("end", "end_offset")
+_LABEL_KEYS = ("label", "labels", "type")
+_OFFSET = re.compile(r"(-?\d{1,18})(?:\.0)?")  # Tables and DataFrames write "3" or 3.0.
+_HOW_OFFSETS_COUNT = "offsets count characters from 0, and the end is not included"
 
-_PARTS = ("start", "start_offset", "begin"), ("end", "end_offset"), ("label", "labels", "type")
+_JOINERS = re.compile("[\xad\u200c\u200d\U0001f3fb-\U0001f3ff]")  # These include skin tones.
+_TOKEN_OR_GAP = re.compile("w[wm]*|[om]m*| +")  # In the classes of `_character_class`.
 
 
-def span_keys(first: Sequence[dict[Any, Any]], text: object, spans: object) -> list[Any] | None:
-    """Returns the keys of the text and of the spans, if the first records have spans.
+class Span(NamedTuple):
+    start: int
+    end: int  # It is not included.
+    label: str
 
-    `text` and `spans` are the keys that the user has set, or None.
+
+class Note(TypedDict):
+    """One kind of thing that was mended or left out. The cache stores it as JSON."""
+
+    count: int
+    path: str  # With `line`, this is where it first occurred.
+    line: int
+    cuts_words: bool  # Many of these are a sign that the offsets count in another way.
+
+
+Notes = dict[str, Note]  # Each is under its description, which the log prints after the count.
+
+
+def add_note(notes: Notes, description: str, place: Line, cuts_words: bool = False) -> None:
+    if description not in notes:
+        path = str(place.path)
+        notes[description] = Note(count=0, path=path, line=place.number, cuts_words=cuts_words)
+    notes[description]["count"] += 1
+
+
+def tag_spans(text: str, items: Any, place: Line, notes: Notes) -> tuple[list[str], list[str]]:
+    """Returns the tokens of a text, and their tags in the BIO scheme.
+
+    `items` are the spans in any form that `parse_span` takes. The text is cut at spaces, around
+    punctuation, and at the ends of every span.
     """
-    cells = [cell for record in first for cell in _flat(record).items()]
-    lists = [key for key, x in cells if isinstance(x, list) and x and _span(x[0])]
-    texts = list(dict.fromkeys(key for key, x in cells if isinstance(x, str)))
-    named = [key for key in texts if key in ("text", "data")]
-    named = named or [key for key in texts if re.fullmatch(TEXT, str(key))]
-    found = [text] if text in texts else named or texts, [spans] if spans in lists else lists
-    if not all(found) or (spans is not None and spans not in lists):
-        return None
-    for keys, option in zip(found, ("word_column", "label_column"), strict=True):
-        if len(set(keys)) > 1:
-            raise ValueError(f"set `{option}` to one of {show([*dict.fromkeys(keys)])}")
-    return [keys[0] for keys in found]
+    spans = _checked_spans(items, text, place)
+    classes = "".join(map(_character_class, text))
+    borders = {border for match in _TOKEN_OR_GAP.finditer(classes) for border in match.span()}
+    cuts = set(borders)
+    for span in spans:
+        _note_odd_ends(span, classes, borders, place, notes)
+        cuts.update((span.start, span.end))
+
+    starts = []
+    tokens = []
+    for start, end in itertools.pairwise(sorted(cuts)):
+        if classes[start] != " ":
+            starts.append(start)
+            tokens.append(text[start:end])
+    tags = ["O"] * len(tokens)
+    for span in spans:
+        first = bisect.bisect_left(starts, span.start)
+        stop = bisect.bisect_left(starts, span.end)
+        tags[first] = f"B-{span.label}"
+        for index in range(first + 1, stop):
+            tags[index] = f"I-{span.label}"
+    return tokens, tags
 
 
-def tagged_lines(records: Records, keys: list[Any], path: object, notes: Notes) -> Iterator[bytes]:
-    """Yields "token<TAB>tag" in the BIO scheme, and an empty line after each text."""
-
-    def note(problem: str) -> None:
-        notes.setdefault(problem, [0, place])[0] += 1
-
-    for line, record in ((line, _flat(record)) for line, record in records):
-        place, text = f"{path}:{line}", record.get(keys[0])
-        if not isinstance(text, str):
-            raise DataError(place, f"{keys[0]!r} is {show(text)}; give the text")
-        if record.get("answer") in ("reject", "ignore"):
-            note("texts are left out, since their `answer` is not 'accept'")
-            continue
-        spans = _checked(record.get(keys[1]) or [], text, place)
-        shape = "".join(map(_shape, text))
-        borders = {n for x in re.finditer("w[wm]*|[om]m*| +", shape) for n in x.span()}
-        for start, end, _ in spans:
-            if not shape[start:end].strip():
-                raise DataError(place, f"the span {start} to {end} holds only spaces; remove it")
-            if " " in (shape[start], shape[end - 1]):
-                note("spans have a space at an end, which is left out")
-            if any(n not in borders and shape[n] != " " for n in (start, end)):
-                note("spans start or end inside a word, which is cut there; check their offsets")
-        cuts = sorted(borders.union(*(span[:2] for span in spans)))
-        tokens = [(a, b) for a, b in itertools.pairwise(cuts) if shape[a] != " "]
-        tags = ["O"] * len(tokens)
-        for start, end, label in spans:
-            first, last = (bisect.bisect_left(tokens, (n,)) for n in (start, end))
-            tags[first:last] = [f"B-{label}", *[f"I-{label}"] * (last - first - 1)]
-        for (start, end), tag in zip(tokens, tags, strict=True):
-            yield f"{text[start:end]}\t{tag}".encode(errors="replace")
-        yield b""
+def _note_odd_ends(span: Span, classes: str, borders: set[int], place: Line, notes: Notes) -> None:
+    inside = classes[span.start : span.end]
+    if not inside.strip():
+        raise DataError(place, f"the span {span.start} to {span.end} holds only spaces; remove it")
+    if inside != inside.strip():
+        add_note(notes, "spans have a space at an end, which is left out", place)
+    if any(end not in borders and classes[end] != " " for end in (span.start, span.end)):
+        description = "spans start or end inside a word, which is cut there; check their offsets"
+        add_note(notes, description, place, cuts_words=True)
 
 
-def _flat(record: dict[Any, Any]) -> dict[Any, Any]:
+def flattened(record: Record) -> Record:
     """Lifts what is nested: spaCy's `entities`, and Label Studio's `data` and `annotations`."""
-    found = dict(record)
-    for value in (x for x in record.values() if isinstance(x, dict)):
-        found |= {k: x for k, x in value.items() if k in ("entities", "text") and k not in record}
+    flat = dict(record)
+    for inner in record.values():
+        if not isinstance(inner, dict):
+            continue
+        for key, value in inner.items():
+            if key in ("entities", "text") and key not in record:
+                flat[key] = value
     match record.get("annotations"):
         case [{"result": list(results)}]:
-            found["annotations"] = [x["value"] for x in results if "value" in x]
-    return found
+            flat["annotations"] = [result["value"] for result in results if "value" in result]
+    return flat
 
 
-def _span(given: Any) -> Span | None:
-    if isinstance(given, dict):
-        given = [next((given[key] for key in keys if key in given), None) for keys in _PARTS]
-    match given:
+def parse_span(item: Any) -> Span | None:
+    """Returns the span that a dict or a [start, end, label] stands for, or None if it is none."""
+    if isinstance(item, dict):
+        item = [_first_value(item, keys) for keys in (_START_KEYS, _END_KEYS, _LABEL_KEYS)]
+    match item:
         case [start, end, str() | int() as label] | [start, end, [str(label)]]:
-            # Tables and DataFrames write an offset as "3" or 3.0.
-            if found := re.fullmatch(
-                r"(-?\d{1,18})(?:\.0)? (-?\d{1,18})(?:\.0)?", f"{start} {end}"
-            ):
-                return int(found[1]), int(found[2]), " ".join(str(label).split())
+            start_match = _OFFSET.fullmatch(str(start))
+            end_match = _OFFSET.fullmatch(str(end))
+            if start_match and end_match:
+                return Span(int(start_match[1]), int(end_match[1]), " ".join(str(label).split()))
     return None
 
 
-def _checked(given: Any, text: str, place: str) -> list[Span]:
-    spans = set[Span]()
-    for item in given if isinstance(given, list) else [given]:
-        if not (span := _span(item)) or not span[2]:
-            raise DataError(place, f"{show(item)} is no span; give a start, an end and a label")
-        start, end, _ = span
-        fix = "offsets count characters from 0, and the end is not included"
-        if not 0 <= start < end <= len(text):
-            raise DataError(place, f"{show(item)} is not within {len(text)} characters; {fix}")
-        said = item.get("text") if isinstance(item, dict) else None
-        if isinstance(said, str) and said.strip() != text[start:end].strip():
-            raise DataError(
-                place, f"{show(said)} has the offsets of {show(text[start:end])}; {fix}"
-            )
-        spans.add(span)
-    for one, other in itertools.pairwise(sorted(spans)):
-        if other[0] < one[1]:
-            raise DataError(place, f"{one} and {other} overlap, but a token has one tag; drop one")
-    return sorted(spans)
+def _first_value(item: Record, keys: tuple[str, ...]) -> Any:
+    for key in keys:
+        if key in item:
+            return item[key]
+    return None
+
+
+def _checked_spans(items: Any, text: str, place: Line) -> list[Span]:
+    """Returns the distinct spans in order, and refuses those that cannot be right."""
+    if not isinstance(items, list):
+        items = [items]
+    spans = sorted({_checked_span(item, text, place) for item in items})
+    for span, following in itertools.pairwise(spans):
+        if following.start < span.end:
+            problem = f"{tuple(span)} and {tuple(following)} overlap, but a token has one tag"
+            raise DataError(place, f"{problem}; drop one")
+    return spans
+
+
+def _checked_span(item: Any, text: str, place: Line) -> Span:
+    span = parse_span(item)
+    if span is None or not span.label:
+        raise DataError(place, f"{show(item)} is no span; give a start, an end and a label")
+    if not 0 <= span.start < span.end <= len(text):
+        problem = f"{show(item)} is not within {len(text)} characters"
+        raise DataError(place, f"{problem}; {_HOW_OFFSETS_COUNT}")
+    covered = text[span.start : span.end]
+    stated = item.get("text") if isinstance(item, dict) else None
+    if isinstance(stated, str) and stated.strip() != covered.strip():
+        problem = f"{show(stated)} has the offsets of {show(covered)}"
+        raise DataError(place, f"{problem}; {_HOW_OFFSETS_COUNT}")
+    return span
 
 
 @functools.cache
-def _shape(letter: str) -> str:
-    """Returns "w" for part of a word, "m" for what joins the one before, a space, or else "o"."""
-    if letter.isspace() or letter in "\0\u200b":
+def _character_class(character: str) -> str:
+    """Returns "w" for part of a word, "m" for a mark on the one before, a space, or else "o"."""
+    if character.isspace() or character in "\0\u200b":
         return " "
-    if unicodedata.category(letter)[0] == "M" or re.match(
-        "[\xad\u200c\u200d\U0001f3fb-\U0001f3ff]", letter
-    ):
+    if unicodedata.category(character).startswith("M") or _JOINERS.match(character):
         return "m"
-    return "w" if re.match(rf"[^\W{UNSPACED}]", letter) else "o"
+    if re.match(rf"[^\W{UNSPACED}]", character):
+        return "w"
+    return "o"

@@ -1,4 +1,4 @@
-"""A table of any kind, whose layout is known."""
+"""A table of any kind whose layout is known, and the roles that its columns can have."""
 
 import dataclasses
 import re
@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
-from tfseq.core.errors import DataError, show
-from tfseq.formats import records
+from tfseq.core.errors import DataError, Line, show
 from tfseq.formats.delimited import Row
+from tfseq.formats.records import Compound, cell_of, first_records, read_records
 from tfseq.formats.text import TextFile
 
 SAMPLE = 2000  # The rows by which a table is judged.
+_MAX_COLUMNS_SHOWN = 10
 
 
 def _check_separator(value: str) -> None:
@@ -20,103 +21,142 @@ def _check_separator(value: str) -> None:
 
 
 Separator = Annotated[str, _check_separator]
-
-
 Column = str | int  # A name, or a number from 0.
 
 
 class Role(NamedTuple):
-    """What a column is for."""
+    """What a column is for, such as the text or the label, and how to find it."""
 
-    option: str  # The setting that chooses it.
-    given: Column | list[Column] | None  # Its value.
-    usual: str  # A pattern for the names that such a column has.
+    option: str  # The option or the flag that chooses it.
+    given: Column | list[Column] | None  # The value that the user gave to that option.
+    usual: str  # A pattern for the names that such a column usually has.
     trained: Sequence[str] = ()  # Its names in the training data, which win over `given`.
 
+    @property
+    def setting(self) -> str | None:
+        """The option for an error to name, unless it is a flag and so no option of a data set."""
+        return None if self.option.startswith("--") else self.option
+
     def wanted(self) -> list[Column]:
+        """Returns the columns that the user has set, as a list."""
         if self.given is None:
             return []
-        return self.given if isinstance(self.given, list) else [self.given]
+        if isinstance(self.given, list):
+            return self.given
+        return [self.given]
+
+    def trained_names(self) -> list[str]:
+        """Returns `trained` in lower case, in which all names are compared."""
+        return [name.lower() for name in self.trained]
 
     def fits(self, name: str) -> bool:
-        return bool(re.fullmatch(self.usual, name)) or name.lower() in map(str.lower, self.trained)
+        """Returns whether a column's name is a usual one, or that of the training data."""
+        return bool(re.fullmatch(self.usual, name)) or name.lower() in self.trained_names()
 
 
 @dataclasses.dataclass(frozen=True)
 class Table:
-    """Its repr stands for all that was decided about it."""
+    """The rows of one file. Its repr shows all that was decided about it, for the cache's key."""
 
     path: Path
-    kind: str  # In words.
+    kind: str  # The format in words.
     header: list[str] | None
     width: int  # The cells of a row, without empty ones at the end.
     sample: list[list[str]] = dataclasses.field(repr=False)  # The first whole rows.
-    rows: Callable[[], Iterator[Row]] = dataclasses.field(repr=False)  # Below the header.
+    rows: Callable[[], Iterator[Row]] = dataclasses.field(repr=False)  # All below the header.
     separator: str | None = None
+    is_json: bool = False  # Its cells come from `records.cell_of`, and no row repeats the header.
 
     def name(self, column: int) -> str:
+        """Returns what messages call a column."""
         return show(self.header[column]) if self.header else f"column {column}"
+
+    def lower_names(self) -> list[str]:
+        return [name.lower() for name in self.header or ()]
 
     def columns(self) -> list[list[str]]:
         """Returns the sample by column."""
-        return [[row[n] for row in self.sample] for n in range(self.width)]
+        return [[row[column] for row in self.sample] for column in range(self.width)]
 
     def about(self, **taken: Sequence[int]) -> str:
         """Says in words how it is read, given the columns that are taken for each purpose."""
-        parts = [f"{role} in {' and '.join(map(self.name, x))}" for role, x in taken.items() if x]
-        others = [
-            self.name(n) for n in range(self.width) if all(n not in x for x in taken.values())
-        ]
-        passed = f"; passed over: {', '.join(others[:10])}{', ...' * (len(others) > 10)}"
-        return ", ".join([self.kind, *parts]) + passed * bool(others)
+        parts = [self.kind]
+        used: set[int] = set()
+        for purpose, columns in taken.items():
+            if columns:
+                parts.append(f"{purpose} in {' and '.join(map(self.name, columns))}")
+                used.update(columns)
+        text = ", ".join(parts)
+        others = [self.name(column) for column in range(self.width) if column not in used]
+        if others:
+            text += f"; passed over: {', '.join(others[:_MAX_COLUMNS_SHOWN])}"
+        if len(others) > _MAX_COLUMNS_SHOWN:
+            text += ", ..."
+        return text
 
     def chosen(self, role: Role) -> list[int]:
         """Returns the columns that the training data's names or the role's setting choose."""
-        names = [name.lower() for name in self.header or ()]
-        by_name = role.trained and {*map(str.lower, role.trained)} <= {*names}
-        found = []
-        for column in role.trained if by_name else role.wanted():
-            if isinstance(column, str) and names.count(column.lower()) != 1:
-                problem = f"unknown column {show(column)}; the header is {show(self.header, 200)}"
-                problem = (
-                    f"{column!r} names two; rename one" if column.lower() in names else problem
-                )
-                raise DataError(self.path, f"`{role.option}`: {problem}")
-            if isinstance(column, int) and not -self.width <= column < self.width:
+        if role.trained and set(role.trained_names()) <= set(self.lower_names()):
+            return [self._index(name, role) for name in role.trained]
+        return [self._index(column, role) for column in role.wanted()]
+
+    def _index(self, column: Column, role: Role) -> int:
+        if isinstance(column, int):
+            if not -self.width <= column < self.width:
                 problem = f"`{role.option}` is {column}; the columns are 0 to {self.width - 1}"
-                raise DataError(self.path, problem)
-            is_name = isinstance(column, str)
-            found.append(names.index(str(column).lower()) if is_name else int(column) % self.width)
-        return found
+                raise DataError(self.path, problem, setting=role.setting)
+            return column % self.width
+        names = self.lower_names()
+        if names.count(column.lower()) == 1:
+            return names.index(column.lower())
+        if column.lower() in names:
+            problem = f"{column!r} names two; rename one"
+        else:
+            problem = f"unknown column {show(column)}; the header is {show(self.header, 200)}"
+        raise DataError(self.path, f"`{role.option}`: {problem}", setting=role.setting)
 
     def cells(
-        self, columns: Sequence[int], last_text: Role | None = None, lists: int = 0
+        self, columns: Sequence[int], last_text: Role | None = None, first_is_list: bool = False
     ) -> Iterator[Row]:
-        """Yields these cells of each row, of which the first `lists` may be JSON lists.
+        """Yields the cells that each row has in `columns`.
 
-        `last_text` is the role of the table's last column, if that is read as a text.
+        Args:
+            last_text: The role of the table's last column, if that is read as a text.
+            first_is_list: Whether the first of `columns` may hold JSON lists.
         """
-        width, first, is_json = self.width, columns[0], self.kind.startswith("JSON")
-        header = [name.lower() for name in self.header or ()] if not is_json else []
+        width = self.width
+        first = columns[0]
+        header = [] if self.is_json else self.lower_names()
         for line, cells in self.rows():
             if len(cells) != width:
                 cells = self._fitted(line, cells, last_text)
-            # Files that were joined with `cat` repeat their header.
-            maybe = header and cells[first].strip().lower() == header[first]
-            if maybe and [cell.strip().lower() for cell in cells] == header[:width]:
+            # Files that were joined with `cat` repeat their header. One cell is quick to compare.
+            may_be_header = header and cells[first].strip().lower() == header[first]
+            if may_be_header and [cell.strip().lower() for cell in cells] == header[:width]:
                 continue
             cells = [cells[column] for column in columns]
-            for number, cell in enumerate(cells if is_json else ()):
-                if not isinstance(cell, records.Compound) or not cell.problem:
-                    continue
-                if number >= lists or cell.items is None:
-                    raise DataError(f"{self.path}:{line}", cell.problem)
+            if self.is_json:
+                for index, cell in enumerate(cells):
+                    if isinstance(cell, Compound) and cell.problem:
+                        self._check_list(cell, line, is_allowed=first_is_list and index == 0)
             yield line, cells
 
+    def _check_list(self, cell: Compound, line: int, is_allowed: bool) -> None:
+        """Refuses a JSON value that is no single one, unless it is a list that is allowed."""
+        if cell.items is None:
+            raise DataError(Line(self.path, line), cell.problem)
+        if not is_allowed:
+            raise DataError(Line(self.path, line), cell.problem, setting="labels")
+
     def _fitted(self, line: int, cells: list[str], last_text: Role | None) -> list[str]:
-        filled, width = filled_cells(cells), self.width
+        """Returns a row of another length with `width` cells, if that loses nothing."""
+        width = self.width
+        filled = filled_cells(cells)
+        # A workbook has no separators, so it may leave out empty cells at the end.
         if filled <= width and (len(cells) > width or not self.separator):
             return (cells + [""] * width)[:width]
+
+        place = Line(self.path, line)
         if last_text and width < filled <= len(self.header or ()):
             if last_text.given is not None:
                 return cells[:width]
@@ -126,25 +166,28 @@ class Table:
                 "move that into the text's cell, or set "
                 f"`{last_text.option}` to {self.name(width - 1)} to leave such cells out"
             )
-            raise DataError(f"{self.path}:{line}", f"{problem}; {fix}")
+            raise DataError(place, f"{problem}; {fix}", setting=last_text.setting)
         fix = "quote a text that holds the separator" if filled > width else "complete the line"
         problem = f"expected {width} cells, got {len(cells)}: {show(cells)}; {fix}"
-        raise DataError(
-            f"{self.path}:{line}", problem + ", or set `separator`" * bool(self.separator)
-        )
+        if self.separator:
+            raise DataError(place, f"{problem}, or set `separator`", setting="separator")
+        raise DataError(place, problem)
 
 
 def json_table(file: TextFile, kind: str) -> Table:
-    first = records.first_records(file, kind, SAMPLE)
-    keys = list(dict.fromkeys(key for record in first for key in record))
+    """Returns JSON records as a table, with a column for each key of the first records."""
+    records = first_records(file, kind, SAMPLE)
+    keys = list(dict.fromkeys(key for record in records for key in record))
 
     def rows() -> Iterator[Row]:
-        for line, record in records.read_records(file, kind):
-            yield line, [records.cell_of(record, key) for key in keys]
+        for line, record in read_records(file, kind):
+            yield line, [cell_of(record, key) for key in keys]
 
-    sample = [[records.cell_of(record, key) for key in keys] for record in first]
-    return Table(file.path, kind, None if 0 in keys else keys, len(keys), sample, rows)
+    sample = [[cell_of(record, key) for key in keys] for record in records]
+    header = None if 0 in keys else keys  # Records that are lists have no names.
+    return Table(file.path, kind, header, len(keys), sample, rows, is_json=True)
 
 
 def filled_cells(cells: list[str]) -> int:
+    """Returns the number of cells up to the last one that is not blank."""
     return max((number for number, cell in enumerate(cells, 1) if cell.strip()), default=0)

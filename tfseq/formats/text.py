@@ -1,20 +1,22 @@
 """Reads text files as people save them, and gives UTF-8 with plain line feeds."""
 
 import codecs
+import functools
 import itertools
 import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
-from tfseq.core.errors import DataError, show
-from tfseq.formats.files import STDIN, is_workbook, other_format, read_blocks
+from tfseq.core.errors import DataError, Line, show
+from tfseq.formats.files import STDIN, is_workbook, other_format, read_blocks, read_magic
 
 MAX_LINE_BYTES = 1 << 24
-_HEAD = 1 << 19
-_MARKED = ("utf-8-sig", "utf-16", "utf-32")
-_CHANCE_CHARACTERS = 7  # So many of a multi-byte encoding, such as GBK, can pass for UTF-8.
+_HEAD_BYTES = 1 << 19  # So much of a file is enough to tell its format and layout.
+_MARKED_ENCODINGS = ("utf-8-sig", "utf-16", "utf-32")
+_JSON_ARRAY_START = re.compile(rb"\s*\[\s*(\n|\{)")
+_ENCODING_FIX = "save the file as UTF-8, or set the data's `encoding`"
 
 
 def _check_encoding(name: str) -> None:
@@ -30,72 +32,67 @@ Encoding = Annotated[str, _check_encoding]
 
 def marked_encoding(head: bytes) -> str | None:
     """Returns the codec that a byte-order mark at the start of a file names."""
-    return found if (found := json.detect_encoding(head[:4])) in _MARKED else None
+    encoding = json.detect_encoding(head[:4])  # This is the library's table of the marks.
+    return encoding if encoding in _MARKED_ENCODINGS else None
 
 
 def read_text(path: Path, encoding: str | None = "utf-8", progress: bool = False) -> Blocks:
     """Yields blocks of UTF-8. A byte-order mark wins over `encoding`; None admits any bytes."""
     rest = read_blocks(path, progress=progress)
     first = next(rest, b"")
-    if problem := other_format(first):
+    problem = other_format(first)
+    if problem:
         raise DataError(path, problem)
-    marked = marked_encoding(first)
-    if not encoding and marked in (None, "utf-8-sig"):
-        return _line_feeds(itertools.chain([first.removeprefix(codecs.BOM_UTF8)], rest))
-    return _line_feeds(_decoded(itertools.chain([first], rest), path, str(marked or encoding)))
+    if encoding is None:
+        first = first.removeprefix(codecs.BOM_UTF8)
+    encoding = marked_encoding(first) or encoding
+    blocks: Blocks = itertools.chain([first], rest)
+    if encoding is not None:
+        blocks = _as_utf8(blocks, path, encoding)
+    return _with_line_feeds(blocks)
 
 
-def _decoded(blocks: Blocks, path: Path, encoding: str) -> Blocks:
-    line, fix = 1, "save the file as UTF-8, or set the data's `encoding`"
-    if not codecs.lookup(encoding).name.startswith("utf"):
-        blocks = _unless_utf8(blocks, path, encoding)
+def _as_utf8(blocks: Blocks, path: Path, encoding: str) -> Blocks:
+    """Decodes the blocks, and counts their lines so that an error can name one."""
+    line = 1
     try:
         for text in codecs.iterdecode(blocks, encoding):
             if "\0" in text:
                 line += text.count("\n", 0, text.index("\0"))
-                problem = f"holds a NUL byte, so it is binary or UTF-16; {fix} to 'utf-16-le'"
-                raise DataError(f"{path}:{line}", problem)
+                problem = f"holds a NUL byte, so it is binary or UTF-16; {_ENCODING_FIX}"
+                raise DataError(Line(path, line), f"{problem} to 'utf-16-le'", setting="encoding")
             line += text.count("\n")
             # Files that were joined with `cat` keep their marks at the start of a line.
             yield text.replace("\n\ufeff", "\n").encode()
     except UnicodeDecodeError as error:
         line += error.object[: error.start].decode(encoding, "replace").count("\n")
-        problem = f"byte 0x{error.object[error.start]:02X} is not {encoding}; {fix}"
-        raise DataError(f"{path}:{line}", f"{problem}, such as to 'cp1252'") from None
+        problem = f"byte 0x{error.object[error.start]:02X} is not {encoding}"
+        fix = f"{_ENCODING_FIX}, such as to 'cp1252'"
+        raise DataError(Line(path, line), f"{problem}; {fix}", setting="encoding") from None
     except UnicodeError as error:
-        raise DataError(path, f"is not {encoding} ({error}); check `encoding`") from None
+        problem = f"is not {encoding} ({error}); check `encoding`"
+        raise DataError(path, problem, setting="encoding") from None
 
 
-def _unless_utf8(blocks: Blocks, path: Path, encoding: str) -> Blocks:
-    """Refuses text that is mostly UTF-8, which Latin-1 and the like would garble without error."""
-    is_multibyte = len("\u4e2d".encode(encoding, "ignore")) > 1
-    by_chance = _CHANCE_CHARACTERS if is_multibyte else 0
-    valid = 0  # The characters beyond ASCII that are UTF-8.
-    invalid = 0
+def _with_line_feeds(blocks: Blocks) -> Blocks:
+    """Turns CRLF into LF. A lone CR ends lines only in a file that starts without any LF.
+
+    Python's universal newlines would also end a line at a stray CR within a text. That would cut
+    a row of a table in two, and shift one of two aligned files against the other.
+    """
+    ends_in_cr = False
+    cr_ends_lines = None
     for block in blocks:
-        ascii_count = len(block.decode("ascii", "ignore"))
-        utf8_count = len(block.decode("utf-8", "ignore"))
-        valid += utf8_count - ascii_count
-        invalid += len(block.decode("utf-8", "replace")) - utf8_count
-        if valid > invalid + by_chance:
-            fix = "set the data's `encoding` to 'utf-8' (to predict, --set train.encoding=utf-8)"
-            if invalid:
-                fix = f"remove its stray bytes (iconv -c -f utf-8 -t utf-8), and {fix}"
-            raise DataError(path, f"holds UTF-8, which {encoding} would garble; {fix}")
+        if cr_ends_lines is None:
+            cr_ends_lines = b"\r" in block and b"\n" not in block
+        if ends_in_cr:
+            block = b"\r" + block
+        ends_in_cr = block.endswith(b"\r")  # Its LF may be in the next block.
+        block = block.removesuffix(b"\r").replace(b"\r\n", b"\n")
+        if cr_ends_lines:
+            block = block.replace(b"\r", b"\n")
         yield block
-
-
-def _line_feeds(blocks: Blocks) -> Blocks:
-    """Turns CRLF into LF. A lone CR ends lines only in a file that starts without any LF."""
-    held, classic_mac = b"", None
-    for block in blocks:
-        if classic_mac is None:
-            classic_mac = b"\n" not in block and b"\r" in block
-        block = held + block
-        held = b"\r" if block.endswith(b"\r") else b""
-        block = block[: len(block) - len(held)].replace(b"\r\n", b"\n")
-        yield block.replace(b"\r", b"\n") if classic_mac else block
-    if held:
+    if ends_in_cr:
         yield b"\n"
 
 
@@ -105,64 +102,81 @@ def read_lines(path: Path, encoding: str | None = "utf-8", progress: bool = Fals
 
 
 def read_whole(path: Path, encoding: str) -> str:
+    """Returns a file as one text, which has the limit of a line."""
     text = b""
     for block in read_text(path, encoding):
-        if len(text := text + block) > MAX_LINE_BYTES:
+        text += block
+        if len(text) > MAX_LINE_BYTES:
             raise DataError(path, f"is over {MAX_LINE_BYTES >> 20} MiB; split it")
     return text.decode()
 
 
 def _lines_of(blocks: Blocks, path: Path) -> Blocks:
-    rest, count = b"", 0
+    unfinished = b""
+    num_lines = 0
     for block in blocks:
-        *lines, rest = (rest + block).split(b"\n")
-        if len(lines[0] if lines else rest) > MAX_LINE_BYTES:
+        lines = (unfinished + block).split(b"\n")
+        # Only the line that began in an earlier block can be longer than a block.
+        if len(lines[0]) > MAX_LINE_BYTES:
             problem = f"the line is longer than {MAX_LINE_BYTES >> 20} MiB; split it"
-            raise DataError(f"{path}:{count + 1}", problem)
-        count += len(lines)
+            raise DataError(Line(path, num_lines + 1), problem)
+        unfinished = lines.pop()
+        num_lines += len(lines)
         yield from lines
-    if rest:
-        yield rest
+    if unfinished:
+        yield unfinished
+
+
+class _Start(NamedTuple):
+    """What was read of a file in order to look at it."""
+
+    data: bytes
+    head: str
+    is_whole: bool  # The file has nothing more.
+    rest: Blocks  # The blocks that follow, for a pipe.
 
 
 class TextFile:
     """A file whose start can be looked at before it is read, even if it is a pipe.
 
-    Attributes:
-        head: Its first half megabyte or more. With `first_line` only that, to answer at once.
+    Nothing is read until it is asked for, so a binary format can use `path` and `magic` alone.
+
+    Args:
+        first_line: Look only at the first line, so that a pipe's line is answered at once.
     """
 
     def __init__(self, path: Path, encoding: str = "utf-8", first_line: bool = False) -> None:
-        self.path, self.encoding, self.is_workbook = path, encoding, is_workbook(path)
-        self._rest = iter(()) if self.is_workbook else read_text(path, encoding)
-        self._start, self._whole = b"", True
-        for block in self._rest:
-            self._start += block
-            first_line = first_line and not re.match(
-                rb"\s*\[\s*(\n|\{)", self._start
-            )  # One JSON value.
-            if len(self._start) >= _HEAD or (first_line and b"\n" in block):
-                self._whole = False
-                break
-        self.head = (
-            b"".join(self._start.partition(b"\n")[:2]) if first_line else self._start
-        ).decode()
-        if path != STDIN and path.is_file():
-            self._rest = iter(())  # Thousands of files may be looked at, so none stays open.
+        self.path = path
+        self.encoding = encoding
+        self._first_line = first_line
+
+    @functools.cached_property
+    def magic(self) -> bytes:
+        """The first few bytes as they are on disk. A pipe has none."""
+        return read_magic(self.path) if self._is_on_disk() else b""
+
+    @functools.cached_property
+    def is_workbook(self) -> bool:
+        return is_workbook(self.path)
+
+    @property
+    def head(self) -> str:
+        """The first half megabyte or more. It is empty for a workbook."""
+        return self._start.head
 
     def first_lines(self, count: int = 2000) -> list[str]:
         """Returns whole lines of the head, or the start of a longer one."""
         lines = self.head.split("\n", count)
-        return (
-            lines[:-1]
-            if lines[1:] and (lines[count:] or not self._whole or not lines[-1])
-            else lines
-        )
+        last_is_a_line = len(lines) <= count and self._start.is_whole and lines[-1] != ""
+        if len(lines) > 1 and not last_is_a_line:
+            lines.pop()
+        return lines
 
     def blocks(self, progress: bool = False) -> Blocks:
-        if self.path != STDIN and self.path.is_file() and not self.is_workbook:
+        """Yields the whole file in UTF-8. A pipe can be read only once."""
+        if self._is_on_disk() and not self.is_workbook:
             return read_text(self.path, self.encoding, progress)
-        return itertools.chain([self._start], self._rest)
+        return itertools.chain([self._start.data], self._start.rest)
 
     def pieces(self) -> Iterator[str]:
         return map(bytes.decode, self.blocks())
@@ -172,3 +186,28 @@ class TextFile:
 
     def lines(self) -> Iterator[str]:
         return map(bytes.decode, self.byte_lines())
+
+    def _is_on_disk(self) -> bool:
+        return self.path != STDIN and self.path.is_file()
+
+    @functools.cached_property
+    def _start(self) -> _Start:
+        if self.is_workbook:
+            return _Start(b"", "", is_whole=True, rest=iter(()))
+        blocks = read_text(self.path, self.encoding)
+        data = b""
+        is_whole = True
+        first_line = self._first_line
+        for block in blocks:
+            data += block
+            if _JSON_ARRAY_START.match(data):  # It is one value, so no line has its own answer.
+                first_line = False
+            if len(data) >= _HEAD_BYTES or (first_line and b"\n" in block):
+                is_whole = False
+                break
+        head = data
+        if first_line and b"\n" in data:
+            head = data[: data.index(b"\n") + 1]
+        if self._is_on_disk():
+            blocks = iter(())  # Thousands of files may be looked at, so none stays open.
+        return _Start(data, head.decode(), is_whole, blocks)

@@ -1,106 +1,105 @@
-"""Reads the texts to predict on: lines, whole files, or a column of a table."""
+"""Reads the bare texts that `tfseq-predict` answers, whatever their format."""
 
-import contextlib
-import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from tfseq.core.errors import DataError, show
+from tfseq.core.errors import DataError, Line, Place
 from tfseq.core.logs import log
-from tfseq.formats.detect.columns import input_columns, input_pair, named_as_table
-from tfseq.formats.detect.header import TOKEN
-from tfseq.formats.detect.table import open_table
+from tfseq.formats.base import FileFormat, Priority, find_format
+from tfseq.formats.detect.inputs import sentence_table
 from tfseq.formats.files import STDIN, find_files
-from tfseq.formats.labelled import FASTTEXT_LABEL, is_fasttext, joined_pair
-from tfseq.formats.records import json_kind
 from tfseq.formats.table import Role, Table
 from tfseq.formats.text import TextFile, read_whole
 
-Texts = Iterator[tuple[str, str]]  # Each with its place.
+Texts = Iterator[tuple[Place, str]]  # Each text comes after its place.
 
 
 class TextOptions(NamedTuple):
-    format: str | None  # "text", "table" or "files". None takes a table only if it is certain.
+    """What the flags and the training data say about the input."""
+
+    format: str | None  # "text", "table", "files" or a format's name. None detects it.
     role: Role  # The column of texts.
     encoding: str = "utf-8"
     separator: str | None = None  # That of the training data, if it was set.
     labels: Collection[str] = ()  # They give away a table that has no header.
 
 
+class InputFormat(FileFormat):
+    """A format of texts to predict on. Implement `texts`, or `read_texts` to use options."""
+
+    def texts(self, file: TextFile) -> Iterator[tuple[int, str]]:
+        """Yields the line number and the text of every record, with or without a label."""
+        raise NotImplementedError
+
+    def read_texts(self, file: TextFile, options: TextOptions) -> Texts:
+        if options.role.given is not None:
+            problem = f"is read as {self.description}, which has no columns"
+            raise DataError(file.path, f"{problem}; remove {options.role.option}")
+        log.info("%s: read as %s", file.path, self.description)
+        for line, text in self.texts(file):
+            yield Line(file.path, line), text
+
+
+class InputPairFormat(FileFormat):
+    """A format with two texts in each record, for a model of pairs."""
+
+    def read_pairs(self, file: TextFile, options: TextOptions, second: Role) -> Texts:
+        """Yields the two texts of each record as one, which `labelled.joined_pair` makes."""
+        raise NotImplementedError
+
+
 def input_files(path: Path) -> list[Path]:
-    """A pipe stands for itself."""
-    is_pipe = path == STDIN or (path.exists() and not path.is_file() and not path.is_dir())
-    return [path] if is_pipe else find_files(str(path))
+    """Returns the files of a path, a folder or a glob. A pipe stands for itself."""
+    is_named_pipe = path.exists() and not path.is_file() and not path.is_dir()
+    if path == STDIN or is_named_pipe:
+        return [path]
+    return find_files(str(path))
 
 
 def read_texts(path: Path, given: TextOptions) -> Texts:
-    """Reads a file, a folder, a glob or a pipe."""
-    for own in input_files(path):
+    """Yields the texts of a file, a folder, a glob or a pipe."""
+    for file_path in input_files(path):
+        file = TextFile(file_path, given.encoding, first_line=file_path == STDIN)
         if given.format == "files":
-            yield str(own), read_whole(own, given.encoding)
-            continue
-        file = TextFile(own, given.encoding, first_line=own == STDIN)
-        demanded = given.format == "table" or given.role.given is not None or file.is_workbook
-        settled = given.role, given.separator, given.labels, demanded
-        if given.format != "text" and (found := input_columns(file, *settled)):
-            yield from _column(*found, given.role)
-            continue
-        marked = given.format is None and bool(given.labels) and is_fasttext(file)
-        if given.format is None and not marked and (sign := _sign_of_a_table(file, given.role)):
-            fix = "set --column to the column of the texts, or --format text for a text per line"
-            raise DataError(own, f"may be a table, since {sign}; {fix}")
-        for number, line in enumerate(file.lines(), 1):
-            yield f"{own}:{number}", FASTTEXT_LABEL.sub("", line) if marked else line
-
-
-def _sign_of_a_table(file: TextFile, role: Role) -> str | None:
-    """Says why whole lines might give the model a header, an ID or the answer to read."""
-    lines = [line.strip() for line in file.first_lines() if line.strip()]
-    if not lines:
-        return None
-    if json_kind(file):
-        return "it starts with a JSON record"
-    if 2 * sum("\t" in line for line in lines) > len(lines):
-        return "its lines have tabs"
-    is_named = named_as_table(file)
-    if is_named and any(re.search(r'[\t,;|]|^"', line) for line in lines):
-        return "it is named like one, and has separators or quotes"
-    if len(lines[0].split()) == 1 and (is_named or role.fits(lines[0])):
-        return f"{show(lines[0])} may be its header"
-    return None
+            yield str(file_path), read_whole(file_path, given.encoding)
+        elif given.format == "text":
+            yield from line_texts(file)
+        else:
+            name = None if given.format == "table" else given.format
+            yield from find_format(file, InputFormat, name).read_texts(file, given)
 
 
 def read_pairs(path: Path, given: TextOptions, second: Role) -> Texts:
-    """Reads tables with two texts per row, and yields each row's as one."""
-    for own in input_files(path):
-        file = TextFile(own, given.encoding, first_line=own == STDIN)
-        separator = given.separator if str(given.separator) in file.head else None
-        table = open_table(file, [given.role, second], separator)
-        *first, last = columns = input_pair(table, given.role, second)
-        log.info("%s: read as %s", own, table.about(text=first, pair=[last]))
-        for line, cells in table.cells(columns):
-            yield f"{own}:{line}", joined_pair(" ".join(cells[:-1]), cells[-1])
+    """Reads files with two texts per record, and yields each record's texts as one."""
+    for file_path in input_files(path):
+        file = TextFile(file_path, given.encoding, first_line=file_path == STDIN)
+        yield from find_format(file, InputPairFormat).read_pairs(file, given, second)
 
 
 def sentence_column(file: TextFile, role: Role, demanded: bool) -> Texts | None:
-    """Returns the texts of a table with a sentence per row. A file of tokens is none."""
-    with contextlib.suppress(*[] if demanded else [DataError]):
-        if found := input_columns(file, role, None, (), demanded):
-            table, cells = found[0], found[0].columns()[found[1][0]]
-            has_tokens = any(re.fullmatch(TOKEN, x) for x in table.header or ())
-            spaced = table.kind.startswith("JSON") or 2 * sum(" " in x for x in cells) > len(cells)
-            if demanded or (
-                table.header
-                and spaced
-                and any(cells)
-                and (role.given is not None or not has_tokens)
-            ):
-                return _column(*found, role)
-    return None
+    """Returns the raw sentences of a tagger's input, or None if it may be a file of tokens.
+
+    `demanded` says that the user has called the file a table.
+    """
+    file_format = find_format(file, InputFormat)
+    if file_format.priority < Priority.GENERAL:
+        return file_format.read_texts(file, TextOptions(None, role, file.encoding))
+    chosen = sentence_table(file, role, demanded)
+    if chosen is None:
+        return None
+    return column_texts(chosen.table, chosen.columns, role)
 
 
-def _column(table: Table, columns: list[int], role: Role) -> Texts:
+def line_texts(file: TextFile) -> Texts:
+    """Yields each line as a text."""
+    for number, line in enumerate(file.lines(), 1):
+        yield Line(file.path, number), line
+
+
+def column_texts(table: Table, columns: list[int], role: Role) -> Texts:
+    """Returns a text for each row, which joins the cells of `columns`."""
     log.info("%s: read as %s", table.path, table.about(text=columns))
-    rows = table.cells(columns, role if table.width - 1 in columns else None)
-    return ((f"{table.path}:{line}", " ".join(cells)) for line, cells in rows)
+    last_text = role if table.width - 1 in columns else None
+    rows = table.cells(columns, last_text)
+    return ((Line(table.path, line), " ".join(cells)) for line, cells in rows)

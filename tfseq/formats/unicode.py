@@ -1,4 +1,4 @@
-"""Facts about scripts and spellings, as character classes that both `re` and RE2 read."""
+"""Facts about scripts and spellings. Both `re` and RE2 can read the character classes."""
 
 import re
 import unicodedata
@@ -10,13 +10,14 @@ UNSPACED = f"\u0e01-\u0eff\u1000-\u109f\u1780-\u17ff\u3041-\u3098\u309b-\u30ff\u
 
 
 def share_of(script: str, texts: Iterable[str]) -> float:
-    """Returns the share of the letters that are in a character class."""
+    """Returns the share of the letters of `texts` that are in the character class `script`."""
     letters = "".join(filter(str.isalpha, "".join(texts)))
     return len(re.findall(f"[{script}]", letters)) / max(1, len(letters))
 
 
 def label_key(label: str) -> str:
-    """Is the same for labels that only their file spells differently: é, 1.0 and 1, TRUE."""
+    """Returns a key that is equal for spellings of one label, as 1.0 and 1, or TRUE and true."""
     if label.lower() in ("true", "false"):
         return label.lower()
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", unicodedata.normalize("NFC", label))
+    composed = unicodedata.normalize("NFC", label)
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", composed)

@@ -45,7 +45,7 @@ def _data_sheet(sheets: list[Any], path: Path) -> Any:
     visible = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
     filled = [sheet for sheet in visible if _width(sheet) > 0]
     if not filled:
-        return (visible or sheets)[0]
+        return visible[0] if visible else sheets[0]
     first, *others = filled
     # Beside a table of several columns, a sheet of one column holds notes.
     table_width = min(2, _width(first))
@@ -59,9 +59,10 @@ def _data_sheet(sheets: list[Any], path: Path) -> Any:
 
 
 def _width(sheet: Any) -> int:
-    """Returns the most cells that one of its first rows fills."""
+    """Returns the largest number of cells that one of the first rows fills."""
     rows = itertools.islice(sheet.values, _ROWS_TO_JUDGE)
-    return max((sum(value not in (None, "") for value in row) for row in rows), default=0)
+    counts = [sum(value not in (None, "") for value in row) for row in rows]
+    return max(counts, default=0)
 
 
 def _cell(value: Any) -> str:
@@ -74,4 +75,5 @@ def _cell(value: Any) -> str:
         # Excel writes a carriage return as _x000D_. Its escapes are units of UTF-16.
         units = unescape(value).encode("utf-16-le", "surrogatepass")
         value = units.decode("utf-16-le", "replace").replace("\r\n", "\n").replace("\r", " ")
-    return cell_of({0: value}, 0) or str(value)
+    cell = cell_of({0: value}, 0)
+    return cell if cell else str(value)  # A date is no JSON value, so its cell is empty.

@@ -1,210 +1,229 @@
-"""Chooses a table's columns: text and label, source and target, or the text to predict on."""
+"""Chooses the columns of a table to train on: text and label, or source and target."""
 
 import re
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from tfseq.core.errors import DataError, show
-from tfseq.formats.delimited import QUOTED
 from tfseq.formats.detect.header import SOURCE, TARGET
-from tfseq.formats.detect.table import open_table
 from tfseq.formats.label_cells import FLAGS
-from tfseq.formats.records import json_kind, named_as_json
 from tfseq.formats.table import Role, Table
-from tfseq.formats.text import TextFile
 
-_ASIDE = re.compile(r"(?i)(.*[ _])?(id|idx|index|split|fold|url|date)|unnamed.*|")
+_NOTE_NAME = re.compile(r"(?i)(.*[ _])?(id|idx|index|split|fold|url|date)|unnamed.*|")
+_NO_SIDE_NAME = re.compile("(?i)id|index|.*_lang.*|")
+_MIN_ROW_NUMBERS = 3  # Fewer distinct numbers could be labels.
+# A column looks like labels if it has few distinct values, and each is in several rows on average.
+_MAX_CLASSES = 50
+_MIN_ROWS_PER_CLASS = 4
 
 
 class Choice(NamedTuple):
+    """The columns that a classifier reads."""
+
     text: list[int]
-    label: list[int]  # Several are flags, one for each label.
-    doubt: str | None  # Words another column that would do as well.
+    label: list[int]  # Several columns are flags, one for each label.
+    doubt: str | None  # Describes another column that would do as well.
+    doubt_setting: str | None  # The option that settles this doubt.
 
 
 def choose_columns(
-    table: Table, texts: Role, labels: Role, known: Collection[str], pair: list[int], several: bool
+    table: Table,
+    text_role: Role,
+    label_role: Role,
+    known_labels: Collection[str],
+    pair: list[int],
+    several: bool,
 ) -> Choice:
-    """Takes them as set, else by name, else by content.
+    """Takes the text and the label as they are set, or else by name, or else by content.
 
-    `known` are the training labels, and `pair` is taken already. With `several`, there may be a
-    column of flags per label.
+    Args:
+        known_labels: The labels of the training data, if this is other data.
+        pair: The column of the second text, which is taken already.
+        several: Whether a text has several labels, so that each may have a column of flags.
     """
-    header, values = table.header or [], table.columns()
-    text, label = table.chosen(texts), table.chosen(labels)
-    text_is_set, label_is_set = bool(text), bool(label)
-    if several and not label and not {"label", "labels"} & {*map(str.lower, header)}:
+    header = table.header or []
+    text = table.chosen(text_role)
+    label = table.chosen(label_role)
+    text_is_set = bool(text)
+    label_is_set = bool(label)
+
+    if several and not label and not {"label", "labels"} & set(table.lower_names()):
         label = _flag_columns(table, text + pair)
-    flags = label[1:]
-    label = label[:1] or _by_name(header, labels, text + pair, "label", "labels")
-    text = text or _by_name(header, texts, label + flags + pair, "text")
-    taken = text + label + flags + pair
-    free = [n for n, cells in enumerate(values) if n not in taken and any(cells)]
-    if header or len(free) > (not label) + (not text):
-        free = [n for n in free if not _is_aside(table, n)]
-    if not label and header and table.sample and (len(free) < 1 + (not text) or labels.trained):
-        like = f", such as {labels.trained[0]!r} in the training data" if labels.trained else ""
-        raise DataError(
-            table.path, f"has no column of labels{like}; add one, or set `label_column`"
-        )
-    label = label or [n for n in free if _mostly(values[n], known)]
-    if len(label) != 1 and len(free) == 1 + (not text):
-        label = free if text else _repeating(values, *free)
-    free = [n for n in free if n not in label]
-    if (
-        len(label) != 1
-        or {*label, *flags} & {*text, *pair}
-        or {*text} & {*pair}
-        or not (text or len(free) == 1)
-    ):
-        choices = f"one of {show(header, 120)}" if header else f"0 to {table.width - 1}"
-        fix = f"set `{(texts if len(label) == 1 else labels).option}` to {choices}"
-        raise DataError(table.path, f"cannot tell which column is which; {fix}, or set `separator`")
-    text = text or [free.pop()]
-    doubt = None if text_is_set else _rival_text(table, text[0], free, texts)
-    own = values[label[0]]
-    for n in free if header and not label_is_set and not flags else ():
-        kinds, pairs = len({*values[n]}), len({*zip(values[n], own, strict=True)})
-        plain = header[label[0]].lower() in ("label", "labels", "class")
-        plain = plain or header[n].lower() in ("source", "lang", "language")
-        if not plain and 1 < kinds <= min(50, len(own) / 4) and pairs > len({*own}):
-            doubt = f"{table.name(n)} could be the label as well as {table.name(label[0])}"
-            doubt += "; set `label_column`"
-    return Choice(text, label + flags, doubt)
+    if not label:
+        label = column_by_name(header, label_role, text + pair, ("label", "labels"))
+    if not text:
+        text = column_by_name(header, text_role, label + pair, ("text",))
+
+    free = _free_columns(table, text + label + pair, num_missing=[text, label].count([]))
+    if not label:
+        label = _label_by_content(table, label_role, known_labels, free, has_text=bool(text))
+        free = [column for column in free if column not in label]
+    if not label:
+        raise _unclear_columns(table, label_role)
+    if not text and len(free) == 1:
+        text = [free.pop()]
+    if not text or set(label) & set(text + pair) or set(text) & set(pair):
+        raise _unclear_columns(table, text_role)
+
+    if header and not label_is_set and len(label) == 1:
+        doubt = _rival_label(table, label[0], free)
+        if doubt:
+            return Choice(text, label, doubt, "label_column")
+    if not text_is_set:
+        doubt = rival_text(table, text[0], free, text_role)
+        if doubt:
+            return Choice(text, label, doubt, text_role.setting)
+    return Choice(text, label, None, None)
 
 
 def _flag_columns(table: Table, taken: list[int]) -> list[int]:
     """Returns the named columns that hold only 0 and 1, if there are several."""
-    found = [
-        n
-        for n, cells in enumerate(table.columns() if table.header else ())
-        if any(cells) and {*map(str.lower, cells)} <= FLAGS.keys()
-        if n not in taken and not _is_aside(table, n)
-    ]
-    return found if found[1:] else []
+    if not table.header:
+        return []
+    columns = []
+    for column, cells in enumerate(table.columns()):
+        holds_flags = any(cells) and all(cell.lower() in FLAGS for cell in cells)
+        if holds_flags and column not in taken and not is_note(table, column):
+            columns.append(column)
+    return columns if len(columns) > 1 else []
+
+
+def _free_columns(table: Table, taken: list[int], num_missing: int) -> list[int]:
+    """Returns the columns that could still be the text or the label."""
+    free = [n for n, cells in enumerate(table.columns()) if n not in taken and any(cells)]
+    if table.header or len(free) > num_missing:
+        return [column for column in free if not is_note(table, column)]
+    return free
+
+
+def _label_by_content(
+    table: Table, role: Role, known_labels: Collection[str], free: list[int], has_text: bool
+) -> list[int]:
+    """Returns the one column among `free` that must be the label, or none if that is unclear."""
+    num_missing = 1 if has_text else 2
+    if table.header and table.sample and (len(free) < num_missing or role.trained):
+        problem = "has no column of labels"
+        if role.trained:
+            problem += f", such as {role.trained[0]!r} in the training data"
+        fix = "add one, or set `label_column`"
+        raise DataError(table.path, f"{problem}; {fix}", setting="label_column")
+    values = table.columns()
+    candidates = [column for column in free if holds_labels(values[column], known_labels)]
+    if len(candidates) != 1 and len(free) == num_missing:
+        candidates = list(free) if has_text else _more_like_labels(values, free[0], free[1])
+    return candidates if len(candidates) == 1 else []
+
+
+def _more_like_labels(values: list[list[str]], first: int, second: int) -> list[int]:
+    """Returns the columns that a sign speaks for, so there are two if the signs conflict.
+
+    Labels repeat more than texts do. Where neither column repeats much, labels have fewer words.
+    """
+    distinct = {column: len(set(values[column])) for column in (first, second)}
+    signs = [distinct]
+    if _MIN_ROWS_PER_CLASS * min(distinct.values()) > len(values[0]):
+        signs.append({column: len(" ".join(values[column]).split()) for column in (first, second)})
+    winners = set()
+    for counts in signs:
+        if counts[first] < counts[second]:
+            winners.add(first)
+        elif counts[second] < counts[first]:
+            winners.add(second)
+    return list(winners)
+
+
+def _unclear_columns(table: Table, role: Role) -> DataError:
+    choices = f"one of {show(table.header, 120)}" if table.header else f"0 to {table.width - 1}"
+    fix = f"set `{role.option}` to {choices}, or set `separator`"
+    return DataError(table.path, f"cannot tell which column is which; {fix}", setting=role.setting)
+
+
+def _rival_label(table: Table, label: int, others: list[int]) -> str | None:
+    """Describes another column of classes, if the label is known only by a name like "topic"."""
+    names = table.lower_names()
+    if names[label] in ("label", "labels", "class"):
+        return None
+    values = table.columns()
+    labels = values[label]
+    max_classes = min(_MAX_CLASSES, len(labels) / _MIN_ROWS_PER_CLASS)
+    for column in reversed(others):
+        if names[column] in ("source", "lang", "language"):
+            continue
+        has_classes = 1 < len(set(values[column])) <= max_classes
+        # A column that follows from the label, such as its number, is no rival.
+        is_independent = len(set(zip(values[column], labels, strict=True))) > len(set(labels))
+        if has_classes and is_independent:
+            doubt = f"{table.name(column)} could be the label as well as {table.name(label)}"
+            return f"{doubt}; set `label_column`"
+    return None
+
+
+def rival_text(table: Table, text: int, others: list[int], role: Role) -> str | None:
+    """Describes a longer column, if the text is known only by a name such as "title"."""
+    if not table.header or not others:
+        return None
+    name = table.header[text]
+    if name.lower() == "text" or name.lower() in role.trained_names():
+        return None
+    sizes = [len("".join(cells).encode()) for cells in table.columns()]
+    longest = max(others, key=lambda column: sizes[column])
+    if sizes[longest] <= sizes[text]:
+        return None
+    return f"{table.name(longest)} could be the text as well as {name!r}; set `{role.option}`"
 
 
 def pair_columns(table: Table, role: Role) -> list[int]:
-    """Takes them as set, else those named as source and target, else the only two."""
-    names = list(enumerate(table.header or ()))
-    ends = [n for usual in (SOURCE, TARGET) for n, name in names if re.fullmatch(usual, name)]
-    rest = [n for n, name in names if not re.fullmatch("(?i)id|index|.*_lang.*|", name)]
-    columns = table.chosen(role) or (ends if len(ends) == 2 else rest or [*range(table.width)])
+    """Takes source and target as they are set, or else by name, or else the only two columns."""
+    columns = table.chosen(role)
+    if not columns:
+        columns = _unset_pair_columns(table)
     if len(columns) != 2:
-        found = f"{len(columns)} cells: {show(table.header or next(iter(table.sample), []))}"
+        first_row = table.sample[0] if table.sample else []
+        shown = show(table.header or first_row)
+        problem = f"expected a source and a target, got {len(columns)} cells: {shown}"
         fix = "set `columns` to [source, target]"
-        raise DataError(table.path, f"expected a source and a target, got {found}; {fix}")
+        raise DataError(table.path, f"{problem}; {fix}", setting="columns")
     return columns
 
 
-def input_pair(table: Table, first: Role, second: Role) -> list[int]:
-    """Returns the two columns to predict on: as set or trained, or else the only two."""
-    named = {*map(str.lower, table.header or ())}
-    pair, text = (
-        table.chosen(role)
-        if role.given is not None or named & {*map(str.lower, role.trained)}
-        else []
-        for role in (second, first)
-    )
-    free = [n for n in range(table.width) if n not in text + pair]
-    free = [n for n in free if table.width == 2 or not _is_aside(table, n)]
-    text = text or _by_name(table.header or [], first, pair, "text") * bool(pair)
-    free = [n for n in free if n not in text]
-    if len(free) == (not text) + (not pair):
-        text, pair = text or free[:1], pair or free[-1:]
-    if not text or not pair:
-        choices = show(table.header, 120) if table.header else f"0 to {table.width - 1}"
-        fix = f"set --column and --pair_column to two of {choices}"
-        raise DataError(table.path, f"cannot tell which two columns are the pair; {fix}")
-    return text + pair
-
-
-def named_as_table(file: TextFile) -> bool:
-    return named_as_json(file) or bool(re.search(r"(?i)\.[ct]sv(\.\w+)?$", file.path.name))
-
-
-def input_columns(
-    file: TextFile, role: Role, separator: str | None, labels: Collection[str], demanded: bool
-) -> tuple[Table, list[int]] | None:
-    """Returns a file to predict on as a table with its text columns, if it is certainly one."""
-    first = next(filter(str.strip, file.first_lines()), "")
-    suffix = named_as_table(file)
-    records = suffix and json_kind(file)
-    demanded = demanded or bool(records)
-    if records and named_as_json(file):
-        separator = None  # `first` may be a title.
-    elif not separator or separator not in first or (separator == " " and not demanded):
-        alone = demanded or (suffix and role.fits(first.strip(' "')))
-        outside_quotes = QUOTED.sub("", first)
-        separator = "\t" if alone and first and not re.search("[,;|{[]", outside_quotes) else None
-    try:
-        table = open_table(file, [role, Role("", None, "(?i:id|label)")], separator, None, labels)
-    except DataError:
-        if demanded:
-            raise
-        return None
-    names, values = table.header or [], table.columns()
-    labelled = [n for n in range(table.width) if _mostly(values[n], labels)]
-    others = [n for n in range(table.width) if n not in labelled and not _is_aside(table, n)]
-    # A line such as "No comment, thanks" must not pass for a header, nor for a labelled row.
-    certain = demanded or suffix or table.separator in ("\t", None) or not re.search(", ", first)
-    found = table.chosen(role) if role.given is not None else text_keys(names, role)
-    if (
-        found
-        and certain
-        and (role.given is not None or not _rival_text(table, found[0], others, role))
-    ):
-        return table, found
-    known = demanded or (names and (suffix or (found and certain)))
-    if len(others) == 1 and (known or (labelled and (suffix or "\t" in first or table.sample[4:]))):
-        return table, others
-    if known:
-        fix = f"set --column to one of {show(names, 120) if names else f'0 to {table.width - 1}'}"
-        raise DataError(file.path, f"cannot tell which column is the text; {fix}, or --format text")
-    return None
+def _unset_pair_columns(table: Table) -> list[int]:
+    header = table.header or []
+    sources = [n for n, name in enumerate(header) if re.fullmatch(SOURCE, name)]
+    targets = [n for n, name in enumerate(header) if re.fullmatch(TARGET, name)]
+    if len(sources + targets) == 2:
+        return sources + targets
+    sides = [n for n, name in enumerate(header) if not _NO_SIDE_NAME.fullmatch(name)]
+    return sides if sides else list(range(table.width))
 
 
 def text_keys(names: Sequence[str], role: Role) -> list[int]:
     """Returns the columns with the training data's names, or the one with a usual name, or none."""
-    lower = [name.lower() for name in names]
-    if role.trained and {*map(str.lower, role.trained)} <= {*lower}:
-        return [lower.index(name.lower()) for name in role.trained]
-    return _by_name(list(names), role, [], "text")
+    lower_names = [name.lower() for name in names]
+    if role.trained and set(role.trained_names()) <= set(lower_names):
+        return [lower_names.index(name) for name in role.trained_names()]
+    return column_by_name(names, role, [], ("text",))
 
 
-def _by_name(header: list[str], role: Role, taken: list[int], *plain: str) -> list[int]:
-    """Returns the one column with a `plain` name, or else the one with a usual name, or none."""
-    usual = [n for n, name in enumerate(header) if role.fits(name) and n not in taken]
-    usual = [n for n in usual if header[n].lower() in plain] or usual
-    return usual if len(usual) == 1 else []
+def column_by_name(
+    header: Sequence[str], role: Role, taken: list[int], plain_names: Collection[str]
+) -> list[int]:
+    """Returns the one column with a plain name, or else the one with a usual name, or none."""
+    candidates = [n for n, name in enumerate(header) if role.fits(name) and n not in taken]
+    plainly_named = [column for column in candidates if header[column].lower() in plain_names]
+    if plainly_named:
+        candidates = plainly_named
+    return candidates if len(candidates) == 1 else []
 
 
-def _is_aside(table: Table, column: int) -> bool:
-    """Whether it holds row numbers, or is named like a note on the row."""
+def is_note(table: Table, column: int) -> bool:
+    """Returns whether a column holds row numbers, or is named like a note on the row."""
+    if table.header and _NOTE_NAME.fullmatch(table.header[column]):
+        return True
     cells = [row[column] for row in table.sample]
-    numbers = all(map(str.isdecimal, cells)) and len({*cells}) == len(cells) > 2
-    return numbers or bool(table.header and _ASIDE.fullmatch(table.header[column]))
+    are_distinct = len(set(cells)) == len(cells)
+    return len(cells) >= _MIN_ROW_NUMBERS and are_distinct and all(map(str.isdecimal, cells))
 
 
-def _mostly(cells: list[str], labels: Collection[str]) -> bool:
-    return 2 * sum(cell in labels for cell in cells) > len(cells)
-
-
-def _repeating(values: list[list[str]], *both: int) -> list[int]:
-    """Labels repeat more than texts do, and have fewer words. The two signs must not conflict."""
-    signs = [{n: len({*values[n]}) for n in both}]
-    if 4 * min(signs[0].values()) > len(values[0]):
-        signs.append({n: len(" ".join(values[n]).split()) for n in both})
-    return list({min(sign, key=sign.__getitem__) for sign in signs if len({*sign.values()}) > 1})
-
-
-def _rival_text(table: Table, column: int, others: list[int], role: Role) -> str | None:
-    """Words a longer column, if the text is known only by a name such as "title"."""
-    sizes = [len("".join(cells).encode()) for cells in table.columns()]
-    name, longest = (
-        (table.header or ["text"] * table.width)[column],
-        max(others, key=sizes.__getitem__, default=column),
-    )
-    if name.lower() in ("text", *map(str.lower, role.trained)) or sizes[longest] <= sizes[column]:
-        return None
-    return f"{table.name(longest)} could be the text as well as {name!r}; set `{role.option}`"
+def holds_labels(cells: list[str], labels: Collection[str]) -> bool:
+    """Returns whether most of the cells are among `labels`."""
+    return sum(cell in labels for cell in cells) > len(cells) / 2

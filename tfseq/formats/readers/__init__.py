@@ -1,1 +1,1 @@
-"""One file for each format of data."""
+"""Each file here is one format of data. `tfseq.formats.base` explains how to add another."""

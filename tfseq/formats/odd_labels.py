@@ -1,0 +1,121 @@
+"""Finds labels that are unlikely to be classes. `Checks` words and reports what is found here.
+
+Most functions take `counts`, which says how often each label occurs.
+"""
+
+import collections
+import re
+import unicodedata
+from collections.abc import Mapping
+from typing import Literal
+
+from tfseq.formats.unicode import label_key
+
+Counts = Mapping[str, int]
+
+_NUMBER = re.compile(r"[-+]?\d*[.,]?\d+(e[-+]?\d+)?")
+_FRACTION = re.compile(r"[.,]\d*[1-9]")
+_PROBABILITY = re.compile(r"0\.\d{3,}|1\.0+")
+_MAX_FRACTIONS = 10  # A scale of half stars has fewer.
+_MAX_WHOLE_NUMBERS = 6  # Beside more whole numbers than this, "3,7" is a list of two classes.
+
+_LIST_SEPARATORS = ",;|"
+_WORD_SEPARATORS = " +/#&"  # These also stand within the names of single classes.
+
+_TOTAL = re.compile(r"(?i)((grand |sub)?total|sum|count|average|mean)\W*")
+# A text is short, as the name of a column is, within these limits.
+_MAX_NAME_WORDS = 3
+_MAX_NAME_LENGTH = 30
+_MIN_CLASS_SIZE = 5  # If all other classes are this large, a class of one row stands out.
+_ROWS_PER_LONE_LABEL = 50  # It also does if other classes of one row are rarer than this.
+
+
+def measured_values(counts: Counts) -> list[str]:
+    """Returns the labels with a fraction, if all labels look like measured numbers."""
+    if not all(_NUMBER.fullmatch(label) for label in counts):
+        return []
+    fractions = [label for label in counts if _FRACTION.search(label)]
+    num_whole = sum(label.isdecimal() for label in counts)
+    if num_whole > _MAX_WHOLE_NUMBERS and any("," in label for label in fractions):
+        return []
+    are_probabilities = all(_PROBABILITY.fullmatch(label) for label in counts)
+    if are_probabilities or len(fractions) > _MAX_FRACTIONS:
+        return fractions
+    return []
+
+
+def two_spellings(counts: Counts) -> tuple[str, str] | None:
+    """Returns two labels that differ only in case, in width or in a full stop, if any do."""
+    first_spellings: dict[str, str] = {}
+    for label in counts:
+        folded = unicodedata.normalize("NFKC", label_key(label)).lower().removesuffix(".")
+        first = first_spellings.setdefault(folded or label, label)
+        if label_key(first) != label_key(label):
+            return first, label
+    return None
+
+
+def joined_labels(counts: Counts) -> list[str]:
+    """Returns the labels that are lists of other labels."""
+    joined = []
+    for separators in (_LIST_SEPARATORS, _WORD_SEPARATORS):
+        parts_of = {label: _parts(label, separators) for label in counts}
+        classes = {parts[0] for parts in parts_of.values() if len(parts) == 1}
+        if separators == _LIST_SEPARATORS:
+            classes |= _recurring_parts(parts_of, has_single_labels=bool(classes))
+        for label, parts in parts_of.items():
+            if len(parts) > 1 and classes.issuperset(parts):
+                joined.append(label)
+    return list(dict.fromkeys(joined))
+
+
+def _parts(label: str, separators: str) -> list[str]:
+    return [part.strip(" '\"") for part in re.split(f"[{separators}]+", label.strip("[]"))]
+
+
+def _recurring_parts(parts_of: dict[str, list[str]], has_single_labels: bool) -> set[str]:
+    """Returns the parts that are in so many lists that they are classes, even if never alone."""
+    if has_single_labels:
+        min_lists = 3
+    elif all(label.startswith("[") or "|" in label for label in parts_of):
+        min_lists = 2
+    else:
+        return set()  # They are names such as "Paris, France".
+    uses = collections.Counter(part for parts in parts_of.values() for part in set(parts))
+    return {part for part, num_lists in uses.items() if num_lists >= min_lists}
+
+
+def judge_edge_row(
+    counts: Counts, text: str, label: str, may_be_header: bool, mean_length: float
+) -> Literal["fine", "odd", "no example"]:
+    """Judges the first or last row of a file, which may be a header, a line of units or a total.
+
+    A row is suspect only if it alone has its label. `mean_length` is that of all texts.
+    """
+    other_counts = [count for name, count in counts.items() if name != label]
+    if counts.get(label) != 1 or max(other_counts, default=0) < 2:
+        return "fine"
+
+    other_shapes = {_shape(name) for name in counts if name != label}
+    looks_different = _shape(label) not in other_shapes or bool(_TOTAL.fullmatch(text))
+    is_short = len(text.split()) <= _MAX_NAME_WORDS and len(text) <= _MAX_NAME_LENGTH
+    others_are_large = min(other_counts) >= _MIN_CLASS_SIZE
+    lone_labels_are_rare = _ROWS_PER_LONE_LABEL * other_counts.count(1) < sum(other_counts)
+    stands_out = others_are_large or (is_short and lone_labels_are_rare and len(other_counts) > 1)
+    if stands_out and (looks_different or may_be_header):
+        return "no example"
+    if may_be_header and is_short and (looks_different or len(text) < mean_length / 2):
+        return "no example"
+    return "odd" if others_are_large else "fine"
+
+
+def _shape(label: str) -> str:
+    """Tells apart numbers, capitals, small letters, names, and what starts with a sign."""
+    if not label[0].isalpha():
+        return "number" if re.fullmatch(r"[-+]?[\d.,]+", label) else label[0]
+    first_word = re.split(r"[\W_]", label)[0]
+    if first_word.isupper():
+        return "upper"
+    if first_word.istitle():
+        return "title"
+    return "lower"
