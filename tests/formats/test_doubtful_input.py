@@ -14,7 +14,7 @@ from tfseq.formats.detect.header import TEXT
 from tfseq.formats.table import Role
 from tfseq.formats.text import TextFile, read_whole
 from tfseq.formats.texts import TextOptions, read_texts
-from tfseq.formats.token_files import open_input
+from tfseq.formats.token_files import open_input, open_tagged
 from tfseq.formats.workbook import workbook_rows
 
 ROWS = [("label", "text"), ("good", "warm bread"), ("bad", "cold soup")]
@@ -124,6 +124,14 @@ def test_a_single_quoted_column_may_hold_commas(lab):
 def test_plain_lines_need_no_flag(lab, name):
     lines = ["I have a question", "Great review"]
     assert texts(lab.write(name, "\n".join(lines))) == lines
+
+
+def test_one_json_key_is_not_both_words_and_labels(lab):
+    file = TextFile(lab.write("lists.jsonl", '[["X", "SYM"], ["We", "go"]]\n'))
+    with pytest.raises(DataError, match="cannot tell which key is which; set `label_column`"):
+        open_tagged(file, ColumnOptions(word_column=1))
+    _, lines = open_tagged(file, ColumnOptions(word_column=1, label_column=0))
+    assert list(lines) == [b"We\tX", b"go\tSYM", b""]
 
 
 def test_even_lines_like_the_training_data_need_the_format():

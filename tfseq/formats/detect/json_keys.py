@@ -63,7 +63,7 @@ def token_keys(record: Record, roles: Sequence[Role], path: Path) -> list[Any]:
             candidates = [key for key in named if isinstance(record[key], list)]
             if not candidates:
                 candidates = named
-        if len(candidates) != 1:
+        if len(candidates) != 1 or candidates[0] in keys:
             raise _unclear_key(path, role.option, list(record))
         keys.append(candidates[0])
     return keys
