@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from tfseq.network.search import Hypotheses, beam_search
     from tfseq.sources.base import register_source
     from tfseq.sources.examples import ExampleSource
+    from tfseq.training.adam import LazyAdam
     from tfseq.training.callbacks import Callback, RunView, register_callback
-    from tfseq.training.optimizers import LazyAdam
 
 __version__ = "0.3.0"
 __all__ = [
@@ -36,7 +36,7 @@ _MODULES = {
     "Head": "losses.base",
     "Hypotheses": "network.search",
     "Layer": "layers.base",
-    "LazyAdam": "training.optimizers",
+    "LazyAdam": "training.adam",
     "Link": "layers.base",
     "Loss": "losses.base",
     "Run": "api",

@@ -11,28 +11,27 @@ from typing import Any
 import numpy as np
 
 from tfseq.config import loader
-from tfseq.config.script import Override
+from tfseq.config.overrides import Override
 from tfseq.config.settings import Settings as Config
 from tfseq.core.errors import (
     ConfigError,
     DataError,
     Interrupted,
     Mistakes,
-    UserError,
     memory_errors,
     show,
     unknown,
 )
 from tfseq.core.logs import console_log
-from tfseq.core.options import Positive, check_options, check_value
+from tfseq.core.options import Positive, check_value
 from tfseq.formats.objects import rows_of
-from tfseq.jobs import export
 from tfseq.jobs import train as training
+from tfseq.jobs import trained_task
 from tfseq.jobs.evaluate import Evaluation
 from tfseq.jobs.experiment import Experiment
 from tfseq.jobs.objects import Objects
 from tfseq.jobs.stored import configured_experiment, stored_experiment
-from tfseq.tasks.flags import LanguageModelFlags, TaggerFlags, WholeTextFlags
+from tfseq.serving import export
 from tfseq.training.callbacks import Callback
 
 StrPath = str | os.PathLike[str]
@@ -49,14 +48,23 @@ def load_config(
         if not isinstance(path, str | os.PathLike | Mapping):
             raise ConfigError("path", f"expected a path, a name or a dict, got {show(path)}")
         if not isinstance(path, Mapping):
-            name, shipped = os.path.expanduser(path), loader.shipped_configs()
-            if not os.path.isfile(name) and re.fullmatch(r"\w+", name) and name not in shipped:
-                raise ConfigError("path", f"is no file, and an {unknown('config', name, shipped)}")
-            path = name if os.path.isfile(name) else str(shipped.get(name, name))
+            path = _config_file(os.path.expanduser(path))
         settings = loader.load_config(path, _overrides(overrides), mistakes)
         if mistakes.errors:
-            Experiment(settings)  # It would find the others only after these were mended.
+            Experiment(settings)  # It adds the other mistakes, so that one message has all.
         return settings
+
+
+def _config_file(name: str) -> str:
+    """Returns the path of the shipped config with this name, unless the name is that of a file."""
+    shipped = loader.shipped_configs()
+    if os.path.isfile(name):
+        return name
+    if name in shipped:
+        return str(shipped[name])
+    if re.fullmatch(r"\w+", name):
+        raise ConfigError("path", f"is no file, and an {unknown('config', name, shipped)}")
+    return name
 
 
 def train(
@@ -93,18 +101,20 @@ def load_run(
         raise ConfigError("checkpoint", f"expected 'best', 'last' or a path, got {checkpoint!r}")
     with _frame():
         if isinstance(run, Config):
-            added = _overrides(overrides)
-            earlier = [Override(key, text) for key, text in run.overrides]
-            if run.config_file and added and os.path.exists(run.config_file):
-                changed = loader.load_config(run.config_file, [*earlier, *added], quiet=True)
-            else:
-                changed = loader.make_settings(run.values(), added, run.own_classes)
-                pairs = (*run.overrides, *changed.overrides)
-                changed = dataclasses.replace(changed, overrides=pairs, config_file=run.config_file)
-            experiment = configured_experiment(changed)
+            experiment = configured_experiment(_overridden(run, _overrides(overrides)))
         else:
             experiment = stored_experiment(os.path.expanduser(run), _overrides(overrides), "run")
         return Run(experiment, None if checkpoint is None else os.fspath(checkpoint))
+
+
+def _overridden(config: Config, overrides: list[Override]) -> Config:
+    """Runs the config's file again with further overrides, or else applies them to its values."""
+    if overrides and config.config_file and os.path.exists(config.config_file):
+        earlier = [Override(key, text) for key, text in config.overrides]
+        return loader.load_config(config.config_file, [*earlier, *overrides], quiet=True)
+    changed = loader.make_settings(config.values(), overrides, config.own_classes)
+    all_overrides = (*config.overrides, *changed.overrides)
+    return dataclasses.replace(changed, overrides=all_overrides, config_file=config.config_file)
 
 
 class Run:
@@ -113,7 +123,7 @@ class Run:
     def __init__(self, experiment: Experiment, checkpoint: str | None) -> None:
         self._experiment = experiment
         self._checkpoint = checkpoint
-        self._task, self._trained = experiment.trained_task(checkpoint)
+        self._task, self._trained = trained_task.open_task(experiment, checkpoint)
         self.step: int = self._trained.step
 
     def evaluate(self, data: Any = "dev", dynamic: bool = False) -> dict[str, Any]:
@@ -123,12 +133,17 @@ class Run:
         """
         experiment = self._experiment
         with _frame(), Objects(experiment.settings) as objects:
-            dynamic = check_value(dynamic, bool, "dynamic")
-            job = Evaluation(experiment, self._task, self._trained, dynamic, None, self._checkpoint)
+            evaluation = Evaluation(
+                experiment,
+                self._task,
+                self._trained,
+                dynamic=check_value(dynamic, bool, "dynamic"),
+                checkpoint=self._checkpoint,
+            )
             if isinstance(data, str | os.PathLike):
-                return job.of_name(os.path.expanduser(data))
-            source = objects.source_like(experiment.sources[job.model_key], data)
-            return job.of_source(source, job.model_key, "data", "data")
+                return evaluation.of_name(os.path.expanduser(data))
+            source = objects.source_like(experiment.data.sources[evaluation.model_key], data)
+            return evaluation.of_objects(source)
 
     def predict(self, texts: Iterable[Any], batch_size: int = 64) -> list[dict[str, Any]]:
         """Returns the outputs of the export's `serving_default` for each input, as Python values.
@@ -136,34 +151,25 @@ class Run:
         `texts` has strings, token lists or records, or is a table with a column of them.
         """
         with _frame():
-            size = check_value(batch_size, Positive, "batch_size")
-            return list(self._task.predictor.answers(_inputs(texts), size))
+            return list(self._task.predictor.answers(_inputs(texts), _batch_size(batch_size)))
 
     def score(self, texts: Iterable[Any], batch_size: int = 64) -> list[dict[str, Any]]:
         """Returns a language model's `log_prob`, `tokens` and `token_log_probs` for each text."""
-        predictor = self._language_model("score")
         with _frame():
-            size = check_value(batch_size, Positive, "batch_size")
-            return [x for _, x in predictor.scores(predictor.given_texts(_inputs(texts)), size)]
+            return list(self._method("score")(_inputs(texts), _batch_size(batch_size)))
 
     def spans(self, texts: Iterable[Any], batch_size: int = 64) -> list[dict[str, Any]]:
         """Splits raw texts for a tagger, and returns the `tokens`, `tags` and `spans` of each.
 
         A span has a `label`, a `text`, and its `start` and `end` in characters.
         """
-        if self._task.predictor.flags is not TaggerFlags:
-            raise ConfigError("spans", "needs a tagger; call predict")
         with _frame():
-            size = check_value(batch_size, Positive, "batch_size")
-            return list(self._task.predictor.spans(_inputs(texts), size))
+            return list(self._method("spans")(_inputs(texts), _batch_size(batch_size)))
 
     def vectors(self, texts: Iterable[Any], batch_size: int = 64) -> np.ndarray:
         """Returns float32 [N, F], the output of the layer `sentence` for each text."""
         with _frame():
-            if not issubclass(self._task.predictor.flags, WholeTextFlags):
-                raise ConfigError("vectors", "needs a classifier, or a model of numbers")
-            size = check_value(batch_size, Positive, "batch_size")
-            return self._task.predictor.vectors(_inputs(texts), size)
+            return self._method("vectors")(_inputs(texts), _batch_size(batch_size))
 
     def sample(
         self,
@@ -175,59 +181,52 @@ class Run:
         seed: int = 0,
     ) -> str:
         """Returns `prompt`, continued by a language model for `length` symbols."""
-        predictor = self._language_model("sample")
-        given = dict(length=length, temperature=temperature, top_k=top_k, top_p=top_p, seed=seed)
-        options = check_options(LanguageModelFlags, {"prompt": prompt, **given}, "")
-        return predictor.sample(LanguageModelFlags(**options)).decode(errors="replace")
+        return self._method("sample")(
+            prompt=prompt,
+            length=length,
+            temperature=temperature,
+            top_k=top_k,
+            top_p=top_p,
+            seed=seed,
+        )
 
     def export(self, output: StrPath) -> Path:
         """Writes and verifies a SavedModel in `output`/<next integer>, and returns that path."""
         with _frame():
-            task = self._experiment.task_with(
-                self._trained, self._task.vocabularies, for_export=True
+            preprocessor = self._task.preprocessor
+            task = trained_task.task_with_weights(
+                self._experiment, self._trained, preprocessor, for_export=True
             )
             return export.export(task.predictor, Path(output).expanduser())
 
-    def _language_model(self, method: str) -> Any:
-        if self._task.predictor.flags is not LanguageModelFlags:
-            raise ConfigError(method, "needs a language model; call predict")
-        return self._task.predictor
+    def _method(self, name: str) -> Any:
+        """Returns the predictor's method for one of those above that only some tasks have."""
+        if not hasattr(self._task.predictor, name):
+            raise ConfigError(name, "does not apply to this kind of model; call predict")
+        return getattr(self._task.predictor, name)
+
+
+def _batch_size(value: int) -> int:
+    return check_value(value, Positive, "batch_size")
 
 
 def _inputs(texts: Iterable[Any]) -> Iterator[tuple[str, Any]]:
     if isinstance(texts, str | bytes):
         raise DataError("texts", "is a single input; put it in a list")
-    return ((f"texts[{n}]", x) for n, x in enumerate(rows_of(texts, (), "texts")))
+    rows = rows_of(texts, (), "texts")
+    return ((f"texts[{index}]", row) for index, row in enumerate(rows))
 
 
-def _overrides(given: Mapping[str, Any] | None) -> list[Override]:
-    if not isinstance(given or {}, Mapping):
-        raise ConfigError("overrides", f"expected a dict of settings, got {show(given)}")
-    return [Override(key, repr(loader.plain(value, key))) for key, value in (given or {}).items()]
-
-
-# Each stands as words of its own, so that a path such as runs/tfseq-eval is left alone.
-_IN_PYTHON = {
-    r"add --config FILE": "call load_config(FILE) before load_run",
-    r"--set (\w+)=(\w+)": r"the override {'\1': \2}",
-    r"--set ([\w.]+)": r"overrides['\1']",
-    r"--config": "path",
-    r"--(checkpoint|output|data|dynamic|vectors)": r"\1",
-    r"run tfseq-train": "call train",
-    r"(use|only) tfseq-eval": r"\1 evaluate",
-}
+def _overrides(overrides: Mapping[str, Any] | None) -> list[Override]:
+    if not overrides:
+        return []
+    if not isinstance(overrides, Mapping):
+        raise ConfigError("overrides", f"expected a dict of settings, got {show(overrides)}")
+    return [Override(key, repr(loader.plain(value, key))) for key, value in overrides.items()]
 
 
 @contextlib.contextmanager
 def _frame(verbosity: int = 1) -> Iterator[None]:
-    """Sets up the log, and makes errors name arguments in place of flags and commands."""
-    try:
-        with console_log(verbosity, always=False), memory_errors():
-            yield
-    except UserError as error:
-        for each in (error, *error.others):
-            for flag, argument in _IN_PYTHON.items():
-                as_words = rf"(?<![^\s(`]){flag}(?![\w/-])"
-                each.place = re.sub(as_words, argument, str(each.place))
-                each.problem = re.sub(as_words, argument, str(each.problem))
-        raise
+    """Sets up the log for one call, and reports a lack of memory in one line."""
+    with console_log(verbosity, always=False), memory_errors():
+        yield

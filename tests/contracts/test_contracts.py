@@ -9,7 +9,7 @@ from suites import slow_except
 from tiny import CASES, write_case
 
 from tfseq.config.loader import load_config
-from tfseq.config.script import Override
+from tfseq.config.overrides import Override
 from tfseq.core.structs import Batch
 from tfseq.jobs.experiment import Experiment
 from tfseq.layers.base import LAYERS
@@ -54,11 +54,11 @@ def reshaped(batch, fields, rows, extra, rng):
 def test_padding_and_other_rows_change_nothing(lab, case):
     write_case(lab.folder, case)
     experiment = Experiment(load_config("config.py", [Override("dropout", "0")]))
-    task, rng = experiment.task(experiment.vocabularies()), np.random.default_rng(0)
+    task, rng = experiment.build_task(experiment.fit_preprocessor()), np.random.default_rng(0)
     for weight in task.network.parameters().values():  # A bias of zero would hide leaks.
         weight.assign(rng.normal(0, 0.5, weight.shape))
     steps = Steps(task, experiment.strategy, experiment.settings)
-    batches = experiment.dataset("dev", task.vocabularies)
+    batches = experiment.data.open("dev", task.preprocessor)
     batch = max(batches, key=lambda batch: len(set(batch.lengths["data"])))
     network, rows = task.network, np.arange(len(batch.lengths["data"]))
     scales = dict.fromkeys(network.objective.terms, np.float32(1))

@@ -26,8 +26,9 @@ from tfseq.jobs.experiment import Experiment
 from tfseq.jobs.stored import stored_experiment
 from tfseq.layers.base import LAYERS
 from tfseq.network.node import Common
-from tfseq.returnn.newbob import read_rate_file
-from tfseq.sources.base import SOURCES, make_source
+from tfseq.returnn.rate_file import read_rate_file
+from tfseq.sources.base import SOURCES, Start
+from tfseq.sources.data_dicts import make_source
 from tfseq.vocab.words import WordLimits, WordVocabulary
 
 SCALE = int(os.environ.get("FUZZ", 1))
@@ -87,7 +88,7 @@ def dicts_in(value):
 def test_configs(lab, task):
     write_case(lab.folder, task)
     rng, settings = random.Random(task), load_config("config.py")
-    vocabularies = Experiment(settings).vocabularies()
+    preprocessor = Experiment(settings).fit_preprocessor()
     # Other tests have registered layers that are faulty on purpose.
     built_in = [x for x in LAYERS.names() if LAYERS.get(x, "").__module__.startswith("tfseq.")]
     for _ in range(40 * SCALE):
@@ -102,7 +103,7 @@ def test_configs(lab, task):
         holder[key] = rng.choice(built_in if key == "class" and rng.random() < 0.7 else VALUES)
         with result_or_message((key, holder[key], holder.get("class"))):
             experiment = Experiment(make_settings(values))
-            experiment.task(vocabularies)
+            experiment.build_task(preprocessor)
 
 
 def read(options, content, folder):
@@ -112,7 +113,7 @@ def read(options, content, folder):
         Cache(str(folder / "c")),
     )
     batching = Batching("train", training=True, max_seqs=64)
-    batches = list(source.open(source.vocabularies(cache, {}), batching, cache))
+    batches = list(source.open(source.fit(cache, Start()), batching, cache))
     assert batches and all(batch.lengths["classes"].any() for batch in batches)
     return batches
 

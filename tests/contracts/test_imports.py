@@ -24,6 +24,7 @@ TIERS = [
     "preprocess",
     "network pretrained runs sources",
     "returnn.cells returnn.datasets",
+    "serving",
     "tasks",
     "training",
     "jobs",
@@ -67,7 +68,9 @@ def test_parts_import_only_lower_tiers():
         own = part_of(module, tier)
         for part in {part_of(name, tier) for name in imported} - {own}:
             assert tier[part] < tier[own], f"{module} imports {part}"
-            assert (own, part) != ("tasks", "sources"), "a run predicts without its source"
+            assert part != "sources" or own not in ("serving", "tasks"), (
+                "a run predicts without its source"
+            )
 
 
 def test_modules_form_no_cycle():

@@ -2,14 +2,14 @@
 
 import numpy as np
 import pytest
-from small_models import write_model
+from small_models import start_from, stored, write_model
 from tiny import recordings, write_case, write_hdf
 
 from tfseq.config.loader import load_config
 from tfseq.data.cache import Cache
 from tfseq.data.dataset import Batching
-from tfseq.pretrained.model import Pretrained
-from tfseq.sources.base import SOURCES, make_source
+from tfseq.sources.base import SOURCES, Start
+from tfseq.sources.data_dicts import make_source
 
 OPTIONS = {
     "ByteCorpus": {"path": "train.txt", "seq_len": 9},
@@ -46,15 +46,18 @@ def test_batches_fit_the_fields_and_follow_from_their_place(lab, name):
     lab.write("train.jsonl", "".join(f'{{"data": {[0.5] * n}}}\n' for n in range(9)))
     lab.write("symbols", "\n".join(["[END]", *" .Racdefghilmnorstuxé"]))
     write_hdf("train.hdf", *recordings(9, 0))
-    given = {}
+    start = Start()
     if name in FAMILIES:
-        folder = write_model(lab.folder / "model", FAMILIES[name])
-        given["data"] = Pretrained(str(folder), {}, {}).vocabularies(None)["data"]
+        start = start_from(write_model(lab.folder / "model", FAMILIES[name]))
 
     def opened(cache):
         source, cache = make_source({"class": name, **OPTIONS[name]}, "train"), Cache(cache)
-        vocabularies = source.vocabularies(cache, given)
-        return source, vocabularies, source.open(vocabularies, Batching("train", True, 4), cache)
+        preprocessor = source.fit(cache, start)
+        batching = Batching("train", True, 4)
+        data = source.open(preprocessor, batching, cache)
+        again = source.open(stored(preprocessor), batching, cache)
+        assert again.digest == data.digest
+        return source, preprocessor.vocabularies, data
 
     (source, vocabularies, data), (*_, again) = opened("one"), opened("another")
     assert data.digest == again.digest

@@ -14,9 +14,11 @@ from tfseq.core.errors import DataError
 from tfseq.data.cache import Cache
 from tfseq.data.dataset import Batching
 from tfseq.formats.conll import MAX_TOKENS
+from tfseq.preprocess.tokens import TokenWords
+from tfseq.sources.base import Start
 from tfseq.sources.masked import MaskedText
-from tfseq.sources.tokens import TaggedText
-from tfseq.vocab.words import WordVocabulary, encode_tokens
+from tfseq.sources.tagged import TaggedText
+from tfseq.vocab.words import WordVocabulary
 
 SENTENCES = [[("#", "SYM"), ("né", "X"), ("#2", "NUM")], [("1", "NUM")], [("A", "X"), ("b", "SYM")]]
 
@@ -49,10 +51,11 @@ def read(folder, content, **options):
     path, cache = folder / "data", Cache(str(folder / "cache"))
     path.write_bytes(content.encode() if isinstance(content, str) else content)
     source = TaggedText(path=str(path), **options)
-    vocabularies = source.vocabularies(cache, {})
+    preprocessor = source.fit(cache, Start())
+    vocabularies = preprocessor.vocabularies
     words, labels = ([x.decode() for x in vocabularies[k].symbols] for k in ("data", "classes"))
     found = []
-    for batch in source.open(vocabularies, Batching("train", True, 1), cache):
+    for batch in source.open(preprocessor, Batching("train", True, 1), cache):
         pairs = zip(batch.values["data"][0], batch.values["classes"][0], strict=True)
         found.append([(words[word], labels[label]) for word, label in pairs])
         spelled = [bytes(row.tolist()).rstrip(b"\0").decode() for row in batch.values["bytes"][0]]
@@ -266,7 +269,7 @@ def test_sentences_with_a_missing_tag_are_left_out_unless_allowed(tmp_path):
 def test_even_lines_of_text_are_no_columns(tmp_path, content, word):
     (tmp_path / "text").write_text(content, "utf-8")
     source = MaskedText(path=str(tmp_path / "text"), tokenizer="words")
-    assert word in source.vocabularies(Cache(str(tmp_path)), {})["data"].names()
+    assert word in source.fit(Cache(str(tmp_path)), Start()).vocabularies["data"].names()
 
 
 def test_empty_cells_keep_their_places(tmp_path):
@@ -276,7 +279,11 @@ def test_empty_cells_keep_their_places(tmp_path):
 @pytest.mark.parametrize("content", [columns("{} {}\n") * 2, "7\t# né #2\n8\tA b\n"])
 def test_masked_text_takes_the_words_of_columns_and_all_of_a_sentence(tmp_path, content):
     (tmp_path / "text").write_text(content, "utf-8")
-    words = MaskedText(path=str(tmp_path / "text")).vocabularies(Cache(str(tmp_path)), {})["data"]
+    words = (
+        MaskedText(path=str(tmp_path / "text"))
+        .fit(Cache(str(tmp_path)), Start())
+        .vocabularies["data"]
+    )
     assert {"né".encode(), b"b"} <= set(words.symbols) and b"SYM" not in words.symbols
 
 
@@ -308,7 +315,7 @@ def test_a_long_word_keeps_both_ends():
         ["<eos>", "<unk>", "é"], "<unk>", "<eos>", {"kind": "words", "lowercase": True}
     )
     tokens = [b"", "É".encode(), bytes(range(1, 25)), bytes(range(1, 99))]
-    found = encode_tokens(words, tf.constant(tokens))
+    found = TokenWords(vocabularies={"data": words}).encode_words(tf.constant(tokens))
     assert found["data"].numpy().tolist() == [1, 2, 1, 1]
     spelled = [bytes(row).rstrip(b"\0") for row in found["bytes"].numpy().tolist()]
     assert spelled == [*tokens[:3], tokens[3][:12] + tokens[3][-12:]]
@@ -319,10 +326,11 @@ def test_hidden_words_leave_no_trace_and_do_not_depend_on_the_batch(tmp_path):
     lines = [[f"w{n}" for n in rng.integers(99, size=rng.integers(20, 40))] for _ in range(200)]
     (tmp_path / "text").write_text("".join(" ".join(line) + "\n" for line in [*lines, ["a"] * 129]))
     source = MaskedText(path=str(tmp_path / "text"), share=0.2)
-    vocabularies = source.vocabularies(cache, {})
+    preprocessor = source.fit(cache, Start())
+    vocabularies = preprocessor.vocabularies
 
     def hidden(epoch=0, **batching):
-        dataset, found = source.open(vocabularies, Batching("x", **batching), cache), {}
+        dataset, found = source.open(preprocessor, Batching("x", **batching), cache), {}
         for values, lengths, _ in (dataset.batch(epoch, n) for n in range(dataset.num_batches)):
             for row, (size, count) in enumerate(
                 zip(lengths["data"], lengths["classes"], strict=True)

@@ -21,16 +21,17 @@ from tfseq.formats.pairs import PairFormat, SideFormat, aligned_reader, pair_rol
 from tfseq.formats.table import Role, Table
 from tfseq.formats.table_format import TableFormat
 from tfseq.formats.text import TextFile
-from tfseq.formats.texts import InputFormat, TextOptions, read_texts, sentence_column
+from tfseq.formats.texts import TextOptions, UnlabelledFormat, read_texts, sentence_column
 from tfseq.formats.token_files import TaggedFormat, open_input, open_tagged
-from tfseq.sources.tokens import TaggedText
+from tfseq.sources.base import Start
+from tfseq.sources.tagged import TaggedText
 
 BODY = "good: warm bread\nbad: cold soup\n"
 EXAMPLES = [("bad", "cold soup"), ("good", "warm bread")]
 COLUMN = Role("--column", None, TEXT)
 
 
-class Toy(LabelledFormat, TaggedFormat, PairFormat, SideFormat, InputFormat):
+class Toy(LabelledFormat, TaggedFormat, PairFormat, SideFormat, UnlabelledFormat):
     """Lines of "label: text", below a line that says TOY."""
 
     description = "a toy"
@@ -95,7 +96,7 @@ def test_a_classifier_reads_it_by_its_marks_or_by_its_name(lab):
 
 def test_a_tagger_reads_it_by_its_marks_or_by_its_name(lab):
     marked = lab.write("marked", "TOY\n" + BODY)
-    tags = TaggedText(path=str(marked)).vocabularies(Cache(), {})["classes"]
+    tags = TaggedText(path=str(marked)).fit(Cache(), Start()).vocabularies["classes"]
     assert sorted(tags.names()) == ["B-bad", "B-good", "O"]
     unmarked = TextFile(lab.write("unmarked", BODY))
     first = sentences(open_tagged(unmarked, ColumnOptions("toy")), labelled=True)[0]

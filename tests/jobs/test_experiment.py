@@ -43,25 +43,6 @@ def test_a_dry_run_shows_what_was_understood(lab):
     assert len(re.findall(r"example \d +data +thé numéro \d\ntrain: +classes +[ab]\n", log)) == 3
 
 
-@pytest.mark.slow
-def test_a_run_of_the_first_edition_keeps_its_rules(lab, monkeypatch):
-    write_case(lab.folder, "classifier")
-    lab.write("train.tsv", "1\tcafe\u0301 中文\n1.0\tmore words\n".encode("utf-16-le") * 4)
-    lab.write("dev.tsv", "1\tcafe\u0301 中文\n")
-    settings = dict(train__path="train.tsv", dev__path="dev.tsv", train__encoding="utf-16-le")
-    settings["train__label_column"] = 0
-    with monkeypatch.context() as patch:
-        patch.setattr("tfseq.jobs.experiment.EDITION", 1)
-        lab.train(num_steps=1, **settings)
-    (lab.folder / "run/task.json").unlink()
-    for steps in (2, 3):
-        assert "resuming" in lab.train(num_steps=steps, **settings).log
-    stored = json.loads((lab.folder / "run/vocabularies.json").read_text())
-    assert {"cafe\u0301", "中文"} <= {*stored["data"]["words"]} and len(
-        stored["classes"]["labels"]
-    ) == 2
-
-
 def test_too_little_memory_gets_one_line(lab, monkeypatch):
     def fail(*_):
         raise tf.errors.ResourceExhaustedError(None, None, "OOM")
@@ -130,4 +111,4 @@ def test_an_option_that_misses_the_evaluated_file_is_named(lab):
     lab.extend_config("test = dict(train)")
     lab.train(num_steps=1)
     message = lab.refusal("eval", "--data=text.txt", test__seq_len=5, test__path="text.txt")
-    assert "test.seq_len: does not apply to the file in --data" in message
+    assert "test.seq_len: does not apply to the file that is scored" in message

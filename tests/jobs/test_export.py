@@ -11,7 +11,7 @@ from tensorboard.compat.proto.tensor_pb2 import TensorProto
 from tensorboard.util.tensor_util import make_ndarray
 from tiny import write_case
 
-from tfseq.tasks.served import FLOOR
+from tfseq.serving.guarded import FLOOR
 
 DRAW = dict(temperature=[1, 1], top_k=[0, 0], top_p=[1, 1], seed=[0, 0])
 
@@ -85,7 +85,7 @@ def test_a_translator(shared):
 @pytest.mark.slow
 def test_a_tagger(lab, shared):
     shared.train("tagger")
-    with mock.patch("tfseq.tasks.limits.MAX_TOKENS", 9):
+    with mock.patch("tfseq.serving.limits.MAX_TOKENS", 9):
         ask = client(lab.export("--model=run"))
     assert_spared(ask, "serving_default", "too long", text=["a " * 10, "old cat"])
     assert_spared(ask, "spans", "too long", text=[b"a\xff" * 6, b"old cat"])

@@ -21,9 +21,9 @@ FRAME = pd.DataFrame({"id": range(20), "text": TEXTS, "label": LABELS}, index=ra
 def digests(config, data=None):
     """Equal data and vocabularies give equal weights."""
     experiment = Experiment(Objects(config).replacing(data) if data else config)
-    vocabularies = experiment.vocabularies()
-    datasets = [experiment.dataset(key, vocabularies) for key in ("train", "dev")]
-    return [x.digest for x in datasets], [x.digest() for x in vocabularies.values()]
+    preprocessor = experiment.fit_preprocessor()
+    datasets = [experiment.data.open(key, preprocessor) for key in ("train", "dev")]
+    return [x.digest for x in datasets], preprocessor.vocabulary_digests()
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from tfseq.jobs.export import serving_lines
+from tfseq.serving.export import serving_lines
 
 PAGE = (Path(__file__).resolve().parents[2] / "docs" / "serving.md").read_text()
 DEFAULT_TIMEOUT_MS = 30_000

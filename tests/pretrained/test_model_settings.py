@@ -9,13 +9,14 @@ import pytest
 import tensorflow as tf
 from huggingface_hub.errors import LocalEntryNotFoundError
 from safetensors.numpy import load_file, save_file
-from small_models import POSITIONS, SYMBOLS, WIDTH, WORDS, framed, pieces_of, write_model
+from small_models import POSITIONS, SYMBOLS, WIDTH, WORDS, framed, pieces_of, stored, write_model
 
 from tfseq.core.errors import ConfigError, DataError
 from tfseq.core.structs import Field
 from tfseq.formats.labelled import joined_pair
 from tfseq.layers.roberta_positions import RobertaPositions
 from tfseq.layers.slicing import Slice
+from tfseq.preprocess.texts import TextPieces
 from tfseq.pretrained.model import Pretrained
 from tfseq.vocab.base import Vocabulary
 
@@ -88,17 +89,18 @@ def template(single, pair):
     return {SETTINGS: GENERIC, TOKENIZER: tokenizer_json(post_processor=processor)}
 
 
-def stored_vocabulary(model):
-    return Vocabulary.from_json(json.loads(json.dumps(model.vocabularies(None)["data"].to_json())))
+def stored_pieces(model, pairs=False):
+    vocabularies = model.vocabularies(None)
+    return stored(TextPieces(vocabularies=vocabularies, framing=model.framing(), pairs=pairs))
 
 
 def spelled(model, *texts):
     """Returns the pieces that the network gets for a text, or for a pair."""
-    vocabulary = stored_vocabulary(model)
     is_pair = len(texts) == 2
+    pieces = stored_pieces(model, is_pair)
     text = joined_pair(*texts) if is_pair else texts[0]
-    [ids] = vocabulary.framed(tf.constant([text]), is_pair, vocabulary.max_length).ids.to_list()
-    return " ".join(vocabulary.names()[number] for number in ids)
+    [ids] = pieces(tf.constant([text])).sequences["data"].to_list()
+    return " ".join(pieces.vocabularies["data"].names()[number] for number in ids)
 
 
 def change_weights(changes):
@@ -118,7 +120,7 @@ def change_weights(changes):
     ],
 )
 def test_the_limit_is_found_wherever_it_is_stored(files, limit):
-    assert stored_vocabulary(model_with(files)).max_length == limit
+    assert stored_pieces(model_with(files)).max_length == limit
 
 
 CASED = {"do_lower_case": False}
@@ -168,7 +170,7 @@ def test_a_text_gets_the_pieces_that_its_files_ask_for(files, texts, expected):
 
 def test_a_sentence_model_lowers_the_text_of_byte_pairs_too():
     model = model_with(sentence_files({ENCODER: {"do_lower_case": True}}), "roberta")
-    ids = stored_vocabulary(model).framed(tf.constant(["The CAT É"]), False, POSITIONS).ids
+    ids = stored_pieces(model)(tf.constant(["The CAT É"])).sequences["data"]
     assert ids.to_list() == [framed("roberta", pieces_of("roberta", "the cat é"))[0]]
 
 
@@ -178,10 +180,9 @@ def test_an_added_token_is_normalised_like_the_text():
 
 
 def test_a_stored_token_that_only_ignores_case_keeps_doing_so():
-    stored = model_with({}).vocabularies(None)["data"].to_json()
-    assert stored.keys().isdisjoint({"prompt", "truncation_side"})
-    stored["added"] = [{"content": "Né", "id": 0, "any_case": True}]
-    ids = Vocabulary.from_json(stored).encode(tf.constant(["NÉ", "ne"]))
+    pieces = model_with({}).vocabularies(None)["data"].to_json()
+    pieces["added"] = [{"content": "Né", "id": 0, "any_case": True}]
+    ids = Vocabulary.from_json(pieces).encode(tf.constant(["NÉ", "ne"]))
     assert ids.to_list() == [[0], [WORDS.index("ne")]]
 
 
@@ -288,13 +289,14 @@ FOREIGN_POOLING = [*modules("Transformer"), {"type": "theirs.Pooling", "path": "
 def test_what_cannot_be_honoured_is_refused(files, config, message):
     with pytest.raises(DataError, match=message):
         model = model_with(files, **config)
-        model.vocabularies(None)
+        stored_pieces(model)
         dict(model.weights())
 
 
 @pytest.mark.parametrize("rows, options", [(128, {}), (333, {"spare_embeddings": True})])
 def test_a_table_may_be_rounded_up_or_declared_to_have_spare_rows(rows, options):
-    assert len(stored_vocabulary(model_with({}, options=options, vocab_size=rows))) == rows
+    pieces = stored_pieces(model_with({}, options=options, vocab_size=rows))
+    assert len(pieces.vocabularies["data"]) == rows
 
 
 @pytest.mark.parametrize("value", [np.nan, -np.inf, 1e300])

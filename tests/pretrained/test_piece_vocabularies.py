@@ -6,9 +6,20 @@ import random
 import numpy as np
 import pytest
 import tensorflow as tf
-from small_models import POSITIONS, SYMBOLS, WORDS, framed, pieces_of, write_model
+from small_models import (
+    POSITIONS,
+    SYMBOLS,
+    WORDS,
+    framed,
+    pieces_of,
+    start_from,
+    stored,
+    write_model,
+)
 
 from tfseq.formats.labelled import joined_pair
+from tfseq.preprocess.texts import TextPieces
+from tfseq.preprocess.tokens import TokenPieces
 from tfseq.pretrained.model import Pretrained
 from tfseq.vocab import byte_bpe
 from tfseq.vocab.base import Vocabulary
@@ -28,6 +39,16 @@ def vocabulary(folder):
     return Vocabulary.from_json(json.loads(json.dumps(found.to_json())))
 
 
+def preprocessor(cls, folder, **config):
+    start = start_from(folder)
+    return stored(cls(vocabularies=start.vocabularies, framing=start.framing, **config))
+
+
+def cut_to_fit(folder, texts, **config):
+    encoded = preprocessor(TextPieces, folder, **config)(tf.constant(texts))
+    return encoded.sequences["data"], encoded.notes["cut"]
+
+
 def random_texts(count):
     rng = random.Random(0)
     return ["".join(rng.choices(PARTS, k=rng.randrange(14))) for _ in range(count)]
@@ -41,12 +62,12 @@ def test_ids_equal_those_of_a_plain_loop_and_are_cut_to_fit(tmp_path, family):
     assert pieces.encode(tf.constant(texts)).to_list() == expected
     assert pieces.encode(tf.constant([], tf.string)).to_list() == []
     assert pieces.encode(tf.constant([""])).to_list() == [[]]
-    ids, _, cut = pieces.framed(tf.constant(texts), False, 10)
+    ids, cut = cut_to_fit(tmp_path / "m", texts, limit=10)
     assert ids.to_list() == [framed(family, x[:8])[0] for x in expected]
     assert cut.numpy().tolist() == [len(x[8:]) for x in expected]
     words = ["a." * n for n in range(9)]
     pairs = [(x, y) for x in words for y in words]
-    ids, _, cut = pieces.framed(tf.constant([joined_pair(*x) for x in pairs]), True, 13)
+    ids, cut = cut_to_fit(tmp_path / "m", [joined_pair(*x) for x in pairs], pairs=True, limit=13)
     for row, lost, pair in zip(ids.to_list(), cut.numpy(), pairs, strict=True):
         first, second = (pieces_of(family, text) for text in pair)
         order = (first, second) if len(first) <= len(second) else (second, first)
@@ -89,9 +110,11 @@ def test_a_long_text_is_encoded_in_parts_to_the_same_ids(tmp_path, monkeypatch):
 
 
 def test_every_word_is_read_at_its_first_piece_with_context_on_both_sides(tmp_path):
-    pieces, rng = vocabulary(write_model(tmp_path / "m", "bert")), random.Random(0)
+    pieces = preprocessor(TokenPieces, write_model(tmp_path / "m", "bert"))
+    rng = random.Random(0)
     rows = [rng.choices(["cat", "dogs", "running", "abcde", "\u200b"], k=n) for n in range(40)]
-    ids, places = pieces.windows(tf.ragged.constant(rows, tf.string))
+    encoded = pieces.encode_sentences(tf.ragged.constant(rows, tf.string)).sequences
+    ids, places = encoded["data"], encoded["positions"]
     for words, row, own in zip(rows, ids.to_list(), places.to_list(), strict=True):
         assert [row[n] for n in own] == [(pieces_of("bert", x) or [1])[0] for x in words]
         windows = [row[n : n + POSITIONS] for n in range(0, len(row), POSITIONS)]

@@ -11,7 +11,7 @@ import tensorflow as tf
 from lab import assert_same
 
 from tfseq.config.loader import load_config
-from tfseq.config.script import Override
+from tfseq.config.overrides import Override
 from tfseq.core.errors import DataError
 from tfseq.returnn.datasets.symbol_files import read_symbol_list
 from tfseq.returnn.datasets.symbols import ListedSymbols

@@ -15,7 +15,7 @@ from tfseq.layers.rec import Rec
 from tfseq.network.build import named_weights
 from tfseq.returnn.checkpoints import read_weights
 from tfseq.returnn.cleanup import epochs_in_pattern
-from tfseq.returnn.newbob import read_rate_file
+from tfseq.returnn.rate_file import read_rate_file
 from tfseq.runs.checkpoint import assign
 from tfseq.training.progress import Progress, Pruning
 from tfseq.training.rate import RateController

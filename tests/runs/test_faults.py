@@ -15,6 +15,7 @@ from lab import TEXT, assert_same, board
 
 from tfseq.runs import checkpoint
 from tfseq.runs.directory import RunDirectory
+from tfseq.runs.migrate import supply_event_positions
 from tfseq.runs.summaries import Summaries
 
 
@@ -128,7 +129,9 @@ def test_later_events_are_cut_off_with_and_without_their_positions(lab, recorded
         log, events = summaries.positions()
         for split in ("train", "dev"):
             summaries.scalars(split, 2, {"score": 2.0})
-    Summaries(run, 1, log, events if recorded else None).close()
+    record = {"progress": {"step": 1, "event_positions": events if recorded else None}}
+    supply_event_positions(record, run.event_files())
+    Summaries(run, 1, log, record["progress"]["event_positions"]).close()
     assert board(lab, "train", "score") == [(1, 1.0)] and not lab.metrics("dev")
     assert not any(b"score" in path.read_bytes() for path in run.tensorboard.glob("dev/*"))
 

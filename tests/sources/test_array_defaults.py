@@ -11,7 +11,8 @@ from tfseq.data.dataset import Batching
 from tfseq.data.fingerprints import fingerprint_arrays
 from tfseq.data.ordered import Corpus, Ordered, Plan
 from tfseq.formats import arrays
-from tfseq.sources.base import EDITION, SOURCES, make_source
+from tfseq.sources.base import SOURCES, Start
+from tfseq.sources.data_dicts import make_source
 from tfseq.vocab.numbers import FeatureScale
 
 COUNT = 60
@@ -37,18 +38,18 @@ def write_hdf(sizes=(), **targets):
         file.create_group("targets/size").attrs.update(sizes)
 
 
-def opened(train, edition=EDITION, loaded=None, **batching):
+def opened(train, loaded=None, **batching):
     """Returns the vocabularies and the data sets of a config that has only `train`."""
     train = {"class": "Arrays", "files": "all.npz", **train}
-    options = SOURCES.get(train["class"], "").complete({"train": train}, edition)
-    sources = {key: make_source(options[key], key, edition) for key in options}
+    options = SOURCES.get(train["class"], "").complete({"train": train})
+    sources = {key: make_source(options[key], key) for key in options}
     cache = Cache("cache")
-    vocabularies = sources["train"].vocabularies(cache, loaded or {})
+    preprocessor = sources["train"].fit(cache, Start(loaded or {}))
     datasets = {
-        key: source.open(vocabularies, Batching(key, key == "train", 8, **batching), cache)
+        key: source.open(preprocessor, Batching(key, key == "train", 8, **batching), cache)
         for key, source in sources.items()
     }
-    return vocabularies, datasets
+    return preprocessor.vocabularies, datasets
 
 
 def column(dataset, key="data", epoch=0):
@@ -74,7 +75,6 @@ def test_a_named_order_and_that_of_an_older_run_are_kept():
     np.savez("all.npz", data=DATA, classes=SORTED)
     assert order({"held_out": 0, "seq_ordering": "default"}) == NUMBERS
     assert order({"held_out": 0}, order="sorted") == NUMBERS
-    assert order({}, edition=2) == NUMBERS
 
 
 def test_the_chunks_of_one_long_sequence_are_shuffled():
@@ -128,7 +128,7 @@ def test_a_class_with_one_sequence_is_trained_on():
 
 def test_a_single_sequence_cannot_be_split():
     np.savez("all.npz", data=DATA[:1])
-    with pytest.raises(DataError, match="dev.files, or set train.held_out to 0"):
+    with pytest.raises(DataError, match="dev data of its own, or set train.held_out to 0"):
         opened({})
 
 
@@ -148,8 +148,7 @@ def test_every_float_key_is_scaled_by_the_training_part():
 
 def test_older_runs_and_loaded_weights_keep_their_scales():
     np.savez("all.npz", data=DATA, level=1000 + DATA[:, 0])
-    older = opened({"normalize": True}, edition=2)[0]
-    assert {key: list(x.arguments()) for key, x in older.items()} == {"data": ["mean", "spread"]}
+    older = {"data": FeatureScale([5.0], [2.0])}  # Its targets were not scaled.
     assert opened({"normalize": True}, loaded=older)[0] == older
     loaded = {key: FeatureScale([5.0], [2.0], [9.0]) for key in ("data", "level")}
     assert opened({}, loaded=loaded)[0] == loaded

@@ -19,7 +19,8 @@ from tfseq.data.cache import Cache
 from tfseq.data.dataset import Batching
 from tfseq.data.streams import Chunks, Streams
 from tfseq.sources import enwik8
-from tfseq.sources.base import make_source
+from tfseq.sources.base import Start
+from tfseq.sources.data_dicts import make_source
 from tfseq.sources.enwik8 import DownloadError, download
 
 
@@ -28,8 +29,9 @@ def targets(path, cls="ByteCorpus", **options):
         make_source({"class": cls, "path": str(path), "seq_len": 99, **options}, "train"),
         Cache(),
     )
-    vocabularies = source.vocabularies(cache, {})
-    batches = source.open(vocabularies, Batching("dev", max_seqs=1), cache)
+    preprocessor = source.fit(cache, Start())
+    vocabularies = preprocessor.vocabularies
+    batches = source.open(preprocessor, Batching("dev", max_seqs=1), cache)
     return b"".join(
         vocabularies["data"].symbols[i] for b in batches for i in b.values["classes"][0]
     )
@@ -103,7 +105,7 @@ def test_enwik8_split_and_vocabulary(lab, name):
     for subset, (first, end) in spans.items():
         assert targets(lab.folder, "Enwik8Corpus", subset=subset) == data[first + 1 : end]
     source = enwik8.Enwik8Corpus(path=str(lab.folder), subset="test", seq_len=1)
-    assert source.vocabularies(Cache(), {})["data"].values == sorted(set(data))
+    assert source.fit(Cache(), Start()).vocabularies["data"].values == sorted(set(data))
 
 
 def test_missing_and_tiny_files_are_named(lab):

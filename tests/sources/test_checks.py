@@ -11,6 +11,7 @@ from tables import read, table
 from tfseq.core.errors import DataError
 from tfseq.data.cache import Cache
 from tfseq.data.dataset import Batching
+from tfseq.sources.base import Start
 from tfseq.sources.parallel import ParallelText
 
 TEXTS = [f"a text about thing {n}" for n in range(40)]
@@ -102,7 +103,7 @@ def test_a_missing_line_shows_in_the_lengths(lab, seed):
         lab.write("b", "\n".join(targets))
         source = ParallelText(source="a", target="b")
         with mock.patch("tfseq.formats.checks.log") as log:
-            source.open(source.vocabularies(Cache(), {}), Batching("train", True, 4), Cache())
+            source.open(source.fit(Cache(), Start()), Batching("train", True, 4), Cache())
         return [call.args[1] for call in log.warning.call_args_list]
 
     assert opened(targets) == opened(rng.sample(targets, len(targets))) == []
@@ -115,7 +116,7 @@ def test_a_missing_line_shows_in_the_lengths(lab, seed):
 def test_a_column_of_language_codes_is_no_side(lab):
     source = ParallelText(path=str(lab.write("pairs", "".join(f"en\t{x}\n" for x in TEXTS))))
     with pytest.raises(DataError, match="nearly always 'en'; set `columns`"):
-        source.open(source.vocabularies(Cache(), {}), Batching("train", True, 4), Cache())
+        source.open(source.fit(Cache(), Start()), Batching("train", True, 4), Cache())
 
 
 def test_an_array_is_no_text(lab):

@@ -9,6 +9,7 @@ from tables import table
 from tfseq import ConfigError, DataError
 from tfseq.data.cache import Cache
 from tfseq.data.dataset import Batching
+from tfseq.sources.base import Start
 from tfseq.sources.labelled import LabelledText
 
 LISTS = [["joy"], ["fear", "joy"], ["awe", "fear", "joy"], ["awe"], ["joy"], []] * 2
@@ -33,8 +34,9 @@ FORMS = {
 def opened(lab, content, **options):
     """Returns the vocabularies, and each example's values by its text."""
     source, cache = LabelledText(path=str(lab.write("data", content)), **options), Cache()
-    vocabularies, found = source.vocabularies(cache, {}), {}
-    for batch in source.open(vocabularies, Batching("train", True, 4), cache):
+    preprocessor = source.fit(cache, Start())
+    vocabularies, found = preprocessor.vocabularies, {}
+    for batch in source.open(preprocessor, Batching("train", True, 4), cache):
         for row, length in enumerate(batch.lengths["data"]):
             words = (vocabularies["data"].symbols[n] for n in batch.values["data"][row, :length])
             found[b" ".join(words).decode()] = {k: x[row] for k, x in batch.values.items()}

@@ -14,11 +14,12 @@ from tables import table, workbook
 from tfseq.core.errors import DataError
 from tfseq.data.cache import Cache
 from tfseq.data.dataset import Batching
+from tfseq.sources.base import Start
 from tfseq.sources.parallel import ParallelText
 from tfseq.vocab.subwords import SubwordVocabulary
 from tfseq.vocab.tokenizer import Tokenizer
 
-WHITE = Tokenizer("whitespace")
+WHITE = Tokenizer.of("whitespace", normalize=False)
 PAIRS = [('"Go, now."', '"Geh, jetzt."'), ("a café", "ein Café"), ('5" nail', "Nagel\u2028x y")]
 EXPECTED = sorted((a, b.replace("\u2028", " ")) for a, b in PAIRS)
 TSV = "".join(f"{a}\t{b}\n" for a, b in PAIRS)
@@ -26,8 +27,9 @@ TSV = "".join(f"{a}\t{b}\n" for a, b in PAIRS)
 
 def read(max_length=None, **options):
     source, cache = ParallelText(**options), Cache()
-    vocabularies = source.vocabularies(cache, {})
-    dataset = source.open(vocabularies, Batching("train", True, 2, max_length=max_length), cache)
+    preprocessor = source.fit(cache, Start())
+    vocabularies = preprocessor.vocabularies
+    dataset = source.open(preprocessor, Batching("train", True, 2, max_length=max_length), cache)
 
     def texts(batch, key):
         assert all(batch.values[key][n, size - 1] == 0 for n, size in enumerate(batch.lengths[key]))
@@ -103,7 +105,7 @@ def test_only_a_file_like_the_training_file_shares_its_header():
         "test": {"path": "c.csv"},
         "other": {"source": "a", "target": "b"},
     }
-    found = ParallelText.complete({k: {"class": "ParallelText", **x} for k, x in given.items()}, 2)
+    found = ParallelText.complete({k: {"class": "ParallelText", **x} for k, x in given.items()})
     assert [key for key in found if "header" in found[key]] == ["train", "dev"]
     assert {options["encoding"] for options in found.values()} == {"cp1252"}
 
@@ -126,8 +128,8 @@ def test_a_target_keeps_the_spaces_of_its_spelling(lab, subwords):
 def test_dev_follows_the_names_of_train_and_bleu_its_script(lab, target, name):
     lab.write("train", f"en\tzh\na b\t{target}\n")
     lab.write("dev", f"zh\ten\n{target}\ta b\n")
-    vocabularies = ParallelText(path="train").vocabularies(Cache(), {})
-    dev = ParallelText(path="dev").open(vocabularies, Batching("dev", max_seqs=2), Cache())
+    preprocessor = ParallelText(path="train").fit(Cache(), Start())
+    dev = ParallelText(path="dev").open(preprocessor, Batching("dev", max_seqs=2), Cache())
     assert (dev.references(0), dev.bleu_tokenizer) == ([target], name)
 
 

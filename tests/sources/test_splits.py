@@ -8,7 +8,7 @@ import string
 import numpy as np
 import pytest
 from lab import ROOT
-from small_models import write_model
+from small_models import start_from, write_model
 
 from tfseq import ExampleSource, Field, load_config
 from tfseq.core.errors import ConfigError, DataError
@@ -17,8 +17,8 @@ from tfseq.core.seeds import permute
 from tfseq.data.cache import Cache
 from tfseq.data.dataset import Batching
 from tfseq.data.fingerprints import fingerprint_texts
-from tfseq.pretrained.model import Pretrained
-from tfseq.sources.base import EDITION, SOURCES, make_source, resolve_source
+from tfseq.sources.base import SOURCES, Start
+from tfseq.sources.data_dicts import make_source, resolve_source
 
 
 def sentences(count):
@@ -52,20 +52,20 @@ OPTIONS = {
 }
 
 
-def sources(train, dev=None, edition=EDITION):
+def sources(train, dev=None):
     """Makes the sources of a config, as an experiment does."""
     datasets = {"train": train, "dev": dev} if dev else {"train": train}
     datasets = {key: resolve_source(options, key) for key, options in datasets.items()}
-    completed = SOURCES.get(train["class"], "").complete(datasets, edition)
-    return {key: make_source(options, key, edition) for key, options in completed.items()}
+    completed = SOURCES.get(train["class"], "").complete(datasets)
+    return {key: make_source(options, key) for key, options in completed.items()}
 
 
-def opened(made, given=None, **settings):
-    """Returns the vocabularies, the training data and dev."""
+def opened(made, start=None, **settings):
+    """Returns the preprocessor, the training data and dev."""
     cache = Cache("cache")
-    vocabularies = made["train"].vocabularies(cache, given or {})
+    preprocessor = made["train"].fit(cache, start or Start())
     batchings = (Batching(key, key == "train", 4, **settings) for key in ("train", "dev"))
-    return vocabularies, *(made[x.key].open(vocabularies, x, cache) for x in batchings)
+    return preprocessor, *(made[x.key].open(preprocessor, x, cache) for x in batchings)
 
 
 def fingerprints(texts):
@@ -86,33 +86,34 @@ def corpus(lab):
 
 @pytest.mark.parametrize("name", OPTIONS)
 def test_copies_stay_on_one_side(corpus, name):
-    given = {}
+    start = None
     if name.endswith("Pieces"):
-        folder = write_model(corpus.folder / "model", "bert")
-        given["data"] = Pretrained(str(folder), {}, {}).vocabularies(None)["data"]
+        start = start_from(write_model(corpus.folder / "model", "bert"))
     made = sources(
         {"class": name, **OPTIONS[name]}, {"class": name} if name != "LmDataset" else None
     )
-    vocabularies, train, dev = opened(made, given)
+    preprocessor, train, dev = opened(made, start)
     trained, held = train.fingerprints(), dev.fingerprints()
     assert (len(trained), len(held)) == (162, 18) and not set(trained) & set(held)
     assert sorted([*trained, *held]) == sorted(fingerprints(ROWS))  # Whatever the format is.
     if name not in ("WordCorpus", "LmDataset"):
         assert [sum(len(batch.values["data"]) for batch in x) for x in (train, dev)] == [162, 18]
 
-    if not given and name != "LmDataset":
-        is_known = [text.split()[-1].encode() in vocabularies["data"].symbols for text in TEXTS]
+    if not start and name != "LmDataset":
+        is_known = [
+            text.split()[-1].encode() in preprocessor.vocabularies["data"].symbols for text in TEXTS
+        ]
         assert is_known == np.isin(fingerprints(TEXTS), trained).tolist()
 
     whole = made["train"].with_held_out(made["dev"])
-    refitted = whole.open(vocabularies, Batching("train", True, 4), Cache("cache"))
+    refitted = whole.open(preprocessor, Batching("train", True, 4), Cache("cache"))
     assert len(refitted.fingerprints()) == 180
 
-    _, same, rest = opened(made, given, trained_on=held[:1])
+    _, same, rest = opened(made, start, trained_on=held[:1])
     assert same.digest == train.digest and rest.digest != dev.digest
     assert set(rest.fingerprints()) == set(held) - {held[0]}
     with pytest.raises(DataError, match="trained on"):
-        opened(made, given, trained_on=np.sort(held))
+        opened(made, start, trained_on=np.sort(held))
 
 
 @pytest.mark.parametrize("layout", ["padded", "stream"])
@@ -149,12 +150,13 @@ def test_rare_classes_stay_in_training(lab, labels):
 
 def test_ngrams_come_from_the_training_side(corpus):
     train = {"class": "LabelledText", "path": "train.labels", "ngrams": {"words": [1]}}
-    vocabularies, trained, _ = opened(sources(train))
+    preprocessor, trained, _ = opened(sources(train))
     kept = np.isin(fingerprints(ROWS), trained.fingerprints())
     write_lines(corpus, "kept", (FILES["labels"](n, ROWS[n]) for n in np.flatnonzero(kept)))
     alone = sources({**train, "path": "kept", "held_out": 0})["train"]
     assert (
-        alone.vocabularies(Cache("cache"), {})["ngrams"].digest() == vocabularies["ngrams"].digest()
+        alone.fit(Cache("cache"), Start()).vocabularies["ngrams"].digest()
+        == preprocessor.vocabularies["ngrams"].digest()
     )
 
 
@@ -164,10 +166,10 @@ def test_the_default_share_is_bounded(lab):
     assert len(dev.fingerprints()) == 10_000
 
 
-def test_earlier_runs_keep_their_split(corpus):
-    for name in ("TaggedText", "ParallelText", "WordCorpus", "Records"):
-        assert list(sources({"class": name, **OPTIONS[name]}, edition=2)) == ["train"]
-    _, _, dev = opened(sources({"class": "LabelledText", "path": "train.labels"}, edition=2))
+def test_a_split_by_row_ignores_the_content(corpus):
+    _, _, dev = opened(
+        sources({"class": "LabelledText", "path": "train.labels", "split_by": "row"})
+    )
     rows = np.sort(permute(np.arange(18), 180, 0))
     np.testing.assert_array_equal(dev.fingerprints(), fingerprints(ROWS)[rows])
     assert dev.digest.endswith(":validation:0.1:0")
@@ -275,14 +277,14 @@ def table(odd_label):
     ],
 )
 def test_data_that_would_teach_the_wrong_thing_is_refused(lab, name, suffix, good, bad, check):
-    def examples(lines, edition=EDITION, **options):
+    def examples(lines, **options):
         write_lines(lab, f"train.{suffix}", lines)
         train = {"class": name, "path": f"train.{suffix}", **options}
-        source, cache = make_source(train, "train", edition), Cache("cache")
+        source, cache = make_source(train, "train"), Cache("cache")
         batching = Batching("train", True, 4, max_length=10)
-        return source.open(source.vocabularies(cache, {}), batching, cache).examples
+        return source.open(source.fit(cache, Start()), batching, cache).examples
 
     assert examples(good)
     with pytest.raises(DataError, match=f"train.allow to '{check}'"):
         examples(bad)
-    assert examples(bad, allow=check) and examples(bad, edition=2)
+    assert examples(bad, allow=check) and examples(bad, strict=False)

@@ -14,6 +14,7 @@ from tfseq.data.dataset import Batching
 from tfseq.data.streams import Slots
 from tfseq.formats.files import STDIN
 from tfseq.formats.text import read_lines
+from tfseq.sources.base import Start
 from tfseq.sources.words import WordCorpus
 
 CLEAN = "the café is open\nthe end\nis the café\n"
@@ -21,8 +22,9 @@ CLEAN = "the café is open\nthe end\nis the café\n"
 
 def read(path, **options):
     source, cache = WordCorpus(path=str(path), seq_len=4, layout="stream", **options), Cache()
-    vocabularies = source.vocabularies(cache, {})
-    dataset = source.open(vocabularies, Batching("dev", max_seqs=1), cache)
+    preprocessor = source.fit(cache, Start())
+    vocabularies = preprocessor.vocabularies
+    dataset = source.open(preprocessor, Batching("dev", max_seqs=1), cache)
     words = [symbol.decode() for symbol in vocabularies["data"].symbols]
     return words, " ".join(words[i] for b in dataset for i in b.values["classes"][0]), dataset
 

@@ -12,7 +12,7 @@ import tensorflow as tf
 from lab import Lab
 from tiny import write_case
 
-from tfseq.jobs.export import export
+from tfseq.serving.export import export
 
 CASE_SETTINGS = {"dev": None, "save_steps": 2}
 
@@ -80,7 +80,7 @@ class SharedRuns:
 
 
 def _export(lab):
-    with mock.patch("tfseq.jobs.export.export", wraps=export) as spy:
+    with mock.patch("tfseq.serving.export.export", wraps=export) as spy:
         path = lab.export("--model=run")
     model = spy.call_args.args[0]
     requests = model.example_requests()

@@ -9,6 +9,10 @@ import regex
 from safetensors.numpy import load_file, save_file
 from scipy.special import erf, softmax
 
+from tfseq.preprocess.base import Preprocessor
+from tfseq.pretrained.model import Pretrained
+from tfseq.sources.base import Start
+from tfseq.vocab.base import Vocabulary
 from tfseq.vocab.byte_bpe import SPELLING
 
 WIDTH, INNER, HEADS, LAYERS, POSITIONS = 8, 12, 2, 2, 16
@@ -206,3 +210,18 @@ def framed(family, first, second=None):
     ids = [start, *first, end]
     more = [] if second is None else [end] * (family == "roberta") + [*second, end]
     return ids + more, [0] * len(ids) + [1] * len(more)
+
+
+def start_from(folder):
+    """Returns what a source's preprocessor takes over from the pretrained model in `folder`."""
+    model = Pretrained(str(folder), {}, {})
+    return Start(model.vocabularies(None), model.framing())
+
+
+def stored(preprocessor):
+    """Returns the preprocessor as a run that has stored it reads it back."""
+    vocabularies = {
+        key: Vocabulary.from_json(json.loads(json.dumps(vocabulary.to_json())))
+        for key, vocabulary in preprocessor.vocabularies.items()
+    }
+    return Preprocessor.from_config(json.loads(json.dumps(preprocessor.get_config())), vocabularies)

@@ -7,6 +7,7 @@ import openpyxl
 
 from tfseq.data.cache import Cache
 from tfseq.data.dataset import Batching
+from tfseq.sources.base import Start
 from tfseq.sources.labelled import LabelledText
 
 
@@ -28,12 +29,13 @@ def read(path, trained=None, **options):
     """Returns sorted (label, text) pairs. With a `trained` file, `path` is its dev set."""
     cache, options = Cache(), {"tokenizer": "whitespace", **options}
     source = LabelledText(path=str(path), **options)
-    vocabularies = LabelledText(path=str(trained or path), **options).vocabularies(cache, {})
+    preprocessor = LabelledText(path=str(trained or path), **options).fit(cache, Start())
+    vocabularies = preprocessor.vocabularies
     words, labels = vocabularies["data"].symbols, vocabularies["classes"].labels
     batching = Batching("dev", False, 4) if trained else Batching("train", True, 4)
     return sorted(
         (labels[label], b" ".join(words[i] for i in ids[:length]).decode())
-        for batch in source.open(vocabularies, batching, cache)
+        for batch in source.open(preprocessor, batching, cache)
         for ids, label, length in zip(
             batch.values["data"], batch.values["classes"], batch.lengths["data"], strict=True
         )

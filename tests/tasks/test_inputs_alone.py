@@ -10,14 +10,14 @@ import tfseq
 from tfseq.core.errors import ConfigError, DataError
 from tfseq.formats.objects import rows_of
 from tfseq.jobs.experiment import Experiment
-from tfseq.tasks.flags import LanguageModelFlags, TaggerFlags
+from tfseq.tasks.flags import TaggerFlags
 
 
 def untrained(lab, case=None, **overrides):
     if case:
         write_case(lab.folder, case)
     experiment = Experiment(tfseq.load_config("config.py", overrides))
-    return experiment.task(experiment.vocabularies())
+    return experiment.build_task(experiment.fit_preprocessor())
 
 
 def inputs(objects):
@@ -34,7 +34,10 @@ def inputs(objects):
 )
 def test_a_text_is_never_joined_to_its_answer(lab, case, record):
     predictor = untrained(lab, case).predictor
-    assert list(predictor.given_texts(inputs([record, "a dog", ["a dog"]]))) == [b"a dog"] * 3
+    assert (
+        list(predictor.text_input.from_objects(inputs([record, "a dog", ["a dog"]])))
+        == [b"a dog"] * 3
+    )
     columns = (["a dog", "a cat", "far"], ["0", "1", "2"])
     for objects in ([tuple(record.values())], columns):
         with pytest.raises(DataError, match="one may be the answer"):
@@ -44,10 +47,10 @@ def test_a_text_is_never_joined_to_its_answer(lab, case, record):
 def test_a_pair_of_texts_is_never_joined_to_its_number(lab):
     predictor = untrained(lab, "regressor").predictor
     rows = [{"text": "a dog", "other": "far", "score": "1"}, ("a dog", "far")]
-    assert list(predictor.given_texts(inputs(rows))) == [b"a dog \x1f far"] * 2
+    assert list(predictor.text_input.from_objects(inputs(rows))) == [b"a dog \x1f far"] * 2
     for row in (("a dog", "far", "1"), (("a dog", "far"), "1"), {"text": "a dog", "label": "1"}):
         with pytest.raises(DataError):
-            list(predictor.given_texts(inputs([row])))
+            list(predictor.text_input.from_objects(inputs([row])))
 
 
 def test_a_tagger_takes_no_labels_for_tokens(lab):
@@ -62,7 +65,7 @@ def test_a_tagger_takes_no_labels_for_tokens(lab):
             with pytest.raises(DataError):
                 list(method(inputs(objects), 8))
     rows = [{"tokens": ["a", "dog"], "tags": ["O", "B-N"]}, ["New York", "O"]]
-    assert list(predictor.given_texts(inputs(rows))) == [b"a dog", b"New York O"]
+    assert list(predictor.text_input.from_objects(inputs(rows))) == [b"a dog", b"New York O"]
 
 
 @pytest.mark.parametrize(
@@ -88,7 +91,7 @@ def test_a_language_model_skips_nothing_of_a_prompt(lab):
     corpus = {"class": "Enwik8Corpus", "path": ".", "seq_len": 5, "batch_num_seqs": 5}
     task = untrained(lab, train={**corpus, "subset": "training"}, dev=None)
     with pytest.raises(DataError, match="the prompt: 'né' holds a symbol"):
-        task.predictor.sample(LanguageModelFlags(prompt="né"))
+        task.predictor.sample(prompt="né")
 
 
 def test_a_language_model_that_reads_backwards_has_no_score(lab):

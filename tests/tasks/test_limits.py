@@ -6,20 +6,26 @@ import tensorflow as tf
 
 from tfseq.core.graphs import traced
 from tfseq.layers import CRF, SequenceConvPool
-from tfseq.tasks.limits import in_groups, limited_bytes, limited_tokens
+from tfseq.serving.groups import GROUP_STEPS, in_groups
+from tfseq.serving.limits import limited_bytes, limited_tokens
 
 
 def test_a_long_row_is_not_padded_to_and_every_row_keeps_its_place():
-    def run(ids, lengths):
+    def run(batch):
+        ids, lengths = batch.values["ids"], batch.lengths["ids"]
         return {"twice": 2 * ids, "cost": tf.size(ids) + 0 * lengths, "length": lengths}
 
-    spec = tf.TensorSpec([None], tf.int32)
-    grouped = traced(lambda *x: in_groups(run, tf.RaggedTensor.from_row_lengths(*x)), spec, spec)
+    def run_rows(values, lengths):
+        rows = tf.RaggedTensor.from_row_lengths(values, lengths)
+        return in_groups(run, {"ids": rows}, lengths, GROUP_STEPS)
+
+    grouped = traced(run_rows, *[tf.TensorSpec([None], tf.int32)] * 2)
     for lengths in ([3, 40_000, 0, 2, 9000, 3], [0], []):
         rows = tf.RaggedTensor.from_row_lengths(tf.range(sum(lengths)), np.int32(lengths))
         found = grouped(rows.values, np.int32(lengths))
-        np.testing.assert_equal(found["twice"].numpy()[:, :-1], 2 * rows.to_tensor().numpy())
-        assert found["length"].numpy().tolist() == lengths and all(found["cost"] <= 40_001)
+        padded = rows.to_tensor(shape=[len(lengths), max([1, *lengths])])
+        np.testing.assert_equal(found["twice"].numpy(), 2 * padded.numpy())
+        assert found["length"].numpy().tolist() == lengths and all(found["cost"] <= 40_000)
 
 
 def test_the_limits_hold_inside_a_graph():
@@ -35,7 +41,7 @@ def test_the_limits_hold_inside_a_graph():
 
 @pytest.mark.parametrize("mode", ["max", "min", "mean", "sum"])
 def test_pooling_block_by_block_equals_one_pass(monkeypatch, mode):
-    monkeypatch.setattr(f"{SequenceConvPool.__module__}._BLOCK", 4)
+    monkeypatch.setattr(f"{SequenceConvPool.__module__}._STEPS_PER_BLOCK", 4)
     layer, x = (
         SequenceConvPool(5, 4, pool_type=mode),
         tf.random.stateless_normal([4, 13, 3], [1, 2]),

@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from tfseq.config.settings import Settings
 from tfseq.core.errors import ConfigError
 from tfseq.core.structs import Batch, Field
 from tfseq.data.moments import Moments
 from tfseq.losses.base import Loss
 from tfseq.network.graph import check_network
 from tfseq.network.model import Network
-from tfseq.tasks.decisions import Decisions
+from tfseq.preprocess.base import Preprocessor
 from tfseq.tasks.generic import Generic
 from tfseq.vocab.numbers import FeatureScale
 
@@ -39,7 +40,9 @@ class Pass:
         if loss:
             vars(nodes[-1])["term"] = nodes[-1].term._replace(loss=loss)
         network = Network(nodes, fields)
-        task = Generic(network, scales, {}, Decisions(False, 0))
+        task = Generic(
+            network, Preprocessor(vocabularies=scales), Settings(network=layers, train={})
+        )
         values = {name: tf.constant(scales[name].encode_tokens(x)) for name, x in raw.items()}
         batch = Batch(values, dict.fromkeys(raw, tf.ones(12, tf.int32)))
         heads = network.heads(network.run(batch, {}))

@@ -8,7 +8,7 @@ import sacrebleu
 from lab import ROOT, board
 
 from tfseq.config.loader import load_config
-from tfseq.config.script import Override
+from tfseq.config.overrides import Override
 from tfseq.jobs.experiment import Experiment
 
 NAMES = ["null", "eins", "zwei", "drei", "vier", "fünf"]
@@ -78,4 +78,4 @@ def test_data_settings_that_would_be_ignored_or_mixed_up(lab):
     assert "train.joint" in lab.refusal("train", "--dry_run", **shared)
     assert lab.train("--dry_run", train__joint=True, **shared).out
     settings = load_config("config.py", [Override("train.bleu_tokenizer", "char")])
-    assert Experiment(settings).sources["dev"].bleu_tokenizer == "char"
+    assert Experiment(settings).data.sources["dev"].bleu_tokenizer == "char"

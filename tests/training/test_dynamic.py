@@ -64,4 +64,4 @@ def test_without_a_rate_it_is_the_static_score(lab, case):
 def test_mistakes(lab, shared):
     assert "dynamic_evaluation.segment" in lab.refusal("train", dynamic_evaluation={"segment": 0})
     shared.train("classifier")
-    assert "--dynamic: needs a language model" in lab.refusal("eval", "--dynamic")
+    assert "--dynamic: does not apply to this kind of model" in lab.refusal("eval", "--dynamic")

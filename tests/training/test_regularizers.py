@@ -10,6 +10,7 @@ from weights import randomized
 from tfseq import Field, Head
 from tfseq.config.loader import load_config
 from tfseq.jobs.experiment import Experiment
+from tfseq.kernels.ops import STOCK
 from tfseq.layers import Rec, Softmax
 from tfseq.layers.noise import Noise
 from tfseq.losses.cross_entropy import CrossEntropy
@@ -29,7 +30,7 @@ def test_weight_dropout_is_a_layer_with_thinned_matrices(unit, kernel):
     x = tf.constant(RNG.normal(size=(2, 4, 3)), tf.float32)
     layer, twin = Rec(8, unit, {"weight_dropout": 0.5}, kernel=kernel), Rec(8, unit, kernel="plain")
     randomized(layer, 3), randomized(twin, 3)
-    assert (layer.backend is None) == (kernel == "plain")
+    assert (layer.ops is STOCK) == (kernel == "plain")
     np.testing.assert_allclose(layer(x), twin(x), atol=1e-5)
     with tf.GradientTape() as tape:
         y = layer(x, training=True, noise=noise())
@@ -51,8 +52,8 @@ def test_penalties_count_real_steps_within_a_sentence(lab):
     lab.extend_config("train = dev = {**corpus, 'class': 'WordCorpus', 'layout': 'packed'}")
     lab.extend_config("network['hidden'].update(activation_penalty=2, change_penalty=3)")
     experiment = Experiment(load_config("config.py"))
-    task = experiment.task(experiment.vocabularies())
-    batch = list(experiment.dataset("dev", task.vocabularies))[-2]
+    task = experiment.build_task(experiment.fit_preprocessor())
+    batch = list(experiment.data.open("dev", task.preprocessor))[-2]
     done = task.network.run(tf.nest.map_structure(tf.constant, batch), {})
     y, expected = done.whole.values["hidden"].numpy(), 0
     for row, length in enumerate(batch.lengths["data"]):

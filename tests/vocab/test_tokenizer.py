@@ -7,6 +7,8 @@ import pytest
 import tensorflow as tf
 
 from tfseq.data.cache import Cache
+from tfseq.runs.migrate import upgrade_vocabulary
+from tfseq.sources.base import Start
 from tfseq.sources.words import WordCorpus
 from tfseq.vocab.composition import composed
 from tfseq.vocab.tokenizer import Tokenizer
@@ -47,7 +49,9 @@ def test_the_graph_composes_as_python_does():
     ],
 )
 def test_training_and_the_export_split_alike(kind, edition, text, expected):
-    tokenizer = Tokenizer(kind, True, edition)
+    stored = {"kind": "words", "tokenizer": {"kind": kind, "lowercase": True, "edition": edition}}
+    tokenizer = Tokenizer(**upgrade_vocabulary(stored)["tokenizer"])
+    assert (tokenizer == Tokenizer.of(kind, lowercase=True)) == (edition == 2)
     in_graph = tf.function(tokenizer.spaced, autograph=False)(tf.constant([text]))[0].numpy()
     assert in_graph.split() == tokenizer.spaced_lines([text]).split() == expected.encode().split()
 
@@ -63,7 +67,7 @@ def test_training_and_the_export_split_alike(kind, edition, text, expected):
 )
 def test_a_word_corpus_follows_its_script(lab, text, word):
     source = WordCorpus(path=str(lab.write("corpus", text)), seq_len=3)
-    assert word in source.vocabularies(Cache(), {})["data"].names()
+    assert word in source.fit(Cache(), Start()).vocabularies["data"].names()
 
 
 @pytest.mark.parametrize(
@@ -72,13 +76,13 @@ def test_a_word_corpus_follows_its_script(lab, text, word):
 def test_a_vocabulary_file_as_people_save_it(lab, content):
     limits = {"file": str(lab.write("words", content))}
     source = WordCorpus(path="text.txt", seq_len=3, vocabulary=limits)
-    assert source.vocabularies(Cache(), {})["data"].names() == ["a", ",", "<eos>", "<unk>"]
+    assert source.fit(Cache(), Start()).vocabularies["data"].names() == ["a", ",", "<eos>", "<unk>"]
 
 
 @pytest.mark.parametrize("kind", ["spelling", "whitespace", "ideographs", "words", "characters"])
 def test_ascii_takes_a_faster_way_to_the_same_tokens(kind):
     text, tokenizer = (
         bytes(random.Random(0).choices(range(1, 128), k=5000)),
-        Tokenizer(kind, True, 2),
+        Tokenizer.of(kind, lowercase=True),
     )
     assert tokenizer.spaced_bytes(text).split() == tokenizer.spaced(text).numpy().split()

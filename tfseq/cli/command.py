@@ -11,7 +11,7 @@ from absl import flags
 
 from tfseq import __version__
 from tfseq.config.loader import load_config, shipped_configs
-from tfseq.config.script import Override
+from tfseq.config.overrides import Override
 from tfseq.core.errors import (
     ConfigError,
     Interrupted,

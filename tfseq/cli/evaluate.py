@@ -19,9 +19,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     def action(given: flags.FlagValues) -> None:
         experiment = command.experiment()
         from tfseq.jobs.evaluate import Evaluation
+        from tfseq.jobs.trained_task import open_task
 
         report = Path(given.report).expanduser() if given.report else None
-        task, trained = experiment.trained_task(given.checkpoint)
+        task, trained = open_task(experiment, given.checkpoint)
         job = Evaluation(experiment, task, trained, given.dynamic, report, given.checkpoint)
         print(json.dumps(job.of_name(given.data)))
 

@@ -18,9 +18,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         if not given.output:
             raise ConfigError("--output", "is missing; name the folder to export to")
         experiment = command.experiment()
-        from tfseq.jobs.export import export, serving_lines
+        from tfseq.jobs.trained_task import open_task
+        from tfseq.serving.export import export, serving_lines
 
-        task, _ = experiment.trained_task(given.checkpoint, for_export=True)
+        task, _ = open_task(experiment, given.checkpoint, for_export=True)
         base = Path(given.output).expanduser()
         path = export(task.predictor, base)
         log.info("signatures: %s", ", ".join(task.predictor.signatures))

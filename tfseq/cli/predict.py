@@ -12,7 +12,8 @@ from tfseq.cli.command import ExperimentCommand
 from tfseq.core.errors import ConfigError
 from tfseq.core.options import Positive, check_options, check_value, parameters
 from tfseq.formats.files import STDIN
-from tfseq.tasks.flags import Flags
+from tfseq.serving.flags import Flags
+from tfseq.tasks import flags as task_flags  # noqa: F401  It defines the subclasses of Flags.
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -35,7 +36,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         for name in chosen.keys() - parameters(schema).keys():
             raise ConfigError(f"--{name}", "does not apply to this kind of model; remove it")
         options = _options(schema, chosen)
-        task, _ = experiment.trained_task(given.checkpoint)
+        from tfseq.jobs.trained_task import open_task
+
+        task, _ = open_task(experiment, given.checkpoint)
         path = STDIN if given.input in (None, "-") else Path(given.input).expanduser()
         terminal = sys.stdout.isatty()
         for line in task.predictor.predict(options, path, batch_size):
@@ -65,7 +68,7 @@ def _add_task_flags(command: ExperimentCommand) -> dict[str, list[type[Flags]]]:
         tasks += task.__subclasses__()
         for field in (x for x in dataclasses.fields(task) if x.name in task.__annotations__):
             default = f" Default: {field.default}." if field.default else ""
-            about = f"{task.__doc__}: {field.metadata['about']}{default}"
+            about = f"{task.__doc__}: {field.metadata['help']}{default}"
             found.setdefault(field.name, []).append(about)
             schemas.setdefault(field.name, []).append(task)
             kind = typing.get_type_hints(task)[field.name]

@@ -17,11 +17,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         experiment = command.experiment(join=not given.dry_run)
         from tfseq.jobs.evaluate import Evaluation
         from tfseq.jobs.train import dry_run, train
+        from tfseq.jobs.trained_task import open_task
 
         if given.dry_run:
             print(dry_run(experiment))
         elif experiment.settings.task == "eval":
-            task, trained = experiment.trained_task(experiment.settings.load or "last")
+            task, trained = open_task(experiment, experiment.settings.load or "last")
             job = Evaluation(experiment, task, trained)
             for key in experiment.settings.held_out() or ["dev"]:
                 print(json.dumps(job.of_name(key, "task")))

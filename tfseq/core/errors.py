@@ -8,14 +8,12 @@ import contextlib
 import dataclasses
 import difflib
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal
 
 Interface = Literal["command", "python"]
 
 _MAX_LISTED = 20  # A message lists this many mistakes, and counts the others.
-TOO_LONG = "<<a sequence {}>>"  # How a graph reports what `length_errors` catches.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +39,19 @@ class Wording:
 
 
 Place = str | os.PathLike[str] | Line | Wording
+
+
+def place_to_json(place: Place) -> list[Any]:
+    """Returns a file, or a line of one, as JSON data for the cache."""
+    if isinstance(place, Line):
+        return [str(place.path), place.number]
+    return [str(place)]
+
+
+def place_from_json(stored: list[Any]) -> Place:
+    if len(stored) == 2:
+        return Line(*stored)
+    return stored[0]
 
 
 def flag(name: str) -> Wording:
@@ -221,21 +232,6 @@ def memory_errors(
         # The class is named, so that --help needs no TensorFlow.
         if isinstance(error, MemoryError) or type(error).__name__ == "ResourceExhaustedError":
             raise RunError(f"out of memory; {problem}") from None
-        raise
-
-
-class TooLong(DataError):
-    """A sequence has more steps than a layer takes."""
-
-
-@contextlib.contextmanager
-def length_errors(place: str) -> Iterator[None]:
-    """Turns a graph's refusal of a sequence that is too long for a layer into one line."""
-    try:
-        yield
-    except Exception as error:
-        if match := re.search(TOO_LONG.format("(.*?)"), getattr(error, "message", "")):
-            raise TooLong(place, match[1]) from None
         raise
 
 

@@ -8,7 +8,7 @@ own, and it subclasses one base for each kind of data that such files can hold:
     TaggedFormat      token_files.py   tagged_sentences    tokens with their tags
     PairFormat        pairs.py         sentence_pairs      sentences with their translations
     SideFormat        pairs.py         sentences           one side of two aligned files
-    InputFormat       texts.py         texts               the bare texts to predict on
+    UnlabelledFormat       texts.py         texts               the bare texts to predict on
     TableFormat       table_format.py  open_table          rows, whose columns tfseq chooses
 
 `readers/fasttext.py` is a small example.

@@ -313,8 +313,7 @@ class Checks:
         if "last" in found:
             problem = "one side ends here and the other is blank, so the lines may not align"
             problem += "; find the line that is missing"
-            last = found["last"]
-            self.report("alignment", problem, place=last if isinstance(last, str) else Line(*last))
+            self.report("alignment", problem, place=Line(*found["last"]))
         if "shifted" in found:
             problem = "near this line, sentences begin to be as long as a neighbour's translation"
             problem += "; find the line that is missing"

@@ -15,10 +15,10 @@ from tfseq.formats.pairs import PairFormat, PairReader
 from tfseq.formats.records import Compound
 from tfseq.formats.table import Role, Table
 from tfseq.formats.text import TextFile
-from tfseq.formats.texts import InputFormat, InputPairFormat, TextOptions, Texts, column_texts
+from tfseq.formats.texts import InputPairFormat, TextOptions, Texts, UnlabelledFormat, column_texts
 
 
-class TableFormat(LabelledFormat, PairFormat, InputFormat, InputPairFormat):
+class TableFormat(LabelledFormat, PairFormat, UnlabelledFormat, InputPairFormat):
     """A format of rows and columns. Implement `open_table`."""
 
     def open_table(

@@ -25,7 +25,7 @@ class TextOptions(NamedTuple):
     labels: Collection[str] = ()  # They give away a table that has no header.
 
 
-class InputFormat(FileFormat):
+class UnlabelledFormat(FileFormat):
     """A format of texts to predict on. Implement `texts`, or `read_texts` to use options."""
 
     def texts(self, file: TextFile) -> Iterator[tuple[int, str]]:
@@ -67,7 +67,7 @@ def read_texts(path: Path, given: TextOptions) -> Texts:
             yield from line_texts(file)
         else:
             name = None if given.format == "table" else given.format
-            yield from find_format(file, InputFormat, name).read_texts(file, given)
+            yield from find_format(file, UnlabelledFormat, name).read_texts(file, given)
 
 
 def read_pairs(path: Path, given: TextOptions, second: Role) -> Texts:
@@ -82,7 +82,7 @@ def sentence_column(file: TextFile, role: Role, demanded: bool) -> Texts | None:
 
     `demanded` says that the user has called the file a table.
     """
-    file_format = find_format(file, InputFormat)
+    file_format = find_format(file, UnlabelledFormat)
     if file_format.priority < Priority.GENERAL:
         return file_format.read_texts(file, TextOptions(None, role, file.encoding))
     chosen = sentence_table(file, role, demanded)

@@ -1,4 +1,4 @@
-"""Scores a trained model on a whole data set."""
+"""Scores a trained model on a whole data set, for `tfseq-eval` and `Run.evaluate`."""
 
 import dataclasses
 import glob
@@ -6,15 +6,17 @@ import os
 from pathlib import Path
 from typing import Any
 
-from tfseq.config.script import Override
-from tfseq.core.errors import ConfigError, UserError
+from tfseq.config.overrides import Override
+from tfseq.core.errors import ConfigError, Place, UserError, flag, override
 from tfseq.core.logs import log
 from tfseq.core.structs import Metrics
 from tfseq.data.dataset import Dataset
 from tfseq.jobs.experiment import Experiment
-from tfseq.jobs.overlap import log_overlap, unrecorded_examples
+from tfseq.jobs.overlap import log_overlap
 from tfseq.jobs.report_file import check_report_path, write_report
 from tfseq.jobs.stored import trained_overrides
+from tfseq.jobs.trained_task import task_with_weights
+from tfseq.jobs.unrecorded import unrecorded_examples
 from tfseq.network.lengths import check_lengths
 from tfseq.runs.summaries import metrics_line
 from tfseq.runs.trained import Trained, find_trained
@@ -24,117 +26,140 @@ from tfseq.tasks.base import Task
 from tfseq.training.dynamic import USUAL_RATE, DynamicEvaluation, DynamicOptions
 from tfseq.training.steps import Steps
 
+_DATA_FLAG = flag("data")
+
 
 @dataclasses.dataclass(frozen=True)
 class Evaluation:
-    """Gives the fields of a line of metrics.jsonl, for the `trained` weights."""
+    """Gives the fields of a line of metrics.jsonl, for a `task` that holds the `trained` weights.
+
+    Attributes:
+        dynamic: Whether the model learns from what it has scored, and forgets that afterwards.
+        report: Where the task's report for people goes, if anywhere.
+        checkpoint: The weights that the user asked for, if any.
+    """
 
     experiment: Experiment
     task: Task
     trained: Trained
     dynamic: bool = False
-    report: Path | None = None  # Where the task's report for people goes.
-    checkpoint: str | None = None  # What the user asked for, if anything.
+    report: Path | None = None
+    checkpoint: str | None = None
 
     def __post_init__(self) -> None:
         if self.report and not self.task.reports:
-            raise ConfigError("--report", "does not apply to this kind of model; remove it")
+            raise ConfigError(flag("report"), "does not apply to this kind of model; remove it")
         if self.report:
             check_report_path(self.report)
         if self.dynamic and not self.task.adapts:
-            raise ConfigError("--dynamic", "needs a language model; remove it")
+            raise ConfigError(flag("dynamic"), "does not apply to this kind of model; remove it")
 
     @property
     def model_key(self) -> str:
         """The data key in whose format other data is read."""
-        return "dev" if "dev" in self.experiment.sources else "train"
+        return "dev" if "dev" in self.experiment.data.sources else "train"
 
-    def of_name(self, data: str, place: str = "--data") -> dict[str, Any]:
-        """Takes a data key or a file. `place` is the flag or setting that it came from."""
-        key, file, sources = data, "", self.experiment.sources
-        if data not in sources:
-            if not os.path.exists(data) and not glob.glob(data):
-                problem = f"{data!r} is no file and no data key; the keys are {', '.join(sources)}"
-                raise ConfigError(place, problem)
-            key, file = self.model_key, os.path.abspath(data)
-            self._check_overrides(place)
-        elif key == "dev" and self.trained.refitted and self.experiment.whole:
-            return self._before_refit().of_name(key) | {"before_refit": True}
-        return self.of_source(self.experiment.source(key, file), key, file, data)
+    def of_name(self, name: str, place: Place = _DATA_FLAG) -> dict[str, Any]:
+        """Scores a data key or a file. `place` is the flag or setting that named it."""
+        data = self.experiment.data
+        if name == "dev" and self.trained.refitted and data.whole:
+            return self._before_refit().of_name(name) | {"before_refit": True}
+        if name in data.sources:
+            return self._of_source(data.sources[name], name, name)
+        if not os.path.exists(name) and not glob.glob(name):
+            keys = ", ".join(data.sources)
+            raise ConfigError(place, f"{name!r} is no file and no data key; the keys are {keys}")
+        self._refuse_options_of_other_keys()
+        path = os.path.abspath(name)
+        return self._of_source(
+            data.sources[self.model_key].with_file(path), self.model_key, name, path
+        )
 
-    def _check_overrides(self, place: str) -> None:
-        """Refuses a new option of another data key, since a file is read as `model_key` is."""
-        experiment = self.experiment
-        owner = experiment.owner(self.model_key)
-        trained = trained_overrides(str(experiment.run.path)) if experiment.run else []
-        for name, text in experiment.settings.overrides:
-            key, _, option = name.removeprefix("eval_datasets.").partition(".")
-            if key in ("train", "dev") or Override(name, text) in trained:
-                continue
-            other = experiment.sources.get(key)
-            if other and option and option not in other.path_options:
-                problem = f"does not apply to the file in {place}; set {owner}.{option}"
-                raise ConfigError(f"--set {name}", problem)
+    def of_objects(self, source: Source) -> dict[str, Any]:
+        """Scores the source that stands for the argument `data` of `Run.evaluate`."""
+        return self._of_source(source, self.model_key, "data", "data")
 
-    def _before_refit(self) -> "Evaluation":
-        """Returns the evaluation of the last weights that had not been trained on dev."""
-        run, step = self.trained.run, self.trained.before_refit
-        path = run.checkpoint(step) if run and step is not None else None
-        if self.checkpoint not in (None, "best") or path is None or not path.exists():
-            problem = (
-                f"the refit trained on dev after step {step}, so its figures would be too good"
-            )
-            raise ConfigError("--data", f"{problem}; give other data, or see metrics.jsonl")
-        log.info("the refit trained on dev, so dev is scored with the weights of step %d", step)
-        trained = find_trained(str(path), run, "--checkpoint")
-        task = self.experiment.task_with(trained, self.task.vocabularies, for_export=False)
-        return dataclasses.replace(self, task=task, trained=trained)
-
-    def of_source(self, source: Source, key: str, file: str, name: str) -> dict[str, Any]:
-        """`name` is the result's "split". For the others, see `Experiment.opened`."""
-        experiment, task = self.experiment, self.task
+    def _of_source(
+        self, source: Source, key: str, split: str, other_name: str = ""
+    ) -> dict[str, Any]:
+        """`split` names the result. For the other arguments, see `DataSets.open_source`."""
+        task = self.task
         trained_on = self.trained.trained_on()
-        is_dev = key == "dev" and not file
+        is_dev = key == "dev" and not other_name
         omitted = trained_on.merged() if is_dev and trained_on else None
-        dataset = experiment.opened(source, key, task.vocabularies, file, self.dynamic, omitted)
-        if trained_on is None:
-            trained_on = TrainedOn()
-            if is_dev:
-                trained_on = unrecorded_examples(self.trained, experiment, dataset)
-        check_lengths(task.network, dataset, name)
+        dataset = self.experiment.data.open_source(
+            source, key, task.preprocessor, other_name, one_row=self.dynamic, trained_on=omitted
+        )
+        if trained_on is None and is_dev:
+            trained_on = unrecorded_examples(self.trained, self.experiment, dataset)
+        check_lengths(task.network, dataset, split)
         task.check_scores()
         for note in task.notes():
-            log.warning(note)
-        metrics = self._dynamic(dataset, is_dev) if self.dynamic else self._static(dataset, source)
-        log_overlap(trained_on, name, dataset)
-        metrics |= trained_on.overlap(dataset.fingerprints())
-        label = {"dynamic": self.dynamic} if task.adapts else {}
-        return metrics_line(name, self.trained.step, label | metrics)
+            log.warning("%s", note)
 
-    def _static(self, dataset: Dataset, source: Source) -> Metrics:
+        fields: dict[str, Any] = {"dynamic": self.dynamic} if task.adapts else {}
+        if self.dynamic:
+            fields |= self._dynamic_metrics(dataset, is_dev)
+        else:
+            fields |= self._static_metrics(dataset, source)
+        fields |= log_overlap(trained_on or TrainedOn(), split, dataset)
+        return metrics_line(split, self.trained.step, fields)
+
+    def _static_metrics(self, dataset: Dataset, source: Source) -> Metrics:
         steps = Steps(self.task, self.experiment.strategy, self.experiment.settings)
         metrics, scorer = steps.evaluate(dataset)
         if self.report:
-            write_report(self.report, scorer.report(), self.experiment.files(source))
+            write_report(self.report, scorer.report(), source.named_files())
         return metrics
 
-    def _dynamic(self, dataset: Dataset, is_dev: bool) -> Metrics:
+    def _dynamic_metrics(self, dataset: Dataset, is_dev: bool) -> Metrics:
         options = DynamicOptions.from_settings(self.experiment.settings)
-        evaluation, rate = DynamicEvaluation(self.task, options), options.rate
+        evaluation = DynamicEvaluation(self.task, options)
+        rate = options.rate
         if rate is None:
-            dev = dataset if is_dev else self._dev()
+            dev = dataset if is_dev else self._dev_if_present()
             rate = evaluation.choose_rate(dev) if dev else USUAL_RATE
         log.info("dynamic evaluation at rate %g, an update per %d symbols", rate, options.segment)
         return evaluation.evaluate(dataset, rate) | {"dynamic_rate": rate}
 
-    def _dev(self) -> Dataset | None:
+    def _dev_if_present(self) -> Dataset | None:
         """A run may be scored on a machine that lacks its data."""
+        data = self.experiment.data
         try:
-            if not (source := self.experiment.sources.get("dev")):
+            if "dev" not in data.sources:
                 raise ConfigError("dev", "is not set")
-            dev = self.experiment.opened(source, "dev", self.task.vocabularies, "", one_row=True)
+            dev = data.open_source(data.sources["dev"], "dev", self.task.preprocessor, one_row=True)
             check_lengths(self.task.network, dev, "dev")
-            return dev
         except UserError as error:
             log.warning("dynamic_evaluation.rate is left at %g, since %s", USUAL_RATE, error)
             return None
+        return dev
+
+    def _before_refit(self) -> "Evaluation":
+        """Returns the evaluation of the last weights that had not been trained on dev."""
+        run = self.trained.run
+        step = self.trained.before_refit
+        has_them = run is not None and step in run.checkpoint_steps()
+        if not run or step is None or not has_them or self.checkpoint not in (None, "best"):
+            problem = (
+                f"the refit trained on dev after step {step}, so its figures would be too good"
+            )
+            raise ConfigError(_DATA_FLAG, f"{problem}; give other data, or see metrics.jsonl")
+        log.info("the refit trained on dev, so dev is scored with the weights of step %d", step)
+        trained = find_trained(str(run.checkpoint(step)), run, flag("checkpoint"))
+        task = task_with_weights(self.experiment, trained, self.task.preprocessor)
+        return dataclasses.replace(self, task=task, trained=trained)
+
+    def _refuse_options_of_other_keys(self) -> None:
+        """A file is read as `model_key` is, so a new option of `test`, say, would do nothing."""
+        experiment = self.experiment
+        as_trained = trained_overrides(str(experiment.run.path)) if experiment.run else []
+        for name, text in experiment.settings.overrides:
+            key, _, option = name.removeprefix("eval_datasets.").partition(".")
+            if key in ("train", "dev") or Override(name, text) in as_trained:
+                continue
+            other = experiment.data.sources.get(key)
+            if other and option and option not in other.path_options:
+                owner = experiment.data.owner(self.model_key)
+                problem = f"does not apply to the file that is scored; set {owner}.{option}"
+                raise ConfigError(override(name), problem)

@@ -1,48 +1,49 @@
 """Chooses the vocabularies of a run that begins with `load`."""
 
 from tfseq.config.changes import changes
-from tfseq.core.errors import ConfigError, show
+from tfseq.core.errors import ConfigError, override, show
 from tfseq.core.logs import log
 from tfseq.jobs.experiment import Experiment
+from tfseq.preprocess.base import Preprocessor
+from tfseq.runs.directory import RunDirectory
 from tfseq.runs.trained import Trained
 from tfseq.vocab.base import Vocabularies, Vocabulary
 
 
-def vocabularies_after(loaded: Trained, experiment: Experiment) -> Vocabularies:
-    """Returns those of `loaded`, with the words, n-grams and labels that the new data adds."""
-    if loaded.vocabularies is None:  # Without its run, a checkpoint has none.
-        vocabularies = experiment.vocabularies()
-        loaded.check_vocabularies(vocabularies, vocabularies.keys() & {"data"})
-        return vocabularies
+def preprocessor_after(loaded: Trained, experiment: Experiment) -> Preprocessor:
+    """Fits one with the loaded vocabularies, and with the symbols that the new data adds."""
+    if loaded.run is None or loaded.preprocessor is None:  # The vocabularies are not to be had.
+        preprocessor = experiment.fit_preprocessor()
+        loaded.check_vocabularies(preprocessor, preprocessor.vocabularies.keys() & {"data"})
+        return preprocessor
 
-    frozen = _frozen_keys(experiment)
-    kept = {}
-    for key, vocabulary in loaded.vocabularies.items():
-        if key in frozen or not vocabulary.follows_data:
-            kept[key] = vocabulary
-    of_new_data = experiment.vocabularies(kept)
-
-    grown = dict(loaded.vocabularies)
-    shared: dict[int, Vocabulary] = {}  # Keys that had one vocabulary still have one.
-    for key, old in loaded.vocabularies.items():
-        new = of_new_data.get(key, old)
-        if key in frozen or new is old or new.kind != old.kind:
-            continue
-        grown[key] = shared.get(id(old), old).extended(new)
-        shared[id(old)] = grown[key]
-    for key, old in loaded.vocabularies.items():
-        grown[key] = shared.get(id(old), old)
-    vocabularies = experiment.vocabularies(grown)
-
-    for key, old in loaded.vocabularies.items():
-        new = vocabularies.get(key, old)
-        if new.kind == old.kind and len(new) > len(old):
-            log.info(f"load: {key} grows from {len(old):,} to {len(new):,} {new.unit}s")
-    words = vocabularies.get("data")
+    old = loaded.preprocessor.vocabularies
+    grown = _grown(old, experiment)
+    preprocessor = experiment.fit_preprocessor(grown)
+    for key, before in old.items():
+        after = preprocessor.vocabularies.get(key, before)
+        if after.kind == before.kind and len(after) > len(before):
+            log.info(f"load: {key} grows from {len(before):,} to {len(after):,} {after.unit}s")
+    words = preprocessor.vocabularies.get("data")
     if words is not None and words.symbols and words is grown.get("data"):
-        _check_overrides(loaded, experiment)
+        _refuse_other_splitting(loaded.run, experiment)
         log.info("load: its vocabulary is used, with its own tokenizer and case")
-    return vocabularies
+    return preprocessor
+
+
+def _grown(old: Vocabularies, experiment: Experiment) -> Vocabularies:
+    """Returns each old vocabulary, extended by what the new data alone would give."""
+    frozen = _frozen_keys(experiment)
+    fixed = {key: x for key, x in old.items() if key in frozen or not x.follows_data}
+    of_new_data = experiment.fit_preprocessor(fixed).vocabularies
+
+    # By the old vocabulary, so that keys which shared one still do.
+    latest: dict[Vocabulary, Vocabulary] = {x: x for x in old.values()}
+    for key, vocabulary in old.items():
+        new = of_new_data.get(key, vocabulary)
+        if key not in frozen and new is not vocabulary and new.kind == vocabulary.kind:
+            latest[vocabulary] = latest[vocabulary].extended(new)
+    return {key: latest[vocabulary] for key, vocabulary in old.items()}
 
 
 def _frozen_keys(experiment: Experiment) -> set[str]:
@@ -52,15 +53,11 @@ def _frozen_keys(experiment: Experiment) -> set[str]:
     return {str(node.ids) for node in tables if node.ids not in learning}
 
 
-def _check_overrides(loaded: Trained, experiment: Experiment) -> None:
+def _refuse_other_splitting(loaded: RunDirectory, experiment: Experiment) -> None:
     """Refuses an override of how text is split, since the loaded vocabulary has its own way."""
-    if loaded.run is None:
-        return
     overridden = {key for key, _ in experiment.settings.overrides}
-    splitting = set(experiment.sources["train"].training_options) - {"vocabulary"}
-    for change in changes(loaded.run.read_settings()["train"], experiment.settings.train, "train"):
+    splitting = set(experiment.data.train.option_roles.training) - {"vocabulary"}
+    for change in changes(loaded.read_settings()["train"], experiment.settings.train, "train"):
         if change.key in overridden and change.path[1] in splitting:
-            problem = (
-                f"has no effect, since `load` brings a vocabulary made with {show(change.old)}"
-            )
-            raise ConfigError(f"--set {change.key}", f"{problem}; remove it")
+            reason = f"`load` brings a vocabulary made with {show(change.old)}"
+            raise ConfigError(override(change.key), f"has no effect, since {reason}; remove it")

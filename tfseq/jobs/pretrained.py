@@ -1,46 +1,112 @@
-"""Gives a new run the weights of its pretrained model."""
+"""Opens an experiment's pretrained model, and gives a new run its tokenizer and its weights."""
+
+from typing import Any
 
 import numpy as np
 
+from tfseq.config.settings import Settings
 from tfseq.core.errors import ConfigError
 from tfseq.core.logs import log
+from tfseq.formats.files import absolute
 from tfseq.network.graph import main_loss
+from tfseq.network.node import Node
 from tfseq.pretrained.model import Pretrained
 from tfseq.runs.checkpoint import assign
+from tfseq.runs.directory import RunDirectory
+from tfseq.sources.base import SOURCES, Source, Start
 from tfseq.tasks.base import Task
+from tfseq.vocab.base import Vocabularies
+
+_LISTED_LABELS = 9
 
 
-def start_from(model: Pretrained, task: Task, has_its_labels: bool) -> set[str]:
-    """Returns the names of the weights that it has set."""
-    weights, head, taken = task.network.parameters(), main_loss(task.network.nodes), set[str]()
-    reads = "words" if model.architecture.head == "tags" else "pooled"
-    has_its_head = has_its_labels and head.sources[0] == reads
+def open_pretrained(
+    settings: Settings, train: Source, run: RunDirectory | None, record: dict[str, Any] | None
+) -> Pretrained | None:
+    """Returns the model that the settings name. A run that has begun has a `record` of it."""
+    class_name = settings.train["class"]
+    if not settings.pretrained:
+        if train.uses_pretrained:
+            raise ConfigError("pretrained", f"is missing, and {class_name} needs it; name a model")
+        return None
+    if not train.uses_pretrained:
+        presets = [name for name in SOURCES.names() if _is_preset(SOURCES.get(name, ""))]
+        problem = f"{class_name} cannot feed a pretrained model; use {', '.join(presets)}"
+        raise ConfigError("train.class", problem)
+
+    if record and run and run.has_moved_with(record["name"], settings.pretrained):
+        record = record | {"name": absolute(settings.pretrained)}
+    as_it_is = settings.num_steps == 0 and not settings.load
+    model = Pretrained(settings.pretrained, settings.pretrained_opts or {}, record or {}, as_it_is)
+    model.check_fields(train.fields())
+    if train.head and not train.has_data:
+        model.check_head(train.head)
+    return model
+
+
+def _is_preset(source: type[Source]) -> bool:
+    return getattr(source, "pieces", False) is True
+
+
+def pretrained_start(model: Pretrained, train: Source, loaded: Vocabularies) -> Start:
+    """The model's pieces always win. The `loaded` labels win over those of the model's head."""
+    vocabularies = model.vocabularies(train.head)
+    for key, vocabulary in loaded.items():
+        if key != "data" and vocabulary.unit in train.units.get(key, [vocabulary.unit]):
+            vocabularies[key] = vocabulary
+    return Start(vocabularies, model.framing())
+
+
+def assign_pretrained(model: Pretrained, task: Task, train: Source) -> set[str]:
+    """Sets the weights that the network shares with the model, and returns their names.
+
+    The model's head goes to the output layer, if that reads the same layer and has its labels.
+    """
+    labels = model.head_labels(train.head)
+    has_its_labels = labels is not None and labels.digest() == task.vocabularies["classes"].digest()
+    output = main_loss(task.network.nodes)
+    takes_head = has_its_labels and output.sources[0] == model.head_input
+
+    weights = task.network.parameters()
+    assigned = set()
     for name, array in model.weights():
         if name.startswith("head/"):
-            if not has_its_head or (name := name.replace("head", head.name)) not in weights:
+            name = name.replace("head", output.name)
+            if not takes_head or name not in weights:
                 continue
-            # Further sources of the output start without any effect.
-            extra = max(0, weights[name].shape[0] - len(array)) * (array.ndim - 1)
-            array = np.pad(array, [(0, extra), (0, 0)][: array.ndim])
-        if name in weights:
-            if array.shape != tuple(weights[name].shape):
-                problem = (
-                    f"{name} is {list(weights[name].shape)}, but {list(array.shape)} in {model}"
-                )
-                raise ConfigError("network", f"{problem}; keep the sizes of its layers")
-            assign({name: weights[name]}, {name: array}, model)
-            taken.add(name)
-    fresh = dict.fromkeys(name.partition("/")[0] for name in weights if name not in taken)
-    log.info("starting from %s%s", model, f"; new layers: {', '.join(fresh)}" * bool(fresh))
-    if model.architecture.head and f"{head.name}/W" not in taken:
-        labels = ", ".join((model.architecture.labels or [])[:9])
-        if model.as_it_is and not has_its_labels:
-            problem = f"is 0, but the data has other labels than the model's head ({labels})"
-            fix = "use those labels, or train a new head"
-            raise ConfigError("num_steps", f"{problem}, so answers would be random; {fix}")
-        if model.as_it_is or task.vocabularies["classes"].columns.get("as_it_is"):
-            problem = f"must be a softmax or linear layer that reads {reads!r}, to take the head"
-            raise ConfigError(head.path, f"{problem}; change it, or train a new head")
-        needs = f"its labels ({labels}), and {reads!r}"
+            if array.ndim == 2:  # Further sources of the output layer start without any effect.
+                further_rows = max(0, weights[name].shape[0] - len(array))
+                array = np.pad(array, [(0, further_rows), (0, 0)])
+        if name not in weights:
+            continue
+        if array.shape != tuple(weights[name].shape):
+            problem = f"{name} is {list(weights[name].shape)}, but {list(array.shape)} in {model}"
+            raise ConfigError("network", f"{problem}; keep the sizes of its layers")
+        assign({name: weights[name]}, {name: array}, str(model))
+        assigned.add(name)
+
+    new_layers = dict.fromkeys(name.partition("/")[0] for name in weights if name not in assigned)
+    if new_layers:
+        log.info("starting from %s; new layers: %s", model, ", ".join(new_layers))
+    else:
+        log.info("starting from %s", model)
+    if model.architecture.head and f"{output.name}/W" not in assigned:
+        _report_unused_head(model, output, has_its_labels)
+    return assigned
+
+
+def _report_unused_head(model: Pretrained, output: Node, has_its_labels: bool) -> None:
+    """Without training, the answers of a new head would be random, so that is refused."""
+    labels = ", ".join((model.architecture.labels or [])[:_LISTED_LABELS])
+    if not model.as_it_is:
+        needs = f"its labels ({labels}), and {model.head_input!r}"
         log.info("its head is not used, and a new one is trained: that head needs %s", needs)
-    return taken
+    elif not has_its_labels:
+        problem = f"is 0, but the data has other labels than the model's head ({labels})"
+        fix = "use those labels, or train a new head"
+        raise ConfigError("num_steps", f"{problem}, so answers would be random; {fix}")
+    else:
+        problem = f"must be a softmax or linear layer that reads {model.head_input!r}"
+        raise ConfigError(
+            output.path, f"{problem}, to take the head; change it, or train a new head"
+        )

@@ -6,55 +6,72 @@ from collections.abc import Iterator
 import numpy as np
 
 from tfseq.core.errors import printable
+from tfseq.core.structs import Batch
 from tfseq.data.dataset import Dataset
-from tfseq.vocab.base import Vocabularies
+from tfseq.preprocess.base import Preprocessor
+from tfseq.vocab.base import Vocabulary
 
-_EXAMPLES, _LABELS, _FORMATS, _WIDTH = 3, 8, 5, 100
-_DERIVED = ("ngram_values", "segments")
+# How much the log shows.
+_MAX_FORMATS = 5
+_MAX_LABELS = 8
+_NUM_EXAMPLES = 3
+_MAX_WIDTH = 100
 
 
-def understood(dataset: Dataset, vocabularies: Vocabularies, examples: bool) -> Iterator[str]:
-    """Yields lines on its format, size and labels, and `examples` as the model sees them."""
+def preview(dataset: Dataset, preprocessor: Preprocessor, with_examples: bool) -> Iterator[str]:
+    """Yields lines on its format, size and labels, and examples as the model sees them."""
     formats = list(dict.fromkeys(dataset.formats))
-    yield from (f"read as {about}" for about in formats[:_FORMATS])
-    if formats[_FORMATS:]:
-        yield f"and in {len(formats) - _FORMATS} more ways"
+    for description in formats[:_MAX_FORMATS]:
+        yield f"read as {description}"
+    if len(formats) > _MAX_FORMATS:
+        yield f"and in {len(formats) - _MAX_FORMATS} more ways"
     yield f"{dataset.description}; {dataset.num_batches:,} batches"
-    if counts := _merged(dataset, vocabularies):
-        listed = [f"{printable(label)} {count:,}" for label, count in counts.most_common()]
-        if len(listed) > _LABELS:
-            listed[_LABELS - 2 : -1] = [f"({len(listed) - _LABELS + 1:,} more)"]
-        yield f"labels: {', '.join(listed)}"
-    for index in range(_EXAMPLES if examples else 0):
-        values, lengths, _ = dataset.batch(0, index * dataset.num_batches // _EXAMPLES)
-        rows = np.flatnonzero(np.min(list(lengths.values()), 0) > 0)
-        if not len(rows):
+    if any(dataset.label_counts.values()):
+        yield f"labels: {_label_counts(dataset, preprocessor.vocabularies['classes'])}"
+    if not with_examples:
+        return
+    for number in range(_NUM_EXAMPLES):
+        batch = dataset.batch(0, number * dataset.num_batches // _NUM_EXAMPLES)
+        shortest = np.min(list(batch.lengths.values()), axis=0)
+        real_rows = np.flatnonzero(shortest > 0)
+        if len(real_rows):
+            row = real_rows[number % len(real_rows)]
+            yield from _example(f"example {number + 1}", batch, row, preprocessor)
+
+
+def _label_counts(dataset: Dataset, labels: Vocabulary) -> str:
+    """Words the commonest labels and the rarest, each as the vocabulary spells it."""
+    names = labels.names()
+    ids = labels.lookup(map(str.encode, dataset.label_counts)).tolist()
+    counts: collections.Counter[str] = collections.Counter()
+    for (label, count), number in zip(dataset.label_counts.items(), ids, strict=True):
+        if count:
+            counts[names[number] if number >= 0 else label] += count
+    listed = [f"{printable(label)} {count:,}" for label, count in counts.most_common()]
+    if len(listed) > _MAX_LABELS:
+        commonest = listed[: _MAX_LABELS - 2]
+        listed = [*commonest, f"({len(listed) - len(commonest) - 1:,} more)", listed[-1]]
+    return ", ".join(listed)
+
+
+def _example(title: str, batch: Batch, row: int, preprocessor: Preprocessor) -> Iterator[str]:
+    """Yields a line for each data key of one row."""
+    for key, values in batch.values.items():
+        vocabulary = preprocessor.vocabularies.get(key)
+        is_float = values.dtype.kind == "f"
+        is_spelling = vocabulary is not None and values.ndim > 2 and not is_float
+        if is_spelling or key in preprocessor.auxiliary_keys:
             continue
-        row, lead = rows[index % len(rows)], f"example {index + 1}"
-        for key, x in values.items():
-            if (key in vocabularies and x.ndim > 2 and x.dtype.kind != "f") or key in _DERIVED:
-                continue  # It says the same as the words.
-            is_set = key in vocabularies and x.dtype.kind == "f"  # Its axis is not time.
-            steps = x[row, : lengths[key][row]] if x.ndim > 1 and not is_set else x[row].ravel()
-            text = printable(
-                vocabularies[key].shown(steps) if key in vocabularies else _numbers(steps)
-            )
-            yield f"{lead:10} {key:8} {text if len(text) <= _WIDTH else text[: _WIDTH - 3] + '...'}"
-            lead = ""
-
-
-def _merged(dataset: Dataset, vocabularies: Vocabularies) -> collections.Counter[str]:
-    """Counts each label under the spelling that the vocabulary has for it."""
-    counts, found = dataset.label_counts, collections.Counter[str]()
-    if counts:
-        names, ids = (
-            vocabularies["classes"].names(),
-            vocabularies["classes"].lookup(map(str.encode, counts)),
-        )
-        for (label, count), number in zip(counts.items(), ids.tolist(), strict=True):
-            found[names[number] if number >= 0 else label] += count
-    return +found
-
-
-def _numbers(values: np.ndarray) -> str:
-    return " ".join(f"{x:.4g}" for x in values.ravel()[:_WIDTH])
+        # Floats with a vocabulary are a number, or a flag for each label, and are shown whole.
+        if values.ndim == 1 or (vocabulary is not None and is_float):
+            steps = values[row].ravel()
+        else:
+            steps = values[row, : batch.lengths[key][row]]
+        if vocabulary is None:
+            text = " ".join(f"{number:.4g}" for number in steps.ravel()[:_MAX_WIDTH])
+        else:
+            text = printable(vocabulary.shown(steps))
+        if len(text) > _MAX_WIDTH:
+            text = text[: _MAX_WIDTH - 3] + "..."
+        yield f"{title:10} {key:8} {text}"
+        title = ""

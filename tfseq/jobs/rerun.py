@@ -9,7 +9,7 @@ from tfseq.config.changes import Change, changes
 from tfseq.config.settings import DATA_SETTINGS, JOB_SETTINGS, Settings
 from tfseq.core.errors import ConfigError
 from tfseq.jobs.experiment import Experiment
-from tfseq.returnn.newbob import check_no_history
+from tfseq.returnn.rate_file import check_no_history
 from tfseq.runs.directory import RunDirectory
 from tfseq.runs.trained_on import TrainedOn
 from tfseq.training.trainer import Trainer
@@ -46,15 +46,16 @@ class RunDefinition:
     def store(self) -> None:
         if self.run is None or self.is_stored:
             return
+        self.run.upgrade()
         # A run that began without this record cannot say what it has loaded.
         if self.stored is None or self.run.read_trained_on():
             self.run.write_trained_on(self.trained_on)
-        self.run.write_task(self.experiment.description())
+        self.run.write_description(self.experiment.description())
         self.run.write_settings(self.experiment.settings)
         self.is_stored = True
 
 
-def check_beginning(stored: Settings, experiment: Experiment, run: RunDirectory) -> None:
+def check_rerun(stored: Settings, experiment: Experiment, run: RunDirectory) -> None:
     """Refuses changes to what acts only when a run begins."""
     settings = experiment.settings
 
@@ -67,8 +68,8 @@ def check_beginning(stored: Settings, experiment: Experiment, run: RunDirectory)
     rate_file = settings.learning_rate_file
     if rate_file and is_another_file(stored.learning_rate_file, rate_file):
         check_no_history(Path(rate_file))
-    source = experiment.sources["train"]
-    shaping = (*source.training_options, *source.shaping_options)
+    source = experiment.data.train
+    shaping = (*source.option_roles.training, *source.option_roles.shaping)
     for change in _real_changes(stored, settings):
         if change.path[0] == "train" and change.path[1] in shaping:
             problem = f"{change}, but the run in {settings.model} already has its vocabulary"

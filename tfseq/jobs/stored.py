@@ -10,15 +10,16 @@ from typing import Any
 
 from tfseq.config.changes import changes
 from tfseq.config.loader import load_config, make_settings
-from tfseq.config.script import Override
+from tfseq.config.overrides import Override
 from tfseq.config.settings import DATA_SETTINGS, INFERENCE_SETTINGS, JOB_SETTINGS, NAMES, Settings
-from tfseq.core.errors import ConfigError, UnknownClass, show
+from tfseq.core.errors import ConfigError, Place, UnknownClass, override, show
 from tfseq.core.logs import log
 from tfseq.core.registry import own_classes
 from tfseq.formats.files import absolute
-from tfseq.jobs.experiment import TRAINING_ONLY_OPTIONS, Experiment, needs_config
+from tfseq.jobs.experiment import Experiment
+from tfseq.jobs.trained_task import TRAINING_ONLY_OPTIONS
 from tfseq.runs.directory import RunDirectory
-from tfseq.sources.base import SOURCES
+from tfseq.sources.data_dicts import source_class
 
 Values = dict[str, Any]
 
@@ -29,7 +30,7 @@ _THIS_MACHINE = {"replicas": None, "device": None, "kernel": "auto", "cache_dir"
 _FROM_CONFIG = (*JOB_SETTINGS, "dynamic_evaluation")
 
 
-def stored_experiment(model: str, overrides: Sequence[Override], place: str) -> Experiment:
+def stored_experiment(model: str, overrides: Sequence[Override], place: Place) -> Experiment:
     """Opens a run directory alone. `place` is the flag or argument that `model` came from."""
     run = RunDirectory(model)
     if not run.exists():
@@ -39,14 +40,14 @@ def stored_experiment(model: str, overrides: Sequence[Override], place: str) -> 
     if not run.has_settings() and not run.checkpoint_steps():
         raise ConfigError(place, f"{model} holds no model, since its training failed; train it")
     values = {**run.read_settings(), **_THIS_MACHINE, "model": model}
-    about = run.read_task()
     # A built-in class must not take the place of the user's own with that name.
-    classes = dict.fromkeys(about.get("own_classes", ()))
+    classes = dict.fromkeys(run.read_description().get("own_classes", ()))
     try:
-        experiment = Experiment(make_settings(values, overrides, classes), stored=about)
+        experiment = Experiment(make_settings(values, overrides, classes), without_config=True)
     except UnknownClass as error:
-        raise needs_config(error) from None
-    _check_overrides(experiment.settings, run, experiment)
+        error.blame_missing_config()
+        raise
+    _refuse_training_overrides(experiment.settings, run, experiment)
     return experiment
 
 
@@ -57,7 +58,7 @@ def configured_experiment(settings: Settings) -> Experiment:
     classes, further data to evaluate, and the meaning of the overrides.
     """
     run = RunDirectory(absolute(settings.model)) if settings.model else None
-    if run is None or not run.exists() or not run.checkpoint_steps():
+    if run is None or not run.has_saved():
         return Experiment(settings)
     as_trained, as_asked = _run_again(settings, trained_overrides(str(run.path)))
     stored = make_settings(run.read_settings())
@@ -77,7 +78,7 @@ def configured_experiment(settings: Settings) -> Experiment:
 
     merged = make_settings(values, classes=as_asked.own_classes)
     experiment = Experiment(dataclasses.replace(merged, overrides=settings.overrides))
-    _check_overrides(as_asked, run, experiment)
+    _refuse_training_overrides(as_asked, run, experiment)
     log.info("settings: those of %s, with the overrides", run.path)
     return experiment
 
@@ -85,7 +86,7 @@ def configured_experiment(settings: Settings) -> Experiment:
 def trained_overrides(model: str) -> list[Override]:
     """Returns those with which the run's config file gave the run's settings."""
     run = RunDirectory(model)
-    pairs = run.read_task().get("overrides", ()) if run.exists() else ()
+    pairs = run.read_description().get("overrides", ()) if run.exists() else ()
     overrides = [Override(key, text) for key, text in pairs if key not in JOB_SETTINGS]
     # A data set that training did without can still be evaluated.
     return [x for x in overrides if x.key not in DATA_SETTINGS or x.value is not None]
@@ -97,7 +98,7 @@ def _run_again(settings: Settings, trained: Sequence[Override]) -> tuple[Setting
     if path is None or not os.path.exists(path):
         return settings, settings
     asked = [Override(key, text) for key, text in settings.overrides]
-    job = [override for override in asked if override.key in JOB_SETTINGS]
+    job = [each for each in asked if each.key in JOB_SETTINGS]
     as_trained = load_config(path, inherited=[*trained, *job], quiet=True)
     if set(asked) <= {*trained, *job}:
         return as_trained, as_trained
@@ -125,33 +126,30 @@ def _take_data(values: Values, config: Settings, stored: Settings) -> None:
         is_separate = key != "train" and bool(paths) and paths != training_paths
         was_read = key == "train" or key in stored.held_out()
         is_new = not was_read and options.keys() != {"class"}  # That would be a held-out share.
-        if is_new or (is_separate and all(map(_exists, paths.values()))):
+        if is_new or (is_separate and all(map(_exist, paths.values()))):
             _take(values, config.values(), place)
             continue
-        for option, path in _paths(trained_sets.get(key, {})).items():
-            if not _exists(path) and option in paths and _exists(paths[option]):
-                _take(values, config.values(), (*place, option))
+        for option, stored_paths in _paths(trained_sets.get(key, {})).items():
+            if not _exist(stored_paths) and option in paths and _exist(paths[option]):
+                _take(values, config.values(), (*place, *option.split(".")))
 
 
-def _paths(options: Mapping[str, Any]) -> Values:
-    """Returns the options of a data dict that name files."""
-    if "class" not in options:
-        return {}
+def _paths(options: Mapping[str, Any]) -> dict[str, list[str]]:
+    """Returns the paths in a data dict, by option."""
     try:
-        source = SOURCES.get(options["class"], "class")
+        return source_class(options, "").paths_in(options)
     except ConfigError:  # The experiment reports it.
         return {}
-    return {name: options[name] for name in source.path_options if options.get(name)}
 
 
-def _exists(path: Any) -> bool:
-    if isinstance(path, list):
-        return all(map(_exists, path))
-    path = os.path.expanduser(str(path))
-    return os.path.exists(path) or bool(glob.glob(path, recursive=True))
+def _exist(patterns: list[str]) -> bool:
+    for pattern in map(os.path.expanduser, patterns):
+        if not os.path.exists(pattern) and not glob.glob(pattern, recursive=True):
+            return False
+    return True
 
 
-def _check_overrides(asked: Settings, run: RunDirectory, experiment: Experiment) -> None:
+def _refuse_training_overrides(asked: Settings, run: RunDirectory, experiment: Experiment) -> None:
     """Refuses an override that only training would read, unless training had it too."""
     trained = trained_overrides(str(run.path))
     differences = list(changes(make_settings(run.read_settings()).values(), asked.values()))
@@ -161,14 +159,18 @@ def _check_overrides(asked: Settings, run: RunDirectory, experiment: Experiment)
         for change in differences:
             if f"{change.key}.".startswith(f"{key}.") or key.startswith(f"{change.key}."):
                 problem = f"acts only in training, which had {show(change.old)}"
-                raise ConfigError(f"--set {key}", f"{problem}; remove it, or train a new `model`")
+                raise ConfigError(override(key), f"{problem}; remove it, or train a new `model`")
 
 
 def _acts_only_in_training(key: str, experiment: Experiment) -> bool:
     name, *options = key.split(".")
-    source = experiment.sources["train"]
+    source = experiment.data.train
     if name == "train" and options:
-        fixed = (*source.training_options, *source.shaping_options, *source.update_options)
+        fixed = (
+            *source.option_roles.training,
+            *source.option_roles.shaping,
+            *source.option_roles.update,
+        )
         return options[0] in fixed
     if name == "network":
         return re.search(TRAINING_ONLY_OPTIONS, key) is not None

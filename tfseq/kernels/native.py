@@ -12,7 +12,7 @@ import tensorflow as tf
 from tfseq.core.structs import Pair, Tensor
 from tfseq.kernels import attention, chain
 from tfseq.kernels.attention import Drop, View
-from tfseq.kernels.bridge import Bridge, all_shaped_like, shaped_like, thread_limit
+from tfseq.kernels.bridge import Bridge, all_shaped_like, shaped_like
 from tfseq.kernels.fused_loop import FusedOps
 from tfseq.kernels.library import Library
 from tfseq.kernels.native_loop import NativeLoop
@@ -26,8 +26,6 @@ from tfseq.kernels.stock import (
     Ranking,
     smoothing_per_class,
 )
-
-__all__ = ["NativeOps", "thread_limit"]  # jobs/ still imports `thread_limit` from here.
 
 # These count the weights of a matrix.
 _WORTH_A_CALL = 1 << 14  # TensorFlow multiplies by fewer before a call has begun.
@@ -236,7 +234,3 @@ class NativeOps(FusedOps):
         *by_row, states = draws
         ids = self.bridge.call(chain.sample, tf.int32, steps, num_symbols, *by_row, *states)
         return tf.ensure_shape(ids, [None])
-
-    def routine(self, *arguments: Any) -> Any:
-        """Serves only tasks/text_model.py, until that calls `Stepper.sample_chain`."""
-        return self.bridge.call(*arguments)

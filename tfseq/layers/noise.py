@@ -47,11 +47,11 @@ class Noise:
 
         With `rows` None the result is [1, *shape], shared by the whole global batch.
         """
-        return (self.ops or STOCK).dropout_mask(self._key(rows), shape, rate)
+        return self.ops.dropout_mask(self._key(rows), shape, rate)
 
     def uniform(self, rows: Tensor | None, shape: Sequence[Tensor]) -> Tensor:
         """Draws from [0, 1), in the shape that `mask` has."""
-        return (self.ops or STOCK).uniform(self._key(rows), shape)
+        return self.ops.uniform(self._key(rows), shape)
 
     def mask_by_id(self, rate: float, ids: Tensor) -> Tensor:
         """Draws a mask for ids [B, ...], in which equal ids of a row share their value.

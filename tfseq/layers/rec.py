@@ -86,11 +86,6 @@ class Rec(Layer):
         except TypeError as error:
             raise ConfigError("unit", f"{error}; pass **kwargs on to Cell") from None
 
-    @property
-    def backend(self) -> str | None:
-        """Serves only jobs/train.py, until that logs `ops.loop_name`."""
-        return None if self.ops.loop_name == Layer.ops.loop_name else self.ops.loop_name
-
     def cell_class(self, unit: str, options: dict[str, Any]) -> type[Cell]:
         """Returns the class of the cell. A subclass with a fixed cell overrides this."""
         return CELLS.get(unit, "unit")

@@ -52,8 +52,6 @@ class BuiltLayers:
         self.data = data
         self.plan = training_plan(nodes)
         self.ops = ops_for(kernel, "float32")
-        # Serves only training/steps.py and tasks/text_model.py, until they use `ops`.
-        self.backend: Any = self.ops if kernel == "native" else None
         self.looped = {node.name for group in self.plan if len(group) > 1 for node in group}
         self._nodes = {node.name: node for node in nodes}
         self.fields = {f"data:{key}": field for key, field in data.items()}

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import tensorflow as tf
 
-from tfseq.core.errors import TOO_LONG, RunError
+from tfseq.core.errors import RunError
 from tfseq.core.graphs import limited
 from tfseq.core.structs import Nest, State, Tensor
 from tfseq.layers.base import Offered
@@ -129,7 +129,7 @@ class Pass:
     def _limited(self, node: Node, positions: Tensor, carried: bool) -> Tensor:
         if not (limit := self.built.layers[node.name].length_limit(carried)):
             return positions
-        problem = TOO_LONG.format(f"has too many steps: {limit.problem(node.path)}")
+        problem = f"a sequence has too many steps: {limit.problem(node.path)}"
         return limited(positions, positions < limit.steps, problem)
 
     def _offered(self, node: Node, out: Outputs, mask: Tensor | None = None) -> Offered:

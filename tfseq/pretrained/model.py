@@ -10,13 +10,14 @@ from tfseq.core.errors import ConfigError, show
 from tfseq.core.options import check_options
 from tfseq.core.structs import Field
 from tfseq.formats.files import absolute
+from tfseq.preprocess.framing import Framing
 from tfseq.pretrained.architecture import Architecture, Entries, PretrainedOptions
 from tfseq.pretrained.config import read_architecture, read_family
 from tfseq.pretrained.files import ModelFiles
 from tfseq.pretrained.sentences import SentenceSettings, read_sentence_settings
 from tfseq.pretrained.tokenizers import TokenizerFiles
 from tfseq.pretrained.weights import Tensors, Weights, layer_weights
-from tfseq.vocab.base import Vocabularies
+from tfseq.vocab.base import Vocabularies, Vocabulary
 from tfseq.vocab.closed import LabelVocabulary
 from tfseq.vocab.numbers import NumberScale
 
@@ -73,13 +74,16 @@ class Pretrained:
         origin = dict(name=self.name, revision=self._options.revision, commit=self.commit)
         return {**origin, "architecture": dataclasses.asdict(self.architecture)}
 
+    def check_fields(self, fields: Mapping[str, Field]) -> None:
+        """Refuses an encoder for the data of a language model, and the other way round."""
+        predicts_text = fields["classes"].time == fields["data"].time
+        if self.architecture.causal and not predicts_text:
+            raise ConfigError("pretrained", f"{self.name} is a language model; use configs/gpt2.py")
+        if predicts_text and not self.architecture.causal:
+            raise ConfigError("pretrained", f"{self.name} is an encoder; use a GPT-2 model")
+
     def network(self, own: Entries, fields: Mapping[str, Field]) -> Entries:
         """Joins its layers with the config's. An entry of the same name and class adds options."""
-        predicts_text = fields["classes"].time == fields["data"].time
-        if predicts_text != self.architecture.causal:
-            fix = "configs/gpt2.py" if self.architecture.causal else "a GPT-2 model"
-            kind = "a language model" if self.architecture.causal else "an encoder"
-            raise ConfigError("pretrained", f"{self.name} is {kind}; use {fix}")
         found = self.architecture.entries(fields, self._options)
         for name, entry in own.items():
             adds = name in found and entry.get("class") in (None, found[name]["class"])
@@ -89,15 +93,45 @@ class Pretrained:
         return found
 
     def vocabularies(self, kind: str | None) -> Vocabularies:
-        """Has the labels of its head as "classes", if that is of the data's `kind`."""
-        model = self.architecture
+        """Returns its pieces as "data", and its `head_labels` as "classes" if it has any."""
+        labels = self.head_labels(kind)
+        if labels is None:
+            return {"data": self._pieces}
+        return {"data": self._pieces, "classes": labels}
+
+    def head_labels(self, kind: str | None) -> Vocabulary | None:
+        """Returns what its head predicts, if that head is of the data's `kind`."""
+        if not self.architecture.labels or self.architecture.head != kind:
+            return None
+        if kind == "number":
+            return NumberScale(0, 1)
+        return LabelVocabulary(self.architecture.labels)
+
+    @functools.cached_property
+    def _pieces(self) -> Vocabulary:
         spare = self._options.spare_embeddings
-        found = {"data": self._tokenizer.vocabulary(model, self._sentences, spare)}
-        if model.labels and model.head == kind:
-            found["classes"] = (
-                NumberScale(0, 1) if kind == "number" else LabelVocabulary(model.labels)
-            )
-        return found
+        return self._tokenizer.vocabulary(self.architecture, self._sentences, spare)
+
+    def framing(self) -> Framing:
+        return self._tokenizer.framing(self.architecture, self._sentences)
+
+    def check_head(self, kind: str) -> None:
+        """Refuses to take the model as it is, if its head is not of the data's `kind`."""
+        head = self.architecture.head
+        if head in (None, kind):
+            return
+        if kind == "tags":
+            fix = "use configs/classify_pretrained.py"
+        elif head == "tags":
+            fix = "use configs/tagger_pretrained.py"
+        else:
+            fix = f"set train.labels={head}"
+        raise ConfigError("pretrained", f"has a head of the kind {head!r}; {fix}")
+
+    @property
+    def head_input(self) -> str:
+        """The name of the layer that its head reads."""
+        return "words" if self.architecture.head == "tags" else "pooled"
 
     def weights(self) -> Weights:
         return layer_weights(Tensors(self._files), self.architecture)

@@ -2,9 +2,10 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 from tfseq.core.errors import DataError, show
+from tfseq.preprocess.framing import Framing
 from tfseq.pretrained.added_tokens import (
     added_tokens,
     listed_tokens,
@@ -129,14 +130,19 @@ class TokenizerFiles:
                 raise DataError(self._place, f"{problem} embeddings; use the model's own")
             has_normalizer = self._kind == "WordPiece" or sentences.do_lower_case
             added = vocabulary_entries(added, self._special, has_normalizer)
-            shared: dict[str, Any] = {"added": added, "frame": frame}
-            shared["max_length"] = model.max_length
-            if not model.causal:
-                shared["prompt"] = sentences.prompt
-                shared["truncation_side"] = self._truncation_side()
+            shared: dict[str, Any] = {"added": added}
             if self._kind == "WordPiece":
                 return self._wordpiece(pieces, sentences, shared)
             return self._byte_bpe(pieces, sentences, model.causal, shared)
+
+    def framing(self, model: Architecture, sentences: SentenceSettings) -> Framing:
+        frame = self.frame
+        framing = Framing(frame.before, frame.between, frame.after, model.max_length)
+        if model.causal:
+            return framing
+        with reading(self._place):
+            side = self._truncation_side()
+        return dataclasses.replace(framing, prompt=sentences.prompt, truncation_side=side)
 
     def _wordpiece(
         self, pieces: list[str], sentences: SentenceSettings, shared: dict[str, Any]
@@ -282,7 +288,7 @@ class TokenizerFiles:
             return "token_type_ids" in self._settings["model_input_names"]
         return self._class.sends_types
 
-    def _truncation_side(self) -> str:
+    def _truncation_side(self) -> Literal["left", "right"]:
         direction = (self._json.get("truncation") or {}).get("direction", "Right")
         side = self._settings.get("truncation_side", direction.lower())
         if side not in ("left", "right"):

@@ -15,9 +15,10 @@ import numpy as np
 import tensorflow as tf
 
 from tfseq.core.atomic import atomic_write
-from tfseq.core.errors import ConfigError, DataError
+from tfseq.core.errors import ConfigError, DataError, Place
 from tfseq.core.logs import log
 from tfseq.core.rows import Rows, copies_of, read_rows, row_blocks, write_rows
+from tfseq.runs import migrate
 from tfseq.runs.directory import FORMAT_VERSION, RunDirectory, check_format
 
 _RECORD = "record.json"
@@ -102,6 +103,8 @@ def read_checkpoint(path: Path, groups: Iterable[str] | None = None) -> Checkpoi
         archive = ZipFile(path)
         record = json.loads(archive.read(_RECORD))
         check_format(record["format_version"], path)
+        if record["format_version"] == 1:
+            record = migrate.upgrade_record(record, path)
         for member in record["members"]:
             group, _, name = member.partition("/")
             if groups is None or group in groups:
@@ -137,7 +140,7 @@ def read_latest(run: RunDirectory, groups: Iterable[str] | None = None) -> Check
     steps = run.checkpoint_steps()
     for step in reversed(steps):
         try:
-            return read_checkpoint(run.checkpoint(step), groups)
+            checkpoint = read_checkpoint(run.checkpoint(step), groups)
         except DamagedCheckpoint as error:
             if run.checkpoint_steps()[-1:] > steps[-1:]:  # A trainer has saved, and pruned it.
                 return read_latest(run, groups)
@@ -145,10 +148,14 @@ def read_latest(run: RunDirectory, groups: Iterable[str] | None = None) -> Check
                 problem = "has no whole checkpoint; restore one, or train in another folder"
                 raise DataError(run.path, f"{problem} ({error})") from None
             log.warning("%s is damaged; trying the checkpoint before it", error.place)
+            continue
+        if checkpoint.record["format_version"] == 1:
+            migrate.supply_event_positions(checkpoint.record, run.event_files())
+        return checkpoint
     return None
 
 
-def assign(variables: Mapping[str, Any], arrays: Mapping[str, Any], origin: object) -> None:
+def assign(variables: Mapping[str, Any], arrays: Mapping[str, Any], origin: Place) -> None:
     """Sets each variable to the array of its name. Names and shapes must agree exactly."""
     problems = [f"it lacks {name}" for name in variables if name not in arrays]
     problems += [f"the network lacks {name}" for name in arrays if name not in variables]

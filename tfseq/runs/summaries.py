@@ -15,9 +15,8 @@ from tensorboard.plugins.hparams import api as hparams
 
 from tfseq.core.atomic import atomic_write, naming
 from tfseq.core.errors import printable
-from tfseq.runs.directory import RunDirectory, tensorflow_writes
+from tfseq.runs.directory import EVENT_SUFFIX, RunDirectory, tensorflow_writes
 
-_SUFFIX = ".tfseq"
 Positions = Mapping[str, int]
 
 
@@ -35,10 +34,9 @@ class Summaries:
         self._file.truncate(min(log_position, self._file.tell()))
         self._file.seek(0, os.SEEK_END)
         # Files are cut, since not all of TensorBoard's loaders honour a restart marker.
-        for name, path in self._event_files().items():
-            # A checkpoint may lack the positions; then the files are searched for them.
-            size = _size_up_to(path, step) if event_positions is None else event_positions.get(name)
-            if not size or (not step and event_positions is None):
+        for name, path in self._run.event_files().items():
+            size = (event_positions or {}).get(name)
+            if not size:
                 path.unlink()
             elif size < path.stat().st_size:
                 os.truncate(path, size)
@@ -75,7 +73,7 @@ class Summaries:
         """Returns the length of metrics.jsonl, which it puts on disk, and of each event file."""
         with naming(self._run.metrics):
             os.fsync(self._file.fileno())
-        sizes = {name: path.stat().st_size for name, path in self._event_files().items()}
+        sizes = {name: path.stat().st_size for name, path in self._run.event_files().items()}
         return self._file.tell(), sizes
 
     def close(self) -> None:
@@ -83,17 +81,13 @@ class Summaries:
             with contextlib.suppress(OSError, tf.errors.OpError):  # The write has reported it.
                 file.close()
 
-    def _event_files(self) -> dict[str, Path]:
-        own = self._run.tensorboard.glob(f"*/events.out.tfevents.*{_SUFFIX}")
-        return {f"{path.parent.name}/{path.name}": path for path in own}
-
     @contextlib.contextmanager
     def _writing(self, split: str, step: int) -> Iterator[None]:
         folder = self._run.tensorboard / split
         with tensorflow_writes(folder):
             if split not in self._writers:
                 self._writers[split] = tf.summary.create_file_writer(
-                    str(folder), max_queue=1000, filename_suffix=_SUFFIX
+                    str(folder), max_queue=1000, filename_suffix=EVENT_SUFFIX
                 )
             with self._writers[split].as_default(step):  # Its end flushes the writer.
                 yield
@@ -118,17 +112,6 @@ def literal_markdown(text: str) -> str:
     """Returns Markdown that shows `text` as it is: an indented block, where nothing is markup."""
     visible = re.sub(r"[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff]", lambda m: ascii(m[0])[1:-1], text)
     return "\n".join(f"    {line}" for line in visible.split("\n"))
-
-
-def _size_up_to(path: Path, step: int) -> int:
-    """Returns the bytes of an event file's whole records before the first that is past `step`."""
-    size = 0
-    with contextlib.suppress(tf.errors.DataLossError):
-        for data in tf.data.TFRecordDataset(str(path)).as_numpy_iterator():
-            if tf.compat.v1.Event.FromString(data).step > step:
-                break
-            size += len(data) + 16  # Each has a length and two checksums.
-    return size
 
 
 MAX_POINTS = 5000

@@ -1,39 +1,55 @@
-"""Finds the weights that `--checkpoint` or `load` names."""
+"""Finds the weights that `--checkpoint` or `load` names, with what is known of their origin."""
 
+import contextlib
+import dataclasses
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from tfseq.core.errors import ConfigError, DataError
+from tfseq.core.errors import ConfigError, DataError, Place, advice
+from tfseq.preprocess.base import Preprocessor
 from tfseq.returnn.checkpoints import find_prefix, latest_prefix, read_weights
 from tfseq.runs.checkpoint import Checkpoint, DamagedCheckpoint, read_checkpoint
 from tfseq.runs.directory import RunDirectory
+from tfseq.runs.identity import Identity
 from tfseq.runs.trained_on import TrainedOn
-from tfseq.vocab.base import Vocabularies, Vocabulary
 
-_GROUPS = ("weights", "averaged")
+_WEIGHT_GROUPS = ("weights", "averaged")
 
 
-class Trained(NamedTuple):
-    """Weights by name, with what is known of their origin."""
+@dataclasses.dataclass(frozen=True)
+class Trained:
+    """Weights by name. RETURNN's checkpoints have only the first three fields.
+
+    Attributes:
+        origin: The checkpoint.
+        weights: The averaged ones where there are any.
+        step: The updates behind them.
+        identity: What they were trained with.
+        task_state: What the task chose on dev, such as its calibration.
+        before_refit: The step that the refit went on from, if they come from one.
+        run: The run that the checkpoint lies in, unless it was copied out of it.
+        preprocessor: That of the `run`.
+    """
 
     origin: Path
     weights: Mapping[str, Any]
     step: int = 0
-    vocabularies: Vocabularies | None = None
-    vocabulary_digests: dict[str, str] | None = None
-    fitted: Mapping[str, Any] = {}  # What the task chose on dev.
-    run: RunDirectory | None = None  # The one that the checkpoint lies in.
-    network: Mapping[str, Any] | None = None  # The dict that the weights were trained in.
-    probes: Mapping[str, Any] = {}  # What the user's own classes computed.
-    data_digests: Mapping[str, str] = {}  # By data key.
-    began_from: str | None = None  # The `load` of their run.
-    before_refit: int | None = None  # The step that the refit went on from.
+    identity: Identity | None = None
+    task_state: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    before_refit: int | None = None
+    run: RunDirectory | None = None
+    preprocessor: Preprocessor | None = None
 
     @property
     def refitted(self) -> bool:
-        """Whether the held-out share was among its training data."""
+        """Whether the held-out share was among their training data."""
         return self.before_refit is not None
+
+    @property
+    def began_from(self) -> str | None:
+        """The `load` of their run."""
+        return self.identity.load if self.identity else None
 
     def trained_on(self) -> TrainedOn | None:
         """Returns the examples behind these weights, if their run has recorded them."""
@@ -42,16 +58,21 @@ class Trained(NamedTuple):
             return None
         return recorded.until(self.step, self.refitted)
 
-    def check_vocabularies(self, found: Mapping[str, Vocabulary], keys: Iterable[str]) -> None:
+    def had_data(self, key: str, digest: str) -> bool:
+        """Whether their run is known to have had the data set with this digest as `key`."""
+        return self.identity is not None and self.identity.had_data(key, digest)
+
+    def check_vocabularies(self, preprocessor: Preprocessor, keys: Iterable[str]) -> None:
         """Refuses other vocabularies for `keys` than those that the weights were trained with."""
-        digests = self.vocabulary_digests or {}
-        for key in keys if digests else ():
-            if key not in found or found[key].digest() != digests.get(key):
-                problem = f"was trained with another vocabulary for {key!r}"
-                raise DataError(self.origin, f"{problem}; use it inside its own run directory")
+        if self.identity is None or not self.identity.vocabularies:
+            return
+        others = set(keys) - self.identity.same_vocabularies(preprocessor)
+        if others:
+            problem = f"was trained with another vocabulary for {min(others)!r}"
+            raise DataError(self.origin, f"{problem}; use it inside its own run directory")
 
 
-def find_trained(which: str, run: RunDirectory | None, place: str) -> Trained:
+def find_trained(which: str, run: RunDirectory | None, place: Place) -> Trained:
     """Reads "best" or "last" of `run`, or a path to a run directory or checkpoint, RETURNN's too.
 
     `place` is the flag or setting that `which` came from.
@@ -61,16 +82,16 @@ def find_trained(which: str, run: RunDirectory | None, place: str) -> Trained:
         if prefix := find_prefix(path):
             return Trained(prefix, *read_weights(prefix))
         if path.is_file():
-            return _trained(read_checkpoint(path, _GROUPS))
+            return _of_checkpoint(read_checkpoint(path, _WEIGHT_GROUPS))
         if not path.is_dir():
             raise ConfigError(place, f"{which} does not exist; name a run directory or checkpoint")
-        run, which = RunDirectory(path), "best"
+        run = RunDirectory(path)
+        which = "best"
     if run is None:
-        raise ConfigError("model", "is not set; name the run directory, or use --checkpoint")
-    try:
+        fix = "name the run directory, or use"
+        raise ConfigError("model", advice("is not set", f"{fix} --checkpoint", f"{fix} checkpoint"))
+    with contextlib.suppress(DamagedCheckpoint):  # A trainer may have pruned the file just now.
         return _of_run(run, which, place)
-    except DamagedCheckpoint:  # A trainer may have pruned the file just now, for a newer one.
-        pass
     try:
         return _of_run(run, which, place)
     except DamagedCheckpoint as error:
@@ -78,13 +99,25 @@ def find_trained(which: str, run: RunDirectory | None, place: str) -> Trained:
         raise ConfigError(place, f"{problem}; restore it, or name another one") from None
 
 
-def _of_run(run: RunDirectory, which: str, place: str) -> Trained:
-    steps = run.checkpoint_steps() if run.exists() else []
-    if not steps:
+def preprocessor_of(checkpoint: Checkpoint, run: RunDirectory) -> Preprocessor:
+    """Returns the run's preprocessor, once it is sure that the checkpoint was trained with it."""
+    preprocessor = run.read_preprocessor()
+    identity = Identity.of_record(checkpoint.record)
+    same = identity.same_vocabularies(preprocessor)
+    others = [key for key in identity.vocabularies if key not in same]
+    if others:
+        problem = f"{others[0]!r} is damaged, or not that of {checkpoint.path.name}"
+        raise DataError(run.vocabularies, f"{problem}; restore the file")
+    return preprocessor
+
+
+def _of_run(run: RunDirectory, which: str, place: Place) -> Trained:
+    if not run.has_saved():
         if prefix := latest_prefix(run.path):
             return Trained(prefix, *read_weights(prefix))
-        raise ConfigError("model", f"{run.path} has no checkpoint; run tfseq-train first")
-    step = steps[-1]
+        problem = f"{run.path} has no checkpoint"
+        raise ConfigError("model", advice(problem, "run tfseq-train first", "call train first"))
+    step = run.checkpoint_steps()[-1]
     if which == "best":
         try:
             progress = read_checkpoint(run.checkpoint(step), ()).record["progress"]
@@ -96,36 +129,25 @@ def _of_run(run: RunDirectory, which: str, place: str) -> Trained:
             raise ConfigError(place, f"{problem}; {fix}") from None
         if progress["best_steps"]:
             step = progress["best_steps"][-1]
-    return _trained(read_checkpoint(run.checkpoint(step), _GROUPS))
+    return _of_checkpoint(read_checkpoint(run.checkpoint(step), _WEIGHT_GROUPS))
 
 
-def _trained(checkpoint: Checkpoint) -> Trained:
-    home = RunDirectory(checkpoint.path.absolute().parent.parent)
-    weights = {**checkpoint.groups["weights"], **checkpoint.groups.get("averaged", {})}
-    record, vocabularies = checkpoint.record, home.read_vocabularies() if home.exists() else None
-    step, digests = record["progress"]["step"], record["identity"]["vocabularies"]
-    for key in digests:
-        if vocabularies is not None and (
-            key not in vocabularies or vocabularies[key].digest() != digests[key]
-        ):
-            problem = f"{key!r} is damaged, or not that of {checkpoint.path.name}"
-            raise DataError(home.path / "vocabularies.json", f"{problem}; restore the file")
-    progress = record["progress"]
+def _of_checkpoint(checkpoint: Checkpoint) -> Trained:
+    progress = checkpoint.record["progress"]
     before_refit = None
     if progress.get("refit"):
-        began = progress["refit"][0]
-        before_refit = max([x for x in progress["best_steps"] if x <= began], default=began)
-    return Trained(
+        refit_step = progress["refit"][0]
+        best_steps = [step for step in progress["best_steps"] if step <= refit_step]
+        before_refit = max(best_steps, default=refit_step)
+    trained = Trained(
         origin=checkpoint.path,
-        weights=weights,
-        step=step,
-        vocabularies=vocabularies,
-        vocabulary_digests=digests,
-        fitted=record.get("fitted", {}),
-        run=home if vocabularies is not None else None,
-        network=record["identity"]["network"],
-        probes=record["identity"].get("probes", {}),
-        data_digests=record["identity"]["data"],
-        began_from=record["identity"].get("load"),
+        weights={**checkpoint.groups["weights"], **checkpoint.groups.get("averaged", {})},
+        step=progress["step"],
+        identity=Identity.of_record(checkpoint.record),
+        task_state=checkpoint.record["fitted"],
         before_refit=before_refit,
     )
+    run = RunDirectory(checkpoint.path.absolute().parent.parent)
+    if not run.exists():
+        return trained
+    return dataclasses.replace(trained, run=run, preprocessor=preprocessor_of(checkpoint, run))

@@ -1,6 +1,5 @@
 """Sequences of features or ids, from HDF or .npz files."""
 
-import contextlib
 import dataclasses
 import functools
 import hashlib
@@ -9,9 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from typing_extensions import Self
 
-from tfseq.core.errors import ConfigError, DataError, UserError, show
+from tfseq.core.errors import ConfigError, DataError, show
 from tfseq.core.structs import Field
 from tfseq.data.cache import Cache, Entry, SequenceWriter, Writer
 from tfseq.data.dataset import Batching, Dataset
@@ -21,9 +19,11 @@ from tfseq.data.moments import Moments
 from tfseq.data.ordered import Corpus
 from tfseq.formats.arrays import ArrayFile, objects_as_arrays
 from tfseq.formats.files import find_files
-from tfseq.sources.base import Datasets, register_source
+from tfseq.preprocess.base import Preprocessor
+from tfseq.sources.base import DataDicts, OptionRoles, Start, register_source
+from tfseq.sources.held_out import HoldsOut
 from tfseq.sources.ordered import OrderedSource
-from tfseq.sources.split import Part, Split, Splittable
+from tfseq.sources.split import Part, Split
 from tfseq.vocab.base import Vocabularies
 from tfseq.vocab.closed import LabelVocabulary
 from tfseq.vocab.numbers import FeatureScale
@@ -33,15 +33,17 @@ _OPEN_FILES = 128
 
 
 @register_source("Arrays")
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Arrays(Split, Splittable, OrderedSource):
+@dataclasses.dataclass(eq=False, kw_only=True)
+class Arrays(Split, HoldsOut, OrderedSource):
     """The first training file gives the fields. The cache holds no features."""
 
     task = "generic"
     path_options = ("files",)
-    data_options = ("files",)
-    training_options = ("normalize", "labels")
-    batch_options = ("seq_ordering", "partition_epoch", "fixed_random_seed", "chunking")
+    option_roles = OptionRoles(
+        training=("normalize", "labels"),
+        location=("files",),
+        batching=("seq_ordering", "partition_epoch", "fixed_random_seed", "chunking"),
+    )
     limits_dev = False
 
     files: str | list[str] | None = None
@@ -49,48 +51,42 @@ class Arrays(Split, Splittable, OrderedSource):
     labels: list[str] | None = None  # The names of the ids of "classes".
 
     @classmethod
-    def complete(cls, datasets: Datasets, edition: int) -> Datasets:
+    def complete(cls, dicts: DataDicts) -> DataDicts:
         """A held-out share is scored whole, however training goes through its own part."""
-        with _naming_files():
-            completed = super().complete(datasets, edition)
-        for name in cls.batch_options:
-            if name not in datasets.get("dev", {}):
+        completed = super().complete(dicts)
+        for name in cls.option_roles.batching:
+            if name not in dicts.get("dev", {}):
                 completed.get("dev", {}).pop(name, None)
         return completed
 
-    def in_edition(self, edition: int) -> Self:
-        if edition < 3:
-            vars(self)["limits_dev"] = True
-        return super().in_edition(edition)
-
-    def adopt(self, fields: dict[str, Field]) -> Self:
-        vars(self)["_fields"] = fields
-        return self
+    def adopt_fields(self, fields: dict[str, Field]) -> None:
+        self._fields = fields
 
     def fields(self) -> dict[str, Field]:
         return self._fields
 
-    def vocabularies(self, cache: Cache, given: Vocabularies) -> Vocabularies:
-        vocabularies = self._scales(cache, given)
-        for key, names in self._labels(ArrayFile(self._paths()[0])).items():
+    def fit(self, cache: Cache, start: Start) -> Preprocessor:
+        vocabularies = self._scales(cache, start.vocabularies)
+        for key, names in self._labels(ArrayFile(self.paths()[0])).items():
             if key in self._fields and len(set(names)) == len(names) == self._fields[key].classes:
                 vocabularies[key] = LabelVocabulary(names)
             elif self.labels and key == "classes":
                 problem = f"must be a distinct name for each id of 'classes', got {show(names)}"
                 raise ConfigError("train.labels", problem)
-        return vocabularies
+        return Preprocessor(vocabularies=vocabularies)
 
-    def open(self, vocabularies: Vocabularies, batching: Batching, cache: Cache) -> Dataset:
+    def open(self, preprocessor: Preprocessor, batching: Batching, cache: Cache) -> Dataset:
+        vocabularies = preprocessor.vocabularies
         entry = self._entry(cache, batching.key)
-        for path, named in zip(self._paths(), entry.facts["labels"], strict=True):
+        for path, named in zip(self.paths(), entry.facts["labels"], strict=True):
             for key in named.keys() & vocabularies.keys() - ({"classes"} if self.labels else set()):
                 _check_names(path, key, named[key], vocabularies[key].names())
 
         part = self._part(entry, cache, batching)
-        corpus = self._corpus(entry, vocabularies)
+        corpus = self._corpus(entry, preprocessor)
         if part.suffix:
             corpus = corpus.subset(np.flatnonzero(part.chosen))
-        shuffle = self.edition >= 3 and self.is_order_open(batching) and self._shuffles(corpus)
+        shuffle = self.is_order_open(batching) and self.shuffles(corpus)
         dataset = self.laid_out(lambda _: corpus, batching, entry.digest + part.suffix, shuffle)
         dataset.description += part.note
         dataset.read_fingerprints = lambda: self._fingerprints(entry, cache)[part.chosen]
@@ -102,14 +98,14 @@ class Arrays(Split, Splittable, OrderedSource):
     def object_lines(self, objects: object, place: str) -> Iterator[bytes]:
         yield objects_as_arrays(objects, place)
 
-    def all_of(self, path: str) -> dict[str, Any]:
+    def options_for_file(self, path: str) -> dict[str, Any]:
         return {"files": path, "subset": None, "chunking": None}
 
-    def _shuffles(self, corpus: Corpus) -> bool:
+    def shuffles(self, corpus: Corpus) -> bool:
         """Whether training shuffles where the config names no order."""
         return True
 
-    def _paths(self, key: str = "train") -> list[Path]:
+    def paths(self, key: str = "train") -> list[Path]:
         if not (patterns := [self.files] if isinstance(self.files, str) else self.files):
             raise ConfigError(f"{key}.files", "is missing; name HDF or .npz files")
         return [path for pattern in patterns for path in find_files(pattern)]
@@ -120,7 +116,7 @@ class Arrays(Split, Splittable, OrderedSource):
     @functools.cached_property
     def _fields(self) -> dict[str, Field]:
         """A key shares the input's time axis if most of its sequences are as long as those."""
-        file, fields = ArrayFile(self._paths()[0]), {}
+        file, fields = ArrayFile(self.paths()[0]), {}
         for key, array in file.arrays.items():
             lengths, time = file.lengths[key], key if np.any(file.lengths[key] != 1) else None
             time = "data" if time and np.mean(lengths == file.lengths["data"]) > 0.5 else time
@@ -133,12 +129,12 @@ class Arrays(Split, Splittable, OrderedSource):
         return fields
 
     def _id_count(self, key: str) -> int:
-        files = map(ArrayFile, self._paths())
+        files = map(ArrayFile, self.paths())
         return 1 + max(int(np.max(file.arrays.get(key, 0), initial=0)) for file in files)
 
-    def _corpus(self, entry: Entry, vocabularies: Vocabularies) -> Corpus:
-        """Returns all sequences of the files, with the scales among `vocabularies` applied."""
-        paths = self._paths()
+    def _corpus(self, entry: Entry, preprocessor: Preprocessor) -> Corpus:
+        """Returns all sequences of the files, with their features scaled."""
+        paths = self.paths()
         firsts = entry.arrays["firsts"]
         opened = functools.lru_cache(_OPEN_FILES)(ArrayFile)
 
@@ -149,8 +145,9 @@ class Arrays(Split, Splittable, OrderedSource):
         def read(key: str, number: int) -> np.ndarray:
             file, number_in_file = locate(number)
             steps = file.sequence(key, number_in_file).astype(self._fields[key].dtype)
-            scale = None if self._fields[key].is_ids else vocabularies.get(key)
-            return steps if scale is None else scale.encode_tokens(steps)
+            if self._fields[key].is_ids:
+                return steps
+            return preprocessor.encode_field(key, steps)
 
         def name(number: int) -> str:
             file, number_in_file = locate(number)
@@ -163,13 +160,13 @@ class Arrays(Split, Splittable, OrderedSource):
         """Returns the scale of each float key. Loaded weights keep those that they learned with."""
         scales = {key: x for key, x in loaded.items() if isinstance(x, FeatureScale)}
         normalizes = self.normalize
-        if normalizes is None and self.edition >= 3:
+        if normalizes is None:
             normalizes = bool(scales)
         if not normalizes:
             return {}
 
         keys = [key for key, field in self._fields.items() if not field.is_ids]
-        covers_targets = self.edition >= 3 and all(x.covers_targets for x in scales.values())
+        covers_targets = all(x.covers_targets for x in scales.values())
         if not covers_targets:
             keys = [key for key in keys if key == "data"]
         if not keys and self.normalize:
@@ -188,7 +185,7 @@ class Arrays(Split, Splittable, OrderedSource):
 
         def measure(_: Writer) -> dict[str, Any]:
             moments = Moments(self._fields[key].shape)
-            for path, first in zip(self._paths(), entry.arrays["firsts"], strict=False):
+            for path, first in zip(self.paths(), entry.arrays["firsts"], strict=False):
                 file = ArrayFile(path)
                 done = 0
                 for block in _checked_blocks(file, key, self._fields[key]):
@@ -204,14 +201,13 @@ class Arrays(Split, Splittable, OrderedSource):
         count = int(entry.arrays["firsts"][-1])
         fingerprints = functools.partial(self._fingerprints, entry, cache)
         labels = functools.partial(self._labels_of_sequences, entry, cache)
-        with _naming_files():
-            return self.part(count, fingerprints, self._paths()[0], batching, labels)
+        return self.part(count, fingerprints, self.paths()[0], batching, labels)
 
     def _fingerprints(self, entry: Entry, cache: Cache) -> np.ndarray:
         """Sequences are copies if their "data" is equal. Any other key may be a target."""
 
         def encode(writer: Writer) -> dict[str, Any]:
-            for file in map(ArrayFile, self._paths()):
+            for file in map(ArrayFile, self.paths()):
                 writer.append("fingerprints", fingerprint_arrays(file.sequences("data")))
             return {}
 
@@ -224,7 +220,7 @@ class Arrays(Split, Splittable, OrderedSource):
 
         def encode(writer: Writer) -> dict[str, Any]:
             sequences = SequenceWriter(writer)
-            for file in map(ArrayFile, self._paths()):
+            for file in map(ArrayFile, self.paths()):
                 for ids in file.sequences("classes"):
                     distinct = np.unique(ids)
                     sequences.append(distinct, np.array([len(distinct)]))
@@ -238,7 +234,7 @@ class Arrays(Split, Splittable, OrderedSource):
         return [entry.digest, repr(self._fields)]
 
     def _entry(self, cache: Cache, key: str = "train") -> Entry:
-        paths = self._paths(key)
+        paths = self.paths(key)
         recipe = ["array index", repr(self._fields)]
         return cache.get(paths, recipe, functools.partial(self._index, paths))
 
@@ -254,38 +250,6 @@ class Arrays(Split, Splittable, OrderedSource):
         writer.append("firsts", np.array(firsts))
         writer.append("content", np.frombuffer(digest.digest(), np.uint8))
         return {"labels": labels}
-
-
-@register_source("HDFDataset")
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class HDFDataset(Arrays):
-    """Arrays with RETURNN's defaults: it trains on all sequences, in the order of the files."""
-
-    limits_dev = True
-
-    @classmethod
-    def can_split(cls, train: dict[str, Any]) -> bool:
-        return train.get("held_out") is not None
-
-    def _shuffles(self, corpus: Corpus) -> bool:
-        """The files' order is kept only where RETURNN could run the config, and it does no harm."""
-        has_options_of_tfseq = self.normalize or self.labels or self.held_out or self.subset
-        if has_options_of_tfseq or not ArrayFile(self._paths()[0]).is_hdf:
-            return True
-        targets = ["classes"] if "classes" in self._fields else self._fields.keys() - {"data"}
-        return any(corpus.is_grouped_by(key) for key in targets)
-
-
-@contextlib.contextmanager
-def _naming_files() -> Iterator[None]:
-    """The messages of a split name the option `path`, which is `files` here."""
-    try:
-        yield
-    except UserError as error:
-        if error.place == "dev.path":
-            error.place = "dev.files"
-        error.problem = error.problem.replace("dev.path", "dev.files")
-        raise
 
 
 def _checked_blocks(file: ArrayFile, key: str, field: Field) -> Iterator[np.ndarray]:

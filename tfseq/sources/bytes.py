@@ -1,4 +1,4 @@
-"""Any files, or Python's help, as one stream of bytes or of subwords."""
+"""Running text as one stream of bytes or of pieces: any files, or Python's help."""
 
 import codecs
 import dataclasses
@@ -8,26 +8,29 @@ from pydoc_data import topics
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
+import tensorflow as tf
 
 from tfseq.core.errors import ConfigError, DataError
 from tfseq.core.logs import log
 from tfseq.core.options import Positive, Range, Rate, parameters
-from tfseq.core.structs import Cut, Field, Tensor
+from tfseq.core.structs import Cut, Field
 from tfseq.data.cache import Cache, Entry, Writer
 from tfseq.data.dataset import Batching, Dataset
-from tfseq.data.streams import Streams
-from tfseq.formats.checks import Allow
+from tfseq.data.streams import Chunks, Streams
 from tfseq.formats.files import BLOCK, find_files, other_format, read_blocks
 from tfseq.formats.objects import objects_as_text
-from tfseq.formats.text import marked_encoding
-from tfseq.sources.base import Source, register_source
-from tfseq.sources.running_text import TextLines, unseen_lines
-from tfseq.sources.split import Splittable
-from tfseq.vocab.base import Vocabularies, Vocabulary
+from tfseq.formats.text import Encoding, marked_encoding, read_text
+from tfseq.preprocess.base import Preprocessor
+from tfseq.preprocess.running_text import RunningText
+from tfseq.sources.base import DataDict, OptionRoles, Source, Start, register_source
+from tfseq.sources.text_files import PieceOption, check_path
+from tfseq.sources.unseen_lines import TextLines, unseen_lines
+from tfseq.vocab.base import Vocabulary
 from tfseq.vocab.byte_pieces import BytePieceVocabulary
 from tfseq.vocab.closed import ByteVocabulary
 
-_MOST_BINARY = 0.01  # The share of a folder's bytes that may lie in files that are no text.
+_MAX_BINARY_SHARE = 0.01  # Of a folder's bytes, so much may lie in files that are no text.
+_PARTS = 20  # The test part is the last of so many, and by default dev is the one before it.
 
 
 class Text(NamedTuple):
@@ -35,34 +38,49 @@ class Text(NamedTuple):
 
     data: np.ndarray
     digest: str
-    note: str = ""  # For its description.
+    note: str = ""  # For the data set's description.
 
 
-@register_source("ByteCorpus")
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class ByteCorpus(Splittable):
-    """A file, a folder or a glob, joined in name order. All 256 bytes are the vocabulary."""
+@dataclasses.dataclass(eq=False, kw_only=True)
+class ByteStream(PieceOption):
+    """The base of the sources that join their files into one text. Its preprocessor is RunningText.
+
+    The symbols are all 256 bytes, or `subwords` that are learned, or a pretrained model's `pieces`.
+    """
 
     task = "language_model"
-    units = {"data": ("byte", "piece")}
-    shared_options: ClassVar[tuple[str, ...]] = ("allow",)
-    training_options: ClassVar[tuple[str, ...]] = ("subwords",)
-    batch_options = ("seq_len", "batch_num_seqs", "allow")
-    is_benchmark: ClassVar[bool] = False  # Its parts are fixed, whatever they share.
+    option_roles = OptionRoles(
+        inherited=("allow",),
+        training=("subwords",),
+        shaping=("pieces",),
+        batching=("seq_len", "batch_num_seqs", "allow"),
+    )
+    is_benchmark: ClassVar[bool] = False  # If so, its parts are fixed, whatever lines they share.
 
-    path: str  # What to read. Compressed files are unpacked; nothing else is changed.
-    seq_len: Positive  # The chunk length.
+    seq_len: Positive  # The chunk length. With `pieces`, it is at most the model's positions.
     subset: Literal["training", "validation", "test"] | None = None  # 90%, 5%, 5%, or all.
     held_out: Rate | None = None  # The share of "validation", in place of those 5%.
     batch_num_seqs: Positive | None = None  # The number of streams. The default is `max_seqs`.
     subwords: Annotated[int, Range(256, 200_001)] | None = None  # Pieces to use in place of bytes.
-    allow: Allow = None  # The checks to pass over.
+
+    def __post_init__(self) -> None:
+        self.units = {"data": ("piece",) if self.pieces else ("byte", "piece")}
+        self.refuse_with_pieces(subwords=self.subwords, batch_num_seqs=self.batch_num_seqs)
+
+    def paths(self) -> list[Path]:
+        """Returns the files to join."""
+        raise NotImplementedError
+
+    def blocks(self, file: Path) -> Iterator[bytes]:
+        """Yields the content of one of them."""
+        raise NotImplementedError
 
     def fields(self) -> dict[str, Field]:
         return dict.fromkeys(["data", "classes"], Field("int32", "data"))
 
     def cuts(self) -> dict[str, Cut]:
-        return {"data": "stream"}
+        # A pretrained model has learned positions, so it cannot carry a state.
+        return {"data": "chunks" if self.pieces else "stream"}
 
     def check(self, batching: Batching, carries_state: bool) -> None:
         batching.rows(self.seq_len, self.batch_num_seqs)
@@ -71,53 +89,40 @@ class ByteCorpus(Splittable):
             problem = f"{batching.order!r} would break the streams' order; remove the setting"
             raise ConfigError("batching", problem)
 
-    def vocabularies(self, cache: Cache, given: Vocabularies) -> Vocabularies:
-        found = given.get("data")
-        if not found or found.max_length or (found.unit == "piece") != bool(self.subwords):
-            found = self._learned(cache) if self.subwords else self.new_vocabulary(cache)
-        return dict.fromkeys(self.fields(), found)
+    def fit(self, cache: Cache, start: Start) -> Preprocessor:
+        window = None
+        vocabulary = start.vocabularies.get("data")
+        if self.pieces:
+            window = start.pretrained_framing().max_length
+            vocabulary = start.vocabularies["data"]
+        elif self.subwords and not (vocabulary and vocabulary.kind == BytePieceVocabulary.kind):
+            vocabulary = self._learn_pieces(self.subwords, cache)
+        elif not vocabulary or (not self.subwords and vocabulary.kind != ByteVocabulary.kind):
+            vocabulary = self.byte_vocabulary(cache)
+        return RunningText(vocabularies=dict.fromkeys(self.fields(), vocabulary), window=window)
 
-    def new_vocabulary(self, cache: Cache) -> Vocabulary:
+    def byte_vocabulary(self, cache: Cache) -> Vocabulary:
         return ByteVocabulary()
 
-    def open(self, vocabularies: Vocabularies, batching: Batching, cache: Cache) -> Dataset:
-        vocabulary, entry = vocabularies["data"], self.entry(cache)
+    def open(self, preprocessor: Preprocessor, batching: Batching, cache: Cache) -> Dataset:
+        entry = self.read(cache)
         self._check_text(entry, batching)
-        if vocabulary.unit == "piece":
-            text = self.text(entry, batching, cache)
-            pieces = self.pieces(vocabulary, text.data, text.digest, cache)
-            dataset = self.lay_out(pieces, text.digest, None, batching)
-            dataset.description += f"; {len(text.data) / (len(pieces) - 1):.2f} bytes per piece"
-            return self.described(dataset, text, cache)
-        ids = vocabulary.lookup(ByteVocabulary().symbols)
-        if np.any(ids[entry.facts["values"]] < 0):
-            self._check_known(self.part(entry)[0], self.span(len(entry.arrays["bytes"]))[0], ids)
-        text = self.text(entry, batching, cache)
-        return self.described(self.lay_out(text.data, text.digest, ids, batching), text, cache)
-
-    def text(self, entry: Entry, batching: Batching, cache: Cache) -> Text:
-        """Returns its subset. A held-out one comes without the lines that training has seen."""
-        data, digest = self.part(entry)
-        if self.subset in (None, "training") or self.is_benchmark or self.edition < 3:
-            return Text(data, digest)
-        training = TextLines.of_bytes(*self.part(entry, "training"), cache).telling_fingerprints()
-        lines = TextLines.of_bytes(data, digest, cache)
-        part = unseen_lines(lines, training, batching.trained_on, self.checks(batching))
-        if not part.suffix:
-            return Text(data, digest)
-
-        def copy(writer: Writer) -> dict[str, Any]:
-            for block in part.blocks(data, lines.starts):
-                writer.append("bytes", block)
-            return {}
-
-        digest += part.suffix
-        return Text(
-            cache.get([], ["unseen lines", digest], copy).arrays["bytes"], digest, part.note
-        )
-
-    def described(self, dataset: Dataset, text: Text, cache: Cache) -> Dataset:
-        """Tells `dataset` of the text that it was made of."""
+        if preprocessor.vocabularies["data"].unit == "byte":
+            every_byte = tf.constant(ByteVocabulary().symbols)
+            table = preprocessor.encode_words(every_byte)["data"].numpy()
+            self._check_known(entry, table)
+            text = self._text(entry, batching, cache)
+            dataset = self.lay_out(text.data, text.digest, table, batching)
+        else:
+            text = self._text(entry, batching, cache)
+            ids = _encode_pieces(preprocessor, text, cache)
+            if window := preprocessor.max_length:
+                length = min(self.seq_len, window)
+                seed = batching.seed if batching.training else None
+                dataset = Chunks(ids, batching.rows(length), length, text.digest, None, seed)
+            else:
+                dataset = self.lay_out(ids, text.digest, None, batching)
+            dataset.description += f"; {len(text.data) / (len(ids) - 1):.2f} bytes per piece"
 
         def fingerprints() -> np.ndarray:
             return TextLines.of_bytes(text.data, text.digest, cache).telling_fingerprints()
@@ -126,148 +131,242 @@ class ByteCorpus(Splittable):
         dataset.description += text.note
         return dataset
 
-    def _check_text(self, entry: Entry, batching: Batching) -> None:
-        checks, facts = self.checks(batching), entry.facts
-        if facts["no_text"]:
-            file, problem, is_certain = facts["no_text"]
-            is_much = facts["binary_bytes"] > _MOST_BINARY * len(entry.arrays["bytes"])
-            checks.report("binary", problem, is_certain or (is_much and checks.strict), file)
-        if facts["wrapped"]:
-            file, problem = facts["wrapped"]
-            checks.report("binary", problem, checks.strict, file)
-        if batching.training and facts["oddity"]:
-            log.warning("%s. A byte model learns the bytes as they are", facts["oddity"])
+    def lay_out(
+        self, values: np.ndarray, digest: str, table: np.ndarray | None, batching: Batching
+    ) -> Dataset:
+        """Returns the batches of `values` [N], which are ids, or bytes that `table` maps to ids."""
+        rows = batching.rows(self.seq_len, self.batch_num_seqs)
+        return Streams(values, rows, self.seq_len, digest, table)
+
+    def read(self, cache: Cache) -> Entry:
+        """Returns all the "bytes", with the "values" that occur and the facts of `_Survey`."""
+        files = self.paths()
+
+        def write(writer: Writer) -> dict[str, Any]:
+            counts = np.zeros(256, np.int64)
+            survey = _Survey()
+            writer.append("bytes", np.zeros(0, np.uint8))
+            for file in files:
+                for block in survey.watch(file, self.blocks(file), is_alone=len(files) == 1):
+                    values = np.frombuffer(block, np.uint8)
+                    counts += np.bincount(values, minlength=256)
+                    writer.append("bytes", values)
+            return {"values": np.flatnonzero(counts).tolist(), **vars(survey)}
+
+        recipe = ["byte stream", type(self).__name__, getattr(self, "encoding", None)]
+        return cache.get(files, recipe, write)
+
+    def span(self, size: int, subset: str | None) -> tuple[int, int]:
+        """Returns where a subset starts and ends among `size` bytes."""
+        test_start = size - size // _PARTS
+        dev_size = size // _PARTS
+        if self.held_out is not None:
+            dev_size = int(size * self.held_out)
+        dev_start = max(0, test_start - dev_size)
+        spans = {
+            None: (0, size),
+            "training": (0, dev_start),
+            "validation": (dev_start, test_start),
+            "test": (test_start, size),
+        }
+        return spans[subset]
 
     def with_held_out(self, dev: Source) -> Source | None:
         """Refuses, since all of the text would include its test part."""
-        return Source.with_held_out(self, dev)
+        raise ConfigError("refit", f"does not apply to {type(self).__name__}; remove it")
 
     def with_file(self, path: str) -> Source:
-        rows = self.batch_num_seqs
-        return ByteCorpus(path=path, seq_len=self.seq_len, batch_num_seqs=rows, allow=self.allow)
-
-    def object_options(self, options: dict[str, Any], path: str) -> dict[str, Any]:
-        kept = {key: x for key, x in options.items() if key in parameters(ByteCorpus)}
-        return {**kept, "class": "ByteCorpus", "path": path}
+        options = self.object_options(self.options, path)
+        del options["class"]
+        options.update(subset=None, strict=True, encoding=getattr(self, "encoding", None))
+        return ByteCorpus(**options)
 
     def object_lines(self, objects: object, place: str) -> Iterator[bytes]:
         return objects_as_text(objects, place, of_bytes=True)
 
-    def lay_out(self, data: Tensor, digest: str, ids: Tensor, batching: Batching) -> Dataset:
-        rows = batching.rows(self.seq_len, self.batch_num_seqs)
-        return Streams(data, rows, self.seq_len, digest, ids)
+    def object_options(self, options: DataDict, path: str) -> DataDict:
+        kept = {name: value for name, value in options.items() if name in parameters(ByteCorpus)}
+        presets = {"seq_len": self.seq_len, "pieces": self.pieces}
+        return presets | kept | {"class": "ByteCorpus", "path": path, "encoding": None}
 
-    def span(self, size: int, subset: str | None = None) -> tuple[int, int]:
-        """Returns the range of `subset`, or else of its own, among `size` bytes."""
-        subset = subset or self.subset
-        if not subset:
-            return 0, size
-        test_start = size - size // 20
-        dev_size = size // 20 if self.held_out is None else int(size * self.held_out)
-        dev_start = max(0, test_start - dev_size)
-        spans = {"training": (0, dev_start), "validation": (dev_start, test_start)}
-        return {**spans, "test": (test_start, size)}[subset]
-
-    def files(self) -> list[Path]:
-        return find_files(self.path)
-
-    def blocks(self, file: Path) -> Iterator[bytes]:
-        return read_blocks(file, progress=True)
-
-    def entry(self, cache: Cache) -> Entry:
-        """Returns all the bytes, with the values that occur."""
-        files = self.files()
-
-        def encode(writer: Writer) -> dict[str, Any]:
-            counts = np.zeros(256, np.int64)
-            facts: dict[str, Any] = dict(oddity=None, wrapped=None, no_text=None, binary_bytes=0)
-            writer.append("bytes", np.zeros(0, np.uint8))
-            for file in files:
-                problem = None
-                for number, block in enumerate(self.blocks(file)):
-                    if number == 0:
-                        facts["oddity"] = facts["oddity"] or _oddity(file, block)
-                        facts["wrapped"] = facts["wrapped"] or _wrapped(file, block)
-                        problem = other_format(block)
-                    if problem:
-                        is_certain = len(files) == 1 or "LFS" in problem
-                        facts["no_text"] = facts["no_text"] or (str(file), problem, is_certain)
-                        facts["binary_bytes"] += len(block)
-                    values = np.frombuffer(block, np.uint8)
-                    counts += np.bincount(values, minlength=256)
-                    writer.append("bytes", values)
-            return {"values": np.flatnonzero(counts).tolist(), **facts}
-
-        return cache.get(files, ["bytes", self.recipe()], encode)
-
-    def recipe(self) -> Any:
-        """Returns all that `blocks` depends on, beside the files."""
-        return type(self).__name__
-
-    def part(self, entry: Entry, subset: str | None = None) -> tuple[np.ndarray, str]:
-        """Returns the bytes of `subset`, or else of its own, and their digest."""
+    def _subset(self, entry: Entry, subset: str | None) -> Text:
         size = len(entry.arrays["bytes"])
         first, last = self.span(size, subset)
         if last - first < 2:
-            part = f"the {subset or self.subset} part" if self.subset else "it"
-            raise DataError(self.path, f"has {size} bytes, so {part} is under 2; give more text")
-        return entry.arrays["bytes"][first:last], f"{entry.digest}:{first}-{last}"
+            part = f"the {subset} part" if subset else "it"
+            raise DataError(self.place, f"has {size} bytes, so {part} is under 2; give more text")
+        return Text(entry.arrays["bytes"][first:last], f"{entry.digest}:{first}-{last}")
 
-    def _learned(self, cache: Cache) -> Vocabulary:
-        (data, digest), size = self.part(self.entry(cache)), self.subwords or 0
-        recipe = ["learned pieces", digest, size]
-        entry = cache.get([], recipe, lambda _: BytePieceVocabulary.learn(data, size).to_json())
-        return Vocabulary.from_json(entry.facts)
+    def _text(self, entry: Entry, batching: Batching, cache: Cache) -> Text:
+        """Returns its subset. One that is held out lacks the lines that training has seen."""
+        text = self._subset(entry, self.subset)
+        if self.subset in (None, "training") or self.is_benchmark:
+            return text
+        training = self._subset(entry, "training")
+        training_lines = TextLines.of_bytes(training.data, training.digest, cache)
+        lines = TextLines.of_bytes(text.data, text.digest, cache)
+        checks = self.checks(batching.key)
+        seen = training_lines.telling_fingerprints()
+        part = unseen_lines(lines, seen, batching.trained_on, checks)
+        if not part.suffix:
+            return text
 
-    def pieces(self, vocabulary: Any, data: np.ndarray, digest: str, cache: Cache) -> np.ndarray:
-        def encode(writer: Writer) -> dict[str, Any]:
-            # The start comes first, so that every byte is scored.
-            writer.append("ids", np.array([vocabulary.start_id], np.int32))
-            for ids in vocabulary.encode_long(data):
-                writer.append("ids", ids)
+        def copy(writer: Writer) -> dict[str, Any]:
+            for block in part.blocks(text.data, lines.starts):
+                writer.append("bytes", block)
             return {}
 
-        return cache.get([], ["pieces", digest, vocabulary.digest()], encode).arrays["ids"]
+        digest = text.digest + part.suffix
+        unseen = cache.get([], ["unseen lines", digest], copy)
+        return Text(unseen.arrays["bytes"], digest, part.note)
 
-    def _check_known(self, data: np.ndarray, offset: int, ids: np.ndarray) -> None:
-        for start in range(0, len(data), BLOCK):
-            for place in start + np.flatnonzero(ids[data[start : start + BLOCK]] < 0):
-                byte, known = (
-                    f"byte 0x{data[place]:02X} at offset {offset + place}",
-                    np.sum(ids >= 0),
-                )
+    def _learn_pieces(self, size: int, cache: Cache) -> Vocabulary:
+        text = self._subset(self.read(cache), self.subset)
+
+        def learn(writer: Writer) -> dict[str, Any]:
+            return BytePieceVocabulary.learn(text.data, size).to_json()
+
+        entry = cache.get([], ["learned pieces", text.digest, size], learn)
+        return Vocabulary.from_json(entry.facts)
+
+    def _check_text(self, entry: Entry, batching: Batching) -> None:
+        checks = self.checks(batching.key)
+        survey = entry.facts
+        if binary := survey["first_binary"]:
+            is_much = survey["binary_bytes"] > _MAX_BINARY_SHARE * len(entry.arrays["bytes"])
+            refuse = binary["is_certain"] or is_much
+            checks.report("binary", binary["problem"], refuse, binary["file"])
+        if wrapped := survey["first_wrapped"]:
+            checks.report("binary", wrapped["problem"], place=wrapped["file"])
+        if batching.training and survey["oddity"]:
+            log.warning("%s. A byte model learns the bytes as they are", survey["oddity"])
+
+    def _check_known(self, entry: Entry, table: np.ndarray) -> None:
+        """Refuses a byte that has no id in `table` [256]."""
+        if np.all(table[entry.facts["values"]] >= 0):
+            return
+        first, last = self.span(len(entry.arrays["bytes"]), self.subset)
+        for start in range(first, last, BLOCK):
+            block = entry.arrays["bytes"][start : min(start + BLOCK, last)]
+            unknown = np.flatnonzero(table[block] < 0)
+            if len(unknown):
+                byte = f"byte 0x{block[unknown[0]]:02X} at offset {start + unknown[0]}"
+                known = np.sum(table >= 0)
                 problem = f"is not among the model's {known} bytes, so the score would be infinite"
                 fix = "remove it, or train on a ByteCorpus, which has all 256"
-                raise DataError(self.path, f"{byte} {problem}; {fix}")
+                raise DataError(self.place, f"{byte} {problem}; {fix}")
 
 
-def _wrapped(file: Path, head: bytes) -> tuple[str, str] | None:
-    """Words the problem of a file with text whose bytes are not those that prompts will have."""
-    encoding = marked_encoding(head)
-    if encoding and not encoding.startswith("utf-8"):
-        return str(file), f"starts with a {encoding} byte-order mark (BOM); convert it to UTF-8"
-    if head[257:262] == b"ustar":
-        return str(file), "is a tar archive, headers included; unpack it"
-    return None
+@register_source("ByteCorpus")
+@dataclasses.dataclass(eq=False, kw_only=True)
+class ByteCorpus(ByteStream):
+    """A file, a folder or a glob, joined in name order. Compressed files are unpacked."""
+
+    option_roles = dataclasses.replace(
+        ByteStream.option_roles, inherited=("allow", "encoding"), reading=("encoding",)
+    )
+
+    path: str | None = None
+    encoding: Encoding | None = None  # Decodes the files to UTF-8. None takes their bytes.
+
+    def check(self, batching: Batching, carries_state: bool) -> None:
+        if self.has_data:
+            check_path(self.path, batching)
+            super().check(batching, carries_state)
+
+    def paths(self) -> list[Path]:
+        return find_files(self.place)
+
+    def blocks(self, file: Path) -> Iterator[bytes]:
+        if self.encoding is None:
+            return read_blocks(file, progress=True)
+        return read_text(file, self.encoding, progress=True)
 
 
-def _oddity(file: Path, head: bytes) -> str | None:
-    if head.startswith(codecs.BOM_UTF8):
-        return f"{file} starts with a utf-8 byte-order mark (BOM)"
-    return f"{file} has CRLF line ends" if b"\r\n" in head else None
+@register_source("PieceCorpus")
+@dataclasses.dataclass(eq=False, kw_only=True)
+class PieceCorpus(ByteCorpus):
+    """A preset: ByteCorpus for a pretrained language model."""
+
+    pieces: bool = True
+    seq_len: Positive = 1024
+    encoding: Encoding | None = "utf-8"
 
 
 @register_source("PythonDocs")
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class PythonDocs(ByteCorpus):
-    """The language reference behind Python's `help()`, as a ByteCorpus of about 400 kB."""
+@dataclasses.dataclass(eq=False, kw_only=True)
+class PythonDocs(ByteStream):
+    """The language reference behind Python's `help()`, which has about 400 kB."""
 
-    path: str = dataclasses.field(default="pydoc_data.topics", init=False)
+    @property
+    def place(self) -> str:
+        return "pydoc_data.topics"
 
-    def files(self) -> list[Path]:
+    def paths(self) -> list[Path]:
         return [Path(topics.__file__)]
 
     def blocks(self, file: Path) -> Iterator[bytes]:
         # Topics repeat each other, which would put dev text into the training part.
         paragraphs = (part for text in topics.topics.values() for part in text.split("\n\n"))
         yield "\n\n".join(dict.fromkeys(paragraphs)).encode()
+
+
+@dataclasses.dataclass
+class _Survey:
+    """What reading notes for the checks, from the start of each file.
+
+    Attributes:
+        first_binary: The first file that is no text, its problem, and whether that is certain.
+        binary_bytes: The size of all such files.
+        first_wrapped: The first file with text whose bytes are not those that prompts will have.
+        oddity: Words the first byte-order mark or CRLF line end.
+    """
+
+    first_binary: dict[str, Any] | None = None
+    binary_bytes: int = 0
+    first_wrapped: dict[str, str] | None = None
+    oddity: str | None = None
+
+    def watch(self, file: Path, blocks: Iterator[bytes], is_alone: bool) -> Iterator[bytes]:
+        """Passes on the blocks of a file. `is_alone` says that the corpus has no other."""
+        problem = None
+        for number, block in enumerate(blocks):
+            if number == 0:
+                problem = other_format(block)
+                self._note_start(file, block)
+            if problem:
+                self.binary_bytes += len(block)
+            if problem and not self.first_binary:
+                is_certain = is_alone or block.startswith(b"version https://git-lfs")
+                self.first_binary = dict(file=str(file), problem=problem, is_certain=is_certain)
+            yield block
+
+    def _note_start(self, file: Path, head: bytes) -> None:
+        if not self.oddity and head.startswith(codecs.BOM_UTF8):
+            self.oddity = f"{file} starts with a utf-8 byte-order mark (BOM)"
+        if not self.oddity and b"\r\n" in head:
+            self.oddity = f"{file} has CRLF line ends"
+        if not self.first_wrapped and (problem := _wrapping(head)):
+            self.first_wrapped = {"file": str(file), "problem": problem}
+
+
+def _wrapping(head: bytes) -> str | None:
+    encoding = marked_encoding(head)
+    if encoding and not encoding.startswith("utf-8"):
+        return f"starts with a {encoding} byte-order mark (BOM); convert it to UTF-8"
+    if head[257:262] == b"ustar":  # The magic word of a tar header.
+        return "is a tar archive, headers included; unpack it"
+    return None
+
+
+def _encode_pieces(preprocessor: Any, text: Text, cache: Cache) -> np.ndarray:
+    """Returns the ids of a text. The start symbol comes first, so that every byte is scored."""
+
+    def write(writer: Writer) -> dict[str, Any]:
+        start_id = preprocessor.vocabularies["data"].start_id
+        writer.append("ids", np.array([start_id], np.int32))
+        for ids in preprocessor.encode_long(text.data):
+            writer.append("ids", ids)
+        return {}
+
+    return cache.get([], ["pieces", text.digest, preprocessor.digest()], write).arrays["ids"]

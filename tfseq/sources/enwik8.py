@@ -19,8 +19,8 @@ from tfseq.data.cache import Cache
 from tfseq.data.dataset import Batching, Dataset
 from tfseq.data.streams import Chunks
 from tfseq.formats.files import read_blocks
-from tfseq.sources.base import Source, register_source
-from tfseq.sources.bytes import ByteCorpus
+from tfseq.sources.base import check_whole_examples, register_source
+from tfseq.sources.bytes import ByteStream
 from tfseq.vocab.base import Vocabulary
 from tfseq.vocab.closed import ByteVocabulary
 
@@ -30,8 +30,8 @@ SIZE = 36_445_475
 
 
 @register_source("Enwik8Corpus")
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Enwik8Corpus(ByteCorpus):
+@dataclasses.dataclass(eq=False, kw_only=True)
+class Enwik8Corpus(ByteStream):
     """Matt Mahoney's 100 MB of Wikipedia, as `enwik8` or `enwik8.zip` in the folder `path`.
 
     The bytes that occur are the vocabulary. The options are RETURNN's.
@@ -40,6 +40,7 @@ class Enwik8Corpus(ByteCorpus):
 
     is_benchmark = True
 
+    path: str
     subset: Literal["training", "validation", "test"]
     subsubset: Count | list[Count] | None = None  # An end, or [start, end], within the subset.
     fixed_random_seed: Count | None = None  # Shuffles chunks the same way in every epoch.
@@ -59,10 +60,10 @@ class Enwik8Corpus(ByteCorpus):
             problem = "is not set, so a row does not continue the one before, but a layer carries"
             problem += " its state (keep_over_epoch); set it to the number of rows"
             raise ConfigError(f"{batching.key}.batch_num_seqs", problem)
-        Source.check(self, batching, carries_state)
+        check_whole_examples(batching, carries_state)
 
-    def new_vocabulary(self, cache: Cache) -> Vocabulary:
-        return ByteVocabulary(self.entry(cache).facts["values"])
+    def byte_vocabulary(self, cache: Cache) -> Vocabulary:
+        return ByteVocabulary(self.read(cache).facts["values"])
 
     def lay_out(self, data: Tensor, digest: str, ids: Tensor, batching: Batching) -> Dataset:
         if self.batch_num_seqs:
@@ -73,14 +74,14 @@ class Enwik8Corpus(ByteCorpus):
         rows = batching.rows(self.seq_len)
         return Chunks(data, rows, self.seq_len, digest, ids, seed, reshuffle=fixed is None)
 
-    def span(self, size: int, subset: str | None = None) -> tuple[int, int]:
+    def span(self, size: int, subset: str | None) -> tuple[int, int]:
         first, last = super().span(size, subset)
         if self.subsubset is None:
             return first, last
         start, end = self.subsubset if isinstance(self.subsubset, list) else (0, self.subsubset)
         return first + start, min(first + end, last)
 
-    def files(self) -> list[Path]:
+    def paths(self) -> list[Path]:
         folder = Path(self.path)
         if folder.is_file():
             return [folder]

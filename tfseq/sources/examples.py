@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 from typing_extensions import Self
 
 from tfseq.core.errors import ConfigError, DataError, show
@@ -24,16 +25,20 @@ from tfseq.data.holdout import Labels
 from tfseq.formats.examples import Example, checked_example
 from tfseq.formats.files import find_files
 from tfseq.formats.objects import objects_as_json
-from tfseq.sources.base import Source
-from tfseq.sources.split import Part, Split, Splittable
+from tfseq.preprocess.base import Preprocessor, default_preprocessor
+from tfseq.sources.base import Source, Start
+from tfseq.sources.held_out import HoldsOut
+from tfseq.sources.split import Part, Split
+from tfseq.sources.stored import describe
 from tfseq.vocab.base import Vocabularies, Vocabulary
 from tfseq.vocab.closed import LabelVocabulary
+from tfseq.vocab.tokenizer import Tokenizer
 from tfseq.vocab.words import WordLimits, WordVocabulary
 
 _SAMPLED = 100  # With files, this many examples stand for all that the code does with them.
 
 
-class ExampleSource(Splittable):
+class ExampleSource(HoldsOut):
     """Subclasses define `fields` and `examples`. docs/extending.md shows one.
 
     Ids without `classes` are given as strings: labels for the key "classes", and else words.
@@ -45,38 +50,40 @@ class ExampleSource(Splittable):
 
     @classmethod
     def can_split(cls, train: dict[str, Any]) -> bool:
-        return bool(cls._split_options())
+        return bool(cls.built_in_options())
 
     @classmethod
     def has_own_data(cls, dev: dict[str, Any], train: dict[str, Any]) -> bool:
         """Any option of the user's class may say what the data is."""
-        return dev["class"] != train["class"] or bool(dev.keys() - {"class", *cls._split_options()})
+        return dev["class"] != train["class"] or bool(
+            dev.keys() - {"class", *cls.built_in_options()}
+        )
 
     @classmethod
-    def checked_arguments(cls, options: dict[str, Any], key: str) -> dict[str, Any]:
+    def check_arguments(cls, options: dict[str, Any], key: str) -> dict[str, Any]:
         arguments, split = cls._apart(options)
-        checked = check_options(cls, arguments, key, also=cls._split_options())
+        checked = check_options(cls, arguments, key, also=cls.built_in_options())
         return checked | check_options(Split, split, key)
 
     @classmethod
-    def with_arguments(cls, arguments: dict[str, Any]) -> Self:
+    def from_arguments(cls, arguments: dict[str, Any]) -> Self:
         arguments, split = cls._apart(arguments)
         source = cls(**arguments)
-        vars(source)["held_out_options"] = Split(**split)
+        object.__setattr__(source, "held_out_options", Split(**split))  # It may be frozen.
         return source
 
     @classmethod
-    def _split_options(cls) -> set[str]:
+    def built_in_options(cls) -> set[str]:
         names = set(parameters(Split))
         return set() if names & parameters(cls).keys() else names
 
     @classmethod
     def _apart(cls, options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         """Returns the options for the constructor, and those for Split."""
-        split = {name: x for name, x in options.items() if name in cls._split_options()}
+        split = {name: x for name, x in options.items() if name in cls.built_in_options()}
         return {name: x for name, x in options.items() if name not in split}, split
 
-    def all_of(self, path: str) -> dict[str, Any]:
+    def options_for_file(self, path: str) -> dict[str, Any]:
         return {"path": path}
 
     def with_held_out(self, dev: Source) -> Source | None:
@@ -88,14 +95,15 @@ class ExampleSource(Splittable):
         ):
             return None
         whole = copy.copy(self)
-        vars(whole)["held_out_options"] = Split()
+        object.__setattr__(whole, "held_out_options", Split())
         return whole
 
     def examples(self) -> Iterator[Mapping[str, Any]]:
         """Yields a value for each field. It must yield the same whenever it is called."""
         raise NotImplementedError(f"{type(self).__name__} must define examples()")
 
-    def vocabularies(self, cache: Cache, given: Vocabularies) -> Vocabularies:
+    def fit(self, cache: Cache, start: Start) -> Preprocessor:
+        given = start.vocabularies
         found, entry = Vocabularies(), self._entry(cache)
         part = self._part(entry, cache, Batching("train", training=True))
         for key in self._counted():
@@ -106,9 +114,9 @@ class ExampleSource(Splittable):
                 found[key] = given[key]
             else:
                 found[key] = _words(self._tally(entry, part, key))
-        return found
+        return default_preprocessor(self.task)(vocabularies=found)
 
-    def open(self, vocabularies: Vocabularies, batching: Batching, cache: Cache) -> Dataset:
+    def open(self, preprocessor: Preprocessor, batching: Batching, cache: Cache) -> Dataset:
         fields, entry, stored = self.fields(), self._entry(cache), dict[str, Sequences]()
 
         def make(chosen: np.ndarray) -> Batch:
@@ -129,15 +137,18 @@ class ExampleSource(Splittable):
             table = None
             if key in self._counted():
                 tally = self._tally(entry, part, key)
-                table = vocabularies[key].lookup(map(str.encode, tally))
                 if key == "classes":
-                    table = dataset.number_labels(table, tally, "targets")
+                    ids = preprocessor.vocabularies[key].lookup(map(str.encode, tally))
+                    table = dataset.number_labels(ids, tally, "targets")
+                else:
+                    words = tf.constant(list(tally), tf.string)
+                    table = preprocessor.encode_field(key, words).numpy()
                 table = np.pad(table, (1, 0))  # Strings are numbered from 1.
             stored[key] = dataclasses.replace(self._stored(entry, key), table=table)
         return dataset
 
     def object_options(self, options: dict[str, Any], path: str) -> dict[str, Any]:
-        fields = self.description()["fields"].items()
+        fields = describe(self)["fields"].items()
         given = {key: {k: x for k, x in own.items() if k != "unknown"} for key, own in fields}
         split = self._apart(options)[1]
         return {"class": "Records", "path": path, "keys": given, "for_task": self.task, **split}
@@ -213,8 +224,7 @@ class ExampleSource(Splittable):
     def _entry(self, cache: Cache) -> Entry:
         """Reads the examples again if the files, the options, the code or its results change."""
         if "_read" not in vars(self):
-            given = [self.options.get(name) or [] for name in self.path_options]
-            patterns = [x for own in given for x in ([own] if isinstance(own, str) else own)]
+            patterns = itertools.chain.from_iterable(self.paths_in(self.options).values())
             files, digest = [file for x in patterns for file in find_files(x)], hashlib.sha256()
             for example in itertools.islice(self._checked(), _SAMPLED if files else None):
                 digest.update(pickle.dumps(example))
@@ -247,7 +257,7 @@ class ExampleSource(Splittable):
 
 def _words(tally: dict[str, int]) -> Vocabulary:
     counted = list(map(str.encode, tally)), np.array(list(tally.values()))
-    return WordVocabulary.build(WordLimits(), lambda: counted, "")
+    return WordVocabulary.build(WordLimits(), lambda: counted, Tokenizer())
 
 
 def _code(cls: type) -> str:

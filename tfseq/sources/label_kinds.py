@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from tfseq.core.errors import ConfigError, DataError, unknown
+from tfseq.core.errors import ConfigError, DataError, Place, unknown
 from tfseq.core.options import NonNegative
 from tfseq.core.structs import Field
 from tfseq.data.buckets import Buckets, Sequences
@@ -32,17 +32,17 @@ class SingleLabels:
     field: ClassVar[Field] = Field("int32")
     column_names: ClassVar[str] = LABEL
 
-    path: str | None
+    path: str
     cells: Mapping[str, int]  # How often each occurs.
-    places: dict[str, str]  # Where each first stands.
+    places: Mapping[str, Place]  # Where each first stands.
     separator: str | None = None
 
     def counts(self, uses: np.ndarray | None = None) -> Mapping[str, int]:
         """Returns how often each label occurs, if each cell does as often as in `uses`."""
         return self.cells if uses is None else dict(zip(self.cells, uses.tolist(), strict=True))
 
-    def vocabulary(self, given: Vocabulary | None, merge: bool) -> Vocabulary:
-        return LabelVocabulary.build(self.counts(), given, self.path, merge)
+    def vocabulary(self, known: Vocabulary | None) -> Vocabulary:
+        return LabelVocabulary.build(self.counts(), known, self.path)
 
     def of_examples(self, cells: np.ndarray) -> Labels | None:
         """Takes the number of each example's cell. Returns the labels that a split must keep."""
@@ -81,10 +81,11 @@ class LabelLists(SingleLabels):
                 found[label] += count
         return dict(found)
 
-    def vocabulary(self, given: Vocabulary | None, merge: bool) -> Vocabulary:
+    def vocabulary(self, known: Vocabulary | None) -> Vocabulary:
         if not self.counts():
-            raise DataError(self.path, "no text has a label; check `label_column`")
-        return super().vocabulary(given, merge)
+            problem = "no text has a label; check `label_column`"
+            raise DataError(self.path, problem, setting="label_column")
+        return super().vocabulary(known)
 
     def of_examples(self, cells: np.ndarray) -> Labels | None:
         number = {label: n for n, label in enumerate(self.counts())}
@@ -134,15 +135,16 @@ class Numbers(SingleLabels):
     def counts(self, uses: np.ndarray | None = None) -> Mapping[str, int]:
         return {}
 
-    def vocabulary(self, given: Vocabulary | None, merge: bool) -> Vocabulary:
+    def vocabulary(self, known: Vocabulary | None) -> Vocabulary:
         if np.ptp(self._values) == 0:
-            raise DataError(self.path, f"every label is {self._values[0]:g}; check `label_column`")
+            problem = f"every label is {self._values[0]:g}; check `label_column`"
+            raise DataError(self.path, problem, setting="label_column")
         mean = np.average(self._values, weights=list(self.cells.values()))
         variance = np.average((self._values - mean) ** 2, weights=list(self.cells.values()))
         # Rounded, so that another machine's sum gives the same vocabulary.
         spread = float(f"{np.sqrt(variance):.4g}")
         scale = NumberScale(round(float(mean) / spread, 3) * spread, spread)
-        return scale if given is None else given.extended(scale)
+        return scale if known is None else known.extended(scale)
 
     def check(self, checks: Checks, named: bool) -> None:
         """Reading them has checked them."""

@@ -1,306 +1,363 @@
 """Texts, or pairs of texts, each with a class, several labels or a number."""
 
 import dataclasses
-import functools
-from collections.abc import Collection, Mapping
-from typing import Any, ClassVar, Literal, NamedTuple
+from collections.abc import Collection
+from typing import Annotated, Any, Literal
 
 import numpy as np
 
-from tfseq.core.errors import ConfigError, DataError
+from tfseq.core.errors import ConfigError, DataError, place_from_json
 from tfseq.core.logs import log
-from tfseq.core.seeds import permute
+from tfseq.core.options import Range
 from tfseq.core.structs import Batch, Field
-from tfseq.data.buckets import Buckets, Sequences
-from tfseq.data.cache import Cache, Entry, words_of
+from tfseq.data.buckets import Buckets
+from tfseq.data.cache import Cache, words_of
 from tfseq.data.dataset import Batching, Dataset
 from tfseq.data.holdout import USUAL_SHARE, Labels
-from tfseq.formats.checks import Allow, Checks
+from tfseq.formats.checks import Checks
 from tfseq.formats.detect.header import TEXT
-from tfseq.formats.labelled import Format, Reader, ReadingOptions, open_readers
+from tfseq.formats.labelled import Format, ReadingOptions, open_readers
 from tfseq.formats.table import Column, Role, Separator
 from tfseq.formats.text import Encoding
-from tfseq.sources.base import Datasets, register_source
+from tfseq.preprocess.base import Preprocessor
+from tfseq.preprocess.input_format import InputFormat
+from tfseq.preprocess.texts import PLAIN_WORDS, TextPieces, TextPreprocessor, TextWords
+from tfseq.sources.base import DataDicts, OptionRoles, Start, register_source
+from tfseq.sources.encoding import EncodedCorpus, encode_corpus
 from tfseq.sources.label_kinds import KINDS, ClassWeights, SingleLabels, label_weights
-from tfseq.sources.labelled_cache import Texts, write_words
-from tfseq.sources.ngrams import FIELDS, ngram_sequences, ngram_vocabulary
-from tfseq.sources.split import Part, Split, Splittable, sentence_fingerprints
+from tfseq.sources.labelled_corpus import LabelledCorpus
+from tfseq.sources.ngrams import NGRAM_FIELDS, ngram_vocabulary
+from tfseq.sources.split import Part, Split, split_by_row
+from tfseq.sources.text_files import PieceOption, check_path
 from tfseq.vocab.base import Vocabularies
+from tfseq.vocab.closed import LabelVocabulary
 from tfseq.vocab.ngrams import NgramOptions
+from tfseq.vocab.numbers import NumberScale
 from tfseq.vocab.tokenizer import Tokenizer
 from tfseq.vocab.words import WordLimits, WordVocabulary
 
-_AS_IN_TRAIN = ("labels", "ngrams", "class_weights")
-
-
-class Inputs(NamedTuple):
-    """What the network reads of all texts of a file."""
-
-    sequences: dict[str, Sequences]  # By data key.
-    unknown: int  # unknown and total: Its unknown tokens, and all of them.
-    total: int
-    digest: str = ""  # Of all that they depend on beside the words.
+_NO_USUAL_NAME = "(?!)"  # A pattern that matches nothing, since a pair's column must be named.
 
 
 @register_source("LabelledText")
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class LabelledText(Split, Splittable):
-    """Where an option for reading is None, it is detected."""
+@dataclasses.dataclass(eq=False, kw_only=True)
+class LabelledText(Split, PieceOption):
+    """Reads tables, fastText files or folders. Where an option for reading is None, it is detected.
+
+    Its preprocessor is TextWords, or with `pieces` TextPieces.
+    """
 
     path_options = ("path", "vocabulary.file")
-    inherited_options: ClassVar[tuple[str, ...]] = (
-        "text_column",
-        "label_column",
-        "pair_column",
-        *_AS_IN_TRAIN,
+    option_roles = OptionRoles(
+        inherited=("text_column", "label_column", "pair_column", "max_length", "encoding", "allow"),
+        file_format=("format", "separator", "header", "label_separator"),
+        training=("tokenizer", "lowercase", "vocabulary"),
+        shaping=("labels", "ngrams", "pieces"),
+        update=("class_weights",),
+        reading=("encoding", "separator"),
     )
-    shared_options = ("encoding", "allow", "format", "separator", "header", "label_separator")
-    training_options: ClassVar[tuple[str, ...]] = ("tokenizer", "lowercase", "vocabulary")
-    shaping_options = ("labels", "ngrams")
-    update_options = ("class_weights",)
-    reading_options: ClassVar[tuple[str, ...]] = ("encoding", "separator", "pair_column")
     object_keys = ("text", "label")
-    splits_since = 1
 
     path: str | None = None  # A file, a glob, or a folder with a folder per class.
     format: Format | None = None
     separator: Separator | None = None
     header: bool | None = None
+    encoding: Encoding = "utf-8"  # Of files without a byte-order mark.
     text_column: Column | list[Column] | None = None
     label_column: Column | list[Column] | None = None
     pair_column: Column | None = None
     labels: Literal["single", "multiple", "number"] = "single"  # What a text has.
     label_separator: Separator | None = None
     class_weights: ClassWeights | None = None
-    ngrams: bool | dict[str, Any] = False  # The options of NgramOptions.
-    allow: Allow = None  # The checks to pass over.
-    encoding: Encoding = "utf-8"  # Of files without a byte-order mark.
+    split_by: Literal["content", "row"] = "content"  # By row, copies may land on both sides.
     tokenizer: Literal["whitespace", "words", "characters"] | None = None
     lowercase: bool | None = None
-    vocabulary: dict[str, Any] | None = None
+    vocabulary: dict[str, Any] | None = None  # The options of WordLimits.
+    ngrams: bool | dict[str, Any] = False  # The options of NgramOptions.
+    max_length: Annotated[int, Range(8)] | None = None  # Pieces. The default is the model's limit.
 
     def __post_init__(self) -> None:
         kind = KINDS[self.labels]
-        vars(self).update(task=kind.task, units={"data": ("word",), "classes": (kind.unit,)})
-        listed = {"label_separator": self.label_separator, "label_column": self.label_column}
-        for name, value in listed.items() if self.labels != "multiple" else ():
-            if isinstance(value, list) or (value and name == "label_separator"):
-                raise ConfigError(name, "is for several labels; set train.labels to 'multiple'")
+        self.task = kind.task
+        self.head = self.labels
+        self.units = {"data": ("piece",) if self.pieces else ("word",), "classes": (kind.unit,)}
+
+        several = "is for several labels; set train.labels to 'multiple'"
+        if self.labels != "multiple" and self.label_separator:
+            raise ConfigError("label_separator", several)
+        if self.labels != "multiple" and isinstance(self.label_column, list):
+            raise ConfigError("label_column", several)
         if self.class_weights and self.labels == "number":
             raise ConfigError("class_weights", "does not apply to numbers; remove it")
+        if self.max_length and not self.pieces:
+            raise ConfigError("max_length", "is for a pretrained model; use `max_seq_length`")
+        self.refuse_with_pieces(
+            tokenizer=self.tokenizer,
+            lowercase=self.lowercase,
+            vocabulary=self.vocabulary,
+            ngrams=self.ngrams,
+        )
 
     @classmethod
-    def complete(cls, datasets: Datasets, edition: int) -> Datasets:
-        datasets = super().complete(datasets, edition)
-        train = datasets["train"]
-        for key, own in ((k, x) for k, x in datasets.items() if x["class"] == train["class"]):
-            for name in _AS_IN_TRAIN:
-                if own.get(name, default := getattr(cls, name)) != train.get(name, default):
-                    raise ConfigError(f"{key}.{name}", "differs from train's; set it only there")
-            if (own.get("pair_column") is None) != (train.get("pair_column") is None):
+    def complete(cls, dicts: DataDicts) -> DataDicts:
+        completed = super().complete(dicts)
+        train = completed["train"]
+        for key, options in completed.items():
+            differs = (options.get("pair_column") is None) != (train.get("pair_column") is None)
+            if differs and options["class"] == train["class"]:
                 raise ConfigError(f"{key}.pair_column", "must be set if train's is, and only then")
-        return datasets
+        return completed
+
+    @property
+    def has_pairs(self) -> bool:
+        return self.pair_column is not None
 
     def fields(self) -> dict[str, Field]:
-        found = {"data": Field("int32", "data"), "classes": KINDS[self.labels].field}
+        fields = {"data": Field("int32", "data"), "classes": KINDS[self.labels].field}
         if self.class_weights:
-            found["classes"] = dataclasses.replace(found["classes"], weights="weight")
-            found["weight"] = Field("float32")
-        return found | (FIELDS if self.ngrams is not False else {})
+            fields["classes"] = dataclasses.replace(fields["classes"], weights="weight")
+            fields["weight"] = Field("float32")
+        if self.ngrams is not False:
+            fields |= NGRAM_FIELDS
+        if self.pieces and self.has_pairs:
+            fields["segments"] = Field("int32", "data", classes=2)
+        return fields
 
     def check(self, batching: Batching, carries_state: bool) -> None:
-        if not self.path:
-            raise ConfigError(f"{batching.key}.path", "is missing; name a file or folder")
+        if not self.has_data:
+            return
+        check_path(self.path, batching)
         super().check(batching, carries_state)
         WordLimits.from_options(self.vocabulary)
         NgramOptions.of(self.ngrams)
 
-    def vocabularies(self, cache: Cache, given: Vocabularies) -> Vocabularies:
-        tokenizer = Tokenizer(
-            self.tokenizer or "words", bool(self.lowercase), self.tokenizer_edition
-        )
-        if words := given.get("data"):
-            tokenizer = words.tokenizer or Tokenizer("whitespace")
-        entry, readers = self._entry(cache, tokenizer, (), {})
-        cells, merge = self._cells(entry, {}), self.edition > 1
-        classes = cells.vocabulary(given.get("classes"), merge)
-        classes.columns = readers[0].columns() if merge else {}
-        classes.columns |= {"set": self._columns_set()} if classes.columns else {}
-        classes.columns |= {"separator": cells.separator} if cells.separator else {}
-        texts = Texts(readers, cache)
-        part = self._part(entry, readers, texts, Batching("train", training=True), cache)
-        if not words:
-            limits = WordLimits.from_options(self.vocabulary)
-            counts = part.word_counts(entry, cache)
-            words = WordVocabulary.build(
-                limits, lambda: (words_of(entry), counts), self.encoding, tokenizer
-            )
-        found, pairs = {"data": words, "classes": classes}, self.pair_column is not None
+    def fit(self, cache: Cache, start: Start) -> Preprocessor:
+        if not self.has_data:
+            return self._without_data(start)
+        corpus = self._read(cache, self._tokenizer(start))
+        cells = self._cells(corpus)
+        labels = cells.vocabulary(start.vocabularies.get("classes"))
+        part = self._part(corpus, Batching("train", training=True))
+        input_format = corpus.input_format(self._column_options(), cells.separator)
+        if self.pieces:
+            return self._of_pieces({"classes": labels}, start, input_format=input_format)
+
+        words = start.vocabularies.get("data") or self._words(corpus, part, cache)
+        vocabularies = {"data": words, "classes": labels}
         if options := NgramOptions.of(self.ngrams):
-            fits = getattr(given.get("ngrams"), "pairs", None) == pairs
-            counted = part if self.edition >= 3 else Part.whole(len(part.chosen))
-            own = texts, counted, options, pairs, len(classes), cache
-            found["ngrams"] = given["ngrams"] if fits else ngram_vocabulary(*own)
-        return found
+            ngrams = start.vocabularies.get("ngrams")
+            if ngrams is None or ngrams.arguments()["pairs"] != self.has_pairs:
+                ngrams = ngram_vocabulary(corpus, part, options, len(labels), cache)
+            vocabularies["ngrams"] = ngrams
+        return TextWords(vocabularies=vocabularies, input_format=input_format, pairs=self.has_pairs)
 
-    def open(self, vocabularies: Vocabularies, batching: Batching, cache: Cache) -> Dataset:
-        words, labels = vocabularies["data"], vocabularies["classes"]
-        tokenizer = words.tokenizer or Tokenizer("whitespace")
-        is_own = batching.training or self.subset
-        known, columns = ((), {}) if is_own else (set(labels.names()), labels.columns)
-        entry, readers = self._entry(cache, tokenizer, known, columns)
-        texts = Texts(readers, cache)
-        part = self._part(entry, readers, texts, batching, cache)
-        inputs, outside, total, digest = self.inputs(
-            entry, texts, part, vocabularies, batching, cache
-        )
+    def configure(self, preprocessor: Preprocessor) -> Preprocessor:
+        preprocessor = super().configure(preprocessor)
+        if not isinstance(preprocessor, TextPieces):
+            return preprocessor
+        positions = preprocessor.framing.max_length
+        if self.strict and self.max_length and self.max_length > positions:
+            problem = f"is {self.max_length:,}, but the model takes {positions:,} pieces; lower it"
+            raise ConfigError("train.max_length", problem)
+        return dataclasses.replace(preprocessor, limit=self.max_length)
 
-        def make(chosen: np.ndarray) -> Batch:
-            values, sizes = dict[str, np.ndarray](), dict[str, np.ndarray]()
-            for key, sequences in inputs.items():
-                values[key], sizes[key] = sequences.padded(chosen)
-            values["classes"] = targets(entry.arrays["labels"][chosen])
+    def open(self, preprocessor: Preprocessor, batching: Batching, cache: Cache) -> Dataset:
+        if not isinstance(preprocessor, TextPreprocessor):
+            raise ConfigError(f"{batching.key}.class", "does not fit the model; use that of train")
+        tokenizer = preprocessor.tokenizer
+        if self.max_length:  # A data set may have a limit of its own.
+            preprocessor = self.configure(preprocessor)
+        labels = preprocessor.vocabularies["classes"]
+        is_other_file = not batching.training and not self.subset
+        if is_other_file:  # The training file's names and labels help to find its columns.
+            trained = preprocessor.input_format
+            corpus = self._read(cache, tokenizer, trained, set(labels.names()))
+            cells = self._cells(corpus, trained.label_separator)
+        else:
+            corpus = self._read(cache, tokenizer)
+            cells = self._cells(corpus)
+        part = self._part(corpus, batching)
+        inputs = encode_corpus(preprocessor, corpus.words, corpus.examples(), part, cache)
+
+        def make_batch(chosen: np.ndarray) -> Batch:
+            batch = inputs.padded(chosen)
+            ones = np.ones(len(chosen), np.int32)
+            batch.values["classes"] = targets_of(corpus.cell_numbers[chosen])
+            batch.lengths["classes"] = ones
             if self.class_weights:
-                values["weight"] = cells.weights(values["classes"], weights)
-            return Batch(values, dict.fromkeys(values, np.ones_like(sizes["data"])) | sizes)
+                batch.values["weight"] = cells.weights(batch.values["classes"], weights)
+                batch.lengths["weight"] = ones
+            return batch
 
-        def lengths() -> np.ndarray:
-            return part.lengths(np.diff(inputs["data"].starts))
-
-        dataset = Buckets(lengths, make, entry.digest + digest + part.suffix, batching, cache)
-        dataset.read_fingerprints = lambda: self._fingerprints(entry, texts, cache)
-        checks = self.checks(batching)
+        dataset = Buckets(inputs.lengths, make_batch, inputs.digest, batching, cache)
+        dataset.read_fingerprints = corpus.fingerprints
+        dataset.formats = [reader.about for reader in corpus.readers]
+        dataset.quote_example = corpus.quote
+        _report_cut_texts(inputs, preprocessor, batching.key)
+        checks = self.checks(batching.key)
         checks.too_long(dataset.skipped, dataset.examples)
-        dataset.formats, dataset.quote_example = [reader.about for reader in readers], texts.quote
-        dataset.describe("texts", f"; unknown-word rate {outside / total:.2%}")
-        cells = self._cells(entry, columns)
+        dataset.describe("texts", f"; unknown-word rate {inputs.unknown_rate:.2%}")
         if batching.training:
-            dataset.description += _sizes(vocabularies)
-            checks.texts(entry.arrays["starts"])
-            self._check_labels(checks, entry.facts, readers, cells)
+            dataset.description += _sizes(preprocessor.vocabularies)
+            self._check_training_data(corpus, cells, checks)
         elif self.subset:
             dataset.description += part.note
-        elif tally := cells.counts():
-            checks.unseen_labels(tally, labels.lookup(map(str.encode, tally)), labels.names())
-        if self.ngrams is False or not is_own:  # Character n-grams do without known words.
-            checks.unknown_words(outside, total, fatal=self.ngrams is False)
-        uses = np.bincount(entry.arrays["labels"][part.chosen], minlength=len(cells.cells))
-        targets, weights = cells.targets(dataset, labels, uses), np.ones(len(labels), np.float32)
+        elif counts := cells.counts():
+            checks.unseen_labels(counts, labels.lookup(map(str.encode, counts)), labels.names())
+        if self.ngrams is False or is_other_file:  # Character n-grams do without known words.
+            checks.unknown_words(inputs.unknown, inputs.total, fatal=self.ngrams is False)
+
+        cell_uses = np.bincount(corpus.cell_numbers[part.chosen], minlength=len(cells.cells))
+        targets_of = cells.targets(dataset, labels, cell_uses)
+        weights = np.ones(len(labels), np.float32)
         if self.class_weights and batching.training:
             weights = label_weights(self.class_weights, labels, dataset.label_counts)
         return dataset
 
-    def inputs(
+    def _read(
         self,
-        entry: Entry,
-        texts: Texts,
-        part: Part,
-        vocabularies: Any,
-        batching: Batching,
         cache: Cache,
-    ) -> Inputs:
-        words = vocabularies["data"]
-        counts = part.word_counts(entry, cache)
-        table = np.pad(words.lookup(words_of(entry)), (1, 0))
-        found = {"data": Sequences(entry.arrays["ids"], entry.arrays["starts"], table)}
-        if self.ngrams is not False:
-            found |= ngram_sequences(texts, vocabularies["ngrams"], cache)
-        return Inputs(found, counts[table[1:] == words.unknown_id].sum(), max(1, counts.sum()))
+        tokenizer: Tokenizer,
+        trained: InputFormat | None = None,
+        labels: Collection[str] = (),
+    ) -> LabelledCorpus:
+        """Reads its files. Other data than train's gets the `trained` format and `labels`."""
+        if trained is None or trained.column_options != self._column_options():
+            trained = InputFormat()
+        label_names = KINDS[self.labels].column_names
+        pair = Role("pair_column", self.pair_column, _NO_USUAL_NAME, trained.names_of("pair"))
+        options = ReadingOptions(
+            format=self.format,
+            encoding=self.encoding,
+            separator=self.separator,
+            header=self.header,
+            text=Role("text_column", self.text_column, TEXT, trained.names_of("text")),
+            label=Role("label_column", self.label_column, label_names, trained.names_of("label")),
+            pair=pair if pair.wanted() else None,
+            several=self.labels == "multiple",
+        )
+        readers = open_readers(self.place, options, labels)
+        corpus = LabelledCorpus(readers, tokenizer, self.has_pairs, cache)
+        if not len(corpus.cell_numbers):
+            raise DataError(self.place, "holds no examples; give one text and its label per row")
+        return corpus
 
-    def _cells(self, entry: Entry, trained: Mapping[str, Any]) -> SingleLabels:
-        cells, separator = entry.facts["labels"], self.label_separator or trained.get("separator")
-        return KINDS[self.labels](self.path, cells, entry.facts["places"], separator)
+    def _column_options(self) -> list[Any]:
+        if self.has_pairs:
+            return [self.text_column, self.label_column, self.pair_column]
+        return [self.text_column, self.label_column]
 
-    def _columns_set(self) -> list[Any]:
-        pair = [] if self.pair_column is None else [self.pair_column]
-        return [self.text_column, self.label_column, *pair]
+    def _cells(self, corpus: LabelledCorpus, separator: str | None = None) -> SingleLabels:
+        """Interprets the label cells. `separator` is what the training data had between labels."""
+        counts = corpus.words.facts["labels"]
+        separator = self.label_separator or separator
+        return KINDS[self.labels](self.place, counts, corpus.cell_places(), separator)
 
-    def _check_labels(
-        self, checks: Checks, facts: Mapping[str, Any], readers: list[Reader], cells: SingleLabels
+    def _part(self, corpus: LabelledCorpus, batching: Batching) -> Part:
+        count = len(corpus.cell_numbers)
+        if self.subset and self.split_by == "row":
+            share = USUAL_SHARE if self.held_out is None else self.held_out
+            return split_by_row(count, self.subset, share, self.split_seed)
+
+        def labels() -> Labels | None:
+            return self._cells(corpus).of_examples(corpus.cell_numbers)
+
+        try:
+            return self.part(count, corpus.fingerprints, self.place, batching, labels)
+        except DataError:
+            if batching.training:  # A column that was misread is the likelier cause.
+                self._check_training_data(corpus, self._cells(corpus), self.checks(batching.key))
+            raise
+
+    def _tokenizer(self, start: Start) -> Tokenizer:
+        """Returns the one that the preprocessor will have."""
+        if self.pieces:
+            return PLAIN_WORDS
+        if words := start.vocabularies.get("data"):
+            return words.tokenizer
+        return Tokenizer.of(self.tokenizer or "words", bool(self.lowercase))
+
+    def _words(self, corpus: LabelledCorpus, part: Part, cache: Cache) -> WordVocabulary:
+        def count() -> tuple[list[bytes], np.ndarray]:
+            return words_of(corpus.words), part.word_counts(corpus.words, cache)
+
+        limits = WordLimits.from_options(self.vocabulary)
+        return WordVocabulary.build(limits, count, corpus.tokenizer, self.encoding)
+
+    def _of_pieces(self, targets: Vocabularies, start: Start, **config: Any) -> TextPieces:
+        framing = start.pretrained_framing()
+        vocabularies = {"data": start.vocabularies["data"], **targets}
+        return TextPieces(
+            vocabularies=vocabularies, framing=framing, pairs=self.has_pairs, **config
+        )
+
+    def _without_data(self, start: Start) -> TextPieces:
+        """Returns the preprocessor of a pretrained model that is taken as it is."""
+        if "classes" in start.vocabularies:
+            return self._of_pieces({"classes": start.vocabularies["classes"]}, start)
+        stand_in = NumberScale(0, 1) if self.labels == "number" else LabelVocabulary(["none"])
+        return self._of_pieces({"classes": stand_in}, start, has_labels=False)
+
+    def _check_training_data(
+        self, corpus: LabelledCorpus, cells: SingleLabels, checks: Checks
     ) -> None:
-        tally, count = cells.counts(), sum(cells.cells.values())
-        for reader in (reader for reader in readers if reader.doubt):
-            checks.report("columns", str(reader.doubt), place=reader.path)
-        if readers[0].kind == "folders" and tally:
-            checks.folders(tally)
-        has_cells = any(reader.kind in ("table", "bare table") for reader in readers)
-        if self.label_separator and not has_cells and checks.strict:
-            raise DataError(
-                self.path, "is not a table, so `label_separator` has no meaning; remove it"
-            )
+        """Looks for signs that a column, a separator or the header was misread."""
+        facts = corpus.words.facts
+        counts = cells.counts()
+        checks.texts(corpus.words.arrays["starts"])
+        for reader in corpus.readers:
+            if reader.doubt:
+                checks.report("columns", reader.doubt, True, reader.path, reader.doubt_setting)
+        if corpus.readers[0].kind == "folders" and counts:
+            checks.folders(counts)
+        has_cells = any(reader.kind in ("table", "bare table") for reader in corpus.readers)
+        if self.label_separator and not has_cells and self.strict:
+            problem = "is not a table, so `label_separator` has no meaning; remove it"
+            raise DataError(self.place, problem, setting="label_separator")
         cells.check(checks, named=self.label_column is not None)
         if facts["repeated"]:
             problem = f"{facts['repeated']:,} further labels of a line are examples of their own"
             fix = "for several labels per text, set train.labels to 'multiple'"
-            log.warning("%s: %s, so accuracy cannot reach 1; %s", self.path, problem, fix)
-        for reader, rows in zip(readers, facts["edges"], strict=True):
-            for number, row in enumerate(rows if reader.kind != "folders" else ()):
-                first = number == 0 and reader.kind == "bare table"
-                if not first or self.header is None:
-                    checks.edge(tally, row, first, facts["size"] / count)
+            log.warning("%s: %s, so accuracy cannot reach 1; %s", self.place, problem, fix)
 
-    def _fingerprints(self, entry: Entry, texts: Texts, cache: Cache) -> np.ndarray:
-        if self.pair_column is not None:
-            return texts.pair_fingerprints()
-        return sentence_fingerprints(entry, cache).fingerprints
+        mean_length = facts["size"] / len(corpus.cell_numbers)
+        for reader, edge_rows in zip(corpus.readers, facts["edges"], strict=True):
+            if reader.kind == "folders":
+                continue
+            for number, (place, text, label) in enumerate(edge_rows):
+                may_be_header = number == 0 and reader.kind == "bare table"
+                if not may_be_header or self.header is None:
+                    row = place_from_json(place), text, label
+                    checks.edge(counts, row, may_be_header, mean_length)
 
-    def _part(
-        self, entry: Entry, readers: list[Reader], texts: Texts, batching: Batching, cache: Cache
-    ) -> Part:
-        numbers = entry.arrays["labels"]
-        if self.subset and self.edition < 3:
-            return self._part_by_row(len(numbers))
-        fingerprints = functools.partial(self._fingerprints, entry, texts, cache)
 
-        def labels() -> Labels | None:
-            return self._cells(entry, {}).of_examples(numbers)
+@register_source("LabelledPieces")
+@dataclasses.dataclass(eq=False, kw_only=True)
+class LabelledPieces(LabelledText):
+    """A preset: LabelledText for a pretrained encoder."""
 
-        try:
-            return self.part(len(numbers), fingerprints, self.path, batching, labels)
-        except DataError:
-            if batching.training:  # A column that was misread is the likelier cause.
-                checks = self.checks(batching)
-                checks.texts(entry.arrays["starts"])
-                self._check_labels(checks, entry.facts, readers, self._cells(entry, {}))
-            raise
+    pieces: bool = True
 
-    def _part_by_row(self, size: int) -> Part:
-        """Returns the subset as runs of the first two editions have it."""
-        share = USUAL_SHARE if self.held_out is None else self.held_out
-        count = min(max(1, round(size * share)), size - 1)
-        held = np.zeros(size, bool)
-        held[permute(np.arange(count), size, self.split_seed)] = True
-        suffix = f":{self.subset}:{share}:{self.split_seed}"
-        if self.subset == "training":
-            return Part(~held, suffix)
-        return Part(held, suffix, "; held out from the training data")
 
-    def _entry(
-        self,
-        cache: Cache,
-        tokenizer: Tokenizer,
-        labels: Collection[str],
-        columns: Mapping[str, Any],
-    ) -> tuple[Entry, list[Reader]]:
-        """`labels` and `columns` are those of the training data, if this is other data."""
-        if columns.get("set") != self._columns_set():
-            columns = {}
-        text = Role("text_column", self.text_column, TEXT, columns.get("text", ()))
-        usual = KINDS[self.labels].column_names
-        label = Role("label_column", self.label_column, usual, columns.get("label", ()))
-        pair = Role("pair_column", self.pair_column, "(?!)", columns.get("pair", ()))
-        roles = text, label, pair if pair.wanted() else None, self.labels == "multiple"
-        given = ReadingOptions(self.format, self.encoding, self.separator, self.header, *roles)
-        readers = open_readers(str(self.path), given, labels)
-        files = [file for reader in readers for file in reader.files()]
-        recipe = ["labelled", repr(readers), repr(tokenizer)]
-        entry = cache.get(files, recipe, functools.partial(write_words, readers, tokenizer))
-        if not len(entry.arrays["labels"]):
-            raise DataError(self.path, "holds no examples; give one text and its label per row")
-        return entry, readers
+def _report_cut_texts(inputs: EncodedCorpus, preprocessor: Preprocessor, key: str) -> None:
+    if not isinstance(preprocessor, TextPieces):
+        return
+    cut = inputs.notes["cut"][inputs.part.chosen]
+    if not cut.any():
+        return
+    limit = preprocessor.max_length
+    problem = f"{np.count_nonzero(cut):,} of {len(cut):,} texts are cut to {limit} pieces"
+    problem += f", and lose {cut.sum():,} in all"
+    if limit < preprocessor.framing.max_length:
+        problem += "; raise train.max_length"
+    log.warning("%s: %s", key, problem)
 
 
 def _sizes(vocabularies: Vocabularies) -> str:
-    names = {"data": f"{vocabularies['data'].unit}s", "ngrams": "n-grams", "classes": "classes"}
-    sizes = ((len(vocabularies.get(key, ())), name) for key, name in names.items())
-    return "; " + ", ".join(f"{size:,} {name}" for size, name in sizes if size)
+    """Words the size of each vocabulary, for the log."""
+    units = {"data": f"{vocabularies['data'].unit}s", "ngrams": "n-grams", "classes": "classes"}
+    sizes = []
+    for key, unit in units.items():
+        if size := len(vocabularies.get(key, ())):
+            sizes.append(f"{size:,} {unit}")
+    return "; " + ", ".join(sizes)

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 
-from tfseq.core.errors import DataError
+from tfseq.core.errors import ConfigError, DataError
 from tfseq.core.options import Range
 from tfseq.core.seeds import derive_seed, permute
 from tfseq.core.structs import Batch, Field
@@ -20,125 +20,164 @@ from tfseq.formats.files import find_files
 from tfseq.formats.objects import objects_as_text
 from tfseq.formats.text import TextFile
 from tfseq.formats.token_files import open_input
-from tfseq.sources.base import register_source
-from tfseq.sources.tokens import Tokens, TokenSource, write_sentences
-from tfseq.vocab.base import Vocabularies
-from tfseq.vocab.closed import LabelVocabulary
+from tfseq.preprocess.base import Preprocessor
+from tfseq.preprocess.tokens import MaskedTokens
+from tfseq.sources.base import DataDict, OptionRoles, Start, register_source
+from tfseq.sources.encoding import EncodedCorpus
+from tfseq.sources.sentences import (
+    SentenceSource,
+    TaggedSentence,
+    encode_sentences,
+    write_sentences,
+)
+from tfseq.vocab.closed import ByteVocabulary, LabelVocabulary
 from tfseq.vocab.tokenizer import Tokenizer
 
-PIECE = 128  # A longer line is cut into pieces of this many tokens.
+MAX_SENTENCE = 128  # A longer line is cut into sentences of this many tokens.
+
+_LINES_PER_BLOCK = 1024
+_DRAWS = 1 << 48  # A token's place in the corpus is permuted within this range, to draw a number.
 
 
 @register_source("MaskedText")
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class MaskedText(TokenSource):
-    """A hidden token is the unknown word without any bytes. "classes" are the hidden words.
+@dataclasses.dataclass(eq=False, kw_only=True)
+class MaskedText(SentenceSource):
+    """Reads a sentence per line, or CoNLL files. "classes" are the words at the hidden "positions".
 
     Each training epoch hides other tokens. Other data sets always hide the same ones. Every
-    sentence hides at least one. The files hold a sentence per line, or are CoNLL files.
+    sentence hides at least one.
     """
 
     task = "masked_words"
-    inherited_options = ("format", "word_column", "share", "tokenizer")
-    reading_options = ("encoding", "tokenizer")
-    batch_options = ("share",)
+    option_roles = OptionRoles(
+        inherited=("format", "word_column", "share", "encoding", "allow"),
+        training=("lowercase", "vocabulary"),
+        shaping=("tokenizer",),
+        reading=("encoding",),
+        batching=("share",),
+    )
 
     format: Format | None = None
     word_column: int | str | None = None
-    share: Annotated[float, Range(0.001, 1)] = 0.15
+    share: Annotated[float, Range(0.001, 1)] = 0.15  # Of the tokens, to hide.
     tokenizer: Literal["whitespace", "words", "characters"] = "whitespace"
 
     def fields(self) -> dict[str, Field]:
-        return super().fields() | dict.fromkeys(["classes", "positions"], Field("int32", "classes"))
+        per_hidden_token = Field("int32", "classes")
+        return super().fields() | {"classes": per_hidden_token, "positions": per_hidden_token}
 
-    def vocabularies(self, cache: Cache, given: Vocabularies) -> Vocabularies:
-        found, places = super().vocabularies(cache, given), list(map(str, range(PIECE)))
-        return {**found, "classes": found["data"], "positions": LabelVocabulary(places)}
+    def fit(self, cache: Cache, start: Start) -> Preprocessor:
+        tokenizer = Tokenizer.of(self.tokenizer)
+        words = start.vocabularies.get("data")
+        if words is None:
+            words = self.word_vocabulary(self._read(cache, tokenizer), cache)
+        vocabularies = {
+            "data": words,
+            "bytes": ByteVocabulary(),
+            "classes": words,
+            "positions": LabelVocabulary([str(place) for place in range(MAX_SENTENCE)]),
+        }
+        return MaskedTokens(vocabularies=vocabularies, tokenizer=tokenizer)
 
-    def open(self, vocabularies: Vocabularies, batching: Batching, cache: Cache) -> Dataset:
-        words, entry = vocabularies["data"], self.entry(cache)
+    def open(self, preprocessor: Preprocessor, batching: Batching, cache: Cache) -> Dataset:
+        if not isinstance(preprocessor, MaskedTokens):
+            raise ConfigError(f"{batching.key}.class", "does not fit the model; use that of train")
+        entry = self._read(cache, preprocessor.tokenizer)
         part = self.sentences_of(entry, cache, batching)
-        tokens = Tokens(entry, part, words, cache)
-        dataset = _Masked(tokens, self.share, batching, cache)
+        inputs = encode_sentences(preprocessor, entry, part, cache)
+        unknown_id = preprocessor.vocabularies["data"].unknown_id
+        dataset = MaskedBatches(inputs, self.share, unknown_id, batching, cache)
         dataset.formats = entry.facts["formats"]
-        dataset.read_fingerprints = tokens.fingerprints
-        checks = self.checks(batching)
-        checks.too_long(dataset.skipped, dataset.examples)
-        dataset.describe("sentences", f" of {tokens.description}{part.note}")
-        checks.unknown_words(*tokens.unknown, fatal=False)
+        details = f" of {inputs.total:,} tokens; unknown-word rate {inputs.unknown_rate:.2%}"
+        self.describe(dataset, entry, details + part.note, batching.key, cache)
+        self.checks(batching.key).unknown_words(inputs.unknown, inputs.total, fatal=False)
         return dataset
-
-    def object_options(self, options: dict[str, Any], path: str) -> dict[str, Any]:
-        return {**super().object_options(options, path), "format": "text"}
 
     def object_lines(self, objects: object, place: str) -> Iterator[bytes]:
         return objects_as_text(objects, place)
 
-    def reading(self) -> dict[str, Any]:
-        return {**super().reading(), "edition": self.tokenizer_edition}
+    def object_options(self, options: DataDict, path: str) -> DataDict:
+        return super().object_options(options, path) | {"format": "text"}
 
-    def entry(self, cache: Cache) -> Entry:
-        files = find_files(str(self.path))
+    def _read(self, cache: Cache, tokenizer: Tokenizer) -> Entry:
+        files = find_files(self.place)
+        formats: list[str] = []
 
-        def encode(writer: Writer) -> dict[str, Any]:
-            formats = list[str]()
-            sentences = (words for file in files for words in self._sentences(file, formats))
-            pieces = (x[n : n + PIECE] for x in sentences for n in range(0, len(x), PIECE))
-            return {**write_sentences(((x, []) for x in pieces), writer), "formats": formats}
+        def sentences() -> Iterator[TaggedSentence]:
+            for file in files:
+                for words in self._lines(file, tokenizer, formats):
+                    for first in range(0, len(words), MAX_SENTENCE):
+                        yield TaggedSentence(words[first : first + MAX_SENTENCE], [])
 
-        recipe = [
-            "masked",
-            self.format,
-            self.word_column,
-            self.tokenizer,
-            self.encoding,
-            self.tokenizer_edition,
-        ]
-        entry = cache.get(files, recipe, encode)
+        def write(writer: Writer) -> dict[str, Any]:
+            return write_sentences(sentences(), writer) | {"formats": formats}
+
+        recipe = ["masked", self.format, self.word_column, repr(tokenizer), self.encoding]
+        entry = cache.get(files, recipe, write)
         if not len(entry.arrays["ids"]):
-            raise DataError(self.path, "holds no words; give text with one sentence per line")
+            raise DataError(self.place, "holds no words; give text with one sentence per line")
         return entry
 
-    def _sentences(self, file: Path, formats: list[str]) -> Iterator[list[bytes]]:
-        """Also adds the file's layout to `formats`."""
-        given, tokenizer = (
-            ColumnOptions(self.format, self.word_column),
-            Tokenizer(self.tokenizer, False, self.tokenizer_edition),
-        )
-        layout, lines = open_input(TextFile(file, self.encoding), given)
+    def _lines(self, file: Path, tokenizer: Tokenizer, formats: list[str]) -> Iterator[list[bytes]]:
+        """Yields the words of each sentence of a file, and adds its layout to `formats`."""
+        columns = ColumnOptions(self.format, self.word_column)
+        layout, lines = open_input(TextFile(file, self.encoding), columns)
         formats.append(str(layout))
-        if self.word_column is not None and self.format == "text" and self.edition >= 3:
-            raise DataError(
-                file, "is read as plain text, so `word_column` has no meaning; remove it"
-            )
+        if self.word_column is not None and self.format == "text" and self.strict:
+            problem = "is read as plain text, so `word_column` has no meaning; remove it"
+            raise DataError(file, problem, setting="word_column")
         if layout.width:
-            yield from (sentence.words for sentence in read_sentences(lines, file, layout))
-        while block := list(itertools.islice(lines, 1024)):
-            yield from map(bytes.split, tokenizer.spaced_bytes(b"\n".join(block)).split(b"\n"))
+            for sentence in read_sentences(lines, file, layout):
+                yield sentence.words
+            return
+        while block := list(itertools.islice(lines, _LINES_PER_BLOCK)):
+            for line in tokenizer.spaced_bytes(b"\n".join(block)).split(b"\n"):
+                yield line.split()
 
 
-class _Masked(Buckets):
-    """Whether a token is hidden follows from its place in the corpus, not from its batch."""
+class MaskedBatches(Buckets):
+    """Whether a token is hidden follows from its place in the corpus, and not from its batch.
 
-    def __init__(self, tokens: Tokens, share: float, batching: Batching, cache: Cache) -> None:
-        super().__init__(tokens.lengths, self._hide, f"{tokens.digest}:{share}", batching, cache)
-        self._tokens, self._share = tokens, share
+    As in MaskedTokens, a hidden token is the unknown word without any bytes.
+    """
+
+    def __init__(
+        self,
+        inputs: EncodedCorpus,
+        share: float,
+        unknown_id: int | None,
+        batching: Batching,
+        cache: Cache,
+    ) -> None:
+        super().__init__(inputs.lengths, inputs.padded, f"{inputs.digest}:{share}", batching, cache)
+        self._inputs = inputs
+        self._share = share
+        self._unknown_id = unknown_id
+        self._batching = batching
 
     def batch(self, epoch: int, index: int) -> Batch:
-        seed = 0 if self._seed is None else derive_seed(self._seed, "hidden", epoch)
-        return self._hide(self.chosen(epoch, index), seed)
+        chosen = self.chosen(epoch, index)
+        batch = self._inputs.padded(chosen)
+        hidden = self._hidden(chosen, batch, epoch)  # [B, T]
+        counts = hidden.sum(axis=1, dtype=np.int32)
+        hidden_first = np.argsort(~hidden, axis=1, kind="stable")
+        positions = hidden_first[:, : counts.max()].astype(np.int32)
 
-    def _hide(self, chosen: np.ndarray, seed: int = 0) -> Batch:
-        values, lengths = self._tokens.padded(chosen)
-        steps = np.arange(values["data"].shape[1])
-        places = self._tokens.starts[chosen, None] + steps
-        draws = permute(places.ravel(), 1 << 48, seed).reshape(places.shape) / (1 << 48)
-        draws[steps >= lengths[:, None]] = 2
-        hidden = (draws < self._share) | (draws == draws.min(1, keepdims=True))
-        counts = hidden.sum(1, dtype=np.int32)
-        positions = np.argsort(~hidden, 1, kind="stable")[:, : counts.max()].astype(np.int32)
-        values["classes"] = np.take_along_axis(values["data"], positions, 1)
-        values["positions"] = positions
-        values["data"][hidden], values["bytes"][hidden] = self._tokens.unknown_id, 0
-        sizes = {"data": lengths, "bytes": lengths, "classes": counts, "positions": counts}
-        return Batch(values, sizes)
+        batch.values["classes"] = np.take_along_axis(batch.values["data"], positions, axis=1)
+        batch.values["positions"] = positions
+        batch.lengths["classes"] = counts
+        batch.lengths["positions"] = counts
+        batch.values["data"][hidden] = self._unknown_id
+        batch.values["bytes"][hidden] = 0
+        return batch
+
+    def _hidden(self, chosen: np.ndarray, batch: Batch, epoch: int) -> np.ndarray:
+        """Draws a number for each token, and hides those below the share, and each row's least."""
+        seed = 0
+        if self._batching.training:
+            seed = derive_seed(self._batching.seed, "hidden", epoch)
+        steps = np.arange(batch.values["data"].shape[1])
+        places = self._inputs.sequences["data"].starts[chosen, None] + steps
+        draws = permute(places.ravel(), _DRAWS, seed).reshape(places.shape) / _DRAWS
+        draws[steps >= batch.lengths["data"][:, None]] = np.inf
+        return (draws < self._share) | (draws == draws.min(axis=1, keepdims=True))

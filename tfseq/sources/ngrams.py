@@ -1,4 +1,4 @@
-"""Counts the n-grams of a corpus, and keeps each text's in the cache."""
+"""Counts the n-grams of labelled texts, to make their vocabulary."""
 
 import itertools
 from typing import Any
@@ -7,59 +7,46 @@ import numpy as np
 import tensorflow as tf
 
 from tfseq.core.structs import Field
-from tfseq.data.buckets import Sequences
-from tfseq.data.cache import Cache, SequenceWriter, Writer
-from tfseq.sources.labelled_cache import Texts
+from tfseq.data.cache import Cache, Writer
+from tfseq.sources.labelled_corpus import LabelledCorpus
 from tfseq.sources.split import Part
 from tfseq.vocab.ngrams import HASHES, NgramOptions, NgramVocabulary, counted_ngrams, sides
 
-FIELDS = {"ngrams": Field("int32", "ngrams"), "ngram_values": Field("float32", "ngrams")}
-MAX_IDS, MAX_WEIGHTS = 1 << 21, 1 << 26  # Of a table with a column per label, unless set.
+NGRAM_FIELDS = {"ngrams": Field("int32", "ngrams"), "ngram_values": Field("float32", "ngrams")}
+
+# Unless `max_size` is set, these limit a table with a row per n-gram and a column per label.
+MAX_IDS = 1 << 21
+MAX_WEIGHTS = 1 << 26
 
 
 def ngram_vocabulary(
-    texts: Texts, part: Part, options: NgramOptions, pairs: bool, labels: int, cache: Cache
+    corpus: LabelledCorpus, part: Part, options: NgramOptions, num_labels: int, cache: Cache
 ) -> NgramVocabulary:
+    """Returns the n-grams that the texts of `part` have."""
+
     def count(writer: Writer) -> dict[str, Any]:
-        counts, total = np.zeros(HASHES, np.int32), 0
+        counts = np.zeros(HASHES, np.int32)  # How many texts have each hash.
+        num_texts = 0
         first = 0
-        for all_texts in texts.blocks():
-            chosen = part.chosen[first : first + len(all_texts)]
-            first += len(all_texts)
+        for block in corpus.blocks():
+            chosen = part.chosen[first : first + len(block)]
+            first += len(block)
             if not chosen.any():
                 continue
-            block = tf.constant(list(itertools.compress(all_texts, chosen)))
-            block = sides(block) if pairs else block
-            total += len(block)
-            for bag in counted_ngrams(block, options.words, options.characters):
+            texts = tf.constant(list(itertools.compress(block, chosen)))
+            if corpus.has_pairs:
+                texts = sides(texts)
+            num_texts += len(texts)
+            for bag in counted_ngrams(texts, options.words, options.characters):
                 np.add.at(counts, bag.hashes.numpy(), np.int32(1))
-        writer.append("hashes", hashes := np.flatnonzero(counts).astype(np.int32))
+        hashes = np.flatnonzero(counts).astype(np.int32)
+        writer.append("hashes", hashes)
         writer.append("counts", counts[hashes])
-        return {"texts": total}
+        return {"texts": num_texts}
 
-    recipe = [
-        "n-gram counts",
-        texts.entry.digest + part.suffix,
-        options.words,
-        options.characters,
-        pairs,
-    ]
-    arrays, facts, _ = cache.get([], recipe, count)
-    most = min(MAX_IDS, MAX_WEIGHTS // max(1, labels))
-    counted = arrays["hashes"], arrays["counts"]
-    return NgramVocabulary.build(options, pairs, facts["texts"], counted, most)
-
-
-def ngram_sequences(texts: Texts, vocabulary: Any, cache: Cache) -> dict[str, Sequences]:
-    """Returns the data of `FIELDS`."""
-
-    def encode(writer: Writer) -> dict[str, Any]:
-        stored = SequenceWriter(writer, "ngrams")
-        for block in texts.blocks():
-            ids, values = vocabulary.features(tf.constant(block))
-            stored.append(ids.values.numpy(), ids.row_lengths().numpy())
-            writer.append("ngram_values", values.values.numpy())
-        return {}
-
-    arrays = cache.get([], ["n-grams", texts.entry.digest, vocabulary.digest()], encode).arrays
-    return {key: Sequences(arrays[key], arrays["starts"]) for key in FIELDS}
+    digest = corpus.raw.digest + part.suffix
+    recipe = ["n-gram counts", digest, options.words, options.characters, corpus.has_pairs]
+    entry = cache.get([], recipe, count)
+    max_ids = min(MAX_IDS, MAX_WEIGHTS // max(1, num_labels))
+    counted = entry.arrays["hashes"], entry.arrays["counts"]
+    return NgramVocabulary.build(options, corpus.has_pairs, entry.facts["texts"], counted, max_ids)

@@ -14,7 +14,7 @@ from tfseq.sources.base import Source
 Order = Annotated[str, check_order]
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(eq=False, kw_only=True)
 class OrderedSource(Source):
     """Subclasses hand their sequences to `laid_out`."""
 
@@ -70,7 +70,7 @@ class OrderedSource(Source):
             list(self.cuts()),
         )
 
-    def all_of(self, path: str) -> dict[str, object]:
+    def options_for_file(self, path: str) -> dict[str, object]:
         return {(*self.path_options, "path")[0]: path, "chunking": None}
 
     def _chunking(self, place: str) -> tuple[int, int] | None:

@@ -9,14 +9,14 @@ from typing import Any, Literal
 import numpy as np
 import tensorflow as tf
 
-from tfseq.core.errors import ConfigError, DataError
+from tfseq.core.errors import ConfigError, DataError, Line
 from tfseq.core.logs import log
 from tfseq.core.options import Count, Positive, Size, parameters
 from tfseq.core.structs import Batch, Field
 from tfseq.data.buckets import Buckets, Sequences
 from tfseq.data.cache import Cache, Entry, SequenceWriter, WordCounter, Writer, words_of
 from tfseq.data.dataset import Batching, Dataset
-from tfseq.formats.checks import Alignment, Allow
+from tfseq.formats.checks import Alignment
 from tfseq.formats.files import find_files
 from tfseq.formats.pairs import (
     MAX_SENTENCE_BYTES,
@@ -28,8 +28,12 @@ from tfseq.formats.pairs import (
 from tfseq.formats.table import Column, Separator
 from tfseq.formats.text import Encoding, TextFile
 from tfseq.formats.unicode import HAN, UNSPACED, share_of
-from tfseq.sources.base import Source, register_source
-from tfseq.sources.split import Part, Split, Splittable, sentence_fingerprints
+from tfseq.preprocess.base import Preprocessor
+from tfseq.preprocess.input_format import InputFormat
+from tfseq.preprocess.translation import END_ID, Translation
+from tfseq.sources.base import OptionRoles, Source, Start, register_source
+from tfseq.sources.split import Part, Split, sentence_fingerprints
+from tfseq.sources.text_files import CheckedSource
 from tfseq.vocab.base import Vocabularies, Vocabulary
 from tfseq.vocab.subwords import SubwordVocabulary
 from tfseq.vocab.tokenizer import Tokenizer
@@ -53,20 +57,22 @@ class SentencePairs(Buckets):
 
 
 @register_source("ParallelText")
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class ParallelText(Split, Splittable):
+@dataclasses.dataclass(eq=False, kw_only=True)
+class ParallelText(Split, CheckedSource):
     """Both sides end with id 0. Training drops pairs that have an empty side."""
 
     task = "translator"
     units = dict.fromkeys(_KEYS, ("word", "subword"))
     path_options = ("source", "target", "path")
-    inherited_options = ("bleu_tokenizer", "columns")
-    shared_options = ("encoding", "allow", "separator", "header")
-    training_options = ("subwords", "joint", "lowercase", "vocabulary")
-    reading_options = ("encoding", "separator")
+    option_roles = OptionRoles(
+        inherited=("bleu_tokenizer", "columns", "encoding", "allow"),
+        file_format=("separator", "header"),
+        training=("subwords", "joint", "lowercase", "vocabulary"),
+        reading=("encoding", "separator"),
+        location=("source", "target", "path"),
+        batching=("bleu_tokenizer",),
+    )
     object_keys = ("source", "target")
-    data_options = ("source", "target", "path")
-    batch_options = ("bleu_tokenizer",)
     most_held_out = 2000  # Each evaluation translates them all.
 
     source: str | None = None  # source and target: Files or globs with a sentence per line.
@@ -75,13 +81,16 @@ class ParallelText(Split, Splittable):
     columns: list[Column] | None = None  # Their source and target. None detects it, as below.
     separator: Separator | None = None
     header: bool | None = None
-    allow: Allow = None  # The checks to pass over.
     encoding: Encoding = "utf-8"  # Of files without a byte-order mark.
     subwords: Size | None = None  # The pieces to learn for each vocabulary. None keeps whole words.
     joint: bool | None = None  # Whether both sides share one vocabulary.
     lowercase: bool | None = None  # Lowers the case of both sides, references included.
     vocabulary: dict[str, Any] | None = None  # The options of WordLimits, for whole words.
     bleu_tokenizer: Literal["13a", "intl", "char", "zh", "none"] | None = None  # By the script.
+
+    @property
+    def place(self) -> str:
+        return str(self.path or self.source)
 
     def fields(self) -> dict[str, Field]:
         return {key: Field("int32", key) for key in _KEYS}
@@ -106,26 +115,28 @@ class ParallelText(Split, Splittable):
             if not self.path and not getattr(self, option):
                 raise ConfigError(f"{key}.{option}", "is missing; give both files, or a TSV `path`")
 
-    def all_of(self, path: str) -> dict[str, Any]:
-        return super().all_of(path) | {"source": None, "target": None}
+    def options_for_file(self, path: str) -> dict[str, Any]:
+        return super().options_for_file(path) | {"source": None, "target": None}
 
     def object_options(self, options: dict[str, Any], path: str) -> dict[str, Any]:
         kept = {key: x for key, x in options.items() if key in parameters(ParallelText)}
         table = {"class": "ParallelText", "source": None, "target": None}
         return super().object_options(kept, path) | table
 
-    def vocabularies(self, cache: Cache, given: Vocabularies) -> Vocabularies:
-        found = {key: given[key] for key in _KEYS if key in given and given[key].tokenizer}
-        found = found if len(found) == 2 else self._own_vocabularies(cache)
-        names = self.readers(())[0].names if self.edition > 1 else ()
-        notes = {"text": names[:1], "both": names, "set": self.columns}
-        found["classes"].columns = notes if names else {}
-        return found
+    def fit(self, cache: Cache, start: Start) -> Preprocessor:
+        known = start.vocabularies
+        if all(key in known and known[key].end_id == END_ID for key in _KEYS):
+            vocabularies = {key: known[key] for key in _KEYS}
+        else:
+            vocabularies = self._own_vocabularies(cache)
+        input_format = InputFormat()
+        if names := list(self.readers(())[0].names):
+            column_names = {"text": names[:1], "both": names}
+            input_format = InputFormat(column_names=column_names, column_options=self.columns)
+        return Translation(vocabularies=vocabularies, input_format=input_format)
 
     def _own_vocabularies(self, cache: Cache) -> Vocabularies:
-        # A translation must be able to hold the spaces that belong to its spelling.
-        kind: Any = "spelling" if self.edition > 1 else "whitespace"
-        tokenizer = Tokenizer(kind, bool(self.lowercase), self.tokenizer_edition)
+        tokenizer = Tokenizer.of("spelling", bool(self.lowercase))
         entry = self.entry(cache, tokenizer, self.readers(()))
         part = self._part(entry, cache, Batching("train", training=True))
 
@@ -134,7 +145,7 @@ class ParallelText(Split, Splittable):
             if not self.subwords:
                 limits = WordLimits.from_options(self.vocabulary)
                 words = words_of(entry)
-                return WordVocabulary.build(limits, lambda: (words, counts), "", tokenizer)
+                return WordVocabulary.build(limits, lambda: (words, counts), tokenizer)
 
             def learn(writer: Writer) -> dict[str, Any]:
                 log.info("learning %s subwords", f"{self.subwords:,}")
@@ -142,21 +153,30 @@ class ParallelText(Split, Splittable):
                 learned = SubwordVocabulary.learn(used, self.subwords or 0, tokenizer)
                 return learned.to_json()
 
-            recipe = ["subwords", entry.digest + part.suffix, keys, self.subwords, repr(tokenizer)]
+            recipe = [
+                "learned subwords",
+                entry.digest + part.suffix,
+                keys,
+                self.subwords,
+                repr(tokenizer),
+            ]
             return Vocabulary.from_json(cache.get([], recipe, learn).facts)
 
         return dict.fromkeys(_KEYS, build(*_KEYS)) if self.joint else {k: build(k) for k in _KEYS}
 
-    def open(self, vocabularies: Vocabularies, batching: Batching, cache: Cache) -> Dataset:
-        target, checks = vocabularies["classes"], self.checks(batching)
+    def open(self, preprocessor: Preprocessor, batching: Batching, cache: Cache) -> Dataset:
+        vocabularies = preprocessor.vocabularies
+        checks = self.checks(batching.key)
         is_other_file = not batching.training and not self.subset
-        inherits = is_other_file and target.columns.get("set") == self.columns
-        readers = self.readers(target.columns.get("both", ()) if inherits else ())
-        entry = self.entry(cache, target.tokenizer or Tokenizer("whitespace"), readers)
+        trained_names = []
+        if is_other_file and preprocessor.input_format.column_options == self.columns:
+            trained_names = preprocessor.input_format.names_of("both")
+        readers = self.readers(trained_names)
+        entry = self.entry(cache, vocabularies["classes"].tokenizer, readers)
         if batching.training or is_other_file:
             checks.pairs(entry.facts["alignment"])
         part = self._part(entry, cache, batching)
-        sides = {key: _encoded(entry, key, vocabularies[key], cache) for key in _KEYS}
+        sides = {key: _encoded(entry, key, preprocessor, cache) for key in _KEYS}
 
         def make(chosen: np.ndarray) -> Batch:
             padded = {key: side.padded(chosen) for key, side in sides.items()}
@@ -167,15 +187,12 @@ class ParallelText(Split, Splittable):
             is_dropped = batching.training & (np.minimum(*sizes) == 1)
             return part.lengths(np.where(is_dropped, -1, np.maximum(*sizes)))
 
-        digests = [entry.digest, *(vocabulary.digest() for vocabulary in vocabularies.values())]
-        digest = ":".join([*digests, str(batching.training)]) + part.suffix
+        digest = f"{entry.digest}:{preprocessor.digest()}:{batching.training}{part.suffix}"
         dataset = SentencePairs(lengths, make, digest, batching, cache)
         dataset.read_fingerprints = lambda: _source_fingerprints(entry, cache)
         checks.too_long(dataset.skipped, dataset.examples)
         dataset.words, dataset.formats = words_of(entry), [reader.about for reader in readers]
-        dataset.bleu_tokenizer = self.bleu_tokenizer or (
-            entry.facts["bleu"] if self.edition > 1 else "13a"
-        )
+        dataset.bleu_tokenizer = self.bleu_tokenizer or entry.facts["bleu"]
         dataset.targets = Sequences(entry.arrays["classes"], entry.arrays["classes starts"])
         dataset.description = f"{dataset.examples:,} pairs{part.note}"
         if batching.training:
@@ -202,7 +219,7 @@ class ParallelText(Split, Splittable):
         sources, targets = (np.diff(entry.arrays[f"{key} starts"]) for key in _KEYS)
         chosen = (sources > 0) & (targets > 0)
         inputs = _source_fingerprints(entry, cache)[chosen]
-        part = self.part(len(inputs), lambda: inputs, self.path or self.source, batching)
+        part = self.part(len(inputs), lambda: inputs, self.place, batching)
         chosen[chosen.nonzero()] = part.chosen
         return Part.of(chosen, part.note)
 
@@ -215,7 +232,7 @@ class ParallelText(Split, Splittable):
         sources, targets = (find_files(str(pattern)) for pattern in (self.source, self.target))
         if len(sources) != len(targets):
             problem = f"names {len(sources)} files, but {self.target} names {len(targets)}"
-            raise DataError(self.source, f"{problem}; they must pair up in name order")
+            raise DataError(self.place, f"{problem}; they must pair up in name order")
         return [aligned_reader(*pair, self.encoding) for pair in zip(sources, targets, strict=True)]
 
     def entry(self, cache: Cache, tokenizer: Tokenizer, readers: list[PairReader]) -> Entry:
@@ -224,7 +241,7 @@ class ParallelText(Split, Splittable):
         doubts = self.header is None and bool(self.path)
         entry = cache.get(files, recipe, lambda writer: _count(readers, tokenizer, doubts, writer))
         if entry.facts["pairs"] == entry.facts["one_sided"]:
-            raise DataError(self.path or self.source, "holds no sentence pairs; check the files")
+            raise DataError(self.place, "holds no sentence pairs; check the files")
         return entry
 
 
@@ -244,7 +261,7 @@ def _count(readers: list[PairReader], tokenizer: Tokenizer, doubts: bool, writer
     counter, alignment, facts = WordCounter(), Alignment(), dict[str, Any](pairs=0, one_sided=0)
     sides = {key: SequenceWriter(writer, key, f"{key} starts") for key in _KEYS}
     counts = {key: np.zeros(1, np.int64) for key in _KEYS}
-    tokenizers = dataclasses.replace(tokenizer, kind="whitespace"), tokenizer
+    tokenizers = Tokenizer.of("whitespace", tokenizer.lowercase, tokenizer.normalize), tokenizer
     for reader in readers:
         pairs, last = _filled(reader), None
         while block := list(itertools.islice(pairs, _BLOCK)):
@@ -263,7 +280,7 @@ def _count(readers: list[PairReader], tokenizer: Tokenizer, doubts: bool, writer
                 pairs=facts["pairs"] + len(block), one_sided=facts["one_sided"] + int(empty.sum())
             )
         if last and reader.files[1:] and not all(map(str.strip, last[1:])):
-            alignment.found["last"] = "{}:{}".format(*last[0])
+            alignment.note_blank_end(last[0])
     counter.write(writer)
     for key in _KEYS:
         writer.append(f"{key} counts", np.pad(counts[key], (0, len(counter)))[1 : len(counter) + 1])
@@ -276,7 +293,7 @@ def _filled(reader: PairReader) -> Iterator[tuple[tuple[object, int], str, str]]
     for line, (source, target) in reader.pairs():
         if (size := max(len(source.encode()), len(target.encode()))) > MAX_SENTENCE_BYTES:
             problem = f"a side has {size:,} bytes, and the limit is {MAX_SENTENCE_BYTES:,}"
-            raise DataError(f"{path}:{line}", f"{problem}; give one sentence per line")
+            raise DataError(Line(path, line), f"{problem}; give one sentence per line")
         if source.strip() or target.strip():
             yield (path, line), source.replace("\n", " "), target.replace("\n", " ")
 
@@ -288,16 +305,16 @@ def _bleu_tokenizer(references: Sequence[str]) -> str:
     return "zh" if share_of(HAN, references) > 0.9 * share_of(UNSPACED, references) else "char"
 
 
-def _encoded(entry: Entry, key: str, vocabulary: Vocabulary, cache: Cache) -> Sequences:
+def _encoded(entry: Entry, key: str, preprocessor: Any, cache: Cache) -> Sequences:
     """Returns one side in the vocabulary's ids. Each distinct word is split once."""
 
     def encode(writer: Writer) -> dict[str, Any]:
         counted = zip(words_of(entry), entry.arrays[f"{key} counts"], strict=True)
         words, size = [word if count else b"" for word, count in counted], 0  # Just this side's.
         # Number 0 stands for the sentence end.
-        parts, lengths = [np.zeros(1, np.int32)], [np.ones(1, np.int64)]
+        parts, lengths = [np.array([END_ID], np.int32)], [np.ones(1, np.int64)]
         for first in range(0, len(words), _BLOCK):
-            ragged = vocabulary.encode(tf.constant(words[first : first + _BLOCK]))
+            ragged = preprocessor.symbols_of(key, tf.constant(words[first : first + _BLOCK]))
             parts.append(ragged.values.numpy())
             lengths.append(ragged.row_lengths().numpy())
         pieces, counts = np.concatenate(parts), np.concatenate(lengths)
@@ -314,7 +331,7 @@ def _encoded(entry: Entry, key: str, vocabulary: Vocabulary, cache: Cache) -> Se
             size += ends[-1]
         return {}
 
-    arrays = cache.get([], ["side", entry.digest, key, vocabulary.digest()], encode).arrays
+    arrays = cache.get([], ["side", entry.digest, key, preprocessor.digest()], encode).arrays
     return Sequences(arrays["ids"], arrays["starts"])
 
 
@@ -322,7 +339,7 @@ _DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight
 
 
 @register_source("ReversedDigits")
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(eq=False, kw_only=True)
 class ReversedDigits(ParallelText):
     """Up to ten random digits, and their names in reverse: "3 1 4" -> "four one three"."""
 

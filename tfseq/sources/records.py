@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from typing import Any
 
-from tfseq.core.errors import ConfigError, DataError
+from tfseq.core.errors import ConfigError, DataError, Line
 from tfseq.core.options import check_options
 from tfseq.core.structs import Field
 from tfseq.formats.examples import checked_example
 from tfseq.formats.files import find_files
 from tfseq.formats.records import json_kind, read_records
 from tfseq.formats.text import TextFile
-from tfseq.sources.base import register_source
+from tfseq.sources.base import OptionRoles, register_source
 from tfseq.sources.examples import ExampleSource
 
 
@@ -18,7 +18,7 @@ from tfseq.sources.examples import ExampleSource
 class Records(ExampleSource):
     """`keys` has the arguments of a Field for each data key."""
 
-    inherited_options = ("keys", "for_task")
+    option_roles = OptionRoles(inherited=("keys", "for_task"))
 
     def __init__(
         self,
@@ -28,7 +28,8 @@ class Records(ExampleSource):
     ) -> None:
         if not keys:
             raise ConfigError("keys", "is missing; give the arguments of a Field for each data key")
-        self.path, vars(self)["task"] = path, for_task
+        self.path = path
+        self.task = for_task
         self._fields = {
             key: Field(**check_options(Field, own, f"keys.{key}", supplied=["unknown"]))
             for key, own in keys.items()
@@ -50,5 +51,5 @@ class Records(ExampleSource):
             for line, record in read_records(file, kind):
                 if 0 in record:
                     record = dict(zip(self._fields, record.values(), strict=False))
-                checked_example(record, self._fields, f"{file.path}:{line}")  # To name the line.
+                checked_example(record, self._fields, Line(file.path, line))  # To name the line.
                 yield record

@@ -1,4 +1,4 @@
-"""How a source holds out a share of its training data as dev, when dev has no data of its own."""
+"""Chooses the examples of a corpus that are held out as dev, and those that are trained on."""
 
 import dataclasses
 import hashlib
@@ -7,16 +7,15 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from tfseq.core.errors import ConfigError
-from tfseq.core.options import Count, Rate, parameters
+from tfseq.core.errors import Place
+from tfseq.core.options import Count, Rate
+from tfseq.core.seeds import permute
 from tfseq.data.cache import Cache, Entry, Writer, words_of
 from tfseq.data.dataset import Batching
 from tfseq.data.fingerprints import Fingerprinted, fingerprint_sentences
 from tfseq.data.holdout import USUAL_SHARE, Labels, choose_held_out, without_trained
-from tfseq.sources.base import SOURCES, Datasets, Source
 
 _BLOCK = 4096  # Examples that are gone through at a time.
-_SPLIT_OPTIONS = ("held_out", "split_seed")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,7 +82,7 @@ def sentence_fingerprints(
     return Fingerprinted(**cache.get([], ["fingerprints", entry.digest, numbers], encode).arrays)
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(eq=False, kw_only=True)
 class Split:
     """The options of a source whose examples are held out by their content."""
 
@@ -102,7 +101,7 @@ class Split:
         self,
         count: int,
         fingerprints: Callable[[], np.ndarray],
-        place: object,
+        place: Place,
         batching: Batching | None = None,
         labels: Callable[[], Labels | None] = lambda: None,
     ) -> Part:
@@ -120,83 +119,12 @@ class Split:
         return Part.of(fresh, note)
 
 
-class Splittable(Source):
-    """A source with the options `held_out` and `subset`. Unless dev has data, it gets a share."""
-
-    holds_out = True
-    data_options: ClassVar[tuple[str, ...]] = ("path",)  # They say where the examples are.
-    batch_options: ClassVar[tuple[str, ...]] = ()  # A held-out dev may set these for itself.
-    splits_since: ClassVar[int] = 3  # The first edition in which it holds out.
-
-    @classmethod
-    def complete(cls, datasets: Datasets, edition: int) -> Datasets:
-        completed = super().complete(datasets, edition)
-        train = completed["train"]
-        if edition < cls.splits_since or not cls.can_split(train):
-            return completed
-        if edition >= 3:
-            completed = {key: cls._split_as_train(key, completed) for key in completed}
-        dev = datasets.get("dev", {})
-        others = {key: options for key, options in completed.items() if key != "dev"}
-        if dev and cls.has_own_data(dev, train):
-            is_empty = dev.get("subset") == "validation" and completed["dev"].get("held_out") == 0
-            return others if is_empty and edition >= 3 else completed
-        is_asked_for = dev.get("subset") == "validation" and train.get("subset") == "training"
-        if train.get("held_out") == 0 or (train.get("subset") and not is_asked_for):
-            return others
-        return {**others, "train": {**train, "subset": "training"}, "dev": cls._dev(train, dev)}
-
-    @classmethod
-    def can_split(cls, train: dict[str, Any]) -> bool:
-        """Whether training data with these options gives a share to a dev without data."""
-        return True
-
-    @classmethod
-    def has_own_data(cls, dev: dict[str, Any], train: dict[str, Any]) -> bool:
-        dev_class = SOURCES.get(dev["class"], "dev.class")
-        names = getattr(dev_class, "data_options", ())
-        if names and parameters(dev_class).keys() >= set(names):
-            return any(dev.get(name) for name in names)
-        # Its examples are generated, as its options say.
-        return dev != {"class": train["class"]}
-
-    @classmethod
-    def _split_as_train(cls, key: str, datasets: Datasets) -> dict[str, Any]:
-        """A subset of the training file must be cut where the training data was."""
-        train, options = datasets["train"], datasets[key]
-        if key == "train" or options["class"] != train["class"]:
-            return options
-        has_same_data = all(options.get(name) == train.get(name) for name in cls.data_options)
-        is_other_part = has_same_data and options.get("subset") and train.get("subset")
-        for name in _SPLIT_OPTIONS:
-            differs = options.get(name) not in (None, train.get(name, getattr(cls, name, None)))
-            if differs and (is_other_part or not options.get("subset")):
-                raise ConfigError(f"{key}.{name}", "says how train is split; set it only there")
-        if not is_other_part:
-            return options
-        return options | {name: train[name] for name in _SPLIT_OPTIONS if name in train}
-
-    @classmethod
-    def _dev(cls, train: dict[str, Any], dev: dict[str, Any]) -> dict[str, Any]:
-        """Returns the options of the held-out share. `dev` has those that the config gave it."""
-        options = {name: x for name, x in train.items() if name not in cls.training_options}
-        options["subset"] = "validation"
-        for name, value in dev.items():
-            if name in cls.batch_options:
-                options[name] = value
-            elif name != "class" and value not in (None, options.get(name)):
-                raise ConfigError("dev.path", f"is missing, but dev.{name} is set; give the file")
-        return options
-
-    def all_of(self, path: str) -> dict[str, Any]:
-        return super().all_of(path) | {"subset": None}
-
-    def with_held_out(self, dev: Source) -> Source | None:
-        same = (*self.data_options, *_SPLIT_OPTIONS)
-        if type(dev) is not type(self) or any(
-            dev.options.get(x) != self.options.get(x) for x in same
-        ):
-            return None
-        if (self.options.get("subset"), dev.options.get("subset")) != ("training", "validation"):
-            return None
-        return type(self)(**self.options | {"subset": None}).in_edition(self.edition)
+def split_by_row(count: int, subset: str, share: float, seed: int) -> Part:
+    """Returns a subset of `count` examples that is drawn without regard to their content."""
+    size = min(max(1, round(count * share)), count - 1)
+    held = np.zeros(count, bool)
+    held[permute(np.arange(size), count, seed)] = True
+    suffix = f":{subset}:{share}:{seed}"
+    if subset == "training":
+        return Part(~held, suffix)
+    return Part(held, suffix, "; held out from the training data")

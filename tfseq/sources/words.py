@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tfseq.core.errors import ConfigError, DataError
+from tfseq.core.errors import ConfigError, DataError, Line
 from tfseq.core.logs import log
 from tfseq.core.options import Positive
 from tfseq.core.structs import Cut, Field
@@ -16,7 +16,6 @@ from tfseq.data.cache import Cache, Entry, WordCounter, Writer, words_of
 from tfseq.data.dataset import Batching, Dataset
 from tfseq.data.holdout import WAY_OUT, is_among, without_trained
 from tfseq.data.streams import Slots, Streams
-from tfseq.formats.checks import Allow
 from tfseq.formats.detect.columns import text_keys
 from tfseq.formats.detect.header import TEXT
 from tfseq.formats.files import find_files
@@ -26,10 +25,13 @@ from tfseq.formats.table import Role, json_table
 from tfseq.formats.text import MAX_LINE_BYTES, Encoding, TextFile, read_text
 from tfseq.formats.texts import TextOptions, read_texts
 from tfseq.formats.unicode import UNSPACED, share_of
-from tfseq.sources.base import register_source
-from tfseq.sources.running_text import with_short_lines
-from tfseq.sources.split import Part, Split, Splittable, sentence_fingerprints
-from tfseq.vocab.base import Vocabularies
+from tfseq.preprocess.base import Preprocessor
+from tfseq.preprocess.running_text import RunningText
+from tfseq.sources.base import OptionRoles, Start, register_source
+from tfseq.sources.encoding import word_tables
+from tfseq.sources.split import Part, Split, sentence_fingerprints
+from tfseq.sources.text_files import CheckedSource, check_path
+from tfseq.sources.unseen_lines import with_short_lines
 from tfseq.vocab.tokenizer import Tokenizer
 from tfseq.vocab.words import WordLimits, WordVocabulary
 
@@ -37,17 +39,20 @@ _SPACES = (b" ", b"\n", b"\t", b"\r", b"\v", b"\f")
 
 
 @register_source("WordCorpus")
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class WordCorpus(Split, Splittable):
+@dataclasses.dataclass(eq=False, kw_only=True)
+class WordCorpus(Split, CheckedSource):
     """Each line that is not blank gives its words and a sentence end as targets."""
 
     task = "language_model"
     units = {"data": ("word",)}
     path_options = ("path", "vocabulary.file")
-    shared_options = ("encoding", "allow")
-    training_options = ("vocabulary", "tokenizer")
-    reading_options = ("encoding",)
-    batch_options = ("seq_len", "batch_num_seqs", "shuffle", "allow")
+    option_roles = OptionRoles(
+        inherited=("encoding", "allow"),
+        file_format=("format",),
+        training=("vocabulary", "tokenizer"),
+        reading=("encoding",),
+        batching=("seq_len", "batch_num_seqs", "shuffle", "allow"),
+    )
 
     path: str | None = None  # A file, folder or glob, plain or compressed.
     seq_len: Positive  # The chunk length.
@@ -57,7 +62,7 @@ class WordCorpus(Split, Splittable):
     encoding: Encoding = "utf-8"  # Of files without a byte-order mark.
     vocabulary: dict[str, Any] | None = None  # The options of WordLimits.
     tokenizer: Literal["whitespace", "words", "characters"] | None = None  # None chooses one.
-    allow: Allow = None  # The checks to pass over.
+    format: Literal["text"] | None = None  # By default, of JSON records only the texts are read.
 
     def fields(self) -> dict[str, Field]:
         return dict.fromkeys(["data", "classes"], Field("int32", "data"))
@@ -67,8 +72,7 @@ class WordCorpus(Split, Splittable):
 
     def check(self, batching: Batching, carries_state: bool) -> None:
         key = batching.key
-        if not self.path:
-            raise ConfigError(f"{key}.path", "is missing; name a file or folder")
+        check_path(self.path, batching)
         batching.rows(self.seq_len, self.batch_num_seqs)
         WordLimits.from_options(self.vocabulary)
         if self.layout == "stream":
@@ -78,23 +82,27 @@ class WordCorpus(Split, Splittable):
         if batching.training and batching.order != "default":
             raise ConfigError("batching", f"does not order a WordCorpus; use {key}.shuffle")
 
-    def vocabularies(self, cache: Cache, given: Vocabularies) -> Vocabularies:
+    def fit(self, cache: Cache, start: Start) -> Preprocessor:
+        words = start.vocabularies.get("data") or self._words(cache)
+        return RunningText(vocabularies=dict.fromkeys(self.fields(), words))
+
+    def _words(self, cache: Cache) -> WordVocabulary:
+        tokenizer = self._tokenizer()
+
         def count() -> tuple[list[bytes], np.ndarray]:
             entry = self._entry(cache, tokenizer)
             part = self._part(entry, cache, Batching("train", training=True))
             return words_of(entry), part.word_counts(entry, cache)
 
-        vocabulary = given.get("data")
-        if not vocabulary or (vocabulary.tokenizer and vocabulary.tokenizer.edition == 1):
-            limits, tokenizer = WordLimits.from_options(self.vocabulary), self._tokenizer()
-            vocabulary = WordVocabulary.build(limits, count, self.encoding, tokenizer)
-        return dict.fromkeys(self.fields(), vocabulary)
+        limits = WordLimits.from_options(self.vocabulary)
+        return WordVocabulary.build(limits, count, tokenizer, self.encoding)
 
-    def open(self, vocabularies: Vocabularies, batching: Batching, cache: Cache) -> Dataset:
-        vocabulary = vocabularies["data"]
+    def open(self, preprocessor: Preprocessor, batching: Batching, cache: Cache) -> Dataset:
+        vocabulary = preprocessor.vocabularies["data"]
         entry = self._entry(cache, vocabulary.tokenizer)
         words = words_of(entry)
-        table = np.concatenate([[vocabulary.start_id], vocabulary.lookup(words)]).astype(np.int32)
+        table = word_tables(preprocessor, entry, cache)["data"].copy()
+        table[0] = vocabulary.start_id  # Number 0 is a line end.
         part = self._part(entry, cache, batching)
         sentences = _sentences(entry, part, table, cache)
         digest = entry.digest + part.suffix
@@ -112,7 +120,7 @@ class WordCorpus(Split, Splittable):
         written = counts[words.index(unknown)] if unknown in words else 0
         outside = counts[table[1:] == vocabulary.unknown_id].sum() - written
         dataset.description += f"; unknown-word rate {outside / counts.sum():.2%}"
-        self.checks(batching).unknown_words(outside, counts.sum())
+        self.checks(batching.key).unknown_words(outside, counts.sum())
         if written:
             dataset.description += f" (and {written / counts.sum():.2%} are {unknown.decode()})"
         if entry.facts["blank_lines"] and self.subset != "validation":
@@ -127,7 +135,7 @@ class WordCorpus(Split, Splittable):
         if self.layout == "stream" and self.subset and self.held_out != 0:
             return self._stream_part(entry, cache, batching)
         return self.part(
-            count, lambda: sentence_fingerprints(entry, cache).fingerprints, self.path, batching
+            count, lambda: sentence_fingerprints(entry, cache).fingerprints, self.place, batching
         )
 
     def _stream_part(self, entry: Entry, cache: Cache, batching: Batching) -> Part:
@@ -138,7 +146,7 @@ class WordCorpus(Split, Splittable):
         hashed = sentence_fingerprints(entry, cache)
         count = len(hashed.fingerprints)
         if count < 2:
-            raise DataError(self.path, f"has one line, so none can be held out; {WAY_OUT}")
+            raise DataError(self.place, f"has one line, so none can be held out; {WAY_OUT}")
         size = min(max(1, round(count * self.held_out_share(count))), count - 1)
         end = count - size * (self.split_seed % (count // size))
         held = np.zeros(count, bool)
@@ -150,12 +158,12 @@ class WordCorpus(Split, Splittable):
         held[end - size : end] = ~is_among(hashed.fingerprints[end - size : end], training)
         if not held.any():
             problem = "the lines that would be held out are copies of lines of the training part"
-            raise DataError(self.path, f"{problem}; remove the copies, {WAY_OUT}")
-        fresh = without_trained(held, hashed.fingerprints, batching.trained_on, self.path)
+            raise DataError(self.place, f"{problem}; remove the copies, {WAY_OUT}")
+        fresh = without_trained(held, hashed.fingerprints, batching.trained_on, self.place)
         # Of a stream, `trained_on` knows only the telling lines.
         telling = held & hashed.telling()
         fresh_telling = without_trained(
-            telling, hashed.fingerprints, batching.trained_on, self.path
+            telling, hashed.fingerprints, batching.trained_on, self.place
         )
         held = fresh & ~with_short_lines(telling & ~fresh_telling, telling)
         note = "; held out from the training data"
@@ -172,15 +180,13 @@ class WordCorpus(Split, Splittable):
         fits = np.diff(entry.arrays["starts"]) <= (batching.max_length or np.inf)
         return hashed.fingerprints[part.chosen & fits]
 
-    def _tokenizer(self) -> Tokenizer | None:
+    def _tokenizer(self) -> Tokenizer:
         """Splits at spaces, unless the text's script has none and nobody has put them in."""
-        if self.tokenizer or self.edition == 1:
-            return (
-                Tokenizer(self.tokenizer, False, self.tokenizer_edition) if self.tokenizer else None
-            )
-        words = TextFile(find_files(str(self.path))[0], self.encoding).head[:20_000].split()
+        if self.tokenizer:
+            return Tokenizer.of(self.tokenizer)
+        words = TextFile(find_files(self.place)[0], self.encoding).head[:20_000].split()
         unspaced = share_of(UNSPACED, words) > 0.5 and len("".join(words)) > 7 * len(words)
-        return Tokenizer("ideographs" if unspaced else "whitespace", False, self.tokenizer_edition)
+        return Tokenizer.of("ideographs" if unspaced else "whitespace")
 
     def _slots(self, sentences: Sequences, rows: int, digest: str, batching: Batching) -> Slots:
         seed = batching.seed if batching.training and self.shuffle is not False else None
@@ -188,36 +194,37 @@ class WordCorpus(Split, Splittable):
         slots = Slots(sentences, rows, self.seq_len, digest, packed, seed, limit)
         if not slots.targets:
             raise ConfigError("max_seq_length", f"{limit} leaves no sentence; raise it")
-        self.checks(batching).too_long(slots.skipped, len(sentences.starts) - 1 - slots.skipped)
+        self.checks(batching.key).too_long(slots.skipped, len(sentences.starts) - 1 - slots.skipped)
         if slots.skipped:
             log.warning("max_seq_length leaves out %s training sentences", f"{slots.skipped:,}")
         return slots
 
-    def _entry(self, cache: Cache, tokenizer: Tokenizer | None) -> Entry:
-        files, recipe = find_files(str(self.path)), ["words", self.encoding, repr(tokenizer)]
+    def _entry(self, cache: Cache, tokenizer: Tokenizer) -> Entry:
+        files, recipe = (
+            find_files(self.place),
+            ["words", self.encoding, self.format, repr(tokenizer)],
+        )
         entry = cache.get(files, recipe, lambda writer: self._encode(files, tokenizer, writer))
         if len(entry.arrays["ids"]) < 2:
-            raise DataError(self.path, "holds no words; give text with one sentence per line")
+            raise DataError(self.place, "holds no words; give text with one sentence per line")
         return entry
 
     def _pieces(self, file: Path) -> Iterator[bytes]:
         """Of JSON records, only the texts count."""
         role, opened = Role("text", None, TEXT), TextFile(file, self.encoding)
-        kind = json_kind(opened) if self.edition > 1 else None
+        kind = json_kind(opened) if self.format is None else None
         if not kind or not text_keys(json_table(opened, kind).header or [], role):
             return _whole_words(file, self.encoding)
         found = read_texts(file, TextOptions("table", role, self.encoding))
         return (f"{text}\n".encode() for _, text in found)
 
-    def _encode(
-        self, files: list[Path], tokenizer: Tokenizer | None, writer: Writer
-    ) -> dict[str, Any]:
+    def _encode(self, files: list[Path], tokenizer: Tokenizer, writer: Writer) -> dict[str, Any]:
         counter, size, blank, last = WordCounter(), 1, 0, 0
         writer.append("ids", np.zeros(1, np.int32))
         writer.append("starts", np.zeros(1, np.int64))
         for file in files:
             for piece in self._pieces(file):
-                ids = counter.add_text(tokenizer.spaced_bytes(piece) if tokenizer else piece)
+                ids = counter.add_text(tokenizer.spaced_bytes(piece))
                 repeated = (ids == 0) & (np.concatenate([[last], ids])[:-1] == 0)
                 ids, blank = ids[~repeated], blank + int(repeated.sum())
                 writer.append("ids", ids)
@@ -254,7 +261,7 @@ def _whole_words(file: Path, encoding: str) -> Iterator[bytes]:
         line += piece.count(b"\n")
         if len(rest) > MAX_LINE_BYTES:
             problem = f"has over {MAX_LINE_BYTES >> 20} MiB without a space; separate the words"
-            raise DataError(f"{file}:{line}", problem)
+            raise DataError(Line(file, line), problem)
         yield piece
     if not ended:
         yield rest + b"\n"

@@ -1,4 +1,9 @@
-"""What training and evaluation ask of a task."""
+"""What training and evaluation ask of a task.
+
+A task is what a network is for, such as classifying or translating. The source of the training
+data names it. Its file has a Task for training, a Scorer for the metrics that are no ratios of
+sums, and a Predictor with its signatures.
+"""
 
 import functools
 import math
@@ -7,7 +12,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from tfseq.core.errors import ConfigError, unknown
+from tfseq.config.settings import Settings
+from tfseq.core.errors import ConfigError
 from tfseq.core.registry import Registry
 from tfseq.core.structs import Batch, Field, Metrics, Sums, Tensor
 from tfseq.data.dataset import Dataset
@@ -16,19 +22,21 @@ from tfseq.network.graph import main_loss
 from tfseq.network.model import Network
 from tfseq.network.node import DEFAULT_TARGET, WEIGHT_LINKS, Node
 from tfseq.network.review import review
-from tfseq.tasks.decisions import Decisions
-from tfseq.tasks.predictor import Predictor, Reading
-from tfseq.vocab.base import Vocabularies
+from tfseq.preprocess.base import Preprocessor
+from tfseq.serving.predictor import Predictor
 
-Details = dict[str, np.ndarray]
+Details = dict[str, np.ndarray]  # What `Task.details` gives for one batch.
 
 TASKS: Registry["Task"] = Registry("task", "tfseq.tasks")
+
+_TASK_SETTINGS = ("calibration", "abstain_below")  # Only some tasks follow these.
+_MAX_EXPONENT = 700  # The exponential of a larger score would overflow.
 
 
 class Scorer:
     """Follows one evaluation row by row, for the results that are not ratios of sums."""
 
-    def add(self, batch: Batch, details: dict[str, np.ndarray]) -> None:
+    def add(self, batch: Batch, details: Details) -> None:
         """Takes a global batch, and the `Task.details` of it."""
 
     def metrics(self) -> Metrics:
@@ -44,27 +52,39 @@ class Scorer:
 
 
 class Task:
-    """Adds metrics, reports and samples to a network. The arguments are those of Predictor."""
+    """Adds metrics, reports, samples and a predictor to a network.
 
-    # What can select the best checkpoint -> whether higher is better. The first is the default.
+    Attributes:
+        metrics: For each metric that can select the best checkpoint, whether higher is better.
+            The first is the default.
+        predictor_class: What predicts and is exported.
+        reports: Whether its Scorer writes a report.
+        adapts: Whether its input gives its targets, so that it can learn while it is scored.
+        supervised: Whether its targets are more than a part of its input.
+        id_keys: The data keys that must be ids with a vocabulary.
+        own_settings: Those of the settings for some tasks only that this one follows.
+    """
+
     metrics: ClassVar[dict[str, bool]] = {}
-    predictor_class: ClassVar[type[Predictor]]  # What predicts and is exported.
-    reports: ClassVar[bool] = False  # Whether its Scorer writes a report.
-    adapts: ClassVar[bool] = False  # Its input gives its targets, so it can learn as it is scored.
-    supervised: ClassVar[bool] = True  # Its targets are not made from its input.
-    id_keys: ClassVar[tuple[str, ...]] = ("data", DEFAULT_TARGET)  # They need a vocabulary.
-    decides: ClassVar[tuple[str, ...]] = ()  # The settings of `Decisions` that it follows.
+    predictor_class: ClassVar[type[Predictor]]
+    reports: ClassVar[bool] = False
+    adapts: ClassVar[bool] = False
+    supervised: ClassVar[bool] = True
+    id_keys: ClassVar[tuple[str, ...]] = ("data", DEFAULT_TARGET)
+    own_settings: ClassVar[tuple[str, ...]] = ()
 
-    def __init__(
-        self, network: Network, vocabularies: Vocabularies, reading: Reading, decisions: Decisions
-    ) -> None:
-        self.network, self.vocabularies, self.reading = network, vocabularies, reading
-        self.loss, self.decisions = network.objective.loss, decisions
+    def __init__(self, network: Network, preprocessor: Preprocessor, settings: Settings) -> None:
+        self.network = network
+        self.preprocessor = preprocessor
+        self.vocabularies = preprocessor.vocabularies
+        self.loss = network.objective.loss
         self._check_shared_tables()
 
     @functools.cached_property
     def predictor(self) -> Any:
-        return self.predictor_class(self.network, self.vocabularies, self.reading, self.decisions)
+        return self.predictor_class(self.network, self.preprocessor)
+
+    # Checks.
 
     @classmethod
     def check(cls, nodes: Sequence[Node], fields: Mapping[str, Field]) -> None:
@@ -73,47 +93,24 @@ class Task:
             if key not in fields or not fields[key].is_ids or fields[key].classes:
                 problem = f"its task needs the field {key!r} as ids without `classes`"
                 raise ConfigError("train.class", f"{problem}; change it, or use the task 'generic'")
-        if (node := main_loss(nodes)).target != DEFAULT_TARGET:
+        node = main_loss(nodes)
+        if node.target != DEFAULT_TARGET:
             problem = f"is {node.target!r}, but the task predicts {DEFAULT_TARGET!r}"
             raise ConfigError(f"{node.path}.target", f"{problem}; remove it")
 
     @classmethod
-    def check_decisions(cls, decisions: Decisions, nodes: Sequence[Node]) -> None:
-        for name in ("calibration", "abstain_below"):
-            if getattr(decisions, name) and name not in cls.decides:
+    def check_settings(cls, settings: Settings, nodes: Sequence[Node]) -> None:
+        """Raises ConfigError for a setting that this task cannot follow."""
+        for name in _TASK_SETTINGS:
+            if getattr(settings, name) and name not in cls.own_settings:
                 raise ConfigError(name, "does not apply to this kind of model; remove it")
-        heads = [x.name for x in nodes if x.term and x.target == DEFAULT_TARGET]
-        for layer in decisions.starting_weights(main_loss(nodes).name):
-            if decisions.calibration and layer not in heads:
-                raise ConfigError("calibration", unknown("layer with a loss", layer, heads))
 
-    def lacking_metrics(self) -> dict[str, str]:
-        """Returns those of `metrics` that this model does not give, each with the reason."""
-        return {}
-
-    def sums(self, batch: Batch) -> Sums:
-        """Returns float64 sums that `summarize` needs beside those of the losses."""
-        return {}
-
-    def details(self, batch: Batch, done: Pass) -> dict[str, Tensor]:
-        """Returns tensors [B, ...] whose other sizes follow from the batch's shape."""
-        return {}
-
-    def fit(self, dev: Dataset, batches: Iterator[tuple[Batch, Details]]) -> None:
-        """Sets `decisions.fitted`, before each evaluation in training."""
-
-    def scorer(self, dataset: Dataset) -> Scorer:
-        """Starts an evaluation of `dataset`."""
-        return Scorer()
-
-    def summarize(self, sums: Sums) -> Metrics:
-        """Forms the metrics from the sums of any number of batches."""
-        metrics = self.network.objective.summarize(sums)
-        if "accuracy" in self.metrics and "error" in metrics:
-            metrics["accuracy"] = 1 - metrics["error"]
-        if "perplexity" in self.metrics and self.loss.in_nats:
-            metrics["perplexity"] = math.exp(min(metrics["score"], 700))
-        return metrics
+    @classmethod
+    def idle_settings(cls) -> dict[str, str]:
+        """Returns the settings that a config may have but that do nothing here, with reasons."""
+        if cls.adapts:
+            return {}
+        return {"dynamic_evaluation": "this is no language model"}
 
     def check_new_run(
         self, entries: Mapping[str, dict[str, Any]], supplied: Collection[str] = ()
@@ -129,18 +126,63 @@ class Task:
         """Yields warnings about a network that runs, but may not be what the user meant."""
         yield from ()
 
+    # Evaluation.
+
+    def lacking_metrics(self) -> dict[str, str]:
+        """Returns those of `metrics` that this model does not give, each with the reason."""
+        return {}
+
+    def sums(self, batch: Batch) -> Sums:
+        """Returns float64 sums that `summarize` needs beside those of the losses."""
+        return {}
+
+    def summarize(self, sums: Sums) -> Metrics:
+        """Forms the metrics from the sums of any number of batches."""
+        metrics = self.network.objective.summarize(sums)
+        if "accuracy" in self.metrics and "error" in metrics:
+            metrics["accuracy"] = 1 - metrics["error"]
+        if "perplexity" in self.metrics and self.loss.in_nats:
+            metrics["perplexity"] = math.exp(min(metrics["score"], _MAX_EXPONENT))
+        return metrics
+
+    def details(self, batch: Batch, run: Pass) -> dict[str, Tensor]:
+        """Returns what its Scorer needs: tensors [B, ...] whose sizes follow from the batch's."""
+        return {}
+
+    def scorer(self, dataset: Dataset) -> Scorer:
+        """Starts an evaluation of `dataset`."""
+        return Scorer()
+
     def samples(self) -> dict[str, str]:
         """Returns texts that show how the model is doing, by title."""
         return {}
 
+    def segments(self, dataset: Dataset, size: int) -> Iterator[Batch]:
+        """If it `adapts`, yields a data set of one row in batches of at most `size` steps."""
+        raise NotImplementedError
+
+    # What a task learns beside the weights.
+
+    def fit(self, dev: Dataset, batches: Iterator[tuple[Batch, Details]]) -> None:
+        """Chooses its state on dev, before each evaluation in training."""
+
+    def get_state(self) -> dict[str, Any]:
+        """Returns what `fit` has chosen, as JSON data that a checkpoint keeps."""
+        return {}
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        """Takes a result of `get_state`."""
+
     def _check_shared_tables(self) -> None:
         """Two vocabularies of one size would fit one table, but its rows would mean two things."""
-        ids = {node.name: str(node.ids) for node in self.network.nodes if node.is_embedding}
+        embedded = {node.name: str(node.ids) for node in self.network.nodes if node.is_embedding}
         for node in self.network.nodes:
+            key = embedded.get(node.name, node.target if node.term else None)
             for option in node.links.keys() & WEIGHT_LINKS:
-                keys = ids.get(node.name, node.term and node.target), ids.get(node.links[option])
-                own, other = (self.vocabularies.get(str(key)) for key in keys)
-                if own and other and own.symbols != other.symbols:
-                    problem = "{!r} and {!r} have different vocabularies".format(*keys)
+                other_key = embedded.get(node.links[option])
+                if key not in self.vocabularies or other_key not in self.vocabularies:
+                    continue
+                if self.vocabularies[key].symbols != self.vocabularies[other_key].symbols:
+                    problem = f"{key!r} and {other_key!r} have different vocabularies"
                     fix = "remove it, or set train.joint"
                     raise ConfigError(f"{node.path}.{option}", f"{problem}; {fix}")

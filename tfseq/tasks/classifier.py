@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -12,12 +11,15 @@ from tfseq.core.errors import printable
 from tfseq.core.structs import Batch, Metrics, Tensor
 from tfseq.data.dataset import Dataset
 from tfseq.losses.base import Head
+from tfseq.preprocess.base import Encoded
+from tfseq.serving.groups import Outputs
+from tfseq.serving.outputs import Answer
+from tfseq.serving.predictor import Request, Requests
 from tfseq.tasks.base import TASKS, Details, Scorer
 from tfseq.tasks.flags import ClassifierFlags
-from tfseq.tasks.predictor import Answer
 from tfseq.tasks.scores import AreaUnderCurve, Confidences, Confusions
-from tfseq.tasks.text_answers import Encoded, Results, WholeTextPredictor
-from tfseq.tasks.whole_text import Mistakes, WholeText
+from tfseq.tasks.text_answers import Signature, WholeTextPredictor
+from tfseq.tasks.whole_text import WholeText, WorstErrors
 
 TOP = 5
 K = tf.TensorSpec([None], tf.int32, "k")
@@ -30,7 +32,7 @@ class ClassScorer(Scorer):
         labels, unseen = task.vocabularies["classes"].names(), list(dataset.unseen_labels)
         self._task, self._names = task, [*labels, *reversed(unseen)]
         self._confusions, self._curves = Confusions(labels, unseen), AreaUnderCurve(len(labels))
-        self._confidences, self._mistakes = Confidences(), Mistakes(dataset)
+        self._confidences, self._mistakes = Confidences(), WorstErrors(dataset)
         self._sums = np.zeros(7)
 
     def add(self, batch: Batch, details: Details) -> None:
@@ -89,26 +91,33 @@ class ClassScorer(Scorer):
 class ClassifierPredictor(WholeTextPredictor):
     flags = ClassifierFlags
 
-    def functions(self) -> dict[str, Any]:
-        return {"serving_default": (self.decide, []), "top_k": (self.top_k, [K])}
+    def functions(self) -> dict[str, Signature]:
+        return {"serving_default": Signature(self.decide), "top_k": Signature(self.top_k, (K,))}
 
-    def asked(self, flags: ClassifierFlags) -> tuple[str, list[Tensor]]:
-        return "top_k", [tf.constant([flags.top_k or 1])]
+    def example_requests(self) -> Requests:
+        requests = super().example_requests()
+        if "top_k" in requests:
+            rows = len(requests["top_k"]["text"])
+            requests["top_k"] = requests["top_k"] | {"k": np.full(rows, 2, np.int32)}
+        return requests
 
-    def shown(self, flags: ClassifierFlags, row: Answer) -> tuple[Answer, bytes]:
+    def signature_for(self, flags: ClassifierFlags) -> tuple[str, Request]:
+        return "top_k", {"k": tf.constant([flags.top_k or 1])}
+
+    def printed(self, flags: ClassifierFlags, row: Answer) -> tuple[Answer, bytes]:
         share = row["probabilities"][0]
         label = row["labels"][0] if share >= np.float32(self.decisions.abstain_below) else ""
         answer = {"label": label, "probability": share}
         return (answer | row, ranking_line(row)) if flags.top_k else (answer, label.encode())
 
-    def scores(self, heads: dict[str, Head]) -> Results:
+    def scores(self, heads: dict[str, Head]) -> Outputs:
         """Returns the `logits` by which labels are ranked, and their `shares`, both [B, C]."""
         logits, objective = self.blended(heads), self.network.objective
         if self.decisions.calibration:
             return {"logits": logits, "shares": tf.nn.softmax(logits)}
         return {"logits": logits, "shares": objective.loss.probabilities(heads[objective.main])}
 
-    def top_k(self, text: Encoded, k: Tensor) -> Results:
+    def top_k(self, text: Encoded, k: Tensor) -> Outputs:
         """Returns `labels` and `probabilities` [B, K], likeliest first, and blank past each k."""
         found, labels = self.run(text, self.scores), self.vocabularies["classes"].symbols
         count = tf.clip_by_value(tf.reduce_max(k), 1, len(labels))
@@ -118,7 +127,7 @@ class ClassifierPredictor(WholeTextPredictor):
         names = tf.where(asked, tf.gather(labels, top), "")
         return {"labels": names, "probabilities": tf.where(asked, shares, 0.0)}
 
-    def decide(self, text: Encoded) -> Results:
+    def decide(self, text: Encoded) -> Outputs:
         """Returns the `label` [B], which is empty if it abstains, and its `probability` [B]."""
         top = self.top_k(text, tf.constant([1]))
         label, share = top["labels"][:, 0], top["probabilities"][:, 0]
@@ -138,7 +147,7 @@ class Classifier(WholeText):
     metrics = dict.fromkeys(["accuracy", "top_5_accuracy", "macro_f1", "auc"], True)
     metrics["calibration_error"] = False
     predictor_class = ClassifierPredictor
-    decides = ("calibration", "abstain_below")
+    own_settings = ("calibration", "abstain_below")
 
     def fit(self, dev: Dataset, batches: Iterator[tuple[Batch, Details]]) -> None:
         if not self.decisions.calibration:

@@ -3,15 +3,16 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfseq.core.errors import ConfigError, DataError, show
-from tfseq.core.structs import Field, Tensor
+from tfseq.config.settings import Settings
+from tfseq.core.errors import ConfigError, DataError, Line, Place, show
+from tfseq.core.structs import Batch, Field, Tensor
 from tfseq.formats.arrays import ArrayFile, holds_arrays
 from tfseq.formats.examples import Example, checked_example
 from tfseq.formats.files import STDIN
@@ -20,13 +21,15 @@ from tfseq.formats.text import TextFile
 from tfseq.formats.texts import input_files
 from tfseq.network.model import Network
 from tfseq.network.node import Node
+from tfseq.preprocess.base import Preprocessor
+from tfseq.serving.batches import in_batches
+from tfseq.serving.flags import Flags
+from tfseq.serving.limits import Faults
+from tfseq.serving.outputs import Answer, blank_padding, json_line
+from tfseq.serving.predictor import Predictor, Request, Requests
+from tfseq.serving.text_input import Inputs
 from tfseq.tasks.base import TASKS, Task
-from tfseq.tasks.decisions import Decisions
-from tfseq.tasks.flags import Flags
-from tfseq.tasks.limits import Faults
-from tfseq.tasks.predictor import Answer, Predictor, Reading, Requests, in_batches, json_line
 from tfseq.tasks.target_scales import rescaled_objective
-from tfseq.vocab.base import Vocabularies
 
 
 class GenericPredictor(Predictor):
@@ -36,28 +39,28 @@ class GenericPredictor(Predictor):
         for name in (x for x in ("format", "column") if getattr(flags, x) is not None):
             raise ConfigError(f"--{name}", "does not apply to a model that reads JSON; remove it")
 
-        def records(own: Path) -> Iterator[tuple[str, Any]]:
+        def records(own: Path) -> Iterator[tuple[Place, Any]]:
             if holds_arrays(own):
                 return self._sequences(ArrayFile(own))
             file = TextFile(own, first_line=own == STDIN)
             found = read_records(file, json_kind(file) or "JSON Lines")
-            return ((f"{own}:{line}", record) for line, record in found)
+            return ((Line(own, line), record) for line, record in found)
 
         inputs = itertools.chain.from_iterable(map(records, input_files(path)))
         return map(json_line, self.answers(inputs, batch_size))
 
-    def _sequences(self, file: ArrayFile) -> Iterator[tuple[str, Any]]:
+    def _sequences(self, file: ArrayFile) -> Iterator[tuple[Place, Any]]:
         for number in range(len(file)):
             found = {key: file.sequence(key, number) for key in self._inputs if key in file.arrays}
             record = {key: x if self._inputs[key].time else x[0] for key, x in found.items()}
             yield f"{file.path}, {file.name(number)}", record
 
-    def answers(self, inputs: Iterable[tuple[str, Any]], batch_size: int) -> Iterator[Answer]:
+    def answers(self, inputs: Inputs, batch_size: int) -> Iterator[Answer]:
         def run(examples: list[Example]) -> Iterator[dict[str, Any]]:
             request = {name: tf.constant(x) for name, x in self._request(examples).items()}
-            return self.rows(self.signatures["serving_default"](**request))
+            return self.rows(self.call("serving_default", request))
 
-        def example(place: str, given: Any) -> Example:
+        def example(place: Place, given: Any) -> Example:
             alone = len(self._inputs) == 1 and not isinstance(given, Mapping)
             if alone and self._ends_in_a_label(given):
                 problem = f"{show(given)} looks like an input with its label"
@@ -87,22 +90,25 @@ class GenericPredictor(Predictor):
         function = tf.function(lambda **given: self._decode(given), autograph=False)
         return {"serving_default": function.get_concrete_function(**specs)}
 
-    def faults(self, signature: str, inputs: dict[str, Tensor]) -> Faults:
+    def faults(self, signature: str, request: Request) -> Faults:
         found = {}
         embedded = {name for x in self.network.nodes if x.is_embedding for name in x.sources}
         for key, field in self._inputs.items():
-            x, name = inputs[key], f"{field.time}_length"
+            x, name = request[key], f"{field.time}_length"
             if f"data:{key}" in embedded and not self._is_text(key):
                 wrong = (x < 0) | (x >= field.width)
-                wrong = _padded_with(False, wrong, inputs[name]) if field.time else wrong
+                wrong = blank_padding(wrong, request[name], False) if field.time else wrong
                 wrong = tf.reduce_any(wrong, list(range(1, x.shape.rank)))
                 found[f"{key} must be between 0 and {field.width - 1:,}"] = wrong
         return found
 
-    def steps(self, signature: str, inputs: dict[str, Tensor], key: str) -> Tensor | None:
-        if key not in self._inputs:
-            return None
-        return tf.minimum(inputs[f"{self._inputs[key].time}_length"], tf.shape(inputs[key])[1])
+    def lengths(self, signature: str, request: Request) -> dict[str, Tensor]:
+        lengths = {}
+        for key, field in self._inputs.items():
+            if field.time:
+                steps = tf.shape(request[key])[1]
+                lengths[key] = tf.minimum(request[f"{field.time}_length"], steps)
+        return lengths
 
     def example_requests(self) -> Requests:
         def example(length: int) -> Example:
@@ -147,18 +153,13 @@ class GenericPredictor(Predictor):
     def _decode(self, given: dict[str, Tensor]) -> dict[str, Tensor]:
         values, lengths = {}, {}
         for key, field in self._inputs.items():
-            x, vocabulary = given[key], self.vocabularies.get(key)
+            x = given[key]
             if field.time:
                 lengths[key] = given[f"{field.time}_length"]
                 blank = self.vocabularies[key].symbols[0] if self._is_text(key) else 0
-                x = _padded_with(blank, x, lengths[key])
-            values[key] = x if vocabulary is None else vocabulary.encode_tokens(x)
-        return self.decoded(self.heads(values, lengths))
-
-
-def _padded_with(blank: Any, x: Tensor, lengths: Tensor) -> Tensor:
-    real = tf.sequence_mask(lengths, tf.shape(x)[1])
-    return tf.where(real[..., None] if x.shape.rank > 2 else real, x, tf.constant(blank, x.dtype))
+                x = blank_padding(x, lengths[key], blank)
+            values[key] = self.preprocessor.encode_field(key, x)
+        return self.decoded(self.heads(Batch(values, lengths)))
 
 
 @TASKS.register("generic")
@@ -167,11 +168,9 @@ class Generic(Task):
 
     predictor_class = GenericPredictor
 
-    def __init__(
-        self, network: Network, vocabularies: Vocabularies, reading: Reading, decisions: Decisions
-    ) -> None:
-        network.objective = rescaled_objective(network, vocabularies)
-        super().__init__(network, vocabularies, reading, decisions)
+    def __init__(self, network: Network, preprocessor: Preprocessor, settings: Settings) -> None:
+        network.objective = rescaled_objective(network, preprocessor.vocabularies)
+        super().__init__(network, preprocessor, settings)
 
     @classmethod
     def check(cls, nodes: Sequence[Node], fields: Mapping[str, Field]) -> None:

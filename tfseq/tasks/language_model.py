@@ -11,29 +11,26 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfseq.core.errors import ConfigError, DataError, length_errors, show
+from tfseq.core.errors import ConfigError, DataError, show
 from tfseq.core.graphs import traced
 from tfseq.core.logs import log
+from tfseq.core.options import check_options
 from tfseq.core.structs import Batch, Metrics, Sums, Tensor
 from tfseq.data.dataset import Dataset
+from tfseq.data.streams import language_batch
 from tfseq.formats.files import STDIN
 from tfseq.formats.text import read_lines
 from tfseq.formats.texts import input_files
 from tfseq.network.calls import Pass
 from tfseq.network.model import Network
 from tfseq.network.review import layer_that_looks_ahead
+from tfseq.serving.batches import RowTooLong, in_batches
+from tfseq.serving.limits import Faults
+from tfseq.serving.outputs import Answer, json_line
+from tfseq.serving.predictor import TEXT, Predictor, Request, Requests, strings
+from tfseq.serving.text_input import Inputs, TextInput
 from tfseq.tasks.base import TASKS, Scorer, Task
 from tfseq.tasks.flags import LanguageModelFlags
-from tfseq.tasks.limits import Faults
-from tfseq.tasks.predictor import (
-    TEXT,
-    Answer,
-    Predictor,
-    Requests,
-    in_batches,
-    json_line,
-    strings,
-)
 from tfseq.tasks.scores import heat_map
 from tfseq.tasks.sliding import SlidingModel
 from tfseq.tasks.text_model import TextModel
@@ -44,25 +41,35 @@ _CONTROLS = dict(length="i4", temperature="f4", top_k="i4", top_p="f4", seed="i8
 
 class LanguageModelPredictor(Predictor):
     flags = LanguageModelFlags
-    stepwise, finds_tables = True, False
-    takes_tokens = True
+    stepwise = True
+
+    @functools.cached_property
+    def text_input(self) -> TextInput:
+        return TextInput(self.preprocessor.input_format, finds_tables=False, takes_tokens=True)
 
     def predict(self, flags: LanguageModelFlags, path: Path, batch_size: int) -> Iterator[bytes]:
         if not flags.score:
             given = {"input": path != STDIN, "format": flags.format, "column": flags.column}
             for name in (name for name, value in given.items() if value):
                 raise ConfigError(f"--{name}", "needs --score; to continue a text, use --prompt")
-            yield json_line({"text": self.sample(flags)}) if flags.jsonl else self.sample(flags)
+            yield (
+                json_line({"text": self.continuation(flags)})
+                if flags.jsonl
+                else self.continuation(flags)
+            )
             return
         for name in ("prompt", *_CONTROLS):
             if getattr(flags, name) != getattr(LanguageModelFlags, name):
                 raise ConfigError(f"--{name}", "is for sampling; remove it, or remove --score")
         lines: Iterator[bytes]
         if flags.format in (None, "text") and flags.column is None:  # A byte model takes any bytes.
-            files = (read_lines(file, self.reading.get("encoding")) for file in input_files(path))
+            files = (
+                read_lines(file, self.preprocessor.input_format.encoding)
+                for file in input_files(path)
+            )
             lines = itertools.chain.from_iterable(files)
         else:
-            lines = self.texts(flags, path)
+            lines = self.text_input.from_file(flags, path)
         impossible, first = 0, b""
         for text, answer in self.scores(lines, batch_size):
             if answer["log_prob"] == -math.inf:
@@ -78,7 +85,7 @@ class LanguageModelPredictor(Predictor):
         """Yields each text with its `log_prob`, `tokens` and `token_log_probs`."""
 
         def run(batch: list[bytes]) -> Iterator[tuple[bytes, Answer]]:
-            found = self.signatures["token_scores"](tf.constant(batch))
+            found = self.call("token_scores", {"text": tf.constant(batch)})
             found = {name: x.numpy() for name, x in found.items()}
             for row, (text, length) in enumerate(zip(batch, found["length"], strict=True)):
                 tokens = found["token_bytes"][row, :length]
@@ -93,7 +100,7 @@ class LanguageModelPredictor(Predictor):
         return in_batches(run, texts, batch_size, len)
 
     def _note_sliding(self, what: str, length: int) -> None:
-        if (window := self.vocabularies["data"].max_length) and length > window + 1:
+        if (window := self.preprocessor.max_length) and length > window + 1:
             problem = f"{what} has {length:,} pieces, and the model sees {window:,}"
             log.info(f"{problem}, so its window slides on by {window // 2:,} at a time")
 
@@ -106,8 +113,8 @@ class LanguageModelPredictor(Predictor):
                 problem = "sees later symbols, so the model cannot score or continue a text"
                 fix = "let it read only the steps of `data` so far"
                 raise ConfigError(f"network.{node.name}", f"{problem}; {fix}")
-        vocabulary = self.vocabularies["data"]
-        model = (SlidingModel if vocabulary.max_length else TextModel)(self.network, vocabulary)
+        model_class = SlidingModel if self.preprocessor.max_length else TextModel
+        model = model_class(self.network, self.preprocessor)
         model.verify_steps()
         return model
 
@@ -123,13 +130,14 @@ class LanguageModelPredictor(Predictor):
             "symbols": traced(model.symbols, tf.TensorSpec([None], tf.int32, "ids")),
         }
 
-    def faults(self, signature: str, inputs: dict[str, Tensor]) -> Faults:
-        return super().faults(signature, inputs) | self._model.faults(inputs)
+    def faults(self, signature: str, request: Request) -> Faults:
+        return super().faults(signature, request) | self._model.faults(request)
 
-    def steps(self, signature: str, inputs: dict[str, Tensor], key: str) -> Tensor | None:
-        if "text" not in inputs:
-            return None
-        return self._model.steps(signature in ("serving_default", "token_scores"), inputs)
+    def lengths(self, signature: str, request: Request) -> dict[str, Tensor]:
+        if "text" not in request:
+            return {}
+        steps = self._model.steps(signature in ("serving_default", "token_scores"), request)
+        return {} if steps is None else {"data": steps}
 
     def example_requests(self) -> Requests:
         symbols = self.vocabularies["data"].symbols
@@ -144,17 +152,29 @@ class LanguageModelPredictor(Predictor):
         )
         return {**requests, "symbols": {"ids": np.array([0, len(symbols) - 1], np.int32)}}
 
-    def sample(self, flags: LanguageModelFlags) -> bytes:
+    def continuation(self, flags: LanguageModelFlags) -> bytes:
         """Returns the prompt with its continuation."""
         prompt = strings(os.fsencode(flags.prompt))
-        ids = self.vocabularies["data"].encode(tf.constant(prompt)).values
+        ids = self.preprocessor(tf.constant(prompt)).sequences["data"].values
         self._note_sliding("the prompt with its continuation", len(ids) + flags.length)
         if np.any(ids < 0):
             problem = f"{show(flags.prompt)} holds a symbol that the model's vocabulary lacks"
             raise DataError("the prompt", f"{problem}; use only those of the training data")
         request = {k: tf.constant(v) for k, v in _sample_request(prompt, flags).items()}
-        with length_errors("the prompt with its continuation"):
-            return self.signatures["sample"](**request)["text_bytes"].numpy()[0]
+        try:
+            return self.call("sample", request)["text_bytes"].numpy()[0]
+        except RowTooLong as error:
+            raise DataError("the prompt with its continuation", error.problem) from None
+
+    def score(self, inputs: Inputs, batch_size: int) -> Iterator[Answer]:
+        """Yields the answer of `scores` for each of some Python objects, for `Run.score`."""
+        for _, answer in self.scores(self.text_input.from_objects(inputs), batch_size):
+            yield answer
+
+    def sample(self, **options: Any) -> str:
+        """Samples with the checked `options` of its flags, for `Run.sample`."""
+        flags = LanguageModelFlags(**check_options(LanguageModelFlags, options, ""))
+        return self.continuation(flags).decode(errors="replace")
 
 
 class _AttentionScorer(Scorer):
@@ -216,10 +236,10 @@ class LanguageModel(Task):
             metrics["bits_per_byte"] = metrics["score"] * per_byte / math.log(2)
         return metrics
 
-    def details(self, batch: Batch, done: Pass) -> dict[str, Tensor]:
-        shown = (x for x in reversed(self.network.nodes) if x.name in done.whole.attention)
+    def details(self, batch: Batch, run: Pass) -> dict[str, Tensor]:
+        shown = (x for x in reversed(self.network.nodes) if x.name in run.whole.attention)
         node = next((x for x in shown if not x.linked("output")), None)
-        return {"attention": done.whole.attention[node.name]} if node else {}
+        return {"attention": run.whole.attention[node.name]} if node else {}
 
     def scorer(self, dataset: Dataset) -> Scorer:
         return _AttentionScorer(self.vocabularies["data"])
@@ -245,18 +265,51 @@ class LanguageModel(Task):
             yield f"the model's scores are invalid: {error}"
         if self._serving_error:
             yield f"the model cannot be served: {self._serving_error}"
-        chunked = self.vocabularies["data"].max_length  # Its positions leave it no choice.
+        chunked = self.preprocessor.max_length  # Its positions leave it no choice.
         whole = "lines" in self.network.cuts.values()
         for name, memory in () if chunked or whole else self.network.memories.items():
             if not memory.specs.keys() <= self.network.carried.keys():
                 problem = "forgets its state after each chunk, so scores depend on seq_len"
                 yield f"network.{name} {problem}; initial_state='keep_over_epoch' carries it"
 
+    def segments(self, dataset: Dataset, size: int) -> Iterator[Batch]:
+        """Cuts the row anew, at each sequence's start and every `size` steps after it.
+
+        If a layer would forget at the new cuts, the batches stay as they are.
+        """
+        carried = self.network.carried.keys()
+        forgets = any(memory.specs.keys() - carried for memory in self.network.memories.values())
+        if forgets or not dataset.rows:
+            yield from dataset
+            return
+        segment: list[tuple[bool, int, int]] = []
+        for starts_sequence, symbol, target in _steps_of_row(dataset):
+            if segment and (starts_sequence or len(segment) == size):
+                yield _batch_of_steps(segment)
+                segment = []
+            segment.append((starts_sequence, symbol, target))
+        yield _batch_of_steps(segment)
+
     def samples(self) -> dict[str, str]:
         length = 300 if self.vocabularies["data"].unit == "byte" else 60
         length = self.network.most_steps(self.network.nodes, length)
-        text = self.predictor.sample(LanguageModelFlags(length=length, temperature=0.8))
+        text = self.predictor.continuation(LanguageModelFlags(length=length, temperature=0.8))
         return {"sample": text.decode(errors="replace")}
+
+
+def _steps_of_row(dataset: Dataset) -> Iterator[tuple[bool, int, int]]:
+    """Yields for each step of the first row whether a sequence starts, its input and its target."""
+    for batch in dataset:
+        length = batch.lengths["data"][0]
+        resets = batch.reset["data"][0, :length]
+        inputs = batch.values["data"][0, :length]
+        targets = batch.values["classes"][0, :length]
+        yield from zip(resets, inputs, targets, strict=True)
+
+
+def _batch_of_steps(steps: list[tuple[bool, int, int]]) -> Batch:
+    resets, inputs, targets = np.transpose(steps)[:, None]
+    return language_batch(inputs, targets, np.array([len(steps)]), resets > 0)
 
 
 def _sample_request(text: np.ndarray, flags: LanguageModelFlags) -> dict[str, np.ndarray]:

@@ -1,5 +1,7 @@
-"""Guesses hidden words from both sides."""
+"""Guesses hidden words from the words on both sides."""
 
+import dataclasses
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -7,79 +9,85 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfseq.core.errors import ConfigError
+from tfseq.core.errors import ConfigError, Place
 from tfseq.core.graphs import traced
-from tfseq.core.structs import Field, Tensor
+from tfseq.core.structs import Batch, Field, Tensor
 from tfseq.formats.conll import check_count
 from tfseq.network.node import Node
+from tfseq.preprocess.tokens import MASK, MaskedTokens
+from tfseq.serving.batches import in_batches
+from tfseq.serving.flags import Flags
+from tfseq.serving.groups import Outputs, run_encoded
+from tfseq.serving.limits import Faults, limited_tokens, too_many_tokens_in
+from tfseq.serving.outputs import json_line
+from tfseq.serving.predictor import TEXT, Predictor, Request, Requests, size_of_text, strings
+from tfseq.serving.text_input import TextInput
 from tfseq.tasks.base import TASKS, Task
-from tfseq.tasks.flags import Flags
-from tfseq.tasks.limits import Faults, in_groups, limited_tokens, tokens_of_long_texts
-from tfseq.tasks.predictor import TEXT, Predictor, Requests, in_batches, json_line, strings
 from tfseq.vocab.tokenizer import Tokenizer
-from tfseq.vocab.words import encode_tokens
 
-MASK = "<mask>"
-_MARK = "\ue000"  # Stands for it while the text is tokenized: one character, for private use.
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _MaskedInput(TextInput):
+    tokenizer: Tokenizer
+    finds_tables: bool = False
+    takes_tokens: bool = True
+
+    def checked(self, text: bytes, place: Place) -> bytes:
+        text = super().checked(text, place)
+        check_count(self.tokenizer.spaced_bytes(text).split(), place)
+        return text
 
 
 class MaskedWordsPredictor(Predictor):
-    finds_tables = False
-    takes_tokens = True
+    """Fills in the likeliest word for each MASK of a text."""
 
-    def predict(self, flags: Flags, path: Path, batch_size: int) -> Iterator[bytes]:
-        def run(texts: list[bytes]) -> Iterator[bytes]:
-            found = self.signatures["serving_default"](tf.constant(texts))
-            return map(json_line, self.rows(found)) if flags.jsonl else found["filled"].numpy()
-
-        return in_batches(run, self.texts(flags, path), batch_size, lambda line: 4 * len(line))
-
-    def checked_text(self, text: bytes, place: str) -> bytes:
-        check_count(self._tokenizer.spaced_bytes(super().checked_text(text, place)).split(), place)
-        return text
+    preprocessor: MaskedTokens
 
     def make_signatures(self) -> dict[str, Any]:
         return {"serving_default": traced(self._fill, TEXT)}
 
-    def faults(self, signature: str, inputs: dict[str, Tensor]) -> Faults:
-        found = tokens_of_long_texts(inputs["text"], self._spaced)
-        return super().faults(signature, inputs) | found
-
-    def steps(self, signature: str, inputs: dict[str, Tensor], key: str) -> Tensor | None:
-        tokens = tf.strings.split(self._spaced(inputs["text"]))
-        return tokens.row_lengths() if key == "data" else None
+    def faults(self, signature: str, request: Request) -> Faults:
+        too_long = too_many_tokens_in(request["text"], self.preprocessor.split)
+        return super().faults(signature, request) | too_long
 
     def example_requests(self) -> Requests:
         text = strings(f"This is {MASK} end .", "", f"{MASK} né {MASK}", "nothing hidden")
         return {"serving_default": {"text": text}}
 
-    @property
-    def _tokenizer(self) -> Tokenizer:
-        return Tokenizer(self.reading["tokenizer"], False, self.reading.get("edition", 1))
+    @functools.cached_property
+    def text_input(self) -> TextInput:
+        return _MaskedInput(self.preprocessor.input_format, tokenizer=self.preprocessor.tokenizer)
 
-    def _fill(self, text: Tensor) -> dict[str, Tensor]:
+    def predict(self, flags: Flags, path: Path, batch_size: int) -> Iterator[bytes]:
+        def run(texts: list[bytes]) -> Iterator[bytes]:
+            outputs = self.call("serving_default", {"text": tf.constant(texts)})
+            if flags.jsonl:
+                return map(json_line, self.rows(outputs))
+            return outputs["filled"].numpy()
+
+        return in_batches(run, self.text_input.from_file(flags, path), batch_size, size_of_text)
+
+    def _fill(self, text: Tensor) -> Outputs:
         """Returns `filled` [B]: the tokens of each text, with the likeliest word for each mask."""
-        return in_groups(self._filled, limited_tokens(tf.strings.split(self._spaced(text))))
+        tokens = limited_tokens(self.preprocessor.split(text))
+        encoded = self.preprocessor.encode_masked(tokens)
+        counts = encoded.sequences["positions"].row_lengths()
+        steps = tf.cast(tf.reduce_max(tf.concat([counts, [1]], 0)), tf.int32)
+        ids = run_encoded(self._guess, encoded, self.preprocessor, steps)["ids"]
+        ids = tf.boolean_mask(ids, tf.sequence_mask(counts, steps))
+        guesses = tf.gather(self.vocabularies["data"].symbols, ids)
+        filled = tf.tensor_scatter_nd_update(tokens.values, tf.where(tokens.values == ""), guesses)
+        return {"filled": tf.strings.reduce_join(tokens.with_values(filled), 1, separator=" ")}
 
-    def _spaced(self, text: Tensor) -> Tensor:
-        return self._tokenizer.spaced(tf.strings.regex_replace(text, MASK, f" {_MARK} "))
-
-    def _filled(self, tokens: Tensor, sizes: Tensor) -> dict[str, Tensor]:
+    def _guess(self, batch: Batch) -> Outputs:
+        """Returns the `ids` [B, M] of the likeliest real words at the hidden positions."""
         words = self.vocabularies["data"]
-        hidden = tokens == _MARK
-        values = encode_tokens(words, tf.where(hidden, "", tokens))
-        lengths = dict.fromkeys(values, sizes)
-        counts = lengths["classes"] = tf.reduce_sum(tf.cast(hidden, tf.int32), 1)
-        most = tf.reduce_max(tf.concat([counts, [1]], 0))
-        positions = tf.math.top_k(tf.cast(hidden, tf.int32), most).indices
-        values["positions"] = values["classes"] = positions
-        lengths["positions"] = counts
-        logits = self.heads(values, lengths)[self.network.objective.main].logits[..., : len(words)]
-        special = [n in (words.unknown_id, words.end_id) for n in range(len(words))]
-        best = tf.argmax(tf.where(special, -np.inf, logits), 2)
-        guesses = tf.gather(words.symbols, tf.boolean_mask(best, tf.sequence_mask(counts, most)))
-        filled = tf.tensor_scatter_nd_update(tokens, tf.where(hidden), guesses)
-        return {"filled": tf.strings.strip(tf.strings.reduce_join(filled, 1, separator=" "))}
+        # The output's time axis is that of "classes", whose values no layer reads.
+        values = batch.values | {"classes": batch.values["positions"]}
+        lengths = batch.lengths | {"classes": batch.lengths["positions"]}
+        head = self.heads(Batch(values, lengths))[self.network.objective.main]
+        is_special = [number in (words.unknown_id, words.end_id) for number in range(len(words))]
+        return {"ids": tf.argmax(tf.where(is_special, -np.inf, head.logits[..., : len(words)]), 2)}
 
 
 @TASKS.register("masked_words")

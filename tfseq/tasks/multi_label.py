@@ -7,17 +7,19 @@ import tensorflow as tf
 from scipy.special import expit, logit
 
 from tfseq.core.errors import printable
-from tfseq.core.structs import Batch, Metrics, Tensor
+from tfseq.core.structs import Batch, Metrics
 from tfseq.data.dataset import Dataset
 from tfseq.losses.base import Head
+from tfseq.preprocess.base import Encoded
+from tfseq.serving.groups import Outputs
+from tfseq.serving.outputs import Answer
+from tfseq.serving.predictor import Request
 from tfseq.tasks.base import TASKS, Details, Scorer
 from tfseq.tasks.classifier import ClassifierPredictor, ranking_line
 from tfseq.tasks.decisions import Decisions
 from tfseq.tasks.flags import ClassifierFlags
-from tfseq.tasks.predictor import Answer
 from tfseq.tasks.scores import precision_recall_f1
-from tfseq.tasks.text_answers import Encoded, Results
-from tfseq.tasks.whole_text import Mistakes, WholeText
+from tfseq.tasks.whole_text import WholeText, WorstErrors
 
 _GRID = np.linspace(-8, 8, 161)  # The logits that can be thresholds.
 _BLUR = 0.4  # In logits.
@@ -55,7 +57,7 @@ class LabelScorer(Scorer):
         labels, unseen = task.vocabularies["classes"].names(), dataset.unseen_labels
         self._task, self._least = task, _least_logits(task.decisions, len(labels))
         self._names = [*map(printable, labels), *(f"{printable(x)} (unseen)" for x in unseen)]
-        self._counts, self._mistakes = np.zeros((3, len(self._names)), int), Mistakes(dataset)
+        self._counts, self._mistakes = np.zeros((3, len(self._names)), int), WorstErrors(dataset)
         self._counts[0, len(labels) :] = [dataset.label_counts[label] for label in unseen]
         self._surprise = self._texts = 0.0
 
@@ -96,18 +98,18 @@ class LabelScorer(Scorer):
 
 
 class MultiLabelPredictor(ClassifierPredictor):
-    def asked(self, flags: ClassifierFlags) -> tuple[str, list[Tensor]]:
-        return super().asked(flags) if flags.top_k else ("serving_default", [])
+    def signature_for(self, flags: ClassifierFlags) -> tuple[str, Request]:
+        return super().signature_for(flags) if flags.top_k else ("serving_default", {})
 
-    def shown(self, flags: ClassifierFlags, row: Answer) -> tuple[Answer, bytes]:
+    def printed(self, flags: ClassifierFlags, row: Answer) -> tuple[Answer, bytes]:
         line = ranking_line(row) if flags.top_k else "\t".join(row["labels"]).encode()
         return {key: row[key] for key in ("labels", "probabilities")}, line
 
-    def scores(self, heads: dict[str, Head]) -> Results:
+    def scores(self, heads: dict[str, Head]) -> Outputs:
         logits = self.blended(heads)
         return {"logits": logits, "shares": tf.sigmoid(logits)}
 
-    def decide(self, text: Encoded) -> Results:
+    def decide(self, text: Encoded) -> Outputs:
         """Returns `labels` and `probabilities` [B, K], likeliest first, and their `length` [B]."""
         logits, labels = self.run(text, self.scores)["logits"], self.vocabularies["classes"].symbols
         found = logits >= _least_logits(self.decisions, len(labels))

@@ -11,18 +11,19 @@ from tfseq.core.structs import Batch, Metrics, Tensor
 from tfseq.data.dataset import Dataset
 from tfseq.losses.base import Head
 from tfseq.network.calls import Pass
+from tfseq.serving.groups import Outputs
+from tfseq.serving.outputs import Answer
 from tfseq.tasks.base import TASKS, Details, Scorer
 from tfseq.tasks.flags import WholeTextFlags
-from tfseq.tasks.predictor import Answer
-from tfseq.tasks.text_answers import Results, WholeTextPredictor
-from tfseq.tasks.whole_text import Mistakes, WholeText
+from tfseq.tasks.text_answers import Signature, WholeTextPredictor
+from tfseq.tasks.whole_text import WholeText, WorstErrors
 
 
 class NumberScorer(Scorer):
     """Keeps every label and prediction, since ranks need them all."""
 
     def __init__(self, task: WholeText, dataset: Dataset) -> None:
-        self._task, self._mistakes, self._parts = task, Mistakes(dataset), list[np.ndarray]()
+        self._task, self._mistakes, self._parts = task, WorstErrors(dataset), list[np.ndarray]()
         self._scale: Any = task.vocabularies["classes"]
 
     def add(self, batch: Batch, details: Details) -> None:
@@ -52,18 +53,18 @@ class NumberScorer(Scorer):
 class RegressorPredictor(WholeTextPredictor):
     flags = WholeTextFlags
 
-    def functions(self) -> dict[str, Any]:
-        return {"serving_default": (lambda text: self.run(text, self._value), [])}
+    def functions(self) -> dict[str, Signature]:
+        return {"serving_default": Signature(lambda text: self.run(text, self._value))}
 
-    def shown(self, flags: WholeTextFlags, row: Answer) -> tuple[Answer, bytes]:
+    def printed(self, flags: WholeTextFlags, row: Answer) -> tuple[Answer, bytes]:
         return row, b"%.7g" % row["value"]
 
-    def decoded(self, heads: dict[str, Head]) -> Results:
+    def decoded(self, heads: dict[str, Head]) -> Outputs:
         return super().decoded(
             {k: x._replace(output=self._restored(k, x.output)) for k, x in heads.items()}
         )
 
-    def _value(self, heads: dict[str, Head]) -> Results:
+    def _value(self, heads: dict[str, Head]) -> Outputs:
         outputs, main = {name: x.output for name, x in heads.items()}, self.network.objective.main
         return {"value": self._restored(main, tf.squeeze(self.decisions.blended(outputs, main), 1))}
 
@@ -81,9 +82,9 @@ class Regressor(WholeText):
     predictor_class = RegressorPredictor
     id_keys = ("data",)
 
-    def details(self, batch: Batch, done: Pass) -> dict[str, Tensor]:
-        heads = self.network.heads(done)
-        return {name: heads[name].output for name in super().details(batch, done)}
+    def details(self, batch: Batch, run: Pass) -> dict[str, Tensor]:
+        heads = self.network.heads(run)
+        return {name: heads[name].output for name in super().details(batch, run)}
 
     def fit(self, dev: Dataset, batches: Iterator[tuple[Batch, Details]]) -> None:
         def cost(z: np.ndarray) -> tuple[float, np.ndarray]:

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from tfseq.core.structs import Batch, State, Tensor
 from tfseq.network.sampling import Controls, drawer
-from tfseq.tasks.limits import group_steps, in_groups
+from tfseq.serving.groups import PRETRAINED_GROUP_STEPS, in_groups
 from tfseq.tasks.text_model import LAST, TextModel
 
 
@@ -19,7 +19,7 @@ class SlidingModel(TextModel):
 
     def __init__(self, *given: Any) -> None:
         super().__init__(*given)
-        self._window: int = self.vocabulary.max_length or 0
+        self._window: int = self.preprocessor.max_length or 0
         self._stride = self._window // 2
 
     def _slides(self, t: Tensor) -> Tensor:
@@ -29,9 +29,9 @@ class SlidingModel(TextModel):
     def log_probs(self, ids: Tensor) -> Tensor:
         """Runs each window as a row, with its targets, after a row for the text's first symbol."""
 
-        def run(ids: Tensor, lengths: Tensor) -> dict[str, Tensor]:
-            ids = ids[:, : tf.maximum(tf.shape(ids)[1] - 1, 1)]  # Its last step is padding.
-            batch = Batch({"data": ids}, {"data": tf.maximum(lengths - 1, 0)})
+        def run(rows: Batch) -> dict[str, Tensor]:
+            ids = rows.values["data"]
+            batch = Batch({"data": ids}, {"data": tf.maximum(rows.lengths["data"] - 1, 0)})
             logits = self.network.run(batch, {}, keep_all=True).whole.logits
             logits, targets = logits[self.network.objective.main], tf.roll(ids, -1, 1)
             return {"each": -tf.nn.sparse_softmax_cross_entropy_with_logits(targets, logits)}
@@ -44,9 +44,9 @@ class SlidingModel(TextModel):
         first = tf.gather(begun.row_starts(), owners) + offsets
         ends = first + tf.where(rows.values > 0, tf.constant(self._window + 1, tf.int64), 2)
         places = tf.ragged.range(first, tf.minimum(ends, tf.gather(begun.row_limits(), owners)))
-        each = in_groups(run, tf.gather(begun.values, places), most=group_steps(self.vocabulary))[
-            "each"
-        ]
+        windows = tf.gather(begun.values, places)
+        costs = windows.row_lengths()
+        each = in_groups(run, {"data": windows}, costs, PRETRAINED_GROUP_STEPS)["each"]
         t = tf.ragged.range(sizes).values
         row = tf.gather(rows.row_starts(), ids.value_rowids()) + tf.minimum(t, 1) + self._slides(t)
         column = tf.maximum(t - 1 - self._slides(t) * self._stride, 0)

@@ -2,8 +2,7 @@
 
 import collections
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -46,21 +45,6 @@ def spans_of(tags: Iterable[Tag | None]) -> list[Span]:
             start = place
         before = at, kind
     return spans
-
-
-def located_spans(
-    text: str, tokens: Sequence[str], labels: Sequence[str], tags: Mapping[str, Tag | None]
-) -> list[dict[str, Any]]:
-    """Offsets count the characters of `text`. Without `tags` by label, each token is a span."""
-    starts, ends = list[int](), [0]
-    for token in tokens:
-        starts.append(text.index(token, ends[-1]))
-        ends.append(starts[-1] + len(token))
-    each = [(label, n, n + 1) for n, label in enumerate(labels)]
-    return [
-        {"start": starts[a], "end": ends[b], "text": text[starts[a] : ends[b]], "label": label}
-        for label, a, b in (spans_of(map(tags.get, labels)) if tags else each)
-    ]
 
 
 class SpanScores:

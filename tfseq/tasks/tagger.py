@@ -1,329 +1,279 @@
-"""One label per token."""
+"""One label per token, such as its part of speech or its place in a name."""
 
 import functools
-import itertools
-import re
-import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfseq.core.errors import ConfigError, DataError, show
+from tfseq.core.errors import ConfigError, show
 from tfseq.core.graphs import traced
-from tfseq.core.logs import log
 from tfseq.core.structs import Batch, Metrics, Tensor
 from tfseq.data.dataset import Dataset
-from tfseq.formats.conll import (
-    ColumnOptions,
-    Layout,
-    Sentence,
-    check_count,
-    read_sentences,
-    relabelled,
-)
-from tfseq.formats.detect.header import TEXT as TEXT_NAMES
-from tfseq.formats.detect.header import WORD
-from tfseq.formats.files import STDIN
-from tfseq.formats.table import Role
-from tfseq.formats.text import MAX_LINE_BYTES, TextFile
-from tfseq.formats.texts import input_files, sentence_column
-from tfseq.formats.token_files import open_input, token_list
-from tfseq.formats.unicode import UNSPACED
+from tfseq.formats.conll import Layout, Sentence, relabelled
+from tfseq.formats.texts import input_files
 from tfseq.losses.base import Head
 from tfseq.network.calls import Pass
-from tfseq.tasks.base import TASKS, Scorer, Task
-from tfseq.tasks.flags import TaggerFlags
-from tfseq.tasks.limits import (
+from tfseq.preprocess.base import Encoded
+from tfseq.preprocess.tokens import TokenPreprocessor
+from tfseq.serving.batches import in_batches
+from tfseq.serving.groups import Outputs, run_encoded
+from tfseq.serving.limits import (
     Faults,
-    group_steps,
-    in_groups,
     limited_bytes,
     limited_tokens,
-    tokens_of_long_texts,
     too_many_tokens,
+    too_many_tokens_in,
 )
-from tfseq.tasks.predictor import (
-    TEXT,
-    Answer,
-    Predictor,
-    Requests,
-    column_of,
-    in_batches,
-    json_line,
-    strings,
-)
+from tfseq.serving.outputs import Answer, blank_padding, json_line, known_heads, plain
+from tfseq.serving.predictor import TEXT, Predictor, Request, Requests, strings
+from tfseq.serving.text_input import Inputs
+from tfseq.tasks.base import TASKS, Details, Scorer, Task
+from tfseq.tasks.flags import TaggerFlags
 from tfseq.tasks.scores import Confusions
-from tfseq.tasks.served_spans import served_spans
-from tfseq.tasks.spans import SpanScores, located_spans, marks_spans, span_tags
-from tfseq.vocab.splitting import split_text
-from tfseq.vocab.tokenizer import Tokenizer
+from tfseq.tasks.span_offsets import locate_spans
+from tfseq.tasks.spans import SpanScores, marks_spans, span_tags
+from tfseq.tasks.tagger_input import SentenceInput
 
 _SPAN_METRICS = ("span_f1", "span_precision", "span_recall")
-_LONG_WORD = 8  # In characters of a script without spaces.
+_SIZE_PER_TOKEN = 16  # For `in_batches`: a sentence of over 128 tokens takes several rows.
+
+_TOKENS = tf.TensorSpec([None, None], tf.string, "tokens")  # Padded with empty strings.
+_LENGTH = tf.TensorSpec([None], tf.int32, "length")
 
 
 class TagScorer(Scorer):
     """Accuracy on unknown words, macro-F1 and span scores, with the confusions of the labels."""
 
     def __init__(self, labels: list[str], unseen: list[str], unknown_id: int | None) -> None:
-        self._confusions, self._unknown_id = Confusions(labels, unseen), unknown_id
-        self._spans = SpanScores([*labels, *reversed(unseen)]) if marks_spans(labels) else None
-        self._unknown = self._unknown_right = 0
+        self._confusions = Confusions(labels, unseen)
+        self._spans = None
+        if marks_spans(labels):
+            self._spans = SpanScores([*labels, *reversed(unseen)])
+        self._unknown_id = unknown_id
+        self._unknown_words = 0
+        self._unknown_words_right = 0
 
-    def add(self, batch: Batch, details: dict[str, np.ndarray]) -> None:
-        targets, found = np.asarray(batch.values["classes"]), details["tags"]
+    def add(self, batch: Batch, details: Details) -> None:
+        targets = np.asarray(batch.values["classes"])
+        predicted = details["tags"]
         lengths = np.asarray(batch.lengths["classes"])
-        real = np.arange(targets.shape[1]) < lengths[:, None]
-        self._confusions.add(targets[real], found[real])
+        mask = np.arange(targets.shape[1]) < lengths[:, None]
+        self._confusions.add(targets[mask], predicted[mask])
         if self._unknown_id is not None:
-            unknown = real & (np.asarray(batch.values["data"]) == self._unknown_id)
-            self._unknown += int(unknown.sum())
-            self._unknown_right += int(np.sum(targets[unknown] == found[unknown]))
+            is_unknown = mask & (np.asarray(batch.values["data"]) == self._unknown_id)
+            self._unknown_words += int(is_unknown.sum())
+            self._unknown_words_right += int(np.sum(targets[is_unknown] == predicted[is_unknown]))
         if self._spans:
             for row, length in enumerate(lengths):
-                self._spans.add(targets[row, :length], found[row, :length])
+                self._spans.add(targets[row, :length], predicted[row, :length])
 
     def metrics(self) -> Metrics:
-        share = self._unknown_right / self._unknown if self._unknown else np.nan
-        return {
-            **({} if self._unknown_id is None else {"unknown_accuracy": share}),
-            "macro_f1": self._confusions.macro_f1(),
-            **(self._spans.metrics() if self._spans else {}),
-        }
+        metrics = {}
+        if self._unknown_words:
+            metrics["unknown_accuracy"] = self._unknown_words_right / self._unknown_words
+        elif self._unknown_id is not None:
+            metrics["unknown_accuracy"] = np.nan
+        metrics["macro_f1"] = self._confusions.macro_f1()
+        if self._spans:
+            metrics |= self._spans.metrics()
+        return metrics
 
     def report(self) -> str:
-        return (f"{self._spans.report()}\n\n" if self._spans else "") + self._confusions.report()
+        if not self._spans:
+            return self._confusions.report()
+        return f"{self._spans.report()}\n\n{self._confusions.report()}"
 
     def pictures(self) -> dict[str, np.ndarray]:
         return {"confusions": self._confusions.picture()}
 
 
 class TaggerPredictor(Predictor):
+    """Its signatures differ in how they get the tokens, and all give those of `_tag`.
+
+    "tokens" and "counted_tokens" take them as they are. "serving_default" splits a text at its
+    spaces. "spans" splits raw text as the training data was split, and also locates the spans.
+    """
+
     flags = TaggerFlags
-    text_names = f"{WORD}|{TEXT_NAMES}"
-    takes_tokens = True
+    preprocessor: TokenPreprocessor
+
+    def make_signatures(self) -> dict[str, Any]:
+        tag = traced(self._tag, _TOKENS)
+
+        def from_text(text: Tensor) -> Outputs:
+            return tag(self._split("serving_default", text).to_tensor(""))
+
+        def from_counted(tokens: Tensor, length: Tensor) -> Outputs:
+            return tag(blank_padding(tokens, length))
+
+        def from_raw_text(text: Tensor) -> Outputs:
+            text = _repaired(limited_bytes(text))
+            tokens = limited_tokens(self.preprocessor.split_raw(text)).to_tensor("")
+            tagged = tag(tokens)
+            return {"tokens": tokens, **tagged, **self._locate(text, tokens, tagged["tags"])}
+
+        signatures = {
+            "serving_default": traced(from_text, TEXT),
+            "spans": traced(from_raw_text, TEXT),
+        }
+        if len(self.network.objective.terms) > 1:
+            signatures["outputs"] = traced(lambda tokens: self._run(tokens, self.decoded), _TOKENS)
+        signatures["tokens"] = tag
+        signatures["counted_tokens"] = traced(from_counted, _TOKENS, _LENGTH)
+        return signatures
+
+    def encode(self, signature: str, request: Request) -> Encoded:
+        return self.preprocessor.encode_sentences(self._tokens(signature, request))
+
+    def faults(self, signature: str, request: Request) -> Faults:
+        if "tokens" in request:
+            return too_many_tokens(self._tokens(signature, request).row_lengths())
+        split = functools.partial(self._split, signature)
+        return super().faults(signature, request) | too_many_tokens_in(request["text"], split)
+
+    def example_requests(self) -> Requests:
+        many_words = b" ".join(self.vocabularies["data"].symbols[2:30])
+        text = strings("This is the end .", "", many_words, "né" * 20)
+        tokens = strings("100 000", "miles", "", "a", "b", "c").reshape(2, 3)
+        requests = dict.fromkeys(self.signatures, {"tokens": tokens})
+        requests["counted_tokens"] = {"tokens": tokens, "length": np.array([1, 3], np.int32)}
+        requests["serving_default"] = {"text": text}
+        requests["spans"] = {"text": text}
+        return requests
+
+    @functools.cached_property
+    def text_input(self) -> SentenceInput:
+        labels = set(self.vocabularies["classes"].names())
+        return SentenceInput(self.preprocessor.input_format, labels, preprocessor=self.preprocessor)
 
     def predict(self, flags: TaggerFlags, path: Path, batch_size: int) -> Iterator[bytes]:
         if flags.format == "text" and flags.column is not None:
             raise ConfigError("--column", "needs columns; remove it, or remove --format")
 
-        def written(layout: Layout, sentence: Sentence, answer: Answer) -> bytes | None:
-            if not flags.jsonl:
-                shares = answer["probabilities"] if flags.probabilities else None
+        def sentences() -> Iterator[tuple[Layout, Sentence]]:
+            for file in input_files(path):
+                for layout, sentence in self.text_input.sentences(flags, file):
+                    is_only_comments = layout.width and not layout.records and not sentence.words
+                    if not (flags.jsonl and is_only_comments):
+                        yield layout, sentence
+
+        def as_columns(batch: list[tuple[Layout, Sentence]]) -> Iterator[bytes]:
+            answers = self._answers([sentence.words for _, sentence in batch])
+            for (layout, sentence), answer in zip(batch, answers, strict=True):
                 tags = [tag.encode() for tag in answer["tags"]]
-                return b"\n".join(relabelled(sentence, layout, tags, shares))
-            if layout.width and not layout.records and not sentence.words:
-                return None
-            text = (b" ".join(sentence.words) if layout.width else sentence.lines[0]).decode()
-            return json_line(self._with_spans(text, sentence.words, answer))
+                probabilities = answer["probabilities"] if flags.probabilities else None
+                yield b"\n".join(relabelled(sentence, layout, tags, probabilities))
 
-        def run(found: list[tuple[Layout, Sentence]]) -> Iterator[bytes | None]:
-            answers = self._answers([sentence.words for _, sentence in found])
-            return (written(*pair, answer) for pair, answer in zip(found, answers, strict=True))
+        def as_json(batch: list[tuple[Layout, Sentence]]) -> Iterator[bytes]:
+            texts = [_text_of(layout, sentence) for layout, sentence in batch]
+            return map(json_line, self._with_spans(texts, [x.words for _, x in batch]))
 
-        sentences = (x for file in input_files(path) for x in self._sentences(flags, file))
-        found = in_batches(run, sentences, batch_size, lambda x: 16 * len(x[1].words))
-        return (line for line in found if line is not None)
+        run = as_json if flags.jsonl else as_columns
+        return in_batches(run, sentences(), batch_size, lambda pair: _size(pair[1].words))
 
-    def answers(self, inputs: Iterable[tuple[str, Any]], batch_size: int) -> Iterator[Answer]:
-        def tokens(place: str, given: Any) -> list[bytes]:
-            for key, cell in given.items() if isinstance(given, dict) else ():
-                if re.fullmatch(WORD, str(key)) and isinstance(cell, list):
-                    return tokens(place, cell)  # A record's tokens win over its text.
-            if isinstance(cell := self.cells_of(given, place)[0], list):
-                return check_count(token_list(cell, place, "it"), place)
-            return self._split(self.checked_text(self.text_of(cell, place), place), place)
+    def answers(self, inputs: Inputs, batch_size: int) -> Iterator[Answer]:
+        sentences = (self.text_input.tokens_of(item, place) for place, item in inputs)
+        return in_batches(self._answers, sentences, batch_size, _size)
 
-        sentences = itertools.starmap(tokens, inputs)
-        return in_batches(self._answers, sentences, batch_size, lambda x: 16 * len(x))
+    def spans(self, inputs: Inputs, batch_size: int) -> Iterator[Answer]:
+        """Yields what --jsonl prints for raw texts, for `Run.spans`."""
 
-    def spans(self, inputs: Iterable[tuple[str, Any]], batch_size: int) -> Iterator[Answer]:
-        """Yields what --jsonl prints for raw texts."""
+        def split_texts() -> Iterator[tuple[bytes, list[bytes]]]:
+            for place, item in inputs:
+                text = self.text_input.checked(self.text_input.text_of(item, place), place)
+                yield text, self.text_input.split(text, place, is_raw=True)
 
-        def run(found: list[tuple[bytes, list[bytes]]]) -> Iterator[Answer]:
-            texts, tokens = zip(*found, strict=True)
-            return map(self._with_spans, map(bytes.decode, texts), tokens, self._answers([*tokens]))
+        def run(batch: list[tuple[bytes, list[bytes]]]) -> Iterator[Answer]:
+            return self._with_spans(*zip(*batch, strict=True))
 
-        texts = ((self.checked_text(self.text_of(x, place), place), place) for place, x in inputs)
-        split = ((text, self._split(text, place, raw=True)) for text, place in texts)
-        return in_batches(run, split, batch_size, lambda x: 16 * len(x[1]))
+        return in_batches(run, split_texts(), batch_size, lambda pair: _size(pair[1]))
 
-    def cells_of(self, given: Any, place: str) -> list[Any]:
-        """Training also takes ("We go", "PRON VERB"), which must not pass for two tokens."""
-        for token in given if isinstance(given, list) else ():
-            parts = token.split() if isinstance(token, str) else []
-            if len(parts) > 1 and self._labels.issuperset(parts):
-                raise DataError(place, f"holds the labels {show(token)}; give the sentence alone")
-        return super().cells_of(given, place)
+    def _answers(self, sentences: Sequence[list[bytes]]) -> Iterator[Answer]:
+        return self.rows(self.call("tokens", {"tokens": _padded(sentences)}))
 
-    @functools.cached_property
-    def _labels(self) -> set[str]:
-        return set(self.vocabularies["classes"].names())
-
-    def _with_spans(self, text: str, words: list[bytes], answer: Answer) -> Answer:
-        tokens = [word.decode() for word in words]
-        spans = located_spans(text, tokens, answer["tags"], self._span_tags)
-        del answer["length"]
-        return {"text": text, "tokens": tokens, **answer, "spans": spans}
-
-    def _sentences(self, flags: TaggerFlags, path: Path) -> Iterator[tuple[Layout, Sentence]]:
-        reading, labels = self.reading, self.vocabularies["classes"]
-        typed = path == STDIN and sys.stdin.isatty()  # Detection would wait for more lines.
-        kind, word = flags.format or ("text" if typed else None), column_of(flags.column)
-        file = TextFile(path, reading.get("encoding", "utf-8"), first_line=kind == "text")
-        role, texts = Role("--column", word, TEXT_NAMES), None
-        if kind in (None, "table"):
-            texts = sentence_column(file, role, kind == "table")
-        if texts is None:
-            trained = getattr(labels, "layout", None) if word is None else None
-            word = reading.get("word_column") if word is None else word
-            given = ColumnOptions(
-                None if kind == "table" else kind, word, reading.get("label_column")
-            )
-            layout, lines = open_input(file, given, trained, self._labels)
-            _check_flags(flags, layout, path)
-            log.info("%s: read as %s%s", path, layout, "; --format overrides it" * (not kind))
-            if layout.width:
-                yield from ((layout, x) for x in read_sentences(lines, path, layout))
-                return
-            texts = ((f"{path}:{number}", line.decode()) for number, line in enumerate(lines, 1))
-        if not flags.jsonl and labels.columns.get("splitting"):
-            log.info("tokens are taken as they stand between spaces; --jsonl splits raw text")
-        for place, text in texts:
-            words = self._split(text.encode(), place, flags.jsonl and not flags.keep_tokens)
-            yield Layout(), Sentence([text.encode()], [], words, [])
-
-    def _answers(self, sentences: list[list[bytes]]) -> Iterator[Answer]:
-        width = max(map(len, sentences))
-        tokens = [words + [b""] * (width - len(words)) for words in sentences]
-        return self.rows(self.signatures["tokens"](tf.constant(tokens, tf.string)))
+    def _with_spans(
+        self, texts: Sequence[bytes], sentences: Sequence[list[bytes]]
+    ) -> Iterator[Answer]:
+        """Yields each text with its tokens, their tags and probabilities, and its spans."""
+        tokens = _padded(sentences)
+        tagged = self.call("tokens", {"tokens": tokens})
+        located = self._locate(tf.constant(texts), tokens, tagged["tags"])
+        spans = {name: plain(x.numpy()) for name, x in located.items()}
+        for row, answer in enumerate(self.rows(tagged)):
+            del answer["length"]
+            answer = {"text": plain(texts[row]), "tokens": plain(sentences[row]), **answer}
+            answer["spans"] = [
+                {
+                    "start": spans["span_starts"][row][number],
+                    "end": spans["span_ends"][row][number],
+                    "text": spans["span_texts"][row][number],
+                    "label": spans["span_labels"][row][number],
+                }
+                for number in range(spans["span_count"][row])
+            ]
+            yield answer
 
     @functools.cached_property
-    def _span_tags(self) -> dict[str, Any]:
-        labels = self.vocabularies["classes"].names()
-        return dict(zip(labels, span_tags(labels), strict=True)) if marks_spans(labels) else {}
+    def _locate(self) -> Any:
+        """The function from texts [B], and their tokens and tags [B, T], to their spans."""
+        labels = self.vocabularies["classes"]
 
-    @functools.cached_property
-    def _splitter(self) -> Tokenizer | None:
-        """A script without spaces is split into characters if the training data had it so."""
-        words = self.vocabularies["data"]
-        if not words.tokenizer or words.tokenizer.edition == 1:
-            return None
-        sizes = [len(word) for word in words.names() if re.match(f"[{UNSPACED}]", word)]
-        single = sizes and sizes.count(1) > 0.9 * len(sizes)
-        return Tokenizer("ideographs" if single else "whitespace", False, words.tokenizer.edition)
+        def locate(texts: Tensor, tokens: Tensor, tags: Tensor) -> Outputs:
+            lengths = _lengths(tokens)
+            ids = labels.table.lookup(_ragged(tags, lengths).values)
+            return locate_spans(texts, _ragged(tokens, lengths), ids, labels.names())
 
-    @functools.cached_property
-    def _spaced(self) -> Any:
-        """The function that puts spaces between the tokens of raw texts [B]."""
-        if rules := self.vocabularies["classes"].columns.get("splitting"):
-            return traced(lambda text: split_text(text, rules), TEXT)
-        return traced((self._splitter or Tokenizer("whitespace")).separated, TEXT)
+        return traced(locate, TEXT, _TOKENS, tf.TensorSpec([None, None], tf.string))
 
-    def _split(self, text: bytes, place: str, raw: bool = False) -> list[bytes]:
-        if raw:
-            text = self._spaced(tf.constant([text])).numpy()[0]
-        elif self._splitter and not text.isascii():
-            text = self._splitter.separated(text).numpy()
-        tokens = text.split()
-        if len(tokens) == 1 and not text.isascii():
-            self._check_spaced(tokens[0].decode(errors="replace"), place)
-        return check_count(tokens, place)
-
-    def _check_spaced(self, token: str, place: str) -> None:
-        """A sentence in a script without spaces must not get one tag, as if it were a word."""
-        longest = self._longest_unspaced_word
-        if longest and len(re.findall(f"[{UNSPACED}]", token)) > max(longest, _LONG_WORD):
-            fix = "put spaces between its words, as they are split in the training data"
-            raise DataError(place, f"{show(token)} is too long for one token; {fix}")
-
-    @functools.cached_property
-    def _longest_unspaced_word(self) -> int:
-        words = self.vocabularies["data"].names()
-        return max((len(word) for word in words if re.match(f"[{UNSPACED}]", word)), default=0)
-
-    def make_signatures(self) -> dict[str, Any]:
-        def from_text(text: Tensor) -> dict[str, Tensor]:
-            return tag(tf.strings.split(self._separated("serving_default", text)).to_tensor(""))
-
-        def from_counted(tokens: Tensor, length: Tensor) -> dict[str, Tensor]:
-            return tag(tf.where(tf.sequence_mask(length, tf.shape(tokens)[1]), tokens, ""))
-
-        def from_raw_text(text: Tensor) -> dict[str, Tensor]:
-            text = _repaired(limited_bytes(text, MAX_LINE_BYTES))
-            split = limited_tokens(tf.strings.split(self._spaced(text)))
-            labels = self.vocabularies["classes"]
-            found = tag(padded := split.to_tensor(""))
-            ids = labels.table.lookup(tf.gather_nd(found["tags"], tf.where(padded != "")))
-            return {"tokens": padded, **found, **served_spans(text, split, ids, labels.names())}
-
-        tokens = tf.TensorSpec([None, None], tf.string, "tokens")
-        tag = traced(self._tag, tokens)
-        found = {"serving_default": traced(from_text, TEXT), "spans": traced(from_raw_text, TEXT)}
-        if len(self.network.objective.terms) > 1:
-            found["outputs"] = traced(lambda tokens: self._run(tokens, self.decoded), tokens)
-        counted = traced(from_counted, tokens, tf.TensorSpec([None], tf.int32, "length"))
-        return {**found, "tokens": tag, "counted_tokens": counted}
-
-    def _separated(self, signature: str, text: Tensor) -> Tensor:
-        """Returns texts [B] with spaces between the tokens that a signature finds in them."""
+    def _split(self, signature: str, text: Tensor) -> tf.RaggedTensor:
         if signature == "spans":
-            return self._spaced(_repaired(text))
-        return self._splitter.separated(text) if self._splitter else text
+            return self.preprocessor.split_raw(_repaired(text))
+        return self.preprocessor.split(text)
 
-    def faults(self, signature: str, inputs: dict[str, Tensor]) -> Faults:
-        if "tokens" in inputs:
-            return too_many_tokens(self._counted(signature, inputs))
-        spaced = functools.partial(self._separated, signature)
-        return super().faults(signature, inputs) | tokens_of_long_texts(inputs["text"], spaced)
+    def _tokens(self, signature: str, request: Request) -> tf.RaggedTensor:
+        if "text" in request:
+            return self._split(signature, request["text"])
+        lengths = _lengths(request["tokens"])
+        if "length" in request:
+            lengths = tf.clip_by_value(request["length"], 0, lengths)
+        return _ragged(request["tokens"], lengths)
 
-    def steps(self, signature: str, inputs: dict[str, Tensor], key: str) -> Tensor | None:
-        slides = self.vocabularies["data"].max_length
-        return None if slides else self._counted(signature, inputs)
+    def _run(self, tokens: Tensor, decode: Callable[[dict[str, Head]], Outputs]) -> Outputs:
+        """Takes [B, T]. Outputs with a time axis have T steps too, but at least one."""
+        sentences = limited_tokens(_ragged(tokens, _lengths(tokens)))
+        encoded = self.preprocessor.encode_sentences(sentences)
+        steps = tf.maximum(tf.shape(tokens)[1], 1)
+        return run_encoded(lambda x: decode(self.heads(x)), encoded, self.preprocessor, steps)
 
-    def _counted(self, signature: str, inputs: dict[str, Tensor]) -> Tensor:
-        if "tokens" in inputs:
-            ends = _lengths(inputs["tokens"])
-            return tf.minimum(ends, inputs.get("length", ends))
-        return tf.strings.split(self._separated(signature, inputs["text"])).row_lengths()
-
-    def example_requests(self) -> Requests:
-        words = self.vocabularies["data"].symbols
-        text = strings("This is the end .", "", b" ".join(words[2:30]), "né" * 20)
-        tokens = strings("100 000", "miles", "", "a", "b", "c").reshape(2, 3)
-        requests = dict.fromkeys(self.signatures, {"tokens": tokens})
-        requests["counted_tokens"] = {"tokens": tokens, "length": np.array([1, 3], np.int32)}
-        return {**requests, "serving_default": {"text": text}, "spans": {"text": text}}
-
-    def _run(self, tokens: Tensor, decode: Callable[[dict[str, Head]], Any]) -> dict[str, Tensor]:
-        """Takes [B, T], padded with "". The results have a step more, so that T is never 0."""
-        steps, lengths = tf.shape(tokens)[1], _lengths(tokens)
-        flat = tf.boolean_mask(tokens, tf.sequence_mask(lengths, steps))
-        ragged = tf.RaggedTensor.from_row_lengths(flat, lengths, validate=False)
-
-        def run(tokens: Tensor, lengths: Tensor) -> dict[str, Tensor]:
-            return decode(self.heads(*words.sentence_inputs(tokens, lengths)))
-
-        words: Any = self.vocabularies["data"]
-        return in_groups(run, limited_tokens(ragged), steps + 1, most=group_steps(words))
-
-    def _tag(self, tokens: Tensor) -> dict[str, Tensor]:
-        """Returns `tags` and their `probabilities` [B, T], and `length`."""
+    def _tag(self, tokens: Tensor) -> Outputs:
+        """Returns `tags` and their `probabilities` [B, T], and `length` [B]."""
         main = self.network.objective.main
-        found = self._run(tokens, lambda heads: self.decoded({main: heads[main]}))
-        tags, shares = found["labels"][:, :-1], found["probabilities"][:, :-1]
-        return {"tags": tags, "probabilities": shares, "length": found["length"]}
+        outputs = self._run(tokens, lambda heads: self.decoded({main: heads[main]}))
+        steps = tf.shape(tokens)[1]
+        return {
+            "tags": outputs["labels"][:, :steps],
+            "probabilities": outputs["probabilities"][:, :steps],
+            "length": outputs["length"],
+        }
 
 
-def _check_flags(flags: TaggerFlags, layout: Layout, path: Path) -> None:
-    """Refuses those that the layout of the input leaves without effect."""
-    if flags.column is not None and not layout.width:
-        raise DataError(path, "is read as plain text; remove --column, or add --format columns")
-    if flags.format is not None and layout.records:
-        raise DataError(path, f"holds JSON records, not {flags.format}; remove --format")
+def _size(tokens: list[bytes]) -> int:
+    return _SIZE_PER_TOKEN * len(tokens)
+
+
+def _text_of(layout: Layout, sentence: Sentence) -> bytes:
+    """Columns of tokens have no raw text, so their spans refer to the joined tokens."""
+    if layout.width:
+        return b" ".join(sentence.words)
+    return sentence.lines[0]
+
+
+def _padded(sentences: Sequence[list[bytes]]) -> Tensor:
+    width = max(map(len, sentences))
+    return tf.constant([words + [b""] * (width - len(words)) for words in sentences], tf.string)
 
 
 def _repaired(text: Tensor) -> Tensor:
@@ -333,7 +283,12 @@ def _repaired(text: Tensor) -> Tensor:
 def _lengths(tokens: Tensor) -> Tensor:
     """Returns where each row of [B, T] ends, after its last token that is not empty."""
     ends = tf.where(tokens != "", tf.range(tf.shape(tokens)[1]) + 1, 0)
-    return tf.reduce_max(tf.pad(ends, [[0, 0], [0, 1]]), 1)
+    return tf.reduce_max(tf.pad(ends, [[0, 0], [0, 1]]), axis=1)
+
+
+def _ragged(padded: Tensor, lengths: Tensor) -> tf.RaggedTensor:
+    values = tf.boolean_mask(padded, tf.sequence_mask(lengths, tf.shape(padded)[1]))
+    return tf.RaggedTensor.from_row_lengths(values, tf.cast(lengths, tf.int64), validate=False)
 
 
 @TASKS.register("tagger")
@@ -345,22 +300,26 @@ class Tagger(Task):
     reports = True
 
     def lacking_metrics(self) -> dict[str, str]:
-        lacking = () if marks_spans(self.vocabularies["classes"].names()) else _SPAN_METRICS
-        found = dict.fromkeys(lacking, "needs labels such as B-PER, I-PER and O")
-        of_words = self.vocabularies["data"].unit == "word"
-        return found | ({} if of_words else {"unknown_accuracy": "needs a vocabulary of words"})
+        lacking = {}
+        if not marks_spans(self.vocabularies["classes"].names()):
+            lacking = dict.fromkeys(_SPAN_METRICS, "needs labels such as B-PER, I-PER and O")
+        if self.vocabularies["data"].unit != "word":
+            lacking["unknown_accuracy"] = "needs a vocabulary of words"
+        return lacking
 
     def notes(self) -> Iterator[str]:
         labels = self.vocabularies["classes"].names()
-        others = [x for x, tag in zip(labels, span_tags(labels), strict=True) if not tag]
-        if others and sum(label[:2] in ("B-", "I-") for label in labels) > len(others):
+        others = [label for label, tag in zip(labels, span_tags(labels), strict=True) if not tag]
+        num_bio = sum(label.startswith(("B-", "I-")) for label in labels)
+        if others and num_bio > len(others):
             yield f"there are no span scores, since these labels are not BIO: {show(others)}"
 
-    def details(self, batch: Batch, done: Pass) -> dict[str, Tensor]:
-        heads = self.predictor.known_heads(done)
+    def details(self, batch: Batch, run: Pass) -> dict[str, Tensor]:
+        heads = known_heads(self.network, self.vocabularies, run)
         return {"tags": self.loss.decode(heads[self.network.objective.main])["ids"]}
 
     def scorer(self, dataset: Dataset) -> Scorer:
-        labels, words = self.vocabularies["classes"].names(), self.vocabularies["data"]
-        unknown = words.unknown_id if words.unit == "word" else None
-        return TagScorer(labels, list(dataset.unseen_labels), unknown)
+        words = self.vocabularies["data"]
+        unknown_id = words.unknown_id if words.unit == "word" else None
+        labels = self.vocabularies["classes"].names()
+        return TagScorer(labels, list(dataset.unseen_labels), unknown_id)

@@ -8,16 +8,14 @@ import tensorflow as tf
 
 from tfseq.core.graphs import traced
 from tfseq.core.structs import Batch, State, Tensor
-from tfseq.formats.text import MAX_LINE_BYTES
-from tfseq.kernels import chain
 from tfseq.network.calls import Outputs, Pass
 from tfseq.network.model import Network
 from tfseq.network.sampling import Controls, drawer
 from tfseq.network.state import choose, pack, packed_size, unpack
 from tfseq.network.stepper import Stepper
+from tfseq.preprocess.base import Preprocessor
+from tfseq.serving.limits import Faults, limited_bytes, refused
 from tfseq.tasks.flags import MAX_SAMPLE_LENGTH
-from tfseq.tasks.limits import Faults, limited_bytes, refused
-from tfseq.vocab.base import Vocabulary
 
 LAST, _BEGUN = "data:data", "data:begun"
 _CHUNK = 128  # Long texts go through the network in pieces, which bounds memory.
@@ -31,8 +29,10 @@ class TextModel:
     So a state of zeros means the start of a text.
     """
 
-    def __init__(self, network: Network, vocabulary: Vocabulary) -> None:
-        self.network, self.vocabulary = network, vocabulary
+    def __init__(self, network: Network, preprocessor: Preprocessor) -> None:
+        self.network = network
+        self.preprocessor = preprocessor
+        self.vocabulary = preprocessor.vocabularies["data"]
         caller = Pass(network, Outputs({}), {})
         self.stepper = Stepper(caller, network.nodes, network.objective.main, LAST)
         self._specs = {k: x for own in network.memories.values() for k, x in own.specs.items()}
@@ -131,12 +131,9 @@ class TextModel:
     def continued(self, ids: Tensor, length: Tensor, uniform: Tensor, controls: Controls) -> Tensor:
         """Returns, flat, the symbols that the numbers `uniform` [B, T] draw after ragged `ids`."""
         state, size = self._unpack(self.read(ids, self._fresh(length))[1]), len(self.vocabulary)
-        if native := self._native_steps():
-            rows = state.pop(LAST), length, uniform, controls.limit(size), controls.factor()
-            given = native, size, *rows, controls.top_p, *(state[k] for k in self.network.memories)
-            return tf.ensure_shape(
-                self.network.backend.routine(chain.sample, tf.int32, *given), [None]
-            )
+        drawn = self.stepper.sample_chain(state, size, length, uniform, controls)
+        if drawn is not None:
+            return drawn
         draw, steps = drawer(size, controls), tf.shape(uniform)[1]
         numbers = tf.transpose(tf.cast(uniform, tf.float64))[..., None]
 
@@ -187,7 +184,7 @@ class TextModel:
         return tf.zeros([tf.size(text), self.state_size])
 
     def _encoded(self, text: Tensor) -> Tensor:
-        return self.vocabulary.encode(limited_bytes(text, MAX_LINE_BYTES))
+        return self.preprocessor(limited_bytes(text)).sequences["data"]
 
     def _known_ids(self, text: Tensor) -> Tensor:
         ids = self._encoded(text)
@@ -206,16 +203,6 @@ class TextModel:
         size = len(self.vocabulary)
         ids = draw(logits if logits.shape[1] == size else logits[:, :size], u)
         return self.stepper.advance(notes, ids, self.stepper.context).state
-
-    def _native_steps(self) -> list[Any] | None:
-        """Describes the network to the C kernel, if it is a plain chain of layers that it knows."""
-        network, nodes = self.network, self.network.nodes
-        sources = [(LAST,), *((node.name,) for node in nodes)]
-        is_chain = [x.sources for x in nodes] == sources[:-1] and nodes[0].is_embedding
-        if not (network.backend and is_chain and nodes[-1].name == network.objective.main):
-            return None
-        steps = [network.layers[x.name].native_step(x is nodes[-1]) for x in nodes]
-        return steps if len(steps) > 1 and all(steps) and not steps[-1].cell else None
 
     def _run(self, packed: Tensor, ids: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the log-probabilities [B, T] of `ids`, and the packed state after them."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfseq.core.errors import ConfigError, DataError, printable
+from tfseq.core.errors import ConfigError, DataError, Place, printable
 from tfseq.core.graphs import traced
 from tfseq.core.structs import Batch, Field, Metrics, Tensor
 from tfseq.data.dataset import Dataset
@@ -17,12 +17,15 @@ from tfseq.formats.pairs import MAX_SENTENCE_BYTES
 from tfseq.network.calls import Pass
 from tfseq.network.node import Node
 from tfseq.network.stepper import Decoder
+from tfseq.serving.batches import in_batches
+from tfseq.serving.groups import Outputs, run_encoded
+from tfseq.serving.limits import limited_bytes
+from tfseq.serving.outputs import json_line
+from tfseq.serving.predictor import TEXT, Predictor, Requests, size_of_text, strings
+from tfseq.serving.text_input import TextInput
 from tfseq.tasks.base import TASKS, Scorer, Task
 from tfseq.tasks.flags import TranslatorFlags
-from tfseq.tasks.limits import in_groups, limited_bytes
-from tfseq.tasks.predictor import TEXT, Predictor, Requests, in_batches, json_line, strings
 from tfseq.tasks.scores import heat_map
-from tfseq.vocab.tokenizer import Tokenizer
 
 _SAMPLES, _PICTURES, _PICTURE_SIZE = 8, 2, 40
 
@@ -81,10 +84,20 @@ class TranslationScorer(Scorer):
         return [symbols[n].decode(errors="replace") or "<eos>" for n in ids[:_PICTURE_SIZE]]
 
 
+class _SourceInput(TextInput):
+    def checked(self, text: bytes, place: Place) -> bytes:
+        if len(text) > MAX_SENTENCE_BYTES:
+            raise DataError(place, f"is over {MAX_SENTENCE_BYTES:,} bytes; give a sentence a line")
+        return text
+
+
 class TranslatorPredictor(Predictor):
     flags = TranslatorFlags
-    most_bytes = MAX_SENTENCE_BYTES
-    text_names = f"{SOURCE}|(?i:text)"
+    max_bytes = MAX_SENTENCE_BYTES
+
+    @functools.cached_property
+    def text_input(self) -> TextInput:
+        return _SourceInput(self.preprocessor.input_format, column_names=f"{SOURCE}|(?i:text)")
 
     def predict(self, flags: TranslatorFlags, path: Path, batch_size: int) -> Iterator[bytes]:
         own = self.network.layers[self.decoder.choice.name].beam_size
@@ -95,7 +108,7 @@ class TranslatorPredictor(Predictor):
         translate = self.n_best_function(beam_size)
 
         def run(texts: list[bytes]) -> Iterator[bytes]:
-            found = translate(tf.constant(texts))
+            found = self.call("n_best", {"text": tf.constant(texts)}, translate)
             rows = (found[key].numpy() for key in ("translations", "scores"))
             for text, *row in zip(texts, *rows, strict=True):
                 pairs = [pair for pair in zip(*row, strict=True) if np.isfinite(pair[1])][:count]
@@ -107,24 +120,22 @@ class TranslatorPredictor(Predictor):
                 else:
                     yield listed if flags.n_best and text.strip() else row[0][0]
 
-        return in_batches(run, self.texts(flags, path), batch_size, lambda line: 4 * len(line))
-
-    def checked_text(self, text: bytes, place: str) -> bytes:
-        if len(text) > MAX_SENTENCE_BYTES:
-            raise DataError(place, f"is over {MAX_SENTENCE_BYTES:,} bytes; give a sentence a line")
-        return text
+        return in_batches(run, self.text_input.from_file(flags, path), batch_size, size_of_text)
 
     def n_best_function(self, beam_size: int | None = None) -> Any:
         """Returns a graph from `text` [B] to `translations` and `scores` [B, K], the best first."""
         self.verify_steps()
         size = beam_size or self.network.layers[self.decoder.choice.name].beam_size
 
-        def run(ids: Tensor, lengths: Tensor) -> dict[str, Tensor]:
-            batch = Batch({"data": ids}, {"data": lengths + 1})  # The padding, id 0, ends a source.
+        def run(batch: Batch) -> Outputs:
             found = self.search(self.network.run(batch, {}, only=self.decoder.encoder), batch, size)
             return {name: tf.ensure_shape(x, [None, size]) for name, x in found.items()}
 
-        return traced(lambda text: in_groups(run, self._encoded(text)), TEXT)
+        def translate(text: Tensor) -> Outputs:
+            encoded = self.preprocessor(limited_bytes(text, self.max_bytes))
+            return run_encoded(run, encoded, self.preprocessor)
+
+        return traced(translate, TEXT)
 
     def make_signatures(self) -> dict[str, Any]:
         n_best = self.n_best_function()
@@ -134,15 +145,6 @@ class TranslatorPredictor(Predictor):
             return {"translation": found["translations"][:, 0], "score": found["scores"][:, 0]}
 
         return {"serving_default": traced(best, TEXT), "n_best": n_best}
-
-    def steps(self, signature: str, inputs: dict[str, Tensor], key: str) -> Tensor | None:
-        if key != "data":  # The search stops at the decoder's limit.
-            return None
-        return self._encoded(inputs["text"]).row_lengths() + 1
-
-    def _encoded(self, text: Tensor) -> Tensor:
-        text = Tokenizer("whitespace").separated(limited_bytes(text, MAX_SENTENCE_BYTES))
-        return self.vocabularies["data"].encode(text)
 
     def example_requests(self) -> Requests:
         symbols = b" ".join(self.vocabularies["data"].symbols[2:9])
@@ -193,12 +195,12 @@ class Translator(Task):
         self.predictor.verify_steps()  # Or the first evaluation would end the run.
         yield from ()
 
-    def details(self, batch: Batch, done: Pass) -> dict[str, Tensor]:
-        details = {"translation": self.predictor.search(done, batch, None)["translations"][:, 0]}
+    def details(self, batch: Batch, run: Pass) -> dict[str, Tensor]:
+        details = {"translation": self.predictor.search(run, batch, None)["translations"][:, 0]}
         for node in self.network.nodes:
-            shown = node.name in done.whole.attention and node.linked("output")
+            shown = node.name in run.whole.attention and node.linked("output")
             if shown and self.network.fields[node.name].time == "classes":
-                details["attention"] = done.whole.attention[node.name]
+                details["attention"] = run.whole.attention[node.name]
         return details
 
     def scorer(self, dataset: Dataset) -> Scorer:

@@ -1,16 +1,23 @@
 """What the tasks share that give one answer per text, or per pair of texts."""
 
+import functools
 import heapq
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
+from tfseq.config.settings import Settings
+from tfseq.core.errors import ConfigError, unknown
 from tfseq.core.structs import Batch, Tensor
 from tfseq.data.dataset import Dataset
 from tfseq.network.calls import Pass
+from tfseq.network.model import Network
+from tfseq.network.node import DEFAULT_TARGET, Node
+from tfseq.preprocess.base import Preprocessor
 from tfseq.tasks.base import Details, Task
+from tfseq.tasks.decisions import Decisions
 
 _FITTED_CELLS = 1 << 22  # Of a larger dev set, every n-th text is taken.
 _MISTAKES = 20
@@ -20,12 +27,37 @@ class WholeText(Task):
     """Its details are the logits [B, C] of each layer that takes part in the answer."""
 
     reports = True
-    decides: ClassVar[tuple[str, ...]] = ("calibration",)
+    own_settings: ClassVar[tuple[str, ...]] = ("calibration",)
 
-    def details(self, batch: Batch, done: Pass) -> dict[str, Tensor]:
+    def __init__(self, network: Network, preprocessor: Preprocessor, settings: Settings) -> None:
+        super().__init__(network, preprocessor, settings)
+        self.decisions = Decisions(settings.calibration, settings.abstain_below)
+
+    @functools.cached_property
+    def predictor(self) -> Any:
+        predictor_class: Any = self.predictor_class
+        return predictor_class(self.network, self.preprocessor, self.decisions)
+
+    @classmethod
+    def check_settings(cls, settings: Settings, nodes: Sequence[Node]) -> None:
+        super().check_settings(settings, nodes)
+        if isinstance(settings.calibration, bool):
+            return
+        heads = [node.name for node in nodes if node.term and node.target == DEFAULT_TARGET]
+        for layer in settings.calibration:
+            if layer not in heads:
+                raise ConfigError("calibration", unknown("layer with a loss", layer, heads))
+
+    def get_state(self) -> dict[str, Any]:
+        return dict(self.decisions.fitted)
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        self.decisions.fitted = state
+
+    def details(self, batch: Batch, run: Pass) -> dict[str, Tensor]:
         width = len(self.vocabularies["classes"]) or 1
         layers = self.decisions.starting_weights(self.network.objective.main)
-        return {name: done.whole.logits[name][:, :width] for name in layers}
+        return {name: run.whole.logits[name][:, :width] for name in layers}
 
     def blended(self, details: Mapping[str, np.ndarray]) -> np.ndarray:
         return self.decisions.blended(details, self.network.objective.main).astype(np.float64)
@@ -45,7 +77,7 @@ class WholeText(Task):
         return np.concatenate(targets), {k: np.concatenate([x[k] for x in parts]) for k in parts[0]}
 
 
-class Mistakes:
+class WorstErrors:
     """Keeps the worst errors of one evaluation, which gives it every batch in turn."""
 
     def __init__(self, dataset: Dataset) -> None:

@@ -17,8 +17,6 @@ from tfseq.core.options import NonNegative, Positive, Range, Rate, check_options
 from tfseq.core.rows import copies_of
 from tfseq.core.structs import Batch, Metrics, State, Sums, Tensor
 from tfseq.data.dataset import Dataset
-from tfseq.data.streams import language_batch
-from tfseq.network.model import Network
 from tfseq.tasks.base import Task
 from tfseq.training.steps import add_sums, batch_spec
 
@@ -60,12 +58,12 @@ class DynamicEvaluation:
         self._step, self._forget = traced(self._score_and_learn, *specs), traced(self._decay)
 
     def evaluate(self, dataset: Dataset, rate: float) -> Metrics:
-        found = segments(dataset, self._network, self._options.segment)
+        found = self._task.segments(dataset, self._options.segment)
         return self._run(tqdm(found, unit=" updates", disable=None, leave=False), rate)
 
     def choose_rate(self, dev: Dataset) -> float:
         """Doubles or halves the usual rate while that improves the score on the start of `dev`."""
-        found = segments(dev, self._network, self._options.segment)
+        found = self._task.segments(dev, self._options.segment)
         start, scores = list(itertools.islice(found, _TRIED_SEGMENTS)), dict[float, float]()
         best = USUAL_RATE
         while untried := [x for x in (best, best / 2, best * 2) if x not in scores]:
@@ -115,31 +113,3 @@ class DynamicEvaluation:
 
     def _slots(self) -> Iterator[Any]:
         return zip(self._weights, self._trained, self._moments, strict=True)
-
-
-def segments(dataset: Dataset, network: Network, size: int) -> Iterator[Batch]:
-    """Cuts one row anew, at each sequence's start and every `size` steps after it.
-
-    If a layer would forget at the new cuts, the batches stay as they are.
-    """
-    kept = all(own.specs.keys() <= network.carried.keys() for own in network.memories.values())
-    if not dataset.rows or not kept:
-        yield from dataset
-        return
-
-    def steps() -> Iterator[tuple[bool, int, int]]:
-        for values, lengths, reset in dataset:
-            columns = reset["data"], values["data"], values["classes"]
-            yield from zip(*(x[0, : lengths["data"][0]] for x in columns), strict=True)
-
-    def batch(taken: list[Any]) -> Batch:
-        reset, inputs, targets = np.transpose(taken)[:, None]
-        return language_batch(inputs, targets, np.array([len(taken)]), reset > 0)
-
-    taken: list[Any] = []
-    for step in steps():
-        if taken and (step[0] or len(taken) == size):
-            yield batch(taken)
-            taken = []
-        taken.append(step)
-    yield batch(taken)

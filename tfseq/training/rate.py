@@ -10,8 +10,8 @@ from tfseq.config.settings import Settings
 from tfseq.core.logs import log
 from tfseq.core.options import Positive, Range, Rate, from_options
 from tfseq.core.structs import Metrics
-from tfseq.returnn.newbob import EpochData, check_no_history, read_rate_file, write_rate_file
 from tfseq.returnn.rate_control import Control, listed_rates, watched_key
+from tfseq.returnn.rate_file import EpochData, check_no_history, read_rate_file, write_rate_file
 from tfseq.training.progress import Progress, rank
 
 

@@ -105,7 +105,7 @@ class Steps:
             tallies = {node.name: tf.zeros([2]) for node in network.nodes}
             with tf.GradientTape() as tape:
                 tape.watch(tallies)
-                training = Training(Noise(self._seed, number, first_row, network.backend), tallies)
+                training = Training(Noise(self._seed, number, first_row, network.ops), tallies)
                 done = network.run(*share, training)
                 losses, sums = network.objective(network.heads(done), share[0], True)
                 sums |= self._task.sums(share[0])

@@ -19,7 +19,7 @@ from tfseq.core.logs import log
 from tfseq.core.rows import copies_of, read_rows, row_blocks
 from tfseq.core.structs import Batch, State, Sums
 from tfseq.data.dataset import Dataset
-from tfseq.kernels.compiled import program_count
+from tfseq.kernels.ops import program_count
 from tfseq.network.calls import numerics_errors
 from tfseq.runs.checkpoint import Checkpoint, Computed, assign, write_checkpoint
 from tfseq.tasks.base import Task
@@ -159,7 +159,7 @@ class Trainer:
             "rates": self.rates.history,
             "identity": identity,
         }
-        record["fitted"] = self.task.decisions.fitted
+        record["fitted"] = self.task.get_state()
         groups: dict[str, Any] = {**self._variables(), "state": self._state}
         if not self.progress.step:  # The optimizer is still as it was made.
             del groups["optimizer"]
@@ -196,7 +196,7 @@ class Trainer:
                 assign(variables, checkpoint.groups.get(group, {}), checkpoint.path)
         if self.updater.average:
             self.updater.average.clock = checkpoint.record["average"]
-        self.task.decisions.fitted = checkpoint.record.get("fitted", {})
+        self.task.set_state(checkpoint.record["fitted"])
 
     def checksum(self) -> int:
         """Returns a CRC of the weights."""

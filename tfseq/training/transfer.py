@@ -83,19 +83,21 @@ def transfer(loaded: Trained, task: Task, from_pretrained: Collection[str]) -> N
 def _renumberings(loaded: Trained, task: Task) -> dict[str, Renumbering]:
     """Returns one for each data key whose ids mean something else than in the loaded run."""
     renumberings = {}
-    digests = loaded.vocabulary_digests or {}
+    changed: set[str] = set()
+    if loaded.identity and loaded.identity.vocabularies:
+        changed = task.vocabularies.keys() - loaded.identity.same_vocabularies(task.preprocessor)
     for key, vocabulary in task.vocabularies.items():
         # A scale of numbers has no entries, and weights on scaled values fit any unit.
-        if not digests or not len(vocabulary) or digests.get(key) == vocabulary.digest():
+        if key not in changed or not len(vocabulary):
             continue
-        old = (loaded.vocabularies or {}).get(key)
+        old = loaded.preprocessor.vocabularies.get(key) if loaded.preprocessor else None
         if old is None:
             renumberings[key] = Renumbering(np.full(len(vocabulary), -1), 0)
         else:
             renumberings[key] = Renumbering(vocabulary.ids_in(old), len(old), old.unknown_id)
 
     # Ids without names keep their numbers when more are added.
-    old_fields = loaded.run.read_task().get("fields", {}) if loaded.run else {}
+    old_fields = loaded.run.read_description().get("fields", {}) if loaded.run else {}
     for key, field in task.network.data.items():
         old_size = old_fields.get(key, {}).get("classes")
         if key not in task.vocabularies and old_size and old_size < field.width:
@@ -120,10 +122,10 @@ def _keys_of(node: Node) -> set[str]:
 
 def _sources_are_loaded(node: Node, loaded: Trained) -> bool:
     """Whether the loaded network, if it is known, had the layers that this one reads."""
-    if loaded.network is None:
+    if loaded.identity is None:
         return True
     outer_names = (source.partition("/")[0] for source in node.sources)
-    return all(name in loaded.network or name.startswith("data:") for name in outer_names)
+    return all(name in loaded.identity.network or name.startswith("data:") for name in outer_names)
 
 
 def _rearranged(

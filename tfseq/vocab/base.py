@@ -4,7 +4,7 @@ import functools
 import hashlib
 import itertools
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -30,12 +30,10 @@ class Vocabulary:
         lossless: A text's symbols, joined, are exactly its bytes.
         follows_data: It lists what the training data has, so other data may extend it.
         symbols: The bytes that each id stands for, unless ids are hashes.
-        tokenizer: Splits a text before its tokens are looked up.
+        tokenizer: Splits and spells the words, if its symbols are words or parts of them.
         unknown_id: Stands for every token that has no id of its own.
         start_id: The context of a text's first symbol.
         end_id: The symbol that ends every text.
-        max_length: The most ids that its pretrained model takes at a time.
-        columns: By option, the names that the training data's columns had. No id depends on them.
     """
 
     kind: ClassVar[str]
@@ -43,12 +41,10 @@ class Vocabulary:
     lossless: ClassVar[bool] = False
     follows_data: ClassVar[bool] = False
     symbols: list[bytes]
-    tokenizer: Tokenizer | None = None
+    tokenizer = Tokenizer()
     unknown_id: int | None = None
     start_id = 0
     end_id: int | None = None
-    max_length: int | None = None
-    columns: Mapping[str, Any] = {}
 
     def __len__(self) -> int:
         return len(self.symbols)
@@ -69,20 +65,21 @@ class Vocabulary:
         raise NotImplementedError
 
     def to_json(self) -> dict[str, Any]:
-        notes = {"columns": self.columns} if self.columns else {}
-        return {"kind": self.kind, **self.arguments(), **notes}
+        return {"kind": self.kind, **self.arguments()}
 
     @staticmethod
     def from_json(data: dict[str, Any]) -> "Vocabulary":
-        arguments = {key: x for key, x in data.items() if key not in ("kind", "columns")}
-        found = VOCABULARIES.get(data["kind"], "vocabulary")(**arguments)
-        found.columns = dict(data.get("columns", {}))
-        return found
+        arguments = dict(data)
+        cls = VOCABULARIES.get(arguments.pop("kind"), "vocabulary")
+        return cls(**arguments)
 
     def digest(self) -> str:
         """Returns a hash that differs if any id means something else."""
-        meaning = json.dumps({"kind": self.kind, **self.arguments()})
-        return hashlib.sha256(meaning.encode()).hexdigest()[:16]
+        return self._digest
+
+    @functools.cached_property
+    def _digest(self) -> str:
+        return json_digest(self.to_json())
 
     def extended(self, new: Any) -> "Vocabulary":
         """Returns the one for training on from here, where the new data alone would give `new`."""
@@ -113,7 +110,7 @@ class Vocabulary:
 
     def encode_tokens(self, tokens: Tensor) -> Tensor:
         """Maps strings of any shape to ids, without splitting them."""
-        return self.table.lookup(self.tokenizer.folded(tokens) if self.tokenizer else tokens)
+        return self.table.lookup(tokens)
 
     def encode(self, texts: Tensor) -> Tensor:
         """Maps strings [B] to ragged int32 ids [B, (T)]; -1 marks a symbol that has no id."""
@@ -126,3 +123,7 @@ class Vocabulary:
     @property
     def other_id(self) -> int:
         return -1 if self.unknown_id is None else self.unknown_id
+
+
+def json_digest(data: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(data).encode()).hexdigest()[:16]

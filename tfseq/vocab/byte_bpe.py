@@ -46,8 +46,7 @@ class BytePairVocabulary(PieceVocabulary):
         **shared: Any,
     ) -> None:
         own = dict(prefix_space=prefix_space, start_id=start_id, unknown_id=unknown_id)
-        if lowercase:  # The default stays out of the digests in stored runs.
-            shared["lowercase"] = True
+        shared["lowercase"] = lowercase
         super().__init__(pieces, merges=merges, **own, **shared)  # type: ignore[arg-type]
         self._prefix_space, self.start_id, self.unknown_id = prefix_space, start_id, unknown_id
         self._lowercase = lowercase

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfseq.core.errors import DataError, show
+from tfseq.core.errors import DataError, Place, show
 from tfseq.core.structs import Tensor
-from tfseq.formats.conll import Layout
 from tfseq.formats.unicode import label_key
 from tfseq.vocab.base import VOCABULARIES, Vocabulary
 
@@ -56,22 +55,21 @@ class LabelVocabulary(Vocabulary):
 
     @classmethod
     def build(
-        cls, found: Collection[str], given: object, path: object, merge: bool = False
+        cls, labels: Collection[str], known: Vocabulary | None, path: Place
     ) -> "LabelVocabulary":
-        """Returns `given` if it has all the labels `found` in the file `path`, or else those.
+        """Returns `known` if it has all the `labels` of the file `path`, or else those labels.
 
-        With `merge`, the shortest of the spellings that have one `label_key` stands for all.
+        Of the spellings that have one `label_key`, the shortest stands for all.
         """
-        if isinstance(given, cls) and given.lookup(map(str.encode, found)).min(initial=0) >= 0:
-            return given
-        labels = sorted(found)
-        if merge:
-            longest_first = sorted(labels, key=len, reverse=True)
-            kept = {label_key(label): label for label in longest_first}.values()
-            labels = sorted(unicodedata.normalize("NFC", label) for label in kept)
-        if len(labels) < 2:
-            raise DataError(path, f"has only the label {show(labels[0])}; check `label_column`")
-        return cls(labels)
+        if isinstance(known, cls) and np.all(known.lookup(map(str.encode, labels)) >= 0):
+            return known
+        longest_first = sorted(sorted(labels), key=len, reverse=True)
+        shortest = {label_key(label): label for label in longest_first}
+        names = sorted(unicodedata.normalize("NFC", label) for label in shortest.values())
+        if len(names) < 2:
+            problem = f"has only the label {show(names[0])}; check `label_column`"
+            raise DataError(path, problem, setting="label_column")
+        return cls(names)
 
     def arguments(self) -> dict[str, Any]:
         return {"labels": self.labels}
@@ -84,7 +82,7 @@ class LabelVocabulary(Vocabulary):
         if is_known.sum() < _SAME_TASK * min(len(self), len(new)):
             return new
         added = [label for label, known in zip(new.labels, is_known, strict=True) if not known]
-        return type(new)(**new.arguments() | {"labels": [*self.labels, *added]})
+        return LabelVocabulary([*self.labels, *added])
 
     def ids_in(self, old: Vocabulary) -> np.ndarray:
         if not isinstance(old, LabelVocabulary):
@@ -104,21 +102,3 @@ class LabelVocabulary(Vocabulary):
         return np.array(
             [ids[x] if x in ids else ids.get(label_key(x), -1) for x in names], np.int32
         )
-
-
-@VOCABULARIES.register("tags")
-class TagVocabulary(LabelVocabulary):
-    """Labels, with the layout of the training data, by which prediction reads its input."""
-
-    kind = "tags"
-
-    def __init__(self, labels: Sequence[str], layout: dict[str, Any]) -> None:
-        super().__init__(labels)
-        self.layout = Layout(**layout)
-
-    def arguments(self) -> dict[str, Any]:
-        return {**super().arguments(), "layout": vars(self.layout)}
-
-    def digest(self) -> str:
-        """The layout changes no id's meaning."""
-        return LabelVocabulary(self.labels).digest()

@@ -19,7 +19,8 @@ from tfseq.vocab.tokenizer import Tokenizer
 HASHES = 1 << 24  # Words have the even ones, and characters the odd ones.
 Lengths = list[Annotated[int, Range(1, 17)]]
 
-_SPACES, _WORDS = Tokenizer("whitespace", True, 2), Tokenizer("words", True, 2)
+_SPACES = Tokenizer.of("whitespace", lowercase=True)
+_WORDS = Tokenizer.of("words", lowercase=True)
 _CASELESS = {"ß": "ss", "ς": "σ", "ı": "i"}  # noqa: RUF001  Their capitals lead elsewhere.
 _COSINE_SCALE = 3.0  # One feature has to keep up with hundreds.
 

@@ -1,35 +1,23 @@
-"""What the tokenizers of pretrained models share: added tokens, and the frame around a text."""
+"""What the tokenizers of pretrained models share: added tokens, and the folding of case."""
 
 import functools
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from tfseq.core.graphs import traced
 from tfseq.core.structs import Tensor
-from tfseq.formats.labelled import PAIR_MARK
 from tfseq.vocab.base import Vocabulary
-from tfseq.vocab.words import spelled
 
 # Unicode's white space, for a character class. RE2's \s lacks most of it.
 SPACES = r"\t-\r \x{85}\x{A0}\x{1680}\x{2000}-\x{200A}\x{2028}\x{2029}\x{202F}\x{205F}\x{3000}"
 CUT = b"\xff"  # UTF-8 never holds this byte, so it can mark where a text splits.
-MAX_WORD_PIECES = 256  # A tagger reads only so much of one word.
 _LETTERS_END = 0x30000  # No later character has a case or an accent.
 _VARIATION_SELECTORS = range(0xE0100, 0xE01F0)  # The only later marks.
 
 Tokens = Sequence[Mapping[str, Any]]
-
-
-class Framed(NamedTuple):
-    """Texts as an encoder reads them."""
-
-    ids: Tensor  # Ragged [B, (T)].
-    second: Tensor  # int32 [B], where the second text of a pair starts.
-    cut: Tensor  # int32 [B], the pieces that did not fit.
 
 
 class PieceVocabulary(Vocabulary):
@@ -39,37 +27,16 @@ class PieceVocabulary(Vocabulary):
         pieces: As the model's files spell them, by id. An id without one has "".
         added: Tokens that are found in raw text before all else. Each has its `content` and `id`,
             and may absorb white space (`lstrip`, `rstrip`). Those that are `normalized` are found
-            after the others, in the text that `normalize` gives. Runs of 0.3.0 have `any_case`
-            in its place, which only ignores case.
-        frame: The ids before a text, between the two of a pair, and after it.
-        max_length: The most ids that the model takes at a time.
-        prompt: What `framed` puts before every text, or before the first of a pair.
-        truncation_side: Where `framed` cuts a text that is too long.
+            after the others, in the text that `normalize` gives. Those with `any_case` are found
+            whatever their case.
     """
 
     unit = "piece"
-    max_length: int
 
-    def __init__(
-        self,
-        pieces: Sequence[str],
-        added: Tokens,
-        frame: Sequence[Sequence[int]],
-        max_length: int,
-        prompt: str = "",
-        truncation_side: Literal["left", "right"] = "right",
-        **options: Any,
-    ) -> None:
-        given = dict(pieces=pieces, added=added, frame=frame, max_length=max_length)
-        self._arguments, self._tables = given | options, dict[str, Any]()
-        self._added, self._frame, self.max_length = added, frame, max_length
-        self._prompt = prompt
-        self.truncation_side = truncation_side
-        # Defaults stay out of the arguments, on which the digests in stored runs depend.
-        if prompt:
-            self._arguments["prompt"] = prompt
-        if truncation_side != "right":
-            self._arguments["truncation_side"] = truncation_side
+    def __init__(self, pieces: Sequence[str], added: Tokens, **options: Any) -> None:
+        self._arguments = {"pieces": pieces, "added": added, **options}
+        self._added = added
+        self._tables: dict[str, Any] = {}
 
     def arguments(self) -> dict[str, Any]:
         return self._arguments
@@ -88,12 +55,7 @@ class PieceVocabulary(Vocabulary):
         return self._tables[name]
 
     def encode(self, texts: Tensor) -> Tensor:
-        """Gives no frame."""
         return tf.RaggedTensor.from_row_splits(*self._encode(texts), validate=False)
-
-    def encode_tokens(self, tokens: Tensor) -> Tensor:
-        """A word has no single id."""
-        return tf.zeros_like(tokens, tf.int32)
 
     def encode_plain(self, texts: Tensor) -> Tensor:
         """Maps valid UTF-8 [N] without added tokens to ragged int32 ids."""
@@ -163,68 +125,6 @@ class PieceVocabulary(Vocabulary):
             ids = tf.where(ids < 0, self.mapping("any case", loose, -1).lookup(lowered), ids)
         return tf.cast(ids, tf.int32)
 
-    def framed(self, texts: Tensor, pairs: bool, limit: int) -> Framed:
-        """Cuts texts [B] to `limit` ids. Of a pair, the longer side loses first."""
-        count, (before, between, after) = tf.size(texts), self._frame
-        room = limit - len(before) - len(between) * pairs - len(after)
-        if pairs:
-            texts = tf.strings.split(texts, f" {PAIR_MARK} ", 1).to_tensor(shape=[None, 2])
-        if self._prompt:
-            texts = tf.constant([self._prompt, ""] if pairs else self._prompt) + texts
-        ids = self.encode(tf.reshape(texts, [-1]))
-        sizes = tf.reshape(tf.cast(ids.row_lengths(), tf.int32), [count, 1 + pairs])
-        kept = tf.minimum(sizes, room)
-        if pairs:
-            longer = tf.stack([sizes[:, 0] > sizes[:, 1], sizes[:, 0] <= sizes[:, 1]], 1)
-            half = (room + tf.cast(longer, tf.int32)) // 2
-            kept = tf.minimum(sizes, tf.maximum(half, room - sizes[:, ::-1]))
-        starts = tf.reshape(tf.cast(ids.row_starts(), tf.int32), tf.shape(sizes))
-        if self.truncation_side == "left":
-            starts += sizes - kept
-        sides = [_spans(ids.values, starts[:, n], kept[:, n]) for n in range(1 + pairs)]
-        first, middle, last = (_repeated(x, count) for x in self._frame)
-        joined = tf.concat([first, sides[0], *([middle, sides[1]] if pairs else []), last], 1)
-        return Framed(joined, kept[:, 0] + len([*before, *between]), tf.reduce_sum(sizes - kept, 1))
-
-    def windows(self, words: Tensor) -> tuple[Tensor, Tensor]:
-        """Maps ragged words [B, (W)] to ids [B, (T)], and the place of each word's first piece.
-
-        A row holds framed windows side by side, each `max_length` long but the last. They share
-        a quarter of their pieces, and a word is read in the one in which it lies further inside.
-        """
-        before, _, after = self._frame
-        room = self.max_length - len([*before, *after])
-        stride = room - room // 4
-        split = self.encode(self.as_words(words.values))[:, :MAX_WORD_PIECES]
-        lacking = tf.cast(split.row_lengths() == 0, tf.int64)
-        filler = tf.fill([tf.reduce_sum(lacking)], self.unknown_id or 0)
-        split = tf.concat([split, tf.RaggedTensor.from_row_lengths(filler, lacking)], 1)
-        pieces = words.with_values(split).merge_dims(1, 2)
-        starts, ends = pieces.row_starts(), pieces.row_limits()
-        counts = 1 + tf.maximum(-((starts + room - ends) // stride), 0)
-        numbers = tf.ragged.range(counts)
-        rows = numbers.value_rowids()
-        first = tf.gather(starts, rows) + numbers.values * stride
-        inner = _spans(pieces.values, first, tf.minimum(tf.gather(ends, rows) - first, room))
-        framed = tf.concat(
-            [_repeated(before, tf.size(rows)), inner, _repeated(after, tf.size(rows))], 1
-        )
-        rows = words.value_rowids()
-        offsets = split.row_starts() - tf.gather(starts, rows)
-        window = tf.clip_by_value((offsets - room // 8) // stride, 0, tf.gather(counts, rows) - 1)
-        places = window * (self.max_length - stride) + len(before) + offsets
-        ids = numbers.with_values(framed).merge_dims(1, 2)
-        return ids, words.with_values(tf.cast(places, tf.int32))
-
-    def sentence_inputs(self, tokens: Tensor, lengths: Tensor) -> tuple[Any, Any]:
-        """As that of WordVocabulary, with the `windows` as "data" and "positions"."""
-        ids, places = self.windows(tf.RaggedTensor.from_tensor(tokens, tf.cast(lengths, tf.int64)))
-        places = tf.ensure_shape(places.to_tensor(shape=tf.shape(tokens, tf.int64)), [None, None])
-        values = {"data": ids.to_tensor(), "positions": places, "bytes": spelled(tokens)}
-        return values, dict.fromkeys(values, lengths) | {
-            "data": tf.cast(ids.row_lengths(), tf.int32)
-        }
-
 
 def by_distinct(split: Any, words: Tensor) -> Tensor:
     """Maps ragged words [B, (W)] to [B, (T)]. `split` maps [N] to [N, (L)], and sees each once."""
@@ -266,12 +166,3 @@ def _any_of(tokens: Tokens) -> str:
         literal = "".join(rf"\x{{{ord(letter):X}}}" for letter in token["content"])
         patterns.append(f"(?i:{literal})" if token.get("any_case") else literal)
     return "|".join(patterns)
-
-
-def _spans(values: Tensor, starts: Tensor, sizes: Tensor) -> Tensor:
-    return tf.gather(values, tf.ragged.range(starts, starts + sizes))
-
-
-def _repeated(ids: Sequence[int], count: Tensor) -> Tensor:
-    values, sizes = tf.tile(np.array(ids, np.int32), [count]), tf.fill([count], np.int64(len(ids)))
-    return tf.RaggedTensor.from_row_lengths(values, sizes, validate=False)

@@ -32,7 +32,7 @@ _MAX_EXCEPTION_BYTES = 30_000  # RE2 limits a pattern's size.
 
 def split_text(texts: Tensor, rules: Rules) -> Tensor:
     """Returns the strings with ASCII white space between their tokens."""
-    texts = Tokenizer("whitespace").separated(texts)
+    texts = Tokenizer.of("whitespace").separated(texts)
     for pattern, replacement in rules:
         texts = tf.strings.regex_replace(texts, pattern, replacement)
     return texts

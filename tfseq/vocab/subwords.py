@@ -1,6 +1,7 @@
 """Subwords of sentences, in which all white space is alike."""
 
 import collections
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -22,15 +23,10 @@ class SubwordVocabulary(UnigramVocabulary):
     tokenizer: Tokenizer
 
     def __init__(
-        self,
-        pieces: Sequence[str],
-        scores: Sequence[float],
-        lowercase: bool,
-        tokenizer: dict[str, Any] | None = None,
+        self, pieces: Sequence[str], scores: Sequence[float], tokenizer: dict[str, Any]
     ) -> None:
-        self._arguments = {"pieces": list(pieces), "scores": list(scores), "lowercase": lowercase}
-        self._arguments |= {"tokenizer": tokenizer} if tokenizer else {}
-        self.tokenizer = Tokenizer(**tokenizer or {"kind": "whitespace", "lowercase": lowercase})
+        self._arguments = {"pieces": list(pieces), "scores": list(scores), "tokenizer": tokenizer}
+        self.tokenizer = Tokenizer(**tokenizer)
         super().__init__([piece.encode() for piece in pieces], scores)
 
     @classmethod
@@ -43,8 +39,8 @@ class SubwordVocabulary(UnigramVocabulary):
             text = word.decode().replace(MARK, "_")
             for first in range(0, len(text), MAX_WORD):  # Scripts without spaces have long ones.
                 parts[text[first : first + MAX_WORD]] += counts[word]
-        own = tokenizer.arguments() if tokenizer.edition > 1 else None
-        return cls(*learn_pieces(parts, size, after_space=True), tokenizer.lowercase, own)
+        pieces, scores = learn_pieces(parts, size, after_space=True)
+        return cls(pieces, scores, dataclasses.asdict(tokenizer))
 
     def arguments(self) -> dict[str, Any]:
         return self._arguments

@@ -1,4 +1,4 @@
-"""Words as symbols, and their spellings."""
+"""A vocabulary of whole words, and the options that limit it."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -15,9 +15,8 @@ from tfseq.formats.word_list import read_word_list
 from tfseq.vocab.base import VOCABULARIES, Vocabulary
 from tfseq.vocab.tokenizer import Tokenizer
 
-SPELLING = 24  # Of a longer token, the first and the last half of this many bytes are kept.
-
-Counting = Callable[[], tuple[Sequence[bytes], np.ndarray]]
+# Returns the distinct words of a corpus, and how often each occurs.
+CountWords = Callable[[], tuple[Sequence[bytes], np.ndarray]]
 
 
 def _check_word(word: str) -> None:
@@ -29,7 +28,7 @@ def _check_word(word: str) -> None:
 class WordLimits:
     """The `vocabulary` option of a corpus."""
 
-    max_size: Annotated[int, Range(3)] | None = None  # With the two special symbols.
+    max_size: Annotated[int, Range(3)] | None = None  # It includes the two special symbols.
     min_count: Positive = 1  # Rarer words become the unknown word.
     file: str | None = None  # Words to use in place of the corpus's own, one per line.
     unknown: Annotated[str, _check_word] = "<unk>"
@@ -48,63 +47,54 @@ class WordLimits:
 
 @VOCABULARIES.register("words")
 class WordVocabulary(Vocabulary):
-    """Without a tokenizer, text is split at ASCII white space.
+    """Whole words, as its tokenizer splits and spells them.
 
-    The sentence end is also the first word's context.
+    The symbol that ends a sentence is also the context of the first word.
     """
 
     kind = "words"
     unit = "word"
     follows_data = True
+    tokenizer: Tokenizer
     unknown_id: int
     end_id: int
 
     def __init__(
-        self, words: Sequence[str], unknown: str, end: str, tokenizer: dict[str, Any] | None = None
+        self, words: Sequence[str], unknown: str, end: str, tokenizer: dict[str, Any]
     ) -> None:
-        self.tokenizer = Tokenizer(**tokenizer) if tokenizer else None
+        self.tokenizer = Tokenizer(**tokenizer)
         self.symbols = [word.encode() for word in words]
         self.unknown_id = self.symbols.index(unknown.encode())
-        self.start_id = self.end_id = self.symbols.index(end.encode())
+        self.end_id = self.symbols.index(end.encode())
+        self.start_id = self.end_id
 
     @classmethod
     def build(
-        cls, limits: WordLimits, count: Counting, encoding: str, tokenizer: Tokenizer | None = None
+        cls, limits: WordLimits, count: CountWords, tokenizer: Tokenizer, encoding: str = "utf-8"
     ) -> "WordVocabulary":
-        """Takes the words of `limits.file`, or else those that `count` returns.
-
-        Counted words follow the special symbols, by falling count and then in byte order.
-        Special symbols that a file lacks go last.
-        """
-        special = [limits.end, limits.unknown]
+        """Takes the words of `limits.file`, which has this `encoding`, or else the counted ones."""
         if limits.file:
-            listed = tf.constant(read_word_list(Path(limits.file), encoding))
-            listed = (tokenizer.cleaned(listed) if tokenizer else listed).numpy()
-            symbols = list(dict.fromkeys([*(word.decode() for word in listed if word), *special]))
-            if len(symbols) > (limits.max_size or len(symbols)):
-                problem = f"is {limits.max_size:,}, but the file gives {len(symbols):,}; raise it"
-                raise ConfigError("train.vocabulary.max_size", problem)
+            words = _listed_words(Path(limits.file), encoding, limits, tokenizer)
         else:
-            words, counts = count()
-            ranked = np.array(sorted(range(len(words)), key=words.__getitem__), np.int64)
-            ranked = ranked[np.argsort(-counts[ranked], kind="stable")]
-            kept = ranked[counts[ranked] >= limits.min_count][: limits.max_size].tolist()
-            symbols = list(dict.fromkeys(special + [words[n].decode() for n in kept]))
-        arguments = tokenizer.arguments() if tokenizer else None
-        return cls(symbols[: limits.max_size], limits.unknown, limits.end, arguments)
+            words = _commonest_words(*count(), limits)
+        return cls(words, limits.unknown, limits.end, dataclasses.asdict(tokenizer))
 
     def arguments(self) -> dict[str, Any]:
         words = [symbol.decode() for symbol in self.symbols]
-        special = {"unknown": words[self.unknown_id], "end": words[self.end_id]}
-        tokenizer = self.tokenizer and self.tokenizer.arguments()
-        return {"words": words, **special, "tokenizer": tokenizer}
+        return {
+            "words": words,
+            "unknown": words[self.unknown_id],
+            "end": words[self.end_id],
+            "tokenizer": dataclasses.asdict(self.tokenizer),
+        }
 
     def extended(self, new: "WordVocabulary") -> "WordVocabulary":
         """Appends the words that it lacks, as its own tokenizer splits and spells them."""
         special = (new.unknown_id, new.end_id)
         words = [word for number, word in enumerate(new.symbols) if number not in special]
-        if words and self.tokenizer and self.tokenizer != new.tokenizer:
-            words = b" ".join(self.tokenizer.spaced(tf.constant(words)).numpy()).split()
+        if words and self.tokenizer != new.tokenizer:
+            respelled = self.tokenizer.spaced(tf.constant(words)).numpy()
+            words = b" ".join(respelled).split()
         symbols = list(dict.fromkeys([*self.symbols, *words]))
         if len(symbols) == len(self):
             return self
@@ -113,32 +103,36 @@ class WordVocabulary(Vocabulary):
         return WordVocabulary(**arguments)
 
     def encode(self, texts: Tensor) -> Tensor:
-        words = tf.strings.split(self.tokenizer.spaced(texts) if self.tokenizer else texts)
+        words = tf.strings.split(self.tokenizer.spaced(texts))
         return words.with_values(self.table.lookup(words.values))
 
+    def encode_tokens(self, tokens: Tensor) -> Tensor:
+        return self.table.lookup(self.tokenizer.folded(tokens))
+
     def decode(self, prompts: Tensor, ids: Tensor) -> Tensor:
-        written = [b"\n" if i == self.end_id else word for i, word in enumerate(self.symbols)]
+        written = list(self.symbols)
+        written[self.end_id] = b"\n"
         words = tf.concat([tf.strings.split(prompts), tf.gather(written, ids)], axis=1)
         text = tf.strings.reduce_join(words, axis=1, separator=" ")
         return tf.strings.regex_replace(text, " ?\n ?", "\n")
 
-    def sentence_inputs(self, tokens: Tensor, lengths: Tensor) -> tuple[Any, Any]:
-        """Returns the values and the lengths of a tagger's batch, for strings [B, T]."""
-        values = encode_tokens(self, tokens)
-        return values, dict.fromkeys(values, lengths)
+
+def _listed_words(path: Path, encoding: str, limits: WordLimits, tokenizer: Tokenizer) -> list[str]:
+    """Returns the words of a file in its order. The special symbols that it lacks go last."""
+    cleaned = tokenizer.cleaned(tf.constant(read_word_list(path, encoding))).numpy()
+    listed = [word.decode() for word in cleaned if word]
+    words = list(dict.fromkeys([*listed, limits.end, limits.unknown]))
+    if limits.max_size and len(words) > limits.max_size:
+        problem = f"is {limits.max_size:,}, but the file gives {len(words):,}; raise it"
+        raise ConfigError("train.vocabulary.max_size", problem)
+    return words
 
 
-def encode_tokens(vocabulary: Vocabulary, tokens: Tensor) -> dict[str, Tensor]:
-    """Maps strings [...] to int32 "data" [...] and "bytes" [..., SPELLING], padded with zeros."""
-    ids = vocabulary.encode_tokens(tokens)
-    tokens = vocabulary.tokenizer.cleaned(tokens) if vocabulary.tokenizer else tokens
-    return {"data": ids, "bytes": spelled(tokens)}
-
-
-def spelled(tokens: Tensor) -> Tensor:
-    half, sizes = SPELLING // 2, tf.strings.length(tokens)
-    tail = tf.maximum(tf.minimum(sizes, half), sizes - half)
-    ends = tf.strings.substr(tokens, 0, half) + tf.strings.substr(tokens, tail, sizes - tail)
-    values = tf.io.decode_raw(ends, tf.uint8, fixed_length=SPELLING)
-    values.set_shape([*tokens.shape, SPELLING])
-    return tf.cast(values, tf.int32)
+def _commonest_words(words: Sequence[bytes], counts: np.ndarray, limits: WordLimits) -> list[str]:
+    """Returns the special symbols, and then the words by falling count and in byte order."""
+    by_bytes = np.array(sorted(range(len(words)), key=words.__getitem__), np.int64)
+    by_count = by_bytes[np.argsort(-counts[by_bytes], kind="stable")]
+    frequent = by_count[counts[by_count] >= limits.min_count]
+    kept = [words[number].decode() for number in frequent[: limits.max_size].tolist()]
+    distinct = list(dict.fromkeys([limits.end, limits.unknown, *kept]))
+    return distinct[: limits.max_size]

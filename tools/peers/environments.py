@@ -7,7 +7,7 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-RELEASE = "a547446"  # The commit that the benchmark compares with.
+RELEASE = "4345950"  # The commit that the benchmark compares with.
 
 # tensorflow-addons imports on no TensorFlow after 2.15, which in turn needs Python 3.11 or older.
 PACKAGES = {

@@ -13,7 +13,7 @@ from tfseq.layers import CRF
 from tfseq.network.graph import check_network
 from tfseq.network.model import Network
 from tfseq.network.stepper import Decoder
-from tfseq.training.optimizers import LazyAdam
+from tfseq.training.adam import LazyAdam
 
 TOLERANCE = 1e-4
 

@@ -70,12 +70,13 @@ def compare(check: str, folder: Path, files: list[str]) -> bool:
     config, settings = KINDS[kind][:2]
     settings = {**settings, "pretrained": name, "num_steps": 0, "model": str(folder / "run")}
     run = tfseq.train(tfseq.load_config(config, settings))
-    pieces = RunDirectory(folder / "run").read_vocabularies()["data"]
+    preprocessor = RunDirectory(folder / "run").read_preprocessor()
+    pieces = preprocessor.vocabularies["data"]
     texts = [[x, TEXTS[-n]] for n, x in enumerate(TEXTS)] if kind == "pairs" else TEXTS
     contents = [*topics.values(), *(Path(x).read_text("utf-8", "replace") for x in files)]
     lines = sorted({*TEXTS, *(line for text in contents for line in text.split("\n"))})
     given, found = folder / "given.json", folder / "found.json"
-    given.write_text(json.dumps([name, kind, pieces.max_length, texts, lines]))
+    given.write_text(json.dumps([name, kind, preprocessor.max_length, texts, lines]))
     script = Path(__file__).with_name("transformers_reference.py")
     result = subprocess.run([python_of("transformers"), script, given, found], capture_output=True)
     if result.returncode:

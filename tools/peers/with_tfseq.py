@@ -17,7 +17,7 @@ def main() -> None:
     import tensorflow as tf
 
     from tfseq.config.loader import load_config
-    from tfseq.config.script import Override
+    from tfseq.config.overrides import Override
     from tfseq.jobs.experiment import Experiment
     from tfseq.training.trainer import Trainer
 
@@ -25,11 +25,11 @@ def main() -> None:
     settings = load_config(work["config"], [Override(k, repr(v)) for k, v in overrides.items()])
     experiment = Experiment(settings)
     began = time.perf_counter()
-    vocabularies = experiment.vocabularies()
-    data = experiment.dataset("train", vocabularies)
+    preprocessor = experiment.fit_preprocessor()
+    data = experiment.data.open("train", preprocessor)
     if "read" in work:
         return print(f"{work['read']:48}{time.perf_counter() - began:6.1f} s")
-    task = experiment.task(vocabularies)
+    task = experiment.build_task(preprocessor)
     if "search" in work:
         pairs = Path(work["folder"], "pairs.tsv").read_text().splitlines()[: work["rows"]]
         translate, text = task.predictor.n_best_function(), [pair.split("\t")[0] for pair in pairs]

@@ -9,14 +9,14 @@ from tfseq.formats.label_cells import list_cell
 from tfseq.formats.labelled import Examples, LabelledFormat, Reader, ReadingOptions
 from tfseq.formats.readers.tables import Tables
 from tfseq.formats.text import TextFile
-from tfseq.formats.texts import InputFormat, TextOptions, Texts, line_texts
+from tfseq.formats.texts import TextOptions, Texts, UnlabelledFormat, line_texts
 
 _LABEL = re.compile(r"(?<!\S)__label__(\S*)")
 _LABEL_AS_CELL = re.compile(r"__label__\S*[,;]")
 
 
 @register_format("fasttext")
-class FastText(LabelledFormat, InputFormat):
+class FastText(LabelledFormat, UnlabelledFormat):
     """A table may have such labels in its cells, so a file that is certainly one is read as one."""
 
     description = "fastText's format"

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfseq.core.errors import ConfigError, DataError, show
+from tfseq.core.errors import ConfigError, DataError, Line, show
 from tfseq.core.logs import log
 from tfseq.core.options import check_options
 from tfseq.core.structs import Cut, Field
@@ -20,12 +20,14 @@ from tfseq.data.ordered import Corpus
 from tfseq.formats.files import find_files
 from tfseq.formats.objects import objects_as_text
 from tfseq.formats.text import read_lines
+from tfseq.preprocess.base import Preprocessor
+from tfseq.preprocess.running_text import RunningText
 from tfseq.returnn.datasets.symbol_files import read_replacements, read_symbol_list, read_symbol_map
 from tfseq.returnn.datasets.symbols import ListedSymbols
-from tfseq.sources.base import register_source
+from tfseq.sources.base import OptionRoles, Start, register_source
+from tfseq.sources.held_out import HoldsOut
 from tfseq.sources.ordered import OrderedSource
-from tfseq.sources.split import Split, Splittable
-from tfseq.vocab.base import Vocabularies
+from tfseq.sources.split import Split
 
 _LINES = 4096  # They are encoded at a time.
 
@@ -39,8 +41,8 @@ class Parsing:
 
 
 @register_source("LmDataset")
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Lines(Split, Splittable, OrderedSource):
+@dataclasses.dataclass(eq=False, kw_only=True)
+class LmDataset(Split, HoldsOut, OrderedSource):
     """The options are RETURNN's. Its key `data` is "classes" here, and its `delayed` is "data"."""
 
     task = "language_model"
@@ -51,8 +53,9 @@ class Lines(Split, Splittable, OrderedSource):
         "orth_symbols_file",
         "orth_replace_map_file",
     )
-    data_options = ("corpus_file",)
-    batch_options = ("seq_ordering", "fixed_random_seed", "chunking")
+    option_roles = OptionRoles(
+        location=("corpus_file",), batching=("seq_ordering", "fixed_random_seed", "chunking")
+    )
 
     corpus_file: str | list[str]
     orth_symbols_map_file: str | None = None
@@ -80,8 +83,8 @@ class Lines(Split, Splittable, OrderedSource):
         return train.get("held_out") is not None
 
     @classmethod
-    def _dev(cls, train: dict[str, Any], dev: dict[str, Any]) -> dict[str, Any]:
-        return super()._dev(train, dev) | {"partition_epoch": 1}
+    def held_out_dev(cls, train: dict[str, Any], dev: dict[str, Any]) -> dict[str, Any]:
+        return super().held_out_dev(train, dev) | {"partition_epoch": 1}
 
     def fields(self) -> dict[str, Field]:
         return dict.fromkeys(["data", "classes"], Field("int32", "data"))
@@ -89,11 +92,11 @@ class Lines(Split, Splittable, OrderedSource):
     def cuts(self) -> dict[str, Cut]:
         return {"data": "lines"}
 
-    def vocabularies(self, cache: Cache, given: Vocabularies) -> Vocabularies:
-        return dict.fromkeys(self.fields(), self._vocabulary("train"))
+    def fit(self, cache: Cache, start: Start) -> Preprocessor:
+        return RunningText(vocabularies=dict.fromkeys(self.fields(), self._vocabulary("train")))
 
-    def open(self, vocabularies: Vocabularies, batching: Batching, cache: Cache) -> Dataset:
-        key, known = batching.key, vocabularies["data"]
+    def open(self, preprocessor: Preprocessor, batching: Batching, cache: Cache) -> Dataset:
+        key, known = batching.key, preprocessor.vocabularies["data"]
         # A run is scored where its vocabulary file may be missing, or its text is another.
         own = self._vocabulary(key) if Path(self._symbol_file).exists() else known
         if own.symbols != known.symbols or not isinstance(own, ListedSymbols):
@@ -199,11 +202,11 @@ class Lines(Split, Splittable, OrderedSource):
                 rows = np.repeat(np.arange(len(lines)), lengths)
                 bad = np.unique(rows[ids < 0])
                 if len(bad) and self.error_on_invalid_seq:
-                    raise _unknown_symbol(f"{file}:{list(block)[bad[0]]}", lines[bad[0]], own)
+                    raise _unknown_symbol(Line(file, list(block)[bad[0]]), lines[bad[0]], own)
                 yield ids, lengths, lines, ~np.isin(np.arange(len(lines)), bad)
 
 
-def _unknown_symbol(place: str, line: bytes, vocabulary: ListedSymbols) -> DataError:
+def _unknown_symbol(place: Line, line: bytes, vocabulary: ListedSymbols) -> DataError:
     symbols = vocabulary.split(tf.constant([line])).values
     lacking = [*symbols.numpy()[vocabulary.table.lookup(symbols).numpy() < 0], line][0]
     fix = "add it, or set auto_replace_unknown_symbol"

@@ -11,15 +11,15 @@ from tfseq.core.structs import Field
 from tfseq.data.cache import Cache
 from tfseq.data.dataset import Batching, Dataset
 from tfseq.data.ordered import Corpus
-from tfseq.sources.base import register_source
+from tfseq.preprocess.base import Preprocessor
+from tfseq.sources.base import Start, register_source
 from tfseq.sources.ordered import OrderedSource
-from tfseq.vocab.base import Vocabularies
 
 SYMBOLS = "123ABCXYZ"
 
 
 @register_source("Task12AXDataset")
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(eq=False, kw_only=True)
 class Task12AX(OrderedSource):
     """One-hot symbols in; 1 out where 1-A-X or 2-B-Y ends. Each epoch is drawn anew."""
 
@@ -32,10 +32,10 @@ class Task12AX(OrderedSource):
         data = Field("float32", "data", (len(SYMBOLS),))
         return {"data": data, "classes": Field("int32", "data", classes=2)}
 
-    def vocabularies(self, cache: Cache, given: Vocabularies) -> Vocabularies:
-        return {}
+    def fit(self, cache: Cache, start: Start) -> Preprocessor:
+        return Preprocessor(vocabularies={})
 
-    def open(self, vocabularies: Vocabularies, batching: Batching, cache: Cache) -> Dataset:
+    def open(self, preprocessor: Preprocessor, batching: Batching, cache: Cache) -> Dataset:
         drawn = functools.lru_cache(1)(self._corpus)
         digest = f"12AX {self.num_seqs} {self.fixed_random_seed}"
         return self.laid_out(lambda n: drawn(self.fixed_random_seed or n + 1), batching, digest)

@@ -78,7 +78,7 @@ def unseen_lines(
 
     left_out = trained
     are_many = np.diff(lines.starts)[copies].sum() > _NATURAL_REPEATS * lines.starts[-1]
-    if are_many and not checks.allows("copies"):
+    if are_many and checks.strict and not checks.allows("copies"):
         if new.any():
             left_out = trained | copies
         elif len(distinct) > _TRIAL_LINES:

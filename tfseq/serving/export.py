@@ -16,13 +16,13 @@ from google.protobuf.wrappers_pb2 import BytesValue
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from tfseq.core.atomic import PARTIAL
-from tfseq.core.errors import ConfigError, RunError
+from tfseq.core.errors import ConfigError, RunError, flag
 from tfseq.core.internals import GRADIENT_ATTRIBUTE, XLA_ATTRIBUTE
 from tfseq.core.locks import take_lock
 from tfseq.core.structs import Tensor
 from tfseq.runs.directory import tensorflow_writes
-from tfseq.tasks.predictor import Predictor, Requests
-from tfseq.tasks.served import served
+from tfseq.serving.guarded import guarded_signature
+from tfseq.serving.predictor import Predictor, Requests
 
 _NOT_SERVABLE = ("PyFunc", "PyFuncStateless", "EagerPyFunc", "XlaLaunch", "XlaCallModule")
 
@@ -35,12 +35,12 @@ def export(model: Predictor, base: Path) -> Path:
         # which works in Python and fails in the server.
         root.weights = [x.value for own in model.network.layers.values() for x in own.variables]
         requests = model.example_requests()
-        signatures = {name: served(model, name) for name in model.signatures}
+        signatures = {name: guarded_signature(model, name) for name in model.signatures}
         expected = {
             name: function(**{key: tf.constant(value) for key, value in requests[name].items()})
             for name, function in signatures.items()
         }
-        root.tables = [table for x in set(model.vocabularies.values()) for table in x.resources()]
+        root.tables = model.preprocessor.tables()
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
         with tensorflow_writes(base):
             tf.saved_model.save(root, str(scratch / "model"), signatures, options)
@@ -63,7 +63,7 @@ def _scratch_folder(base: Path) -> Iterator[Path]:
             scratch = Path(tempfile.mkdtemp(PARTIAL, ".", base))
         except OSError as error:
             problem = f"cannot write to {base}: {error.strerror}; choose another folder"
-            raise ConfigError("--output", problem) from None
+            raise ConfigError(flag("output"), problem) from None
         stack.callback(shutil.rmtree, scratch, ignore_errors=True)
         yield scratch
 

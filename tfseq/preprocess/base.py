@@ -1,0 +1,155 @@
+"""The one object that turns raw inputs into the tensors of a network.
+
+A source fits a preprocessor on the training data, and the run stores it. From then on, training,
+evaluation, prediction and every export call that same object, so they cannot disagree.
+"""
+
+import dataclasses
+import hashlib
+import json
+from typing import Any, ClassVar, NamedTuple
+
+import tensorflow as tf
+from typing_extensions import Self
+
+from tfseq.core.registry import Registry
+from tfseq.core.structs import Tensor
+from tfseq.preprocess.input_format import InputFormat
+from tfseq.vocab.base import Vocabularies
+
+PREPROCESSORS: Registry["Preprocessor"] = Registry("preprocessor", "tfseq.preprocess")
+
+
+class Encoded(NamedTuple):
+    """B examples as the network reads them, before any padding.
+
+    Attributes:
+        sequences: A ragged tensor [B, (T), ...] for each data key of the input.
+        notes: Facts [B] that go to the user with each answer, such as how many pieces were "cut".
+    """
+
+    sequences: dict[str, tf.RaggedTensor]
+    notes: dict[str, Tensor]
+
+
+@PREPROCESSORS.register("fields")
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Preprocessor:
+    """Encodes inputs with stock ops only. This base class serves data that needs no splitting.
+
+    A subclass for text says how to `split` it into words. It then encodes each data key in one of
+    two methods: `encode_words` if a word always gives the same values, and else `encode_examples`.
+    Calling the preprocessor runs both. Training calls them apart (sources/encoding.py), so that it
+    encodes each distinct word only once.
+
+    The dataclass fields of a subclass are its config, and must be JSON data or dataclasses of it.
+
+    Attributes:
+        vocabularies: Those of the inputs and the targets, by data key.
+        input_format: How the training files were laid out, by which other files are read.
+    """
+
+    kind: ClassVar[str] = "fields"  # Its registered name.
+    default_for: ClassVar[tuple[str, ...]] = ()  # The tasks for which a user's source gets it.
+    auxiliary_keys: ClassVar[tuple[str, ...]] = ()  # Data keys that would tell a person nothing.
+
+    vocabularies: Vocabularies
+    input_format: InputFormat = dataclasses.field(default_factory=InputFormat)
+
+    def __call__(self, texts: Tensor) -> Encoded:
+        """Encodes raw strings [B]."""
+        return self.encode(texts, self.split(texts))
+
+    def encode(self, examples: Tensor, words: tf.RaggedTensor) -> Encoded:
+        """Encodes B examples whose words [B, (W)] are already known."""
+        sequences = {}
+        for key, values in self.encode_words(words.values).items():
+            sequences[key] = words.with_values(values)
+        whole = self.encode_examples(examples)
+        return Encoded(sequences | whole.sequences, whole.notes)
+
+    def split(self, texts: Tensor) -> tf.RaggedTensor:
+        """Maps strings [B] to their words [B, (W)]."""
+        raise NotImplementedError(f"{type(self).__name__} does not read text")
+
+    def encode_words(self, words: Tensor) -> dict[str, Tensor]:
+        """Maps words [N] to values [N, ...], for the data keys that depend on the word alone."""
+        return {}
+
+    def encode_examples(self, examples: Tensor) -> Encoded:
+        """Encodes the data keys that depend on the whole example."""
+        return Encoded({}, {})
+
+    @property
+    def encodes_examples(self) -> bool:
+        """Whether `encode_examples` gives anything. If not, training keeps no raw texts."""
+        return False
+
+    def encode_field(self, key: str, values: Tensor) -> Tensor:
+        """Looks up the strings of one data key, or scales its numbers. Others pass unchanged."""
+        if key not in self.vocabularies:
+            return values
+        return self.vocabularies[key].encode_tokens(values)
+
+    @property
+    def max_length(self) -> int | None:
+        """The most ids that a pretrained model gets at a time. It is None for other models.
+
+        The preprocessor or the task cuts longer inputs, or reads them in windows.
+        """
+        return None
+
+    def costs(self, encoded: Encoded) -> Tensor:
+        """Returns roughly how many steps [B] each example takes, to group those of equal size."""
+        return encoded.sequences["data"].row_lengths()
+
+    def tables(self) -> list[Any]:
+        """Returns the lookup tables that it has used in a graph, which an export must hold."""
+        distinct = dict.fromkeys(self.vocabularies.values())
+        return [table for vocabulary in distinct for table in vocabulary.resources()]
+
+    def with_format(self, **changes: Any) -> Self:
+        """Returns a copy with these fields of its `input_format` changed."""
+        input_format = dataclasses.replace(self.input_format, **changes)
+        return dataclasses.replace(self, input_format=input_format)
+
+    def get_config(self) -> dict[str, Any]:
+        """Returns everything but the vocabularies as JSON data."""
+        config: dict[str, Any] = {"kind": self.kind}
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if dataclasses.is_dataclass(value) and not isinstance(value, type):
+                config[field.name] = dataclasses.asdict(value)
+            elif field.name != "vocabularies":
+                config[field.name] = value
+        return config
+
+    @staticmethod
+    def from_config(config: dict[str, Any], vocabularies: Vocabularies) -> "Preprocessor":
+        """Makes the preprocessor that gave `config`."""
+        arguments = dict(config)
+        cls = PREPROCESSORS.get(arguments.pop("kind"), "preprocessor")
+        types: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(cls)}
+        for name, value in arguments.items():
+            if dataclasses.is_dataclass(types[name]):
+                arguments[name] = types[name](**value)
+        return cls(vocabularies=vocabularies, **arguments)
+
+    def vocabulary_digests(self) -> dict[str, str]:
+        return {key: vocabulary.digest() for key, vocabulary in self.vocabularies.items()}
+
+    def digest(self) -> str:
+        """Returns a hash that differs if any input would be encoded in another way."""
+        config = self.get_config()
+        del config["input_format"]
+        meaning = json.dumps([config, self.vocabulary_digests()])
+        return hashlib.sha256(meaning.encode()).hexdigest()[:16]
+
+
+def default_preprocessor(task: str) -> type[Preprocessor]:
+    """Returns the class that encodes whole words for a task, or else the base class."""
+    for name in PREPROCESSORS.names():
+        cls = PREPROCESSORS.get(name, "preprocessor")
+        if task in cls.default_for:
+            return cls
+    return Preprocessor

@@ -1,0 +1,43 @@
+"""How a pretrained model wants its pieces framed, as in [CLS] first [SEP] second [SEP]."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+import tensorflow as tf
+
+from tfseq.core.structs import Tensor
+
+
+@dataclasses.dataclass(frozen=True)
+class Framing:
+    """What a pretrained model's files say about its input, beside the vocabulary.
+
+    Attributes:
+        before: The ids before a text.
+        between: The ids between the two texts of a pair.
+        after: The ids after the last text.
+        max_length: The most ids that the model takes at a time, with those above.
+        prompt: What goes before every text, or before the first of a pair.
+        truncation_side: Where a text that is too long is cut.
+    """
+
+    before: Sequence[int]
+    between: Sequence[int]
+    after: Sequence[int]
+    max_length: int
+    prompt: str = ""
+    truncation_side: Literal["left", "right"] = "right"
+
+
+def slices(values: Tensor, starts: Tensor, lengths: Tensor) -> tf.RaggedTensor:
+    """Returns ragged [N, (L)], in which row n is values[starts[n] : starts[n] + lengths[n]]."""
+    return tf.gather(values, tf.ragged.range(starts, starts + lengths))
+
+
+def repeated(ids: Sequence[int], rows: Tensor) -> tf.RaggedTensor:
+    """Returns ragged int32 [rows, (L)], in which every row is `ids`."""
+    values = tf.tile(np.array(ids, np.int32), [rows])
+    lengths = tf.fill([rows], np.int64(len(ids)))
+    return tf.RaggedTensor.from_row_lengths(values, lengths, validate=False)

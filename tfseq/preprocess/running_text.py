@@ -1,0 +1,41 @@
+"""Encodes text for a language model, as bytes, words or pieces."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tfseq.core.structs import Tensor
+from tfseq.preprocess.base import PREPROCESSORS, Encoded, Preprocessor
+
+
+@PREPROCESSORS.register("running_text")
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class RunningText(Preprocessor):
+    """Gives a text's symbols as "data". The id -1 marks one that the vocabulary lacks.
+
+    Attributes:
+        window: The positions of a pretrained model, if it is one.
+    """
+
+    kind = "running_text"
+    default_for = ("language_model",)
+
+    window: int | None = None
+
+    @property
+    def max_length(self) -> int | None:
+        return self.window
+
+    def __call__(self, texts: Tensor) -> Encoded:
+        return Encoded({"data": self.vocabularies["data"].encode(texts)}, {})
+
+    def encode_words(self, words: Tensor) -> dict[str, Tensor]:
+        """Looks up symbols that are already split: the words of a corpus, or single bytes."""
+        return {"data": self.vocabularies["data"].table.lookup(words)}
+
+    def encode_long(self, text: np.ndarray) -> Iterator[np.ndarray]:
+        """Yields in parts the pieces that a call would give for a whole corpus, uint8 [N]."""
+        pieces: Any = self.vocabularies["data"]
+        return pieces.encode_long(text)

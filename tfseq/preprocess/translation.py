@@ -1,0 +1,35 @@
+"""Encodes the sentences of a translator, as words or subwords."""
+
+import dataclasses
+
+import tensorflow as tf
+
+from tfseq.core.structs import Tensor
+from tfseq.preprocess.base import PREPROCESSORS, Encoded, Preprocessor
+from tfseq.preprocess.framing import repeated
+from tfseq.vocab.tokenizer import Tokenizer
+
+END_ID = 0  # Ends every source and every target.
+
+
+@PREPROCESSORS.register("translation")
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Translation(Preprocessor):
+    """Gives a source's symbols as "data", followed by END_ID."""
+
+    kind = "translation"
+    default_for = ("translator",)
+
+    def __call__(self, texts: Tensor) -> Encoded:
+        # Only a target keeps its no-break spaces, since only a target is written out again.
+        texts = Tokenizer.of("whitespace").separated(texts)
+        ids = self.symbols_of("data", texts)
+        ends = repeated([END_ID], tf.size(texts))
+        return Encoded({"data": tf.concat([ids, ends], axis=1)}, {})
+
+    def symbols_of(self, key: str, texts: Tensor) -> tf.RaggedTensor:
+        """Maps strings [B] of the side `key`, "data" or "classes", to ids [B, (T)] without an end.
+
+        The ids of a sentence are those of its words in turn, so training passes single words.
+        """
+        return self.vocabularies[key].encode(texts)

@@ -1,0 +1,50 @@
+"""Cuts the inputs of `tfseq-predict` and `Run.predict` into batches of similar size."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+from tfseq.core.errors import DataError
+
+Input = TypeVar("Input")
+Result = TypeVar("Result")
+
+_SORTED_BATCHES = 32  # So many batches are read ahead, and sorted together.
+_SIZE_PER_ROW = 2048  # A larger input takes the place of several.
+
+
+class RowTooLong(Exception):
+    """A row of a request has more steps than a layer takes. The caller knows what to call it."""
+
+    def __init__(self, row: int, problem: str) -> None:
+        super().__init__(row, problem)
+        self.row = row
+        self.problem = problem
+
+
+def in_batches(
+    run: Callable[[list[Input]], Iterable[Result]],
+    inputs: Iterable[Input],
+    batch_size: int,
+    size_of: Callable[[Input], int],
+) -> Iterator[Result]:
+    """Yields `run`'s result for each input, in the inputs' order.
+
+    With a `batch_size` of 1 it reads nothing ahead, so each typed line is answered at once.
+    """
+    numbered = enumerate(inputs, 1)
+    read_ahead = batch_size * _SORTED_BATCHES if batch_size > 1 else 1
+    while window := dict(itertools.islice(numbered, read_ahead)):
+        sizes = {number: size_of(item) for number, item in window.items()}
+        waiting = sorted(window, key=lambda number: -sizes[number])
+        results: dict[int, Result] = {}
+        while waiting:
+            rows = batch_size * _SIZE_PER_ROW // max(_SIZE_PER_ROW, sizes[waiting[0]])
+            chosen = waiting[: max(1, rows)]
+            del waiting[: len(chosen)]
+            try:
+                results.update(zip(chosen, run([window[n] for n in chosen]), strict=True))
+            except RowTooLong as error:
+                raise DataError(f"input {chosen[error.row]:,}", error.problem) from None
+        for number in window:
+            yield results[number]

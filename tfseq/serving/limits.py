@@ -1,0 +1,50 @@
+"""The stated limits on a request, as checks inside the graph, so that an export has them too."""
+
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from tfseq.core.graphs import limited
+from tfseq.core.structs import Tensor
+from tfseq.formats.conll import MAX_TOKENS
+from tfseq.formats.text import MAX_LINE_BYTES
+
+Faults = dict[str, Tensor]  # The words for a problem, and the rows that have it, as bool [B].
+
+
+def too_many_bytes(texts: Tensor, max_bytes: int) -> Faults:
+    problem = f"a text is too long; the limit is {max_bytes:,} bytes"
+    return {problem: tf.strings.length(texts) > max_bytes}
+
+
+def too_many_tokens(counts: Tensor) -> Faults:
+    return {f"a sentence is too long; the limit is {MAX_TOKENS:,} tokens": counts > MAX_TOKENS}
+
+
+def too_many_tokens_in(texts: Tensor, split: Callable[[Tensor], tf.RaggedTensor]) -> Faults:
+    """As `too_many_tokens`, for strings [B]. Only a text with that many bytes is split to count."""
+    sizes = tf.strings.length(texts)
+    may_be_over = (sizes > MAX_TOKENS) & (sizes <= MAX_LINE_BYTES)
+
+    def count() -> Tensor:
+        return split(tf.where(may_be_over, texts, "")).row_lengths()
+
+    def none() -> Tensor:
+        return tf.zeros_like(sizes, tf.int64)
+
+    return too_many_tokens(tf.cond(tf.reduce_any(may_be_over), count, none))
+
+
+def refused(x: Tensor, faults: Faults) -> Tensor:
+    """Returns x behind assertions, so that nothing runs on it if a row has a fault."""
+    for problem, rows in faults.items():
+        x = limited(x, ~rows, problem)
+    return x
+
+
+def limited_bytes(texts: Tensor, max_bytes: int = MAX_LINE_BYTES) -> Tensor:
+    return refused(texts, too_many_bytes(texts, max_bytes))
+
+
+def limited_tokens(tokens: tf.RaggedTensor) -> tf.RaggedTensor:
+    return tokens.with_values(refused(tokens.values, too_many_tokens(tokens.row_lengths())))

@@ -1,0 +1,140 @@
+"""Runs a preprocessor over a whole corpus, and keeps the result in the cache.
+
+A corpus is cached with each word as a number. So the preprocessor's `encode_words` runs once for
+each distinct word, and gives a table that batches look those numbers up in. Its `encode_examples`
+runs on blocks of examples. Together they give what calling the preprocessor gives.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfseq.core.structs import Batch, Tensor
+from tfseq.data.buckets import Sequences
+from tfseq.data.cache import Cache, Entry, Writer, words_of
+from tfseq.preprocess.base import Preprocessor
+from tfseq.sources.split import Part
+
+_WORDS_PER_BLOCK = 1 << 16
+
+
+@dataclasses.dataclass(frozen=True)
+class Examples:
+    """The examples of a corpus, in the form that a preprocessor's `encode_examples` takes.
+
+    Both are functions, since the files may have to be read again for them.
+    """
+
+    blocks: Callable[[], Iterator[Tensor]]
+    digest: Callable[[], str]
+
+
+@dataclasses.dataclass(frozen=True)
+class EncodedCorpus:
+    """The inputs of all N examples of a corpus, of which a data set yields one `part`.
+
+    Attributes:
+        sequences: The values of each data key.
+        notes: What the preprocessor has noted of each example, [N] each.
+        part: The examples of the data set.
+        digest: Stands for the data set's content, and for the lengths of its examples.
+        unknown: How many ids of "data" are the unknown word.
+        total: How many ids there are in all.
+    """
+
+    sequences: dict[str, Sequences]
+    notes: dict[str, np.ndarray]
+    part: Part
+    digest: str
+    unknown: int
+    total: int
+
+    def lengths(self) -> np.ndarray:
+        """Returns the length of every example as Buckets wants it."""
+        return self.part.lengths(np.diff(self.sequences["data"].starts))
+
+    def padded(self, chosen: np.ndarray) -> Batch:
+        """Returns the inputs of the examples with the numbers `chosen`."""
+        batch = Batch({}, {})
+        for key, sequences in self.sequences.items():
+            batch.values[key], batch.lengths[key] = sequences.padded(chosen)
+        return batch
+
+    @property
+    def unknown_rate(self) -> float:
+        return self.unknown / max(1, self.total)
+
+
+def encode_corpus(
+    preprocessor: Preprocessor, words: Entry, examples: Examples, part: Part, cache: Cache
+) -> EncodedCorpus:
+    """`words` has the examples' word numbers as "ids", where each begins as "starts"."""
+    sequences = {}
+    tables = word_tables(preprocessor, words, cache)
+    for key, table in tables.items():
+        sequences[key] = Sequences(words.arrays["ids"], words.arrays["starts"], table)
+
+    notes = {}
+    digest = words.digest
+    if preprocessor.encodes_examples:
+        recipe = ["encoded examples", examples.digest(), preprocessor.digest()]
+        entry = cache.get([], recipe, functools.partial(_write_examples, preprocessor, examples))
+        for key in entry.facts["sequences"]:
+            sequences[key] = Sequences(entry.arrays[key], entry.arrays[f"{key} starts"])
+        notes = {name: entry.arrays[name] for name in entry.facts["notes"]}
+
+    if "data" in tables:
+        counts = part.word_counts(words, cache)
+        is_unknown = tables["data"][1:] == preprocessor.vocabularies["data"].unknown_id
+        unknown = int(counts[is_unknown].sum())
+        total = int(counts.sum())
+    else:
+        digest += f":{entry.digest}"  # The words alone do not fix the lengths.
+        unknown = entry.facts["unknown"]
+        total = len(sequences["data"].values)
+    return EncodedCorpus(sequences, notes, part, digest + part.suffix, unknown, total)
+
+
+def word_tables(preprocessor: Preprocessor, words: Entry, cache: Cache) -> dict[str, np.ndarray]:
+    """Returns the values [1 + N, ...] of the N distinct words, by data key. Row 0 is no word."""
+
+    def write(writer: Writer) -> dict[str, Any]:
+        distinct = [b"", *words_of(words)]
+        shapes = {}
+        for first in range(0, len(distinct), _WORDS_PER_BLOCK):
+            block = tf.constant(distinct[first : first + _WORDS_PER_BLOCK])
+            for key, values in preprocessor.encode_words(block).items():
+                writer.append(key, values.numpy())
+                shapes[key] = values.shape[1:].as_list()
+        return shapes
+
+    entry = cache.get([], ["encoded words", words.digest, preprocessor.digest()], write)
+    return {key: entry.arrays[key].reshape(-1, *shape) for key, shape in entry.facts.items()}
+
+
+def _write_examples(
+    preprocessor: Preprocessor, examples: Examples, writer: Writer
+) -> dict[str, Any]:
+    """Stores each data key's values under its name, and where each example starts beside them."""
+    unknown_id = preprocessor.vocabularies["data"].unknown_id
+    sizes: dict[str, int] = {}
+    unknown = 0
+    for block in examples.blocks():
+        encoded = preprocessor.encode_examples(block)
+        for key, ragged in encoded.sequences.items():
+            if key not in sizes:
+                sizes[key] = 0
+                writer.append(f"{key} starts", np.zeros(1, np.int64))
+            values = ragged.values.numpy()
+            writer.append(key, values)
+            writer.append(f"{key} starts", sizes[key] + ragged.row_splits.numpy()[1:])
+            sizes[key] += len(values)
+            if key == "data":
+                unknown += int(np.sum(values == unknown_id))
+        for name, note in encoded.notes.items():
+            writer.append(name, note.numpy())
+    return {"sequences": list(sizes), "notes": list(encoded.notes), "unknown": unknown}

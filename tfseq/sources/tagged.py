@@ -1,0 +1,311 @@
+"""Sentences in which every token has a tag."""
+
+import dataclasses
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfseq.core.errors import ConfigError, DataError, Line, place_from_json, place_to_json
+from tfseq.core.structs import Batch, Field
+from tfseq.data.buckets import Buckets, Sequences
+from tfseq.data.cache import Cache, Entry, Writer, words_of
+from tfseq.data.dataset import Batching, Dataset
+from tfseq.formats.checks import Checks
+from tfseq.formats.conll import ColumnOptions, Layout, Sentence, read_sentences
+from tfseq.formats.files import find_files
+from tfseq.formats.text import TextFile
+from tfseq.formats.token_files import TaggedFormatName, open_tagged
+from tfseq.preprocess.base import Preprocessor
+from tfseq.preprocess.input_format import InputFormat
+from tfseq.preprocess.tokens import TokenPieces, TokenWords, tokenizer_for
+from tfseq.sources.base import DataDict, OptionRoles, Start, register_source
+from tfseq.sources.encoding import EncodedCorpus
+from tfseq.sources.sentences import (
+    SentenceSource,
+    TaggedSentence,
+    encode_sentences,
+    write_sentences,
+)
+from tfseq.sources.split import Part
+from tfseq.sources.text_files import PieceOption
+from tfseq.vocab.base import Vocabulary
+from tfseq.vocab.closed import ByteVocabulary, LabelVocabulary
+from tfseq.vocab.splitting import Rules, learn_rules
+
+_STUDIED_TOKENS = 300_000  # About this many show how raw text is to be split.
+_CHECKED_BYTES = 20_000  # Of the distinct words, for signs of another layout.
+_ANY_POSITION = 1 << 30  # The `classes` of a field of positions, which index no table.
+_MISSING_TAG = b"_"  # In CoNLL-U.
+
+
+@register_source("TaggedText")
+@dataclasses.dataclass(eq=False, kw_only=True)
+class TaggedText(SentenceSource, PieceOption):
+    """Reads CoNLL-U, CoNLL-X, plain columns or JSON.
+
+    Its preprocessor is TokenWords, or with `pieces` TokenPieces.
+    """
+
+    task = "tagger"
+    head = "tags"
+    option_roles = OptionRoles(
+        inherited=("format", "word_column", "label_column", "encoding", "allow"),
+        training=("lowercase", "vocabulary"),
+        shaping=("pieces",),
+        reading=("encoding", "word_column", "label_column"),
+    )
+    object_keys = ("tokens", "labels")
+
+    format: TaggedFormatName | None = None  # None detects it.
+    word_column: int | str | None = None  # A name, or a number from 0.
+    label_column: int | str | None = None
+
+    def __post_init__(self) -> None:
+        self.units = {"data": ("piece",) if self.pieces else ("word",), "classes": ("label",)}
+        self.refuse_with_pieces(lowercase=self.lowercase, vocabulary=self.vocabulary)
+
+    def fields(self) -> dict[str, Field]:
+        if not self.pieces:
+            return super().fields() | {"classes": Field("int32", "data")}
+        # The pieces and the words have a time axis each.
+        return {
+            "data": Field("int32", "data"),
+            "bytes": Field("int32", "words", (None,)),
+            "classes": Field("int32", "words"),
+            "positions": Field("int32", "words", classes=_ANY_POSITION),
+        }
+
+    def fit(self, cache: Cache, start: Start) -> Preprocessor:
+        known_tags = start.vocabularies.get("classes")
+        if not self.has_data:
+            if known_tags is None:
+                problem = "is missing, and the model has no head for tags; set it"
+                raise ConfigError("train.path", problem)
+            return self._of_pieces(known_tags, start, InputFormat(), learn_rules([]))
+
+        entry = self._read(cache)
+        tags = LabelVocabulary.build(entry.facts["labels"], known_tags, self.place)
+        layout = entry.facts["layouts"][0]
+        input_format = InputFormat(column_options=self._column_options(), layout=layout)
+        rules = _splitting_rules(entry, cache)
+        if self.pieces:
+            return self._of_pieces(tags, start, input_format, rules)
+        words = start.vocabularies.get("data") or self.word_vocabulary(entry, cache)
+        return TokenWords(
+            vocabularies={"data": words, "bytes": ByteVocabulary(), "classes": tags},
+            input_format=input_format,
+            tokenizer=tokenizer_for(words),
+            splitting_rules=rules,
+        )
+
+    def open(self, preprocessor: Preprocessor, batching: Batching, cache: Cache) -> Dataset:
+        is_other_file = not batching.training and not self.subset
+        trained = preprocessor.input_format
+        if is_other_file and trained.column_options == self._column_options():
+            entry = self._read(cache, trained.token_layout())
+        else:
+            entry = self._read(cache)
+        part = self.sentences_of(entry, cache, batching)
+        inputs = encode_sentences(preprocessor, entry, part, cache)
+
+        def make_batch(chosen: np.ndarray) -> Batch:
+            batch = inputs.padded(chosen)
+            batch.values["classes"], batch.lengths["classes"] = tags.padded(chosen)
+            return batch
+
+        dataset = Buckets(inputs.lengths, make_batch, inputs.digest, batching, cache)
+        dataset.formats = [str(Layout(**layout)) for layout in entry.facts["layouts"]]
+        details = _size_in_words(inputs, entry, preprocessor.max_length, cache)
+        self.describe(dataset, entry, f" of {details}{part.note}", batching.key, cache)
+
+        checks = self.checks(batching.key)
+        words = preprocessor.vocabularies["data"]
+        labels = preprocessor.vocabularies["classes"]
+        counts = _tag_counts(entry, part)
+        ids = labels.lookup(map(str.encode, counts))
+        if batching.training:
+            dataset.description += f"; {len(words):,} {words.unit}s, {len(labels):,} labels"
+            self._check_layout(entry, checks)
+        elif is_other_file:
+            checks.unseen_labels(counts, ids, labels.names())
+            checks.unknown_words(inputs.unknown, inputs.total, fatal=False)
+        if batching.training or is_other_file:
+            if entry.facts["untagged"]:
+                place = place_from_json(entry.facts["first_untagged"])
+                checks.untagged(entry.facts["untagged"], len(part.chosen), place)
+            checks.span_notes(entry.facts["notes"], entry.facts["labels"])
+
+        table = np.pad(dataset.number_labels(ids, counts, "tokens"), (1, 0))
+        tags = Sequences(entry.arrays["labels"], entry.arrays["starts"], table)
+        return dataset
+
+    def sentences_of(self, entry: Entry, cache: Cache, batching: Batching | None = None) -> Part:
+        try:
+            return super().sentences_of(entry, cache, batching)
+        except DataError:
+            if self.subset == "training":  # A layout that was misread is the likelier cause.
+                self._check_layout(entry, self.checks("train"))
+            raise
+
+    def object_options(self, options: DataDict, path: str) -> DataDict:
+        return super().object_options(options, path) | {"format": None}
+
+    def _column_options(self) -> list[Any]:
+        return [self.word_column, self.label_column]
+
+    def _of_pieces(
+        self, tags: Vocabulary, start: Start, input_format: InputFormat, rules: Rules
+    ) -> TokenPieces:
+        framing = start.pretrained_framing()
+        pieces = start.vocabularies["data"]
+        return TokenPieces(
+            vocabularies={"data": pieces, "bytes": ByteVocabulary(), "classes": tags},
+            input_format=input_format,
+            splitting_rules=rules,
+            framing=framing,
+        )
+
+    def _read(self, cache: Cache, trained: Layout | None = None) -> Entry:
+        """Reads its files. The names in the `trained` layout of train's find the columns."""
+        if trained and not trained.own_names():
+            trained = None
+        files = find_files(self.place)
+        columns = ColumnOptions(self.format, self.word_column, self.label_column)
+        skips_untagged = not self.checks("").allows("blank_tags")
+
+        def write(writer: Writer) -> dict[str, Any]:
+            survey = _Survey()
+
+            def sentences() -> Iterator[TaggedSentence]:
+                for path in files:
+                    file = TextFile(path, self.encoding)
+                    layout, lines = open_tagged(file, columns, trained, survey.notes)
+                    yield from survey.read(path, layout, lines, skips_untagged)
+
+            facts = write_sentences(sentences(), writer)
+            return facts | vars(survey)
+
+        recipe = ["tagged", repr(columns), repr(trained), self.encoding, skips_untagged]
+        entry = cache.get(files, recipe, write)
+        if len(entry.arrays["ids"]):
+            return entry
+        if entry.facts["untagged"]:
+            problem = "holds no sentences; all have `_` as a tag, so set `label_column`"
+            raise DataError(self.place, problem, setting="label_column")
+        raise DataError(self.place, "holds no sentences; give a token and its label per line")
+
+    def _check_layout(self, entry: Entry, checks: Checks) -> None:
+        """Looks for signs that the columns or the sentence ends were misread."""
+        facts = entry.facts
+        layout = Layout(**facts["layouts"][0])
+        words = entry.arrays["words"][:_CHECKED_BYTES].tobytes().decode(errors="ignore").split("\n")
+        num_words = len(entry.arrays["counts"])
+        places = {tag: place_from_json(place) for tag, place in facts["places"].items()}
+        is_guessed = self.label_column is None and layout.width > 2
+        checks.tags(facts["labels"], places, words, num_words, is_guessed)
+        checks.sentences(entry.arrays["starts"], 0 if layout.tabs else layout.width)
+        for place, word, tag in facts["edges"]:
+            checks.edge(facts["labels"], (place_from_json(place), word, tag), may_be_header=False)
+
+
+@register_source("TaggedPieces")
+@dataclasses.dataclass(eq=False, kw_only=True)
+class TaggedPieces(TaggedText):
+    """A preset: TaggedText for a pretrained encoder."""
+
+    pieces: bool = True
+
+
+@dataclasses.dataclass
+class _Survey:
+    """Reads sentences, and notes what the checks need.
+
+    Attributes:
+        layouts: The fields of each file's Layout.
+        places: Where each tag first stands.
+        edges: The place, word and tag of the first token of each file that might have a header.
+        untagged: How many sentences were left out, since a tag is missing.
+        first_untagged: Where the first missing tag is.
+        notes: What the reader has noted of character spans.
+    """
+
+    layouts: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    places: dict[str, list[Any]] = dataclasses.field(default_factory=dict)
+    edges: list[list[Any]] = dataclasses.field(default_factory=list)
+    untagged: int = 0
+    first_untagged: list[Any] | None = None
+    notes: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    def read(
+        self, path: Path, layout: Layout, lines: Iterator[bytes], skips_untagged: bool
+    ) -> Iterator[TaggedSentence]:
+        self.layouts.append(vars(layout))
+        skips_untagged = skips_untagged and _has_part_of_speech(layout)
+        may_have_header = not (layout.header or layout.records or layout.numbered)
+        seen: set[bytes] = set()
+        for sentence in read_sentences(lines, path, layout, True):
+            if not seen.issuperset(sentence.labels):  # Else there is nothing new to note.
+                places = _places(path, layout, sentence)
+                if skips_untagged and _MISSING_TAG in sentence.labels:
+                    self.untagged += 1
+                    if self.first_untagged is None:
+                        self.first_untagged = places[sentence.labels.index(_MISSING_TAG)]
+                    continue
+                for place, label in zip(places, sentence.labels, strict=True):
+                    self.places.setdefault(label.decode(), place)
+                if may_have_header and not seen:
+                    word = sentence.words[0].decode()
+                    self.edges.append([places[0], word, sentence.labels[0].decode()])
+                seen.update(sentence.labels)
+            yield TaggedSentence(sentence.words, sentence.labels)
+
+
+def _has_part_of_speech(layout: Layout) -> bool:
+    """Whether its labels are such tags of a treebank. In other columns, `_` is a real value."""
+    if not layout.numbered or layout.label is None or layout.label >= len(layout.names):
+        return False
+    return "pos" in layout.names[layout.label]
+
+
+def _places(path: Path, layout: Layout, sentence: Sentence) -> list[list[Any]]:
+    """Returns the place of each token, as JSON data."""
+    if layout.records:  # Its lines were made from JSON, and are not those of the file.
+        return [place_to_json(path)] * len(sentence.rows)
+    return [place_to_json(Line(path, sentence.first + row)) for row in sentence.rows]
+
+
+def _tag_counts(entry: Entry, part: Part) -> dict[str, int]:
+    counts = entry.facts["labels"]
+    if not part.suffix:
+        return counts
+    uses = part.count(entry.arrays["labels"], entry.arrays["starts"], len(counts))
+    return dict(zip(counts, uses.tolist(), strict=True))
+
+
+def _size_in_words(inputs: EncodedCorpus, entry: Entry, window: int | None, cache: Cache) -> str:
+    tokens = f"{inputs.part.word_counts(entry, cache).sum():,} tokens"
+    if window is None:
+        return f"{tokens}; unknown-word rate {inputs.unknown_rate:.2%}"
+    lengths = inputs.lengths()[inputs.part.chosen]
+    description = f"{tokens} in {lengths.sum():,} pieces"
+    if long := np.sum(lengths > window):
+        description += f"; {long:,} sentences are read in overlapping windows"
+    return description
+
+
+def _splitting_rules(entry: Entry, cache: Cache) -> Rules:
+    """Learns how raw text is to be split, from sentences that are spread over the corpus."""
+
+    def learn(writer: Writer) -> dict[str, Any]:
+        words = words_of(entry)
+        ids = entry.arrays["ids"]
+        starts = entry.arrays["starts"]
+        sentences = []
+        for number in range(0, len(starts) - 1, 1 + len(ids) // _STUDIED_TOKENS):
+            numbers = ids[starts[number] : starts[number + 1]].tolist()
+            sentences.append([words[n - 1].decode() for n in numbers])
+        return {"splitting": learn_rules(sentences)}
+
+    return cache.get([], ["splitting", entry.digest], learn).facts["splitting"]

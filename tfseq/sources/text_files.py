@@ -1,0 +1,65 @@
+"""The options that the built-in sources of text files share."""
+
+import dataclasses
+from typing import Any
+
+from tfseq.core.errors import ConfigError
+from tfseq.data.dataset import Batching
+from tfseq.formats.checks import Allow, Checks
+from tfseq.sources.base import DataDicts
+from tfseq.sources.held_out import HoldsOut
+
+
+@dataclasses.dataclass(eq=False, kw_only=True)
+class CheckedSource(HoldsOut):
+    """A source whose data is judged once it is read, for signs of a misread or broken file."""
+
+    allow: Allow = None  # The checks to pass over.
+    strict: bool = True  # With False, what the checks would refuse is only a warning.
+
+    @property
+    def place(self) -> str:
+        """What messages call its data."""
+        return str(self.options.get("path"))
+
+    def checks(self, key: str) -> Checks:
+        return Checks(key, self.place, self.allow, self.strict)
+
+
+@dataclasses.dataclass(eq=False, kw_only=True)
+class PieceOption(CheckedSource):
+    """A source that can feed a pretrained model.
+
+    With `pieces` it needs no data at all, and a run can then only take the model as it is.
+    """
+
+    pieces: bool = False  # Whether the pretrained model's tokenizer encodes the text.
+
+    @classmethod
+    def complete(cls, dicts: DataDicts) -> DataDicts:
+        train = dicts["train"]
+        if not train.get("pieces", cls.pieces) or "path" not in cls.built_in_options():
+            return super().complete(dicts)
+        if not train.get("path"):
+            dicts = dicts | {"train": train | {"held_out": 0}}
+        completed = super().complete(dicts)
+        return {key: x for key, x in completed.items() if key == "train" or x.get("path")}
+
+    @property
+    def uses_pretrained(self) -> bool:
+        return self.pieces
+
+    @property
+    def has_data(self) -> bool:
+        return not self.pieces or bool(getattr(self, "path", True))
+
+    def refuse_with_pieces(self, **options: Any) -> None:
+        """Takes options that shape a vocabulary, which a pretrained model already has."""
+        for name, value in options.items():
+            if self.pieces and value is not None and value is not False:
+                raise ConfigError(name, "does not go with a pretrained model's pieces; remove it")
+
+
+def check_path(path: str | None, batching: Batching) -> None:
+    if not path:
+        raise ConfigError(f"{batching.key}.path", "is missing; name a file or folder")
