@@ -19,8 +19,10 @@ from packaging.version import Version
 
 from tfseq import LazyAdam, layers
 from tfseq.jobs import trained_task
+from tfseq.runs.directory import FORMAT_VERSION
 from tfseq.sources.base import SOURCES
 from tfseq.tasks.base import TASKS
+from tfseq.training.trainer import Trainer
 
 HERE = Path(__file__).resolve().parent
 RUNS = sorted(path.parent for path in HERE.glob("*/*/config.py"))
@@ -133,28 +135,34 @@ def test_a_run_evaluates_and_predicts(lab, expected, opened_once):
         assert_printed([x.decode(errors="backslashreplace") for x in lines], case["lines"])
 
 
-@each(runs_with("resume"))
-def test_a_run_resumes(lab, expected):
-    resume = expected["resume"]
+@each(runs_with("resume"), quick={"1-classifier_held_out"})
+def test_a_run_resumes_from_its_weights_optimizer_and_position(lab, expected, monkeypatch):
     stored_step = lab.steps()[-1]
-    log = lab.train(*resume["flags"]).log
+    with np.load(f"run/checkpoints/step-{stored_step:08d}.npz") as archive:
+        stored = dict(archive)
+    stored_progress = json.loads(stored.pop("record.json"))["progress"]
+    stored_metrics = Path("run/metrics.jsonl").read_text()
+    restore = Trainer.restore
+
+    def restore_and_save(trainer, checkpoint):
+        restore(trainer, checkpoint)
+        trainer.save(lab.folder / "restored.npz", {})
+
+    monkeypatch.setattr(Trainer, "restore", restore_and_save)
+    log = lab.train(*expected["resume"]["flags"]).log
     assert f"resuming from step {stored_step}\n" in log
     assert "batch layout" not in log
 
-    last_step = resume["metrics"][-1]["step"]  # A tie on dev no longer stops a run early.
-    with np.load(f"run/checkpoints/step-{last_step:08d}.npz") as archive:
-        arrays = dict(archive)
-    del arrays["record.json"]
-    recorded = np.load("expected.npy", max_header_size=100_000)  # It names every array.
-    assert arrays.keys() == set(recorded.dtype.names)
-    for name, array in arrays.items():
-        assert array.dtype == recorded[name].dtype, name
-        assert_close(array, recorded[name], name)
+    with np.load("restored.npz") as archive:
+        restored = dict(archive)
+    progress = json.loads(restored.pop("record.json"))["progress"]
+    np.testing.assert_equal(restored, stored)
+    for name in ("step", "epoch", "index", "batches", "best_steps"):
+        assert progress[name] == stored_progress[name], name
 
-    lines = map(json.loads, Path("run/metrics.jsonl").read_text().splitlines())
-    later = [line for line in lines if stored_step < line["step"] <= last_step]
-    for line, recorded_line in zip(later, resume["metrics"], strict=True):
-        assert_metrics(line, recorded_line)
+    assert lab.steps()[-1] > stored_step
+    assert Path("run/metrics.jsonl").read_text().startswith(stored_metrics)
+    assert read_json(Path("run/tfseq.json"))["format_version"] == FORMAT_VERSION
 
 
 @each(runs_with("export"))

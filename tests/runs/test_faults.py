@@ -166,3 +166,14 @@ def test_nothing_but_a_config_file_runs_code(lab, shared):
         archive.writestr("../ran", TEXT[:3000])
     assert "2,699 targets" in lab.train("--dry_run", train__path="slip.zip").log
     assert not (lab.folder / "ran").exists() and not (lab.folder.parent / "ran").exists()
+
+
+@pytest.mark.parametrize("name", ["vocabularies.json", "preprocessor.json"])
+def test_the_training_command_restores_a_damaged_preprocessor(lab, shared, name):
+    shared.train_bytes()
+    path = lab.folder / "run" / name
+    whole = path.read_bytes()
+    path.write_bytes(whole[: len(whole) // 2])
+    assert f"{name}: cannot be read" in lab.refusal("predict")
+    lab.train()
+    assert path.read_bytes() == whole

@@ -112,7 +112,7 @@ def _train(
 
     definition = RunDefinition(experiment, output, stored_settings, trainer, data.trained_on)
     if output:
-        if not checkpoint:
+        if not data.is_stored:
             output.write_preprocessor(data.preprocessor)
         if not stored_settings:
             definition.store()

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from tfseq.core.errors import DataError
 from tfseq.core.logs import log
 from tfseq.data.dataset import Dataset
 from tfseq.jobs.experiment import Experiment
@@ -13,12 +14,14 @@ from tfseq.jobs.unrecorded import loaded_examples
 from tfseq.preprocess.base import Preprocessor
 from tfseq.runs.checkpoint import Checkpoint
 from tfseq.runs.directory import RunDirectory
+from tfseq.runs.identity import Identity
 from tfseq.runs.trained import Trained, preprocessor_of
 from tfseq.runs.trained_on import TrainedOn, no_examples
 
 
 class TrainingData(NamedTuple):
     preprocessor: Preprocessor
+    is_stored: bool  # Whether the run directory already holds the preprocessor.
     datasets: dict[str, Dataset]  # By data key.
     whole: Dataset | None  # The data of the refit.
     trained_on: TrainedOn
@@ -33,8 +36,9 @@ def open_data(
     """A run resumes from its `checkpoint`, or else begins, perhaps from `loaded` weights."""
     data_sets = experiment.data
     seen_before = no_examples()  # What the weights were trained on before this run began.
+    is_stored = False
     if checkpoint and experiment.run:
-        preprocessor = data_sets.train.configure(preprocessor_of(checkpoint, experiment.run))
+        preprocessor, is_stored = _resumed_preprocessor(experiment, experiment.run, checkpoint)
         if recorded := experiment.run.read_trained_on():
             seen_before = recorded.loaded
     elif loaded:
@@ -56,7 +60,24 @@ def open_data(
     check_held_out(trained_on, held_out)
     for key, dataset in held_out.items():
         log_overlap(trained_on.until(1, refitted=False), key, dataset)
-    return TrainingData(preprocessor, {"train": train, **held_out}, whole, trained_on)
+    return TrainingData(preprocessor, is_stored, {"train": train, **held_out}, whole, trained_on)
+
+
+def _resumed_preprocessor(
+    experiment: Experiment, run: RunDirectory, checkpoint: Checkpoint
+) -> tuple[Preprocessor, bool]:
+    """Returns the run's preprocessor, and whether its files were whole.
+
+    If they are damaged, the data may still give the very same one.
+    """
+    try:
+        return experiment.data.train.configure(preprocessor_of(checkpoint, run)), True
+    except DataError:
+        identity = Identity.of_record(checkpoint.record)
+        preprocessor = experiment.fit_preprocessor()
+        if identity.same_vocabularies(preprocessor) != identity.vocabularies.keys():
+            raise
+        return preprocessor, False
 
 
 def quoted_files(experiment: Experiment) -> Iterator[Path]:
