@@ -1,17 +1,22 @@
 """Every accepted optimizer, on a table, a hidden matrix and an output layer, against Keras."""
 
+import json
+import shutil
+
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from lab import ROOT
 
-from tfseq.config.loader import make_settings
+from tfseq.config.loader import load_config, make_settings
 from tfseq.core.errors import ConfigError
 from tfseq.core.rows import copies_of
 from tfseq.core.structs import Field
 from tfseq.network.graph import check_network
 from tfseq.network.model import Network
 from tfseq.runs.checkpoint import assign
+from tfseq.runs.directory import RunDirectory
 from tfseq.training.distribute import make_strategy
 from tfseq.training.muon import hidden_matrices
 from tfseq.training.optimizers import OPTIMIZERS, optimizer_factory
@@ -69,7 +74,7 @@ class Model:
 def reference(name):
     """Returns the optimizer of plain Keras that `name` must equal, if this Keras has one."""
     if name in ("adam", "lazy_adam"):
-        return keras.optimizers.Adam(RATE, epsilon=1e-16)
+        return keras.optimizers.Adam(RATE, epsilon=1e-8)
     if name == "ftrl":  # Without penalties, an FTRL that keeps the initial weights is Adagrad.
         return keras.optimizers.Adagrad(RATE, epsilon=0)
     if name == "muon":  # Before it had `rms_rate`, Keras' class followed other equations.
@@ -127,6 +132,29 @@ def test_two_replicas_resume_what_one_began(name):
         for model in (one, two):
             model.apply(one.random_gradients(seed))
     np.testing.assert_equal([two.weights(0), two.weights(1)], [one.weights()] * 2)
+
+
+@pytest.mark.parametrize("name", ["adam", "lazy_adam"])
+@pytest.mark.parametrize(
+    "values, epsilon",
+    [({}, 1e-8), ({"use_tensorflow": True}, 1e-16), ({"optimizer_epsilon": 0.1}, 0.1)],
+)
+def test_only_a_returnn_config_has_returnns_epsilon(name, values, epsilon):
+    settings = load_config({"network": {}, "train": {}, "optimizer": name, **values})
+    assert optimizer_factory(settings)().epsilon == epsilon
+
+
+def test_a_run_of_format_1_keeps_the_epsilon_that_it_began_with(tmp_path):
+    path = shutil.copytree(ROOT / "tests/released/1/translator/run", tmp_path / "run")
+    stored = json.loads((path / "config.json").read_text())
+    stored.update(optimizer="adam", optimizer_epsilon=None)
+    (path / "config.json").write_text(json.dumps(stored))
+    run = RunDirectory(str(path))
+    assert optimizer_factory(make_settings(run.read_settings()))().epsilon == 1e-16
+
+    run.upgrade()  # A resumed run lays its defaults beneath the settings of its config.
+    resumed = stored | run.read_defaults().settings_under(stored)
+    assert optimizer_factory(make_settings(resumed))().epsilon == 1e-16
 
 
 def test_muon_orthogonalises_hidden_matrices_and_gives_the_others_to_adam():

@@ -21,7 +21,7 @@ from tfseq.training.muon import Muon
 Factory = Callable[[], keras.Optimizer]
 
 _LEAST_FTRL_RATE = 1e-12  # FTRL divides by the rate.
-_RETURNN_ADAM_EPSILON = 1e-16  # RETURNN's default of `optimizer_epsilon`.
+_ADAM_EPSILON = 1e-8  # The value of Adam's paper. Keras has 1e-7.
 
 
 class SGD(keras.optimizers.SGD):
@@ -189,7 +189,7 @@ class _Choice:
         if settings.optimizer_epsilon is not None and "epsilon" in parameters(cls):
             options.setdefault("epsilon", settings.optimizer_epsilon)
         if issubclass(cls, Adam):
-            options.setdefault("epsilon", _RETURNN_ADAM_EPSILON)
+            options.setdefault("epsilon", _ADAM_EPSILON)
         promises_momentum = written["class"].lower().startswith("momentum")
         return _Choice(cls, _checked_options(cls, options), decay_vectors, promises_momentum)
 
