@@ -47,6 +47,18 @@ def test_an_override_without_effect_is_refused(lab, assignment, message):
     assert caught.value.message("python").startswith(f"overrides[{key!r}]: ")
 
 
+@pytest.mark.parametrize("optimizer", ["sgd", "momentum", {"class": "adam", "epsilon": 0.5}])
+def test_the_epsilon_is_idle_only_if_no_layer_reads_it_either(lab, optimizer):
+    def with_layer_optimizer(name):
+        more = f"optimizer = {optimizer!r}\n"
+        more += f"network['output']['updater_opts'] = {{'optimizer': {name!r}}}"
+        return loaded(lab, "optimizer_epsilon=0.1", more=more)
+
+    assert with_layer_optimizer("lazy_adam").optimizer_epsilon == 0.1
+    with pytest.raises(tfseq.ConfigError, match="has no effect"):
+        with_layer_optimizer("sgd")
+
+
 def test_an_override_that_misses_its_dict_is_shown_the_way(lab):
     with pytest.raises(tfseq.ConfigError, match="did you mean 'train.labels'"):
         loaded(lab, "labels=number", more="labels = kind\nprint(labels)")

@@ -12,7 +12,9 @@ from tfseq.config.script import Script
 from tfseq.config.settings import NAMES, Settings
 from tfseq.core import errors
 from tfseq.core.errors import ConfigError, nearest
+from tfseq.returnn.defaults import layer_optimizers
 from tfseq.returnn.rate_control import unused_settings
+from tfseq.returnn.settings import optimizer_options
 from tfseq.returnn.translate import is_returnn_config
 
 # A name that is this similar to a setting, on difflib's scale from 0 to 1, is a misspelling of it.
@@ -79,13 +81,8 @@ def idle_settings(settings: Settings, names: Collection[str]) -> dict[str, str]:
         reasons["max_seq_length"] = "the data is read in streams"
     if settings.train.get("seq_ordering"):
         reasons["batching"] = "train.seq_ordering is set"
-    optimizer = settings.optimizer
-    if isinstance(optimizer, str):
-        optimizer = {"class": optimizer}
-    if "epsilon" in optimizer:
-        reasons["optimizer_epsilon"] = "optimizer.epsilon is set"
-    if str(optimizer.get("class")).lower() in _OPTIMIZERS_WITHOUT_EPSILON:
-        reasons["optimizer_epsilon"] = "this optimizer has no epsilon"
+    if reason := _why_epsilon_is_idle(settings):
+        reasons["optimizer_epsilon"] = reason
     if settings.stop_on_nonfinite_train_score is not None:
         reasons["max_nonfinite_steps"] = "stop_on_nonfinite_train_score is set"
     if settings.num_steps is not None:
@@ -93,6 +90,25 @@ def idle_settings(settings: Settings, names: Collection[str]) -> dict[str, str]:
     if not settings.warmup:
         reasons["max_warmup_steps"] = "there is no warmup"
     return {name: reason for name, reason in reasons.items() if name in names}
+
+
+def _why_epsilon_is_idle(settings: Settings) -> str | None:
+    """Returns None if the run's optimizer, or that of any layer, reads `optimizer_epsilon`."""
+    for optimizer in layer_optimizers(settings.network):
+        if optimizer and not _why_it_ignores_epsilon(optimizer):
+            return None
+    return _why_it_ignores_epsilon(settings.optimizer)
+
+
+def _why_it_ignores_epsilon(optimizer: Any) -> str | None:
+    if not isinstance(optimizer, dict):
+        optimizer = {"class": optimizer}
+    name = str(optimizer_options(optimizer).get("class")).lower()
+    if name in _OPTIMIZERS_WITHOUT_EPSILON:
+        return "this optimizer has no epsilon"
+    if "epsilon" in optimizer:
+        return "optimizer.epsilon is set"
+    return None
 
 
 def idle_errors(

@@ -18,7 +18,7 @@ def returnn_defaults(values: Mapping[str, Any]) -> dict[str, Any]:
     """
     defaults: dict[str, Any] = {}
     if values.get("optimizer_epsilon") is None:
-        optimizers = [values.get("optimizer"), *_layer_optimizers(values["network"])]
+        optimizers = [values.get("optimizer"), *layer_optimizers(values["network"])]
         if any(_is_adam_without_epsilon(optimizer) for optimizer in optimizers):
             defaults["optimizer_epsilon"] = _ADAM_EPSILON
 
@@ -30,7 +30,7 @@ def returnn_defaults(values: Mapping[str, Any]) -> dict[str, Any]:
     return defaults
 
 
-def _layer_optimizers(network: Mapping[str, Any]) -> Iterator[Any]:
+def layer_optimizers(network: Mapping[str, Any]) -> Iterator[Any]:
     """Yields the optimizers that layers have for themselves, in sub-networks too."""
     for layer in network.values():
         if not isinstance(layer, dict):
@@ -38,7 +38,7 @@ def _layer_optimizers(network: Mapping[str, Any]) -> Iterator[Any]:
         if isinstance(layer.get("updater_opts"), dict):
             yield layer["updater_opts"].get("optimizer")
         if isinstance(layer.get("unit"), dict):
-            yield from _layer_optimizers(layer["unit"])
+            yield from layer_optimizers(layer["unit"])
 
 
 def _is_adam_without_epsilon(optimizer: Any) -> bool:
