@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 import statistics
 import subprocess
 import sys
@@ -12,35 +11,44 @@ from pathlib import Path
 from typing import Any
 
 from classifiers import compare, generated
-from commands import COMMANDS, peak_memory
-from environments import python_of, release
-from workloads import HERE, WORKLOADS, Workload
+from commands import COMMANDS, Commands, peak_memory
+from environments import RELEASE, Version, python_of
+from workloads import WORKLOADS, Workload
 
 ENVIRONMENTS = dict.fromkeys(["torch", "torch_translator", "torch_transformer"], "torch")
 ENVIRONMENTS |= {"returnn": "reference", "transformers": "transformers"}
+TFSEQ_SCRIPTS = ("tfseq", "run")
 
 
 class Side:
     """A warmed-up process that sleeps between its turns."""
 
-    def __init__(self, script: str, work: dict[str, Any]) -> None:
-        python = python_of(ENVIRONMENTS[script]) if script in ENVIRONMENTS else sys.executable
-        path = HERE / ("matmul_rate.py" if script == "matmul" else f"with_{script}.py")
-        self.script, self._errors = script, Path(work["folder"], "errors")
-        # These pin OpenBLAS to an old kernel, which would flatter every share of its rate.
-        env = {k: v for k, v in os.environ.items() if not k.startswith("OPENBLAS_")}
-        if work.get("release"):  # Its internals and its configs differ.
-            env["PYTHONPATH"], shipped = str(release()), release() / "tfseq" / "configs"
-            path = release() / "tools" / "peers" / path.name if script == "tfseq" else path
-            if (own := shipped / Path(work["config"]).name).exists():
-                work = {**work, "config": str(own)}
-        pipes: dict[str, Any] = dict(stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-        with open(self._errors, "a") as errors:
-            command = [python, str(path), json.dumps(work)]
-            self._process = subprocess.Popen(
-                command, stderr=errors, env=env, cwd=work["folder"], **pipes
-            )
+    def __init__(self, label: str, script: str, work: dict[str, Any], version: Version) -> None:
+        self.label = version.label(label)
+        self.script = script
+        self.version = version
         self.times: list[float] = []
+        self.latest: dict[str, Any] = {}
+        self._errors = Path(work["folder"], "errors")
+
+        python = sys.executable
+        if script in ENVIRONMENTS:
+            python = python_of(ENVIRONMENTS[script])
+        name = "matmul_rate.py" if script == "matmul" else f"with_{script}.py"
+        if "config" in work:
+            work = {**work, "config": version.config(work["config"])}
+        with open(self._errors, "a") as errors:
+            self._process = subprocess.Popen(
+                [python, version.script(name), json.dumps(work)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+                text=True,
+                env=version.environment(),
+                cwd=work["folder"],
+            )
+
+    def wait_until_warm(self) -> None:
         self.latest = self._read()
 
     def turn(self) -> None:
@@ -60,32 +68,57 @@ class Side:
         return json.loads(line)
 
 
+def start_sides(workload: Workload, folder: str, options: argparse.Namespace) -> list[Side]:
+    sides = []
+    for label, (script, changes) in workload.sides.items():
+        if options.only and label not in options.only:
+            continue
+        if options.release and script not in TFSEQ_SCRIPTS:
+            continue
+        work = {**workload.work, **changes, "folder": folder, "seconds": options.seconds}
+        for version in versions(options):
+            sides.append(Side(label, script, work, version))
+    return sides
+
+
+def versions(options: argparse.Namespace) -> list[Version]:
+    if options.release:
+        return [Version(), Version(is_release=True)]
+    return [Version()]
+
+
 def run(workload: Workload, folder: str, options: argparse.Namespace) -> None:
     workload.write_data(Path(folder))
-    common = {"folder": folder, "seconds": options.seconds}
-    products = Side("matmul", {**common, "size": 2000, "seconds": options.seconds / 2})
-    sides = {
-        label: Side(script, {**workload.work, **changes, **common})
-        for label, (script, changes) in workload.sides.items()
-        if not options.only or label in options.only
-    }
+    matmul = {"folder": folder, "size": 2000, "seconds": options.seconds / 2}
+    products = Side("matmul", "matmul", matmul, Version())
+    sides = start_sides(workload, folder, options)
+    for side in (products, *sides):
+        side.wait_until_warm()
     for number in range(options.rounds):
-        for side in (products, *sides.values()):
+        for side in (products, *sides):
             if side.script != "returnn" or number % 4 == 0:
                 side.turn()
     products.finish()
     rate = 2 * 2000**3 / statistics.median(products.times)
     print(f"\n{workload.title}; matrix products run at {rate / 1e9:.0f} GFLOP/s")
+    print_table(sides, workload.flop / rate, options.release)
+
+
+def print_table(sides: list[Side], ideal_seconds: float, in_pairs: bool) -> None:
+    """A ratio is to the first side, or `in_pairs` to the same side of this checkout."""
     print(f"{'':24}{'seconds':>9}{'ratio':>7}{'of rate':>9}{'peak GB':>9}{'input':>7}")
-    base = None
-    for label, side in sides.items():
-        seconds, waiting = statistics.median(side.times), side.latest.get("input_share")
-        base = base or seconds
-        share = f"{workload.flop / seconds / rate:.0%}" if workload.flop else ""
-        line = f"{label:24}{seconds:9.4f}{seconds / base:7.2f}{share:>9}{side.finish() / 1e9:9.2f}"
-        line += "" if waiting is None else f"{waiting:7.1%}"
-        if exchanged := side.latest.get("exchanged"):
-            line += f"  {exchanged:,.0f} bytes exchanged per step"
+    base = statistics.median(sides[0].times)
+    for side in sides:
+        seconds = statistics.median(side.times)
+        if in_pairs and not side.version.is_release:
+            base = seconds
+        of_rate = f"{ideal_seconds / seconds:.0%}" if ideal_seconds else ""
+        line = f"{side.label:24}{seconds:9.4f}{seconds / base:7.2f}{of_rate:>9}"
+        line += f"{side.finish() / 1e9:9.2f}"
+        if "input_share" in side.latest:
+            line += f"{side.latest['input_share']:7.1%}"
+        if side.latest.get("exchanged"):
+            line += f"  {side.latest['exchanged']:,.0f} bytes exchanged per step"
         print(line, flush=True)
 
 
@@ -96,6 +129,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=6, help="turns that each side gets")
     parser.add_argument("--seconds", type=float, default=0.7, help="the least length of a turn")
     parser.add_argument("--only", action="append", help="run just this side; can be repeated")
+    about = f"compare with tfseq at {RELEASE}, and with no other peer"
+    parser.add_argument("--release", action="store_true", help=about)
     about = "for `accuracy`: JSON Lines with `text` and `label`; can be repeated"
     parser.add_argument("--data", nargs=2, action="append", metavar=("TRAIN", "TEST"), help=about)
     parser.add_argument("--runs", type=int, default=3, help="for `accuracy`: runs of each side")
@@ -108,7 +143,7 @@ def main() -> None:
                 for train, test in options.data or [generated(Path(folder))]:
                     compare(train, test, options.runs, options.only)
             elif name in COMMANDS:
-                COMMANDS[name](Path(folder))
+                COMMANDS[name](Commands(Path(folder), versions(options)))
             else:
                 run(WORKLOADS[name], folder, options)
 

@@ -1,5 +1,6 @@
 """Benchmarks of whole commands, from start-up to exit."""
 
+import dataclasses
 import json
 import os
 import re
@@ -11,8 +12,8 @@ from typing import Any
 
 import h5py
 import numpy as np
-from environments import ROOT
-from workloads import HERE, TEXT_CNN, write_titles
+from environments import ROOT, Version
+from workloads import TEXT_CNN, write_titles
 
 CONFIGS = ROOT / "configs"
 
@@ -30,40 +31,74 @@ def heap(process: subprocess.Popen) -> int:
     return int(match[1]) * 1024 if match else 0
 
 
-def time_training(label: str, folder: Path, config: str, settings: dict[str, Any]) -> list[int]:
-    """Prints time and memory, and returns the heap at every tenth of a second."""
-    command = [str(Path(sys.executable).with_name("tfseq-train")), f"--config={config}"]
-    settings = {**settings, "cache_dir": "cache", "log_verbosity": 0}
-    command += [f"--set={key}={value!r}" for key, value in settings.items()]
-    began, heaps = time.perf_counter(), []
-    process = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL)
-    while not os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
-        heaps.append(heap(process))
-        time.sleep(0.1)
-    seconds, memory = time.perf_counter() - began, peak_memory(process)
-    if process.returncode:
-        sys.exit(f"{label} failed")
-    sizes = f"{memory / 1e9:6.2f} GB, of which heap {max(heaps) / 1e9:.3f}"
-    print(f"{label:48}{seconds:6.1f} s{sizes}", flush=True)
-    return heaps
+@dataclasses.dataclass(frozen=True)
+class Commands:
+    """Runs each command once for each version, on the data in `folder`."""
+
+    folder: Path
+    versions: list[Version]
+
+    def time_training(self, label: str, config: str, settings: dict[str, Any]) -> list[int]:
+        """Prints time and memory, and returns the checkout's heap at every tenth of a second."""
+        heaps = [self._train(version, label, config, settings) for version in self.versions]
+        return heaps[0]
+
+    def time_reading(self, label: str, config: str, settings: dict[str, Any]) -> None:
+        for version in self.versions:
+            work = {
+                "read": version.label(label),
+                "config": version.config(config),
+                "set": settings,
+                "folder": str(self._outputs(version)),
+            }
+            command = [sys.executable, version.script("with_tfseq.py"), json.dumps(work)]
+            subprocess.run(command, cwd=self.folder, env=version.environment(), check=True)
+
+    def _outputs(self, version: Version) -> Path:
+        """Returns the folder for a version's cache and runs."""
+        return self.folder / ("release" if version.is_release else "checkout")
+
+    def _train(
+        self, version: Version, label: str, config: str, settings: dict[str, Any]
+    ) -> list[int]:
+        outputs = self._outputs(version)
+        settings = {"model": "run", **settings, "log_verbosity": 0}
+        settings["cache_dir"] = str(outputs / "cache")
+        if settings["model"]:
+            settings["model"] = str(outputs / settings["model"])
+        command = [str(Path(sys.executable).with_name("tfseq-train"))]
+        command.append(f"--config={version.config(config)}")
+        command += [f"--set={key}={value!r}" for key, value in settings.items()]
+
+        heaps = []
+        began = time.perf_counter()
+        process = subprocess.Popen(
+            command, cwd=self.folder, env=version.environment(), stdout=subprocess.DEVNULL
+        )
+        while not os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+            heaps.append(heap(process))
+            time.sleep(0.1)
+        seconds = time.perf_counter() - began
+        memory = peak_memory(process)
+        if process.returncode:
+            sys.exit(f"{label} failed")
+        sizes = f"{memory / 1e9:6.2f} GB, of which heap {max(heaps) / 1e9:.3f}"
+        print(f"{version.label(label):48}{seconds:6.1f} s{sizes}", flush=True)
+        return heaps
 
 
-def time_reading(label: str, folder: Path, config: str, settings: dict[str, Any]) -> None:
-    work = dict(read=label, config=config, set=settings, folder=str(folder))
-    command = [sys.executable, HERE / "with_tfseq.py", json.dumps(work)]
-    subprocess.run(command, cwd=folder, check=True)
-
-
-def million_titles(folder: Path) -> None:
+def million_titles(commands: Commands) -> None:
     print(
         "\nconfigs/text_cnn.py on 1,000,000 titles of 20 words, 640,000 words, 4,225 classes",
         flush=True,
     )
-    write_titles(folder / "titles.tsv", 1_000_000, 640_000)
+    write_titles(commands.folder / "titles.tsv", 1_000_000, 640_000)
     settings = {"train.path": "titles.tsv", "train.held_out": 0.002}
-    time_reading("read, count and cache", folder, TEXT_CNN, settings)
-    time_training("20 steps, evaluate, save", folder, TEXT_CNN, settings | {"num_steps": 20})
-    time_training("resume, 20 more, evaluate, save", folder, TEXT_CNN, settings | {"num_steps": 40})
+    commands.time_reading("read, count and cache", TEXT_CNN, settings)
+    commands.time_training("20 steps, evaluate, save", TEXT_CNN, settings | {"num_steps": 20})
+    commands.time_training(
+        "resume, 20 more, evaluate, save", TEXT_CNN, settings | {"num_steps": 40}
+    )
 
 
 def write_conllu(path: Path, size: float) -> None:
@@ -77,40 +112,40 @@ def write_conllu(path: Path, size: float) -> None:
             file.write("".join([*rows, "\n"]))
 
 
-def gigabyte_of_conllu(folder: Path) -> None:
+def gigabyte_of_conllu(commands: Commands) -> None:
     print("\nconfigs/tagger.py on generated CoNLL-U, with 20,000 words kept", flush=True)
     config = str(CONFIGS / "tagger.py")
     for name, size in (("0.1 GB", 1e8), ("1 GB", 1e9)):
-        write_conllu(folder / name, size)
+        write_conllu(commands.folder / name, size)
         settings = {"train.path": name, "train.vocabulary.max_size": 20_000}
         for start in ("first", "next"):
-            time_reading(f"{name}: read, count and cache, {start} start", folder, config, settings)
+            commands.time_reading(f"{name}: read, count and cache, {start} start", config, settings)
         settings |= {"train.held_out": 0, "dev": None, "model": None, "num_steps": 100}
-        time_training(f"{name}: 100 steps", folder, config, settings)
+        commands.time_training(f"{name}: 100 steps", config, settings)
 
 
-def long_run(folder: Path) -> None:
+def long_run(commands: Commands) -> None:
     print("\nA narrow configs/text_cnn.py that logs every step", flush=True)
-    write_titles(folder / "titles.tsv", 5000, 2000, classes=5)
+    write_titles(commands.folder / "titles.tsv", 5000, 2000, classes=5)
     settings = {f"network.{name}.n_out": 8 for name in ("embed", "conv2", "conv3", "conv4")}
     settings |= {"train.path": "titles.tsv", "max_seqs": 8, "log_steps": 1, "save_steps": 500}
     settings |= {"early_stopping": None, "eval_steps": 2000}
     for steps in (200, 20_000):
         settings |= {"model": f"run{steps}", "num_steps": steps}
-        heaps = time_training(f"{steps:,} steps", folder, TEXT_CNN, settings)
-        time_training(
-            "  restart, one more step", folder, TEXT_CNN, settings | {"num_steps": steps + 1}
+        heaps = commands.time_training(f"{steps:,} steps", TEXT_CNN, settings)
+        commands.time_training(
+            "  restart, one more step", TEXT_CNN, settings | {"num_steps": steps + 1}
         )
     fifths = (max(part) / 1e9 for part in np.array_split(heaps, 5))
     print("peak heap in each fifth of the long run, GB:", *(f"{x:.3f}" for x in fifths))
 
 
-def larger_corpus(folder: Path) -> None:
+def larger_corpus(commands: Commands) -> None:
     print(
         "\n20 steps on a corpus, and on ten copies of it, both read for the first time", flush=True
     )
-    write_titles(folder / "once", 100_000, 2000, classes=5)
-    (folder / "tenfold").write_bytes((folder / "once").read_bytes() * 10)
+    write_titles(commands.folder / "once", 100_000, 2000, classes=5)
+    (commands.folder / "tenfold").write_bytes((commands.folder / "once").read_bytes() * 10)
     paths = {
         "rhn_small": ["data"],
         "lstm_sentences": ["train.path"],
@@ -128,14 +163,14 @@ def larger_corpus(folder: Path) -> None:
             settings |= small.get(config, {})
             if "data" not in keys:
                 settings["train.held_out"] = 0
-            time_training(f"{config}, {name}", folder, str(CONFIGS / f"{config}.py"), settings)
+            commands.time_training(f"{config}, {name}", str(CONFIGS / f"{config}.py"), settings)
 
 
-def larger_hdf(folder: Path) -> None:
+def larger_hdf(commands: Commands) -> None:
     print("\n20 steps of configs/ctc.py on HDF files of 0.1 GB and 1 GB", flush=True)
     block = np.random.default_rng(0).random((100_000, 25), np.float32)
     for blocks in (10, 100):
-        with h5py.File(folder / f"{blocks}.hdf", "w") as file:
+        with h5py.File(commands.folder / f"{blocks}.hdf", "w") as file:
             inputs = file.create_dataset("inputs", (blocks * len(block), 25), np.float32)
             for first in range(0, len(inputs), len(block)):
                 inputs[first : first + len(block)] = block
@@ -143,7 +178,7 @@ def larger_hdf(folder: Path) -> None:
             file["targets/data/classes"] = np.arange(len(inputs) // 40) % 10
         settings = {"train.files": f"{blocks}.hdf", "dev": None, "model": None, "num_steps": 20}
         settings |= {"train.held_out": 0, "best_metric": None, "cleanup_old_models": False}
-        time_training(f"{blocks / 100} GB", folder, str(CONFIGS / "ctc.py"), settings)
+        commands.time_training(f"{blocks / 100} GB", str(CONFIGS / "ctc.py"), settings)
 
 
 COMMANDS = {

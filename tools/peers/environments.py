@@ -1,5 +1,7 @@
 """Installs each peer in an environment of its own, beside `.venv`."""
 
+import dataclasses
+import os
 import subprocess
 import sys
 import tempfile
@@ -47,3 +49,37 @@ def release() -> Path:
             subprocess.run([sys.executable, "-m", *install], check=True)
             subprocess.run(["tar", "x", "-C", folder, "tools"], input=archive, check=True)
     return folder
+
+
+@dataclasses.dataclass(frozen=True)
+class Version:
+    """This checkout, or the release. Each is run with its own configs and its own scripts."""
+
+    is_release: bool = False
+
+    def environment(self) -> dict[str, str]:
+        # These variables pin OpenBLAS to an old kernel, which would flatter each share of its rate.
+        variables = {k: v for k, v in os.environ.items() if not k.startswith("OPENBLAS_")}
+        if self.is_release:
+            variables["PYTHONPATH"] = str(release())
+        return variables
+
+    def config(self, path: str) -> str:
+        """Returns this version's copy of a config of the checkout."""
+        if not self.is_release:
+            return path
+        folder = release() / "tools" / "peers"
+        if Path(path).parent == ROOT / "configs":
+            folder = release() / "tfseq" / "configs"
+        return str(folder / Path(path).name)
+
+    def script(self, name: str) -> Path:
+        # Only this script reaches into tfseq's internals, which differ between versions.
+        if self.is_release and name == "with_tfseq.py":
+            return release() / "tools" / "peers" / name
+        return Path(__file__).with_name(name)
+
+    def label(self, label: str) -> str:
+        if self.is_release:
+            return f"  at {RELEASE}"
+        return label

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from environments import RELEASE, ROOT
+from environments import ROOT
 
 HERE = Path(__file__).parent
 
@@ -89,7 +89,6 @@ def language_model(title: str, peers: list[str], **work: Any) -> Workload:
         "tfseq": ("tfseq", {}),
         f"tfseq, dropout {'on' if other else 'off'}": ("tfseq", {"dropout": other}),
         "tfseq, portable": ("tfseq", {"set": {"kernel": "portable"}}),
-        RELEASE: ("tfseq", {"release": True}),
         **{peer: (peer.lower().removeprefix("py"), {}) for peer in peers},
     }
     return Workload(title, work, sides, write_bytes, 6 * weights * work["rows"] * work["steps"])
@@ -151,7 +150,6 @@ WORKLOADS = {
             "tfseq": titles(640_000),
             "tfseq, 10,000 words": titles(10_000),
             "tfseq, 4 replicas": titles(640_000, replicas=4),
-            RELEASE: ("tfseq", {**titles(640_000)[1], "release": True}),
             "Keras": ("keras", {}),
         },
         write_two_vocabularies,
@@ -208,7 +206,7 @@ WORKLOADS = {
     ),
     "tagger": beside(
         "a sentence of 20 words, through the export",
-        *("tagger", write_sentences, {"tfseq": "run", RELEASE: ("run", {"release": True})}),
+        *("tagger", write_sentences, {"tfseq": "run"}),
         {"train.path": "tagged"},
         **dict(signature="serving_default", request={"text": sentences(1)[0]}),
     ),
