@@ -1,4 +1,9 @@
-"""Turns the distinct label cells of a corpus into targets: a class, several labels, or a number."""
+"""Turns the label cells of a corpus into targets: a class, several labels, or a number.
+
+A cell is the text in an example's label column, such as "spam", "sport,news" or "4.5". A corpus
+stores only its distinct cells, and for each example the number of its cell. So each class here
+interprets every distinct cell once, and a batch looks its targets up by those numbers.
+"""
 
 import collections
 import dataclasses
@@ -20,12 +25,25 @@ from tfseq.vocab.closed import LabelVocabulary
 from tfseq.vocab.numbers import NumberScale
 
 ClassWeights = Literal["balanced"] | dict[str, NonNegative]
-Targets = Callable[[np.ndarray], np.ndarray]  # From the numbers [B] of cells.
+Targets = Callable[[np.ndarray], np.ndarray]  # Maps cell numbers [B] to targets [B, ...].
+
+_MAX_SUGGESTED_LABELS = 50  # A message about an unknown label chooses among so many.
 
 
 @dataclasses.dataclass
 class SingleLabels:
-    """Each cell is a class."""
+    """Each cell is a class, and a target is its id. The other kinds override what differs.
+
+    Attributes:
+        task: The name of the task that this kind trains.
+        unit: The unit of its vocabulary.
+        field: Describes its targets.
+        column_names: A pattern of the usual names of its column, by which a header is searched.
+        path: What messages call the data.
+        cells: The distinct cells in the order of their numbers, and how often each occurs.
+        places: Where each cell first stands.
+        separator: What stands between several labels in a cell.
+    """
 
     task: ClassVar[str] = "classifier"
     unit: ClassVar[str] = "label"
@@ -33,128 +51,158 @@ class SingleLabels:
     column_names: ClassVar[str] = LABEL
 
     path: str
-    cells: Mapping[str, int]  # How often each occurs.
-    places: Mapping[str, Place]  # Where each first stands.
+    cells: Mapping[str, int]
+    places: Mapping[str, Place]
     separator: str | None = None
 
-    def counts(self, uses: np.ndarray | None = None) -> Mapping[str, int]:
-        """Returns how often each label occurs, if each cell does as often as in `uses`."""
-        return self.cells if uses is None else dict(zip(self.cells, uses.tolist(), strict=True))
+    def counts(self, cell_counts: np.ndarray | None = None) -> Mapping[str, int]:
+        """Returns how often each label occurs in the corpus, or in a part with `cell_counts`."""
+        if cell_counts is None:
+            return self.cells
+        return dict(zip(self.cells, cell_counts.tolist(), strict=True))
 
-    def vocabulary(self, known: Vocabulary | None) -> Vocabulary:
-        return LabelVocabulary.build(self.counts(), known, self.path)
+    def vocabulary(self, loaded: Vocabulary | None) -> Vocabulary:
+        """Returns the vocabulary of the targets. It extends that of `loaded` weights."""
+        return LabelVocabulary.build(self.counts(), loaded, self.path)
 
-    def of_examples(self, cells: np.ndarray) -> Labels | None:
-        """Takes the number of each example's cell. Returns the labels that a split must keep."""
-        return Labels(np.arange(len(cells)), cells)
+    def of_examples(self, cell_numbers: np.ndarray) -> Labels | None:
+        """Takes each example's cell [N]. Returns its labels, which a split keeps in training."""
+        return Labels(np.arange(len(cell_numbers)), cell_numbers)
 
     def check(self, checks: Checks, named: bool) -> None:
-        """Judges training data. `named` says that the user chose the column."""
+        """Looks for signs that the column was misread. `named` says that the user chose it."""
         checks.classes(self.cells, self.places, named)
 
-    def targets(self, dataset: Buckets, vocabulary: Any, uses: np.ndarray) -> Targets:
-        """Also tells `dataset` of its labels."""
+    def targets(self, dataset: Buckets, vocabulary: Any, cell_counts: np.ndarray) -> Targets:
+        """Returns the function that makes a batch's targets, and tells `dataset` of its labels.
+
+        `cell_counts` says how often each cell occurs in `dataset`.
+        """
         ids = vocabulary.lookup(map(str.encode, self.cells))
-        return dataset.number_labels(ids, self.counts(uses), "texts").take
+        ids = dataset.number_labels(ids, self.counts(cell_counts), "texts")
+        return ids.take
 
-    def weights(self, targets: np.ndarray, by_label: np.ndarray) -> np.ndarray:
-        """Returns each example's weight [B]."""
-        return by_label[np.maximum(targets, 0)]
+    def weights(self, targets: np.ndarray, label_weights: np.ndarray) -> np.ndarray:
+        """Returns each example's weight [B], given that of each label [C]."""
+        ids = np.maximum(targets, 0)  # A label that training has not seen has a negative id.
+        return label_weights[ids]
 
 
+@dataclasses.dataclass
 class LabelLists(SingleLabels):
-    """Each cell lists any number of labels. A target has a 1 for each of them."""
+    """Each cell lists any number of labels. A target [C] has a 1 for each of them."""
 
     task = "multi_label"
     field = Field("float32", None, (0,))
     column_names = LABELS
 
-    def __init__(self, *given: Any) -> None:
-        super().__init__(*given)
+    def __post_init__(self) -> None:
         self.separator = self.separator or list_separator(self.cells)
-        self._lists = label_lists(self.cells, self.separator)
+        self._lists = label_lists(self.cells, self.separator)  # The labels of each cell.
 
-    def counts(self, uses: np.ndarray | None = None) -> Mapping[str, int]:
-        found = collections.defaultdict[str, int](int)
-        for labels, count in zip(self._lists, super().counts(uses).values(), strict=True):
+    def counts(self, cell_counts: np.ndarray | None = None) -> Mapping[str, int]:
+        label_counts: collections.Counter[str] = collections.Counter()
+        for labels, count in zip(self._lists, super().counts(cell_counts).values(), strict=True):
             for label in labels:
-                found[label] += count
-        return dict(found)
+                label_counts[label] += count
+        return dict(label_counts)
 
-    def vocabulary(self, known: Vocabulary | None) -> Vocabulary:
+    def vocabulary(self, loaded: Vocabulary | None) -> Vocabulary:
         if not self.counts():
             problem = "no text has a label; check `label_column`"
             raise DataError(self.path, problem, setting="label_column")
-        return super().vocabulary(known)
+        return super().vocabulary(loaded)
 
-    def of_examples(self, cells: np.ndarray) -> Labels | None:
-        number = {label: n for n, label in enumerate(self.counts())}
-        listed = np.array([number[label] for labels in self._lists for label in labels], np.int64)
-        starts = np.cumsum([0, *map(len, self._lists)])
-        sizes = np.diff(starts)[cells]
-        examples = np.repeat(np.arange(len(cells)), sizes)
-        within_cell = np.arange(len(examples)) - (np.cumsum(sizes) - sizes)[examples]
-        return Labels(examples, listed[starts[cells[examples]] + within_cell])
+    def of_examples(self, cell_numbers: np.ndarray) -> Labels | None:
+        label_numbers = {label: number for number, label in enumerate(self.counts())}
+        lists = self._numbered_lists(label_numbers, np.int64)
+        num_labels = np.diff(lists.starts)[cell_numbers]  # [N]
+        first_rows = np.cumsum(num_labels) - num_labels  # [N]
+
+        # From here on, there is one row for each label of each example.
+        examples = np.repeat(np.arange(len(cell_numbers)), num_labels)
+        offsets_in_cell = np.arange(len(examples)) - first_rows[examples]
+        cell_starts = lists.starts[cell_numbers[examples]]
+        return Labels(examples, lists.values[cell_starts + offsets_in_cell])
 
     def check(self, checks: Checks, named: bool) -> None:
-        pairs = list(zip(self.cells, self._lists, strict=True))[::-1]
-        checks.label_lists(self.counts(), {x: self.places[k] for k, own in pairs for x in own})
+        first_places: dict[str, Place] = {}
+        for cell, labels in zip(self.cells, self._lists, strict=True):
+            for label in labels:
+                first_places.setdefault(label, self.places[cell])
+        checks.label_lists(self.counts(), first_places)
 
-    def targets(self, dataset: Buckets, vocabulary: Any, uses: np.ndarray) -> Targets:
-        counts = self.counts(uses)
-        ids = dataset.number_labels(vocabulary.lookup(map(str.encode, counts)), counts, "texts")
-        number = dict(zip(counts, np.maximum(ids + 1, 0).tolist(), strict=True))  # 0 is no label.
-        listed = np.array([number[label] for labels in self._lists for label in labels], np.int32)
-        lists = Sequences(listed, np.cumsum([0, *map(len, self._lists)]))
+    def targets(self, dataset: Buckets, vocabulary: Any, cell_counts: np.ndarray) -> Targets:
+        counts = self.counts(cell_counts)
+        ids = vocabulary.lookup(map(str.encode, counts))
+        ids = dataset.number_labels(ids, counts, "texts")
+        # A label's column is its id + 1. Column 0 takes padding and unseen labels, and is dropped.
+        columns = dict(zip(counts, np.maximum(ids + 1, 0).tolist(), strict=True))
+        columns_of_cells = self._numbered_lists(columns, np.int32)
 
-        def flags(cells: np.ndarray) -> np.ndarray:
-            found = np.zeros((len(cells), 1 + len(vocabulary)), np.float32)
-            np.put_along_axis(found, lists.padded(cells)[0], 1, 1)
-            return found[:, 1:]
+        def multi_hot(cell_numbers: np.ndarray) -> np.ndarray:
+            padded_columns, _ = columns_of_cells.padded(cell_numbers)
+            targets = np.zeros((len(cell_numbers), 1 + len(vocabulary)), np.float32)
+            np.put_along_axis(targets, padded_columns, values=1, axis=1)
+            return targets[:, 1:]
 
-        return flags
+        return multi_hot
 
-    def weights(self, targets: np.ndarray, by_label: np.ndarray) -> np.ndarray:
-        """Returns the mean weight of each example's labels, or 1 if it has none."""
-        counts = targets.sum(1)
-        return (targets @ by_label + (counts == 0)) / np.maximum(counts, 1)
+    def weights(self, targets: np.ndarray, label_weights: np.ndarray) -> np.ndarray:
+        """Returns the mean weight [B] of each example's labels, or 1 if it has none."""
+        num_labels = targets.sum(axis=1)
+        means = targets @ label_weights / np.maximum(num_labels, 1)
+        means[num_labels == 0] = 1
+        return means
+
+    def _numbered_lists(self, numbers: Mapping[str, int], dtype: type) -> Sequences:
+        """Returns a sequence for each cell, which has the `numbers` of its labels."""
+        values = [numbers[label] for labels in self._lists for label in labels]
+        starts = np.cumsum([0, *map(len, self._lists)])
+        return Sequences(np.array(values, dtype), starts)
 
 
+@dataclasses.dataclass
 class Numbers(SingleLabels):
-    """Each cell is a number."""
+    """Each cell is a number. A target is that number, scaled to mean 0 and variance 1."""
 
     task = "regressor"
     unit = "number"
     field = Field("float32")
     column_names = NUMBER
 
-    def __init__(self, *given: Any) -> None:
-        super().__init__(*given)
-        self._values = np.array(numbers_of(self.cells, self.places))
+    def __post_init__(self) -> None:
+        self._values = np.array(numbers_of(self.cells, self.places))  # The number in each cell.
 
-    def counts(self, uses: np.ndarray | None = None) -> Mapping[str, int]:
+    def counts(self, cell_counts: np.ndarray | None = None) -> Mapping[str, int]:
+        """Returns nothing, since numbers are no classes."""
         return {}
 
-    def vocabulary(self, known: Vocabulary | None) -> Vocabulary:
+    def vocabulary(self, loaded: Vocabulary | None) -> Vocabulary:
         if np.ptp(self._values) == 0:
             problem = f"every label is {self._values[0]:g}; check `label_column`"
             raise DataError(self.path, problem, setting="label_column")
-        mean = np.average(self._values, weights=list(self.cells.values()))
-        variance = np.average((self._values - mean) ** 2, weights=list(self.cells.values()))
-        # Rounded, so that another machine's sum gives the same vocabulary.
-        spread = float(f"{np.sqrt(variance):.4g}")
-        scale = NumberScale(round(float(mean) / spread, 3) * spread, spread)
-        return scale if known is None else known.extended(scale)
+        cell_counts = list(self.cells.values())
+        mean = np.average(self._values, weights=cell_counts)
+        variance = np.average((self._values - mean) ** 2, weights=cell_counts)
+        # Both are rounded, so that another machine's sums give the same vocabulary.
+        stddev = float(f"{np.sqrt(variance):.4g}")
+        rounded_mean = round(float(mean) / stddev, 3) * stddev
+        scale = NumberScale(rounded_mean, stddev)
+        if loaded is None:
+            return scale
+        return loaded.extended(scale)
 
     def check(self, checks: Checks, named: bool) -> None:
-        """Reading them has checked them."""
+        """Checks nothing, since reading has refused every cell that is no number."""
 
-    def targets(self, dataset: Buckets, vocabulary: Any, uses: np.ndarray) -> Targets:
-        own = self._values[uses > 0]
-        dataset.description += f"; labels from {own.min():g} to {own.max():g}"
+    def targets(self, dataset: Buckets, vocabulary: Any, cell_counts: np.ndarray) -> Targets:
+        in_dataset = self._values[cell_counts > 0]
+        dataset.description += f"; labels from {in_dataset.min():g} to {in_dataset.max():g}"
         return vocabulary.scaled(self._values).take
 
 
+# The keys are the values of the option `labels`.
 KINDS: dict[str, type[SingleLabels]] = {
     "single": SingleLabels,
     "multiple": LabelLists,
@@ -162,17 +210,27 @@ KINDS: dict[str, type[SingleLabels]] = {
 }
 
 
-def label_weights(given: ClassWeights, labels: Vocabulary, counts: Mapping[str, int]) -> np.ndarray:
-    """Returns float32 [C]. Balanced ones give each label the same share of the total."""
+def label_weights(
+    class_weights: ClassWeights, labels: Vocabulary, counts: Mapping[str, int]
+) -> np.ndarray:
+    """Returns the weight of each label as float32 [C]. It is 1 where the option names none."""
+    if isinstance(class_weights, str):
+        return _balanced_weights(labels, counts)
     weights = np.ones(len(labels), np.float32)
-    if isinstance(given, str):
-        uses = np.bincount(labels.lookup(map(str.encode, counts)), [*counts.values()], len(labels))
-        weights[uses > 0] = uses[uses > 0].mean() / uses[uses > 0]
-        return weights
-    for (label, weight), number in zip(
-        given.items(), labels.lookup(map(str.encode, given)), strict=True
-    ):
-        if number < 0:
-            raise ConfigError("train.class_weights", unknown("label", label, labels.names()[:50]))
-        weights[number] = weight
+    ids = labels.lookup(map(str.encode, class_weights))
+    for label, label_id in zip(class_weights, ids, strict=True):
+        if label_id < 0:
+            choices = labels.names()[:_MAX_SUGGESTED_LABELS]
+            raise ConfigError("train.class_weights", unknown("label", label, choices))
+        weights[label_id] = class_weights[label]
+    return weights
+
+
+def _balanced_weights(labels: Vocabulary, counts: Mapping[str, int]) -> np.ndarray:
+    """Returns mean count / count, so that every label that occurs has the same total weight."""
+    ids = labels.lookup(map(str.encode, counts))
+    counts_by_id = np.bincount(ids, weights=list(counts.values()), minlength=len(labels))
+    occurs = counts_by_id > 0
+    weights = np.ones(len(labels), np.float32)
+    weights[occurs] = counts_by_id[occurs].mean() / counts_by_id[occurs]
     return weights

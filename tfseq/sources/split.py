@@ -1,4 +1,7 @@
-"""Chooses the examples of a corpus that are held out as dev, and those that are trained on."""
+"""Chooses the examples of a corpus that are held out as dev, and those that are trained on.
+
+Both data sets read the same cached corpus, and each yields its own Part of it.
+"""
 
 import dataclasses
 import hashlib
@@ -15,36 +18,47 @@ from tfseq.data.dataset import Batching
 from tfseq.data.fingerprints import Fingerprinted, fingerprint_sentences
 from tfseq.data.holdout import USUAL_SHARE, Labels, choose_held_out, without_trained
 
-_BLOCK = 4096  # Examples that are gone through at a time.
+HELD_OUT_NOTE = "; held out from the training data"
+
+_EXAMPLES_PER_BLOCK = 4096
 
 
 @dataclasses.dataclass(frozen=True)
 class Part:
-    """The examples of a corpus that one data set yields."""
+    """The examples of a corpus that one data set yields.
 
-    chosen: np.ndarray  # bool [N]
-    suffix: str = ""  # For the corpus's digest. It is empty if the corpus is not split.
-    note: str = ""  # For the data set's description.
+    Attributes:
+        chosen: A bool [N] that says which of the corpus's N examples belong to it.
+        suffix: Follows the corpus's digest, to tell its parts apart. It is empty for the whole.
+        note: Follows the data set's description in the log.
+    """
+
+    chosen: np.ndarray
+    suffix: str = ""
+    note: str = ""
 
     @classmethod
-    def whole(cls, count: int) -> "Part":
-        return cls(np.ones(count, bool))
+    def whole(cls, num_examples: int) -> "Part":
+        return cls(np.ones(num_examples, bool))
 
     @classmethod
     def of(cls, chosen: np.ndarray, note: str = "") -> "Part":
+        """Returns the part whose suffix is a hash of `chosen`."""
         digest = hashlib.sha256(np.packbits(chosen).tobytes()).hexdigest()
         return cls(chosen, f":{digest[:16]}", note)
 
     def lengths(self, lengths: np.ndarray) -> np.ndarray:
-        """Marks the other examples as Buckets wants it."""
+        """Takes all lengths [N]. Gives the other examples -1, by which Buckets leaves them out."""
         return np.where(self.chosen, lengths, -1)
 
     def blocks(self, values: np.ndarray, starts: np.ndarray) -> Iterator[np.ndarray]:
         """Yields the values of its examples. Example n has values[starts[n]:starts[n + 1]]."""
-        for first in range(0, len(self.chosen), _BLOCK):
-            bounds = starts[first : first + _BLOCK + 1]
-            inside = np.repeat(self.chosen[first : first + _BLOCK], np.diff(bounds))
-            yield values[bounds[0] : bounds[-1]][inside]
+        for first in range(0, len(self.chosen), _EXAMPLES_PER_BLOCK):
+            last = first + _EXAMPLES_PER_BLOCK
+            bounds = starts[first : last + 1]
+            block = values[bounds[0] : bounds[-1]]
+            mask = np.repeat(self.chosen[first:last], np.diff(bounds))
+            yield block[mask]
 
     def count(self, numbers: np.ndarray, starts: np.ndarray, highest: int) -> np.ndarray:
         """Returns how often its examples have each of the numbers from 1 to `highest`."""
@@ -56,30 +70,20 @@ class Part:
     def word_counts(
         self, entry: Entry, cache: Cache, names: tuple[str, str, str] = ("ids", "starts", "counts")
     ) -> np.ndarray:
-        """`names` are the entry's arrays of word numbers, their starts, and all words' counts."""
-        numbers, starts, totals = (entry.arrays[name] for name in names)
-        if not self.suffix:
-            return totals
+        """Returns how often its examples have each word of a cached corpus.
 
-        def count(writer: Writer) -> dict[str, Any]:
-            writer.append("counts", self.count(numbers, starts, len(totals)))
+        `names` are those of three arrays of the entry: the word numbers, where each example starts
+        among them, and how often the whole corpus has each word.
+        """
+        numbers, starts, corpus_counts = (entry.arrays[name] for name in names)
+        if not self.suffix:
+            return corpus_counts
+
+        def write(writer: Writer) -> dict[str, Any]:
+            writer.append("counts", self.count(numbers, starts, len(corpus_counts)))
             return {}
 
-        return cache.get([], ["counts", entry.digest, self.suffix, names], count).arrays["counts"]
-
-
-def sentence_fingerprints(
-    entry: Entry, cache: Cache, numbers: str = "ids", starts: str = "starts"
-) -> Fingerprinted:
-    """Returns those of the entry's sentences, which the arrays of the given names hold."""
-
-    def encode(writer: Writer) -> dict[str, Any]:
-        hashed = fingerprint_sentences(words_of(entry), entry.arrays[numbers], entry.arrays[starts])
-        writer.append("fingerprints", hashed.fingerprints)
-        writer.append("lengths", hashed.lengths)
-        return {}
-
-    return Fingerprinted(**cache.get([], ["fingerprints", entry.digest, numbers], encode).arrays)
+        return cache.get([], ["counts", entry.digest, self.suffix, names], write).arrays["counts"]
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)
@@ -92,39 +96,75 @@ class Split:
     split_seed: Count = 0  # Chooses that share.
     subset: Literal["training", "validation"] | None = None  # None is all of the data.
 
-    def held_out_share(self, count: int) -> float:
+    def held_out_share(self, num_examples: int) -> float:
         if self.held_out is None:
-            return min(USUAL_SHARE, self.most_held_out / count)
+            return min(USUAL_SHARE, self.most_held_out / num_examples)
         return self.held_out
 
     def part(
         self,
-        count: int,
-        fingerprints: Callable[[], np.ndarray],
+        num_examples: int,
+        read_fingerprints: Callable[[], np.ndarray],
         place: Place,
         batching: Batching | None = None,
-        labels: Callable[[], Labels | None] = lambda: None,
+        read_labels: Callable[[], Labels | None] = lambda: None,
     ) -> Part:
-        """Returns the subset of `count` examples. See `choose_held_out` for the arguments."""
+        """Returns the examples of its `subset`. The functions are called only if there is one.
+
+        Args:
+            num_examples: The size N of the corpus.
+            read_fingerprints: Returns a uint64 [N] that copies share. Copies land on one side.
+            place: What messages call the data.
+            batching: Says what loaded weights were trained on, which dev omits.
+            read_labels: Returns the examples' labels, if they have any. Training keeps each label.
+        """
         if not self.subset or (self.subset == "training" and self.held_out == 0):
-            return Part.whole(count)
-        inputs = fingerprints()
-        held = choose_held_out(inputs, self.held_out_share(count), self.split_seed, place, labels())
+            return Part.whole(num_examples)
+        fingerprints = read_fingerprints()
+        share = self.held_out_share(num_examples)
+        is_held = choose_held_out(fingerprints, share, self.split_seed, place, read_labels())
         if self.subset == "training":
-            return Part.of(~held)
-        fresh = without_trained(held, inputs, batching.trained_on if batching else None, place)
-        note = "; held out from the training data"
-        if trained := np.count_nonzero(held & ~fresh):
-            note += f", without {trained:,} that the loaded weights were trained on"
-        return Part.of(fresh, note)
+            return Part.of(~is_held)
+
+        trained_on = batching.trained_on if batching else None
+        is_unseen = without_trained(is_held, fingerprints, trained_on, place)
+        note = HELD_OUT_NOTE
+        num_seen = np.count_nonzero(is_held & ~is_unseen)
+        if num_seen:
+            note += f", without {num_seen:,} that the loaded weights were trained on"
+        return Part.of(is_unseen, note)
 
 
-def split_by_row(count: int, subset: str, share: float, seed: int) -> Part:
-    """Returns a subset of `count` examples that is drawn without regard to their content."""
-    size = min(max(1, round(count * share)), count - 1)
-    held = np.zeros(count, bool)
-    held[permute(np.arange(size), count, seed)] = True
+def split_by_row(num_examples: int, subset: str, share: float, seed: int) -> Part:
+    """Returns a subset of the examples that is drawn without regard to their content."""
+    size = held_out_size(num_examples, share)
+    is_held = np.zeros(num_examples, bool)
+    is_held[permute(np.arange(size), num_examples, seed)] = True
     suffix = f":{subset}:{share}:{seed}"
     if subset == "training":
-        return Part(~held, suffix)
-    return Part(held, suffix, "; held out from the training data")
+        return Part(~is_held, suffix)
+    return Part(is_held, suffix, HELD_OUT_NOTE)
+
+
+def held_out_size(num_examples: int, share: float) -> int:
+    """Returns how many examples a share has. Each side gets at least one, if there are two."""
+    size = max(1, round(num_examples * share))
+    return min(size, num_examples - 1)
+
+
+def sentence_fingerprints(
+    entry: Entry, cache: Cache, numbers: str = "ids", starts: str = "starts"
+) -> Fingerprinted:
+    """Returns the fingerprints of a cached corpus's sentences.
+
+    `numbers` names the entry's array of word numbers, and `starts` that of the sentences' starts.
+    """
+
+    def write(writer: Writer) -> dict[str, Any]:
+        hashed = fingerprint_sentences(words_of(entry), entry.arrays[numbers], entry.arrays[starts])
+        writer.append("fingerprints", hashed.fingerprints)
+        writer.append("lengths", hashed.lengths)
+        return {}
+
+    arrays = cache.get([], ["fingerprints", entry.digest, numbers], write).arrays
+    return Fingerprinted(arrays["fingerprints"], arrays["lengths"])
