@@ -12,7 +12,6 @@ from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
-from google.protobuf.wrappers_pb2 import BytesValue
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from tfseq.core.atomic import PARTIAL
@@ -23,44 +22,64 @@ from tfseq.core.structs import Tensor
 from tfseq.runs.directory import tensorflow_writes
 from tfseq.serving.guarded import guarded_signature
 from tfseq.serving.predictor import Predictor, Requests
+from tfseq.serving.warm_up import write_warm_up
 
+# A stock server has neither Python nor XLA.
 _NOT_SERVABLE = ("PyFunc", "PyFuncStateless", "EagerPyFunc", "XlaLaunch", "XlaCallModule")
+_TOLERANCE = 1e-4  # The loader optimises the graph in its own way, which changes the rounding.
 
 
-def export(model: Predictor, base: Path) -> Path:
+def export(predictor: Predictor, base: Path) -> Path:
     """Publishes `base`/<next integer>, and returns that path. A failure leaves nothing."""
     with _scratch_folder(base) as scratch, _full_precision():
-        root = tf.Module()
-        # The graph reads the tf.Variables. Holding the Keras model instead would save others,
-        # which works in Python and fails in the server.
-        root.weights = [x.value for own in model.network.layers.values() for x in own.variables]
-        requests = model.example_requests()
-        signatures = {name: guarded_signature(model, name) for name in model.signatures}
-        expected = {
-            name: function(**{key: tf.constant(value) for key, value in requests[name].items()})
-            for name, function in signatures.items()
-        }
-        root.tables = model.preprocessor.tables()
+        requests = predictor.example_requests()
+        signatures = {}
+        expected = {}
+        for name in predictor.signatures:
+            signatures[name] = guarded_signature(predictor, name)
+            inputs = {key: tf.constant(value) for key, value in requests[name].items()}
+            expected[name] = signatures[name](**inputs)
+
+        path = scratch / "model"
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
         with tensorflow_writes(base):
-            tf.saved_model.save(root, str(scratch / "model"), signatures, options)
-            _drop_gradients(scratch / "model" / "saved_model.pb")
-            _write_warm_up(scratch / "model", requests)
-        verify(scratch / "model", requests, expected)
-        return _publish(scratch / "model", base)
+            tf.saved_model.save(_resources(predictor), str(path), signatures, options)
+            _drop_gradients(path / "saved_model.pb")
+            write_warm_up(path, requests)
+        verify(path, requests, expected)
+        return _publish(path, base)
+
+
+def _resources(predictor: Predictor) -> tf.Module:
+    """Returns a module that holds the variables and tables which the traced signatures read.
+
+    Holding the Keras model would save other variables than those in the graphs. Such an export
+    works in Python, and fails in the server.
+    """
+    weights = []
+    for layer in predictor.network.layers.values():
+        weights += [variable.value for variable in layer.variables]
+    root = tf.Module()
+    root.weights = weights
+    root.tables = predictor.preprocessor.tables()
+    return root
 
 
 @contextlib.contextmanager
 def _scratch_folder(base: Path) -> Iterator[Path]:
-    """Exports to one folder take turns, so any other scratch there is left from a killed one."""
+    """Yields a hidden folder in `base`, and removes it afterwards.
+
+    Exports to one folder take turns, so any other scratch folder there is left from a killed one.
+    """
     with contextlib.ExitStack() as stack:
         try:
             base.mkdir(parents=True, exist_ok=True)
-            stack.callback(os.close, lock := os.open(base, os.O_RDONLY))
+            lock = os.open(base, os.O_RDONLY)
+            stack.callback(os.close, lock)
             if take_lock(lock, base):
                 for stale in base.glob(f".*{PARTIAL}"):
                     shutil.rmtree(stale, ignore_errors=True)
-            scratch = Path(tempfile.mkdtemp(PARTIAL, ".", base))
+            scratch = Path(tempfile.mkdtemp(suffix=PARTIAL, prefix=".", dir=base))
         except OSError as error:
             problem = f"cannot write to {base}: {error.strerror}; choose another folder"
             raise ConfigError(flag("output"), problem) from None
@@ -70,7 +89,7 @@ def _scratch_folder(base: Path) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def _full_precision() -> Iterator[None]:
-    """A GPU's TF32 products would differ by more than the verification allows."""
+    """Turns off a GPU's TF32 products, which differ by more than the verification allows."""
     before = tf.config.experimental.tensor_float_32_execution_enabled()
     tf.config.experimental.enable_tensor_float_32_execution(False)
     try:
@@ -80,29 +99,13 @@ def _full_precision() -> Iterator[None]:
 
 
 def _drop_gradients(path: Path) -> None:
-    """Ops still name their custom gradients, which are not saved. Loading would warn of each."""
+    """Removes the names of custom gradients. They are not saved, and loading would warn of each."""
     saved = SavedModel.FromString(path.read_bytes())
     for function in saved.meta_graphs[0].graph_def.library.function:
         for node in function.node_def:
             if node.op == "IdentityN":
                 node.attr.pop(GRADIENT_ATTRIBUTE, None)
     path.write_bytes(saved.SerializeToString(deterministic=True))
-
-
-def _write_warm_up(path: Path, requests: Requests) -> None:
-    """Writes the PredictionLog messages that TF Serving replays before it takes requests."""
-
-    def field(number: int, content: bytes) -> bytes:
-        return bytes([number << 3 | 2]) + BytesValue(value=content).SerializeToString()[1:]
-
-    (path / "assets.extra").mkdir()
-    with tf.io.TFRecordWriter(str(path / "assets.extra" / "tf_serving_warmup_requests")) as file:
-        for name, inputs in requests.items():
-            request = field(1, field(3, name.encode()))  # model_spec.signature_name
-            for key, value in inputs.items():  # The map `inputs`.
-                tensor = tf.make_tensor_proto(value).SerializeToString()
-                request += field(2, field(1, key.encode()) + field(2, tensor))
-            file.write(field(6, field(1, request)))  # predict_log.request
 
 
 def verify(path: Path, requests: Requests, expected: dict[str, dict[str, Tensor]]) -> None:
@@ -113,49 +116,62 @@ def verify(path: Path, requests: Requests, expected: dict[str, dict[str, Tensor]
         for name, results in expected.items():
             signature = meta.signature_def[name]
             feeds = {signature.inputs[key].name: value for key, value in requests[name].items()}
-            found = session.run({key: signature.outputs[key].name for key in results}, feeds)
+            fetches = {key: signature.outputs[key].name for key in results}
+            outputs = session.run(fetches, feeds)
             for key, result in results.items():
-                if not _agree(found[key], result.numpy()):
+                if not _agree(outputs[key], result.numpy()):
                     problem = f"{name} gives another or no finite {key} than the checkpoint"
                     raise RunError(f"the export was not published: {problem}")
 
 
-def serving_lines(model: Predictor, base: Path) -> str:
-    """Returns the shell commands that serve the exports under `base`, and query them."""
-    path = shlex.quote(str(base.absolute()))
-    first = {k: x[:1].tolist()[0] for k, x in model.example_requests()["serving_default"].items()}
-    instance = first["text"] if first.keys() == {"text"} else first
-    body = shlex.quote(json.dumps({"instances": [instance]}, default=bytes.decode))
-    # A long sample takes more than the 30 seconds that the server allows by default.
-    rest_flags = "--rest_api_port=8501 --rest_api_timeout_in_ms=600000"
-    server = f"tensorflow_model_server {rest_flags} --model_name=tfseq --model_base_path"
-    return f"  {server}={path}\n  curl -d {body} http://localhost:8501/v1/models/tfseq:predict"
-
-
-def _agree(found: np.ndarray, expected: np.ndarray) -> bool:
-    if found.shape != expected.shape or expected.dtype.kind != "f":
-        return np.array_equal(found, expected)
-    return np.allclose(found, expected, rtol=1e-4, atol=1e-4)
+def _agree(actual: np.ndarray, expected: np.ndarray) -> bool:
+    """Floats must be close, and NaN agrees with nothing. Other values must be equal."""
+    if actual.shape != expected.shape:
+        return False
+    if expected.dtype.kind == "f":
+        return np.allclose(actual, expected, rtol=_TOLERANCE, atol=_TOLERANCE)
+    return np.array_equal(actual, expected)
 
 
 def _check_ops(graph: tf.compat.v1.GraphDef) -> None:
-    functions = graph.library.function
-    nodes = [*graph.node, *(node for function in functions for node in function.node_def)]
-    found = {node.op for node in nodes if node.op in _NOT_SERVABLE}
-    if any(x.attr[XLA_ATTRIBUTE].b for x in (*nodes, *functions) if XLA_ATTRIBUTE in x.attr):
-        found.add("XLA")
-    if found:
-        problem = f"the network uses {', '.join(sorted(found))}, which a stock server cannot run"
+    """Raises RunError if the graph or one of its functions needs more than a stock server has."""
+    nodes = list(graph.node)
+    for function in graph.library.function:
+        nodes.extend(function.node_def)
+    unservable = {node.op for node in nodes if node.op in _NOT_SERVABLE}
+    for part in [*nodes, *graph.library.function]:
+        if XLA_ATTRIBUTE in part.attr and part.attr[XLA_ATTRIBUTE].b:
+            unservable.add("XLA")
+    if unservable:
+        names = ", ".join(sorted(unservable))
+        problem = f"the network uses {names}, which a stock server cannot run"
         raise RunError(f"the export was not published: {problem}")
 
 
 def _publish(saved: Path, base: Path) -> Path:
+    """Renames `saved` to the next free version, so that a server sees all of it or nothing."""
     while True:
-        taken = [int(p.name) for p in base.iterdir() if p.name.isascii() and p.name.isdigit()]
-        target = base / str(max(taken, default=0) + 1)
+        names = [path.name for path in base.iterdir()]
+        versions = [int(name) for name in names if name.isascii() and name.isdigit()]
+        target = base / str(max(versions, default=0) + 1)
         try:
             os.rename(saved, target)
             return target
         except OSError as error:
-            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):  # Another export took it.
+            is_taken = error.errno in (errno.ENOTEMPTY, errno.EEXIST)  # By another export.
+            if not is_taken:
                 raise
+
+
+def serving_lines(predictor: Predictor, base: Path) -> str:
+    """Returns the shell commands that serve the exports under `base`, and query them."""
+    request = predictor.example_requests()["serving_default"]
+    instance = {key: rows.tolist()[0] for key, rows in request.items()}
+    if instance.keys() == {"text"}:  # The only input needs no name.
+        instance = instance["text"]
+    body = shlex.quote(json.dumps({"instances": [instance]}, default=bytes.decode))
+    path = shlex.quote(str(base.absolute()))
+    # A long sample takes more than the 30 seconds that the server allows by default.
+    rest_flags = "--rest_api_port=8501 --rest_api_timeout_in_ms=600000"
+    server = f"tensorflow_model_server {rest_flags} --model_name=tfseq --model_base_path={path}"
+    return f"  {server}\n  curl -d {body} http://localhost:8501/v1/models/tfseq:predict"

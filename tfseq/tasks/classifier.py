@@ -17,82 +17,127 @@ from tfseq.serving.outputs import Answer
 from tfseq.serving.predictor import Request, Requests
 from tfseq.tasks.base import TASKS, Details, Scorer
 from tfseq.tasks.flags import ClassifierFlags
-from tfseq.tasks.scores import AreaUnderCurve, Confidences, Confusions
+from tfseq.tasks.scores import AreaUnderCurve, Confidences, Confusions, ratio
 from tfseq.tasks.text_answers import Signature, WholeTextPredictor
-from tfseq.tasks.whole_text import WholeText, WorstErrors
+from tfseq.tasks.whole_text import WholeText
+from tfseq.tasks.worst_errors import WorstErrors
 
-TOP = 5
-K = tf.TensorSpec([None], tf.int32, "k")
+_K = tf.TensorSpec([None], tf.int32, "k")  # How many labels each row of "top_k" asks for.
 
 
 class ClassScorer(Scorer):
-    """Top-5 accuracy, macro-F1, AUC and calibration, with the report and the confusion matrix."""
+    """Top-5 accuracy, macro-F1, AUC and calibration, with the report and the confusion matrix.
+
+    A negative target stands for a label that the training data lacked. It is always an error.
+    """
 
     def __init__(self, task: WholeText, dataset: Dataset) -> None:
-        labels, unseen = task.vocabularies["classes"].names(), list(dataset.unseen_labels)
-        self._task, self._names = task, [*labels, *reversed(unseen)]
-        self._confusions, self._curves = Confusions(labels, unseen), AreaUnderCurve(len(labels))
-        self._confidences, self._mistakes = Confidences(), WorstErrors(dataset)
-        self._sums = np.zeros(7)
+        labels = task.vocabularies["classes"].names()
+        unseen = list(dataset.unseen_labels)
+        self._task = task
+        self._names = [*labels, *reversed(unseen)]  # Negative ids count from the end.
+        self._confusions = Confusions(labels, unseen)
+        self._curves = AreaUnderCurve(len(labels))
+        self._confidences = Confidences()
+        self._worst_errors = WorstErrors(dataset)
+        self._num_texts = 0
+        self._num_right = 0
+        self._num_in_top_5 = 0
+        self._num_answered = 0  # The texts on which the model does not abstain.
+        self._num_answered_right = 0
+        self._num_known = 0  # The texts whose label the model has.
+        self._cross_entropy = 0.0  # The sum over those.
 
     def add(self, batch: Batch, details: Details) -> None:
         targets = np.asarray(batch.values["classes"])
-        log_p = log_softmax(np.nan_to_num(self._task.blended(details), posinf=0, neginf=0), 1)
-        best, known, columns = log_p.argmax(1), targets >= 0, np.arange(log_p.shape[1])
-        own = np.take_along_axis(log_p, np.maximum(targets, 0)[:, None], 1)
-        ranks = np.sum((log_p > own) | ((log_p == own) & (columns < targets[:, None])), 1)
-        # 1 - p of the likeliest class would round to 0.
-        is_best = columns == best[:, None]
-        rest = logsumexp(np.where(is_best, -np.inf, log_p), 1, keepdims=True)
-        others = np.where(is_best, rest, np.log1p(-np.exp(np.where(is_best, -1, log_p))))
-        shares, right = np.exp(log_p.max(1)), best == targets
-        self._confusions.add(targets, best)
-        self._curves.add(log_p - others, targets)
-        self._confidences.add(shares, right)
-        covered = shares >= self._task.decisions.abstain_below
-        parts = targets == targets, known, right, known & (ranks < TOP), covered, covered & right
-        self._sums += [*map(np.sum, parts), -own[known].sum()]
+        logits = np.nan_to_num(self._task.blended(details), posinf=0, neginf=0)
+        log_probs = log_softmax(logits, axis=1)
+        predicted = log_probs.argmax(axis=1)
+        confidences = np.exp(log_probs.max(axis=1))
+        is_right = predicted == targets
+        is_known = targets >= 0
+        is_answered = confidences >= self._task.decisions.abstain_below
+
+        self._confusions.add(targets, predicted)
+        self._curves.add(_log_odds(log_probs), targets)
+        self._confidences.add(confidences, is_right)
+        self._num_texts += len(targets)
+        self._num_right += int(is_right.sum())
+        self._num_in_top_5 += int(np.sum(is_known & (_ranks(log_probs, targets) < 5)))
+        self._num_answered += int(is_answered.sum())
+        self._num_answered_right += int(np.sum(is_answered & is_right))
+        self._num_known += int(is_known.sum())
+        self._cross_entropy -= float(log_probs[is_known, targets[is_known]].sum())
 
         def describe(row: int) -> str:
-            names = (printable(self._names[n[row]]) for n in (targets, best))
-            return "{:.3f}  {} taken for {}".format(shares[row], *names)
+            true_name = printable(self._names[targets[row]])
+            predicted_name = printable(self._names[predicted[row]])
+            return f"{confidences[row]:.3f}  {true_name} taken for {predicted_name}"
 
-        self._mistakes.add(np.where(right, 0, shares), describe)
+        self._worst_errors.add(np.where(is_right, 0, confidences), describe)
 
     def metrics(self) -> Metrics:
-        count, known, right, in_top, covered, covered_right, surprise = self._sums.tolist()
-        areas, decisions = self._areas[np.isfinite(self._areas)], self._task.decisions
-        found: Metrics = {}
+        decisions = self._task.decisions
+        metrics: Metrics = {}
         if decisions.calibration:  # The loss has seen only the raw logits of one layer.
-            score = surprise / known if known else np.nan
-            found |= {"score": score, "error": 1 - right / count, "accuracy": right / count}
-        found["top_5_accuracy"] = in_top / count
-        found["macro_f1"] = self._confusions.macro_f1()
-        found["auc"] = float(areas.mean()) if len(areas) else np.nan
-        found["calibration_error"] = self._confidences.calibration_error()
+            accuracy = self._num_right / self._num_texts
+            metrics["score"] = ratio(self._cross_entropy, self._num_known)
+            metrics["error"] = 1 - accuracy
+            metrics["accuracy"] = accuracy
+        metrics["top_5_accuracy"] = self._num_in_top_5 / self._num_texts
+        metrics["macro_f1"] = self._confusions.macro_f1()
+        areas = self._areas[np.isfinite(self._areas)]
+        metrics["auc"] = ratio(areas.sum(), len(areas))
+        metrics["calibration_error"] = self._confidences.calibration_error()
         if decisions.abstain_below:
-            found["coverage"] = covered / count
-            found["covered_accuracy"] = covered_right / covered if covered else np.nan
-        return found
+            metrics["coverage"] = self._num_answered / self._num_texts
+            metrics["covered_accuracy"] = ratio(self._num_answered_right, self._num_answered)
+        return metrics
 
     def report(self) -> str:
-        mistakes = self._mistakes.report("the most confident mistakes")
-        parts = self._confusions.report(self._areas), self._confidences.report(), mistakes
-        return "\n\n".join(filter(None, parts))
+        sections = [
+            self._confusions.report(self._areas),
+            self._confidences.report(),
+            self._worst_errors.report("the most confident mistakes"),
+        ]
+        return "\n\n".join(section for section in sections if section)
 
     def pictures(self) -> dict[str, np.ndarray]:
         return {"confusions": self._confusions.picture()}
 
     @functools.cached_property
     def _areas(self) -> np.ndarray:
+        """The AUC [C] of each class, once all batches are in."""
         return self._curves.areas()
 
 
+def _ranks(log_probs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Returns how many classes [B] come before each target. In a tie, the lower id comes first."""
+    targets = np.maximum(targets, 0)[:, None]
+    target_log_probs = np.take_along_axis(log_probs, targets, axis=1)
+    wins_tie = (log_probs == target_log_probs) & (np.arange(log_probs.shape[1]) < targets)
+    return np.sum((log_probs > target_log_probs) | wins_tie, axis=1)
+
+
+def _log_odds(log_probs: np.ndarray) -> np.ndarray:
+    """Returns log(p / (1 - p)) [B, C].
+
+    For the likeliest class 1 - p could round to 0, so it is the sum of the other probabilities.
+    """
+    is_best = np.arange(log_probs.shape[1]) == log_probs.argmax(axis=1)[:, None]
+    without_best = np.where(is_best, -np.inf, log_probs)
+    complement_of_best = logsumexp(without_best, axis=1, keepdims=True)
+    complements = np.log1p(-np.exp(without_best))
+    return log_probs - np.where(is_best, complement_of_best, complements)
+
+
 class ClassifierPredictor(WholeTextPredictor):
+    """Its signature "serving_default" gives one label, and "top_k" ranks several."""
+
     flags = ClassifierFlags
 
     def functions(self) -> dict[str, Signature]:
-        return {"serving_default": Signature(self.decide), "top_k": Signature(self.top_k, (K,))}
+        return {"serving_default": Signature(self.decide), "top_k": Signature(self.top_k, (_K,))}
 
     def example_requests(self) -> Requests:
         requests = super().example_requests()
@@ -105,63 +150,81 @@ class ClassifierPredictor(WholeTextPredictor):
         return "top_k", {"k": tf.constant([flags.top_k or 1])}
 
     def printed(self, flags: ClassifierFlags, row: Answer) -> tuple[Answer, bytes]:
-        share = row["probabilities"][0]
-        label = row["labels"][0] if share >= np.float32(self.decisions.abstain_below) else ""
-        answer = {"label": label, "probability": share}
-        return (answer | row, ranking_line(row)) if flags.top_k else (answer, label.encode())
+        label = row["labels"][0]
+        probability = row["probabilities"][0]
+        if probability < np.float32(self.decisions.abstain_below):  # In float32, as in `decide`.
+            label = ""
+        answer = {"label": label, "probability": probability}
+        if flags.top_k:
+            return answer | row, ranking_line(row)
+        return answer, label.encode()
 
     def scores(self, heads: dict[str, Head]) -> Outputs:
-        """Returns the `logits` by which labels are ranked, and their `shares`, both [B, C]."""
-        logits, objective = self.blended(heads), self.network.objective
+        """Returns the `logits` by which labels are ranked, and their `probabilities`, as [B, C]."""
+        logits = self.blended(heads)
         if self.decisions.calibration:
-            return {"logits": logits, "shares": tf.nn.softmax(logits)}
-        return {"logits": logits, "shares": objective.loss.probabilities(heads[objective.main])}
+            probabilities = tf.nn.softmax(logits)
+        else:
+            objective = self.network.objective
+            probabilities = objective.loss.probabilities(heads[objective.main])
+        return {"logits": logits, "probabilities": probabilities}
 
-    def top_k(self, text: Encoded, k: Tensor) -> Outputs:
+    def top_k(self, encoded: Encoded, k: Tensor) -> Outputs:
         """Returns `labels` and `probabilities` [B, K], likeliest first, and blank past each k."""
-        found, labels = self.run(text, self.scores), self.vocabularies["classes"].symbols
-        count = tf.clip_by_value(tf.reduce_max(k), 1, len(labels))
-        top = tf.math.top_k(found["logits"], count).indices
-        shares = tf.gather(found["shares"], top, batch_dims=1)
-        asked = tf.sequence_mask(tf.maximum(k, 1), count)
-        names = tf.where(asked, tf.gather(labels, top), "")
-        return {"labels": names, "probabilities": tf.where(asked, shares, 0.0)}
+        labels = self.vocabularies["classes"].symbols
+        scores = self.run(encoded, self.scores)
+        width = tf.clip_by_value(tf.reduce_max(k), 1, len(labels))
+        top_ids = tf.math.top_k(scores["logits"], width).indices
+        probabilities = tf.gather(scores["probabilities"], top_ids, batch_dims=1)
+        mask = tf.sequence_mask(tf.maximum(k, 1), width)
+        return {
+            "labels": tf.where(mask, tf.gather(labels, top_ids), ""),
+            "probabilities": tf.where(mask, probabilities, 0.0),
+        }
 
-    def decide(self, text: Encoded) -> Outputs:
+    def decide(self, encoded: Encoded) -> Outputs:
         """Returns the `label` [B], which is empty if it abstains, and its `probability` [B]."""
-        top = self.top_k(text, tf.constant([1]))
-        label, share = top["labels"][:, 0], top["probabilities"][:, 0]
-        label = tf.where(share < self.decisions.abstain_below, b"", label)
-        return {"label": label, "probability": share}
+        best = self.top_k(encoded, tf.constant([1]))
+        probability = best["probabilities"][:, 0]
+        abstains = probability < self.decisions.abstain_below
+        return {"label": tf.where(abstains, b"", best["labels"][:, 0]), "probability": probability}
 
 
 def ranking_line(row: Answer) -> bytes:
+    """Returns what --top_k prints: each label and its probability, with tabs between them."""
     pairs = zip(row["labels"], row["probabilities"], strict=True)
-    return "\t".join(f"{label}\t{share:.6f}" for label, share in pairs).encode()
+    return "\t".join(f"{label}\t{probability:.6f}" for label, probability in pairs).encode()
 
 
 @TASKS.register("classifier")
 class Classifier(WholeText):
     """Predicts "classes" [B] from "data" [B, T], and from its n-grams if there are any."""
 
-    metrics = dict.fromkeys(["accuracy", "top_5_accuracy", "macro_f1", "auc"], True)
-    metrics["calibration_error"] = False
+    metrics = {
+        "accuracy": True,
+        "top_5_accuracy": True,
+        "macro_f1": True,
+        "auc": True,
+        "calibration_error": False,
+    }
     predictor_class = ClassifierPredictor
     own_settings = ("calibration", "abstain_below")
 
     def fit(self, dev: Dataset, batches: Iterator[tuple[Batch, Details]]) -> None:
+        """Calibrates the logits. There is no bias, since it would not change a softmax."""
         if not self.decisions.calibration:
             return
-        targets, logits = self.collected(dev, batches)
-        known = targets >= 0
-        wanted = targets[known, None] == np.arange(len(self.vocabularies["classes"]))
+        targets, logits = self.examples_to_fit(dev, batches)
+        is_known = targets >= 0
+        known_logits = {layer: values[is_known] for layer, values in logits.items()}
+        one_hot = targets[is_known, None] == np.arange(len(self.vocabularies["classes"]))
 
-        def cost(z: np.ndarray) -> tuple[float, np.ndarray]:
-            log_p = log_softmax(z, 1)
-            return -log_p[wanted].sum(), np.exp(log_p) - wanted
+        def cross_entropy(blended: np.ndarray) -> tuple[float, np.ndarray]:
+            log_probs = log_softmax(blended, axis=1)
+            return -log_probs[one_hot].sum(), np.exp(log_probs) - one_hot
 
-        logits = {name: x[known] for name, x in logits.items()}
-        self.decisions.fit_weights(logits, self.network.objective.main, cost, with_bias=False)
+        main = self.network.objective.main
+        self.decisions.fit_weights(known_logits, main, cross_entropy, with_bias=False)
 
     def scorer(self, dataset: Dataset) -> Scorer:
         return ClassScorer(self, dataset)

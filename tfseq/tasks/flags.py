@@ -13,11 +13,19 @@ from tfseq.serving.flags import Flags, flag_field
 # So long a sample takes minutes. TF Serving ends a REST call after 30 seconds, unless its
 # --rest_api_timeout_in_ms allows more.
 MAX_SAMPLE_LENGTH = 1_000_000
+_MAX_BEAM_SIZE = 1024  # Each hypothesis is a row of the decoder, so memory grows with the beam.
 
 
 def _check_top_p(value: float) -> None:
     if not 0 < value <= 1:
         raise ValueError(f"must be above 0 and at most 1, got {value}")
+
+
+# The upper end of a Range is excluded.
+_SampleLength = Annotated[int, Range(0, MAX_SAMPLE_LENGTH + 1)]
+_TopK = Annotated[int, Range(0, 1 << 31)]  # The signature takes it as int32.
+_TopP = Annotated[float, _check_top_p]
+_BeamSize = Annotated[int, Range(1, _MAX_BEAM_SIZE + 1)]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,14 +34,10 @@ class LanguageModelFlags(Flags):
 
     score: bool = flag_field(False, "print each input line after its log-probability, in nats.")
     prompt: str = flag_field("", "the text to continue.")
-    length: Annotated[int, Range(0, MAX_SAMPLE_LENGTH + 1)] = flag_field(300, "the symbols to add.")
+    length: _SampleLength = flag_field(300, "the symbols to add.")
     temperature: NonNegative = flag_field(1.0, "lower is safer; 0 takes the likeliest symbol.")
-    top_k: Annotated[int, Range(0, 1 << 31)] = flag_field(
-        0, "draw from this many likeliest symbols."
-    )
-    top_p: Annotated[float, _check_top_p] = flag_field(
-        1.0, "draw from those that make up this share."
-    )
+    top_k: _TopK = flag_field(0, "draw from this many likeliest symbols.")
+    top_p: _TopP = flag_field(1.0, "draw from those that make up this share.")
     seed: Count = flag_field(0, "another seed gives another sample.")
 
 
@@ -56,7 +60,9 @@ class ClassifierFlags(WholeTextFlags):
 class TaggerFlags(Flags):
     """Taggers"""
 
-    format: Literal[Format, "table"] | None = flag_field(None, "also conllu, conllx or columns.")  # type: ignore[assignment]
+    format: Literal[Format, "table"] | None = flag_field(  # type: ignore[assignment]
+        None, "also conllu, conllx or columns."
+    )
     probabilities: bool = flag_field(False, "add each tag's probability.")
     keep_tokens: bool = flag_field(False, "with --jsonl too, split plain text only at spaces.")
 
@@ -65,5 +71,5 @@ class TaggerFlags(Flags):
 class TranslatorFlags(Flags):
     """Translators"""
 
-    beam_size: Annotated[int, Range(1, 1025)] | None = flag_field(None, "replaces the config's.")
-    n_best: Annotated[int, Range(1, 1025)] | None = flag_field(None, "list this many, with scores.")
+    beam_size: _BeamSize | None = flag_field(None, "replaces the config's.")
+    n_best: _BeamSize | None = flag_field(None, "list this many, with scores.")

@@ -31,7 +31,7 @@ from tfseq.serving.predictor import TEXT, Predictor, Request, Requests, strings
 from tfseq.serving.text_input import Inputs, TextInput
 from tfseq.tasks.base import TASKS, Scorer, Task
 from tfseq.tasks.flags import LanguageModelFlags
-from tfseq.tasks.scores import heat_map
+from tfseq.tasks.heat_map import Axis, heat_map
 from tfseq.tasks.sliding import SlidingModel
 from tfseq.tasks.text_model import TextModel
 from tfseq.vocab.base import Vocabulary
@@ -194,7 +194,7 @@ class _AttentionScorer(Scorer):
             return {}
         names, (weights, *ids) = self._vocabulary.names(), self._first
         read, predicted = ([names[n] for n in own] for own in ids)
-        return {"attention": heat_map(weights, ("read", read), ("predicted", predicted))}
+        return {"attention": heat_map(weights, Axis("read", read), Axis("predicted", predicted))}
 
 
 @TASKS.register("language_model")

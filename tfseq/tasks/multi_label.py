@@ -18,104 +18,146 @@ from tfseq.tasks.base import TASKS, Details, Scorer
 from tfseq.tasks.classifier import ClassifierPredictor, ranking_line
 from tfseq.tasks.decisions import Decisions
 from tfseq.tasks.flags import ClassifierFlags
-from tfseq.tasks.scores import precision_recall_f1
-from tfseq.tasks.whole_text import WholeText, WorstErrors
+from tfseq.tasks.scores import LabelCounts
+from tfseq.tasks.whole_text import WholeText
+from tfseq.tasks.worst_errors import WorstErrors
 
-_GRID = np.linspace(-8, 8, 161)  # The logits that can be thresholds.
-_BLUR = 0.4  # In logits.
-_TRUST = 10  # With this many dev texts, a label's own F1 counts as much as the mean of all.
+_DEFAULT_THRESHOLD = 0.5  # The probability from which a label is given, until dev has chosen one.
+_CANDIDATES = np.linspace(-8, 8, 161)  # The logits that can be thresholds.
+_NOISE = 0.4  # The standard deviation by which the logits are blurred.
+_NORMAL_SLOPE = 1.7  # sigmoid(1.7 x) is close to the normal distribution function.
+_PRIOR_TEXTS = 10  # With this many dev texts, a label's own F1 counts as much as the mean of all.
 
 
-def best_thresholds(logits: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """Takes [N, C] twice, and returns for each label the probability that gives the best F1.
+def best_thresholds(logits: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Returns for each label [C] the probability from which giving it makes the best F1.
 
-    Few texts make a ragged curve, so the logits are blurred, and each label's curve of F1 is
-    mixed with the mean of all.
+    With few texts, F1 is a ragged function of the threshold, and its peak is mostly chance. So the
+    logits are blurred, and each label's curve of F1 is mixed with the mean curve of all labels.
+
+    Args:
+        logits: Those of N texts, as [N, C].
+        targets: Whether each label applies, as bool [N, C].
     """
-    if not wanted.any():
-        return np.full(wanted.shape[1], 0.5)
-    bins = np.searchsorted((_GRID[1:] + _GRID[:-1]) / 2, logits)
-    cells, size = bins + np.arange(logits.shape[1]) * len(_GRID), logits.shape[1] * len(_GRID)
-    passes = expit((_GRID[:, None] - _GRID) * 1.7 / _BLUR)  # By a text's bin, and the threshold.
-    predicted, right = (
-        np.bincount(x, minlength=size).reshape(-1, len(_GRID)) @ passes
-        for x in (cells.ravel(), cells[wanted])
-    )
-    true = wanted.sum(0)[:, None]
-    f1 = 2 * right / np.maximum(true + predicted, 1e-9)
-    return expit(_GRID[np.argmax(true * f1 + _TRUST * f1[true[:, 0] > 0].mean(0), 1)])
+    num_labels = targets.shape[1]
+    if not targets.any():
+        return np.full(num_labels, _DEFAULT_THRESHOLD)
+
+    # Each logit is rounded to the nearest of the K candidates, and counted in a histogram [C, K].
+    midpoints = (_CANDIDATES[1:] + _CANDIDATES[:-1]) / 2
+    flat_bins = np.searchsorted(midpoints, logits) + np.arange(num_labels) * len(_CANDIDATES)
+
+    def histogram(bins: np.ndarray) -> np.ndarray:
+        return np.bincount(bins, minlength=num_labels * len(_CANDIDATES)).reshape(num_labels, -1)
+
+    # Entry [i, j] is the probability that candidate i, once blurred, lies above candidate j.
+    passes = expit((_CANDIDATES[:, None] - _CANDIDATES) * _NORMAL_SLOPE / _NOISE)
+    num_predicted = histogram(flat_bins.ravel()) @ passes
+    num_right = histogram(flat_bins[targets]) @ passes
+    num_true = targets.sum(axis=0)[:, None]
+    f1 = 2 * num_right / np.maximum(num_true + num_predicted, 1e-9)
+
+    mean_f1 = f1[targets.any(axis=0)].mean(axis=0)
+    mixed_f1 = num_true * f1 + _PRIOR_TEXTS * mean_f1
+    return expit(_CANDIDATES[mixed_f1.argmax(axis=1)])
 
 
-def _least_logits(decisions: Decisions, labels: int) -> np.ndarray:
-    return logit(decisions.fitted.get("thresholds", [0.5] * labels)).astype(np.float32)
+def _threshold_logits(decisions: Decisions, num_labels: int) -> np.ndarray:
+    """Returns the logit [C] from which each label is given."""
+    thresholds = decisions.fitted.get("thresholds", [_DEFAULT_THRESHOLD] * num_labels)
+    return logit(thresholds).astype(np.float32)
 
 
 class LabelScorer(Scorer):
-    """Counts for each label how often it is true, is predicted, and is both."""
+    """Precision, recall and F1, of each label and of all together, with the worst mistakes."""
 
     def __init__(self, task: WholeText, dataset: Dataset) -> None:
-        labels, unseen = task.vocabularies["classes"].names(), dataset.unseen_labels
-        self._task, self._least = task, _least_logits(task.decisions, len(labels))
-        self._names = [*map(printable, labels), *(f"{printable(x)} (unseen)" for x in unseen)]
-        self._counts, self._mistakes = np.zeros((3, len(self._names)), int), WorstErrors(dataset)
-        self._counts[0, len(labels) :] = [dataset.label_counts[label] for label in unseen]
-        self._surprise = self._texts = 0.0
+        labels = task.vocabularies["classes"].names()
+        self._task = task
+        self._thresholds = _threshold_logits(task.decisions, len(labels))
+        self._names = [printable(label) for label in labels]
+        self._counts = LabelCounts(len(labels) + len(dataset.unseen_labels))
+        # No batch has a column for a label that training lacked. It is missed every time.
+        for number, label in enumerate(dataset.unseen_labels, len(labels)):
+            self._names.append(f"{printable(label)} (unseen)")
+            self._counts.true[number] = dataset.label_counts[label]
+        self._worst_errors = WorstErrors(dataset)
+        self._cross_entropy = 0.0
+        self._num_texts = 0
 
     def add(self, batch: Batch, details: Details) -> None:
-        wanted, z = np.asarray(batch.values["classes"]) > 0, self._task.blended(details)
-        found, against = z >= self._least, np.where(wanted, -z, z)
-        self._counts[:, : z.shape[1]] += np.sum([wanted, found, wanted & found], 1)
-        self._surprise += np.logaddexp(0, against).sum()
-        self._texts += len(z)
-        sizes = np.where(found != wanted, expit(against), 0)
+        targets = np.asarray(batch.values["classes"]) > 0
+        logits = self._task.blended(details)
+        predicted = logits >= self._thresholds
+        num_labels = logits.shape[1]
+        self._counts.true[:num_labels] += targets.sum(axis=0)
+        self._counts.predicted[:num_labels] += predicted.sum(axis=0)
+        self._counts.right[:num_labels] += np.sum(targets & predicted, axis=0)
+
+        wrong_answer_logits = np.where(targets, -logits, logits)
+        self._cross_entropy += np.logaddexp(0, wrong_answer_logits).sum()
+        self._num_texts += len(logits)
+        severities = np.where(predicted != targets, expit(wrong_answer_logits), 0)
 
         def describe(row: int) -> str:
-            label = sizes[row].argmax()
-            what = "missed" if wanted[row, label] else "wrongly given"
-            return f"{expit(z[row, label]):.3f}  {self._names[label]} {what}"
+            label = severities[row].argmax()
+            mistake = "missed" if targets[row, label] else "wrongly given"
+            return f"{expit(logits[row, label]):.3f}  {self._names[label]} {mistake}"
 
-        self._mistakes.add(sizes.max(1), describe)
+        self._worst_errors.add(severities.max(axis=1), describe)
 
     def metrics(self) -> Metrics:
-        true, predicted, right = self._counts[:, self._counts.any(0)]
-        precision, recall, f1 = precision_recall_f1(*self._counts.sum(1).tolist())
-        calibrated = self._task.decisions.calibration
-        return {
-            **({"score": float(self._surprise / self._texts)} if calibrated else {}),
-            "macro_f1": float(np.mean(2 * right / (true + predicted))) if len(true) else np.nan,
-            **{"micro_f1": f1, "micro_precision": precision, "micro_recall": recall},
-        }
+        metrics: Metrics = {}
+        if self._task.decisions.calibration:  # The loss has seen only the raw logits of one layer.
+            metrics["score"] = float(self._cross_entropy / self._num_texts)
+        precision, recall, f1 = self._counts.micro_scores()
+        metrics["macro_f1"] = self._counts.macro_f1()
+        metrics["micro_f1"] = f1
+        metrics["micro_precision"] = precision
+        metrics["micro_recall"] = recall
+        return metrics
 
     def report(self) -> str:
         lines = [f"{'count':>9}{'precision':>10}{'recall':>8}{'F1':>7}{'threshold':>10}  label"]
-        true, predicted, right = self._counts
-        for c in np.argsort(2 * right - true - predicted, kind="stable"):
-            p, r, f = precision_recall_f1(*self._counts[:, c])
-            least = f"{expit(self._least[c]):.3f}" if c < len(self._least) else "-"
-            lines.append(f"{true[c]:9}{p:10.3f}{r:8.3f}{f:7.3f}{least:>10}  {self._names[c]}")
-        mistakes = self._mistakes.report("the most confident mistakes")
-        return "\n\n".join(filter(None, ["\n".join(lines), mistakes]))
+        for label in self._counts.most_errors_first():
+            precision, recall, f1 = self._counts.scores(label)
+            threshold = "-"
+            if label < len(self._thresholds):
+                threshold = f"{expit(self._thresholds[label]):.3f}"
+            scores = f"{self._counts.true[label]:9}{precision:10.3f}{recall:8.3f}{f1:7.3f}"
+            lines.append(f"{scores}{threshold:>10}  {self._names[label]}")
+        mistakes = self._worst_errors.report("the most confident mistakes")
+        if mistakes:
+            lines += ["", mistakes]
+        return "\n".join(lines)
 
 
 class MultiLabelPredictor(ClassifierPredictor):
+    """Its "serving_default" gives the labels that reach their thresholds. "top_k" ignores those."""
+
     def signature_for(self, flags: ClassifierFlags) -> tuple[str, Request]:
-        return super().signature_for(flags) if flags.top_k else ("serving_default", {})
+        if flags.top_k:
+            return super().signature_for(flags)
+        return "serving_default", {}
 
     def printed(self, flags: ClassifierFlags, row: Answer) -> tuple[Answer, bytes]:
-        line = ranking_line(row) if flags.top_k else "\t".join(row["labels"]).encode()
-        return {key: row[key] for key in ("labels", "probabilities")}, line
+        answer = {"labels": row["labels"], "probabilities": row["probabilities"]}
+        if flags.top_k:
+            return answer, ranking_line(row)
+        return answer, "\t".join(row["labels"]).encode()
 
     def scores(self, heads: dict[str, Head]) -> Outputs:
         logits = self.blended(heads)
-        return {"logits": logits, "shares": tf.sigmoid(logits)}
+        return {"logits": logits, "probabilities": tf.sigmoid(logits)}
 
-    def decide(self, text: Encoded) -> Outputs:
+    def decide(self, encoded: Encoded) -> Outputs:
         """Returns `labels` and `probabilities` [B, K], likeliest first, and their `length` [B]."""
-        logits, labels = self.run(text, self.scores)["logits"], self.vocabularies["classes"].symbols
-        found = logits >= _least_logits(self.decisions, len(labels))
-        length = tf.math.count_nonzero(found, 1, dtype=tf.int32)
+        labels = self.vocabularies["classes"].symbols
+        logits = self.run(encoded, self.scores)["logits"]
+        applies = logits >= _threshold_logits(self.decisions, len(labels))
+        length = tf.math.count_nonzero(applies, axis=1, dtype=tf.int32)
         width = tf.maximum(tf.reduce_max(length), 1)
-        top = tf.math.top_k(tf.where(found, logits, -np.inf), width)
+        top = tf.math.top_k(tf.where(applies, logits, -np.inf), width)
         names = tf.where(tf.sequence_mask(length, width), tf.gather(labels, top.indices), b"")
         return {"labels": names, "probabilities": tf.sigmoid(top.values), "length": length}
 
@@ -124,19 +166,22 @@ class MultiLabelPredictor(ClassifierPredictor):
 class MultiLabel(WholeText):
     """Predicts "classes" [B, C], which is 1 for each label that applies."""
 
-    metrics = dict.fromkeys(["macro_f1", "micro_f1", "micro_precision", "micro_recall"], True)
+    metrics = {"macro_f1": True, "micro_f1": True, "micro_precision": True, "micro_recall": True}
     predictor_class = MultiLabelPredictor
     id_keys = ("data",)
 
     def fit(self, dev: Dataset, batches: Iterator[tuple[Batch, Details]]) -> None:
-        targets, logits = self.collected(dev, batches)
+        """Calibrates the logits if the config asks for it, and then chooses the thresholds."""
+        targets, logits = self.examples_to_fit(dev, batches)
 
-        def cost(z: np.ndarray) -> tuple[float, np.ndarray]:
-            return np.sum(np.logaddexp(0, z) - targets * z), expit(z) - targets
+        def binary_cross_entropy(blended: np.ndarray) -> tuple[float, np.ndarray]:
+            loss = np.sum(np.logaddexp(0, blended) - targets * blended)
+            return loss, expit(blended) - targets
 
         self.decisions.fitted = {}
         if self.decisions.calibration:
-            self.decisions.fit_weights(logits, self.network.objective.main, cost, with_bias=True)
+            main = self.network.objective.main
+            self.decisions.fit_weights(logits, main, binary_cross_entropy, with_bias=True)
         thresholds = best_thresholds(self.blended(logits), targets > 0)
         self.decisions.fitted = {**self.decisions.fitted, "thresholds": thresholds.tolist()}
 

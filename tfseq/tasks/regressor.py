@@ -1,4 +1,8 @@
-"""One number per text."""
+"""One number per text.
+
+The network predicts the label after it is standardised. The "vocabulary" of "classes" holds the
+training labels' mean and spread, and its `restored` turns a number back into the label's own unit.
+"""
 
 import warnings
 from collections.abc import Iterator
@@ -11,67 +15,98 @@ from tfseq.core.structs import Batch, Metrics, Tensor
 from tfseq.data.dataset import Dataset
 from tfseq.losses.base import Head
 from tfseq.network.calls import Pass
+from tfseq.preprocess.base import Encoded
 from tfseq.serving.groups import Outputs
 from tfseq.serving.outputs import Answer
 from tfseq.tasks.base import TASKS, Details, Scorer
 from tfseq.tasks.flags import WholeTextFlags
 from tfseq.tasks.text_answers import Signature, WholeTextPredictor
-from tfseq.tasks.whole_text import WholeText, WorstErrors
+from tfseq.tasks.whole_text import WholeText
+from tfseq.tasks.worst_errors import WorstErrors
 
 
 class NumberScorer(Scorer):
-    """Keeps every label and prediction, since ranks need them all."""
+    """The squared error and two correlations. It keeps every number, since ranks need them all."""
 
     def __init__(self, task: WholeText, dataset: Dataset) -> None:
-        self._task, self._mistakes, self._parts = task, WorstErrors(dataset), list[np.ndarray]()
+        self._task = task
         self._scale: Any = task.vocabularies["classes"]
+        self._worst_errors = WorstErrors(dataset)
+        self._targets: list[np.ndarray] = []
+        self._predictions: list[np.ndarray] = []
 
     def add(self, batch: Batch, details: Details) -> None:
-        self._parts.append(np.stack([batch.values["classes"], self._task.blended(details)[:, 0]]))
-        true, found = self._scale.restored(self._parts[-1])
-        self._mistakes.add(
-            np.abs(true - found), lambda n: f"{true[n]:.5g} taken for {found[n]:.5g}"
-        )
+        targets = np.asarray(batch.values["classes"], np.float64)
+        predictions = self._task.blended(details)[:, 0]
+        self._targets.append(targets)
+        self._predictions.append(predictions)
+        labels = self._scale.restored(targets)
+        answers = self._scale.restored(predictions)
+
+        def describe(row: int) -> str:
+            return f"{labels[row]:.5g} taken for {answers[row]:.5g}"
+
+        self._worst_errors.add(np.abs(labels - answers), describe)
 
     def metrics(self) -> Metrics:
         from scipy.stats import rankdata  # It takes a while to import.
 
-        both = np.concatenate(self._parts, 1)
-        score = float(np.mean(np.square(both[0] - both[1])))
-        with warnings.catch_warnings():  # A constant has no correlation.
-            warnings.simplefilter("ignore")
-            pearson, spearman = (
-                float(np.corrcoef(x)[0, 1]) for x in (both, rankdata(both, axis=1))
-            )
-        found = {"score": score} if self._task.decisions.calibration else {}
-        return found | dict(mse=score * self._scale.spread**2, pearson=pearson, spearman=spearman)
+        targets = np.concatenate(self._targets)
+        predictions = np.concatenate(self._predictions)
+        standardised_mse = float(np.mean(np.square(targets - predictions)))
+        metrics: Metrics = {}
+        if self._task.decisions.calibration:  # The loss has seen only the raw output of one layer.
+            metrics["score"] = standardised_mse
+        metrics["mse"] = standardised_mse * self._scale.spread**2
+        metrics["pearson"] = _correlation(targets, predictions)
+        metrics["spearman"] = _correlation(rankdata(targets), rankdata(predictions))
+        return metrics
 
     def report(self) -> str:
-        return self._mistakes.report("the largest errors")
+        return self._worst_errors.report("the largest errors")
+
+
+def _correlation(x: np.ndarray, y: np.ndarray) -> float:
+    """Returns Pearson's r of two arrays [N]. It is NaN if one of them is constant."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return float(np.corrcoef(x, y)[0, 1])
 
 
 class RegressorPredictor(WholeTextPredictor):
+    """Its signatures answer in the unit of the training labels."""
+
     flags = WholeTextFlags
 
     def functions(self) -> dict[str, Signature]:
-        return {"serving_default": Signature(lambda text: self.run(text, self._value))}
+        return {"serving_default": Signature(self.estimate)}
 
     def printed(self, flags: WholeTextFlags, row: Answer) -> tuple[Answer, bytes]:
         return row, b"%.7g" % row["value"]
 
-    def decoded(self, heads: dict[str, Head]) -> Outputs:
-        return super().decoded(
-            {k: x._replace(output=self._restored(k, x.output)) for k, x in heads.items()}
-        )
+    def estimate(self, encoded: Encoded) -> Outputs:
+        """Returns the calibrated `value` [B]."""
+        main = self.network.objective.main
 
-    def _value(self, heads: dict[str, Head]) -> Outputs:
-        outputs, main = {name: x.output for name, x in heads.items()}, self.network.objective.main
-        return {"value": self._restored(main, tf.squeeze(self.decisions.blended(outputs, main), 1))}
+        def decode(heads: dict[str, Head]) -> Outputs:
+            outputs = {layer: head.output for layer, head in heads.items()}
+            blended = tf.squeeze(self.decisions.blended(outputs, main), axis=1)
+            return {"value": self._restored(main, blended)}
+
+        return self.run(encoded, decode)
+
+    def decoded(self, heads: dict[str, Head]) -> Outputs:
+        restored = {}
+        for layer, head in heads.items():
+            restored[layer] = head._replace(output=self._restored(layer, head.output))
+        return super().decoded(restored)
 
     def _restored(self, layer: str, values: Tensor) -> Tensor:
+        """Returns a layer's values in the label's unit, if it is the label that they predict."""
+        if self.network.objective.terms[layer].target != "classes":
+            return values
         scale: Any = self.vocabularies["classes"]
-        is_label = self.network.objective.terms[layer].target == "classes"
-        return scale.restored(values) if is_label else values
+        return scale.restored(values)
 
 
 @TASKS.register("regressor")
@@ -83,16 +118,23 @@ class Regressor(WholeText):
     id_keys = ("data",)
 
     def details(self, batch: Batch, run: Pass) -> dict[str, Tensor]:
+        """Returns each answering layer's output [B, 1], which is after its activation."""
         heads = self.network.heads(run)
-        return {name: heads[name].output for name in super().details(batch, run)}
+        layers = self.decisions.starting_weights(self.network.objective.main)
+        return {layer: heads[layer].output for layer in layers}
 
     def fit(self, dev: Dataset, batches: Iterator[tuple[Batch, Details]]) -> None:
-        def cost(z: np.ndarray) -> tuple[float, np.ndarray]:
-            return np.sum(np.square(z - targets[:, None])), 2 * (z - targets[:, None])
+        """Calibrates the outputs by least squares."""
+        if not self.decisions.calibration:
+            return
+        targets, outputs = self.examples_to_fit(dev, batches)
 
-        if self.decisions.calibration:
-            targets, outputs = self.collected(dev, batches)
-            self.decisions.fit_weights(outputs, self.network.objective.main, cost, with_bias=True)
+        def squared_error(blended: np.ndarray) -> tuple[float, np.ndarray]:
+            errors = blended - targets[:, None]
+            return np.sum(np.square(errors)), 2 * errors
+
+        main = self.network.objective.main
+        self.decisions.fit_weights(outputs, main, squared_error, with_bias=True)
 
     def scorer(self, dataset: Dataset) -> Scorer:
         return NumberScorer(self, dataset)

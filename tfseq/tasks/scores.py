@@ -1,21 +1,73 @@
-"""Scores of classes in memory that does not grow with the data, and their pictures."""
+"""Scores of predicted classes, in memory that does not grow with the data."""
 
 import collections
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
 
 from tfseq.core.errors import printable
+from tfseq.tasks.heat_map import Axis, heat_map
 
-Axis = tuple[str, Sequence[str]]  # Its title, and a name for each column or row.
+# The histograms of the AUC share a fixed number of bins, within limits for each class.
+_AUC_TOTAL_BINS = 1 << 22
+_AUC_MIN_BINS = 64
+_AUC_MAX_BINS = 1 << 18
+_AUC_HALF_RANGE = 4  # Half of the bins are for log-odds within this distance of chance.
 
-_CELLS = 1 << 22  # Of a histogram, over all classes.
-_SHOWN = 20
+_CALIBRATION_BINS = 15  # The usual number for the expected calibration error.
+_CONFIDENCE_BINS = 60  # Their edges include those of the 15 bins, and the reported thresholds.
+_REPORTED_THRESHOLDS = (0, 0.3, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
+
+_MAX_DRAWN_CLASSES = 20  # A larger confusion matrix could not be read.
+
+
+def ratio(total: float, count: int) -> float:
+    """Returns total / count, or NaN if nothing was counted."""
+    if not count:
+        return np.nan
+    return float(total / count)
 
 
 def precision_recall_f1(true: int, predicted: int, right: int) -> tuple[float, float, float]:
-    return right / max(1, predicted), right / max(1, true), 2 * right / max(1, true + predicted)
+    """Takes how often something is true, is predicted, and is both. 0 / 0 counts as 0."""
+    precision = right / max(1, predicted)
+    recall = right / max(1, true)
+    f1 = 2 * right / max(1, true + predicted)
+    return precision, recall, f1
+
+
+class LabelCounts:
+    """Counts for each label how often it is `true`, is `predicted`, and is both (`right`)."""
+
+    def __init__(self, num_labels: int) -> None:
+        self.true = np.zeros(num_labels, np.int64)
+        self.predicted = np.zeros(num_labels, np.int64)
+        self.right = np.zeros(num_labels, np.int64)
+
+    def occurs(self) -> np.ndarray:
+        """Returns whether each label [C] was ever true or predicted."""
+        return self.true + self.predicted > 0
+
+    def scores(self, label: int) -> tuple[float, float, float]:
+        """Returns the precision, the recall and the F1 of one label."""
+        return precision_recall_f1(self.true[label], self.predicted[label], self.right[label])
+
+    def micro_scores(self) -> tuple[float, float, float]:
+        """Returns the precision, the recall and the F1 of all labels' counts together."""
+        return precision_recall_f1(
+            int(self.true.sum()), int(self.predicted.sum()), int(self.right.sum())
+        )
+
+    def macro_f1(self) -> float:
+        """Returns the mean F1 of the labels that occur."""
+        occurs = self.occurs()
+        f1 = 2 * self.right[occurs] / (self.true + self.predicted)[occurs]
+        return ratio(f1.sum(), len(f1))
+
+    def most_errors_first(self) -> list[int]:
+        """Returns all labels, sorted by how often they were missed or wrongly predicted."""
+        errors = self.true + self.predicted - 2 * self.right
+        return np.argsort(-errors, kind="stable").tolist()
 
 
 class AreaUnderCurve:
@@ -24,53 +76,71 @@ class AreaUnderCurve:
     Scores in one bin count as ties. Bins are narrowest near chance, and nothing is cut off.
     """
 
-    def __init__(self, classes: int) -> None:
-        self._classes, self._bins = classes, min(1 << 18, max(64, _CELLS // classes))
-        self._all, self._positive = np.zeros((2, classes * self._bins), np.int64)
+    def __init__(self, num_classes: int) -> None:
+        self._num_classes = num_classes
+        self._num_bins = min(_AUC_MAX_BINS, max(_AUC_MIN_BINS, _AUC_TOTAL_BINS // num_classes))
+        # Each holds the histograms [C, bins] as one flat array, which NumPy adds to fastest.
+        self._totals = np.zeros(num_classes * self._num_bins, np.int64)
+        self._positives = np.zeros(num_classes * self._num_bins, np.int64)
 
     def add(self, log_odds: np.ndarray, targets: np.ndarray) -> None:
-        """Takes [B, C] and [B]; a negative target is none of the classes."""
-        z = np.nan_to_num(log_odds.astype(np.float64) + np.log(self._classes - 1))
-        bins = np.minimum((z / (np.abs(z) + 4) + 1) / 2 * self._bins, self._bins - 1).astype(int)
-        cells, known = bins + np.arange(self._classes) * self._bins, np.flatnonzero(targets >= 0)
-        np.add.at(self._all, cells.ravel(), 1)
-        np.add.at(self._positive, cells[known, targets[known]], 1)
+        """Takes [B, C] and [B]. A negative target is none of the classes."""
+        above_chance = np.nan_to_num(log_odds.astype(np.float64) + np.log(self._num_classes - 1))
+        squashed = above_chance / (np.abs(above_chance) + _AUC_HALF_RANGE)  # From -1 to 1.
+        bins = np.minimum((squashed + 1) / 2 * self._num_bins, self._num_bins - 1).astype(int)
+        flat_bins = bins + np.arange(self._num_classes) * self._num_bins
+        np.add.at(self._totals, flat_bins.ravel(), 1)
+        is_known = targets >= 0
+        np.add.at(self._positives, flat_bins[is_known, targets[is_known]], 1)
 
     def areas(self) -> np.ndarray:
-        """Returns [C], with NaN for a class that has no positive or no negative example."""
-        found = np.full(self._classes, np.nan)
-        rows = (x.reshape(self._classes, -1) for x in (self._all, self._positive))
-        for number, (total, positive) in enumerate(zip(*rows, strict=True)):
-            negative = total - positive
-            if pairs := float(positive.sum()) * float(negative.sum()):
-                found[number] = positive @ (np.cumsum(negative) - negative / 2) / pairs
-        return found
+        """Returns [C], with NaN for a class that has no positive or no negative example.
+
+        An area is the fraction of all pairs of a positive and a negative example in which the
+        positive one scores higher. A tie counts half.
+        """
+        totals = self._totals.reshape(self._num_classes, -1)
+        areas = np.full(self._num_classes, np.nan)
+        for label, positives in enumerate(self._positives.reshape(self._num_classes, -1)):
+            negatives = totals[label] - positives
+            num_pairs = float(positives.sum()) * float(negatives.sum())
+            if num_pairs:
+                negatives_below = np.cumsum(negatives) - negatives / 2
+                areas[label] = positives @ negatives_below / num_pairs
+        return areas
 
 
 class Confidences:
     """Counts answers by their probability, to show whether that means what it says."""
 
-    _BINS = 60  # Both the 15 bins of the metric and the steps of the report are made of them.
-
     def __init__(self) -> None:
-        self._sums = np.zeros((3, self._BINS))  # The answers, the right ones, their probabilities.
+        self._counts = np.zeros(_CONFIDENCE_BINS)
+        self._right = np.zeros(_CONFIDENCE_BINS)
+        self._expected_right = np.zeros(_CONFIDENCE_BINS)  # The sum of the probabilities.
 
-    def add(self, shares: np.ndarray, right: np.ndarray) -> None:
-        bins = np.minimum(shares * self._BINS, self._BINS - 1).astype(int)
-        self._sums += [np.bincount(bins, x, self._BINS) for x in (None, right, shares)]
+    def add(self, probabilities: np.ndarray, is_right: np.ndarray) -> None:
+        """Takes the probability [B] of each answer, and whether it is right [B]."""
+        bins = np.minimum(probabilities * _CONFIDENCE_BINS, _CONFIDENCE_BINS - 1).astype(int)
+        self._counts += np.bincount(bins, minlength=_CONFIDENCE_BINS)
+        self._right += np.bincount(bins, weights=is_right, minlength=_CONFIDENCE_BINS)
+        self._expected_right += np.bincount(bins, weights=probabilities, minlength=_CONFIDENCE_BINS)
 
     def calibration_error(self) -> float:
         """Returns the mean gap between accuracy and probability, within 15 bins of equal width."""
-        count, right, shares = self._sums.reshape(3, 15, -1).sum(2)
-        return float(np.abs(right - shares).sum() / count.sum())
+        right = self._right.reshape(_CALIBRATION_BINS, -1).sum(axis=1)
+        expected_right = self._expected_right.reshape(_CALIBRATION_BINS, -1).sum(axis=1)
+        return float(np.abs(right - expected_right).sum() / self._counts.sum())
 
     def report(self) -> str:
-        """Returns what each value of `abstain_below` would give."""
-        count, right, _ = np.cumsum(self._sums[:, ::-1], 1)[:, ::-1]
+        """Returns a table of what each value of `abstain_below` would give."""
         lines = [f"{'abstain_below':>15}{'coverage':>10}{'accuracy':>10}"]
-        for least in (0, 0.3, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95):
-            if count[n := round(least * self._BINS)]:
-                lines.append(f"{least:15.2f}{count[n] / count[0]:10.3f}{right[n] / count[n]:10.3f}")
+        for threshold in _REPORTED_THRESHOLDS:
+            first_bin = round(threshold * _CONFIDENCE_BINS)
+            num_answered = self._counts[first_bin:].sum()
+            if num_answered:
+                coverage = num_answered / self._counts.sum()
+                accuracy = self._right[first_bin:].sum() / num_answered
+                lines.append(f"{threshold:15.2f}{coverage:10.3f}{accuracy:10.3f}")
         return "\n".join(lines)
 
 
@@ -82,75 +152,80 @@ class Confusions:
         self._pairs: collections.Counter[tuple[int, int]] = collections.Counter()
 
     def add(self, targets: np.ndarray, predicted: np.ndarray) -> None:
+        """Takes the true and the predicted ids, both [N]."""
         true = targets % len(self._names)
         self._pairs.update(zip(true.tolist(), predicted.tolist(), strict=True))
 
     def macro_f1(self) -> float:
         """Returns the mean F1 of the classes that occur, as truth or as prediction."""
-        true, predicted, right = self._totals()
-        present = true + predicted > 0
-        return float(np.mean(2 * right[present] / (true + predicted)[present]))
+        return self._label_counts().macro_f1()
 
     def report(self, areas: np.ndarray | None = None) -> str:
-        """Returns a line for each class that occurs, with the most errors first."""
-        true, predicted, right = self._totals()
-        rivals = {a: (b, n) for (a, b), n in self._pairs.most_common()[::-1] if a != b}
+        """Returns a line for each class that occurs, with the most errors first.
+
+        Args:
+            areas: The AUC [C] of each class that training had, if there is any.
+        """
+        counts = self._label_counts()
+        occurs = counts.occurs()
+        commonest_errors = self._commonest_errors()
         lines = [f"{'id':>6}{'count':>9}{'precision':>10}{'recall':>8}{'F1':>7}{'AUC':>7}  label"]
-        for c in np.argsort(2 * right - true - predicted, kind="stable"):
-            if not true[c] + predicted[c]:
+        for label in counts.most_errors_first():
+            if not occurs[label]:
                 continue
-            area = areas[c] if areas is not None and c < len(areas) else np.nan
-            shares = [right[c] / max(1, n) for n in (predicted[c], true[c])]
-            line = f"{c:6}{true[c]:9}{shares[0]:10.3f}{shares[1]:8.3f}"
-            f1 = 2 * right[c] / (true[c] + predicted[c])
-            line += f"{f1:7.3f}{area:7.3f}".replace("nan", "  -")
-            line += f"  {printable(self._names[c])}"
-            if c in rivals:
-                line += f"  ({rivals[c][1]} taken for {printable(self._names[rivals[c][0]])})"
+            precision, recall, f1 = counts.scores(label)
+            area = "-"
+            if areas is not None and label < len(areas) and not np.isnan(areas[label]):
+                area = f"{areas[label]:.3f}"
+            line = f"{label:6}{counts.true[label]:9}{precision:10.3f}{recall:8.3f}{f1:7.3f}"
+            line += f"{area:>7}  {printable(self._names[label])}"
+            if label in commonest_errors:
+                predicted, count = commonest_errors[label]
+                line += f"  ({count} taken for {printable(self._names[predicted])})"
             lines.append(line)
         return "\n".join(lines)
 
     def picture(self) -> np.ndarray:
         """Draws the confusion matrix of all classes, or of those that are confused most."""
-        ranked = sorted(self._pairs, key=lambda pair: (pair[0] == pair[1], -self._pairs[pair]))
-        occurring = list(dict.fromkeys(c for pair in ranked for c in pair))
-        shown = occurring[:_SHOWN] if len(occurring) > _SHOWN else sorted(occurring)
-        counts = np.array([[self._pairs[a, b] for b in shown] for a in shown])
-        title = f"the {_SHOWN} most confused of {len(occurring):,} classes"
-        names = [f"{c}: {self._names[c]}" for c in shown]
-        shares = counts / np.maximum(1, self._totals()[0][shown])[:, None]
-        axes = ("predicted", names), ("true", names)
-        return heat_map(shares, *axes, title if len(occurring) > _SHOWN else "", counts)
+        ranked = self._most_confused_first()
+        if len(ranked) > _MAX_DRAWN_CLASSES:
+            drawn = ranked[:_MAX_DRAWN_CLASSES]
+            title = f"the {_MAX_DRAWN_CLASSES} most confused of {len(ranked):,} classes"
+        else:
+            drawn = sorted(ranked)
+            title = ""
+        counts = np.zeros((len(drawn), len(drawn)), np.int64)
+        for row, true in enumerate(drawn):
+            counts[row] = [self._pairs[true, predicted] for predicted in drawn]
+        row_totals = np.maximum(1, self._label_counts().true[drawn])
+        fractions = counts / row_totals[:, None]
+        names = [f"{label}: {self._names[label]}" for label in drawn]
+        return heat_map(fractions, Axis("predicted", names), Axis("true", names), title, counts)
 
-    def _totals(self) -> np.ndarray:
-        """Returns [3, C]: how often each class is true, is predicted, and is both."""
-        totals = np.zeros((3, len(self._names)), np.int64)
+    def _label_counts(self) -> LabelCounts:
+        counts = LabelCounts(len(self._names))
         for (true, predicted), count in self._pairs.items():
-            totals[(0, 1, 2), (true, predicted, true)] += count, count, count * (true == predicted)
-        return totals
+            counts.true[true] += count
+            counts.predicted[predicted] += count
+            if true == predicted:
+                counts.right[true] += count
+        return counts
 
+    def _commonest_errors(self) -> dict[int, tuple[int, int]]:
+        """Returns for each true class the other one that it is taken for most, and how often."""
+        errors: dict[int, tuple[int, int]] = {}
+        for (true, predicted), count in self._pairs.most_common():
+            if true != predicted:
+                errors.setdefault(true, (predicted, count))
+        return errors
 
-def heat_map(
-    shares: np.ndarray, columns: Axis, rows: Axis, title: str = "", counts: np.ndarray | None = None
-) -> np.ndarray:
-    """Returns uint8 [H, W, 3] for a matrix of numbers from 0 to 1; `counts` go into the cells."""
-    from matplotlib.backends.backend_agg import FigureCanvasAgg  # It takes a second to import.
-    from matplotlib.figure import Figure
-
-    names = [[printable(name)[:32] for name in axis[1]] for axis in (columns, rows)]
-    margins = [1 + 0.075 * max(map(len, axis), default=0) for axis in names]
-    size = (0.3 * shares.shape[1] + margins[1] + 1, 0.3 * shares.shape[0] + margins[0] + 1)
-    figure = Figure(size, dpi=100, layout="constrained")
-    axes = figure.add_subplot(xlabel=columns[0], ylabel=rows[0], title=title)
-    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
-    axes.set_xticks(range(len(names[0])), names[0], rotation=90, fontsize=8, parse_math=False)
-    axes.set_yticks(range(len(names[1])), names[1], fontsize=8, parse_math=False)
-    for (row, column), count in np.ndenumerate(counts if counts is not None else []):
-        color = "white" if shares[row, column] > 0.5 else "black"
-        if count:
-            axes.text(column, row, str(count), ha="center", va="center", color=color, fontsize=7)
-    canvas = FigureCanvasAgg(figure)
-    with warnings.catch_warnings():  # The font lacks some scripts.
-        warnings.simplefilter("ignore")
-        canvas.draw()
-    return np.array(canvas.buffer_rgba())[:, :, :3]
+    def _most_confused_first(self) -> list[int]:
+        """Returns the classes that occur, beginning with the two of the commonest error."""
+        in_errors = []
+        in_right_answers = []
+        for (true, predicted), _ in self._pairs.most_common():
+            if true == predicted:
+                in_right_answers.append(true)
+            else:
+                in_errors += [true, predicted]
+        return list(dict.fromkeys(in_errors + in_right_answers))

@@ -1,9 +1,10 @@
 """From one sequence to another, by beam search."""
 
 import functools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -23,68 +24,102 @@ from tfseq.serving.limits import limited_bytes
 from tfseq.serving.outputs import json_line
 from tfseq.serving.predictor import TEXT, Predictor, Requests, size_of_text, strings
 from tfseq.serving.text_input import TextInput
-from tfseq.tasks.base import TASKS, Scorer, Task
+from tfseq.tasks.base import TASKS, Details, Scorer, Task
 from tfseq.tasks.flags import TranslatorFlags
-from tfseq.tasks.scores import heat_map
+from tfseq.tasks.heat_map import Axis, heat_map
+from tfseq.vocab.base import Vocabularies
 
-_SAMPLES, _PICTURES, _PICTURE_SIZE = 8, 2, 40
+_NUM_SAMPLES = 8  # A report quotes at most so many translations, from all over the data set.
+_NUM_PICTURES = 2
+_MAX_DRAWN_SYMBOLS = 40  # The attention of a longer sentence could not be read.
+_END_ID = 0  # It ends every sentence, in both languages.
+
+
+class _Sample(NamedTuple):
+    """A sentence that the report shows. Its ids have their end symbol."""
+
+    source_ids: np.ndarray
+    reference_ids: np.ndarray
+    reference: str
+    translation: str
+    attention: np.ndarray | None  # [T, S], while the decoder reads the reference.
 
 
 class TranslationScorer(Scorer):
     """sacreBLEU's BLEU and chrF, with sample translations and their attention."""
 
-    def __init__(self, dataset: Any, vocabularies: dict[str, Any]) -> None:
-        self._dataset, self._vocabularies, self._batches = dataset, vocabularies, 0
-        self._found, self._references = list[str](), list[str]()
-        self._samples: list[tuple[dict[str, np.ndarray], str, str, np.ndarray | None]] = []
-        self._bleu = ""
+    def __init__(self, dataset: Any, vocabularies: Vocabularies) -> None:
+        self._dataset = dataset
+        self._vocabularies = vocabularies
+        self._batch_index = 0
+        self._translations: list[str] = []
+        self._references: list[str] = []
+        self._samples: list[_Sample] = []
+        self._bleu_line = ""  # `metrics` leaves it for the report.
 
-    def add(self, batch: Batch, details: dict[str, np.ndarray]) -> None:
-        found = [text.decode() for text in details["translation"]]
-        references = self._dataset.references(self._batches)
-        self._found += found
+    def add(self, batch: Batch, details: Details) -> None:
+        translations = [text.decode() for text in details["translation"]]
+        references = self._dataset.references(self._batch_index)
+        self._translations += translations
         self._references += references
-        if self._batches % -(-self._dataset.num_batches // _SAMPLES) == 0:
-            ids = {k: np.asarray(x[0, : batch.lengths[k][0]]) for k, x in batch.values.items()}
-            attention = details["attention"][0] if "attention" in details else None
-            self._samples.append((ids, references[0], found[0], attention))
-        self._batches += 1
+        batches_per_sample = math.ceil(self._dataset.num_batches / _NUM_SAMPLES)
+        if self._batch_index % batches_per_sample == 0:
+            sample = _Sample(
+                source_ids=_first_row(batch, "data"),
+                reference_ids=_first_row(batch, "classes"),
+                reference=references[0],
+                translation=translations[0],
+                attention=details["attention"][0] if "attention" in details else None,
+            )
+            self._samples.append(sample)
+        self._batch_index += 1
 
     def metrics(self) -> Metrics:
-        from sacrebleu.metrics import BLEU, CHRF
+        from sacrebleu.metrics import BLEU, CHRF  # Only evaluation needs it.
 
-        metric = BLEU(tokenize=self._dataset.bleu_tokenizer, force=True)
-        bleu = metric.corpus_score(self._found, [self._references])
-        self._bleu = bleu.format(signature=str(metric.get_signature()))
-        chrf = CHRF().corpus_score(self._found, [self._references])
+        bleu_metric = BLEU(tokenize=self._dataset.bleu_tokenizer, force=True)
+        bleu = bleu_metric.corpus_score(self._translations, [self._references])
+        self._bleu_line = bleu.format(signature=str(bleu_metric.get_signature()))
+        chrf = CHRF().corpus_score(self._translations, [self._references])
         return {"bleu": bleu.score, "chrf": chrf.score}
 
     def report(self) -> str:
-        lines = [self._bleu]
-        for ids, reference, found, _ in self._samples:
-            ragged = tf.ragged.constant([ids["data"][:-1].tolist()], tf.int32)
-            source = self._vocabularies["data"].decode(tf.constant([""]), ragged)
-            source = source.numpy()[0].decode()
-            texts = {"source": source, "reference": reference, "translation": found}
-            lines += ["", *(f"{name:13}{printable(text)}" for name, text in texts.items())]
+        lines = [self._bleu_line]
+        for sample in self._samples:
+            ids = tf.ragged.constant([sample.source_ids[:-1].tolist()], tf.int32)
+            source = self._vocabularies["data"].decode(tf.constant([""]), ids).numpy()[0].decode()
+            lines.append("")
+            lines.append(f"source       {printable(source)}")
+            lines.append(f"reference    {printable(sample.reference)}")
+            lines.append(f"translation  {printable(sample.translation)}")
         return "\n".join(lines)
 
     def pictures(self) -> dict[str, np.ndarray]:
+        first = len(self._samples) // 3  # Batches go by length, so these are of middling length.
         pictures: dict[str, np.ndarray] = {}
-        for ids, _, _, attention in self._samples[len(self._samples) // 3 :][:_PICTURES]:
-            if attention is not None:
-                source, target = (self._names(key, ids[key]) for key in ("data", "classes"))
-                weights = attention[: len(target), : len(source)]
-                picture = heat_map(weights, ("source", source), ("reference", target))
-                pictures[f"attention/{len(pictures) + 1}"] = picture
+        for sample in self._samples[first : first + _NUM_PICTURES]:
+            if sample.attention is None:
+                continue
+            source = self._names("data", sample.source_ids)
+            reference = self._names("classes", sample.reference_ids)
+            weights = sample.attention[: len(reference), : len(source)]
+            picture = heat_map(weights, Axis("source", source), Axis("reference", reference))
+            pictures[f"attention/{len(pictures) + 1}"] = picture
         return pictures
 
     def _names(self, key: str, ids: np.ndarray) -> list[str]:
         symbols = self._vocabularies[key].symbols
-        return [symbols[n].decode(errors="replace") or "<eos>" for n in ids[:_PICTURE_SIZE]]
+        return [symbols[n].decode(errors="replace") or "<eos>" for n in ids[:_MAX_DRAWN_SYMBOLS]]
+
+
+def _first_row(batch: Batch, key: str) -> np.ndarray:
+    """Returns the ids of a batch's first sentence, without padding."""
+    return np.asarray(batch.values[key][0, : batch.lengths[key][0]])
 
 
 class _SourceInput(TextInput):
+    """Reads the sentences to translate, whose limit is lower than that of other texts."""
+
     def checked(self, text: bytes, place: Place) -> bytes:
         if len(text) > MAX_SENTENCE_BYTES:
             raise DataError(place, f"is over {MAX_SENTENCE_BYTES:,} bytes; give a sentence a line")
@@ -92,44 +127,38 @@ class _SourceInput(TextInput):
 
 
 class TranslatorPredictor(Predictor):
+    """Its signature "serving_default" gives the best translation, and "n_best" the whole beam."""
+
     flags = TranslatorFlags
     max_bytes = MAX_SENTENCE_BYTES
 
     @functools.cached_property
-    def text_input(self) -> TextInput:
-        return _SourceInput(self.preprocessor.input_format, column_names=f"{SOURCE}|(?i:text)")
+    def decoder(self) -> Decoder:
+        return Decoder(self.network.nodes)
 
-    def predict(self, flags: TranslatorFlags, path: Path, batch_size: int) -> Iterator[bytes]:
-        own = self.network.layers[self.decoder.choice.name].beam_size
-        count = flags.n_best or 1
-        beam_size = flags.beam_size or max(own, count)
-        if count > beam_size:
-            raise ConfigError("--n_best", f"{count} is more than --beam_size; raise that")
-        translate = self.n_best_function(beam_size)
+    @property
+    def beam_size(self) -> int:
+        """The size that the config gives its `choice` layer."""
+        return self.network.layers[self.decoder.choice.name].beam_size
 
-        def run(texts: list[bytes]) -> Iterator[bytes]:
-            found = self.call("n_best", {"text": tf.constant(texts)}, translate)
-            rows = (found[key].numpy() for key in ("translations", "scores"))
-            for text, *row in zip(texts, *rows, strict=True):
-                pairs = [pair for pair in zip(*row, strict=True) if np.isfinite(pair[1])][:count]
-                listed = b"\t".join(b"%s\t%.6f" % pair for pair in pairs)
-                if flags.jsonl:
-                    lists = {"translations": [x[0] for x in pairs], "scores": [x[1] for x in pairs]}
-                    best = {"translation": row[0][0], "score": row[1][0]}
-                    yield json_line(best | lists if flags.n_best else best)
-                else:
-                    yield listed if flags.n_best and text.strip() else row[0][0]
+    def make_signatures(self) -> dict[str, Any]:
+        n_best = self.n_best_function()
 
-        return in_batches(run, self.text_input.from_file(flags, path), batch_size, size_of_text)
+        def best(text: Tensor) -> Outputs:
+            beam = n_best(text)
+            return {"translation": beam["translations"][:, 0], "score": beam["scores"][:, 0]}
+
+        return {"serving_default": traced(best, TEXT), "n_best": n_best}
 
     def n_best_function(self, beam_size: int | None = None) -> Any:
         """Returns a graph from `text` [B] to `translations` and `scores` [B, K], the best first."""
         self.verify_steps()
-        size = beam_size or self.network.layers[self.decoder.choice.name].beam_size
+        size = beam_size or self.beam_size
 
         def run(batch: Batch) -> Outputs:
-            found = self.search(self.network.run(batch, {}, only=self.decoder.encoder), batch, size)
-            return {name: tf.ensure_shape(x, [None, size]) for name, x in found.items()}
+            encoder_pass = self.network.run(batch, {}, only=self.decoder.encoder)
+            beam = self.search(encoder_pass, batch, size)
+            return {name: tf.ensure_shape(x, [None, size]) for name, x in beam.items()}
 
         def translate(text: Tensor) -> Outputs:
             encoded = self.preprocessor(limited_bytes(text, self.max_bytes))
@@ -137,43 +166,73 @@ class TranslatorPredictor(Predictor):
 
         return traced(translate, TEXT)
 
-    def make_signatures(self) -> dict[str, Any]:
-        n_best = self.n_best_function()
+    def search(self, encoder_pass: Pass, batch: Batch, beam_size: int | None) -> Outputs:
+        """Returns `translations` and `scores` [B, K]. An empty source gives an empty text."""
+        source_lengths = batch.lengths["data"] - 1  # Without the end symbol.
+        max_lengths = tf.where(source_lengths > 0, self.decoder.limits(source_lengths), 0)
+        beam = self.decoder.search(encoder_pass, max_lengths, beam_size)
 
-        def best(text: Tensor) -> dict[str, Tensor]:
-            found = n_best(text)
-            return {"translation": found["translations"][:, 0], "score": found["scores"][:, 0]}
+        # The B * K hypotheses are decoded as the rows of one ragged tensor.
+        lengths = tf.cast(tf.reshape(beam.lengths, [-1]), tf.int64)
+        flat_ids = tf.boolean_mask(beam.ids, tf.sequence_mask(beam.lengths, tf.shape(beam.ids)[2]))
+        ids = tf.RaggedTensor.from_row_lengths(flat_ids, lengths, validate=False)
+        no_prefixes = tf.fill([tf.size(lengths)], "")
+        texts = self.vocabularies["classes"].decode(no_prefixes, ids)
+        return {"translations": tf.reshape(texts, tf.shape(beam.scores)), "scores": beam.scores}
 
-        return {"serving_default": traced(best, TEXT), "n_best": n_best}
+    def verify_steps(self) -> None:
+        """Refuses a decoder that gives other outputs step by step than on a whole random batch."""
+        rng = np.random.default_rng(0)
+        values = {}
+        for key, field in self.network.data.items():
+            values[key] = tf.constant(rng.integers(field.width, size=(2, 4)), tf.int32)
+        lengths = {"data": tf.constant([4, 3]), "classes": tf.constant([4, 4])}
+        whole_pass = self.network.run(Batch(values, lengths), {}, keep_all=True)
+        stepper = self.decoder.stepper(whole_pass)
+        state = stepper.start(tf.zeros([2], tf.int32))
+        stepper.verify(whole_pass.whole, state, values["classes"])
 
     def example_requests(self) -> Requests:
         symbols = b" ".join(self.vocabularies["data"].symbols[2:9])
         text = strings("A man is walking.", "", symbols, "né")
         return dict.fromkeys(self.signatures, {"text": text})
 
-    def search(self, caller: Pass, batch: Batch, beam_size: int | None) -> dict[str, Tensor]:
-        """`caller` has run the encoder. An empty source gives an empty translation."""
-        lengths = batch.lengths["data"] - 1
-        limits = tf.where(lengths > 0, self.decoder.limits(lengths), 0)
-        found = self.decoder.search(caller, limits, beam_size)
-        sizes = tf.reshape(found.lengths, [-1])
-        ids = tf.boolean_mask(found.ids, tf.sequence_mask(found.lengths, tf.shape(found.ids)[2]))
-        ragged = tf.RaggedTensor.from_row_lengths(ids, tf.cast(sizes, tf.int64), validate=False)
-        texts = self.vocabularies["classes"].decode(tf.fill([tf.size(sizes)], ""), ragged)
-        return {"translations": tf.reshape(texts, tf.shape(found.scores)), "scores": found.scores}
-
-    def verify_steps(self) -> None:
-        """Refuses a decoder that a search would not run as training does."""
-        rng, sizes = np.random.default_rng(0), {k: x.width for k, x in self.network.data.items()}
-        values = {k: tf.constant(rng.integers(n, size=(2, 4)), tf.int32) for k, n in sizes.items()}
-        batch = Batch(values, {"data": tf.constant([4, 3]), "classes": tf.constant([4, 4])})
-        done = self.network.run(batch, {}, keep_all=True)
-        stepper = self.decoder.stepper(done)
-        stepper.verify(done.whole, stepper.start(tf.zeros([2], tf.int32)), values["classes"])
-
     @functools.cached_property
-    def decoder(self) -> Decoder:
-        return Decoder(self.network.nodes)
+    def text_input(self) -> TextInput:
+        return _SourceInput(self.preprocessor.input_format, column_names=f"{SOURCE}|(?i:text)")
+
+    def predict(self, flags: TranslatorFlags, path: Path, batch_size: int) -> Iterator[bytes]:
+        n_best = flags.n_best or 1
+        beam_size = flags.beam_size or max(self.beam_size, n_best)
+        if n_best > beam_size:
+            raise ConfigError("--n_best", f"{n_best} is more than --beam_size; raise that")
+        translate = self.n_best_function(beam_size)
+
+        def run(texts: list[bytes]) -> Iterator[bytes]:
+            beam = self.call("n_best", {"text": tf.constant(texts)}, translate)
+            translations = beam["translations"].numpy()
+            scores = beam["scores"].numpy()
+            for row, text in enumerate(texts):
+                yield _printed(flags, text, translations[row], scores[row])
+
+        return in_batches(run, self.text_input.from_file(flags, path), batch_size, size_of_text)
+
+
+def _printed(
+    flags: TranslatorFlags, source: bytes, translations: np.ndarray, scores: np.ndarray
+) -> bytes:
+    """Returns the line of `tfseq-predict` for one source, from its beam [K]."""
+    # A beam with room for more hypotheses than there are is filled up with scores of -inf.
+    listed = np.flatnonzero(np.isfinite(scores))[: flags.n_best]
+    if flags.jsonl:
+        answer = {"translation": translations[0], "score": scores[0]}
+        if flags.n_best:
+            answer["translations"] = translations[listed]
+            answer["scores"] = scores[listed]
+        return json_line(answer)
+    if flags.n_best and source.strip():
+        return b"\t".join(b"%s\t%.6f" % (translations[n], scores[n]) for n in listed)
+    return translations[0]
 
 
 @TASKS.register("translator")
@@ -188,18 +247,21 @@ class Translator(Task):
     def check(cls, nodes: Sequence[Node], fields: Mapping[str, Field]) -> None:
         super().check(nodes, fields)
         end = Decoder(nodes).end
-        if end.options.get("value", 0) != 0 or end.options.get("kind") == "not_equal":
-            raise ConfigError(f"{end.path}.value", "must equal 0, the id that ends every sentence")
+        if end.options.get("value", _END_ID) != _END_ID or end.options.get("kind") == "not_equal":
+            problem = f"must equal {_END_ID}, the id that ends every sentence"
+            raise ConfigError(f"{end.path}.value", problem)
 
     def notes(self) -> Iterator[str]:
         self.predictor.verify_steps()  # Or the first evaluation would end the run.
         yield from ()
 
     def details(self, batch: Batch, run: Pass) -> dict[str, Tensor]:
-        details = {"translation": self.predictor.search(run, batch, None)["translations"][:, 0]}
+        """Returns the best `translation` [B], and the decoder's last `attention` [B, T, S]."""
+        beam = self.predictor.search(run, batch, None)
+        details = {"translation": beam["translations"][:, 0]}
         for node in self.network.nodes:
-            shown = node.name in run.whole.attention and node.linked("output")
-            if shown and self.network.fields[node.name].time == "classes":
+            attends_to_another_layer = node.name in run.whole.attention and node.linked("output")
+            if attends_to_another_layer and self.network.fields[node.name].time == "classes":
                 details["attention"] = run.whole.attention[node.name]
         return details
 

@@ -1,9 +1,12 @@
-"""What the tasks share that give one answer per text, or per pair of texts."""
+"""The base of the tasks that give one answer per text, or per pair of texts.
+
+Classifiers, multi-label models and regressors build on it. The base of their predictors is in
+text_answers.py.
+"""
 
 import functools
-import heapq
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -19,12 +22,17 @@ from tfseq.preprocess.base import Preprocessor
 from tfseq.tasks.base import Details, Task
 from tfseq.tasks.decisions import Decisions
 
-_FITTED_CELLS = 1 << 22  # Of a larger dev set, every n-th text is taken.
-_MISTAKES = 20
+# The texts times labels that a fit holds in memory. Of a larger dev set, it takes every n-th text.
+_MAX_FITTED_LOGITS = 1 << 22
 
 
 class WholeText(Task):
-    """Its details are the logits [B, C] of each layer that takes part in the answer."""
+    """A task whose answers may blend several layers, with weights that are fitted on dev.
+
+    Attributes:
+        decisions: The calibration. `fit` chooses it, checkpoints keep it as the task's state, and
+            both the Scorer and the predictor apply it.
+    """
 
     reports = True
     own_settings: ClassVar[tuple[str, ...]] = ("calibration",)
@@ -55,41 +63,39 @@ class WholeText(Task):
         self.decisions.fitted = state
 
     def details(self, batch: Batch, run: Pass) -> dict[str, Tensor]:
-        width = len(self.vocabularies["classes"]) or 1
+        """Returns the logits [B, C] of each layer that takes part in the answer."""
         layers = self.decisions.starting_weights(self.network.objective.main)
-        return {name: run.whole.logits[name][:, :width] for name in layers}
+        return {name: run.whole.logits[name][:, : self._num_outputs] for name in layers}
 
     def blended(self, details: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Returns the calibrated logits, as float64 [B, C]."""
         return self.decisions.blended(details, self.network.objective.main).astype(np.float64)
 
-    def collected(
+    def examples_to_fit(
         self, dev: Dataset, batches: Iterator[tuple[Batch, Details]]
     ) -> tuple[np.ndarray, Details]:
-        """Returns the targets and the logits to fit on. Rows that are not finite are left out."""
-        cells = (dev.examples or 1) * (len(self.vocabularies["classes"]) or 1)
-        step, seen, targets, parts = math.ceil(cells / _FITTED_CELLS), 0, [], []
+        """Returns dev's targets [N, ...], and its logits [N, C] by layer.
+
+        Rows whose logits are not finite are left out.
+        """
+        num_logits = (dev.examples or 1) * self._num_outputs
+        stride = math.ceil(num_logits / _MAX_FITTED_LOGITS)
+        num_seen = 0
+        targets = []
+        logits: dict[str, list[np.ndarray]] = {}
         for batch, details in batches:
-            finite = np.all([np.isfinite(x).all(1) for x in details.values()], 0)
-            rows = finite & ((seen + np.arange(len(finite))) % step == 0)
-            seen += len(finite)
-            targets.append(np.asarray(batch.values["classes"])[rows])
-            parts.append({name: x[rows] for name, x in details.items()})
-        return np.concatenate(targets), {k: np.concatenate([x[k] for x in parts]) for k in parts[0]}
+            batch_targets = np.asarray(batch.values["classes"])
+            is_taken = (num_seen + np.arange(len(batch_targets))) % stride == 0
+            num_seen += len(batch_targets)
+            for layer_logits in details.values():
+                is_taken &= np.isfinite(layer_logits).all(axis=1)
+            targets.append(batch_targets[is_taken])
+            for layer, layer_logits in details.items():
+                logits.setdefault(layer, []).append(layer_logits[is_taken])
+        joined_logits = {layer: np.concatenate(parts) for layer, parts in logits.items()}
+        return np.concatenate(targets), joined_logits
 
-
-class WorstErrors:
-    """Keeps the worst errors of one evaluation, which gives it every batch in turn."""
-
-    def __init__(self, dataset: Dataset) -> None:
-        self._dataset, self._worst, self._index = dataset, list[Any](), 0
-
-    def add(self, sizes: np.ndarray, describe: Callable[[int], str]) -> None:
-        """Takes how bad each row is, where 0 is no error, and a function that words a row."""
-        rows = [row for row in np.argsort(-sizes)[:_MISTAKES].tolist() if sizes[row] > 0]
-        found = [(-float(sizes[row]), self._index, row, describe(row)) for row in rows]
-        self._worst = heapq.nsmallest(_MISTAKES, self._worst + found)
-        self._index += 1
-
-    def report(self, title: str) -> str:
-        lines = (f"{about}  {self._dataset.quote(*place)}" for _, *place, about in self._worst)
-        return "\n".join([title, *lines]) if self._worst else ""
+    @property
+    def _num_outputs(self) -> int:
+        """C, the number of labels. A regressor has no labels, and one output."""
+        return len(self.vocabularies["classes"]) or 1
