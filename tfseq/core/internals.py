@@ -1,10 +1,13 @@
 """Every private name of TensorFlow and Keras that tfseq uses."""
 
+import weakref
+from collections.abc import Callable
 from typing import Any
 
 import keras
 import tensorflow as tf
 from keras.src.backend.common import AutocastScope
+from tensorflow.python.framework.ops import _gradient_registry
 
 from tfseq.core.structs import Tensor
 
@@ -51,3 +54,33 @@ def leaves_with_paths(nest: Any) -> list[tuple[tuple[Any, ...], Any]]:
 
 def under_xla() -> bool:
     return tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def custom_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Acts as `tf.custom_gradient`, but lets a graph that uses it be freed.
+
+    TensorFlow keeps each traced gradient in a global registry, and with it the whole graph. So a
+    process that trains many models would keep the graphs of all.
+    """
+    decorated = tf.custom_gradient(function)
+
+    def call(*inputs: Any) -> Any:
+        outputs = decorated(*inputs)
+        if not tf.executing_eagerly():
+            _hand_gradient_to_graph(tf.nest.flatten(outputs)[0].op)
+        return outputs
+
+    return call
+
+
+def _hand_gradient_to_graph(op: tf.Operation) -> None:
+    """Makes the graph of `op` the owner of its gradient, and leaves the registry a weak link."""
+    graph = op.graph
+    while getattr(graph, "is_control_flow_graph", False):  # A branch may be dropped and rebuilt.
+        graph = graph.outer_graph
+    entries = _gradient_registry._registry
+    name = op.get_attr(GRADIENT_ATTRIBUTE).decode()
+    gradient = entries[name]["type"]
+    graph.tfseq_gradients = [*getattr(graph, "tfseq_gradients", ()), gradient]
+    entries[name]["type"] = weakref.proxy(gradient)
+    weakref.finalize(gradient, entries.pop, name)

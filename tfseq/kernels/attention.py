@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfseq.core.internals import under_xla
+from tfseq.core.internals import custom_gradient, under_xla
 from tfseq.core.structs import Tensor
 
 BLOCK = 128  # The queries whose weights exist at one time.
@@ -151,7 +151,7 @@ def _attend_in_blocks(
     view = copied_into_branch(view)
     drop = copied_into_branch(drop)
 
-    @tf.custom_gradient
+    @custom_gradient
     def run(*inputs: Tensor) -> Any:
         blocks = _Blocks(copied_into_branch(inputs), view, drop)
         return blocks.forward(), blocks.backward

@@ -12,6 +12,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfseq.core.internals import custom_gradient
 from tfseq.core.structs import Tensor
 from tfseq.kernels.library import Library
 from tfseq.kernels.routines import Routines
@@ -85,7 +86,7 @@ class Bridge:
     ) -> Tensor:
         """Calls a routine with one result, whose gradient reaches the `inputs`."""
 
-        @tf.custom_gradient
+        @custom_gradient
         def run(*inputs: Tensor) -> Any:
             # The gradient of a branch can read only tensors that were made in that branch.
             arguments = [

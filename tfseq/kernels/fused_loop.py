@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfseq.core.internals import under_xla
+from tfseq.core.internals import custom_gradient, under_xla
 from tfseq.core.structs import Pair, Tensor
 from tfseq.kernels.recurrence import CellRun, Chunk, Recurrence, TimeLoop
 from tfseq.kernels.stock import Ops, as_matrix
@@ -38,7 +38,7 @@ def _differentiable_loop(
     """Outside training nothing is saved for a backward pass, which then repeats the forward one."""
     num_stages = len(cell.matrices)
 
-    @tf.custom_gradient
+    @custom_gradient
     def run(*arguments: Tensor) -> Any:
         # The gradient of a branch can read only tensors that were made in that branch.
         inputs, state, start, _tally, *weights = map(tf.stop_gradient, arguments)

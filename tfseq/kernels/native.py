@@ -9,6 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfseq.core.internals import custom_gradient
 from tfseq.core.structs import Pair, Tensor
 from tfseq.kernels import attention, chain
 from tfseq.kernels.attention import Drop, View
@@ -55,7 +56,7 @@ class NativeOps(FusedOps):
         if size < _WORTH_A_CALL or (tf.executing_eagerly() and size >= _TOO_LARGE_TO_COPY):
             return super().flat_affine(x, matrix, bias, transpose)
 
-        @tf.custom_gradient
+        @custom_gradient
         def product(*inputs: Tensor) -> Any:
             # The gradient of a branch can read only tensors that were made in that branch.
             x, matrix, *biases = map(tf.stop_gradient, inputs)
@@ -104,7 +105,7 @@ class NativeOps(FusedOps):
         results = self.bridge.call(Routines.softmax, types, *arguments)
         smoothed, plain, likeliest, tops, totals = [shaped_like(x, targets) for x in results]
 
-        @tf.custom_gradient
+        @custom_gradient
         def with_gradient(logits: Tensor) -> Any:
             def gradient(error: Tensor) -> Tensor:
                 # This forms the softmax again, since storing it would cost more.
@@ -189,7 +190,7 @@ class NativeOps(FusedOps):
         )
         maxima.set_shape([x.shape[0], filters.shape[-1]])
 
-        @tf.custom_gradient
+        @custom_gradient
         def with_gradient(x: Tensor, filters: Tensor, bias: Tensor) -> Any:
             def gradient(error: Tensor) -> list[Tensor]:
                 arguments = [x, filters, mask, is_maximum, offsets[0], tf.convert_to_tensor(error)]

@@ -7,6 +7,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tfseq.core.internals import custom_gradient
 from tfseq.core.options import NonNegative, Rate, Size
 from tfseq.core.registry import Registry
 from tfseq.core.structs import Tensor
@@ -33,7 +34,7 @@ def clip_error(x: Tensor, threshold: float, real: Tensor | None, tally: Tensor |
     if not threshold or tally is None:
         return x
 
-    @tf.custom_gradient
+    @custom_gradient
     def identity(x: Tensor, tally: Tensor) -> tuple[Tensor, Callable[..., Tensor]]:
         def backward(error: Tensor) -> Tensor:
             error = tf.convert_to_tensor(error)
