@@ -91,25 +91,33 @@ def combine(parts: Iterable[np.ndarray]) -> np.ndarray:
     return combined
 
 
-def _fold(text: bytes) -> bytes:
-    """Removes what does not make a text another one: case, normal form and blanks."""
-    if not text.isascii():
-        letters = unicodedata.normalize("NFKD", text.decode(errors="surrogateescape"))
-        # Tokenizers lower the Turkish dotted capital to a plain i.
-        letters = _OTHER_BLANKS.sub("", letters).casefold().replace("i\u0307", "i")
-        text = letters.encode(errors="surrogateescape")
-    return text.lower().translate(None, _ASCII_BLANKS)
+def _fold_unicode(text: bytes) -> bytes:
+    """Removes case, normal form and blanks beyond ASCII. `_byte_sums` does the rest."""
+    letters = unicodedata.normalize("NFKD", text.decode(errors="surrogateescape"))
+    # Tokenizers lower the Turkish dotted capital to a plain i.
+    letters = _OTHER_BLANKS.sub("", letters).casefold().replace("i\u0307", "i")
+    return letters.encode(errors="surrogateescape")
 
 
-def _text_sums(texts: Sequence[bytes]) -> _Sums:
-    folded = [_fold(text) for text in texts]
-    starts = np.cumsum([0, *map(len, folded)])
-    single_bytes = _Sums(
-        sums=mix(np.arange(1, 257, dtype=np.uint64)),
+def _byte_sums() -> _Sums:
+    """Returns the sums of all 256 bytes. A capital counts as its small letter, a blank as none."""
+    lowered = np.frombuffer(bytes(range(256)).lower(), np.uint8).astype(np.uint64)
+    table = _Sums(
+        sums=mix(lowered + np.uint64(1)),
         powers=np.full(256, _BASE, np.uint64),
         lengths=np.ones(256, np.int64),
     )
-    return _joined(single_bytes, np.frombuffer(b"".join(folded), np.uint8), starts)
+    blanks = list(_ASCII_BLANKS)
+    table.sums[blanks] = 0
+    table.powers[blanks] = 1
+    table.lengths[blanks] = 0
+    return table
+
+
+def _text_sums(texts: Sequence[bytes]) -> _Sums:
+    folded = [text if text.isascii() else _fold_unicode(text) for text in texts]
+    starts = np.cumsum([0, *map(len, folded)])
+    return _joined(_byte_sums(), np.frombuffer(b"".join(folded), np.uint8), starts)
 
 
 def _joined(symbols: _Sums, numbers: np.ndarray, starts: np.ndarray) -> _Sums:
