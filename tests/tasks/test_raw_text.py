@@ -83,7 +83,7 @@ def test_a_span_off_the_token_borders_is_kept_and_reported(lab):
         ([[0, 5, "A"], [4, 9, "B"]], "overlap"),
         ([[0, 3, "A"], [3, 4, "B"]], "holds only spaces"),
         ([[0, 3, "A"], [4, 5]], "is no span"),
-        ([dict(start=11, end=19, label="A", text="New York")], "has the offsets of 'ew York.'"),
+        ([dict(start=9, end=17, label="A", text="New York")], "has the offsets of ' New Yor'"),
     ],
 )
 def test_broken_spans_are_named(lab, spans, message):

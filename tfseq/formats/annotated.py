@@ -11,13 +11,14 @@ from tfseq.core.errors import DataError, Line, show
 from tfseq.formats.records import Record
 from tfseq.formats.unicode import UNSPACED
 
-# The names that annotation tools give to the start, the end and the label of a span.
+# The usual names of the start, the end and the label of a span.
 _START_KEYS = ("start", "start_offset", "begin")
 _END_KEYS = ("end", "end_offset")
 _LABEL_KEYS = ("label", "labels", "type")
 _OFFSET = re.compile(r"(-?\d{1,18})(?:\.0)?")  # Tables and DataFrames write "3" or 3.0.
 _HOW_OFFSETS_COUNT = "offsets count characters from 0, and the end is not included"
 
+_WHITE_SPACE = re.compile(r"\s|\\n")  # A line break may be spelled out, as a backslash and an n.
 _JOINERS = re.compile("[\xad\u200c\u200d\U0001f3fb-\U0001f3ff]")  # These include skin tones.
 _TOKEN_OR_GAP = re.compile("w[wm]*|[om]m*| +")  # In the classes of `_character_class`.
 
@@ -34,16 +35,17 @@ class Note(TypedDict):
     count: int
     path: str  # With `line`, this is where it first occurred.
     line: int
-    cuts_words: bool  # Many of these are a sign that the offsets count in another way.
+    refuses_if_many: bool  # Many of these would teach the wrong tags.
 
 
 Notes = dict[str, Note]  # Each is under its description, which the log prints after the count.
 
 
-def add_note(notes: Notes, description: str, place: Line, cuts_words: bool = False) -> None:
+def add_note(notes: Notes, description: str, place: Line, refuses_if_many: bool = False) -> None:
     if description not in notes:
-        path = str(place.path)
-        notes[description] = Note(count=0, path=path, line=place.number, cuts_words=cuts_words)
+        notes[description] = Note(
+            count=0, path=str(place.path), line=place.number, refuses_if_many=refuses_if_many
+        )
     notes[description]["count"] += 1
 
 
@@ -53,9 +55,9 @@ def tag_spans(text: str, items: Any, place: Line, notes: Notes) -> tuple[list[st
     `items` are the spans in any form that `parse_span` takes. The text is cut at spaces, around
     punctuation, and at the ends of every span.
     """
-    spans = _checked_spans(items, text, place)
+    spans = checked_spans(items, text, place)
     classes = "".join(map(_character_class, text))
-    borders = {border for match in _TOKEN_OR_GAP.finditer(classes) for border in match.span()}
+    borders = _token_borders(classes)
     cuts = set(borders)
     for span in spans:
         _note_odd_ends(span, classes, borders, place, notes)
@@ -77,6 +79,23 @@ def tag_spans(text: str, items: Any, place: Line, notes: Notes) -> tuple[list[st
     return tokens, tags
 
 
+def are_whole_words(text: str, spans: list[Span]) -> bool:
+    """Returns whether each span starts where a token starts, and ends where one ends."""
+    classes = "".join(map(_character_class, text))
+    borders = _token_borders(classes)
+    for span in spans:
+        if span.start not in borders or span.end not in borders:
+            return False
+        inside = classes[span.start : span.end]
+        if inside != inside.strip():
+            return False
+    return True
+
+
+def _token_borders(classes: str) -> set[int]:
+    return {border for match in _TOKEN_OR_GAP.finditer(classes) for border in match.span()}
+
+
 def _note_odd_ends(span: Span, classes: str, borders: set[int], place: Line, notes: Notes) -> None:
     inside = classes[span.start : span.end]
     if not inside.strip():
@@ -85,22 +104,7 @@ def _note_odd_ends(span: Span, classes: str, borders: set[int], place: Line, not
         add_note(notes, "spans have a space at an end, which is left out", place)
     if any(end not in borders and classes[end] != " " for end in (span.start, span.end)):
         description = "spans start or end inside a word, which is cut there; check their offsets"
-        add_note(notes, description, place, cuts_words=True)
-
-
-def flattened(record: Record) -> Record:
-    """Lifts what is nested: spaCy's `entities`, and Label Studio's `data` and `annotations`."""
-    flat = dict(record)
-    for inner in record.values():
-        if not isinstance(inner, dict):
-            continue
-        for key, value in inner.items():
-            if key in ("entities", "text") and key not in record:
-                flat[key] = value
-    match record.get("annotations"):
-        case [{"result": list(results)}]:
-            flat["annotations"] = [result["value"] for result in results if "value" in result]
-    return flat
+        add_note(notes, description, place, refuses_if_many=True)
 
 
 def parse_span(item: Any) -> Span | None:
@@ -116,6 +120,17 @@ def parse_span(item: Any) -> Span | None:
     return None
 
 
+def stated_text(item: Any) -> str | None:
+    """Returns the text that a span says it covers, if it says so."""
+    stated = item.get("text") if isinstance(item, dict) else None
+    return stated if isinstance(stated, str) else None
+
+
+def is_same_text(stated: str, covered: str) -> bool:
+    """Compares two texts without their white space, which a browser does not show as it is."""
+    return _WHITE_SPACE.sub("", stated) == _WHITE_SPACE.sub("", covered)
+
+
 def _first_value(item: Record, keys: tuple[str, ...]) -> Any:
     for key in keys:
         if key in item:
@@ -123,7 +138,7 @@ def _first_value(item: Record, keys: tuple[str, ...]) -> Any:
     return None
 
 
-def _checked_spans(items: Any, text: str, place: Line) -> list[Span]:
+def checked_spans(items: Any, text: str, place: Line) -> list[Span]:
     """Returns the distinct spans in order, and refuses those that cannot be right."""
     if not isinstance(items, list):
         items = [items]
@@ -143,8 +158,8 @@ def _checked_span(item: Any, text: str, place: Line) -> Span:
         problem = f"{show(item)} is not within {len(text)} characters"
         raise DataError(place, f"{problem}; {_HOW_OFFSETS_COUNT}")
     covered = text[span.start : span.end]
-    stated = item.get("text") if isinstance(item, dict) else None
-    if isinstance(stated, str) and stated.strip() != covered.strip():
+    stated = stated_text(item)
+    if stated is not None and not is_same_text(stated, covered):
         problem = f"{show(stated)} has the offsets of {show(covered)}"
         raise DataError(place, f"{problem}; {_HOW_OFFSETS_COUNT}")
     return span

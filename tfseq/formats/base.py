@@ -8,8 +8,9 @@ own, and it subclasses one base for each kind of data that such files can hold:
     TaggedFormat      token_files.py   tagged_sentences    tokens with their tags
     PairFormat        pairs.py         sentence_pairs      sentences with their translations
     SideFormat        pairs.py         sentences           one side of two aligned files
-    UnlabelledFormat       texts.py         texts               the bare texts to predict on
+    UnlabelledFormat  texts.py         texts               the bare texts to predict on
     TableFormat       table_format.py  open_table          rows, whose columns tfseq chooses
+    ToolFormat        tool_format.py   item                texts with what annotators made of them
 
 `readers/fasttext.py` is a small example.
 """
@@ -51,6 +52,13 @@ class FileFormat:
         not read on, since the file may be a pipe. A format that owns no file is only used by name.
         """
         return False
+
+    def refuse_options(self, file: TextFile, options: dict[str, object]) -> None:
+        """Refuses those of the options, given by name, that are set. They have no meaning here."""
+        for name, value in options.items():
+            if value is not None:
+                problem = f"is read as {self.description}, so `{name}` has no meaning"
+                raise DataError(file.path, f"{problem}; set it to None", setting=name)
 
 
 FORMATS = Registry[FileFormat]("format", "tfseq.formats.readers")

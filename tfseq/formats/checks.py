@@ -280,7 +280,7 @@ class Checks:
         # Offsets that count in another way cut many words, and a careless mouse only a few.
         max_cuts = max(_CUT_SPANS_BY_CHANCE, _MAX_SHARE_CUT_SPANS * num_spans)
         for description, note in notes.items():
-            refuse = note["cuts_words"] and note["count"] > max_cuts
+            refuse = note["refuses_if_many"] and note["count"] > max_cuts
             place = Line(note["path"], note["line"])
             self.report("span_borders", f"{note['count']:,} {description}", refuse, place)
 

@@ -87,7 +87,7 @@ class Layout:
 
     def _kind(self) -> str:
         if self.records:
-            return "JSON, a sentence per record"
+            return "a sentence per record"
         if self.numbered:
             return "CoNLL"
         return "1 column" if self.width == 1 else f"{self.width} columns"

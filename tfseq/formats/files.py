@@ -36,7 +36,7 @@ _OPENERS: dict[bytes, Any] = {
 _NO_TEXT = {
     rb"version https://git-lfs\S+\s+oid ": "is a Git LFS pointer, not the data; run `git lfs pull`",
     rb"\x93NUMPY": "is a NumPy array; save it as text, or pass it to tfseq.train as `data`",
-    rb"PAR1\x15": "is a Parquet file; save it as CSV, or pass a DataFrame to tfseq.train as `data`",
+    rb"PAR1\x15": "is a Parquet file; give it as a table, and neither packed nor through a pipe",
     rb"\xd0\xcf\x11\xe0": "is an old Excel or Word file; save it as CSV, .xlsx or plain text",
     rb"%PDF-\d": "is a PDF file; save its text",
 }

@@ -39,6 +39,7 @@ class ReadingOptions(NamedTuple):
     label: Role
     pair: Role | None = None  # The second text, if there is one.
     several: bool = False  # A text has a list of labels, which comes as one cell.
+    numeric: bool = False  # The label is a number.
 
     def roles(self) -> list[Role]:
         if self.pair is None:

@@ -40,10 +40,7 @@ class PairFormat(FileFormat):
     ) -> PairReader:
         """Settles how to read a file. `role` has the option `columns`, which chooses the sides."""
         options = {role.option: role.given, "separator": separator, "header": header}
-        for name, value in options.items():
-            if value is not None:
-                problem = f"is not a table, so `{name}` has no meaning; set it to None"
-                raise DataError(file.path, problem, setting=name)
+        self.refuse_options(file, options)
         pairs = functools.partial(self.sentence_pairs, file)
         return PairReader([file.path], self.description, pairs)
 
@@ -54,6 +51,10 @@ class SideFormat(FileFormat):
     def sentences(self, file: TextFile) -> Iterator[bytes]:
         """Yields each sentence in UTF-8, even an empty one."""
         raise NotImplementedError
+
+    def sentence_ids(self, file: TextFile) -> list[str] | None:
+        """Returns the distinct ids of the sentences, if they and not their order pair them."""
+        return None
 
 
 def pair_role(given: list[Column] | None, trained: Sequence[str] = ()) -> Role:
@@ -100,6 +101,20 @@ class _Side:
 
 
 def _aligned_pairs(source: _Side, target: _Side) -> Pairs:
+    source_ids = source.format.sentence_ids(source.file)
+    target_ids = target.format.sentence_ids(target.file)
+    if source_ids is None or target_ids is None:
+        return _pairs_by_order(source, target)
+    unpaired = sorted(set(source_ids) ^ set(target_ids))
+    if unpaired:
+        problem = f"has other sentences than {target.file.path}: only one has {unpaired[0]}"
+        raise DataError(source.file.path, f"{problem}; give the two sides of one set")
+    translations = dict(zip(target_ids, target.sentences(), strict=True))
+    targets = [translations[sentence_id] for sentence_id in source_ids]
+    return enumerate(zip(source.sentences(), targets, strict=True), 1)
+
+
+def _pairs_by_order(source: _Side, target: _Side) -> Pairs:
     source_lines, source_filled = source.count()
     target_lines, target_filled = target.count()
     # Extra blank lines at the end do no harm.

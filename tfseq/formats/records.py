@@ -1,4 +1,4 @@
-"""Reads JSON Lines and JSON arrays, a record at a time, and turns their values into cells."""
+"""Reads JSON Lines, JSON arrays and Parquet by record, and turns their values into cells."""
 
 import contextlib
 import itertools
@@ -11,6 +11,7 @@ from typing import Any
 
 from tfseq.core.errors import DataError, Line, show
 from tfseq.core.logs import log
+from tfseq.formats.parquet_rows import is_parquet, parquet_rows
 from tfseq.formats.text import MAX_LINE_BYTES, TextFile
 
 Record = dict[Any, Any]  # An object, or a list with the places of its items as keys.
@@ -18,7 +19,11 @@ Records = Iterator[tuple[int, Any]]  # Each comes after the line on which it sta
 
 JSON_LINES = "JSON Lines"
 JSON_ARRAY = "JSON array"
+PARQUET = "Parquet"  # Its rows hold the same values as JSON records do.
 
+# An array of objects, or of lists that are indented or hold a text and an object. Any other list
+# of lists may be the first of several lines.
+_ARRAY_START = re.compile(r'\s*\[(\s*\{\s*"|\s*\n\s*\[|\s*\[\s*"([^"\\]|\\.)*"\s*,\s*\{)')
 _NEXT_ELEMENT = re.compile(r"[^\s,]")
 # A title is up to 20 lines without the brackets or quotes that the rest of a cut record has.
 _TITLE = re.compile(r'([^][{}"\t\n]*\n){1,20}(?=[{[] *")')
@@ -37,8 +42,10 @@ class Compound(str):
 
 
 def json_kind(file: TextFile) -> str | None:
-    """Returns the kind of JSON that a file holds, if it does. A text may start with a bracket."""
-    if re.match(r'\s*\[\s*\{\s*"', file.head):
+    """Returns the kind of records that a file holds, if any. A text may start with a bracket."""
+    if is_parquet(file.magic):
+        return PARQUET
+    if _ARRAY_START.match(file.head):
         return JSON_ARRAY
     below_title = file.head.removeprefix(_title(file))
     line, line_feed, _ = below_title.lstrip().partition("\n")
@@ -83,6 +90,8 @@ def read_records(file: TextFile, kind: str) -> Records:
         if title:
             log.info("%s: skipped the title %s", file.path, show(title))
         values = _json_lines(file.lines(), file)
+    elif kind == PARQUET:
+        values = parquet_rows(file.path)
     else:
         values = _array_elements(file.pieces(), file.path)
     return ((line, fields_of(value)) for line, value in values)
@@ -90,6 +99,8 @@ def read_records(file: TextFile, kind: str) -> Records:
 
 def first_records(file: TextFile, kind: str, count: int) -> list[Record]:
     """Returns up to `count` records from the head, so that a pipe is read only once."""
+    if kind == PARQUET:
+        return [record for _, record in itertools.islice(read_records(file, kind), count)]
     if kind == JSON_LINES:
         values = _json_lines(file.first_lines(), file)
     else:

@@ -32,6 +32,10 @@ class UnlabelledFormat(FileFormat):
         """Yields the line number and the text of every record, with or without a label."""
         raise NotImplementedError
 
+    def holds_tokens(self, file: TextFile, role: Role) -> bool:
+        """Returns whether a tagger is to read the file as tokens, and not as raw texts."""
+        return False
+
     def read_texts(self, file: TextFile, options: TextOptions) -> Texts:
         if options.role.given is not None:
             problem = f"is read as {self.description}, which has no columns"
@@ -83,6 +87,8 @@ def sentence_column(file: TextFile, role: Role, demanded: bool) -> Texts | None:
     `demanded` says that the user has called the file a table.
     """
     file_format = find_format(file, UnlabelledFormat)
+    if file_format.holds_tokens(file, role):
+        return None
     if file_format.priority < Priority.GENERAL:
         return file_format.read_texts(file, TextOptions(None, role, file.encoding))
     chosen = sentence_table(file, role, demanded)

@@ -7,13 +7,18 @@ them all. The source `TaggedText` calls `open_tagged`, and prediction calls `ope
 import re
 import typing
 from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
 from tfseq.core.errors import DataError, Line, Place, show
 from tfseq.formats.annotated import Notes
-from tfseq.formats.base import FileFormat, check_format_name, find_format
+from tfseq.formats.base import FileFormat, check_format_name, find_format, formats_of
 from tfseq.formats.conll import ColumnOptions, Format, Layout
+from tfseq.formats.files import find_files
 from tfseq.formats.text import TextFile
+
+# The letter of a removed tag and that of its neighbour give the neighbour's new one.
+_JOINED_LETTERS = {"BI": "B", "BE": "S", "BL": "U", "EI": "E", "EB": "S", "LI": "L", "LB": "U"}
 
 
 def _check_format(name: str) -> None:
@@ -30,6 +35,13 @@ class Opened(NamedTuple):
     lines: Iterator[bytes]
 
 
+class TaggedFiles(NamedTuple):
+    """The files of one data set."""
+
+    to_open: list[Path]
+    beside: list[Path]  # Those that a format reads with them, and that the cache must watch too.
+
+
 class TaggedFormat(FileFormat):
     """A format of tagged sentences. Implement `tagged_sentences`, or the two `open_` methods."""
 
@@ -42,6 +54,10 @@ class TaggedFormat(FileFormat):
         is mended or left out goes into `notes`, through `annotated.add_note`.
         """
         raise NotImplementedError
+
+    def select_files(self, files: TaggedFiles) -> TaggedFiles:
+        """Lets a format with several files to a document say which one is to be opened."""
+        return files
 
     def open_tagged(
         self, file: TextFile, options: ColumnOptions, trained: Layout | None, notes: Notes
@@ -74,6 +90,14 @@ class TaggedFormat(FileFormat):
             yield from sentence_lines({"a token": tokens}, Line(file.path, line))
 
 
+def find_tagged_files(pattern: str) -> TaggedFiles:
+    """Returns the files of a path, a folder or a glob, with one to open for each document."""
+    files = TaggedFiles(find_files(pattern), [])
+    for format_class in dict.fromkeys(formats_of(TaggedFormat).values()):
+        files = format_class().select_files(files)
+    return files
+
+
 def open_tagged(
     file: TextFile, given: ColumnOptions, trained: Layout | None = None, notes: Notes | None = None
 ) -> Opened:
@@ -95,22 +119,59 @@ def open_input(
     return _format_of(file, given).open_input(file, given, trained, labels)
 
 
+def is_named(options: ColumnOptions) -> bool:
+    """Returns whether the user has chosen the format.
+
+    A name such as "conllu" only says how columns are laid out. Other data sets inherit it from the
+    training data, and may still be JSON.
+    """
+    return options.format is not None and options.format not in typing.get_args(Format)
+
+
 def _format_of(file: TextFile, options: ColumnOptions) -> TaggedFormat:
-    # A name such as "conllu" only says how columns are laid out. Other data sets inherit it from
-    # the training data, and may still be JSON.
-    if options.format in typing.get_args(Format):
-        return find_format(file, TaggedFormat)
-    return find_format(file, TaggedFormat, options.format)
+    if is_named(options):
+        return find_format(file, TaggedFormat, options.format)
+    return find_format(file, TaggedFormat)
 
 
 def sentence_lines(columns: dict[str, Any], place: Place) -> Iterator[bytes]:
     """Yields the lines of one sentence. `columns` has its tokens, and perhaps its tags, by name."""
+    columns = _without_white_space(columns)
     lists = [token_list(value, place, name) for name, value in columns.items()]
     if len(lists[0]) != len(lists[-1]):
         problem = f"has {len(lists[0])} tokens and {len(lists[-1])} labels; give one each"
         raise DataError(place, problem)
     yield from map(b"\t".join, zip(*lists, strict=True))
     yield b""
+
+
+def _without_white_space(columns: dict[str, Any]) -> dict[str, Any]:
+    """Leaves out the tokens that are white space, such as a paragraph break, and their tags."""
+    tokens, *others = columns.values()
+    if not isinstance(tokens, list):
+        return columns
+    spaces = [n for n, token in enumerate(tokens) if isinstance(token, str) and token.isspace()]
+    if not spaces or not all(isinstance(x, list) and len(x) == len(tokens) for x in others):
+        return columns
+    tokens = list(tokens)
+    tag_lists = [list(tags) for tags in others]
+    for index in reversed(spaces):
+        del tokens[index]
+        for tags in tag_lists:
+            _remove_tag(tags, index)
+    return dict(zip(columns, [tokens, *tag_lists], strict=True))
+
+
+def _remove_tag(tags: list[Any], index: int) -> None:
+    """Removes a tag. If it starts or ends a span, its neighbour in the span takes that over."""
+    letter, _, label = str(tags.pop(index)).partition("-")
+    neighbour = index if letter == "B" else index - 1
+    if not 0 <= neighbour < len(tags):
+        return
+    other_letter, _, other_label = str(tags[neighbour]).partition("-")
+    joined = _JOINED_LETTERS.get(letter + other_letter)
+    if joined and label == other_label:
+        tags[neighbour] = f"{joined}-{label}"
 
 
 def token_list(value: Any, place: Place, name: str) -> list[bytes]:

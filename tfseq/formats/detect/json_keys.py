@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tfseq.core.errors import DataError, show
-from tfseq.formats.annotated import flattened, parse_span
+from tfseq.formats.annotated import parse_span
 from tfseq.formats.conll import ColumnOptions
 from tfseq.formats.detect.header import TEXT, TOKEN
 from tfseq.formats.detect.token_sample import SAMPLE_LINES
@@ -91,7 +91,7 @@ def span_keys(records: Sequence[Record], options: ColumnOptions, path: Path) -> 
 def _keys_of_spans(records: Sequence[Record]) -> list[Any]:
     keys = []
     for record in records:
-        for key, value in flattened(record).items():
+        for key, value in record.items():
             if key not in keys and isinstance(value, list) and value and parse_span(value[0]):
                 keys.append(key)
     return keys
@@ -101,7 +101,7 @@ def _keys_of_texts(records: Sequence[Record], word_column: object) -> list[Any]:
     """Returns the keys with strings. Those that are set or named like a text hide the others."""
     keys = []
     for record in records:
-        for key, value in flattened(record).items():
+        for key, value in record.items():
             if isinstance(value, str) and key not in keys:
                 keys.append(key)
     if word_column in keys:

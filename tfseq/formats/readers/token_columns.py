@@ -34,7 +34,7 @@ class TokenColumns(TaggedFormat):
     def open_tagged(
         self, file: TextFile, options: ColumnOptions, trained: Layout | None, notes: Notes
     ) -> Opened:
-        tabbed = _with_tabs(file, token_separator(file.first_lines(SAMPLE_LINES)))
+        tabbed = _with_tabs(file, _separator(file))
         layout = training_layout(tabbed.head, file.path, options, trained)
         if _may_be_quoted(layout) and not file.is_workbook and not json_kind(file):
             with_quotes = (line.decode() for line in file.byte_lines() if b'"' in line)
@@ -48,7 +48,7 @@ class TokenColumns(TaggedFormat):
         trained: Layout | None,
         labels: Collection[str],
     ) -> Opened:
-        separator = token_separator(file.first_lines(SAMPLE_LINES))
+        separator = _separator(file)
         head = _with_tabs(file, separator, head_only=True).head
         layout = input_layout(head, file.path, options, trained, labels)
         column_is_set = trained is None and options.word_column is not None
@@ -66,6 +66,12 @@ class TokenColumns(TaggedFormat):
 class _Tabbed(NamedTuple):
     head: list[str]  # The first lines, from which the layout is guessed.
     lines: Iterator[bytes]  # All lines.
+
+
+def _separator(file: TextFile) -> str | None:
+    if json_kind(file):
+        return None
+    return token_separator(file.first_lines(SAMPLE_LINES))
 
 
 def _may_be_quoted(layout: Layout) -> bool:

@@ -1,0 +1,81 @@
+"""Parquet files. Their rows are read as JSON records are, so a cell may hold a list."""
+
+import re
+from collections.abc import Collection, Sequence
+
+from tfseq.formats.annotated import Notes
+from tfseq.formats.base import Priority, register_format
+from tfseq.formats.conll import ColumnOptions, Layout
+from tfseq.formats.detect.header import TOKEN
+from tfseq.formats.labelled import Reader, ReadingOptions
+from tfseq.formats.pairs import PairReader
+from tfseq.formats.parquet_rows import is_parquet
+from tfseq.formats.readers.json_spans import JsonSpans
+from tfseq.formats.readers.json_tokens import JsonTokens
+from tfseq.formats.readers.token_columns import TokenColumns
+from tfseq.formats.records import PARQUET, first_records
+from tfseq.formats.table import Role, Table, json_table
+from tfseq.formats.table_format import TableFormat
+from tfseq.formats.text import TextFile
+from tfseq.formats.token_files import Opened, TaggedFormat
+
+
+@register_format("parquet")
+class Parquet(TableFormat, TaggedFormat):
+    description = "Parquet"
+    priority = Priority.BINARY
+
+    def owns(self, file: TextFile) -> bool:
+        return is_parquet(file.magic)
+
+    def open_table(
+        self,
+        file: TextFile,
+        roles: Sequence[Role],
+        separator: str | None = None,
+        header: bool | None = None,
+        labels: Collection[str] = (),
+        speech: bool = False,
+    ) -> Table:
+        return json_table(file, PARQUET)
+
+    def open_labelled(
+        self, file: TextFile, options: ReadingOptions, labels: Collection[str]
+    ) -> Reader:
+        self.refuse_options(file, {"separator": options.separator, "header": options.header})
+        return super().open_labelled(file, options, labels)
+
+    def open_pairs(
+        self, file: TextFile, role: Role, separator: str | None, header: bool | None
+    ) -> PairReader:
+        self.refuse_options(file, {"separator": separator, "header": header})
+        return super().open_pairs(file, role, separator, header)
+
+    def holds_tokens(self, file: TextFile, role: Role) -> bool:
+        record = first_records(file, PARQUET, 1)[0]
+        if role.given is None:
+            return any(re.fullmatch(TOKEN, name) for name in record)
+        name = str(role.given)
+        return bool(re.fullmatch(TOKEN, name)) or isinstance(record.get(name), list)
+
+    def open_tagged(
+        self, file: TextFile, options: ColumnOptions, trained: Layout | None, notes: Notes
+    ) -> Opened:
+        return _format_of_rows(file).open_tagged(file, options, trained, notes)
+
+    def open_input(
+        self,
+        file: TextFile,
+        options: ColumnOptions,
+        trained: Layout | None,
+        labels: Collection[str],
+    ) -> Opened:
+        return _format_of_rows(file).open_input(file, options, trained, labels)
+
+
+def _format_of_rows(file: TextFile) -> TaggedFormat:
+    """A row holds a text with its spans, a sentence as a list of tokens, or one token."""
+    for row_format in (JsonSpans(), JsonTokens()):
+        if row_format.owns(file):
+            return row_format
+    return TokenColumns()

@@ -1,0 +1,92 @@
+"""Prodigy's export, which has a record for each decision. Offsets count characters.
+
+`answer` accepts, rejects or ignores what the record holds: a proposed `label`, the options chosen
+in `accept`, the `spans`, or the text typed into `user_input`.
+"""
+
+from typing import Any
+
+from tfseq.core.errors import DataError, Line, show
+from tfseq.formats.base import register_format
+from tfseq.formats.records import Record
+from tfseq.formats.tool_format import ToolFormat
+from tfseq.formats.verdicts import Annotation, Answer, Item, Kind
+
+_VERDICTS = ("accept", "reject", "ignore")
+_MARKS = {"_input_hash", "_task_hash", "_view_id", "spans", "accept", "label"}
+_NO_TEXTS = ("answer", "label", "user_input")
+_BINARY_SPAN_VIEWS = ("ner", "pos", "spans")  # These show one span, and ask whether it is right.
+_IGNORED = "their `answer` is 'ignore'"
+
+
+@register_format("prodigy")
+class Prodigy(ToolFormat):
+    description = "Prodigy's export"
+    verdict_field = "answer"
+
+    def is_marked(self, record: Record) -> bool:
+        return record.get("answer") in _VERDICTS and bool(record.keys() & _MARKS)
+
+    def item(self, record: Record, place: Line) -> Item:
+        verdict = record.get("answer", "accept")  # Prodigy imports such a record as accepted.
+        if verdict not in _VERDICTS:
+            raise DataError(place, f"`answer` is {show(verdict)}; give one of {list(_VERDICTS)}")
+        fields = {name: value for name, value in record.items() if name != "tokens"}
+        text_names = [name for name, value in record.items() if _may_be_text(str(name), value)]
+        key = str(record["_input_hash"]) if "_input_hash" in record else None
+        if verdict == "ignore":
+            return Item(place.number, fields, text_names, [], key, _IGNORED)
+
+        answers = _answers(record)
+        annotation = Annotation(
+            answers,
+            is_final=record.get("_view_id") == "review",
+            is_rejected=verdict == "reject",
+            is_partial=_asks_about_one_span(record),
+            proposal=_proposal(record, answers),
+        )
+        return Item(place.number, fields, text_names, [annotation], key)
+
+
+def _may_be_text(name: str, value: Any) -> bool:
+    return isinstance(value, str) and not name.startswith("_") and name not in _NO_TEXTS
+
+
+def _answers(record: Record) -> dict[str, Answer]:
+    answers = {}
+    if "accept" in record or "options" in record:  # Then a `label` is only a heading.
+        answers["accept"] = Answer(Kind.LABELS, _as_list(record.get("accept")))
+    elif "label" in record:
+        answers["label"] = Answer(Kind.LABELS, _as_list(record["label"]))
+    if "spans" in record:
+        spans = [span for span in _as_list(record["spans"]) if not _is_rejected(span)]
+        answers["spans"] = Answer(Kind.SPANS, spans)
+    if "user_input" in record:
+        answers["user_input"] = Answer(Kind.TEXTS, _as_list(record["user_input"]))
+    return answers
+
+
+def _as_list(value: Any) -> list[Any]:
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [value]
+
+
+def _is_rejected(span: Any) -> bool:
+    return isinstance(span, dict) and span.get("answer") in ("reject", "ignore")
+
+
+def _asks_about_one_span(record: Record) -> bool:
+    if "_view_id" in record:
+        return record["_view_id"] in _BINARY_SPAN_VIEWS
+    # Early releases name no view, but rank the model's proposals.
+    return any(isinstance(span, dict) and "rank" in span for span in _as_list(record.get("spans")))
+
+
+def _proposal(record: Record, answers: dict[str, Answer]) -> str | None:
+    """Returns what tells one question of yes or no from the others about the same text."""
+    if "label" in answers:
+        return str(record["label"])
+    if _asks_about_one_span(record):
+        return str(record.get("_task_hash"))
+    return None

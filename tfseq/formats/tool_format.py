@@ -1,0 +1,371 @@
+"""The base of the formats of annotation tools. It gives each task the answers that stand.
+
+A tool's reader only turns a record into an `Item`. An export is read whole for training, since the
+annotations of one text may lie anywhere in it. Prediction takes every record, whatever its verdict.
+"""
+
+import collections
+import dataclasses
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any, ClassVar
+
+from tfseq.core.errors import DataError, Line, show
+from tfseq.formats.annotated import Notes, Span, add_note, tag_spans
+from tfseq.formats.conll import ColumnOptions, Layout
+from tfseq.formats.delimited import Row
+from tfseq.formats.detect.header import SOURCE, TARGET, TEXT
+from tfseq.formats.label_cells import list_cell
+from tfseq.formats.labelled import Examples, Reader, ReadingOptions, joined_pair
+from tfseq.formats.offsets import CHARACTERS, Counting, in_characters, refuse_other_counting
+from tfseq.formats.pairs import PairReader
+from tfseq.formats.records import Compound, Record, Records, cell_of
+from tfseq.formats.table import Column, Role, Table
+from tfseq.formats.table_format import TableFormat
+from tfseq.formats.text import TextFile
+from tfseq.formats.texts import TextOptions, Texts
+from tfseq.formats.token_files import Opened, TaggedFormat, is_named, sentence_lines
+from tfseq.formats.tool_fields import Names
+from tfseq.formats.tool_records import export_records, export_table, head_records
+from tfseq.formats.verdicts import (
+    REJECTED,
+    UNANSWERED,
+    Annotation,
+    Ballot,
+    Item,
+    Kind,
+    Values,
+    Verdict,
+    Vote,
+    majority,
+    mean,
+    merged,
+    union,
+    verdict_of,
+)
+
+Settled = list[tuple[Ballot, Verdict]]
+
+_PARTIAL = (
+    "texts have only an `answer` of yes or no to a proposed span, so their other names would be "
+    "learned as O; annotate them in full"
+)
+
+
+class ToolFormat(TableFormat, TaggedFormat):
+    """The export of an annotation tool. Implement `is_marked` and `item`.
+
+    Attributes:
+        counting: How the tool counts the offsets of spans.
+        verdict_field: The field that accepts or rejects an item, and can be learned as its label.
+        nesting_field: A field that holds all answers. As a column, it names none of them.
+    """
+
+    counting: ClassVar[Counting] = CHARACTERS
+    verdict_field: ClassVar[str | None] = None
+    nesting_field: ClassVar[str | None] = None
+
+    def is_marked(self, record: Record) -> bool:
+        """Returns whether a record has marks that only this tool writes."""
+        raise NotImplementedError
+
+    def item(self, record: Record, place: Line) -> Item:
+        """Returns what a record holds."""
+        raise NotImplementedError
+
+    def first_records(self, file: TextFile) -> list[Record]:
+        return head_records(file)
+
+    def records(self, file: TextFile) -> Records:
+        return export_records(file)
+
+    def owns(self, file: TextFile) -> bool:
+        return any(self.is_marked(record) for record in head_records(file))
+
+    def open_table(
+        self,
+        file: TextFile,
+        roles: Sequence[Role],
+        separator: str | None = None,
+        header: bool | None = None,
+        labels: Collection[str] = (),
+        speech: bool = False,
+    ) -> Table:
+        """Returns the fields of every record, to predict on."""
+        first_items = self._first_items(file)
+        names = Names(file.path, first_items).fields
+
+        def cells(item: Item) -> list[str]:
+            return [cell_of(item.fields, name) for name in names]
+
+        def rows() -> Iterator[Row]:
+            return ((item.line, cells(item)) for item in self._items(file))
+
+        sample = [cells(item) for item in first_items]
+        return Table(file.path, self.description, names, len(names), sample, rows, is_json=True)
+
+    def read_texts(self, file: TextFile, options: TextOptions) -> Texts:
+        chosen: list[Column] = [*Names(file.path, self._first_items(file)).text(options.role)]
+        role = options.role._replace(given=chosen, trained=())
+        return super().read_texts(file, options._replace(role=role))
+
+    def open_labelled(
+        self, file: TextFile, options: ReadingOptions, labels: Collection[str]
+    ) -> Reader:
+        self._check_layout(file, options.separator, options.header)
+        items, names = self._read(file)
+        pair = names.set_by(options.pair) if options.pair else []
+        texts, question = names.choose(options.text, options.label, Kind.LABELS, pair)
+        rule = mean if options.numeric else majority
+        ballots = self._ballots(items, names, texts + pair, question)
+        settled = [(ballot, verdict_of(ballot, rule, options.several)) for ballot in ballots]
+        about = self._about(settled, file, text=texts, pair=pair, label=[question])
+        if not options.numeric and not labels:
+            self._refuse_one_class(settled, file)
+        columns = {"text": texts, "label": [question], "pair": pair}
+        return _ToolReader(
+            path=file.path,
+            encoding=options.encoding,
+            about=about,
+            kind="records",
+            several=options.several,
+            names={role: chosen for role, chosen in columns.items() if chosen},
+            settled=settled,
+        )
+
+    def open_pairs(
+        self, file: TextFile, role: Role, separator: str | None, header: bool | None
+    ) -> PairReader:
+        self._check_layout(file, separator, header)
+        items, names = self._read(file)
+        sides = names.set_by(role)
+        if not sides:
+            source_role = Role(role.option, None, f"{SOURCE}|{TEXT}")
+            texts, question = names.choose(source_role, Role(role.option, None, TARGET), Kind.TEXTS)
+            sides = [*texts, question]
+        source, target = sides
+        # To translate the other way, the annotators' answer is the source.
+        is_reversed = source not in names.texts and target in names.texts
+        text, question = (target, source) if is_reversed else (source, target)
+        ballots = self._ballots(items, names, [text], question)
+        settled = [(ballot, verdict_of(ballot, union, may_be_empty=False)) for ballot in ballots]
+
+        def pairs() -> Iterator[tuple[int, Sequence[str]]]:
+            for ballot, verdict in settled:
+                for translation in verdict.values:
+                    pair = [ballot.texts[0], translation]
+                    yield ballot.item.line, pair[::-1] if is_reversed else pair
+
+        about = self._about(settled, file, source=[source], target=[target])
+        return PairReader([file.path], about, pairs, sides)
+
+    def open_tagged(
+        self, file: TextFile, options: ColumnOptions, trained: Layout | None, notes: Notes
+    ) -> Opened:
+        items, names = self._read(file)
+        known = trained.own_names() if trained else []
+        label_column = None if options.label_column == self.nesting_field else options.label_column
+        text_role = Role("word_column", options.word_column, TEXT, known[:1])
+        span_role = Role("label_column", label_column, "(?!)")
+        if set(known[1:]) <= set(names.questions(Kind.SPANS)):
+            span_role = span_role._replace(trained=known[1:])
+        texts, question = names.choose(text_role, span_role, Kind.SPANS)
+
+        def read_spans(item: Item, values: list[Any]) -> Values:
+            place = Line(file.path, item.line)
+            text = item.fields[texts[0]]
+            if not is_named(options):
+                refuse_other_counting(text, values, self.counting, place)
+            spans = in_characters(text, values, self.counting, place)
+            return tuple(_trimmed(span, text) for span in spans)
+
+        ballots = self._ballots(items, names, texts, question, read_spans)
+        settled = [(ballot, verdict_of(ballot, majority, may_be_empty=True)) for ballot in ballots]
+        _refuse_if_all_left_out(settled, file)
+        layout = Layout.of_records([texts[0], question])
+        return Opened(layout, _tagged_lines(settled, file, notes))
+
+    def open_input(
+        self,
+        file: TextFile,
+        options: ColumnOptions,
+        trained: Layout | None,
+        labels: Collection[str],
+    ) -> Opened:
+        role = Role("word_column", options.word_column, TEXT)
+        texts = self.read_texts(file, TextOptions(None, role, file.encoding))
+        return Opened(Layout(), (" ".join(text.split()).encode() for _, text in texts))
+
+    def _first_items(self, file: TextFile) -> list[Item]:
+        return [self.item(record, Line(file.path, 1)) for record in self.first_records(file)]
+
+    def _items(self, file: TextFile) -> Iterator[Item]:
+        for line, record in self.records(file):
+            yield self.item(record, Line(file.path, line))
+
+    def _read(self, file: TextFile) -> tuple[list[Item], Names]:
+        items = list(self._items(file))
+        if not any(item.annotations for item in items):
+            reasons = _counted(item.why_empty for item in items)
+            problem = f"has no annotations{reasons}; export it again once there are some"
+            raise DataError(file.path, problem)
+        return items, Names(file.path, items)
+
+    def _check_layout(self, file: TextFile, separator: str | None, header: bool | None) -> None:
+        """Refuses these two options, unless they say what is so."""
+        if separator is None and header is None:
+            return
+        table = export_table(file)
+        if table and separator and separator.replace("\\t", "\t") == table.separator:
+            separator = None
+        if table and header:
+            header = None
+        self.refuse_options(file, {"separator": separator, "header": header})
+
+    def _ballots(
+        self,
+        items: list[Item],
+        names: Names,
+        text_names: list[str],
+        question: str,
+        read_spans: Callable[[Item, list[Any]], Values] | None = None,
+    ) -> Iterator[Ballot]:
+        """Collects the answers to one question. If no annotator was asked it, it is a field."""
+
+        def vote(item: Item, annotation: Annotation) -> Vote:
+            if question == self.verdict_field:
+                annotation = annotation._replace(is_rejected=False)
+            if annotation.is_rejected:
+                return Vote(annotation, ())
+            values = _answer(item, annotation, question, is_field=question not in names.kinds)
+            if read_spans:
+                return Vote(annotation, read_spans(item, values))
+            return Vote(annotation, _cells(values, question, Line(names.path, item.line)))
+
+        ballots = []
+        for item in items:
+            texts = []
+            if item.annotations:
+                place = Line(names.path, item.line)
+                texts = [_text(item, name, place, is_exact=bool(read_spans)) for name in text_names]
+            votes = [vote(item, annotation) for annotation in item.annotations]
+            ballots.append(Ballot(item, tuple(texts), votes))
+        return merged(ballots)
+
+    def _about(self, settled: Settled, file: TextFile, **taken: list[str]) -> str:
+        """Says in words how the file is read, and how many of its texts are left out."""
+        _refuse_if_all_left_out(settled, file)
+        parts = [self.description]
+        for purpose, names in taken.items():
+            if names:
+                parts.append(f"{purpose} in {' and '.join(map(show, names))}")
+        return ", ".join(parts) + _counted(verdict.left_out for _, verdict in settled)
+
+    def _refuse_one_class(self, settled: Settled, file: TextFile) -> None:
+        """Where one label was asked about, the texts that lack it are the other class."""
+        classes = {value for _, verdict in settled for value in verdict.values}
+        reasons = {verdict.left_out for _, verdict in settled}
+        if len(classes) != 1:
+            return
+        problem = f"has only the label {show(classes.pop())}"
+        if REJECTED in reasons:
+            fix = f"set `label_column` to {self.verdict_field!r} to learn where it is rejected"
+            raise DataError(file.path, f"{problem}; {fix}", setting="label_column")
+        if UNANSWERED in reasons:
+            fix = "set `labels` to 'multiple' to learn which texts lack it"
+            raise DataError(file.path, f"{problem}; {fix}", setting="labels")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _ToolReader(Reader):
+    names: dict[str, list[str]]  # Those of the text, the label and any second text.
+    settled: Settled = dataclasses.field(repr=False)
+
+    def columns(self) -> dict[str, Any]:
+        return self.names
+
+    def examples(self) -> Examples:
+        for ballot, verdict in self.settled:
+            if verdict.left_out:
+                continue
+            line = ballot.item.line
+            if "pair" in self.names:
+                text = joined_pair(" ".join(ballot.texts[:-1]), ballot.texts[-1])
+            else:
+                text = " ".join(ballot.texts)
+            if self.several:
+                yield line, list_cell(verdict.values), text
+            elif len(verdict.values) == 1:
+                yield line, verdict.values[0], text
+            else:
+                labels = show(list(verdict.values))
+                problem = f"has the labels {labels}; give one, or set `labels` to 'multiple'"
+                raise DataError(Line(self.path, line), problem, setting="labels")
+
+
+def _answer(item: Item, annotation: Annotation, question: str, is_field: bool) -> list[Any]:
+    if not is_field:
+        answer = annotation.answers.get(question)
+        return answer.values if answer else []
+    value = item.fields.get(question)
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [value]
+
+
+def _cells(values: list[Any], question: str, place: Line) -> Values:
+    """Returns labels, numbers or translations as distinct strings, without blank ones."""
+    cells = set()
+    for value in values:
+        cell = cell_of({question: value}, question)
+        if isinstance(cell, Compound):
+            problem = f"{question!r} holds {show(value)}, which is no string or number"
+            raise DataError(place, f"{problem}; choose another column")
+        cells.add(cell.strip())
+    return tuple(sorted(cells - {""}))
+
+
+def _text(item: Item, name: str, place: Line, is_exact: bool) -> str:
+    """Returns a field. Offsets need it to be `exact`, and so a string."""
+    value = item.fields.get(name)
+    cell = cell_of(item.fields, name)
+    if isinstance(cell, Compound) or (is_exact and not isinstance(value, str)):
+        raise DataError(place, f"{name!r} is {show(value)}; give the text")
+    return cell
+
+
+def _trimmed(span: Span, text: str) -> Span:
+    """Leaves out spaces at the ends, on which annotators need not agree."""
+    covered = text[span.start : span.end]
+    if covered.isspace():
+        return span
+    start = span.end - len(covered.lstrip())
+    return Span(start, start + len(covered.strip()), span.label)
+
+
+def _tagged_lines(settled: Settled, file: TextFile, notes: Notes) -> Iterator[bytes]:
+    for ballot, verdict in settled:
+        place = Line(file.path, ballot.item.line)
+        if verdict.left_out:
+            add_note(notes, f"texts are left out, since {verdict.left_out}", place)
+            continue
+        if all(vote.annotation.is_partial for vote in ballot.votes):
+            add_note(notes, _PARTIAL, place, refuses_if_many=True)
+        tokens, tags = tag_spans(ballot.texts[0], list(map(list, verdict.values)), place, notes)
+        yield from sentence_lines({"a token": tokens, "a tag": tags}, place)
+
+
+def _refuse_if_all_left_out(settled: Settled, file: TextFile) -> None:
+    reasons = [verdict.left_out for _, verdict in settled]
+    if all(reasons):
+        raise DataError(
+            file.path, f"has nothing to learn{_counted(iter(reasons))}; check the export"
+        )
+
+
+def _counted(reasons: Iterator[str | None]) -> str:
+    """Returns a remark in brackets on how many texts are left out for each reason, if any are."""
+    counts = collections.Counter(reason for reason in reasons if reason)
+    if not counts:
+        return ""
+    parts = [f"{count:,} since {reason}" for reason, count in counts.items()]
+    return f" (texts left out: {', '.join(parts)})"

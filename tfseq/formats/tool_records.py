@@ -1,0 +1,61 @@
+"""Reads the records of an annotation tool's export, which is JSON or a table with a header."""
+
+import functools
+from collections.abc import Iterator
+
+from tfseq.core.errors import DataError
+from tfseq.formats.detect.table import open_table
+from tfseq.formats.records import Record, Records, first_records, json_kind, read_records
+from tfseq.formats.table import Role, Table
+from tfseq.formats.text import TextFile
+
+_MARKED_RECORDS = 50  # So many records are searched for a tool's marks.
+_HEADER_LINES = 20  # A header stands within these, even below a title.
+# The export of each tool, as a table, has one of these names in its header.
+_MARKS = ("annotation_id", "Comments", "_input_hash")
+_MARKED_COLUMN = Role("", None, "|".join(["id", *_MARKS]))
+
+
+@functools.lru_cache(maxsize=1)  # Each tool asks in turn about the same file.
+def head_records(file: TextFile) -> list[Record]:
+    """Returns the first records, or none if the file cannot be an export."""
+    kind = json_kind(file)
+    if not kind and not _may_have_marks(file):
+        return []
+    try:
+        if kind:
+            return first_records(file, kind, _MARKED_RECORDS)
+        table = open_table(file, [_MARKED_COLUMN])
+    except DataError:  # The format that takes the file will report this.
+        return []
+    if not table.header:
+        return []
+    rows = table.sample[:_MARKED_RECORDS] or [[""] * table.width]
+    return [dict(zip(table.header, cells, strict=False)) for cells in rows]
+
+
+def _may_have_marks(file: TextFile) -> bool:
+    """Spares most files the work of being opened as a table."""
+    first_lines = "".join(file.first_lines(_HEADER_LINES))
+    return file.is_workbook or any(mark in first_lines for mark in _MARKS)
+
+
+def export_table(file: TextFile) -> Table | None:
+    """Returns an export as a table, unless it is JSON."""
+    if json_kind(file):
+        return None
+    return open_table(file, [_MARKED_COLUMN], header=True)
+
+
+def export_records(file: TextFile) -> Records:
+    """Yields every record. Those of a table hold strings, under the names in its header."""
+    table = export_table(file)
+    if table is None:
+        return read_records(file, str(json_kind(file)))
+    return _table_records(table)
+
+
+def _table_records(table: Table) -> Iterator[tuple[int, Record]]:
+    names = table.header or []
+    for line, cells in table.cells(range(table.width)):
+        yield line, {name: cell for name, cell in zip(names, cells, strict=False) if name}
