@@ -56,6 +56,7 @@ _STANDALONE = ("Hypotheses", "LazyAdam", "beam_search")
 
 
 def __getattr__(name: str) -> Any:
+    """Imports a name on its first use, so that `import tfseq` does not wait for TensorFlow."""
     if name == "layers":
         return importlib.import_module("tfseq.layers")
     if name not in _MODULES:

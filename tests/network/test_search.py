@@ -9,10 +9,10 @@ import tensorflow as tf
 from tiny import EXAMPLES
 
 from tfseq.core.structs import Batch, Field
+from tfseq.network.decoder import Decoder
 from tfseq.network.graph import check_network
 from tfseq.network.model import Network
 from tfseq.network.search import top_k
-from tfseq.network.stepper import Decoder
 
 SPECS = {"data": Field("int32", "data", classes=5), "classes": Field("int32", "classes", classes=3)}
 SOURCES = [[1, 2, 3, 4], [2], [4, 4, 1], [3, 1]]

@@ -84,8 +84,9 @@ def test_evaluation_prediction_and_export_agree(lab, network):
 
 @pytest.mark.slow
 def test_four_replicas_and_a_restart_reach_the_same_weights(lab, monkeypatch):
-    monkeypatch.setattr("tfseq.core.rows._LARGE", 200)  # Tables are saved and restored in blocks.
-    monkeypatch.setattr("tfseq.core.rows._BLOCK", 90)
+    # Tables are saved and restored in blocks.
+    monkeypatch.setattr("tfseq.core.rows._MAX_UNSPLIT_ELEMENTS", 200)
+    monkeypatch.setattr("tfseq.core.rows._ELEMENTS_PER_BLOCK", 90)
     monkeypatch.setattr("tfseq.training.averaging._HELD_IN_MEMORY", 1000)
     assert "23 texts" in lab.train_and_copy(25, "run", model="whole", save_steps=25).log
     assert "resuming from step 25" in lab.train(save_steps=25).log

@@ -56,5 +56,5 @@ def test_the_best_path_row_by_row_equals_that_of_the_batch(monkeypatch):
     logits, mask = crf(x, logits=True), tf.sequence_mask([6, 1, 4])
     crf.transitions.assign(tf.random.stateless_normal([7, 7], [3, 4]))
     expected = crf.best_path(logits, mask)
-    monkeypatch.setattr("tfseq.layers.crf._MANY", 2)
+    monkeypatch.setattr("tfseq.layers.crf._MAX_LABELS_FOR_BATCHED_VITERBI", 2)
     np.testing.assert_equal(crf.best_path(logits, mask).numpy(), expected.numpy())

@@ -54,8 +54,8 @@ def exponential_average(history):
     ],
 )
 def test_averages_equal_their_dense_definition(monkeypatch, optimizer, setting, reference):
-    monkeypatch.setattr("tfseq.core.rows._LARGE", 8)
-    monkeypatch.setattr("tfseq.core.rows._BLOCK", 8)
+    monkeypatch.setattr("tfseq.core.rows._MAX_UNSPLIT_ELEMENTS", 8)
+    monkeypatch.setattr("tfseq.core.rows._ELEMENTS_PER_BLOCK", 8)
     case, history = Case(optimizer=optimizer, weight_averaging=setting), []
     average, untouched = case.updater.average, case.weights()[0][6]
     for step in range(1, 46):

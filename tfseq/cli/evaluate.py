@@ -15,15 +15,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     command.add(flags.DEFINE_string, "report", None, "A file for details, such as class scores.")
     about = "Let a language model learn from the text that it has scored. The run is not changed."
     command.add(flags.DEFINE_bool, "dynamic", False, about)
+    return command.run(lambda flag_values: _evaluate(command, flag_values), argv)
 
-    def action(given: flags.FlagValues) -> None:
-        experiment = command.experiment()
-        from tfseq.jobs.evaluate import Evaluation
-        from tfseq.jobs.trained_task import open_task
 
-        report = Path(given.report).expanduser() if given.report else None
-        task, trained = open_task(experiment, given.checkpoint)
-        job = Evaluation(experiment, task, trained, given.dynamic, report, given.checkpoint)
-        print(json.dumps(job.of_name(given.data)))
+def _evaluate(command: ExperimentCommand, flag_values: flags.FlagValues) -> None:
+    experiment = command.experiment()
+    # These import TensorFlow, which --help and a mistake in the flags should not wait for.
+    from tfseq.jobs.evaluate import Evaluation
+    from tfseq.jobs.trained_task import open_task
 
-    return command.run(action, argv)
+    checkpoint = flag_values.checkpoint
+    report = Path(flag_values.report).expanduser() if flag_values.report else None
+    task, trained = open_task(experiment, checkpoint)
+    evaluation = Evaluation(experiment, task, trained, flag_values.dynamic, report, checkpoint)
+    metrics = evaluation.of_name(flag_values.data)
+    print(json.dumps(metrics))

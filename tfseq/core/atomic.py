@@ -7,15 +7,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-PARTIAL = ".tfseq-partial"
+PARTIAL = ".tfseq-partial"  # The suffix of a file that is still being written.
 
 
 @contextlib.contextmanager
 def naming(path: Path) -> Iterator[None]:
-    """Makes `path` the place of an OSError. That of a failed write has none."""
+    """Adds `path` to an OSError of the block, since that of a failed write names no file."""
     try:
         yield
     except OSError as error:
+        # An error without an errno would lose its message if it had a file name.
         error.filename = str(path) if error.errno else None
         raise
 
@@ -26,6 +27,7 @@ def atomic_write(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
 
     It is created with `mode`, less the process's umask.
     """
+    # The hash keeps the name short, however long that of `path` is.
     partial = path.with_name(f".{os.getpid()}-{abs(hash(path.name))}{PARTIAL}")
     try:
         opener = functools.partial(os.open, mode=mode)
@@ -36,8 +38,13 @@ def atomic_write(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
         os.replace(partial, path)
     finally:
         partial.unlink(missing_ok=True)
-    folder = os.open(path.parent, os.O_RDONLY)
+    _sync_folder(path.parent)
+
+
+def _sync_folder(folder: Path) -> None:
+    """Writes a folder's entries to the disk, so that a rename in it survives a power cut."""
+    descriptor = os.open(folder, os.O_RDONLY)
     try:
-        os.fsync(folder)
+        os.fsync(descriptor)
     finally:
-        os.close(folder)
+        os.close(descriptor)

@@ -1,4 +1,7 @@
-"""Every private name of TensorFlow and Keras that tfseq uses."""
+"""Wraps every private name of TensorFlow and Keras that tfseq uses.
+
+A new release of either may change these, and this is then the only file to mend.
+"""
 
 import weakref
 from collections.abc import Callable
@@ -11,32 +14,40 @@ from tensorflow.python.framework.ops import _gradient_registry
 
 from tfseq.core.structs import Tensor
 
-XLA_ATTRIBUTE = "_XlaMustCompile"
-GRADIENT_ATTRIBUTE = "_gradient_op_type"
+XLA_ATTRIBUTE = "_XlaMustCompile"  # If this is true, XLA compiles the op or function.
+GRADIENT_ATTRIBUTE = "_gradient_op_type"  # This attribute names an op's custom gradient.
 ROOT_TRACE = {"_r": 1}  # Makes the profiler count a trace as a step.
 
 
 class OwnWeightDecay:
-    """For an optimizer whose `update_step` decays the weights. Keras would decay every row."""
+    """A mixin that turns Keras' weight decay off, for an optimizer that decays in `update_step`.
+
+    Keras would decay every row of a table, even if the update touches only a few.
+    """
 
     def decays(self: Any, variable: keras.Variable) -> bool:
+        """Says whether weight decay is on, and `variable` is not excluded from it."""
         return bool(self.weight_decay) and self._use_weight_decay(variable)
 
     def _apply_weight_decay(self, variables: Any) -> None:
-        pass
+        """Does nothing, in place of Keras' method."""
 
 
 def adam_moments(optimizer: Any, variable: Any) -> tuple[tf.Variable, tf.Variable]:
+    """Returns the first and the second moment that Keras' Adam keeps for `variable`."""
     index = optimizer._get_variable_index(variable)
     return optimizer._momentums[index].value, optimizer._velocities[index].value
 
 
 def own_copy(weight: keras.Variable) -> tf.Variable:
     """Returns this replica's variable. Reading rows of a mirrored one would copy all of it."""
-    return weight.value._get() if hasattr(weight.value, "_get") else weight.value
+    variable = weight.value
+    is_mirrored = hasattr(variable, "_get")
+    return variable._get() if is_mirrored else variable
 
 
 def keras_mask(x: Tensor) -> Tensor | None:
+    """Returns the mask that an earlier Keras layer has attached to x, if any."""
     return getattr(x, "_keras_mask", None)
 
 
@@ -46,13 +57,13 @@ def autocast(layer: keras.layers.Layer) -> Any:
 
 
 def leaves_with_paths(nest: Any) -> list[tuple[tuple[Any, ...], Any]]:
-    """Keras 3.6 lacks `tree.flatten_with_path`."""
-    return list(
-        zip(tf.__internal__.nest.yield_flat_paths(nest), tf.nest.flatten(nest), strict=True)
-    )
+    """Returns each leaf with the keys that lead to it. Keras 3.6 has no `flatten_with_path`."""
+    paths = tf.__internal__.nest.yield_flat_paths(nest)
+    return list(zip(paths, tf.nest.flatten(nest), strict=True))
 
 
 def under_xla() -> bool:
+    """Says whether the function that is being traced will be compiled by XLA."""
     return tf.__internal__.get_enclosing_xla_context() is not None
 
 

@@ -7,16 +7,21 @@ from typing import Any
 
 from tfseq.core.logs import log
 
-_UNSUPPORTED = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.EBADF)  # NFS: of a folder.
+# How file systems say that they have no locks. NFS gives EBADF for the lock of a folder.
+_UNSUPPORTED = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.EBADF)
 
 
 def take_lock(file: Any, folder: Path, wait: bool = True) -> bool:
-    """Takes the lock of an open file, or without `wait` raises BlockingIOError.
+    """Takes the lock of an open file, which guards `folder`, and returns True.
 
-    Returns False, after a warning, on a file system without locks, as Lustre is by default.
+    If another process holds the lock, it waits, or without `wait` raises BlockingIOError. On a
+    file system without locks, as Lustre is by default, it warns and returns False.
     """
+    operation = fcntl.LOCK_EX
+    if not wait:
+        operation |= fcntl.LOCK_NB
     try:
-        fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        fcntl.flock(file, operation)
     except OSError as error:
         if error.errno not in _UNSUPPORTED:
             raise

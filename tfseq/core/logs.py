@@ -1,4 +1,8 @@
-"""Where tfseq's log goes. Each thread has its own, so that two runs do not mix their lines."""
+"""Sends tfseq's log to the console and to a run's log file.
+
+There is one logger, but each handler serves only the thread that added it, and each thread has its
+own level. So two runs in one process do not mix their lines.
+"""
 
 import contextlib
 import logging
@@ -6,21 +10,34 @@ import sys
 import threading
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from tqdm import tqdm
 
 from tfseq.core.process import LOCK
 
-log, _thread = logging.getLogger("tfseq"), threading.local()
+log = logging.getLogger("tfseq")
+
+_this_thread = threading.local()  # It has a `level` while the thread is inside `console_log`.
+_LEVELS = (logging.ERROR, logging.WARNING, logging.INFO)  # By verbosity.
+
+
+class _LoggerSettings(NamedTuple):
+    level: int
+    propagate: bool
 
 
 class _Console(logging.Handler):
-    """Writes above the progress bar, and gives each warning once."""
+    """Writes above the progress bar, and gives each warning once.
 
-    def __init__(self) -> None:
+    Attributes:
+        original: The logger's settings before the first console. The last one restores them.
+    """
+
+    def __init__(self, original: _LoggerSettings) -> None:
         super().__init__()
+        self.original = original
         self._warned: set[str] = set()
-        self.before: tuple[int, bool] = log.level, log.propagate
 
     def emit(self, record: logging.LogRecord) -> None:
         message = record.getMessage()
@@ -34,21 +51,24 @@ class _Console(logging.Handler):
 
 class _File(logging.FileHandler):
     def handleError(self, record: logging.LogRecord) -> None:
-        """On a full disk, the next write that matters reports it."""
+        """Ignores a failed write. On a full disk, the next write that matters reports it."""
 
 
 @contextlib.contextmanager
 def console_log(verbosity: int = 3, always: bool = True) -> Iterator[None]:
-    """Sends the log to standard error; without `always`, only if the program has no handler."""
-    foreign = any(not isinstance(handler, _Console | _File) for handler in log.handlers)
-    if hasattr(_thread, "level") or (foreign and not always):
+    """Sends this thread's log to standard error, unless it goes there already.
+
+    Without `always`, a program that has given the logger a handler keeps control of the log.
+    """
+    is_nested = hasattr(_this_thread, "level")
+    program_has_handler = any(not isinstance(x, _Console | _File) for x in log.handlers)
+    if is_nested or (program_has_handler and not always):
         yield
         return
     with contextlib.ExitStack() as stack:
         with LOCK:
-            console = _Console()
-            console.before = next((other.before for other in _consoles()), console.before)
-            stack.callback(_leave, console)
+            console = _Console(_original_settings())
+            stack.callback(_leave_console, console)
             stack.enter_context(_handled_by(console))
             log.setLevel(logging.INFO)
             log.propagate = False
@@ -57,34 +77,47 @@ def console_log(verbosity: int = 3, always: bool = True) -> Iterator[None]:
 
 
 def log_file(path: Path) -> contextlib.AbstractContextManager[None]:
-    """Appends the log to a file too."""
+    """Returns a context in which this thread's log is appended to a file too."""
     handler = _File(path, encoding="utf-8", errors="backslashreplace")
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
     return _handled_by(handler)
 
 
 def set_verbosity(verbosity: int) -> None:
-    """Inside `console_log`, 0 shows only errors, and 1 also warnings."""
-    _thread.level = [logging.ERROR, logging.WARNING, logging.INFO][min(verbosity, 2)]
+    """Sets the level inside `console_log`: 0 shows errors, 1 also warnings, and more shows all."""
+    _this_thread.level = _LEVELS[min(verbosity, len(_LEVELS) - 1)]
 
 
 def _consoles() -> list[_Console]:
     return [handler for handler in log.handlers if isinstance(handler, _Console)]
 
 
-def _leave(console: _Console) -> None:
-    del _thread.level
+def _original_settings() -> _LoggerSettings:
+    consoles = _consoles()
+    if consoles:  # Another thread has changed the logger already.
+        return consoles[0].original
+    return _LoggerSettings(log.level, log.propagate)
+
+
+def _leave_console(console: _Console) -> None:
+    del _this_thread.level
     with LOCK:
         if not _consoles():
-            log.setLevel(console.before[0])
-            log.propagate = console.before[1]
+            log.setLevel(console.original.level)
+            log.propagate = console.original.propagate
 
 
 @contextlib.contextmanager
 def _handled_by(handler: logging.Handler) -> Iterator[None]:
-    owner = threading.get_ident()
-    handler.addFilter(lambda x: x.thread == owner and x.levelno >= getattr(_thread, "level", 0))
-    with LOCK:  # A new list, since another thread may be walking the old one.
+    """Gives `handler` this thread's records during the block, and closes it afterwards."""
+    thread_id = threading.get_ident()
+
+    def is_wanted(record: logging.LogRecord) -> bool:
+        level = getattr(_this_thread, "level", logging.NOTSET)
+        return record.thread == thread_id and record.levelno >= level
+
+    handler.addFilter(is_wanted)
+    with LOCK:  # The list is replaced, since another thread may be walking the old one.
         log.handlers = [*log.handlers, handler]
     try:
         yield

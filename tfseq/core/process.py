@@ -1,4 +1,4 @@
-"""All that touches the whole process: imports, the environment, generators, the allocator."""
+"""Everything that changes the whole process: its environment, random seeds, allocator, imports."""
 
 import contextlib
 import ctypes
@@ -10,83 +10,112 @@ import platform
 import random
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from tfseq.core.errors import ConfigError, RunError
 
-LOCK = threading.RLock()  # Held while any of it is borrowed.
+LOCK = threading.RLock()  # A thread holds this while it has changed such state for a while.
+
+_NUM_SEEDS = 1 << 31  # Larger seeds wrap around, since NumPy refuses them.
+_QUIET = "3"  # The value of TF_CPP_MIN_LOG_LEVEL at which TensorFlow logs only fatal errors.
+_STDERR = 2  # The file descriptor.
+
+# The parameters of glibc's `mallopt`, from malloc.h.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+_M_ARENA_MAX = -8
 
 
 @contextlib.contextmanager
 def environment(**values: str | None) -> Iterator[None]:
-    """Sets variables for a while; None hides one."""
-
-    def assign(given: dict[str, str | None]) -> None:
-        for name in given:
-            os.environ.pop(name, None)
-        os.environ.update({name: value for name, value in given.items() if value is not None})
-
+    """Sets environment variables during the block. The value None hides one."""
     with LOCK:
         before = {name: os.environ.get(name) for name in values}
-        assign(values)
+        _set_variables(values)
         try:
             yield
         finally:
-            assign(before)
+            _set_variables(before)
+
+
+def _set_variables(values: Mapping[str, str | None]) -> None:
+    for name, value in values.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
 
 
 @contextlib.contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Seeds NumPy for a while, and Python, from which Keras' initialisers draw their seeds."""
-    import numpy as np
+    """Seeds NumPy during the block, and Python, from which Keras' initialisers draw their seeds."""
+    import numpy as np  # `import tfseq` and --help do without it.
 
     with LOCK:
-        before = random.getstate(), np.random.get_state()
-        random.seed(seed % (1 << 31))
-        np.random.seed(seed % (1 << 31))
+        python_state = random.getstate()
+        numpy_state = np.random.get_state()
+        random.seed(seed % _NUM_SEEDS)
+        np.random.seed(seed % _NUM_SEEDS)
         try:
             yield
         finally:
-            random.setstate(before[0])
-            np.random.set_state(before[1])
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)
 
 
 def keep_freed_memory() -> None:
-    """Stops glibc from unmapping each large tensor, whose pages the next step would fault in."""
-    if platform.libc_ver()[0] == "glibc" and not any(k.startswith("MALLOC_") for k in os.environ):
-        trim_threshold, mmap_threshold, arena_max = -1, -3, -8
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(mmap_threshold, 1 << 28)
-        mallopt(trim_threshold, 1 << 30)
-        mallopt(arena_max, 1)
+    """Makes glibc reuse freed memory, unless the user has tuned it with a MALLOC_ variable.
+
+    By default it hands each large tensor back to the system, and the next step then pays a page
+    fault for every page of the new one.
+    """
+    libc_name, _ = platform.libc_ver()
+    if libc_name != "glibc" or any(name.startswith("MALLOC_") for name in os.environ):
+        return
+    mallopt = ctypes.CDLL(None).mallopt
+    mallopt(_M_MMAP_THRESHOLD, 1 << 28)  # Blocks of up to 256 MB come from the heap.
+    mallopt(_M_TRIM_THRESHOLD, 1 << 30)  # The heap keeps up to 1 GB that is free.
+    mallopt(_M_ARENA_MAX, 1)  # All threads share that heap.
 
 
 @functools.cache
 def prepare_libraries() -> None:
-    """Imports TensorFlow and Keras. TF_CPP_MIN_LOG_LEVEL=0 brings TensorFlow's log back."""
+    """Imports TensorFlow and Keras quietly. TF_CPP_MIN_LOG_LEVEL=0 brings their logs back."""
     if sys.platform == "win32":
         raise RunError("Windows lacks the file locks that tfseq needs; run it under WSL")
     keep_freed_memory()
-    level = os.environ.get("TF_CPP_MIN_LOG_LEVEL", "3")
-    with environment(KERAS_BACKEND="tensorflow", TF_CPP_MIN_LOG_LEVEL=level):
-        saved = os.dup(2)
-        try:
-            # oneDNN's greeting ignores the level, and turning oneDNN off would cost speed.
-            with open(os.devnull, "w") as nowhere:
-                os.dup2(nowhere.fileno() if level == "3" else saved, 2)
-                import keras
-        finally:
-            os.dup2(saved, 2)
-            os.close(saved)
-    if (backend := keras.backend.backend()) != "tensorflow":
+    level = os.environ.get("TF_CPP_MIN_LOG_LEVEL", _QUIET)
+    # oneDNN's greeting ignores the level, and turning oneDNN off would cost speed.
+    silence = _discarded_stderr() if level == _QUIET else contextlib.nullcontext()
+    with environment(KERAS_BACKEND="tensorflow", TF_CPP_MIN_LOG_LEVEL=level), silence:
+        import keras
+    backend = keras.backend.backend()
+    if backend != "tensorflow":
         raise ConfigError("KERAS_BACKEND", f"Keras runs on {backend}; set it to 'tensorflow'")
-    for name in ("tensorflow", "absl") if level == "3" else ():
-        logging.getLogger(name).setLevel(logging.ERROR)
+    if level == _QUIET:
+        logging.getLogger("tensorflow").setLevel(logging.ERROR)
+        logging.getLogger("absl").setLevel(logging.ERROR)
+
+
+@contextlib.contextmanager
+def _discarded_stderr() -> Iterator[None]:
+    """Discards what is written to standard error during the block, even by C++ code."""
+    original = os.dup(_STDERR)
+    try:
+        with open(os.devnull, "w") as devnull:
+            os.dup2(devnull.fileno(), _STDERR)
+        yield
+    finally:
+        os.dup2(original, _STDERR)
+        os.close(original)
 
 
 @functools.cache
 def prepare_command() -> None:
-    """Also hides the libraries' objects from the garbage collector, which saves over a second."""
+    """Is `prepare_libraries` for a command, which has the process to itself.
+
+    It also hides the libraries' objects from the garbage collector, which saves over a second.
+    """
     gc.disable()
     try:
         prepare_libraries()

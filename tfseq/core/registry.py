@@ -1,4 +1,13 @@
-"""Maps the names used in configs to classes."""
+"""Maps the names used in configs to classes.
+
+A name may mean a built-in class, or one that a user registers, in a module or in a config file.
+One process can load several configs, so a lookup takes, in this order:
+
+1. the class that the current config has registered,
+2. a class that a user's module has registered,
+3. the built-in class,
+4. a class that another config has registered.
+"""
 
 import contextlib
 import contextvars
@@ -14,16 +23,22 @@ C = TypeVar("C", bound=type)
 
 CONFIG_MODULE = "tfseq_config"  # The name under which every config file runs.
 
-# "kind name" -> a user's class, or None for one that a run used and only its config defines.
+# A user's classes, by keys such as "layer class my_layer". None stands for a class that a stored
+# run has used, and that only its config file defines.
 OwnClasses = dict[str, Any]
 
-_everywhere: OwnClasses = {}
+_everywhere: OwnClasses = {}  # The latest that any module or config has registered.
 _of_config: contextvars.ContextVar[OwnClasses] = contextvars.ContextVar("own classes")
+
+
+def is_user_class(cls: type) -> bool:
+    """Says whether a class was defined outside tfseq."""
+    return not cls.__module__.startswith("tfseq.")
 
 
 @contextlib.contextmanager
 def own_classes(classes: OwnClasses) -> Iterator[None]:
-    """Lets the classes of one config win over all others, and adds to them what is registered."""
+    """Makes `classes` those of the current config. What the block registers is added to them."""
     token = _of_config.set(classes)
     try:
         yield
@@ -32,23 +47,26 @@ def own_classes(classes: OwnClasses) -> Iterator[None]:
 
 
 def own_names(classes: OwnClasses) -> list[str]:
-    """Returns all that mean a user's class in a config with `classes`."""
-    return sorted({*classes, *(k for k, c in _everywhere.items() if c.__module__ != CONFIG_MODULE)})
+    """Returns the keys at which a user's class wins, for the config that has `classes`."""
+    of_modules = {key for key, cls in _everywhere.items() if cls.__module__ != CONFIG_MODULE}
+    return sorted(classes.keys() | of_modules)
 
 
 class Registry(Generic[T]):
-    """Classes by case-insensitive name. A user's class wins over a built-in one.
+    """The classes of one kind, by case-insensitive name.
 
-    The first lookup imports every module of `homes`, which are packages or single modules. So a
-    new class needs only its own file.
+    Args:
+        kind: What messages call such a class, such as "cell".
+        homes: The packages or single modules that define the built-in classes. The first lookup
+            imports all their modules, so a new class needs only its own file.
     """
 
     def __init__(self, kind: str, *homes: str) -> None:
         self._kind = kind
         self._homes = homes
-        self._discovered = False
+        self._has_imported_homes = False
         self._built_in: dict[str, Any] = {}
-        self._names: dict[str, str] = {}
+        self._names: dict[str, str] = {}  # By key, the name as it was registered.
 
     def register(self, *names: str) -> Callable[[C], C]:
         """Returns a class decorator that makes the class available under `names`.
@@ -57,12 +75,13 @@ class Registry(Generic[T]):
         """
 
         def add(cls: C) -> C:
-            is_own = not cls.__module__.startswith("tfseq.")
+            config_classes = _of_config.get({})
             for name in names:
-                key = f"{self._kind} {name.lower()}"
+                key = self._key(name)
                 self._names[key] = name
-                if is_own or key in self._built_in:
-                    _everywhere[key] = _of_config.get({})[key] = cls
+                if is_user_class(cls) or key in self._built_in:
+                    _everywhere[key] = cls
+                    config_classes[key] = cls
                 else:
                     self._built_in[key] = cls
             return cls
@@ -71,22 +90,32 @@ class Registry(Generic[T]):
 
     def names(self) -> list[str]:
         """Returns every registered name."""
-        if not self._discovered:
-            for home in self._homes:
-                folders = getattr(importlib.import_module(home), "__path__", [])
-                for module in pkgutil.iter_modules(folders):
-                    importlib.import_module(f"{home}.{module.name}")
-            self._discovered = True
+        self._import_homes()
         return sorted(self._names.values())
 
     def get(self, name: object, path: str) -> type[T]:
         """Returns the class called `name`, or raises a ConfigError at key `path`."""
-        names, key, own = self.names(), f"{self._kind} {str(name).lower()}", _of_config.get({})
+        self._import_homes()
         if name is None:
-            raise ConfigError(path, f"is missing; choose from {', '.join(names)}")
-        found = own.get(key) or _everywhere.get(key)
-        if key not in own_names(own):  # Another config's class must not replace a built-in one.
-            found = self._built_in.get(key, found)
-        if found is None:
-            raise UnknownClass(path, self._kind, name, names)
-        return found
+            raise ConfigError(path, f"is missing; choose from {', '.join(self.names())}")
+        key = self._key(name)
+        config_classes = _of_config.get({})
+        if key in own_names(config_classes):
+            cls = config_classes.get(key) or _everywhere.get(key)
+        else:  # Another config's class must not replace a built-in one.
+            cls = self._built_in.get(key) or _everywhere.get(key)
+        if cls is None:
+            raise UnknownClass(path, self._kind, name, self.names())
+        return cls
+
+    def _key(self, name: object) -> str:
+        return f"{self._kind} {str(name).lower()}"
+
+    def _import_homes(self) -> None:
+        if self._has_imported_homes:
+            return
+        for home in self._homes:
+            folders = getattr(importlib.import_module(home), "__path__", [])  # A module has none.
+            for module in pkgutil.iter_modules(folders):
+                importlib.import_module(f"{home}.{module.name}")
+        self._has_imported_homes = True

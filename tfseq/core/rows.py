@@ -11,19 +11,19 @@ from tfseq.core.structs import Tensor
 
 # Once a variable is accessed by rows, TensorFlow copies it for each whole read. So only the
 # sizes that embedding tables have are split.
-_LARGE = 1 << 24  # A variable with more elements is split.
-_BLOCK = 1 << 20  # A block has about this many.
+_MAX_UNSPLIT_ELEMENTS = 1 << 24  # 64 MB in float32.
+_ELEMENTS_PER_BLOCK = 1 << 20
 
 Rows = Tensor | None  # Row numbers, or None for the whole variable.
 
 
 def row_blocks(shape: Sequence[int]) -> list[Rows]:
-    """Returns consecutive blocks of rows that cover a variable."""
+    """Returns consecutive blocks of rows that cover a variable. A small one is a single block."""
     size = math.prod(shape)
-    if size <= _LARGE:
+    if size <= _MAX_UNSPLIT_ELEMENTS:
         return [None]
     num_rows = shape[0]
-    num_blocks = min(num_rows, math.ceil(size / _BLOCK))
+    num_blocks = min(num_rows, math.ceil(size / _ELEMENTS_PER_BLOCK))
     return list(np.array_split(np.arange(num_rows), num_blocks))
 
 

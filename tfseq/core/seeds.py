@@ -4,7 +4,8 @@ import hashlib
 
 import numpy as np
 
-_ROUNDS = 6
+_FEISTEL_ROUNDS = 6
+_HASH_FACTORS = (np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1CE4E5B9))  # From SplitMix64.
 
 
 def derive_seed(*parts: int | str) -> int:
@@ -16,20 +17,39 @@ def derive_seed(*parts: int | str) -> int:
 def permute(places: np.ndarray, size: int, seed: int) -> np.ndarray:
     """Returns the items that stand at `places` in a seeded permutation of range(size).
 
-    A Feistel network permutes the next power of four. Results that fall outside the range are
-    fed through it again, which keeps the map one-to-one.
+    The permutation is computed for these places alone, and never stored. A Feistel network permutes
+    the numbers below the next power of four. A result that falls outside the range is fed through
+    it again, which keeps the map one-to-one.
     """
-    half = np.uint64(max(1, ((size - 1).bit_length() + 1) // 2))
-    low = (np.uint64(1) << half) - np.uint64(1)
-    keys = [np.uint64(derive_seed(seed, number)) for number in range(_ROUNDS)]
+    num_bits = (size - 1).bit_length()
+    half_bits = np.uint64(max(1, (num_bits + 1) // 2))
+    keys = [np.uint64(derive_seed(seed, number)) for number in range(_FEISTEL_ROUNDS)]
     items = np.array(places, np.uint64)
     pending = np.arange(len(items))
     while len(pending):
-        left, right = items[pending] >> half, items[pending] & low
-        for key in keys:
-            mixed = (right + key) * np.uint64(0x9E3779B97F4A7C15)
-            mixed = (mixed ^ (mixed >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
-            left, right = right, left ^ ((mixed >> np.uint64(32)) & low)
-        items[pending] = (left << half) | right
+        items[pending] = _feistel(items[pending], half_bits, keys)
         pending = pending[items[pending] >= size]
     return items.astype(np.int64)
+
+
+def _feistel(numbers: np.ndarray, half_bits: np.uint64, keys: list[np.uint64]) -> np.ndarray:
+    """Maps numbers of 2 * half_bits bits one-to-one to such numbers.
+
+    Each round swaps the two halves, and XORs one with a hash of the other. That can be undone
+    whatever the hash is, so no two numbers collide.
+    """
+    half_mask = (np.uint64(1) << half_bits) - np.uint64(1)
+    left = numbers >> half_bits
+    right = numbers & half_mask
+    for key in keys:
+        new_right = left ^ (_hash(right + key) & half_mask)
+        left = right
+        right = new_right
+    return (left << half_bits) | right
+
+
+def _hash(numbers: np.ndarray) -> np.ndarray:
+    """Scrambles each uint64 into 32 bits."""
+    mixed = numbers * _HASH_FACTORS[0]
+    mixed = (mixed ^ (mixed >> np.uint64(29))) * _HASH_FACTORS[1]
+    return mixed >> np.uint64(32)

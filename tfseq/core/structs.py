@@ -12,17 +12,19 @@ State = dict[str, Tensor]  # What layers remember, by the names of network/state
 Sums = dict[str, Any]  # Numbers that add up over batches and replicas.
 Metrics = dict[str, float]
 
-# How a source cuts sequences that are longer than a batch.
-# "chunks": Every row starts afresh.
-# "stream": A row continues the one before it, for the layers that carry their state.
-# "padded": As a stream, but every layer carries, and new sequences start with a chunk.
-# "packed": The same, but a new sequence may start at any step.
-# "lines": Rows are whole. One continues the one before, for layers that demand to carry.
+# How a source cuts long sequences into the rows of batches. That decides which layers carry their
+# state from a row to the same row of the next batch:
+#   "lines":  Each row is a whole line. Only a layer that demands it carries its state on.
+#   "chunks": Each row is a piece of its own, and starts afresh.
+#   "stream": Each row continues one long text. A layer carries its state unless it declines.
+#   "padded": A sequence may span several batches, so every layer carries its state. A new sequence
+#             starts only at the first step of a row.
+#   "packed": Like "padded", but a new sequence may start at any step.
 Cut = Literal["lines", "chunks", "stream", "padded", "packed"]
 
 
 class Batch(NamedTuple):
-    """B rows. A row whose lengths are all 0 is padding."""
+    """B rows of data, by data key. A row whose lengths are all 0 is padding."""
 
     values: dict[str, Tensor]  # Data key -> [B, T, *shape], or [B, *shape] without a time axis.
     lengths: dict[str, Tensor]  # Data key -> int32 [B], the real steps; 1 without a time axis.
@@ -50,12 +52,13 @@ class Field:
     weights: str | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(
-            self, "shape", (self.shape,) if type(self.shape) is int else tuple(self.shape)
-        )
+        # Users may also give the shape as a number or a list.
+        shape = (self.shape,) if isinstance(self.shape, int) else tuple(self.shape)
+        object.__setattr__(self, "shape", shape)  # The class is frozen.
         if self.dtype not in ("int32", "float32"):
             raise ConfigError("Field", f"the dtype is {self.dtype!r}; use 'int32' or 'float32'")
-        if len(self.shape) > 1 or (not self.is_ids and (None in self.shape or self.classes)):
+        is_only_for_ids = None in self.shape or self.classes
+        if len(self.shape) > 1 or (is_only_for_ids and not self.is_ids):
             problem = "floats have the shape () or (features,), and no classes"
             raise ConfigError("Field", f"got the shape {self.shape}; {problem}")
 
@@ -63,7 +66,9 @@ class Field:
         """Fills in a vocabulary's size, for ids or for floats with the shape (0,)."""
         if self.is_ids:
             return dataclasses.replace(self, classes=count, unknown=unknown)
-        return dataclasses.replace(self, shape=(count,)) if self.shape == (0,) else self
+        if self.shape == (0,):
+            return dataclasses.replace(self, shape=(count,))
+        return self
 
     @property
     def is_ids(self) -> bool:
@@ -71,13 +76,28 @@ class Field:
 
     @property
     def width(self) -> int:
-        """The features that a layer reads of it. Ids count as one-hot vectors."""
-        return (self.classes if self.is_ids else (*self.shape, 1)[0]) or 0
+        """The number of features that a layer reads, or 0 if it is not known yet.
+
+        Ids count as one-hot vectors, and a single number as one feature.
+        """
+        if self.is_ids:
+            return self.classes or 0
+        if not self.shape:
+            return 1
+        return self.shape[0] or 0
 
     @property
     def batch_shape(self) -> tuple[int | None, ...]:
-        return (None, None, *self.shape) if self.time else (None, *self.shape)
+        """The shape of a batch of it, with None for the numbers of rows and steps."""
+        if self.time:
+            return (None, None, *self.shape)
+        return (None, *self.shape)
 
     def __str__(self) -> str:
-        axes = ", ".join(["B, T" if self.time else "B", *(str(n or "L") for n in self.shape)])
-        return f"[{axes}] of {self.classes}" if self.is_ids else f"[{axes}]"
+        """Returns, for example, "[B, T, 80]" for features, or "[B, T] of 256" for ids."""
+        axes = ["B", "T"] if self.time else ["B"]
+        axes += [str(size or "L") for size in self.shape]
+        text = f"[{', '.join(axes)}]"
+        if self.is_ids:
+            text += f" of {self.classes}"
+        return text

@@ -1,4 +1,4 @@
-"""The layers that steer a search. They pass ids on; network/stepper.py does the searching."""
+"""The layers that steer a search. They pass ids on; network/decoder.py does the searching."""
 
 from typing import Annotated, Any, Literal
 

@@ -13,7 +13,8 @@ from tfseq.layers.initializers import Init, initializer
 
 _FORBIDDEN = -1e30  # The score of a label that a path may not take.
 _TINY = 1e-300  # Keeps the logarithm of a sum finite where all its terms underflow.
-_MANY = 256  # With more labels, Viterbi takes one row at a time, since each needs labels squared.
+# With more labels, Viterbi takes one row at a time, since each row needs labels squared scores.
+_MAX_LABELS_FOR_BATCHED_VITERBI = 256
 
 
 class _Chain(NamedTuple):
@@ -191,7 +192,7 @@ def _viterbi(scores: Tensor, is_real: Tensor, chain: _Chain) -> Pair:
 def _best_predecessors(best: Tensor, incoming: Tensor) -> Tensor:
     """Returns int32 [B, C]: for each label c, the k with the highest best[k] + incoming[c, k]."""
     num_labels = incoming.shape[0]
-    if num_labels <= _MANY:
+    if num_labels <= _MAX_LABELS_FOR_BATCHED_VITERBI:
         return tf.argmax(best[:, None] + incoming, 2, tf.int32)
     return tf.map_fn(
         lambda row: tf.argmax(row + incoming, 1, tf.int32),

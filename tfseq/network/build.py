@@ -8,24 +8,32 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from tfseq.core.errors import ConfigError, errors_at, memory_errors
 from tfseq.core.logs import log
 from tfseq.core.process import seeded
+from tfseq.core.registry import is_user_class
 from tfseq.core.rows import row_blocks
 from tfseq.core.seeds import derive_seed
 from tfseq.core.structs import Field
 from tfseq.kernels.ops import ops_for
 from tfseq.layers.base import Layer
-from tfseq.network.graph import layer_arguments, training_plan
+from tfseq.network.graph import layer_arguments
 from tfseq.network.node import Node
+from tfseq.network.order import training_plan
 from tfseq.network.state import Memory
 
 MAX_ONE_HOT = 1024  # More distinct ids than this need an embedding.
 MAX_PARAMETERS = 1 << 34  # 64 GB in float32.
 # What the network offers to a layer that runs along time, as [B, T] of these types.
 _PER_STEP_ARGUMENTS = {"mask": "bool", "reset": "bool", "positions": "int32"}
+
+# Two ways to compute an output may differ by this fraction of its largest value.
+_FLOAT32_TOLERANCE = 1e-3
+_MIXED_PRECISION_TOLERANCE = 5e-2
+_LEAST_LARGEST_OUTPUT = 1e-6  # This leaves a layer whose outputs are all zero some tolerance.
 
 
 class BuiltLayers:
@@ -123,6 +131,29 @@ class BuiltLayers:
                 max_steps = min(max_steps, limit.steps)
         return max_steps
 
+    def user_classes(self, node: Node) -> dict[str, object]:
+        """Returns those of a layer's "layer class", "cell" and "loss" that a user has written.
+
+        Each comes with its name in the network dict.
+        """
+        layer = self.layers[node.name]
+        cell = getattr(layer, "cell", None)
+        names: dict[str, object] = {}
+        if is_user_class(type(layer)):
+            names["layer class"] = node.kind
+        if cell is not None and is_user_class(type(cell)):
+            names["cell"] = node.options.get("unit")
+        if node.term and is_user_class(type(node.term.loss)):
+            names["loss"] = node.common.loss
+        return names
+
+    def agree_up_to_rounding(self, actual: np.ndarray, expected: np.ndarray) -> np.ndarray:
+        """Compares two versions of a layer's output by element, at this network's precision."""
+        is_float32 = all(layer.compute_dtype == "float32" for layer in self.layers.values())
+        tolerance = _FLOAT32_TOLERANCE if is_float32 else _MIXED_PRECISION_TOLERANCE
+        largest = np.abs(expected[np.isfinite(expected)]).max(initial=_LEAST_LARGEST_OUTPUT)
+        return np.isclose(actual, expected, rtol=0, atol=tolerance * largest, equal_nan=True)
+
     def _add(self, node: Node, kernel: str) -> None:
         """Makes and builds one layer, and notes its output's field and its memory."""
         self._check_ids(node)
@@ -204,7 +235,7 @@ class BuiltLayers:
 
     def _add_memory(self, node: Node, layer: Any, has_time: bool) -> dict[str, Any]:
         """Notes the layer's memory if it has one, and returns placeholders for its state."""
-        memory = Memory(node.name, layer, node.asks_for("positions") and has_time)
+        memory = Memory(node.name, layer, counts_steps=node.asks_for("positions") and has_time)
         if memory.specs:
             if not has_time:
                 raise ConfigError("from", "is no sequence, so the layer cannot have a state")

@@ -1,294 +1,315 @@
-"""Calls the layers of a network: on whole sequences, on a single step, or in a time loop."""
+"""Calls one layer of a network, either on whole sequences or on a single step.
 
-import contextlib
+Around each call, this module does what the network dict asks for. Before it, it gathers the layer's
+sources, applies dropout, and collects the arguments that the layer's `call` may name, such as its
+mask and its state. After it, it stores the output and the new state.
+
+B is the number of rows in the batch, T that of steps, and F that of features. A single step has N
+rows, which is B in training, and B times the beam size in a search.
+"""
+
 import dataclasses
 import functools
-import re
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Literal
+from collections.abc import Sequence
 
 import tensorflow as tf
 
-from tfseq.core.errors import RunError
 from tfseq.core.graphs import limited
-from tfseq.core.structs import Nest, State, Tensor
+from tfseq.core.structs import Field, Nest, State, Tensor
 from tfseq.layers.base import Offered
 from tfseq.layers.cell import clip_error
 from tfseq.layers.noise import Noise
 from tfseq.layers.pointwise import activation_function
 from tfseq.network.build import BuiltLayers
 from tfseq.network.node import Node
+from tfseq.network.numerics import Check, check_finite
 from tfseq.network.state import choose, count_positions
 
 
 @dataclasses.dataclass(frozen=True)
 class Training:
-    """What a pass needs when it is part of an update."""
+    """What a pass needs when it is part of an update.
 
-    noise: Noise  # The key to dropout.
-    tallies: dict[str, Tensor]  # Layer name -> the tensor whose gradient counts its clipped errors.
+    Attributes:
+        noise: The key from which each layer derives its dropout masks.
+        tallies: By layer, the tensor whose gradient counts its clipped errors; see `clip_error`.
+    """
+
+    noise: Noise
+    tallies: dict[str, Tensor]
 
 
 @dataclasses.dataclass
 class Outputs:
-    """One pass or one step, by layer name."""
+    """The results of one pass, or of one step, by layer name.
 
-    values: dict[str, Tensor]  # Every output, and each data key as "data:KEY".
-    logits: dict[str, Tensor] = dataclasses.field(default_factory=dict)  # Of layers with a loss.
+    Attributes:
+        values: The output of each layer, and each data key as "data:KEY".
+        logits: The float32 logits of the layers that have a loss.
+        inputs: The inputs of those layers, from which a sampled loss computes its own logits.
+        attention: The attention weights of the layers that have some. Training keeps none.
+        state: What the layers remember after the last step, by the names of state.py.
+        prepared: The results of `Pass.prepare`, which all steps of a loop share.
+    """
+
+    values: dict[str, Tensor]
+    logits: dict[str, Tensor] = dataclasses.field(default_factory=dict)
     inputs: dict[str, Tensor] = dataclasses.field(default_factory=dict)
-    attention: dict[str, Tensor] = dataclasses.field(default_factory=dict)  # Outside training.
-    state: State = dataclasses.field(default_factory=dict)  # The last states.
-    prepared: dict[str, Nest] = dataclasses.field(default_factory=dict)  # Of links, for steps.
+    attention: dict[str, Tensor] = dataclasses.field(default_factory=dict)
+    state: State = dataclasses.field(default_factory=dict)
+    prepared: dict[str, Nest] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)
 class Pass:
-    """One pass through the layers. `whole` collects its results."""
+    """One forward pass of a batch. Its owner calls `sequence` or `step` for each layer in turn.
 
-    built: BuiltLayers  # The layers.
-    whole: Outputs  # The outputs so far on whole sequences, which links read.
-    masks: dict[str, Tensor]  # bool [B, T] by time axis.
-    training: Training | None = None  # None outside an update.
-    check: Literal["outputs", "gradients"] | None = None  # What must be finite at each layer.
+    Attributes:
+        built: The layers.
+        whole: The results so far on whole sequences. A link, such as an attention's `base`, reads
+            from here even within a single step.
+        masks: By time axis, bool [B, T], which is true at the real steps.
+        training: None, unless the pass is part of an update.
+        check: What must be finite at each layer, if anything.
+    """
+
+    built: BuiltLayers
+    whole: Outputs
+    masks: dict[str, Tensor]
+    training: Training | None = None
+    check: Check | None = None
 
     def sequence(self, node: Node, state: State, resets: dict[str, Tensor]) -> None:
         """Runs a layer on all steps at once, and adds its output and last state to `whole`.
 
-        It starts afresh if `state` has nothing of it.
+        Args:
+            node: The layer.
+            state: What the previous batch left. A layer that has nothing in it starts afresh.
+            resets: By time axis, bool [B, T], which is true where a new sequence starts.
         """
-        layer, out = self.built.layers[node.name], self.whole
-        time, memory = self.built.time_axis(node), self.built.memories.get(node.name)
+        outputs = self.whole
+        time = self.built.time_axis(node)
         mask = self.masks[time] if time else None
-        x, offered = self._inputs(node, out, mask, None), self._offered(node, out, mask)
-        if time:
-            offered["reset"] = resets[time] if time in resets else tf.zeros_like(mask)
-        if memory:
-            start = self.start_state(node, tf.shape(mask)[0])
-            before = {key: state.get(key, x) for key, x in start.items()}  # Carried, or else fresh.
-            if time in resets and start.keys() <= state.keys() and not node.asks_for("reset"):
-                before = choose(resets[time][:, 0], memory.full(start), before)  # Reset for it.
-            if key := memory.counter:
-                positions, out.state[key] = count_positions(before[key], mask, offered["reset"])
-                offered["positions"] = self._limited(node, positions, key in state)
-            if memory.parts:
-                offered.update(
-                    state=memory.nest(before), start=memory.nest(start), return_state=True
-                )
-        y = layer.in_network(x, offered)
-        if memory and memory.parts:
-            y, after = memory.split(y, node.path)
-            padding = tf.math.count_nonzero(tf.logical_not(mask), 1, dtype=tf.int32)
-            out.state.update(memory.full(after, padding))
+        x = self._inputs(node, outputs, mask=mask)
+        offered = self._offered(node, outputs, mask)
+        if time in resets:
+            offered["reset"] = resets[time]
+        elif time:
+            offered["reset"] = tf.zeros_like(mask)
+
+        if node.name in self.built.memories:
+            y = self._call_with_memory(node, x, offered, state, has_resets=time in resets)
+        else:
+            y = self.built.layers[node.name].in_network(x, offered)
+
         if node.term:
-            out.inputs[node.name] = x
-        time = self.built.fields[node.name].time
-        self._finish(node, y, out, self.masks[time][..., None] if time else None)
+            outputs.inputs[node.name] = x
+        output_time = self.built.fields[node.name].time
+        output_mask = self.masks[output_time][..., None] if output_time else None
+        self._store(node, y, outputs, output_mask)
 
-    def step(self, node: Node, out: Outputs, t: Tensor, real: Tensor | None) -> None:
-        """Runs a layer on step t, whose values [N, ...] and state `out` holds and receives.
-
-        `real` is bool [N, 1]. `prev:` layers only give their state here; `shift` renews it.
-        """
-        layer, memory = self.built.layers[node.name], self.built.memories.get(node.name)
-        x = None if node.delays else self._inputs(node, out, None, t)
-        if node.scope and not memory and not node.linked("output"):  # It takes [N, F] as well.
-            return self._finish(node, layer.in_network(x, self._offered(node, out)), out, real)
-        rows = tf.shape(out.state[node.name] if x is None else tf.nest.flatten(x)[0])[0]
-        mask = tf.ones([rows, 1], tf.bool) if real is None else real
-        offered = self._offered(node, out, mask) | {"reset": tf.zeros_like(mask)}
-        if memory and (key := memory.counter):
-            positions, out.state[key] = out.state[key][:, None], out.state[key] + 1
-            offered["positions"] = self._limited(node, tf.where(mask, positions, 0), True)
-        if memory and memory.parts:
-            state = memory.nest(out.state)  # Any reset has been applied to it.
-            offered.update(state=state, start=state, return_state=True)
-        y = layer.step_in_network(x, offered, t)
-        if memory and memory.parts:
-            y, after = memory.split(y, node.path)
-            out.state.update(memory.trimmed(after))
-        self._finish(node, y, out, real)
-
-    def shift(self, node: Node, out: Outputs) -> None:
-        """Ends a step for a `prev:` layer."""
+    def _call_with_memory(
+        self, node: Node, x: Tensor, offered: Offered, carried: State, has_resets: bool
+    ) -> Tensor:
+        """Calls a layer that has a state or counts its steps, and stores its state in `whole`."""
         layer = self.built.layers[node.name]
-        out.state[node.name] = layer.as_state(self._inputs(node, out, None, None))
+        memory = self.built.memories[node.name]
+        mask = offered["mask"]
+        reset = offered["reset"]
+
+        start = self.start_state(node, tf.shape(mask)[0])
+        state = {key: carried.get(key, fresh) for key, fresh in start.items()}
+        is_carried = start.keys() <= carried.keys()
+        if is_carried and has_resets and not node.asks_for("reset"):
+            # The layer does not see the resets, so the rows that begin a sequence are reset here.
+            state = choose(reset[:, 0], memory.full(start), state)
+
+        if memory.counter:
+            positions, count = count_positions(state[memory.counter], mask, reset)
+            self.whole.state[memory.counter] = count
+            offered["positions"] = self._within_limit(node, positions, memory.counter in carried)
+        if not memory.parts:
+            return layer.in_network(x, offered)
+
+        offered.update(state=memory.nest(state), start=memory.nest(start), return_state=True)
+        y, last_state = memory.split(layer.in_network(x, offered), node.path)
+        num_padded = tf.math.count_nonzero(tf.logical_not(mask), axis=1, dtype=tf.int32)
+        self.whole.state.update(memory.full(last_state, num_padded))
+        return y
+
+    def step(self, node: Node, outputs: Outputs, t: Tensor, mask: Tensor | None) -> None:
+        """Runs a layer on step t alone.
+
+        Args:
+            node: The layer. A `prev:` layer only gives out its state here, and `shift` renews it.
+            outputs: Holds this step's values [N, ...] and the state, and receives the layer's.
+            t: The number of the step, on which dropout masks depend.
+            mask: bool [N, 1], which is false in the rows that are padding. None means no padding.
+        """
+        layer = self.built.layers[node.name]
+        memory = self.built.memories.get(node.name)
+        x = None if node.delays else self._inputs(node, outputs, t=t)
+        if node.scope and not memory and not node.linked("output"):
+            # Such a layer of a sub-network takes [N, F] as it is, without a time axis.
+            y = layer.in_network(x, self._offered(node, outputs))
+            self._store(node, y, outputs, mask)
+            return
+
+        first_input = outputs.state[node.name] if node.delays else tf.nest.flatten(x)[0]
+        num_rows = tf.shape(first_input)[0]
+        layer_mask = tf.ones([num_rows, 1], tf.bool) if mask is None else mask
+        offered = self._offered(node, outputs, layer_mask)
+        offered["reset"] = tf.zeros_like(layer_mask)  # The loop has applied resets to the state.
+        if memory and memory.counter:
+            positions = outputs.state[memory.counter][:, None]
+            outputs.state[memory.counter] = outputs.state[memory.counter] + 1
+            positions = tf.where(layer_mask, positions, 0)
+            offered["positions"] = self._within_limit(node, positions, carried=True)
+
+        if memory and memory.parts:
+            state = memory.nest(outputs.state)
+            offered.update(state=state, start=state, return_state=True)
+            y, new_state = memory.split(layer.step_in_network(x, offered, t), node.path)
+            outputs.state.update(memory.trimmed(new_state))
+        else:
+            y = layer.step_in_network(x, offered, t)
+        self._store(node, y, outputs, mask)
+
+    def shift(self, node: Node, outputs: Outputs) -> None:
+        """Ends a step for a `prev:` layer: its source's output becomes its state."""
+        layer = self.built.layers[node.name]
+        outputs.state[node.name] = layer.as_state(self._inputs(node, outputs))
 
     def prepare(self, nodes: Sequence[Node]) -> dict[str, Nest]:
-        """Returns the work on their links that the steps of these layers share."""
-        linked = (node for node in nodes if node.linked("output"))
-        layers = self.built.layers
-        return {x.name: layers[x.name].prepare_links(self._offered(x, self.whole)) for x in linked}
+        """Lets these layers do the work that all steps share, such as projecting attention keys."""
+        prepared = {}
+        for node in nodes:
+            if node.linked("output"):
+                layer = self.built.layers[node.name]
+                prepared[node.name] = layer.prepare_links(self._offered(node, self.whole))
+        return prepared
 
     def start_state(self, node: Node, rows: Tensor) -> State:
-        """Returns the state of a layer with a memory at the start of a sequence."""
-        whole, memory = self.whole, self.built.memories[node.name]
-        if source := next(iter(node.linked("start").values()), None):
-            return memory.start(whole.state.get(source, whole.values[source]), rows)
-        return memory.start(self.built.layers[node.name].start_state(rows), rows)
+        """Returns the state of a layer with a memory at the start of `rows` sequences."""
+        source = node.start_source
+        if source is None:
+            start = self.built.layers[node.name].start_state(rows)
+        elif source in self.whole.state:
+            start = self.whole.state[source]
+        else:  # A source without a state gives its output.
+            start = self.whole.values[source]
+        return self.built.memories[node.name].start(start, rows)
 
-    def _limited(self, node: Node, positions: Tensor, carried: bool) -> Tensor:
-        if not (limit := self.built.layers[node.name].length_limit(carried)):
+    def _within_limit(self, node: Node, positions: Tensor, carried: bool) -> Tensor:
+        """Returns `positions`, behind an assertion if the layer limits a sequence's length."""
+        limit = self.built.layers[node.name].length_limit(carried)
+        if not limit:
             return positions
         problem = f"a sequence has too many steps: {limit.problem(node.path)}"
         return limited(positions, positions < limit.steps, problem)
 
-    def _offered(self, node: Node, out: Outputs, mask: Tensor | None = None) -> Offered:
-        offered = dict(mask=mask, noise=self._noise(node), tally=self._tally(node))
-        offered.update(training=self.training is not None, logits=node.term is not None)
-        offered["prepared"] = self.whole.prepared.get(node.name) or None
+    def _offered(self, node: Node, outputs: Outputs, mask: Tensor | None = None) -> Offered:
+        """Returns the arguments that a layer's `call` may name. `Layer` explains them."""
+        offered = {
+            "mask": mask,
+            "noise": self._noise(node),
+            "tally": self._tally(node),
+            "training": self.training is not None,
+            "logits": node.term is not None,
+            "prepared": self.whole.prepared.get(node.name) or None,
+        }
         if not self.training:
-            offered["show_attention"] = functools.partial(out.attention.__setitem__, node.name)
+            offered["show_attention"] = functools.partial(_keep_attention, outputs, node.name)
         for option, name in node.linked("output").items():
-            field, x = self.built.fields[name], self.whole.values[name]
-            offered[option] = x if field.is_ids or field.shape else x[..., None]
+            field = self.built.fields[name]
+            value = self.whole.values[name]
+            offered[option] = value if field.is_ids else _as_features(value, field)
             offered[f"{option}_mask"] = self.masks[field.time] if field.time else None
         return offered
 
     def _noise(self, node: Node) -> Noise | None:
+        """Returns the layer's own key to dropout, in training."""
         return self.training.noise.fork(node.name) if self.training else None
 
     def _tally(self, node: Node) -> Tensor | None:
         return self.training.tallies.get(node.name) if self.training else None
 
-    def _finish(self, node: Node, y: Tensor, out: Outputs, real: Tensor | None) -> None:
+    def _store(self, node: Node, y: Tensor, outputs: Outputs, mask: Tensor | None) -> None:
+        """Adds what a layer returned to `outputs`. `mask` is bool [..., 1], as in `clip_error`."""
         if y.dtype.is_floating:
-            y = clip_error(y, node.common.error_clipping_threshold, real, self._tally(node))
-            y = checked(y, node.name, self.check == "gradients") if self.check else y
+            y = clip_error(y, node.common.error_clipping_threshold, mask, self._tally(node))
+            if self.check:
+                y = check_finite(y, node.name, self.check)
         if node.term:
-            out.logits[node.name] = tf.cast(y, tf.float32)
-            if node.asks_for("logits"):
+            outputs.logits[node.name] = tf.cast(y, tf.float32)
+            if node.asks_for("logits"):  # It has then left out its activation.
                 activation = getattr(self.built.layers[node.name], "activation", None)
                 y = activation_function(activation)(y)
-        out.values[node.name] = y
+        outputs.values[node.name] = y
 
-    def _ids(self, node: Node, ids: Tensor, t: Tensor | None) -> Tensor:
-        """Applies word dropout, which is how the unknown word gets trained."""
-        if not (noise := self._noise(node)) or not node.common.word_dropout:
-            return ids
-        noise, shape = (noise if t is None else noise.at(t)).fork("words"), tf.shape(ids)
-        keep = noise.mask(node.common.word_dropout, shape[0], tf.unstack(shape)[1:]) > 0
-        unknown = self.built.fields[f"data:{node.ids}"].unknown
-        return tf.ensure_shape(tf.where(keep, ids, unknown), ids.shape)
+    def _inputs(
+        self, node: Node, outputs: Outputs, mask: Tensor | None = None, t: Tensor | None = None
+    ) -> Tensor:
+        """Returns a layer's sources in the form that it takes, after dropout.
 
-    def _inputs(self, node: Node, out: Outputs, mask: Tensor | None, t: Tensor | None) -> Tensor:
-        """Returns a layer's sources in the form that it takes, after dropout."""
-        values = out.state if node.cls.takes_states else out.values
+        Whole sequences come with their `mask` [B, T], and a single step with its number `t`.
+        """
+        values = outputs.state if node.cls.takes_states else outputs.values
         if node.reads_ids:
-            return self._ids(node, values[node.sources[0]], t)
-        layer, parts, takes_list = self.built.layers[node.name], [], node.cls.takes_list
+            return self._word_dropout(node, values[node.sources[0]], t)
+        compute_dtype = self.built.layers[node.name].compute_dtype
+        parts = []
         for source, field in zip(node.sources, self.built.source_fields(node), strict=True):
-            x = values[source]
-            x = tf.one_hot(x, field.width) if field.is_ids else x if field.shape else x[..., None]
-            x = tf.cast(x, layer.compute_dtype)
-            if field.time is None and mask is not None:
+            x = tf.cast(_as_features(values[source], field), compute_dtype)
+            if field.time is None and mask is not None:  # Every step sees the row's one vector.
                 x = tf.repeat(x[:, None], tf.shape(mask)[1], axis=1)
             parts.append(x)
-        parts = parts if takes_list else [tf.concat(parts, -1)]
-        if (noise := self._noise(node)) and node.common.dropout:
-            noise = noise.at(t) if t is not None and "T" in node.dropout_axes else noise
-            parts = [_drop(x, node, noise.fork(f"input {i}")) for i, x in enumerate(parts)]
-        return parts if takes_list else parts[0]
+        if node.cls.takes_list:
+            return self._dropout(node, parts, t)
+        return self._dropout(node, [tf.concat(parts, axis=-1)], t)[0]
+
+    def _dropout(self, node: Node, inputs: list[Tensor], t: Tensor | None) -> list[Tensor]:
+        """Applies the layer's `dropout` in training, with a separate mask for each input."""
+        noise = self._noise(node)
+        if noise is None or not node.common.dropout:
+            return inputs
+        if t is not None and "T" in node.dropout_axes:
+            noise = noise.at(t)
+        return [_drop(x, node, noise.fork(f"input {index}")) for index, x in enumerate(inputs)]
+
+    def _word_dropout(self, node: Node, ids: Tensor, t: Tensor | None) -> Tensor:
+        """In training, replaces some ids by that of the unknown word, which is thereby trained."""
+        noise = self._noise(node)
+        if noise is None or not node.common.word_dropout:
+            return ids
+        if t is not None:
+            noise = noise.at(t)
+        noise = noise.fork("words")
+        shape = tf.shape(ids)
+        keep = noise.mask(node.common.word_dropout, shape[0], tf.unstack(shape)[1:]) > 0
+        unknown_id = self.built.fields[f"data:{node.ids}"].unknown
+        return tf.ensure_shape(tf.where(keep, ids, unknown_id), ids.shape)
+
+
+def _keep_attention(outputs: Outputs, layer: str, weights: Tensor) -> None:
+    outputs.attention[layer] = weights
+
+
+def _as_features(x: Tensor, field: Field) -> Tensor:
+    """Gives x a feature axis: ids become one-hot vectors, and a single number one feature."""
+    if field.is_ids:
+        return tf.one_hot(x, field.width)
+    if not field.shape:
+        return x[..., None]
+    return x
 
 
 def _drop(x: Tensor, node: Node, noise: Noise) -> Tensor:
-    names = "BTF" if x.shape.rank == 3 else "BF"
-    sizes = [tf.shape(x)[i] if name in node.dropout_axes else 1 for i, name in enumerate(names)]
-    rows = sizes[0] if "B" in node.dropout_axes else None
-    mask = noise.mask(node.common.dropout, rows, sizes[1:])
+    """Multiplies x, [B, T, F] or [B, F], by a mask that varies along the layer's dropout axes."""
+    axis_names = "BTF" if x.shape.rank == 3 else "BF"
+    mask_shape = []
+    for axis, name in enumerate(axis_names):
+        mask_shape.append(tf.shape(x)[axis] if name in node.dropout_axes else 1)
+    rows = mask_shape[0] if "B" in node.dropout_axes else None  # None: all replicas share the mask.
+    mask = noise.mask(node.common.dropout, rows, mask_shape[1:])
     return tf.ensure_shape(x * tf.cast(mask, x.dtype), x.shape)
-
-
-def checked(y: Tensor, layer: str, gradients: bool) -> Tensor:
-    """Returns y; the pass fails if it, or with `gradients` its gradient, is not finite."""
-    if gradients:
-        return tf.debugging.check_numerics(y, f"<<the output of {layer}, or its gradient,>>")
-    check = tf.debugging.check_numerics(tf.stop_gradient(y), f"<<the output of {layer}>>")
-    with tf.control_dependencies([check]):
-        return tf.identity(y)
-
-
-@contextlib.contextmanager
-def numerics_errors(when: str) -> Iterator[None]:
-    """Turns a failure of `checked` into one line."""
-    try:
-        yield
-    except tf.errors.InvalidArgumentError as error:
-        if match := re.search(r"<<(the output of [^{\n]*?)>>", error.message):
-            raise RunError(f"{when}: {match[1]} is not finite") from None
-        raise
-
-
-def run_cycle(
-    caller: Pass, group: Sequence[Node], readers: list[Node] | None, state: State, resets: State
-) -> None:
-    """Adds to `caller.whole` the logits, attention and states, and what `readers` read.
-
-    Without `readers`, all outputs are kept. `state` and `resets` are those of the batch.
-    """
-    fields, memories, whole = caller.built.fields, caller.built.memories, caller.whole
-    time = str(fields[group[0].name].time)
-    mask, reset, names = caller.masks[time], resets.get(time), {node.name for node in group}
-    rows, steps = tf.shape(mask)[0], tf.shape(mask)[1]
-    outer = dict.fromkeys(s for node in group for s in node.sources if s not in names)
-    constants = {name: whole.values[name] for name in outer if not fields[name].time}
-    frames = {name: _frames(whole.values[name]) for name in outer if fields[name].time}
-    wanted = names if readers is None else {name for node in readers for name in node.needs()}
-    wanted |= {node.name for node in group if node.term or node.penalized}
-    whole.prepared.update(caller.prepare(group))
-    start: State = {}
-    for node in (node for node in group if node.name in memories):
-        start |= memories[node.name].full(caller.start_state(node, rows))
-    # If nothing follows the last step, states need not stand still at padding, which is faster.
-    read = {name for node in readers or () for name in node.state_sources()}
-    frozen = reset is not None or readers is None or bool(read & names)
-
-    def step(t: Tensor, before: State) -> tuple[State, Any]:
-        before = before if reset is None else choose(reset[:, t], start, before)
-        out = Outputs(constants | {k: read(t) for k, read in frames.items()}, state=dict(before))
-        for node in group:
-            caller.step(node, out, t, mask[:, t, None])
-        for node in (node for node in group if node.delays):
-            caller.shift(node, out)
-        after = choose(mask[:, t], out.state, before) if frozen else out.state
-        after = {k: tf.ensure_shape(s, [None, *start[k].shape[1:]]) for k, s in after.items()}
-        values = {name: out.values[name] for name in sorted(names & wanted)}
-        return after, (values, out.logits, out.attention)
-
-    first = {name: tf.identity(state.get(name, value)) for name, value in start.items()}
-    last, stacked = _scan(step, first, steps)
-    for known, found in zip((whole.values, whole.logits, whole.attention), stacked, strict=True):
-        known.update({name: _swap(x) for name, x in found.items()})
-    whole.state.update(last)
-
-
-def _scan(step: Any, state: State, steps: Tensor) -> tuple[State, Any]:
-    """Repeats step(t, state) -> (state, results), and stacks the results as [T, B, ...]."""
-    shapes = {name: tf.TensorSpec([None, *x.shape[1:]], x.dtype) for name, x in state.items()}
-    traced = tf.function(step, autograph=False)
-    like = traced.get_concrete_function(tf.TensorSpec([], tf.int32), shapes).structured_outputs[1]
-    arrays = [
-        tf.TensorArray(x.dtype, steps, element_shape=[None, *x.shape[1:]], infer_shape=False)
-        for x in tf.nest.flatten(like)
-    ]
-
-    def body(t: Tensor, state: State, arrays: list[tf.TensorArray]) -> Any:
-        state, results = step(t, state)
-        pairs = zip(arrays, tf.nest.flatten(results), strict=True)
-        return t + 1, state, [array.write(t, x) for array, x in pairs]
-
-    loop, sizes = (tf.constant(0), state, arrays), {k: v.shape for k, v in shapes.items()}
-    kept = (tf.TensorShape([]), sizes, [tf.TensorShape(None)] * len(arrays))
-    _, state, arrays = tf.while_loop(lambda t, *_: t < steps, body, loop, kept, 1)
-    return state, tf.nest.pack_sequence_as(like, [array.stack() for array in arrays])
-
-
-def _frames(x: Tensor) -> Callable[[Tensor], Tensor]:
-    """Returns t -> x[:, t]. In a graph, a slice's gradient would be as large as all of x."""
-    if tf.executing_eagerly():
-        return lambda t: x[:, t]
-    x = _swap(x)
-    return tf.TensorArray(x.dtype, tf.shape(x)[0], element_shape=x.shape[1:]).unstack(x).read
-
-
-def _swap(x: Tensor) -> Tensor:
-    return tf.transpose(x, [1, 0, *range(2, x.shape.rank)])

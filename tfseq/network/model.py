@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Literal
 
 import keras
 import numpy as np
@@ -13,9 +12,11 @@ from tfseq.core.structs import Batch, Cut, Field, State, Tensor
 from tfseq.losses.base import Head
 from tfseq.losses.objective import Objective
 from tfseq.network.build import BuiltLayers, named_weights
-from tfseq.network.calls import Outputs, Pass, Training, run_cycle
+from tfseq.network.calls import Outputs, Pass, Training
+from tfseq.network.cycle import run_cycle
 from tfseq.network.graph import main_loss
 from tfseq.network.node import Node
+from tfseq.network.numerics import Check
 
 
 class Network(BuiltLayers):
@@ -38,7 +39,7 @@ class Network(BuiltLayers):
         seed: int = 1,
         kernel: str = "auto",
         policy: str = "float32",
-        check: Literal["outputs", "gradients"] | None = None,
+        check: Check | None = None,
     ) -> None:
         super().__init__(nodes, data, seed, kernel, policy)
         self.cuts = cuts or {}

@@ -1,23 +1,19 @@
-"""Checks one entry of the network dict."""
+"""Defines Node, which describes one layer of a network. entries.py makes it of a dict entry."""
 
 import dataclasses
 import inspect
 from collections.abc import Callable
 from typing import Any, Literal
 
-from tfseq.core.errors import ConfigError, Mistakes, errors_at, show
-from tfseq.core.options import NonNegative, Rate, Size, check_options, check_value, parameters
-from tfseq.layers.base import LAYERS, Layer
-from tfseq.losses.base import LOSSES
+from tfseq.core.options import NonNegative, Rate, Size, check_options, parameters
+from tfseq.layers.base import Layer
 from tfseq.losses.objective import Term
 
-OUTPUT = "output"
-DEFAULT_TARGET = "classes"
-WEIGHT_LINKS = ("reuse_params", "tie_to")
-# The network passes these to the layers that name them.
+OUTPUT = "output"  # The name of the layer that gives the result.
+DEFAULT_TARGET = "classes"  # The data key that a loss compares with, unless `target` is set.
+WEIGHT_LINKS = ("reuse_params", "tie_to")  # These options borrow a layer's weights, not its output.
+# The network passes these arguments to the constructors that name them. A config cannot set them.
 SUPPLIED = ("vocab_size", "kernel", "name", "dtype")
-
-_AXES = {"b": "B", "batch": "B", "t": "T", "time": "T", "f": "F", "feature": "F", "*": "*"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,41 +59,72 @@ class Common:
 
 @dataclasses.dataclass(frozen=True)
 class Scope:
-    """The sub-network that a layer is in."""
+    """The sub-network that a layer is in, which is the `unit` of a `rec` layer.
 
-    name: str  # Of its `rec` layer.
-    anchor: str  # The layer or data key whose time axis it runs along.
-    length_rule: tuple[float, float]  # (a, b): a search gives at most a n + b symbols for n.
-    carries_state: bool = False  # Whether it asks for the state of all its layers to be carried.
+    Attributes:
+        name: The name of the `rec` layer.
+        anchor: The layer or data key whose time axis the sub-network runs along.
+        length_rule: (a, b), where a search gives at most a n + b symbols for n of input.
+        carries_state: Whether all its layers must carry their state from batch to batch.
+    """
+
+    name: str
+    anchor: str
+    length_rule: tuple[float, float]
+    carries_state: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
 class Node:
-    """A checked layer description."""
+    """The checked description of one layer. It holds no weights.
 
-    name: str  # The layer's key in the dict.
-    path: str  # Its key path, for messages.
-    kind: str  # Its `class`, as written.
-    cls: type[Layer]  # The Keras layer class.
-    sources: tuple[str, ...]  # Layer names, and data keys as "data:KEY".
-    options: dict[str, Any]  # Arguments for `cls`.
-    common: Common  # The options that the network handles.
-    term: Term | None  # Its loss, if it has one.
-    dropout_axes: str  # The axes, of "BTF", along which the dropout mask varies.
-    links: dict[str, str]  # The options that name a layer or a data key. A choice has "scores".
-    scope: Scope | None = None  # Its sub-network, if it is in one.
-    ids: str | None = None  # The data key of the ids that it reads, if its one source gives ids.
-    delays: bool = False  # It stands for `prev:` of its source.
-    carries_state: bool | None = None  # That of its layer, unless its sub-network asks for it.
+    Attributes:
+        name: The layer's key in the network dict, or "REC/KEY" inside a sub-network.
+        path: Its key path in the config, for messages.
+        kind: Its `class`, as the config writes it.
+        cls: The Keras layer class.
+        sources: What its `from` names: layers, and data keys as "data:KEY".
+        options: The arguments for `cls`.
+        common: The options that the network handles for every layer.
+        term: Its loss, if it has one.
+        dropout_axes: The axes, out of "BTF", along which its dropout mask varies.
+        links: The other options that name a layer or a data key, such as an attention's `base`.
+            A `choice` layer has the link "scores", to the softmax that it chooses from.
+        scope: Its sub-network, if it is in one.
+        ids: If its one source gives ids, the data key whose vocabulary they belong to.
+        delays: Whether it stands for `prev:` of its source.
+        carries_state: Whether its state passes from batch to batch. None leaves that to the data.
+    """
+
+    name: str
+    path: str
+    kind: str
+    cls: type[Layer]
+    sources: tuple[str, ...]
+    options: dict[str, Any]
+    common: Common
+    term: Term | None
+    dropout_axes: str
+    links: dict[str, str]
+    scope: Scope | None = None
+    ids: str | None = None
+    delays: bool = False
+    carries_state: bool | None = None
+
+    @property
+    def short_name(self) -> str:
+        """The name without that of its sub-network."""
+        return self.name.rpartition("/")[2]
 
     @property
     def target(self) -> str:
+        """The data key that its loss compares with."""
         return self.common.target or DEFAULT_TARGET
 
     @property
     def updater(self) -> UpdaterOptions:
-        given = self.common.updater_opts or {}
-        return UpdaterOptions(**check_options(UpdaterOptions, given, f"{self.path}.updater_opts"))
+        options = self.common.updater_opts or {}
+        return UpdaterOptions(**check_options(UpdaterOptions, options, f"{self.path}.updater_opts"))
 
     @property
     def penalized(self) -> bool:
@@ -112,31 +139,68 @@ class Node:
     @property
     def reads_ids(self) -> bool:
         """Whether the layer is given ids as they are, not as one-hot vectors."""
-        return self.is_embedding or self.cls.takes_ids or (self.cls.passes_ids and bool(self.ids))
+        passes_ids_on = self.cls.passes_ids and bool(self.ids)
+        return self.is_embedding or self.cls.takes_ids or passes_ids_on
+
+    @property
+    def start_source(self) -> str | None:
+        """The layer whose last state or output starts this one's state, if there is one."""
+        return next(iter(self.linked("start").values()), None)
 
     def linked(self, gives: str) -> dict[str, str]:
-        """Returns the links that give an "output", or a "start"."""
+        """Returns the links that give an "output", or those that give a "start"; see `Link`."""
         declared = self.cls.links
-        return {k: x for k, x in self.links.items() if k in declared and declared[k].gives == gives}
+        return {
+            option: name
+            for option, name in self.links.items()
+            if option in declared and declared[option].gives == gives
+        }
+
+    def link_path(self, option: str) -> str:
+        """Returns the key path at which the config sets a link."""
+        if option == "scores":  # A `choice` layer names them in its `from`.
+            return f"{self.path}.from"
+        return f"{self.path}.{option}"
 
     def state_sources(self) -> list[str]:
         """Returns the layers whose last state it may read."""
-        return [*(self.sources if self.cls.takes_states else ()), *self.linked("start").values()]
+        names = list(self.linked("start").values())
+        if self.cls.takes_states:
+            return [*self.sources, *names]
+        return names
+
+    def references(self) -> list[str]:
+        """Returns every layer and data key that it refers to."""
+        names = [*self.sources, *self.links.values()]
+        if self.scope:
+            names.append(self.scope.anchor)
+        return names
 
     def needs(self, same_step: bool = False, weights: bool = False) -> list[str]:
-        """Returns what training must compute first; with `weights`, also their owners."""
-        skipped = ("scores",) if weights else ("scores", *WEIGHT_LINKS)
-        return [
-            *(() if same_step and self.delays else self.sources),
-            *(name for option, name in self.links.items() if option not in skipped),
-            *([self.scope.anchor] if self.scope else ()),
-        ]
+        """Returns the layers and data keys that training must have before it runs this layer.
+
+        Args:
+            same_step: Leaves out what is only needed from the step before.
+            weights: Adds the layers whose weights this one borrows.
+        """
+        names = list(self.sources)
+        if same_step and self.delays:
+            names = []
+        for option, name in self.links.items():
+            if option == "scores":  # In training, a `choice` gives the target instead.
+                continue
+            if weights or option not in WEIGHT_LINKS:
+                names.append(name)
+        if self.scope:
+            names.append(self.scope.anchor)
+        return names
 
     def renamed(self, rename: Callable[[str, str], str]) -> "Node":
-        """Returns a copy with rename(reference, its key path) for each reference."""
-        places = {option: "from" if option == "scores" else option for option in self.links}
+        """Returns a copy with rename(name, its key path) in place of each source and link."""
         sources = tuple(rename(source, f"{self.path}.from") for source in self.sources)
-        links = {k: rename(name, f"{self.path}.{places[k]}") for k, name in self.links.items()}
+        links = {
+            option: rename(name, self.link_path(option)) for option, name in self.links.items()
+        }
         return dataclasses.replace(self, sources=sources, links=links)
 
     def takes(self, argument: str) -> bool:
@@ -146,87 +210,3 @@ class Node:
     def asks_for(self, argument: str) -> bool:
         """Whether the layer's `call` has this argument."""
         return argument in inspect.signature(self.cls.call).parameters
-
-
-def parse_node(name: str, entry: dict[str, Any], path: str, inside: bool = False) -> Node:
-    """Checks the names and types in the layer dict `entry`, which may be `inside` a sub-network."""
-    if not name or name == "data" or set(name) & set("/:"):
-        raise ConfigError(path, "a layer name cannot be empty or 'data', or hold / or :; rename it")
-    entry = dict(entry)
-    kind = entry.pop("class", None)
-    cls = LAYERS.get(kind, f"{path}.class")
-    sources = check_value(entry.pop("from", "data"), str | list[str], f"{path}.from")
-    sources = [sources] if isinstance(sources, str) else sources
-    names = [name for name in parameters(Common) if name not in parameters(cls)]
-    links = _links(cls, entry, path)
-    shared = {key: entry.pop(key) for key in names if key in entry}
-    if name == OUTPUT and not shared.get("loss") and not inside and "n_out" in parameters(cls):
-        raise ConfigError(f"{path}.loss", "is missing; set it to 'ce'")
-    supplied = (*SUPPLIED, *getattr(cls, "fixed_options", ()))
-    inferred = ["n_out"] if shared.get("loss") or shared.get("target") else []
-    also = [*names, "class", "from", *cls.links, *links]
-    with Mistakes() as mistakes:
-        common = Common(**check_options(Common, shared, path, mistakes=mistakes))
-        options = check_options(cls, entry, path, supplied=supplied, inferred=inferred, also=also)
-
-    def full(reference: str) -> str:
-        return "data:data" if reference == "data" and not inside else reference
-
-    term, axes = _term(cls, common, path), _dropout_axes(common, path)
-    links = {option: full(other) for option, other in links.items()}
-    return Node(
-        name, path, kind, cls, tuple(map(full, sources)), options, common, term, axes, links
-    )
-
-
-def _term(cls: type[Layer], common: Common, path: str) -> Term | None:
-    if not common.loss:
-        if common.loss_opts or common.loss_scale != 1:
-            raise ConfigError(f"{path}.loss", "is missing, but its options are set; set it to 'ce'")
-        return None
-    name, given, place = common.loss.lower(), dict(common.loss_opts or {}), f"{path}.loss_opts"
-    loss = LOSSES.get(cls.loss_names.get(name, name), f"{path}.loss")
-    names = parameters(LossOptions)
-    shared = {key: given.pop(key) for key in names if key in given}
-    general = LossOptions(**check_options(LossOptions, shared, place))
-    options = check_options(loss, given, place, also=names)
-    with errors_at(place):
-        scale, target = common.loss_scale * general.scale, common.target or DEFAULT_TARGET
-        return Term(loss(**options), target, scale, general.use_normalized_loss)
-
-
-def _links(cls: type[Layer], entry: dict[str, Any], path: str) -> dict[str, str]:
-    """Takes the options that name other layers out of `entry`."""
-    sharing = [name for name in WEIGHT_LINKS if name == "reuse_params" or name in parameters(cls)]
-    found = {k: check_value(entry.pop(k, None), str | None, f"{path}.{k}") for k in sharing}
-    for option, link in cls.links.items():
-        given, place = entry.get(option), f"{path}.{option}"
-        if link.gives == "start" and (not isinstance(given, str) or given in link.unless):
-            continue
-        name = check_value(entry.pop(option, None), str | None, place)
-        name = name or found.get(link.default or "")
-        if not name and link.optional:
-            continue
-        if not name or link.only not in (None, name):
-            fix = f"set it to {link.only!r}" if link.only else "name the layer to read"
-            raise ConfigError(place, f"is {repr(name) if name else 'missing'}; {fix}")
-        found[option] = name
-    return {option: name for option, name in found.items() if name is not None}
-
-
-def _dropout_axes(common: Common, path: str) -> str:
-    def axis(name: str, option: str) -> str:
-        if name.lower() not in _AXES:
-            raise ConfigError(f"{path}.{option}", f"unknown axis {show(name)}; use B, T, F or *")
-        return _AXES[name.lower()]
-
-    if common.dropout_axis is not None:
-        if common.dropout_noise_shape is not None:
-            raise ConfigError(f"{path}.dropout_axis", "clashes with dropout_noise_shape; keep one")
-        given = common.dropout_axis
-        axes = {axis(x, "dropout_axis") for x in ([given] if isinstance(given, str) else given)}
-        return "".join(name for name in "BTF" if axes & {name, "*"})
-    sizes = (common.dropout_noise_shape or {}).items()
-    shape = {axis(name, "dropout_noise_shape"): size for name, size in sizes}
-    default = {"B": 1, "T": 1, "F": None}
-    return "".join(a for a in "BTF" if shape.get(a, shape.get("*", default[a])) != 1)

@@ -1,5 +1,8 @@
-"""Draws symbols. A number u in [0, 1) takes the first, from the likeliest down, at which the
-probabilities add up to more than u. kernels/c/sample.h does the same.
+"""Draws symbols from logits, with a temperature, top-k and top-p.
+
+The caller supplies the randomness, as a number u in [0, 1) for each draw. Go through the symbols
+from the likeliest down, and add up their probabilities: u draws the first symbol at which that sum
+exceeds u. kernels/c/sample.h follows the same rule, so both draw the same symbols.
 """
 
 from collections.abc import Callable
@@ -9,78 +12,116 @@ import tensorflow as tf
 
 from tfseq.core.structs import Tensor
 
-_SORTED = 2048  # Of more symbols, only one of this many buckets is sorted.
-_NEGLIGIBLE = 60.0  # In nats below the likeliest.
+_MAX_SYMBOLS_TO_SORT = 2048  # Sorting a larger vocabulary at each step would be too slow.
+_NUM_BUCKETS = 2048  # Such a vocabulary is spread over these, and one more for the negligible rest.
+_NEGLIGIBLE_GAP = 60.0  # A symbol this many nats below the likeliest is as good as never drawn.
+_MIN_SPAN = 1e-20  # Keeps the width of the buckets above 0 if all logits are equal.
+_MIN_TEMPERATURE = 1e-6  # Keeps 1 / temperature finite.
+_EXCLUDED = -1e300  # Added to a float64 logit, this makes its probability 0.
 
 
 class Controls(NamedTuple):
-    """Each is [B]."""
+    """How each of B rows is sampled. Every field is [B]."""
 
     temperature: Tensor  # Divides the logits; 0 takes the likeliest symbol.
     top_k: Tensor  # Keeps this many of the likeliest symbols; 0 keeps all.
-    top_p: Tensor  # Of those, keeps the fewest whose share of the probability reaches this.
+    top_p: Tensor  # Of those, keeps the fewest whose probabilities add up to at least this.
 
     def limit(self, size: int) -> Tensor:
-        """Returns how many of `size` symbols may be drawn."""
-        most = tf.where(self.top_k > 0, tf.minimum(self.top_k, size), size)
-        return tf.where(self.temperature > 0, most, 1)
+        """Returns how many of the likeliest of `size` symbols may be drawn."""
+        num_kept = tf.where(self.top_k > 0, tf.minimum(self.top_k, size), size)
+        return tf.where(self.temperature > 0, num_kept, 1)
 
     def factor(self) -> Tensor:
-        return 1 / tf.maximum(self.temperature, 1e-6)
+        """Returns the inverse temperature, which multiplies the logits."""
+        return 1 / tf.maximum(self.temperature, _MIN_TEMPERATURE)
 
 
 def drawer(size: int, controls: Controls) -> Callable[[Tensor, Tensor], Tensor]:
-    """Returns a function from logits [B, size] and float64 u [B, 1] to int32 ids [B]."""
-    limit, factor = controls.limit(size), controls.factor()
-    wide, share = (tf.cast(x, tf.float64)[:, None] for x in (factor, controls.top_p))
-    if size <= _SORTED:
-        barred = tf.where(tf.sequence_mask(limit, size), tf.zeros([], tf.float64), -1e300)
-        return lambda logits, u: _sorted(logits, u, size, wide, share, barred)
+    """Returns a function that draws int32 ids [B] from logits [B, size] and float64 u [B, 1].
 
-    def row(given: tuple[Tensor, ...]) -> Tensor:
-        logits, u, limit, factor, wide, share = given
+    The work on `controls` is done here, so that a loop does not repeat it for each symbol.
+    """
+    limit = controls.limit(size)
+    factor = controls.factor()
+    factor64 = tf.cast(factor, tf.float64)[:, None]
+    top_p = tf.cast(controls.top_p, tf.float64)[:, None]
+
+    if size <= _MAX_SYMBOLS_TO_SORT:
+        # All rows are sorted together, and each then excludes the symbols past its own limit.
+        top_k_bias = tf.where(tf.sequence_mask(limit, size), tf.zeros([], tf.float64), _EXCLUDED)
+        return lambda logits, u: _draw_sorted(logits, u, size, factor64, top_p, top_k_bias)
+
+    def draw_row(row: tuple[Tensor, ...]) -> Tensor:
+        logits, u, limit, factor, factor64, top_p = row
         return tf.cond(
             limit < size,
-            lambda: _sorted(logits[None], u[None], limit, wide, share)[0],
-            lambda: _bucketed(logits, u, factor, share),
+            lambda: _draw_sorted(logits[None], u[None], limit, factor64, top_p)[0],
+            lambda: _draw_bucketed(logits, u, factor, top_p),
         )
 
-    return lambda logits, u: tf.map_fn(
-        row,
-        (logits, u, limit, factor, wide, share),
-        fn_output_signature=tf.TensorSpec([], tf.int32),
-    )
+    def draw_row_by_row(logits: Tensor, u: Tensor) -> Tensor:
+        rows = (logits, u, limit, factor, factor64, top_p)
+        return tf.map_fn(draw_row, rows, fn_output_signature=tf.TensorSpec([], tf.int32))
+
+    return draw_row_by_row
 
 
-def _sorted(
-    logits: Tensor, u: Tensor, count: Tensor, factor: Tensor, share: Tensor, barred: Tensor = None
+def _draw_sorted(
+    logits: Tensor, u: Tensor, k: Tensor, factor: Tensor, top_p: Tensor, bias: Tensor | None = None
 ) -> Tensor:
-    ordered, ids = tf.math.top_k(logits, count)
-    scaled = tf.cast(ordered, tf.float64) * factor
-    sums = tf.cumsum(tf.nn.softmax(scaled if barred is None else scaled + barred), axis=1)
-    total = tf.reduce_min(tf.where(sums >= share, sums, 1), 1, keepdims=True)
-    return tf.gather(ids, tf.argmax(sums > u * total, 1), batch_dims=1)
+    """Draws ids [B] from the k largest of logits [B, V]. `bias` [B, k] is added to those."""
+    sorted_logits, sorted_ids = tf.math.top_k(logits, k)
+    scaled_logits = tf.cast(sorted_logits, tf.float64) * factor
+    if bias is not None:
+        scaled_logits += bias
+    cumulative = tf.cumsum(tf.nn.softmax(scaled_logits), axis=1)
+    # Top-p keeps the symbols up to the first sum that reaches it. Scaling u by that sum is the
+    # same as normalising their probabilities again.
+    kept_mass = tf.reduce_min(tf.where(cumulative >= top_p, cumulative, 1), axis=1, keepdims=True)
+    rank = tf.argmax(cumulative > u * kept_mass, axis=1)
+    return tf.gather(sorted_ids, rank, batch_dims=1)
 
 
-def _bucketed(logits: Tensor, u: Tensor, factor: Tensor, share: Tensor) -> Tensor:
-    """Takes one row [V]. The buckets' sums tell which of them holds the symbol."""
-    gaps = (logits - tf.reduce_max(logits)) * factor
-    span = tf.clip_by_value(-tf.reduce_min(gaps), 1e-20, _NEGLIGIBLE)
-    buckets = tf.cast(tf.clip_by_value(gaps * (-_SORTED / span), 0, _SORTED), tf.int32)
-    weights = tf.cast(tf.exp(gaps), tf.float64)
-    masses = tf.math.unsorted_segment_sum(weights, buckets, _SORTED + 1)
-    ends = tf.cumsum(masses)
+def _draw_bucketed(logits: Tensor, u: Tensor, factor: Tensor, top_p: Tensor) -> Tensor:
+    """Draws from one row of logits [V] as `_draw_sorted` does, but sorts only a few of them.
 
-    def crossing(passed: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
-        """Returns the first symbol whose sum has `passed`, and that sum."""
-        bucket = tf.argmax(passed(ends), output_type=tf.int32)
-        ids = tf.pad(tf.cast(tf.where(buckets == bucket)[:, 0], tf.int32), [[0, 1]])
-        count = tf.maximum(tf.size(ids) - 1, 1)  # Only NaN leaves the bucket empty.
-        ids = tf.gather(ids, tf.math.top_k(tf.gather(logits, ids[:count]), count).indices)
-        sums = ends[bucket] - tf.cumsum(tf.gather(weights, ids), exclusive=True, reverse=True)
-        place = tf.argmax(passed(sums))
-        return ids[place], sums[place]
+    The symbols go into buckets by how far they lie below the likeliest. The buckets' sums tell
+    which bucket holds the drawn symbol, and only that bucket is sorted.
+    """
+    gaps = (logits - tf.reduce_max(logits)) * factor  # These are at most 0.
+    span = tf.clip_by_value(-tf.reduce_min(gaps), _MIN_SPAN, _NEGLIGIBLE_GAP)
+    buckets = tf.cast(tf.clip_by_value(gaps * (-_NUM_BUCKETS / span), 0, _NUM_BUCKETS), tf.int32)
+    masses = tf.cast(tf.exp(gaps), tf.float64)  # The probabilities, before they are normalised.
+    bucket_masses = tf.math.unsorted_segment_sum(masses, buckets, _NUM_BUCKETS + 1)
+    cumulative_by_bucket = tf.cumsum(bucket_masses)
 
-    whole = ends[-1]
-    total = tf.cond(share[0] < 1, lambda: crossing(lambda x: x >= share * whole)[1], lambda: whole)
-    return crossing(lambda x: x > u * total)[0]
+    def first_symbol(is_enough: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
+        """Returns the first symbol whose cumulative mass `is_enough`, and that mass."""
+        bucket = tf.argmax(is_enough(cumulative_by_bucket), output_type=tf.int32)
+        ids = _sorted_ids(logits, buckets == bucket)
+        bucket_end = cumulative_by_bucket[bucket]
+        mass_after = tf.cumsum(tf.gather(masses, ids), exclusive=True, reverse=True)
+        cumulative = bucket_end - mass_after
+        rank = tf.argmax(is_enough(cumulative))
+        return ids[rank], cumulative[rank]
+
+    total_mass = cumulative_by_bucket[-1]
+
+    def top_p_mass() -> Tensor:
+        _, mass = first_symbol(lambda cumulative: cumulative >= top_p * total_mass)
+        return mass
+
+    kept_mass = tf.cond(top_p[0] < 1, top_p_mass, lambda: total_mass)
+    symbol, _ = first_symbol(lambda cumulative: cumulative > u * kept_mass)
+    return symbol
+
+
+def _sorted_ids(logits: Tensor, mask: Tensor) -> Tensor:
+    """Returns the ids at which `mask` [V] is true, from the highest logit down."""
+    ids = tf.cast(tf.where(mask)[:, 0], tf.int32)
+    # NaN logits can leave the mask empty. A spare id 0 then stands in, so that nothing fails.
+    ids = tf.pad(ids, [[0, 1]])
+    count = tf.maximum(tf.size(ids) - 1, 1)
+    order = tf.math.top_k(tf.gather(logits, ids[:count]), count).indices
+    return tf.gather(ids, order)

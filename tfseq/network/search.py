@@ -1,13 +1,23 @@
-"""Batched beam search over any model that can predict and advance by one symbol."""
+"""Batched beam search over any model that can predict and advance by one symbol.
 
+B is the number of inputs, and K the beam size. An input leaves the batch when its search is over,
+so at any time b inputs remain, with N = b K hypotheses. V is the size of the vocabulary.
+"""
+
+import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import tensorflow as tf
 
 from tfseq.core.structs import Nest, Tensor
 
-_BLOCK = 32
+Predict = Callable[[Nest, Nest], tuple[Tensor, Nest]]
+Advance = Callable[[Nest, Tensor, Nest], tuple[Nest, Tensor]]
+Best = Callable[[Tensor, int], tuple[Tensor, Tensor]]
+
+_BLOCK_SIZE = 32  # `top_k` takes the maxima of blocks of this many values.
+_MIN_BLOCKS_PER_RESULT = 4  # With fewer, the blocks rule out too little to repay their cost.
 
 
 class Hypotheses(NamedTuple):
@@ -27,24 +37,24 @@ class Hypotheses(NamedTuple):
 
 
 class _Beams(NamedTuple):
-    """The inputs that are still being searched. `rows` are their places in the batch."""
+    """The b inputs that are still being searched."""
 
-    rows: Tensor
-    found: Hypotheses
-    ended: Tensor
+    rows: Tensor  # int32 [b], their places in the whole batch.
+    hypotheses: Hypotheses  # [b, K, ...]
+    ended: Tensor  # bool [b, K]
     state: Nest  # [b, K, ...]
     context: Nest  # [b, ...]
 
 
 def beam_search(
-    predict: Callable[[Nest, Nest], tuple[Tensor, Nest]],
-    advance: Callable[[Nest, Tensor, Nest], tuple[Nest, Tensor]],
+    predict: Predict,
+    advance: Advance,
     state: Nest,
     context: Nest,
     limits: Tensor,
     beam_size: int,
     exponent: float = 1.0,
-    best: Callable[[Tensor, int], tuple[Tensor, Tensor]] | None = None,
+    best: Best | None = None,
 ) -> Hypotheses:
     """Keeps the best `beam_size` hypotheses of each input, finished ones among them.
 
@@ -52,105 +62,202 @@ def beam_search(
     its result does not depend on the others. Below, b inputs remain, with N = b K hypotheses.
 
     Args:
-        predict: (state [N, ...], context) -> log-probabilities [N, V], and notes [N, ...].
+        predict: (state [N, ...], context) -> log-probabilities [N, V], and notes [N, ...]. The
+            notes are whatever `advance` needs to know of a hypothesis.
         advance: (notes of the survivors, their new ids [N], context) -> state, ended bool [N].
         state: [B, ...], before the first symbol. An axis that starts empty may grow.
         context: [B, ...], which all hypotheses of an input share. It is never repeated.
         limits: int32 [B], the most symbols of each result, the end symbol included.
         beam_size: K; 1 is greedy search.
-        exponent: Of the length normalisation; 0 is none.
+        exponent: That of the length normalisation; 0 turns it off.
         best: (what `predict` gives, k) -> the k highest log-probabilities [N, k], and their ids.
             With this, `predict` may give logits. The default takes the k largest.
     """
-    size, k, longest = tf.size(limits), beam_size, tf.reduce_max(tf.concat([limits, [1]], 0))
-    first = tf.tile([[0.0] + [float("-inf")] * (k - 1)], [size, 1])
-    empty = Hypotheses(
-        tf.zeros([size, k, 0], tf.int32), tf.zeros_like(first, tf.int32), first, first
-    )
-    state = tf.nest.map_structure(lambda x: tf.repeat(x[:, None], k, 1), state)
-    beams = _Beams(tf.range(size), empty, first < 0, state, context)
-    results = empty._replace(ids=tf.zeros([size, k, longest], tf.int32))
+    batch_size = tf.size(limits)
+    max_length = tf.reduce_max(tf.concat([limits, [1]], axis=0))  # The 1 serves an empty batch.
+    beams = _first_beams(batch_size, beam_size, state, context)
+    results = beams.hypotheses._replace(ids=tf.zeros([batch_size, beam_size, max_length], tf.int32))
 
-    def is_done(t: Tensor, beams: _Beams) -> Tensor:
-        return tf.reduce_all(beams.ended, 1) | (tf.gather(limits, beams.rows) <= t)
+    def is_over(length: Tensor, beams: _Beams) -> Tensor:
+        """Returns bool [b], which is true for the inputs whose search ends at this length."""
+        return tf.reduce_all(beams.ended, axis=1) | (tf.gather(limits, beams.rows) <= length)
 
-    def retire(t: Tensor, beams: _Beams, results: Hypotheses) -> Any:
-        done = is_done(t, beams)
-        ids = tf.pad(beams.found.ids, [[0, 0], [0, 0], [0, longest - t]])
-        leaving = _take((beams.rows, beams.found._replace(ids=ids)), tf.where(done)[:, 0])
-        pairs = zip(results, leaving[1], strict=True)
-        results = Hypotheses(
-            *(tf.tensor_scatter_nd_update(x, leaving[0][:, None], y) for x, y in pairs)
+    def retire(length: Tensor, beams: _Beams, results: Hypotheses) -> tuple[_Beams, Hypotheses]:
+        return _move_to_results(beams, results, is_over(length, beams), max_length - length)
+
+    beams, results = retire(0, beams, results)  # An input whose limit is 0 takes no step at all.
+    shapes = tf.nest.map_structure(_shape_in_loop, (beams, results))
+
+    def has_inputs_left(length: Tensor, beams: _Beams, results: Hypotheses) -> Tensor:
+        return tf.size(beams.rows) > 0
+
+    def step(length: Tensor, beams: _Beams, results: Hypotheses) -> Nest:
+        extended = _extend(beams, predict, advance, best or top_k, beam_size, exponent)
+        new_length = length + 1
+        remaining = tf.cond(
+            tf.reduce_any(is_over(new_length, extended)),
+            lambda: retire(new_length, extended, results),
+            lambda: (extended, results),
         )
-        return _take(beams, tf.where(~done)[:, 0]), results
+        new_beams, new_results = tf.nest.map_structure(tf.ensure_shape, remaining, shapes)
+        return new_length, new_beams, new_results
 
-    def body(t: Tensor, beams: _Beams, results: Hypotheses) -> Any:
-        beams = _extend(beams, predict, advance, best or top_k, k, exponent)
-        some = tf.reduce_any(is_done(t + 1, beams))
-        after = tf.cond(some, lambda: retire(t + 1, beams, results), lambda: (beams, results))
-        return t + 1, *tf.nest.map_structure(tf.ensure_shape, after, shapes)
-
-    loop = retire(0, beams, results)
-    shapes = tf.nest.map_structure(
-        lambda x: tf.TensorShape([None, *(n or None for n in x.shape[1:])]), loop
+    _, _, results = tf.while_loop(
+        has_inputs_left,
+        step,
+        loop_vars=(tf.constant(0), beams, results),
+        shape_invariants=(tf.TensorShape([]), *shapes),
     )
-    start, kept = (tf.constant(0), *loop), (tf.TensorShape([]), *shapes)
-    return tf.while_loop(lambda t, beams, _: tf.size(beams.rows) > 0, body, start, kept)[2]
+    return results
+
+
+def _first_beams(batch_size: Tensor, beam_size: int, state: Nest, context: Nest) -> _Beams:
+    """Starts each beam with one empty hypothesis. Its other places count as ended."""
+    log_probs = tf.tile([_only_first(beam_size)], [batch_size, 1])
+    hypotheses = Hypotheses(
+        ids=tf.zeros([batch_size, beam_size, 0], tf.int32),
+        lengths=tf.zeros_like(log_probs, tf.int32),
+        log_probs=log_probs,
+        scores=log_probs,
+    )
+    return _Beams(
+        rows=tf.range(batch_size),
+        hypotheses=hypotheses,
+        ended=log_probs < 0,
+        state=tf.nest.map_structure(lambda x: tf.repeat(x[:, None], beam_size, axis=1), state),
+        context=context,
+    )
+
+
+def _only_first(count: int) -> list[float]:
+    """Returns `count` log-probabilities, by which the first is certain."""
+    return [0.0] + [-math.inf] * (count - 1)
+
+
+def _shape_in_loop(x: Tensor) -> tf.TensorShape:
+    """Leaves open the first axis, which shrinks, and any empty axis, which may grow."""
+    return tf.TensorShape([None, *(size or None for size in x.shape[1:])])
+
+
+def _move_to_results(
+    beams: _Beams, results: Hypotheses, leaving: Tensor, padding: Tensor
+) -> tuple[_Beams, Hypotheses]:
+    """Moves the inputs at which `leaving` [b] is true. Their ids get `padding` more zeros."""
+    padded_ids = tf.pad(beams.hypotheses.ids, [[0, 0], [0, 0], [0, padding]])
+    leaving_indices = tf.where(leaving)[:, 0]
+    rows = tf.gather(beams.rows, leaving_indices)
+    finished = _gather(beams.hypotheses._replace(ids=padded_ids), leaving_indices)
+    results = tf.nest.map_structure(
+        lambda old, new: tf.tensor_scatter_nd_update(old, rows[:, None], new), results, finished
+    )
+    staying_indices = tf.where(~leaving)[:, 0]
+    return _gather(beams, staying_indices), results
 
 
 def _extend(
-    beams: _Beams, predict: Any, advance: Any, best: Any, k: int, exponent: float
+    beams: _Beams, predict: Predict, advance: Advance, best: Best, beam_size: int, exponent: float
 ) -> _Beams:
-    """Adds one symbol."""
-    size, old, ended = tf.size(beams.rows), beams.found, beams.ended
-    flat = tf.nest.map_structure(_merge, beams.state)
-    log_probs, notes = predict(flat, beams.context)
-    # No hypothesis can have more than K survivors. One that has ended has itself, for free.
-    width = min(k, log_probs.shape[1])
-    gains, symbols = (tf.reshape(x, [size, k, width]) for x in best(log_probs, width))
-    gains = tf.where(ended[..., None], [0.0] + [float("-inf")] * (width - 1), gains)
-    totals = old.log_probs[..., None] + gains
-    counts = tf.cast(old.lengths + 1, tf.float32)  # Either the end symbol or the new one.
-    normalized = totals / counts[..., None] ** exponent
-    scores, chosen = tf.math.top_k(tf.reshape(normalized, [size, -1]), k)
-
-    parents = tf.reshape(chosen // width + k * tf.range(size)[:, None], [-1])
-    total = tf.gather(tf.reshape(totals, [size, -1]), chosen, batch_dims=1)
-    symbol = tf.gather(tf.reshape(symbols, [size, -1]), chosen, batch_dims=1)
-    state, ends = advance(_take(notes, parents), tf.reshape(symbol, [-1]), beams.context)
-    before = old.ids, old.lengths, ended
-    ids, lengths, ended = (tf.reshape(tf.gather(_merge(x), parents), tf.shape(x)) for x in before)
-    ended |= tf.reshape(ends, [size, k]) | ~tf.math.is_finite(total)
-    ids = tf.concat([ids, tf.where(ended, 0, symbol)[..., None]], 2)
-    found = Hypotheses(ids, lengths + tf.cast(~ended, tf.int32), total, scores)
-    state = tf.nest.map_structure(
-        lambda x: tf.reshape(x, tf.concat([[size, k], tf.shape(x)[1:]], 0)), state
+    """Adds one symbol: each input keeps the K best continuations of its K hypotheses."""
+    num_inputs = tf.size(beams.rows)
+    flat_state = tf.nest.map_structure(_merge_beams, beams.state)
+    predictions, notes = predict(flat_state, beams.context)
+    chosen = _best_continuations(beams, predictions, best, beam_size, exponent)
+    flat_state, just_ended = advance(
+        _gather(notes, chosen.parents), tf.reshape(chosen.symbols, [-1]), beams.context
     )
-    return beams._replace(found=found, ended=ended, state=state)
+
+    def of_parents(x: Tensor) -> Tensor:
+        return tf.reshape(tf.gather(_merge_beams(x), chosen.parents), tf.shape(x))
+
+    def split_beams(x: Tensor) -> Tensor:
+        return tf.reshape(x, tf.concat([[num_inputs, beam_size], tf.shape(x)[1:]], axis=0))
+
+    ids = of_parents(beams.hypotheses.ids)
+    lengths = of_parents(beams.hypotheses.lengths)
+    ended = of_parents(beams.ended)
+    # A place that no sequence fills has the log-probability -inf, and counts as ended too.
+    ended |= tf.reshape(just_ended, [num_inputs, beam_size]) | ~tf.math.is_finite(chosen.log_probs)
+    new_ids = tf.where(ended, 0, chosen.symbols)
+    hypotheses = Hypotheses(
+        ids=tf.concat([ids, new_ids[..., None]], axis=2),
+        lengths=lengths + tf.cast(~ended, tf.int32),
+        log_probs=chosen.log_probs,
+        scores=chosen.scores,
+    )
+    state = tf.nest.map_structure(split_beams, flat_state)
+    return beams._replace(hypotheses=hypotheses, ended=ended, state=state)
+
+
+class _Continuations(NamedTuple):
+    """The K best ways to go on, for each of b inputs."""
+
+    parents: Tensor  # [N], which of the N hypotheses each one continues.
+    symbols: Tensor  # [b, K]
+    log_probs: Tensor  # [b, K], of the whole sequence.
+    scores: Tensor  # [b, K]
+
+
+def _best_continuations(
+    beams: _Beams, predictions: Tensor, best: Best, beam_size: int, exponent: float
+) -> _Continuations:
+    """Ranks the continuations of all hypotheses, given what `predict` gave for them, [N, V]."""
+    num_inputs = tf.size(beams.rows)
+    # At most K continuations of one hypothesis can survive, so only its C best are candidates.
+    num_candidates = min(beam_size, predictions.shape[1])
+    symbol_log_probs, symbols = best(predictions, num_candidates)
+    shape = [num_inputs, beam_size, num_candidates]
+    symbol_log_probs = tf.reshape(symbol_log_probs, shape)
+    symbols = tf.reshape(symbols, shape)
+    # A hypothesis that has ended has one candidate, itself, at no further cost.
+    unchanged = _only_first(num_candidates)
+    symbol_log_probs = tf.where(beams.ended[..., None], unchanged, symbol_log_probs)
+
+    log_probs = beams.hypotheses.log_probs[..., None] + symbol_log_probs
+    num_symbols = tf.cast(beams.hypotheses.lengths + 1, tf.float32)  # With the end or the new one.
+    scores = log_probs / num_symbols[..., None] ** exponent
+    best_scores, indices = tf.math.top_k(tf.reshape(scores, [num_inputs, -1]), beam_size)
+
+    def of_best(x: Tensor) -> Tensor:
+        """Takes [b, K, C], and returns [b, K]."""
+        return tf.gather(tf.reshape(x, [num_inputs, -1]), indices, batch_dims=1)
+
+    parents_in_beam = indices // num_candidates
+    beam_starts = beam_size * tf.range(num_inputs)[:, None]
+    return _Continuations(
+        parents=tf.reshape(parents_in_beam + beam_starts, [-1]),
+        symbols=of_best(symbols),
+        log_probs=of_best(log_probs),
+        scores=best_scores,
+    )
 
 
 def top_k(x: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """Returns the k largest of each row of [N, V], and their places.
+    """Returns the k largest values of each row of x [N, V], and their indices.
 
-    They lie in the k blocks with the largest maxima, and a maximum is much faster than a sort.
+    It is tf.math.top_k, but faster for long rows. The results lie in the k blocks with the largest
+    maxima, so only those blocks are sorted, and a maximum costs much less than a sort.
     """
-    blocks = -(-x.shape[1] // _BLOCK)
-    if blocks < 4 * k:
+    size = x.shape[1]
+    num_blocks = math.ceil(size / _BLOCK_SIZE)
+    if num_blocks < _MIN_BLOCKS_PER_RESULT * k:
         return tf.math.top_k(x, k)
-    padded = tf.pad(x, [[0, 0], [0, blocks * _BLOCK - x.shape[1]]], constant_values=float("-inf"))
-    padded = tf.reshape(padded, [-1, blocks, _BLOCK])
-    best = tf.sort(tf.math.top_k(tf.reduce_max(padded, 2), k).indices)  # Ties go to the first.
-    found = tf.math.top_k(tf.reshape(tf.gather(padded, best, batch_dims=1), [-1, k * _BLOCK]), k)
-    starts = _BLOCK * tf.gather(best, found.indices // _BLOCK, batch_dims=1)
-    return found.values, tf.minimum(starts + found.indices % _BLOCK, x.shape[1] - 1)
+    padded = tf.pad(x, [[0, 0], [0, num_blocks * _BLOCK_SIZE - size]], constant_values=-math.inf)
+    blocks = tf.reshape(padded, [-1, num_blocks, _BLOCK_SIZE])
+    best_blocks = tf.math.top_k(tf.reduce_max(blocks, axis=2), k).indices
+    best_blocks = tf.sort(best_blocks)  # Of equal values, the one with the lowest index then wins.
+    candidates = tf.reshape(tf.gather(blocks, best_blocks, batch_dims=1), [-1, k * _BLOCK_SIZE])
+    values, candidate_indices = tf.math.top_k(candidates, k)
+    block_numbers = tf.gather(best_blocks, candidate_indices // _BLOCK_SIZE, batch_dims=1)
+    indices = _BLOCK_SIZE * block_numbers + candidate_indices % _BLOCK_SIZE
+    return values, tf.minimum(indices, size - 1)  # No index may point into the padding.
 
 
-def _merge(x: Tensor) -> Tensor:
-    """[b, K, ...] -> [b K, ...]"""
+def _merge_beams(x: Tensor) -> Tensor:
+    """Reshapes [b, K, ...] to [b K, ...]."""
     shape = tf.shape(x)
-    merged = tf.reshape(x, tf.concat([[shape[0] * shape[1]], shape[2:]], 0))
+    merged = tf.reshape(x, tf.concat([[shape[0] * shape[1]], shape[2:]], axis=0))
     return tf.ensure_shape(merged, [None, *x.shape[2:]])
 
 
-def _take(nest: Nest, rows: Tensor) -> Nest:
+def _gather(nest: Nest, rows: Tensor) -> Nest:
     return tf.nest.map_structure(lambda x: tf.gather(x, rows), nest)

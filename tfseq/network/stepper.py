@@ -12,19 +12,11 @@ from tfseq.core.structs import Nest, State, Tensor
 from tfseq.kernels.ops import Draws, Step
 from tfseq.layers.base import repeat_rows
 from tfseq.network.calls import Outputs, Pass
-from tfseq.network.graph import reachable, search_order
 from tfseq.network.node import Node
 from tfseq.network.sampling import Controls
-from tfseq.network.search import Hypotheses, beam_search
 
-MAX_STEPS = 10_000  # No search gives more symbols than this.
-
-# Steps may differ from a whole pass by this share of a layer's largest output.
-_FLOAT32_TOLERANCE = 1e-3
-_MIXED_PRECISION_TOLERANCE = 5e-2
-_LEAST_LARGEST_OUTPUT = 1e-6  # This leaves a layer whose outputs are all zero some tolerance.
-
-_DECLARE = (
+# The fix for a layer that does not work step by step.
+_STEPWISE_FIX = (
     "If it looks back along time, keep the past in a state (state_spec), and look no further "
     "than max_state_steps. If it looks ahead, set causal = False"
 )
@@ -49,7 +41,7 @@ class Stepper:
     """A step has two halves: `predict` scores the next symbol, and `advance` takes one in.
 
     Args:
-        caller: Has run the layers that come before the steps, if there are any.
+        forward: The pass, which has run any layers that come before the steps.
         nodes: The layers that step, in order.
         scores: The one whose logits predict the symbol.
         symbol: The node that gives the symbol to the rest of the same step, or the data key
@@ -59,8 +51,8 @@ class Stepper:
         context: What all steps share.
     """
 
-    def __init__(self, caller: Pass, nodes: Sequence[Node], scores: str, symbol: str) -> None:
-        self._caller = dataclasses.replace(caller, check=None)
+    def __init__(self, forward: Pass, nodes: Sequence[Node], scores: str, symbol: str) -> None:
+        self._forward = dataclasses.replace(forward, check=None)
         self._nodes = nodes
         self._scores = scores
         self._symbol = symbol
@@ -77,25 +69,25 @@ class Stepper:
         stepping = {symbol} | {node.name for node in nodes}
         self._constants = _sources_of(self._first_nodes + self._second_nodes) - stepping
         self._noted = _sources_of(self._second_nodes + self._delays) - self._constants
-        self.context = self._context(caller)
+        self.context = self._context(forward)
 
-    def _context(self, caller: Pass) -> Context:
+    def _context(self, forward: Pass) -> Context:
         links = {name for node in self._nodes for name in node.linked("output").values()}
-        values = {name: caller.whole.values[name] for name in sorted(self._constants | links)}
+        values = {name: forward.whole.values[name] for name in sorted(self._constants | links)}
         masks = {}
         for name in sorted(links):
-            if axis := caller.built.fields[name].time:
-                masks[axis] = caller.masks[axis]
-        return Context(values, masks, caller.prepare(self._nodes))
+            if axis := forward.built.fields[name].time:
+                masks[axis] = forward.masks[axis]
+        return Context(values, masks, forward.prepare(self._nodes))
 
     def start(self, last: Tensor, full: bool = False) -> State:
         """Returns the state at the start, after ids `last` [B]. With `full`, it keeps its size."""
-        memories = self._caller.built.memories
+        memories = self._forward.built.memories
         rows = tf.size(last)
         state = {self._symbol: last}
         for node in self._nodes:
             if node.name in memories:
-                layer_state = self._caller.start_state(node, rows)
+                layer_state = self._forward.start_state(node, rows)
                 if full:
                     layer_state = memories[node.name].full(layer_state)
                 state |= layer_state
@@ -115,9 +107,9 @@ class Stepper:
         outputs = Outputs(dict(notes.values), state=dict(notes.state))
         outputs.state[self._symbol] = ids
         outputs.values.setdefault(self._symbol, ids)
-        caller = self._run(self._second_nodes, outputs, tf.size(ids), context)
+        forward = self._run(self._second_nodes, outputs, tf.size(ids), context)
         for node in self._delays:
-            caller.shift(node, outputs)
+            forward.shift(node, outputs)
         return outputs
 
     def sample_chain(
@@ -134,7 +126,7 @@ class Stepper:
         Returns:
             The int32 ids of all texts, one text after another.
         """
-        built = self._caller.built
+        built = self._forward.built
 
         def describe() -> tuple[list[Step], Draws] | None:
             steps = self._chain_steps()
@@ -166,7 +158,7 @@ class Stepper:
         steps = []
         for node in nodes:
             is_output = node is nodes[-1]
-            step = self._caller.built.layers[node.name].native_step(is_output)
+            step = self._forward.built.layers[node.name].native_step(is_output)
             if step is None or (is_output and step.cell):
                 return None
             steps.append(step)
@@ -186,23 +178,19 @@ class Stepper:
 
     def compare(self, whole: Outputs, values: dict[str, Tensor], first: int) -> None:
         """Refuses the layer whose `values` [B, T, ...], from step `first` on, differ earliest."""
-        layers = self._caller.built.layers.values()
-        is_float32 = all(layer.compute_dtype == "float32" for layer in layers)
-        tolerance = _FLOAT32_TOLERANCE if is_float32 else _MIXED_PRECISION_TOLERANCE
         first_wrong_step = {}
         for node in self._nodes:
             actual = tf.cast(values[node.name], tf.float32).numpy()
             expected = whole.values[node.name][:, first : first + actual.shape[1]]
             expected = tf.cast(expected, tf.float32).numpy()
-            largest = np.abs(expected[np.isfinite(expected)]).max(initial=_LEAST_LARGEST_OUTPUT)
-            agrees = np.isclose(actual, expected, rtol=0, atol=tolerance * largest, equal_nan=True)
+            agrees = self._forward.built.agree_up_to_rounding(actual, expected)
             if not agrees.all():
                 wrong_steps = np.nonzero(~agrees)[1]
                 first_wrong_step[node.path] = wrong_steps.min()
         if first_wrong_step:
             path = min(first_wrong_step, key=lambda path: first_wrong_step[path])
             problem = "gives other outputs step by step than on a whole sequence"
-            raise ConfigError(path, f"{problem}. {_DECLARE}")
+            raise ConfigError(path, f"{problem}. {_STEPWISE_FIX}")
 
     def _first_half(self, state: State, context: Context) -> Outputs:
         last_ids = state[self._symbol]
@@ -214,114 +202,19 @@ class Stepper:
     def _run(self, nodes: Sequence[Node], outputs: Outputs, rows: Tensor, context: Context) -> Pass:
         """Runs one step of these layers into `outputs`, and returns the pass that did so."""
         shared = Outputs(context.values, prepared=context.prepared)
-        caller = dataclasses.replace(self._caller, whole=shared, masks=context.masks)
+        forward = dataclasses.replace(self._forward, whole=shared, masks=context.masks)
         for name in self._constants:
             outputs.values[name] = repeat_rows(context.values[name], rows)
         for node in nodes:
             try:
-                caller.step(node, outputs, 0, None)
+                forward.step(node, outputs, 0, None)
             except UserError:
                 raise
             except (ValueError, TypeError, IndexError, tf.errors.InvalidArgumentError) as error:
-                problem = f"fails on a single step ({type(error).__name__}). {_DECLARE}"
+                problem = f"fails on a single step ({type(error).__name__}). {_STEPWISE_FIX}"
                 raise ConfigError(node.path, problem) from error
-        return caller
+        return forward
 
 
 def _sources_of(nodes: Sequence[Node]) -> set[str]:
     return {source for node in nodes for source in node.sources}
-
-
-class Decoder:
-    """The parts of a network that a search needs.
-
-    Attributes:
-        choice: The layer that draws the symbols.
-        end: The layer that tells whether a hypothesis has ended.
-        encoder: The names of the layers that run once, before the search.
-    """
-
-    def __init__(self, nodes: Sequence[Node]) -> None:
-        choices = [node for node in nodes if node.cls.search_role == "choice"]
-        if len(choices) != 1 or choices[0].scope is None:
-            problem = f"has {len(choices)} `choice` layers; a translator needs one, in a `rec` unit"
-            raise ConfigError("network", problem)
-        self.choice = choices[0]
-        self._scope = choices[0].scope
-        unit_path = f"network.{self._scope.name}"
-        if self._scope.anchor != self.choice.sources[0]:
-            raise ConfigError(f"{unit_path}.from", "must be [], to run along the target")
-        by_name = {node.name: node for node in nodes}
-        end_name = f"{self._scope.name}/end"
-        if end_name not in by_name:
-            fix = "{'class': 'compare', 'from': 'output', 'value': 0}"
-            raise ConfigError(f"{unit_path}.unit.end", f"is missing; set it to {fix}")
-        self.end = by_name[end_name]
-        starts = [self.choice.name, self.choice.links["scores"], end_name]
-        reached = reachable(starts, by_name, Node.needs)
-        needed = [node for node in nodes if node.name in reached]
-        self._steps = search_order(node for node in needed if node.scope == self._scope)
-        self.encoder = {node.name for node in needed} - {node.name for node in self._steps}
-        for node in needed:
-            self._check_target_is_unread(node)
-        decisions = [node for node in nodes if node.cls.search_role == "decision"]
-        self._decision = decisions[0] if decisions else None
-
-    def _check_target_is_unread(self, node: Node) -> None:
-        target = self.choice.sources[0]
-        if node in self._steps:  # Its needs include the target that its unit runs along.
-            reads = [*node.sources, *node.links.values()]
-        else:
-            reads = list(node.needs())
-        if node is not self.choice and target in reads:
-            problem = f"reads {target}, which a search does not have; read the `choice` layer"
-            raise ConfigError(f"{node.path}.from", problem)
-
-    def stepper(self, caller: Pass) -> Stepper:
-        """Returns the stepper of the decoder's layers. `caller` has run the encoder."""
-        return Stepper(caller, self._steps, self.choice.links["scores"], self.choice.name)
-
-    def limits(self, lengths: Tensor) -> Tensor:
-        """Returns the most symbols that each source of these lengths [B] may give."""
-        factor, constant = self._scope.length_rule
-        limits = tf.cast(lengths, tf.float32) * factor + constant
-        return tf.cast(tf.minimum(limits, MAX_STEPS), tf.int32)
-
-    def search(self, caller: Pass, limits: Tensor, beam_size: int | None = None) -> Hypotheses:
-        """Returns each input's hypotheses, the best first. `caller` has run the encoder."""
-        built = caller.built
-        choice_layer = built.layers[self.choice.name]
-        beam_size = beam_size or choice_layer.beam_size
-        stepper = self.stepper(caller)
-        ranking = built.ops.beam_ranking(
-            num_logits=built.fields[self.choice.links["scores"]].width,
-            num_symbols=built.fields[self.choice.name].width,
-        )
-
-        def predict(state: State, context: Context) -> tuple[Tensor, Notes]:
-            logits, notes = stepper.predict(state, context)
-            return ranking.scores(logits), notes
-
-        def advance(notes: Notes, ids: Tensor, context: Context) -> tuple[State, Tensor]:
-            outputs = stepper.advance(notes, ids, context)
-            has_ended = outputs.values[self.end.name][:, 0] > 0.5
-            return outputs.state, has_ended
-
-        state = stepper.start(tf.zeros_like(limits))
-        exponent = float(choice_layer.length_normalization)
-        limits = tf.minimum(limits, built.most_steps(self._steps, MAX_STEPS))
-        with built.tables_read():
-            hypotheses = beam_search(
-                predict, advance, state, stepper.context, limits, beam_size, exponent, ranking.best
-            )
-        if self._decision and built.layers[self._decision.name].length_normalization:
-            return _ranked_per_symbol(hypotheses, limits, beam_size)
-        return hypotheses
-
-
-def _ranked_per_symbol(hypotheses: Hypotheses, limits: Tensor, beam_size: int) -> Hypotheses:
-    """Sorts each beam by log-probability per symbol. The end counts, unless the limit cut it."""
-    num_symbols = tf.clip_by_value(hypotheses.lengths + 1, 1, tf.maximum(limits, 1)[:, None])
-    hypotheses = hypotheses._replace(scores=hypotheses.log_probs / tf.cast(num_symbols, tf.float32))
-    order = tf.math.top_k(hypotheses.scores, beam_size).indices
-    return tf.nest.map_structure(lambda x: tf.gather(x, order, batch_dims=1), hypotheses)

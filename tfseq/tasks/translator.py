@@ -16,8 +16,8 @@ from tfseq.data.dataset import Dataset
 from tfseq.formats.detect.header import SOURCE
 from tfseq.formats.pairs import MAX_SENTENCE_BYTES
 from tfseq.network.calls import Pass
+from tfseq.network.decoder import Decoder
 from tfseq.network.node import Node
-from tfseq.network.stepper import Decoder
 from tfseq.serving.batches import in_batches
 from tfseq.serving.groups import Outputs, run_encoded
 from tfseq.serving.limits import limited_bytes

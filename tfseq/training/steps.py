@@ -14,8 +14,9 @@ from tfseq.core.seeds import derive_seed
 from tfseq.core.structs import Batch, Metrics, State, Sums, Tensor
 from tfseq.data.dataset import Dataset
 from tfseq.layers.noise import Noise
-from tfseq.network.calls import Training, numerics_errors
+from tfseq.network.calls import Training
 from tfseq.network.model import Network
+from tfseq.network.numerics import numerics_errors
 from tfseq.network.penalties import output_penalty
 from tfseq.network.state import choose
 from tfseq.tasks.base import Details, Scorer, Task

@@ -20,7 +20,7 @@ from tfseq.core.rows import copies_of, read_rows, row_blocks
 from tfseq.core.structs import Batch, State, Sums
 from tfseq.data.dataset import Dataset
 from tfseq.kernels.ops import program_count
-from tfseq.network.calls import numerics_errors
+from tfseq.network.numerics import numerics_errors
 from tfseq.runs.checkpoint import Checkpoint, Computed, assign, write_checkpoint
 from tfseq.tasks.base import Task
 from tfseq.training.cluster import is_cluster

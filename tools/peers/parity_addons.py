@@ -10,9 +10,9 @@ from environments import python_of
 
 from tfseq.core.structs import Batch, Field
 from tfseq.layers import CRF
+from tfseq.network.decoder import Decoder
 from tfseq.network.graph import check_network
 from tfseq.network.model import Network
-from tfseq.network.stepper import Decoder
 from tfseq.training.adam import LazyAdam
 
 TOLERANCE = 1e-4

@@ -1,0 +1,171 @@
+"""Runs the layers that form a cycle through `prev:` in a loop over time.
+
+Each of them needs another's output of the step before, so none can run on whole sequences. The loop
+stacks their outputs, and to later layers these look like any others.
+"""
+
+from collections.abc import Callable, Sequence
+
+import tensorflow as tf
+
+from tfseq.core.structs import Nest, State, Tensor
+from tfseq.network.calls import Outputs, Pass
+from tfseq.network.node import Node
+from tfseq.network.state import choose
+
+
+def run_cycle(
+    forward: Pass,
+    cycle: Sequence[Node],
+    readers: list[Node] | None,
+    state: State,
+    resets: dict[str, Tensor],
+) -> None:
+    """Runs a cycle over all steps, and adds its results to `forward.whole`.
+
+    Args:
+        forward: The pass, which has run the layers that the cycle reads.
+        cycle: The layers, in their order within a step.
+        readers: The network's other layers. An output is kept only if one of them, a loss or a
+            penalty needs it. None keeps all outputs.
+        state: What the previous batch left. A layer that has nothing in it starts afresh.
+        resets: By time axis, bool [B, T], which is true where a new sequence starts.
+    """
+    whole = forward.whole
+    time = str(forward.built.fields[cycle[0].name].time)
+    mask = forward.masks[time]
+    reset = resets.get(time)
+    num_rows = tf.shape(mask)[0]
+    num_steps = tf.shape(mask)[1]
+    inputs_at = _input_reader(forward, cycle)
+    whole.prepared.update(forward.prepare(cycle))
+    start = _start_state(forward, cycle, num_rows)
+    kept_names = _kept_outputs(cycle, readers)
+    # If nothing reads the last state, it need not stand still at padding, which is faster.
+    needs_last_state = reset is not None or readers is None or _reads_state(readers, cycle)
+
+    def step(t: Tensor, before: State) -> tuple[State, Nest]:
+        if reset is not None:
+            before = choose(reset[:, t], start, before)
+        outputs = Outputs(inputs_at(t), state=dict(before))
+        for node in cycle:
+            forward.step(node, outputs, t, mask[:, t, None])
+        for node in cycle:
+            if node.delays:
+                forward.shift(node, outputs)
+        after = outputs.state
+        if needs_last_state:
+            after = choose(mask[:, t], after, before)
+        after = {key: tf.ensure_shape(x, _any_rows(start[key])) for key, x in after.items()}
+        values = {name: outputs.values[name] for name in kept_names}
+        return after, (values, outputs.logits, outputs.attention)
+
+    first_state = {key: tf.identity(state.get(key, fresh)) for key, fresh in start.items()}
+    last_state, results = _scan(step, first_state, num_steps)
+    values, logits, attention = results
+    whole.values.update(_batch_major(values))
+    whole.logits.update(_batch_major(logits))
+    whole.attention.update(_batch_major(attention))
+    whole.state.update(last_state)
+
+
+def _input_reader(forward: Pass, cycle: Sequence[Node]) -> Callable[[Tensor], dict[str, Tensor]]:
+    """Returns a function from t to what the cycle reads from other layers at step t."""
+    names = {node.name for node in cycle}
+    constants = {}
+    step_readers = {}
+    for node in cycle:
+        for source in node.sources:
+            if source in names or source in step_readers:
+                continue
+            value = forward.whole.values[source]
+            if forward.built.fields[source].time:
+                step_readers[source] = _step_reader(value)
+            else:
+                constants[source] = value
+
+    def inputs_at(t: Tensor) -> dict[str, Tensor]:
+        return constants | {name: read(t) for name, read in step_readers.items()}
+
+    return inputs_at
+
+
+def _step_reader(x: Tensor) -> Callable[[Tensor], Tensor]:
+    """Returns a function from t to x[:, t]."""
+    if tf.executing_eagerly():
+        return lambda t: x[:, t]
+    # In a graph, the gradient of each slice would be as large as all of x.
+    time_major = _swap_batch_and_time(x)
+    steps = tf.TensorArray(x.dtype, tf.shape(time_major)[0], element_shape=time_major.shape[1:])
+    return steps.unstack(time_major).read
+
+
+def _start_state(forward: Pass, cycle: Sequence[Node], num_rows: Tensor) -> State:
+    """Returns the state at the start of a sequence, at the full size that it keeps in the loop."""
+    start: State = {}
+    for node in cycle:
+        memory = forward.built.memories.get(node.name)
+        if memory:
+            start |= memory.full(forward.start_state(node, num_rows))
+    return start
+
+
+def _kept_outputs(cycle: Sequence[Node], readers: list[Node] | None) -> list[str]:
+    """Names the layers whose outputs are needed after the loop."""
+    if readers is None:
+        return sorted(node.name for node in cycle)
+    read = {name for reader in readers for name in reader.needs()}
+    return sorted(node.name for node in cycle if node.name in read or node.term or node.penalized)
+
+
+def _reads_state(readers: list[Node], cycle: Sequence[Node]) -> bool:
+    read = {name for reader in readers for name in reader.state_sources()}
+    return any(node.name in read for node in cycle)
+
+
+def _scan(
+    step: Callable[[Tensor, State], tuple[State, Nest]], state: State, num_steps: Tensor
+) -> tuple[State, Nest]:
+    """Repeats step(t, state) -> (state, results). Returns the state, and results [T, B, ...]."""
+    # The arrays for the results must exist before the loop, so one trace finds their shapes.
+    state_specs = {key: tf.TensorSpec(_any_rows(x), x.dtype) for key, x in state.items()}
+    function = tf.function(step, autograph=False)
+    trace = function.get_concrete_function(tf.TensorSpec([], tf.int32), state_specs)
+    _, result_structure = trace.structured_outputs
+    arrays = [
+        tf.TensorArray(x.dtype, num_steps, element_shape=_any_rows(x), infer_shape=False)
+        for x in tf.nest.flatten(result_structure)
+    ]
+
+    def has_steps_left(t: Tensor, state: State, arrays: list[tf.TensorArray]) -> Tensor:
+        return t < num_steps
+
+    def body(t: Tensor, state: State, arrays: list[tf.TensorArray]) -> Nest:
+        state, results = step(t, state)
+        pairs = zip(arrays, tf.nest.flatten(results), strict=True)
+        return t + 1, state, [array.write(t, x) for array, x in pairs]
+
+    state_shapes = {key: spec.shape for key, spec in state_specs.items()}
+    array_shapes = [tf.TensorShape(None) for _ in arrays]
+    _, state, arrays = tf.while_loop(
+        has_steps_left,
+        body,
+        loop_vars=(tf.constant(0), state, arrays),
+        shape_invariants=(tf.TensorShape([]), state_shapes, array_shapes),
+        parallel_iterations=1,
+    )
+    stacked = [array.stack() for array in arrays]
+    return state, tf.nest.pack_sequence_as(result_structure, stacked)
+
+
+def _any_rows(x: Tensor) -> list[int | None]:
+    """Returns the shape of x with the batch size left open."""
+    return [None, *x.shape[1:]]
+
+
+def _batch_major(time_major: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name: _swap_batch_and_time(x) for name, x in time_major.items()}
+
+
+def _swap_batch_and_time(x: Tensor) -> Tensor:
+    return tf.transpose(x, [1, 0, *range(2, x.shape.rank)])

@@ -1,0 +1,114 @@
+"""Runs a beam search through a network that has an encoder and a decoder.
+
+The decoder is the sub-network with the `choice` layer. This module finds its layers, checks that
+they can run without the target, and connects their `Stepper` to `beam_search`.
+"""
+
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from tfseq.core.errors import ConfigError
+from tfseq.core.structs import State, Tensor
+from tfseq.network.calls import Pass
+from tfseq.network.node import Node
+from tfseq.network.order import reachable, search_order
+from tfseq.network.search import Hypotheses, beam_search
+from tfseq.network.stepper import Context, Notes, Stepper
+
+MAX_STEPS = 10_000  # No search gives more symbols than this.
+
+
+class Decoder:
+    """The parts of a network that a search needs.
+
+    Attributes:
+        choice: The layer that draws the symbols.
+        end: The layer that tells whether a hypothesis has ended.
+        encoder: The names of the layers that run once, before the search.
+    """
+
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        choices = [node for node in nodes if node.cls.search_role == "choice"]
+        if len(choices) != 1 or choices[0].scope is None:
+            problem = f"has {len(choices)} `choice` layers; a translator needs one, in a `rec` unit"
+            raise ConfigError("network", problem)
+        self.choice = choices[0]
+        self._scope = choices[0].scope
+        unit_path = f"network.{self._scope.name}"
+        if self._scope.anchor != self.choice.sources[0]:
+            raise ConfigError(f"{unit_path}.from", "must be [], to run along the target")
+        by_name = {node.name: node for node in nodes}
+        end_name = f"{self._scope.name}/end"
+        if end_name not in by_name:
+            fix = "{'class': 'compare', 'from': 'output', 'value': 0}"
+            raise ConfigError(f"{unit_path}.unit.end", f"is missing; set it to {fix}")
+        self.end = by_name[end_name]
+        starts = [self.choice.name, self.choice.links["scores"], end_name]
+        reached = reachable(starts, by_name, Node.needs)
+        needed = [node for node in nodes if node.name in reached]
+        self._steps = search_order(node for node in needed if node.scope == self._scope)
+        self.encoder = {node.name for node in needed} - {node.name for node in self._steps}
+        for node in needed:
+            self._check_target_is_unread(node)
+        decisions = [node for node in nodes if node.cls.search_role == "decision"]
+        self._decision = decisions[0] if decisions else None
+
+    def _check_target_is_unread(self, node: Node) -> None:
+        target = self.choice.sources[0]
+        if node in self._steps:  # Its needs include the target that its unit runs along.
+            reads = [*node.sources, *node.links.values()]
+        else:
+            reads = list(node.needs())
+        if node is not self.choice and target in reads:
+            problem = f"reads {target}, which a search does not have; read the `choice` layer"
+            raise ConfigError(f"{node.path}.from", problem)
+
+    def stepper(self, forward: Pass) -> Stepper:
+        """Returns the stepper of the decoder's layers. `forward` has run the encoder."""
+        return Stepper(forward, self._steps, self.choice.links["scores"], self.choice.name)
+
+    def limits(self, lengths: Tensor) -> Tensor:
+        """Returns the most symbols that each source of these lengths [B] may give."""
+        factor, constant = self._scope.length_rule
+        limits = tf.cast(lengths, tf.float32) * factor + constant
+        return tf.cast(tf.minimum(limits, MAX_STEPS), tf.int32)
+
+    def search(self, forward: Pass, limits: Tensor, beam_size: int | None = None) -> Hypotheses:
+        """Returns each input's hypotheses, the best first. `forward` has run the encoder."""
+        built = forward.built
+        choice_layer = built.layers[self.choice.name]
+        beam_size = beam_size or choice_layer.beam_size
+        stepper = self.stepper(forward)
+        ranking = built.ops.beam_ranking(
+            num_logits=built.fields[self.choice.links["scores"]].width,
+            num_symbols=built.fields[self.choice.name].width,
+        )
+
+        def predict(state: State, context: Context) -> tuple[Tensor, Notes]:
+            logits, notes = stepper.predict(state, context)
+            return ranking.scores(logits), notes
+
+        def advance(notes: Notes, ids: Tensor, context: Context) -> tuple[State, Tensor]:
+            outputs = stepper.advance(notes, ids, context)
+            has_ended = outputs.values[self.end.name][:, 0] > 0.5  # The layer gives 0 or 1.
+            return outputs.state, has_ended
+
+        state = stepper.start(tf.zeros_like(limits))
+        exponent = float(choice_layer.length_normalization)
+        limits = tf.minimum(limits, built.most_steps(self._steps, MAX_STEPS))
+        with built.tables_read():
+            hypotheses = beam_search(
+                predict, advance, state, stepper.context, limits, beam_size, exponent, ranking.best
+            )
+        if self._decision and built.layers[self._decision.name].length_normalization:
+            return _ranked_per_symbol(hypotheses, limits, beam_size)
+        return hypotheses
+
+
+def _ranked_per_symbol(hypotheses: Hypotheses, limits: Tensor, beam_size: int) -> Hypotheses:
+    """Sorts each beam by log-probability per symbol. The end counts, unless the limit cut it."""
+    num_symbols = tf.clip_by_value(hypotheses.lengths + 1, 1, tf.maximum(limits, 1)[:, None])
+    hypotheses = hypotheses._replace(scores=hypotheses.log_probs / tf.cast(num_symbols, tf.float32))
+    order = tf.math.top_k(hypotheses.scores, beam_size).indices
+    return tf.nest.map_structure(lambda x: tf.gather(x, order, batch_dims=1), hypotheses)
