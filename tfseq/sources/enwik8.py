@@ -8,13 +8,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
 from tqdm import tqdm
 
 from tfseq.core.atomic import atomic_write
 from tfseq.core.errors import ConfigError, DataError
 from tfseq.core.logs import log
 from tfseq.core.options import Count
-from tfseq.core.structs import Cut, Tensor
+from tfseq.core.structs import Cut
 from tfseq.data.cache import Cache
 from tfseq.data.dataset import Batching, Dataset
 from tfseq.data.streams import Chunks
@@ -26,7 +27,9 @@ from tfseq.vocab.closed import ByteVocabulary
 
 URL = "https://mattmahoney.net/dc/enwik8.zip"
 SHA256 = "547994d9980ebed1288380d652999f38a14fe291a6247c157c3d33d4932534bc"
-SIZE = 36_445_475
+SIZE = 36_445_475  # The bytes of that archive.
+
+_BYTES_PER_READ = 1 << 16
 
 
 @register_source("Enwik8Corpus")
@@ -65,36 +68,44 @@ class Enwik8Corpus(ByteStream):
     def byte_vocabulary(self, cache: Cache) -> Vocabulary:
         return ByteVocabulary(self.read(cache).facts["values"])
 
-    def lay_out(self, data: Tensor, digest: str, ids: Tensor, batching: Batching) -> Dataset:
+    def lay_out(
+        self, values: np.ndarray, digest: str, table: np.ndarray | None, batching: Batching
+    ) -> Dataset:
         if self.batch_num_seqs:
-            return super().lay_out(data, digest, ids, batching)
-        fixed, seed = self.fixed_random_seed, None
+            return super().lay_out(values, digest, table, batching)
+        reshuffle = self.fixed_random_seed is None
+        seed = None
         if batching.training and batching.order == "random":
-            seed = batching.seed if fixed is None else fixed
+            seed = batching.seed if reshuffle else self.fixed_random_seed
         rows = batching.rows(self.seq_len)
-        return Chunks(data, rows, self.seq_len, digest, ids, seed, reshuffle=fixed is None)
+        return Chunks(values, rows, self.seq_len, digest, table, seed, reshuffle=reshuffle)
 
     def span(self, size: int, subset: str | None) -> tuple[int, int]:
-        first, last = super().span(size, subset)
+        subset_start, subset_end = super().span(size, subset)
         if self.subsubset is None:
-            return first, last
-        start, end = self.subsubset if isinstance(self.subsubset, list) else (0, self.subsubset)
-        return first + start, min(first + end, last)
+            return subset_start, subset_end
+        if isinstance(self.subsubset, list):
+            start, end = self.subsubset
+        else:
+            start = 0
+            end = self.subsubset
+        return subset_start + start, min(subset_start + end, subset_end)
 
     def paths(self) -> list[Path]:
-        folder = Path(self.path)
-        if folder.is_file():
-            return [folder]
-        plain, archive = folder / "enwik8", folder / "enwik8.zip"
-        if not plain.is_file() and not archive.is_file():
-            try:
-                download(URL, archive, SHA256, SIZE)
-            except DownloadError as error:
-                problem = f"has no enwik8, and the download failed ({error})"
-                fix = f"Put {URL} or its unpacked enwik8 there, or train on another file"
-                how = "--set data=PATH in the shipped configs, the class ByteCorpus in others"
-                raise DataError(folder, f"{problem}. {fix}: {how}") from None
-        return [plain if plain.is_file() else archive]
+        """Returns its one file, and downloads that if the folder lacks it."""
+        path = Path(self.path)
+        archive = path / "enwik8.zip"
+        for candidate in (path, path / "enwik8", archive):
+            if candidate.is_file():
+                return [candidate]
+        try:
+            download(URL, archive, SHA256, SIZE)
+        except DownloadError as error:
+            problem = f"has no enwik8, and the download failed ({error})"
+            fix = f"Put {URL} or its unpacked enwik8 there, or train on another file"
+            how = "--set data=PATH in the shipped configs, the class ByteCorpus in others"
+            raise DataError(path, f"{problem}. {fix}: {how}") from None
+        return [archive]
 
     def blocks(self, file: Path) -> Iterator[bytes]:
         return read_blocks(file, member="enwik8", progress=True)
@@ -107,16 +118,21 @@ class DownloadError(Exception):
 def download(url: str, target: Path, sha256: str, size: int, timeout: float = 20) -> None:
     """Saves `url` as `target`, which appears only if its checksum is right.
 
-    `timeout` is how many seconds the server may stay silent.
+    `timeout` is how many seconds the server may stay silent, and reading stops once it has sent
+    more than `size` bytes. `keras.utils.get_file` has neither limit.
     """
     log.info("downloading %s to %s", url, target)
-    digest, received = hashlib.sha256(), 0
+    digest = hashlib.sha256()
+    received = 0
     try:
         with urllib.request.urlopen(url, timeout=timeout) as response:
             target.parent.mkdir(parents=True, exist_ok=True)
             bar = tqdm(total=size, unit="B", unit_scale=True, desc=target.name, disable=None)
             with atomic_write(target) as file, bar:
-                while received <= size and (block := response.read(1 << 16)):
+                while received <= size:
+                    block = response.read(_BYTES_PER_READ)
+                    if not block:
+                        break
                     file.write(block)
                     digest.update(block)
                     received += len(block)
@@ -124,4 +140,5 @@ def download(url: str, target: Path, sha256: str, size: int, timeout: float = 20
                 if digest.hexdigest() != sha256:
                     raise DownloadError(f"wrong checksum after {received:,} of {size:,} bytes")
     except (OSError, http.client.HTTPException) as error:
-        raise DownloadError(str(getattr(error, "reason", None) or error)) from None
+        reason = getattr(error, "reason", None) or error
+        raise DownloadError(str(reason)) from None

@@ -1,4 +1,4 @@
-"""Examples of any fields, from JSON."""
+"""Examples with any fields, from JSON."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -10,13 +10,19 @@ from tfseq.formats.examples import checked_example
 from tfseq.formats.files import find_files
 from tfseq.formats.records import json_kind, read_records
 from tfseq.formats.text import TextFile
-from tfseq.sources.base import OptionRoles, register_source
+from tfseq.sources.base import DataDict, OptionRoles, register_source
 from tfseq.sources.examples import ExampleSource
 
 
 @register_source("Records")
 class Records(ExampleSource):
-    """`keys` has the arguments of a Field for each data key."""
+    """Each JSON record is one example: an object by data key, or a list in the order of `keys`.
+
+    Args:
+        path: A file, folder or glob.
+        keys: The arguments of a Field, for each data key.
+        for_task: The name of the task that the data trains.
+    """
 
     option_roles = OptionRoles(inherited=("keys", "for_task"))
 
@@ -30,13 +36,13 @@ class Records(ExampleSource):
             raise ConfigError("keys", "is missing; give the arguments of a Field for each data key")
         self.path = path
         self.task = for_task
-        self._fields = {
-            key: Field(**check_options(Field, own, f"keys.{key}", supplied=["unknown"]))
-            for key, own in keys.items()
-        }
+        self._fields = {}
+        for key, options in keys.items():
+            arguments = check_options(Field, options, f"keys.{key}", supplied=["unknown"])
+            self._fields[key] = Field(**arguments)
 
     @classmethod
-    def has_own_data(cls, dev: dict[str, Any], train: dict[str, Any]) -> bool:
+    def has_own_data(cls, dev: DataDict, train: DataDict) -> bool:
         return dev["class"] != train["class"] or bool(dev.get("path"))
 
     def fields(self) -> dict[str, Field]:
@@ -46,10 +52,12 @@ class Records(ExampleSource):
         if not self.path:
             raise ConfigError("path", "is missing; name a file, or pass `data` to tfseq.train")
         for file in map(TextFile, find_files(self.path)):
-            if not (kind := json_kind(file)):
+            kind = json_kind(file)
+            if not kind:
                 raise DataError(file.path, "is not JSON; give an object per line")
             for line, record in read_records(file, kind):
-                if 0 in record:
+                if 0 in record:  # A list is read as a record with the keys 0, 1 and so on.
                     record = dict(zip(self._fields, record.values(), strict=False))
-                checked_example(record, self._fields, Line(file.path, line))  # To name the line.
+                # The base class checks it too, but could not name its line.
+                checked_example(record, self._fields, Line(file.path, line))
                 yield record

@@ -17,10 +17,14 @@ class HDFDataset(Arrays):
 
     @classmethod
     def can_split(cls, train: DataDict) -> bool:
+        """RETURNN trains on all sequences, so a share is held out only on request."""
         return train.get("held_out") is not None
 
     def shuffles(self, corpus: Corpus) -> bool:
-        """The files' order is kept only where RETURNN could run the config, and it does no harm."""
+        """Keeps the files' order for a config that RETURNN could run, unless that order harms.
+
+        It does if the sequences are grouped by their targets, as when they are sorted by class.
+        """
         has_options_of_tfseq = self.normalize or self.labels or self.held_out or self.subset
         if has_options_of_tfseq or not ArrayFile(self.paths()[0]).is_hdf:
             return True

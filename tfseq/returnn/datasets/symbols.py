@@ -9,11 +9,19 @@ import tensorflow as tf
 from tfseq.core.structs import Tensor
 from tfseq.vocab.base import VOCABULARIES, Vocabulary
 
-_SPACES = r"[\s\v\p{Z}\x{85}\x{1c}-\x{1f}]+"
-_NESTING = 6  # A regular expression cannot count brackets.
-_BRACKETED = functools.reduce(
-    lambda inner, _: rf"\[(?:[^\[\]]|{inner})*\]?", range(_NESTING), r"\[[^\]]*\]?"
-)
+_SPACES = r"[\s\v\p{Z}\x{85}\x{1c}-\x{1f}]+"  # What Python's `str.split` splits at.
+_MAX_NESTING = 6  # A regular expression cannot count brackets, so each level is spelled out.
+
+
+def _bracketed_pattern() -> str:
+    """Returns a pattern for the text from a [ to its ], or to the end if that is missing."""
+    pattern = r"\[[^\]]*\]?"
+    for _ in range(_MAX_NESTING):
+        pattern = rf"\[(?:[^\[\]]|{pattern})*\]?"
+    return pattern
+
+
+_BRACKETED = _bracketed_pattern()
 
 
 @VOCABULARIES.register("listed")
@@ -22,9 +30,13 @@ class ListedSymbols(Vocabulary):
 
     Args:
         names: The symbol of each id.
-        start, end, unknown: Ids. Without `unknown`, a symbol that is not listed gives -1.
+        start: The id that a model reads before a line's first symbol.
+        end: The id that follows each line, if there is one.
+        unknown: The id of a symbol that is not listed. With None, such a symbol gives -1.
         others: Further symbols, with the ids that each stands for.
-        brackets: Text from [ to its ] is one symbol, which `upper` puts in upper case.
+        words: Whether a symbol is a word. If not, it is a character.
+        brackets: Whether the text from a [ to its ] is one symbol.
+        upper: Whether such a symbol is put in upper case.
     """
 
     kind = "listed"
@@ -41,53 +53,88 @@ class ListedSymbols(Vocabulary):
         brackets: bool,
         upper: bool,
     ) -> None:
-        self._arguments = dict(names=list(names), start=start, end=end, unknown=unknown)
-        self._arguments.update(others=others, words=words, brackets=brackets, upper=upper)
         self.symbols = [name.encode() for name in names]
-        self.start_id, self.end_id, self.unknown_id = start, end, unknown
-        self._others, self._words, self._brackets, self._upper = others, words, brackets, upper
+        self.start_id = start
+        self.end_id = end
+        self.unknown_id = unknown
+        self._others = others
+        self._words = words
+        self._brackets = brackets
+        self._upper = upper
 
     def arguments(self) -> dict[str, Any]:
-        return self._arguments
+        return {
+            "names": [symbol.decode() for symbol in self.symbols],
+            "start": self.start_id,
+            "end": self.end_id,
+            "unknown": self.unknown_id,
+            "others": self._others,
+            "words": self._words,
+            "brackets": self._brackets,
+            "upper": self._upper,
+        }
 
     @functools.cached_property
     def table(self) -> Any:
-        """Number n of `others` gives len(self) + n."""
+        """Maps a symbol to its id, and the n-th of `others` to len(self) + n."""
         numbers = {symbol: number for number, symbol in enumerate(self.symbols)}
-        numbers |= {name.encode(): n for n, name in enumerate(self._others, len(self))}
+        for number, name in enumerate(self._others, len(self)):
+            numbers[name.encode()] = number
         with tf.init_scope():
             pairs = tf.lookup.KeyValueTensorInitializer(list(numbers), list(numbers.values()))
             return tf.lookup.StaticHashTable(pairs, self.other_id)
 
-    def split(self, texts: Tensor) -> Tensor:
-        """Maps strings [B] to ragged symbols [B, (T)]."""
+    def split(self, texts: Tensor) -> tf.RaggedTensor:
+        """Maps strings [B] to symbols [B, (T)]."""
         texts = tf.strings.regex_replace(texts, "[(){}]", "")
         texts = tf.strings.strip(tf.strings.regex_replace(texts, _SPACES, " "))
-        symbol = " ?([^ ]+)" if self._words else "(.)"
-        if self._brackets:
-            symbol = rf" ?({_BRACKETED}[^ \[]*|[^ \[]+)" if self._words else f"({_BRACKETED}|.)"
-        found = tf.strings.split(tf.strings.regex_replace(texts, symbol, "\\1\n"), "\n")[:, :-1]
-        if not self._brackets or not self._upper:
-            return found
-        places = tf.where(tf.strings.substr(found.values, 0, 1) == "[")
-        chosen = tf.gather_nd(found.values, places)
-        inside = tf.strings.regex_replace(chosen, f"^({_BRACKETED}).*", r"\1")
-        after = tf.strings.regex_replace(chosen, f"^{_BRACKETED}", "")
-        raised = tf.strings.upper(inside, "utf-8") + after
-        return found.with_values(tf.tensor_scatter_nd_update(found.values, places, raised))
+        # No line feed is left in the text, so one can mark the end of each symbol.
+        marked = tf.strings.regex_replace(texts, self._symbol_pattern(), "\\1\n")
+        symbols = tf.strings.split(marked, "\n")[:, :-1]
+        if self._brackets and self._upper:
+            return symbols.with_values(_upper_in_brackets(symbols.values))
+        return symbols
 
-    def encode(self, texts: Tensor) -> Tensor:
+    def encode(self, texts: Tensor) -> tf.RaggedTensor:
         symbols = self.split(texts)
-        ids = symbols.with_values(self.table.lookup(symbols.values))
+        numbers = symbols.with_values(self.table.lookup(symbols.values))
         if not self._others:
-            return ids
-        rows = [*([n] for n in range(-1, len(self))), *self._others.values()]
-        flat = tf.constant([n for row in rows for n in row])
-        meanings = tf.RaggedTensor.from_row_lengths(flat, list(map(len, rows)), validate=False)
-        return tf.gather(meanings, ids + 1).merge_dims(1, 2)
+            return numbers
+        # Row n + 1 has the ids that the table's number n stands for, from -1 on.
+        rows = [[number] for number in range(-1, len(self))]
+        rows += self._others.values()
+        values = tf.constant([symbol_id for row in rows for symbol_id in row])
+        lengths = [len(row) for row in rows]
+        ids_of_numbers = tf.RaggedTensor.from_row_lengths(values, lengths, validate=False)
+        return tf.gather(ids_of_numbers, numbers + 1).merge_dims(1, 2)
 
     def decode(self, prompts: Tensor, ids: Tensor) -> Tensor:
-        gap = b" " * self._words
-        written = [b"\n" if n == self.end_id else gap + x for n, x in enumerate(self.symbols)]
-        text = prompts + tf.strings.reduce_join(tf.gather(written, ids), axis=1)
-        return tf.strings.regex_replace(text, "(?m)^ ", "") if self._words else text
+        separator = b" " if self._words else b""
+        spellings = [separator + symbol for symbol in self.symbols]
+        if self.end_id is not None:
+            spellings[self.end_id] = b"\n"
+        texts = prompts + tf.strings.reduce_join(tf.gather(spellings, ids), axis=1)
+        if not self._words:
+            return texts
+        return tf.strings.regex_replace(texts, "(?m)^ ", "")  # No line starts with a space.
+
+    def _symbol_pattern(self) -> str:
+        """Returns a pattern whose group is one symbol. It also consumes the space before a word."""
+        if self._words and self._brackets:
+            return rf" ?({_BRACKETED}[^ \[]*|[^ \[]+)"
+        if self._words:
+            return " ?([^ ]+)"
+        if self._brackets:
+            return f"({_BRACKETED}|.)"
+        return "(.)"
+
+
+def _upper_in_brackets(symbols: Tensor) -> Tensor:
+    """Takes strings [N], and puts the bracketed text that any starts with in upper case."""
+    indices = tf.where(tf.strings.substr(symbols, 0, 1) == "[")
+    specials = tf.gather_nd(symbols, indices)
+    bracketed = tf.strings.regex_replace(specials, f"^({_BRACKETED}).*", r"\1")
+    rest = tf.strings.regex_replace(specials, f"^{_BRACKETED}", "")
+    return tf.tensor_scatter_nd_update(
+        symbols, indices, tf.strings.upper(bracketed, "utf-8") + rest
+    )

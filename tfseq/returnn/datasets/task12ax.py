@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Sequence
 from typing import Annotated
 
 import numpy as np
@@ -17,11 +18,20 @@ from tfseq.sources.ordered import OrderedSource
 
 SYMBOLS = "123ABCXYZ"
 
+# RETURNN's numbers. The same draws in the same order give the same sequences as there.
+_LENGTHS = (10, 100)
+_DIGIT_PROBABILITY = 0.5
+_PATTERN_PROBABILITY = 0.9
+_NOISE_PROBABILITY = 0.5
+
 
 @register_source("Task12AXDataset")
 @dataclasses.dataclass(eq=False, kw_only=True)
 class Task12AX(OrderedSource):
-    """One-hot symbols in; 1 out where 1-A-X or 2-B-Y ends. Each epoch is drawn anew."""
+    """The inputs are one-hot symbols. The target is 1 where 1-A-X or 2-B-Y ends, and else 0.
+
+    Each epoch draws new sequences, unless `fixed_random_seed` is set.
+    """
 
     task = "generic"
     path_options = ()
@@ -36,38 +46,59 @@ class Task12AX(OrderedSource):
         return Preprocessor(vocabularies={})
 
     def open(self, preprocessor: Preprocessor, batching: Batching, cache: Cache) -> Dataset:
-        drawn = functools.lru_cache(1)(self._corpus)
+        draw = functools.lru_cache(maxsize=1)(self._draw_corpus)
+
+        def corpus_of_epoch(epoch: int) -> Corpus:
+            return draw(self.fixed_random_seed or epoch + 1)
+
         digest = f"12AX {self.num_seqs} {self.fixed_random_seed}"
-        return self.laid_out(lambda n: drawn(self.fixed_random_seed or n + 1), batching, digest)
+        return self.laid_out(corpus_of_epoch, batching, digest)
 
-    def _corpus(self, seed: int) -> Corpus:
-        texts = [_text(np.random.RandomState((seed, n))) for n in range(self.num_seqs)]
-        lengths = np.array(list(map(len, texts)))
+    def _draw_corpus(self, seed: int) -> Corpus:
+        texts = [_draw_text(np.random.RandomState((seed, n))) for n in range(self.num_seqs)]
+        lengths = np.array([len(text) for text in texts])
+        one_hot = np.eye(len(SYMBOLS), dtype=np.float32)
 
-        def read(key: str, n: int) -> np.ndarray:
+        def read(key: str, number: int) -> np.ndarray:
             if key == "classes":
-                return np.array(answers(texts[n]), np.int32)
-            return np.eye(len(SYMBOLS), dtype=np.float32)[list(map(SYMBOLS.index, texts[n]))]
+                return np.array(answers(texts[number]), np.int32)
+            ids = [SYMBOLS.index(symbol) for symbol in texts[number]]
+            return one_hot[ids]
 
-        return Corpus(dict.fromkeys(self.fields(), lengths), read, "sequence {}".format, lengths)
+        def name(number: int) -> str:
+            return f"sequence {number}"
+
+        return Corpus(dict.fromkeys(self.fields(), lengths), read, name, lengths)
 
 
-def _text(generator: np.random.RandomState) -> str:
-    length, text = generator.randint(10, 100), ("", "1", "2")[generator.randint(0, 3)]
+def _draw_text(generator: np.random.RandomState) -> str:
+    def choose(choices: Sequence[str]) -> str:
+        return choices[generator.randint(0, len(choices))]
+
+    length = generator.randint(*_LENGTHS)
+    text = choose(["", "1", "2"])
     while len(text) < length:
-        if generator.uniform() < 0.5:
-            text += "12"[generator.randint(0, 2)]
-        if generator.uniform() < 0.9:
-            text += ("AX", "BY")[generator.randint(0, 2)]
-        while generator.uniform() < 0.5:
-            text += SYMBOLS[generator.randint(0, len(SYMBOLS))]
+        if generator.uniform() < _DIGIT_PROBABILITY:
+            text += choose(["1", "2"])
+        if generator.uniform() < _PATTERN_PROBABILITY:
+            text += choose(["AX", "BY"])
+        while generator.uniform() < _NOISE_PROBABILITY:
+            text += choose(SYMBOLS)
     return text[:length]
 
 
 def answers(text: str) -> list[int]:
-    digit, letter, found = "", "", []
+    """Returns the target of each symbol."""
+    digit = ""  # The last 1 or 2.
+    letter = ""  # The last A or B, until an X or a Y follows.
+    targets = []
     for symbol in text:
-        found.append(int(digit + letter + symbol in ("1AX", "2BY")))
-        digit = symbol if symbol in "12" else digit
-        letter = symbol if symbol in "AB" else "" if symbol in "XY" else letter
-    return found
+        ends_pattern = digit + letter + symbol in ("1AX", "2BY")
+        targets.append(int(ends_pattern))
+        if symbol in "12":
+            digit = symbol
+        elif symbol in "AB":
+            letter = symbol
+        elif symbol in "XY":
+            letter = ""
+    return targets
