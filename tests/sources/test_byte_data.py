@@ -1,6 +1,7 @@
 """Byte corpora, their layout in streams, and the download."""
 
 import bz2
+import dataclasses
 import gzip
 import hashlib
 import http.server
@@ -20,7 +21,8 @@ from tfseq.data.dataset import Batching
 from tfseq.data.streams import Chunks, Streams
 from tfseq.sources import enwik8
 from tfseq.sources.base import Start
-from tfseq.sources.data_dicts import make_source
+from tfseq.sources.bytes import ByteCorpus
+from tfseq.sources.data_dicts import make_source, source_class
 from tfseq.sources.enwik8 import DownloadError, download
 
 
@@ -160,3 +162,21 @@ def test_a_failed_download_leaves_nothing_and_says_what_to_do(
 def test_a_silent_server_times_out(server, tmp_path):
     with pytest.raises(DownloadError, match="timed out"):
         download(f"{server}/silent", tmp_path / "file", "", 1, timeout=0.2)
+
+
+@pytest.mark.parametrize("name, encoding", [("PieceCorpus", "utf-8"), ("ByteCorpus", None)])
+def test_training_on_objects_keeps_whether_a_dev_file_is_decoded(name, encoding):
+    options = {"class": name, "seq_len": 8}
+    train = make_source(options, "train").object_options(options, "objects.txt")
+    dicts = {"train": train, "dev": {**options, "path": "dev.txt"}}
+    dev = source_class(train, "train").complete(dicts)["dev"]
+    assert make_source(dev, "dev").encoding == encoding
+
+
+def test_a_subclass_may_give_its_path_a_default(tmp_path):
+    @dataclasses.dataclass(eq=False, kw_only=True)
+    class Notes(ByteCorpus):
+        path: str = str(tmp_path / "notes.txt")
+
+    (tmp_path / "notes.txt").write_text("some text")
+    assert Notes(seq_len=4).read(Cache()).arrays["bytes"].tobytes() == b"some text"

@@ -1,7 +1,7 @@
 """Running text as one stream of bytes or of pieces: any files, or Python's help."""
 
-import codecs
 import dataclasses
+import functools
 from collections.abc import Iterator
 from pathlib import Path
 from pydoc_data import topics
@@ -11,25 +11,24 @@ import numpy as np
 import tensorflow as tf
 
 from tfseq.core.errors import ConfigError, DataError
-from tfseq.core.logs import log
 from tfseq.core.options import Positive, Range, Rate, parameters
 from tfseq.core.structs import Cut, Field
 from tfseq.data.cache import Cache, Entry, Writer
 from tfseq.data.dataset import Batching, Dataset
 from tfseq.data.streams import Chunks, Streams
-from tfseq.formats.files import BLOCK, find_files, other_format, read_blocks
+from tfseq.formats.files import BLOCK, find_files, read_blocks
 from tfseq.formats.objects import objects_as_text
-from tfseq.formats.text import Encoding, marked_encoding, read_text
+from tfseq.formats.text import Encoding, read_text
 from tfseq.preprocess.base import Preprocessor
 from tfseq.preprocess.running_text import RunningText
 from tfseq.sources.base import DataDict, OptionRoles, Source, Start, register_source
+from tfseq.sources.byte_corpus import check_is_text, write_bytes
 from tfseq.sources.text_files import PieceOption, check_path
 from tfseq.sources.unseen_lines import TextLines, unseen_lines
 from tfseq.vocab.base import Vocabulary
 from tfseq.vocab.byte_pieces import BytePieceVocabulary
 from tfseq.vocab.closed import ByteVocabulary
 
-_MAX_BINARY_SHARE = 0.01  # Of a folder's bytes, so much may lie in files that are no text.
 _PARTS = 20  # The test part is the last of so many, and by default dev is the one before it.
 
 
@@ -90,23 +89,29 @@ class ByteStream(PieceOption):
             raise ConfigError("batching", problem)
 
     def fit(self, cache: Cache, start: Start) -> Preprocessor:
-        window = None
-        vocabulary = start.vocabularies.get("data")
         if self.pieces:
             window = start.pretrained_framing().max_length
             vocabulary = start.vocabularies["data"]
-        elif self.subwords and not (vocabulary and vocabulary.kind == BytePieceVocabulary.kind):
-            vocabulary = self._learn_pieces(self.subwords, cache)
-        elif not vocabulary or (not self.subwords and vocabulary.kind != ByteVocabulary.kind):
-            vocabulary = self.byte_vocabulary(cache)
+        else:
+            window = None
+            vocabulary = self._vocabulary(cache, start.vocabularies.get("data"))
         return RunningText(vocabularies=dict.fromkeys(self.fields(), vocabulary), window=window)
+
+    def _vocabulary(self, cache: Cache, loaded: Vocabulary | None) -> Vocabulary:
+        """Returns that of loaded weights if it is of the kind that is wanted, or else a new one."""
+        kind = BytePieceVocabulary.kind if self.subwords else ByteVocabulary.kind
+        if loaded and loaded.kind == kind:
+            return loaded
+        if self.subwords:
+            return self._learn_pieces(self.subwords, cache)
+        return self.byte_vocabulary(cache)
 
     def byte_vocabulary(self, cache: Cache) -> Vocabulary:
         return ByteVocabulary()
 
     def open(self, preprocessor: Preprocessor, batching: Batching, cache: Cache) -> Dataset:
         entry = self.read(cache)
-        self._check_text(entry, batching)
+        check_is_text(entry, self.checks(batching.key), batching.training)
         if preprocessor.vocabularies["data"].unit == "byte":
             every_byte = tf.constant(ByteVocabulary().symbols)
             table = preprocessor.encode_words(every_byte)["data"].numpy()
@@ -139,22 +144,10 @@ class ByteStream(PieceOption):
         return Streams(values, rows, self.seq_len, digest, table)
 
     def read(self, cache: Cache) -> Entry:
-        """Returns all the "bytes", with the "values" that occur and the facts of `_Survey`."""
+        """Returns all the "bytes" of its files. See `write_bytes` for the facts."""
         files = self.paths()
-
-        def write(writer: Writer) -> dict[str, Any]:
-            counts = np.zeros(256, np.int64)
-            survey = _Survey()
-            writer.append("bytes", np.zeros(0, np.uint8))
-            for file in files:
-                for block in survey.watch(file, self.blocks(file), is_alone=len(files) == 1):
-                    values = np.frombuffer(block, np.uint8)
-                    counts += np.bincount(values, minlength=256)
-                    writer.append("bytes", values)
-            return {"values": np.flatnonzero(counts).tolist(), **vars(survey)}
-
         recipe = ["byte stream", type(self).__name__, getattr(self, "encoding", None)]
-        return cache.get(files, recipe, write)
+        return cache.get(files, recipe, functools.partial(write_bytes, files, self.blocks))
 
     def span(self, size: int, subset: str | None) -> tuple[int, int]:
         """Returns where a subset starts and ends among `size` bytes."""
@@ -185,9 +178,12 @@ class ByteStream(PieceOption):
         return objects_as_text(objects, place, of_bytes=True)
 
     def object_options(self, options: DataDict, path: str) -> DataDict:
+        """Any other text is read by ByteCorpus, whatever subclass this is."""
         kept = {name: value for name, value in options.items() if name in parameters(ByteCorpus)}
         presets = {"seq_len": self.seq_len, "pieces": self.pieces}
-        return presets | kept | {"class": "ByteCorpus", "path": path, "encoding": None}
+        # Objects are written in UTF-8. Other data sets inherit whether files are decoded at all.
+        encoding = "utf-8" if getattr(self, "encoding", None) else None
+        return presets | kept | {"class": "ByteCorpus", "path": path, "encoding": encoding}
 
     def _subset(self, entry: Entry, subset: str | None) -> Text:
         size = len(entry.arrays["bytes"])
@@ -228,18 +224,6 @@ class ByteStream(PieceOption):
 
         entry = cache.get([], ["learned pieces", text.digest, size], learn)
         return Vocabulary.from_json(entry.facts)
-
-    def _check_text(self, entry: Entry, batching: Batching) -> None:
-        checks = self.checks(batching.key)
-        survey = entry.facts
-        if binary := survey["first_binary"]:
-            is_much = survey["binary_bytes"] > _MAX_BINARY_SHARE * len(entry.arrays["bytes"])
-            refuse = binary["is_certain"] or is_much
-            checks.report("binary", binary["problem"], refuse, binary["file"])
-        if wrapped := survey["first_wrapped"]:
-            checks.report("binary", wrapped["problem"], place=wrapped["file"])
-        if batching.training and survey["oddity"]:
-            log.warning("%s. A byte model learns the bytes as they are", survey["oddity"])
 
     def _check_known(self, entry: Entry, table: np.ndarray) -> None:
         """Refuses a byte that has no id in `table` [256]."""
@@ -309,54 +293,6 @@ class PythonDocs(ByteStream):
         # Topics repeat each other, which would put dev text into the training part.
         paragraphs = (part for text in topics.topics.values() for part in text.split("\n\n"))
         yield "\n\n".join(dict.fromkeys(paragraphs)).encode()
-
-
-@dataclasses.dataclass
-class _Survey:
-    """What reading notes for the checks, from the start of each file.
-
-    Attributes:
-        first_binary: The first file that is no text, its problem, and whether that is certain.
-        binary_bytes: The size of all such files.
-        first_wrapped: The first file with text whose bytes are not those that prompts will have.
-        oddity: Words the first byte-order mark or CRLF line end.
-    """
-
-    first_binary: dict[str, Any] | None = None
-    binary_bytes: int = 0
-    first_wrapped: dict[str, str] | None = None
-    oddity: str | None = None
-
-    def watch(self, file: Path, blocks: Iterator[bytes], is_alone: bool) -> Iterator[bytes]:
-        """Passes on the blocks of a file. `is_alone` says that the corpus has no other."""
-        problem = None
-        for number, block in enumerate(blocks):
-            if number == 0:
-                problem = other_format(block)
-                self._note_start(file, block)
-            if problem:
-                self.binary_bytes += len(block)
-            if problem and not self.first_binary:
-                is_certain = is_alone or block.startswith(b"version https://git-lfs")
-                self.first_binary = dict(file=str(file), problem=problem, is_certain=is_certain)
-            yield block
-
-    def _note_start(self, file: Path, head: bytes) -> None:
-        if not self.oddity and head.startswith(codecs.BOM_UTF8):
-            self.oddity = f"{file} starts with a utf-8 byte-order mark (BOM)"
-        if not self.oddity and b"\r\n" in head:
-            self.oddity = f"{file} has CRLF line ends"
-        if not self.first_wrapped and (problem := _wrapping(head)):
-            self.first_wrapped = {"file": str(file), "problem": problem}
-
-
-def _wrapping(head: bytes) -> str | None:
-    encoding = marked_encoding(head)
-    if encoding and not encoding.startswith("utf-8"):
-        return f"starts with a {encoding} byte-order mark (BOM); convert it to UTF-8"
-    if head[257:262] == b"ustar":  # The magic word of a tar header.
-        return "is a tar archive, headers included; unpack it"
-    return None
 
 
 def _encode_pieces(preprocessor: Any, text: Text, cache: Cache) -> np.ndarray:

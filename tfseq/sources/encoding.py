@@ -26,7 +26,11 @@ _WORDS_PER_BLOCK = 1 << 16
 class Examples:
     """The examples of a corpus, in the form that a preprocessor's `encode_examples` takes.
 
-    Both are functions, since the files may have to be read again for them.
+    The files may have to be read again for them, so both attributes are functions.
+
+    Attributes:
+        blocks: Yields all examples in order, many at a time.
+        digest: Returns a hash of their content.
     """
 
     blocks: Callable[[], Iterator[Tensor]]
@@ -38,7 +42,9 @@ class EncodedCorpus:
     """The inputs of all N examples of a corpus, of which a data set yields one `part`.
 
     Attributes:
-        sequences: The values of each data key.
+        words: The word numbers of each example.
+        tables: For each data key that depends on the word alone, its values by word number.
+        sequences: The values of each other data key.
         notes: What the preprocessor has noted of each example, [N] each.
         part: The examples of the data set.
         digest: Stands for the data set's content, and for the lengths of its examples.
@@ -46,6 +52,8 @@ class EncodedCorpus:
         total: How many ids there are in all.
     """
 
+    words: Sequences
+    tables: dict[str, np.ndarray]
     sequences: dict[str, Sequences]
     notes: dict[str, np.ndarray]
     part: Part
@@ -54,12 +62,18 @@ class EncodedCorpus:
     total: int
 
     def lengths(self) -> np.ndarray:
-        """Returns the length of every example as Buckets wants it."""
-        return self.part.lengths(np.diff(self.sequences["data"].starts))
+        """Returns the length [N] of each example's "data", or -1 for one outside the part."""
+        data = self.words if "data" in self.tables else self.sequences["data"]
+        return self.part.lengths(np.diff(data.starts))
 
     def padded(self, chosen: np.ndarray) -> Batch:
         """Returns the inputs of the examples with the numbers `chosen`."""
         batch = Batch({}, {})
+        if self.tables:
+            word_numbers, lengths = self.words.padded(chosen)
+            for key, table in self.tables.items():
+                batch.values[key] = table[word_numbers]
+                batch.lengths[key] = lengths
         for key, sequences in self.sequences.items():
             batch.values[key], batch.lengths[key] = sequences.padded(chosen)
         return batch
@@ -72,12 +86,14 @@ class EncodedCorpus:
 def encode_corpus(
     preprocessor: Preprocessor, words: Entry, examples: Examples, part: Part, cache: Cache
 ) -> EncodedCorpus:
-    """`words` has the examples' word numbers as "ids", where each begins as "starts"."""
-    sequences = {}
-    tables = word_tables(preprocessor, words, cache)
-    for key, table in tables.items():
-        sequences[key] = Sequences(words.arrays["ids"], words.arrays["starts"], table)
+    """Encodes a corpus, or finds that in the cache.
 
+    `words` has the examples' word numbers as "ids", and where each example begins as "starts".
+    """
+    word_numbers = Sequences(words.arrays["ids"], words.arrays["starts"])
+    tables = word_tables(preprocessor, words, cache)
+
+    sequences = {}
     notes = {}
     digest = words.digest
     if preprocessor.encodes_examples:
@@ -96,23 +112,32 @@ def encode_corpus(
         digest += f":{entry.digest}"  # The words alone do not fix the lengths.
         unknown = entry.facts["unknown"]
         total = len(sequences["data"].values)
-    return EncodedCorpus(sequences, notes, part, digest + part.suffix, unknown, total)
+    digest += part.suffix
+    return EncodedCorpus(word_numbers, tables, sequences, notes, part, digest, unknown, total)
 
 
 def word_tables(preprocessor: Preprocessor, words: Entry, cache: Cache) -> dict[str, np.ndarray]:
-    """Returns the values [1 + N, ...] of the N distinct words, by data key. Row 0 is no word."""
+    """Returns the values [1 + W, ...] of the W distinct words, by data key.
+
+    Row 0 is all zeros, so that padded word numbers give padded values.
+    """
 
     def write(writer: Writer) -> dict[str, Any]:
         distinct = [b"", *words_of(words)]
         shapes = {}
         for first in range(0, len(distinct), _WORDS_PER_BLOCK):
             block = tf.constant(distinct[first : first + _WORDS_PER_BLOCK])
-            for key, values in preprocessor.encode_words(block).items():
-                writer.append(key, values.numpy())
-                shapes[key] = values.shape[1:].as_list()
+            for key, tensor in preprocessor.encode_words(block).items():
+                values = tensor.numpy()
+                if first == 0:
+                    values[0] = 0
+                writer.append(key, values)
+                shapes[key] = values.shape[1:]
+            if not shapes:  # This preprocessor encodes only whole examples.
+                break
         return shapes
 
-    entry = cache.get([], ["encoded words", words.digest, preprocessor.digest()], write)
+    entry = cache.get([], ["word tables", words.digest, preprocessor.digest()], write)
     return {key: entry.arrays[key].reshape(-1, *shape) for key, shape in entry.facts.items()}
 
 

@@ -48,7 +48,7 @@ class ExampleSource(HoldsOut):
 
     task = "generic"
     held_out_options = Split()  # Its name must not be one that a user's class is likely to have.
-    _cached_examples: Entry | None = None
+    examples_in_cache: Entry | None = None
 
     def examples(self) -> Iterator[Mapping[str, Any]]:
         """Yields a value for each field. It must yield the same whenever it is called."""
@@ -109,10 +109,10 @@ class ExampleSource(HoldsOut):
 
     def _corpus(self, cache: Cache) -> ExampleCorpus:
         """Returns its examples. The cache is asked only once, since that runs the user's code."""
-        entry = self._cached_examples
+        entry = self.examples_in_cache
         if entry is None:
             entry = self._cache_examples(cache)
-            object.__setattr__(self, "_cached_examples", entry)  # It may be a frozen dataclass.
+            object.__setattr__(self, "examples_in_cache", entry)  # It may be a frozen dataclass.
         return ExampleCorpus(entry, self.fields(), cache)
 
     def _cache_examples(self, cache: Cache) -> Entry:

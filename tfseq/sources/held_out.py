@@ -47,6 +47,7 @@ class HoldsOut(Source):
 
     @classmethod
     def has_own_data(cls, dev: DataDict, train: DataDict) -> bool:
+        """Whether the config says where the examples of dev are."""
         dev_class = SOURCES.get(dev["class"], "dev.class")
         location = dev_class.option_roles.location
         if location and parameters(dev_class).keys() >= set(location):
@@ -65,9 +66,8 @@ class HoldsOut(Source):
             if name in cls.option_roles.batching:
                 options[name] = value
             elif name != "class" and value not in (None, options.get(name)):
-                location = (
-                    "path" if "path" in cls.option_roles.location else cls.option_roles.location[0]
-                )
+                locations = cls.option_roles.location
+                location = "path" if "path" in locations else locations[0]
                 problem = f"is missing, but dev.{name} is set; give the file"
                 raise ConfigError(f"dev.{location}", problem)
         return options

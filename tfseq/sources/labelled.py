@@ -165,8 +165,7 @@ class LabelledText(Split, PieceOption):
         if not isinstance(preprocessor, TextPreprocessor):
             raise ConfigError(f"{batching.key}.class", "does not fit the model; use that of train")
         tokenizer = preprocessor.tokenizer
-        if self.max_length:  # A data set may have a limit of its own.
-            preprocessor = self.configure(preprocessor)
+        preprocessor = self.configure(preprocessor)  # A data set may have its own `max_length`.
         labels = preprocessor.vocabularies["classes"]
         is_other_file = not batching.training and not self.subset
         if is_other_file:  # The training file's names and labels help to find its columns.
@@ -180,6 +179,7 @@ class LabelledText(Split, PieceOption):
         inputs = encode_corpus(preprocessor, corpus.words, corpus.examples(), part, cache)
 
         def make_batch(chosen: np.ndarray) -> Batch:
+            # `targets_of` and `weights` are set below, once the data set has numbered its labels.
             batch = inputs.padded(chosen)
             ones = np.ones(len(chosen), np.int32)
             batch.values["classes"] = targets_of(corpus.cell_numbers[chosen])
@@ -207,8 +207,8 @@ class LabelledText(Split, PieceOption):
         if self.ngrams is False or is_other_file:  # Character n-grams do without known words.
             checks.unknown_words(inputs.unknown, inputs.total, fatal=self.ngrams is False)
 
-        cell_uses = np.bincount(corpus.cell_numbers[part.chosen], minlength=len(cells.cells))
-        targets_of = cells.targets(dataset, labels, cell_uses)
+        cell_counts = np.bincount(corpus.cell_numbers[part.chosen], minlength=len(cells.cells))
+        targets_of = cells.targets(dataset, labels, cell_counts)
         weights = np.ones(len(labels), np.float32)
         if self.class_weights and batching.training:
             weights = label_weights(self.class_weights, labels, dataset.label_counts)
@@ -307,7 +307,9 @@ class LabelledText(Split, PieceOption):
         checks.texts(corpus.words.arrays["starts"])
         for reader in corpus.readers:
             if reader.doubt:
-                checks.report("columns", reader.doubt, True, reader.path, reader.doubt_setting)
+                checks.report(
+                    "columns", reader.doubt, place=reader.path, setting=reader.doubt_setting
+                )
         if corpus.readers[0].kind == "folders" and counts:
             checks.folders(counts)
         has_cells = any(reader.kind in ("table", "bare table") for reader in corpus.readers)
@@ -354,7 +356,7 @@ def _report_cut_texts(inputs: EncodedCorpus, preprocessor: Preprocessor, key: st
 
 
 def _sizes(vocabularies: Vocabularies) -> str:
-    """Words the size of each vocabulary, for the log."""
+    """Describes the size of each vocabulary, for the log."""
     units = {"data": f"{vocabularies['data'].unit}s", "ngrams": "n-grams", "classes": "classes"}
     sizes = []
     for key, unit in units.items():

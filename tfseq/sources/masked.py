@@ -107,7 +107,7 @@ class MaskedText(SentenceSource):
             for file in files:
                 for words in self._lines(file, tokenizer, formats):
                     for first in range(0, len(words), MAX_SENTENCE):
-                        yield TaggedSentence(words[first : first + MAX_SENTENCE], [])
+                        yield words[first : first + MAX_SENTENCE], []
 
         def write(writer: Writer) -> dict[str, Any]:
             return write_sentences(sentences(), writer) | {"formats": formats}
@@ -177,7 +177,7 @@ class MaskedBatches(Buckets):
         if self._batching.training:
             seed = derive_seed(self._batching.seed, "hidden", epoch)
         steps = np.arange(batch.values["data"].shape[1])
-        places = self._inputs.sequences["data"].starts[chosen, None] + steps
+        places = self._inputs.words.starts[chosen, None] + steps
         draws = permute(places.ravel(), _DRAWS, seed).reshape(places.shape) / _DRAWS
         draws[steps >= batch.lengths["data"][:, None]] = np.inf
         return (draws < self._share) | (draws == draws.min(axis=1, keepdims=True))

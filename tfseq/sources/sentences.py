@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -25,10 +25,8 @@ from tfseq.vocab.words import WordLimits, WordVocabulary
 _TOKENS_PER_BLOCK = 1 << 16
 _SENTENCES_PER_BLOCK = 2048
 
-
-class TaggedSentence(NamedTuple):
-    words: list[bytes]
-    labels: list[bytes]  # It is empty if the sentence has no tags.
+# The words of a sentence, and their labels, if it has any. A plain tuple is the quickest to make.
+TaggedSentence = tuple[list[bytes], list[bytes]]
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)
@@ -123,10 +121,11 @@ def write_sentences(sentences: Iterable[TaggedSentence], writer: Writer) -> dict
     labels = WordCounter()
     stored = SequenceWriter(writer)
     for block in _in_blocks(sentences):
-        ids = words.add_words([word for sentence in block for word in sentence.words])
-        stored.append(ids, np.array([len(sentence.words) for sentence in block], np.int64))
-        tags = labels.add_words([label for sentence in block for label in sentence.labels])
-        writer.append("labels", tags)
+        block_words = [word for tokens, _ in block for word in tokens]
+        block_labels = [tag for _, tags in block for tag in tags]
+        lengths = np.array([len(tokens) for tokens, _ in block], np.int64)
+        stored.append(words.add_words(block_words), lengths)
+        writer.append("labels", labels.add_words(block_labels))
     words.write(writer)
     return {"labels": labels.write_labels(writer)}
 
@@ -136,9 +135,10 @@ def _in_blocks(sentences: Iterable[TaggedSentence]) -> Iterator[list[TaggedSente
     block = []
     size = 0
     for sentence in sentences:
-        if sentence.words:
+        words, _ = sentence
+        if words:
             block.append(sentence)
-        size += len(sentence.words)
+        size += len(words)
         if size > _TOKENS_PER_BLOCK:
             yield block
             block = []

@@ -1,34 +1,28 @@
 """Sentences in which every token has a tag."""
 
 import dataclasses
-from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tfseq.core.errors import ConfigError, DataError, Line, place_from_json, place_to_json
+from tfseq.core.errors import ConfigError, DataError, place_from_json
 from tfseq.core.structs import Batch, Field
 from tfseq.data.buckets import Buckets, Sequences
 from tfseq.data.cache import Cache, Entry, Writer, words_of
 from tfseq.data.dataset import Batching, Dataset
 from tfseq.formats.checks import Checks
-from tfseq.formats.conll import ColumnOptions, Layout, Sentence, read_sentences
+from tfseq.formats.conll import ColumnOptions, Layout
 from tfseq.formats.files import find_files
 from tfseq.formats.text import TextFile
-from tfseq.formats.token_files import TaggedFormatName, open_tagged
+from tfseq.formats.token_files import TaggedFormatName
 from tfseq.preprocess.base import Preprocessor
 from tfseq.preprocess.input_format import InputFormat
 from tfseq.preprocess.tokens import TokenPieces, TokenWords, tokenizer_for
 from tfseq.sources.base import DataDict, OptionRoles, Start, register_source
 from tfseq.sources.encoding import EncodedCorpus
-from tfseq.sources.sentences import (
-    SentenceSource,
-    TaggedSentence,
-    encode_sentences,
-    write_sentences,
-)
+from tfseq.sources.sentences import SentenceSource, encode_sentences
 from tfseq.sources.split import Part
+from tfseq.sources.tagged_corpus import write_tagged
 from tfseq.sources.text_files import PieceOption
 from tfseq.vocab.base import Vocabulary
 from tfseq.vocab.closed import ByteVocabulary, LabelVocabulary
@@ -37,7 +31,6 @@ from tfseq.vocab.splitting import Rules, learn_rules
 _STUDIED_TOKENS = 300_000  # About this many show how raw text is to be split.
 _CHECKED_BYTES = 20_000  # Of the distinct words, for signs of another layout.
 _ANY_POSITION = 1 << 30  # The `classes` of a field of positions, which index no table.
-_MISSING_TAG = b"_"  # In CoNLL-U.
 
 
 @register_source("TaggedText")
@@ -111,13 +104,14 @@ class TaggedText(SentenceSource, PieceOption):
         inputs = encode_sentences(preprocessor, entry, part, cache)
 
         def make_batch(chosen: np.ndarray) -> Batch:
+            # `tags` is set below, once the data set has numbered the tags that training lacks.
             batch = inputs.padded(chosen)
             batch.values["classes"], batch.lengths["classes"] = tags.padded(chosen)
             return batch
 
         dataset = Buckets(inputs.lengths, make_batch, inputs.digest, batching, cache)
         dataset.formats = [str(Layout(**layout)) for layout in entry.facts["layouts"]]
-        details = _size_in_words(inputs, entry, preprocessor.max_length, cache)
+        details = _describe_size(inputs, entry, preprocessor.max_length, cache)
         self.describe(dataset, entry, f" of {details}{part.note}", batching.key, cache)
 
         checks = self.checks(batching.key)
@@ -137,7 +131,8 @@ class TaggedText(SentenceSource, PieceOption):
                 checks.untagged(entry.facts["untagged"], len(part.chosen), place)
             checks.span_notes(entry.facts["notes"], entry.facts["labels"])
 
-        table = np.pad(dataset.number_labels(ids, counts, "tokens"), (1, 0))
+        ids = dataset.number_labels(ids, counts, "tokens")
+        table = np.pad(ids, (1, 0))  # The stored tags are numbered from 1.
         tags = Sequences(entry.arrays["labels"], entry.arrays["starts"], table)
         return dataset
 
@@ -176,16 +171,8 @@ class TaggedText(SentenceSource, PieceOption):
         skips_untagged = not self.checks("").allows("blank_tags")
 
         def write(writer: Writer) -> dict[str, Any]:
-            survey = _Survey()
-
-            def sentences() -> Iterator[TaggedSentence]:
-                for path in files:
-                    file = TextFile(path, self.encoding)
-                    layout, lines = open_tagged(file, columns, trained, survey.notes)
-                    yield from survey.read(path, layout, lines, skips_untagged)
-
-            facts = write_sentences(sentences(), writer)
-            return facts | vars(survey)
+            opened = (TextFile(path, self.encoding) for path in files)
+            return write_tagged(opened, columns, trained, skips_untagged, writer)
 
         recipe = ["tagged", repr(columns), repr(trained), self.encoding, skips_untagged]
         entry = cache.get(files, recipe, write)
@@ -218,64 +205,6 @@ class TaggedPieces(TaggedText):
     pieces: bool = True
 
 
-@dataclasses.dataclass
-class _Survey:
-    """Reads sentences, and notes what the checks need.
-
-    Attributes:
-        layouts: The fields of each file's Layout.
-        places: Where each tag first stands.
-        edges: The place, word and tag of the first token of each file that might have a header.
-        untagged: How many sentences were left out, since a tag is missing.
-        first_untagged: Where the first missing tag is.
-        notes: What the reader has noted of character spans.
-    """
-
-    layouts: list[dict[str, Any]] = dataclasses.field(default_factory=list)
-    places: dict[str, list[Any]] = dataclasses.field(default_factory=dict)
-    edges: list[list[Any]] = dataclasses.field(default_factory=list)
-    untagged: int = 0
-    first_untagged: list[Any] | None = None
-    notes: dict[str, Any] = dataclasses.field(default_factory=dict)
-
-    def read(
-        self, path: Path, layout: Layout, lines: Iterator[bytes], skips_untagged: bool
-    ) -> Iterator[TaggedSentence]:
-        self.layouts.append(vars(layout))
-        skips_untagged = skips_untagged and _has_part_of_speech(layout)
-        may_have_header = not (layout.header or layout.records or layout.numbered)
-        seen: set[bytes] = set()
-        for sentence in read_sentences(lines, path, layout, True):
-            if not seen.issuperset(sentence.labels):  # Else there is nothing new to note.
-                places = _places(path, layout, sentence)
-                if skips_untagged and _MISSING_TAG in sentence.labels:
-                    self.untagged += 1
-                    if self.first_untagged is None:
-                        self.first_untagged = places[sentence.labels.index(_MISSING_TAG)]
-                    continue
-                for place, label in zip(places, sentence.labels, strict=True):
-                    self.places.setdefault(label.decode(), place)
-                if may_have_header and not seen:
-                    word = sentence.words[0].decode()
-                    self.edges.append([places[0], word, sentence.labels[0].decode()])
-                seen.update(sentence.labels)
-            yield TaggedSentence(sentence.words, sentence.labels)
-
-
-def _has_part_of_speech(layout: Layout) -> bool:
-    """Whether its labels are such tags of a treebank. In other columns, `_` is a real value."""
-    if not layout.numbered or layout.label is None or layout.label >= len(layout.names):
-        return False
-    return "pos" in layout.names[layout.label]
-
-
-def _places(path: Path, layout: Layout, sentence: Sentence) -> list[list[Any]]:
-    """Returns the place of each token, as JSON data."""
-    if layout.records:  # Its lines were made from JSON, and are not those of the file.
-        return [place_to_json(path)] * len(sentence.rows)
-    return [place_to_json(Line(path, sentence.first + row)) for row in sentence.rows]
-
-
 def _tag_counts(entry: Entry, part: Part) -> dict[str, int]:
     counts = entry.facts["labels"]
     if not part.suffix:
@@ -284,7 +213,8 @@ def _tag_counts(entry: Entry, part: Part) -> dict[str, int]:
     return dict(zip(counts, uses.tolist(), strict=True))
 
 
-def _size_in_words(inputs: EncodedCorpus, entry: Entry, window: int | None, cache: Cache) -> str:
+def _describe_size(inputs: EncodedCorpus, entry: Entry, window: int | None, cache: Cache) -> str:
+    """Describes the size of a data set for the log. `window` is that of a pretrained model."""
     tokens = f"{inputs.part.word_counts(entry, cache).sum():,} tokens"
     if window is None:
         return f"{tokens}; unknown-word rate {inputs.unknown_rate:.2%}"

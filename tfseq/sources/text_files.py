@@ -19,8 +19,8 @@ class CheckedSource(HoldsOut):
 
     @property
     def place(self) -> str:
-        """What messages call its data."""
-        return str(self.options.get("path"))
+        """Its `path`, by which messages also call its data. A source without one overrides this."""
+        return str(getattr(self, "path", None))
 
     def checks(self, key: str) -> Checks:
         return Checks(key, self.place, self.allow, self.strict)
@@ -37,13 +37,18 @@ class PieceOption(CheckedSource):
 
     @classmethod
     def complete(cls, dicts: DataDicts) -> DataDicts:
+        """With `pieces`, leaves out the data sets that have no file, since none is needed."""
         train = dicts["train"]
         if not train.get("pieces", cls.pieces) or "path" not in cls.built_in_options():
             return super().complete(dicts)
         if not train.get("path"):
             dicts = dicts | {"train": train | {"held_out": 0}}
         completed = super().complete(dicts)
-        return {key: x for key, x in completed.items() if key == "train" or x.get("path")}
+        return {
+            key: options
+            for key, options in completed.items()
+            if key == "train" or options.get("path")
+        }
 
     @property
     def uses_pretrained(self) -> bool:
@@ -51,7 +56,8 @@ class PieceOption(CheckedSource):
 
     @property
     def has_data(self) -> bool:
-        return not self.pieces or bool(getattr(self, "path", True))
+        lacks_path = hasattr(self, "path") and not self.path
+        return not (self.pieces and lacks_path)
 
     def refuse_with_pieces(self, **options: Any) -> None:
         """Takes options that shape a vocabulary, which a pretrained model already has."""

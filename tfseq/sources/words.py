@@ -185,7 +185,7 @@ class WordCorpus(Split, CheckedSource):
     def _unknown_words(
         self, entry: Entry, counts: np.ndarray, table: np.ndarray, vocabulary: Vocabulary, key: str
     ) -> str:
-        """Checks how many words the vocabulary lacks, and words their rate for the log.
+        """Checks how many words the vocabulary lacks, and describes their rate for the log.
 
         A corpus may spell the unknown symbol out, as <unk>. Those words are counted apart.
         """
