@@ -124,14 +124,14 @@ def test_a_reader_follows_a_trainer_that_prunes_under_it(lab):
 def test_later_events_are_cut_off_with_and_without_their_positions(lab, recorded):
     (lab.folder / "run").mkdir()
     run = RunDirectory(lab.folder / "run")
-    with contextlib.closing(Summaries(run, 0, 0, None)) as summaries:
+    with contextlib.closing(Summaries(run, 0, None)) as summaries:
         summaries.scalars("train", 1, {"score": 1.0})
         log, events = summaries.positions()
         for split in ("train", "dev"):
             summaries.scalars(split, 2, {"score": 2.0})
     record = {"progress": {"step": 1, "event_positions": events if recorded else None}}
     supply_event_positions(record, run.event_files())
-    Summaries(run, 1, log, record["progress"]["event_positions"]).close()
+    Summaries(run, log, record["progress"]["event_positions"]).close()
     assert board(lab, "train", "score") == [(1, 1.0)] and not lab.metrics("dev")
     assert not any(b"score" in path.read_bytes() for path in run.tensorboard.glob("dev/*"))
 

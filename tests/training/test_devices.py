@@ -36,7 +36,7 @@ def test_memory_grows_unless_the_user_has_chosen(own, calls):
         mock.patch.dict(os.environ, own),
         mock.patch.object(tf.config.experimental, "set_memory_growth") as grow,
     ):
-        distribute._prepare_gpus(["first", "second"], wanted=False)
+        distribute._let_memory_grow(["first", "second"])
     assert grow.call_count == calls
 
 

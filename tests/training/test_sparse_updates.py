@@ -62,7 +62,7 @@ def test_averages_equal_their_dense_definition(monkeypatch, optimizer, setting, 
         case.apply(0.1, np.array([5] if step in (2, 40) else case.rng.integers(5, size=1), "i4"))
         history.append(np.float64(case.weights()[0]))
         if step % 7 == 0:
-            average.clock = average.rule.end_pass(average.clock, 7)
+            average.end_epoch(7)
         np.testing.assert_allclose(average.value("embed/W"), reference(history), atol=3e-6)
     with average.in_place():
         np.testing.assert_allclose(case.weights()[0], reference(history), atol=3e-6)

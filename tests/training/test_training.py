@@ -49,9 +49,8 @@ def test_replicas_give_the_same_weights(lab, settings):
 
 
 @pytest.mark.slow
-def test_the_log_compares_replicas_with_one_device_and_counts_clipped_updates(lab):
-    settings = dict(num_steps=51, log_steps=1, dev=None, gradient_clip_global_norm=20)
-    assert "times as fast as one device" in lab.train(replicas=2, **settings).log
+def test_the_log_counts_clipped_updates(lab):
+    lab.train(replicas=2, num_steps=51, log_steps=1, dev=None, gradient_clip_global_norm=20)
     lines = lab.metrics("train")
     assert [x["clipped_updates"] for x in lines] == [x["gradient_norm"] > 20 for x in lines]
     assert {x["clipped_updates"] for x in lines} == {0, 1}

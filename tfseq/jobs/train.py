@@ -123,11 +123,11 @@ def _train(
         settings=settings,
         workers=workers,
         run=output,
+        shared_run=run,
         identity=identity.to_json(),
         callbacks=callbacks,
         definition=definition,
         trained_on=data.trained_on,
-        kept=run,
     )
     loop.train()
 

@@ -6,135 +6,144 @@ import math
 import os
 import re
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from tensorboard.plugins.hparams import api as hparams
 
-from tfseq.core.atomic import atomic_write, naming
+from tfseq.core.atomic import naming
 from tfseq.core.errors import printable
 from tfseq.runs.directory import EVENT_SUFFIX, RunDirectory, tensorflow_writes
+from tfseq.runs.projector import Embedding, write_projector
 
-Positions = Mapping[str, int]
+_MAX_QUEUED_EVENTS = 1000  # One call's events should fit, so that they are flushed together.
+# These are the control characters but for tab and line feed, and the surrogates.
+_UNPRINTABLE = r"[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff]"
 
 
 class Summaries:
-    """The records of a run. Each split is a TensorBoard run with the same tags, so they overlay.
+    """Appends to the metrics.jsonl and to the TensorBoard files of a run.
 
-    Training starts from `step`, which had the given `positions`. What lies beyond is removed.
+    Each split, such as "train" or "dev", is a TensorBoard run of its own. They have the same tags,
+    so their curves share a chart.
+
+    A resumed run repeats the steps after its checkpoint. So the files are first cut back to the
+    lengths that `positions` returned for that checkpoint.
+
+    Args:
+        log_position: The length of metrics.jsonl in bytes, which is 0 for a new run.
+        event_positions: The length of each event file, by name. Other event files are deleted.
     """
 
     def __init__(
-        self, run: RunDirectory, step: int, log_position: int, event_positions: Positions | None
+        self, run: RunDirectory, log_position: int, event_positions: Mapping[str, int] | None
     ) -> None:
-        self._run, self._writers = run, dict[str, Any]()
-        self._file = open(run.metrics, "ab")  # noqa: SIM115
-        self._file.truncate(min(log_position, self._file.tell()))
-        self._file.seek(0, os.SEEK_END)
-        # Files are cut, since not all of TensorBoard's loaders honour a restart marker.
-        for name, path in self._run.event_files().items():
-            size = (event_positions or {}).get(name)
-            if not size:
-                path.unlink()
-            elif size < path.stat().st_size:
-                os.truncate(path, size)
+        self._run = run
+        self._writers: dict[str, Any] = {}  # Each split gets one when it first writes.
+        self._metrics_file = open(run.metrics, "ab")  # noqa: SIM115
+        length = self._metrics_file.tell()
+        self._metrics_file.truncate(min(log_position, length))
+        self._metrics_file.seek(0, os.SEEK_END)
+        _cut_event_files(run, event_positions or {})
 
     def scalars(self, split: str, step: int, metrics: Mapping[str, float]) -> None:
+        """Adds a line to metrics.jsonl, and a point to each metric's curve."""
+        line = json.dumps(metrics_line(split, step, metrics)) + "\n"
         with naming(self._run.metrics):
-            self._file.write(json.dumps(metrics_line(split, step, metrics)).encode() + b"\n")
-            self._file.flush()
+            self._metrics_file.write(line.encode())
+            self._metrics_file.flush()
         with self._writing(split, step):
             for name, value in metrics.items():
-                tf.summary.scalar(name, tf.constant(value, tf.float64))  # May pass float32's range.
+                _write_scalar(name, value)
 
     def text(self, split: str, step: int, title: str, text: str) -> None:
+        """Shows plain text in TensorBoard."""
         with self._writing(split, step):
             tf.summary.text(title, literal_markdown(text))
 
-    def image(self, split: str, step: int, title: str, picture: Any) -> None:
-        """Takes uint8 [H, W, 3]."""
+    def image(self, split: str, step: int, title: str, picture: np.ndarray) -> None:
+        """Shows a picture in TensorBoard, which is uint8 [H, W, 3]."""
         with self._writing(split, step):
             tf.summary.image(title, picture[None])
 
     def comparison(self, step: int, settings: Mapping[str, Any], best: Mapping[str, float]) -> None:
-        """Gives the HParams page a row. Nested settings get the dotted keys of `--set`."""
+        """Gives TensorBoard's HParams page this run's row: its settings and its `best` metrics."""
         with self._writing("best", step):
-            hparams.hparams(dict(_flattened(settings)), trial_id=str(self._run.path))
+            hparams.hparams(_flattened(settings), trial_id=str(self._run.path))
             for name, value in best.items():
-                tf.summary.scalar(f"best/{name}", tf.constant(value, tf.float64))
+                _write_scalar(f"best/{name}", value)
 
-    def embeddings(self, embeddings: Mapping[str, Any]) -> None:
-        """Replaces what the projector shows; see `write_projector`."""
+    def embeddings(self, embeddings: Mapping[str, Embedding]) -> None:
+        """Replaces what TensorBoard's projector shows with these, by their layers' names."""
         write_projector(self._run.tensorboard / "train", embeddings)
 
     def positions(self) -> tuple[int, dict[str, int]]:
-        """Returns the length of metrics.jsonl, which it puts on disk, and of each event file."""
+        """Puts metrics.jsonl on disk, and returns its length and that of each event file."""
         with naming(self._run.metrics):
-            os.fsync(self._file.fileno())
-        sizes = {name: path.stat().st_size for name, path in self._run.event_files().items()}
-        return self._file.tell(), sizes
+            os.fsync(self._metrics_file.fileno())
+        event_files = self._run.event_files()
+        event_positions = {name: path.stat().st_size for name, path in event_files.items()}
+        return self._metrics_file.tell(), event_positions
 
     def close(self) -> None:
-        for file in (self._file, *self._writers.values()):
-            with contextlib.suppress(OSError, tf.errors.OpError):  # The write has reported it.
+        for file in (self._metrics_file, *self._writers.values()):
+            # Closing fails only after a failed write, which has raised its own error.
+            with contextlib.suppress(OSError, tf.errors.OpError):
                 file.close()
 
     @contextlib.contextmanager
     def _writing(self, split: str, step: int) -> Iterator[None]:
+        """Sends the block's calls of tf.summary to this split and step, and then flushes them."""
         folder = self._run.tensorboard / split
         with tensorflow_writes(folder):
             if split not in self._writers:
                 self._writers[split] = tf.summary.create_file_writer(
-                    str(folder), max_queue=1000, filename_suffix=EVENT_SUFFIX
+                    str(folder), max_queue=_MAX_QUEUED_EVENTS, filename_suffix=EVENT_SUFFIX
                 )
-            with self._writers[split].as_default(step):  # Its end flushes the writer.
+            with self._writers[split].as_default(step):
                 yield
 
 
-def _flattened(settings: Mapping[str, Any], path: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in settings.items():
-        if isinstance(value, dict):
-            yield from _flattened(value, f"{path}{key}.")
-        elif value is not None:
-            text = json.dumps(value) if isinstance(value, list) else value
-            yield printable(f"{path}{key}"), printable(text) if isinstance(text, str) else text
-
-
 def metrics_line(split: str, step: int, metrics: Mapping[str, float]) -> dict[str, Any]:
-    """Returns an object of metrics.jsonl. JSON has no NaN, so that becomes null."""
-    finite = {name: value if math.isfinite(value) else None for name, value in metrics.items()}
-    return {"step": step, "split": split, **finite}
+    """Returns an object of metrics.jsonl. JSON has no NaN or infinity, so those become null."""
+    line: dict[str, Any] = {"step": step, "split": split}
+    for name, value in metrics.items():
+        line[name] = value if math.isfinite(value) else None
+    return line
 
 
 def literal_markdown(text: str) -> str:
     """Returns Markdown that shows `text` as it is: an indented block, where nothing is markup."""
-    visible = re.sub(r"[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff]", lambda m: ascii(m[0])[1:-1], text)
+    visible = re.sub(_UNPRINTABLE, lambda match: printable(match[0]), text)
     return "\n".join(f"    {line}" for line in visible.split("\n"))
 
 
-MAX_POINTS = 5000
+def _cut_event_files(run: RunDirectory, lengths: Mapping[str, int]) -> None:
+    """TensorBoard has a marker for restarts, but not all of its loaders honour that."""
+    for name, path in run.event_files().items():
+        length = lengths.get(name, 0)
+        if length == 0:
+            path.unlink()
+        elif length < path.stat().st_size:
+            os.truncate(path, length)
 
 
-def write_projector(folder: Path, embeddings: Mapping[str, Any]) -> None:
-    """`embeddings` maps a layer's name to its symbols and their vectors [N, D]."""
-    folder.mkdir(parents=True, exist_ok=True)
-    entries = []
-    for number, (name, (symbols, vectors)) in enumerate(embeddings.items()):
-        paths = f"vectors-{number}.tsv", f"symbols-{number}.tsv"
-        with atomic_write(folder / paths[0]) as file:
-            np.savetxt(file, vectors, "%.4g", "\t")
-        with atomic_write(folder / paths[1]) as file:
-            file.write("".join(f"{_visible(symbol)}\n" for symbol in symbols).encode())
-        fields = zip(("tensor_name", "tensor_path", "metadata_path"), (name, *paths), strict=True)
-        text = " ".join(f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in fields)
-        entries.append(f"embeddings {{ {text} }}\n")
-    with atomic_write(folder / "projector_config.pbtxt") as file:
-        file.write("".join(entries).encode())
+def _write_scalar(name: str, value: float) -> None:
+    tf.summary.scalar(name, tf.constant(value, tf.float64))  # It may be too large for float32.
 
 
-def _visible(symbol: bytes) -> str:
-    """The projector skips blank lines, and splits at tabs."""
-    text = symbol.decode(errors="backslashreplace")
-    return text if text.isprintable() and text.strip() else ascii(text)
+def _flattened(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Returns nested settings as numbers and strings, under the dotted keys of `--set`."""
+    flat = {}
+    for name, value in settings.items():
+        key = printable(f"{prefix}{name}")
+        if isinstance(value, dict):
+            flat |= _flattened(value, f"{key}.")
+        elif isinstance(value, list):
+            flat[key] = printable(json.dumps(value))
+        elif isinstance(value, str):
+            flat[key] = printable(value)
+        elif value is not None:
+            flat[key] = value
+    return flat

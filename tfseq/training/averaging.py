@@ -1,9 +1,17 @@
-"""Averages the weights over updates, at a cost that follows the rows touched.
+"""Averages the weights over updates, at a cost that follows the rows that an update touches.
 
-A rule says how much, c_t, each earlier update counts. An average is kept as
-D = sum_t c_t (w_t - w), relative to the present weights w, so that average = w + D / sum_t c_t.
-A row that does not move adds nothing to D, whatever happens to the others. All it needs is a
-stamp of when it was last seen, from which `catch_up` ages its sums.
+With w_t the weights after update t, and c_t how much a rule lets that update count:
+
+    average = sum_t c_t w_t / C        C = sum_t c_t
+
+Keeping sum_t c_t w_t would touch every row of an embedding table at each update. So what is kept
+is the sum D of the distances from the present weights w:
+
+    D = sum_t c_t (w_t - w)            average = w + D / C
+
+A row that does not move adds nothing to D, although its old terms still age. Each row therefore has
+a *stamp*, which says when its sums were last written, and it is aged only when it is next read.
+The rule's *clock* holds the counters from which the present stamp and C follow.
 """
 
 import contextlib
@@ -11,7 +19,7 @@ import dataclasses
 import math
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -21,70 +29,104 @@ from tfseq.core.options import NonNegative, Positive, Range, check_options
 from tfseq.core.rows import Rows, read_rows, row_blocks, write_rows
 from tfseq.core.structs import Tensor
 
-Clock = dict[str, Any]  # A rule's counters, as JSON data.
+Clock = dict[str, int]  # Checkpoints hold it as JSON, so its keys are part of their format.
+
+_HELD_IN_MEMORY = 1 << 26  # While the average is in place, further bytes of weights wait on disk.
+_MIN_WINDOW = 10_000  # PaddlePaddle's `min_average_window`, in updates.
+_UNLIMITED = 1 << 62  # JSON has no infinity.
 
 
 @dataclasses.dataclass(frozen=True)
 class Exponential:
-    """c_t = decay^(updates since t)."""
+    """The exponential moving average: c_t = decay^(updates since t).
+
+    Its stamp is the number of updates so far.
+    """
 
     decay: Annotated[float, Range(1e-6, 1)] = 0.999
-    sums = 1
+    num_sums: ClassVar[int] = 1
 
     def start(self) -> Clock:
+        """Returns the clock before the first update."""
         return {"updates": 0}
 
     def tick(self, clock: Clock) -> Clock:
         """Returns the clock after one more update."""
         return {"updates": clock["updates"] + 1}
 
-    def end_pass(self, clock: Clock, updates: int) -> Clock:
+    def end_epoch(self, clock: Clock, updates: int) -> Clock:
+        """Returns the clock after the end of an epoch, which had so many `updates`."""
         return clock
 
-    def reading(self, clock: Clock) -> tuple[int, list[float]]:
-        """Returns the present stamp, and sum_t c_t for each sum; the first gives the average."""
-        return clock["updates"], [(1 - self.decay ** clock["updates"]) / (1 - self.decay)]
+    def stamp(self, clock: Clock) -> int:
+        return clock["updates"]
 
-    def catch_up(self, sums: list[Tensor], age: Tensor) -> list[Tensor]:
-        """Returns `sums` as they stand `age` stamps later."""
-        return [sums[0] * tf.exp(tf.cast(age, tf.float32) * math.log(self.decay))]
+    def totals(self, clock: Clock) -> list[float]:
+        """Returns the total C for each sum D. The first of them gives the average."""
+        return [(1 - self.decay ** clock["updates"]) / (1 - self.decay)]
+
+    def aged(self, sums: list[Tensor], age: Tensor) -> list[Tensor]:
+        """Returns the `sums` of rows that have not moved for `age` stamps."""
+        factor = tf.exp(tf.cast(age, tf.float32) * math.log(self.decay))
+        return [sums[0] * factor]
 
 
 @dataclasses.dataclass(frozen=True)
 class Window:
-    """PaddlePaddle's ModelAverage: c_t = 1 in the present window and the one before.
+    """PaddlePaddle's ModelAverage: c_t = 1 in the present window and the one before, and else 0.
 
-    A window closes after max(lo, min(hi, average_window x all updates)) updates. hi is
-    `max_average_window`, or else the length of the last pass. lo is the least of 10,000, a set
-    `max_average_window`, and the length of the first pass.
+    A window closes after max(lo, min(hi, average_window * updates)) updates. The methods are those
+    of `Exponential`, and the stamp is the number of closed windows. The clock has these counters:
+
+        updates: The number of updates so far.
+        closed: The number of windows that have closed.
+        now: The number of updates in the present window.
+        before: The number of updates in the window before it.
+        hi: `max_average_window` if that is set, or else the length of the last epoch.
+        lo: The least of 10,000, `max_average_window` and the length of the first epoch.
     """
 
     average_window: NonNegative = 0.5
     max_average_window: Positive | None = None
-    sums = 2  # Over both windows, and over the present one.
+    num_sums: ClassVar[int] = 2  # One runs over both windows, and one over the present window.
 
     def start(self) -> Clock:
-        high = self.max_average_window or 1 << 62
-        return dict(updates=0, closed=0, now=0, before=0, hi=high, lo=min(10000, high))
+        longest = self.max_average_window or _UNLIMITED
+        shortest = min(_MIN_WINDOW, longest)
+        return {"updates": 0, "closed": 0, "now": 0, "before": 0, "hi": longest, "lo": shortest}
 
     def tick(self, clock: Clock) -> Clock:
-        updates, now = clock["updates"] + 1, clock["now"] + 1
-        clock = {**clock, "updates": updates, "now": now}
-        if now >= max(clock["lo"], min(clock["hi"], int(self.average_window * updates))):
-            clock.update(closed=clock["closed"] + 1, before=now, now=0)
+        clock = dict(clock)
+        clock["updates"] += 1
+        clock["now"] += 1
+        length = int(self.average_window * clock["updates"])
+        length = max(clock["lo"], min(clock["hi"], length))
+        if clock["now"] >= length:
+            clock["closed"] += 1
+            clock["before"] = clock["now"]
+            clock["now"] = 0
         return clock
 
-    def end_pass(self, clock: Clock, updates: int) -> Clock:
-        low = min(clock["lo"], clock["updates"])
-        return {**clock, "lo": low, "hi": self.max_average_window or updates}
+    def end_epoch(self, clock: Clock, updates: int) -> Clock:
+        clock = dict(clock)
+        clock["lo"] = min(clock["lo"], clock["updates"])
+        clock["hi"] = self.max_average_window or updates
+        return clock
 
-    def reading(self, clock: Clock) -> tuple[int, list[float]]:
-        return clock["closed"], [clock["before"] + clock["now"], clock["now"]]
+    def stamp(self, clock: Clock) -> int:
+        return clock["closed"]
 
-    def catch_up(self, sums: list[Tensor], age: Tensor) -> list[Tensor]:
-        both, now = sums
-        kept = tf.where(age == 0, both, tf.where(age == 1, now, 0.0))
-        return [kept, tf.where(age == 0, now, 0.0)]
+    def totals(self, clock: Clock) -> list[float]:
+        return [clock["before"] + clock["now"], clock["now"]]
+
+    def aged(self, sums: list[Tensor], age: Tensor) -> list[Tensor]:
+        both_windows, present_window = sums
+        # When a window closes, the present one becomes the one before. After two, nothing is left.
+        after_closing = tf.where(age == 1, present_window, 0.0)
+        return [
+            tf.where(age == 0, both_windows, after_closing),
+            tf.where(age == 0, present_window, 0.0),
+        ]
 
 
 Rule = Exponential | Window
@@ -92,85 +134,115 @@ RULES = {"exponential": Exponential, "window": Window}
 
 
 def averaging_rule(setting: str | dict[str, Any] | None) -> Rule | None:
-    """Checks the `weight_averaging` setting."""
+    """Checks the `weight_averaging` setting, and returns the rule that it names."""
     if setting is None:
         return None
-    options = {"class": setting} if isinstance(setting, str) else dict(setting)
+    if isinstance(setting, str):
+        setting = {"class": setting}
+    options = dict(setting)
     name = options.pop("class", None)
     if not isinstance(name, str) or name not in RULES:
         raise ConfigError("weight_averaging.class", unknown("average", name, RULES))
-    return RULES[name](**check_options(RULES[name], options, "weight_averaging"))
+    cls = RULES[name]
+    return cls(**check_options(cls, options, "weight_averaging"))
 
 
-_HELD_IN_MEMORY = 1 << 26  # Bytes; larger raw weights wait in a temporary file.
+class ClockReading(NamedTuple):
+    """What the graph of an update needs to know of the clock."""
+
+    stamp: Tensor  # The present stamp, an int64 scalar.
+    totals: Tensor  # The total C of each sum, float32 [num_sums].
 
 
 class Average:
-    """Holds the sums D, and the rule's `clock`. `copies` has each weight on each replica."""
+    """Holds the sums D and the stamps of each weight, and the `clock` of the `rule`.
+
+    Wherever a method takes `ids`, they are row numbers, and None stands for all rows.
+
+    Args:
+        copies: Each weight's variable on each replica, by the weight's name.
+    """
 
     def __init__(self, rule: Rule, copies: Mapping[str, Sequence[tf.Variable]]) -> None:
-        self.rule, self.clock, self._copies = rule, rule.start(), copies
-        self._sums, self._stamps = {}, {}
-        for name, (weight, *_) in copies.items():
-            self._sums[name] = [tf.Variable(tf.zeros(weight.shape)) for _ in range(rule.sums)]
-            per_row = [*weight.shape[:1], *[1] * (weight.shape.rank - 1)]
-            self._stamps[name] = tf.Variable(tf.zeros(per_row, tf.int64))
+        self.rule = rule
+        self.clock = rule.start()
+        self._copies = copies
+        self._sums: dict[str, list[tf.Variable]] = {}
+        self._stamps: dict[str, tf.Variable] = {}
+        for name, variables in copies.items():
+            shape = variables[0].shape
+            self._sums[name] = [tf.Variable(tf.zeros(shape)) for _ in range(rule.num_sums)]
+            other_axes = [1] * (shape.rank - 1)  # A row's stamp broadcasts over its entries.
+            self._stamps[name] = tf.Variable(tf.zeros([*shape[:1], *other_axes], tf.int64))
 
     def variables(self) -> dict[str, tf.Variable]:
-        """Returns the state, by "weight/part"."""
-        found = {f"{name}/stamps": stamps for name, stamps in self._stamps.items()}
+        """Returns what a checkpoint holds, by the names "WEIGHT/stamps" and "WEIGHT/INDEX"."""
+        variables = {f"{name}/stamps": stamps for name, stamps in self._stamps.items()}
         for name, sums in self._sums.items():
-            found.update({f"{name}/{index}": total for index, total in enumerate(sums)})
-        return found
+            for index, variable in enumerate(sums):
+                variables[f"{name}/{index}"] = variable
+        return variables
 
-    def reading(self) -> tuple[Tensor, Tensor]:
-        """Returns what `moved` needs to know of the clock."""
-        stamp, totals = self.rule.reading(self.clock)
-        return tf.constant(stamp, tf.int64), tf.constant(totals, tf.float32)
+    def tick(self) -> None:
+        """Counts an update, after all its changes have been recorded."""
+        self.clock = self.rule.tick(self.clock)
 
-    def moved(self, name: str, ids: Rows, change: Tensor, reading: Any) -> None:
-        """Records, before the clock ticks, that the rows `ids` (None: all) grew by `change`."""
-        stamp, totals = reading
-        sums = [x - totals[n] * change for n, x in enumerate(self.sums(name, ids, stamp))]
-        self.keep(name, ids, sums, stamp)
+    def end_epoch(self, updates: int) -> None:
+        self.clock = self.rule.end_epoch(self.clock, updates)
 
-    def sums(self, name: str, ids: Rows, stamp: Tensor) -> list[Tensor]:
-        """Returns the sums of these rows as they stand at `stamp`."""
-        sums = [read_rows(total, ids) for total in self._sums[name]]
+    def read_clock(self) -> ClockReading:
+        stamp = tf.constant(self.rule.stamp(self.clock), tf.int64)
+        totals = tf.constant(self.rule.totals(self.clock), tf.float32)
+        return ClockReading(stamp, totals)
+
+    def record_change(self, name: str, ids: Rows, change: Tensor, reading: ClockReading) -> None:
+        """Notes that an update has added `change` to these rows: D = D - C change."""
+        new_sums = []
+        for index, old_sum in enumerate(self.read_sums(name, ids, reading.stamp)):
+            new_sums.append(old_sum - reading.totals[index] * change)
+        self.write_sums(name, ids, new_sums, reading.stamp)
+
+    def read_sums(self, name: str, ids: Rows, stamp: Tensor) -> list[Tensor]:
+        """Returns the sums of these rows, aged to the present `stamp`."""
+        sums = [read_rows(variable, ids) for variable in self._sums[name]]
         age = stamp - read_rows(self._stamps[name], ids)
-        # A GPU has an int64 Max, but no int64 Min.
-        return tf.cond(tf.reduce_max(age) > 0, lambda: self.rule.catch_up(sums, age), lambda: sums)
+        any_is_stale = tf.reduce_max(age) > 0  # A GPU has an int64 Max, but no int64 Min.
+        return tf.cond(any_is_stale, lambda: self.rule.aged(sums, age), lambda: sums)
 
-    def keep(self, name: str, ids: Rows, sums: list[Tensor], stamp: Tensor) -> None:
-        """Stores new sums for these rows."""
-        for total, rows in zip(self._sums[name], sums, strict=True):
-            write_rows(total, ids, rows)
+    def write_sums(self, name: str, ids: Rows, sums: list[Tensor], stamp: Tensor) -> None:
+        """Stores the sums of these rows, and gives them the present `stamp`."""
+        for variable, rows in zip(self._sums[name], sums, strict=True):
+            write_rows(variable, ids, rows)
         stamps = self._stamps[name]
-        write_rows(stamps, ids, tf.fill(stamps.shape, stamp) if ids is None else stamp)
+        if ids is None:  # Only a write by rows broadcasts a scalar.
+            stamp = tf.fill(stamps.shape, stamp)
+        write_rows(stamps, ids, stamp)
 
     def value(self, name: str, ids: Rows = None) -> Tensor:
-        """Returns the average of one weight."""
-        stamp, totals = self.reading()
-        offset = self.sums(name, ids, stamp)[0] / tf.maximum(totals[0], 1)
-        return read_rows(self._copies[name][0], ids) + offset
+        """Returns the average of these rows, w + D / C."""
+        reading = self.read_clock()
+        distances = self.read_sums(name, ids, reading.stamp)[0]
+        total = tf.maximum(reading.totals[0], 1)  # Before the first update, D and C are both 0.
+        return read_rows(self._copies[name][0], ids) + distances / total
 
     @contextlib.contextmanager
     def in_place(self) -> Iterator[None]:
         """Gives every replica the average, and afterwards the raw weights again, bit for bit."""
         replaced = []
-        with tempfile.SpooledTemporaryFile(_HELD_IN_MEMORY) as raw:
+        with tempfile.SpooledTemporaryFile(_HELD_IN_MEMORY) as backup:
             try:
-                for name, (weight, *_) in self._copies.items():
+                for name, variables in self._copies.items():
+                    weight = variables[0]
                     for ids in row_blocks(weight.shape):
-                        np.save(raw, read_rows(weight, ids))
+                        np.save(backup, read_rows(weight, ids))
                         replaced.append((name, ids))
                         self._assign(name, ids, self.value(name, ids))
                 yield
             finally:
-                raw.seek(0)
+                backup.seek(0)
                 for name, ids in replaced:
-                    self._assign(name, ids, np.load(raw))
+                    self._assign(name, ids, np.load(backup))
 
     def _assign(self, name: str, ids: Rows, values: Tensor) -> None:
-        for copy in self._copies[name]:
-            write_rows(copy, ids, values)
+        for variable in self._copies[name]:
+            write_rows(variable, ids, values)

@@ -3,8 +3,8 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterable, Iterator
-from typing import Annotated, Any
+from collections.abc import Iterable
+from typing import Annotated
 
 import numpy as np
 import tensorflow as tf
@@ -18,98 +18,150 @@ from tfseq.core.rows import copies_of
 from tfseq.core.structs import Batch, Metrics, State, Sums, Tensor
 from tfseq.data.dataset import Dataset
 from tfseq.tasks.base import Task
-from tfseq.training.steps import add_sums, batch_spec
+from tfseq.training.feed import batch_spec
+from tfseq.training.steps import add_sums
 
-USUAL_RATE = 3e-4
-_TRIED_SEGMENTS, _MOST_TRIALS = 600, 8
-_BETA = 0.999
-_DECAY_INTERVAL = 16  # The decay is slow, and a pass over all weights is not free.
+USUAL_RATE = 3e-4  # The search for a rate starts here.
+_MAX_TRIALS = 8  # It tries at most so many rates,
+_TRIAL_SEGMENTS = 600  # each on so many segments.
+_BETA_2 = 0.999  # This is the decay of the running mean of the squared gradient, as in Adam.
+_DECAY_INTERVAL = 16  # Decay is slow and touches every weight, so it is applied only this often.
 
 
 @dataclasses.dataclass(frozen=True)
 class DynamicOptions:
-    """The `dynamic_evaluation` setting."""
+    """The options of the `dynamic_evaluation` setting.
 
-    rate: NonNegative | None = None  # None chooses it on the dev set.
-    decay: Rate = 0.001  # The share of what was learned that each update forgets.
-    segment: Positive = 20  # The symbols between updates.
+    Attributes:
+        rate: The learning rate. If it is None, it is chosen on the dev set.
+        decay: The fraction of what has been learned that each update forgets.
+        segment: The number of symbols between two updates.
+        epsilon: What is added to the root of the mean squared gradient.
+    """
+
+    rate: NonNegative | None = None
+    decay: Rate = 0.001
+    segment: Positive = 20
     epsilon: Annotated[float, Range(1e-12, 1e3)] = 1e-5
 
     @classmethod
     def from_settings(cls, settings: Settings) -> "DynamicOptions":
-        return cls(**check_options(cls, settings.dynamic_evaluation or {}, "dynamic_evaluation"))
+        options = settings.dynamic_evaluation or {}
+        return cls(**check_options(cls, options, "dynamic_evaluation"))
+
+
+class _AdaptedWeight:
+    """A weight that learns during an evaluation, with its trained value and Adam's two moments."""
+
+    def __init__(self, variable: tf.Variable) -> None:
+        self.variable = variable
+        self._trained = tf.identity(variable)
+        self._m = tf.Variable(tf.zeros_like(variable))
+        self._v = tf.Variable(tf.zeros_like(variable))
+
+    def update(self, gradient: Tensor, rate: Tensor, step: Tensor, epsilon: float) -> None:
+        """Makes update number `step`, counted from 1. Adam's op does that in one pass."""
+        tf.raw_ops.ResourceApplyAdam(
+            var=self.variable.handle,
+            m=self._m.handle,
+            v=self._v.handle,
+            beta1=0.0,  # There is no momentum.
+            beta1_power=0.0,
+            beta2=_BETA_2,
+            beta2_power=_BETA_2**step,
+            lr=rate,
+            epsilon=epsilon,
+            grad=tf.convert_to_tensor(gradient),
+        )
+
+    def forget(self, fraction: float) -> None:
+        """Moves this fraction of the way back to the trained value."""
+        self.variable.assign_add(fraction * (self._trained - self.variable))
+
+    def reset(self) -> None:
+        self.variable.assign(self._trained)
+        self._v.assign(tf.zeros_like(self._v))
 
 
 class DynamicEvaluation:
-    """With g the gradient of a segment's mean loss, and v the running mean of g^2:
+    """Scores a data set segment by segment, and updates the weights after each segment.
+
+    With g the gradient of the segment's mean loss, and v the running mean of g^2:
 
         w = w - rate g / (sqrt(v) + epsilon) + decay (w_trained - w)
 
-    Data sets must have one row. Only the first replica works, and it gets its weights back.
+    A data set must have one row. Only the first replica works, and after each data set it has its
+    trained weights again.
     """
 
     def __init__(self, task: Task, options: DynamicOptions) -> None:
-        self._task, self._network, self._options = task, task.network, options
-        found = task.network.parameters().values()
-        self._weights = [copies_of(weight)[0] for weight in found if weight.trainable]
-        self._trained = [tf.identity(weight) for weight in self._weights]
-        self._moments = [[tf.Variable(tf.zeros_like(x)) for _ in "mv"] for x in self._trained]
-        specs = batch_spec(task.network), task.network.carried, *[tf.TensorSpec([])] * 2
-        self._step, self._forget = traced(self._score_and_learn, *specs), traced(self._decay)
+        network = task.network
+        self._task = task
+        self._options = options
+        self._weights = [
+            _AdaptedWeight(copies_of(weight)[0])
+            for weight in network.parameters().values()
+            if weight.trainable
+        ]
+        scalar = tf.TensorSpec([])
+        specs = [batch_spec(network), network.carried, scalar, scalar]
+        self._traced_step = traced(self._score_and_learn, *specs)
+        self._traced_decay = traced(self._decay)
 
     def evaluate(self, dataset: Dataset, rate: float) -> Metrics:
-        found = self._task.segments(dataset, self._options.segment)
-        return self._run(tqdm(found, unit=" updates", disable=None, leave=False), rate)
+        segments = self._task.segments(dataset, self._options.segment)
+        return self._run(tqdm(segments, unit=" updates", disable=None, leave=False), rate)
 
     def choose_rate(self, dev: Dataset) -> float:
-        """Doubles or halves the usual rate while that improves the score on the start of `dev`."""
-        found = self._task.segments(dev, self._options.segment)
-        start, scores = list(itertools.islice(found, _TRIED_SEGMENTS)), dict[float, float]()
-        best = USUAL_RATE
-        while untried := [x for x in (best, best / 2, best * 2) if x not in scores]:
-            score = scores[untried[0]] = self._run(start, untried[0])["score"]
-            log.info("dynamic rate %g: score %.4f on the start of dev", untried[0], score)
-            best = min(scores, key=lambda x: np.nan_to_num(scores[x], nan=math.inf))
-            if len(scores) == _MOST_TRIALS:
+        """Halves or doubles the usual rate while that improves the score on the start of `dev`."""
+        segments = self._task.segments(dev, self._options.segment)
+        first_segments = list(itertools.islice(segments, _TRIAL_SEGMENTS))
+        scores: dict[float, float] = {}
+        best_rate = USUAL_RATE
+        for _ in range(_MAX_TRIALS):
+            candidates = [best_rate, best_rate / 2, best_rate * 2]
+            untried = [rate for rate in candidates if rate not in scores]
+            if not untried:
                 break
-        return best
+            rate = untried[0]
+            score = self._run(first_segments, rate)["score"]
+            log.info("dynamic rate %g: score %.4f on the start of dev", rate, score)
+            scores[rate] = math.inf if math.isnan(score) else score
+            best_rate = min(scores, key=lambda tried: scores[tried])
+        return best_rate
 
-    def _run(self, batches: Iterable[Batch], rate: float) -> Metrics:
-        state, total = self._network.zero_state(1), Sums()
+    def _run(self, segments: Iterable[Batch], rate: float) -> Metrics:
+        state = self._task.network.zero_state(1)
+        total: Sums = {}
         try:
-            for count, batch in enumerate(batches, 1):
-                sums, state = self._step(batch, state, np.float32(rate), np.float32(count))
+            for step, segment in enumerate(segments, start=1):
+                sums, state = self._traced_step(segment, state, np.float32(rate), np.float32(step))
                 total = add_sums(total, {name: value.numpy() for name, value in sums.items()})
-                if count % _DECAY_INTERVAL == 0:
-                    self._forget()
+                if step % _DECAY_INTERVAL == 0:
+                    self._traced_decay()
         finally:
-            for weight, trained, (_, v) in self._slots():
-                weight.assign(trained)
-                v.assign(tf.zeros_like(v))
+            for weight in self._weights:
+                weight.reset()
         return self._task.summarize(total)
 
-    def _score_and_learn(self, batch: Batch, state: State, rate: Tensor, count: Tensor) -> Any:
-        network = self._network
+    def _score_and_learn(
+        self, segment: Batch, state: State, rate: Tensor, step: Tensor
+    ) -> tuple[Sums, State]:
+        """Returns the sums of a segment from before its update, and the state after it."""
+        network = self._task.network
         with tf.GradientTape() as tape:
-            done = network.run(batch, state)
-            losses, sums = network.objective(network.heads(done), batch, False)
+            outputs = network.run(segment, state)
+            losses, sums = network.objective(network.heads(outputs), segment, False)
             loss = losses[network.objective.main] / self._options.segment
-        gradients = tape.gradient(loss, self._weights)
-        numbers = dict(beta1=0.0, beta1_power=0.0, beta2=_BETA, beta2_power=_BETA**count)
-        for gradient, (weight, _, (m, v)) in zip(gradients, self._slots(), strict=True):
-            if gradient is not None:  # Adam without momentum is this rule, in one pass.
-                handles = dict(var=weight.handle, m=m.handle, v=v.handle)
-                dense = tf.convert_to_tensor(gradient)
-                tf.raw_ops.ResourceApplyAdam(
-                    **handles, **numbers, lr=rate, epsilon=self._options.epsilon, grad=dense
-                )
-        after = {name: done.whole.state[name] for name in network.carried}
-        return sums | self._task.sums(batch), after
+        gradients = tape.gradient(loss, [weight.variable for weight in self._weights])
+        for weight, gradient in zip(self._weights, gradients, strict=True):
+            if gradient is not None:
+                weight.update(gradient, rate, step, self._options.epsilon)
+        next_state = {name: outputs.whole.state[name] for name in network.carried}
+        return sums | self._task.sums(segment), next_state
 
     def _decay(self) -> None:
-        share = 1 - (1 - self._options.decay) ** _DECAY_INTERVAL
-        for weight, trained, _ in self._slots():
-            weight.assign_add(share * (trained - weight))
-
-    def _slots(self) -> Iterator[Any]:
-        return zip(self._weights, self._trained, self._moments, strict=True)
+        """Applies the decay of a whole interval of updates at once."""
+        fraction = 1 - (1 - self._options.decay) ** _DECAY_INTERVAL
+        for weight in self._weights:
+            weight.forget(fraction)

@@ -1,19 +1,13 @@
-"""Update, log, evaluate, save, repeat."""
+"""The training loop: update, log, evaluate, save, and repeat until the run ends."""
 
 import contextlib
 import dataclasses
 import math
-import signal
-import threading
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any, Protocol
-
-import tensorflow as tf
 
 from tfseq.config.settings import Settings
 from tfseq.core.errors import ConfigError, Interrupted, RunError, unknown
-from tfseq.core.internals import ROOT_TRACE
 from tfseq.core.logs import log
 from tfseq.core.structs import Metrics
 from tfseq.data.dataset import Dataset
@@ -21,248 +15,332 @@ from tfseq.runs.checkpoint import read_checkpoint
 from tfseq.runs.directory import RunDirectory
 from tfseq.runs.summaries import Summaries
 from tfseq.runs.trained_on import TrainedOn
-from tfseq.training.callbacks import Callback, Callbacks, EarlyStopping, RunView
+from tfseq.training.callback_list import CallbackList
+from tfseq.training.callbacks import Callback, RunView
 from tfseq.training.cluster import Workers
+from tfseq.training.early_stopping import EarlyStopping
+from tfseq.training.profiler import Profiler
 from tfseq.training.progress import Pruning, rank
-from tfseq.training.report import Reporter, Samples
+from tfseq.training.report import Reporter
+from tfseq.training.samples import Samples
+from tfseq.training.signals import deferred_signals
 from tfseq.training.trainer import Trainer
 
-_STOPPED = 1 << 20  # Workers agree on a verdict: 0, a signal's number, or this for a callback.
+# Each worker names its reason to stop as a number, and the largest holds for all. Between these two
+# lie the numbers of the signals.
+_NO_REASON = 0
+_STOPPED_BY_CALLBACK = 1 << 20
 
 
 class Definition(Protocol):
-    """The files that say what the run is."""
+    """The files that say what the run is, such as its settings. jobs/rerun.py writes them."""
 
     def begin(self, updates_follow: bool) -> None:
-        """Raises ConfigError for settings that cannot take effect."""
+        """Is called before the first update. Raises ConfigError for settings without an effect."""
 
     def store(self) -> None:
-        """Makes the present settings the run's own. A checkpoint that used them follows."""
+        """Is called before each save, to store the settings that the checkpoint rests on."""
 
 
 @dataclasses.dataclass
 class Loop:
-    """Drives a trainer to the end of its run."""
+    """Drives a trainer to the end of its run. Every worker runs one.
 
-    trainer: Trainer  # Fresh or restored.
-    held_out: dict[str, Dataset]  # The data sets to evaluate, by key.
-    settings: Settings  # The intervals.
-    workers: Workers  # They stop together.
-    run: RunDirectory | None  # Where to write, or None to keep nothing.
-    identity: dict[str, Any]  # Goes into each checkpoint.
-    callbacks: Sequence[tuple[Callback, Any]]  # The user's, each with its options.
+    Attributes:
+        trainer: A fresh trainer, or one that has been restored.
+        held_out: The data sets to evaluate, by key.
+        settings: They say how often to evaluate and to save.
+        workers: The processes of the run, which stop together.
+        run: The run directory, or None if this process does not write to it.
+        shared_run: The run directory as every worker reads it, or None if nothing is saved.
+        identity: JSON data that goes into each checkpoint.
+        callbacks: The user's callbacks, each with its options.
+        definition: The files that say what the run is.
+        trained_on: The examples that training sees. Evaluations count how many of theirs it has.
+    """
+
+    trainer: Trainer
+    held_out: dict[str, Dataset]
+    settings: Settings
+    workers: Workers
+    run: RunDirectory | None
+    shared_run: RunDirectory | None
+    identity: dict[str, Any]
+    callbacks: Sequence[tuple[Callback, Any]]
     definition: Definition
     trained_on: TrainedOn
-    kept: RunDirectory | None = None  # Where every worker can read the checkpoints.
 
     def train(self) -> None:
+        """Returns when the run has ended. Raises Interrupted, after a save, if a signal comes."""
         progress = self.trainer.progress
-        with contextlib.ExitStack() as stack:
-            stack.callback(self.trainer.close)
-            self._summaries, self._unpruned = None, progress.step or None
-            if self.run:
-                positions = progress.log_position, progress.event_positions
-                self._summaries = Summaries(self.run, progress.step, *positions)
-                stack.callback(self._summaries.close)
-            self._view = RunView(self.run.path if self.run else None, self.trainer, self._summaries)
-            reporter = stack.enter_context(contextlib.closing(Reporter(self._view, self.settings)))
-            built_in: list[tuple[Callback, Any]] = [(reporter, None), (Samples(), None)]
-            if patience := self.settings.early_stopping:
-                built_in.append((EarlyStopping(patience), patience))
-            self._built_in = [callback for callback, _ in built_in]
-            self._callbacks = Callbacks([*built_in, *self.callbacks], self._view)
-            folder = self.run.tensorboard / "train" if self.run else None
-            self._profiler = Profiler(self.settings.profile_steps, folder)
-            stack.callback(self._profiler.close)
-            signals = stack.enter_context(deferred_signals())
-            self._callbacks.call("before_training")
-            stopped = bool(self.workers.largest(self._callbacks.stopped))
-            self.definition.begin(not stopped and progress.step < self.trainer.last_step)
-            reporter.show_settings(self._view)
-            if self.settings.eval_at_start and progress.step == 0 > progress.evaluated_step:
-                self._evaluate()
-                self._save()
-            while not stopped and progress.step < self.trainer.last_step:
-                stopped = self._step(signals)
-            if progress.evaluated_step != progress.step:  # It was stopped, or shortened.
-                self._evaluate()
-                self._save()
-            self._prune()
-            self.workers.largest(0)  # No worker may leave while the chief still needs it.
-        best = f"; the best is step {progress.best_steps[-1]}" if progress.best_steps else ""
-        log.info("finished at step %d%s", progress.step, best)
+        with contextlib.ExitStack() as cleanup:
+            self._open(cleanup)
+            self._callback_list.before_training()
+            stopped = self._agreed_stop_reason(signals=[]) == _STOPPED_BY_CALLBACK
+            updates_follow = not stopped and progress.step < self.trainer.last_step
+            self.definition.begin(updates_follow)
+            self._reporter.show_settings()
 
-    def _step(self, signals: list[int]) -> bool:
-        """Makes one update with all that is due after it, and says whether a callback stops."""
-        trainer, progress, settings = self.trainer, self.trainer.progress, self.settings
+            if self.settings.eval_at_start and progress.step == 0:
+                self._evaluate_and_save_once()
+            while not stopped and progress.step < self.trainer.last_step:
+                stopped = self._step()
+            self._evaluate_and_save_once()
+            self._prune_checkpoints()
+            self.workers.wait_for_all()  # No worker may leave while the chief still needs it.
+
+        if progress.best_step is None:
+            log.info("finished at step %d", progress.step)
+        else:
+            log.info("finished at step %d; the best is step %d", progress.step, progress.best_step)
+
+    def _open(self, cleanup: contextlib.ExitStack) -> None:
+        """Makes the parts that live as long as the loop runs. `cleanup` closes them."""
+        progress = self.trainer.progress
+        cleanup.callback(self.trainer.close)
+        # This is the step of the last save, until the checkpoints before it have been pruned.
+        self._step_to_prune_at = progress.step or None
+
+        self._summaries = None
+        directory = None
+        profile_folder = None
+        if self.run:
+            directory = self.run.path
+            profile_folder = self.run.tensorboard / "train"
+            self._summaries = Summaries(self.run, progress.log_position, progress.event_positions)
+            cleanup.callback(self._summaries.close)
+        self._view = RunView(directory, self.trainer, self._summaries)
+
+        self._reporter = Reporter(self._view, self.settings)
+        cleanup.callback(self._reporter.close)
+        built_in: list[tuple[Callback, Any]] = [(self._reporter, None), (Samples(), None)]
+        patience = self.settings.early_stopping
+        if patience:
+            built_in.append((EarlyStopping(patience), patience))
+        self._built_in_callbacks = [callback for callback, _ in built_in]
+        self._callback_list = CallbackList([*built_in, *self.callbacks], self._view)
+
+        self._profiler = Profiler(self.settings.profile_steps, profile_folder)
+        cleanup.callback(self._profiler.close)
+        self._signals = cleanup.enter_context(deferred_signals())
+
+    # One step.
+
+    def _step(self) -> bool:
+        """Makes one update and does all that is due after it. Returns whether a callback stops."""
+        trainer = self.trainer
+        progress = trainer.progress
         if progress.step >= trainer.refit_step:
             self._begin_refit()
-
-        def due(interval: int | None) -> bool:
-            return interval is not None and progress.step % interval == 0
-
-        with self._profiler.step(progress.step + 1):
-            sums = trainer.update().sums
-        if progress.nonfinite >= settings.nonfinite_limit:
-            raise RunError(self._divergence())
-        self._prune()
-        metrics = trainer.task.summarize(sums) if "count" in sums else {}
-        self._callbacks.call("after_update", metrics)
+        self._update()
         epoch_ended = progress.index == 0
         if epoch_ended:
-            sums, progress.epoch_sums = progress.epoch_sums, {}
-            trainer.rates.end_epoch(progress.epoch - 1, progress.step)
-            if "updates" in sums:
-                trainer.rates.observe(progress.epoch - 1, "train", trainer.task.summarize(sums))
-        every = settings.eval_steps or 0  # Below 1, it is a share of the run.
-        every = math.ceil(every * trainer.last_step if every < 1 else every)
-        evaluate = due(every) if every else epoch_ended
-        evaluate = evaluate or progress.step == trainer.refit_step
-        if evaluate:
+            self._end_epoch()
+        evaluation_is_due = self._is_evaluation_due(epoch_ended)
+        if evaluation_is_due:
             self._evaluate()
-        verdict = self.workers.largest(_STOPPED if self._callbacks.stopped else max([0, *signals]))
-        interrupted = 0 < verdict < _STOPPED and progress.step < trainer.last_step
-        if evaluate or due(settings.save_steps) or interrupted:
+
+        stop_reason = self._agreed_stop_reason(self._signals)
+        got_signal = stop_reason not in (_NO_REASON, _STOPPED_BY_CALLBACK)
+        interrupted = got_signal and progress.step < trainer.last_step
+        save_steps = self.settings.save_steps
+        save_is_due = save_steps is not None and progress.step % save_steps == 0
+        if evaluation_is_due or save_is_due or interrupted:
             self._save()
         if epoch_ended and self.workers.is_chief:
             trainer.rates.export_rate_file()
         if interrupted:
-            self.workers.largest(0)  # The chief has saved.
-            saved = "saved; the same command resumes" if settings.model else "`model` is not set"
-            raise Interrupted(verdict, f"interrupted at step {progress.step}; {saved}")
-        return verdict == _STOPPED
+            self.workers.wait_for_all()  # Then the chief has saved.
+            raise self._interruption(stop_reason)
+        return stop_reason == _STOPPED_BY_CALLBACK
+
+    def _update(self) -> None:
+        progress = self.trainer.progress
+        with self._profiler.step(progress.step + 1):
+            update = self.trainer.update()
+        if progress.nonfinite >= self.settings.nonfinite_limit:
+            raise self._divergence()
+        self._prune_checkpoints()
+        metrics: Metrics = {}
+        if "count" in update.sums:  # A skipped update has counted nothing.
+            metrics = self.trainer.task.summarize(update.sums)
+        self._callback_list.after_update(metrics)
+
+    def _end_epoch(self) -> None:
+        """Hands the training metrics of the epoch to the control of the learning rate."""
+        trainer = self.trainer
+        progress = trainer.progress
+        ended_epoch = progress.epoch - 1
+        sums = progress.epoch_sums
+        progress.epoch_sums = {}
+        trainer.rates.end_epoch(ended_epoch, progress.step)
+        if "updates" in sums:
+            trainer.rates.observe(ended_epoch, "train", trainer.task.summarize(sums))
+
+    def _agreed_stop_reason(self, signals: list[int]) -> int:
+        if self._callback_list.stopped:
+            return self.workers.largest(_STOPPED_BY_CALLBACK)
+        return self.workers.largest(max(signals, default=_NO_REASON))
 
     def _begin_refit(self) -> None:
         progress = self.trainer.progress
-        if progress.evaluated_step != progress.step:  # The run was shortened.
+        self._evaluate_and_save_once()  # A run that was shortened has passed its `refit_step`.
+        start_step = progress.step
+        best = None
+        if self.shared_run and progress.best_step not in (None, progress.step):
+            start_step = progress.best_steps[-1]
+            best = read_checkpoint(self.shared_run.checkpoint(start_step))
+        log.info("refit: going on from step %d, with dev among the training data", start_step)
+        self.trainer.begin_refit(best)
+
+    def _interruption(self, signal_number: int) -> Interrupted:
+        if self.settings.model:
+            outcome = "saved; the same command resumes"
+        else:
+            outcome = "`model` is not set"
+        step = self.trainer.progress.step
+        return Interrupted(signal_number, f"interrupted at step {step}; {outcome}")
+
+    def _divergence(self) -> RunError:
+        progress = self.trainer.progress
+        problem = f"stopped after {progress.nonfinite} non-finite updates in a row"
+        message = f"step {progress.step}: {problem}. Lower learning_rate, or clip gradients"
+        if self.run:
+            last_finite_update = progress.step - progress.nonfinite
+            good_steps = [step for step in self.run.checkpoint_steps() if step < last_finite_update]
+            if good_steps:
+                path = self.run.checkpoint(good_steps[-1])
+                message += f"; a new `model` can `load` the last good checkpoint, {path}"
+        return RunError(message)
+
+    # Evaluation.
+
+    def _is_evaluation_due(self, epoch_ended: bool) -> bool:
+        step = self.trainer.progress.step
+        if step == self.trainer.refit_step:
+            return True
+        interval = self.settings.eval_steps or 0
+        if interval < 1:  # It is a fraction of the run.
+            interval *= self.trainer.last_step
+        if interval == 0:
+            return epoch_ended
+        return step % math.ceil(interval) == 0
+
+    def _evaluate_and_save_once(self) -> None:
+        """Does nothing if the present step has already been evaluated."""
+        progress = self.trainer.progress
+        if progress.evaluated_step != progress.step:
             self._evaluate()
             self._save()
-        step = [progress.step, *progress.best_steps][-1] if self.kept else progress.step
-        log.info("refit: going on from step %d, with dev among the training data", step)
-        best = self.kept.checkpoint(step) if self.kept and step != progress.step else None
-        self.trainer.begin_refit(read_checkpoint(best) if best else None)
 
     def _evaluate(self) -> None:
-        trainer, progress = self.trainer, self.trainer.progress
-        found: dict[str, Metrics] = {}
-        datasets = {k: x for k, x in self.held_out.items() if k != "dev" or not progress.refit}
-        if progress.refit:  # Nothing is left to judge it by, so the latest is the best.
+        """Scores the held-out data sets with the averaged weights, and tells the callbacks."""
+        trainer = self.trainer
+        progress = trainer.progress
+        datasets = dict(self.held_out)
+        selection_key, _ = self.settings.selection()
+        selects_best = selection_key in datasets and not progress.refit
+        listeners = None
+        if progress.refit:
+            # Dev is now training data. So the latest weights count as the best, and the user's
+            # callbacks, which rely on dev, are left out.
+            datasets.pop("dev", None)
             progress.best_steps.append(progress.step)
-        trained_on = self.trained_on.until(progress.step, bool(progress.refit))
+            listeners = self._built_in_callbacks
+
         with trainer.averaged():
-            if dev := None if progress.refit else datasets.get(self.settings.selection()[0]):
+            if selects_best:
+                dev = datasets[selection_key]
                 trainer.task.fit(dev, trainer.steps.details(dev))
-            for key, dataset in datasets.items():
-                found[key], self._view.scorers[key] = trainer.steps.evaluate(dataset)
-                found[key] |= trained_on.overlap(dataset.fingerprints())
-                if progress.step:
-                    trainer.rates.observe(math.ceil(progress.epochs) - 1, key, found[key])
-                if dataset is dev:
-                    self._rank(found[key])
-            listeners = self._built_in if progress.refit else None  # The user's rely on dev.
-            self._callbacks.call("after_evaluation", found, only=listeners)
+            metrics = {key: self._score(key, dataset) for key, dataset in datasets.items()}
+            if selects_best:
+                self._record_evaluation(metrics[selection_key])
+            self._callback_list.after_evaluation(metrics, only=listeners)
         self._view.scorers.clear()
         progress.evaluated_step = progress.step
 
-    def _rank(self, metrics: Metrics) -> None:
-        """Records a dev result, and whether it beats all before it."""
-        progress, task = self.trainer.progress, self.trainer.task
-        known = {**task.metrics, **task.loss.metrics}
-        key, name = self.settings.selection()
-        name = name or next(name for name in known if name in metrics)
-        if name not in metrics:
-            raise ConfigError("best_metric", unknown("metric", name, metrics.keys() & known))
-        cost = -metrics[name] if known[name] else metrics[name]
-        name = name if key == "dev" else f"{key}/{name}"
-        cost = cost if math.isfinite(cost) else math.inf
+    def _score(self, key: str, dataset: Dataset) -> Metrics:
+        trainer = self.trainer
+        progress = trainer.progress
+        metrics, scorer = trainer.steps.evaluate(dataset)
+        self._view.scorers[key] = scorer
+        trained_on = self.trained_on.until(progress.step, refitted=bool(progress.refit))
+        metrics |= trained_on.overlap(dataset.fingerprints())
+        if progress.step > 0:
+            epoch_of_last_update = math.ceil(progress.epochs) - 1
+            trainer.rates.observe(epoch_of_last_update, key, metrics)
+        return metrics
+
+    def _record_evaluation(self, metrics: Metrics) -> None:
+        """Records a result on the data that selects checkpoints, and whether it is the best."""
+        progress = self.trainer.progress
+        name, cost = self._selection_cost(metrics)
+        evaluation = {
+            "step": progress.step,
+            "metric": name,
+            "cost": _finite_or_worst(cost),
+            "score": _finite_or_worst(metrics["score"]),
+        }
         # Values of another metric, from before a change of `best_metric`, do not compare.
-        progress.evaluations = [e for e in progress.evaluations if e["metric"] == name]
-        score = metrics["score"] if math.isfinite(metrics["score"]) else math.inf
-        evaluation = {"step": progress.step, "metric": name, "cost": cost, "score": score}
-        if all(rank(evaluation) < rank(earlier) for earlier in progress.evaluations):
+        earlier = [entry for entry in progress.evaluations if entry["metric"] == name]
+        if all(rank(evaluation) < rank(entry) for entry in earlier):
             progress.best_steps.append(progress.step)
-        progress.evaluations.append(evaluation)
+        progress.evaluations = [*earlier, evaluation]
+
+    def _selection_cost(self, metrics: Metrics) -> tuple[str, float]:
+        """Returns the name of the `best_metric`, and its value such that lower is better."""
+        task = self.trainer.task
+        higher_is_better = {**task.metrics, **task.loss.metrics}
+        available = [name for name in higher_is_better if name in metrics]
+        key, name = self.settings.selection()
+        if name is None:
+            name = available[0]
+        if name not in available:
+            raise ConfigError("best_metric", unknown("metric", name, available))
+        cost = metrics[name]
+        if higher_is_better[name]:
+            cost = -cost
+        if key != "dev":
+            name = f"{key}/{name}"
+        return name, cost
+
+    # Checkpoints.
 
     def _save(self) -> None:
         progress = self.trainer.progress
         if self.run and self._summaries:
             self.definition.store()
-            progress.callbacks = self._callbacks.records()
+            progress.callbacks = self._callback_list.records()
             progress.log_position, progress.event_positions = self._summaries.positions()
             self.trainer.save(self.run.checkpoint(progress.step), self.identity)
-            self._unpruned = progress.step
+            self._step_to_prune_at = progress.step
         # Each worker updates its own weights, and GPUs or unlike processors round differently.
-        if self.kept and self.workers.differ(self.trainer.checksum):
+        if self.shared_run and self.workers.differ(self.trainer.checksum):
             log.info("the workers' weights have drifted apart; all go on from the chief's")
-            self.trainer.restore_variables(read_checkpoint(self.kept.checkpoint(progress.step)))
+            checkpoint = read_checkpoint(self.shared_run.checkpoint(progress.step))
+            self.trainer.restore_variables(checkpoint)
 
-    def _prune(self) -> None:
-        """Waits for a finite update after a save: only that shows the saved weights to be good."""
-        progress, saved = self.trainer.progress, self._unpruned
-        if not self.run or saved is None or progress.nonfinite:
-            return
-        steps, self._unpruned = self.run.checkpoint_steps(), None
-        kept = {step for step in steps if step <= saved}  # Later ones are damaged.
-        if pruning := Pruning.from_settings(self.settings):
-            kept = pruning.kept(sorted(kept), progress, self.trainer.rates.history)
-        for step in set(steps) - kept:
-            self.run.checkpoint(step).unlink()
+    def _prune_checkpoints(self) -> None:
+        """Deletes the checkpoints that the last save has made needless.
 
-    def _divergence(self) -> str:
+        It waits for a finite update after that save, since only that shows the weights to be good.
+        """
         progress = self.trainer.progress
-        problem = f"step {progress.step}: stopped after {progress.nonfinite} non-finite updates"
-        steps = self.run.checkpoint_steps() if self.run else []
-        good = [step for step in steps if step < progress.step - progress.nonfinite]
-        advice = f"{problem} in a row. Lower learning_rate, or clip gradients"
-        if not self.run or not good:
-            return advice
-        path = self.run.checkpoint(good[-1])
-        return f"{advice}; a new `model` can `load` the last good checkpoint, {path}"
-
-
-@contextlib.contextmanager
-def deferred_signals() -> Iterator[list[int]]:
-    """Yields a list that receives SIGINT and SIGTERM. A second Ctrl-C acts at once."""
-    received: list[int] = []
-
-    def note(number: int, frame: Any) -> None:
-        if number == signal.SIGINT and number in received:
-            raise KeyboardInterrupt
-        received.append(number)
-
-    in_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if in_main else ()
-    before = {number: signal.signal(number, note) for number in numbers}
-    try:
-        yield received
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
-
-
-class Profiler:
-    """Profiles the steps [first, last], or one step, into `folder`."""
-
-    def __init__(self, steps: list[int] | int | None, folder: Path | None) -> None:
-        first, last = steps if isinstance(steps, list) else (steps or 1, steps or 0)
-        self._steps, self._folder, self._on = range(first, last + 1), folder, False
-
-    @contextlib.contextmanager
-    def step(self, number: int) -> Iterator[None]:
-        """Wraps the update that makes `number` the count of updates done."""
-        if number not in self._steps or self._folder is None:
-            yield
+        saved_step = self._step_to_prune_at
+        if not self.run or saved_step is None or progress.nonfinite:
             return
-        if not self._on:
-            tf.profiler.experimental.start(str(self._folder))
-            self._on = True
-        with tf.profiler.experimental.Trace("train", step_num=number, **ROOT_TRACE):
-            yield
-        if number == self._steps[-1]:
-            self.close()
+        self._step_to_prune_at = None
+        all_steps = self.run.checkpoint_steps()
+        # A later checkpoint is damaged, or the run would have resumed from it.
+        whole_steps = [step for step in all_steps if step <= saved_step]
+        kept_steps = set(whole_steps)
+        pruning = Pruning.from_settings(self.settings)
+        if pruning:
+            kept_steps = pruning.kept(whole_steps, progress, self.trainer.rates.history)
+        for step in all_steps:
+            if step not in kept_steps:
+                self.run.checkpoint(step).unlink()
 
-    def close(self) -> None:
-        if self._on:
-            self._on = False
-            tf.profiler.experimental.stop()
-            log.info("profile written to %s; TensorBoard needs `pip install xprof`", self._folder)
+
+def _finite_or_worst(cost: float) -> float:
+    return cost if math.isfinite(cost) else math.inf

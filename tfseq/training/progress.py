@@ -66,6 +66,13 @@ class Progress:
         in_earlier_epochs = self.epoch * self.batches_per_epoch + self.surplus
         return in_earlier_epochs + self.index
 
+    @property
+    def best_step(self) -> int | None:
+        """The step of the best evaluation so far, or None if there has been none."""
+        if not self.best_steps:
+            return None
+        return self.best_steps[-1]
+
     def advance(self, batches: int, batches_in: Callable[[int], int]) -> None:
         """Counts one update of so many `batches`. An update never spans two epochs.
 

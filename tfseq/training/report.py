@@ -1,163 +1,223 @@
-"""Tells the user how training goes: a bar on a terminal, and plain lines in any log."""
+"""Tells the user how training goes: a bar on a terminal, lines in the log, and the summaries."""
 
-import contextlib
 import json
 import resource
 import sys
 import time
-from typing import Any
 
 import tensorflow as tf
 from tqdm import tqdm
 
 from tfseq.config.settings import Settings
-from tfseq.core.errors import ConfigError
 from tfseq.core.logs import log
-from tfseq.core.rows import copies_of, read_rows
-from tfseq.core.structs import Metrics
-from tfseq.runs.summaries import MAX_POINTS
+from tfseq.core.structs import Metrics, Sums
+from tfseq.runs.summaries import Summaries
+from tfseq.tasks.base import Scorer
 from tfseq.training.callbacks import Callback, RunView
 from tfseq.training.trainer import Update
 
-_REPORT_LINES = 201  # Of each part. `tfseq-eval --report` writes all.
+# TensorBoard shows so many lines of each part of a report. `tfseq-eval --report` writes all.
+_MAX_REPORT_LINES = 201
+_TRAINING_LINE_VERBOSITY = 3  # A lower `log_verbosity` leaves the training lines out of the log.
 
 
 def format_metrics(metrics: Metrics) -> str:
     """Returns "name value" pairs on one line."""
-    forms = {name: "," if isinstance(value, int) else ".5g" for name, value in metrics.items()}
-    return "  ".join(f"{name} {value:{forms[name]}}" for name, value in metrics.items())
-
-
-def _peak_memory() -> int:
-    """Returns bytes: of the first GPU if there is one, else of the process."""
-    if tf.config.list_logical_devices("GPU"):
-        return tf.config.experimental.get_memory_info("GPU:0")["peak"]
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+    pairs = []
+    for name, value in metrics.items():
+        if isinstance(value, int):
+            pairs.append(f"{name} {value:,}")
+        else:
+            pairs.append(f"{name} {value:.5g}")
+    return "  ".join(pairs)
 
 
 class Reporter(Callback):
     """Reports updates and evaluations to the log and to the run's summaries."""
 
     def __init__(self, run: RunView, settings: Settings) -> None:
-        trainer = self._trainer = run.trainer
-        self._summaries, self._settings = run.summaries, settings
-        self._since = (run.step, time.monotonic())
-        look = dict[str, Any](disable=None, leave=False, dynamic_ncols=True, smoothing=0.05)
-        self._bar = tqdm(total=trainer.last_step, initial=run.step, unit="step", **look)
-        self._recent: list[Update] = []
-        self._updates, self._compilations = 0, (0, 0)
+        self._trainer = run.trainer
+        self._summaries = run.summaries
+        self._settings = settings
+        self._bar = tqdm(
+            total=run.last_step,
+            initial=run.step,
+            unit="step",
+            disable=None,  # It shows only on a terminal.
+            leave=False,
+            dynamic_ncols=True,
+            smoothing=0.05,
+        )
+        self._num_updates = 0  # This counts only those of this process, unlike the step.
+        self._recent_updates: list[Update] = []  # These have come since the last training line.
+        self._compilations = (0, 0)
+        # The estimate of the time that is left rests on the speed since this step and time.
+        self._start_step = run.step
+        self._start_time = time.monotonic()
 
-    def show_settings(self, run: RunView) -> None:
-        if self._summaries:
-            given = {k: v for k, v in self._settings.values().items() if v is not None}
-            text = json.dumps(given, indent=2, ensure_ascii=False)
-            self._summaries.text("train", run.step, "config", text)
+    def show_settings(self) -> None:
+        """Writes the settings to TensorBoard."""
+        if not self._summaries:
+            return
+        values = self._settings.values()
+        set_values = {name: value for name, value in values.items() if value is not None}
+        text = json.dumps(set_values, indent=2, ensure_ascii=False)
+        self._summaries.text("train", self._trainer.progress.step, "config", text)
 
     def after_update(self, run: RunView, metrics: Metrics) -> None:
         update = self._trainer.latest
         # The first update's time is mostly tracing, which would distort every estimate.
-        self._updates += 1
-        if self._updates == 1:
-            self._since = (self._trainer.progress.step, time.monotonic())
-        elif self._updates == 2:
-            self._recent.clear()
-        self._recent.append(update)
+        self._num_updates += 1
+        if self._num_updates == 1:
+            self._start_step = run.step
+            self._start_time = time.monotonic()
+        elif self._num_updates == 2:
+            self._recent_updates.clear()
+        self._recent_updates.append(update)
+
         if metrics:
             speed = f"{metrics['count'] / update.seconds:,.0f} tokens/s"
             self._bar.set_postfix_str(f"loss {metrics['score']:.3f}, {speed}", refresh=False)
         self._bar.update()
         if run.step % self._settings.log_interval == 0:
-            self._training_line()
+            self._report_training()
 
     def after_evaluation(self, run: RunView, metrics: dict[str, Metrics]) -> None:
-        if self._trainer.progress.sums:
-            self._training_line()
+        progress = self._trainer.progress
+        if progress.sums:
+            self._report_training()
+        selection_key, _ = self._settings.selection()
         for split, scorer in run.scorers.items():
-            best = "  (best so far)" * (run.is_best and split == self._settings.selection()[0])
-            log.info("%s  %s  %s%s", self._where(), split, format_metrics(metrics[split]), best)
+            line = f"{self._position()}  {split}  {format_metrics(metrics[split])}"
+            if run.is_best and split == selection_key:
+                line += "  (best so far)"
+            log.info("%s", line)
             if self._summaries:
-                self._summaries.scalars(split, run.step, metrics[split])
-                if report := scorer.report():
-                    parts = (part.splitlines()[:_REPORT_LINES] for part in report.split("\n\n"))
-                    text = "\n\n".join(map("\n".join, parts))
-                    self._summaries.text(split, run.step, "report", text)
-                for title, picture in scorer.pictures().items():
-                    self._summaries.image(split, run.step, title, picture)
-        if self._summaries and (run.is_best or not self._trainer.progress.best_steps):
-            flat = {f"{k}/{name}": x for k, own in metrics.items() for name, x in own.items()}
-            self._summaries.comparison(run.step, self._settings.values(), flat)
-        # After the first steps, the counts should not grow.
-        if (counts := self._trainer.compilations()) != self._compilations:
-            log.info("compilations so far: %d TensorFlow graphs, %d XLA programs", *counts)
-            self._compilations = counts
+                _write_evaluation(self._summaries, split, run.step, metrics[split], scorer)
 
-    def _training_line(self) -> None:
-        """Reports the updates since the last line."""
-        progress, recent = self._trainer.progress, self._recent
-        sums, progress.sums, self._recent = progress.sums, {}, []
-        metrics: Metrics = {}
-        if "updates" in sums:
-            metrics = self._trainer.task.summarize(sums)
-            metrics["gradient_norm"] = sums["gradient_norm"] / sums["updates"]
-        settings = self._settings
-        clips = settings.gradient_clip or settings.gradient_clip_norm
-        if "clipped" in sums and (clips or settings.gradient_clip_global_norm):
-            metrics["clipped_updates"] = sums["clipped"] / sums["updates"]
-        if sums.get("exchanged"):
-            metrics["bytes_exchanged"] = round(sums["exchanged"] / sums["updates"])
-        if "skipped" in sums:
-            metrics["skipped_updates"] = sums["skipped"]
-        for name, seen in sums.items():
-            if name.startswith("seen/") and seen:
-                layer = name.removeprefix("seen/")
-                metrics[f"clipped_errors/{layer}"] = sums[f"clamped/{layer}"] / seen
-        tail = ""
-        if recent:
-            seconds, waited = (sum(u.seconds for u in recent), sum(u.input_seconds for u in recent))
-            metrics["learning_rate"] = recent[-1].rate
-            metrics["tokens_per_second"] = sum(u.sums.get("count", 0) for u in recent) / seconds
-            tail = f"  (input {waited:.2f} s, network {seconds - waited:.2f} s{self._time_left()})"
-        shown = {name: value for name, value in metrics.items() if name != "count"}
-        if recent and self._settings.log_batch_size:
-            tail += "  batch {} x {}".format(*recent[-1].shape)
-        if self._settings.tf_log_memory_usage:
-            tail += f"  peak memory {_peak_memory() / 1e9:.2f} GB"
-        if self._settings.log_verbosity > 2:
-            log.info("%s  train  %s%s", self._where(), format_metrics(shown), tail)
-        if self._summaries:
-            self._summaries.scalars("train", progress.step, metrics)
+        has_no_dev = progress.best_step is None
+        if self._summaries and (run.is_best or has_no_dev):
+            self._summaries.comparison(run.step, self._settings.values(), _flattened(metrics))
+        compilations = self._trainer.compilations()
+        if compilations != self._compilations:  # After the first steps, they should not grow.
+            log.info("compilations so far: %d TensorFlow graphs, %d XLA programs", *compilations)
+            self._compilations = compilations
 
     def close(self) -> None:
         self._bar.close()
 
-    def _where(self) -> str:
+    def _report_training(self) -> None:
+        """Reports the updates since the last training line, and starts the sums of the next."""
+        progress = self._trainer.progress
+        updates = self._recent_updates
+        metrics = self._training_metrics(progress.sums)
+        progress.sums = {}
+        self._recent_updates = []
+        if updates:  # Just after a resume, there may be sums but no updates of this process.
+            tokens = sum(update.sums.get("count", 0) for update in updates)
+            seconds = sum(update.seconds for update in updates)
+            metrics["learning_rate"] = updates[-1].rate
+            metrics["tokens_per_second"] = tokens / seconds
+
+        if self._settings.log_verbosity >= _TRAINING_LINE_VERBOSITY:
+            shown = {name: value for name, value in metrics.items() if name != "count"}
+            parts = [self._position(), "train", format_metrics(shown), *self._remarks(updates)]
+            log.info("%s", "  ".join(parts))
+        if self._summaries:
+            self._summaries.scalars("train", progress.step, metrics)
+
+    def _training_metrics(self, sums: Sums) -> Metrics:
+        """Forms the metrics from the `sums` of some updates, which `Trainer.update` has made."""
+        settings = self._settings
+        metrics: Metrics = {}
+        if "updates" in sums:  # Otherwise all of them were skipped.
+            num_updates = sums["updates"]
+            metrics = self._trainer.task.summarize(sums)
+            metrics["gradient_norm"] = sums["gradient_norm"] / num_updates
+            clips_gradients = (
+                settings.gradient_clip
+                or settings.gradient_clip_norm
+                or settings.gradient_clip_global_norm
+            )
+            if clips_gradients and "clipped" in sums:
+                metrics["clipped_updates"] = sums["clipped"] / num_updates
+            if sums.get("exchanged"):
+                metrics["bytes_exchanged"] = round(sums["exchanged"] / num_updates)
+        if "skipped" in sums:
+            metrics["skipped_updates"] = sums["skipped"]
+        for name, num_errors in sums.items():
+            if name.startswith("seen/") and num_errors:
+                layer = name.removeprefix("seen/")
+                metrics[f"clipped_errors/{layer}"] = sums[f"clamped/{layer}"] / num_errors
+        return metrics
+
+    def _remarks(self, updates: list[Update]) -> list[str]:
+        """Returns what a training line says after its metrics."""
+        remarks = []
+        if updates:
+            input_seconds = sum(update.input_seconds for update in updates)
+            network_seconds = sum(update.seconds for update in updates) - input_seconds
+            times = f"input {input_seconds:.2f} s, network {network_seconds:.2f} s"
+            seconds_left = self._seconds_left()
+            if seconds_left is not None:
+                times += f"; {tqdm.format_interval(seconds_left)} left"
+            remarks.append(f"({times})")
+        if updates and self._settings.log_batch_size:
+            rows, steps = updates[-1].shape
+            remarks.append(f"batch {rows} x {steps}")
+        if self._settings.tf_log_memory_usage:
+            remarks.append(f"peak memory {_peak_memory() / 1e9:.2f} GB")
+        return remarks
+
+    def _position(self) -> str:
         progress = self._trainer.progress
         return f"step {progress.step}/{self._trainer.last_step}  epoch {progress.epochs:.2f}"
 
-    def _time_left(self) -> str:
-        step, (first, began) = self._trainer.progress.step, self._since
-        if step in (first, self._trainer.last_step):
-            return ""
-        left = (time.monotonic() - began) / (step - first) * (self._trainer.last_step - step)
-        return f"; {tqdm.format_interval(left)} left"
+    def _seconds_left(self) -> float | None:
+        """Returns None at the end of the run, and before any step has been timed."""
+        step = self._trainer.progress.step
+        steps_timed = step - self._start_step
+        steps_left = self._trainer.last_step - step
+        if steps_timed == 0 or steps_left == 0:
+            return None
+        seconds_per_step = (time.monotonic() - self._start_time) / steps_timed
+        return seconds_per_step * steps_left
 
 
-class Samples(Callback):
-    """After each evaluation, writes the task's samples, and the best model's embeddings."""
+def _write_evaluation(
+    summaries: Summaries, split: str, step: int, metrics: Metrics, scorer: Scorer
+) -> None:
+    summaries.scalars(split, step, metrics)
+    report = scorer.report()
+    if report:
+        summaries.text(split, step, "report", _shortened(report))
+    for title, picture in scorer.pictures().items():
+        summaries.image(split, step, title, picture)
 
-    def after_evaluation(self, run: RunView, metrics: dict[str, Metrics]) -> None:
-        if not run.summaries:
-            return
-        task, found = run.trainer.task, {}
-        with contextlib.suppress(ConfigError):  # The task has warned that it cannot sample.
-            for title, text in task.samples().items():
-                run.summaries.text("train", run.step, title, text)
-        if run.is_best or not run.trainer.progress.best_steps:
-            for node, key, table in task.network.embeddings():
-                if key in task.vocabularies and task.vocabularies[key].symbols:
-                    # Its first rows are the most frequent words.
-                    symbols = task.vocabularies[key].symbols[:MAX_POINTS]
-                    rows = read_rows(copies_of(table)[0], tf.range(len(symbols)))
-                    found[node.name] = symbols, rows.numpy()
-            run.summaries.embeddings(found)
+
+def _shortened(report: str) -> str:
+    """Cuts each part of a report short. Blank lines separate the parts."""
+    parts = []
+    for part in report.split("\n\n"):
+        first_lines = part.splitlines()[:_MAX_REPORT_LINES]
+        parts.append("\n".join(first_lines))
+    return "\n\n".join(parts)
+
+
+def _flattened(metrics_by_split: dict[str, Metrics]) -> Metrics:
+    """Returns all metrics under names such as "dev/score"."""
+    flat = {}
+    for split, metrics in metrics_by_split.items():
+        for name, value in metrics.items():
+            flat[f"{split}/{name}"] = value
+    return flat
+
+
+def _peak_memory() -> int:
+    """Returns the most bytes in use so far, on the first GPU or else in this process."""
+    if tf.config.list_logical_devices("GPU"):
+        return tf.config.experimental.get_memory_info("GPU:0")["peak"]
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    if sys.platform == "darwin":
+        return peak
+    return peak * 1024  # Linux counts kilobytes.

@@ -1,163 +1,237 @@
-"""The traced passes over one global batch."""
+"""The forward and the backward pass over one global batch, as TensorFlow graphs."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from tfseq.config.settings import Settings
 from tfseq.core.graphs import traced
-from tfseq.core.process import keep_freed_memory
 from tfseq.core.rows import copies_of
 from tfseq.core.seeds import derive_seed
 from tfseq.core.structs import Batch, Metrics, State, Sums, Tensor
 from tfseq.data.dataset import Dataset
 from tfseq.layers.noise import Noise
-from tfseq.network.calls import Training
-from tfseq.network.model import Network
+from tfseq.network.calls import Pass, Training
 from tfseq.network.numerics import numerics_errors
 from tfseq.network.penalties import output_penalty
 from tfseq.network.state import choose
 from tfseq.tasks.base import Details, Scorer, Task
-from tfseq.training.distribute import byte_size, run_on_shares
+from tfseq.training.feed import batch_spec, feed
+from tfseq.training.replicas import byte_size, run_on_shards
 
-_NEVER = 1 << 30
+_NEVER = 1 << 30  # This stands for the time step of something that does not happen.
+
+
+class BackwardTotals(NamedTuple):
+    """What the backward pass adds up over rows, replicas and accumulated batches."""
+
+    gradients: dict[str, Tensor]  # By the weight's name. That of a table is an IndexedSlices.
+    loss: Tensor
+    sums: Sums  # What the training metrics are formed from.
+    clip_counts: dict[str, Tensor]  # By layer, the numbers of clipped errors and of all errors.
 
 
 def add_sums(total: Sums, more: Mapping[str, Any]) -> Sums:
     """Returns the entry-wise sum, without changing `total`."""
-    return {**total, **{name: total.get(name, 0) + value for name, value in more.items()}}
+    result = dict(total)
+    for name, value in more.items():
+        result[name] = result.get(name, 0) + value
+    return result
 
 
 class Steps:
-    """Two functions, each traced once for all batch shapes. State goes in and comes out whole.
+    """Runs a task's network on global batches, with their rows spread over the replicas.
+
+    `state` is what recurrent layers carry from one batch to the next, as tensors [B, ...].
 
     Attributes:
-        backward: (batch, state, number of the batch, loss scales) -> (gradients, loss, sums,
-            clip counts by layer), state. Gradients are summed over the replicas.
-        forward: (batch, state) -> sums, (state, details).
+        backward: The method `_backward`, traced once for all shapes of batches.
+        forward: The method `_forward`, traced likewise.
     """
 
     def __init__(self, task: Task, strategy: tf.distribute.Strategy, settings: Settings) -> None:
-        self._task, self._network, self._strategy = task, task.network, strategy
-        self._seed = derive_seed(settings.random_seed, "dropout")
-        batch, state = batch_spec(task.network), task.network.carried
-        scales = dict.fromkeys(task.network.objective.terms, tf.TensorSpec([]))
-        number = tf.TensorSpec([], tf.int64)
-        self.backward = traced(self._backward, batch, state, number, scales)
-        self.forward = traced(self._score, batch, state)
-        self._search = traced(self._nonfinite_steps, batch, state, number)
+        self._task = task
+        self._network = task.network
+        self._strategy = strategy
+        self._dropout_seed = derive_seed(settings.random_seed, "dropout")
+
+        batch = batch_spec(task.network)
+        state = task.network.carried
+        batch_number = tf.TensorSpec([], tf.int64)
+        loss_scales = {name: tf.TensorSpec([]) for name in task.network.objective.terms}
+        self.backward = traced(self._backward, batch, state, batch_number, loss_scales)
+        self.forward = traced(self._forward, batch, state)
+        self._find_nonfinite = traced(self._nonfinite_steps, batch, state, batch_number)
+
+    # Training.
+
+    def _backward(
+        self, batch: Batch, state: State, batch_number: Tensor, loss_scales: Sums
+    ) -> tuple[BackwardTotals, State]:
+        """Returns the gradients of a batch with its other totals, and the state after it.
+
+        Args:
+            batch_number: The batch's place in the run, which chooses its dropout masks.
+            loss_scales: The factor of each loss, such as one over the number of tokens.
+        """
+        weights = self._trainable_weights()
+
+        def on_shard(shard: tuple[Batch, State], first_row: Tensor) -> Any:
+            shard_batch, shard_state = shard
+            noise = Noise(self._dropout_seed, batch_number, first_row, self._network.ops)
+            totals, next_state = self._gradients(
+                weights, shard_batch, shard_state, noise, loss_scales
+            )
+            # The first replica applies the update, so its gradients need not travel.
+            size = byte_size(totals.gradients)
+            totals.sums["exchanged"] = tf.where(first_row > 0, size, tf.zeros_like(size))
+            return totals, next_state
+
+        totals, next_state = run_on_shards(self._strategy, on_shard, (batch, state))
+        return totals, _zero_nonfinite_rows(next_state)
+
+    def _trainable_weights(self) -> dict[str, tf.Variable]:
+        weights = {}
+        for name, weight in self._network.parameters().items():
+            if not weight.trainable:
+                continue
+            if self._strategy.num_replicas_in_sync == 1:
+                weights[name] = copies_of(weight)[0]  # Even one replica's weight is mirrored.
+            else:
+                weights[name] = weight.value
+        return weights
+
+    def _gradients(
+        self,
+        weights: dict[str, tf.Variable],
+        batch: Batch,
+        state: State,
+        noise: Noise,
+        loss_scales: Sums,
+    ) -> tuple[BackwardTotals, State]:
+        """Does one replica's part of the backward pass."""
+        network = self._network
+        objective = network.objective
+        # Errors are clipped while the gradient is computed, where a layer has no way to return a
+        # count. So it reports its two counts as the gradient of this dummy input.
+        tallies = {node.name: tf.zeros([2]) for node in network.nodes}
+        with tf.GradientTape() as tape:
+            tape.watch(tallies)
+            outputs = network.run(batch, state, Training(noise, tallies))
+            losses, sums = objective(network.heads(outputs), batch, True)
+            sums |= self._task.sums(batch)
+            losses[objective.main] += output_penalty(outputs, batch.reset, _real_rows(batch))
+            loss = sum(loss_scales[name] * term for name, term in losses.items())
+        gradients, clip_counts = tape.gradient(loss, (weights, tallies))
+        totals = BackwardTotals(_without_none(gradients), loss, sums, _without_none(clip_counts))
+        return totals, self._carried_state(outputs)
+
+    def _carried_state(self, outputs: Pass) -> State:
+        return {name: outputs.whole.state[name] for name in self._network.carried}
+
+    # Evaluation.
 
     def evaluate(self, dataset: Dataset) -> tuple[Metrics, Scorer]:
-        """Scores a whole data set, from a state of its own."""
-        scorer, total = self._task.scorer(dataset), Sums()
-        for batch, sums, details in self._passes(dataset):
+        """Returns the metrics of a whole data set, and the scorer that has seen all of it."""
+        scorer = self._task.scorer(dataset)
+        total: Sums = {}
+        for batch, sums, details in self._forward_passes(dataset):
             scorer.add(batch, details)
             total = add_sums(total, sums)
-        return self._task.summarize(total) | scorer.metrics(), scorer
+        metrics = self._task.summarize(total) | scorer.metrics()
+        return metrics, scorer
 
     def details(self, dataset: Dataset) -> Iterator[tuple[Batch, Details]]:
         """Yields each batch with the task's details. Nothing runs until one is asked for."""
-        return ((batch, details) for batch, _, details in self._passes(dataset))
+        for batch, _, details in self._forward_passes(dataset):
+            yield batch, details
 
-    def _passes(self, dataset: Dataset) -> Iterator[tuple[Batch, Sums, Details]]:
+    def _forward_passes(self, dataset: Dataset) -> Iterator[tuple[Batch, Sums, Details]]:
+        """Only a data set with a fixed number of `rows` carries state from batch to batch."""
         state = self._network.zero_state(dataset.rows or 0)
         for batch in feed(dataset, self._network):
             if dataset.rows is None:
-                state = self._network.zero_state(len(tf.nest.flatten(batch.lengths)[0]))
+                any_lengths = next(iter(batch.lengths.values()))
+                state = self._network.zero_state(len(any_lengths))
             with numerics_errors("evaluation"):
                 sums, (state, details) = self.forward(batch, state)
-            sums, details = ({k: x.numpy() for k, x in own.items()} for own in (sums, details))
-            yield batch, sums, details
+            yield batch, _to_numpy(sums), _to_numpy(details)
 
-    def first_nonfinite(self, batch: Batch, state: State, number: int) -> str | None:
+    def _forward(self, batch: Batch, state: State) -> tuple[Sums, tuple[State, Details]]:
+        """Returns the sums behind the metrics, the state after the batch, and its details."""
+        network = self._network
+
+        def on_shard(shard: tuple[Batch, State], first_row: Tensor) -> Any:
+            shard_batch, shard_state = shard
+            outputs = network.run(shard_batch, shard_state)
+            _, sums = network.objective(network.heads(outputs), shard_batch, False)
+            sums |= self._task.sums(shard_batch)
+            details = self._task.details(shard_batch, outputs)
+            return sums, (self._carried_state(outputs), details)
+
+        return run_on_shards(self._strategy, on_shard, (batch, state))
+
+    # Finding out why an update was not finite.
+
+    def first_nonfinite(self, batch: Batch, state: State, batch_number: int) -> str | None:
         """Repeats a training pass, and returns the first layer whose output is not finite."""
-        steps = {k: np.min(v) for k, v in self._search(batch, state, np.int64(number)).items()}
+        steps_by_row = self._find_nonfinite(batch, state, np.int64(batch_number))
+        first_steps = {name: np.min(steps) for name, steps in steps_by_row.items()}
         for group in self._network.plan:
-            if found := [node.name for node in group if steps.get(node.name, _NEVER) < _NEVER]:
-                return min(found, key=steps.__getitem__)
+            failed = [node.name for node in group if first_steps.get(node.name, _NEVER) < _NEVER]
+            if failed:  # The layers of a loop feed each other, so the earliest failure counts.
+                return min(failed, key=lambda name: first_steps[name])
         return None
 
-    def _nonfinite_steps(self, batch: Batch, state: State, number: Tensor) -> Any:
+    def _nonfinite_steps(
+        self, batch: Batch, state: State, batch_number: Tensor
+    ) -> dict[str, Tensor]:
+        """Returns for each layer the time step [B] at which each row is first not finite."""
         network = self._network
 
-        def replica(share: tuple[Batch, State], first_row: Tensor) -> Any:
-            training = Training(Noise(self._seed, number, first_row), {})
-            done, found = network.run(*share, training, keep_all=True), {}
-            filled = _filled(share[0])[:, None]
-            for name, y in (done.whole.values | done.whole.logits).items():
-                if y.dtype.is_floating and not name.startswith("data:"):
-                    time, bad = network.fields[name].time, ~tf.reduce_all(tf.math.is_finite(y), -1)
-                    bad = done.masks[time] & bad if time else filled & bad[:, None]
-                    steps = tf.range(tf.shape(bad)[1])
-                    found[name] = tf.reduce_min(tf.where(bad, steps, _NEVER), 1)
-            return {}, found
+        def on_shard(shard: tuple[Batch, State], first_row: Tensor) -> Any:
+            shard_batch, shard_state = shard
+            training = Training(Noise(self._dropout_seed, batch_number, first_row), {})
+            outputs = network.run(shard_batch, shard_state, training, keep_all=True)
+            first_steps = {}
+            for name, output in (outputs.whole.values | outputs.whole.logits).items():
+                if name.startswith("data:") or not output.dtype.is_floating:
+                    continue
+                is_nonfinite = ~tf.reduce_all(tf.math.is_finite(output), axis=-1)
+                time_axis = network.fields[name].time
+                if time_axis:
+                    is_nonfinite &= outputs.masks[time_axis]
+                else:  # An output without a time axis counts as one step.
+                    is_nonfinite = (is_nonfinite & _real_rows(shard_batch))[:, None]
+                steps = tf.range(tf.shape(is_nonfinite)[1])
+                first_steps[name] = tf.reduce_min(tf.where(is_nonfinite, steps, _NEVER), axis=1)
+            return {}, first_steps
 
-        return run_on_shares(self._strategy, replica, (batch, state))[1]
-
-    def _backward(self, batch: Batch, state: State, number: Tensor, scales: Sums) -> Any:
-        network = self._network
-        weights = {name: w.value for name, w in network.parameters().items() if w.trainable}
-        if self._strategy.num_replicas_in_sync == 1:  # The network may be mirrored all the same.
-            weights = {name: copies_of(weight)[0] for name, weight in weights.items()}
-
-        def replica(share: tuple[Batch, State], first_row: Tensor) -> Any:
-            tallies = {node.name: tf.zeros([2]) for node in network.nodes}
-            with tf.GradientTape() as tape:
-                tape.watch(tallies)
-                training = Training(Noise(self._seed, number, first_row, network.ops), tallies)
-                done = network.run(*share, training)
-                losses, sums = network.objective(network.heads(done), share[0], True)
-                sums |= self._task.sums(share[0])
-                losses[network.objective.main] += output_penalty(
-                    done, share[0].reset, _filled(share[0])
-                )
-                loss = sum(scales[name] * loss for name, loss in losses.items())
-            found = tape.gradient(loss, (weights, tallies))
-            gradients, clipped = ({k: g for k, g in x.items() if g is not None} for x in found)
-            sent = byte_size(gradients) * tf.cast(first_row > 0, tf.int64)
-            after = {name: done.whole.state[name] for name in network.carried}
-            return (gradients, loss, {**sums, "exchanged": sent}, clipped), after
-
-        totals, state = run_on_shares(self._strategy, replica, (batch, state))
-        for name, x in state.items():  # A row that went non-finite would spoil every later batch.
-            if x.dtype.is_floating:
-                finite = tf.reduce_all(tf.math.is_finite(x), range(1, x.shape.rank))
-                state |= choose(finite, {name: x}, {name: tf.zeros_like(x)})
-        return totals, state
-
-    def _score(self, batch: Batch, state: State) -> Any:
-        def replica(share: tuple[Batch, State], first_row: Tensor) -> Any:
-            done = self._network.run(*share)
-            _, sums = self._network.objective(self._network.heads(done), share[0], False)
-            after = {name: done.whole.state[name] for name in self._network.carried}
-            return sums | self._task.sums(share[0]), (after, self._task.details(share[0], done))
-
-        return run_on_shares(self._strategy, replica, (batch, state))
+        _, first_steps = run_on_shards(self._strategy, on_shard, (batch, state))
+        return first_steps
 
 
-def _filled(batch: Batch) -> Tensor:
-    """Returns bool [B], false in the rows that are padding."""
-    return tf.reduce_max(list(batch.lengths.values()), 0) > 0
+def _real_rows(batch: Batch) -> Tensor:
+    """Returns bool [B], which is false in the rows that are padding."""
+    longest = tf.reduce_max(list(batch.lengths.values()), axis=0)
+    return longest > 0
 
 
-def batch_spec(network: Network) -> Batch:
-    """Returns the TensorSpecs of the batches, with rows and steps left open."""
-    values = {key: tf.TensorSpec(x.batch_shape, x.dtype) for key, x in network.data.items()}
-    lengths = dict.fromkeys(values, tf.TensorSpec([None], tf.int32))
-    return Batch(values, lengths, dict.fromkeys(network.cuts, tf.TensorSpec([None, None], tf.bool)))
+def _zero_nonfinite_rows(state: State) -> State:
+    """A row whose state is not finite would spoil every later batch, so it starts afresh."""
+    cleaned = dict(state)
+    for name, values in state.items():
+        if values.dtype.is_floating:
+            is_finite = tf.reduce_all(tf.math.is_finite(values), range(1, values.shape.rank))
+            cleaned |= choose(is_finite, {name: values}, {name: tf.zeros_like(values)})
+    return cleaned
 
 
-def feed(batches: Iterable[Batch], network: Network) -> Iterator[Batch]:
-    """Yields `batches` as tensors, through tf.data with prefetch."""
+def _without_none(gradients: Mapping[str, Tensor | None]) -> dict[str, Tensor]:
+    return {name: gradient for name, gradient in gradients.items() if gradient is not None}
 
-    def generate() -> Iterator[Batch]:
-        keep_freed_memory()  # TensorFlow has just undone this, as it does for every generator.
-        yield from batches
 
-    options = tf.data.Options()
-    options.threading.private_threadpool_size = 1
-    options.autotune.enabled = False
-    data = tf.data.Dataset.from_generator(generate, output_signature=batch_spec(network))
-    return iter(data.prefetch(4).with_options(options))
+def _to_numpy(tensors: Mapping[str, Tensor]) -> dict[str, Any]:
+    return {name: tensor.numpy() for name, tensor in tensors.items()}

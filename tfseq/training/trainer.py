@@ -23,30 +23,49 @@ from tfseq.kernels.ops import program_count
 from tfseq.network.numerics import numerics_errors
 from tfseq.runs.checkpoint import Checkpoint, Computed, assign, write_checkpoint
 from tfseq.tasks.base import Task
-from tfseq.training.cluster import is_cluster
-from tfseq.training.distribute import Strategy, add
+from tfseq.training.distribute import Strategy
+from tfseq.training.feed import feed
 from tfseq.training.progress import Progress
 from tfseq.training.rate import RateController
-from tfseq.training.steps import Steps, add_sums, feed
+from tfseq.training.replicas import add
+from tfseq.training.steps import BackwardTotals, Steps, add_sums
 from tfseq.training.update import Applied, Updater
-
-_COMPARED_STEP = 50
 
 
 class Update(NamedTuple):
-    """What one update did."""
+    """What one update did.
 
-    sums: Sums  # The task's sums and the loop's own; only a count of skips if it was skipped.
-    rate: float  # Its learning rate.
-    shape: tuple[int, ...]  # The rows and steps of its first batch.
-    input_seconds: float  # input_seconds and seconds: Time spent waiting for data, and in all.
+    Attributes:
+        sums: The sums behind its training metrics. A skipped update has only {"skipped": 1}.
+        rate: Its learning rate.
+        shape: The numbers of rows and of time steps in its first batch.
+        input_seconds: The time that it waited for data.
+        seconds: The time that it took in all.
+    """
+
+    sums: Sums
+    rate: float
+    shape: tuple[int, int]
+    input_seconds: float
     seconds: float
 
 
 class Trainer:
-    """Holds everything that a checkpoint saves, and the `latest` update.
+    """Makes updates, and holds everything that a checkpoint saves.
 
-    `whole` is the data of a refit: `data` with the share that was held out of it.
+    A run that holds a part of its training data out as dev can end with a *refit*: it goes back to
+    its best weights, and spends its last steps on all the data.
+
+    Args:
+        data: The training data.
+        refit_data: The training data together with the held-out part, if there is one.
+
+    Attributes:
+        steps: Computes gradients and evaluations.
+        updater: Applies gradients, and holds the optimizers and the average of the weights.
+        progress: Says where the run stands.
+        rates: Gives the learning rate of each step.
+        latest: The last update, once there has been one.
     """
 
     latest: Update
@@ -57,113 +76,184 @@ class Trainer:
         data: Dataset,
         strategy: Strategy,
         settings: Settings,
-        whole: Dataset | None = None,
+        refit_data: Dataset | None = None,
     ) -> None:
-        self.task, self._data, self._settings, self._whole = task, data, settings, whole
-        self._epochs = settings.epochs_for(data.examples)
+        self.task = task
         self.steps = Steps(task, strategy, settings)
         self.updater = Updater(task.network, strategy, settings)
         self.progress = Progress(data.num_batches)
         self.rates = RateController(settings)
-        self._state = task.network.zero_state(data.rows or 0)
-        self._feed: Iterator[Batch] | None = None
-        self._replicas = strategy.num_replicas_in_sync
-        self._is_mirrored = self._replicas > 1 and not is_cluster(strategy)
+        self._data = data
+        self._refit_data = refit_data
+        self._settings = settings
+        self._num_epochs = settings.epochs_for(data.examples)
+        self._num_replicas = strategy.num_replicas_in_sync
+        self._state = task.network.zero_state(data.rows or 0)  # Recurrent layers carry this.
+        self._feed: Iterator[Batch] | None = None  # The first update starts it.
+
+    # The length of the run.
 
     @property
     def last_step(self) -> int:
-        return self.progress.last_step(self._settings, self._epochs)
-
-    def has_finished_under(self, settings: Settings) -> bool:
-        """Whether the run is at its end by these other settings, or a callback has stopped it."""
-        if any(record["stopped"] for record in self.progress.callbacks.values()):
-            return True
-        epochs = settings.epochs_for(self._data.examples)
-        return self.progress.step >= self.progress.last_step(settings, epochs)
+        return self.progress.last_step(self._settings, self._num_epochs)
 
     @property
     def refit_step(self) -> int:
-        """The step after which the refit begins; the last, if none is to come."""
-        share = self._settings.refit if self._whole and not self.progress.refit else 0
-        return self.last_step - int(share * self.last_step)
+        """The step after which the refit begins, or the last step if no refit is to come."""
+        last_step = self.last_step
+        if self._refit_data is None or self.progress.refit:
+            return last_step
+        return last_step - int(self._settings.refit * last_step)
+
+    def has_finished_under(self, settings: Settings) -> bool:
+        """Says whether these other settings end the run here, or a callback has stopped it."""
+        if any(record["stopped"] for record in self.progress.callbacks.values()):
+            return True
+        num_epochs = settings.epochs_for(self._data.examples)
+        return self.progress.step >= self.progress.last_step(settings, num_epochs)
 
     def begin_refit(self, best: Checkpoint | None) -> None:
-        """Goes back to the weights of `best`, and on with all the data."""
+        """Switches to all the data. It goes back to the weights of `best`, unless that is None."""
         if best:
             self.restore_variables(best)
-        self.progress.refit, self._feed = (self.progress.step, self.progress.batches), None
+        self.progress.refit = (self.progress.step, self.progress.batches)
+        self._feed = None
+
+    # Updates.
 
     def update(self) -> Update:
         """Trains on the next batch, or on the next few if gradients are accumulated."""
-        progress, began = self.progress, time.perf_counter()
-        if self._feed is None:
-            self._feed = feed(self._batches(), self.task.network)
-        left = progress.batches_per_epoch - progress.index
-        size = min(self._settings.accum_grad_multiple_step, left)
-        batches = list(itertools.islice(self._feed, size))
-        waited = time.perf_counter() - began
+        progress = self.progress
+        start_time = time.perf_counter()
+        batches = self._next_batches()
+        input_seconds = time.perf_counter() - start_time
 
-        scales = self.task.network.objective.scales(batches, self._settings.loss_reduction)
-        totals, passes = None, []
-        for number, batch in enumerate(batches, progress.batches):
-            passes.append((batch, self._state, number))
-            with numerics_errors(f"step {progress.step + 1}"):
-                given = batch, self._state, np.int64(number), scales
-                found, self._state = self.steps.backward(*given)
-            totals = found if totals is None else tf.nest.map_structure(add, totals, found)
-        gradients, loss, sums, clipped = totals  # type: ignore[misc]
+        first_number = progress.batches
+        totals, start_states = self._accumulate_gradients(batches, first_number)
         rate = self.rates.rate(progress, self.refit_step)
-        applied = self.updater.apply(gradients, loss, rate, progress.step)
-        progress.advance(size, self._data.batches_in)
+        applied = self.updater.apply(totals.gradients, totals.loss, rate, progress.step)
+        progress.advance(len(batches), self._data.batches_in)
+
         if applied.finite:
             progress.nonfinite = 0
-            sums = {name: float(total) for name, total in sums.items()}
-            sums.update(updates=1, gradient_norm=float(applied.norm), clipped=int(applied.clipped))
-            sums["exchanged"] += (self._replicas - 1) * int(applied.size)
-            for layer, (clamped, seen) in ((k, v.numpy().tolist()) for k, v in clipped.items()):
-                sums.update({f"clamped/{layer}": clamped, f"seen/{layer}": seen})
+            sums = self._sums_of_update(totals, applied)
         else:
             progress.nonfinite += 1
-            what = self._culprit(passes, applied)
-            log.warning("step %d: %s is not finite; the update is skipped", progress.step, what)
             sums = {"skipped": 1}
+            cause = self._nonfinite_cause(batches, start_states, first_number, applied)
+            log.warning("step %d: %s is not finite; the update is skipped", progress.step, cause)
         progress.sums = add_sums(progress.sums, sums)
         progress.epoch_sums = add_sums(progress.epoch_sums, sums)
-        if (average := self.updater.average) and progress.index == 0:
-            updates = progress.epoch_sums.get("updates", 1)
-            average.clock = average.rule.end_pass(average.clock, updates)
-        if progress.step == _COMPARED_STEP and self._is_mirrored:
-            compare_with_one_replica(self.steps, self.task, self._settings, *passes[0][:2], scales)
-        shape = max((tuple(x.shape[:2]) for x in batches[0].values.values()), key=len)
-        self.latest = Update(sums, rate, (*shape, 1)[:2], waited, time.perf_counter() - began)
+        if self.updater.average and progress.index == 0:
+            self.updater.average.end_epoch(progress.epoch_sums.get("updates", 1))
+
+        seconds = time.perf_counter() - start_time
+        self.latest = Update(sums, rate, _rows_and_steps(batches[0]), input_seconds, seconds)
         return self.latest
 
+    def _next_batches(self) -> list[Batch]:
+        """Returns the batches of one update, which never spans two epochs."""
+        if self._feed is None:
+            self._feed = feed(self._remaining_batches(), self.task.network)
+        left_in_epoch = self.progress.batches_per_epoch - self.progress.index
+        count = min(self._settings.accum_grad_multiple_step, left_in_epoch)
+        return list(itertools.islice(self._feed, count))
+
+    def _remaining_batches(self) -> Iterator[Batch]:
+        """Returns the endless series of batches from the present place on."""
+        progress = self.progress
+        if self._refit_data is None or not progress.refit:
+            return _batches_from(self._data, progress.epoch, progress.index)
+        # The refit reads its own data from the start, while `progress` goes on counting.
+        _, batches_before_refit = progress.refit
+        epoch = 0
+        index = max(0, progress.batches - batches_before_refit)
+        while index >= self._refit_data.batches_in(epoch):  # Epochs may differ in length.
+            index -= self._refit_data.batches_in(epoch)
+            epoch += 1
+        return _batches_from(self._refit_data, epoch, index)
+
+    def _accumulate_gradients(
+        self, batches: list[Batch], first_number: int
+    ) -> tuple[BackwardTotals, list[State]]:
+        """Returns the totals over the batches, and the state from which each of them started."""
+        loss_scales = self.task.network.objective.scales(batches, self._settings.loss_reduction)
+        totals: Any = None
+        start_states = []
+        for number, batch in enumerate(batches, start=first_number):
+            start_states.append(self._state)
+            with numerics_errors(f"step {self.progress.step + 1}"):
+                batch_totals, self._state = self.steps.backward(
+                    batch, self._state, np.int64(number), loss_scales
+                )
+            if totals is None:
+                totals = batch_totals
+            else:
+                totals = tf.nest.map_structure(add, totals, batch_totals)
+        return totals, start_states
+
+    def _sums_of_update(self, totals: BackwardTotals, applied: Applied) -> Sums:
+        """Returns the task's sums and those about the update itself, as Python numbers."""
+        sums: Sums = {name: float(total) for name, total in totals.sums.items()}
+        sums["updates"] = 1
+        sums["gradient_norm"] = float(applied.norm)
+        sums["clipped"] = int(applied.clipped)
+        # Gradients have come from the other replicas, and new weights have gone back to each.
+        sums["exchanged"] += (self._num_replicas - 1) * int(applied.size)
+        for layer, counts in totals.clip_counts.items():
+            num_clipped, num_errors = counts.numpy().tolist()
+            sums[f"clamped/{layer}"] = num_clipped
+            sums[f"seen/{layer}"] = num_errors
+        return sums
+
+    def _nonfinite_cause(
+        self, batches: list[Batch], start_states: list[State], first_number: int, applied: Applied
+    ) -> str:
+        """Names the first thing in an update that was not finite."""
+        for offset, batch in enumerate(batches):
+            layer = self.steps.first_nonfinite(batch, start_states[offset], first_number + offset)
+            if layer:
+                return f"the output of {layer}"
+        for name in reversed(self.task.network.parameters()):  # Gradients start at the last layer.
+            if not np.isfinite(applied.squares.get(name, 0)):
+                return f"the gradient of {name}"
+        if not np.isfinite(applied.norm):
+            return "the gradient's norm"
+        return "the loss"
+
     def averaged(self) -> contextlib.AbstractContextManager[None]:
-        """Lets the network hold its averaged weights, if it has any."""
-        average = self.updater.average
-        return average.in_place() if average else contextlib.nullcontext()
+        """Returns a context in which the network holds its averaged weights, if it has any."""
+        if self.updater.average:
+            return self.updater.average.in_place()
+        return contextlib.nullcontext()
 
     def compilations(self) -> tuple[int, int]:
         """Returns how often the network was traced, and how many programs XLA compiled."""
-        functions = (self.steps.backward, self.steps.forward)
-        return sum(x.experimental_get_tracing_count() for x in functions), program_count()
+        traces = self.steps.backward.experimental_get_tracing_count()
+        traces += self.steps.forward.experimental_get_tracing_count()
+        return traces, program_count()
 
     def close(self) -> None:
         """Stops the prefetching."""
         self._feed = None
 
+    # Checkpoints.
+
     def save(self, path: Path, identity: dict[str, Any]) -> None:
-        progress = dataclasses.asdict(self.progress)
+        """Writes a checkpoint. `identity` is what a run must share with this one to resume it."""
         record: dict[str, Any] = {
-            "progress": progress,
+            "progress": dataclasses.asdict(self.progress),
             "rates": self.rates.history,
             "identity": identity,
+            "fitted": self.task.get_state(),
         }
-        record["fitted"] = self.task.get_state()
-        groups: dict[str, Any] = {**self._variables(), "state": self._state}
-        if not self.progress.step:  # The optimizer is still as it was made.
+        groups: dict[str, Any] = self._variables()
+        groups["state"] = self._state
+        if self.progress.step == 0:  # The optimizer is still as it was made.
             del groups["optimizer"]
-        if average := self.updater.average:
+        average = self.updater.average
+        if average:
+            # Training resumes from the sums in the group "average". Inference reads "averaged".
             record["average"] = average.clock
             groups["averaged"] = {
                 name: Computed(tuple(weight.shape), functools.partial(average.value, name))
@@ -173,24 +263,30 @@ class Trainer:
         write_checkpoint(path, record, groups)
 
     def restore(self, checkpoint: Checkpoint) -> None:
+        """Resumes from a checkpoint: its variables, its place in the data and its carried state."""
         self.restore_variables(checkpoint)
         self.rates = RateController(self._settings, checkpoint.record["rates"])
-        self.progress = progress = Progress(**checkpoint.record["progress"])
-        if progress.refit and not self._whole:
+        progress = Progress(**checkpoint.record["progress"])
+        self.progress = progress
+        if progress.refit and self._refit_data is None:
             fix = "undo the change, or set `model` to a new folder"
             raise ConfigError("refit", f"is off, but this run has begun its refit; {fix}")
-        state, batches = checkpoint.groups.get("state", {}), self._data.batches_in(progress.epoch)
-        same_rows = _shapes(state) == _shapes(self._state)
-        if same_rows and progress.batches_per_epoch == batches:
-            self._state = {name: np.asarray(array) for name, array in state.items()}
+
+        saved_state = checkpoint.groups.get("state", {})
+        batches_per_epoch = self._data.batches_in(progress.epoch)
+        has_same_rows = _shapes(saved_state) == _shapes(self._state)
+        if has_same_rows and progress.batches_per_epoch == batches_per_epoch:
+            self._state = {name: np.asarray(array) for name, array in saved_state.items()}
             return
         log.warning("the batch layout has changed: resuming at the same share of the epoch, afresh")
-        progress.index = progress.index * batches // progress.batches_per_epoch
-        progress.batches_per_epoch = batches
+        progress.index = progress.index * batches_per_epoch // progress.batches_per_epoch
+        progress.batches_per_epoch = batches_per_epoch
 
     def restore_variables(self, checkpoint: Checkpoint) -> None:
+        """Takes what a checkpoint had learned, and stays at the present place in the run."""
+        saved_step = checkpoint.record["progress"]["step"]
         for group, variables in self._variables().items():
-            if group == "optimizer" and not checkpoint.record["progress"]["step"]:
+            if group == "optimizer" and saved_step == 0:
                 self.updater.reset()
             else:
                 assign(variables, checkpoint.groups.get(group, {}), checkpoint.path)
@@ -200,40 +296,18 @@ class Trainer:
 
     def checksum(self) -> int:
         """Returns a CRC of the weights."""
-        found = 0
-        for weight, *_ in map(copies_of, self.task.network.parameters().values()):
-            for ids in row_blocks(weight.shape):
-                found = zlib.crc32(read_rows(weight, ids).numpy().tobytes(), found)
-        return found
+        crc = 0
+        for weight in self.task.network.parameters().values():
+            variable = copies_of(weight)[0]
+            for ids in row_blocks(variable.shape):
+                crc = zlib.crc32(read_rows(variable, ids).numpy().tobytes(), crc)
+        return crc
 
     def _variables(self) -> dict[str, dict[str, Any]]:
-        found = {"weights": self.task.network.parameters(), "optimizer": self.updater.variables()}
-        return found | {"average": self.updater.average.variables() if self.updater.average else {}}
-
-    def _batches(self) -> Iterator[Batch]:
-        """Returns the batches from the present place on."""
-        progress = self.progress
-        data = self._data
-        first_epoch = progress.epoch
-        first_index = progress.index
-        if self._whole and progress.refit:
-            data = self._whole
-            first_epoch = 0
-            first_index = max(0, progress.batches - progress.refit[1])
-            while first_index >= data.batches_in(first_epoch):  # Epochs may differ in length.
-                first_index -= data.batches_in(first_epoch)
-                first_epoch += 1
-        return _batches_from(data, first_epoch, first_index)
-
-    def _culprit(self, passes: list[tuple[Batch, State, int]], applied: Applied) -> str:
-        """Names what went non-finite first. The backward pass starts at the last layer."""
-        for given in passes:
-            if layer := self.steps.first_nonfinite(*given):
-                return f"the output of {layer}"
-        for name in reversed(self.task.network.parameters()):
-            if not np.isfinite(applied.squares.get(name, 0)):
-                return f"the gradient of {name}"
-        return "the loss" if np.isfinite(applied.norm) else "the gradient's norm"
+        """Returns the variables by name, in the groups that a checkpoint has."""
+        groups = {"weights": self.task.network.parameters(), "optimizer": self.updater.variables()}
+        groups["average"] = self.updater.average.variables() if self.updater.average else {}
+        return groups
 
 
 def _batches_from(data: Dataset, first_epoch: int, first_index: int) -> Iterator[Batch]:
@@ -243,27 +317,14 @@ def _batches_from(data: Dataset, first_epoch: int, first_index: int) -> Iterator
         first_index = 0
 
 
+def _rows_and_steps(batch: Batch) -> tuple[int, int]:
+    """Returns B and T of the first of the batch's tensors that has two axes, or else B and 1."""
+    tensors = list(batch.values.values())
+    for tensor in tensors:
+        if len(tensor.shape) >= 2:
+            return tensor.shape[0], tensor.shape[1]
+    return tensors[0].shape[0], 1
+
+
 def _shapes(state: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
     return {name: tuple(value.shape) for name, value in state.items()}
-
-
-def compare_with_one_replica(
-    steps: Steps, task: Task, settings: Settings, batch: Batch, state: State, scales: Sums
-) -> None:
-    """Times the gradient of one batch on all replicas and on the first alone, without an update."""
-
-    def seconds(candidate: Steps) -> float:
-        times = []
-        for _ in range(4):
-            began = time.perf_counter()
-            (_, loss, *_), _ = candidate.backward(batch, state, np.int64(0), scales)
-            loss.numpy()  # Waits for the device.
-            times.append(time.perf_counter() - began)
-        return min(times[1:])
-
-    try:
-        gain = seconds(Steps(task, tf.distribute.get_strategy(), settings)) / seconds(steps)
-    except tf.errors.ResourceExhaustedError:
-        return  # One device cannot hold the batch.
-    advice = "; one is faster, so set replicas=1 or use larger batches" if gain < 1 else ""
-    log.info("the replicas compute a gradient %.2f times as fast as one device%s", gain, advice)

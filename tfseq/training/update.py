@@ -13,16 +13,17 @@ from tfseq.core.seeds import derive_seed
 from tfseq.core.structs import Tensor
 from tfseq.network.model import Network
 from tfseq.training.adam import ScaledGradient, has_fused_step, sum_repeats
-from tfseq.training.averaging import Average, averaging_rule
-from tfseq.training.distribute import Strategy, byte_size
+from tfseq.training.averaging import Average, ClockReading, averaging_rule
+from tfseq.training.distribute import Strategy
 from tfseq.training.muon import hidden_matrices
 from tfseq.training.optimizers import optimizer_for, takes_rows
+from tfseq.training.replicas import byte_size
 
 Gradients = dict[str, Tensor]  # By the weights' names.
 
 
 class Applied(NamedTuple):
-    """What an update found."""
+    """What `Updater.apply` reports about an update."""
 
     finite: Tensor  # Whether it was applied.
     norm: Tensor  # The global norm before noise and clipping.
@@ -74,7 +75,7 @@ class Updater:
 
     def apply(self, gradients: Gradients, loss: Tensor, rate: float, step: int) -> Applied:
         """Applies the update, unless it or the loss is not finite."""
-        reading = self.average.reading() if self.average else None
+        reading = self.average.read_clock() if self.average else None
         rate = tf.constant(rate, tf.float32)
         step = tf.constant(step, tf.int64)
         if self._graph is None:
@@ -84,7 +85,7 @@ class Updater:
             self._graph = function.get_concrete_function(specs, loss_spec, rate, step, reading)
         result = self._graph(gradients, loss, rate, step, reading)
         if self.average and result.finite:
-            self.average.clock = self.average.rule.tick(self.average.clock)
+            self.average.tick()
         return result
 
     def variables(self) -> dict[str, Any]:
@@ -96,9 +97,14 @@ class Updater:
         }
 
     def _apply(
-        self, gradients: Gradients, loss: Tensor, rate: Tensor, step: Tensor, reading: Any
+        self,
+        gradients: Gradients,
+        loss: Tensor,
+        rate: Tensor,
+        step: Tensor,
+        reading: ClockReading | None,
     ) -> Applied:
-        """Is the graph of `apply`. `reading` is that of the average's clock, if there is one."""
+        """Builds the graph of `apply`. `reading` is None if the weights are not averaged."""
         with tf.device(self._device):
             gradients = {name: self._completed(name, g) for name, g in gradients.items()}
             values = {name: _values_of(g) for name, g in gradients.items()}
@@ -170,7 +176,9 @@ class Updater:
             norm = tf.sqrt(sum(_square_sum(g) for g in gradients.values()))  # These changed it.
         return limit / tf.maximum(norm, limit)
 
-    def _update(self, name: str, gradient: ScaledGradient, rate: Tensor, reading: Any) -> None:
+    def _update(
+        self, name: str, gradient: ScaledGradient, rate: Tensor, reading: ClockReading | None
+    ) -> None:
         """Updates one weight and its average, and copies the changed rows to the other replicas."""
         optimizer = self._optimizers[name]
         rate *= self._owners[name].updater.learning_rate_multiplier
@@ -189,19 +197,20 @@ class Updater:
                     write_rows(copy, gradient.ids, new_rows)
 
     def _step_in_one_pass(
-        self, name: str, gradient: ScaledGradient, rate: Tensor, reading: Any
+        self, name: str, gradient: ScaledGradient, rate: Tensor, reading: ClockReading | None
     ) -> None:
         optimizer = self._optimizers[name]
         weight = self._copies[name][0]
-        if self.average is None:
+        if self.average is None or reading is None:
             optimizer.fused_step(self._ops, weight, gradient, rate, sums=[], totals=[])
             return
-        stamp, totals = reading
-        sums = self.average.sums(name, gradient.ids, stamp)
-        sums = optimizer.fused_step(self._ops, weight, gradient, rate, sums, totals)
-        self.average.keep(name, gradient.ids, sums, stamp)
+        sums = self.average.read_sums(name, gradient.ids, reading.stamp)
+        sums = optimizer.fused_step(self._ops, weight, gradient, rate, sums, reading.totals)
+        self.average.write_sums(name, gradient.ids, sums, reading.stamp)
 
-    def _step_with_keras(self, name: str, gradient: ScaledGradient, reading: Any) -> None:
+    def _step_with_keras(
+        self, name: str, gradient: ScaledGradient, reading: ClockReading | None
+    ) -> None:
         weight = self._copies[name][0]
         old_rows = read_rows(weight, gradient.ids) if self.average else None
         g = gradient.values
@@ -210,9 +219,9 @@ class Updater:
         if gradient.ids is not None:
             g = tf.IndexedSlices(g, gradient.ids)
         self._optimizers[name].apply([g], [weight])
-        if self.average:
+        if self.average and reading:
             change = read_rows(weight, gradient.ids) - old_rows
-            self.average.moved(name, gradient.ids, change, reading)
+            self.average.record_change(name, gradient.ids, change, reading)
 
 
 def _open_spec(gradient: Tensor) -> Any:
