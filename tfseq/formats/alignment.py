@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from tfseq.formats.marks import marked_sentence
+
 _WINDOW = 64  # Pairs whose lengths are compared at a time.
 _MIN_WINDOW = 24  # Fewer pairs could correlate by chance.
 _MAX_SHIFT = 3  # The sides are compared up to this many lines apart.
@@ -44,10 +46,12 @@ class Alignment:
     Attributes:
         found: What looks wrong, as JSON for the cache. "shifted", "lost" and "last" are each a
             [file, line]. "header" has such a "place" and the "cells". "constant" is a sentence.
+            "marks" has a "place" and the "problem".
     """
 
     def __init__(self) -> None:
         self.found: dict[str, Any] = {}
+        self._is_first_block = True
         self._num_related = 0
         self._unrelated_in_a_row = 0
 
@@ -61,6 +65,9 @@ class Alignment:
         sources, targets = sides
         if first:
             self._find_header(places[0], sources, targets)
+        if self._is_first_block:
+            self._is_first_block = False
+            self._find_marks(places, sides)
         if not self._num_related:
             self._find_constant_side(sources, targets)
         window = min(_WINDOW, len(sources))
@@ -89,6 +96,12 @@ class Alignment:
             return
         if sum(" " in text.strip() for text in below) > _MIN_SHARE_SPACED * len(below):
             self.found.setdefault("header", {"place": _as_json(place), "cells": cells})
+
+    def _find_marks(self, places: Sequence[FileAndLine], sides: Sequence[Sequence[str]]) -> None:
+        for sentences in sides:
+            if marked := marked_sentence(sentences):
+                index, problem = marked
+                self.found["marks"] = {"place": _as_json(places[index]), "problem": problem}
 
     def _find_constant_side(self, sources: Sequence[str], targets: Sequence[str]) -> None:
         constant, varied = sorted([sources, targets], key=lambda side: len(set(side)))

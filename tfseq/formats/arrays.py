@@ -4,11 +4,12 @@ import contextlib
 import io
 import itertools
 import math
+import re
 import textwrap
 import weakref
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ import h5py
 import numpy as np
 
 from tfseq.core.errors import DataError, UserError, show
+from tfseq.formats.marks import padding_id
 from tfseq.formats.objects import rows_of
 
 LENGTH = "_length"  # In an .npz file, KEY_length has the lengths of KEY's sequences.
@@ -27,7 +29,8 @@ _NUMBERS_PER_READ = 1 << 20
 _USUAL_KEYS = ("data", "classes")  # Networks read these unless they name others.
 _NO_LABELS = ["dummy-label"]  # RETURNN writes this if ids have no names.
 _NUMBER_KINDS = "biuf"  # These are values of `dtype.kind`.
-_TEXT_KINDS = "OSUT"
+_LIKE_LENGTHS = re.compile(r"(?i)(.*[_. ]|seq)?(len|length|mask)s?|(len|length)s?_.*|n(um)?_frames")
+_SAMPLE_SEQUENCES = 2000  # These show whether a key is padded.
 
 
 def holds_arrays(path: Path) -> bool:
@@ -46,6 +49,7 @@ class ArrayFile:
         starts: By data key, the step at which each sequence starts and the last ends, [N + 1].
         sizes: The number of ids of a key, where the file has it.
         labels: The names of a key's ids, where the file has them.
+        passed_over: The problem of each further key that no network could read, such as texts.
         is_hdf: Whether it is RETURNN's format.
     """
 
@@ -55,6 +59,7 @@ class ArrayFile:
         self.lengths: dict[str, np.ndarray] = {}
         self.sizes: dict[str, int] = {}
         self.labels: dict[str, list[str]] = {}
+        self.passed_over: dict[str, str] = {}
         self._names: Any = []
         open_files = contextlib.ExitStack()
         weakref.finalize(self, open_files.close)
@@ -68,10 +73,9 @@ class ArrayFile:
                 self._open_hdf(hdf)
             elif magic.startswith(_ZIP_MAGIC):
                 with np.load(file) as archive:
-                    self._open_numpy(dict(archive))
+                    self._open_numpy(self._stored_arrays(archive))
             else:
                 raise DataError(path, "is no HDF or .npz file; unpack or convert it")
-        self._drop_texts()
         self._check_arrays()
         self.starts = {key: np.cumsum([0, *lengths]) for key, lengths in self.lengths.items()}
 
@@ -105,6 +109,23 @@ class ArrayFile:
                 block = self.steps(key, first, max(end, first + steps_per_read))
             yield block[start - first : end - first]
 
+    def padding(self, key: str) -> int | None:
+        """Returns the id that makes all sequences of a key of ids equally long, if one does."""
+        if not self._are_equally_long(key):
+            return None
+        num_rows = min(len(self), _SAMPLE_SEQUENCES)
+        return padding_id(self.steps(key, 0, self.starts[key][num_rows]).reshape(num_rows, -1))
+
+    def misnamed_lengths(self, read_keys: Collection[str]) -> list[str]:
+        """Returns the unread keys that are named like lengths, if a read key may be padded."""
+        if not any(self._are_equally_long(key) for key in read_keys):
+            return []
+        return [key for key in self.arrays if key not in read_keys and _LIKE_LENGTHS.fullmatch(key)]
+
+    def _are_equally_long(self, key: str) -> bool:
+        lengths = self.lengths[key]
+        return bool(lengths[0] > 1 and np.all(lengths == lengths[0]))
+
     @contextlib.contextmanager
     def _reading_errors(self) -> Iterator[None]:
         try:
@@ -116,27 +137,36 @@ class ArrayFile:
             problem = f"is cut or damaged, or holds Python objects ({reason})"
             raise DataError(self.path, f"{problem}; write it anew") from None
 
-    def _drop_texts(self) -> None:
-        """Drops transcripts and the like, which are for people and which no network can read."""
-        for key, array in list(self.arrays.items()):
-            if array.dtype.kind in _TEXT_KINDS and key not in _USUAL_KEYS:
-                del self.arrays[key]
-                del self.lengths[key]
-
     def _check_arrays(self) -> None:
-        counts = {key: len(lengths) for key, lengths in self.lengths.items()}
-        if len(set(counts.values())) != 1 or 0 in counts.values():
+        for key in list(self.arrays):
+            if problem := self._problem_of(key):
+                self._pass_over(key, problem)
+
+    def _problem_of(self, key: str) -> str | None:
+        array = self.arrays[key]
+        lengths = self.lengths[key]
+        if not len(lengths) or len(lengths) != len(self.lengths["data"]):
+            counts = {name: len(each) for name, each in self.lengths.items()}
             problem = f"needs some sequences, as many for each key, but has {counts}"
+            if any(map(_LIKE_LENGTHS.fullmatch, counts)):
+                problem += f"; call the lengths of a key KEY{LENGTH}"
+            return problem
+        if array.dtype.kind not in _NUMBER_KINDS or array.ndim not in (1, 2):
+            problem = f"{key!r} is {array.dtype} {list(array.shape)}"
+            return f"{problem}; give ids [steps] or numbers [steps, features]"
+        total = lengths.sum()
+        if lengths.min() < 0 or total != len(array):
+            problem = f"{key!r} has {len(array):,} steps, but its lengths add up to {total:,}"
+            return f"{problem}; write it anew"
+        return None
+
+    def _pass_over(self, key: str, problem: str) -> None:
+        """Drops a key that cannot be read, unless the file would mean something else without it."""
+        if key in _USUAL_KEYS or (key in self.arrays and _LIKE_LENGTHS.fullmatch(key)):
             raise DataError(self.path, problem)
-        for key, array in self.arrays.items():
-            if array.dtype.kind not in _NUMBER_KINDS or array.ndim not in (1, 2):
-                problem = f"{key!r} is {array.dtype} {list(array.shape)}"
-                fix = "give ids [steps] or numbers [steps, features]"
-                raise DataError(self.path, f"{problem}; {fix}")
-            total = self.lengths[key].sum()
-            if self.lengths[key].min() < 0 or total != len(array):
-                problem = f"{key!r} has {len(array):,} steps, but its lengths add up to {total:,}"
-                raise DataError(self.path, f"{problem}; write it anew")
+        self.passed_over[key] = problem
+        self.arrays.pop(key, None)
+        self.lengths.pop(key, None)
 
     def _open_hdf(self, file: Any) -> None:
         if not all(isinstance(file.get(name), h5py.Dataset) for name in ("inputs", "seqLengths")):
@@ -166,6 +196,17 @@ class ArrayFile:
             if names != _NO_LABELS:
                 self.labels[key] = names
 
+    def _stored_arrays(self, archive: Any) -> dict[str, np.ndarray]:
+        stored = {}
+        for key in archive:
+            try:
+                stored[key] = archive[key]
+            except ValueError:  # Only `pickle` could load it.
+                if key in _USUAL_KEYS or key.endswith(LENGTH):
+                    raise
+                self._pass_over(key, f"{key!r} holds Python objects; give numbers")
+        return stored
+
     def _open_numpy(self, stored: dict[str, np.ndarray]) -> None:
         if "names" in stored:
             self._names = stored.pop("names").tolist()
@@ -179,7 +220,8 @@ class ArrayFile:
     def _add_numpy_array(self, key: str, array: np.ndarray, lengths: np.ndarray | None) -> None:
         """Takes an array [N, ...]. With `lengths` [N], it is either padded or end to end."""
         if array.ndim == 0:
-            raise DataError(self.path, f"{key!r} is a single value; give one per sequence")
+            self._pass_over(key, f"{key!r} is a single value; give one per sequence")
+            return
         has_time_axis = array.ndim > 2 or (array.ndim == 2 and array.dtype.kind in "iu")
         if lengths is None:
             lengths = np.full(len(array), array.shape[1] if has_time_axis else 1)

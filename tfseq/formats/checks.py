@@ -8,6 +8,7 @@ docs/data.md lists the checks for users.
 import dataclasses
 import re
 from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -17,12 +18,18 @@ from tfseq.core.logs import log
 from tfseq.formats.alignment import Alignment
 from tfseq.formats.annotated import Notes
 from tfseq.formats.conll import END_SENTENCES
+from tfseq.formats.marks import SPLIT_NAME, files_of_several_splits, marked_sentence
 from tfseq.formats.odd_labels import (
     Counts,
+    is_total,
     joined_labels,
     judge_edge_row,
     measured_values,
+    padding_tags,
+    placeholders,
+    printed_collections,
     two_spellings,
+    unparsed_labels,
 )
 
 __all__ = ["Alignment", "Allow", "Check", "Checks"]
@@ -30,14 +37,12 @@ __all__ = ["Alignment", "Allow", "Check", "Checks"]
 Check = Literal[
     "binary", "columns", "distinct_labels", "numeric_labels", "several_labels", "folders",
     "lone_row", "unseen_labels", "unknown_words", "one_sentence", "layout", "blank_tags",
-    "alignment", "span_borders", "too_long", "copies", "label_spellings",
+    "alignment", "span_borders", "too_long", "copies", "label_spellings", "marks", "padding",
 ]  # fmt: skip
 Allow = Check | list[Check] | None
 Places = Mapping[str, Place]
 
 # The thresholds for a classifier's data.
-_MISSING_VALUES = ("NA", "N/A", "#N/A", "NaN", "nan", "NULL", "<NA>")
-_SPLIT_NAME = re.compile(r"(?i)train(ing)?|test(ing)?|dev|val|valid(ation)?|eval")
 _UNLABELLED_NAME = re.compile(r"(?i)unsup(ervised)?|unlabell?ed")
 _MIN_SHARE_JOINED = 0.05  # Fewer labels that look like lists may be classes of their own.
 _MAX_LABELS_PER_TEXT = 0.8  # With more distinct labels than this, they are IDs or texts.
@@ -116,9 +121,7 @@ class Checks:
         self._numbers(counts, places, "set train.labels to 'number'")
         self._spellings(counts, places)
         self._several_labels(counts, places)
-        for label in counts.keys() & _MISSING_VALUES:
-            problem = f"{label!r} is taken as a class; remove the rows whose label is missing"
-            self.report("blank_tags", problem, place=places[label])
+        self.missing_labels(counts, places)
         num_texts = sum(counts.values())
         if num_texts >= _MIN_TEXTS and len(counts) > _MAX_LABELS_PER_TEXT * num_texts:
             label = min(counts)
@@ -126,7 +129,18 @@ class Checks:
             problem += "; check `label_column` and `separator`"
             self.report("distinct_labels", problem, not named, places[label], "label_column")
 
+    def missing_labels(self, counts: Counts, places: Places) -> None:
+        """Checks classes or numbers for those that stand for no label."""
+        for label in placeholders(counts):
+            problem = f"{label!r} would be learned, but usually says that a label is missing"
+            self.report("blank_tags", f"{problem}; remove those rows", place=places[label])
+
     def _several_labels(self, counts: Counts, places: Places) -> None:
+        if printed := printed_collections(counts):
+            problem = f"the label {show(printed[0])} is written as a list of several labels"
+            fix = "write it without brackets, or set train.labels to 'multiple'"
+            self.report("several_labels", f"{problem}; {fix}", place=places[printed[0]])
+            return
         joined = joined_labels(counts)
         share = sum(counts[label] for label in joined) / sum(counts.values())
         if not share:
@@ -143,13 +157,20 @@ class Checks:
         """Checks the labels of texts with several, once their cells have been taken apart."""
         self._numbers(counts, places, "set train.labels to 'number'")
         self._spellings(counts, places)
+        if unparsed := unparsed_labels(counts):
+            label = unparsed[0]
+            problem = f"the label {show(label)} has the brackets or quotes of a list"
+            fix = "give flat lists (of equal length, if they are flags), or set `label_separator`"
+            problem += f"; {fix}"
+            self.report("several_labels", problem, place=places[label], setting="label_separator")
         joined = joined_labels(counts)
         num_joined = sum(counts[label] for label in joined)
-        if joined and num_joined >= _MIN_SHARE_JOINED * sum(counts.values()):
+        are_many = joined and num_joined >= _MIN_SHARE_JOINED * sum(counts.values())
+        if are_many or any(re.search("[,;|]", label) for label in joined):
             label = joined[0]
             problem = f"the label {show(label)} looks like several; set `label_separator`"
             self.report("several_labels", problem, place=places[label], setting="label_separator")
-        for label in counts.keys() & _MISSING_VALUES:
+        for label in placeholders(counts, max_share=1):
             problem = f"{label!r} is taken as a label; leave the cell empty if none applies"
             self.report("blank_tags", problem, place=places[label])
 
@@ -171,12 +192,30 @@ class Checks:
 
     def folders(self, classes: Collection[str]) -> None:
         """Checks the names of the folders that are taken as classes."""
-        if all(_SPLIT_NAME.fullmatch(name) for name in classes):
+        if all(SPLIT_NAME.fullmatch(name) for name in classes):
             fix = f"name one of these folders, such as {self.path}/{max(classes)}"
             self.report("folders", f"its folders {show(sorted(classes))} are no classes; {fix}")
         for name in classes:
             if _UNLABELLED_NAME.fullmatch(name):
                 self.report("folders", f"the folder {name!r} would be a class; move it away")
+
+    def splits(self, files: Sequence[Path]) -> None:
+        """Checks the names of the files that one folder or glob gives."""
+        if names := files_of_several_splits(files):
+            problem = f"holds the files of several splits, such as {show(names, 120)}"
+            self.report("folders", f"{problem}; name those of one, by a file's path or a glob")
+
+    def marks(self, path: Path, lines: Sequence[str]) -> None:
+        """Checks the first lines of a text whose words are to be scored."""
+        if marked := marked_sentence(lines):
+            index, problem = marked
+            self.report("marks", problem, place=Line(path, index + 1))
+
+    def total_row(self, place: Place, text: str, number: float, total: float, count: int) -> None:
+        """Checks a file's first or last row, given the `total` of all `count` numbers."""
+        if is_total(text, number, total, count):
+            problem = f"{show([text, number])} looks like a total of the other rows; remove it"
+            self.report("lone_row", problem, place=place)
 
     def edge(
         self, counts: Counts, row: Sequence[Any], may_be_header: bool, usual: float = 0
@@ -221,6 +260,11 @@ class Checks:
         """
         self._numbers(counts, places, "set `label_column` to that of the labels", "label_column")
         self._spellings(counts, places)
+        for tag in padding_tags(counts):
+            problem = f"the tag {tag!r} would be learned, but usually marks padding"
+            self.report(
+                "padding", f"{problem}; remove those tokens, or tag them", place=places[tag]
+            )
         self._token_layout(list(counts), places, words[:_SAMPLE_WORDS])
         if len(counts) > _SWAPPED_RATIO * distinct + _SWAPPED_MARGIN:
             problem = f"has {distinct:,} distinct words and {len(counts):,} distinct labels"
@@ -298,6 +342,12 @@ class Checks:
             problem = f"{share:.0%} of its labels are not in the training data"
             problem += f": it has {show(unseen)} and training {show(known)}; check `label_column`"
             self.report("unseen_labels", problem, setting="label_column")
+        for label in placeholders(counts, max_share=1):
+            if label in unseen:
+                problem = (
+                    f"{label!r} would count as an error, but usually says that a label is missing"
+                )
+                self.report("blank_tags", f"{problem}; remove those rows")
 
     def unknown_words(self, unknown: int, total: int, fatal: bool = True) -> None:
         """Checks the share of unknown words. It is not `fatal` for a model that reads spellings."""
@@ -310,6 +360,8 @@ class Checks:
 
     def pairs(self, found: Mapping[str, Any]) -> None:
         """Reports what `Alignment.found` has noted of a translator's pairs."""
+        if "marks" in found:
+            self.report("marks", found["marks"]["problem"], place=Line(*found["marks"]["place"]))
         if "last" in found:
             problem = "one side ends here and the other is blank, so the lines may not align"
             problem += "; find the line that is missing"

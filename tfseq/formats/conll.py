@@ -32,6 +32,7 @@ class ColumnOptions:
     format: str | None = None  # A `Format`, or the name of any other format of tagged sentences.
     word_column: int | str | None = None
     label_column: int | str | None = None
+    strict: bool = True  # With False, the likeliest of several candidates for a column is taken.
 
 
 @dataclasses.dataclass(frozen=True)

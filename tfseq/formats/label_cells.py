@@ -1,21 +1,35 @@
-"""Reads cells that list several labels, or that hold a number."""
+"""Reads cells that list several labels.
 
-import contextlib
+Such a cell is a collection as a program prints it, or else labels with one separator between them.
+A cell that is neither keeps its brackets, and `Checks` refuses the labels that have them.
+"""
+
+import ast
+import collections
 import json
 import re
-from collections.abc import Collection, Iterable, Mapping
-
-from tfseq.core.errors import DataError, Place, show
+from collections.abc import Collection, Iterable
 
 # How a column of flags spells yes and no, in lower case.
 FLAGS = dict.fromkeys(["", "0", "0.0", "false", "no"], False)
 FLAGS |= dict.fromkeys(["1", "1.0", "true", "yes"], True)
-MAX_NUMBER = 1e30  # Predictions are float32.
 
-_ZEROS_AND_ONES = {"0", "1", "0.", "1.", "0.0", "1.0"}
-_QUOTED = re.compile(r"""(["'])((?:\\.|(?!\1)[^\\])*)\1""")
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+# How a list of flags spells them. PostgreSQL writes t and f.
+_SET_FLAG = re.compile(r"(?i)1(\.0*)?|true|t")
+_UNSET_FLAG = re.compile(r"(?i)0(\.0*)?|false|f")
+
+_EMPTY = re.compile(r"(frozen)?set\(\)|(character|integer|numeric|logical)\(0\)")
+_WRAPPED = re.compile(r"(?:frozenset|tensor|(?:np\.)?array)\((.*[]}])(?:, \w+=[^,]*)*\)")
+_COLLECTION = re.compile(r"\[(.*)\]|\{(.*)\}|(?:c|list)\((.*)\)|\((|['\"].*|.*,.*)\)")
+_NUMPY_SCALAR = re.compile(r"np\.\w+\(('[^']*'|\"[^\"]*\"|[^()]*)\)|np\.(True|False)_")
+_QUOTED = r"""u?(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')"""
+_BARE = r"""[^][(){}"',\s](?:[^][(){}",]|\([^(),"']*\))*"""
+_ITEM = re.compile(rf"\s*(?:({_QUOTED})\s*,?|({_BARE})(?:,|\Z))")
+_NUMPY_NUMBERS = re.compile(r"(?:\s*(?:[-+\d.e]+|True|False|nan)(?!\S))+\s*")
+_DICT_START = re.compile(rf"\{{\s*({_QUOTED}|\d+)\s*:")
+_NO_ITEM = ("None", "null", "NULL", "nan", "NaN", "NA", "...")  # NumPy cuts a long array with dots.
+_R_RANGE = re.compile(r"(\d{1,4}):(\d{1,4})")
+_PARSER_ERRORS = (ValueError, TypeError, SyntaxError, RecursionError, MemoryError)
 
 
 def list_cell(labels: Iterable[str]) -> str:
@@ -24,73 +38,116 @@ def list_cell(labels: Iterable[str]) -> str:
 
 
 def list_separator(cells: Collection[str]) -> str | None:
-    """Returns the first of bar, semicolon and comma that any cell without brackets has."""
-    unbracketed = "".join(cell for cell in cells if not _is_bracketed(cell))
+    """Returns the first of bar, semicolon and comma that any cell has which is no collection."""
+    plain_cells = "".join(cell for cell in cells if not is_collection(cell))
     for separator in "|;,":
-        if separator in unbracketed:
+        if separator in plain_cells:
             return separator
     return None
 
 
-def label_lists(cells: Iterable[str], separator: str | None) -> list[list[str]]:
-    """Returns the labels of each cell. It reads `a,b`, and the lists of JSON, Python and NumPy.
+def label_lists(cells: Collection[str], separator: str | None) -> list[list[str]]:
+    """Returns the labels of each cell.
 
-    If all are equally long lists of 0 and 1, the labels are the places of the ones.
+    If the cells are lists of flags, such as [0, 1, 1], the labels are the places of those set.
     """
+    is_from_r = any(cell.startswith("c(") for cell in cells)
     lists = []
     for cell in cells:
-        lists.append([" ".join(item.split()) for item in _items(cell, separator)])
-    if _are_multi_hot(lists):
-        return [[str(index) for index, item in enumerate(items) if float(item)] for items in lists]
-    return [[label for label in dict.fromkeys(items) if label] for items in lists]
+        if is_collection(cell):
+            items = _parse_collection(cell)
+        elif is_from_r and (match := _R_RANGE.fullmatch(cell)):  # R prints c(1, 2, 3) as 1:3.
+            items = [str(number) for number in range(int(match[1]), int(match[2]) + 1)] or None
+        else:
+            items = cell.split(separator) if separator else None
+        if items is None:
+            items = [cell]
+        lists.append([" ".join(item.split()) for item in items])
+    if _are_flags(lists):
+        return _places_of_flags(cells, lists)
+    return [list(filter(None, dict.fromkeys(items))) for items in lists]
 
 
-def _are_multi_hot(lists: list[list[str]]) -> bool:
-    lengths = {len(items) for items in lists}
-    values = {item for items in lists for item in items}
-    return len(lengths) == 1 and min(lengths) > 1 and values <= _ZEROS_AND_ONES
+def is_collection(cell: str) -> bool:
+    """Returns whether a cell is enclosed as a list, a tuple, a set or a dict is."""
+    return any(pattern.fullmatch(cell) for pattern in (_COLLECTION, _WRAPPED, _EMPTY))
 
 
-def _is_bracketed(cell: str) -> bool:
-    return bool(re.fullmatch(r"""\[.*\]|\(['"].*\)|\{['"].*\}""", cell))
-
-
-def _items(cell: str, separator: str | None) -> list[str]:
-    if not _is_bracketed(cell):
-        return cell.split(separator) if separator else [cell]
-    with contextlib.suppress(ValueError, RecursionError):
-        return [str(item) for item in json.loads(cell)]
-    inside = cell[1:-1]
-    if inside.lstrip().startswith(("'", '"')):  # Python's and NumPy's strings.
-        return [re.sub(r"\\(.)", r"\1", match[2]) for match in _QUOTED.finditer(cell)]
-    if re.fullmatch(r"[\d. ]*", inside):  # NumPy's numbers.
-        return inside.split()
-    return inside.split(",")
-
-
-def numbers_of(cells: Collection[str], places: Mapping[str, Place]) -> list[float]:
-    """Returns the number in each cell. `places` says where each cell first stands.
-
-    A comma is a decimal point, unless a cell has a full stop or every comma could be a thousand's.
-    """
-    with_comma = [cell for cell in cells if "," in cell]
-    could_be_thousands = all(_THOUSANDS.fullmatch(cell) for cell in with_comma)
-    if with_comma and (could_be_thousands or any("." in cell for cell in cells)):
-        problem = f"the comma in {show(with_comma[0])} may not be a decimal point"
-        raise DataError(places[with_comma[0]], f"{problem}; write numbers as 1234.5")
-    numbers = []
-    for cell in cells:
-        number = _parse_number(cell)
-        if number is None or abs(number) > MAX_NUMBER:
-            problem = f"the label {show(cell)} is no usable number"
-            fix = "mend it, or check `label_column` and `header`"
-            raise DataError(places[cell], f"{problem}; {fix}", setting="label_column")
-        numbers.append(number)
-    return numbers
-
-
-def _parse_number(cell: str) -> float | None:
-    cell = cell.replace("\N{MINUS SIGN}", "-")
-    if not _NUMBER.fullmatch(cell):
+def _parse_collection(cell: str) -> list[str] | None:
+    """Returns the items of a flat collection, and None for a nested or a broken one."""
+    if _EMPTY.fullmatch(cell):
+        return []
+    try:
+        return _items_of(json.loads(cell))
+    except _PARSER_ERRORS:
+        pass
+    cell = _NUMPY_SCALAR.sub(r"\1\2", cell)
+    if wrapped := _WRAPPED.fullmatch(cell):
+        cell = wrapped[1]
+    try:
+        if _DICT_START.match(cell):
+            return _items_of(ast.literal_eval(cell))
+        match = _COLLECTION.fullmatch(cell)
+        return _parse_items("".join(match.groups("")).strip()) if match else None
+    except _PARSER_ERRORS:
         return None
-    return float(cell.replace(",", "."))
+
+
+def _items_of(value: object) -> list[str] | None:
+    """Returns the items of a list. A dict holds flags by name, or one list under any name."""
+    if isinstance(value, dict):
+        values = list(value.values())
+        if all(flag in (0, 1) for flag in values):
+            return [str(name) for name, flag in value.items() if flag]
+        if len(values) == 1:
+            value = values[0]
+    if isinstance(value, list) and all(isinstance(item, str | int | float) for item in value):
+        return [str(item) for item in value]
+    return None
+
+
+def _parse_items(text: str) -> list[str] | None:
+    """Parses what stands between the brackets.
+
+    No one parser of a language does: NumPy writes no commas, and PostgreSQL few quotes.
+    """
+    if _NUMPY_NUMBERS.fullmatch(text):
+        text = ",".join(text.split())
+    items = []
+    position = 0
+    while position < len(text):
+        match = _ITEM.match(text, position)
+        if match is None:
+            return None
+        quoted, bare = match.groups()
+        if quoted:
+            items.append(ast.literal_eval(quoted))
+        elif bare.strip() in _NO_ITEM or bare.startswith("... "):
+            return None
+        else:
+            items.append(bare)
+        position = match.end()
+    return items
+
+
+def _are_flags(lists: list[list[str]]) -> bool:
+    """Tells lists of flags from lists of the labels 0 and 1, which name no label twice."""
+    values = {item for items in lists for item in items}
+    if not all(_SET_FLAG.fullmatch(value) or _UNSET_FLAG.fullmatch(value) for value in values):
+        return False
+    lengths = {len(items) for items in lists}
+    are_equally_long = len(lengths) == 1 and min(lengths) > 1
+    return are_equally_long or any(len(set(items)) < len(items) for items in lists)
+
+
+def _places_of_flags(cells: Iterable[str], lists: list[list[str]]) -> list[list[str]]:
+    """A list of another length than the usual one is not read, since its places may be shifted."""
+    lengths = collections.Counter(len(items) for items in lists if items)
+    usual_length = lengths.most_common(1)[0][0]
+    labels = []
+    for cell, items in zip(cells, lists, strict=True):
+        if items and len(items) != usual_length:
+            labels.append([cell if is_collection(cell) else f"[{cell}]"])
+        else:
+            labels.append([str(n) for n, flag in enumerate(items) if _SET_FLAG.fullmatch(flag)])
+    return labels

@@ -75,6 +75,7 @@ class Reader:
         several: Whether each cell of labels is a list.
         doubt: Describes another way to read the file, if there is one.
         doubt_setting: The option that settles this doubt.
+        separator: What stands between the cells, if the file is a table of plain text.
     """
 
     path: Path
@@ -84,6 +85,7 @@ class Reader:
     several: bool
     doubt: str | None = None
     doubt_setting: str | None = None
+    separator: str | None = None
 
     def columns(self) -> dict[str, Any]:
         """Returns what other files can be read by, such as the names of "text" and "label"."""

@@ -91,6 +91,8 @@ def plain(value: Any) -> Any:
         value = value.numpy()
     if hasattr(value, "tolist"):
         value = value.tolist()
+    if isinstance(value, set | frozenset):  # Its own order may differ between processes.
+        return sorted(map(plain, value), key=str)
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
     if type(value).__name__ in ("NAType", "NaTType") or value != value:  # NaN differs from itself.

@@ -4,11 +4,13 @@ Most functions take `counts`, which says how often each label occurs.
 """
 
 import collections
+import math
 import re
 import unicodedata
 from collections.abc import Mapping
 from typing import Literal
 
+from tfseq.formats.label_cells import is_collection
 from tfseq.formats.unicode import label_key
 
 Counts = Mapping[str, int]
@@ -22,6 +24,15 @@ _MAX_WHOLE_NUMBERS = 6  # Beside more whole numbers than this, "3,7" is a list o
 _LIST_SEPARATORS = ",;|"
 _WORD_SEPARATORS = " +/#&"  # These also stand within the names of single classes.
 
+_MISSING_VALUES = ("NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", r"\N")
+_MISSING_SIGNS = re.compile(r"[-?_.\u2013\u2014]+")
+_MISSING_NUMBERS = ("-1", "-9", "-99", "-100", "-999", "-9999")
+_PADDING = ("-100", "<pad>", "[pad]")
+_MAX_SHARE_PLACEHOLDER = 0.2  # A label that is more frequent is meant as a class.
+_MAX_SHARE_ON_A_SCALE = 0.03  # Beside 0 and 1 alone, -1 is usually the third class.
+
+_MIN_ROWS_IN_SUM = 5  # The sum of fewer numbers could be the next one by chance.
+_SUM_TOLERANCE = 1e-4  # A spreadsheet adds its numbers before it rounds them.
 _TOTAL = re.compile(r"(?i)((grand |sub)?total|sum|count|average|mean)\W*")
 # A text is short, as the name of a column is, within these limits.
 _MAX_NAME_WORDS = 3
@@ -42,6 +53,57 @@ def measured_values(counts: Counts) -> list[str]:
     if are_probabilities or len(fractions) > _MAX_FRACTIONS:
         return fractions
     return []
+
+
+def placeholders(counts: Counts, max_share: float = _MAX_SHARE_PLACEHOLDER) -> list[str]:
+    """Returns the labels by which other tools say that there is none, such as NA, - and -1.
+
+    A sign or a number counts if no other label is like it, and it has at most `max_share`.
+    """
+    missing = [label for label in counts if label in _MISSING_VALUES]
+    total = sum(counts.values())
+    signs = [label for label in counts if not any(map(str.isalnum, label))]
+    if signs and all(map(_MISSING_SIGNS.fullmatch, signs)):
+        missing += [label for label in signs if counts[label] <= max_share * total]
+
+    negative = [label for label in counts if re.match(r"-[\d.,]", label)]
+    if len(negative) == 1 and label_key(negative[0]) in _MISSING_NUMBERS:
+        keys = {label_key(label.removeprefix("+")) for label in counts}
+        if keys == {"-1", "0", "1"}:
+            max_share = _MAX_SHARE_ON_A_SCALE
+        if keys != {"-1", "1"} and counts[negative[0]] <= max_share * total:
+            missing += negative
+    return missing
+
+
+def padding_tags(counts: Counts) -> list[str]:
+    """Returns the tags with which other tools fill up sentences, or hide tokens from the loss."""
+    numbers = [label for label in placeholders(counts, max_share=1) if label in _MISSING_NUMBERS]
+    return numbers or [label for label in counts if label.lower() in _PADDING]
+
+
+def printed_collections(counts: Counts) -> list[str]:
+    """Returns the classes that are lists, sets or dicts, unlike a name such as [other]."""
+    return [label for label in counts if is_collection(label) and re.search(r"['\",]|\d \d", label)]
+
+
+def unparsed_labels(counts: Counts) -> list[str]:
+    """Returns the labels that still have the brackets or quotes of a list that was taken apart."""
+    labels = []
+    for label in counts:
+        num_open = sum(map(label.count, "[({")) - sum(map(label.count, "])}"))
+        is_quoted = label[0] in "'\"" and label[-1] == label[0]
+        if num_open or is_quoted or is_collection(label):
+            labels.append(label)
+    return labels
+
+
+def is_total(text: str, number: float, sum_of_all: float, num_rows: int) -> bool:
+    """Returns whether a row with a number sums up the others. The last two count it too."""
+    is_sum = math.isclose(2 * number, sum_of_all, rel_tol=_SUM_TOLERANCE)
+    is_short = len(text.split()) <= _MAX_NAME_WORDS
+    adds_up = is_sum and is_short and num_rows > _MIN_ROWS_IN_SUM and abs(number) > 1
+    return adds_up or bool(_TOTAL.fullmatch(text))
 
 
 def two_spellings(counts: Counts) -> tuple[str, str] | None:

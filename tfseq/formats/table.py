@@ -45,6 +45,11 @@ class Role(NamedTuple):
             return self.given
         return [self.given]
 
+    def counts_from_left(self) -> bool:
+        """Returns whether the user has set its columns, and all as numbers from 0."""
+        wanted = self.wanted()
+        return bool(wanted) and all(isinstance(column, int) and column >= 0 for column in wanted)
+
     def trained_names(self) -> list[str]:
         """Returns `trained` in lower case, in which all names are compared."""
         return [name.lower() for name in self.trained]
@@ -66,6 +71,8 @@ class Table:
     rows: Callable[[], Iterator[Row]] = dataclasses.field(repr=False)  # All below the header.
     separator: str | None = None
     is_json: bool = False  # Its cells come from `records.cell_of`, and no row repeats the header.
+    doubt: str | None = None  # Describes another way in which its rows could be split.
+    ragged: bool = False  # A row may have any number of cells after those that are read.
 
     def name(self, column: int) -> str:
         """Returns what messages call a column."""
@@ -126,9 +133,10 @@ class Table:
         """
         width = self.width
         first = columns[0]
+        last = max(columns)
         header = [] if self.is_json else self.lower_names()
         for line, cells in self.rows():
-            if len(cells) != width:
+            if len(cells) != width and not (self.ragged and len(cells) > last):
                 cells = self._fitted(line, cells, last_text)
             # Files that were joined with `cat` repeat their header. One cell is quick to compare.
             may_be_header = header and cells[first].strip().lower() == header[first]
@@ -167,7 +175,7 @@ class Table:
                 f"`{last_text.option}` to {self.name(width - 1)} to leave such cells out"
             )
             raise DataError(place, f"{problem}; {fix}", setting=last_text.setting)
-        fix = "quote a text that holds the separator" if filled > width else "complete the line"
+        fix = "quote a cell that holds the separator" if filled > width else "complete the line"
         problem = f"expected {width} cells, got {len(cells)}: {show(cells)}; {fix}"
         if self.separator:
             raise DataError(place, f"{problem}, or set `separator`", setting="separator")

@@ -41,7 +41,10 @@ class TableFormat(LabelledFormat, PairFormat, UnlabelledFormat, InputPairFormat)
     ) -> Reader:
         table = self.open_table(file, options.roles(), options.separator, options.header, labels)
         pair = table.chosen(options.pair) if options.pair else []
-        choice = choose_columns(table, options.text, options.label, labels, pair, options.several)
+        choice = choose_columns(table, options, labels, pair)
+        # A tab within a text would shift the label after it, and any cell passes for a class.
+        if options.numeric or max(choice.label) < min(choice.text + pair):
+            table = _ragged_if_set(table, options.roles())
         last_text = None
         if table.width - 1 in choice.text:
             last_text = options.text
@@ -53,8 +56,9 @@ class TableFormat(LabelledFormat, PairFormat, UnlabelledFormat, InputPairFormat)
             about=table.about(text=choice.text, pair=pair, label=choice.label),
             kind="table" if table.header or table.is_json else "bare table",
             several=options.several,
-            doubt=choice.doubt,
-            doubt_setting=choice.doubt_setting,
+            doubt=table.doubt or choice.doubt,
+            doubt_setting=None if table.doubt else choice.doubt_setting,
+            separator=table.separator,
             table=table,
             choice=choice,
             pair=pair,
@@ -78,9 +82,17 @@ class TableFormat(LabelledFormat, PairFormat, UnlabelledFormat, InputPairFormat)
     def read_pairs(self, file: TextFile, options: TextOptions, second: Role) -> Texts:
         table = self.open_table(file, [options.role, second], options.separator)
         columns = input_pair(table, options.role, second)
+        table = _ragged_if_set(table, [options.role, second])
         log.info("%s: read as %s", file.path, table.about(text=columns[:-1], pair=columns[-1:]))
         for line, cells in table.cells(columns):
             yield Line(file.path, line), joined_pair(" ".join(cells[:-1]), cells[-1])
+
+
+def _ragged_if_set(table: Table, roles: Sequence[Role]) -> Table:
+    """Lets the rows of a bare TSV file differ in length, if all columns are set as numbers."""
+    is_bare_tsv = table.separator == "\t" and not table.header
+    ragged = is_bare_tsv and all(role.counts_from_left() for role in roles)
+    return dataclasses.replace(table, ragged=ragged)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -124,7 +136,8 @@ class _TableReader(Reader):
             is_set = FLAGS.get(cell.strip().lower())
             if is_set is None:
                 problem = f"{self.table.name(column)} is {show(cell)}; give 0 or 1"
-                raise DataError(Line(self.path, line), problem)
+                fix = "or list the columns of the labels in `label_column`"
+                raise DataError(Line(self.path, line), f"{problem}, {fix}", setting="label_column")
             if is_set:
                 labels.append(str(self.table.header[column] if self.table.header else column))
         return list_cell(labels)

@@ -64,17 +64,23 @@ def check_selection(
         raise ConfigError("learning_rate_control_error_measure", problem)
 
 
-def declared_sizes(settings: Settings, fields: Mapping[str, Field]) -> dict[str, int]:
-    """Reads `num_outputs`: a number, or per data key a number, [dim, rank] or {"dim": ...}."""
+def declared_sizes(
+    settings: Settings, fields: Mapping[str, Field], is_stored: bool
+) -> dict[str, int]:
+    """Reads `num_outputs`: a number, or per data key a number, [dim, rank] or {"dim": ...}.
+
+    A run that `is_stored` may lack the fields of the keys that nothing reads.
+    """
     entries = settings.num_outputs or {}
     if isinstance(entries, int):
         entries = {DEFAULT_TARGET: entries}
     sizes = {}
     for key, entry in entries.items():
         path = f"num_outputs.{key}"
-        if key not in fields:
+        if key in fields:
+            sizes[key] = _declared_size(entry, fields[key], path)
+        elif not is_stored:
             raise ConfigError(path, unknown("data key", key, fields))
-        sizes[key] = _declared_size(entry, fields[key], path)
     return sizes
 
 

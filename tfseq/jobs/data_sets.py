@@ -18,6 +18,7 @@ from tfseq.preprocess.base import Preprocessor
 from tfseq.runs.defaults import RunDefaults
 from tfseq.sources.base import Source, Start
 from tfseq.sources.data_dicts import make_source, resolve_source, source_class
+from tfseq.sources.text_files import CheckedSource
 
 
 class DataSets:
@@ -76,6 +77,8 @@ class DataSets:
             if self.settings.refit:
                 with mistakes.noted():
                     self.whole = self.train.with_held_out(self.sources.get("dev", self.train))
+            if self.whole:
+                self.whole.adopt_fields(fields)
             check_each(check_one, self.sources)
 
     def fit(self, start: Start) -> Preprocessor:
@@ -86,6 +89,8 @@ class DataSets:
             if key not in source.units or vocabulary.unit in source.units[key]:
                 usable[key] = vocabulary
         with self._naming_settings("train"):
+            if isinstance(source, CheckedSource):
+                source.check_file_names("train")
             preprocessor = source.fit(self.cache, dataclasses.replace(start, vocabularies=usable))
         return self.train.configure(preprocessor)
 
@@ -129,6 +134,8 @@ class DataSets:
             batching = dataclasses.replace(batching, training=False, max_length=None)
         source.adopt_fields(self.train.fields())
         with self._naming_settings(key):
+            if isinstance(source, CheckedSource) and source is not self.train:
+                source.check_file_names(key)
             dataset = source.open(preprocessor, batching, self.cache)
         for line in preview(dataset, preprocessor, with_examples=batching.training):
             log.info("%s: %s", other_name or key, line)

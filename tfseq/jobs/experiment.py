@@ -166,8 +166,23 @@ class Experiment:
                 check_each(lambda node: optimizer_factory(settings, node), self.nodes)
                 self.task_class.check_settings(settings, self.nodes)
             with mistakes.noted():
-                self._declared_sizes = checks.declared_sizes(settings, self.fields)
+                self._declared_sizes = checks.declared_sizes(settings, self.fields, bool(stored))
+            if self.nodes and not stored:
+                self._drop_unread_fields()
             self.data.check(self.fields, any(node.carries_state for node in self.nodes))
+
+    def _drop_unread_fields(self) -> None:
+        """Lets a source whose fields follow from its files leave out those that no layer reads."""
+        references = {"data:data"}
+        for node in self.nodes:
+            references.update(node.needs(weights=True), node.links.values())
+            if node.term or node.common.target or node.scope:
+                references.add(f"data:{node.target}")
+        train = self.data.train
+        train.adopt_fields(
+            {k: field for k, field in self.fields.items() if f"data:{k}" in references}
+        )
+        self.fields = train.fields()
 
     def _fields_with_sizes(self, vocabularies: Vocabularies) -> dict[str, Field]:
         """Gives each field of ids the size of its vocabulary, or that in `num_outputs`."""

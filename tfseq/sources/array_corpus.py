@@ -157,6 +157,8 @@ def _checked_blocks(file: ArrayFile, key: str, field: Field) -> Iterator[np.ndar
 
 
 def _check_shape(file: ArrayFile, key: str, field: Field) -> None:
+    if key in file.passed_over:
+        raise DataError(file.path, file.passed_over[key])
     if key not in file.arrays:
         raise DataError(file.path, f"lacks {key!r}; it has {show(list(file.arrays))}")
     array = file.arrays[key]

@@ -8,18 +8,19 @@ from pathlib import Path
 import numpy as np
 
 from tfseq.core.errors import ConfigError, DataError, show
+from tfseq.core.logs import log
 from tfseq.core.structs import Field
 from tfseq.data.cache import Cache
 from tfseq.data.dataset import Batching, Dataset
 from tfseq.data.ordered import Corpus
-from tfseq.formats.arrays import ArrayFile, objects_as_arrays
+from tfseq.formats.arrays import LENGTH, ArrayFile, objects_as_arrays
 from tfseq.formats.files import find_files
 from tfseq.preprocess.base import Preprocessor
 from tfseq.sources.array_corpus import ArrayCorpus
 from tfseq.sources.base import DataDict, DataDicts, OptionRoles, Start, register_source
-from tfseq.sources.held_out import HoldsOut
 from tfseq.sources.ordered import OrderedSource
 from tfseq.sources.split import Part, Split
+from tfseq.sources.text_files import CheckedSource
 from tfseq.vocab.base import Vocabularies
 from tfseq.vocab.closed import LabelVocabulary
 from tfseq.vocab.numbers import FeatureScale
@@ -31,8 +32,8 @@ _ALIGNED_SHARE = 0.5
 
 @register_source("Arrays")
 @dataclasses.dataclass(eq=False, kw_only=True)
-class Arrays(Split, HoldsOut, OrderedSource):
-    """Each array of the first training file becomes a field.
+class Arrays(Split, CheckedSource, OrderedSource):
+    """Each array of the first training file becomes a field, unless the network does not read it.
 
     Its preprocessor holds the scale of each float key, and the names of the ids.
     """
@@ -40,6 +41,7 @@ class Arrays(Split, HoldsOut, OrderedSource):
     task = "generic"
     path_options = ("files",)
     option_roles = OptionRoles(
+        inherited=("allow",),
         training=("normalize", "labels"),
         location=("files",),
         batching=("seq_ordering", "partition_epoch", "fixed_random_seed", "chunking"),
@@ -61,6 +63,10 @@ class Arrays(Split, HoldsOut, OrderedSource):
                 completed["dev"].pop(name, None)
         return completed
 
+    @property
+    def place(self) -> str:
+        return str(self.paths()[0])
+
     def adopt_fields(self, fields: dict[str, Field]) -> None:
         self._fields = fields
 
@@ -81,6 +87,7 @@ class Arrays(Split, HoldsOut, OrderedSource):
     def open(self, preprocessor: Preprocessor, batching: Batching, cache: Cache) -> Dataset:
         corpus = ArrayCorpus(self.paths(batching.key), self._fields, cache)
         self._check_label_names(corpus, preprocessor.vocabularies)
+        self._check_padding(batching.key)
         part = self._part(corpus, batching)
         sequences = corpus.sequences(preprocessor)
         if part.suffix:
@@ -121,6 +128,8 @@ class Arrays(Split, HoldsOut, OrderedSource):
     def _fields(self) -> dict[str, Field]:
         """The fields of its first file, unless `adopt_fields` has set others."""
         file = ArrayFile(self.paths()[0])
+        for key, problem in file.passed_over.items():
+            log.info("%s: the key %r is passed over (%s)", file.path, key, problem)
         fields = {}
         for key, array in file.arrays.items():
             time = _time_axis(file, key)
@@ -155,6 +164,20 @@ class Arrays(Split, HoldsOut, OrderedSource):
                 is_renamed = key == "classes" and self.labels
                 if key in vocabularies and not is_renamed:
                     _check_same_names(path, key, names, vocabularies[key].names())
+
+    def _check_padding(self, key: str) -> None:
+        """Looks for signs that the first file is padded, and does not say so."""
+        file = ArrayFile(self.paths()[0])
+        checks = self.checks(key)
+        if names := file.misnamed_lengths(self._fields):
+            problem = f"nothing reads {show(names)}, so any padding would count as steps"
+            checks.report("padding", f"{problem}; call the lengths of a key KEY{LENGTH}")
+        for name, field in self._fields.items():
+            padding = file.padding(name) if field.is_ids and name != "data" else None
+            if padding is not None:
+                problem = f"in {name!r}, {padding} only fills up the rows, as padding does"
+                fix = f"give their lengths as {name + LENGTH!r}, or sequences without padding"
+                checks.report("padding", f"{problem}; {fix}")
 
     def _scales(self, cache: Cache, loaded: Vocabularies) -> Vocabularies:
         """Returns the scale of each float key. Loaded weights keep those that they learned with."""

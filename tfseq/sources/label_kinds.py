@@ -19,7 +19,8 @@ from tfseq.data.buckets import Buckets, Sequences
 from tfseq.data.holdout import Labels
 from tfseq.formats.checks import Checks
 from tfseq.formats.detect.header import LABEL, LABELS, NUMBER
-from tfseq.formats.label_cells import label_lists, list_separator, numbers_of
+from tfseq.formats.label_cells import label_lists, list_separator
+from tfseq.formats.number_cells import DecimalMark, numbers_of
 from tfseq.vocab.base import Vocabulary
 from tfseq.vocab.closed import LabelVocabulary
 from tfseq.vocab.numbers import NumberScale
@@ -43,6 +44,7 @@ class SingleLabels:
         cells: The distinct cells in the order of their numbers, and how often each occurs.
         places: Where each cell first stands.
         separator: What stands between several labels in a cell.
+        decimal, table_separator: These settle the decimal mark of numbers; see `numbers_of`.
     """
 
     task: ClassVar[str] = "classifier"
@@ -54,6 +56,8 @@ class SingleLabels:
     cells: Mapping[str, int]
     places: Mapping[str, Place]
     separator: str | None = None
+    decimal: DecimalMark | None = None
+    table_separator: str | None = None
 
     def counts(self, cell_counts: np.ndarray | None = None) -> Mapping[str, int]:
         """Returns how often each label occurs in the corpus, or in a part with `cell_counts`."""
@@ -72,6 +76,9 @@ class SingleLabels:
     def check(self, checks: Checks, named: bool) -> None:
         """Looks for signs that the column was misread. `named` says that the user chose it."""
         checks.classes(self.cells, self.places, named)
+
+    def check_total(self, checks: Checks, place: Place, text: str, cell: str) -> None:
+        """Looks for a total. Among classes it has a label of its own, which `edge` finds."""
 
     def targets(self, dataset: Buckets, vocabulary: Any, cell_counts: np.ndarray) -> Targets:
         """Returns the function that makes a batch's targets, and tells `dataset` of its labels.
@@ -172,7 +179,8 @@ class Numbers(SingleLabels):
     column_names = NUMBER
 
     def __post_init__(self) -> None:
-        self._values = np.array(numbers_of(self.cells, self.places))  # The number in each cell.
+        numbers = numbers_of(self.cells, self.places, self.decimal, self.table_separator)
+        self._values = np.array(numbers)  # The number in each cell.
 
     def counts(self, cell_counts: np.ndarray | None = None) -> Mapping[str, int]:
         """Returns nothing, since numbers are no classes."""
@@ -194,7 +202,12 @@ class Numbers(SingleLabels):
         return loaded.extended(scale)
 
     def check(self, checks: Checks, named: bool) -> None:
-        """Checks nothing, since reading has refused every cell that is no number."""
+        checks.missing_labels(self.cells, self.places)
+
+    def check_total(self, checks: Checks, place: Place, text: str, cell: str) -> None:
+        cell_counts = list(self.cells.values())
+        number = float(self._values[list(self.cells).index(cell)])
+        checks.total_row(place, text, number, float(self._values @ cell_counts), sum(cell_counts))
 
     def targets(self, dataset: Buckets, vocabulary: Any, cell_counts: np.ndarray) -> Targets:
         in_dataset = self._values[cell_counts > 0]

@@ -17,6 +17,7 @@ from tfseq.data.holdout import USUAL_SHARE, Labels
 from tfseq.formats.checks import Checks
 from tfseq.formats.detect.header import TEXT
 from tfseq.formats.labelled import Format, ReadingOptions, open_readers
+from tfseq.formats.number_cells import DecimalMark
 from tfseq.formats.table import Column, Role, Separator
 from tfseq.formats.text import Encoding
 from tfseq.preprocess.base import Preprocessor
@@ -50,7 +51,7 @@ class LabelledText(Split, PieceOption):
     path_options = ("path", "vocabulary.file")
     option_roles = OptionRoles(
         inherited=("text_column", "label_column", "pair_column", "max_length", "encoding", "allow"),
-        file_format=("format", "separator", "header", "label_separator"),
+        file_format=("format", "separator", "header", "label_separator", "decimal"),
         training=("tokenizer", "lowercase", "vocabulary"),
         shaping=("labels", "ngrams", "pieces"),
         update=("class_weights",),
@@ -68,6 +69,7 @@ class LabelledText(Split, PieceOption):
     pair_column: Column | None = None
     labels: Literal["single", "multiple", "number"] = "single"  # What a text has.
     label_separator: Separator | None = None
+    decimal: DecimalMark | None = None
     class_weights: ClassWeights | None = None
     split_by: Literal["content", "row"] = "content"  # By row, copies may land on both sides.
     tokenizer: Literal["whitespace", "words", "characters"] | None = None
@@ -87,6 +89,8 @@ class LabelledText(Split, PieceOption):
             raise ConfigError("label_separator", several)
         if self.labels != "multiple" and isinstance(self.label_column, list):
             raise ConfigError("label_column", several)
+        if self.decimal and self.labels != "number":
+            raise ConfigError("decimal", "is for numbers; set train.labels to 'number'")
         if self.class_weights and self.labels == "number":
             raise ConfigError("class_weights", "does not apply to numbers; remove it")
         if self.max_length and not self.pieces:
@@ -173,7 +177,10 @@ class LabelledText(Split, PieceOption):
             corpus = self._read(cache, tokenizer, trained, set(labels.names()))
             cells = self._cells(corpus, trained.label_separator)
         else:
-            corpus = self._read(cache, tokenizer)
+            # A run that began under other rules for choosing columns keeps those that it took.
+            corpus = self._read(
+                cache, tokenizer, None if self.strict else preprocessor.input_format
+            )
             cells = self._cells(corpus)
         part = self._part(corpus, batching)
         inputs = encode_corpus(preprocessor, corpus.words, corpus.examples(), part, cache)
@@ -195,6 +202,8 @@ class LabelledText(Split, PieceOption):
         dataset.quote_example = corpus.quote
         _report_cut_texts(inputs, preprocessor, batching.key)
         checks = self.checks(batching.key)
+        if is_other_file:
+            _report_doubts(corpus, checks)
         checks.too_long(dataset.skipped, dataset.examples)
         dataset.describe("texts", f"; unknown-word rate {inputs.unknown_rate:.2%}")
         if batching.training:
@@ -235,6 +244,7 @@ class LabelledText(Split, PieceOption):
             label=Role("label_column", self.label_column, label_names, trained.names_of("label")),
             pair=pair if pair.wanted() else None,
             several=self.labels == "multiple",
+            numeric=self.labels == "number",
         )
         readers = open_readers(self.place, options, labels)
         corpus = LabelledCorpus(readers, tokenizer, self.has_pairs, cache)
@@ -251,7 +261,10 @@ class LabelledText(Split, PieceOption):
         """Interprets the label cells. `separator` is what the training data had between labels."""
         counts = corpus.words.facts["labels"]
         separator = self.label_separator or separator
-        return KINDS[self.labels](self.place, counts, corpus.cell_places(), separator)
+        table_separator = corpus.readers[0].separator if self.strict else None
+        places = corpus.cell_places()
+        kind = KINDS[self.labels]
+        return kind(self.place, counts, places, separator, self.decimal, table_separator)
 
     def _part(self, corpus: LabelledCorpus, batching: Batching) -> Part:
         count = len(corpus.cell_numbers)
@@ -305,11 +318,7 @@ class LabelledText(Split, PieceOption):
         facts = corpus.words.facts
         counts = cells.counts()
         checks.texts(corpus.words.arrays["starts"])
-        for reader in corpus.readers:
-            if reader.doubt:
-                checks.report(
-                    "columns", reader.doubt, place=reader.path, setting=reader.doubt_setting
-                )
+        _report_doubts(corpus, checks)
         if corpus.readers[0].kind == "folders" and counts:
             checks.folders(counts)
         has_cells = any(reader.kind in ("table", "bare table") for reader in corpus.readers)
@@ -327,6 +336,7 @@ class LabelledText(Split, PieceOption):
             if reader.kind == "folders":
                 continue
             for number, (place, text, label) in enumerate(edge_rows):
+                cells.check_total(checks, place_from_json(place), text, label)
                 may_be_header = number == 0 and reader.kind == "bare table"
                 if not may_be_header or self.header is None:
                     row = place_from_json(place), text, label
@@ -339,6 +349,12 @@ class LabelledPieces(LabelledText):
     """A preset: LabelledText for a pretrained encoder."""
 
     pieces: bool = True
+
+
+def _report_doubts(corpus: LabelledCorpus, checks: Checks) -> None:
+    for reader in corpus.readers:
+        if reader.doubt:
+            checks.report("columns", reader.doubt, place=reader.path, setting=reader.doubt_setting)
 
 
 def _report_cut_texts(inputs: EncodedCorpus, preprocessor: Preprocessor, key: str) -> None:

@@ -15,7 +15,7 @@ from tfseq.core.structs import Batch, Field
 from tfseq.data.buckets import Buckets
 from tfseq.data.cache import Cache, Entry, Writer
 from tfseq.data.dataset import Batching, Dataset
-from tfseq.formats.conll import ColumnOptions, Format, read_sentences
+from tfseq.formats.conll import ColumnOptions, Format, Layout, read_sentences
 from tfseq.formats.files import find_files
 from tfseq.formats.objects import objects_as_text
 from tfseq.formats.text import TextFile
@@ -88,6 +88,9 @@ class MaskedText(SentenceSource):
         unknown_id = preprocessor.vocabularies["data"].unknown_id
         dataset = MaskedBatches(inputs, self.share, unknown_id, batching, cache)
         dataset.formats = entry.facts["formats"]
+        if dataset.formats[0] == str(Layout()):  # It is plain text.
+            first_file = TextFile(find_files(self.place)[0], self.encoding)
+            self.checks(batching.key).marks(first_file.path, first_file.first_lines())
         details = f" of {inputs.total:,} tokens; unknown-word rate {inputs.unknown_rate:.2%}"
         self.describe(dataset, entry, details + part.note, batching.key, cache)
         self.checks(batching.key).unknown_words(inputs.unknown, inputs.total, fatal=False)

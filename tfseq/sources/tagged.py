@@ -167,7 +167,7 @@ class TaggedText(SentenceSource, PieceOption):
         if trained and not trained.own_names():
             trained = None
         files = find_files(self.place)
-        columns = ColumnOptions(self.format, self.word_column, self.label_column)
+        columns = ColumnOptions(self.format, self.word_column, self.label_column, self.strict)
         skips_untagged = not self.checks("").allows("blank_tags")
 
         def write(writer: Writer) -> dict[str, Any]:

@@ -1,11 +1,13 @@
 """The options that the built-in sources of text files share."""
 
+import contextlib
 import dataclasses
 from typing import Any
 
-from tfseq.core.errors import ConfigError
+from tfseq.core.errors import ConfigError, DataError
 from tfseq.data.dataset import Batching
 from tfseq.formats.checks import Allow, Checks
+from tfseq.formats.files import find_files
 from tfseq.sources.base import DataDicts
 from tfseq.sources.held_out import HoldsOut
 
@@ -24,6 +26,15 @@ class CheckedSource(HoldsOut):
 
     def checks(self, key: str) -> Checks:
         return Checks(key, self.place, self.allow, self.strict)
+
+    def check_file_names(self, key: str) -> None:
+        """Refuses a folder or a glob that takes in the files of other splits."""
+        for patterns in self.paths_in(self.options).values():
+            for pattern in patterns:
+                files = []
+                with contextlib.suppress(DataError):  # Reading reports what is missing.
+                    files = find_files(pattern)
+                Checks(key, pattern, self.allow, self.strict).splits(files)
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)

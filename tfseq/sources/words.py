@@ -87,6 +87,8 @@ class WordCorpus(Split, CheckedSource):
         return RunningText(vocabularies=dict.fromkeys(self.fields(), vocabulary))
 
     def open(self, preprocessor: Preprocessor, batching: Batching, cache: Cache) -> Dataset:
+        first_file = TextFile(find_files(self.place)[0], self.encoding)
+        self.checks(batching.key).marks(first_file.path, first_file.first_lines())
         vocabulary = preprocessor.vocabularies["data"]
         entry = self._read(cache, vocabulary.tokenizer)
         table = word_tables(preprocessor, entry, cache)["data"].copy()  # Word number -> id.

@@ -1,20 +1,37 @@
-"""Chooses the columns of a table to train on: text and label, or source and target."""
+"""Says which columns of a table could be the text and the label, or the source and the target.
+
+`column_rule.py` chooses among them.
+"""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from tfseq.core.errors import DataError, show
+from tfseq.formats.detect.column_rule import (
+    EXACT_LABEL,
+    EXACT_TEXT,
+    MIN_ROWS_PER_CLASS,
+    Chosen,
+    Names,
+    choose_column,
+    describe_doubt,
+    holds_classes,
+    is_other_labelling,
+    named_columns,
+    unclear_columns,
+)
 from tfseq.formats.detect.header import SOURCE, TARGET
-from tfseq.formats.label_cells import FLAGS
+from tfseq.formats.label_cells import FLAGS, is_collection, list_cell
+from tfseq.formats.labelled import ReadingOptions
+from tfseq.formats.number_cells import is_number
+from tfseq.formats.records import Compound
 from tfseq.formats.table import Role, Table
 
-_NOTE_NAME = re.compile(r"(?i)(.*[ _])?(id|idx|index|split|fold|url|date)|unnamed.*|")
+_EXACT_NOTE = re.compile(r"(?i)id|idx|index|split|fold|url|date|is_(train|valid|test)|unnamed.*|")
+_NOTE_NAME = re.compile(rf"{_EXACT_NOTE.pattern}|.*[ _](id|idx|index|split|fold|url|date)")
 _NO_SIDE_NAME = re.compile("(?i)id|index|.*_lang.*|")
 _MIN_ROW_NUMBERS = 3  # Fewer distinct numbers could be labels.
-# A column looks like labels if it has few distinct values, and each is in several rows on average.
-_MAX_CLASSES = 50
-_MIN_ROWS_PER_CLASS = 4
 
 
 class Choice(NamedTuple):
@@ -27,91 +44,162 @@ class Choice(NamedTuple):
 
 
 def choose_columns(
-    table: Table,
-    text_role: Role,
-    label_role: Role,
-    known_labels: Collection[str],
-    pair: list[int],
-    several: bool,
+    table: Table, options: ReadingOptions, known_labels: Collection[str], pair: list[int]
 ) -> Choice:
-    """Takes the text and the label as they are set, or else by name, or else by content.
+    """Takes the text and the label as they are set, or else by the rule.
 
     Args:
         known_labels: The labels of the training data, if this is other data.
         pair: The column of the second text, which is taken already.
-        several: Whether a text has several labels, so that each may have a column of flags.
     """
-    header = table.header or []
-    text = table.chosen(text_role)
-    label = table.chosen(label_role)
-    text_is_set = bool(text)
-    label_is_set = bool(label)
-
-    if several and not label and not {"label", "labels"} & set(table.lower_names()):
-        label = _flag_columns(table, text + pair)
-    if not label:
-        label = column_by_name(header, label_role, text + pair, ("label", "labels"))
-    if not text:
-        text = column_by_name(header, text_role, label + pair, ("text",))
-
-    free = _free_columns(table, text + label + pair, num_missing=[text, label].count([]))
-    if not label:
-        label = _label_by_content(table, label_role, known_labels, free, has_text=bool(text))
-        free = [column for column in free if column not in label]
-    if not label:
-        raise _unclear_columns(table, label_role)
-    if not text and len(free) == 1:
-        text = [free.pop()]
-    if not text or set(label) & set(text + pair) or set(text) & set(pair):
-        raise _unclear_columns(table, text_role)
-
-    if header and not label_is_set and len(label) == 1:
-        doubt = _rival_label(table, label[0], free)
-        if doubt:
-            return Choice(text, label, doubt, "label_column")
-    if not text_is_set:
-        doubt = rival_text(table, text[0], free, text_role)
-        if doubt:
-            return Choice(text, label, doubt, text_role.setting)
-    return Choice(text, label, None, None)
+    columns = _Columns(table, options)
+    text = Chosen(table.chosen(options.text))
+    label = Chosen(table.chosen(options.label))
+    if not label.columns:
+        label = columns.label(text.columns, pair, known_labels)
+    if not text.columns:
+        text = columns.text(label.columns + pair)
+    if set(label.columns) & set(text.columns + pair) or set(text.columns) & set(pair):
+        raise unclear_columns(table.path, options.text, columns.names)
+    if label.doubt:
+        return Choice(text.columns, label.columns, label.doubt, options.label.setting)
+    return Choice(text.columns, label.columns, text.doubt, options.text.setting)
 
 
-def _flag_columns(table: Table, taken: list[int]) -> list[int]:
-    """Returns the named columns that hold only 0 and 1, if there are several."""
-    if not table.header:
-        return []
-    columns = []
-    for column, cells in enumerate(table.columns()):
-        holds_flags = any(cells) and all(cell.lower() in FLAGS for cell in cells)
-        if holds_flags and column not in taken and not is_note(table, column):
-            columns.append(column)
-    return columns if len(columns) > 1 else []
+class _Columns:
+    """The `names` and the first `cells` of a table's columns."""
 
+    def __init__(self, table: Table, options: ReadingOptions) -> None:
+        self._table = table
+        self._options = options
+        self.names = dict(enumerate((table.header or [""] * table.width)[: table.width]))
+        self.cells = table.columns()
+        if options.several:
+            self.cells = [list(map(_with_lists_spelled_out, cells)) for cells in self.cells]
 
-def _free_columns(table: Table, taken: list[int], num_missing: int) -> list[int]:
-    """Returns the columns that could still be the text or the label."""
-    free = [n for n, cells in enumerate(table.columns()) if n not in taken and any(cells)]
-    if table.header or len(free) > num_missing:
-        return [column for column in free if not is_note(table, column)]
-    return free
+    def text(self, taken: list[int]) -> Chosen:
+        role = self._options.text
+        free = self._free(taken, role, num_missing=1)
+        if not free:
+            raise unclear_columns(self._table.path, role, self.names)
 
+        def rivals_of(text: int) -> Names:
+            return {n: free[n] for n in _longer_columns(self._table, text, free, role)}
 
-def _label_by_content(
-    table: Table, role: Role, known_labels: Collection[str], free: list[int], has_text: bool
-) -> list[int]:
-    """Returns the one column among `free` that must be the label, or none if that is unclear."""
-    num_missing = 1 if has_text else 2
-    if table.header and table.sample and (len(free) < num_missing or role.trained):
+        return choose_column(self._table.path, role, free, EXACT_TEXT, rivals_of)
+
+    def label(self, text: list[int], pair: list[int], known_labels: Collection[str]) -> Chosen:
+        role = self._options.label
+        path = self._table.path
+        if not text:
+            no_labels = {n: name for n, name in self._except(pair).items() if not role.fits(name)}
+            text = named_columns(no_labels, self._options.text, EXACT_TEXT)
+        others = self._except(text + pair)
+        has_exact_name = any(name.lower() in EXACT_LABEL for name in others.values())
+        if self._options.several and not has_exact_name and (flags := self._flags(others)):
+            return flags
+
+        num_missing = 1 if text else 2
+        free = self._free(text + pair, role, num_missing)
+        if not free:  # A name such as "category_id" is that of a note only beside other labels.
+            free = {n: name for n, name in others.items() if role.fits(name.removesuffix("_id"))}
+        if not named_columns(free, role, EXACT_LABEL):
+            if self._table.header and (len(free) < num_missing or role.trained):
+                raise self._no_labels()
+            free = self._by_content(free, known_labels, has_text=bool(text))
+        if not free:
+            raise unclear_columns(path, role, self.names)
+
+        def rivals_of(label: int) -> Names:
+            return {n: name for n, name in others.items() if self._is_rival(n, label)}
+
+        return choose_column(path, role, free, EXACT_LABEL, rivals_of)
+
+    def _except(self, taken: list[int]) -> dict[int, str]:
+        return {column: name for column, name in self.names.items() if column not in taken}
+
+    def _free(self, taken: list[int], role: Role, num_missing: int) -> Names:
+        """Returns the columns that are named like the role, or that are filled and no notes."""
+        others = self._except(taken)
+        free = {n: name for n, name in others.items() if role.fits(name) or any(self.cells[n])}
+        if not self._table.sample:
+            return others
+        if not self._table.header and len(free) <= num_missing:
+            return free
+        return {
+            n: name for n, name in free.items() if role.fits(name) or not is_note(self._table, n)
+        }
+
+    def _no_labels(self) -> DataError:
         problem = "has no column of labels"
-        if role.trained:
-            problem += f", such as {role.trained[0]!r} in the training data"
-        fix = "add one, or set `label_column`"
-        raise DataError(table.path, f"{problem}; {fix}", setting="label_column")
-    values = table.columns()
-    candidates = [column for column in free if holds_labels(values[column], known_labels)]
-    if len(candidates) != 1 and len(free) == num_missing:
-        candidates = list(free) if has_text else _more_like_labels(values, free[0], free[1])
-    return candidates if len(candidates) == 1 else []
+        if trained := self._options.label.trained:
+            problem += f", such as {trained[0]!r} in the training data"
+        fix = f"add one, or set `label_column` to one of {show(self._table.header, 120)}"
+        return DataError(self._table.path, f"{problem}; {fix}", setting="label_column")
+
+    def _by_content(self, free: Names, known_labels: Collection[str], has_text: bool) -> Names:
+        """Narrows down columns whose names say nothing."""
+        candidates = [column for column in free if holds_labels(self.cells[column], known_labels)]
+        if len(candidates) != 1 and len(free) == 2 and not has_text:
+            candidates = _more_like_labels(self.cells, *free)
+        if len(candidates) != 1:
+            return free
+        return {column: free[column] for column in candidates}
+
+    def _is_rival(self, column: int, label: int) -> bool:
+        if column == label or _EXACT_NOTE.fullmatch(self.names[column]):
+            return False
+        cells = self.cells[column]
+        if self._options.numeric:
+            return not is_note(self._table, column) and _mostly(is_number, cells)
+        if self._options.several and _holds_lists(cells):
+            return True
+        return is_other_labelling(cells, self.cells[label])
+
+    def _flags(self, others: Names) -> Chosen | None:
+        """Takes the columns of 0 and 1 together as one candidate, if there are several."""
+        flags = {n: name for n, name in others.items() if name and _holds_flags(self.cells[n])}
+        if sum(any(self.cells[column]) for column in flags) < 2:
+            return None
+        role = self._options.label
+        taken = {n: name for n, name in flags.items() if not _EXACT_NOTE.fullmatch(name)}
+        rivals = {}
+        for column, name in self._except(list(taken)).items():
+            cells = self.cells[column]
+            could_be_labels = role.fits(name) or holds_classes(cells) or _holds_lists(cells)
+            is_free = column in others and not _EXACT_NOTE.fullmatch(name)
+            if column in flags or (is_free and could_be_labels):
+                rivals[column] = name
+        if len(taken) < 2:
+            raise unclear_columns(self._table.path, role, taken | rivals)
+        return Chosen(list(taken), describe_doubt(role, taken, rivals))
+
+
+def _with_lists_spelled_out(cell: str) -> str:
+    if isinstance(cell, Compound) and cell.items is not None:
+        return list_cell(cell.items)
+    return cell
+
+
+def _mostly(holds: Callable[[str], bool], cells: list[str]) -> bool:
+    """Judges the filled cells by their majority, so that one odd cell changes nothing."""
+    filled = [cell for cell in cells if cell]
+    return sum(map(holds, filled)) > len(filled) / 2
+
+
+def _holds_flags(cells: list[str]) -> bool:
+    """A blank column counts, since its label may first apply below the sample."""
+    if not any(cells):
+        return not any(isinstance(cell, Compound) for cell in cells)
+    return _mostly(lambda cell: cell.lower() in FLAGS, cells) and not _are_row_numbers(cells)
+
+
+def _holds_lists(cells: list[str]) -> bool:
+    """Returns whether cells are lists, or are short ones whose parts recur as classes do."""
+    if _mostly(is_collection, cells):
+        return True
+    parts = [part.strip() for cell in cells for part in re.split("[|;,]", cell)]
+    return len(parts) > len(cells) and holds_classes(parts)
 
 
 def _more_like_labels(values: list[list[str]], first: int, second: int) -> list[int]:
@@ -121,7 +209,7 @@ def _more_like_labels(values: list[list[str]], first: int, second: int) -> list[
     """
     distinct = {column: len(set(values[column])) for column in (first, second)}
     signs = [distinct]
-    if _MIN_ROWS_PER_CLASS * min(distinct.values()) > len(values[0]):
+    if MIN_ROWS_PER_CLASS * min(distinct.values()) > len(values[0]):
         signs.append({column: len(" ".join(values[column]).split()) for column in (first, second)})
     winners = set()
     for counts in signs:
@@ -132,44 +220,17 @@ def _more_like_labels(values: list[list[str]], first: int, second: int) -> list[
     return list(winners)
 
 
-def _unclear_columns(table: Table, role: Role) -> DataError:
-    choices = f"one of {show(table.header, 120)}" if table.header else f"0 to {table.width - 1}"
-    fix = f"set `{role.option}` to {choices}, or set `separator`"
-    return DataError(table.path, f"cannot tell which column is which; {fix}", setting=role.setting)
-
-
-def _rival_label(table: Table, label: int, others: list[int]) -> str | None:
-    """Describes another column of classes, if the label is known only by a name like "topic"."""
-    names = table.lower_names()
-    if names[label] in ("label", "labels", "class"):
-        return None
-    values = table.columns()
-    labels = values[label]
-    max_classes = min(_MAX_CLASSES, len(labels) / _MIN_ROWS_PER_CLASS)
-    for column in reversed(others):
-        if names[column] in ("source", "lang", "language"):
-            continue
-        has_classes = 1 < len(set(values[column])) <= max_classes
-        # A column that follows from the label, such as its number, is no rival.
-        is_independent = len(set(zip(values[column], labels, strict=True))) > len(set(labels))
-        if has_classes and is_independent:
-            doubt = f"{table.name(column)} could be the label as well as {table.name(label)}"
-            return f"{doubt}; set `label_column`"
-    return None
-
-
-def rival_text(table: Table, text: int, others: list[int], role: Role) -> str | None:
-    """Describes a longer column, if the text is known only by a name such as "title"."""
-    if not table.header or not others:
-        return None
-    name = table.header[text]
-    if name.lower() == "text" or name.lower() in role.trained_names():
-        return None
+def _longer_columns(table: Table, text: int, others: Iterable[int], role: Role) -> list[int]:
+    """Returns the rivals of a text that is known only by a name such as "title"."""
+    if not table.header or table.header[text].lower() in (*EXACT_TEXT, *role.trained_names()):
+        return []
     sizes = [len("".join(cells).encode()) for cells in table.columns()]
-    longest = max(others, key=lambda column: sizes[column])
-    if sizes[longest] <= sizes[text]:
-        return None
-    return f"{table.name(longest)} could be the text as well as {name!r}; set `{role.option}`"
+    return [column for column in others if sizes[column] > sizes[text]]
+
+
+def rival_text(table: Table, text: int, others: list[int], role: Role) -> bool:
+    """Returns whether one of the `others` could be the text as well."""
+    return bool(_longer_columns(table, text, others, role))
 
 
 def pair_columns(table: Table, role: Role) -> list[int]:
@@ -187,12 +248,21 @@ def pair_columns(table: Table, role: Role) -> list[int]:
 
 
 def _unset_pair_columns(table: Table) -> list[int]:
-    header = table.header or []
-    sources = [n for n, name in enumerate(header) if re.fullmatch(SOURCE, name)]
-    targets = [n for n, name in enumerate(header) if re.fullmatch(TARGET, name)]
-    if len(sources + targets) == 2:
+    if not table.header:
+        return list(range(table.width))
+    names = table.lower_names()[: table.width]
+    if names.count("source") == names.count("target") == 1:
+        return [names.index("source"), names.index("target")]
+    sources = [n for n, name in enumerate(names) if re.fullmatch(SOURCE, name)]
+    targets = [n for n, name in enumerate(names) if re.fullmatch(TARGET, name)]
+    if len(sources) == len(targets) == 1:
         return sources + targets
-    sides = [n for n, name in enumerate(header) if not _NO_SIDE_NAME.fullmatch(name)]
+    sides = []
+    for column, cells in enumerate(table.columns()):
+        # "id" is also the code of Indonesian.
+        is_indonesian = names[column] == "id" and _mostly(lambda cell: " " in cell, cells)
+        if is_indonesian or not _NO_SIDE_NAME.fullmatch(names[column]):
+            sides.append(column)
     return sides if sides else list(range(table.width))
 
 
@@ -201,17 +271,15 @@ def text_keys(names: Sequence[str], role: Role) -> list[int]:
     lower_names = [name.lower() for name in names]
     if role.trained and set(role.trained_names()) <= set(lower_names):
         return [lower_names.index(name) for name in role.trained_names()]
-    return column_by_name(names, role, [], ("text",))
+    return column_by_name(names, role, [], EXACT_TEXT)
 
 
 def column_by_name(
-    header: Sequence[str], role: Role, taken: list[int], plain_names: Collection[str]
+    header: Sequence[str], role: Role, taken: list[int], exact_names: Sequence[str]
 ) -> list[int]:
-    """Returns the one column with a plain name, or else the one with a usual name, or none."""
-    candidates = [n for n, name in enumerate(header) if role.fits(name) and n not in taken]
-    plainly_named = [column for column in candidates if header[column].lower() in plain_names]
-    if plainly_named:
-        candidates = plainly_named
+    """Returns the one column with an exact name, or else the one with a usual name, or none."""
+    names = {column: name for column, name in enumerate(header) if column not in taken}
+    candidates = named_columns(names, role, exact_names)
     return candidates if len(candidates) == 1 else []
 
 
@@ -219,7 +287,10 @@ def is_note(table: Table, column: int) -> bool:
     """Returns whether a column holds row numbers, or is named like a note on the row."""
     if table.header and _NOTE_NAME.fullmatch(table.header[column]):
         return True
-    cells = [row[column] for row in table.sample]
+    return _are_row_numbers([row[column] for row in table.sample])
+
+
+def _are_row_numbers(cells: list[str]) -> bool:
     are_distinct = len(set(cells)) == len(cells)
     return len(cells) >= _MIN_ROW_NUMBERS and are_distinct and all(map(str.isdecimal, cells))
 

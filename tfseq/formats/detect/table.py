@@ -68,13 +68,17 @@ def open_table(
     width = _usual_width(rows)
 
     names = None
+    doubt = None
     header_line = 0
     kind = f"{dialect}, no header"
     index = find_header(rows, width, roles, header, labels, min_names)
     if index is not None:
         header_line, header_cells = rows[index]
         rows = rows[index + 1 :]
-        names = _column_names(header_cells, rows)
+        names = [cell.strip() for cell in header_cells]
+        if _have_a_cell_more(rows, names):  # R gives its row names no cell of the header.
+            names.insert(0, "")
+            doubt = _doubt_about_row_names(rows, dialect.separator)
         width = filled_cells(names)
         kind = f"{dialect}, header in line {header_line}"
 
@@ -92,7 +96,9 @@ def open_table(
             if line > header_line and (width == 1 or "".join(cells).strip()):
                 yield row
 
-    return Table(file.path, kind, names, width, sample, rows_below_header, dialect.separator)
+    return Table(
+        file.path, kind, names, width, sample, rows_below_header, dialect.separator, doubt=doubt
+    )
 
 
 def _find_dialect(
@@ -139,13 +145,22 @@ def _find_separator(lines: list[str], path: Path, roles: Sequence[Role], min_nam
     raise DataError(path, problem, setting="separator")
 
 
-def _column_names(header_cells: list[str], rows: list[Row]) -> list[str]:
-    names = [cell.strip() for cell in header_cells]
-    # R gives its row names no cell of the header.
+def _have_a_cell_more(rows: list[Row], names: list[str]) -> bool:
     have_one_more = all(filled_cells(cells) == len(names) + 1 for _, cells in rows)
-    if len(rows) >= _MIN_NAMED_ROWS and have_one_more:
-        names.insert(0, "")
-    return names
+    return len(rows) >= _MIN_NAMED_ROWS and have_one_more
+
+
+def _doubt_about_row_names(rows: list[Row], separator: str | None) -> str | None:
+    """Describes the doubt, if the rows may as well have a cell that their separator has split."""
+    columns = list(zip(*(cells for _, cells in rows), strict=False))
+    row_names = columns[0]
+    are_names = len(set(row_names)) == len(rows) and not any(" " in name for name in row_names)
+    hold_digits = [all(cell.lstrip("-").isdecimal() for cell in cells) for cells in columns]
+    has_split_number = separator == "," and (True, True) in itertools.pairwise(hold_digits)
+    if are_names and not has_split_number:
+        return None
+    problem = f"every row has a cell more than the header, such as {show(rows[0][1])}"
+    return f"{problem}; quote a number or text that holds the separator, or name the first column"
 
 
 def _sample(rows: Iterator[Row]) -> list[Row]:

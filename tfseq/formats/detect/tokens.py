@@ -1,11 +1,19 @@
 """Works out how a file of tokens is laid out: CoNLL-U, CoNLL-X, plain columns or plain text."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from tfseq.core.errors import DataError, Line, show, unknown
 from tfseq.formats.conll import ColumnOptions, Layout
+from tfseq.formats.detect.column_rule import (
+    EXACT_TAG,
+    EXACT_WORD,
+    Names,
+    choose_column,
+    is_other_labelling,
+    named_columns,
+)
 from tfseq.formats.detect.header import TAG, WORD
 from tfseq.formats.detect.token_sample import CONLLU_WIDTH, Sample, TokenRoles, token_roles
 from tfseq.formats.table import Role
@@ -39,18 +47,14 @@ def training_layout(
 
     word = columns.find(roles.word, columns.usual_word())
     label = columns.find(roles.label, columns.usual_label(word))
-    names_no_label = sample.header and not any(roles.label.fits(name) for name in sample.names)
-    columns_after_word = columns.width - word - 1
-    if not label_is_set and names_no_label and columns_after_word > 1:
-        problem = "cannot tell which column has the labels"
-        fix = f"set `label_column` to one of {show(sample.names, 120)}"
-        raise DataError(path, f"{problem}; {fix}", setting="label_column")
+    if sample.names and options.strict:
+        word, label = columns.choose(roles, word, label)
     if word == label:
         problem = f"column {word} would be both word and label"
         fix = "set `word_column` or `label_column`"
         raise DataError(path, f"{problem}; {fix}", setting="word_column")
 
-    count_from_left = all(isinstance(role.given, int) and role.given >= 0 for role in roles)
+    count_from_left = all(role.counts_from_left() for role in roles)
     ragged = count_from_left and not sample.tabs and columns.width > max(word, label) + 1
     return columns.layout(word, label, ragged)
 
@@ -172,6 +176,55 @@ class _Columns:
             if _SENTENCE_NAME.fullmatch(name) and (name != "id" or self._sample.repeats(index)):
                 return index
         return None
+
+    def choose(self, roles: TokenRoles, word: int, label: int) -> tuple[int, int]:
+        """Applies the rule for columns to a file that names them.
+
+        `word` and `label` stay if their role is set or has the training data's name.
+        """
+        sample = self._sample
+        free = {n: name for n, name in enumerate(sample.names) if n != self._sentence}
+        if self.numbered:
+            del free[0]
+        label_is_known = self._is_known(roles.label)
+        if not self._is_known(roles.word):
+            tags = [label] if label_is_known else named_columns(free, roles.label, EXACT_TAG)
+            words = {
+                column: name
+                for column, name in free.items()
+                if roles.word.fits(name) or not sample.mostly_matches(column, r"\d*")
+            }
+            for column in tags or [label]:
+                words.pop(column, None)
+            if words:
+                word = self._choose(roles.word, words, EXACT_WORD)
+        free.pop(word, None)
+        if not label_is_known:
+            # A column of numbers before the words counts them, or their sentences.
+            for column in range(word):
+                is_count = sample.mostly_matches(column, r"\d*")
+                if is_count and not roles.label.fits(sample.names[column]):
+                    free.pop(column, None)
+            if free:
+                label = self._choose(roles.label, free, EXACT_TAG)
+        return word, label
+
+    def _is_known(self, role: Role) -> bool:
+        return role.given is not None or self.named(role) is not None
+
+    def _choose(self, role: Role, free: Names, exact_names: Sequence[str]) -> int:
+        sample = self._sample
+
+        def rivals_of(column: int) -> Names:
+            if role.option == "word_column":  # Classes are no rivals of words.
+                return {}
+            cells = sample.column(column)
+            return {n: free[n] for n in free if is_other_labelling(sample.column(n), cells)}
+
+        chosen = choose_column(sample.path, role, free, exact_names, rivals_of)
+        if chosen.doubt:
+            raise DataError(sample.path, chosen.doubt, setting=role.setting)
+        return chosen.columns[0]
 
     def usual_word(self) -> int:
         """Returns the column that is named like words, or else the first that looks like them."""

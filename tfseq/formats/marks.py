@@ -1,0 +1,110 @@
+"""Finds what other tools leave in data: cuts in words, sentence markers, padding, names of splits.
+
+`Checks` reports what is found here.
+"""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+
+class _Mark(NamedTuple):
+    pattern: re.Pattern[str]
+    min_share: float  # Fewer sentences could have it as a part of their text.
+    meaning: str
+
+
+_CUT = "which cuts words into pieces, so the scores would be those of the pieces; join the words"
+_MARKER = "which marks a sentence's border and would be scored as a word; remove the markers"
+_BORDER_NAMES = "bos|eos|sos|start|end|cls|sep"
+_MARKS = (
+    _Mark(re.compile(r"(?<=[^\s@])@@(?= \S)"), 0.05, _CUT),  # subword-nmt and fastBPE
+    _Mark(re.compile(r"(?<=\w )##(?=[^\W\d])"), 0.1, _CUT),  # WordPiece
+    _Mark(re.compile(r"(?<!\S)\u2581(?=\w)"), 0.5, _CUT),  # SentencePiece
+    _Mark(re.compile(r"\uffed"), 0.1, _CUT),  # OpenNMT's joiner
+    _Mark(re.compile(rf"(?i)</?s>|<({_BORDER_NAMES})>|\[({_BORDER_NAMES})\]"), 0.5, _MARKER),
+)
+_MIN_MARKED = 3  # In a longer text, fewer sentences could quote a mark.
+
+_MIN_PADDED_ROWS = 3  # Fewer rows could end alike by chance.
+
+_SPLITS = {
+    "train": "train(?:ing)?",
+    "dev": "dev(?:el|elopment)?|val(?:id|idation)?|eval",
+    "test": "test(?:ing|a|b)?",
+}
+SPLIT_NAME = re.compile("(?i)" + "|".join(_SPLITS.values()))
+
+
+def marked_sentence(sentences: Sequence[str]) -> tuple[int, str] | None:
+    """Returns the index of the first sentence with a mark that many have, and its problem."""
+    num_filled = sum(bool(sentence.strip()) for sentence in sentences)
+    for mark in _MARKS:
+        matches = enumerate(map(mark.pattern.search, sentences))
+        marked = [(index, match[0]) for index, match in matches if match]
+        if marked and len(marked) >= max(mark.min_share * num_filled, min(_MIN_MARKED, num_filled)):
+            index, text = marked[0]
+            return (
+                index,
+                f"{len(marked) / num_filled:.0%} of the lines have {text!r}, {mark.meaning}",
+            )
+    return None
+
+
+def padding_id(rows: np.ndarray) -> int | None:
+    """Returns the id that fills up rows of ids [N, T], at their ends or at their starts.
+
+    It stands nowhere else, and takes more steps in some rows than in others.
+    """
+    for ids in (rows, rows[:, ::-1]):
+        last_ids, counts = np.unique(ids[:, -1], return_counts=True)
+        candidate = last_ids[counts.argmax()]
+        is_candidate = ids == candidate
+        is_only_at_ends = np.all(is_candidate[:, :-1] <= is_candidate[:, 1:])
+        run_lengths = is_candidate.sum(axis=1)
+        fills_some_rows = (run_lengths > 0) & (run_lengths < ids.shape[1])
+        # Padding is 0, a negative number, or an id past those of the labels.
+        is_outermost = candidate <= 0 or candidate == ids.max()
+        is_padding = is_only_at_ends and is_outermost and np.ptp(run_lengths) > 0
+        if is_padding and fills_some_rows.sum() >= _MIN_PADDED_ROWS:
+            return int(candidate)
+    return None
+
+
+def files_of_several_splits(files: Sequence[Path]) -> list[str]:
+    """Returns a file of each split, if the names say that `files` hold more than one split.
+
+    Only the part of a path below the folder that all share counts.
+    """
+    if len(files) < 2:
+        return []
+    root = os.path.commonpath(files)
+    names = [os.path.relpath(file, root) for file in files]
+    splits = {name: _split_in(name) for name in names}
+    first_of_split: dict[str | None, str] = {}
+    for name, split in splits.items():
+        first_of_split.setdefault(split, name)
+    other_file = first_of_split.pop(None, None)
+
+    # Among many documents, a few may be about trains and tests.
+    bare_names = [name for name in names if SPLIT_NAME.fullmatch(name.partition(".")[0])]
+    num_named = sum(split is not None for split in splits.values())
+    if 2 * num_named < len(names) and len(bare_names) < 2:
+        return []
+    if len(first_of_split) > 1:
+        return list(first_of_split.values())
+    if other_file and bare_names and "train" not in first_of_split:
+        return [other_file, bare_names[0]]
+    return []
+
+
+def _split_in(name: str) -> str | None:
+    words = re.findall("[A-Z]?[a-z]+|[A-Z]+", name)
+    for split, pattern in _SPLITS.items():
+        if any(re.fullmatch(pattern, word.lower()) for word in words):
+            return split
+    return None
