@@ -21,7 +21,7 @@ from tfseq.formats.labelled import joined_pair
 from tfseq.preprocess.texts import TextPieces
 from tfseq.preprocess.tokens import TokenPieces
 from tfseq.pretrained.model import Pretrained
-from tfseq.vocab import byte_bpe
+from tfseq.pretrained.tokenizers import byte_bpe
 from tfseq.vocab.base import Vocabulary
 
 PARTS = [

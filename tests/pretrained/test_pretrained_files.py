@@ -50,7 +50,7 @@ DAMAGES = {
     "is of type I8": lambda: with_bias(np.zeros(8, np.int8)),
     "config.json: cannot be read": lambda: Path("m/config.json").write_text('{"model_'),
     "has no config.json": lambda: Path("m/config.json").unlink(),
-    "has no tokenizer.json, vocab.txt": lambda: Path("m/vocab.txt").unlink(),
+    "has no tokenizer.json or vocab.txt": lambda: Path("m/vocab.txt").unlink(),
     "cls_token '[CLS]' is missing": lambda: Path("m/vocab.txt").write_text("[SEP]\n[UNK]\n"),
 }
 

@@ -11,9 +11,9 @@ from scipy.special import erf, softmax
 
 from tfseq.preprocess.base import Preprocessor
 from tfseq.pretrained.model import Pretrained
+from tfseq.pretrained.tokenizers.byte_bpe import SPELLING
 from tfseq.sources.base import Start
 from tfseq.vocab.base import Vocabulary
-from tfseq.vocab.byte_bpe import SPELLING
 
 WIDTH, INNER, HEADS, LAYERS, POSITIONS = 8, 12, 2, 2, 16
 LETTERS = string.ascii_lowercase + string.digits + ".,'!ασ"

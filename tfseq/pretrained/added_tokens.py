@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from tfseq.core.errors import DataError, show
-from tfseq.pretrained.files import ModelFiles
+from tfseq.pretrained.tokenizer_files import TokenizerFiles
 
 Token = dict[str, Any]  # Its "content" and flags, and its "id" once that is known.
 
 # In the order in which transformers gives ids to those that the vocabulary lacks.
 _ROLES = [f"{role}_token" for role in ("bos", "eos", "unk", "sep", "pad", "cls", "mask")]
+# A vocabulary lists these first, and its digest depends on their order.
 _STORED_FIRST = [f"{role}_token" for role in ("cls", "sep", "unk", "pad", "mask")]
 
 
@@ -31,22 +32,21 @@ def special_tokens(settings: Mapping[str, Any]) -> dict[str, Token]:
     return tokens
 
 
-def listed_tokens(
-    files: ModelFiles,
-    settings: Mapping[str, Any],
-    in_tokenizer_json: list[Token],
-    special: Mapping[str, Token],
-) -> list[Token]:
+def listed_tokens(files: TokenizerFiles, special: Mapping[str, Token]) -> list[Token]:
     """Returns the tokens that the files list with an id. Three generations of files do."""
-    if "added_tokens_decoder" in settings:
-        decoder = settings["added_tokens_decoder"]
-        return [{**token, "id": int(number)} for number, token in decoder.items()]
-    spellings = {token["content"] for token in special.values()}
-    oldest = [
-        {"content": content, "id": number, "normalized": content not in spellings}
-        for content, number in files.json("added_tokens.json").items()
-    ]
-    return oldest + in_tokenizer_json
+    in_tokenizer_json = files.json.get("added_tokens", [])
+    listed = []
+    if files.is_generic:
+        listed += in_tokenizer_json
+    if "added_tokens_decoder" in files.settings:  # The newest place makes the others needless.
+        for number, token in files.settings["added_tokens_decoder"].items():
+            listed.append({**token, "id": int(number)})
+        return listed
+    special_spellings = {token["content"] for token in special.values()}
+    for content, number in files.model_files.json("added_tokens.json").items():
+        normalized = content not in special_spellings
+        listed.append({"content": content, "id": number, "normalized": normalized})
+    return listed + in_tokenizer_json
 
 
 def added_tokens(
@@ -89,10 +89,16 @@ def vocabulary_entries(
     by_content = {token["content"]: token for token in added}
     entries = []
     for content in dict.fromkeys([*first, *by_content]):
-        if not (token := by_content.get(content)):
+        if content not in by_content:
             continue
-        entry: Token = {flag: bool(token.get(flag)) for flag in ("lstrip", "rstrip")}
-        entry |= {"any_case": False, "content": content, "id": token["id"]}
+        token = by_content[content]
+        entry = {
+            "lstrip": bool(token.get("lstrip")),
+            "rstrip": bool(token.get("rstrip")),
+            "any_case": False,
+            "content": content,
+            "id": token["id"],
+        }
         if token["normalized"] and (has_normalizer or content not in spellings):
             entry["normalized"] = True
         entries.append(entry)

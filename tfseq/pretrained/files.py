@@ -6,23 +6,36 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from tfseq.core.errors import ConfigError, DataError, show
+from tfseq.core.errors import ConfigError, DataError, Place, show
 
 
 class ModelFiles:
-    """`commit` is that of a hub model, to which all its files are pinned."""
+    """Finds the files of one model. Those on the hub are downloaded when they are asked for.
+
+    Attributes:
+        name: A folder, or a name on the hub.
+        commit: The commit of a hub model. All its files come from that one.
+    """
 
     def __init__(self, name: str, revision: str | None) -> None:
-        self.name, self.commit, self._revision = name, None, revision
-        self._folder = folder if (folder := Path(name).expanduser()).is_dir() else None
-        if self._folder and revision:
-            raise ConfigError("pretrained_opts.revision", "is for a hub name; remove it")
-        if not self._folder and (folder.exists() or name.startswith(("/", ".", "~"))):
-            raise ConfigError("pretrained", f"{name} is no folder; give the one with config.json")
+        self.name = name
+        self.commit: str | None = None
+        self._revision = revision
+        self._folder: Path | None = None
         self._downloads: dict[str, Path | None] = {}
+
+        path = Path(name).expanduser()
+        if path.is_dir():
+            if revision:
+                raise ConfigError("pretrained_opts.revision", "is for a hub name; remove it")
+            self._folder = path
+        elif path.exists() or name.startswith(("/", ".", "~")):
+            raise ConfigError("pretrained", f"{name} is no folder; give the one with config.json")
+
         config = self.required("config.json")
         if not self._folder:
-            self.commit = self._revision = config.parent.name
+            self.commit = config.parent.name  # The hub's cache has a folder for each commit.
+            self._revision = self.commit
 
     def find(self, file: str) -> Path | None:
         """Returns the path of a file, after downloading it, or None if the model lacks it.
@@ -39,13 +52,16 @@ class ModelFiles:
         return self._downloads[file]
 
     def required(self, file: str) -> Path:
-        if not (path := self.find(file)):
+        """Returns the path of a file that the model must have."""
+        path = self.find(file)
+        if not path:
             raise ConfigError("pretrained", f"{self.name} has no {file}; check the name")
         return path
 
     def json(self, file: str) -> Any:
-        """Returns {} for a file that the model lacks."""
-        if not (path := self.find(file)):
+        """Returns the content of a JSON file, or {} if the model lacks it."""
+        path = self.find(file)
+        if not path:
             return {}
         with reading(path):
             return json.loads(path.read_bytes())
@@ -55,6 +71,7 @@ class ModelFiles:
         return f"{self.name}/{file}"
 
     def _download(self, file: str) -> Path | None:
+        """Returns None only if the hub says that the model lacks the file."""
         from huggingface_hub import errors, hf_hub_download  # Few runs need it.
 
         if self._is_noted_as_absent(file):
@@ -95,6 +112,7 @@ class ModelFiles:
 
 
 def _existing(folder: Path, file: str) -> Path | None:
+    """Returns None for an absent file. One that is there but cannot be read is an error."""
     path = folder / file
     try:
         path.lstat()
@@ -108,15 +126,16 @@ def _existing(folder: Path, file: str) -> Path | None:
 
 
 def _http_status(error: Exception) -> int | None:
-    for each in (error, error.__cause__):
-        response = getattr(each, "response", None)
+    """Returns the status of the answer that caused an error, if there was an answer."""
+    for cause in (error, error.__cause__):
+        response = getattr(cause, "response", None)
         if response is not None:
             return response.status_code
     return None
 
 
-def check_assumed(place: object, settings: Mapping[str, Any], assumed: Mapping[str, Any]) -> None:
-    """Refuses a setting that has neither the assumed value nor none."""
+def check_assumed(place: Place, settings: Mapping[str, Any], assumed: Mapping[str, Any]) -> None:
+    """Refuses a setting that is present with another value than the one in `assumed`."""
     for key, value in assumed.items():
         if settings.get(key) not in (None, value):
             problem = f"{key} is {show(settings[key])}, which tfseq cannot compute"
@@ -124,12 +143,15 @@ def check_assumed(place: object, settings: Mapping[str, Any], assumed: Mapping[s
 
 
 @contextlib.contextmanager
-def reading(place: object) -> Iterator[None]:
-    """Turns what a damaged or strange file causes into one line."""
+def reading(place: Place) -> Iterator[None]:
+    """Turns the Python errors that a damaged or strange file causes into one DataError."""
     try:
         yield
     except (ConfigError, DataError):
         raise
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
-        cause = f"{show(error.args[0])} is missing" if type(error) is KeyError else str(error)[:200]
+        if type(error) is KeyError:
+            cause = f"{show(error.args[0])} is missing"
+        else:
+            cause = str(error)[:200]
         raise DataError(place, f"cannot be read ({cause}); fetch the model again") from None

@@ -12,7 +12,7 @@ class Frame:
     """A text is `before` A `after`, and a pair is `before` A `between` B `after`.
 
     Attributes:
-        typed: B and what follows it have the token type 1. Otherwise all types are 0.
+        typed: Whether B and what follows it have the token type 1. Otherwise all types are 0.
         takes_pairs: False if the tokenizer frames pairs in any other way.
     """
 
@@ -24,33 +24,43 @@ class Frame:
 
 
 def bert_frame(cls: int, sep: int) -> Frame:
+    """Returns the frame [CLS] A [SEP] B [SEP]."""
     return Frame([cls], [sep], [sep], typed=True)
 
 
 def roberta_frame(cls: int, sep: int) -> Frame:
+    """Returns the frame <s> A </s> </s> B </s>."""
     return Frame([cls], [sep, sep], [sep], typed=False)
 
 
 def read_frame(place: str, processor: Mapping[str, Any] | None) -> Frame:
     """Reads the `post_processor` of tokenizer.json."""
     steps: list[Any] = []
-    if processor:
-        steps = processor["processors"] if processor["type"] == "Sequence" else [processor]
+    if processor and processor["type"] == "Sequence":
+        steps = processor["processors"]
+    elif processor:
+        steps = [processor]
     steps = [step for step in steps if step["type"] != "ByteLevel"]  # That only moves offsets.
     kinds = [step["type"] for step in steps]
     if not steps:
         return Frame([], [], [], typed=True)
     if kinds == ["BertProcessing"]:
-        return bert_frame(steps[0]["cls"][1], steps[0]["sep"][1])
+        return bert_frame(_id_of(steps[0], "cls"), _id_of(steps[0], "sep"))
     if kinds == ["RobertaProcessing"]:
-        return roberta_frame(steps[0]["cls"][1], steps[0]["sep"][1])
+        return roberta_frame(_id_of(steps[0], "cls"), _id_of(steps[0], "sep"))
     if kinds == ["TemplateProcessing"]:
         return _template_frame(place, steps[0])
     problem = f"post_processor is {show(kinds)}, which tfseq cannot compute"
     raise DataError(place, f"{problem}; those of BERT and RoBERTa work, and templates")
 
 
+def _id_of(step: Mapping[str, Any], role: str) -> int:
+    _spelling, token_id = step[role]
+    return token_id
+
+
 def _template_frame(place: str, template: Mapping[str, Any]) -> Frame:
+    """Reads a template, which lists the tokens of a single text and of a pair one by one."""
     single, single_types = _expanded(template, "single")
     if single.count("A") != 1 or any(single_types):
         problem = "post_processor must hold a single text once, with the token type 0"
@@ -63,7 +73,9 @@ def _template_frame(place: str, template: Mapping[str, Any]) -> Frame:
     between = pair[len(before) + 1 : second]
     typed = any(pair_types)
     usual_types = [0] * second + [1] * (len(after) + 1)
-    if pair != [*before, "A", *between, "B", *after] or (typed and pair_types != usual_types):
+    has_usual_ids = pair == [*before, "A", *between, "B", *after]
+    has_usual_types = not typed or pair_types == usual_types
+    if not (has_usual_ids and has_usual_types):
         return Frame(before, [], after, typed=False, takes_pairs=False)
     return Frame(before, between, after, typed)
 

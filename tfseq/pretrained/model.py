@@ -3,29 +3,43 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
+
+import numpy as np
 
 from tfseq.core.errors import ConfigError, show
 from tfseq.core.options import check_options
 from tfseq.core.structs import Field
 from tfseq.formats.files import absolute
 from tfseq.preprocess.framing import Framing
-from tfseq.pretrained.architecture import Architecture, Entries, PretrainedOptions
-from tfseq.pretrained.config import read_architecture, read_family
+from tfseq.pretrained.architecture import Architecture
+from tfseq.pretrained.config import ModelConfig
+from tfseq.pretrained.family import FAMILIES, Entries, Family, find_family, read_architecture
 from tfseq.pretrained.files import ModelFiles
 from tfseq.pretrained.sentences import SentenceSettings, read_sentence_settings
-from tfseq.pretrained.tokenizers import TokenizerFiles
-from tfseq.pretrained.weights import Tensors, Weights, layer_weights
+from tfseq.pretrained.tokenizer import PretrainedTokenizer, open_tokenizer
+from tfseq.pretrained.tokenizer_files import TokenizerFiles
+from tfseq.pretrained.tuning import PretrainedOptions, Tuning
+from tfseq.pretrained.weights import LayerWeights, Tensors
 from tfseq.vocab.base import Vocabularies, Vocabulary
 from tfseq.vocab.closed import LabelVocabulary
 from tfseq.vocab.numbers import NumberScale
 
 
 class Pretrained:
-    """With the `record` of a run that has begun, only `weights` and `vocabularies` read files.
+    """Opens a model, and hands each question about it to its family or its tokenizer.
 
-    `as_it_is` says that the run keeps the model's weights: it neither trains nor loads others.
+    Args:
+        name: A folder, or a name on the hub.
+        options: The setting `pretrained_opts`.
+        record: What `record()` gave when the run began, or {} for a new run. With a record, only
+            `weights`, `vocabularies` and `framing` read the model's files.
+        as_it_is: Whether the run keeps the model's weights: it neither trains nor loads others.
+
+    Attributes:
+        commit: The commit of a model from the hub.
+        architecture: The model's sizes and settings.
     """
 
     def __init__(
@@ -38,59 +52,85 @@ class Pretrained:
         self.as_it_is = as_it_is
         checked = check_options(PretrainedOptions, options, "pretrained_opts")
         self._options = PretrainedOptions(**checked)
-        self.name = absolute(name) if os.path.isdir(os.path.expanduser(name)) else name
-        if not record:
-            self.commit = self._files.commit
-            self.architecture = read_architecture(self._files, self._tokenizer, self._sentences)
-            if not as_it_is:  # Fine-tuning fits the raw output, to labels of any range.
-                self.architecture = dataclasses.replace(self.architecture, sigmoid=False)
-            return
-        before = record["name"], record["revision"]
-        if before[0] not in (name, absolute(name)) or before[1] != self._options.revision:
-            problem = f"the run began from {show('@'.join(filter(None, before)), 200)}"
-            raise ConfigError("pretrained", f"{problem}; name that, or set `model` to a new folder")
-        self.name, self.commit = record["name"], record["commit"]
-        self.architecture = Architecture(**record["architecture"])
-        self._pinned = self.commit
+        self.commit: str | None = None
 
-    _pinned: str | None = None
+        if record:
+            self._check_same_model(name, record)
+            self.name = record["name"]
+            self.commit = record["commit"]
+            family_class = FAMILIES.get(record["architecture"]["family"], "pretrained")
+            self.architecture = family_class.architecture_class(**record["architecture"])
+        else:
+            is_folder = os.path.isdir(os.path.expanduser(name))
+            self.name = absolute(name) if is_folder else name
+            self.commit = self._files.commit
+            family_class = find_family(self._config)
+            self.architecture = self._read_architecture()
+        self._family: Family = family_class(self.architecture)
+
+    def _check_same_model(self, name: str, record: Mapping[str, Any]) -> None:
+        same_name = record["name"] in (name, absolute(name))
+        if same_name and record["revision"] == self._options.revision:
+            return
+        origin = record["name"]
+        if record["revision"]:
+            origin += f"@{record['revision']}"
+        problem = f"the run began from {show(origin, 200)}"
+        raise ConfigError("pretrained", f"{problem}; name that, or set `model` to a new folder")
+
+    def _read_architecture(self) -> Architecture:
+        architecture = read_architecture(self._config, self._tokenizer, self._sentences)
+        if self.as_it_is:
+            return architecture
+        # Fine-tuning fits the raw output, so that labels may have any range.
+        return dataclasses.replace(architecture, sigmoid=False)
 
     @functools.cached_property
     def _files(self) -> ModelFiles:
-        return ModelFiles(self.name, self._pinned or self._options.revision)
+        return ModelFiles(self.name, self.commit or self._options.revision)
 
     @functools.cached_property
-    def _tokenizer(self) -> TokenizerFiles:
-        return TokenizerFiles(self._files, read_family(self._files))
+    def _config(self) -> ModelConfig:
+        return ModelConfig(self._files)
+
+    @functools.cached_property
+    def _tokenizer(self) -> PretrainedTokenizer:
+        default_class = find_family(self._config).tokenizer_class
+        return open_tokenizer(TokenizerFiles(self._files, default_class))
 
     @functools.cached_property
     def _sentences(self) -> SentenceSettings:
         return read_sentence_settings(self._files)
 
     def __str__(self) -> str:
-        return f"{self.name} at commit {self.commit}" if self.commit else self.name
+        if self.commit:
+            return f"{self.name} at commit {self.commit}"
+        return self.name
 
     def record(self) -> dict[str, Any]:
-        origin = dict(name=self.name, revision=self._options.revision, commit=self.commit)
-        return {**origin, "architecture": dataclasses.asdict(self.architecture)}
+        """Returns what a run stores about the model, as JSON data."""
+        return {
+            "name": self.name,
+            "revision": self._options.revision,
+            "commit": self.commit,
+            "architecture": dataclasses.asdict(self.architecture),
+        }
 
     def check_fields(self, fields: Mapping[str, Field]) -> None:
-        """Refuses an encoder for the data of a language model, and the other way round."""
-        predicts_text = fields["classes"].time == fields["data"].time
-        if self.architecture.causal and not predicts_text:
-            raise ConfigError("pretrained", f"{self.name} is a language model; use configs/gpt2.py")
-        if predicts_text and not self.architecture.causal:
-            raise ConfigError("pretrained", f"{self.name} is an encoder; use a GPT-2 model")
+        """Refuses data that the model cannot learn from, such as running text for an encoder."""
+        self._family.check_fields(self.name, fields)
 
-    def network(self, own: Entries, fields: Mapping[str, Field]) -> Entries:
+    def network(self, config_entries: Entries, fields: Mapping[str, Field]) -> Entries:
         """Joins its layers with the config's. An entry of the same name and class adds options."""
-        found = self.architecture.entries(fields, self._options)
-        for name, entry in own.items():
-            adds = name in found and entry.get("class") in (None, found[name]["class"])
-            found[name] = found[name] | entry if adds else entry
+        entries = self._family.entries(fields, Tuning(self._options, self.architecture))
+        for name, entry in config_entries.items():
+            if name in entries and entry.get("class") in (None, entries[name]["class"]):
+                entries[name] = entries[name] | entry
+            else:
+                entries[name] = entry
             if self.architecture.sigmoid and _is_head(entry):
-                found[name] = {"activation": "sigmoid", **found[name]}
-        return found
+                entries[name] = {"activation": "sigmoid", **entries[name]}
+        return entries
 
     def vocabularies(self, kind: str | None) -> Vocabularies:
         """Returns its pieces as "data", and its `head_labels` as "classes" if it has any."""
@@ -104,16 +144,18 @@ class Pretrained:
         if not self.architecture.labels or self.architecture.head != kind:
             return None
         if kind == "number":
-            return NumberScale(0, 1)
+            return NumberScale(mean=0, spread=1)
         return LabelVocabulary(self.architecture.labels)
 
     @functools.cached_property
     def _pieces(self) -> Vocabulary:
-        spare = self._options.spare_embeddings
-        return self._tokenizer.vocabulary(self.architecture, self._sentences, spare)
+        usage = self._family.tokenizer_usage(self._tokenizer, self._sentences)
+        rows = self.architecture.symbols
+        return self._tokenizer.vocabulary(rows, usage, self._options.spare_embeddings)
 
     def framing(self) -> Framing:
-        return self._tokenizer.framing(self.architecture, self._sentences)
+        """Returns the ids that go around a text, and the length that it is cut to."""
+        return self._family.framing(self._tokenizer, self._sentences)
 
     def check_head(self, kind: str) -> None:
         """Refuses to take the model as it is, if its head is not of the data's `kind`."""
@@ -133,12 +175,21 @@ class Pretrained:
         """The name of the layer that its head reads."""
         return "words" if self.architecture.head == "tags" else "pooled"
 
-    def weights(self) -> Weights:
-        return layer_weights(Tensors(self._files), self.architecture)
+    def weights(self) -> Iterator[tuple[str, np.ndarray]]:
+        """Returns the weights one by one, under names such as "embed/W" and "head/b"."""
+        tensors = Tensors(self._files, self._family.weight_prefix)
+        return _with_full_names(self._family.weights(tensors))
+
+
+def _with_full_names(layers: LayerWeights) -> Iterator[tuple[str, np.ndarray]]:
+    for layer, weights in layers:
+        for name, array in weights.items():
+            yield f"{layer}/{name}", array
 
 
 def _is_head(entry: Mapping[str, Any]) -> bool:
     """Says whether an entry of the network is one that takes the weights of a head for texts."""
-    sources = entry.get("from")
-    first_source = sources[0] if sources and isinstance(sources, list) else sources
-    return "loss" in entry and first_source == "pooled"
+    source = entry.get("from")
+    if source and isinstance(source, list):
+        source = source[0]
+    return "loss" in entry and source == "pooled"

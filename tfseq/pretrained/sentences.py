@@ -44,7 +44,7 @@ _ENCODER_ALONE = "to use the encoder alone, remove modules.json from a copy of i
 
 @dataclasses.dataclass(frozen=True)
 class SentenceSettings:
-    """The defaults are those of a model without modules.json."""
+    """How a text becomes one vector. The defaults are those of a model without modules.json."""
 
     max_seq_length: Size | None = None  # It overrides the tokenizer's limit.
     do_lower_case: bool = False  # Whether texts are lowered, whatever the tokenizer does.
@@ -56,6 +56,7 @@ class SentenceSettings:
 
 
 def read_sentence_settings(files: ModelFiles) -> SentenceSettings:
+    """Reads modules.json, which lists a model's steps, and the file of each step."""
     if not files.find("modules.json"):
         return SentenceSettings()
     with reading(files.place(_MODEL_FILE)):
@@ -121,6 +122,7 @@ def _class_name(module_type: str) -> str:
 
 
 def _encoder_settings(files: ModelFiles, model_type: str) -> dict[str, Any]:
+    """Returns the settings of the module Transformer, and refuses any that tfseq cannot obey."""
     file = next((name for name in _ENCODER_FILES if files.find(name)), None)
     if not file:
         return {}
@@ -134,14 +136,13 @@ def _encoder_settings(files: ModelFiles, model_type: str) -> dict[str, Any]:
 
 
 def _pooling(files: ModelFiles, file: str, prompt: str) -> str:
+    """Returns the mode of the layer `reduce` that does what the module Pooling does."""
     if not files.find(file):
         problem = f"has no {file}, which modules.json names and which says how it pools"
         raise DataError(files.name, f"{problem}; copy the model with its subfolders")
     with reading(files.place(file)):
         settings = files.json(file)
-        flags = [key for key in settings if key.startswith("pooling_mode_") and settings[key]]
-        modes = settings.get("pooling_mode") or [key.removeprefix("pooling_mode_") for key in flags]
-        mode = modes if isinstance(modes, str) else "+".join(modes or ["mean"])
+        mode = _pooling_mode(settings)
         if prompt:
             check_assumed(files.place(file), settings, {"include_prompt": True})
     if mode not in _POOLING:
@@ -149,8 +150,19 @@ def _pooling(files: ModelFiles, file: str, prompt: str) -> str:
     return _POOLING[mode]
 
 
+def _pooling_mode(settings: dict[str, Any]) -> str:
+    """Newer files name the modes, and older ones have a flag for each. Several are joined by +."""
+    modes = settings.get("pooling_mode")
+    if not modes:
+        flags = [key for key in settings if key.startswith("pooling_mode_") and settings[key]]
+        modes = [flag.removeprefix("pooling_mode_") for flag in flags]
+    if isinstance(modes, str):
+        return modes
+    return "+".join(modes or ["mean"])
+
+
 def _check_normalize(files: ModelFiles, file: str) -> None:
-    """Its folder is usually empty, so the hub and most copies lack it."""
+    """Refuses a module Normalize that scales another vector. Most models have no file for it."""
     assumed = dict.fromkeys(["module_input_name", "module_output_name"], "sentence_embedding")
     with reading(files.place(file)):
         check_assumed(files.place(file), files.json(file), assumed)

@@ -1,7 +1,8 @@
-"""Reads safetensors files, and arranges their tensors as the weights of tfseq's layers."""
+"""Reads a model's safetensors files, and checks each tensor before a layer gets it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import ml_dtypes  # noqa: F401  It lets NumPy hold bfloat16.
@@ -9,77 +10,48 @@ import numpy as np
 import safetensors
 
 from tfseq.core.errors import DataError
-from tfseq.pretrained.architecture import Architecture
 from tfseq.pretrained.files import ModelFiles, reading
 
-Weights = Iterator[tuple[str, np.ndarray]]
+Weights = dict[str, np.ndarray]  # Weights of one layer, by name, such as "W" and "b".
+LayerWeights = Iterator[tuple[str, Weights]]  # Each with the path of its layer.
 
-_PREFIX = r"^(bert|roberta|distilbert|transformer(?!\.layer))\."
-_PARTS = "attention_0/out attention_0/norm feed_0/inner feed_0/out feed_0/norm".split()
-# The prefix of block n, its projections of queries, keys and values, and the names of _PARTS.
-_BLOCKS = {
-    "bert": (
-        "encoder.layer.{}.",
-        "attention.self.query attention.self.key attention.self.value",
-        "attention.output.dense attention.output.LayerNorm intermediate.dense output.dense "
-        "output.LayerNorm",
-    ),
-    "distilbert": (
-        "transformer.layer.{}.",
-        "attention.q_lin attention.k_lin attention.v_lin",
-        "attention.out_lin sa_layer_norm ffn.lin1 ffn.lin2 output_layer_norm",
-    ),
-    "gpt2": ("h.{}.", "attn.c_attn", "attn.c_proj ln_1 mlp.c_fc mlp.c_proj ln_2"),
-}
-_BLOCKS["roberta"] = _BLOCKS["bert"]
-_POOLED = {"bert": "pooler.dense", "distilbert": "pre_classifier", "roberta": "classifier.dense"}
-# A tensor of the embeddings or the blocks takes part in every result, unless it is a buffer.
-_BODY = r"(embeddings|encoder|transformer|h)\."
-_BUFFER = r"embeddings\.(position_ids|token_type_ids)|h\.\d+\.attn\.(masked_)?bias"
+_FLOAT_TYPES = ("F16", "BF16", "F32", "F64")
+_SHARD_INDEX = "model.safetensors.index.json"
 
 
 class Tensors:
-    """The tensors of a model, without its prefix. Each is read when it is asked for."""
+    """The tensors of a model, by their names without `prefix`. Each is read on request."""
 
-    def __init__(self, files: ModelFiles) -> None:
-        if files.find("adapter_config.json"):
-            problem = "has adapter_config.json, and tfseq cannot apply an adapter"
-            raise DataError(files.name, f"{problem}; merge it into the weights, and save those")
+    def __init__(self, files: ModelFiles, prefix: str) -> None:
+        paths = _weight_files(files)
+        self._place = paths[0] if len(paths) == 1 else files.name
+        self._stored: dict[str, tuple[Any, str]] = {}  # A name -> the open file, and its key there.
         self._read: set[str] = set()
-        if whole := files.find("model.safetensors"):
-            paths = [whole]
-        elif index := files.json("model.safetensors.index.json"):
-            with reading(f"{files.name}/model.safetensors.index.json"):
-                paths = [files.required(name) for name in sorted({*index["weight_map"].values()})]
-        else:
-            problem = "has no model.safetensors, and tfseq never opens pickled weights"
-            fix = "such as pytorch_model.bin; save the model as safetensors"
-            raise DataError(files.name, f"{problem} {fix}")
-        self._place, self._stored = paths[0] if whole else files.name, dict[str, Any]()
         for path in paths:
             try:
                 file = safetensors.safe_open(path, "numpy")
             except (safetensors.SafetensorError, OSError) as error:
                 raise DataError(path, f"is cut or damaged ({error}); fetch it again") from None
             for key in file.keys():  # noqa: SIM118  It is no dict.
-                name = (
-                    re.sub(_PREFIX, "", key).replace(".gamma", ".weight").replace(".beta", ".bias")
-                )
-                self._stored[name] = file, key
+                name = key.removeprefix(prefix)
+                # Older files have these names for the weights of a norm.
+                name = name.replace(".gamma", ".weight").replace(".beta", ".bias")
+                self._stored[name] = (file, key)
 
     def get(self, name: str, *shape: int) -> np.ndarray:
-        """Returns float32 of this shape."""
+        """Returns a tensor as float32, or refuses it if it does not have this shape."""
         if name not in self._stored:
             raise DataError(self._place, f"lacks the tensor {name}; fetch the model again")
         file, key = self._stored[name]
-        about = file.get_slice(key)
-        found, kind = about.get_shape(), about.get_dtype()
-        if tuple(found) != shape:
-            problem = f"{name} has the shape {found}, but config.json implies {list(shape)}"
-            raise DataError(self._place, f"{problem}; use files of one model")
-        if kind not in ("F16", "BF16", "F32", "F64"):
-            raise DataError(self._place, f"{name} is of type {kind}; use unquantised weights")
-        with np.errstate(over="ignore"):
+        header = file.get_slice(key)
+        if tuple(header.get_shape()) != shape:
+            problem = f"{name} has the shape {header.get_shape()}, but config.json implies"
+            raise DataError(self._place, f"{problem} {list(shape)}; use files of one model")
+        if header.get_dtype() not in _FLOAT_TYPES:
+            problem = f"{name} is of type {header.get_dtype()}"
+            raise DataError(self._place, f"{problem}; use unquantised weights")
+
+        with np.errstate(over="ignore"):  # An overflow gives infinity, which is refused below.
             tensor = file.get_tensor(key).astype(np.float32, copy=False)
         if not np.isfinite(tensor).all():
             problem = f"{name} holds NaN or infinity, so the model is damaged or has diverged"
@@ -87,79 +59,81 @@ class Tensors:
         self._read.add(name)
         return tensor
 
+    def linear(self, name: str, n_in: int, n_out: int) -> Weights:
+        """Reads a `torch.nn.Linear`. Its matrix is [n_out, n_in], and tfseq's is the transpose."""
+        matrix = self.get(f"{name}.weight", n_out, n_in)
+        return {"W": matrix.T, "b": self.get(f"{name}.bias", n_out)}
+
+    def norm(self, name: str, width: int) -> Weights:
+        """Reads a `torch.nn.LayerNorm`."""
+        return {"scale": self.get(f"{name}.weight", width), "bias": self.get(f"{name}.bias", width)}
+
     def check_blocks(self, prefix: str, count: int) -> None:
-        """`prefix` has {} for the number of a block."""
-        pattern = re.escape(prefix).replace(r"\{\}", r"(\d+)")
-        numbers = {match[1] for name in self._stored if (match := re.match(pattern, name))}
+        """Refuses files with another count of blocks, whose names are `prefix` and a number."""
+        numbers = set()
+        for name in self._stored:
+            match = re.match(re.escape(prefix) + r"(\d+)\.", name)
+            if match:
+                numbers.add(match[1])
         if len(numbers) != count:
             problem = f"holds {len(numbers)} layers, but config.json has {count}"
             raise DataError(self._place, f"{problem}; use files of one model")
 
     def check_tied(self, name: str, embeddings: np.ndarray) -> None:
-        """In transformers, an output matrix that is stored wins over the embeddings."""
+        """Refuses a stored output matrix that differs from the embeddings."""
         if name not in self._stored:
             return
         if not np.array_equal(self.get(name, *embeddings.shape), embeddings):
-            problem = f"{name} differs from the embeddings, but tfseq's GPT-2 ties the two"
+            problem = f"{name} differs from the embeddings, but tfseq ties the two"
             raise DataError(self._place, f"{problem}; use a model with tied weights")
 
-    def check_all_read(self) -> None:
+    def check_all_read(self, prefixes: tuple[str, ...], buffers: str) -> None:
+        """Refuses a tensor that would take part in the model's results, but was never asked for.
+
+        Args:
+            prefixes: How the names of the embeddings and the blocks begin. Other tensors belong to
+                heads, which may go unused.
+            buffers: A pattern for the names of tensors that are no weights, such as masks.
+        """
         for name in self._stored:
-            if re.match(_BODY, name) and name not in self._read and not re.fullmatch(_BUFFER, name):
+            is_weight = name.startswith(prefixes) and not re.fullmatch(buffers, name)
+            if is_weight and name not in self._read:
                 problem = f"holds the tensor {name}, for which config.json has no place"
                 raise DataError(self._place, f"{problem}; use files of one model")
 
 
-def layer_weights(tensors: Tensors, model: Architecture) -> Weights:
-    """Yields the weights of all that `Architecture.entries` may hold, and of the "head"."""
-    width = model.width
+def joined_by_head(projections: Sequence[Weights], heads: int) -> Weights:
+    """Returns the weights of an attention layer, from the dense layers for its three inputs.
 
-    def dense(name: str, n_in: int, n_out: int) -> tuple[np.ndarray, np.ndarray]:
-        shape = (n_in, n_out) if model.causal else (n_out, n_in)
-        matrix = tensors.get(f"{name}.weight", *shape)
-        return matrix if model.causal else matrix.T, tensors.get(f"{name}.bias", n_out)
+    Side by side, the outputs of `projections` are all queries, all keys and then all values.
+    tfseq has the query, key and value of the first head, then those of the second, and so on.
+    """
 
-    def linear(layer: str, name: str, n_in: int = width, n_out: int = width) -> Weights:
-        return zip((f"{layer}/W", f"{layer}/b"), dense(name, n_in, n_out), strict=True)
+    def regrouped(parts: list[np.ndarray]) -> np.ndarray:
+        joined = np.concatenate(parts, axis=-1)
+        head_width = joined.shape[-1] // (3 * heads)
+        by_role = joined.reshape(-1, 3, heads, head_width)
+        return by_role.swapaxes(1, 2).reshape(joined.shape)
 
-    def norm(layer: str, name: str) -> Weights:
-        yield f"{layer}/scale", tensors.get(f"{name}.weight", width)
-        yield f"{layer}/bias", tensors.get(f"{name}.bias", width)
+    return {
+        "QKV": regrouped([projection["W"] for projection in projections]),
+        "b_QKV": regrouped([projection["b"] for projection in projections]),
+    }
 
-    words, places = ("wte", "wpe")
-    if not model.causal:
-        words, places = (f"embeddings.{x}_embeddings" for x in ("word", "position"))
-    prefix, projections, others = (text.split() for text in _BLOCKS[model.family])
-    tensors.check_blocks(prefix[0], model.layers)
-    embeddings = tensors.get(f"{words}.weight", model.symbols, width)
-    if model.causal:
-        tensors.check_tied("lm_head.weight", embeddings)
-    yield "embed/W", embeddings
-    if model.padding_id is None:
-        yield "positions/W", tensors.get(f"{places}.weight", model.positions, width)
-    else:
-        first = model.padding_id + 1
-        table = tensors.get(f"{places}.weight", first + model.positions, width)
-        yield "positions/W", table[first:]
-        yield "positions/padding", table[model.padding_id]
-    if model.types:
-        types = tensors.get("embeddings.token_type_embeddings.weight", model.types, width)
-        yield from {"embed/b": types[0], "types/W": types[:2]}.items()
-    yield from norm(*(("encoder", "ln_f") if model.causal else ("norm", "embeddings.LayerNorm")))
-    sizes = {"feed_0/inner": (width, model.inner), "feed_0/out": (model.inner, width)}
-    for number in range(model.layers):
-        block, layer = prefix[0].format(number), f"block{number + 1}"
-        found = [dense(block + x, width, 3 * width // len(projections)) for x in projections]
-        for name, parts in zip(("QKV", "b_QKV"), zip(*found, strict=True), strict=True):
-            joined = np.concatenate(parts, -1)  # [q | k | v], and tfseq has that head by head.
-            by_head = joined.reshape(-1, 3, model.heads, width // model.heads).swapaxes(1, 2)
-            yield f"{layer}/attention_0/inner/{name}", by_head.reshape(joined.shape)
-        for part, name in zip(_PARTS, others, strict=True):
-            names = f"{layer}/{part}", block + name
-            yield from norm(*names) if "norm" in part else linear(*names, *sizes.get(part, ()))
-    tensors.check_all_read()
-    if model.labels:
-        if model.head != "tags":
-            yield from linear("pooled", _POOLED[model.family])
-        inner = model.head != "tags" and model.family == "roberta"
-        yield from linear("head", "classifier" + ".out_proj" * inner, width, len(model.labels))
+
+def _weight_files(files: ModelFiles) -> list[Path]:
+    """Returns the one file of weights, or the shards that an index lists."""
+    if files.find("adapter_config.json"):
+        problem = "has adapter_config.json, and tfseq cannot apply an adapter"
+        raise DataError(files.name, f"{problem}; merge it into the weights, and save those")
+    single_file = files.find("model.safetensors")
+    if single_file:
+        return [single_file]
+    index = files.json(_SHARD_INDEX)
+    if not index:
+        problem = "has no model.safetensors, and tfseq never opens pickled weights"
+        fix = "save the model as safetensors"
+        raise DataError(files.name, f"{problem} such as pytorch_model.bin; {fix}")
+    with reading(files.place(_SHARD_INDEX)):
+        shards = sorted(set(index["weight_map"].values()))
+        return [files.required(shard) for shard in shards]

@@ -4,7 +4,7 @@ import functools
 import hashlib
 import itertools
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -17,8 +17,10 @@ from tfseq.vocab.tokenizer import Tokenizer
 Vocabularies = dict[str, "Vocabulary"]  # By data key. Floats and ids with `classes` have none.
 
 VOCABULARIES: Registry["Vocabulary"] = Registry(
-    "vocabulary", "tfseq.vocab", "tfseq.returnn.datasets"
+    "vocabulary", "tfseq.vocab", "tfseq.pretrained.tokenizers", "tfseq.returnn.datasets"
 )
+
+MAX_SHOWN = 100  # A preview of the data shows so many values of a row.
 
 
 class Vocabulary:
@@ -27,8 +29,8 @@ class Vocabulary:
     Attributes:
         kind: The registered name.
         unit: What one symbol is called: "byte", "piece", "word", "subword", "label", and so on.
-        lossless: A text's symbols, joined, are exactly its bytes.
-        follows_data: It lists what the training data has, so other data may extend it.
+        lossless: Whether a text's symbols, joined, are exactly its bytes.
+        follows_data: Whether it lists what the training data has, so other data may extend it.
         symbols: The bytes that each id stands for, unless ids are hashes.
         tokenizer: Splits and spells the words, if its symbols are words or parts of them.
         unknown_id: Stands for every token that has no id of its own.
@@ -54,11 +56,10 @@ class Vocabulary:
         return [symbol.decode(errors="replace") for symbol in self.symbols]
 
     def shown(self, values: np.ndarray) -> str:
-        """Words the start of one row of a batch."""
-        symbols = [self.symbols[n] for n in values[:100].tolist()]
-        if self.unit == "subword":
-            symbols = [symbol.replace(b" ", "▁".encode()) or b"<eos>" for symbol in symbols]
-        return (b"" if self.lossless else b" ").join(symbols).decode(errors="backslashreplace")
+        """Returns the start of one row of a batch as text, for a preview of the data."""
+        symbols = [self.symbols[number] for number in values[:MAX_SHOWN].tolist()]
+        separator = b"" if self.lossless else b" "
+        return separator.join(symbols).decode(errors="backslashreplace")
 
     def arguments(self) -> dict[str, Any]:
         """Returns the constructor's arguments as JSON data."""
@@ -82,7 +83,7 @@ class Vocabulary:
         return json_digest(self.to_json())
 
     def extended(self, new: Any) -> "Vocabulary":
-        """Returns the one for training on from here, where the new data alone would give `new`."""
+        """Returns the vocabulary for further training, on data that alone would give `new`."""
         return self
 
     def ids_in(self, old: "Vocabulary") -> np.ndarray:
@@ -92,20 +93,26 @@ class Vocabulary:
         old_ids = dict(zip(old.symbols, itertools.count()))
         return np.array([old_ids.get(symbol, -1) for symbol in self.symbols], int)
 
-    def resources(self) -> list[Any]:
-        """Returns the lookup tables that it has used in a graph, which an export must hold."""
-        return [self.table] if "table" in vars(self) else []
+    @property
+    def other_id(self) -> int:
+        """The id of a token that is no symbol: `unknown_id`, or -1 if there is none."""
+        return -1 if self.unknown_id is None else self.unknown_id
 
     @functools.cached_property
     def table(self) -> Any:
-        """Maps symbols to ids. It is made outside any graph, so that all can share it."""
-        with tf.init_scope():
-            pairs = tf.lookup.KeyValueTensorInitializer(self.symbols, tf.range(len(self)))
-            return tf.lookup.StaticHashTable(pairs, self.other_id)
+        """The lookup table from symbols to int32 ids."""
+        return lookup_table(self.symbols, np.arange(len(self), dtype=np.int32), self.other_id)
+
+    def resources(self) -> list[Any]:
+        """Returns the lookup tables that it has made so far, which an export must hold."""
+        if "table" in vars(self):
+            return [self.table]
+        return []
 
     def lookup(self, tokens: Iterable[bytes]) -> np.ndarray:
-        """Returns int32 ids, outside the graph; -1 marks a token that has no id."""
+        """Returns int32 ids, outside the graph. A token that is no symbol gets `other_id`."""
         ids = dict(zip(self.symbols, itertools.count()))
+        # With `map`, no Python code runs for each token.
         return np.fromiter(map(ids.get, tokens, itertools.repeat(self.other_id)), np.int32)
 
     def encode_tokens(self, tokens: Tensor) -> Tensor:
@@ -120,10 +127,34 @@ class Vocabulary:
         """Returns strings [B]: each prompt, continued by its ragged ids [B, (T)]."""
         raise NotImplementedError
 
-    @property
-    def other_id(self) -> int:
-        return -1 if self.unknown_id is None else self.unknown_id
+    def joined_symbols(self, ids: Tensor) -> Tensor:
+        """Maps ragged ids [B, (T)] to strings [B], with nothing between the symbols."""
+        return tf.strings.reduce_join(tf.gather(self.symbols, ids), axis=1)
 
 
 def json_digest(data: dict[str, Any]) -> str:
+    """Returns a short hash of JSON data. The order of the keys counts."""
     return hashlib.sha256(json.dumps(data).encode()).hexdigest()[:16]
+
+
+def lookup_table(keys: Any, values: Any, default: Any) -> Any:
+    """Returns a hash table. It is made outside any graph, so that all graphs can share it."""
+    with tf.init_scope():
+        initializer = tf.lookup.KeyValueTensorInitializer(keys, values)
+        return tf.lookup.StaticHashTable(initializer, default)
+
+
+def byte_values(texts: Tensor) -> Tensor:
+    """Returns the bytes of all strings [B], one after the other, as int32 [N]."""
+    return tf.cast(tf.io.decode_raw(tf.strings.reduce_join(texts), tf.uint8), tf.int32)
+
+
+def split_distinct(split: Callable[[Tensor], Tensor], words: Tensor) -> Tensor:
+    """Maps ragged words [B, (W)] to the ids of their pieces, [B, (T)].
+
+    `split` maps words [N] to ragged ids [N, (L)]. It is the slow part, so it gets each distinct
+    word only once.
+    """
+    distinct, indices = tf.unique(words.values)
+    ids_by_word = tf.gather(split(distinct), indices)
+    return words.with_values(ids_by_word).merge_dims(1, 2)

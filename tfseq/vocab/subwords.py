@@ -5,10 +5,11 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfseq.core.structs import Tensor
-from tfseq.vocab.base import VOCABULARIES
+from tfseq.vocab.base import MAX_SHOWN, VOCABULARIES
 from tfseq.vocab.tokenizer import Tokenizer
 from tfseq.vocab.unigram import MARK, MAX_WORD, MAX_WORDS, UnigramVocabulary, learn_pieces
 
@@ -44,6 +45,16 @@ class SubwordVocabulary(UnigramVocabulary):
 
     def arguments(self) -> dict[str, Any]:
         return self._arguments
+
+    def shown(self, values: np.ndarray) -> str:
+        """Shows where the pieces end, so the spaces within them become SentencePiece's sign."""
+        pieces = []
+        for number in values[:MAX_SHOWN].tolist():
+            if number == self.end_id:
+                pieces.append(b"<eos>")
+            else:
+                pieces.append(self.symbols[number].replace(b" ", MARK.encode()))
+        return b" ".join(pieces).decode(errors="backslashreplace")
 
     def encode(self, texts: Tensor) -> Tensor:
         return self.encode_words(tf.strings.split(self.tokenizer.spaced(texts)))

@@ -1,0 +1,134 @@
+"""The base class of the families that read a whole text, and give a vector for each piece."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from tfseq.core.errors import ConfigError
+from tfseq.core.structs import Field
+from tfseq.preprocess.framing import Framing
+from tfseq.pretrained.config import ModelConfig
+from tfseq.pretrained.family import Entries, Family
+from tfseq.pretrained.heads import read_head
+from tfseq.pretrained.sentences import SentenceSettings
+from tfseq.pretrained.tokenizer import PretrainedTokenizer, Usage
+from tfseq.pretrained.tuning import Tuning
+from tfseq.pretrained.weights import LayerWeights, Tensors
+
+
+class Encoder(Family):
+    """A subclass implements `encoder_entries` and `encoder_weights`, and names its heads' weights.
+
+    This class adds what leads from the pieces' vectors to the data's targets. A tagger reads
+    `words`, the vector of each word's first piece. A classifier reads `pooled`, which is one
+    vector for the text.
+
+    Attributes:
+        pooler: The dense layer that a head for texts applies to the first piece's vector.
+        pooler_activation: The activation of that layer.
+        text_head: The output layer of a head for texts, which follows the pooler.
+        token_head: The output layer of a head for tags.
+    """
+
+    pooler: ClassVar[str]
+    pooler_activation: ClassVar[str] = "tanh"
+    text_head: ClassVar[str] = "classifier"
+    token_head: ClassVar[str] = "classifier"
+
+    def encoder_entries(self, fields: Mapping[str, Field], tuning: Tuning) -> Entries:
+        """Returns the layers up to `encoder`, whose output is [B, T, width]."""
+        raise NotImplementedError
+
+    def encoder_weights(self, tensors: Tensors) -> LayerWeights:
+        """Yields the weights of each layer that `encoder_entries` may hold."""
+        raise NotImplementedError
+
+    @classmethod
+    def read_input_and_output(
+        cls, config: ModelConfig, tokenizer: PretrainedTokenizer, sentences: SentenceSettings
+    ) -> dict[str, Any]:
+        return {
+            "max_length": sentences.max_seq_length or tokenizer.files.max_length,
+            "pooling": sentences.pooling,
+            "unit_length": sentences.unit_length,
+            "truncate_dim": sentences.truncate_dim,
+            **read_head(config, sentences),
+        }
+
+    def check_fields(self, name: str, fields: Mapping[str, Field]) -> None:
+        if fields["classes"].time == fields["data"].time:
+            problem = f"{name} is an encoder; use a language model, such as GPT-2"
+            raise ConfigError("pretrained", problem)
+
+    def tokenizer_usage(self, tokenizer: PretrainedTokenizer, sentences: SentenceSettings) -> Usage:
+        return Usage(lowercase=sentences.do_lower_case)
+
+    def framing(self, tokenizer: PretrainedTokenizer, sentences: SentenceSettings) -> Framing:
+        framing = super().framing(tokenizer, sentences)
+        side = tokenizer.files.truncation_side()
+        return dataclasses.replace(framing, prompt=sentences.prompt, truncation_side=side)
+
+    def entries(self, fields: Mapping[str, Field], tuning: Tuning) -> Entries:
+        if has_pairs(fields) and not self.architecture.takes_pairs:
+            problem = "is set, but tfseq cannot compute the tokenizer's post_processor for pairs"
+            raise ConfigError("train.pair_column", f"{problem}; use another model")
+        entries = self.encoder_entries(fields, tuning)
+        if has_words(fields):
+            entries["words"] = {"class": "gather", "from": "encoder", "position": "data:positions"}
+        if not fields["classes"].time:  # There is one target for a whole text.
+            entries |= self._sentence_entries()
+            entries |= self._pooled_entries(fields, tuning)
+        return entries
+
+    def weights(self, tensors: Tensors) -> LayerWeights:
+        model = self.architecture
+        yield from self.encoder_weights(tensors)
+        if not model.labels:
+            return
+        if model.head == "tags":
+            yield "head", tensors.linear(self.token_head, model.width, len(model.labels))
+        else:
+            yield "pooled", tensors.linear(self.pooler, model.width, model.width)
+            yield "head", tensors.linear(self.text_head, model.width, len(model.labels))
+
+    def _sentence_entries(self) -> Entries:
+        """Returns the layers up to `sentence`, the vector that `--vectors` gives for a text."""
+        model = self.architecture
+        entries: Entries = {}
+        entries["reduced"] = {"class": "reduce", "from": "encoder", "mode": model.pooling}
+        sentence: dict[str, Any]
+        if model.unit_length:
+            sentence = {"class": "activation", "activation": "unit_length", "from": "reduced"}
+        else:
+            sentence = {"class": "copy", "from": "reduced"}
+        if model.truncate_dim and model.truncate_dim < model.width:
+            entries["untruncated"] = sentence
+            sentence = {"class": "slice", "from": "untruncated", "axis": "F"}
+            sentence["slice_end"] = model.truncate_dim
+        entries["sentence"] = {**sentence, "is_output_layer": True}
+        return entries
+
+    def _pooled_entries(self, fields: Mapping[str, Field], tuning: Tuning) -> Entries:
+        """Returns the layers up to `pooled`, which a classifier's output layer reads."""
+        model = self.architecture
+        if model.head not in (None, "tags"):  # The model has its own head for texts.
+            pooler = {"class": "linear", "from": "first", "n_out": model.width}
+            pooler |= tuning.at_level(model.layers)
+            pooler["activation"] = self.pooler_activation
+            first = {"class": "reduce", "from": "encoder", "mode": "first"}
+            return {"pooled": pooler, "first": first}
+        if has_pairs(fields):
+            both = {"class": "copy", "from": ["reduced", "compared"], "is_output_layer": True}
+            compared = {"class": "compare_pair", "from": "encoder", "segments": "data:segments"}
+            return {"pooled": both, "compared": compared}
+        return {"pooled": {"class": "copy", "from": "reduced", "is_output_layer": True}}
+
+
+def has_pairs(fields: Mapping[str, Field]) -> bool:
+    """Returns whether each example has two texts, which the field "segments" tells apart."""
+    return "segments" in fields
+
+
+def has_words(fields: Mapping[str, Field]) -> bool:
+    """Returns whether the data is a tagger's, whose field "positions" finds the words' pieces."""
+    return "positions" in fields

@@ -1,0 +1,39 @@
+"""The base class of the families that predict each next piece of a text."""
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+from tfseq.core.errors import ConfigError, DataError
+from tfseq.core.structs import Field
+from tfseq.pretrained.family import Family
+from tfseq.pretrained.sentences import SentenceSettings
+from tfseq.pretrained.tokenizer import PretrainedTokenizer, Usage
+
+
+class LanguageModel(Family):
+    """A subclass implements `entries` and `weights`.
+
+    Its entries begin with the embedding table `embed` and end with `encoder`, whose output is
+    [B, T, width]. The config adds the output layer.
+
+    Attributes:
+        start_token: The context of a text's first piece, if the tokenizer names no `bos_token`.
+    """
+
+    start_token: ClassVar[str | None] = None
+
+    def check_fields(self, name: str, fields: Mapping[str, Field]) -> None:
+        if fields["classes"].time != fields["data"].time:
+            raise ConfigError("pretrained", f"{name} is a language model; use configs/gpt2.py")
+
+    def tokenizer_usage(self, tokenizer: PretrainedTokenizer, sentences: SentenceSettings) -> Usage:
+        """Scores are probabilities of the text itself, so its pieces must be exactly that text."""
+        place = tokenizer.files.place
+        if not tokenizer.lossless:
+            problem = f"is {tokenizer.description}, which cannot spell every text"
+            raise DataError(place, f"{problem}; a language model needs one that can")
+        if tokenizer.frame.before or tokenizer.frame.after:
+            problem = "its post_processor puts tokens around every text, which tfseq's language"
+            raise DataError(place, f"{problem} models cannot; use a model without that")
+        start_id = tokenizer.special_id("bos_token", default=self.start_token)
+        return Usage(start_id=start_id, has_unknown_id=False)

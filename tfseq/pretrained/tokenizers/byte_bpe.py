@@ -1,0 +1,266 @@
+"""The byte-level BPE of GPT-2 (Radford et al., 2019): its files, and its steps in stock ops."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from tfseq.core.structs import Tensor
+from tfseq.pretrained.added_tokens import Token
+from tfseq.pretrained.frames import Frame, roberta_frame
+from tfseq.pretrained.tokenizer import (
+    PretrainedTokenizer,
+    TokenizerClass,
+    Usage,
+    register_tokenizer,
+)
+from tfseq.pretrained.tokenizer_files import Stages
+from tfseq.vocab.base import VOCABULARIES, Vocabulary, byte_values, split_distinct
+from tfseq.vocab.pieces import CUT, SPACES, PieceVocabulary, Tokens
+
+_GPT2_TOKENS = {
+    "bos_token": "<|endoftext|>",
+    "eos_token": "<|endoftext|>",
+    "unk_token": "<|endoftext|>",
+}
+_ROBERTA_TOKENS = {
+    "bos_token": "<s>",
+    "eos_token": "</s>",
+    "unk_token": "<unk>",
+    "sep_token": "</s>",
+    "pad_token": "<pad>",
+    "cls_token": "<s>",
+    "mask_token": "<mask>",
+}
+# With another value in the section `model` of tokenizer.json, a text splits in another way.
+_ASSUMED = {
+    "dropout": 0,
+    "continuing_subword_prefix": "",
+    "end_of_word_suffix": "",
+    "ignore_merges": False,
+}
+
+# A word is an English ending such as 's, or a run of letters, digits, other marks or white space.
+_WORD = rf"'(?:[stmd]|re|ve|ll)| ?\pL+| ?\pN+| ?[^{SPACES}\pL\pN]+|[{SPACES}]+"
+_MAX_WORD_BYTES = 1024  # A longer word is merged in parts of this size, which bounds the time.
+_BLOCK = 1 << 20  # The bytes of a long text that are encoded at a time.
+_NO_MERGE = 1 << 62  # It is larger than the code of any merge.
+
+
+def _byte_spellings() -> dict[int, str]:
+    """The files spell a printable byte as itself, and the others as U+0100 onwards, in order."""
+    printable = [*range(33, 127), *range(161, 173), *range(174, 256)]
+    spellings = {byte: chr(byte) for byte in printable}
+    others = [byte for byte in range(256) if byte not in spellings]
+    for number, byte in enumerate(others):
+        spellings[byte] = chr(0x100 + number)
+    return spellings
+
+
+SPELLING = _byte_spellings()
+
+
+@register_tokenizer("byte_bpe")
+class BytePairTokenizer(PretrainedTokenizer):
+    """Reads tokenizer.json, or else vocab.json and merges.txt."""
+
+    description = "byte BPE"
+    stages = Stages(model="BPE", normalizer=None, pre_tokenizer="ByteLevel")
+    vocab_file = "vocab.json"
+    classes = {
+        "GPT2Tokenizer": TokenizerClass(_GPT2_TOKENS),
+        "RobertaTokenizer": TokenizerClass(_ROBERTA_TOKENS),
+    }
+    lossless = True
+
+    def read_ids(self) -> dict[str, int]:
+        if not self.files.json:
+            return self.files.model_files.json("vocab.json")
+        self.files.check_section("model", _ASSUMED)
+        self.files.check_section("pre_tokenizer", {"use_regex": True})
+        return dict(self.files.json["model"]["vocab"])
+
+    def read_frame(self) -> Frame:
+        if self.files.class_name == "RobertaTokenizer":
+            return roberta_frame(self.special_id("cls_token"), self.special_id("sep_token"))
+        return super().read_frame()
+
+    def make_vocabulary(self, pieces: list[str], added: list[Token], usage: Usage) -> Vocabulary:
+        if self.files.is_generic:
+            prefix_space = self.files.json["pre_tokenizer"].get("add_prefix_space")
+        else:
+            prefix_space = self.files.settings.get("add_prefix_space")
+        unknown_id = None
+        if usage.has_unknown_id and "unk_token" in self.special:
+            unknown_id = self.ids.get(self.special["unk_token"]["content"])
+        return BytePairVocabulary(
+            pieces,
+            added,
+            merges=self._read_merges(),
+            prefix_space=bool(prefix_space),
+            start_id=usage.start_id,
+            unknown_id=unknown_id,
+            lowercase=usage.lowercase,
+        )
+
+    def _read_merges(self) -> list[str]:
+        if self.files.json:
+            merges = self.files.json["model"].get("merges", ())
+            # Newer files have each merge as a list of its two pieces.
+            return [merge if isinstance(merge, str) else " ".join(merge) for merge in merges]
+        lines = self.files.model_files.required("merges.txt").read_text("utf-8-sig").split("\n")
+        if lines[0].startswith("#version"):
+            del lines[0]
+        return [line for line in lines if line]
+
+
+@VOCABULARIES.register("byte_bpe")
+class BytePairVocabulary(PieceVocabulary):
+    """A word starts as its bytes, and the adjacent pair of lowest rank merges until none can.
+
+    Args:
+        merges: Two pieces with a space between them, in the order of their rank.
+        prefix_space: Whether a text that starts without a space gets one.
+        lowercase: Whether texts are lowered first, which only an encoder may ask for.
+    """
+
+    kind = "byte_bpe"
+    lossless = True
+
+    def __init__(
+        self,
+        pieces: Sequence[str],
+        added: Tokens,
+        merges: Sequence[str],
+        prefix_space: bool,
+        start_id: int,
+        unknown_id: int | None,
+        lowercase: bool = False,
+    ) -> None:
+        super().__init__(
+            pieces,
+            added,
+            merges=merges,
+            prefix_space=prefix_space,
+            start_id=start_id,
+            unknown_id=unknown_id,
+            lowercase=lowercase,
+        )
+        self.symbols = _bytes_of_pieces(pieces, added)
+        self.start_id = start_id
+        self.unknown_id = unknown_id
+        self._prefix_space = prefix_space
+        self._lowercase = lowercase
+
+        ids = {piece: number for number, piece in enumerate(pieces)}
+        self._byte_ids = np.array([ids[SPELLING[byte]] for byte in range(256)])
+        # A table maps one integer to one integer. So with V pieces, a pair is left * V + right,
+        # and its merge has the code rank * V + merged id. The lowest code has the lowest rank.
+        self._merge_codes = {}
+        for rank, merge in enumerate(merges):
+            left, right = merge.split(" ")
+            pair = ids[left] * len(pieces) + ids[right]
+            self._merge_codes[pair] = rank * len(pieces) + ids[left + right]
+
+    def as_words(self, words: Tensor) -> Tensor:
+        return " " + words
+
+    def normalize(self, texts: Tensor) -> Tensor:
+        return self.folded(texts, self._lowercase, strip_accents=False)
+
+    def encode_plain(self, texts: Tensor) -> Tensor:
+        texts = self.normalize(texts)
+        if self._prefix_space:
+            texts = tf.strings.regex_replace(texts, "^[^ ]", r" \0")
+        # A run of white space leaves its last character to the word after it. RE2 cannot look
+        # ahead, so the text is first cut before each such character.
+        texts = tf.strings.regex_replace(texts, f"[{SPACES}][^{SPACES}]", CUT + rb"\0")
+        parts = tf.strings.split(texts, CUT)
+        marked = tf.strings.regex_replace(parts.values, _WORD, rb"\0" + CUT)
+        words = parts.with_values(tf.strings.split(marked, CUT)).merge_dims(1, 2)
+        return split_distinct(self._split_words, words)
+
+    def encode_long(self, text: np.ndarray) -> Iterator[np.ndarray]:
+        """Yields in parts what `encode` gives for one text, which is uint8 [N]."""
+        rest = b""
+        for first in range(0, len(text), _BLOCK):
+            block = rest + text[first : first + _BLOCK].tobytes()
+            is_last = first + _BLOCK >= len(text)
+            end = len(block) if is_last else _last_safe_cut(block)
+            rest = block[end:]
+            yield self.encode(tf.constant([block[:end]])).values.numpy()
+
+    def decode(self, prompts: Tensor, ids: Tensor) -> Tensor:
+        return prompts + self.joined_symbols(ids)
+
+    def _split_words(self, words: Tensor) -> Tensor:
+        """Maps words [N] to ragged ids. Each step merges the best pair of every word at once.
+
+        The bytes of all words lie in one row of slots. `ids` are the pieces of the unfinished
+        words, and `slots` says where each begins. A finished word moves its ids to their slots in
+        `result`, whose other slots keep -1.
+        """
+        # A table cannot be empty.
+        table = self.named_table("merges", self._merge_codes or {-1: _NO_MERGE}, _NO_MERGE)
+        offsets = tf.ragged.range(tf.strings.length(words))
+        word_of_slot = tf.cumsum(tf.cast(offsets.values % _MAX_WORD_BYTES == 0, tf.int32))
+
+        def merge_best_pairs(ids: Tensor, slots: Tensor, result: Tensor) -> tuple:
+            word = tf.gather(word_of_slot, slots)
+            has_next = tf.concat([word[1:], [0]], 0) == word
+            pairs = ids * len(self) + tf.roll(ids, -1, 0)
+            codes = tf.where(has_next, table.lookup(pairs), _NO_MERGE)
+
+            segments = tf.cumsum(tf.cast(~has_next, tf.int32), exclusive=True)
+            best_code = tf.gather(tf.math.segment_min(codes, segments), segments)
+            finished = best_code >= _NO_MERGE
+            result = tf.tensor_scatter_nd_update(result, slots[finished][:, None], ids[finished])
+
+            merges = _without_overlaps(~finished & (codes == best_code))
+            ids = tf.where(merges, codes % len(self), ids)
+            is_second_half = tf.roll(merges, 1, 0)
+            kept = ~(finished | is_second_half)
+            return ids[kept], slots[kept], result
+
+        ids = tf.gather(self._byte_ids, byte_values(words))
+        _, _, result = tf.while_loop(
+            cond=lambda ids, *_: tf.size(ids) > 0,
+            body=merge_best_pairs,
+            loop_vars=(ids, tf.range(tf.size(ids)), -tf.ones_like(ids)),
+            shape_invariants=(tf.TensorShape([None]),) * 3,
+        )
+        by_word = offsets.with_values(tf.cast(result, tf.int32))
+        return tf.ragged.boolean_mask(by_word, offsets.with_values(result >= 0))
+
+
+def _without_overlaps(merges: Tensor) -> Tensor:
+    """Keeps every second True of each run in bool [N], so that "aaaa" merges to "aa" and "aa"."""
+    continues_run = merges & tf.roll(merges, 1, 0)
+    runs = tf.cumsum(tf.cast(~continues_run, tf.int32))
+    place_in_run = tf.range(tf.size(merges)) - tf.searchsorted(runs, runs)
+    return merges & (place_in_run % 2 == 0)
+
+
+def _bytes_of_pieces(pieces: Sequence[str], added: Tokens) -> list[bytes]:
+    """Undoes SPELLING. The files have an added token as plain text."""
+    byte_of_letter = {ord(letter): byte for byte, letter in SPELLING.items()}
+    added_ids = {token["id"] for token in added}
+    symbols = []
+    for number, piece in enumerate(pieces):
+        if number in added_ids:
+            symbols.append(piece.encode())
+        else:
+            symbols.append(piece.translate(byte_of_letter).encode("latin-1"))
+    return symbols
+
+
+def _last_safe_cut(block: bytes) -> int:
+    """Returns the last place where a word surely ends, or else the last between two characters."""
+    before_white_space = re.match(rb"(?s).*[!-~](?=[ \n])", block)
+    if before_white_space:
+        return before_white_space.end()
+    before_character = re.match(rb"(?s).*(?=[^\x80-\xbf])", block)
+    if before_character:
+        return before_character.end()
+    return len(block)

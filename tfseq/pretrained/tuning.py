@@ -1,0 +1,70 @@
+"""The setting `pretrained_opts`, and how fast it lets each level of a model train."""
+
+import dataclasses
+from typing import Annotated, Any, Literal
+
+from tfseq.core.errors import ConfigError
+from tfseq.core.options import Count, Range, Rate
+from tfseq.pretrained.architecture import Architecture
+
+# Wider and deeper models need smaller steps. So the rate "auto" is this over width * blocks, which
+# gives 0.1 for MiniLM and 0.025 for BERT-base.
+_AUTO_RATE_SCALE = 230.4
+_MAX_AUTO_RATE = 0.25
+
+
+@dataclasses.dataclass(frozen=True)
+class PretrainedOptions:
+    """The setting `pretrained_opts`.
+
+    Attributes:
+        revision: A branch, tag or commit on the hub.
+        dropout: The dropout in the model's layers.
+        frozen: The number of levels that do not train, counted from the embeddings.
+        layer_decay: Each level's learning rate, as a share of that of the level above.
+        rate: The last block's learning rate, as a share of the config's.
+        spare_embeddings: Whether the model may have more embeddings than pieces.
+    """
+
+    revision: str | None = None
+    dropout: Rate = 0.1
+    frozen: Count | Literal["all"] = 0
+    layer_decay: Annotated[float, Range(1e-3, 1.001)] = 1.0
+    rate: Annotated[float, Range(0)] | Literal["auto"] = 1.0
+    spare_embeddings: bool = False
+
+
+class Tuning:
+    """Turns `pretrained_opts` into options of network entries.
+
+    A model is a stack of levels. Level 0 is the embeddings, and level n is block n.
+    """
+
+    def __init__(self, options: PretrainedOptions, model: Architecture) -> None:
+        self.dropout = options.dropout
+        self._layer_decay = options.layer_decay
+        self._top_level = model.layers
+
+        num_levels = model.layers + 1
+        if options.frozen == "all":
+            self._num_frozen = num_levels
+        else:
+            self._num_frozen = options.frozen
+        if self._num_frozen > num_levels:
+            problem = f"is {options.frozen}, but the model has its embeddings and {model.layers}"
+            raise ConfigError("pretrained_opts.frozen", f"{problem} blocks; lower it")
+
+        if options.rate == "auto":
+            self._top_rate = min(_MAX_AUTO_RATE, _AUTO_RATE_SCALE / (model.width * model.layers))
+        else:
+            self._top_rate = options.rate
+
+    def at_level(self, level: int) -> dict[str, Any]:
+        """Returns the options that freeze an entry of this level, or scale its learning rate."""
+        if level < self._num_frozen:
+            return {"trainable": False}
+        multiplier = self._top_rate * self._layer_decay ** (self._top_level - level)
+        if multiplier == 1:
+            return {}
+        rounded = float(f"{multiplier:.6g}")  # The stored config then reads well.
+        return {"updater_opts": {"learning_rate_multiplier": rounded}}
