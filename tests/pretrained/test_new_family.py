@@ -24,7 +24,6 @@ from tfseq.pretrained.tokenizer_files import Stages
 from tfseq.vocab.base import VOCABULARIES
 from tfseq.vocab.pieces import PieceVocabulary
 
-CONFIG = f"--config={ROOT}/configs/classify_pretrained.py"
 LETTERS = ["?", "<s>", "c", "d", "t"]
 TEXTS = ["the cat", "dog <s> zebra", "cats chase dogs"]
 IDS = [[1, 4, 2], [1, 3, 1, 0], [1, 2, 2, 3]]
@@ -125,13 +124,20 @@ def write_toy_model(folder, **config):
     return tensors
 
 
+def convert(lab, folder, **settings):
+    """Makes the run "run" from the model in a folder."""
+    lab.write("config.py", (ROOT / "configs" / "classify_pretrained.py").read_text())
+    lab.extend_config(f"model, pretrained = 'run', {folder!r}")
+    lab.train(num_steps=0, **settings)
+
+
 def dense(tensors, name, inputs):
     return inputs @ tensors[f"{name}.weight"].T + tensors[f"{name}.bias"]
 
 
 def test_a_new_family_with_a_new_tokenizer_predicts_and_exports(lab):
     tensors = write_toy_model(Path("toy"))
-    lab.train(CONFIG, pretrained="toy", num_steps=0, model="run")
+    convert(lab, "toy")
 
     states = [np.tanh(dense(tensors, "toy.dense", tensors["toy.table"][ids])) for ids in IDS]
     pooled = np.tanh(dense(tensors, "pool", np.array([state[0] for state in states])))
@@ -159,8 +165,6 @@ def test_the_further_settings_of_a_new_family_are_checked_and_recorded(tmp_path)
 def test_a_new_tokenizer_serves_a_built_in_family(lab):
     folder = write_model(Path("bert"), "bert", tokenizer_class="InitialsTokenizer")
     write_toy_tokenizer(folder)
-    lab.train(
-        CONFIG, pretrained="bert", pretrained_opts__spare_embeddings=True, num_steps=0, model="run"
-    )
+    convert(lab, "bert", pretrained_opts__spare_embeddings=True)
     means = [Reference(folder, "bert").encode(ids).mean(axis=0) for ids in IDS]
     np.testing.assert_allclose(tfseq.load_run("run").vectors(TEXTS), means, atol=1e-5)

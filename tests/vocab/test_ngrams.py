@@ -11,7 +11,8 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from tfseq.formats.labelled import joined_pair
 from tfseq.layers.bag import Bag
 from tfseq.training.optimizers import RowAdagrad
-from tfseq.vocab.ngrams import NgramOptions, NgramVocabulary, counted_ngrams, sides
+from tfseq.vocab.ngram_hashes import counted_ngrams, sides
+from tfseq.vocab.ngrams import NgramOptions, NgramVocabulary
 
 RNG, WORDS = random.Random(0), "a né cat straße λόγος 猫 кот 🙂 12 ?".split()
 TEXTS = [" ".join(RNG.choices(WORDS, k=RNG.randint(1, 6))) for _ in range(40)]

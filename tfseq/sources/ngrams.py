@@ -10,7 +10,8 @@ from tfseq.core.structs import Field
 from tfseq.data.cache import Cache, Writer
 from tfseq.sources.labelled_corpus import LabelledCorpus
 from tfseq.sources.split import Part
-from tfseq.vocab.ngrams import HASHES, NgramOptions, NgramVocabulary, counted_ngrams, sides
+from tfseq.vocab.ngram_hashes import HASHES, counted_ngrams, sides
+from tfseq.vocab.ngrams import NgramOptions, NgramVocabulary
 
 NGRAM_FIELDS = {"ngrams": Field("int32", "ngrams"), "ngram_values": Field("float32", "ngrams")}
 

@@ -8,12 +8,17 @@ import numpy as np
 import tensorflow as tf
 
 from tfseq.core.structs import Tensor
-from tfseq.vocab.base import VOCABULARIES
-from tfseq.vocab.unigram import MAX_WORD, MAX_WORDS, UnigramVocabulary, learn_pieces
+from tfseq.vocab.base import VOCABULARIES, byte_values, split_distinct
+from tfseq.vocab.unigram import UnigramVocabulary
+from tfseq.vocab.unigram_learning import MAX_WORD_LENGTH, MAX_WORDS, learn_pieces
 
-_BLOCK = 1 << 20
-_LEARNED_BLOCKS = 32  # Spread over the text.
-_PRIVATE = 0xE000  # SentencePiece reads byte b as the character _PRIVATE + b, and changes none.
+_BLOCK = 1 << 20  # The bytes of a long text that are handled at a time.
+_LEARNED_BLOCKS = 32  # Pieces are learned from about so many blocks, spread over the text.
+# SentencePiece needs characters, and treats some specially. So it gets byte b as the character
+# _PRIVATE_USE + b, which it leaves alone.
+_PRIVATE_USE = 0xE000
+_LINE_FEED = ord("\n")
+_SPACE = ord(" ")
 
 
 @VOCABULARIES.register("byte_pieces")
@@ -35,42 +40,63 @@ class BytePieceVocabulary(UnigramVocabulary):
         counts: collections.Counter[bytes] = collections.Counter()
         stride = max(_BLOCK, len(text) // _LEARNED_BLOCKS)
         for first in range(0, len(text), stride):
-            counts.update(_words([text[first : first + _BLOCK].tobytes()]).values.numpy().tolist())
-        common = counts.most_common(MAX_WORDS)
-        hidden = {"".join(chr(_PRIVATE + byte) for byte in word): n for word, n in common}
-        pieces, scores = learn_pieces(hidden, size, after_space=False)
-        return cls(["".join(chr(ord(x) - _PRIVATE) for x in piece) for piece in pieces], scores)
+            words = _words([text[first : first + _BLOCK].tobytes()])
+            counts.update(words.values.numpy().tolist())
+        commonest = {_as_private_use(word): count for word, count in counts.most_common(MAX_WORDS)}
+        pieces, scores = learn_pieces(commonest, size, after_space=False)
+        return cls([_as_latin_1(piece) for piece in pieces], scores)
 
     def arguments(self) -> dict[str, Any]:
         return self._arguments
 
     def encode(self, texts: Tensor) -> Tensor:
-        return self.encode_words(_words(texts))
+        return split_distinct(self.split, _words(texts))
 
     def encode_long(self, text: np.ndarray) -> Iterator[np.ndarray]:
-        """Yields in parts what `encode` gives for uint8 [N]."""
-        rest = b""
+        """Yields in parts what `encode` gives for one text, which is uint8 [N]."""
+        last_word = b""
         for first in range(0, len(text), _BLOCK):
-            words = _words([rest + text[first : first + _BLOCK].tobytes()])
-            rest = words.values[-1].numpy()  # It may go on in the next block.
-            yield self.encode_words(words[:, :-1]).values.numpy()
-        yield self.encode([rest]).values.numpy()
+            words = _words([last_word + text[first : first + _BLOCK].tobytes()])
+            last_word = words.values[-1].numpy()  # It may go on in the next block.
+            yield split_distinct(self.split, words[:, :-1]).values.numpy()
+        yield self.encode([last_word]).values.numpy()
 
     def decode(self, prompts: Tensor, ids: Tensor) -> Tensor:
-        return prompts + tf.strings.reduce_join(tf.gather(self.symbols, ids), axis=1)
+        return prompts + self.joined_symbols(ids)
+
+
+def _as_private_use(word: bytes) -> str:
+    return "".join(chr(_PRIVATE_USE + byte) for byte in word)
+
+
+def _as_latin_1(piece: str) -> str:
+    return "".join(chr(ord(character) - _PRIVATE_USE) for character in piece)
 
 
 def _words(texts: Iterable[bytes] | Tensor) -> Tensor:
-    """Cuts texts [B] around line feeds, before each run of spaces, and every MAX_WORD bytes."""
-    joined, ends = tf.strings.reduce_join(texts), tf.cumsum(tf.strings.length(texts))
-    now = tf.cast(tf.io.decode_raw(joined, tf.uint8), tf.int32)
-    before, places = tf.concat([[10], now], 0)[:-1], tf.range(tf.size(now))
-    after_text = tf.scatter_nd(ends[:, None], tf.ones_like(ends), [tf.size(now) + 1])[:-1] > 0
-    cut = tf.equal(now, 10) | tf.equal(before, 10) | after_text
-    cut |= tf.equal(now, 32) & tf.not_equal(before, 32)
-    offsets = places - tf.gather(places[cut], tf.cumsum(tf.cast(cut, tf.int32)) - 1)
-    starts = places[tf.equal(offsets % MAX_WORD, 0)]
-    sizes = tf.concat([starts, [tf.size(now)]], 0)[1:] - starts
-    limits = tf.searchsorted(starts, ends, out_type=tf.int64)
-    words = tf.strings.substr(joined, starts, sizes)
-    return tf.RaggedTensor.from_row_limits(words, limits, validate=False)
+    """Cuts texts [B] into ragged words [B, (W)], and drops no byte.
+
+    A line feed is a word of its own, and a run of spaces begins a word. A word that is longer than
+    MAX_WORD_LENGTH bytes is cut into parts. The texts are handled as one row of bytes, since a
+    regular expression would need valid UTF-8.
+    """
+    joined = tf.strings.reduce_join(texts)
+    current = byte_values(joined)
+    previous = tf.concat([[_LINE_FEED], current], 0)[:-1]
+    size = tf.size(current)
+    text_ends = tf.cumsum(tf.strings.length(texts))
+
+    begins_text = tf.scatter_nd(text_ends[:, None], tf.ones_like(text_ends), [size + 1])[:-1] > 0
+    at_line_feed = (current == _LINE_FEED) | (previous == _LINE_FEED)
+    begins_spaces = (current == _SPACE) & (previous != _SPACE)
+    begins_word = begins_text | at_line_feed | begins_spaces
+
+    places = tf.range(size)
+    word_numbers = tf.cumsum(tf.cast(begins_word, tf.int32)) - 1
+    offsets_in_word = places - tf.gather(places[begins_word], word_numbers)
+    starts = places[offsets_in_word % MAX_WORD_LENGTH == 0]
+    ends = tf.concat([starts, [size]], 0)[1:]
+
+    words = tf.strings.substr(joined, starts, ends - starts)
+    row_limits = tf.searchsorted(starts, text_ends, out_type=tf.int64)
+    return tf.RaggedTensor.from_row_limits(words, row_limits, validate=False)

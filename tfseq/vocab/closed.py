@@ -10,9 +10,10 @@ import tensorflow as tf
 from tfseq.core.errors import DataError, Place, show
 from tfseq.core.structs import Tensor
 from tfseq.formats.unicode import label_key
-from tfseq.vocab.base import VOCABULARIES, Vocabulary
+from tfseq.vocab.base import VOCABULARIES, Vocabulary, byte_values
 
-_SAME_TASK = 0.5  # The share of the smaller set of labels that both must have.
+# Two sets of labels belong to the same task if they share so much of the smaller one.
+_SAME_TASK_SHARE = 0.5
 
 
 @VOCABULARIES.register("bytes")
@@ -26,7 +27,7 @@ class ByteVocabulary(Vocabulary):
     def __init__(self, values: Iterable[int] = range(256)) -> None:
         self.values = sorted(map(int, values))
         self.symbols = [bytes([value]) for value in self.values]
-        self.ids = np.full(256, -1, np.int32)
+        self.ids = np.full(256, -1, np.int32)  # The id of each byte value, or -1.
         self.ids[self.values] = np.arange(len(self.values))
         self.start_id = max(0, int(self.ids[ord("\n")]))
 
@@ -34,17 +35,16 @@ class ByteVocabulary(Vocabulary):
         return {"values": self.values}
 
     def encode(self, texts: Tensor) -> Tensor:
-        values = tf.io.decode_raw(tf.strings.reduce_join(texts), tf.uint8)
-        ids = tf.gather(self.ids, tf.cast(values, tf.int32))
+        ids = tf.gather(self.ids, byte_values(texts))
         return tf.RaggedTensor.from_row_lengths(ids, tf.strings.length(texts), validate=False)
 
     def decode(self, prompts: Tensor, ids: Tensor) -> Tensor:
-        return prompts + tf.strings.reduce_join(tf.gather(self.symbols, ids), axis=1)
+        return prompts + self.joined_symbols(ids)
 
 
 @VOCABULARIES.register("labels")
 class LabelVocabulary(Vocabulary):
-    """A closed set of labels."""
+    """A closed set of labels. Spellings that have the same `label_key` are the same label."""
 
     kind = "labels"
     unit = "label"
@@ -64,7 +64,7 @@ class LabelVocabulary(Vocabulary):
         if isinstance(known, cls) and np.all(known.lookup(map(str.encode, labels)) >= 0):
             return known
         longest_first = sorted(sorted(labels), key=len, reverse=True)
-        shortest = {label_key(label): label for label in longest_first}
+        shortest = {label_key(label): label for label in longest_first}  # The last one stays.
         names = sorted(unicodedata.normalize("NFC", label) for label in shortest.values())
         if len(names) < 2:
             problem = f"has only the label {show(names[0])}; check `label_column`"
@@ -79,7 +79,7 @@ class LabelVocabulary(Vocabulary):
         is_known = self.lookup(new.symbols) >= 0
         if is_known.all():
             return self
-        if is_known.sum() < _SAME_TASK * min(len(self), len(new)):
+        if is_known.sum() < _SAME_TASK_SHARE * min(len(self), len(new)):
             return new
         added = [label for label, known in zip(new.labels, is_known, strict=True) if not known]
         return LabelVocabulary([*self.labels, *added])
@@ -90,15 +90,19 @@ class LabelVocabulary(Vocabulary):
         return old.lookup(self.symbols)
 
     def shown(self, values: np.ndarray) -> str:
-        """Floats say for each label whether it applies."""
+        """Takes ids, or floats that say for each label whether it applies."""
         if values.dtype.kind == "f":
-            return ", ".join(self.labels[n] for n in np.flatnonzero(values))
+            return ", ".join(self.labels[number] for number in np.flatnonzero(values))
         return super().shown(values)
 
     def lookup(self, tokens: Iterable[bytes]) -> np.ndarray:
-        ids = {label_key(label): number for number, label in enumerate(self.labels)}
-        ids |= {label: number for number, label in enumerate(self.labels)}
-        names = map(bytes.decode, tokens)
-        return np.array(
-            [ids[x] if x in ids else ids.get(label_key(x), -1) for x in names], np.int32
-        )
+        """Finds a label by its exact spelling, or else by its `label_key`."""
+        by_spelling = {label: number for number, label in enumerate(self.labels)}
+        by_key = {label_key(label): number for number, label in enumerate(self.labels)}
+        ids = []
+        for label in map(bytes.decode, tokens):
+            if label in by_spelling:
+                ids.append(by_spelling[label])
+            else:
+                ids.append(by_key.get(label_key(label), -1))
+        return np.array(ids, np.int32)

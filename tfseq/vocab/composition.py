@@ -1,4 +1,8 @@
-"""Unicode's normalisation form C (UAX #15) in stock ops, so that an export can apply it too."""
+"""Unicode's normalisation form C (UAX #15) in stock ops, so that an export can apply it too.
+
+NFC spells a letter and its accents as one character, wherever Unicode has one. It takes three
+steps: decompose every character, sort the marks of each letter, and compose pairs again.
+"""
 
 import functools
 import unicodedata
@@ -10,119 +14,212 @@ import tensorflow as tf
 from tfseq.core.graphs import traced
 from tfseq.core.structs import Tensor
 
-_BITS = 21  # Of a code point.
-_LEAD, _VOWEL, _TAIL, _SYLLABLE = 0x1100, 0x1161, 0x11A7, 0xAC00  # Hangul composes by arithmetic.
+_PAIR_FACTOR = 1 << 21  # It exceeds every code point, so first * this + second names a pair.
+_LAST_COMPOSED = 0x30000  # No later character decomposes, or is a combining mark.
+_MAX_PARTS = 4  # No character decomposes into more.
+_NUM_CLASSES = 256  # A mark's combining class is below this. That of a letter is 0.
+_END_OF_TEXT = -1  # This code point ends each text, in one row of all the texts.
+
+# Korean syllables are in no table. They compose by arithmetic, from a lead, a vowel and a tail.
+_FIRST_LEAD = 0x1100
+_FIRST_VOWEL = 0x1161
+_NO_TAIL = 0x11A7  # The tails follow it.
+_FIRST_SYLLABLE = 0xAC00
+_NUM_LEADS = 19
+_NUM_VOWELS = 21
+_NUM_TAILS = 28  # This counts the absence of a tail too.
+_NUM_SYLLABLES = _NUM_LEADS * _NUM_VOWELS * _NUM_TAILS
 
 
 def composed(texts: Tensor) -> Tensor:
     """Returns strings of any shape in NFC. One that is not UTF-8 stays as it is."""
     flat = tf.reshape(texts, [-1])
-    found = [_in_python(x) for x in flat.numpy()] if tf.executing_eagerly() else in_graph()(flat)
-    return tf.ensure_shape(
-        tf.reshape(tf.convert_to_tensor(found, tf.string), tf.shape(texts)), texts.shape
-    )
+    if tf.executing_eagerly():
+        flat = tf.constant([_composed_in_python(text) for text in flat.numpy()], tf.string)
+    else:
+        flat = _composing_function()(flat)
+    return tf.ensure_shape(tf.reshape(flat, tf.shape(texts)), texts.shape)
 
 
-def _in_python(text: bytes) -> bytes:
+def _composed_in_python(text: bytes) -> bytes:
+    if text.isascii():
+        return text
     try:
-        return text if text.isascii() else unicodedata.normalize("NFC", text.decode()).encode()
+        return unicodedata.normalize("NFC", text.decode()).encode()
     except UnicodeDecodeError:
         return text
 
 
-class _Map(NamedTuple):
-    """A sorted table, which a graph can hold as constants."""
+class _SortedTable:
+    """Maps integers to integers, or to rows of them. A graph holds it as plain constants."""
 
-    keys: np.ndarray
-    values: np.ndarray
-
-    @classmethod
-    def of(cls, entries: dict[int, Any]) -> "_Map":
+    def __init__(self, entries: dict[int, Any]) -> None:
         keys = sorted(entries)
-        return cls(np.array(keys, np.int64), np.array([entries[key] for key in keys], np.int64))
+        self._keys = np.array(keys, np.int64)
+        self._values = np.array([entries[key] for key in keys], np.int64)
 
-    def at(self, keys: Tensor) -> Tensor:
-        """Returns zeros for a key that it lacks."""
-        places = tf.minimum(tf.searchsorted(self.keys, keys), len(self.keys) - 1)
-        has = tf.cast(tf.gather(self.keys, places) == keys, tf.int64)
-        return tf.gather(self.values, places) * (has if self.values.ndim == 1 else has[:, None])
+    def lookup(self, keys: Tensor) -> Tensor:
+        """Returns the values of int64 [N], with zeros for a key that it lacks."""
+        indices = tf.minimum(tf.searchsorted(self._keys, keys), len(self._keys) - 1)
+        is_present = tf.gather(self._keys, indices) == keys
+        if self._values.ndim == 2:
+            is_present = is_present[:, None]
+        return tf.where(is_present, tf.gather(self._values, indices), tf.constant(0, tf.int64))
+
+
+class _Tables(NamedTuple):
+    """Unicode's data, by code point.
+
+    Attributes:
+        parts: What a character decomposes into, padded with zeros to _MAX_PARTS.
+        pairs: The character that a pair composes into.
+        classes: The combining class of each mark, which gives the order of a letter's marks.
+        may_change: A pattern that every text matches if NFC changes it.
+    """
+
+    parts: _SortedTable
+    pairs: _SortedTable
+    classes: _SortedTable
+    may_change: str
+
+
+def _unicode_tables() -> _Tables:
+    parts = {}
+    pairs = {}
+    classes = {}
+    unstable = set(range(_FIRST_VOWEL, _NO_TAIL + _NUM_TAILS))
+    for point in range(0x80, _LAST_COMPOSED):
+        character = chr(point)
+        if unicodedata.combining(character):
+            classes[point] = unicodedata.combining(character)
+            unstable.add(point)
+
+        mapping = unicodedata.decomposition(character).split()
+        is_syllable = 0 <= point - _FIRST_SYLLABLE < _NUM_SYLLABLES
+        # A mapping with a tag, such as <font>, is only for the forms NFKC and NFKD.
+        if not mapping or mapping[0].startswith("<") or is_syllable:
+            continue
+        decomposed = [ord(part) for part in unicodedata.normalize("NFD", character)]
+        parts[point] = decomposed + [0] * (_MAX_PARTS - len(decomposed))
+        if unicodedata.is_normalized("NFC", character):
+            first, second = (int(digits, 16) for digits in mapping)
+            pairs[first * _PAIR_FACTOR + second] = point
+            unstable.add(second)
+        else:  # It decomposes, and never composes again.
+            unstable.add(point)
+
+    characters = "".join(map(chr, sorted(unstable)))
+    may_change = f"(?s).*[{characters}].*"
+    return _Tables(_SortedTable(parts), _SortedTable(pairs), _SortedTable(classes), may_change)
 
 
 @functools.cache
-def in_graph() -> Any:
+def _composing_function() -> Any:
     """Returns the function for strings [N]. Only those that may change take the long way."""
-    parts, pairs, classes = {}, dict[int, int](), {}
-    suspects = set(range(_VOWEL, _TAIL + 28))
-    for point in range(0x80, 0x30000):
-        if order := unicodedata.combining(letter := chr(point)):
-            classes[point] = order
-        mapping = unicodedata.decomposition(letter).split()
-        if mapping and mapping[0][0] != "<" and not _SYLLABLE <= point < 0xD800:
-            parts[point] = [*map(ord, unicodedata.normalize("NFD", letter)), 0, 0, 0][:4]
-            stays = unicodedata.is_normalized("NFC", letter)
-            suspects.add(int(mapping[1], 16) if stays else point)
-            pairs |= {int(mapping[0], 16) << _BITS | int(mapping[1], 16): point} if stays else {}
-    pattern = f"(?s).*[{''.join(map(chr, sorted({*suspects, *classes})))}].*"
-    tables = _Map.of(parts), _Map.of(pairs), _Map.of(classes)
+    tables = _unicode_tables()
 
     def compose(texts: Tensor) -> Tensor:
-        rows = tf.where(tf.strings.regex_full_match(texts, pattern))
+        rows = tf.where(tf.strings.regex_full_match(texts, tables.may_change))
 
-        def changed() -> Tensor:
-            found = _compose(tf.gather_nd(texts, rows), *tables)
-            return tf.tensor_scatter_nd_update(texts, rows, found)
+        def with_rows_composed() -> Tensor:
+            points = _code_points(tf.gather_nd(texts, rows))
+            points = _decomposed(points, tables)
+            points = _with_sorted_marks(points, tables)
+            points = _with_pairs_composed(points, tables)
+            return tf.tensor_scatter_nd_update(texts, rows, _texts(points))
 
-        return tf.cond(tf.size(rows) > 0, changed, lambda: texts)
+        return tf.cond(tf.size(rows) > 0, with_rows_composed, lambda: texts)
 
     return traced(compose, tf.TensorSpec([None], tf.string))
 
 
-def _compose(texts: Tensor, parts: _Map, pairs: _Map, classes: _Map) -> Tensor:
-    """Decomposes, sorts each letter's marks by class, and joins pairs until none is left."""
+def _code_points(texts: Tensor) -> Tensor:
+    """Maps strings [N] to one int64 row of their code points, with _END_OF_TEXT after each text."""
+    # The line feed only makes room for that mark.
     splits, points = tf.raw_ops.UnicodeDecode(input=texts + "\n", input_encoding="UTF-8")
-    ends = tf.scatter_nd(splits[1:, None] - 1, tf.ones_like(splits[1:]), splits[-1:])
-    points = tf.where(
-        ends > 0, tf.constant(-1, tf.int64), tf.cast(points, tf.int64)
-    )  # Ends a text.
-    split = parts.at(points)
-    own = split[:, 0] == 0
-    split = tf.concat([tf.where(own, points, split[:, 0])[:, None], split[:, 1:]], 1)
-    points = tf.gather_nd(split, tf.where((split != 0) | [True, False, False, False]))
-    order, size = classes.at(points), tf.size(points, tf.int64)
-    keys = (tf.cumsum(tf.cast(order == 0, tf.int64)) * 256 + order) * size + tf.range(size)
-    points = tf.gather(points, -tf.math.top_k(-keys, tf.size(keys)).values % size)
+    ends = splits[1:] - 1
+    marks = tf.fill(tf.shape(ends), tf.constant(_END_OF_TEXT, tf.int64))
+    return tf.tensor_scatter_nd_update(tf.cast(points, tf.int64), ends[:, None], marks)
 
-    def join(points: Tensor, _: Tensor) -> tuple[Tensor, Tensor]:
-        order, places = classes.at(points), tf.range(tf.size(points))
-        is_base = (order == 0) | (places == 0)
-        group = tf.maximum(tf.cumsum(tf.cast(is_base, tf.int32), exclusive=True) - 1, 0)
-        base = tf.gather(tf.cast(tf.where(is_base)[:, 0], tf.int32), group)  # The one before.
-        first = tf.gather(points, base)
-        joint = pairs.at(first * (1 << _BITS) + points) + _hangul(first, points)
-        free = (base == places - 1) | (tf.roll(order, 1, 0) < order)
-        able = free & (joint > 0) & (places > 0)
-        able &= ~tf.gather(able, base)
-        earliest = tf.math.unsorted_segment_min(
-            tf.where(able, places, 1 << 30), group, tf.size(group)
-        )
-        chosen = places == tf.gather(earliest, group)
-        taken = tf.where(chosen)
+
+def _texts(points: Tensor) -> Tensor:
+    """Undoes `_code_points`."""
+    ends = tf.where(points == _END_OF_TEXT)[:, 0]
+    earlier_marks = tf.range(tf.size(ends, tf.int64))
+    splits = tf.concat([[0], ends - earlier_marks], 0)
+    values = tf.cast(tf.gather_nd(points, tf.where(points != _END_OF_TEXT)), tf.int32)
+    return tf.raw_ops.UnicodeEncode(
+        input_values=values, input_splits=splits, output_encoding="UTF-8"
+    )
+
+
+def _decomposed(points: Tensor, tables: _Tables) -> Tensor:
+    parts = tables.parts.lookup(points)  # [N, _MAX_PARTS]
+    has_no_parts = parts[:, 0] == 0
+    first_part = tf.where(has_no_parts, points, parts[:, 0])
+    parts = tf.concat([first_part[:, None], parts[:, 1:]], 1)
+    # Zeros are padding, but one in the first column is the character NUL.
+    is_first = np.arange(_MAX_PARTS) == 0
+    return tf.gather_nd(parts, tf.where((parts != 0) | is_first))
+
+
+def _with_sorted_marks(points: Tensor, tables: _Tables) -> Tensor:
+    """Sorts the marks after each letter by their class. Those of one class keep their order."""
+    classes = tables.classes.lookup(points)
+    letters = tf.cumsum(tf.cast(classes == 0, tf.int64))
+    size = tf.size(points, tf.int64)
+    # One integer sorts by letter, then by class, and then by place.
+    keys = (letters * _NUM_CLASSES + classes) * size + tf.range(size)
+    sorted_keys = -tf.math.top_k(-keys, tf.size(keys)).values
+    return tf.gather(points, sorted_keys % size)
+
+
+def _with_pairs_composed(points: Tensor, tables: _Tables) -> Tensor:
+    """In each round, every letter takes in the first character after it that it composes with."""
+
+    def one_round(points: Tensor, _: Tensor) -> tuple[Tensor, Tensor]:
+        classes = tables.classes.lookup(points)
+        places = tf.range(tf.size(points))
+
+        # A character's base is the last letter before it. A group is all with the same base.
+        is_letter = (classes == 0) | (places == 0)
+        groups = tf.maximum(tf.cumsum(tf.cast(is_letter, tf.int32), exclusive=True) - 1, 0)
+        base_places = tf.gather(tf.cast(tf.where(is_letter)[:, 0], tf.int32), groups)
+        bases = tf.gather(points, base_places)
+        composites = tables.pairs.lookup(bases * _PAIR_FACTOR + points) + _syllables(bases, points)
+
+        # A mark of the same or a higher class between the two keeps them apart.
+        is_unblocked = (base_places == places - 1) | (tf.roll(classes, 1, 0) < classes)
+        can_join = is_unblocked & (composites > 0) & (places > 0)
+        can_join &= ~tf.gather(can_join, base_places)  # Its base may itself join another first.
+        candidates = tf.where(can_join, places, tf.int32.max)
+        earliest = tf.math.unsorted_segment_min(candidates, groups, tf.size(groups))
+        joins = places == tf.gather(earliest, groups)
+
+        joining = tf.where(joins)
         points = tf.tensor_scatter_nd_update(
-            points, tf.gather(base, taken), tf.gather_nd(joint, taken)
+            points, tf.gather(base_places, joining), tf.gather_nd(composites, joining)
         )
-        return tf.gather_nd(points, tf.where(~chosen)), tf.size(taken) > 0
+        return tf.gather_nd(points, tf.where(~joins)), tf.size(joining) > 0
 
-    shapes = tf.TensorShape([None]), tf.TensorShape([])
-    points = tf.while_loop(lambda _, more: more, join, (points, tf.constant(True)), shapes)[0]
-    limits = tf.where(points < 0)[:, 0]
-    splits = tf.concat([[0], limits - tf.range(tf.size(limits, tf.int64))], 0)
-    kept = tf.cast(tf.gather_nd(points, tf.where(points >= 0)), tf.int32)
-    return tf.raw_ops.UnicodeEncode(input_values=kept, input_splits=splits, output_encoding="UTF-8")
+    points, _ = tf.while_loop(
+        cond=lambda _, has_changed: has_changed,
+        body=one_round,
+        loop_vars=(points, tf.constant(True)),
+        shape_invariants=(tf.TensorShape([None]), tf.TensorShape([])),
+    )
+    return points
 
 
-def _hangul(first: Tensor, second: Tensor) -> Tensor:
+def _syllables(first: Tensor, second: Tensor) -> Tensor:
     """Returns the syllable that a lead and a vowel, or a syllable and a tail, make, or else 0."""
-    lead, vowel, syllable, tail = first - _LEAD, second - _VOWEL, first - _SYLLABLE, second - _TAIL
-    opens = (lead >= 0) & (lead < 19) & (vowel >= 0) & (vowel < 21)
-    closes = (syllable >= 0) & (syllable < 11172) & (syllable % 28 == 0) & (tail > 0) & (tail < 28)
-    return tf.where(opens, _SYLLABLE + (lead * 21 + vowel) * 28, tf.where(closes, first + tail, 0))
+    lead = first - _FIRST_LEAD
+    vowel = second - _FIRST_VOWEL
+    is_lead_and_vowel = (lead >= 0) & (lead < _NUM_LEADS) & (vowel >= 0) & (vowel < _NUM_VOWELS)
+    without_tail = _FIRST_SYLLABLE + (lead * _NUM_VOWELS + vowel) * _NUM_TAILS
+
+    syllable = first - _FIRST_SYLLABLE
+    tail = second - _NO_TAIL
+    lacks_tail = (syllable >= 0) & (syllable < _NUM_SYLLABLES) & (syllable % _NUM_TAILS == 0)
+    takes_tail = lacks_tail & (tail > 0) & (tail < _NUM_TAILS)
+    return tf.where(is_lead_and_vowel, without_tail, tf.where(takes_tail, first + tail, 0))

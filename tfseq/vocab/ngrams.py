@@ -1,10 +1,9 @@
-"""Hashed n-grams of words and of characters. Training and exports run the same stock ops."""
+"""A vocabulary of hashed n-grams, which turns a text into a weighted bag of ids."""
 
 import base64
 import dataclasses
 import functools
-from collections.abc import Iterator
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import tensorflow as tf
@@ -12,16 +11,17 @@ import tensorflow as tf
 from tfseq.core.errors import ConfigError
 from tfseq.core.options import Positive, Range, Size, from_options
 from tfseq.core.structs import Pair, Tensor
-from tfseq.formats.labelled import PAIR_MARK
-from tfseq.vocab.base import VOCABULARIES, Vocabulary
-from tfseq.vocab.tokenizer import Tokenizer
+from tfseq.vocab.base import VOCABULARIES, Vocabulary, lookup_table
+from tfseq.vocab.ngram_hashes import Bag, counted_ngrams, joined_keys, sides, split_keys
 
-HASHES = 1 << 24  # Words have the even ones, and characters the odd ones.
 Lengths = list[Annotated[int, Range(1, 17)]]
 
-_SPACES = Tokenizer.of("whitespace", lowercase=True)
-_WORDS = Tokenizer.of("words", lowercase=True)
-_CASELESS = {"ß": "ss", "ς": "σ", "ı": "i"}  # noqa: RUF001  Their capitals lead elsewhere.
+# For pairs, an n-gram has three ids in a row, which say where it occurs.
+_IDS_PER_NGRAM = 3
+_IN_FIRST = 0
+_IN_SECOND = 1
+_IN_BOTH = 2
+_NUM_COSINES = 2  # One is by words, and one by characters.
 _COSINE_SCALE = 3.0  # One feature has to keep up with hundreds.
 
 
@@ -36,81 +36,32 @@ class NgramOptions:
     max_size: Size | None = None  # The rarest are left out.
 
     @classmethod
-    def of(cls, given: bool | dict[str, Any]) -> "NgramOptions | None":
-        found = from_options(cls, given, "train.ngrams")
-        if found and not found.words + found.characters:
+    def of(cls, setting: bool | dict[str, Any]) -> "NgramOptions | None":
+        """Checks `train.ngrams`, and returns None if it is False."""
+        options = from_options(cls, setting, "train.ngrams")
+        if options and not options.words and not options.characters:
             raise ConfigError("train.ngrams", "has no `words` and no `characters`; list a length")
-        return found
-
-
-class Bag(NamedTuple):
-    """The distinct n-grams of some texts, ordered by text. Each part is [N]."""
-
-    rows: Tensor
-    hashes: Tensor
-    values: Tensor
-
-
-def counted_ngrams(texts: Tensor, words: Lengths, characters: Lengths) -> Iterator[Bag]:
-    """Yields those of words and those of characters, with their counts as the values.
-
-    Case and runs of spaces are ignored. Marks for the start and the end take part in n-grams.
-    """
-    texts = _SPACES.spaced(texts)
-    for letter, replacement in _CASELESS.items():
-        texts = tf.strings.regex_replace(texts, letter, replacement)
-    texts = tf.strings.regex_replace("\x02 " + texts + " \x03", r"[\s\v]{2,}|[\t-\r]", " ")
-    if words:
-        tokens = tf.strings.split(_WORDS.separated(texts))
-        numbers = tf.strings.to_hash_bucket_fast(tokens.values, 1 << 62)
-        yield _counted(numbers, tokens.row_splits, words, 0)
-    if characters:
-        splits, points = tf.raw_ops.UnicodeDecode(input=texts, input_encoding="UTF-8")
-        yield _counted(points, splits, characters, 1)
-
-
-def _counted(symbols: Tensor, splits: Tensor, lengths: Lengths, parity: int) -> Bag:
-    rows, size = tf.ragged.row_splits_to_segment_ids(splits), tf.size(symbols)
-    left = tf.gather(splits[1:], rows) - tf.range(tf.size(rows, tf.int64))
-    symbols = tf.cast(tf.pad(symbols, [[0, max(lengths)]]), tf.uint64)
-    state, keys = tf.constant(1, tf.uint64), []
-    for n in range(1, max(lengths) + 1):
-        state = (state + symbols[n - 1 : n - 1 + size]) * tf.constant(0x9E3779B97F4A7C15, tf.uint64)
-        state = tf.bitwise.bitwise_xor(state, tf.bitwise.right_shift(state, 32))
-        if n in lengths:
-            top = tf.bitwise.right_shift(state * tf.constant(0xBF58476D1CE4E5B9, tf.uint64), 41)
-            key = rows * HASHES + 2 * tf.cast(top, tf.int64) + parity
-            keys.append(tf.where(left >= n, key, tf.constant(-1, tf.int64)))
-    # With -1 in front, the places that run past the end of their text are counted there.
-    flat = tf.concat([tf.constant([-1], tf.int64), tf.reshape(tf.stack(keys, 1), [-1])], 0)
-    distinct, _, counts = tf.unique_with_counts(flat)
-    return Bag(*_split_keys(distinct[1:]), tf.cast(counts[1:], tf.float32))
-
-
-def _split_keys(keys: Tensor) -> Pair:
-    return tf.bitwise.right_shift(keys, 24), tf.bitwise.bitwise_and(keys, HASHES - 1)
-
-
-def sides(pairs: Tensor) -> Tensor:
-    """Turns [B] joined pairs into [2 B] texts."""
-    return tf.strings.split(pairs, PAIR_MARK, 1).values
-
-
-def _packed(numbers: np.ndarray) -> str:
-    return base64.b64encode(numbers.astype("<i4").tobytes()).decode()
+        return options
 
 
 @VOCABULARIES.register("ngrams")
 class NgramVocabulary(Vocabulary):
-    """Numbers the hashes that the training data has. `counts` are the texts that have each.
+    """Numbers the hashes that the training data has.
 
     An n-gram that occurs c times in a text, and in d of n training texts, has the value
-    (1 + ln c) (1 + ln((1 + n) / (1 + d))). The values of a text's word n-grams are scaled to a
-    norm of 1, as are those of its character n-grams. Only then are those without an id left out,
-    so that an unfamiliar text gets a less confident answer.
+    (1 + ln c) (1 + ln((1 + n) / (1 + d))), whose second factor is its idf. The values of a text's
+    word n-grams are scaled to a norm of 1, as are those of its character n-grams. Only then are
+    those without an id left out, so that an unfamiliar text gets a less confident answer.
 
     For pairs, an n-gram has three ids: in the first text only, in the second only, and in both.
     The last two ids hold the cosine of the two texts, by words and by characters.
+
+    Args:
+        options: The fields of NgramOptions.
+        pairs: Whether each example is a pair of texts.
+        texts: The number of training texts.
+        hashes: The hash of each n-gram, packed as text.
+        counts: The number of training texts that have each n-gram, packed as text.
     """
 
     kind = "ngrams"
@@ -121,56 +72,48 @@ class NgramVocabulary(Vocabulary):
     def __init__(
         self, options: dict[str, Any], pairs: bool, texts: int, hashes: str, counts: str
     ) -> None:
-        self._arguments: dict[str, Any] = dict(
-            options=options, pairs=pairs, texts=texts, hashes=hashes, counts=counts
-        )
-        self.options, self.pairs = NgramOptions(**options), pairs
-        self._hashes, known = (np.frombuffer(base64.b64decode(x), "<i4") for x in (hashes, counts))
-        self._counts = known
-        self._rarity = 1 + np.log((1 + texts) / (1 + np.pad(known, (1, 0)))).astype(np.float32)
+        self._arguments = {
+            "options": options,
+            "pairs": pairs,
+            "texts": texts,
+            "hashes": hashes,
+            "counts": counts,
+        }
+        self.options = NgramOptions(**options)
+        self.pairs = pairs
+        self._num_texts = texts
+        self._hashes = _unpacked(hashes)
+        self._counts = _unpacked(counts)
+        # The idf of id i stands at i + 1. The first is for an n-gram that no training text has.
+        padded_counts = np.pad(self._counts, (1, 0))
+        self._idf = 1 + np.log((1 + texts) / (1 + padded_counts)).astype(np.float32)
 
     @classmethod
     def build(
-        cls, options: NgramOptions, pairs: bool, texts: int, counted: Pair, most: int
+        cls, options: NgramOptions, pairs: bool, texts: int, counted: Pair, max_ids: int
     ) -> "NgramVocabulary":
-        """Takes hashes with their counts. It has at most `most` ids, unless `max_size` is set."""
+        """Keeps the commonest of the `counted` hashes, which come with their counts.
+
+        `max_ids` limits the size, unless the options have a `max_size`.
+        """
         hashes, counts = counted
-        size = options.max_size or most // (3 if pairs else 1)
-        kept = np.argsort(-counts, kind="stable")[: min(size, np.sum(counts >= options.min_count))]
+        if options.max_size:
+            max_ngrams = options.max_size
+        elif pairs:
+            max_ngrams = max_ids // _IDS_PER_NGRAM
+        else:
+            max_ngrams = max_ids
+        num_frequent = np.sum(counts >= options.min_count)
+        kept = np.argsort(-counts, kind="stable")[: min(max_ngrams, num_frequent)]
         if not len(kept):
-            raise ConfigError(
-                "train.ngrams.min_count", f"{options.min_count} leaves none; lower it"
-            )
+            problem = f"{options.min_count} leaves none; lower it"
+            raise ConfigError("train.ngrams.min_count", problem)
         return cls(vars(options), pairs, texts, _packed(hashes[kept]), _packed(counts[kept]))
 
-    def extended(self, new: "NgramVocabulary") -> "NgramVocabulary":
-        """Appends the n-grams that it lacks. Those that it has keep their ids and their rarity."""
-        if new.pairs != self.pairs:
-            return new
-        is_added = ~np.isin(new._hashes, self._hashes)
-        if not is_added.any() and new.options == self.options:
-            return self
-        texts = self._arguments["texts"]
-        added_counts = np.ceil(new._counts[is_added] * (texts / new._arguments["texts"]))
-        hashes = np.concatenate([self._hashes, new._hashes[is_added]])
-        counts = np.concatenate([self._counts, added_counts])
-        options = vars(new.options)
-        return NgramVocabulary(options, self.pairs, texts, _packed(hashes), _packed(counts))
-
-    def ids_in(self, old: Vocabulary) -> np.ndarray:
-        if not isinstance(old, NgramVocabulary) or old.pairs != self.pairs:
-            return np.full(len(self), -1)
-        ids = np.full(len(self._hashes), -1)
-        _, here, there = np.intersect1d(self._hashes, old._hashes, return_indices=True)
-        ids[here] = there
-        if not self.pairs:
-            return ids
-        by_side = np.where(ids[:, None] >= 0, 3 * ids[:, None] + np.arange(3), -1)
-        cosines = [len(old) - 2, len(old) - 1]
-        return np.concatenate([by_side.ravel(), cosines])
-
     def __len__(self) -> int:
-        return 3 * len(self._hashes) + 2 if self.pairs else len(self._hashes)
+        if self.pairs:
+            return _IDS_PER_NGRAM * len(self._hashes) + _NUM_COSINES
+        return len(self._hashes)
 
     def arguments(self) -> dict[str, Any]:
         return self._arguments
@@ -178,43 +121,97 @@ class NgramVocabulary(Vocabulary):
     def shown(self, values: np.ndarray) -> str:
         return f"{len(values):,} n-grams"
 
+    def extended(self, new: "NgramVocabulary") -> "NgramVocabulary":
+        """Appends the n-grams that it lacks. Those that it has keep their ids and their idf."""
+        if new.pairs != self.pairs:
+            return new
+        is_added = ~np.isin(new._hashes, self._hashes)
+        if not is_added.any() and new.options == self.options:
+            return self
+        # The new counts are scaled to this vocabulary's number of texts.
+        added_counts = np.ceil(new._counts[is_added] * (self._num_texts / new._num_texts))
+        hashes = _packed(np.concatenate([self._hashes, new._hashes[is_added]]))
+        counts = _packed(np.concatenate([self._counts, added_counts]))
+        return NgramVocabulary(vars(new.options), self.pairs, self._num_texts, hashes, counts)
+
+    def ids_in(self, old: Vocabulary) -> np.ndarray:
+        if not isinstance(old, NgramVocabulary) or old.pairs != self.pairs:
+            return np.full(len(self), -1)
+        ids = np.full(len(self._hashes), -1)
+        _, new_ids, old_ids = np.intersect1d(self._hashes, old._hashes, return_indices=True)
+        ids[new_ids] = old_ids
+        if not self.pairs:
+            return ids
+        pair_ids = _IDS_PER_NGRAM * ids[:, None] + np.arange(_IDS_PER_NGRAM)
+        pair_ids[ids < 0] = -1
+        cosine_ids = np.arange(len(old) - _NUM_COSINES, len(old))
+        return np.concatenate([pair_ids.ravel(), cosine_ids])
+
     @functools.cached_property
     def table(self) -> Any:
-        with tf.init_scope():
-            hashes, ids = self._hashes.astype(np.int64), tf.range(len(self._hashes))
-            return tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(hashes, ids), -1)
+        """The lookup table from a hash to the number of its n-gram, or to -1."""
+        numbers = np.arange(len(self._hashes), dtype=np.int32)
+        return lookup_table(self._hashes.astype(np.int64), numbers, -1)
 
     def features(self, texts: Tensor) -> tuple[tf.RaggedTensor, tf.RaggedTensor]:
         """Maps strings [B] to ragged int32 ids and float32 values, [B, (N)]."""
-        count, parts = tf.size(texts, tf.int64), list[tuple[Tensor, ...]]()
-        lengths = self.options.words, self.options.characters
-        for kind, bag in enumerate(counted_ngrams(sides(texts) if self.pairs else texts, *lengths)):
-            bag = self._weighted(bag, ids := self.table.lookup(bag.hashes))
+        batch_size = tf.size(texts, tf.int64)
+        all_ids = []
+        all_values = []
+
+        def add(rows: Tensor, ids: Tensor, values: Tensor) -> None:
+            ragged = tf.RaggedTensor.from_value_rowids(ids, rows, batch_size, validate=False)
+            all_ids.append(ragged)
+            all_values.append(ragged.with_values(values))
+
+        if self.pairs:
+            texts = sides(texts)
+        bags = counted_ngrams(texts, self.options.words, self.options.characters)
+        for number, bag in enumerate(bags):
+            ids = self.table.lookup(bag.hashes)
+            bag = self._weighted(bag, ids)
             if self.pairs:
-                bag, ids, cosines = self._compared(bag, count)
-                own = tf.fill([count], len(self) - 2 + kind)
-                parts.append((tf.range(count), own, _COSINE_SCALE * cosines))
+                bag, ids, cosines = self._compared(bag, batch_size)
+                cosine_ids = tf.fill([batch_size], len(self) - _NUM_COSINES + number)
+                add(tf.range(batch_size), cosine_ids, _COSINE_SCALE * cosines)
             known = tf.where(ids >= 0)[:, 0]
-            parts.append(tuple(tf.gather(x, known) for x in (bag.rows, ids, bag.values)))
-        ragged = functools.partial(tf.RaggedTensor.from_value_rowids, nrows=count, validate=False)
-        ids, values = (tf.concat([ragged(x[n], x[0]) for x in parts], 1) for n in (1, 2))
-        return ids, values
+            add(tf.gather(bag.rows, known), tf.gather(ids, known), tf.gather(bag.values, known))
+        return tf.concat(all_ids, axis=1), tf.concat(all_values, axis=1)
 
     def _weighted(self, bag: Bag, ids: Tensor) -> Bag:
-        values = tf.ones_like(bag.values)
+        """Turns the counts into weights, whose norm is 1 in each text."""
         if self.options.weighting == "tfidf":
-            values = (1 + tf.math.log(bag.values)) * tf.gather(self._rarity, ids + 1)
-        norms = tf.sqrt(tf.math.segment_sum(tf.square(values), bag.rows))
-        return bag._replace(values=values / tf.gather(norms, bag.rows))
+            weights = (1 + tf.math.log(bag.values)) * tf.gather(self._idf, ids + 1)
+        else:
+            weights = tf.ones_like(bag.values)
+        norms = tf.sqrt(tf.math.segment_sum(tf.square(weights), bag.rows))
+        return bag._replace(values=weights / tf.gather(norms, bag.rows))
 
-    def _compared(self, bag: Bag, count: Tensor) -> tuple[Bag, Tensor, Tensor]:
-        """Joins rows 2 b and 2 b + 1. Returns the result, its ids, and the cosines [B]."""
-        keys, places = tf.unique(bag.rows // 2 * HASHES + bag.hashes)
-        by_side = bag.values[:, None] * tf.one_hot(bag.rows % 2, 2)
-        first, second = tf.unstack(
-            tf.math.unsorted_segment_sum(by_side, places, tf.size(keys)), 2, 1
-        )
-        (rows, hashes), both = _split_keys(keys), first * second
-        ids = 3 * self.table.lookup(hashes) + tf.where(both > 0, 2, tf.where(second > 0, 1, 0))
-        values = tf.where(both > 0, tf.sqrt(both), first + second)
-        return Bag(rows, hashes, values), ids, tf.math.unsorted_segment_sum(both, rows, count)
+    def _compared(self, bag: Bag, batch_size: Tensor) -> tuple[Bag, Tensor, Tensor]:
+        """Joins rows 2 b and 2 b + 1, which are the two texts of pair b.
+
+        Returns the joined bag, its ids, and the cosine of each pair, [B]. An id is negative if its
+        n-gram is unknown. An n-gram in both texts gets the geometric mean of its two weights.
+        """
+        keys, indices = tf.unique(joined_keys(bag.rows // 2, bag.hashes))
+        rows, hashes = split_keys(keys)
+        weights_by_side = bag.values[:, None] * tf.one_hot(bag.rows % 2, 2)
+        weights_by_side = tf.math.unsorted_segment_sum(weights_by_side, indices, tf.size(keys))
+        first, second = tf.unstack(weights_by_side, num=2, axis=1)
+        products = first * second
+
+        in_both = products > 0
+        occurrence = tf.where(in_both, _IN_BOTH, tf.where(second > 0, _IN_SECOND, _IN_FIRST))
+        ids = _IDS_PER_NGRAM * self.table.lookup(hashes) + occurrence
+        values = tf.where(in_both, tf.sqrt(products), first + second)
+        cosines = tf.math.unsorted_segment_sum(products, rows, batch_size)
+        return Bag(rows, hashes, values), ids, cosines
+
+
+def _packed(numbers: np.ndarray) -> str:
+    """Returns integers as Base64. A JSON list of millions would be large and slow to read."""
+    return base64.b64encode(numbers.astype("<i4").tobytes()).decode()
+
+
+def _unpacked(text: str) -> np.ndarray:
+    return np.frombuffer(base64.b64decode(text), "<i4")

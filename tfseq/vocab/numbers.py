@@ -1,14 +1,19 @@
-"""Numbers as labels and as features."""
+"""The scales of numbers, as labels and as features.
+
+A scale is to numbers what a vocabulary is to text: the mapping between the user's values and the
+network's. So a run stores it as a vocabulary, which has no symbols.
+"""
 
 from typing import Any
 
 import numpy as np
 
 from tfseq.core.structs import Tensor
-from tfseq.vocab.base import VOCABULARIES, Vocabulary
+from tfseq.vocab.base import MAX_SHOWN, VOCABULARIES, Vocabulary
 
-_MAX_SHIFT = 3.0  # Of the mean, in spreads.
-_MAX_RATIO = 5.0  # Of the spreads.
+# Further training keeps a scale, unless the new labels would lie far outside what it has seen.
+_MAX_SHIFT = 3.0  # The mean may move by so many spreads.
+_MAX_RATIO = 5.0  # The spread may grow or shrink by this factor.
 
 
 @VOCABULARIES.register("numbers")
@@ -20,7 +25,8 @@ class NumberScale(Vocabulary):
     symbols = []
 
     def __init__(self, mean: float, spread: float) -> None:
-        self.mean, self.spread = mean, spread
+        self.mean = mean
+        self.spread = spread
 
     def arguments(self) -> dict[str, Any]:
         return {"mean": self.mean, "spread": self.spread}
@@ -34,9 +40,11 @@ class NumberScale(Vocabulary):
         return self
 
     def scaled(self, labels: np.ndarray) -> np.ndarray:
+        """Returns labels as the network sees them."""
         return ((labels - self.mean) / self.spread).astype(np.float32)
 
     def restored(self, values: Tensor) -> Tensor:
+        """Returns the network's outputs in the unit of the labels."""
         return values * self.spread + self.mean
 
     def shown(self, values: np.ndarray) -> str:
@@ -64,6 +72,7 @@ class FeatureScale(Vocabulary):
 
     @property
     def covers_targets(self) -> bool:
+        """Whether a layer that predicts these features is scaled too."""
         return self.peak is not None
 
     def arguments(self) -> dict[str, Any]:
@@ -73,8 +82,8 @@ class FeatureScale(Vocabulary):
         return arguments
 
     def encode_tokens(self, tokens: Tensor) -> Tensor:
-        """Takes arrays as well as tensors, [..., F]."""
+        """Returns features [..., F] as the network sees them. They may be an array or a tensor."""
         return (tokens - self.mean) / self.spread
 
     def shown(self, values: np.ndarray) -> str:
-        return " ".join(f"{x:.4g}" for x in values.ravel()[:100])
+        return " ".join(f"{value:.4g}" for value in values.ravel()[:MAX_SHOWN])

@@ -61,6 +61,16 @@ class PieceVocabulary(Vocabulary):
     def arguments(self) -> dict[str, Any]:
         return self._arguments
 
+    @functools.cached_property
+    def table(self) -> Any:
+        """The lookup table from pieces to int32 ids. It leaves out the ids that have no piece."""
+        ids = self.piece_ids()
+        return lookup_table(list(ids), np.array(list(ids.values()), np.int32), self.other_id)
+
+    def piece_ids(self) -> dict[bytes, int]:
+        """Returns the id of each piece."""
+        return {piece: number for number, piece in enumerate(self.symbols) if piece}
+
     def resources(self) -> list[Any]:
         return [*super().resources(), *self._tables.values()]
 

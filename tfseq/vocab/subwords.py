@@ -9,14 +9,18 @@ import numpy as np
 import tensorflow as tf
 
 from tfseq.core.structs import Tensor
-from tfseq.vocab.base import MAX_SHOWN, VOCABULARIES
+from tfseq.vocab.base import MAX_SHOWN, VOCABULARIES, split_distinct
 from tfseq.vocab.tokenizer import Tokenizer
-from tfseq.vocab.unigram import MARK, MAX_WORD, MAX_WORDS, UnigramVocabulary, learn_pieces
+from tfseq.vocab.unigram import UnigramVocabulary
+from tfseq.vocab.unigram_learning import MAX_WORD_LENGTH, MAX_WORDS, SPACE_SIGN, learn_pieces
 
 
 @VOCABULARIES.register("subwords")
 class SubwordVocabulary(UnigramVocabulary):
-    """Each word is split with a space before it. Id 0 is the sentence end."""
+    """A word is split with a space before it, so that its first piece shows where it begins.
+
+    Id 0 is the end of a sentence.
+    """
 
     kind = "subwords"
     unit = "subword"
@@ -36,10 +40,12 @@ class SubwordVocabulary(UnigramVocabulary):
     ) -> "SubwordVocabulary":
         """Learns at most `size` pieces, or one for each common character if that is more."""
         parts: collections.Counter[str] = collections.Counter()
-        for word in sorted(counts, key=lambda word: (-counts[word], word))[:MAX_WORDS]:
-            text = word.decode().replace(MARK, "_")
-            for first in range(0, len(text), MAX_WORD):  # Scripts without spaces have long ones.
-                parts[text[first : first + MAX_WORD]] += counts[word]
+        commonest_first = sorted(counts, key=lambda word: (-counts[word], word))
+        for word in commonest_first[:MAX_WORDS]:
+            text = word.decode().replace(SPACE_SIGN, "_")  # SentencePiece would read a space.
+            # In a script without spaces, a word may be a whole paragraph.
+            for first in range(0, len(text), MAX_WORD_LENGTH):
+                parts[text[first : first + MAX_WORD_LENGTH]] += counts[word]
         pieces, scores = learn_pieces(parts, size, after_space=True)
         return cls(pieces, scores, dataclasses.asdict(tokenizer))
 
@@ -53,14 +59,15 @@ class SubwordVocabulary(UnigramVocabulary):
             if number == self.end_id:
                 pieces.append(b"<eos>")
             else:
-                pieces.append(self.symbols[number].replace(b" ", MARK.encode()))
+                pieces.append(self.symbols[number].replace(b" ", SPACE_SIGN.encode()))
         return b" ".join(pieces).decode(errors="backslashreplace")
 
     def encode(self, texts: Tensor) -> Tensor:
-        return self.encode_words(tf.strings.split(self.tokenizer.spaced(texts)))
+        words = tf.strings.split(self.tokenizer.spaced(texts))
+        return split_distinct(self.split, words)
 
     def decode(self, prompts: Tensor, ids: Tensor) -> Tensor:
-        text = prompts + tf.strings.reduce_join(tf.gather(self.symbols, ids), axis=1)
+        text = prompts + self.joined_symbols(ids)
         # A model may pick bytes that are line ends, or no UTF-8.
         text = tf.strings.unicode_transcode(text, "UTF-8", "UTF-8")
         return tf.strings.strip(tf.strings.regex_replace(text, r"[\x00-\x20]+", " "))

@@ -67,7 +67,9 @@ class Tokenizer:
     def cleaned(self, texts: Tensor, lowercase: bool = False) -> Tensor:
         """Normalises strings of any shape, and lowers their case on request."""
         if not self.normalize:
-            return tf.strings.lower(texts, "utf-8") if lowercase else texts
+            if lowercase:
+                return tf.strings.lower(texts, "utf-8")
+            return texts
         texts = tf.strings.regex_replace(texts, _INVISIBLE, "")
         if lowercase:
             # The op would end a text at a NUL, and turn Turkish İ into an i and a dot.

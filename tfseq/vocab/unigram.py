@@ -1,10 +1,6 @@
-"""Unigram models of pieces (Kudo, 2018). SentencePiece learns them, and stock ops apply them."""
+"""Splits words into the likeliest pieces of a unigram model (Kudo, 2018), with stock ops."""
 
-import collections
-import io
-import tempfile
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -12,117 +8,103 @@ import tensorflow as tf
 from tfseq.core.structs import Tensor
 from tfseq.vocab.base import Vocabulary
 
-MARK = "\u2581"  # SentencePiece's sign for a space.
-MAX_WORDS = 500_000  # The rarest words beyond these do not shape the pieces.
-MAX_WORD, _MAX_PIECE, _SEARCHED = 256, 16, 400_000  # Characters.
+_BYTE_PENALTY = 10  # A byte that is no learned piece scores this far below the rarest piece.
+_NO_PIECE = 0  # The id of the empty string, which no text holds.
 
 
 class UnigramVocabulary(Vocabulary):
-    """A word splits into its likeliest pieces. Every byte is a symbol, so no text is unknown.
+    """A word splits into the pieces whose scores, which are log probabilities, sum highest.
 
-    Id 0 is the empty string, which no text holds.
+    Id 0 is the empty string. The pieces follow, and then each byte that is not among them, so no
+    text is unknown.
     """
 
     def __init__(self, pieces: Sequence[bytes], scores: Sequence[float]) -> None:
-        table = dict(zip(pieces, scores, strict=True))
+        score_of = dict(zip(pieces, scores, strict=True))
+        byte_score = min(scores, default=0) - _BYTE_PENALTY
         for value in range(256):
-            table.setdefault(bytes([value]), min(scores, default=0) - 10)
-        self.symbols, self._scores = [b"", *table], np.array([-np.inf, *table.values()], np.float32)
-
-    def encode_words(self, words: Tensor) -> Tensor:
-        """Maps ragged words [B, (W)] to ragged ids [B, (T)]."""
-        distinct, places = tf.unique(words.values)
-        return words.with_values(tf.gather(self.split(distinct), places)).merge_dims(1, 2)
+            score_of.setdefault(bytes([value]), byte_score)
+        self.symbols = [b"", *score_of]
+        self._scores = np.array([-np.inf, *score_of.values()], np.float32)
 
     def split(self, words: Tensor) -> Tensor:
-        """Maps words [N] to ragged ids, by the Viterbi algorithm over their bytes."""
-        spelled = tf.strings.bytes_split(words)
-        starts, ends = (tf.cast(x, tf.int32) for x in (spelled.row_starts(), spelled.row_limits()))
-        ids = self._pieces_ending_at(spelled.values)
-        gains, reach = tf.gather(self._scores, ids), tf.range(1, ids.shape[1] + 1)
-        longest = tf.reduce_max(tf.concat([ends - starts, [0]], 0))
+        """Maps words [N] to ragged ids, by the Viterbi algorithm.
 
-        def forward(offset: Tensor, best: Tensor, sizes: Tensor) -> Any:
-            places = tf.boolean_mask(starts, starts + offset < ends) + offset
-            before = tf.gather(best, tf.maximum(places[:, None] - reach, 0))
-            totals = tf.where(reach <= offset, before, 0.0) + tf.gather(gains, places)
-            totals = tf.where(reach <= offset + 1, totals, -np.inf)
-            top = tf.reduce_max(totals, 1)
-            size = tf.reduce_max(tf.where(totals == top[:, None], reach, 1), 1)  # Ties: longest.
-            updates = ((best, top), (sizes, size))
-            best, sizes = (tf.tensor_scatter_nd_update(x, places[:, None], y) for x, y in updates)
-            return offset + 1, best, sizes
+        The bytes of all words lie in one row of P places, and the words are searched side by side.
+        """
+        word_bytes = tf.strings.bytes_split(words)
+        starts = tf.cast(word_bytes.row_starts(), tf.int32)
+        ends = tf.cast(word_bytes.row_limits(), tf.int32)
 
-        def backward(places: Tensor, kept: Tensor) -> Any:
-            live = tf.boolean_mask(places, places >= starts)
-            kept = tf.tensor_scatter_nd_update(kept, live[:, None], tf.ones_like(live))
-            steps = tf.gather(sizes, tf.maximum(places, starts))
-            return tf.where(places >= starts, places - steps, places), kept
-
-        zeros = tf.zeros_like(spelled.values, tf.int32)
-        loop = (tf.constant(0), tf.cast(zeros, tf.float32), zeros)
-        sizes = tf.while_loop(lambda offset, *_: offset < longest, forward, loop)[2]
-        last = (ends - 1, zeros)
-        kept = tf.while_loop(lambda at, _: tf.reduce_any(at >= starts), backward, last)[1]
-        chosen = tf.gather(ids, sizes - 1, batch_dims=1)
-        return tf.ragged.boolean_mask(spelled.with_values(chosen), spelled.with_values(kept > 0))
-
-    def _pieces_ending_at(self, letters: Tensor) -> Tensor:
-        """Returns [N, L]: the id of the l + 1 bytes that end at each place, or else 0."""
-        spans = [letters]
-        for _ in range(max(map(len, self.symbols)) - 1):
-            spans.append(tf.concat([[""], spans[-1]], 0)[:-1] + letters)
-        ids = tf.maximum(self.table.lookup(tf.stack(spans, 1)), 0)
-        return tf.ensure_shape(ids, [None, len(spans)])
-
-
-def learn_pieces(
-    counts: Mapping[str, int], size: int, after_space: bool
-) -> tuple[list[str], list[float]]:
-    """Returns at most `size` pieces, or one per common character if that is more, with scores.
-
-    `counts` has the commonest words first. With `after_space`, each word begins with a space.
-    """
-    import sentencepiece
-
-    model, candidates = io.BytesIO(), _candidates(counts, 25 * size, MARK * after_space)
-    with tempfile.NamedTemporaryFile("w", encoding="utf-8") as seeds:
-        seeds.writelines(f"{piece}\t{n}\n" for piece, n in candidates)
-        seeds.flush()
-        sentencepiece.SentencePieceTrainer.train(
-            sentence_iterator=(f"{word}\t{count}" for word, count in counts.items()),
-            input_format="tsv",
-            seed_sentencepieces_file=seeds.name,
-            model_writer=model,
-            vocab_size=max(size, len(set("".join(counts))) + 2),
-            hard_vocab_limit=False,
-            normalization_rule_name="identity",
-            add_dummy_prefix=after_space,
-            split_by_unicode_script=False,
-            character_coverage=0.9999,
-            bos_id=-1,
-            eos_id=-1,
-            num_threads=1,  # Sums over threads would make the pieces depend on the machine.
-            minloglevel=2,
+        candidates = self._pieces_ending_at(word_bytes.values)
+        best_lengths = _best_lengths(tf.gather(self._scores, candidates), starts, ends)
+        ends_piece = _trace_back(best_lengths, starts, ends)
+        ids = tf.gather(candidates, best_lengths - 1, batch_dims=1)
+        return tf.ragged.boolean_mask(
+            word_bytes.with_values(ids), word_bytes.with_values(ends_piece)
         )
-    learned = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
-    ids = range(1, learned.get_piece_size())
-    pieces = [learned.id_to_piece(n).replace(MARK, " ") for n in ids]
-    return pieces, [learned.get_score(n) for n in ids]
+
+    def _pieces_ending_at(self, single_bytes: Tensor) -> Tensor:
+        """Returns [P, L]: the id of the l + 1 bytes that end at each place, or else _NO_PIECE."""
+        longest_piece = max(map(len, self.symbols))
+        spans = [single_bytes]
+        for _ in range(longest_piece - 1):
+            ending_one_earlier = tf.concat([[""], spans[-1]], 0)[:-1]
+            spans.append(ending_one_earlier + single_bytes)
+        ids = tf.maximum(self.table.lookup(tf.stack(spans, 1)), _NO_PIECE)
+        return tf.ensure_shape(ids, [None, longest_piece])
 
 
-def _candidates(counts: Mapping[str, int], limit: int, prefix: str) -> list[tuple[str, int]]:
-    """Returns the substrings that cover most text, from the commonest words on.
+def _best_lengths(scores: Tensor, starts: Tensor, ends: Tensor) -> Tensor:
+    """Returns int32 [P]: the length of the last piece, in the best split of a word up to a place.
 
-    SentencePiece's own search ignores how often a word occurs, and so splits common ones.
+    Args:
+        scores: [P, L], the score of the piece of l + 1 bytes that ends at each place.
+        starts: [N], the place of each word's first byte.
+        ends: [N], the place after each word's last byte.
     """
-    covered: collections.Counter[str] = collections.Counter()
-    searched = 0
-    for word, count in counts.items():
-        text = prefix + word
-        for first in range(len(text)):
-            for end in range(first + 2, min(first + _MAX_PIECE, len(text)) + 1):
-                covered[text[first:end]] += count * (end - first)
-        if (searched := searched + len(text)) > _SEARCHED:
-            break
-    return covered.most_common(limit)
+    lengths = tf.range(1, scores.shape[1] + 1)
+    longest_word = tf.reduce_max(tf.concat([ends - starts, [0]], 0))
+
+    def step(offset: Tensor, best_totals: Tensor, best_lengths: Tensor) -> tuple:
+        """Fills in the byte at `offset` of every word that is long enough."""
+        places = tf.boolean_mask(starts, starts + offset < ends) + offset
+        totals_before = tf.gather(best_totals, tf.maximum(places[:, None] - lengths, 0))
+        totals_before = tf.where(lengths <= offset, totals_before, 0.0)  # It may be the first.
+        totals = totals_before + tf.gather(scores, places)
+        totals = tf.where(lengths <= offset + 1, totals, -np.inf)  # It must lie within the word.
+
+        total = tf.reduce_max(totals, axis=1)
+        # Of pieces that tie, the longest wins.
+        length = tf.reduce_max(tf.where(totals == total[:, None], lengths, 1), axis=1)
+        best_totals = tf.tensor_scatter_nd_update(best_totals, places[:, None], total)
+        best_lengths = tf.tensor_scatter_nd_update(best_lengths, places[:, None], length)
+        return offset + 1, best_totals, best_lengths
+
+    shape = tf.shape(scores)[:1]
+    _, _, best_lengths = tf.while_loop(
+        cond=lambda offset, *_: offset < longest_word,
+        body=step,
+        loop_vars=(tf.constant(0), tf.zeros(shape, tf.float32), tf.zeros(shape, tf.int32)),
+        shape_invariants=(tf.TensorShape([]), tf.TensorShape([None]), tf.TensorShape([None])),
+    )
+    return best_lengths
+
+
+def _trace_back(best_lengths: Tensor, starts: Tensor, ends: Tensor) -> Tensor:
+    """Returns bool [P]: whether a piece of its word's best split ends at each place."""
+
+    def step(places: Tensor, marks: Tensor) -> tuple:
+        """Marks one piece of every unfinished word, and moves to the piece before it."""
+        unfinished = places >= starts
+        marked = tf.boolean_mask(places, unfinished)
+        marks = tf.tensor_scatter_nd_update(marks, marked[:, None], tf.ones_like(marked))
+        lengths = tf.gather(best_lengths, tf.maximum(places, starts))
+        return tf.where(unfinished, places - lengths, places), marks
+
+    _, marks = tf.while_loop(
+        cond=lambda places, _: tf.reduce_any(places >= starts),
+        body=step,
+        loop_vars=(ends - 1, tf.zeros_like(best_lengths)),
+    )
+    return marks > 0

@@ -76,7 +76,8 @@ class WordVocabulary(Vocabulary):
         if limits.file:
             words = _listed_words(Path(limits.file), encoding, limits, tokenizer)
         else:
-            words = _commonest_words(*count(), limits)
+            distinct_words, counts = count()
+            words = _commonest_words(distinct_words, counts, limits)
         return cls(words, limits.unknown, limits.end, dataclasses.asdict(tokenizer))
 
     def arguments(self) -> dict[str, Any]:
@@ -110,6 +111,7 @@ class WordVocabulary(Vocabulary):
         return self.table.lookup(self.tokenizer.folded(tokens))
 
     def decode(self, prompts: Tensor, ids: Tensor) -> Tensor:
+        """Puts spaces between the words, and writes the end of a sentence as a line feed."""
         written = list(self.symbols)
         written[self.end_id] = b"\n"
         words = tf.concat([tf.strings.split(prompts), tf.gather(written, ids)], axis=1)

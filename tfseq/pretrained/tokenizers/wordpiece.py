@@ -193,8 +193,7 @@ class WordPieceVocabulary(PieceVocabulary):
 
         Where no piece fits, they are -1 and 0.
         """
-        piece_ids = {piece: number for number, piece in enumerate(self.symbols) if piece}
-        table = self.named_table("pieces", piece_ids, default=-1)
+        table = self.named_table("pieces", self.piece_ids(), default=-1)
         longest_piece = max(map(len, self.symbols))
 
         # The candidates of a row are its next 1, 2, 3, ... bytes.
