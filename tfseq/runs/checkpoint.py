@@ -1,11 +1,16 @@
-"""A checkpoint is one NumPy archive: named arrays and a JSON record, each with a CRC."""
+"""Writes and reads checkpoints.
+
+A checkpoint is a NumPy archive, which is a zip file. It has a JSON *record*, and arrays under names
+such as "weights/output/W.npy", whose first part is the array's *group*. The zip format gives each
+member a CRC. Large arrays pass in blocks of rows, so that none is ever in memory twice.
+"""
 
 import dataclasses
 import errno
 import functools
 import json
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 from zipfile import ZipFile, ZipInfo
@@ -22,6 +27,11 @@ from tfseq.runs import migrate
 from tfseq.runs.directory import FORMAT_VERSION, RunDirectory, check_format
 
 _RECORD = "record.json"
+_READ_SIZE = 1 << 22  # A member is verified in pieces of so many bytes.
+_NUMBER_KINDS = "biuf"  # These are NumPy's letters for bool, int, unsigned int and float.
+_MAX_LISTED = 3  # An error names so many weights that do not fit, and counts the others.
+# These errors say that the file cannot be read just now. It may still be whole.
+_UNREADABLE = (errno.EIO, errno.ESTALE, errno.EACCES, errno.EMFILE, errno.ENOMEM, errno.ETIMEDOUT)
 
 
 class DamagedCheckpoint(DataError):
@@ -30,7 +40,12 @@ class DamagedCheckpoint(DataError):
 
 @dataclasses.dataclass(frozen=True)
 class Computed:
-    """An array that exists only a block of rows at a time."""
+    """An array to be written, which exists only a block of rows at a time.
+
+    Attributes:
+        shape: The shape of the whole array.
+        rows: Takes row numbers, or None for all, and returns those rows.
+    """
 
     shape: tuple[int, ...]
     rows: Callable[[Rows], Any]
@@ -38,18 +53,20 @@ class Computed:
 
 @dataclasses.dataclass(frozen=True)
 class Stored:
-    """An array in an open archive. `np.asarray` reads it whole."""
+    """An array in an open archive, which has not been read yet. `np.asarray` reads it whole."""
 
     archive: ZipFile
     member: str
     shape: tuple[int, ...]
 
     def blocks(self) -> Iterator[tuple[Rows, np.ndarray]]:
-        """Yields the array by `row_blocks`."""
+        """Yields the row numbers and the values of each block. None stands for all rows."""
         with self.archive.open(self.member) as file:
             _, dtype = _read_header(file)
             for ids in row_blocks(self.shape):
-                shape = self.shape if ids is None else (len(ids), *self.shape[1:])
+                shape = self.shape
+                if ids is not None:
+                    shape = (len(ids), *self.shape[1:])
                 data = file.read(math.prod(shape) * dtype.itemsize)
                 yield ids, np.frombuffer(data, dtype).reshape(shape)
 
@@ -59,9 +76,12 @@ class Stored:
 
 
 class Checkpoint(NamedTuple):
-    """A verified checkpoint: group ("weights", "optimizer", ...) -> name -> array.
+    """A verified checkpoint. It holds its file open, so it stays readable if that is deleted.
 
-    It holds the file open, so it stays readable if a trainer prunes it.
+    Attributes:
+        path: Where it was read from.
+        record: Its JSON data, such as the progress of the run.
+        groups: The arrays by group, such as "weights" or "optimizer", and then by name.
     """
 
     path: Path
@@ -72,77 +92,98 @@ class Checkpoint(NamedTuple):
 def write_checkpoint(
     path: Path, record: Mapping[str, Any], groups: Mapping[str, Mapping[str, Any]]
 ) -> None:
-    """Writes arrays, variables and Computed ones, without a second copy of any large one."""
+    """Writes the file atomically. Each array may be a tensor, a variable, or `Computed`."""
+    members = {}
+    for group, arrays in groups.items():
+        for name, array in arrays.items():
+            members[f"{group}/{name}"] = array
+    full_record = {"format_version": FORMAT_VERSION, "members": list(members), **record}
     with atomic_write(path) as file, ZipFile(file, "w") as archive:
-        members = [f"{group}/{name}" for group, arrays in groups.items() for name in arrays]
-        head = {"format_version": FORMAT_VERSION, "members": members, **record}
-        archive.writestr(ZipInfo(_RECORD), json.dumps(head))
-        for group, arrays in groups.items():
-            for name, array in arrays.items():
-                with archive.open(f"{group}/{name}.npy", "w", force_zip64=True) as member:
-                    _write_array(member, array)
+        # A ZipInfo has a fixed date, so that equal checkpoints are equal files.
+        archive.writestr(ZipInfo(_RECORD), json.dumps(full_record))
+        for member, array in members.items():
+            with archive.open(f"{member}.npy", "w", force_zip64=True) as member_file:
+                _write_array(member_file, array)
 
 
 def _write_array(file: IO[bytes], array: Any) -> None:
     if isinstance(array, keras.Variable | tf.Variable):
-        array = Computed(tuple(array.shape), functools.partial(read_rows, copies_of(array)[0]))
-    if not isinstance(array, Computed):
-        return np.lib.format.write_array(file, np.asarray(array), allow_pickle=False)
-    for number, ids in enumerate(row_blocks(array.shape)):
+        first_copy = copies_of(array)[0]
+        _write_blocks(file, Computed(tuple(array.shape), functools.partial(read_rows, first_copy)))
+    elif isinstance(array, Computed):
+        _write_blocks(file, array)
+    else:
+        np.lib.format.write_array(file, np.asarray(array), allow_pickle=False)
+
+
+def _write_blocks(file: IO[bytes], array: Computed) -> None:
+    for index, ids in enumerate(row_blocks(array.shape)):
         block = np.asarray(array.rows(ids))
-        if number == 0:
+        if index == 0:  # The header needs the dtype, which only a block shows.
             header = {"descr": block.dtype.str, "fortran_order": False, "shape": array.shape}
             np.lib.format.write_array_header_1_0(file, header)
         file.write(block.tobytes())
 
 
-def read_checkpoint(path: Path, groups: Iterable[str] | None = None) -> Checkpoint:
-    """Reads the record and the arrays of `groups` (default: all), and verifies them."""
-    found: dict[str, dict[str, Stored]] = {}
+def read_checkpoint(path: Path, groups: Collection[str] | None = None) -> Checkpoint:
+    """Opens a checkpoint, and verifies its record and the arrays of `groups`, or else of all.
+
+    Raises:
+        DamagedCheckpoint: The file is not whole.
+        OSError: It cannot be read just now, so it must not be taken for damaged.
+    """
     try:
-        archive = ZipFile(path)
-        record = json.loads(archive.read(_RECORD))
-        check_format(record["format_version"], path)
-        if record["format_version"] == 1:
-            record = migrate.upgrade_record(record, path)
-        for member in record["members"]:
-            group, _, name = member.partition("/")
-            if groups is None or group in groups:
-                with archive.open(f"{member}.npy") as file:
-                    while file.read(1 << 22):  # The CRC is checked at the end of the member.
-                        pass
-                with archive.open(f"{member}.npy") as file:
-                    shape, _ = _read_header(file)
-                found.setdefault(group, {})[name] = Stored(archive, f"{member}.npy", shape)
+        return _open_checkpoint(path, groups)
     except (DataError, MemoryError):
         raise
-    except Exception as error:  # A damaged header can name any method, and so any library's error.
-        # A file that cannot be read just now may be whole, so it must stay.
+    except Exception as error:
+        # A damaged zip header can name any compression, so any library's error may come here.
         if isinstance(error, OSError) and error.errno in _UNREADABLE:
             raise OSError(error.errno, error.strerror, str(path)) from None
         raise DamagedCheckpoint(path, f"is not a whole checkpoint ({error}); use another") from None
-    return Checkpoint(path, record, found)
+
+
+def _open_checkpoint(path: Path, groups: Collection[str] | None) -> Checkpoint:
+    archive = ZipFile(path)
+    record = json.loads(archive.read(_RECORD))
+    check_format(record["format_version"], path)
+    if record["format_version"] == 1:
+        record = migrate.upgrade_record(record, path)
+    arrays: dict[str, dict[str, Stored]] = {}
+    for member in record["members"]:
+        group, _, name = member.partition("/")
+        if groups is None or group in groups:
+            arrays.setdefault(group, {})[name] = _verified_array(archive, f"{member}.npy")
+    return Checkpoint(path, record, arrays)
+
+
+def _verified_array(archive: ZipFile, member: str) -> Stored:
+    with archive.open(member) as file:
+        while file.read(_READ_SIZE):  # The zip module checks the CRC when it reaches the end.
+            pass
+    with archive.open(member) as file:
+        shape, _ = _read_header(file)
+    return Stored(archive, member, shape)
 
 
 def _read_header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype]:
+    """Returns the shape and the dtype of a .npy file, and leaves the file at its values."""
     np.lib.format.read_magic(file)
-    shape, transposed, dtype = np.lib.format.read_array_header_1_0(file)
-    if transposed or dtype.kind not in "biuf":
+    shape, fortran_order, dtype = np.lib.format.read_array_header_1_0(file)
+    if fortran_order or dtype.kind not in _NUMBER_KINDS:
         raise ValueError("an array is not plain numbers")
     return shape, dtype
 
 
-_UNREADABLE = (errno.EIO, errno.ESTALE, errno.EACCES, errno.EMFILE, errno.ENOMEM, errno.ETIMEDOUT)
-
-
-def read_latest(run: RunDirectory, groups: Iterable[str] | None = None) -> Checkpoint | None:
+def read_latest(run: RunDirectory, groups: Collection[str] | None = None) -> Checkpoint | None:
     """Returns the newest checkpoint that is whole, or None if the run has not saved yet."""
     steps = run.checkpoint_steps()
     for step in reversed(steps):
         try:
             checkpoint = read_checkpoint(run.checkpoint(step), groups)
         except DamagedCheckpoint as error:
-            if run.checkpoint_steps()[-1:] > steps[-1:]:  # A trainer has saved, and pruned it.
+            has_saved_meanwhile = any(other > steps[-1] for other in run.checkpoint_steps())
+            if has_saved_meanwhile:  # A running trainer has pruned the file.
                 return read_latest(run, groups)
             if step == steps[0]:
                 problem = "has no whole checkpoint; restore one, or train in another folder"
@@ -156,20 +197,38 @@ def read_latest(run: RunDirectory, groups: Iterable[str] | None = None) -> Check
 
 
 def assign(variables: Mapping[str, Any], arrays: Mapping[str, Any], origin: Place) -> None:
-    """Sets each variable to the array of its name. Names and shapes must agree exactly."""
-    problems = [f"it lacks {name}" for name in variables if name not in arrays]
-    problems += [f"the network lacks {name}" for name in arrays if name not in variables]
-    problems += [
-        f"{name} is {list(arrays[name].shape)} there and {list(variable.shape)} in the network"
-        for name, variable in variables.items()
-        if name in arrays and arrays[name].shape != tuple(variable.shape)
-    ]
-    if problems:
-        more = f" and {len(problems) - 3} more" if len(problems) > 3 else ""
-        listing = "; ".join(problems[:3]) + more
-        raise ConfigError(origin, f"does not fit: {listing}. Use the network it was trained with")
+    """Sets each variable, on every replica, to the array of its name.
+
+    Names and shapes must agree exactly. `origin` tells the user where the arrays came from.
+    """
+    _check_fit(variables, arrays, origin)
     for name, variable in variables.items():
         array = arrays[name]
-        for ids, block in array.blocks() if isinstance(array, Stored) else [(None, array)]:
-            for copy in copies_of(variable):
-                write_rows(copy, ids, block)
+        if isinstance(array, Stored):
+            for ids, block in array.blocks():
+                _assign_rows(variable, ids, block)
+        else:
+            _assign_rows(variable, None, array)
+
+
+def _assign_rows(variable: Any, ids: Rows, values: Any) -> None:
+    for copy in copies_of(variable):
+        write_rows(copy, ids, values)
+
+
+def _check_fit(variables: Mapping[str, Any], arrays: Mapping[str, Any], origin: Place) -> None:
+    problems = [f"it lacks {name}" for name in variables if name not in arrays]
+    problems += [f"the network lacks {name}" for name in arrays if name not in variables]
+    for name, variable in variables.items():
+        if name not in arrays:
+            continue
+        stored_shape = list(arrays[name].shape)
+        shape = list(variable.shape)
+        if stored_shape != shape:
+            problems.append(f"{name} is {stored_shape} there and {shape} in the network")
+    if not problems:
+        return
+    listing = "; ".join(problems[:_MAX_LISTED])
+    if len(problems) > _MAX_LISTED:
+        listing += f" and {len(problems) - _MAX_LISTED} more"
+    raise ConfigError(origin, f"does not fit: {listing}. Use the network it was trained with")

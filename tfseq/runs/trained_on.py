@@ -1,4 +1,7 @@
-"""Remembers which examples a run was trained on, so that no later figure hides them."""
+"""Remembers which examples a run was trained on, so that an evaluation can count those it repeats.
+
+An example is known by its fingerprint, which is a hash of 64 bits.
+"""
 
 import dataclasses
 import zipfile
@@ -12,17 +15,18 @@ from tfseq.data.holdout import is_among
 
 
 def no_examples() -> np.ndarray:
+    """Returns an empty array of fingerprints."""
     return np.zeros(0, np.uint64)
 
 
 @dataclasses.dataclass(frozen=True)
 class TrainedOn:
-    """Sorted, distinct fingerprints of examples, each uint64 [N].
+    """The fingerprints of a run's examples. Each array is uint64 [N], sorted and without repeats.
 
     Attributes:
-        loaded: What the weights that `load` names had been trained on.
+        loaded: The examples that the weights of the `load` setting had been trained on.
         train: The run's training data.
-        refit: The share that is held out at first, and trained on in the refit.
+        refit: The examples that are held out at first, and trained on in the refit.
     """
 
     loaded: np.ndarray = dataclasses.field(default_factory=no_examples)
@@ -30,7 +34,7 @@ class TrainedOn:
     refit: np.ndarray = dataclasses.field(default_factory=no_examples)
 
     def until(self, step: int, refitted: bool) -> "TrainedOn":
-        """Leaves out the data that training has not reached at a checkpoint."""
+        """Returns what the weights of `step` have seen. `refitted` says if the refit had begun."""
         if step == 0:
             return TrainedOn(self.loaded)
         if not refitted:
@@ -38,10 +42,15 @@ class TrainedOn:
         return self
 
     def merged(self) -> np.ndarray:
+        """Returns all the fingerprints as one sorted array."""
         return np.unique(np.concatenate([self.loaded, self.train, self.refit]))
 
     def overlap(self, fingerprints: np.ndarray) -> dict[str, int]:
-        """Returns the metric "overlap", which counts those that it has, unless there are none."""
+        """Counts the `fingerprints` that the run was trained on.
+
+        Returns:
+            The metrics {"overlap": count}, or no metrics if the count is 0.
+        """
         seen = is_among(fingerprints, self.loaded)
         seen |= is_among(fingerprints, self.train)
         seen |= is_among(fingerprints, self.refit)
