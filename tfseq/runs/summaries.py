@@ -135,7 +135,7 @@ def _write_scalar(name: str, value: float) -> None:
 
 def _flattened(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Returns nested settings as numbers and strings, under the dotted keys of `--set`."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in settings.items():
         key = printable(f"{prefix}{name}")
         if isinstance(value, dict):

@@ -3,7 +3,7 @@
 import contextlib
 import glob
 import os
-from typing import Any
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 
@@ -14,7 +14,7 @@ from tfseq.core.process import environment
 from tfseq.training.cluster import join_workers
 from tfseq.training.tf_config import listed_workers
 
-Strategy = tf.distribute.Strategy
+Strategy: TypeAlias = tf.distribute.Strategy
 
 
 def make_strategy(settings: Settings, join: bool) -> Strategy:
