@@ -201,6 +201,13 @@ def test_label_studios_flat_exports_have_a_record_per_annotation(write, name):
     assert tagged(flat_export(write, name, rows)) == ["Hi , Ada/B-PER", "none"]
 
 
+def test_a_tidied_table_is_still_label_studios(write):
+    content = "Results;;;;\nAnnotation ID;Annotator;ID;Mood;Text\n1;1;1;bad;x\n2;2;1;bad;x\n"
+    path = write("export.csv", content + "3;1;2;good;y\n")
+    assert labelled(path) == labelled(path, separator=";") == [("bad", "x"), ("good", "y")]
+    assert "export.csv:5: " in str(refusal(labelled, write("export.csv", content + "Total;;;2;2")))
+
+
 def test_json_min_tells_imported_labels_from_answers(write):
     records = [
         {"text": text, "label": "old", "id": n, "choice": text, "annotator": 1, "annotation_id": n}
@@ -389,6 +396,7 @@ def test_a_brat_collection_gives_each_document_once(write, tmp_path):
     text = write("a.txt", "Ada left")
     spans = write("a.ann", "T1\tPER 0 3\tAda\n")
     write("waiting.txt", "Bo left")
+    write("README", "A small corpus")
     write("annotation.conf", "[entities]\nPER\n")
     for pattern in (tmp_path, tmp_path / "*.txt", tmp_path / "*.ann", text):
         assert tagged(pattern) == ["Ada/B-PER left"]

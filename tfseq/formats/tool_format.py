@@ -6,6 +6,7 @@ annotations of one text may lie anywhere in it. Prediction takes every record, w
 
 import collections
 import dataclasses
+import unicodedata
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, ClassVar
 
@@ -320,7 +321,7 @@ def _cells(values: list[Any], question: str, place: Line) -> Values:
         if isinstance(cell, Compound):
             problem = f"{question!r} holds {show(value)}, which is no string or number"
             raise DataError(place, f"{problem}; choose another column")
-        cells.add(cell.strip())
+        cells.add(unicodedata.normalize("NFC", cell.strip()))
     return tuple(sorted(cells - {""}))
 
 

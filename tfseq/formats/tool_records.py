@@ -13,7 +13,9 @@ _MARKED_RECORDS = 50  # So many records are searched for a tool's marks.
 _HEADER_LINES = 20  # A header stands within these, even below a title.
 # The export of each tool, as a table, has one of these names in its header.
 _MARKS = ("annotation_id", "Comments", "_input_hash")
-_MARKED_COLUMN = Role("", None, "|".join(["id", *_MARKS]))
+_MARKED_COLUMN = Role("", None, "|".join(["(?i:id)", *_MARKS]))
+# These are known even if a person has tidied the header into "Annotation ID".
+_TIDIED_NAMES = ("id", "annotation_id", "annotator", "created_at", "updated_at", "lead_time")
 
 
 @functools.lru_cache(maxsize=1)  # Each tool asks in turn about the same file.
@@ -31,13 +33,27 @@ def head_records(file: TextFile) -> list[Record]:
     if not table.header:
         return []
     rows = table.sample[:_MARKED_RECORDS] or [[""] * table.width]
-    return [dict(zip(table.header, cells, strict=False)) for cells in rows]
+    return [dict(zip(_names(table), cells, strict=False)) for cells in rows]
 
 
 def _may_have_marks(file: TextFile) -> bool:
     """Spares most files the work of being opened as a table."""
     first_lines = "".join(file.first_lines(_HEADER_LINES))
-    return file.is_workbook or any(mark in first_lines for mark in _MARKS)
+    return file.is_workbook or any(_untidied(mark) in _untidied(first_lines) for mark in _MARKS)
+
+
+def _untidied(name: str) -> str:
+    return name.lower().replace(" ", "_")
+
+
+def _names(table: Table) -> list[str]:
+    """Returns the header, with the names that the tool wrote."""
+    header = table.header or []
+    names = []
+    for name in header:
+        original = _untidied(name)
+        names.append(original if original in _TIDIED_NAMES and original not in header else name)
+    return names
 
 
 def export_table(file: TextFile) -> Table | None:
@@ -56,6 +72,6 @@ def export_records(file: TextFile) -> Records:
 
 
 def _table_records(table: Table) -> Iterator[tuple[int, Record]]:
-    names = table.header or []
+    names = _names(table)
     for line, cells in table.cells(range(table.width)):
         yield line, {name: cell for name, cell in zip(names, cells, strict=False) if name}

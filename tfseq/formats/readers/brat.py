@@ -22,7 +22,8 @@ from tfseq.formats.token_files import TaggedFiles, TaggedFormat
 _SPAN = re.compile(r"T\S*\t(\S+) (\d{1,18} \d{1,18}(?:;\d{1,18} \d{1,18})*)\s*(?:\t(.*))?")
 # Relations, events, attributes, normalisations, equivalences and notes mark no text.
 _OTHER_LINE = re.compile(r"([REAMN]\d\S*|[*#]\S*)\t")
-_SETTINGS = ("annotation.conf", "visual.conf", "tools.conf", "kb_shortcuts.conf")
+# Beside the documents lie brat's settings, texts that nobody has opened, and notes on the corpus.
+_NO_DATA = re.compile(r"(?i).*\.(conf|txt)|(readme|licen[cs]e|copying).*")
 _LINE = re.compile(r"[^\r\n]+")
 _UNMARKED = (
     "sentences are learned as O, though their .ann file is empty; "
@@ -35,10 +36,9 @@ class Brat(TaggedFormat):
     description = "brat's standoff format"
 
     def owns(self, file: TextFile) -> bool:
-        if file.path.suffix != ".ann":
-            return False
-        first_line = file.head.lstrip().partition("\n")[0]
-        return not first_line or bool(_SPAN.match(first_line) or _OTHER_LINE.match(first_line))
+        if file.path.suffix == ".ann" and _is_document(file.path):
+            return True
+        return bool(_SPAN.fullmatch(file.first_lines(1)[0]))
 
     def select_files(self, files: TaggedFiles) -> TaggedFiles:
         """Takes each document once, by its .ann file. A text without one is not annotated."""
@@ -46,7 +46,7 @@ class Brat(TaggedFormat):
         folders = {path.parent for path in documents}
         others = []
         for path in files.to_open:
-            is_brats = _is_document(path) or path.suffix == ".txt" or path.name in _SETTINGS
+            is_brats = _is_document(path) or _NO_DATA.fullmatch(path.name)
             if not is_brats or path.parent not in folders:
                 others.append(path)
         texts = [path.with_suffix(".txt") for path in dict.fromkeys(documents)]

@@ -6,6 +6,7 @@ in old releases; the text that each span states shows which.
 """
 
 import json
+import re
 from typing import Any
 
 from tfseq.core.errors import DataError, Line, show
@@ -29,15 +30,21 @@ class LabelStudio(ToolFormat):
     nesting_field = "annotations"
 
     def is_marked(self, record: Record) -> bool:
-        return _is_task(record) or record.keys() >= _FLAT_MARKS
+        return _is_task(record) or _is_flat(record)
 
     def item(self, record: Record, place: Line) -> Item:
-        if record.keys() >= _FLAT_MARKS:
+        if _is_flat(record):
             return _flat_item(record, place)
         if isinstance(record.get("data"), dict):
             return _task_item(record, place)
-        problem = "is no task of Label Studio, since it has no `data`; mend it, or check `format`"
-        raise DataError(place, problem, setting="format")
+        problem = "has neither Label Studio's `data` nor a number as its `annotation_id`"
+        raise DataError(place, f"{problem}; remove it, or check `format`", setting="format")
+
+
+def _is_flat(record: Record) -> bool:
+    if not record.keys() >= _FLAT_MARKS:
+        return False
+    return bool(re.fullmatch(r"[\d., ]*", str(record["annotation_id"] or "")))
 
 
 def _is_task(record: Record) -> bool:
