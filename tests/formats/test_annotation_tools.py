@@ -8,8 +8,11 @@ import pytest
 from exports import labelled, labelled_reader, pairs, tagged, texts
 
 from tfseq.core.errors import DataError
+from tfseq.data.cache import Cache
 from tfseq.formats.labelled import joined_pair
 from tfseq.formats.token_files import find_tagged_files
+from tfseq.sources.base import Start
+from tfseq.sources.tagged import TaggedText
 
 PARTY = "🎉🎉 Ada saw New York today"
 PARTY_TAGGED = "🎉 🎉 Ada/B-PER saw New/B-LOC York/I-LOC today"
@@ -421,3 +424,16 @@ def test_broken_brat_files_are_named(write, line, message):
     write("a.txt", "Ada saw Rome today")
     with pytest.raises(DataError, match=message):
         tagged(path)
+
+
+def test_the_cache_watches_the_text_of_a_brat_document(write, tmp_path):
+    def words():
+        preprocessor = TaggedText(path=str(tmp_path / "*.ann")).fit(cache, Start())
+        return preprocessor.vocabularies["data"].symbols
+
+    cache = Cache(tmp_path / "cache")
+    write("a.ann", "T1\tPER 0 3\tAda\n")
+    write("a.txt", "Ada left left")
+    assert b"left" in words()
+    write("a.txt", "Ada stayed stayed")
+    assert b"stayed" in words()

@@ -180,3 +180,17 @@ def test_a_subclass_may_give_its_path_a_default(tmp_path):
 
     (tmp_path / "notes.txt").write_text("some text")
     assert Notes(seq_len=4).read(Cache()).arrays["bytes"].tobytes() == b"some text"
+
+
+def test_a_pretrained_model_learns_only_the_texts_of_records(tmp_path):
+    def read(name, **options):
+        source = make_source({"class": name, "path": str(path), "seq_len": 8, **options}, "train")
+        return source.read(Cache()).arrays["bytes"].tobytes()
+
+    path = tmp_path / "posts.jsonl"
+    path.write_text('{"id": 1, "text": "caf\\u00e9"}\n{"id": 2, "text": "a\\nb"}\n')
+    assert read("PieceCorpus") == "café\n\na\nb\n\n".encode()
+    assert read("PieceCorpus", format="text") == read("ByteCorpus") == path.read_bytes()
+    path.write_text('{"question": "Why?", "answer": "So."}\n')
+    with pytest.raises(DataError, match="JSON Lines records.*set `format`"):
+        read("PieceCorpus")

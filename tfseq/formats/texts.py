@@ -4,15 +4,18 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from tfseq.core.errors import DataError, Line, Place
+from tfseq.core.errors import DataError, Line, Place, show
 from tfseq.core.logs import log
 from tfseq.formats.base import FileFormat, Priority, find_format
 from tfseq.formats.detect.inputs import sentence_table
 from tfseq.formats.files import STDIN, find_files
-from tfseq.formats.table import Role, Table
+from tfseq.formats.records import json_kind
+from tfseq.formats.table import Role, Table, json_table
 from tfseq.formats.text import TextFile, read_whole
 
 Texts = Iterator[tuple[Place, str]]  # Each text comes after its place.
+
+_DOCUMENT_KEYS = ("text", "content", "body", "document")  # Each names a whole text, best first.
 
 
 class TextOptions(NamedTuple):
@@ -95,6 +98,18 @@ def sentence_column(file: TextFile, role: Role, demanded: bool) -> Texts | None:
     if chosen is None:
         return None
     return column_texts(chosen.table, chosen.columns, role)
+
+
+def documents(file: TextFile) -> Iterator[str]:
+    """Returns the text of each record of a JSON or Parquet file, for a language model to learn."""
+    table = json_table(file, str(json_kind(file)))
+    names = table.lower_names()
+    columns = [names.index(key) for key in _DOCUMENT_KEYS if key in names]
+    if not columns:
+        problem = f"has {table.kind} records with the keys {show(names, 120)}"
+        fix = "put what is to be learned under 'text', or set `format` to 'text' to learn the JSON"
+        raise DataError(file.path, f"{problem}; {fix}", setting="format")
+    return (text for _, text in column_texts(table, columns[:1], Role("text", None, "text")))
 
 
 def line_texts(file: TextFile) -> Texts:

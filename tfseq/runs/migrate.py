@@ -115,6 +115,8 @@ def implied_defaults(description: Json, settings: Json) -> RunDefaults:
     for key, options in (data_dicts | (settings.get("eval_datasets") or {})).items():
         if options is not None:
             defaults.data[key] = {"strict": False, "split_by": "row"}
+            if str(options.get("class", train["class"])).lower() == "piececorpus":
+                defaults.data[key]["format"] = "text"  # JSON was read as plain text.
         if options is not None and edition == 1:
             defaults.data[key] |= _first_edition_options(options, train)
 

@@ -18,7 +18,9 @@ from tfseq.data.dataset import Batching, Dataset
 from tfseq.data.streams import Chunks, Streams
 from tfseq.formats.files import BLOCK, find_files, read_blocks
 from tfseq.formats.objects import objects_as_text
-from tfseq.formats.text import Encoding, read_text
+from tfseq.formats.records import json_kind
+from tfseq.formats.text import Encoding, TextFile, read_text
+from tfseq.formats.texts import documents
 from tfseq.preprocess.base import Preprocessor
 from tfseq.preprocess.running_text import RunningText
 from tfseq.sources.base import DataDict, OptionRoles, Source, Start, register_source
@@ -73,6 +75,11 @@ class ByteStream(PieceOption):
     def blocks(self, file: Path) -> Iterator[bytes]:
         """Yields the content of one of them."""
         raise NotImplementedError
+
+    @property
+    def reads_records(self) -> bool:
+        """Whether only the texts of JSON records are read."""
+        return False
 
     def fields(self) -> dict[str, Field]:
         return dict.fromkeys(["data", "classes"], Field("int32", "data"))
@@ -147,6 +154,7 @@ class ByteStream(PieceOption):
         """Returns all the "bytes" of its files. See `write_bytes` for the facts."""
         files = self.paths()
         recipe = ["byte stream", type(self).__name__, getattr(self, "encoding", None)]
+        recipe.append(self.reads_records)
         return cache.get(files, recipe, functools.partial(write_bytes, files, self.blocks))
 
     def span(self, size: int, subset: str | None) -> tuple[int, int]:
@@ -247,11 +255,19 @@ class ByteCorpus(ByteStream):
     """A file, a folder or a glob, joined in name order. Compressed files are unpacked."""
 
     option_roles = dataclasses.replace(
-        ByteStream.option_roles, inherited=("allow", "encoding"), reading=("encoding",)
+        ByteStream.option_roles,
+        inherited=("allow", "encoding"),
+        file_format=("format",),
+        reading=("encoding",),
     )
 
     path: str | None = None
     encoding: Encoding | None = None  # Decodes the files to UTF-8. None takes their bytes.
+    format: Literal["text"] | None = None  # With it, a pretrained model reads JSON as it stands.
+
+    @property
+    def reads_records(self) -> bool:
+        return self.pieces and self.encoding is not None and self.format is None
 
     def check(self, batching: Batching, carries_state: bool) -> None:
         if self.has_data:
@@ -264,6 +280,9 @@ class ByteCorpus(ByteStream):
     def blocks(self, file: Path) -> Iterator[bytes]:
         if self.encoding is None:
             return read_blocks(file, progress=True)
+        if self.reads_records and json_kind(TextFile(file, self.encoding)):
+            texts = documents(TextFile(file, self.encoding))
+            return (f"{text}\n\n".encode() for text in texts)
         return read_text(file, self.encoding, progress=True)
 
 

@@ -12,9 +12,8 @@ from tfseq.data.cache import Cache, Entry, Writer, words_of
 from tfseq.data.dataset import Batching, Dataset
 from tfseq.formats.checks import Checks
 from tfseq.formats.conll import ColumnOptions, Layout
-from tfseq.formats.files import find_files
 from tfseq.formats.text import TextFile
-from tfseq.formats.token_files import TaggedFormatName
+from tfseq.formats.token_files import TaggedFormatName, find_tagged_files
 from tfseq.preprocess.base import Preprocessor
 from tfseq.preprocess.input_format import InputFormat
 from tfseq.preprocess.tokens import TokenPieces, TokenWords, tokenizer_for
@@ -166,16 +165,16 @@ class TaggedText(SentenceSource, PieceOption):
         """Reads its files. The names in the `trained` layout of train's find the columns."""
         if trained and not trained.own_names():
             trained = None
-        files = find_files(self.place)
+        files = find_tagged_files(self.place)
         columns = ColumnOptions(self.format, self.word_column, self.label_column, self.strict)
         skips_untagged = not self.checks("").allows("blank_tags")
 
         def write(writer: Writer) -> dict[str, Any]:
-            opened = (TextFile(path, self.encoding) for path in files)
+            opened = (TextFile(path, self.encoding) for path in files.to_open)
             return write_tagged(opened, columns, trained, skips_untagged, writer)
 
         recipe = ["tagged", repr(columns), repr(trained), self.encoding, skips_untagged]
-        entry = cache.get(files, recipe, write)
+        entry = cache.get(files.to_open + files.beside, recipe, write)
         if len(entry.arrays["ids"]):
             return entry
         if entry.facts["untagged"]:
