@@ -6,6 +6,7 @@ import json
 
 import pytest
 from exports import labelled, labelled_reader, pairs, tagged, texts
+from tables import workbook
 
 from tfseq.core.errors import DataError
 from tfseq.data.cache import Cache
@@ -279,6 +280,13 @@ def test_prodigys_spans(write):
     ]
     assert tagged(write("export.jsonl", records), notes) == [PARTY_TAGGED]
     assert [note["refuses_if_many"] for note in notes.values()] == [True]
+
+
+def test_an_export_that_became_a_workbook_keeps_its_verdicts(tmp_path):
+    rows = [["text", "label", "_input_hash", "answer"], ["a", "x", 1, "accept"]]
+    rows += [["b", "x", 2, "reject"], ["c", "y", 3, "accept"]]
+    (tmp_path / "export.xlsx").write_bytes(workbook(rows))
+    assert labelled(tmp_path / "export.xlsx") == [("x", "a"), ("y", "c")]
 
 
 def test_a_column_of_other_answers_is_not_prodigys(write):

@@ -67,9 +67,15 @@ def test_a_tagger_takes_spans_lists_or_a_token_per_row(write):
     assert [text for _, text in sentence_column(TextFile(path), role, False)] == ["Ada left"]
     path = write(sentence_id=[1, 1, 2], word=["Ada", "left", "Hi"], tag=["B-X", "O", "O"])
     assert tagged(path) == ["Ada/B-X left", "Hi"]
+    assert list(open_input(TextFile(path), ColumnOptions()).lines)[1] == b"1\tAda\tB-X"
     path = write(tokens=[["Ada", "left"]], tags=[["B-X", "O"]])
     assert sentence_column(TextFile(path), role, False) is None
     assert list(open_input(TextFile(path), ColumnOptions()).lines) == [b"Ada", b"left", b""]
+
+
+def test_an_export_keeps_its_verdicts(write):
+    path = write(text=list("abc"), label=list("xyy"), answer=["accept", "reject", "accept"])
+    assert labelled(path) == [("x", "a"), ("y", "c")]
 
 
 def test_every_row_has_a_text_to_predict_on(write):

@@ -16,6 +16,7 @@ own, and it subclasses one base for each kind of data that such files can hold:
 """
 
 import enum
+from collections.abc import Mapping
 from typing import ClassVar, TypeVar
 
 from tfseq.core.errors import DataError, unknown
@@ -53,7 +54,7 @@ class FileFormat:
         """
         return False
 
-    def refuse_options(self, file: TextFile, options: dict[str, object]) -> None:
+    def refuse_options(self, file: TextFile, options: Mapping[str, object]) -> None:
         """Refuses those of the options, given by name, that are set. They have no meaning here."""
         for name, value in options.items():
             if value is not None:

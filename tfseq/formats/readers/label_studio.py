@@ -117,7 +117,7 @@ def _flat_item(record: Record, place: Line) -> Item:
     """A single choice or typed text is a bare string here, just as a field of the data is."""
     names = [name for name in record if name not in _BOOKKEEPING]
     data_names = _certain_data(record)
-    answers = {}
+    answers: dict[str, Answer] = {}
     text_names = []
     for name in names:
         value = record[name]

@@ -10,14 +10,20 @@ from tfseq.formats.detect.header import TOKEN
 from tfseq.formats.labelled import Reader, ReadingOptions
 from tfseq.formats.pairs import PairReader
 from tfseq.formats.parquet_rows import is_parquet
+from tfseq.formats.readers.doccano import Doccano
 from tfseq.formats.readers.json_spans import JsonSpans
 from tfseq.formats.readers.json_tokens import JsonTokens
+from tfseq.formats.readers.label_studio import LabelStudio
+from tfseq.formats.readers.prodigy import Prodigy
 from tfseq.formats.readers.token_columns import TokenColumns
 from tfseq.formats.records import PARQUET, first_records
 from tfseq.formats.table import Role, Table, json_table
 from tfseq.formats.table_format import TableFormat
 from tfseq.formats.text import TextFile
 from tfseq.formats.token_files import Opened, TaggedFormat
+from tfseq.formats.tool_format import ToolFormat
+
+_TOOLS = (Doccano(), LabelStudio(), Prodigy())
 
 
 @register_format("parquet")
@@ -43,15 +49,21 @@ class Parquet(TableFormat, TaggedFormat):
         self, file: TextFile, options: ReadingOptions, labels: Collection[str]
     ) -> Reader:
         self.refuse_options(file, {"separator": options.separator, "header": options.header})
+        if tool := _tool_of(file):
+            return tool.open_labelled(file, options, labels)
         return super().open_labelled(file, options, labels)
 
     def open_pairs(
         self, file: TextFile, role: Role, separator: str | None, header: bool | None
     ) -> PairReader:
         self.refuse_options(file, {"separator": separator, "header": header})
+        if tool := _tool_of(file):
+            return tool.open_pairs(file, role, separator, header)
         return super().open_pairs(file, role, separator, header)
 
     def holds_tokens(self, file: TextFile, role: Role) -> bool:
+        if _tool_of(file):
+            return False
         record = first_records(file, PARQUET, 1)[0]
         if role.given is None:
             return any(re.fullmatch(TOKEN, name) for name in record)
@@ -73,9 +85,17 @@ class Parquet(TableFormat, TaggedFormat):
         return _format_of_rows(file).open_input(file, options, trained, labels)
 
 
+def _tool_of(file: TextFile) -> ToolFormat | None:
+    """Returns the annotation tool whose export the rows are, so that its verdicts still count."""
+    for tool in _TOOLS:
+        if tool.owns(file):
+            return tool
+    return None
+
+
 def _format_of_rows(file: TextFile) -> TaggedFormat:
     """A row holds a text with its spans, a sentence as a list of tokens, or one token."""
-    for row_format in (JsonSpans(), JsonTokens()):
+    for row_format in (*_TOOLS, JsonSpans(), JsonTokens()):
         if row_format.owns(file):
             return row_format
     return TokenColumns()

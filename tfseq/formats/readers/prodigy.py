@@ -67,7 +67,7 @@ def _answers(record: Record) -> dict[str, Answer]:
 
 
 def _as_list(value: Any) -> list[Any]:
-    if value is None:
+    if value is None or value == "":
         return []
     return value if isinstance(value, list) else [value]
 
