@@ -212,6 +212,16 @@ def test_a_tidied_table_is_still_label_studios(write):
     assert "export.csv:5: " in str(refusal(labelled, write("export.csv", content + "Total;;;2;2")))
 
 
+def test_an_imported_column_of_labels_is_not_taken_without_a_doubt(write):
+    records = [
+        {"annotation_id": n, "annotator": 1, "choice": n % 2, "id": n, "label": n % 3, "text": n}
+        for n in range(12)
+    ]
+    path = write("export.csv", records)
+    assert "'choice' could be the label" in labelled_reader(path).doubt
+    assert labelled_reader(path, label="choice").doubt is None
+
+
 def test_json_min_tells_imported_labels_from_answers(write):
     records = [
         {"text": text, "label": "old", "id": n, "choice": text, "annotator": 1, "annotation_id": n}

@@ -14,6 +14,7 @@ from tfseq.core.errors import DataError, Line, show
 from tfseq.formats.annotated import Notes, Span, add_note, tag_spans
 from tfseq.formats.conll import ColumnOptions, Layout
 from tfseq.formats.delimited import Row
+from tfseq.formats.detect.column_rule import is_other_labelling
 from tfseq.formats.detect.header import SOURCE, TARGET, TEXT
 from tfseq.formats.label_cells import list_cell
 from tfseq.formats.labelled import Examples, Reader, ReadingOptions, joined_pair
@@ -122,6 +123,9 @@ class ToolFormat(TableFormat, TaggedFormat):
         about = self._about(settled, file, text=texts, pair=pair, label=[question])
         if not options.numeric and not labels:
             self._refuse_one_class(settled, file)
+        doubt = None
+        if not options.numeric and not names.set_by(options.label):
+            doubt = _rival_answer(items, names, question, texts + pair)
         columns = {"text": texts, "label": [question], "pair": pair}
         return _ToolReader(
             path=file.path,
@@ -129,6 +133,8 @@ class ToolFormat(TableFormat, TaggedFormat):
             about=about,
             kind="records",
             several=options.several,
+            doubt=doubt,
+            doubt_setting="label_column",
             names={role: chosen for role, chosen in columns.items() if chosen},
             settled=settled,
         )
@@ -174,7 +180,7 @@ class ToolFormat(TableFormat, TaggedFormat):
         def read_spans(item: Item, values: list[Any]) -> Values:
             place = Line(file.path, item.line)
             text = item.fields[texts[0]]
-            if not is_named(options):
+            if options.strict and not is_named(options):
                 refuse_other_counting(text, values, self.counting, place)
             spans = in_characters(text, values, self.counting, place)
             return tuple(_trimmed(span, text) for span in spans)
@@ -301,6 +307,25 @@ class _ToolReader(Reader):
                 labels = show(list(verdict.values))
                 problem = f"has the labels {labels}; give one, or set `labels` to 'multiple'"
                 raise DataError(Line(self.path, line), problem, setting="labels")
+
+
+def _rival_answer(items: list[Item], names: Names, question: str, texts: list[str]) -> str | None:
+    """Describes other classes beside those that were chosen for their name alone.
+
+    In a flat export, a column called "label" may have been imported, and not be the answer.
+    """
+
+    def cells(name: str) -> list[str]:
+        return [
+            str(_answer(item, annotation, name, is_field=False))
+            for item in items
+            for annotation in item.annotations
+        ]
+
+    for name in names.questions(Kind.LABELS):
+        if name not in texts and is_other_labelling(cells(name), cells(question)):
+            return f"{name!r} could be the label as well as {question!r}; set `label_column`"
+    return None
 
 
 def _answer(item: Item, annotation: Annotation, question: str, is_field: bool) -> list[Any]:

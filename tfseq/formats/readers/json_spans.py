@@ -28,7 +28,8 @@ class JsonSpans(JsonTokens):
         if keys is None:
             return super().open_tagged(file, options, trained, notes)
         layout = Layout.of_records([str(keys.text), str(keys.spans)])
-        return Opened(layout, _lines(file, keys, notes, is_named(options)))
+        counting_is_set = is_named(options) or not options.strict
+        return Opened(layout, _lines(file, keys, notes, counting_is_set))
 
 
 def _lines(file: TextFile, keys: SpanKeys, notes: Notes, counting_is_set: bool) -> Iterator[bytes]:
