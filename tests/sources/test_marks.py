@@ -1,8 +1,10 @@
 """Placeholders and marks of other tools are refused, and real classes and texts are not."""
 
 import collections
+import json
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 from tables import read, table
@@ -76,6 +78,18 @@ def test_a_total_is_no_example(lab, last_row):
     assert opened(LabelledText(path=str(lab.write("clean", table(rows))), labels="number"))
     with pytest.raises(DataError, match="data:32: .*looks like a total"):
         opened(LabelledText(path=str(lab.write("data", table([*rows, last_row]))), labels="number"))
+
+
+@pytest.mark.parametrize(
+    "labels, last_row, message",
+    [("number", ("Total", 99), "looks like a total"), ("multiple", ("a", "[[1]]"), "brackets")],
+)
+def test_data_that_is_only_scored_is_checked_too(lab, labels, last_row, message):
+    rows = [("text", "label"), *((text, n % 3) for n, text in enumerate(TEXTS))]
+    train = LabelledText(path=str(lab.write("train", table(rows))), labels=labels)
+    dev = LabelledText(path=str(lab.write("dev", table([*rows, last_row]))), labels=labels)
+    with pytest.raises(DataError, match=f"dev:32: .*{message}"):
+        dev.open(train.fit(Cache(), Start()), Batching("dev", False, 4), Cache())
 
 
 def test_the_decimal_mark_can_be_set(lab):
@@ -186,3 +200,24 @@ def test_keys_that_nothing_reads_do_not_matter(lab):
     np.savez("train.npz", data=FRAMES, classes=[1, 2, 0, 1], **unread)
     batch = next(iter(train_data(**{"train.files": "train.npz"})))
     assert set(batch.values) == {"data", "classes"}
+
+
+@pytest.mark.slow
+def test_an_unread_key_of_another_length_hinders_neither_chunks_nor_a_resume(lab):
+    with h5py.File("all.hdf", "w") as file:
+        file["inputs"] = FRAMES.reshape(36, 2)
+        file["seqLengths"] = [[9, 9, 2]] * 4
+        file["targets/data/classes"] = np.arange(36) % 4
+        file["targets/data/words"] = np.arange(8) % 5
+    config = """
+train = {"class": "HDFDataset", "files": ["all.hdf"], "chunking": "6:3"}
+network = {"output": {"class": "softmax", "loss": "ce"}}
+num_outputs = {"classes": 4, "words": 5}
+model = "run"
+max_seqs = 4
+learning_rate = 0.01
+"""
+    path = lab.write("chunks.py", config)
+    for num_steps in (1, 2):
+        tfseq.train(tfseq.load_config(path, {"num_steps": num_steps}))
+    assert set(json.loads(Path("run/task.json").read_text())["fields"]) == {"data", "classes"}

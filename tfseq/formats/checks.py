@@ -157,12 +157,7 @@ class Checks:
         """Checks the labels of texts with several, once their cells have been taken apart."""
         self._numbers(counts, places, "set train.labels to 'number'")
         self._spellings(counts, places)
-        if unparsed := unparsed_labels(counts):
-            label = unparsed[0]
-            problem = f"the label {show(label)} has the brackets or quotes of a list"
-            fix = "give flat lists (of equal length, if they are flags), or set `label_separator`"
-            problem += f"; {fix}"
-            self.report("several_labels", problem, place=places[label], setting="label_separator")
+        self.brackets(counts, places)
         joined = joined_labels(counts)
         num_joined = sum(counts[label] for label in joined)
         are_many = joined and num_joined >= _MIN_SHARE_JOINED * sum(counts.values())
@@ -173,6 +168,15 @@ class Checks:
         for label in placeholders(counts, max_share=1):
             problem = f"{label!r} is taken as a label; leave the cell empty if none applies"
             self.report("blank_tags", problem, place=places[label])
+
+    def brackets(self, counts: Counts, places: Places) -> None:
+        """Checks that the cells with several labels could all be taken apart."""
+        if unparsed := unparsed_labels(counts):
+            label = unparsed[0]
+            problem = f"the label {show(label)} has the brackets or quotes of a list"
+            fix = "give flat lists (of equal length, if they are flags), or set `label_separator`"
+            problem += f"; {fix}"
+            self.report("several_labels", problem, place=places[label], setting="label_separator")
 
     def _numbers(
         self, counts: Counts, places: Places, fix: str, setting: str | None = None

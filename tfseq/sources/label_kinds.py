@@ -77,6 +77,9 @@ class SingleLabels:
         """Looks for signs that the column was misread. `named` says that the user chose it."""
         checks.classes(self.cells, self.places, named)
 
+    def check_cells(self, checks: Checks) -> None:
+        """Looks for cells that could not be parsed, in data that is only scored."""
+
     def check_total(self, checks: Checks, place: Place, text: str, cell: str) -> None:
         """Looks for a total. Among classes it has a label of its own, which `edge` finds."""
 
@@ -133,11 +136,17 @@ class LabelLists(SingleLabels):
         return Labels(examples, lists.values[cell_starts + offsets_in_cell])
 
     def check(self, checks: Checks, named: bool) -> None:
+        checks.label_lists(self.counts(), self._label_places())
+
+    def check_cells(self, checks: Checks) -> None:
+        checks.brackets(self.counts(), self._label_places())
+
+    def _label_places(self) -> dict[str, Place]:
         first_places: dict[str, Place] = {}
         for cell, labels in zip(self.cells, self._lists, strict=True):
             for label in labels:
                 first_places.setdefault(label, self.places[cell])
-        checks.label_lists(self.counts(), first_places)
+        return first_places
 
     def targets(self, dataset: Buckets, vocabulary: Any, cell_counts: np.ndarray) -> Targets:
         counts = self.counts(cell_counts)

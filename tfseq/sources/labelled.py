@@ -203,7 +203,8 @@ class LabelledText(Split, PieceOption):
         _report_cut_texts(inputs, preprocessor, batching.key)
         checks = self.checks(batching.key)
         if is_other_file:
-            _report_doubts(corpus, checks)
+            _check_rows(corpus, cells, checks)
+            cells.check_cells(checks)
         checks.too_long(dataset.skipped, dataset.examples)
         dataset.describe("texts", f"; unknown-word rate {inputs.unknown_rate:.2%}")
         if batching.training:
@@ -318,7 +319,7 @@ class LabelledText(Split, PieceOption):
         facts = corpus.words.facts
         counts = cells.counts()
         checks.texts(corpus.words.arrays["starts"])
-        _report_doubts(corpus, checks)
+        _check_rows(corpus, cells, checks)
         if corpus.readers[0].kind == "folders" and counts:
             checks.folders(counts)
         has_cells = any(reader.kind in ("table", "bare table") for reader in corpus.readers)
@@ -336,7 +337,6 @@ class LabelledText(Split, PieceOption):
             if reader.kind == "folders":
                 continue
             for number, (place, text, label) in enumerate(edge_rows):
-                cells.check_total(checks, place_from_json(place), text, label)
                 may_be_header = number == 0 and reader.kind == "bare table"
                 if not may_be_header or self.header is None:
                     row = place_from_json(place), text, label
@@ -351,10 +351,13 @@ class LabelledPieces(LabelledText):
     pieces: bool = True
 
 
-def _report_doubts(corpus: LabelledCorpus, checks: Checks) -> None:
-    for reader in corpus.readers:
+def _check_rows(corpus: LabelledCorpus, cells: SingleLabels, checks: Checks) -> None:
+    """Reports the files that could be read in another way, or that have a row of totals."""
+    for reader, edge_rows in zip(corpus.readers, corpus.words.facts["edges"], strict=True):
         if reader.doubt:
             checks.report("columns", reader.doubt, place=reader.path, setting=reader.doubt_setting)
+        for place, text, cell in edge_rows:
+            cells.check_total(checks, place_from_json(place), text, cell)
 
 
 def _report_cut_texts(inputs: EncodedCorpus, preprocessor: Preprocessor, key: str) -> None:
