@@ -43,7 +43,7 @@ def training_plan(nodes: Sequence[Node]) -> list[tuple[Node, ...]]:
 
     dependencies = {}
     for group_name, group in groups.items():
-        needed_groups = set()
+        needed_groups: set[str] = set()
         for node in group:
             needed_groups.update(group_of[name] for name in node.needs() if name in by_name)
         dependencies[group_name] = sorted(needed_groups - {group_name})
