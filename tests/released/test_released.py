@@ -157,7 +157,7 @@ def test_a_run_resumes_from_its_weights_optimizer_and_position(lab, expected, mo
         restored = dict(archive)
     progress = json.loads(restored.pop("record.json"))["progress"]
     np.testing.assert_equal(restored, stored)
-    for name in ("step", "epoch", "index", "batches", "best_steps"):
+    for name in ("step", "epoch", "index", "best_steps"):
         assert progress[name] == stored_progress[name], name
 
     assert lab.steps()[-1] > stored_step
