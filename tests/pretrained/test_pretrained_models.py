@@ -123,6 +123,36 @@ def test_a_tagger_labels_every_word_through_windows(lab):
         np.testing.assert_allclose(row["probabilities"], shares.max(1), atol=1e-5)
 
 
+LIMITED_TAGGER = """
+network["limited"] = {"class": "learned_positions", "from": "words", "max_length": 6}
+network["output"]["from"] = ["limited", "spelling"]
+train["path"] = dev["path"] = "train.tags"
+"""
+LIMITED_CLASSIFIER = """
+network["bag"] = {"class": "linear", "from": "data", "n_out": 4}
+network["limited"] = {"class": "learned_positions", "from": "bag", "max_length": 6}
+network["mean"] = {"class": "reduce", "from": "limited", "mode": "mean", "axes": "T"}
+network["output"]["from"] = ["mean", "sentence"]
+train["path"] = dev["path"] = "train.csv"
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "config, layers",
+    [("tagger_pretrained", LIMITED_TAGGER), ("classify_pretrained", LIMITED_CLASSIFIER)],
+    ids=["tagger", "classifier"],
+)
+def test_a_text_too_long_for_a_layer_beside_the_model_is_named(lab, config, layers):
+    use(lab, config, "bert")
+    lab.write("train.tags", "the O\ncat B-X\n\na O\ndog B-X\n\n" * 5)
+    lab.write("train.csv", "text,label\n" + "the cat,yes\nthe dog,no\n" * 5)
+    lab.extend_config(layers)
+    lab.train(num_steps=1)
+    with pytest.raises(tfseq.DataError, match=r"input 2: .*network\.limited takes at most 6"):
+        list(tfseq.load_run("run").predict(["the cat", "a " * 8]))
+
+
 @pytest.mark.slow
 def test_gpt2_scores_samples_and_steps_past_its_window(lab):
     reference = use(lab, "gpt2", "gpt2")

@@ -17,10 +17,12 @@ import tensorflow as tf
 from tfseq.core.graphs import traced
 from tfseq.core.structs import Batch, Tensor
 from tfseq.formats.text import MAX_LINE_BYTES
+from tfseq.layers.base import Limit
 from tfseq.losses.base import Head
 from tfseq.network.calls import Pass
 from tfseq.network.lengths import tightest_limit
 from tfseq.network.model import Network
+from tfseq.network.node import Node
 from tfseq.preprocess.base import Encoded, Preprocessor
 from tfseq.serving.batches import RowTooLong, in_batches
 from tfseq.serving.flags import Flags
@@ -92,8 +94,9 @@ class Predictor:
 
     def lengths(self, signature: str, request: Request) -> dict[str, Tensor]:
         """Returns the steps [B] that the network takes for rows without faults, by data key."""
-        if self.preprocessor.max_length:  # It makes every input fit.
-            return {}
+        max_length = self.preprocessor.max_length
+        if max_length and all(limit.steps >= max_length for _, limit in self._limits.values()):
+            return {}  # The preprocessor makes every input fit.
         sequences = self.encode(signature, request).sequences
         return {key: rows.row_lengths() for key, rows in sequences.items()}
 
@@ -117,18 +120,23 @@ class Predictor:
 
     def too_many_steps(self, signature: str, request: Request) -> Faults:
         """Finds the rows that are longer than a layer takes, as one with learned positions."""
+        if not self._limits:  # Then the request need not be encoded a second time.
+            return {}
+        faults = {}
+        for key, lengths in self.lengths(signature, request).items():
+            if key in self._limits:
+                node, limit = self._limits[key]
+                faults[f"has too many steps: {limit.problem(node.path)}"] = lengths > limit.steps
+        return faults
+
+    @functools.cached_property
+    def _limits(self) -> dict[str, tuple[Node, Limit]]:
+        """The layer that takes the fewest steps of each data key, if any has a limit."""
         limits = {}
         for key, field in self.network.data.items():
             if field.time and (tightest := tightest_limit(self.network, field.time, self.stepwise)):
                 limits[key] = tightest
-        if not limits:  # Then the request need not be encoded a second time.
-            return {}
-        faults = {}
-        for key, lengths in self.lengths(signature, request).items():
-            if key in limits:
-                node, limit = limits[key]
-                faults[f"has too many steps: {limit.problem(node.path)}"] = lengths > limit.steps
-        return faults
+        return limits
 
     def run_network(self, inputs: Batch) -> Pass:
         """Runs the network on inputs alone. It need not read every key that they have."""

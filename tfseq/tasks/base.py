@@ -180,9 +180,10 @@ class Task:
             key = embedded.get(node.name, node.target if node.term else None)
             for option in node.links.keys() & WEIGHT_LINKS:
                 other_key = embedded.get(node.links[option])
-                if key not in self.vocabularies or other_key not in self.vocabularies:
-                    continue
-                if self.vocabularies[key].symbols != self.vocabularies[other_key].symbols:
+                vocabulary = self.vocabularies.get(str(key))
+                other = self.vocabularies.get(str(other_key))
+                # The "vocabulary" of a float target has no symbols, and is false.
+                if vocabulary and other and vocabulary.symbols != other.symbols:
                     problem = f"{key!r} and {other_key!r} have different vocabularies"
                     fix = "remove it, or set train.joint"
                     raise ConfigError(f"{node.path}.{option}", f"{problem}; {fix}")

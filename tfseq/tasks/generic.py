@@ -1,8 +1,7 @@
-"""Any fields in, and what the losses decode out."""
+"""The task for any other data: any fields go in, and what the losses decode comes out."""
 
 import dataclasses
 import functools
-import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -24,6 +23,7 @@ from tfseq.network.node import Node
 from tfseq.preprocess.base import Preprocessor
 from tfseq.serving.batches import in_batches
 from tfseq.serving.flags import Flags
+from tfseq.serving.groups import Outputs
 from tfseq.serving.limits import Faults
 from tfseq.serving.outputs import Answer, blank_padding, json_line
 from tfseq.serving.predictor import Predictor, Request, Requests
@@ -31,53 +31,14 @@ from tfseq.serving.text_input import Inputs
 from tfseq.tasks.base import TASKS, Task
 from tfseq.tasks.target_scales import rescaled_objective
 
+_EXAMPLE_LENGTHS = (3, 0, 7)  # An export is verified on padded rows, and on an empty one.
+
 
 class GenericPredictor(Predictor):
-    """Takes each data key that the network reads, and AXIS_length for each of their time axes."""
+    """Takes each data key that the network reads, and AXIS_length [B] for each of their time axes.
 
-    def predict(self, flags: Flags, path: Path, batch_size: int) -> Iterator[bytes]:
-        for name in (x for x in ("format", "column") if getattr(flags, x) is not None):
-            raise ConfigError(f"--{name}", "does not apply to a model that reads JSON; remove it")
-
-        def records(own: Path) -> Iterator[tuple[Place, Any]]:
-            if holds_arrays(own):
-                return self._sequences(ArrayFile(own))
-            file = TextFile(own, first_line=own == STDIN)
-            found = read_records(file, json_kind(file) or "JSON Lines")
-            return ((Line(own, line), record) for line, record in found)
-
-        inputs = itertools.chain.from_iterable(map(records, input_files(path)))
-        return map(json_line, self.answers(inputs, batch_size))
-
-    def _sequences(self, file: ArrayFile) -> Iterator[tuple[Place, Any]]:
-        for number in range(len(file)):
-            found = {key: file.sequence(key, number) for key in self._inputs if key in file.arrays}
-            record = {key: x if self._inputs[key].time else x[0] for key, x in found.items()}
-            yield f"{file.path}, {file.name(number)}", record
-
-    def answers(self, inputs: Inputs, batch_size: int) -> Iterator[Answer]:
-        def run(examples: list[Example]) -> Iterator[dict[str, Any]]:
-            request = {name: tf.constant(x) for name, x in self._request(examples).items()}
-            return self.rows(self.call("serving_default", request))
-
-        def example(place: Place, given: Any) -> Example:
-            alone = len(self._inputs) == 1 and not isinstance(given, Mapping)
-            if alone and self._ends_in_a_label(given):
-                problem = f"{show(given)} looks like an input with its label"
-                raise DataError(place, f"{problem}; give the input alone, or a record")
-            return checked_example(
-                dict.fromkeys(self._inputs, given) if alone else given, self._inputs, place
-            )
-
-        examples = itertools.starmap(example, inputs)
-        return in_batches(run, examples, batch_size, lambda x: max(map(len, x.values())))
-
-    def _ends_in_a_label(self, row: Any) -> bool:
-        """A pair such as ("fine soup", "good") would pass for two tokens."""
-        labels = self.vocabularies.get("classes")
-        if labels is None or labels.unit != "label" or not all(map(self._is_text, self._inputs)):
-            return False
-        return isinstance(row, list) and len(row) == 2 and row[1] in labels.names()
+    Ids that have a vocabulary are given as strings, and floats in their own unit.
+    """
 
     def make_signatures(self) -> dict[str, Any]:
         specs = {}
@@ -85,81 +46,171 @@ class GenericPredictor(Predictor):
             dtype = tf.string if self._is_text(key) else field.dtype
             specs[key] = tf.TensorSpec(field.batch_shape, dtype, key)
             if field.time:
-                name = f"{field.time}_length"
+                name = _length_name(field)
                 specs[name] = tf.TensorSpec([None], tf.int32, name)
-        function = tf.function(lambda **given: self._decode(given), autograph=False)
+        # The inputs go by keyword, since a data key need not be a name that Python allows.
+        function = tf.function(lambda **request: self._run(request), autograph=False)
         return {"serving_default": function.get_concrete_function(**specs)}
 
-    def faults(self, signature: str, request: Request) -> Faults:
-        found = {}
-        embedded = {name for x in self.network.nodes if x.is_embedding for name in x.sources}
+    def _run(self, request: Request) -> Outputs:
+        values = {}
+        lengths = {}
         for key, field in self._inputs.items():
-            x, name = request[key], f"{field.time}_length"
-            if f"data:{key}" in embedded and not self._is_text(key):
-                wrong = (x < 0) | (x >= field.width)
-                wrong = blank_padding(wrong, request[name], False) if field.time else wrong
-                wrong = tf.reduce_any(wrong, list(range(1, x.shape.rank)))
-                found[f"{key} must be between 0 and {field.width - 1:,}"] = wrong
-        return found
+            x = request[key]
+            if field.time:  # A client may pad with anything, such as ids that are out of range.
+                lengths[key] = request[_length_name(field)]
+                blank = self.vocabularies[key].symbols[0] if self._is_text(key) else 0
+                x = blank_padding(x, lengths[key], blank)
+            values[key] = self.preprocessor.encode_field(key, x)
+        return self.decoded(self.heads(Batch(values, lengths)))
+
+    def faults(self, signature: str, request: Request) -> Faults:
+        """Finds the rows with an id that its embedding lacks."""
+        embedded: set[str] = set()
+        for node in self.network.nodes:
+            if node.is_embedding:
+                embedded.update(node.sources)
+        faults = {}
+        for key, field in self._inputs.items():
+            if f"data:{key}" not in embedded or self._is_text(key):
+                continue
+            ids = request[key]
+            is_wrong = (ids < 0) | (ids >= field.width)
+            if field.time:
+                is_wrong = blank_padding(is_wrong, request[_length_name(field)], False)
+            problem = f"{key} must be between 0 and {field.width - 1:,}"
+            faults[problem] = tf.reduce_any(is_wrong, axis=list(range(1, ids.shape.rank)))
+        return faults
 
     def lengths(self, signature: str, request: Request) -> dict[str, Tensor]:
         lengths = {}
         for key, field in self._inputs.items():
             if field.time:
                 steps = tf.shape(request[key])[1]
-                lengths[key] = tf.minimum(request[f"{field.time}_length"], steps)
+                lengths[key] = tf.minimum(request[_length_name(field)], steps)
         return lengths
 
     def example_requests(self) -> Requests:
-        def example(length: int) -> Example:
-            found, rng = Example(), np.random.default_rng(length)
-            for key, field in self._inputs.items():
-                shape = (length if field.time else 1, *filter(None, field.shape))
-                values = (rng.random(shape) * (field.width if field.is_ids else 1)).astype(
-                    field.dtype
-                )
-                symbols = self._is_text(key) and self.vocabularies[key].symbols
-                found[key] = [symbols[n % len(symbols)] for n in values] if symbols else values
-            return found
+        examples = [self._random_example(length) for length in _EXAMPLE_LENGTHS]
+        return {"serving_default": self._request(examples)}
 
-        return {"serving_default": self._request([example(length) for length in (3, 0, 7)])}
+    def _random_example(self, length: int) -> Example:
+        rng = np.random.default_rng(length)
+        example = Example()
+        for key, field in self._inputs.items():
+            steps = length if field.time else 1
+            values = rng.random((steps, *_step_shape(field)))
+            if field.is_ids:
+                values *= field.width
+            values = values.astype(field.dtype)
+            if self._is_text(key):
+                symbols = self.vocabularies[key].symbols
+                example[key] = [symbols[n % len(symbols)] for n in values]
+            else:
+                example[key] = values
+        return example
+
+    def predict(self, flags: Flags, path: Path, batch_size: int) -> Iterator[bytes]:
+        for name in ("format", "column"):
+            if getattr(flags, name) is not None:
+                problem = "does not apply to a model that reads JSON; remove it"
+                raise ConfigError(f"--{name}", problem)
+        return map(json_line, self.answers(self._records(input_files(path)), batch_size))
+
+    def _records(self, paths: Sequence[Path]) -> Inputs:
+        """Yields each record of some files of JSON or of arrays, after its place."""
+        for path in paths:
+            if holds_arrays(path):
+                yield from self._array_records(ArrayFile(path))
+                continue
+            file = TextFile(path, first_line=path == STDIN)
+            for line, record in read_records(file, json_kind(file) or "JSON Lines"):
+                yield Line(path, line), record
+
+    def _array_records(self, file: ArrayFile) -> Inputs:
+        for number in range(len(file)):
+            record = {}
+            for key, field in self._inputs.items():
+                if key in file.arrays:
+                    sequence = file.sequence(key, number)
+                    record[key] = sequence if field.time else sequence[0]
+            yield f"{file.path}, {file.name(number)}", record
+
+    def answers(self, inputs: Inputs, batch_size: int) -> Iterator[Answer]:
+        def run(examples: list[Example]) -> Iterator[Answer]:
+            request = {name: tf.constant(x) for name, x in self._request(examples).items()}
+            return self.rows(self.call("serving_default", request))
+
+        def num_steps(example: Example) -> int:
+            return max(len(sequence) for sequence in example.values())
+
+        examples = (self._example(item, place) for place, item in inputs)
+        return in_batches(run, examples, batch_size, num_steps)
+
+    def _example(self, item: Any, place: Place) -> Example:
+        """Takes a record. If the network has only one input, it also takes that value alone."""
+        if len(self._inputs) == 1 and not isinstance(item, Mapping):
+            if self._ends_in_a_label(item):
+                problem = f"{show(item)} looks like an input with its label"
+                raise DataError(place, f"{problem}; give the input alone, or a record")
+            item = dict.fromkeys(self._inputs, item)
+        return checked_example(item, self._inputs, place)
+
+    def _ends_in_a_label(self, item: Any) -> bool:
+        """Whether it is a pair such as ("fine soup", "good"), which would pass for two tokens."""
+        labels = self.vocabularies.get("classes")
+        if labels is None or labels.unit != "label":
+            return False
+        if not all(self._is_text(key) for key in self._inputs):
+            return False
+        return isinstance(item, list) and len(item) == 2 and item[1] in labels.names()
+
+    def _request(self, examples: list[Example]) -> dict[str, np.ndarray]:
+        """Pads examples to a request. In an Example, a value without a time axis has one step."""
+        request: dict[str, np.ndarray] = {}
+        for key, field in self._inputs.items():
+            lengths = np.array([len(example[key]) for example in examples], np.int32)
+            shape = (len(examples), max(1, lengths.max()), *_step_shape(field))
+            if self._is_text(key):
+                padded = np.full(shape, b"", object)
+            else:
+                padded = np.zeros(shape, field.dtype)
+            for row, example in enumerate(examples):
+                padded[row, : lengths[row]] = example[key]
+            if field.time:
+                request[key] = padded
+                request[_length_name(field)] = lengths
+            else:
+                request[key] = padded[:, 0]
+        return request
+
+    @functools.cached_property
+    def _inputs(self) -> dict[str, Field]:
+        """The fields that the network reads, as a user gives them."""
+        needed = set()
+        for node in self.network.nodes:
+            needed.update(node.needs())
+        inputs = {}
+        for key, field in self.network.data.items():
+            if f"data:{key}" not in needed:
+                continue
+            if self._is_text(key):  # Ids without `classes` are checked as strings.
+                field = dataclasses.replace(field, classes=None)
+            inputs[key] = field
+        return inputs
 
     def _is_text(self, key: str) -> bool:
         return key in self.vocabularies and self.network.data[key].is_ids
 
-    @functools.cached_property
-    def _inputs(self) -> dict[str, Field]:
-        """Ids with a vocabulary have no `classes` here, since they are given as strings."""
-        read = {name for node in self.network.nodes for name in node.needs()}
-        return {
-            key: dataclasses.replace(field, classes=None) if self._is_text(key) else field
-            for key, field in self.network.data.items()
-            if f"data:{key}" in read
-        }
 
-    def _request(self, examples: list[Example]) -> dict[str, np.ndarray]:
-        request: dict[str, np.ndarray] = {}
-        for key, field in self._inputs.items():
-            lengths = np.array([len(example[key]) for example in examples], np.int32)
-            shape = (len(examples), max(1, lengths.max()), *filter(None, field.shape))
-            blank = np.array(b"", object) if self._is_text(key) else np.zeros((), field.dtype)
-            padded = np.full(shape, blank)
-            for row, example in zip(padded, examples, strict=True):
-                row[: len(example[key])] = example[key]
-            request[key] = padded if field.time else padded[:, 0]
-            request |= {f"{field.time}_length": lengths} if field.time else {}
-        return request
+def _length_name(field: Field) -> str:
+    """Returns the name of the input that has the lengths along a field's time axis."""
+    return f"{field.time}_length"
 
-    def _decode(self, given: dict[str, Tensor]) -> dict[str, Tensor]:
-        values, lengths = {}, {}
-        for key, field in self._inputs.items():
-            x = given[key]
-            if field.time:
-                lengths[key] = given[f"{field.time}_length"]
-                blank = self.vocabularies[key].symbols[0] if self._is_text(key) else 0
-                x = blank_padding(x, lengths[key], blank)
-            values[key] = self.preprocessor.encode_field(key, x)
-        return self.decoded(self.heads(Batch(values, lengths)))
+
+def _step_shape(field: Field) -> list[int]:
+    """Returns a field's shape without its time axis."""
+    return [size for size in field.shape if size]
 
 
 @TASKS.register("generic")

@@ -50,6 +50,11 @@ class MaskedWordsPredictor(Predictor):
         too_long = too_many_tokens_in(request["text"], self.preprocessor.split)
         return super().faults(signature, request) | too_long
 
+    def lengths(self, signature: str, request: Request) -> dict[str, Tensor]:
+        """Counts the tokens without encoding them."""
+        counts = self.preprocessor.split(request["text"]).row_lengths()
+        return {"data": counts, "bytes": counts}
+
     def example_requests(self) -> Requests:
         text = strings(f"This is {MASK} end .", "", f"{MASK} né {MASK}", "nothing hidden")
         return {"serving_default": {"text": text}}

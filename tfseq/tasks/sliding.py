@@ -1,113 +1,182 @@
 """A pretrained language model, whose learned positions end, on texts of any length."""
 
-from typing import Any
-
 import tensorflow as tf
 
 from tfseq.core.structs import Batch, State, Tensor
+from tfseq.network.model import Network
 from tfseq.network.sampling import Controls, drawer
-from tfseq.serving.groups import PRETRAINED_GROUP_STEPS, in_groups
+from tfseq.preprocess.base import Preprocessor
+from tfseq.serving.groups import PRETRAINED_GROUP_STEPS, Outputs, in_groups
 from tfseq.tasks.text_model import LAST, TextModel
+
+_SCALAR = tf.TensorShape([])
+_VECTOR = tf.TensorShape([None])
 
 
 class SlidingModel(TextModel):
-    """The first symbol of a text follows the start symbol. Later ones see only the text.
+    """Predicts each symbol from a window of at most W symbols before it.
 
-    Symbol t sees those from s(t) on. That is 0 until the window of W symbols is full, and then
-    moves on by W / 2 at a time. Only `start` and `step` refuse to go past the window.
+    The first symbol of a text is predicted from the start symbol. Later ones see only the text.
+    Once the window is full, it slides on by a stride of W / 2. For W = 4:
+
+        symbols predicted:    0        1 2 3 4    5 6        7 8
+        symbols in window:    start    0 1 2 3    2 3 4 5    4 5 6 7
+
+    Scoring and sampling slide. `start` and `step` refuse to go past the first window.
     """
 
-    def __init__(self, *given: Any) -> None:
-        super().__init__(*given)
-        self._window: int = self.preprocessor.max_length or 0
+    slides = True
+
+    def __init__(self, network: Network, preprocessor: Preprocessor) -> None:
+        super().__init__(network, preprocessor)
+        self._window: int = preprocessor.max_length or 0
         self._stride = self._window // 2
 
-    def _slides(self, t: Tensor) -> Tensor:
-        """Returns s(t), in strides."""
-        return tf.maximum(-((self._window - t) // self._stride), 0)
+    def _num_slides(self, position: Tensor) -> Tensor:
+        """Returns how often the window has slid when the symbol at `position` is predicted."""
+        excess = tf.maximum(position - self._window, 0)
+        return (excess + self._stride - 1) // self._stride
 
-    def log_probs(self, ids: Tensor) -> Tensor:
-        """Runs each window as a row, with its targets, after a row for the text's first symbol."""
+    # Reading.
 
-        def run(rows: Batch) -> dict[str, Tensor]:
-            ids = rows.values["data"]
-            batch = Batch({"data": ids}, {"data": tf.maximum(rows.lengths["data"] - 1, 0)})
-            logits = self.network.run(batch, {}, keep_all=True).whole.logits
-            logits, targets = logits[self.network.objective.main], tf.roll(ids, -1, 1)
-            return {"each": -tf.nn.sparse_softmax_cross_entropy_with_logits(targets, logits)}
+    def log_probs(self, ids: tf.RaggedTensor) -> Tensor:
+        """Runs each window as a row, and then picks each symbol's score from its own window."""
+        lengths = ids.row_lengths()
+        # Window 0 of a text predicts its first symbol. Window 1 is needed from the second on.
+        window_counts = tf.minimum(lengths, 2) + self._num_slides(lengths - 1)
+        window_numbers = tf.ragged.range(window_counts)
+        windows = self._cut_windows(ids, window_numbers)
+        outputs = in_groups(
+            self._score_windows, {"data": windows}, windows.row_lengths(), PRETRAINED_GROUP_STEPS
+        )
 
-        sizes = ids.row_lengths()
-        begun = tf.concat([tf.fill([ids.nrows(), 1], self.vocabulary.start_id), ids], 1)
-        rows = tf.ragged.range(tf.minimum(sizes, 2) + self._slides(sizes - 1))
-        owners = rows.value_rowids()
-        offsets = tf.where(rows.values > 0, 1 + (rows.values - 1) * self._stride, 0)
-        first = tf.gather(begun.row_starts(), owners) + offsets
-        ends = first + tf.where(rows.values > 0, tf.constant(self._window + 1, tf.int64), 2)
-        places = tf.ragged.range(first, tf.minimum(ends, tf.gather(begun.row_limits(), owners)))
-        windows = tf.gather(begun.values, places)
-        costs = windows.row_lengths()
-        each = in_groups(run, {"data": windows}, costs, PRETRAINED_GROUP_STEPS)["each"]
-        t = tf.ragged.range(sizes).values
-        row = tf.gather(rows.row_starts(), ids.value_rowids()) + tf.minimum(t, 1) + self._slides(t)
-        column = tf.maximum(t - 1 - self._slides(t) * self._stride, 0)
-        return tf.gather_nd(each, tf.stack([row, column], 1))
+        positions = tf.ragged.range(lengths).values
+        num_slides = self._num_slides(positions)
+        first_rows = tf.gather(window_numbers.row_starts(), ids.value_rowids())
+        rows = first_rows + tf.minimum(positions, 1) + num_slides
+        columns = tf.maximum(positions - 1 - num_slides * self._stride, 0)
+        return tf.gather_nd(outputs["log_probs"], tf.stack([rows, columns], axis=1))
 
-    def read(self, ids: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """A text's first symbol takes the place of the start symbol in the state."""
-        begins = (state[:, -1] <= 0) & (ids.row_lengths() > 0)
-        fresh = self.pack_start(tf.cast(ids.to_tensor(shape=[None, 1])[:, 0], tf.float32))
-        later = tf.ragged.range(ids.row_starts() + tf.cast(begins, tf.int64), ids.row_limits())
-        return super().read(tf.gather(ids.values, later), tf.where(begins[:, None], fresh, state))
+    def _cut_windows(
+        self, ids: tf.RaggedTensor, window_numbers: tf.RaggedTensor
+    ) -> tf.RaggedTensor:
+        """Returns a row for each window: its symbols, and one more as the last target."""
+        start_ids = tf.fill([ids.nrows(), 1], self.vocabulary.start_id)
+        texts = tf.concat([start_ids, ids], axis=1)
+        text_numbers = window_numbers.value_rowids()
+        is_first = window_numbers.values == 0
+        later_offsets = 1 + (window_numbers.values - 1) * self._stride  # After the start symbol.
+        offsets = tf.where(is_first, tf.zeros_like(later_offsets), later_offsets)
+        sizes = tf.cast(tf.where(is_first, 2, self._window + 1), tf.int64)
+        starts = tf.gather(texts.row_starts(), text_numbers) + offsets
+        ends = tf.minimum(starts + sizes, tf.gather(texts.row_limits(), text_numbers))
+        return tf.gather(texts.values, tf.ragged.range(starts, ends))
 
-    def steps(self, scored: bool, inputs: dict[str, Tensor]) -> Tensor | None:
-        """Scoring and sampling slide. Otherwise a first symbol replaces the start symbol."""
-        if scored or "length" in inputs:
-            return None
-        steps: Tensor = super().steps(scored, inputs)
-        fresh = inputs["state"][:, -1] <= 0 if "state" in inputs else True
-        return steps - tf.cast((steps > 1) & fresh, tf.int32)
+    def _score_windows(self, windows: Batch) -> Outputs:
+        """Returns `log_probs` [B, T], in which column t belongs to a row's symbol t + 1."""
+        ids = windows.values["data"]
+        lengths = tf.maximum(windows.lengths["data"] - 1, 0)  # The last symbol is only a target.
+        logits = self.run_network(ids, lengths, {}).logits[self.network.objective.main]
+        targets = tf.roll(ids, shift=-1, axis=1)
+        return {"log_probs": -tf.nn.sparse_softmax_cross_entropy_with_logits(targets, logits)}
 
-    def continued(self, ids: Tensor, length: Tensor, uniform: Tensor, controls: Controls) -> Tensor:
-        """Goes row by row, with a cache that is only as long as the row's context."""
+    def read(self, ids: tf.RaggedTensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """A text's first symbol is not scored, but takes the start symbol's place in the state."""
+        begins = self.is_at_start(state) & (ids.row_lengths() > 0)
+        first_ids = tf.cast(ids.to_tensor(shape=[None, 1])[:, 0], tf.float32)
+        state = tf.where(begins[:, None], self.state_after(first_ids), state)
+        starts = tf.where(begins, ids.row_starts() + 1, ids.row_starts())
+        other_ids = tf.gather(ids.values, tf.ragged.range(starts, ids.row_limits()))
+        return super().read(other_ids, state)
 
-        def row(number: Tensor, found: Tensor) -> tuple[Tensor, Tensor]:
-            prompt, own = ids[number], Controls(*(x[number][None] for x in controls))
-            numbers = tf.cast(tf.pad(uniform[number], [[tf.size(prompt), 0]]), tf.float64)
-            end = tf.size(prompt) + length[number]
-            more = lambda text: [self._fill_window(text, end, numbers, own)]  # noqa: E731
-            [text] = tf.while_loop(lambda text: tf.size(text) < end, more, [prompt], [vector])
-            return number + 1, tf.concat([found, text[tf.size(prompt) :]], 0)
+    def steps_to_predict(self, text: Tensor, state: Tensor | None) -> Tensor:
+        """It is one step less where a first symbol replaces the start symbol."""
+        steps = super().steps_to_predict(text, state)
+        replaces_start = steps > 1
+        if state is not None:
+            replaces_start &= self.is_at_start(state)
+        return tf.where(replaces_start, steps - 1, steps)
 
-        vector, loop = tf.TensorShape([None]), (tf.constant(0), tf.zeros([0], tf.int32))
-        shapes = tf.TensorShape([]), vector
+    # Sampling.
+
+    def generate(
+        self, prompts: tf.RaggedTensor, length: Tensor, uniform: Tensor, controls: Controls
+    ) -> Tensor:
+        """Goes row by row, so that each cache is only as long as its row's context."""
+
+        def has_more(row: Tensor, drawn: Tensor) -> Tensor:
+            return row < tf.size(length)
+
+        def next_row(row: Tensor, drawn: Tensor) -> tuple[Tensor, Tensor]:
+            row_controls = Controls(*(values[row][None] for values in controls))
+            ids = self._generate_row(prompts[row], length[row], uniform[row], row_controls)
+            return row + 1, tf.concat([drawn, ids], 0)
+
+        initial = (tf.constant(0), tf.zeros([0], tf.int32))
         with self.network.tables_read():
-            return tf.while_loop(lambda n, _: n < tf.size(length), row, loop, shapes, 1)[1]
+            _, drawn = tf.while_loop(
+                has_more, next_row, initial, (_SCALAR, _VECTOR), parallel_iterations=1
+            )
+        return drawn
+
+    def _generate_row(
+        self, prompt: Tensor, length: Tensor, uniform: Tensor, controls: Controls
+    ) -> Tensor:
+        """Returns the ids [length] that follow a prompt [P], one window after another."""
+        prompt_length = tf.size(prompt)
+        end = prompt_length + length
+        uniform_by_position = tf.cast(tf.pad(uniform, [[prompt_length, 0]]), tf.float64)
+
+        def has_more(text: Tensor) -> Tensor:
+            return tf.size(text) < end
+
+        def next_window(text: Tensor) -> list[Tensor]:
+            return [self._fill_window(text, end, uniform_by_position, controls)]
+
+        [text] = tf.while_loop(has_more, next_window, [prompt], [_VECTOR])
+        return text[prompt_length:]
 
     def _fill_window(
         self, text: Tensor, end: Tensor, uniform: Tensor, controls: Controls
     ) -> Tensor:
         """Extends ids [T] until the window has to slide, or there are `end` of them."""
         size = tf.size(text)
-        first = self._slides(size) * self._stride
-        context = tf.concat([[self.vocabulary.start_id], text], 0)[first + tf.minimum(size, 1) :]
-        end = tf.where(size > 0, tf.minimum(end, first + self._window + 1), 1)
-        read = tf.size(context) - 1
-        done = self.network.run(
-            Batch({"data": context[None]}, {"data": read[None]}), {}, keep_all=True
-        )
-        state, shapes = {LAST: context[-1:]}, {LAST: tf.TensorShape([None])}
-        for memory in self.network.memories.values():
-            state |= memory.trimmed({key: done.whole.state[key] for key in memory.specs}, read)
-            shapes |= {key: x.shape for key, x in (memory.specs | memory.parts).items()}
+        window_start = self._num_slides(size) * self._stride
+        # An empty text has the start symbol as its context, and gets one symbol from it.
+        with_start = tf.concat([[self.vocabulary.start_id], text], 0)
+        context = with_start[tf.where(size > 0, window_start + 1, 0) :]
+        window_end = tf.where(size > 0, tf.minimum(end, window_start + self._window + 1), 1)
+        shapes = self._growing_shapes()
+        draw = drawer(len(self.vocabulary), controls)
 
-        def extend(text: Tensor, state: State) -> tuple[Tensor, State]:
-            state = self.extended(state, draw, uniform[tf.size(text)][None, None])
-            state = {key: tf.ensure_shape(state[key], shapes[key]) for key in shapes}
+        def with_shapes(state: State) -> State:
+            return {key: tf.ensure_shape(state[key], shape) for key, shape in shapes.items()}
+
+        def has_more(text: Tensor, state: State) -> Tensor:
+            return tf.size(text) < window_end
+
+        def next_symbol(text: Tensor, state: State) -> tuple[Tensor, State]:
+            state = with_shapes(self.draw_symbol(state, draw, uniform[tf.size(text)][None, None]))
             return tf.concat([text, state[LAST]], 0), state
 
-        draw = drawer(len(self.vocabulary), controls)
-        state = {key: tf.ensure_shape(x, shapes[key]) for key, x in state.items()}
-        invariants = tf.TensorShape([None]), shapes
-        return tf.while_loop(
-            lambda text, _: tf.size(text) < end, extend, (text, state), invariants
-        )[0]
+        state = with_shapes(self._prefill(context))
+        text, _ = tf.while_loop(has_more, next_symbol, (text, state), (_VECTOR, shapes))
+        return text
+
+    def _prefill(self, context: Tensor) -> State:
+        """Returns one row's state after the ids `context` [T], with no spare room in a cache."""
+        num_read = tf.size(context) - 1  # The last symbol is read by the next step.
+        outputs = self.run_network(context[None], num_read[None], {})
+        state = {LAST: context[-1:]}
+        for memory in self.network.memories.values():
+            layer_state = {key: outputs.state[key] for key in memory.specs}
+            state |= memory.trimmed(layer_state, num_read)
+        return state
+
+    def _growing_shapes(self) -> dict[str, tf.TensorShape]:
+        """Returns the shape of each entry of a state, in which a cache may have any length."""
+        shapes = {LAST: _VECTOR}
+        for memory in self.network.memories.values():
+            for key, spec in (memory.specs | memory.parts).items():
+                shapes[key] = spec.shape
+        return shapes

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from tfseq.core.structs import Tensor
-from tfseq.tasks.spans import marks_spans, span_tags
+from tfseq.tasks.spans import Tag, marks_spans, span_tags
 from tfseq.vocab.tokenizer import Tokenizer
 
 _ASCII_SPACES = r"[\t-\r ]"
@@ -16,7 +16,8 @@ def locate_spans(
 ) -> dict[str, Tensor]:
     """Returns `span_count` [B], and `span_starts`, `span_ends`, `span_labels`, `span_texts` [B, S].
 
-    Offsets count the characters of a text. If the labels mark no spans, each token is one.
+    Offsets count the characters of a text. A span neither starts nor ends with white space. If the
+    labels mark no spans, each token is one.
 
     Args:
         texts: Valid UTF-8 [B].
@@ -56,7 +57,7 @@ def _spans_of_tags(
     if marks_spans(labels):
         tags = [tag for tag in span_tags(labels) if tag]
     else:
-        tags = [("S", label) for label in labels]
+        tags = [Tag("S", label) for label in labels]
     is_inside = tf.gather([letter != "O" for letter, _ in tags], ids)
     leaves_open = tf.gather([letter in "BI" for letter, _ in tags], ids)
     can_continue = tf.gather([letter in "IE" for letter, _ in tags], ids)
@@ -73,12 +74,12 @@ def _spans_of_tags(
 
 def _token_offsets(texts: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
     """Returns where each of the tokens [N] starts and ends, among the characters of all texts."""
-    with_ascii_spaces = Tokenizer.of("whitespace").separated
-    characters = tf.strings.unicode_decode(with_ascii_spaces(texts), "UTF-8").values
+    tokenizer = Tokenizer.of("whitespace")  # It turns each space of Unicode into one of ASCII.
+    characters = tf.strings.unicode_decode(tokenizer.separated(texts), "UTF-8").values
     is_space = (characters == ord(" ")) | ((characters >= ord("\t")) & (characters <= ord("\r")))
     visible = tf.where(~is_space)[:, 0]
 
-    bare_tokens = tf.strings.regex_replace(with_ascii_spaces(tokens), _ASCII_SPACES, "")
+    bare_tokens = tf.strings.regex_replace(tokens, f"{_ASCII_SPACES}|{tokenizer.spaces}", "")
     sizes = tf.strings.length(bare_tokens, unit="UTF8_CHAR")
     # Entry n of these belongs to the place at which n visible characters have passed.
     next_starts = tf.concat([visible, [tf.size(characters, tf.int64)]], 0)

@@ -3,78 +3,120 @@
 import collections
 import re
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from tfseq.core.errors import printable
 from tfseq.tasks.scores import precision_recall_f1
 
-Tag = tuple[str, str]  # B, I, E, S or O, and the type of the span.
-Span = tuple[str, int, int]  # Its type, its first token, and the one after its last.
 
-_FORMS = (r"(?P<at>[BIMELSUW])(?:[-_](?P<type>.+))?", r"(?P<type>.+)[-_](?P<at>[BIMELSUW])")
-_SAME = dict(M="I", L="E", U="S", W="S")
-_OUTSIDE = "O", ""
+class Tag(NamedTuple):
+    """A label such as B-PER. Its letter is B(egin), I(nside), E(nd), S(ingle) or O(utside)."""
+
+    letter: str
+    span_type: str
+
+
+class Span(NamedTuple):
+    """The tokens from `start` up to, but without, `end`."""
+
+    span_type: str
+    start: int
+    end: int
+
+
+_LETTER_FIRST = r"(?P<letter>[BIMELSUW])(?:[-_](?P<type>.+))?"  # B-PER, or B alone.
+_LETTER_LAST = r"(?P<type>.+)[-_](?P<letter>[BIMELSUW])"  # PER-B.
+_SYNONYMS = {"M": "I", "L": "E", "U": "S", "W": "S"}  # Middle, last, unit and whole.
+_NO_TYPE = "_"
+_OUTSIDE = Tag("O", "")
 
 
 def span_tags(labels: Sequence[str]) -> list[Tag | None]:
-    """The letter may stand before or after the type, in either case. None is no span tag."""
+    """Returns the tag of each label, or None for a label that is no span tag.
 
-    def read(form: str) -> list[Tag | None]:
-        matches = (re.fullmatch(form, label, re.S | re.I) for label in labels)
-        tags = [
-            m and (_SAME.get(m["at"].upper(), m["at"].upper()), m["type"] or "_") for m in matches
-        ]
-        return [_OUTSIDE if x in ("O", "o") else tag for x, tag in zip(labels, tags, strict=True)]
+    The letter may be in either case. It stands before or after the type, as fits more labels.
+    """
+    letter_first = [_parse(label, _LETTER_FIRST) for label in labels]
+    letter_last = [_parse(label, _LETTER_LAST) for label in labels]
+    if letter_last.count(None) < letter_first.count(None):
+        return letter_last
+    return letter_first
 
-    return min(map(read, _FORMS), key=lambda tags: tags.count(None))
+
+def _parse(label: str, pattern: str) -> Tag | None:
+    if label in ("O", "o"):
+        return _OUTSIDE
+    match = re.fullmatch(pattern, label, re.DOTALL | re.IGNORECASE)
+    if not match:
+        return None
+    letter = match["letter"].upper()
+    return Tag(_SYNONYMS.get(letter, letter), match["type"] or _NO_TYPE)
 
 
 def marks_spans(labels: Sequence[str]) -> bool:
+    """Whether all labels are span tags, and some span can have several tokens."""
     tags = span_tags(labels)
-    return None not in tags and any(tag and tag[0] in "BI" for tag in tags)
+    return None not in tags and any(tag and tag.letter in "BI" for tag in tags)
 
 
 def spans_of(tags: Iterable[Tag | None]) -> list[Span]:
-    """As in conlleval and seqeval's default mode, an I or E that continues none starts a span."""
-    spans, start, before = [], 0, _OUTSIDE
-    for place, (at, kind) in enumerate([*(tag or _OUTSIDE for tag in tags), _OUTSIDE]):
-        if not (before[0] in "BI" and at in "IE" and kind == before[1]):
-            if before[0] != "O":
-                spans.append((before[1], start, place))
-            start = place
-        before = at, kind
+    """Returns the spans of one sentence. None counts as O.
+
+    As in conlleval and in seqeval's default mode, an I or E that continues no span starts one.
+    """
+    spans = []
+    start = 0
+    previous = _OUTSIDE
+    for position, tag in enumerate([*tags, _OUTSIDE]):  # The added O ends the last span.
+        tag = tag or _OUTSIDE
+        can_continue = previous.letter in "BI" and tag.letter in "IE"
+        if not (can_continue and tag.span_type == previous.span_type):
+            if previous.letter != "O":
+                spans.append(Span(previous.span_type, start, position))
+            start = position
+        previous = tag
     return spans
 
 
 class SpanScores:
-    """A span counts if its type and both of its ends are right.
+    """Counts spans by type. A predicted span is right if its type and both of its ends are.
 
     Negative ids count from the end of `labels`. What is no span tag counts as O.
     """
 
     def __init__(self, labels: Sequence[str]) -> None:
         self._tags = span_tags(labels)
-        self._true, self._predicted, self._right = (collections.Counter[str]() for _ in range(3))
+        self._true: collections.Counter[str] = collections.Counter()
+        self._predicted: collections.Counter[str] = collections.Counter()
+        self._right: collections.Counter[str] = collections.Counter()
 
     def add(self, targets: np.ndarray, predicted: np.ndarray) -> None:
-        """Takes the ids [T] of one sentence."""
-        true, found = ({*spans_of(self._tags[n] for n in x.tolist())} for x in (targets, predicted))
-        self._true.update(span[0] for span in true)
-        self._predicted.update(span[0] for span in found)
-        self._right.update(span[0] for span in true & found)
+        """Takes the true and the predicted ids [T] of one sentence."""
+        true_spans = self._spans(targets)
+        predicted_spans = self._spans(predicted)
+        self._true.update(span.span_type for span in true_spans)
+        self._predicted.update(span.span_type for span in predicted_spans)
+        self._right.update(span.span_type for span in true_spans & predicted_spans)
 
     def metrics(self) -> dict[str, float]:
-        counts = (counter.total() for counter in (self._true, self._predicted, self._right))
-        precision, recall, f1 = precision_recall_f1(*counts)
+        precision, recall, f1 = precision_recall_f1(
+            self._true.total(), self._predicted.total(), self._right.total()
+        )
         return {"span_precision": precision, "span_recall": recall, "span_f1": f1}
 
     def report(self) -> str:
         """Returns a line for each type of span."""
         lines = [f"{'spans':>15}{'precision':>10}{'recall':>8}{'F1':>7}  type"]
-        for kind in sorted({*self._true, *self._predicted}):
-            p, r, f = precision_recall_f1(
-                self._true[kind], self._predicted[kind], self._right[kind]
+        for span_type in sorted({*self._true, *self._predicted}):
+            count = self._true[span_type]
+            precision, recall, f1 = precision_recall_f1(
+                count, self._predicted[span_type], self._right[span_type]
             )
-            lines.append(f"{self._true[kind]:15}{p:10.3f}{r:8.3f}{f:7.3f}  {printable(kind)}")
+            scores = f"{count:15}{precision:10.3f}{recall:8.3f}{f1:7.3f}"
+            lines.append(f"{scores}  {printable(span_type)}")
         return "\n".join(lines)
+
+    def _spans(self, ids: np.ndarray) -> set[Span]:
+        return set(spans_of([self._tags[label] for label in ids.tolist()]))

@@ -16,7 +16,6 @@ from tfseq.formats.conll import Layout, Sentence, relabelled
 from tfseq.formats.texts import input_files
 from tfseq.losses.base import Head
 from tfseq.network.calls import Pass
-from tfseq.preprocess.base import Encoded
 from tfseq.preprocess.tokens import TokenPreprocessor
 from tfseq.serving.batches import in_batches
 from tfseq.serving.groups import Outputs, run_encoded
@@ -125,8 +124,12 @@ class TaggerPredictor(Predictor):
         signatures["counted_tokens"] = traced(from_counted, _TOKENS, _LENGTH)
         return signatures
 
-    def encode(self, signature: str, request: Request) -> Encoded:
-        return self.preprocessor.encode_sentences(self._tokens(signature, request))
+    def lengths(self, signature: str, request: Request) -> dict[str, Tensor]:
+        """Every data key has a step per token, so the tokens need not be encoded to count them."""
+        lengths = dict.fromkeys(self.network.data, self._tokens(signature, request).row_lengths())
+        if self.preprocessor.max_length:  # Then "data" has pieces, in windows that always fit.
+            lengths.pop("data", None)
+        return lengths
 
     def faults(self, signature: str, request: Request) -> Faults:
         if "tokens" in request:

@@ -1,7 +1,9 @@
-"""Chooses the unit in which each layer predicts a target that the data has normalised.
+"""Chooses the unit in which each layer predicts a float target that the data has normalised.
 
-The data scales all floats alike, since it cannot see the network. What suits a layer follows from
-its loss, and from the values that it can give.
+The data standardises all floats alike, since it cannot see the network. That suits a linear layer
+with a loss such as mse. It does not suit a sigmoid, which could not reach the standardised values,
+nor a loss of counts, which would get negative ones. So the unit is chosen here, for each layer,
+from its loss and from the values that it can give.
 """
 
 from typing import Any
@@ -18,11 +20,19 @@ from tfseq.network.model import Network
 from tfseq.network.node import Node
 from tfseq.vocab.base import Vocabularies
 
+# Activations, by the values that they can give.
 _LINEAR = (None, "identity", "linear")
 _WITHIN_ONE = ("sigmoid", "softmax", "softsign", "tanh", "unit_length")
 _BOUNDED = (*_WITHIN_ONE, "relu6", "log_sigmoid", "log_softmax")
-_PASSING_ON = ("activation", "copy", "dropout", "reduce")  # Layers that keep their input's range.
-_ONE = 1.001  # With room for rounding.
+_ONE_WITH_ROUNDING = 1.001
+
+_RANGE_KEEPING_LAYERS = ("activation", "copy", "dropout", "reduce")
+
+# `_is_distance` tries a loss on values from 0.1 to 0.5, and on the same values shifted. All of them
+# lie between 0 and 1, where every loss is defined.
+_PROBE_RANGE = (0.1, 0.5)
+_PROBE_SHIFT = 0.4
+_PROBE_ROWS = 8
 
 
 def rescaled_objective(network: Network, vocabularies: Vocabularies) -> Objective:
@@ -40,7 +50,12 @@ def rescaled_objective(network: Network, vocabularies: Vocabularies) -> Objectiv
 def _output_scale(
     network: Network, node: Node, loss: Loss, standard: Scale, peak: np.ndarray
 ) -> Scale | None:
-    """Returns None for the target's own unit. `peak` is each feature's largest absolute value."""
+    """Returns the scale of a layer's outputs, or None if they are in the target's own unit.
+
+    Args:
+        standard: The target's mean and standard deviation [F] in the training data.
+        peak: Its largest absolute value [F] there.
+    """
     target = network.data[node.target]
     layer = network.layers[node.name]
     if network.fields[node.name].width != target.width or not _is_distance(loss, layer, target):
@@ -48,15 +63,17 @@ def _output_scale(
 
     producer = network.layers[_producer(network, node).name]
     activation = getattr(producer, "activation", None)
-    fits_within_one = peak.max() <= _ONE
+    fits_within_one = peak.max() <= _ONE_WITH_ROUNDING
     if producer is layer and activation in _WITHIN_ONE and not fits_within_one:
         problem = f"{activation!r} cannot reach {node.target!r}, which goes up to {peak.max():.4g}"
         raise ConfigError(f"{node.path}.activation", f"{problem} in size; remove it")
     if activation in _BOUNDED:
         return None
-    if activation not in _LINEAR:  # Such as relu, which could give nothing below a mean.
-        size = np.minimum(np.hypot(standard.offset, standard.factor), peak)
-        return Scale(np.zeros_like(size), np.where(size > 0, size, np.float32(1)))
+    if activation not in _LINEAR:
+        # One such as relu could give nothing below a mean, so its target is scaled but not shifted.
+        root_mean_square = np.minimum(np.hypot(standard.offset, standard.factor), peak)
+        factor = np.where(root_mean_square > 0, root_mean_square, np.float32(1))
+        return Scale(np.zeros_like(factor), factor)
     is_affine = hasattr(producer, "activation") and bool(producer.weights)
     if not is_affine and fits_within_one:  # It may be bounded, as an LSTM or an `eval` can be.
         return None
@@ -64,13 +81,18 @@ def _output_scale(
 
 
 def _producer(network: Network, node: Node) -> Node:
-    """Returns the layer that decides which values `node` can give."""
-    nodes = {other.name: other for other in network.nodes}
-    while node.kind.lower() in _PASSING_ON and len(node.sources) == 1 and node.sources[0] in nodes:
-        if getattr(network.layers[node.name], "activation", None) not in _LINEAR:
-            break
-        node = nodes.pop(node.sources[0])
+    """Returns the layer that decides which values `node` can give: itself, or one before it."""
+    unvisited = {other.name: other for other in network.nodes}
+    while _keeps_range(network, node) and node.sources[0] in unvisited:
+        node = unvisited.pop(node.sources[0])
     return node
+
+
+def _keeps_range(network: Network, node: Node) -> bool:
+    """Whether a layer has one input, and gives values of the same range."""
+    if node.kind.lower() not in _RANGE_KEEPING_LAYERS or len(node.sources) != 1:
+        return False
+    return getattr(network.layers[node.name], "activation", None) in _LINEAR
 
 
 def _is_distance(loss: Loss, layer: Any, target: Field) -> bool:
@@ -78,13 +100,17 @@ def _is_distance(loss: Loss, layer: Any, target: Field) -> bool:
 
     That holds for mse and for a user's Huber loss, but not for one of probabilities or counts.
     """
-    values = np.random.default_rng(0).uniform(0.1, 0.5, (2, 8, target.width))
+    rng = np.random.default_rng(0)
+    outputs = rng.uniform(*_PROBE_RANGE, (_PROBE_ROWS, target.width))
+    targets = rng.uniform(*_PROBE_RANGE, (_PROBE_ROWS, target.width))
 
     def losses(shift: float) -> np.ndarray:
-        output, wanted = tf.unstack(tf.constant(values + shift, tf.float32))
-        return np.asarray(loss.per_target(Head(layer, target, output, output), wanted))
+        shifted_outputs = tf.constant(outputs + shift, tf.float32)
+        shifted_targets = tf.constant(targets + shift, tf.float32)
+        head = Head(layer, target, shifted_outputs, shifted_outputs)
+        return np.asarray(loss.per_target(head, shifted_targets))
 
     try:
-        return np.allclose(losses(0), losses(0.4), rtol=1e-3, atol=1e-6)
+        return np.allclose(losses(0), losses(_PROBE_SHIFT), rtol=1e-3, atol=1e-6)
     except NotImplementedError:  # It scores whole sequences.
         return False

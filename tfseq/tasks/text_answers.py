@@ -11,10 +11,11 @@ import tensorflow as tf
 from tfseq.core.errors import ConfigError, flag
 from tfseq.core.logs import log
 from tfseq.core.structs import Batch, Tensor
+from tfseq.formats.labelled import PAIR_MARK
 from tfseq.losses.base import Head
 from tfseq.network.model import Network
 from tfseq.preprocess.base import Encoded
-from tfseq.preprocess.texts import TextPreprocessor, join_pairs, split_pair
+from tfseq.preprocess.texts import TextPreprocessor, TextWords, join_pairs, split_pair
 from tfseq.serving.batches import in_batches
 from tfseq.serving.groups import Outputs, run_encoded
 from tfseq.serving.limits import Faults, limited_bytes, too_many_bytes
@@ -85,7 +86,15 @@ class WholeTextPredictor(Predictor):
         return self.preprocessor(limited_bytes(self._joined(request)))
 
     def faults(self, signature: str, request: Request) -> Faults:
-        return too_many_bytes(self._joined(request), self.max_bytes)
+        texts = request["text"]
+        if self.preprocessor.pairs:  # Only the size matters, so they are not cleaned here.
+            texts = tf.strings.join([texts, request["text_pair"]], f" {PAIR_MARK} ")
+        return too_many_bytes(texts, self.max_bytes)
+
+    def lengths(self, signature: str, request: Request) -> dict[str, Tensor]:
+        if isinstance(self.preprocessor, TextWords):  # To encode would look up its n-grams twice.
+            return {"data": self.preprocessor.split(self._joined(request)).row_lengths()}
+        return super().lengths(signature, request)
 
     def run(self, encoded: Encoded, decode: Callable[[dict[str, Head]], Outputs]) -> Outputs:
         """Runs the network, and returns what `decode` makes of its heads."""
