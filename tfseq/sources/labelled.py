@@ -30,7 +30,7 @@ from tfseq.sources.labelled_corpus import LabelledCorpus
 from tfseq.sources.ngrams import NGRAM_FIELDS, ngram_vocabulary
 from tfseq.sources.split import Part, Split, split_by_row
 from tfseq.sources.text_files import PieceOption, check_path
-from tfseq.vocab.base import Vocabularies
+from tfseq.vocab.base import Vocabularies, Vocabulary
 from tfseq.vocab.closed import LabelVocabulary
 from tfseq.vocab.ngrams import NgramOptions
 from tfseq.vocab.numbers import NumberScale
@@ -212,8 +212,8 @@ class LabelledText(Split, PieceOption):
             self._check_training_data(corpus, cells, checks)
         elif self.subset:
             dataset.description += part.note
-        elif counts := cells.counts():
-            checks.unseen_labels(counts, labels.lookup(map(str.encode, counts)), labels.names())
+        else:
+            _check_labels_are_known(cells, labels, checks)
         if self.ngrams is False or is_other_file:  # Character n-grams do without known words.
             checks.unknown_words(inputs.unknown, inputs.total, fatal=self.ngrams is False)
 
@@ -358,6 +358,14 @@ def _check_rows(corpus: LabelledCorpus, cells: SingleLabels, checks: Checks) -> 
             checks.report("columns", reader.doubt, place=reader.path, setting=reader.doubt_setting)
         for place, text, cell in edge_rows:
             cells.check_total(checks, place_from_json(place), text, cell)
+
+
+def _check_labels_are_known(cells: SingleLabels, labels: Vocabulary, checks: Checks) -> None:
+    """Looks for signs that another file than train's has its labels in another column or form."""
+    counts = cells.counts()
+    if counts:
+        ids = labels.lookup(map(str.encode, counts))
+        checks.unseen_labels(counts, ids, labels.names())
 
 
 def _report_cut_texts(inputs: EncodedCorpus, preprocessor: Preprocessor, key: str) -> None:
