@@ -158,8 +158,8 @@ OWN_ADAM = {"output": {"updater_opts": {"optimizer": "lazy_adam"}}}
 @pytest.mark.parametrize(
     "values, name, expected",
     [
-        ({"optimizer": "AdamOptimizer"}, "optimizer_epsilon", 1e-16),
-        ({"network": {"output": {"unit": OWN_ADAM}}}, "optimizer_epsilon", 1e-16),
+        ({"optimizer": "AdamOptimizer"}, "optimizer_epsilon", "returnn"),
+        ({"network": {"output": {"unit": OWN_ADAM}}}, "optimizer_epsilon", "returnn"),
         ({"optimizer": "adam", "optimizer_epsilon": 0.1}, "optimizer_epsilon", 0.1),
         ({"optimizer": {"class": "adam", "epsilon": 0.1}}, "optimizer_epsilon", None),
         ({"optimizer": "rmsprop"}, "optimizer_epsilon", None),

@@ -78,6 +78,10 @@ def test_an_old_run_reads_its_data_as_it_did():
         assert list(sources_of_an_old_run(2, train={"class": name, "path": "a"})) == ["train"]
     arrays = sources_of_an_old_run(2, train={"class": "Arrays", "files": "a.npz"})
     assert list(arrays) == ["train"] and arrays["train"].seq_ordering == "default"
+    masked = {"class": "MaskedText", "path": "a", "tokenizer": "words"}
+    split_already = masked | {"tokenizer": "whitespace"}
+    dev = sources_of_an_old_run(2, train=masked, dev=split_already)["dev"]
+    assert dev.tokenizer == "whitespace"
     pairs = {"class": "ParallelText", "path": "a"}
     assert sources_of_an_old_run(1, train=pairs, dev=pairs)["dev"].bleu_tokenizer == "13a"
 

@@ -144,6 +144,11 @@ def test_only_a_returnn_config_has_returnns_epsilon(name, values, epsilon):
     assert optimizer_factory(settings)().epsilon == epsilon
 
 
+def test_returnns_epsilon_is_for_adam_alone():
+    values = {"network": {}, "train": {}, "optimizer": "rmsprop", "optimizer_epsilon": "returnn"}
+    assert optimizer_factory(load_config(values))().epsilon == 1e-7
+
+
 def test_a_run_of_format_1_keeps_the_epsilon_that_it_began_with(tmp_path):
     path = shutil.copytree(ROOT / "tests/released/1/translator/run", tmp_path / "run")
     stored = json.loads((path / "config.json").read_text())

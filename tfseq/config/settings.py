@@ -71,7 +71,7 @@ class Settings(ReturnnSettings):
 
     # The update.
     optimizer: str | Options = "sgd"
-    optimizer_epsilon: NonNegative | None = None
+    optimizer_epsilon: NonNegative | Literal["returnn"] | None = None
     learning_rate: NonNegative = 1.0
     learning_rate_schedule: Literal["constant", "linear", "cosine"] | list[NonNegative] = "constant"
     warmup: NonNegative = 0

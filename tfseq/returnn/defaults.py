@@ -8,7 +8,7 @@ from typing import Any
 
 from tfseq.returnn.settings import optimizer_options
 
-_ADAM_EPSILON = 1e-16
+RETURNN_ADAM_EPSILON = 1e-16  # What optimizer_epsilon="returnn" gives Adam, and no other class.
 
 
 def returnn_defaults(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -20,7 +20,7 @@ def returnn_defaults(values: Mapping[str, Any]) -> dict[str, Any]:
     if values.get("optimizer_epsilon") is None:
         optimizers = [values.get("optimizer"), *layer_optimizers(values["network"])]
         if any(_is_adam_without_epsilon(optimizer) for optimizer in optimizers):
-            defaults["optimizer_epsilon"] = _ADAM_EPSILON
+            defaults["optimizer_epsilon"] = "returnn"
 
     cleanup = values.get("cleanup_old_models")
     if cleanup is True:

@@ -50,9 +50,8 @@ class MaskedText(SentenceSource):
 
     task = "masked_words"
     option_roles = OptionRoles(
-        inherited=("format", "word_column", "share", "encoding", "allow"),
+        inherited=("format", "word_column", "share", "tokenizer", "encoding", "allow"),
         training=("lowercase", "vocabulary"),
-        shaping=("tokenizer",),
         reading=("encoding",),
         batching=("share",),
     )
@@ -82,7 +81,10 @@ class MaskedText(SentenceSource):
     def open(self, preprocessor: Preprocessor, batching: Batching, cache: Cache) -> Dataset:
         if not isinstance(preprocessor, MaskedTokens):
             raise ConfigError(f"{batching.key}.class", "does not fit the model; use that of train")
-        entry = self._read(cache, preprocessor.tokenizer)
+        tokenizer = preprocessor.tokenizer
+        if tokenizer.kind != self.tokenizer:  # A dev file may be split into words already.
+            tokenizer = Tokenizer.of(self.tokenizer)
+        entry = self._read(cache, tokenizer)
         part = self.sentences_of(entry, cache, batching)
         inputs = encode_sentences(preprocessor, entry, part, cache)
         unknown_id = preprocessor.vocabularies["data"].unknown_id

@@ -13,6 +13,7 @@ from tfseq.core.options import NonNegative, Rate, check_options, check_value, pa
 from tfseq.core.rows import read_rows, write_rows
 from tfseq.core.structs import Tensor
 from tfseq.network.node import Node
+from tfseq.returnn.defaults import RETURNN_ADAM_EPSILON
 from tfseq.returnn.settings import optimizer_options
 from tfseq.training.adafactor import Adafactor
 from tfseq.training.adam import Adam, LazyAdam
@@ -186,7 +187,10 @@ class _Choice:
         cls = _class_named(options.pop("class", None))
         decay_vectors = options.pop("decay_vectors", True)
         decay_vectors = check_value(decay_vectors, bool, "optimizer.decay_vectors")
-        if settings.optimizer_epsilon is not None and "epsilon" in parameters(cls):
+        if settings.optimizer_epsilon == "returnn":
+            if issubclass(cls, Adam):
+                options.setdefault("epsilon", RETURNN_ADAM_EPSILON)
+        elif settings.optimizer_epsilon is not None and "epsilon" in parameters(cls):
             options.setdefault("epsilon", settings.optimizer_epsilon)
         if issubclass(cls, Adam):
             options.setdefault("epsilon", _ADAM_EPSILON)
