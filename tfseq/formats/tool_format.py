@@ -6,12 +6,12 @@ annotations of one text may lie anywhere in it. Prediction takes every record, w
 
 import collections
 import dataclasses
-import unicodedata
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
 from tfseq.core.errors import DataError, Line, show
 from tfseq.formats.annotated import Notes, Span, add_note, tag_spans
+from tfseq.formats.ballots import collect_ballots, read_strings, without_rejections
 from tfseq.formats.conll import ColumnOptions, Layout
 from tfseq.formats.delimited import Row
 from tfseq.formats.detect.column_rule import is_other_labelling
@@ -20,7 +20,7 @@ from tfseq.formats.label_cells import list_cell
 from tfseq.formats.labelled import Examples, Reader, ReadingOptions, joined_pair
 from tfseq.formats.offsets import CHARACTERS, Counting, in_characters, refuse_other_counting
 from tfseq.formats.pairs import PairReader
-from tfseq.formats.records import Compound, Record, Records, cell_of
+from tfseq.formats.records import Record, Records, cell_of
 from tfseq.formats.table import Column, Role, Table
 from tfseq.formats.table_format import TableFormat
 from tfseq.formats.text import TextFile
@@ -31,16 +31,13 @@ from tfseq.formats.tool_records import export_records, export_table, head_record
 from tfseq.formats.verdicts import (
     REJECTED,
     UNANSWERED,
-    Annotation,
     Ballot,
     Item,
     Kind,
     Values,
     Verdict,
-    Vote,
     majority,
     mean,
-    merged,
     union,
     verdict_of,
 )
@@ -118,7 +115,9 @@ class ToolFormat(TableFormat, TaggedFormat):
         pair = names.set_by(options.pair) if options.pair else []
         texts, question = names.choose(options.text, options.label, Kind.LABELS, pair)
         rule = mean if options.numeric else majority
-        ballots = self._ballots(items, names, texts + pair, question)
+        if question == self.verdict_field:
+            items = without_rejections(items)
+        ballots = collect_ballots(items, names, texts + pair, question, read_strings)
         settled = [(ballot, verdict_of(ballot, rule, options.several)) for ballot in ballots]
         about = self._about(settled, file, text=texts, pair=pair, label=[question])
         if not options.numeric and not labels:
@@ -152,15 +151,17 @@ class ToolFormat(TableFormat, TaggedFormat):
         source, target = sides
         # To translate the other way, the annotators' answer is the source.
         is_reversed = source not in names.texts and target in names.texts
-        text, question = (target, source) if is_reversed else (source, target)
-        ballots = self._ballots(items, names, [text], question)
+        text, question = reversed(sides) if is_reversed else sides
+        ballots = collect_ballots(items, names, [text], question, read_strings)
         settled = [(ballot, verdict_of(ballot, union, may_be_empty=False)) for ballot in ballots]
 
         def pairs() -> Iterator[tuple[int, Sequence[str]]]:
             for ballot, verdict in settled:
                 for translation in verdict.values:
                     pair = [ballot.texts[0], translation]
-                    yield ballot.item.line, pair[::-1] if is_reversed else pair
+                    if is_reversed:
+                        pair.reverse()
+                    yield ballot.item.line, pair
 
         about = self._about(settled, file, source=[source], target=[target])
         return PairReader([file.path], about, pairs, sides)
@@ -177,15 +178,13 @@ class ToolFormat(TableFormat, TaggedFormat):
             span_role = span_role._replace(trained=known[1:])
         texts, question = names.choose(text_role, span_role, Kind.SPANS)
 
-        def read_spans(item: Item, values: list[Any]) -> Values:
-            place = Line(file.path, item.line)
-            text = item.fields[texts[0]]
+        def read_spans(values: list[Any], text: str, place: Line) -> Values:
             if options.strict and not is_named(options):
                 refuse_other_counting(text, values, self.counting, place)
             spans = in_characters(text, values, self.counting, place)
             return tuple(_trimmed(span, text) for span in spans)
 
-        ballots = self._ballots(items, names, texts, question, read_spans)
+        ballots = collect_ballots(items, names, texts, question, read_spans)
         settled = [(ballot, verdict_of(ballot, majority, may_be_empty=True)) for ballot in ballots]
         _refuse_if_all_left_out(settled, file)
         layout = Layout.of_records([texts[0], question])
@@ -227,36 +226,6 @@ class ToolFormat(TableFormat, TaggedFormat):
         if table and header:
             header = None
         self.refuse_options(file, {"separator": separator, "header": header})
-
-    def _ballots(
-        self,
-        items: list[Item],
-        names: Names,
-        text_names: list[str],
-        question: str,
-        read_spans: Callable[[Item, list[Any]], Values] | None = None,
-    ) -> Iterator[Ballot]:
-        """Collects the answers to one question. If no annotator was asked it, it is a field."""
-
-        def vote(item: Item, annotation: Annotation) -> Vote:
-            if question == self.verdict_field:
-                annotation = annotation._replace(is_rejected=False)
-            if annotation.is_rejected:
-                return Vote(annotation, ())
-            values = _answer(item, annotation, question, is_field=question not in names.kinds)
-            if read_spans:
-                return Vote(annotation, read_spans(item, values))
-            return Vote(annotation, _cells(values, question, Line(names.path, item.line)))
-
-        ballots = []
-        for item in items:
-            texts = []
-            if item.annotations:
-                place = Line(names.path, item.line)
-                texts = [_text(item, name, place, is_exact=bool(read_spans)) for name in text_names]
-            votes = [vote(item, annotation) for annotation in item.annotations]
-            ballots.append(Ballot(item, tuple(texts), votes))
-        return merged(ballots)
 
     def _about(self, settled: Settled, file: TextFile, **taken: list[str]) -> str:
         """Says in words how the file is read, and how many of its texts are left out."""
@@ -315,48 +284,15 @@ def _rival_answer(items: list[Item], names: Names, question: str, texts: list[st
     In a flat export, a column called "label" may have been imported, and not be the answer.
     """
 
+    annotations = [annotation for item in items for annotation in item.annotations]
+
     def cells(name: str) -> list[str]:
-        return [
-            str(_answer(item, annotation, name, is_field=False))
-            for item in items
-            for annotation in item.annotations
-        ]
+        return [str(annotation.values_of(name)) for annotation in annotations]
 
     for name in names.questions(Kind.LABELS):
         if name not in texts and is_other_labelling(cells(name), cells(question)):
             return f"{name!r} could be the label as well as {question!r}; set `label_column`"
     return None
-
-
-def _answer(item: Item, annotation: Annotation, question: str, is_field: bool) -> list[Any]:
-    if not is_field:
-        answer = annotation.answers.get(question)
-        return answer.values if answer else []
-    value = item.fields.get(question)
-    if value is None:
-        return []
-    return value if isinstance(value, list) else [value]
-
-
-def _cells(values: list[Any], question: str, place: Line) -> Values:
-    """Returns labels, numbers or translations as distinct strings, without blank ones."""
-    cells = set()
-    for value in values:
-        cell = cell_of({question: value}, question)
-        if isinstance(cell, Compound):
-            problem = f"{question!r} holds {show(value)}, which is no string or number"
-            raise DataError(place, f"{problem}; choose another column")
-        cells.add(unicodedata.normalize("NFC", cell.strip()))
-    return tuple(sorted(cells - {""}))
-
-
-def _text(item: Item, name: str, place: Line, is_exact: bool) -> str:
-    """Returns a field. Offsets need it to be `exact`, and so a string."""
-    value = item.fields.get(name)
-    cell = cell_of(item.fields, name)
-    if isinstance(cell, Compound) or (is_exact and not isinstance(value, str)):
-        raise DataError(place, f"{name!r} is {show(value)}; give the text")
-    return cell
 
 
 def _trimmed(span: Span, text: str) -> Span:
@@ -383,12 +319,10 @@ def _tagged_lines(settled: Settled, file: TextFile, notes: Notes) -> Iterator[by
 def _refuse_if_all_left_out(settled: Settled, file: TextFile) -> None:
     reasons = [verdict.left_out for _, verdict in settled]
     if all(reasons):
-        raise DataError(
-            file.path, f"has nothing to learn{_counted(iter(reasons))}; check the export"
-        )
+        raise DataError(file.path, f"has nothing to learn{_counted(reasons)}; check the export")
 
 
-def _counted(reasons: Iterator[str | None]) -> str:
+def _counted(reasons: Iterable[str | None]) -> str:
     """Returns a remark in brackets on how many texts are left out for each reason, if any are."""
     counts = collections.Counter(reason for reason in reasons if reason)
     if not counts:

@@ -3,7 +3,7 @@
 import collections
 import enum
 import statistics
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tfseq.formats.records import Record
@@ -48,6 +48,10 @@ class Annotation(NamedTuple):
     is_partial: bool = False
     proposal: str | None = None
 
+    def values_of(self, question: str) -> list[Any]:
+        answer = self.answers.get(question)
+        return answer.values if answer else []
+
 
 class Item(NamedTuple):
     """One record of an export.
@@ -86,18 +90,6 @@ class Verdict(NamedTuple):
 
 
 Rule = Callable[[list[Values]], Values | None]  # It joins several answers, or gives None.
-
-
-def merged(ballots: Iterable[Ballot]) -> Iterator[Ballot]:
-    """Joins the ballots of records that are the same item, wherever in the file they stand."""
-    by_item: dict[Hashable, Ballot] = {}
-    for number, ballot in enumerate(ballots):
-        key = number if ballot.item.key is None else (ballot.item.key, ballot.texts)
-        if key in by_item:
-            by_item[key].votes.extend(ballot.votes)
-        else:
-            by_item[key] = ballot
-    return iter(by_item.values())
 
 
 def verdict_of(ballot: Ballot, rule: Rule, may_be_empty: bool) -> Verdict:

@@ -7,6 +7,7 @@ in `accept`, the `spans`, or the text typed into `user_input`.
 from typing import Any
 
 from tfseq.core.errors import DataError, Line, show
+from tfseq.formats.ballots import as_list
 from tfseq.formats.base import register_format
 from tfseq.formats.records import Record
 from tfseq.formats.tool_format import ToolFormat
@@ -30,7 +31,8 @@ class Prodigy(ToolFormat):
     def item(self, record: Record, place: Line) -> Item:
         verdict = record.get("answer", "accept")  # Prodigy imports such a record as accepted.
         if verdict not in _VERDICTS:
-            raise DataError(place, f"`answer` is {show(verdict)}; give one of {list(_VERDICTS)}")
+            problem = f"`answer` is {show(verdict)}; give one of {list(_VERDICTS)}"
+            raise DataError(place, f"{problem}, or set `format`", setting="format")
         fields = {name: value for name, value in record.items() if name != "tokens"}
         text_names = [name for name, value in record.items() if _may_be_text(str(name), value)]
         key = str(record["_input_hash"]) if "_input_hash" in record else None
@@ -55,21 +57,15 @@ def _may_be_text(name: str, value: Any) -> bool:
 def _answers(record: Record) -> dict[str, Answer]:
     answers = {}
     if "accept" in record or "options" in record:  # Then a `label` is only a heading.
-        answers["accept"] = Answer(Kind.LABELS, _as_list(record.get("accept")))
+        answers["accept"] = Answer(Kind.LABELS, as_list(record.get("accept")))
     elif "label" in record:
-        answers["label"] = Answer(Kind.LABELS, _as_list(record["label"]))
+        answers["label"] = Answer(Kind.LABELS, as_list(record["label"]))
     if "spans" in record:
-        spans = [span for span in _as_list(record["spans"]) if not _is_rejected(span)]
+        spans = [span for span in as_list(record["spans"]) if not _is_rejected(span)]
         answers["spans"] = Answer(Kind.SPANS, spans)
     if "user_input" in record:
-        answers["user_input"] = Answer(Kind.TEXTS, _as_list(record["user_input"]))
+        answers["user_input"] = Answer(Kind.TEXTS, as_list(record["user_input"]))
     return answers
-
-
-def _as_list(value: Any) -> list[Any]:
-    if value is None or value == "":
-        return []
-    return value if isinstance(value, list) else [value]
 
 
 def _is_rejected(span: Any) -> bool:
@@ -80,7 +76,7 @@ def _asks_about_one_span(record: Record) -> bool:
     if "_view_id" in record:
         return record["_view_id"] in _BINARY_SPAN_VIEWS
     # Early releases name no view, but rank the model's proposals.
-    return any(isinstance(span, dict) and "rank" in span for span in _as_list(record.get("spans")))
+    return any(isinstance(span, dict) and "rank" in span for span in as_list(record.get("spans")))
 
 
 def _proposal(record: Record, answers: dict[str, Answer]) -> str | None:
