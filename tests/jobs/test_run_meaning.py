@@ -84,6 +84,17 @@ def test_a_config_gives_further_data_and_the_paths_of_moved_files(lab, table):
     assert lab.evaluate("--data=test")["count"] == 10
 
 
+def test_a_resumed_run_takes_a_copy_of_its_word_list_but_no_other(lab, table):
+    words = "\n".join(sorted(set(table.read_text().replace(",", " ").split())))
+    lab.write("words.txt", words)
+    lab.write("copy.txt", words)
+    lab.write("other.txt", "another\n" + words)
+    lab.train(train__vocabulary={"file": "words.txt"}, num_steps=0)
+    refusal = lab.refusal("train", train__vocabulary={"file": "other.txt"}, num_steps=0)
+    assert "already has its vocabulary" in refusal
+    lab.train(train__vocabulary={"file": "copy.txt"}, num_steps=0)
+
+
 def test_a_finished_run_refuses_changes_without_effect(lab, table):
     lab.train()
     files = {path: path.read_bytes() for path in (lab.folder / "run").glob("*.json")}

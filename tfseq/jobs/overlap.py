@@ -10,11 +10,18 @@ from tfseq.data.dataset import Dataset
 from tfseq.data.holdout import is_among
 from tfseq.runs.trained_on import TrainedOn
 
-_MAX_LOADED_SHARE = 0.1  # Of a dev set. Separate data shares fewer texts by chance.
+# Data that was collected separately shares a few texts by chance, but not this part of them.
+_MAX_LOADED_SHARE = 0.1
 
 
 def examples_of(loaded: np.ndarray, train: Dataset, whole: Dataset | None) -> TrainedOn:
-    """Takes the fingerprints behind the loaded weights, and the data of training and the refit."""
+    """Returns the fingerprints of all the examples that a run's weights will have seen.
+
+    Args:
+        loaded: The fingerprints of what the weights were trained on before this run.
+        train: The training data.
+        whole: That data with its held-out share, if the run ends by training on both.
+    """
     trained = np.unique(train.fingerprints())
     if whole is None:
         return TrainedOn(loaded, trained)
@@ -22,7 +29,12 @@ def examples_of(loaded: np.ndarray, train: Dataset, whole: Dataset | None) -> Tr
 
 
 def check_held_out(trained_on: TrainedOn, held_out: Mapping[str, Dataset]) -> None:
-    """Refuses a data set that was training data of the loaded weights."""
+    """Refuses a dev or test set of which the loaded weights were trained on over a tenth.
+
+    Copies in this run's own training data do not count here. The user can see both files, and
+    published splits often have such copies, so `log_overlap` reports them as it does in any run.
+    What an earlier run has trained on is hidden from the user, and so is refused.
+    """
     for key, dataset in held_out.items():
         fingerprints = dataset.fingerprints()
         only_loaded = is_among(fingerprints, trained_on.loaded)

@@ -5,6 +5,7 @@ made its weights.
 """
 
 import dataclasses
+import filecmp
 import os
 from pathlib import Path
 from typing import Any
@@ -51,9 +52,9 @@ class RunDefinition:
     trained_on: TrainedOn
     is_stored: bool = False
 
-    def begin(self, updates_follow: bool) -> None:
+    def resume_finished(self) -> None:
         """Checks and stores the changed settings of a resumed run that makes no further update."""
-        if updates_follow or self.stored is None:
+        if self.stored is None:
             return
         settings = self.experiment.settings
         was_finished = self.trainer.has_finished_under(self.stored)
@@ -87,10 +88,20 @@ def check_rerun(stored: Settings, experiment: Experiment, run: RunDirectory) -> 
 
     roles = experiment.data.train.option_roles
     vocabulary_options = (*roles.training, *roles.shaping)
-    for change in _real_changes(stored, settings):
-        if change.path[0] == "train" and change.path[1] in vocabulary_options:
+    for change in changes(stored.values(), settings.values()):
+        shapes_vocabulary = change.path[0] == "train" and change.path[1] in vocabulary_options
+        if shapes_vocabulary and not _is_moved_file(change):
             problem = f"{change}, but the run in {settings.model} already has its vocabulary"
             raise ConfigError(change.key, f"{problem}; undo the change, or {_NEW_RUN}")
+
+
+def _is_moved_file(change: Change) -> bool:
+    """Says whether only a file's path has changed. A file that is gone is taken to have moved."""
+    if not isinstance(change.old, str) or not _is_path(change.new):
+        return False
+    if not os.path.isfile(change.old) or not os.path.isfile(change.new):
+        return True
+    return filecmp.cmp(change.old, change.new, shallow=False)
 
 
 def _is_same_file(stored_path: str | None, path: str, run: RunDirectory) -> bool:

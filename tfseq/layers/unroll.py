@@ -13,8 +13,13 @@ from tfseq.layers.noise import Noise
 
 
 def has_built_in_equations(cell: Cell) -> bool:
-    """A subclass that changes `step` or `prepare` is no longer what the fused loops compute."""
-    return "recurrence" in vars(_class_with_equations(cell))
+    """Returns whether the fused time loops can compute this cell.
+
+    A built-in cell describes its equations to them in its method `recurrence`. A subclass that
+    changes `step` or `prepare` inherits that method, but the description no longer fits it.
+    """
+    own_attributes = vars(_class_with_equations(cell))
+    return "recurrence" in own_attributes
 
 
 def _class_with_equations(cell: Cell) -> type:
@@ -27,7 +32,14 @@ def _class_with_equations(cell: Cell) -> type:
 
 @dataclasses.dataclass
 class Unrolling:
-    """One call of a Rec layer. `CellRun` in kernels/recurrence.py describes the methods."""
+    """One call of a Rec layer. `Ops.recurrence` uses the fastest of the forms that it offers.
+
+    Attributes:
+        cell: The layer's cell.
+        tally: A dummy input, whose gradient counts the errors that were clipped in training.
+        noise: Draws the dropout masks. It is None outside training.
+        training: Whether a gradient will be taken.
+    """
 
     cell: Any
     tally: Tensor | None
@@ -35,6 +47,7 @@ class Unrolling:
     training: bool
 
     def step_by_step(self, chunk: Chunk) -> Pair:
+        """Loops over the cell's `step`, and returns the outputs [T, B, F] and the last state."""
         cell = self.cell
         x = cell.prepare(chunk.inputs)
         steps = tf.shape(x)[0]
@@ -61,9 +74,11 @@ class Unrolling:
         return tf.reshape(outputs.stack(), [steps, rows, cell.n_out]), state
 
     def project(self, inputs: Tensor, ops: Ops) -> Tensor:
+        """Multiplies the inputs of all steps by the cell's input matrix, before any loop."""
         return self.cell.prepare(inputs, ops)
 
     def equations(self) -> Recurrence:
+        """Describes a built-in cell to the fused loops, with dropout applied to its matrices."""
         recurrence = self.cell.recurrence()
         masks = self.cell.weight_masks(self.noise)
         if not masks:
@@ -72,6 +87,12 @@ class Unrolling:
         return recurrence._replace(matrices=thinned)
 
     def lstm_weights(self, max_weights: int) -> Pair | None:
+        """For exports only: returns a plain LSTM's matrix and bias, for TensorFlow's BlockLSTM op.
+
+        That op wants the input and recurrent matrices joined. They are joined once, outside the
+        graph, which fixes their values. The op is slow once its weights outgrow the CPU's cache, so
+        a cell with over `max_weights` gives None, as every other kind of cell does.
+        """
         cell = self.cell
         if _class_with_equations(cell) is not LSTMCell or cell.count_params() > max_weights:
             return None

@@ -22,7 +22,11 @@ def too_many_tokens(counts: Tensor) -> Faults:
 
 
 def too_many_tokens_in(texts: Tensor, split: Callable[[Tensor], tf.RaggedTensor]) -> Faults:
-    """As `too_many_tokens`, for strings [B]. Only a text with that many bytes is split to count."""
+    """Finds the strings [B] that have too many tokens, and splits as few of them as it can.
+
+    A token takes at least one byte, so a shorter text cannot be over the limit. A text of over
+    MAX_LINE_BYTES is refused for its bytes anyway.
+    """
     sizes = tf.strings.length(texts)
     may_be_over = (sizes > MAX_TOKENS) & (sizes <= MAX_LINE_BYTES)
 

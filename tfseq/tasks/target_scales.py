@@ -58,6 +58,7 @@ def _output_scale(
     """
     target = network.data[node.target]
     layer = network.layers[node.name]
+    # Scaling needs one output for each feature, and a loss that compares the two directly.
     if network.fields[node.name].width != target.width or not _is_distance(loss, layer, target):
         return None
 
@@ -67,13 +68,14 @@ def _output_scale(
     if producer is layer and activation in _WITHIN_ONE and not fits_within_one:
         problem = f"{activation!r} cannot reach {node.target!r}, which goes up to {peak.max():.4g}"
         raise ConfigError(f"{node.path}.activation", f"{problem} in size; remove it")
-    if activation in _BOUNDED:
+    if activation in _BOUNDED:  # The user has chosen it for the range that the target has.
         return None
     if activation not in _LINEAR:
         # One such as relu could give nothing below a mean, so its target is scaled but not shifted.
         root_mean_square = np.minimum(np.hypot(standard.offset, standard.factor), peak)
         factor = np.where(root_mean_square > 0, root_mean_square, np.float32(1))
         return Scale(np.zeros_like(factor), factor)
+    # A layer with weights and the option `activation`, here a linear one, can reach any value.
     is_affine = hasattr(producer, "activation") and bool(producer.weights)
     if not is_affine and fits_within_one:  # It may be bounded, as an LSTM or an `eval` can be.
         return None

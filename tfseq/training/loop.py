@@ -35,8 +35,8 @@ _STOPPED_BY_CALLBACK = 1 << 20
 class Definition(Protocol):
     """The files that say what the run is, such as its settings. jobs/rerun.py writes them."""
 
-    def begin(self, updates_follow: bool) -> None:
-        """Is called before the first update. Raises ConfigError for settings without an effect."""
+    def resume_finished(self) -> None:
+        """Is called if no update will follow. Raises ConfigError for settings without an effect."""
 
     def store(self) -> None:
         """Is called before each save, to store the settings that the checkpoint rests on."""
@@ -77,8 +77,8 @@ class Loop:
             self._open(cleanup)
             self._callback_list.before_training()
             stopped = self._agreed_stop_reason(signals=[]) == _STOPPED_BY_CALLBACK
-            updates_follow = not stopped and progress.step < self.trainer.last_step
-            self.definition.begin(updates_follow)
+            if stopped or progress.step >= self.trainer.last_step:
+                self.definition.resume_finished()
             self._reporter.show_settings()
 
             if self.settings.eval_at_start and progress.step == 0:

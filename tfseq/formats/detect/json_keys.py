@@ -45,10 +45,14 @@ def _are_single_tokens(records: Sequence[Record]) -> bool:
     return bool(keys) and not has_sentences
 
 
+def _is_list(record: Record) -> bool:
+    """A JSON list is read as a record whose keys are its indices."""
+    return 0 in record
+
+
 def lists_pairs(records: Sequence[Record]) -> bool:
     """Returns whether the records are lists of [token, tag], and not [tokens, tags]."""
-    are_lists = 0 in records[0]
-    return are_lists and any(len(record) != 2 for record in records[:SAMPLE_LINES])
+    return _is_list(records[0]) and any(len(record) != 2 for record in records[:SAMPLE_LINES])
 
 
 def token_keys(record: Record, roles: Sequence[Role], path: Path) -> list[Any]:
@@ -56,7 +60,7 @@ def token_keys(record: Record, roles: Sequence[Role], path: Path) -> list[Any]:
     keys: list[Any] = []
     for role in roles:
         candidates = [key for key in record if str(key).lower() == str(role.given).lower()]
-        if not candidates and 0 in record:
+        if not candidates and _is_list(record):
             candidates = [len(keys)]
         if not candidates:
             named = [key for key in record if role.fits(str(key)) and key not in keys]
