@@ -158,11 +158,11 @@ class WorkerLost(RunError):
 
 
 class Interrupted(Exception):
-    """Training stopped for a signal, after saving."""
+    """Training stopped for the signal with this `number`, after saving."""
 
     def __init__(self, number: int, message: str) -> None:
         super().__init__(message)
-        self.exit_status = 128 + number
+        self.exit_status = 128 + number  # As a shell reports a process that a signal has ended.
 
 
 @contextlib.contextmanager
@@ -177,7 +177,10 @@ def errors_at(path: str) -> Iterator[None]:
 
 
 class Mistakes:
-    """Collects the ConfigErrors of several blocks, and raises them as one when it ends."""
+    """Collects the ConfigErrors of several `noted` blocks, and raises them as one at its end.
+
+    If it has any, that error also replaces another Exception that ends the `with` block.
+    """
 
     def __init__(self) -> None:
         self.errors: list[UserError] = []
@@ -229,7 +232,7 @@ def memory_errors(
     try:
         yield
     except Exception as error:
-        # The class is named, so that --help needs no TensorFlow.
+        # TensorFlow's error is recognised by its name, so that --help need not import it.
         if isinstance(error, MemoryError) or type(error).__name__ == "ResourceExhaustedError":
             raise RunError(f"out of memory; {problem}") from None
         raise
@@ -249,7 +252,10 @@ def printable(text: str) -> str:
 
 
 def nearest(name: object, choices: Iterable[str], cutoff: float = 0.5) -> str | None:
-    """Returns the choice that `name` most likely misspells."""
+    """Returns the choice that `name` most likely misspells, or None if none is similar enough.
+
+    `cutoff` is the least similarity, on difflib's scale from 0 to 1.
+    """
     by_lower = {choice.lower(): choice for choice in choices}
     typed = str(name).lower()
     for choice in by_lower:

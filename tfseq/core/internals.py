@@ -85,13 +85,13 @@ def custom_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _hand_gradient_to_graph(op: tf.Operation) -> None:
-    """Makes the graph of `op` the owner of its gradient, and leaves the registry a weak link."""
+    """Makes the graph of `op` own its gradient, and leaves the registry a weak reference."""
     graph = op.graph
     while getattr(graph, "is_control_flow_graph", False):  # A branch may be dropped and rebuilt.
         graph = graph.outer_graph
     entries = _gradient_registry._registry
     name = op.get_attr(GRADIENT_ATTRIBUTE).decode()
-    gradient = entries[name]["type"]
+    gradient = entries[name]["type"]  # The registry keeps the function itself under "type".
     graph.tfseq_gradients = [*getattr(graph, "tfseq_gradients", ()), gradient]
     entries[name]["type"] = weakref.proxy(gradient)
     weakref.finalize(gradient, entries.pop, name)

@@ -100,6 +100,7 @@ def _original_settings() -> _LoggerSettings:
 
 
 def _leave_console(console: _Console) -> None:
+    """Forgets this thread's level, and restores the logger if this was the last console."""
     del _this_thread.level
     with LOCK:
         if not _consoles():

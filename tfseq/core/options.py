@@ -122,7 +122,10 @@ def check_options(
 
 
 def from_options(cls: type[T], setting: bool | Mapping[str, Any], path: str) -> T | None:
-    """Makes `cls` of a dict of its options, or with its defaults for True. False gives None."""
+    """Returns a `cls` made from `setting`: a dict of its options, or True for its defaults.
+
+    If `setting` is False, it returns None.
+    """
     if setting is False:
         return None
     options = {} if setting is True else setting

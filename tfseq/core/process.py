@@ -14,7 +14,7 @@ from collections.abc import Iterator, Mapping
 
 from tfseq.core.errors import ConfigError, RunError
 
-LOCK = threading.RLock()  # A thread holds this while it has changed such state for a while.
+LOCK = threading.RLock()  # A thread holds this until it has undone a change to such state.
 
 _NUM_SEEDS = 1 << 31  # Larger seeds wrap around, since NumPy refuses them.
 _QUIET = "3"  # The value of TF_CPP_MIN_LOG_LEVEL at which TensorFlow logs only fatal errors.
@@ -112,7 +112,7 @@ def _discarded_stderr() -> Iterator[None]:
 
 @functools.cache
 def prepare_command() -> None:
-    """Is `prepare_libraries` for a command, which has the process to itself.
+    """Calls `prepare_libraries` for a command, which has the process to itself.
 
     It also hides the libraries' objects from the garbage collector, which saves over a second.
     """

@@ -47,7 +47,11 @@ def own_classes(classes: OwnClasses) -> Iterator[None]:
 
 
 def own_names(classes: OwnClasses) -> list[str]:
-    """Returns the keys at which a user's class wins, for the config that has `classes`."""
+    """Returns the keys at which a user's class wins over a built-in one.
+
+    They are those of `classes`, which the current config has registered, and those that any module
+    of the user's has registered.
+    """
     of_modules = {key for key, cls in _everywhere.items() if cls.__module__ != CONFIG_MODULE}
     return sorted(classes.keys() | of_modules)
 

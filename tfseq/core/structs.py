@@ -28,7 +28,8 @@ class Batch(NamedTuple):
 
     values: dict[str, Tensor]  # Data key -> [B, T, *shape], or [B, *shape] without a time axis.
     lengths: dict[str, Tensor]  # Data key -> int32 [B], the real steps; 1 without a time axis.
-    reset: dict[str, Tensor] = {}  # Time axis that is cut -> bool [B, T]: a sequence starts here.
+    # For each time axis that has a `Cut`, bool [B, T], which is true where a sequence starts.
+    reset: dict[str, Tensor] = {}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,7 +39,8 @@ class Field:
     Attributes:
         dtype: "int32" for ids, or "float32".
         time: The name of its time axis, or None for one value per row.
-        shape: Of one step: () is an id or a number, (80,) are features, (None,) is a spelling.
+        shape: That of one step: () is an id or a number, (80,) are features, and (None,) is the
+            spelling of a word, as any number of ids.
         classes: The number of distinct ids. A source leaves it out if a vocabulary gives it.
         unknown: The id of the unknown word, if there is one.
         weights: The data key with a float per step, by which training weighs this one's loss.
@@ -63,7 +65,10 @@ class Field:
             raise ConfigError("Field", f"got the shape {self.shape}; {problem}")
 
     def with_symbols(self, count: int, unknown: int | None) -> "Field":
-        """Fills in a vocabulary's size, for ids or for floats with the shape (0,)."""
+        """Returns a copy with a vocabulary's size, `count`, and the id of its unknown word.
+
+        Floats with the shape (0,) get one feature for each symbol. Other floats stay as they are.
+        """
         if self.is_ids:
             return dataclasses.replace(self, classes=count, unknown=unknown)
         if self.shape == (0,):
