@@ -65,7 +65,7 @@ def load_config(
     _check_definitions(script, values)
     is_for_returnn = is_returnn_config(values)
 
-    # Mistakes of our own are raised when the block ends. The caller's are left to the caller.
+    # Without the caller's `mistakes` to receive them, the errors are raised when the block ends.
     with contextlib.nullcontext(mistakes) if mistakes else Mistakes() as errors:
         ignored = translate(values, script.read, errors)
         unread = unread_names(script, values)

@@ -85,7 +85,7 @@ def _parent_dict(values: dict[str, Any], override: Override) -> dict[str, Any]:
         if child is None:
             child = {}
         elif path == "optimizer" and isinstance(child, str):
-            child = {"class": child}
+            child = {"class": child}  # optimizer="adam" is short for this dict.
         elif not isinstance(child, dict):
             raise ConfigError(errors.override(override.key), f"{path} is {show(child)}, not a dict")
         parent[name] = dict(child)

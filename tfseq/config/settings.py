@@ -48,7 +48,7 @@ class Settings(ReturnnSettings):
     train: Options
     dev: Options | None = None
     test: Options | None = None
-    max_seqs: Annotated[int, Range(-1)] = -1
+    max_seqs: Annotated[int, Range(-1)] = -1  # For this and the next two, 0 or less is no limit.
     batch_size: Count = 0
     max_seq_length: Count = 0
     batching: str = "default"
@@ -57,7 +57,7 @@ class Settings(ReturnnSettings):
     # The length of the run, its evaluations and its checkpoints.
     num_steps: Count | None = None
     num_epochs: Epochs | list[list[Epochs]] = 5
-    refit: Rate = 0.0
+    refit: Rate = 0.0  # The share of the run, at its end, that also trains on the held-out dev.
     eval_steps: Positive | ShareOfRun | None = None
     save_steps: Positive | None = None
     log_steps: Positive | None = None
@@ -140,7 +140,10 @@ class Settings(ReturnnSettings):
         return {name: getattr(self, name) for name in NAMES}
 
     def datasets(self) -> dict[str, Options]:
-        """Returns the options of each data set, by data key."""
+        """Returns the options of each data set, by its key, such as "train" or "dev".
+
+        One of the `eval_datasets` has the class of `train`, unless it names its own.
+        """
         datasets = {}
         for key in _SPLITS:
             if getattr(self, key) is not None:
@@ -150,10 +153,11 @@ class Settings(ReturnnSettings):
         return datasets
 
     def held_out(self) -> list[str]:
-        """Returns the data keys that training evaluates."""
+        """Returns the keys of the data sets that training evaluates."""
         keys = list(self.datasets())
         keys.remove("train")
-        if self.test:  # It is opened only on request, unlike a "test" among the `eval_datasets`.
+        # The setting `test` is scored only on request, unlike a "test" among the `eval_datasets`.
+        if self.test:
             keys.remove("test")
         return keys
 
@@ -164,7 +168,7 @@ class Settings(ReturnnSettings):
         return dataclasses.replace(self, eval_datasets=eval_datasets or None, **splits)
 
     def selection(self) -> tuple[str, str | None]:
-        """Returns the data key and the metric that select the best checkpoint.
+        """Returns the data set's key and the metric that select the best checkpoint.
 
         `best_metric` is "METRIC" or "KEY/METRIC". A metric of None leaves the choice to the task.
         """
@@ -177,7 +181,7 @@ class Settings(ReturnnSettings):
         """Returns the number of epochs for training data with so many `examples`.
 
         If `num_epochs` is a table of [examples, epochs], a power law joins its pairs. That is a
-        straight line between their logarithms. A stream has no examples to count, and gives None.
+        straight line between their logarithms. A stream has no count, so its `examples` is None.
         """
         if not isinstance(self.num_epochs, list):
             return self.num_epochs

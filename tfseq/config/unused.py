@@ -57,8 +57,9 @@ def unread_names(script: Script, values: Mapping[str, Any]) -> list[str]:
 def unread_errors(script: Script, unread: Collection[str]) -> Iterator[ConfigError]:
     """Yields an error for each of the `unread` names that looks like a mistake.
 
-    A misspelt setting always does, and a loop's variable never does. RETURNN ignores the names
-    that it does not know, and its users' configs have many, so those may keep the others.
+    A misspelt setting always does. So does any other name that is assigned with `=`, unlike a
+    loop's variable. A config for RETURNN may keep such names, since RETURNN ignores those that it
+    does not know, and its users' configs have many.
     """
     problem = "is no setting, and the config never reads it"
     for name in unread:
