@@ -17,7 +17,9 @@ from tfseq.data.cache import Cache, Writer
 from tfseq.data.dataset import Batching, Dataset
 
 _SPREAD = 1.1  # A bucket's longest example is about this much longer than its shortest.
-_PERCENT_MIXED = 99  # In the order "random", so many of the examples share one bucket.
+# In the order "random", this percentage of the examples shares one bucket. The longest stay out of
+# it, since one outlier would shrink all of its batches.
+_PERCENT_MIXED = 99
 # Even without `batch_size`, a batch takes in a longer example only while it stays within the
 # larger of these limits. So one outlier does not make a whole batch pay for its length.
 _FREE_STEPS = 1 << 16
@@ -65,7 +67,8 @@ class Buckets(Dataset):
     cache, so memory does not grow with the corpus.
 
     Args:
-        lengths: Returns every example's length, or -1 for those that belong to another subset.
+        lengths: Returns every example's length, or -1 for those that belong to another subset,
+            such as the held-out share of the same file.
         make: Makes the batch of the examples with the given numbers.
         digest: See Dataset; it must stand for the result of `lengths` too.
 
@@ -114,7 +117,7 @@ class Buckets(Dataset):
         return self._make(self.chosen(epoch, index))
 
     def fingerprints(self) -> np.ndarray:
-        """Picks its own from `read_fingerprints`, which gives those of every subset's examples."""
+        """Returns those of its own examples. `read_fingerprints` gives those of all subsets."""
         if self.read_fingerprints is None:
             return super().fingerprints()
         return self.read_fingerprints()[np.sort(self._order[: self.examples])]
@@ -180,6 +183,7 @@ class Buckets(Dataset):
         return _Bucket(first, end - first, rows)
 
     def _fits(self, rows: int, length: int) -> bool:
+        """Says whether a batch of `rows` x `length` steps is small enough."""
         max_steps = self._batching.max_steps
         if not max_steps:
             max_steps = max(_FREE_STEPS, rows * _FREE_STEPS_PER_ROW)

@@ -1,7 +1,8 @@
 """Keeps encoded corpora on disk, so that each is read once and memory stays flat.
 
 An entry is a folder with a raw file for each array. Its `index.json` has the arrays' dtypes and
-checksums, and the facts. Its `origin.json` says what it was made from, so that it can be pruned.
+checksums, and the *facts*, which are any JSON data that the entry's writer wants to keep. Its
+`origin.json` says what it was made from, so that it can be pruned.
 """
 
 import collections
@@ -105,7 +106,10 @@ class Cache:
         return folder
 
     def _close_to_others(self) -> None:
-        """Mends entries that are open to others. The folder itself may have other uses."""
+        """Makes each entry private to its owner.
+
+        The cache's folder keeps its mode, since it may have other uses.
+        """
         for pattern in (_ENTRY_GLOB, _OBJECTS_GLOB):
             with contextlib.suppress(OSError):  # It may be another user's, or just pruned.
                 for folder in self.folder.glob(pattern):
@@ -127,6 +131,7 @@ class Cache:
         return self._verified[key, stamp]
 
     def _get(self, folder: Path, stamp: str, origin: dict[str, Any], encode: Encode) -> Entry:
+        """Reads the entry in `folder`. If that fails, it writes it anew, and prunes the cache."""
         with contextlib.suppress(OSError, ValueError):
             return _read(folder, stamp)
         try:
@@ -152,7 +157,7 @@ class Cache:
             raise ConfigError("cache_dir", problem) from None
 
     def _prune(self, gone: set[str]) -> None:
-        """Removes entries without an origin, of deleted files, and those made from removed ones.
+        """Removes the entries that lack an origin, or whose file or parent entry is gone.
 
         `gone` has the digests of the entries that were removed so far.
         """
@@ -298,13 +303,16 @@ class WordCounter:
         return list(self._numbers)[1:], self._counts[1 : len(self._numbers)]
 
     def write(self, writer: Writer) -> None:
-        """Stores the tally as "words" and "counts"."""
+        """Stores the words and their counts as the arrays "words" and "counts"."""
         words, counts = self.tally()
         writer.append("counts", counts)
         writer.append("words", np.frombuffer(b"\n".join(words), np.uint8))
 
     def write_labels(self, writer: Writer) -> dict[str, int]:
-        """Stores the words as "names", so that the digest covers them, and returns their counts."""
+        """For a counter of labels: stores them as "names", and returns the count of each.
+
+        They are stored as an array so that the entry's digest covers them.
+        """
         names, counts = self.tally()
         writer.append("names", np.frombuffer(b"\n".join(names), np.uint8))
         return dict(zip(map(bytes.decode, names), counts.tolist(), strict=True))

@@ -28,7 +28,10 @@ class Batching:
     trained_on: np.ndarray | None = dataclasses.field(default=None, compare=False, repr=False)
 
     def rows(self, length: int, wanted: int | None = None) -> int:
-        """Returns the rows of a batch that is `length` long; a source may fix them as `wanted`."""
+        """Returns the number of rows for a batch of `length` steps.
+
+        That is as many as the limits allow, or `wanted` if a source fixes the number.
+        """
         if self.one_row:
             return 1
         limit = self._max_rows(length)
@@ -81,7 +84,8 @@ class Dataset:
     def fingerprints(self) -> np.ndarray:
         """Returns a uint64 hash of each example's input, which its copies share.
 
-        Running text has one for each line of a telling length. See `tfseq.data.fingerprints`.
+        Running text has one for each line that is too long to repeat by chance. See
+        `tfseq.data.fingerprints`.
         """
         if self.read_fingerprints is None:
             return np.zeros(0, np.uint64)

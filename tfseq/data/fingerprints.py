@@ -22,7 +22,7 @@ import numpy as np
 TELLING_LENGTH = 24  # In folded bytes. Shorter lines of running text often repeat by chance.
 
 _BASE = 0x9E3779B97F4A7C15  # It is odd, so its powers have inverses modulo 2^64.
-_NEWTON_STEPS = 5  # They take an inverse from 3 right bits to 96.
+_NEWTON_STEPS = 5  # They take an inverse from 3 correct bits to 96.
 _BLOCK = 1 << 16  # Symbols that are summed at a time.
 _ASCII_BLANKS = b"\x00\t\n\v\f\r\x1c\x1d\x1e\x1f "
 _OTHER_BLANKS = re.compile(
@@ -156,7 +156,11 @@ def _joined(symbols: _Sums, numbers: np.ndarray, starts: np.ndarray) -> _Sums:
 
 
 def _inverse(odd: np.ndarray) -> np.ndarray:
-    """Returns 1 / odd modulo 2^64. Each of Newton's steps doubles the right bits, from three."""
+    """Returns 1 / odd modulo 2^64.
+
+    An odd number is its own inverse in the lowest three bits, and each of Newton's steps doubles
+    the number of correct bits.
+    """
     inverse = odd.copy()
     for _ in range(_NEWTON_STEPS):
         inverse *= np.uint64(2) - odd * inverse

@@ -9,9 +9,12 @@ from tfseq.core.seeds import derive_seed
 from tfseq.data.fingerprints import mix
 
 USUAL_SHARE = 0.1
+# The fix with which every refusal to hold out examples ends.
 WAY_OUT = "give dev data of its own, or set train.held_out to 0 to train without dev"
 
-_MAX_SHARE_OF_ONE_INPUT = 0.25  # Of dev. An input with more copies would decide its figures.
+# An input whose copies would fill more of dev than this stays in training, since it would decide
+# dev's figures.
+_MAX_SHARE_OF_ONE_INPUT = 0.25
 _RARE = 1000  # A label with more tokens than this is safe from being held out altogether.
 # After a load, dev must keep this share of its examples, or this many, to judge by.
 _MIN_SHARE_LEFT = 0.25
@@ -63,12 +66,14 @@ def choose_held_out(
     is_eligible = np.ones(len(distinct_ranks), bool)
     is_eligible[-1] = False  # One input always stays in the training data.
     if labels is not None and len(labels.labels):
+        # Each label's example with the highest rank stays too.
         is_eligible[np.searchsorted(distinct_ranks, _highest_ranks(ranks, labels))] = False
     if not is_eligible.any():
         problem = "apart from copies, each example is the only one with its label"
         raise DataError(place, f"{problem}, so none can be held out; {WAY_OUT}")
 
     wanted = max(1, round(share * len(ranks)))
+    # The median leaves at least half of the eligible inputs, even if all have many copies.
     max_copies = max(_MAX_SHARE_OF_ONE_INPUT * wanted, np.median(copies[is_eligible]))
     is_eligible &= copies <= max_copies
     candidates = np.flatnonzero(is_eligible)

@@ -20,15 +20,17 @@ _DEFAULT_BINS = 2
 _MAX_BINS = 1 << 28
 _SURVEY_ROWS = 256  # The rows of each batch of `survey`.
 
-_COMPARED = 1000  # The sequences by which a corpus is found to be grouped.
+# For `Corpus.is_grouped_by`.
+_COMPARED = 1000  # It compares at most this many sequences.
 _MIN_COMPARED = 24  # Fewer could be grouped by chance.
-_GROUPED = 0.25  # Neighbours then differ by less than this share of what any two sequences do.
+_GROUPED = 0.25  # Grouped neighbours differ by less than this share of what any two do.
 
 # A piece is what one row of a batch holds: a sequence, or a chunk of it. One of length 0 is empty.
 _PIECE = np.dtype([("sequence", np.int64), ("start", np.int64), ("length", np.int64)])
 
 
 def check_order(name: str) -> None:
+    """Raises ValueError unless `name` is one of `_ORDERS`, with a positive number for its N."""
     if not re.fullmatch(_ORDERS.replace("N", r"[1-9]\d{0,17}"), name):
         known = "default, random, sorted, sorted_reverse, laplace:N, sort_bin_shuffle:N"
         raise ValueError(f"unknown order {show(name)}; choose from {known}, default_every_n:N")
@@ -106,6 +108,7 @@ class Corpus(NamedTuple):
             return False
         numbers = filled[:: math.ceil(len(filled) / _COMPARED)].tolist()
         steps = np.array([self.read(key, n)[self.lengths[key][n] // 2] for n in numbers])
+        # `mean_distance` is what two steps that are drawn at random differ by.
         if steps.dtype.kind == "i":
             _, counts = np.unique(steps, return_counts=True)
             neighbour_distance = np.mean(steps[1:] != steps[:-1])
@@ -210,10 +213,12 @@ class Ordered(Dataset):
         return seed
 
     def _make_epoch(self, epoch: int) -> _Epoch:
+        """Orders the pieces of an epoch, and decides where its batches start and end."""
         corpus = self._corpus(epoch)
         pass_number, part = divmod(epoch, self._plan.parts)
         order = np.array_split(self._order(corpus, pass_number), self._plan.parts)[part]
         pieces = self._pieces(corpus, order)
+        # An evaluation must score every sequence, even those that the order drops.
         if not self._batching.training:
             pieces = np.concatenate([pieces, self._remainder(corpus, len(order))])
         if self._plan.shuffles and self._plan.chunking:

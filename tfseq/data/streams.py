@@ -1,4 +1,8 @@
-"""Lays running text out in batches for next-symbol prediction: as streams, chunks or slots."""
+"""Lays running text out in batches for next-symbol prediction: as streams, chunks or slots.
+
+A *stream* is a row that continues one long text from batch to batch. A *slot* is a row that does so
+with one sentence after another. *Chunks* are pieces of the text that each start afresh.
+"""
 
 import dataclasses
 import functools
@@ -13,8 +17,8 @@ from tfseq.core.structs import Batch
 from tfseq.data.buckets import Sequences
 from tfseq.data.dataset import Dataset
 
-_BLOCK = 1024  # A slot's index has one number per this many sentences.
-_BLOCKS_PER_PASS = 64  # So many are measured at a time, which bounds the memory.
+_BLOCK = 1024  # The sentences in a `_Block`. For each, a slot remembers only where it ends.
+_BLOCKS_PER_PASS = 64  # The sentences of so many blocks are measured at a time, to bound memory.
 
 
 def language_batch(
@@ -238,6 +242,7 @@ class Slots(Dataset):
         return int(self._slot_starts[slot + 1] - self._slot_starts[slot])
 
     def _make_block(self, epoch: int, slot: int, number: int) -> _Block:
+        """Returns block `number` of a slot's sentences, in the order that they have in `epoch`."""
         slot_size = self._slot_size(slot)
         places = np.arange(number * _BLOCK, min((number + 1) * _BLOCK, slot_size))
         if self._seed is not None:
