@@ -11,7 +11,7 @@ class RunDefaults:
 
     Attributes:
         settings: Top-level settings. A dict among them is merged with the config's.
-        data: Options of the data sets, by data key.
+        data: Options of each data set, by its key, such as "train".
     """
 
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)
@@ -40,7 +40,11 @@ class RunDefaults:
 
 
 def _merged_options(defaults: dict[str, Any], value: Any) -> Any:
-    """Takes a setting that is a dict of options, a class's name alone, True, or turned off."""
+    """Returns a setting's `value`, with the `defaults` for the options that it leaves out.
+
+    The value is a dict of options, a class's name alone, or True. Any other value turns the setting
+    off, and is returned as it is.
+    """
     if value is True:
         return defaults
     if isinstance(value, str):

@@ -39,7 +39,7 @@ _OWN_NAMES = (
     "tensorboard",
 )
 _WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS, errno.EIO)
-# What JSON with missing or wrong entries makes the code raise that reads it.
+# The errors that come of using JSON with missing or wrong entries.
 _DAMAGE = (LookupError, TypeError, ValueError, AttributeError)
 
 
@@ -111,7 +111,8 @@ class RunDirectory:
             return
         defaults = dataclasses.asdict(self.read_defaults())
         self.write_preprocessor(self.read_preprocessor())
-        self._write(self._marker, {"format_version": FORMAT_VERSION, "defaults": defaults}, 2)
+        marker = {"format_version": FORMAT_VERSION, "defaults": defaults}
+        self._write(self._marker, marker, indent=2)
 
     def read_defaults(self) -> RunDefaults:
         """Returns the settings and options that the run keeps from the release that began it."""
@@ -148,13 +149,17 @@ class RunDirectory:
         return self._read(self._description)
 
     def write_preprocessor(self, preprocessor: Preprocessor) -> None:
-        """Of the data keys that share a vocabulary, the later ones name the first."""
+        """Writes its config and its vocabularies.
+
+        A vocabulary that several data keys share is stored once. The later keys name the first.
+        """
         first_keys: dict[int, str] = {}
         stored: dict[str, Any] = {}
         for key, vocabulary in preprocessor.vocabularies.items():
             first_key = first_keys.setdefault(id(vocabulary), key)
             stored[key] = vocabulary.to_json() if first_key == key else first_key
-        # In this order, since an upgrade finds the preprocessor's config in the old vocabularies.
+        # The config comes first. A run of format 1 has it only inside the vocabularies' file, so an
+        # upgrade that is cut short between the two writes would otherwise lose it.
         self._write(self._preprocessor, preprocessor.get_config(), indent=2)
         self._write(self.vocabularies, stored)
 
@@ -163,8 +168,9 @@ class RunDirectory:
         if self._format_version() == 1:
             vocabularies = self._vocabularies(stored, migrate.upgrade_vocabulary)
             if not self._preprocessor.exists():
-                others = self.read_description(), self._read(self._settings)
-                return migrate.upgrade_preprocessor(vocabularies, stored, *others)
+                description = self.read_description()
+                settings = self._read(self._settings)
+                return migrate.upgrade_preprocessor(vocabularies, stored, description, settings)
         else:
             vocabularies = self._vocabularies(stored, dict)
         config = self._read(self._preprocessor)
@@ -196,7 +202,7 @@ class RunDirectory:
         return sorted(steps)
 
     def event_files(self) -> dict[str, Path]:
-        """Returns those of TensorBoard that tfseq wrote, by their path within its folder."""
+        """Returns the event files that tfseq wrote, by their path within TensorBoard's folder."""
         paths = self.tensorboard.glob(f"*/events.out.tfevents.*{EVENT_SUFFIX}")
         return {f"{path.parent.name}/{path.name}": path for path in paths}
 
@@ -206,6 +212,7 @@ class RunDirectory:
     def _vocabularies(
         self, stored: dict[str, Any], upgraded: Callable[[Any], dict[str, Any]]
     ) -> Vocabularies:
+        """Makes the vocabularies of their `stored` JSON, which `upgraded` puts in today's form."""
         vocabularies: Vocabularies = {}
         for key, data in stored.items():
             try:
@@ -225,7 +232,10 @@ class RunDirectory:
                 raise ConfigError("model", f"{problem}; choose another folder")
 
     def _make_private(self, withheld: int) -> None:
-        """Makes the run's folders and logs, and takes the `withheld` rights from its parts."""
+        """Makes the run's folders and logs, and takes the `withheld` rights from its parts.
+
+        The run's own folder loses them too, if it is this user's and holds nothing else.
+        """
         self._withheld = withheld
         for folder in (self.path / "checkpoints", self.tensorboard):
             folder.mkdir(0o777 & ~withheld, exist_ok=True)

@@ -15,17 +15,19 @@ from tfseq.runs.directory import FORMAT_VERSION
 
 @dataclasses.dataclass(frozen=True)
 class Identity:
-    """A checkpoint's record has it as JSON.
+    """The facts about a run that each of its checkpoints stores, as JSON.
 
     Attributes:
         network: The network dict.
         optimizer: The name of the optimizer's class.
         weight_averaging: The class and the options of the rule, if there is one.
         vocabularies: The digest of each, by data key.
-        data: The digest of each data set, by data key.
+        data: The digest of each data set, by its key, such as "train".
         load: The weights that the run began from.
-        arithmetic: What may change, although the run then differs from an undisturbed one.
-        probes: What the user's own classes computed. See network/probe.py.
+        arithmetic: Facts such as the device and the number of replicas. They may change, although
+            the run then differs from an undisturbed one.
+        probes: What the user's own classes computed from fixed inputs, by which an edit to them is
+            noticed. See network/probe.py.
         format_version: That of the checkpoint, which says how the digests were formed.
     """
 

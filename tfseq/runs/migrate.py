@@ -83,7 +83,7 @@ def upgrade_preprocessor(
         layout=targets.get("layout"),
     )
     config: Json = {"vocabularies": vocabularies, "input_format": input_format}
-    has_pieces = "frame" in inputs
+    has_pieces = "frame" in inputs  # Only the vocabulary of a pretrained model had this key.
     if task in _TASKS_OF_TEXTS:
         config["pairs"] = options.get("pair_column") is not None
         config["has_labels"] = not notes.get("untrained")
@@ -132,7 +132,10 @@ def implied_defaults(description: Json, settings: Json) -> RunDefaults:
 
 
 def _former_settings(settings: Json) -> Json:
-    """Every config had RETURNN's defaults, and the shipped ones set Adam's epsilon against them."""
+    """Returns the top-level settings whose defaults were different in format 1.
+
+    Every config had RETURNN's defaults then, and the shipped ones set Adam's epsilon against them.
+    """
     former = returnn_defaults(settings)
     if "cleanup_old_models" in former:
         former["cleanup_old_models"] = {"keep": former["cleanup_old_models"]["keep"]}
@@ -143,13 +146,14 @@ def _former_settings(settings: Json) -> Json:
 
 
 def _first_edition_options(options: Json, train: Json) -> Json:
+    """Returns the options that make the data dict `options` read as it did in edition 1."""
     kind = str(options.get("class", train["class"])).lower()
     implied: Json = {}
     if kind == "taggedtext":
         implied["allow"] = "blank_tags"  # Sentences with a missing tag were kept.
     if kind == "wordcorpus":
         implied["format"] = "text"  # JSON was read as plain text.
-    # No data set took these from train.
+    # A data set did not yet inherit these from train, so it keeps their plain defaults.
     plain = {"encoding": "utf-8", "separator": None, "header": None}
     if kind == "labelledtext":
         plain["format"] = None
@@ -209,9 +213,10 @@ def vocabulary_digests(preprocessor: Preprocessor) -> dict[str, str]:
 
 
 def _tokenizer(stored: Json | None) -> Tokenizer:
+    """Returns the tokenizer that a vocabulary's JSON describes, in today's form or format 1's."""
     if not stored:
         return Tokenizer()
-    if "normalize" in stored:
+    if "normalize" in stored:  # Only today's form has this key.
         return Tokenizer(**stored)
     tokenizer = Tokenizer.of(stored["kind"], stored["lowercase"])
     if stored.get("edition", 1) > 1:

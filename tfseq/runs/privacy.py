@@ -43,7 +43,10 @@ def withhold(path: Path, rights: int) -> None:
 
 
 def _group_of_new_files(folder: Path) -> int:
-    """A folder with the setgid bit passes its group on. Otherwise this process's group counts."""
+    """Returns the group that a new file in `folder` gets.
+
+    A folder with the setgid bit passes its group on. Otherwise this process's group counts.
+    """
     status = folder.stat()
     if status.st_mode & stat.S_ISGID:
         return status.st_gid

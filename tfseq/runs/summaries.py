@@ -120,7 +120,10 @@ def literal_markdown(text: str) -> str:
 
 
 def _cut_event_files(run: RunDirectory, lengths: Mapping[str, int]) -> None:
-    """TensorBoard has a marker for restarts, but not all of its loaders honour that."""
+    """Cuts each event file back to its length in `lengths`, and deletes those without one.
+
+    TensorBoard has a marker for restarts, but not all of its loaders honour that.
+    """
     for name, path in run.event_files().items():
         length = lengths.get(name, 0)
         if length == 0:

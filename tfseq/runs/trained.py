@@ -27,7 +27,8 @@ class Trained:
         step: The updates behind them.
         identity: What they were trained with.
         task_state: What the task chose on dev, such as its calibration.
-        before_refit: The step that the refit went on from, if they come from one.
+        before_refit: The step that the refit went on from, if they come from one. The refit is the
+            last part of a run, which also trains on the examples that were held out as dev.
         run: The run that the checkpoint lies in, unless it was copied out of it.
         preprocessor: That of the `run`.
     """
@@ -90,7 +91,8 @@ def find_trained(which: str, run: RunDirectory | None, place: Place) -> Trained:
     if run is None:
         fix = "name the run directory, or use"
         raise ConfigError("model", advice("is not set", f"{fix} --checkpoint", f"{fix} checkpoint"))
-    with contextlib.suppress(DamagedCheckpoint):  # A trainer may have pruned the file just now.
+    # It is tried twice, since a running trainer may have pruned the file just now.
+    with contextlib.suppress(DamagedCheckpoint):
         return _of_run(run, which, place)
     try:
         return _of_run(run, which, place)
@@ -112,6 +114,7 @@ def preprocessor_of(checkpoint: Checkpoint, run: RunDirectory) -> Preprocessor:
 
 
 def _of_run(run: RunDirectory, which: str, place: Place) -> Trained:
+    """Returns the "best" or the "last" weights of `run`, or RETURNN's last under its name."""
     if not run.has_saved():
         if prefix := latest_prefix(run.path):
             return Trained(prefix, *read_weights(prefix))
@@ -133,6 +136,7 @@ def _of_run(run: RunDirectory, which: str, place: Place) -> Trained:
 
 
 def _of_checkpoint(checkpoint: Checkpoint) -> Trained:
+    """Returns a checkpoint's weights, with its run and preprocessor if it lies in a run."""
     progress = checkpoint.record["progress"]
     before_refit = None
     if progress.get("refit"):

@@ -26,7 +26,8 @@ class TrainedOn:
     Attributes:
         loaded: The examples that the weights of the `load` setting had been trained on.
         train: The run's training data.
-        refit: The examples that are held out at first, and trained on in the refit.
+        refit: The examples that are held out at first, and trained on in the *refit*, which is
+            the last part of the run.
     """
 
     loaded: np.ndarray = dataclasses.field(default_factory=no_examples)
