@@ -67,8 +67,9 @@ def check_selection(
 def declared_sizes(
     settings: Settings, fields: Mapping[str, Field], is_stored: bool
 ) -> dict[str, int]:
-    """Reads `num_outputs`: a number, or per data key a number, [dim, rank] or {"dim": ...}.
+    """Returns the size that `num_outputs` gives each data key.
 
+    That setting is a number, or per data key a number, [dim, rank] or {"dim": ...}.
     A run that `is_stored` may lack the fields of the keys that nothing reads.
     """
     entries = settings.num_outputs or {}
@@ -89,7 +90,7 @@ def _declared_size(entry: Any, field: Field, path: str) -> int:
     is_ids = field.is_ids
     if isinstance(entry, list) and entry[1:] in ([1], [2]):
         size, rank = entry
-        is_ids = rank == 1
+        is_ids = rank == 1  # Ids are [T], and features [T, F].
     elif isinstance(entry, dict) and entry.keys() <= _SIZE_KEYS:
         size = entry.get("dim", field.width or None)
         is_ids = entry.get("sparse", is_ids)

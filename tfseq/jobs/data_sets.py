@@ -22,11 +22,12 @@ from tfseq.sources.text_files import CheckedSource
 
 
 class DataSets:
-    """The `sources` by data key. Nothing is read until `fit` or `open` is called.
+    """The `sources` by key, such as "train" or "dev". Nothing is read until `fit` or `open`.
 
     Attributes:
         train: The source of the training data.
-        whole: If the run is to refit, that source with the share that was held out of it.
+        whole: That source with the share that was held out of it, if the run has a *refit*: a last
+            part that trains on both.
     """
 
     def __init__(self, settings: Settings, sources: dict[str, Source]) -> None:
@@ -38,7 +39,11 @@ class DataSets:
 
     @classmethod
     def from_settings(cls, settings: Settings, defaults: RunDefaults) -> "DataSets":
-        """Its `settings` have checked data dicts with absolute paths, and name a held-out dev."""
+        """Makes the source of each data set.
+
+        In the result's `settings`, the data dicts are checked and have absolute paths. A dev that
+        is held out of the training data appears there too, as a dict with only its `class`.
+        """
         resolved = {}
         with Mistakes() as mistakes:
             for key, options in settings.datasets().items():
@@ -84,6 +89,8 @@ class DataSets:
     def fit(self, start: Start) -> Preprocessor:
         """Makes the preprocessor from all the data that the run will train on."""
         source = self.whole or self.train
+        # A vocabulary whose unit the source cannot read, such as bytes for words, is not taken
+        # over.
         usable = {}
         for key, vocabulary in start.vocabularies.items():
             if key not in source.units or vocabulary.unit in source.units[key]:
@@ -97,7 +104,10 @@ class DataSets:
     def open(
         self, key: str, preprocessor: Preprocessor, trained_on: np.ndarray | None = None
     ) -> Dataset:
-        """Opens a data key for training. For `trained_on`, see Batching."""
+        """Opens the data set `key` for a training run.
+
+        `trained_on` has the fingerprints of examples that a held-out share must omit.
+        """
         source = self.sources[key]
         if not source.has_data and self.settings.num_steps == 0:
             return NoData()
@@ -120,7 +130,8 @@ class DataSets:
     ) -> Dataset:
         """Opens the source of `key`, or other data in its place, which has an `other_name`.
 
-        For the last two arguments, see Batching.
+        With `one_row`, each batch has a single row, as dynamic evaluation needs. `trained_on` is as
+        for `open`.
         """
         if not source.has_data:
             fix = "name the data, or train with num_steps=0 to take the model as it is"
@@ -130,6 +141,7 @@ class DataSets:
             if unit not in units:
                 raise ConfigError(f"{key}.class", f"reads {units[0]}s, but the model has {unit}s")
         batching = dataclasses.replace(self._batching(key), one_row=one_row, trained_on=trained_on)
+        # Such data is only scored, even under the key "train", so no sequence is left out.
         if other_name or one_row:
             batching = dataclasses.replace(batching, training=False, max_length=None)
         source.adopt_fields(self.train.fields())
@@ -142,7 +154,7 @@ class DataSets:
         return dataset
 
     def owner(self, key: str) -> str:
-        """Returns the data key whose dict names the files of `key`: itself, or else "train"."""
+        """Returns the data set whose dict names the files of `key`: itself, or else "train"."""
         options = self.settings.datasets().get(key, {})
         if options.keys() & set(self.sources[key].path_options):
             return key
@@ -165,7 +177,10 @@ class DataSets:
 
     @contextlib.contextmanager
     def _naming_settings(self, key: str) -> Iterator[None]:
-        """A reader knows its own options, but not their data set. This adds that to its errors."""
+        """Adds to a DataError of the block which data set has the option that it is about.
+
+        A reader knows its own options, but not their data set.
+        """
         source = self.sources[key]
         try:
             yield

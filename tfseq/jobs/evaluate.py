@@ -56,12 +56,13 @@ class Evaluation:
 
     @property
     def model_key(self) -> str:
-        """The data key in whose format other data is read."""
+        """The data set, "dev" or else "train", in whose format other data is read."""
         return "dev" if "dev" in self.experiment.data.sources else "train"
 
     def of_name(self, name: str, place: Place = _DATA_FLAG) -> dict[str, Any]:
-        """Scores a data key or a file. `place` is the flag or setting that named it."""
+        """Scores a data set, such as "dev", or a file. `place` is the flag or setting naming it."""
         data = self.experiment.data
+        # A refit is the last part of a run, which trains on dev too. So earlier weights score dev.
         if name == "dev" and self.trained.refitted and data.whole:
             return self._before_refit().of_name(name) | {"before_refit": True}
         if name in data.sources:
@@ -82,10 +83,14 @@ class Evaluation:
     def _of_source(
         self, source: Source, key: str, split: str, other_name: str = ""
     ) -> dict[str, Any]:
-        """`split` names the result. For the other arguments, see `DataSets.open_source`."""
+        """Scores `source`, and returns the metrics under the name `split`.
+
+        It is read as the data set `key`. An `other_name` says that it is other data in that place.
+        """
         task = self.task
         trained_on = self.trained.trained_on()
         is_dev = key == "dev" and not other_name
+        # A held-out dev leaves out the examples that the weights were trained on.
         omitted = trained_on.merged() if is_dev and trained_on else None
         dataset = self.experiment.data.open_source(
             source, key, task.preprocessor, other_name, one_row=self.dynamic, trained_on=omitted
@@ -123,7 +128,10 @@ class Evaluation:
         return evaluation.evaluate(dataset, rate) | {"dynamic_rate": rate}
 
     def _dev_if_present(self) -> Dataset | None:
-        """A run may be scored on a machine that lacks its data."""
+        """Opens dev to choose the rate on, or warns and returns None.
+
+        A run may be scored on a machine that lacks its data.
+        """
         data = self.experiment.data
         try:
             if "dev" not in data.sources:
@@ -151,7 +159,10 @@ class Evaluation:
         return dataclasses.replace(self, task=task, trained=trained)
 
     def _refuse_options_of_other_keys(self) -> None:
-        """A file is read as `model_key` is, so a new option of `test`, say, would do nothing."""
+        """Refuses an override that does not reach the file that is scored.
+
+        A file is read as `model_key` is, so a new option of `test`, say, would do nothing.
+        """
         experiment = self.experiment
         as_trained = trained_overrides(str(experiment.run.path)) if experiment.run else []
         for name, text in experiment.settings.overrides:

@@ -85,7 +85,7 @@ class Experiment:
             checks.check_training_settings(self.settings)
 
     def fit_preprocessor(self, loaded: Vocabularies | None = None) -> Preprocessor:
-        """Makes it from the training data, with those of the `loaded` vocabularies that fit."""
+        """Makes a preprocessor from the training data, with any `loaded` vocabularies that fit."""
         if self.pretrained:
             return self.data.fit(pretrained_start(self.pretrained, self.data.train, loaded or {}))
         return self.data.fit(Start(loaded or {}))
@@ -118,7 +118,10 @@ class Experiment:
         return task
 
     def description(self) -> dict[str, Any]:
-        """Returns what a run keeps as task.json, to predict whatever class has read its data."""
+        """Returns what a run keeps as task.json.
+
+        With that, the run can predict even without the class that has read its data.
+        """
         description = describe(self.data.train)
         description["own_classes"] = own_names(self.settings.own_classes)
         description["overrides"] = [pair for pair in self.settings.overrides if pair[0] != "model"]
@@ -129,6 +132,7 @@ class Experiment:
     def _make_data(
         self, defaults: RunDefaults, stored: Mapping[str, Any], without_config: bool
     ) -> None:
+        """Sets `data`. `stored` is the run's description, which is empty for a new run."""
         try:
             self.data = DataSets.from_settings(self.settings, defaults)
         except ConfigError as error:
@@ -146,6 +150,7 @@ class Experiment:
         self.settings = self.data.settings
 
     def _check_data_and_network(self, stored: Mapping[str, Any]) -> None:
+        """Sets `fields`, `task_class`, `pretrained` and `nodes`, and checks them together."""
         train = self.data.train
         if "fields" in stored:
             train.adopt_fields({key: Field(**field) for key, field in stored["fields"].items()})
@@ -173,6 +178,7 @@ class Experiment:
 
     def _drop_unread_fields(self) -> None:
         """Lets a source whose fields follow from its files leave out those that no layer reads."""
+        # A layer names the data key KEY as "data:KEY". The key "data" is always kept.
         references = {"data:data"}
         for node in self.nodes:
             references.update(node.needs(weights=True), node.links.values())

@@ -11,7 +11,7 @@ from tfseq.vocab.base import Vocabularies, Vocabulary
 
 
 def preprocessor_after(loaded: Trained, experiment: Experiment) -> Preprocessor:
-    """Fits one with the loaded vocabularies, and with the symbols that the new data adds."""
+    """Fits a preprocessor with the loaded vocabularies, and the symbols that the new data adds."""
     if loaded.run is None or loaded.preprocessor is None:  # The vocabularies are not to be had.
         preprocessor = experiment.fit_preprocessor()
         loaded.check_vocabularies(preprocessor, preprocessor.vocabularies.keys() & {"data"})
@@ -37,7 +37,7 @@ def _grown(old: Vocabularies, experiment: Experiment) -> Vocabularies:
     fixed = {key: x for key, x in old.items() if key in frozen or not x.follows_data}
     of_new_data = experiment.fit_preprocessor(fixed).vocabularies
 
-    # By the old vocabulary, so that keys which shared one still do.
+    # This maps each old vocabulary to its extension, so that keys which shared one still do.
     latest: dict[Vocabulary, Vocabulary] = {x: x for x in old.values()}
     for key, vocabulary in old.items():
         new = of_new_data.get(key, vocabulary)
@@ -47,7 +47,10 @@ def _grown(old: Vocabularies, experiment: Experiment) -> Vocabularies:
 
 
 def _frozen_keys(experiment: Experiment) -> set[str]:
-    """Returns the data keys whose tables could not learn a new symbol."""
+    """Returns the data keys whose embedding tables could not learn a new symbol.
+
+    A table can if it is trainable, or if it takes its rows from a file of `vectors`.
+    """
     tables = [node for node in experiment.nodes if node.is_embedding]
     learning = {node.ids for node in tables if node.common.trainable or node.common.vectors}
     return {str(node.ids) for node in tables if node.ids not in learning}
@@ -56,6 +59,7 @@ def _frozen_keys(experiment: Experiment) -> set[str]:
 def _refuse_other_splitting(loaded: RunDirectory, experiment: Experiment) -> None:
     """Refuses an override of how text is split, since the loaded vocabulary has its own way."""
     overridden = {key for key, _ in experiment.settings.overrides}
+    # These are the options of `train` that shape its vocabulary.
     splitting = set(experiment.data.train.option_roles.training) - {"vocabulary"}
     for change in changes(loaded.read_settings()["train"], experiment.settings.train, "train"):
         if change.key in overridden and change.path[1] in splitting:

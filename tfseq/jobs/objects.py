@@ -42,7 +42,10 @@ class Objects:
                 _remove_earlier_files(Path(path))
 
     def replacing(self, data: Mapping[str, Any]) -> Settings:
-        """Returns the settings with `data` in place of those data keys' files. None drops a key."""
+        """Returns the settings with objects in place of files, for `data` such as {"train": ...}.
+
+        The value None drops that data set.
+        """
         if not isinstance(data, Mapping):
             raise ConfigError("data", f"expected a dict such as {{'train': ...}}, got {show(data)}")
         settings = self._settings
@@ -78,7 +81,7 @@ class Objects:
         return dataclasses.replace(replaced, overrides=settings.overrides)
 
     def source_like(self, source: Source, objects: Any) -> Source:
-        """Returns one that reads all of `objects` in the way that `source` reads its own data."""
+        """Returns a source that reads all of `objects` in the way that `source` reads its data."""
         path = self._write(source, objects, "evaluated", "data")
         class_name = (self._settings.dev or self._settings.train)["class"]
         options = source.object_options({"class": class_name, **source.options}, path)
@@ -113,7 +116,10 @@ class Objects:
         return str(path)
 
     def _rename_place(self, error: UserError) -> None:
-        """Line n of a file is the object with the index n - 1."""
+        """Makes an error in one of the files name the objects instead.
+
+        Line n of a file is the object with the index n - 1.
+        """
         place = error.place
         if isinstance(place, Line) and str(place.path) in self._names:
             error.place = f"{self._names[str(place.path)]}[{place.number - 1}]"
@@ -122,7 +128,10 @@ class Objects:
 
 
 def _source_of_key(key: str, options: DataDict | None, train: DataDict) -> tuple[Source, DataDict]:
-    """Returns the source of a data key, and its options. Without any, it is like `train`."""
+    """Returns the source of the data set `key`, and its options.
+
+    A data set without `options` gets those of `train`, less the ones that only `train` may set.
+    """
     roles = source_class(train, "train").option_roles
     if not options:
         options = {name: value for name, value in train.items() if name not in roles.training}
@@ -132,6 +141,7 @@ def _source_of_key(key: str, options: DataDict | None, train: DataDict) -> tuple
 
 
 def _remove_earlier_files(path: Path) -> None:
+    """Removes the files that earlier calls wrote beside `path`, for the same run and data set."""
     for other in path.parent.iterdir():
         if other != path and other.suffix != PARTIAL:
             other.unlink(missing_ok=True)

@@ -36,7 +36,7 @@ def open_pretrained(
 
     if record and run and run.has_moved_with(record["name"], settings.pretrained):
         record = record | {"name": absolute(settings.pretrained)}
-    as_it_is = settings.num_steps == 0 and not settings.load
+    as_it_is = settings.num_steps == 0 and not settings.load  # Its weights will not be changed.
     model = Pretrained(settings.pretrained, settings.pretrained_opts or {}, record or {}, as_it_is)
     model.check_fields(train.fields())
     if train.head and not train.has_data:
@@ -45,11 +45,15 @@ def open_pretrained(
 
 
 def _is_preset(source: type[Source]) -> bool:
+    """Says whether a data class reads text as a pretrained model's pieces by default."""
     return getattr(source, "pieces", False) is True
 
 
 def pretrained_start(model: Pretrained, train: Source, loaded: Vocabularies) -> Start:
-    """The model's pieces always win. The `loaded` labels win over those of the model's head."""
+    """Returns the vocabularies and the framing of texts that a new preprocessor takes over.
+
+    The input's vocabulary is always the model's. The `loaded` labels win over those of its head.
+    """
     vocabularies = model.vocabularies(train.head)
     for key, vocabulary in loaded.items():
         if key != "data" and vocabulary.unit in train.units.get(key, [vocabulary.unit]):
@@ -96,7 +100,10 @@ def assign_pretrained(model: Pretrained, task: Task, train: Source) -> set[str]:
 
 
 def _report_unused_head(model: Pretrained, output: Node, has_its_labels: bool) -> None:
-    """Without training, the answers of a new head would be random, so that is refused."""
+    """Logs that the model's head is replaced by a new one.
+
+    Without training, the answers of a new head would be random, so that is refused.
+    """
     labels = ", ".join((model.architecture.labels or [])[:_LISTED_LABELS])
     if not model.as_it_is:
         needs = f"its labels ({labels}), and {model.head_input!r}"

@@ -19,7 +19,7 @@ _MAX_WIDTH = 100
 
 
 def preview(dataset: Dataset, preprocessor: Preprocessor, with_examples: bool) -> Iterator[str]:
-    """Yields lines on its format, size and labels, and examples as the model sees them."""
+    """Yields lines on the format, size and labels of `dataset`, and then some encoded examples."""
     formats = list(dict.fromkeys(dataset.formats))
     for description in formats[:_MAX_FORMATS]:
         yield f"read as {description}"
@@ -59,6 +59,7 @@ def _example(title: str, batch: Batch, row: int, preprocessor: Preprocessor) -> 
     for key, values in batch.values.items():
         vocabulary = preprocessor.vocabularies.get(key)
         is_float = values.dtype.kind == "f"
+        # A spelling is the characters of each word, as ids [B, T, L].
         is_spelling = vocabulary is not None and values.ndim > 2 and not is_float
         if is_spelling or key in preprocessor.auxiliary_keys:
             continue

@@ -134,8 +134,8 @@ def _has_changes_to_store(stored: Settings, settings: Settings) -> bool:
 def _real_changes(stored: Settings, settings: Settings) -> list[Change]:
     """Returns the changes to what the run means.
 
-    The job's settings are none of that. Nor are the paths of files, since `Identity` compares the
-    data by its content.
+    That leaves out the job's settings, such as `replicas`. It leaves out the paths of files too,
+    since `Identity` compares the data by its content.
     """
     real = []
     for change in changes(stored.values(), settings.values()):

@@ -22,7 +22,10 @@ from tfseq.training.transfer import transfer
 def starting_task(
     experiment: Experiment, data: TrainingData, loaded: Trained | None, resuming: bool
 ) -> Task:
-    """A new run gets its starting weights here. One that is `resuming` restores them later."""
+    """Returns the task, with its starting weights unless the run is `resuming`.
+
+    A run that resumes restores its weights later.
+    """
     task = experiment.build_task(data.preprocessor)
     for key, dataset in data.datasets.items():
         check_lengths(task.network, dataset, key)
@@ -42,7 +45,10 @@ def device_type(experiment: Experiment) -> str:
 
 
 def _set_starting_weights(experiment: Experiment, task: Task, loaded: Trained | None) -> None:
-    """Each of these replaces what it has of the one before: pretrained model, vectors, `load`."""
+    """Takes weights from a pretrained model, then from files of `vectors`, then from `load`.
+
+    Where two of them have the same weight, the later one wins.
+    """
     from_pretrained: set[str] = set()
     if experiment.pretrained:
         from_pretrained = assign_pretrained(experiment.pretrained, task, experiment.data.train)

@@ -28,7 +28,8 @@ from tfseq.sources.data_dicts import source_class
 
 Values = dict[str, Any]
 
-# The run may have been trained on a machine with other devices, or with a compiler.
+# These replace the run's own settings, since it may have been trained on a machine with other
+# devices, or with a compiler.
 _THIS_MACHINE = {"replicas": None, "device": None, "kernel": "auto", "cache_dir": None}
 
 # The weights do not depend on these, so they come from the config and not from the run.
@@ -169,7 +170,7 @@ def _copy_data_sets(values: Values, config: Settings, stored: Settings) -> None:
             key_path = ["eval_datasets", key]
         paths = _paths(options)
         was_read = key == "train" or key in stored.held_out()
-        is_held_out_share = options.keys() == {"class"}
+        is_held_out_share = options.keys() == {"class"}  # Such a dev has no options of its own.
         is_new = not was_read and not is_held_out_share
         has_separate_files = key != "train" and bool(paths) and paths != training_paths
         if is_new or (has_separate_files and all(_all_exist(each) for each in paths.values())):
@@ -218,15 +219,17 @@ def _is_within(key: str, outer_key: str) -> bool:
 
 
 def _acts_only_in_training(key: str, experiment: Experiment) -> bool:
+    """Says whether only training reads the setting or option with this dotted `key`."""
     name, *options = key.split(".")
     source = experiment.data.train
     if name == "train" and options:
+        # The options in these roles shape the vocabulary or the updates.
         roles = source.option_roles
         return options[0] in (*roles.training, *roles.shaping, *roles.update)
     if name == "network":
         return re.search(TRAINING_ONLY_OPTIONS, key) is not None
     if name == "max_seq_length":
-        return not source.limits_dev
+        return not source.limits_dev  # RETURNN's data classes apply it to dev too.
     if name == "load":
-        return experiment.settings.task != "eval"
+        return experiment.settings.task != "eval"  # There it names the weights to score.
     return name in NAMES and name not in INFERENCE_SETTINGS

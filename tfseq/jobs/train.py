@@ -47,14 +47,14 @@ def train(experiment: Experiment, callbacks: Sequence[Callback] = ()) -> None:
     """Trains to the end of the run, from the run directory's last checkpoint if it has one."""
     workers = Workers(experiment.strategy)
     check_device(experiment.settings, training=True)
-    listeners = _configured_callbacks(experiment.settings)
-    listeners += [(callback, None) for callback in callbacks]
+    all_callbacks = _configured_callbacks(experiment.settings)
+    all_callbacks += [(callback, None) for callback in callbacks]  # These have no options.
     _refuse_idle_overrides(experiment)
     _refuse_to_hide_returnn_weights(experiment)
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(workers.watched())
-        if not workers.is_chief:  # The others only read the run directory.
+        if not workers.is_chief:  # Only one worker, the chief, writes to the run directory.
             _train(experiment, workers, None, [])
             return
         if run := experiment.run:
@@ -62,13 +62,13 @@ def train(experiment: Experiment, callbacks: Sequence[Callback] = ()) -> None:
             stack.enter_context(log_file(run.log))
         else:
             log.warning("`model` is not set, so nothing will be saved")
-        _train(experiment, workers, run, listeners)
+        _train(experiment, workers, run, all_callbacks)
 
 
 def dry_run(experiment: Experiment) -> str:
     """Checks the data and builds the network, and returns the table of layers. It writes no run."""
     check_device(experiment.settings, training=False)
-    _configured_callbacks(experiment.settings)
+    _configured_callbacks(experiment.settings)  # Making them checks their options.
     _refuse_idle_overrides(experiment)
     loaded = _loaded_weights(experiment.settings)
     data = open_data(experiment, loaded, None)
@@ -81,7 +81,10 @@ def _train(
     output: RunDirectory | None,
     callbacks: list[tuple[Callback, Any]],
 ) -> None:
-    """`output` is the run directory, if this process is the one that writes to it."""
+    """Opens the data, builds or restores the task, and runs the loop.
+
+    `output` is the run directory, if this process is the one that writes to it.
+    """
     settings = experiment.settings
     run = experiment.run
     checkpoint = read_latest(run) if run else None
@@ -108,6 +111,7 @@ def _train(
         trainer.restore(checkpoint)
         log.info("resuming from step %d", trainer.progress.step)
     else:
+        # Scores in the file are no other run's if this run, or its chief, may have written them.
         trainer.rates.import_rate_file(has_begun or not workers.is_chief)
 
     definition = RunDefinition(experiment, output, stored_settings, trainer, data.trained_on)
@@ -183,7 +187,10 @@ def _refuse_idle_overrides(experiment: Experiment) -> None:
 
 
 def _refuse_to_hide_returnn_weights(experiment: Experiment) -> None:
-    """RETURNN would go on from its checkpoints, so a fresh start must be asked for."""
+    """Refuses to start from scratch if RETURNN has saved checkpoints under the same `model`.
+
+    RETURNN would go on from those, so a fresh start must be asked for.
+    """
     run = experiment.run
     if run is None or experiment.settings.load or run.checkpoint_steps():
         return
@@ -193,6 +200,7 @@ def _refuse_to_hide_returnn_weights(experiment: Experiment) -> None:
 
 
 def _configured_callbacks(settings: Settings) -> list[tuple[Callback, Any]]:
+    """Returns the callbacks that the config lists, each with its checked options."""
     with own_classes(settings.own_classes):
         return make_callbacks(settings.callbacks or ())
 

@@ -68,7 +68,10 @@ def probe_own_classes(experiment: Experiment, task: Task) -> Probes:
 
 
 def _preprocessor_for(trained: Trained, experiment: Experiment) -> Preprocessor:
-    """Weights outside any run get that of the experiment's run, or else that of its data."""
+    """Returns the preprocessor of the run that the weights lie in.
+
+    Weights outside any run get that of the experiment's run, or else one fitted to its data.
+    """
     if trained.preprocessor:
         return experiment.data.train.configure(trained.preprocessor)
     if experiment.run and experiment.run.has_saved():
@@ -87,8 +90,8 @@ def _check_network(trained: Trained, network: Mapping[str, Any], experiment: Exp
         return
     overridden = tuple(f"{key}." for key, _ in experiment.settings.overrides)
     for change in changes(network, experiment.settings.network, "network"):
-        is_meant = f"{change.key}.".startswith(overridden)
-        if is_meant or re.search(TRAINING_ONLY_OPTIONS, change.key):
+        is_overridden = f"{change.key}.".startswith(overridden)
+        if is_overridden or re.search(TRAINING_ONLY_OPTIONS, change.key):
             continue
         problem = f"is {show(change.new)}, but {show(change.old)} for {trained.origin}"
         raise ConfigError(change.key, f"{problem}; open those weights in their own run")

@@ -23,7 +23,7 @@ class TrainingData(NamedTuple):
     preprocessor: Preprocessor
     is_stored: bool  # Whether the run directory already holds the preprocessor.
     datasets: dict[str, Dataset]  # By data key.
-    whole: Dataset | None  # The data of the refit.
+    whole: Dataset | None  # Train with its held-out share, if the run ends by training on both.
     trained_on: TrainedOn
 
     def held_out(self) -> dict[str, Dataset]:
@@ -33,7 +33,10 @@ class TrainingData(NamedTuple):
 def open_data(
     experiment: Experiment, loaded: Trained | None, checkpoint: Checkpoint | None
 ) -> TrainingData:
-    """A run resumes from its `checkpoint`, or else begins, perhaps from `loaded` weights."""
+    """Returns the data of a run, with its preprocessor.
+
+    The run resumes from its `checkpoint`, or else begins, perhaps from `loaded` weights.
+    """
     data_sets = experiment.data
     seen_before = no_examples()  # What the weights were trained on before this run began.
     is_stored = False
@@ -58,8 +61,9 @@ def open_data(
 
     trained_on = examples_of(seen_before, train, whole)
     check_held_out(trained_on, held_out)
+    before_refit = trained_on.until(1, refitted=False)  # Any step above 0 gives the same.
     for key, dataset in held_out.items():
-        log_overlap(trained_on.until(1, refitted=False), key, dataset)
+        log_overlap(before_refit, key, dataset)
     return TrainingData(preprocessor, is_stored, {"train": train, **held_out}, whole, trained_on)
 
 

@@ -27,6 +27,7 @@ def loaded_examples(loaded: Trained, experiment: Experiment, train: Dataset) -> 
     examples = _examples_behind(loaded, experiment)
     if examples is not None:
         return examples
+    # Weights that have seen this very training data, and nothing else, need no record.
     if loaded.had_data("train", train.digest) and not loaded.refitted and not loaded.began_from:
         return np.unique(train.fingerprints())
     if _holds_out_examples(experiment, train):
@@ -36,9 +37,9 @@ def loaded_examples(loaded: Trained, experiment: Experiment, train: Dataset) -> 
 
 
 def unrecorded_examples(trained: Trained, experiment: Experiment, dev: Dataset) -> TrainedOn:
-    """Judges a held-out `dev` for weights whose run has no record of its examples.
+    """Returns the examples that the run of `trained` had loaded, for a run without a record.
 
-    It must be the very share that their run held out. Returns what that run had loaded.
+    It refuses a held-out `dev` unless that is the very share that the run held out.
     """
     if not _holds_out_examples(experiment, dev):
         return TrainedOn()
@@ -52,7 +53,10 @@ def unrecorded_examples(trained: Trained, experiment: Experiment, dev: Dataset) 
 
 
 def _holds_out_examples(experiment: Experiment, dataset: Dataset) -> bool:
-    """Running text is split by position, which does not vary from run to run."""
+    """Says whether dev is a share of the training data's examples.
+
+    Running text does not count: it is split by position, which does not vary from run to run.
+    """
     dev = experiment.data.sources.get("dev")
     if dev is None or dataset.examples is None:
         return False
@@ -61,7 +65,7 @@ def _holds_out_examples(experiment: Experiment, dataset: Dataset) -> bool:
 
 
 def _examples_behind(weights: Trained, experiment: Experiment) -> np.ndarray | None:
-    """Returns the sorted fingerprints of what they were trained on, or None if that is unknown."""
+    """Returns the sorted fingerprints of what `weights` were trained on, or None if unknown."""
     if weights.run is None or weights.preprocessor is None:
         return None
     task_name = weights.run.read_description().get("task")
