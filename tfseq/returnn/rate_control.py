@@ -78,7 +78,7 @@ def listed_rates(settings: ReturnnSettings) -> dict[int, float]:
 
 
 def watched_key(settings: ReturnnSettings, splits: Sequence[str]) -> str:
-    """Returns the score that the rule follows, such as "dev_score". `splits` are the data keys."""
+    """Returns the score that the rule follows, such as "dev_score". `splits` are data sets."""
     measure = settings.learning_rate_control_error_measure
     if measure is None:
         return "dev_score" if "dev" in splits else "train_score"
@@ -139,7 +139,10 @@ class Control:
         return len(rates) < min_epochs or len(set(rates[-min_epochs:])) > 1
 
     def _watched_score(self, scores: Mapping[str, float]) -> float | None:
-        """Returns None for an epoch without it. A key that ends in ":exp" is the perplexity."""
+        """Returns the score `key` among an epoch's `scores`, or None if the epoch lacks it.
+
+        A key that ends in ":exp" means the perplexity.
+        """
         score = scores.get(self.key.removesuffix(":exp"))
         if score is not None and self.key.endswith(":exp"):
             return math.exp(min(score, _MAX_EXPONENT))

@@ -19,7 +19,7 @@ def is_returnn_config(values: Mapping[str, Any]) -> bool:
 
 
 def translate(values: dict[str, Any], read: Collection[str], mistakes: Mistakes) -> dict[str, str]:
-    """Changes `values` in place.
+    """Rewrites RETURNN's settings among `values` as tfseq's, in place.
 
     Args:
         values: The config's globals, with the overrides.
@@ -52,11 +52,14 @@ def translate(values: dict[str, Any], read: Collection[str], mistakes: Mistakes)
 def _refuse_lacking_features(
     values: dict[str, Any], read: Collection[str], mistakes: Mistakes
 ) -> dict[str, str]:
-    """Removes and refuses the settings that ask for one. Returns those that leave theirs off."""
+    """Removes and refuses the settings that ask for a feature that tfseq lacks.
+
+    Returns those that leave such a feature off, each with the reason for ignoring it.
+    """
     ignored = {}
     for name, feature in LACKING.items():
-        is_variable = name in ORDINARY_WORDS and name in read
-        if name not in values or is_variable:
+        is_own_variable = name in ORDINARY_WORDS and name in read
+        if name not in values or is_own_variable:
             continue
         if values[name] in (feature.neutral_value, *OFF_VALUES):
             ignored[name] = "it asks for nothing"

@@ -17,7 +17,7 @@ def data_class(data: Any) -> str:
 
 
 def translate_data(values: dict[str, Any]) -> None:
-    """Changes the config's `values` in place."""
+    """Rewrites the data dicts among a config's `values`, in place."""
     for key in ("train", "dev", "test", "eval"):
         if key in values:
             values[key] = _with_functions_called(values[key], key)

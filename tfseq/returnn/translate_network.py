@@ -74,6 +74,7 @@ def _apply_default_target(
 
 
 def _drop_inert_options(layers: list[LayerDict]) -> dict[str, str]:
+    """Removes the options that change no result here, and returns each with the reason."""
     ignored = {}
     for layer in layers:
         if "param_device" in layer:

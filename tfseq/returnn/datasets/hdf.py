@@ -13,7 +13,7 @@ from tfseq.sources.base import DataDict, register_source
 class HDFDataset(Arrays):
     """Arrays with RETURNN's defaults: it trains on all sequences, in the order of the files."""
 
-    limits_dev = True
+    limits_dev = True  # As in RETURNN, `max_seq_length` applies to dev too.
 
     @classmethod
     def can_split(cls, train: DataDict) -> bool:
@@ -21,9 +21,10 @@ class HDFDataset(Arrays):
         return train.get("held_out") is not None
 
     def shuffles(self, corpus: Corpus) -> bool:
-        """Keeps the files' order for a config that RETURNN could run, unless that order harms.
+        """Says whether to shuffle the training data, if the config names no order.
 
-        It does if the sequences are grouped by their targets, as when they are sorted by class.
+        A config that RETURNN could run keeps the files' order, unless that order harms. It does if
+        the sequences are grouped by their targets, as when they are sorted by class.
         """
         has_options_of_tfseq = self.normalize or self.labels or self.held_out or self.subset
         if has_options_of_tfseq or not ArrayFile(self.paths()[0]).is_hdf:

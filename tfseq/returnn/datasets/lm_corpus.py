@@ -77,7 +77,7 @@ class LmCorpus:
         return Corpus({"data": lengths, "classes": lengths}, read, name, sizes)
 
     def fingerprints(self) -> np.ndarray:
-        """Returns a uint64 [N] that copies share."""
+        """Returns a hash of each line, as uint64 [N]. Copies of a line have the same."""
 
         def write(writer: Writer) -> dict[str, Any]:
             for block in self._blocks():
@@ -131,9 +131,10 @@ class LmCorpus:
         return _Block(lines, ids, lengths, is_valid)
 
     def _unknown_symbol(self, place: Line, line: bytes) -> DataError:
+        """Returns the error for a `line` with a symbol that has no id."""
         symbols = self.symbols.split(tf.constant([line])).values
         is_unlisted = self.symbols.table.lookup(symbols).numpy() < 0
-        culprit = line  # If all its symbols are listed, one's replacement is not.
+        culprit = line  # If all its symbols are listed, the fault is in the replacement of one.
         if is_unlisted.any():
             culprit = symbols.numpy()[is_unlisted][0]
         fix = "add it, or set auto_replace_unknown_symbol"

@@ -83,6 +83,7 @@ class LmDataset(Split, HoldsOut, OrderedSource):
 
     @classmethod
     def held_out_dev(cls, train: DataDict, dev: DataDict) -> DataDict:
+        """Returns the options of a held-out dev, which is scored whole in every epoch."""
         return super().held_out_dev(train, dev) | {"partition_epoch": 1}
 
     def fields(self) -> dict[str, Field]:
@@ -103,7 +104,8 @@ class LmDataset(Split, HoldsOut, OrderedSource):
         num_ids = len(corpus.entry.arrays["ids"])
         if not num_ids:
             raise DataError(place, "has no line that can be used; check the file")
-        if facts["skipped"] and self.subset != "validation":  # Else train has warned of them.
+        # A held-out dev has the file of train, which has given this warning already.
+        if facts["skipped"] and self.subset != "validation":
             problem = f"{facts['skipped']:,} lines have an unknown symbol, and are left out"
             log.warning("%s: %s", key, problem)
 

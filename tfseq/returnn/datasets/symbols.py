@@ -26,7 +26,9 @@ _BRACKETED = _bracketed_pattern()
 
 @VOCABULARIES.register("listed")
 class ListedSymbols(Vocabulary):
-    """A line loses the characters (){}, and is split into words or characters.
+    """A vocabulary that a file lists, with RETURNN's way to split a line.
+
+    The line loses the characters (){}, and is split into words or characters.
 
     Args:
         names: The symbol of each id.
@@ -100,7 +102,8 @@ class ListedSymbols(Vocabulary):
         numbers = symbols.with_values(self.table.lookup(symbols.values))
         if not self._others:
             return numbers
-        # Row n + 1 has the ids that the table's number n stands for, from -1 on.
+        # Row n + 1 has the ids that the table's number n stands for. Row 0 is for the number -1,
+        # which a symbol without an id gets.
         rows = [[number] for number in range(-1, len(self))]
         rows += self._others.values()
         values = tf.constant([symbol_id for row in rows for symbol_id in row])
