@@ -199,10 +199,10 @@ class ExperimentCommand(Command):
         from tfseq.jobs.experiment import Experiment
         from tfseq.jobs.stored import configured_experiment, stored_experiment, trained_overrides
 
-        inherited = []
+        inherited = []  # The overrides that the run was trained with.
         if model:
             run_directory = os.path.expanduser(model)
-            overrides.append(Override("model", repr(model)))
+            overrides.append(Override("model", repr(model)))  # Quoted, so that "12" stays a name.
             if not config:
                 return stored_experiment(run_directory, overrides, "--model")
             inherited = trained_overrides(run_directory)
