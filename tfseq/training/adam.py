@@ -51,7 +51,8 @@ class Adam(keras.optimizers.Adam):
     ) -> list[Tensor]:
         """Does the work of `apply`, and that of a weight average, in one `Ops.adam_step`.
 
-        `sums` and `totals` are the average's, or empty. The new sums are returned.
+        `sums` and `totals` are the D and C of averaging.py, and are empty if the weights are not
+        averaged. The new sums are returned.
         """
         m, v = adam_moments(self, weight)
         ids = gradient.ids
@@ -93,7 +94,9 @@ class LazyAdam(OwnWeightDecay, Adam):
         w = w - rate weight_decay w - rate sqrt(1 - b2^t) / (1 - b1^t) m / (sqrt(v) + epsilon)
     """
 
-    rows_differ = False  # tfseq's train loop sets this, since it has summed the repeats already.
+    # Whether each id occurs only once in a sparse gradient. tfseq's train loop sets this, since it
+    # has summed the repeats already.
+    rows_differ = False
 
     def __init__(self, learning_rate: Any = 0.001, **kwargs: Any) -> None:
         super().__init__(learning_rate, **kwargs)

@@ -31,7 +31,7 @@ from tfseq.core.structs import Tensor
 
 Clock = dict[str, int]  # Checkpoints hold it as JSON, so its keys are part of their format.
 
-_HELD_IN_MEMORY = 1 << 26  # While the average is in place, further bytes of weights wait on disk.
+_HELD_IN_MEMORY = 1 << 26  # `in_place` moves its backup of the weights to disk above this size.
 _MIN_WINDOW = 10_000  # PaddlePaddle's `min_average_window`, in updates.
 _UNLIMITED = 1 << 62  # JSON has no infinity.
 

@@ -38,7 +38,7 @@ class CallbackList:
             while name in self._entries:  # The second of a class is Name', and the third Name''.
                 name += "'"
             entry = _Entry(callback, options)
-            record = run.trainer.progress.callbacks.get(name)
+            record = run.trainer.progress.callbacks.get(name)  # What `records` gave at the save.
             if record:
                 callback.restore(record["state"])
                 entry.has_stopped_run = record["stopped"] and record["options"] == options

@@ -88,7 +88,7 @@ class Callback:
     def after_evaluation(self, run: RunView, metrics: dict[str, Metrics]) -> None:
         """Takes the metrics of each held-out data set, by its key. A save follows.
 
-        It is not called during a refit, which has no dev set.
+        It is not called during a refit, the last part of a run, which trains on the dev set too.
         """
 
     def state(self) -> dict[str, Any]:

@@ -23,7 +23,7 @@ _GRACE_SECONDS = 10  # TensorFlow gets so long to report a timeout itself.
 _CONNECT_SECONDS = 2  # One attempt to reach another worker may take so long.
 _RETRY_SECONDS = 0.1
 _MAX_QUOTED = 200  # An error quotes so many characters of TensorFlow's message.
-_STDERR = 2  # This is its file descriptor. `sys.stderr` may have been replaced by one without.
+_STDERR = 2  # faulthandler needs a file descriptor, which a replaced `sys.stderr` may lack.
 
 # An exchange fails with one of these when another worker is gone.
 _CONNECTION_ERRORS = (
@@ -69,7 +69,7 @@ def join_workers(addresses: list[str], timeout: float, nccl: bool) -> tf.distrib
 def _wait_for_ports(addresses: list[str], timeout: float) -> None:
     """Holds this worker's port open until those of all other workers are open too.
 
-    Another worker's port is held either by this function or, once it has gone on, by TensorFlow.
+    Another worker's port is open while that worker waits here, and again once its TensorFlow runs.
     """
     this_worker, *missing = [_host_and_port(address) for address in addresses]
     _, this_port = this_worker

@@ -48,7 +48,7 @@ def check_device(settings: Settings, training: bool) -> None:
 
 
 def _cluster_strategy(settings: Settings, addresses: list[str], num_gpus: int) -> Strategy:
-    """Each worker has a replica on each of its GPUs, or else one on its CPU."""
+    """Returns a strategy in which each worker has a replica on each GPU, or one on its CPU."""
     num_devices = len(addresses) * max(1, num_gpus)
     replicas = settings.replicas
     if replicas is not None and replicas != num_devices:
@@ -99,11 +99,15 @@ def _has_nvidia_gpu() -> bool:
 
 
 def _let_memory_grow(gpus: list[Any]) -> None:
-    """TensorFlow would take nearly all memory, and leave none for an evaluation beside the run."""
+    """Has TensorFlow take GPU memory only as it needs it.
+
+    It would otherwise take nearly all, and leave none for an evaluation beside the run.
+    """
     if "TF_FORCE_GPU_ALLOW_GROWTH" in os.environ:  # The user has chosen.
         return
     for gpu in gpus:
-        with contextlib.suppress(RuntimeError, ValueError):  # The calling program has set it up.
+        # This fails if the program that calls tfseq has already set up the GPU.
+        with contextlib.suppress(RuntimeError, ValueError):
             tf.config.experimental.set_memory_growth(gpu, True)
 
 
@@ -113,6 +117,6 @@ def _configure_cpus(count: int) -> None:
         cpu = tf.config.list_physical_devices("CPU")[0]
         devices = [tf.config.LogicalDeviceConfiguration()] * count
         tf.config.set_logical_device_configuration(cpu, devices)
-        # Each replica runs one op at a time. Ops have threads of their own, and the order in which
-        # AddN sums depends on which other ops still hold its inputs.
+        # Each replica runs one op at a time, so that results repeat: the order in which AddN sums
+        # depends on which other ops still hold its inputs. Each op still has threads of its own.
         tf.config.threading.set_inter_op_parallelism_threads(count)

@@ -22,8 +22,8 @@ from tfseq.training.feed import batch_spec
 from tfseq.training.steps import add_sums
 
 USUAL_RATE = 3e-4  # The search for a rate starts here.
-_MAX_TRIALS = 8  # It tries at most so many rates,
-_TRIAL_SEGMENTS = 600  # each on so many segments.
+_MAX_TRIALS = 8  # The search tries at most so many rates.
+_TRIAL_SEGMENTS = 600  # Each rate is tried on so many segments.
 _BETA_2 = 0.999  # This is the decay of the running mean of the squared gradient, as in Adam.
 _DECAY_INTERVAL = 16  # Decay is slow and touches every weight, so it is applied only this often.
 
@@ -131,6 +131,7 @@ class DynamicEvaluation:
         return best_rate
 
     def _run(self, segments: Iterable[Batch], rate: float) -> Metrics:
+        """Returns the metrics of the segments, and then puts the trained weights back."""
         state = self._task.network.zero_state(1)
         total: Sums = {}
         try:

@@ -26,7 +26,8 @@ def feed(batches: Iterable[Batch], network: Network) -> Iterator[Batch]:
     """Yields `batches` as tensors. One background thread prepares them."""
 
     def generate() -> Iterator[Batch]:
-        keep_freed_memory()  # TensorFlow has just undone this, as it does for every generator.
+        # TensorFlow lowers glibc's mmap threshold whenever it starts a generator. This undoes that.
+        keep_freed_memory()
         yield from batches
 
     options = tf.data.Options()

@@ -1,4 +1,8 @@
-"""The training loop: update, log, evaluate, save, and repeat until the run ends."""
+"""The training loop: update, log, evaluate, save, and repeat until the run ends.
+
+A run may end with a *refit*, which goes back to the best weights and trains on the dev set too.
+Of several workers, only the *chief* writes the run directory.
+"""
 
 import contextlib
 import dataclasses
@@ -53,10 +57,11 @@ class Loop:
         workers: The processes of the run, which stop together.
         run: The run directory, or None if this process does not write to it.
         shared_run: The run directory as every worker reads it, or None if nothing is saved.
-        identity: JSON data that goes into each checkpoint.
+        identity: What a run must share with this one to resume it. Each checkpoint holds it.
         callbacks: The user's callbacks, each with its options.
         definition: The files that say what the run is.
-        trained_on: The examples that training sees. Evaluations count how many of theirs it has.
+        trained_on: The examples that training sees. An evaluation reports how many of its own
+            examples are among them.
     """
 
     trainer: Trainer
@@ -174,17 +179,20 @@ class Loop:
         sums = progress.epoch_sums
         progress.epoch_sums = {}
         trainer.rates.end_epoch(ended_epoch, progress.step)
-        if "updates" in sums:
+        if "updates" in sums:  # Otherwise all of the epoch's updates were skipped.
             trainer.rates.observe(ended_epoch, "train", trainer.task.summarize(sums))
 
     def _agreed_stop_reason(self, signals: list[int]) -> int:
+        """Returns _NO_REASON, a signal's number or _STOPPED_BY_CALLBACK, alike on all workers."""
         if self._callback_list.stopped:
             return self.workers.largest(_STOPPED_BY_CALLBACK)
         return self.workers.largest(max(signals, default=_NO_REASON))
 
     def _begin_refit(self) -> None:
+        """Has the trainer go on with all the data, from the best checkpoint if there is one."""
         progress = self.trainer.progress
-        self._evaluate_and_save_once()  # A run that was shortened has passed its `refit_step`.
+        # A run that was shortened on resuming may be past `refit_step`, with no evaluation here.
+        self._evaluate_and_save_once()
         start_step = progress.step
         best = None
         if self.shared_run and progress.best_step not in (None, progress.step):
@@ -207,6 +215,7 @@ class Loop:
         message = f"step {progress.step}: {problem}. Lower learning_rate, or clip gradients"
         if self.run:
             last_finite_update = progress.step - progress.nonfinite
+            # Only a finite update after a checkpoint shows that its weights are good.
             good_steps = [step for step in self.run.checkpoint_steps() if step < last_finite_update]
             if good_steps:
                 path = self.run.checkpoint(good_steps[-1])
@@ -251,6 +260,7 @@ class Loop:
         with trainer.averaged():
             if selects_best:
                 dev = datasets[selection_key]
+                # The task may choose values on dev, such as a classifier's calibration.
                 trainer.task.fit(dev, trainer.steps.details(dev))
             metrics = {key: self._score(key, dataset) for key, dataset in datasets.items()}
             if selects_best:
@@ -260,6 +270,7 @@ class Loop:
         progress.evaluated_step = progress.step
 
     def _score(self, key: str, dataset: Dataset) -> Metrics:
+        """Returns one data set's metrics, and hands them to the control of the learning rate."""
         trainer = self.trainer
         progress = trainer.progress
         metrics, scorer = trainer.steps.evaluate(dataset)

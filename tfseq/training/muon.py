@@ -120,13 +120,13 @@ def hidden_matrices(network: Network) -> set[str]:
 
 
 def _is_matrix(weight: keras.Variable) -> bool:
-    """A weight of the shape [N, 1] counts as a vector."""
+    """Says whether a weight has two axes longer than 1. So the shape [N, 1] counts as a vector."""
     long_axes = [size for size in weight.shape if size > 1]
     return len(long_axes) > 1
 
 
 def _output_weights(network: Network) -> Iterator[keras.Variable]:
-    """Yields the weights of the last layers before each loss that have any."""
+    """Yields the weights of each layer with a loss, or else of the nearest layers before it."""
     sources = {node.name: node.sources for node in network.nodes}
     waiting = list(network.objective.terms)
     while waiting:

@@ -39,7 +39,7 @@ class SGD(keras.optimizers.SGD):
 
 
 class RowAdagrad(keras.Optimizer):
-    """Adagrad with one sum per row, so that frequent rows slow down and a table needs no twin.
+    """Adagrad with one sum per row: frequent rows slow down, and a table's state stays small.
 
     s = s + mean(g^2)        w = w - rate g / sqrt(1 + s / scale)
     """
@@ -84,7 +84,7 @@ class Ftrl(keras.optimizers.Ftrl):
 
     def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
         rate = tf.maximum(tf.convert_to_tensor(learning_rate), _LEAST_FTRL_RATE)
-        # Keras adds the two slots of the one weight last.
+        # Keras creates the weight's two state variables last: the sum of g^2, and then z.
         squares = self.variables[-2].value
         z = self.variables[-1].value
         curvature = (tf.pow(squares, -self.learning_rate_power) + self.beta) / rate
@@ -198,11 +198,13 @@ class _Choice:
         return _Choice(cls, _checked_options(cls, options), decay_vectors, promises_momentum)
 
     def make_for_training(self, vector: bool, hidden: bool) -> keras.Optimizer:
-        # Only training refuses idle options, so that a stored run which has one still predicts.
+        # Only training refuses options without an effect, so that a stored run which has one still
+        # predicts.
         self._refuse_idle_options()
         return self.make(vector, hidden)
 
     def _refuse_idle_options(self) -> None:
+        """Refuses options that would have no effect."""
         lacks_momentum = self.cls is SGD and "momentum" not in self.options
         if lacks_momentum and (self.promises_momentum or self.options.get("nesterov")):
             raise ConfigError("optimizer.momentum", "is missing, so this is plain SGD; try 0.9")
@@ -245,7 +247,7 @@ def _checked_options(cls: type, options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _type_of(cls: type, option: str) -> Any:
-    """Keras has no annotations, so an option's name and default give its type."""
+    """Returns an option's type. Keras' classes have no annotations, so name and default tell."""
     parameter = parameters(cls)[option]
     if parameter.annotation is not parameter.empty:
         return parameter.annotation

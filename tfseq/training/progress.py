@@ -34,9 +34,10 @@ class Progress:
         log_position: The length of metrics.jsonl, to which a resumed run cuts it back.
         event_positions: The same for each of TensorBoard's event files.
         callbacks: What each callback needs to resume, by its name.
-        refit: The `step` and the `batches` at which the refit began, once it has.
-        surplus: The number of batches in the earlier epochs, less what they would have had at the
-            length of the present one.
+        refit: The `step` and the `batches` at which the refit began, once it has. The refit is the
+            last part of a run, which trains on the dev set too.
+        surplus: What must be added to `epoch` * `batches_per_epoch` to give the number of batches
+            in the earlier epochs. It is 0 while all epochs have one length.
     """
 
     batches_per_epoch: int
@@ -89,7 +90,7 @@ class Progress:
         self.batches_per_epoch = next_length
 
     def last_step(self, settings: Settings, epochs: float) -> int:
-        """Returns the step at which a run of `epochs` ends, if later ones are as long as this."""
+        """Returns the step at which a run of `epochs` ends, if later epochs keep this length."""
         if settings.num_steps is not None:
             return settings.num_steps
         batches_per_step = settings.accum_grad_multiple_step
@@ -117,8 +118,8 @@ class Pruning:
 
     Attributes:
         keep_last_n: So many of the latest checkpoints stay.
-        keep_best_n: So many of the best stay by the metric that selects checkpoints. Among the ends
-            of epochs, so many also stay by each score and error.
+        keep_best_n: So many of the best stay, by the metric that selects checkpoints. Of the
+            checkpoints that end an epoch, so many of the best by each score and error stay too.
         keep: The checkpoints at the ends of these epochs stay, counted from 1. "returnn" stands for
             RETURNN's pattern, which thins out as the run grows.
     """

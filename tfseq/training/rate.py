@@ -84,7 +84,7 @@ class RateController:
             self._plateau_scale = self._plateau.scale(ranks)
             self._plateau_scale_step = progress.evaluated_step
         first_step = 0
-        if progress.refit:  # A refit goes through the schedule anew.
+        if progress.refit:  # The refit, which trains on dev too, goes through the schedule anew.
             first_step, _ = progress.refit
         factor = self._schedule_factor(progress.step - first_step, last_step - first_step)
         factor *= self._plateau_scale
@@ -103,7 +103,8 @@ class RateController:
     def import_rate_file(self, has_begun: bool) -> None:
         """Takes over the rates that `learning_rate_file` lists, for a run without a checkpoint.
 
-        A run that `has_begun` before may have written scores into the file itself.
+        A file with scores in it is refused, unless this run `has_begun` before and so may have
+        written them itself.
         """
         if self._rate_file is None:
             return
@@ -144,7 +145,7 @@ class RateController:
             return record["rate"]
         if epoch + 1 in self._listed_rates:
             return self._listed_rates[epoch + 1]
-        # A generator, since a restart replays every epoch and a constant rate needs no scores.
+        # This is lazy, since a restart comes here for every epoch and a constant rate reads none.
         scores = (self.history[earlier]["scores"] for earlier in range(epoch))
         return self._control.next_rate(self._epoch_rates, scores)
 

@@ -31,11 +31,12 @@ class _SymbolAxis(NamedTuple):
 
 
 def find_renumberings(loaded: Trained, task: Task) -> dict[str, Renumbering]:
-    """Returns one for each data key whose ids mean something else than in the loaded run."""
+    """Returns a renumbering for each data key whose ids differ from those of the loaded run."""
     return _of_vocabularies(loaded, task) | _of_bare_ids(loaded, task)
 
 
 def _of_vocabularies(loaded: Trained, task: Task) -> dict[str, Renumbering]:
+    """Returns a renumbering for each data key whose vocabulary has changed."""
     if not loaded.identity or not loaded.identity.vocabularies:
         return {}
     unchanged_keys = loaded.identity.same_vocabularies(task.preprocessor)
@@ -55,7 +56,7 @@ def _of_vocabularies(loaded: Trained, task: Task) -> dict[str, Renumbering]:
 
 
 def _of_bare_ids(loaded: Trained, task: Task) -> dict[str, Renumbering]:
-    """Ids without a vocabulary keep their numbers when more are added."""
+    """Returns a renumbering for each key that has more ids than before, and no vocabulary."""
     if not loaded.run:
         return {}
     old_fields = loaded.run.read_description().get("fields", {})
@@ -71,7 +72,7 @@ def _of_bare_ids(loaded: Trained, task: Task) -> dict[str, Renumbering]:
 def affecting(node: Node, renumberings: Mapping[str, Renumbering]) -> dict[str, Renumbering]:
     """Returns the renumberings of the data keys that a layer reads or predicts."""
     keys = _input_keys(node)
-    if node.term:
+    if node.term:  # The layer has a loss.
         keys.add(node.target)
     return {key: renumbering for key, renumbering in renumberings.items() if key in keys}
 
@@ -122,7 +123,8 @@ def renumbered(
             other_axes = [other for other in range(values.ndim) if other != axis]
             is_loaded = is_loaded & np.expand_dims(old_ids != _NEW, other_axes)
         else:
-            values = np.concatenate([values, start], axis)  # As an index, _NEW takes this entry.
+            # _NEW is -1, so as an index below it takes this last entry.
+            values = np.concatenate([values, start], axis)
         values = values.take(old_ids, axis)
     if is_loaded.all():
         return values
@@ -140,10 +142,11 @@ def _start_of_new_symbols(
     """Returns the one entry along `axis` that new symbols start from, or None for initial ones."""
     is_tied_to_output = any(other.links.get("tie_to") == node.name for other in network.nodes)
     if not is_input or is_tied_to_output:
-        # The mean logit takes little probability from the known symbols.
+        # A new class then has the mean logit, and takes little probability from the known ones.
         return values.mean(axis, keepdims=True)
     if renumbering.old_unknown_id is not None and not node.common.vectors:
-        # Until now, a new word was read as the unknown one.
+        # Until now, a new word was read as the unknown one. With a file of `vectors`, it keeps
+        # its initial row instead.
         return values.take([renumbering.old_unknown_id], axis)
     return None
 

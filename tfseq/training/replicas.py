@@ -141,10 +141,14 @@ def _join_ids_and_rows(ids: Tensor, *tables: Tensor) -> list[Tensor]:
 
 
 def _join_strings(strings: Tensor) -> Tensor:
-    """Collective ops carry only numbers, so strings [N] travel as their lengths and their bytes."""
+    """Concatenates all replicas' strings [N].
+
+    Collective ops carry only numbers, so the strings travel as their lengths and their bytes.
+    """
     all_lengths = _join_over_workers(tf.strings.length(strings))
     byte_values = tf.io.decode_raw(tf.strings.reduce_join(strings), tf.uint8)
-    [all_byte_values] = _join_ids_and_rows(tf.cast(byte_values, tf.int32))  # There may be none.
+    # The bytes travel as ids, since that way also works if no replica has any.
+    [all_byte_values] = _join_ids_and_rows(tf.cast(byte_values, tf.int32))
 
     byte_table = [bytes([value]) for value in range(256)]
     text = tf.strings.reduce_join(tf.gather(byte_table, all_byte_values))

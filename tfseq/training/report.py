@@ -50,7 +50,7 @@ class Reporter(Callback):
         )
         self._num_updates = 0  # This counts only those of this process, unlike the step.
         self._recent_updates: list[Update] = []  # These have come since the last training line.
-        self._compilations = (0, 0)
+        self._compilations = (0, 0)  # What `Trainer.compilations` gave when it was last logged.
         # The estimate of the time that is left rests on the speed since this step and time.
         self._start_step = run.step
         self._start_time = time.monotonic()
@@ -145,6 +145,8 @@ class Reporter(Callback):
                 metrics["bytes_exchanged"] = round(sums["exchanged"] / num_updates)
         if "skipped" in sums:
             metrics["skipped_updates"] = sums["skipped"]
+        # A recurrent cell may clamp the errors, which are the gradients that flow back through it.
+        # For each such layer, the sums count the values "seen" and those "clamped".
         for name, num_errors in sums.items():
             if name.startswith("seen/") and num_errors:
                 layer = name.removeprefix("seen/")

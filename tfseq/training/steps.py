@@ -84,7 +84,8 @@ class Steps:
             totals, next_state = self._gradients(
                 weights, shard_batch, shard_state, noise, loss_scales
             )
-            # The first replica applies the update, so its gradients need not travel.
+            # "exchanged" counts the bytes sent between replicas. The first replica applies the
+            # update, so its gradients need not travel.
             size = byte_size(totals.gradients)
             totals.sums["exchanged"] = tf.where(first_row > 0, size, tf.zeros_like(size))
             return totals, next_state
@@ -114,8 +115,9 @@ class Steps:
         """Does one replica's part of the backward pass."""
         network = self._network
         objective = network.objective
-        # Errors are clipped while the gradient is computed, where a layer has no way to return a
-        # count. So it reports its two counts as the gradient of this dummy input.
+        # A cell may clip its errors, which are the gradients that flow back through it. There it
+        # has no way to return a count. So each layer gets a dummy input, its tally, whose gradient
+        # is the number of clipped errors and the number of all errors.
         tallies = {node.name: tf.zeros([2]) for node in network.nodes}
         with tf.GradientTape() as tape:
             tape.watch(tallies)
@@ -144,12 +146,18 @@ class Steps:
         return metrics, scorer
 
     def details(self, dataset: Dataset) -> Iterator[tuple[Batch, Details]]:
-        """Yields each batch with the task's details. Nothing runs until one is asked for."""
+        """Yields each batch with its details, the outputs that a scorer needs for each row.
+
+        Nothing runs until the first batch is asked for.
+        """
         for batch, _, details in self._forward_passes(dataset):
             yield batch, details
 
     def _forward_passes(self, dataset: Dataset) -> Iterator[tuple[Batch, Sums, Details]]:
-        """Only a data set with a fixed number of `rows` carries state from batch to batch."""
+        """Yields each batch with its sums and details, as NumPy values.
+
+        Only a data set with a fixed number of `rows` carries state from batch to batch.
+        """
         state = self._network.zero_state(dataset.rows or 0)
         for batch in feed(dataset, self._network):
             if dataset.rows is None:
@@ -220,7 +228,7 @@ def _real_rows(batch: Batch) -> Tensor:
 
 
 def _zero_nonfinite_rows(state: State) -> State:
-    """A row whose state is not finite would spoil every later batch, so it starts afresh."""
+    """Returns the state with zeros in rows that are not finite, which would spoil later batches."""
     cleaned = dict(state)
     for name, values in state.items():
         if values.dtype.is_floating:

@@ -130,7 +130,7 @@ class Trainer:
 
         first_number = progress.batches
         totals, start_states = self._accumulate_gradients(batches, first_number)
-        rate = self.rates.rate(progress, self.refit_step)
+        rate = self.rates.rate(progress, self.refit_step)  # A refit has a schedule of its own.
         applied = self.updater.apply(totals.gradients, totals.loss, rate, progress.step)
         progress.advance(len(batches), self._data.batches_in)
 
@@ -245,7 +245,7 @@ class Trainer:
             "progress": dataclasses.asdict(self.progress),
             "rates": self.rates.history,
             "identity": identity,
-            "fitted": self.task.get_state(),
+            "fitted": self.task.get_state(),  # What the task chose on dev, such as its calibration.
         }
         groups: dict[str, Any] = self._variables()
         groups["state"] = self._state

@@ -74,7 +74,8 @@ def _load_weight(
         assign({name: weight}, {name: stored}, loaded.origin)
         return None
     reason = f"{list(stored.shape)} there, {list(weight.shape)} here"
-    # An output's size follows its classes, and any layer's follows its vocabulary or new inputs.
+    # A new shape is expected in a layer with a loss, whose classes may differ, and in one with a
+    # changed vocabulary or a new input. Elsewhere it is likely a mistake.
     is_explained = node.term or renumberings or _reads_new_layer(node, loaded)
     if not is_explained:
         problem = f"{name} is {reason}, so what it learned would be lost"

@@ -27,7 +27,7 @@ class Applied(NamedTuple):
 
     finite: Tensor  # Whether it was applied.
     norm: Tensor  # The global norm before noise and clipping.
-    clipped: Tensor  # Whether the gradient, before noise, passes a clipping threshold.
+    clipped: Tensor  # Whether the gradient, before noise, exceeds a clipping threshold.
     squares: dict[str, Tensor]  # Each gradient's squared norm.
     size: Tensor  # The bytes of new weights, with their ids, that each other replica receives.
 
@@ -50,7 +50,7 @@ class Updater:
         self._l2_factors = network.l2_factors()
         self._owners = network.owners()
         self._hidden_matrices = hidden_matrices(network)
-        # One optimizer per weight keys its slots by the weight's name.
+        # Each weight has an optimizer of its own, so that its state is saved under its name.
         self._optimizers: dict[str, Any] = {}
         self.reset()
         with tf.device(self._device):
@@ -59,7 +59,7 @@ class Updater:
 
     def reset(self) -> None:
         """Makes the optimizers anew."""
-        self._graph: Any = None
+        self._graph: Any = None  # A traced update would go on using the old optimizers.
         with tf.device(self._device):
             for name, copies in self._copies.items():
                 weight = copies[0]
@@ -70,7 +70,7 @@ class Updater:
                     hidden=name in self._hidden_matrices,
                 )
                 optimizer.build([weight])
-                optimizer.rows_differ = True
+                optimizer.rows_differ = True  # This tells LazyAdam that repeated ids are summed.
                 self._optimizers[name] = optimizer
 
     def apply(self, gradients: Gradients, loss: Tensor, rate: float, step: int) -> Applied:
@@ -120,11 +120,14 @@ class Updater:
                     self._update(name, ScaledGradient(final[name], ids, factor), rate, reading)
 
             tf.cond(finite, update, lambda: None)
-            clipped = self._passes_a_threshold(values, squares, norm)
+            clipped = self._exceeds_a_clip_limit(values, squares, norm)
         return Applied(finite, norm, clipped, squares, byte_size(gradients))
 
     def _completed(self, name: str, gradient: Tensor) -> Tensor:
-        """Sums repeated ids, and adds the gradient of the L2 penalty."""
+        """Returns the gradient with repeated ids summed, and with that of the L2 penalty added.
+
+        A sparse gradient becomes dense, unless the optimizer can update its rows alone.
+        """
         weight = self._copies[name][0]
         l2 = self._l2_factors.get(name, 0)
         if isinstance(gradient, tf.IndexedSlices):
@@ -141,16 +144,16 @@ class Updater:
             gradient += 2 * l2 * weight
         return gradient
 
-    def _passes_a_threshold(self, values: Gradients, squares: Gradients, norm: Tensor) -> Tensor:
+    def _exceeds_a_clip_limit(self, values: Gradients, squares: Gradients, norm: Tensor) -> Tensor:
         settings = self._settings
-        passed = [tf.constant(False)]
+        exceeded = [tf.constant(False)]
         if limit := settings.gradient_clip:
-            passed += [tf.reduce_max(tf.abs(g)) > limit for g in values.values()]
+            exceeded += [tf.reduce_max(tf.abs(g)) > limit for g in values.values()]
         if limit := settings.gradient_clip_norm:
-            passed += [tf.sqrt(square) > limit for square in squares.values()]
+            exceeded += [tf.sqrt(square) > limit for square in squares.values()]
         if limit := settings.gradient_clip_global_norm:
-            passed.append(norm > limit)
-        return tf.reduce_any(passed)
+            exceeded.append(norm > limit)
+        return tf.reduce_any(exceeded)
 
     def _noisy_and_clipped(self, name: str, g: Tensor, step: Tensor) -> Tensor:
         """Adds noise to one gradient, and clips it by value and by its own norm."""
@@ -173,7 +176,8 @@ class Updater:
             return None
         norm = raw_norm
         if settings.gradient_noise or settings.gradient_clip or settings.gradient_clip_norm:
-            norm = tf.sqrt(sum(_square_sum(g) for g in gradients.values()))  # These changed it.
+            # Noise and the other two kinds of clipping have changed the norm.
+            norm = tf.sqrt(sum(_square_sum(g) for g in gradients.values()))
         return limit / tf.maximum(norm, limit)
 
     def _update(
