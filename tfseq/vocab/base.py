@@ -83,7 +83,10 @@ class Vocabulary:
         return json_digest(self.to_json())
 
     def extended(self, new: Any) -> "Vocabulary":
-        """Returns the vocabulary for further training, on data that alone would give `new`."""
+        """Returns the vocabulary for training on more data. `new` was built from that data alone.
+
+        By default a vocabulary stays as it is.
+        """
         return self
 
     def ids_in(self, old: "Vocabulary") -> np.ndarray:
@@ -105,7 +108,7 @@ class Vocabulary:
 
     def resources(self) -> list[Any]:
         """Returns the lookup tables that it has made so far, which an export must hold."""
-        if "table" in vars(self):
+        if "table" in vars(self):  # A cached property is there only once it has been used.
             return [self.table]
         return []
 

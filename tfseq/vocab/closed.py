@@ -29,7 +29,7 @@ class ByteVocabulary(Vocabulary):
         self.symbols = [bytes([value]) for value in self.values]
         self.ids = np.full(256, -1, np.int32)  # The id of each byte value, or -1.
         self.ids[self.values] = np.arange(len(self.values))
-        self.start_id = max(0, int(self.ids[ord("\n")]))
+        self.start_id = max(0, int(self.ids[ord("\n")]))  # It is 0 if the set has no line feed.
 
     def arguments(self) -> dict[str, Any]:
         return {"values": self.values}

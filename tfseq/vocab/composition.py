@@ -87,6 +87,7 @@ def _unicode_tables() -> _Tables:
     parts = {}
     pairs = {}
     classes = {}
+    # NFC changes only texts with one of these code points. Korean vowels and tails start the set.
     unstable = set(range(_FIRST_VOWEL, _NO_TAIL + _NUM_TAILS))
     for point in range(0x80, _LAST_COMPOSED):
         character = chr(point)
@@ -135,7 +136,7 @@ def _composing_function() -> Any:
 
 def _code_points(texts: Tensor) -> Tensor:
     """Maps strings [N] to one int64 row of their code points, with _END_OF_TEXT after each text."""
-    # The line feed only makes room for that mark.
+    # The added line feed only holds the place that _END_OF_TEXT then takes.
     splits, points = tf.raw_ops.UnicodeDecode(input=texts + "\n", input_encoding="UTF-8")
     ends = splits[1:] - 1
     marks = tf.fill(tf.shape(ends), tf.constant(_END_OF_TEXT, tf.int64))
@@ -170,7 +171,7 @@ def _with_sorted_marks(points: Tensor, tables: _Tables) -> Tensor:
     size = tf.size(points, tf.int64)
     # One integer sorts by letter, then by class, and then by place.
     keys = (letters * _NUM_CLASSES + classes) * size + tf.range(size)
-    sorted_keys = -tf.math.top_k(-keys, tf.size(keys)).values
+    sorted_keys = -tf.math.top_k(-keys, tf.size(keys)).values  # This sorts in rising order.
     return tf.gather(points, sorted_keys % size)
 
 
@@ -181,7 +182,7 @@ def _with_pairs_composed(points: Tensor, tables: _Tables) -> Tensor:
         classes = tables.classes.lookup(points)
         places = tf.range(tf.size(points))
 
-        # A character's base is the last letter before it. A group is all with the same base.
+        # A character's base is the last letter before it. Those with the same base form a group.
         is_letter = (classes == 0) | (places == 0)
         groups = tf.maximum(tf.cumsum(tf.cast(is_letter, tf.int32), exclusive=True) - 1, 0)
         base_places = tf.gather(tf.cast(tf.where(is_letter)[:, 0], tf.int32), groups)

@@ -13,7 +13,8 @@ from tfseq.formats.labelled import PAIR_MARK
 from tfseq.vocab.tokenizer import Tokenizer
 
 _HASH_BITS = 24
-HASHES = 1 << _HASH_BITS  # N-grams of words have the even ones, and those of characters the odd.
+HASHES = 1 << _HASH_BITS  # The number of hashes.
+# N-grams of words have the even hashes, and those of characters the odd.
 _WORD_PARITY = 0
 _CHARACTER_PARITY = 1
 
@@ -21,8 +22,8 @@ _CHARACTER_PARITY = 1
 _STEP_MULTIPLIER = 0x9E3779B97F4A7C15
 _FINAL_MULTIPLIER = 0xBF58476D1CE4E5B9
 
-_SPACES = Tokenizer.of("whitespace", lowercase=True)
-_WORDS = Tokenizer.of("words", lowercase=True)
+_SPACE_TOKENIZER = Tokenizer.of("whitespace", lowercase=True)
+_WORD_TOKENIZER = Tokenizer.of("words", lowercase=True)
 # The capitals of these letters lower to other letters, so lowering alone would not ignore case.
 _CASELESS = {"ß": "ss", "ς": "σ", "ı": "i"}  # noqa: RUF001
 _START_MARK = "\x02 "
@@ -49,12 +50,13 @@ def counted_ngrams(texts: Tensor, words: Sequence[int], characters: Sequence[int
     `words` and `characters` list the lengths n. Case and runs of spaces are ignored. Marks for the
     start and the end of a text take part in n-grams.
     """
-    texts = _SPACES.spaced(texts)
+    texts = _SPACE_TOKENIZER.spaced(texts)
     for letter, replacement in _CASELESS.items():
         texts = tf.strings.regex_replace(texts, letter, replacement)
+    # Each run of white space becomes one space. The pattern skips what is a single space already.
     texts = tf.strings.regex_replace(_START_MARK + texts + _END_MARK, r"[\s\v]{2,}|[\t-\r]", " ")
     if words:
-        tokens = tf.strings.split(_WORDS.separated(texts))
+        tokens = tf.strings.split(_WORD_TOKENIZER.separated(texts))
         word_hashes = tf.strings.to_hash_bucket_fast(tokens.values, 1 << 62)
         yield _counted(word_hashes, tokens.row_splits, words, _WORD_PARITY)
     if characters:
@@ -103,5 +105,5 @@ def split_keys(keys: Tensor) -> Pair:
 
 
 def sides(pairs: Tensor) -> Tensor:
-    """Turns [B] joined pairs into [2 B] texts."""
+    """Turns [B] joined pairs into [2 B] texts, of which 2 b and 2 b + 1 are those of pair b."""
     return tf.strings.split(pairs, PAIR_MARK, maxsplit=1).values

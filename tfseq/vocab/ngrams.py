@@ -22,7 +22,7 @@ _IN_FIRST = 0
 _IN_SECOND = 1
 _IN_BOTH = 2
 _NUM_COSINES = 2  # One is by words, and one by characters.
-_COSINE_SCALE = 3.0  # One feature has to keep up with hundreds.
+_COSINE_SCALE = 3.0  # A cosine is scaled up, since it is one feature beside hundreds of n-grams.
 
 
 @dataclasses.dataclass(frozen=True)

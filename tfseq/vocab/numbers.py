@@ -56,7 +56,7 @@ class FeatureScale(Vocabulary):
     """The network sees (x - mean) / spread of each feature.
 
     `peak` is each feature's largest absolute value, by which a task chooses the unit of a layer
-    that predicts it. Weights that were trained with scaled inputs alone have none.
+    that predicts it. It is None for weights that were trained to predict their targets unscaled.
     """
 
     kind = "features"

@@ -85,8 +85,8 @@ class PieceVocabulary(Vocabulary):
     def folded(self, texts: Tensor, lowercase: bool, strip_accents: bool) -> Tensor:
         """Lowers texts [N] and strips their accents, as far as asked.
 
-        Each character changes on its own. `tf.strings.lower` would give a word a final sigma,
-        which the models have not seen.
+        Each character changes on its own. `tf.strings.lower` would turn a Greek capital sigma at
+        the end of a word into the final form, which the models have not seen.
         """
         if not lowercase and not strip_accents:
             return texts
@@ -118,7 +118,7 @@ class PieceVocabulary(Vocabulary):
         with tf.init_scope():
             contents = tf.constant([token["content"] for token in tokens])
             spellings = [spelling.decode() for spelling in self.normalize(contents).numpy()]
-        # Of tokens that now look the same, the first wins.
+        # Of tokens that `normalize` spells alike, the first wins.
         by_spelling: dict[str, Any] = {}
         for token, spelling in zip(tokens, spellings, strict=True):
             if spelling:

@@ -48,7 +48,8 @@ _APART_VOTE = -0.3  # It counts less, since the raw text often had those spaces 
 _USUALLY_JOINED = [("between", "'"), ("digits", "."), ("digits", ",")]
 _USUAL_VOTE = 0.2  # This decides only if the data says nothing.
 
-_CHARACTER_CORPUS_SHARE = 0.98  # With more tokens of one character, a corpus has no words.
+# If a larger share of its tokens are single characters, a corpus may be split by character.
+_CHARACTER_CORPUS_SHARE = 0.98
 _MAX_EXCEPTION_LENGTH = 30  # A longer token is unlikely to come again.
 _MAX_EXCEPTION_BYTES = 30_000  # RE2 limits a pattern's size.
 
@@ -62,7 +63,10 @@ def split_text(texts: Tensor, rules: Rules) -> Tensor:
 
 
 def learn_rules(sentences: Sequence[Sequence[str]]) -> Rules:
-    """Marks stay in a token where they mostly do in `sentences`, and known tokens stay whole."""
+    """Returns the rules for `split_text` that split raw text as `sentences` are split.
+
+    A mark, such as a hyphen, stays in its token if it mostly does there. Known tokens stay whole.
+    """
     sentences = [[token.replace("\u2019", "'") for token in tokens] for tokens in sentences]
     counts = collections.Counter(itertools.chain.from_iterable(sentences))
     if _is_split_by_character(counts):
@@ -75,6 +79,7 @@ def learn_rules(sentences: Sequence[Sequence[str]]) -> Rules:
         any_clitic = "|".join(map(_literal, clitics))
         rules.append((rf"(?i)(?:{any_clitic})\b", _SPACE_BEFORE))
 
+    # Addresses stay whole, unless the corpus more often cuts them, as in "http : / /".
     keeps_addresses = text.count("://") >= len(re.findall("https? :", text))
     any_token = _token_pattern(_joined_marks(text), keeps_addresses)
     exceptions = _exceptions(sentences, counts, [*rules, (any_token, _SPACE_AFTER)])
@@ -160,6 +165,7 @@ def _exceptions(
         parts = split_token.decode().split()
         if len(parts) < 2:
             continue
+        # The cut form occurs at most as often as the rarest pair of its neighbouring parts.
         count_when_cut = min(pair_counts[pair] for pair in itertools.pairwise(parts))
         if counts[token] < count_when_cut:
             continue

@@ -53,7 +53,7 @@ class SubwordVocabulary(UnigramVocabulary):
         return self._arguments
 
     def shown(self, values: np.ndarray) -> str:
-        """Shows where the pieces end, so the spaces within them become SentencePiece's sign."""
+        """Returns the pieces with spaces between them. A space within one shows as SPACE_SIGN."""
         pieces = []
         for number in values[:MAX_SHOWN].tolist():
             if number == self.end_id:

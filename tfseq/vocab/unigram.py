@@ -70,9 +70,10 @@ def _best_lengths(scores: Tensor, starts: Tensor, ends: Tensor) -> Tensor:
         """Fills in the byte at `offset` of every word that is long enough."""
         places = tf.boolean_mask(starts, starts + offset < ends) + offset
         totals_before = tf.gather(best_totals, tf.maximum(places[:, None] - lengths, 0))
-        totals_before = tf.where(lengths <= offset, totals_before, 0.0)  # It may be the first.
+        # Nothing comes before a word's first piece, and no piece may begin before its word.
+        totals_before = tf.where(lengths <= offset, totals_before, 0.0)
         totals = totals_before + tf.gather(scores, places)
-        totals = tf.where(lengths <= offset + 1, totals, -np.inf)  # It must lie within the word.
+        totals = tf.where(lengths <= offset + 1, totals, -np.inf)
 
         total = tf.reduce_max(totals, axis=1)
         # Of pieces that tie, the longest wins.

@@ -56,7 +56,7 @@ def learn_pieces(
 
 
 def _candidates(counts: Mapping[str, int], limit: int, prefix: str) -> list[tuple[str, int]]:
-    """Returns the substrings that cover most text, each with the characters that it covers.
+    """Returns the substrings that cover most text, each with the number of characters it covers.
 
     SentencePiece's own search ignores how often a word occurs, and so splits common ones.
     """
