@@ -33,7 +33,11 @@ def special_tokens(settings: Mapping[str, Any]) -> dict[str, Token]:
 
 
 def listed_tokens(files: TokenizerFiles, special: Mapping[str, Token]) -> list[Token]:
-    """Returns the tokens that the files list with an id. Three generations of files do."""
+    """Returns the tokens that the files list with an id.
+
+    They may stand in tokenizer_config.json, which is the newest place, in tokenizer.json, or in
+    added_tokens.json.
+    """
     in_tokenizer_json = files.json.get("added_tokens", [])
     listed = []
     if files.is_generic:
@@ -79,10 +83,10 @@ def added_tokens(
 def vocabulary_entries(
     added: list[Token], special: Mapping[str, Token], has_normalizer: bool
 ) -> list[Token]:
-    """Returns the `added` of a PieceVocabulary.
+    """Returns the argument `added` of a PieceVocabulary.
 
-    Its digest tells `load` whether an earlier run has the same vocabulary. So the order and the
-    keys are fixed, and `normalized` appears only where it can change an id.
+    The vocabulary's digest tells `load` whether an earlier run has the same one. So the order and
+    the keys are fixed, and `normalized` appears only where it can change an id.
     """
     first = [special[role]["content"] for role in _STORED_FIRST if role in special]
     spellings = {token["content"] for token in special.values()}

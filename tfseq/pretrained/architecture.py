@@ -25,14 +25,15 @@ class Architecture:
         epsilon: What the norms add to the variance.
         types: The rows of the table of token types, or 0 if there is no such table.
         max_length: The ids that a text is cut to, which may be fewer than `positions`.
-        head: What the model's own output layer predicts, if it has one.
+        head: What the model's own output layer predicts, if it has one: a "single" label of a
+            text, "multiple" labels, a "number", or "tags" for its words.
         labels: The names of that layer's outputs.
         pooling: The mode of the layer `reduce` that makes one vector of a text's tokens.
         unit_length: Whether sentence vectors are scaled to length 1.
         truncate_dim: The features that sentence vectors keep after that.
         sigmoid: Whether a sigmoid follows a head for a number.
         padding_id: The id that the positions do not count, if there is one.
-        takes_pairs: Whether the tokenizer frames a pair of texts in a way that tfseq can.
+        takes_pairs: Whether tfseq can put special tokens around a pair as the tokenizer does.
         pair_types: Whether the second text of a pair has the token type 1.
     """
 

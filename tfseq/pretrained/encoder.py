@@ -56,6 +56,7 @@ class Encoder(Family):
         }
 
     def check_fields(self, name: str, fields: Mapping[str, Field]) -> None:
+        # Only running text has a target for each piece. A tagger's are on an axis of words.
         if fields["classes"].time == fields["data"].time:
             problem = f"{name} is an encoder; use a language model, such as GPT-2"
             raise ConfigError("pretrained", problem)

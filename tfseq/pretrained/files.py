@@ -86,8 +86,9 @@ class ModelFiles:
             problem = f"has no revision {show(self._revision)}; check pretrained_opts.revision"
         except errors.RemoteEntryNotFoundError:
             return None
-        except Exception as error:  # The client passes on those of its HTTP library.
+        except Exception as error:  # The client passes on the errors of its HTTP library.
             status = _http_status(error)
+            # `commit` is known once config.json has been found, so the model then exists.
             if self.commit and status == 404:  # A mirror's 404 lacks the hub's error header.
                 return None
             if not self.commit and status in (401, 403, 404):
@@ -102,17 +103,18 @@ class ModelFiles:
         raise ConfigError("pretrained", f"{show(self.name, 200)} {problem}")
 
     def _is_noted_as_absent(self, file: str) -> bool:
-        """The hub's client notes in its cache which files a commit lacks."""
+        """Says whether the cache of the hub's client has a note that the commit lacks the file."""
         from huggingface_hub import try_to_load_from_cache
 
         if not self.commit:
             return False
         cached = try_to_load_from_cache(self.name, file, revision=self.commit)
+        # The answer is a path for a cached file, None for an unknown one, and else that note.
         return cached is not None and not isinstance(cached, str)
 
 
 def _existing(folder: Path, file: str) -> Path | None:
-    """Returns None for an absent file. One that is there but cannot be read is an error."""
+    """Returns a file's path, or None if it is absent. A broken link or a folder is an error."""
     path = folder / file
     try:
         path.lstat()

@@ -36,7 +36,8 @@ def _head_for_texts(config: ModelConfig, sentences: SentenceSettings) -> dict[st
     if len(labels) > 1:
         return {"head": "single", "labels": labels}
     if activation is None and problem_type != "regression":
-        activation = "Sigmoid"  # This is the default of a cross-encoder with one output.
+        # This is the default of a cross-encoder, which gives one score to a pair of texts.
+        activation = "Sigmoid"
     return {"head": "number", "labels": labels, "sigmoid": activation == "Sigmoid"}
 
 

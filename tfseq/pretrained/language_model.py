@@ -23,11 +23,14 @@ class LanguageModel(Family):
     start_token: ClassVar[str | None] = None
 
     def check_fields(self, name: str, fields: Mapping[str, Field]) -> None:
-        if fields["classes"].time != fields["data"].time:
+        if fields["classes"].time != fields["data"].time:  # Each piece must have a target.
             raise ConfigError("pretrained", f"{name} is a language model; use configs/gpt2.py")
 
     def tokenizer_usage(self, tokenizer: PretrainedTokenizer, sentences: SentenceSettings) -> Usage:
-        """Scores are probabilities of the text itself, so its pieces must be exactly that text."""
+        """Returns the usage, and refuses a tokenizer whose pieces are not exactly the text.
+
+        Scores are probabilities of the text itself, so nothing may be lost or added.
+        """
         place = tokenizer.files.place
         if not tokenizer.lossless:
             problem = f"is {tokenizer.description}, which cannot spell every text"

@@ -140,11 +140,11 @@ class Pretrained:
         return {"data": self._pieces, "classes": labels}
 
     def head_labels(self, kind: str | None) -> Vocabulary | None:
-        """Returns what its head predicts, if that head is of the data's `kind`."""
+        """Returns what its head predicts, if that head is of the data's `kind`, such as "tags"."""
         if not self.architecture.labels or self.architecture.head != kind:
             return None
         if kind == "number":
-            return NumberScale(mean=0, spread=1)
+            return NumberScale(mean=0, spread=1)  # The head's output is taken as it is.
         return LabelVocabulary(self.architecture.labels)
 
     @functools.cached_property

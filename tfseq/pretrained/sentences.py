@@ -115,7 +115,7 @@ def _module_folders(files: ModelFiles, model_type: str) -> dict[str, str]:
 
 
 def _class_name(module_type: str) -> str:
-    """A class from another package keeps its full name, since it may compute anything."""
+    """Returns a module's class name. One from another package keeps its path, and so is refused."""
     if module_type.startswith("sentence_transformers."):
         return module_type.rpartition(".")[2]
     return module_type
@@ -151,7 +151,7 @@ def _pooling(files: ModelFiles, file: str, prompt: str) -> str:
 
 
 def _pooling_mode(settings: dict[str, Any]) -> str:
-    """Newer files name the modes, and older ones have a flag for each. Several are joined by +."""
+    """Returns the mode, or several joined by +. Newer files name them, and older have flags."""
     modes = settings.get("pooling_mode")
     if not modes:
         flags = [key for key in settings if key.startswith("pooling_mode_") and settings[key]]

@@ -133,7 +133,10 @@ class PretrainedTokenizer:
         return self.ids[content]
 
     def vocabulary(self, rows: int, usage: Usage, spare_embeddings: bool) -> Vocabulary:
-        """Returns the vocabulary for a model whose table of embeddings has so many rows."""
+        """Returns the vocabulary for a model whose table of embeddings has so many rows.
+
+        With `spare_embeddings`, the table may have any number of rows that no piece uses.
+        """
         with reading(self.files.place):
             pieces = self._pieces_by_id(rows)
             if not spare_embeddings:
@@ -161,12 +164,12 @@ class PretrainedTokenizer:
         return pieces
 
     def _check_no_spare_rows(self, rows: int) -> None:
-        """Rows beyond the pieces must be those of special tokens, or round the table up."""
+        """Refuses rows beyond the pieces, unless special tokens have them or they pad the table."""
         count = max(self.ids.values()) + 1
-        explained = {count}
-        explained |= {token["id"] + 1 for token in self._added if token["id"] >= count}
-        explained |= {math.ceil(count / multiple) * multiple for multiple in _TABLE_MULTIPLES}
-        if rows not in explained:
+        plausible_sizes = {count}
+        plausible_sizes |= {token["id"] + 1 for token in self._added if token["id"] >= count}
+        plausible_sizes |= {math.ceil(count / multiple) * multiple for multiple in _TABLE_MULTIPLES}
+        if rows not in plausible_sizes:
             problem = f"has {count:,} pieces, but the model has {rows:,} embeddings"
             fix = "use the model's own, or if it is that, set pretrained_opts.spare_embeddings=True"
             raise DataError(self.files.place, f"{problem}, so it may be cut or another's; {fix}")

@@ -44,7 +44,8 @@ class TokenizerFiles:
             self.json: dict[str, Any] = files.json("tokenizer.json")
             self.settings: dict[str, Any] = files.json("tokenizer_config.json")
             self.check_settings(_ASSUMED_SETTINGS)
-            if "added_tokens_decoder" not in self.settings:  # Then the older file wins.
+            # Files without this key are of an older form, in which special_tokens_map.json wins.
+            if "added_tokens_decoder" not in self.settings:
                 self.settings |= files.json("special_tokens_map.json")
             class_name = (
                 self.settings.get("tokenizer_class")
@@ -82,7 +83,7 @@ class TokenizerFiles:
 
 
 def _model_type(model: Mapping[str, Any]) -> str:
-    """Older files name no type, so it follows from what the section holds."""
+    """Returns the type of the section `model`. Older files name none, so its keys must tell."""
     if model.get("type"):
         return model["type"]
     if "merges" in model:

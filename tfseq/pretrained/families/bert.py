@@ -99,7 +99,11 @@ class Bert(Encoder):
         return entries
 
     def _embedding_entries(self, fields: Mapping[str, Field]) -> Entries:
-        """Where all pieces have one token type, the vector of that type is the bias of `embed`."""
+        """Returns the layers up to `norm`, the normalised sum of the embeddings.
+
+        A token type says which text of a pair a piece is in. Where all pieces have the same type,
+        the vector of that type is the bias of `embed`.
+        """
         model = self.architecture
         table = {"class": "linear", "n_out": model.width}
         norm = {"class": "layer_norm", "from": "positions", "epsilon": model.epsilon}
@@ -131,6 +135,7 @@ class Bert(Encoder):
         yield "positions", self.positions_weights(tensors)
         if model.types:
             types = tensors.get("embeddings.token_type_embeddings.weight", model.types, model.width)
+            # A network has only one of these two, as `_embedding_entries` has chosen.
             yield "embed", {"b": types[0]}
             yield "types", {"W": types[:2]}
         yield "norm", tensors.norm("embeddings.LayerNorm", model.width)

@@ -49,7 +49,7 @@ _NO_MERGE = 1 << 62  # It is larger than the code of any merge.
 
 
 def _byte_spellings() -> dict[int, str]:
-    """The files spell a printable byte as itself, and the others as U+0100 onwards, in order."""
+    """Returns each byte's character in the files: itself if printable, and else U+0100 onwards."""
     printable = [*range(33, 127), *range(161, 173), *range(174, 256)]
     spellings = {byte: chr(byte) for byte in printable}
     others = [byte for byte in range(256) if byte not in spellings]
@@ -201,17 +201,18 @@ class BytePairVocabulary(PieceVocabulary):
         words, and `slots` says where each begins. A finished word moves its ids to their slots in
         `result`, whose other slots keep -1.
         """
-        # A table cannot be empty.
+        # A table cannot be empty, so a vocabulary without merges gets an entry that no pair has.
         table = self.named_table("merges", self._merge_codes or {-1: _NO_MERGE}, _NO_MERGE)
         offsets = tf.ragged.range(tf.strings.length(words))
         word_of_slot = tf.cumsum(tf.cast(offsets.values % _MAX_WORD_BYTES == 0, tf.int32))
 
         def merge_best_pairs(ids: Tensor, slots: Tensor, result: Tensor) -> tuple:
             word = tf.gather(word_of_slot, slots)
-            has_next = tf.concat([word[1:], [0]], 0) == word
+            has_next = tf.concat([word[1:], [0]], 0) == word  # Words count from 1, so 0 is none.
             pairs = ids * len(self) + tf.roll(ids, -1, 0)
             codes = tf.where(has_next, table.lookup(pairs), _NO_MERGE)
 
+            # `segment_min` gets the unfinished words numbered anew, from 0 and without gaps.
             segments = tf.cumsum(tf.cast(~has_next, tf.int32), exclusive=True)
             best_code = tf.gather(tf.math.segment_min(codes, segments), segments)
             finished = best_code >= _NO_MERGE
@@ -243,7 +244,7 @@ def _without_overlaps(merges: Tensor) -> Tensor:
 
 
 def _bytes_of_pieces(pieces: Sequence[str], added: Tokens) -> list[bytes]:
-    """Undoes SPELLING. The files have an added token as plain text."""
+    """Returns each piece's bytes, by undoing SPELLING. An added token is plain text already."""
     byte_of_letter = {ord(letter): byte for byte, letter in SPELLING.items()}
     added_ids = {token["id"] for token in added}
     symbols = []

@@ -189,7 +189,7 @@ class WordPieceVocabulary(PieceVocabulary):
     def _longest_pieces(
         self, words: Tensor, rows: Tensor, offsets: Tensor, remaining: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Returns the id and the bytes of the longest piece at an offset in each row's word.
+        """Returns the id and the byte length of the longest piece at each word's offset.
 
         Where no piece fits, they are -1 and 0.
         """
