@@ -51,7 +51,7 @@ class Preprocessor:
 
     kind: ClassVar[str] = "fields"  # Its registered name.
     default_for: ClassVar[tuple[str, ...]] = ()  # The tasks for which a user's source gets it.
-    auxiliary_keys: ClassVar[tuple[str, ...]] = ()  # Data keys that would tell a person nothing.
+    auxiliary_keys: ClassVar[tuple[str, ...]] = ()  # A preview of the data leaves these keys out.
 
     vocabularies: Vocabularies
     input_format: InputFormat = dataclasses.field(default_factory=InputFormat)

@@ -17,8 +17,8 @@ class InputFormat:
         word_column: The column of a tagger's words, if the user has set it.
         label_column: The column of a tagger's labels, if the user has set it.
         column_names: By role, such as "text" or "label", the names that the columns had.
-        column_options: The source's options that chose those columns. A data set that sets others
-            does not look for the training file's names.
+        column_options: The source's options that chose those columns. A data set with other such
+            options does not look for the training file's column names.
         label_separator: What stood between several labels in one cell.
         folders: Whether each text was a file, in a folder for its class.
         layout: The fields of the `Layout` of a tagger's first file.

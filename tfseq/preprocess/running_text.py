@@ -16,7 +16,7 @@ class RunningText(Preprocessor):
     """Gives a text's symbols as "data". The id -1 marks one that the vocabulary lacks.
 
     Attributes:
-        window: The positions of a pretrained model, if it is one.
+        window: The most ids that a pretrained model takes at a time. It is None for other models.
     """
 
     kind = "running_text"

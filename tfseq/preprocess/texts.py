@@ -14,7 +14,8 @@ from tfseq.preprocess.base import PREPROCESSORS, Encoded, Preprocessor
 from tfseq.preprocess.framing import Framing, repeated, slices
 from tfseq.vocab.tokenizer import Tokenizer
 
-PLAIN_WORDS = Tokenizer.of("whitespace", normalize=False)  # The words beside a model's pieces.
+# A pretrained model reads pieces, but training still counts and compares texts by these words.
+PLAIN_WORDS = Tokenizer.of("whitespace", normalize=False)
 
 _PAIR_JOINT = f" {PAIR_MARK} "
 _NGRAMS_PER_STEP = 16  # A text has about this many n-grams for each of its words.
@@ -145,7 +146,11 @@ class TextPieces(TextPreprocessor):
         return Encoded({"data": tf.concat(parts, axis=1)}, {"cut": lengths - kept})
 
     def _encode_pairs(self, pairs: Tensor) -> Encoded:
-        """The longer text loses its pieces first. Of an odd room, it gets the larger half."""
+        """Frames each pair, and cuts it to fit.
+
+        The longer text loses its pieces first. If both must be cut and the room for them is odd,
+        the longer keeps one more.
+        """
         framing = self.framing
         rows = tf.size(pairs)
         texts = tf.strings.split(pairs, _PAIR_JOINT, 1).to_tensor(shape=[None, 2])
