@@ -15,7 +15,8 @@ class Attention(Layer):
     """y = sum_j softmax(e)_j value_j, for a list of three inputs.
 
     The inputs are queries [B, T, A], values [B, S, F] and keys [B, S, A]; y is [B, T, F].
-    Queries may also be [B K, A], K for each row in turn. Without any real step, y is zero.
+    In a beam search the queries are [B K, A], for the K hypotheses of each row in turn.
+    A step is real if it is not padding. Without any real step, y is zero.
     In a network, `base` names the values and `base_ctx` the keys.
     """
 
@@ -31,6 +32,7 @@ class Attention(Layer):
         return Field("float32", inputs[0].time, (values.width,))
 
     def in_network(self, inputs: Tensor, offered: Offered) -> Tensor:
+        """Turns the network's links into the list of three inputs that `call` takes."""
         query_values_keys = [inputs, offered["base"], offered["base_ctx"]]
         masks = [None, offered["base_mask"], offered["base_mask"]]
         show_attention = offered.get("show_attention")

@@ -70,6 +70,7 @@ class Bag(Layer):
             values=tf.cast(tf.gather_nd(values, real_steps), tf.float32),
             dense_shape=tf.stack([tf.shape(inputs, tf.int64)[0], tf.size(distinct_ids, tf.int64)]),
         )
+        # Reading rows of a variable that replicas mirror would copy all of it.
         embeddings = tf.gather(own_copy(self.W), distinct_ids)
         y = tf.sparse.sparse_dense_matmul(bags, embeddings) + self.b
         y = tf.cast(tf.ensure_shape(y, [None, self.n_out]), self.compute_dtype)

@@ -49,10 +49,10 @@ class Link(NamedTuple):
     Attributes:
         gives: With "output", `call` gets that whole output as OPTION, and its mask as
             OPTION_mask. With "start", the other's last state or output starts this one's state.
-        default: Another option that stands in for this one. An output is otherwise required.
-        unless: The option's values that name no layer. They go to the constructor.
+        default: Another option, whose value this one takes if it is left out.
+        unless: The option's values that name no layer, such as "zeros". They go to the constructor.
         only: The one name that the option may have.
-        optional: The option may be left out.
+        optional: The option may be left out. A link that gives a "start" always may.
     """
 
     gives: Literal["output", "start"] = "output"
@@ -85,7 +85,8 @@ class Layer(keras.layers.Layer):
         prepared: On single steps, the result of `prepare_links`.
         logits: If true, `call` returns its value before the activation.
         show_attention: A function that takes attention weights [B, T, S], for pictures.
-        start, return_state, tally: These serve only `Rec`, which explains them.
+        start, return_state: These serve `Rec`, whose `call` explains them.
+        tally: A dummy input, whose gradient counts clipped errors; see `clip_error` in cell.py.
 
     Attributes:
         ops: Computes its operations. A layer with a `kernel` argument sets this from it.
@@ -102,7 +103,8 @@ class Layer(keras.layers.Layer):
         state_is_output: `prev:` of it starts as its state does.
         causal: The output at a step does not depend on later steps.
         causal_fix: How to make it causal. With this, a language model refuses it if it is not.
-        carries_state: Whether state passes from chunk to chunk of a stream. True demands one.
+        carries_state: Whether its state passes from one batch to the next, whose rows continue
+            the same text. True demands such data, and None leaves the choice to the data.
         max_state_steps: How many of its latest entries a growing state keeps.
     """
 
@@ -150,7 +152,7 @@ class Layer(keras.layers.Layer):
         return keras.tree.map_structure(zeros, self.state_spec())
 
     def idle_options(self) -> dict[str, str]:
-        """Returns the options that its others leave without effect, each with the reason."""
+        """Returns the options that have no effect given the others, each with the reason."""
         return {}
 
     def length_limit(self, carried: bool) -> Limit | None:
@@ -162,7 +164,10 @@ class Layer(keras.layers.Layer):
         return ()
 
     def native_step(self, is_output: bool) -> Step | None:
-        """Describes one step for `Ops.sample_chain`, or returns None if that cannot compute it."""
+        """Describes one step to the C kernel's sampler, or returns None if that cannot compute it.
+
+        `is_output` says that this layer gives the logits from which a symbol is drawn.
+        """
         return None
 
     def in_network(self, inputs: Tensor, offered: Offered) -> Any:
@@ -183,7 +188,8 @@ class Layer(keras.layers.Layer):
     def step_in_network(self, x: Tensor, offered: Offered, t: Tensor) -> Any:
         """Is `in_network` for step t alone: [N, F] -> [N, F']. It runs a chunk of length one.
 
-        `offered` is that of the chunk. In a search, N has several hypotheses per row of a link.
+        `offered` has the shapes for such a chunk. In a beam search, N counts hypotheses, while a
+        link has one row per input, so the links' rows are repeated.
         """
         chunk = tf.nest.map_structure(lambda part: tf.expand_dims(part, 1), x)
         num_hypotheses = tf.shape(offered["mask"])[0]

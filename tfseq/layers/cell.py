@@ -21,7 +21,7 @@ register_cell = CELLS.register
 
 
 def clip_error(x: Tensor, threshold: float, real: Tensor | None, tally: Tensor | None) -> Tensor:
-    """Returns x, and clamps the gradient that flows back through it to +-threshold.
+    """Returns x, and clamps its error, the gradient that flows back through it, to +-threshold.
 
     Args:
         x: [..., N].
@@ -58,14 +58,14 @@ class StepContext:
     real: Tensor | None  # bool [B, 1], false at padding.
     tally: Tensor | None  # See `clip_error`.
     noise: Noise | None = None  # This step's own key, in training.
-    weight_masks: Sequence[Tensor] = ()  # One for each recurrent matrix, or none.
+    weight_masks: Sequence[Tensor] = ()  # The weight dropout of each recurrent matrix, or none.
 
     def drop(self, h: Tensor) -> Tensor:
         """Applies the cell's variational dropout to [B, n_out]."""
         return h if self.keep is None else h * self.keep
 
     def thin(self, matrix: Tensor, stage: int) -> Tensor:
-        """Applies weight dropout to the recurrent matrix with this number."""
+        """Applies weight dropout to the cell's recurrent matrix number `stage`, counted from 0."""
         return matrix * self.weight_masks[stage] if self.weight_masks else matrix
 
     def clip_error(self, x: Tensor, threshold: float) -> Tensor:
@@ -121,7 +121,7 @@ class Cell(keras.layers.Layer):
         return []
 
     def add_matrix(self, name: str, shape: Shape, recurrent: bool) -> keras.Variable:
-        """Adds a weight matrix; each of the two initialisers stands in for the other."""
+        """Adds a weight matrix. If only one of the two initialisers is set, it serves for both."""
         spec = self.recurrent_weights_init if recurrent else self.forward_weights_init
         if spec is None:
             spec = self.forward_weights_init if recurrent else self.recurrent_weights_init

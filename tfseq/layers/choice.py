@@ -14,7 +14,10 @@ BeamSize = Annotated[int, Range(1, 1025)]
 
 @register_layer("choice")
 class Choice(Copy):
-    """The true target in training, and in search the symbols that the beam draws from `from`.
+    """Gives the target's ids in training, and in a search the ids that the beam has chosen.
+
+    Its `from` names the softmax that a search chooses from. The network feeds it the ids, so the
+    layer itself only copies them.
 
     Args:
         beam_size: The hypotheses kept for each input.

@@ -128,10 +128,12 @@ class SequenceConvPool(_Convolution, Pooling):
         self, inputs: Tensor, mask: Tensor | None = None, training: bool | None = None
     ) -> Tensor:
         if training and self._pools_before_activation():
+            # In one op, the native kernel's backward pass visits only the windows with a maximum.
             filters, bias = self._read_weights()
             maxima = self.ops.max_of_convolution(inputs, mask, filters, bias, self.offsets)
             return activation_function(self.activation)(maxima)
-        # Plain Keras may leave `training` as None, and still want a gradient.
+        # Blocks are for inference only. Plain Keras may leave `training` as None and still want
+        # a gradient, so only False counts.
         if training is False and mask is not None and not under_xla():
             return self._pool_in_blocks(inputs, mask)
         return self._activate_and_pool(self._convolve(inputs, mask), mask, self.pool_type)
@@ -146,7 +148,10 @@ class SequenceConvPool(_Convolution, Pooling):
         return self.ops.pool(activation(convolved), mask, mode)
 
     def _pool_in_blocks(self, inputs: Tensor, mask: Tensor) -> Tensor:
-        """Takes a long text block by block, since its windows are several times its own size."""
+        """Returns y [B, n_out], which it pools block by block to save memory.
+
+        The windows of a whole text would take several times the memory of the text itself.
+        """
         steps = tf.shape(inputs)[1]
         reach = max(abs(offset) for offset in self.offsets)
         mode: PoolMode = "sum" if self.pool_type == "mean" else self.pool_type
@@ -166,7 +171,7 @@ class SequenceConvPool(_Convolution, Pooling):
             return end, tf.ensure_shape(combined, so_far.shape), num_real
 
         num_real = tf.zeros(tf.shape(inputs)[:1])
-        y = num_real[:, None] + tf.zeros([self.n_out])
+        y = num_real[:, None] + tf.zeros([self.n_out])  # Zeros [B, n_out].
         _, y, num_real = tf.while_loop(
             lambda start, *_: start < steps, add_block, (0, y, num_real), parallel_iterations=1
         )

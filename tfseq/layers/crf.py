@@ -32,16 +32,16 @@ class CRF(Layer):
         score(y) = first[y_1] + sum_t s[t, y_t] + sum_t transitions[y_t, y_(t+1)] + last[y_T]
         p(y) = exp(score(y)) / Z
 
-    Calling the layer gives the marginals p(y_t = c), or with `logits` s itself, which the
-    three methods take. Their `mask` is bool [B, T], by default the Keras mask of s; the chain
-    skips the steps where it is false.
+    Calling the layer gives the marginals p(y_t = c), or with `logits` s itself. `log_likelihood`,
+    `marginals` and `best_path` take that s. Their `mask` is bool [B, T], by default the Keras mask
+    of s; the chain skips the steps where it is false.
     Sums run in float64, since ln Z grows with the length and the marginals are its differences.
     """
 
-    loss_names = {"ce": "chain"}
+    loss_names = {"ce": "chain"}  # On this layer, the loss "ce" scores whole label sequences.
     stepwise = False
     causal = False
-    activation = None
+    activation = None  # The network applies a head's `activation` to its logits.
 
     def __init__(
         self,
@@ -170,7 +170,10 @@ def _forward(scores: Tensor, is_real: Tensor, transitions: Tensor, first: Tensor
 
 
 def _viterbi(scores: Tensor, is_real: Tensor, chain: _Chain) -> Pair:
-    """Returns the score of the best path to each label [T, B, C], and that path's label before."""
+    """Returns the score of the best path to each label, and the previous label on that path.
+
+    Both are [T, B, C].
+    """
     num_labels = chain.first.shape[0]
     incoming = tf.transpose(chain.transitions)
     labels = tf.range(num_labels)

@@ -55,7 +55,7 @@ class Expression(Combine):
         eval_locals: Numbers that it can name.
     """
 
-    fixed_options = ("kind",)
+    fixed_options = ("kind",)  # A config cannot set this option of Combine.
 
     def __init__(
         self,
@@ -108,6 +108,7 @@ class Expression(Combine):
         raise ConfigError("eval", f"cannot compute {show(ast.unparse(node))}; {fix}")
 
     def _applied(self, function: Callable[..., Tensor], arguments: list[ast.expr]) -> Formula:
+        """Returns the formula that computes `arguments`, and calls `function` on their values."""
         operands = [self._parsed(argument) for argument in arguments]
 
         def formula(sources: list[Tensor]) -> Tensor:

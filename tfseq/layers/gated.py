@@ -1,4 +1,8 @@
-"""The built-in cells. The fused time loops in kernels/ compute the same equations."""
+"""The built-in cells. The fused time loops in kernels/ compute the same equations.
+
+An "error" is the gradient of the loss with respect to a value. `unfused` returns its argument, and
+only keeps TensorFlow from merging a product with the sum after it, which is slower for small ones.
+"""
 
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -158,6 +162,8 @@ class RHNCell(ProjectingCell):
             self.deep_b = [self._add_gate_bias(f"b_{i}") for i in range(1, self.depth)]
 
     def _add_gate_bias(self, name: str) -> keras.Variable:
+        """Adds a bias [h | t], whose t half starts at `transform_bias` if that is set."""
+
         def initial_values(shape: Shape, dtype: str) -> Tensor:
             values = initializer(self.bias_init or 0)(shape, dtype=dtype)
             if self.transform_bias is None:

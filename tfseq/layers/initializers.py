@@ -55,7 +55,7 @@ def initializer(spec: float | str | dict[str, Any]) -> keras.Initializer:
 
 
 def _class_named(name: str) -> Any:
-    """Ignores case, underscores, and the ending "initializer" of TensorFlow 1."""
+    """Finds a Keras class, ignoring case, underscores and TensorFlow 1's ending "initializer"."""
     letters = name.lower().replace("_", "").removesuffix("initializer")
     for known_name, cls in _CLASSES.items():
         if known_name.replace("_", "") == letters:
@@ -64,12 +64,15 @@ def _class_named(name: str) -> Any:
 
 
 def in_place(init: keras.Initializer) -> Callable[..., Any]:
-    """Draws a large weight in a graph. Eager ops would each keep a buffer of its size."""
+    """Returns an initialiser that acts as `init`, but draws a large weight in a graph.
+
+    That saves memory, since eager ops would each keep a buffer of the weight's size.
+    """
 
     def draw(shape: tuple[int, ...], dtype: Any = None) -> Any:
         if math.prod(shape) < _LARGE or not isinstance(getattr(init, "seed", None), int):
             return init(shape, dtype)
-        # With a constant seed, TensorFlow would draw it once more, to try to fold it.
+        # With a constant seed, TensorFlow's constant folding would draw the weight once more.
         seeded_at_run_time = copy.copy(init)
         seeded_at_run_time.seed = keras.random.SeedGenerator(init.seed)
         return traced(lambda: seeded_at_run_time(shape, dtype))()
@@ -93,6 +96,7 @@ def _parse_call(text: str) -> _Call:
 
 
 def _check(spec: float | str | dict[str, Any]) -> None:
+    """Raises ValueError if `spec` names no initialiser."""
     with seeded(0):  # Making one draws its seed from the caller's generator.
         initializer(spec)
 

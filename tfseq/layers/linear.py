@@ -144,10 +144,11 @@ class Linear(Layer):
     def _embed(
         self, ids: Tensor, mask: Tensor | None, training: bool, noise: Noise | None
     ) -> Tensor:
-        table = own_copy(self.W)
+        """Returns the rows of W for `ids`. In training, they are zeros at padding."""
+        table = own_copy(self.W)  # Reading rows of a mirrored variable would copy all of it.
         if not training:
             return tf.cast(tf.gather(table, ids), self.compute_dtype)
-        # Padding is not looked up, or a lazy optimizer would count its row as touched.
+        # A lazy optimizer updates only the rows that were read, so padding is not looked up.
         if mask is None:
             mask = tf.ones_like(ids, tf.bool)
         real_steps = tf.where(mask)

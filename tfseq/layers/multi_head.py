@@ -28,8 +28,8 @@ from tfseq.layers.positions import positions_of, rotary_sinusoids
 Show = Callable[[Tensor], None]  # It takes attention weights [B, T, S], for a picture.
 
 _PICTURED_QUERIES = 40  # A picture shows the weights of only the first queries.
-_MAX_CACHED_STEPS = 1024  # The cache holds this many if there is no window.
-_MAX_SUGGESTED_HEADS = 16
+_MAX_CACHED_STEPS = 1024  # Without a `window`, the state holds the keys of at most so many steps.
+_MAX_SUGGESTED_HEADS = 16  # An error message suggests values of num_heads up to this.
 
 
 class _Projection(NamedTuple):
@@ -52,7 +52,7 @@ class MultiHead(Layer):
         kernel: As for Linear.
     """
 
-    span: int | None = None
+    span: int | None = None  # Only SelfAttention sets this, and explains it.
     # A Transformer zeros the padding once for all of its blocks, and then sets this.
     padding_is_finite = False
 
@@ -114,6 +114,10 @@ class MultiHead(Layer):
     def _dropout_mask(
         self, shape: list[Tensor], block: Tensor, seed: int, step: Tensor, first_row: Tensor
     ) -> Tensor:
+        """Draws the mask of the weights for the block of queries with the number `block`.
+
+        The Noise comes in its parts, since a `Drop` must get every tensor as an argument.
+        """
         noise = Noise(seed, step, first_row, self.ops).at(block)
         return noise.mask(self.attention_dropout, shape[0], shape[1:])
 
@@ -246,6 +250,7 @@ class SelfAttention(AttendsToItself, MultiHead):
         return self.ops.split_rotated(heads, sizes, sines, cosines)
 
     def _view(self, mask: Tensor | None, positions: Tensor) -> View:
+        """Says which keys each query sees. `back` is how many earlier steps are among them."""
         if not self.causal:
             return View(real=mask)
         # A step sees back to the start of its sequence. Padding comes last, and so is never seen.
@@ -331,7 +336,11 @@ def check_base(base: Field) -> None:
 
 
 def single_step(layer: Layer, x: Tensor, offered: Offered, t: Tensor) -> Any:
-    """Runs a chunk of length one, with dropout of its own. Hypotheses share their row's links."""
+    """Is `step_in_network` for attention layers: [N, F] -> [N, F'], and any new state.
+
+    Unlike the default, it gives step t its own dropout masks, and does not repeat the links' rows
+    for each hypothesis of a search.
+    """
     noise = offered["noise"].at(t) if offered["noise"] else None
     result = layer.in_network(x[:, None], offered | {"noise": noise, "show_attention": None})
     return only_step(result, has_state="state" in offered)

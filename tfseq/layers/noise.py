@@ -9,7 +9,8 @@ from tfseq.core.seeds import derive_seed
 from tfseq.core.structs import Tensor
 from tfseq.kernels.ops import STOCK, MaskKey, Ops
 
-_MAX_BATCHES = 1 << 40  # Time steps are counted in the bits of `step` above this.
+# `Noise.at` adds multiples of this to the batch's number, so that no two batches share a key.
+_MAX_BATCHES = 1 << 40
 _RANDOM_FLOAT_VALUES = 1 << 23  # A random float32 in [0, 1) is a multiple of 1 / this.
 _HASH_FACTORS = (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)  # Those of SplitMix64.
 
@@ -21,7 +22,7 @@ class Noise:
     seed: int  # Stands for the run and the place in the network.
     step: Tensor  # An int64 scalar that numbers the batch.
     first_row: Tensor = 0  # The index of this replica's first row in the global batch.
-    ops: Ops = STOCK  # All ops draw the same masks.
+    ops: Ops = STOCK  # This affects only speed: stock and native ops draw the same masks.
 
     @classmethod
     def fresh(cls) -> "Noise":
@@ -34,7 +35,7 @@ class Noise:
         return cls.fresh() if noise is None else noise
 
     def fork(self, name: str) -> "Noise":
-        """Returns an independent key."""
+        """Returns an independent key, which is the same for the same `name`."""
         return dataclasses.replace(self, seed=derive_seed(self.seed, name))
 
     def at(self, t: Tensor) -> "Noise":

@@ -27,7 +27,7 @@ def sinusoids(positions: Tensor, frequencies: np.ndarray, dtype: Any) -> Pair:
     """Returns the sines and cosines of positions [B, T] times frequencies [M], as [B, T, M]."""
     distinct, indices = tf.unique(tf.reshape(positions, [-1]))
     indices = tf.reshape(indices, tf.shape(positions))
-    # Far into a stream, float32 would keep nothing of the angle. So whole turns go first.
+    # At a large position, float32 would lose the angle. So whole turns are removed in float64.
     turns = tf.cast(distinct, tf.float64)[:, None] * (frequencies / (2 * np.pi))
     angles = tf.cast(turns - tf.floor(turns), tf.float32) * (2 * np.pi)
     sines = tf.gather(tf.cast(tf.sin(angles), dtype), indices)
@@ -125,7 +125,7 @@ class LearnedPositions(Layer):
         # On a GPU and under XLA, a gather past the table would give some row, and not fail.
         fits = positions < self.max_length
         rows = tf.gather(table, limited(positions, fits, self._too_long()))
-        if under_xla():  # It drops assertions, and has no other way to fail on a value.
+        if under_xla():  # XLA drops the assertion of `limited`, so NaN must show the fault.
             rows = tf.where(fits[..., None], rows, tf.constant(np.nan, rows.dtype))
         return inputs + rows
 

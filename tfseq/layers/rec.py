@@ -16,6 +16,7 @@ from tfseq.layers.initializers import Init
 from tfseq.layers.noise import Noise
 from tfseq.layers.unroll import Unrolling, has_built_in_equations
 
+# With these values of `initial_state`, the state passes from one batch to the next.
 _CARRIED = ("keep_over_epoch", "keep_over_epoch_no_init")
 _START_NAMES = ("zeros", "ones", "var", *_CARRIED)
 _START_ALIASES: dict[Any, str] = {None: "zeros", 0: "zeros", 1: "ones"}
@@ -36,8 +37,9 @@ class Rec(Layer):
             "keep_over_epoch" is zeros, and asks the train loop to carry the state from batch to
             batch; "keep_over_epoch_no_init" also ignores resets.
         forward_weights_init, recurrent_weights_init, bias_init: Initialisers for the cell.
-        kernel: As the setting, or "plain" for the cell's own step function. "auto" is the
-            fastest of them in training, and otherwise plain, which can be exported.
+        kernel: What runs the time loop: "native" is the C kernel, "portable" a fused loop of
+            TensorFlow ops, "uncompiled" that without XLA, and "plain" the cell's own step function.
+            "auto" is the fastest of them in training, and otherwise plain, which can be exported.
             "export" is internal: it is plain, and may fix the weights that it is traced with.
     """
 
@@ -77,7 +79,7 @@ class Rec(Layer):
     def _make_cell(
         self, unit: str, unit_opts: dict[str, Any], layer_options: dict[str, Any]
     ) -> Cell:
-        """The cell gets its own options, and those `layer_options` that are set."""
+        """Makes the cell from its `unit_opts`, and those `layer_options` that are set."""
         cell_class = self.cell_class(unit, unit_opts)
         options = check_options(cell_class, unit_opts, "unit_opts", supplied=layer_options)
         passed_on = {name: value for name, value in layer_options.items() if value is not None}
@@ -131,7 +133,10 @@ class Rec(Layer):
         noise: Noise | None = None,
         tally: Tensor | None = None,
     ) -> Pair:
-        """Runs step t of someone else's loop: [B, F], [B, S] -> [B, n_out], [B, S]."""
+        """Runs step t of a loop that the caller owns: [B, F], [B, S] -> [B, n_out], [B, S].
+
+        `real` is bool [B, 1], and false at padding. `noise` and `tally` are as in `call`.
+        """
         context = StepContext(
             keep=self._dropout_mask(noise, tf.shape(x)[0]),
             real=real,
@@ -190,7 +195,7 @@ class Rec(Layer):
             return_state: Whether to return a pair.
             training: Turns dropout on.
             noise: Fixes the dropout mask.
-            tally: See `clip_error`.
+            tally: A dummy input, whose gradient counts clipped errors; see `clip_error` in cell.py.
         """
         rows = tf.shape(inputs)[0]
         if start is None:
@@ -216,7 +221,7 @@ class Rec(Layer):
     def _in_step_order(
         self, x: Tensor, mask: Tensor | None, reset: Tensor | None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Returns the three time-major, with time running in the layer's direction."""
+        """Returns x, mask and reset time-major, with time running in the layer's direction."""
         if mask is None:
             mask = tf.ones(tf.shape(x)[:2], tf.bool)
         mask = tf.cast(mask, tf.bool)

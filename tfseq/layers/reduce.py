@@ -11,7 +11,7 @@ from tfseq.layers.pointwise import Copy
 
 
 class Pooling(Layer):
-    """A layer that maps [B, T, F] to [B, N], and so ends the mask."""
+    """A layer that maps [B, T, F] to [B, N]. Its output has no time axis, and so no mask."""
 
     stepwise = False
     causal = False
@@ -65,7 +65,10 @@ class ComparePair(Pooling):
 
 @register_layer("get_last_hidden_state")
 class LastState(Copy):
-    """Joins the final states [B, S] of the `rec` layers in `from`, whichever way they run."""
+    """Joins the final states [B, S] of the `rec` layers in `from`, whichever way they run.
+
+    The network fetches and joins them, because of `takes_states`. The layer itself only copies.
+    """
 
     takes_states = True
     stepwise = False

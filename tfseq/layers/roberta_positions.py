@@ -45,7 +45,8 @@ class RobertaPositions(LearnedPositions):
         if self.span:
             span_starts = tf.range(tf.shape(ids)[1]) // self.span * self.span
             counts -= tf.gather(counts, span_starts, axis=1)
-        if mask is not None:  # A lazy optimizer would move each row that a batch's padding reads.
+        if mask is not None:
+            # A lazy optimizer updates each row of W that is read, so padding reads only row 0.
             counts = tf.where(mask, counts, 0)
         placed = super().call(inputs, counts)
         return tf.where(is_padding[..., None], inputs + self.padding, placed)

@@ -39,7 +39,8 @@ class _ProjectedGRU(GRUCell):
     def prepare(self, inputs: Tensor, ops: Ops = STOCK) -> Tensor:
         return tf.nn.bias_add(inputs, self.read(self.b))
 
-    # Stating this again tells Rec that the fused equations hold despite the new `prepare`.
+    # A class that overrides `prepare` loses the fast time loops, unless it also defines
+    # `recurrence`; see `has_built_in_equations`.
     recurrence = GRUCell.recurrence
 
 
@@ -78,7 +79,7 @@ class GRUStep(Rec):
 
     stepwise = True
     state_is_output = True
-    fixed_options = ("unit", "unit_opts", "direction")
+    fixed_options = ("unit", "unit_opts", "direction")  # A config cannot set these options of Rec.
 
     def __init__(
         self,

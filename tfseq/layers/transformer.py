@@ -179,7 +179,10 @@ class Transformer(AttendsToItself, Layer):
         noise: Noise | None = None,
         show_attention: Show | None = None,
     ) -> Any:
-        """Returns y, and if there is a `state`, also the new one. It shows the last attention."""
+        """Returns y, and if there is a `state`, also the new one.
+
+        `show_attention` gets the last block's weights: those over `base`, if there is one.
+        """
         noise = Noise.or_fresh(noise) if training else None
         x = zero_padding(inputs, mask) if self._zeros_padding else inputs
         new_state = []

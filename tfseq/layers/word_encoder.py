@@ -11,7 +11,9 @@ from tfseq.layers.linear import Linear
 from tfseq.layers.rec import Rec
 
 _BYTE_VALUES = 256
-_ROW_BYTES = 40  # A row takes the words that start within this many bytes, and so ends before 64.
+# A row takes the words that start within this many bytes. A spelling has at most 24, so a row ends
+# before 64 steps, the shortest length for which XLA compiles a time loop (kernels/compiled.py).
+_ROW_BYTES = 40
 # An export mostly gets short requests. Up to this many words each get a row, for the fewest steps.
 _FEW_WORDS_IN_EXPORT = 64
 
@@ -75,7 +77,8 @@ class WordEncoder(Layer):
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
         shape = tf.shape(inputs)
         tokens = tf.reshape(tf.cast(inputs, tf.int32), [shape[0] * shape[1], shape[2]])
-        # About half of a batch's tokens repeat another. An extra empty one keeps the batch filled.
+        # About half of a batch's tokens repeat another, so each distinct word is encoded once.
+        # An extra empty word is added, since `_pack` needs at least one.
         words, word_of_token = tf.raw_ops.UniqueV2(x=tf.pad(tokens, [[0, 1], [0, 0]]), axis=[0])
         packed = _pack(tf.ensure_shape(words, [None, None]), self._max_unpacked_words)
         vectors = tf.gather(self._encode(packed, training), word_of_token[:-1])
@@ -93,7 +96,10 @@ class WordEncoder(Layer):
 
 
 def _pack(words: Tensor, max_unpacked_words: int) -> _Packed:
-    """Lays words [N, L] end to end, since padding each to the longest would triple the work."""
+    """Lays words [N, L] end to end, since padding each to the longest would triple the work.
+
+    If there are at most `max_unpacked_words`, each gets a row of its own instead.
+    """
     steps = tf.range(tf.shape(words)[1])
     lengths = tf.reduce_max(tf.where(words > 0, steps + 1, 1), 1)
     num_words = tf.size(lengths)
