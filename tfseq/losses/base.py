@@ -49,7 +49,7 @@ class Loss:
     """Scores a head against its target. Most subclasses define only `per_target`.
 
     Attributes:
-        metrics: The results that can select the best checkpoint -> whether higher is better.
+        metrics: Maps each metric that can select the best checkpoint to whether higher is better.
         in_nats: The score is -ln p, so that a perplexity follows from it.
         readable: Other layers may read the output of a layer that has this loss.
     """
@@ -84,7 +84,7 @@ class Loss:
         return target.is_ids
 
     def least_steps(self, target: np.ndarray, lengths: np.ndarray) -> np.ndarray | None:
-        """Returns the steps [B] of output that these targets need, if it can have too few."""
+        """Returns the fewest steps [B] of output that fit these targets, or None for any number."""
         return None
 
     def per_target(self, head: Head, target: Tensor) -> Tensor:
@@ -97,8 +97,9 @@ class Loss:
     def __call__(self, head: Head, target: Tensor, lengths: Tensor, training: bool) -> Scored:
         """Returns the loss to differentiate, summed over the real targets, and float64 sums.
 
-        Those are "count", the real targets; "scored", those with a loss; "loss"; and for ids
-        "errors". A negative id is a label that the model lacks: it has no loss, and is an error.
+        The sums are "loss"; "count", the number of real targets, which are not padding; "scored",
+        the number of those that have a loss; and for ids "errors".
+        A negative id is a label that the model lacks: it has no loss, and is an error.
         """
         if head.target.time:
             is_real = tf.sequence_mask(lengths, tf.shape(target)[1])

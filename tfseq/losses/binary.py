@@ -19,11 +19,13 @@ def _zeros_and_ones(head: Head, target: Tensor) -> Tensor:
 
 @register_loss("bin_ce")
 class BinaryCrossEntropy(Loss):
-    """-w y ln sigmoid(z) - (1 - y) ln sigmoid(-z) for each class. Ids count as one-hot.
+    """-w y ln sigmoid(z) - (1 - y) ln sigmoid(-z) for each class.
+
+    z is the class's logit, and y is 1 if the class applies. Ids count as one-hot vectors.
 
     Args:
-        pos_weight: w.
-        over_classes: Whether a target's loss is their mean, as in RETURNN, or their sum.
+        pos_weight: w, the factor on the loss of a class that applies. The default is 1.
+        over_classes: A target's loss is the mean over the classes, as in RETURNN, or their sum.
     """
 
     def __init__(

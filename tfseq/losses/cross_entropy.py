@@ -19,7 +19,11 @@ def flat_targets(head: Head, target: Tensor, lengths: Tensor) -> Pair:
 
 @register_loss("ce")
 class CrossEntropy(Loss):
-    """-ln softmax(logits)[target]. Training moves `label_smoothing` to the other classes."""
+    """-ln softmax(logits)[target].
+
+    The loss that is trained on moves the probability `label_smoothing` from the target to the other
+    classes. The reported score does not.
+    """
 
     in_nats = True
 
@@ -55,9 +59,13 @@ class CrossEntropy(Loss):
 
 @register_loss("chain")
 class Chain(CrossEntropy):
-    """-ln p of each row's labels. A row with a label that the model lacks has no loss."""
+    """The loss of a `crf` layer: -ln p of each row's whole sequence of labels.
 
-    readable = False  # The output would be the marginals, which take a pass of their own.
+    A row with a negative id, which is a label that the model lacks, has no loss.
+    """
+
+    # No other layer may read this head. Its output would be the marginals, which cost another pass.
+    readable = False
 
     def check_layer(self, layer: Any) -> None:
         if not hasattr(layer, "log_likelihood"):

@@ -29,7 +29,8 @@ class Ctc(Loss):
     Score and error, which is the edit distance, are per target label.
 
     Args:
-        beam_width: Of the search in evaluation and prediction. Training's error is greedy, as 1 is.
+        beam_width: The width of the search in evaluation and prediction; 1 is greedy. Training
+            always counts its errors with the greedy search.
     """
 
     in_nats = True
@@ -101,7 +102,10 @@ def _least_steps(target: Tensor, lengths: Tensor) -> Tensor:
 
 
 def _time_major_log_probs(head: Head) -> Pair:
-    """Returns log-probabilities [T, B, C], with certain blanks as padding, and the steps [B]."""
+    """Returns log-probabilities [T, B, C], and the number of real steps [B].
+
+    At padding the blank has probability 1, so padding adds nothing to a row's loss.
+    """
     mask = tf.convert_to_tensor(head.mask)
     num_classes = head.logits.shape[-1]
     certain_blank = tf.one_hot(num_classes - 1, num_classes, on_value=0.0, off_value=_IMPOSSIBLE)
@@ -116,7 +120,11 @@ def _sparse(ids: Tensor, is_real: Tensor) -> tf.SparseTensor:
 
 
 def _losses(log_probs: Tensor, steps: Tensor, target: Tensor, is_real: Tensor) -> Tensor:
-    """Returns [B]. The op refuses empty targets, so those get one label and their own formula."""
+    """Returns the loss [B] of each row.
+
+    TensorFlow's op refuses an empty target. Such a row gets a stand-in label, and its result is
+    then replaced by the loss of the only alignment that it has, which is all blanks.
+    """
     is_empty = ~tf.reduce_any(is_real, 1)
     is_stand_in = is_empty[:, None] & (tf.range(tf.shape(is_real)[1]) == 0)
     labels = _sparse(tf.where(is_stand_in, 0, target), is_real | is_stand_in)

@@ -11,7 +11,10 @@ from tfseq.losses.base import Head, Loss
 
 
 class Term(NamedTuple):
-    """One layer's loss, on the data key `target`. `per_token` overrides `loss_reduction`."""
+    """One layer's loss, on the data key `target`, with the weight `scale`.
+
+    With `per_token`, it is a mean over the tokens, whatever the setting `loss_reduction` says.
+    """
 
     loss: Loss
     target: str
@@ -38,7 +41,7 @@ class Objective:
         return self.terms[self.main].loss
 
     def __call__(self, heads: dict[str, Head], batch: Batch, training: bool) -> tuple[Sums, Sums]:
-        """Returns each layer's summed loss, and the sums of all."""
+        """Returns each layer's summed loss, and the sums from which `summarize` forms metrics."""
         losses = {}
         sums = {}
         for name, term in self.terms.items():
@@ -52,7 +55,8 @@ class Objective:
     def scales(self, batches: Sequence[Batch], reduction: str) -> dict[str, np.float32]:
         """Returns the factor on each summed loss, for an update made of `batches`.
 
-        A mean is taken before the backward pass, so that clamps in it see the true errors.
+        `reduction` is the setting `loss_reduction`. The factors apply before the backward pass, so
+        that error clipping within it sees the gradients of the mean, and not of the sum.
         """
         scales = {}
         for name, term in self.terms.items():

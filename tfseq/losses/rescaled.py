@@ -1,4 +1,4 @@
-"""Lets a loss train on scaled numbers, and report and answer in their own unit."""
+"""Lets a loss train on scaled numbers, while metrics and predictions keep the data's unit."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,8 @@ import tensorflow as tf
 from tfseq.core.structs import Field, Metrics, Sums, Tensor
 from tfseq.losses.base import Head, Loss, Scored
 
-_ROUNDING = 4 * float(np.finfo(np.float32).eps)  # The most that scaling there and back can add.
+# The largest relative error that scaling a number and restoring it can cause.
+_ROUNDING = 4 * float(np.finfo(np.float32).eps)
 
 
 class Scale(NamedTuple):
@@ -25,15 +26,15 @@ class Rescaled(Loss):
     """Wraps the loss of a target that batches hold in the scale `target`.
 
     Args:
-        output: The scale of the layer's output, in which it is trained. With None, the loss sees
-            only the target's own unit.
+        output: The scale of the layer's output, in which it is trained. None means that the
+            output is in the data's unit, and is trained in that.
     """
 
     def __init__(self, loss: Loss, target: Scale, output: Scale | None) -> None:
         self._loss = loss
         self._target = target
         self._output = output
-        # Other losses state these for their whole class.
+        # These are class attributes of Loss, but here they depend on the wrapped loss.
         self.metrics = loss.metrics  # type: ignore[misc]
         self.in_nats = loss.in_nats  # type: ignore[misc]
 

@@ -26,7 +26,8 @@ class SampledSoftmax(CrossEntropy):
     Args:
         sampler: "log_uniform" is RETURNN's. "ranges" draws one id from each of `num_sampled`
             ranges and leaves z_t uncorrected, so that the sum is an unbiased estimate.
-        nce_loss: The loss is softplus(c - z_t) + sum over j of softplus(z_j - c) instead.
+        nce_loss: Uses noise-contrastive estimation (NCE) instead, whose loss is
+            softplus(c - z_t) + sum over j of softplus(z_j - c).
         nce_log_norm_term: c.
         remove_accidental_hits: Leaves out j = t. NCE keeps it by default.
         use_full_softmax: Samples nothing.
@@ -61,7 +62,7 @@ class SampledSoftmax(CrossEntropy):
             raise ConfigError("loss", "'sampling_loss' needs the class 'softmax'; use that")
 
     def __call__(self, head: Head, target: Tensor, lengths: Tensor, training: bool) -> Scored:
-        # On a cycle, all logits are formed anyway.
+        # A head on a cycle through `prev:` has no `inputs`, and has formed all its logits anyway.
         if not training or self.use_full_softmax or head.inputs is None:
             return super().__call__(head, target, lengths, training)
         target, is_real = flat_targets(head, target, lengths)
@@ -99,8 +100,9 @@ class SampledSoftmax(CrossEntropy):
 def _log_uniform(noise: Any, num_classes: int, count: int, target: Tensor) -> Pair:
     """Returns the drawn ids followed by the targets, and each one's chance to be drawn.
 
-    Id k turns up at the rate ln((k + 2) / (k + 1)). The first `count` ids to do so are a draw
-    without replacement, and the time at which the next one does gives the chances.
+    Each id k gets a random waiting time, which is exponential with the rate ln((k + 2) / (k + 1)).
+    The `count` ids with the shortest times are a draw without replacement. With s the next shortest
+    time, an id's chance is that of waiting less than s, which is 1 - exp(-rate s).
     """
     rates = tf.math.log1p(1 / tf.range(1, num_classes + 1, dtype=tf.float32))
     times = -tf.math.log1p(-noise.uniform(None, [num_classes])[0]) / rates
