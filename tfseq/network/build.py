@@ -50,7 +50,7 @@ class BuiltLayers:
         plan: The nodes in the order in which they run; those of a cycle form one group.
         looped: The names of the layers on a cycle, which run step by step.
         fields: The output of each layer, and each data key as "data:KEY".
-        memories: Of the layers that have a state or ask for positions, in order.
+        memories: The Memory of each layer that has a state or asks for positions, in their order.
     """
 
     def __init__(
@@ -114,7 +114,10 @@ class BuiltLayers:
         return axes.pop() if axes else None
 
     def tables_read(self) -> keras.StatelessScope:
-        """Within this context, a loop shares one read of each table; each read would copy it."""
+        """Returns a context in which embeddings and other very large weights are read only once.
+
+        TensorFlow copies such a weight at each whole read, so a loop would copy it at every step.
+        """
         tables = {}
         for node in self.nodes:
             for weight in self.layers[node.name].weights:
@@ -124,7 +127,7 @@ class BuiltLayers:
         return keras.StatelessScope(values)
 
     def most_steps(self, nodes: Iterable[Node], otherwise: int) -> int:
-        """Returns the longest sequence that these layers can take step by step."""
+        """Returns the longest sequence that these layers take step by step, up to `otherwise`."""
         max_steps = otherwise
         for node in nodes:
             if limit := self.layers[node.name].length_limit(True):
@@ -188,6 +191,7 @@ class BuiltLayers:
         return self.fields[source] if node.ids else Field("float32", None, (width,))
 
     def _make(self, node: Node, kernel: str) -> Any:
+        """Returns a new, unbuilt layer, or with `reuse_params` the layer that owns the weights."""
         if owner := node.links.get("reuse_params"):
             owner_widths = self._input_widths(self._nodes[owner])
             widths = self._input_widths(node)
@@ -205,6 +209,7 @@ class BuiltLayers:
         return node.cls(**arguments)
 
     def _arguments(self, node: Node, vocab_size: int) -> dict[str, Any]:
+        """Returns the constructor's arguments. A head's n_out follows from its target."""
         target = self.fields.get(f"data:{node.target}", Field("float32"))
         n_out = node.term.loss.width(target) if node.term else target.width
         return layer_arguments(node, n_out, vocab_size)
@@ -252,6 +257,7 @@ class BuiltLayers:
         return {"state": state, "start": state}
 
     def _input_placeholders(self, node: Node, layer: Any, has_time: bool) -> Any:
+        """Returns KerasTensors for the layer's inputs, and refuses sizes that are too large."""
         axes = (None, None) if has_time else (None,)
         fields = self.source_fields(node)
         if node.reads_ids:
@@ -295,6 +301,7 @@ class BuiltLayers:
         return 0 if 0 in widths else sum(widths)
 
     def _check_ids(self, node: Node) -> None:
+        """Checks that spellings go only to a `word_encoder`, and that word_dropout can work."""
         data = [self.fields[name] for name in node.sources if name.startswith("data:")]
         if node.cls.takes_spelling != any(_is_spelling(field) for field in data):
             problem = "a `word_encoder` reads 'data:bytes' of tagged or masked text"
@@ -331,7 +338,7 @@ class BuiltLayers:
 
 
 def _is_spelling(field: Field) -> bool:
-    """A spelling has several ids at each step."""
+    """Says whether each step has several ids, which are the bytes of a word."""
     return field.is_ids and bool(field.shape)
 
 
@@ -362,7 +369,10 @@ def _check_built(node: Node, layer: Any, field: Field) -> None:
 
 @contextlib.contextmanager
 def _in_policy(policy: str) -> Iterator[None]:
-    """Reaches the sub-layers of a user's layer too, which a `dtype` argument would not."""
+    """Sets Keras' global dtype policy for a while.
+
+    Unlike a `dtype` argument, this also reaches the sub-layers of a user's layer.
+    """
     before = keras.config.dtype_policy()
     keras.config.set_dtype_policy(policy)
     try:

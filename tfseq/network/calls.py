@@ -32,7 +32,8 @@ class Training:
 
     Attributes:
         noise: The key from which each layer derives its dropout masks.
-        tallies: By layer, the tensor whose gradient counts its clipped errors; see `clip_error`.
+        tallies: By layer, a dummy input whose gradient counts how many of the layer's gradients
+            were clipped; see `clip_error`.
     """
 
     noise: Noise
@@ -190,7 +191,7 @@ class Pass:
         return prepared
 
     def start_state(self, node: Node, rows: Tensor) -> State:
-        """Returns the state of a layer with a memory at the start of `rows` sequences."""
+        """Returns the state at the start of `rows` sequences, for a layer that has a Memory."""
         source = node.start_source
         if source is None:
             start = self.built.layers[node.name].start_state(rows)
@@ -242,7 +243,7 @@ class Pass:
                 y = check_finite(y, node.name, self.check)
         if node.term:
             outputs.logits[node.name] = tf.cast(y, tf.float32)
-            if node.asks_for("logits"):  # It has then left out its activation.
+            if node.asks_for("logits"):  # The layer has then left out its activation.
                 activation = getattr(self.built.layers[node.name], "activation", None)
                 y = activation_function(activation)(y)
         outputs.values[node.name] = y

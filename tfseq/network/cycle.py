@@ -101,7 +101,7 @@ def _step_reader(x: Tensor) -> Callable[[Tensor], Tensor]:
 
 
 def _start_state(forward: Pass, cycle: Sequence[Node], num_rows: Tensor) -> State:
-    """Returns the state at the start of a sequence, at the full size that it keeps in the loop."""
+    """Returns the first state of a sequence. Parts that grow get their full size, for the loop."""
     start: State = {}
     for node in cycle:
         memory = forward.built.memories.get(node.name)
@@ -119,6 +119,7 @@ def _kept_outputs(cycle: Sequence[Node], readers: list[Node] | None) -> list[str
 
 
 def _reads_state(readers: list[Node], cycle: Sequence[Node]) -> bool:
+    """Says whether one of `readers` takes the last state of a layer on the cycle."""
     read = {name for reader in readers for name in reader.state_sources()}
     return any(node.name in read for node in cycle)
 

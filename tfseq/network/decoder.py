@@ -55,6 +55,7 @@ class Decoder:
         self._decision = decisions[0] if decisions else None
 
     def _check_target_is_unread(self, node: Node) -> None:
+        """Refuses a layer that reads the target. Only the `choice` may, as a search replaces it."""
         target = self.choice.sources[0]
         if node in self._steps:  # Its needs include the target that its unit runs along.
             reads = [*node.sources, *node.links.values()]
@@ -107,7 +108,10 @@ class Decoder:
 
 
 def _ranked_per_symbol(hypotheses: Hypotheses, limits: Tensor, beam_size: int) -> Hypotheses:
-    """Sorts each beam by log-probability per symbol. The end counts, unless the limit cut it."""
+    """Sorts each beam by log-probability per symbol.
+
+    The end symbol counts as one, unless the hypothesis reached its limit without it.
+    """
     num_symbols = tf.clip_by_value(hypotheses.lengths + 1, 1, tf.maximum(limits, 1)[:, None])
     hypotheses = hypotheses._replace(scores=hypotheses.log_probs / tf.cast(num_symbols, tf.float32))
     order = tf.math.top_k(hypotheses.scores, beam_size).indices

@@ -101,6 +101,7 @@ def _check_other_options(
     common_options = pop_options(entry, common_names)
     if is_output and "n_out" in parameters(cls) and not common_options.get("loss"):
         raise ConfigError(f"{path}.loss", "is missing; set it to 'ce'")
+    # With a target, n_out may be left out, since it follows from the target's size.
     has_target = common_options.get("loss") or common_options.get("target")
     with Mistakes() as mistakes:
         common = Common(**check_options(Common, common_options, path, mistakes=mistakes))
@@ -108,6 +109,7 @@ def _check_other_options(
             cls,
             entry,
             path,
+            # A subclass lists in `fixed_options` those of its base's options that it sets itself.
             supplied=(*SUPPLIED, *getattr(cls, "fixed_options", ())),
             inferred=["n_out"] if has_target else [],
             also=[*common_names, "class", "from", *cls.links, *links],
@@ -157,6 +159,7 @@ def _dropout_axes(common: Common, path: str) -> str:
 
 
 def _axes_of_noise_shape(noise_shape: dict[str, Any], place: str) -> str:
+    """Returns the axes, out of "BTF", on which the mask's size is not 1."""
     sizes = {_axis(name, place): size for name, size in noise_shape.items()}
     varying = ""
     for axis, default_size in _DEFAULT_NOISE_SHAPE.items():

@@ -42,7 +42,7 @@ def check_network(network: Mapping[str, dict[str, Any]], data: Mapping[str, Fiel
                 _check_sharing(node, nodes)
                 layer = _trial_layer(node)
                 nodes[name] = _with_carries_state(node, layer.carries_state)
-    for name, node in nodes.items():
+    for name, node in nodes.items():  # A `prev:` node carries its state on if its source does.
         if node.delays and nodes[node.sources[0]].carries_state:
             nodes[name] = dataclasses.replace(node, carries_state=True)
 
@@ -110,12 +110,14 @@ def _trial_layer(node: Node) -> Any:
 
 
 def _with_carries_state(node: Node, layer_carries_state: bool | None) -> Node:
+    """Notes whether the node's state passes between batches. Its sub-network can demand that."""
     if node.scope and node.scope.carries_state:
         return dataclasses.replace(node, carries_state=True)
     return dataclasses.replace(node, carries_state=layer_carries_state)
 
 
 def _without_unused(nodes: Sequence[Node]) -> list[Node]:
+    """Drops, and logs, the layers that no result depends on."""
     by_name = {node.name: node for node in nodes}
     results = [node.name for node in nodes if _is_result(node)]
     used = reachable(results, by_name, Node.references)
@@ -132,6 +134,7 @@ def _is_result(node: Node) -> bool:
 
 
 def _check_references(node: Node, nodes: Mapping[str, Node], data_names: list[str]) -> None:
+    """Checks that each source and link exists, and is one that the layer can reach."""
     if not node.sources:
         raise ConfigError(f"{node.path}.from", "is empty; name a layer, or 'data'")
     for source in node.sources:

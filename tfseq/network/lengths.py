@@ -40,6 +40,7 @@ def check_lengths(network: Network, dataset: Dataset, place: str) -> None:
     for node in network.nodes:
         time = str(network.time_axis(node))
         memory = network.memories.get(node.name)
+        # The state is carried if it passes from one batch to the next, so that lengths add up.
         carried = memory is not None and memory.specs.keys() <= network.carried.keys()
         limit = _limit_of(network, node, carried)
         if limit is None:

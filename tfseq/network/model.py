@@ -23,7 +23,7 @@ class Network(BuiltLayers):
     """Runs built layers on a batch and a state. It also takes the arguments of BuiltLayers.
 
     Args:
-        cuts: How the training data cuts each time axis, if it does.
+        cuts: By time axis, how the training data cuts long sequences into rows; see `Cut`.
         check: Fails a pass at the first layer whose output, or also gradient, is not finite.
 
     Attributes:
@@ -68,7 +68,10 @@ class Network(BuiltLayers):
         return node.carries_state
 
     def zero_state(self, rows: int) -> State:
-        """Returns the carried state before a data set's first batch, whose resets replace it."""
+        """Returns zeros in the shape of the carried state, for a data set's first batch.
+
+        That batch marks each row as a new sequence, so the layers' own start states replace them.
+        """
         return {
             name: np.zeros((rows, *spec.shape[1:]), spec.dtype.as_numpy_dtype)
             for name, spec in self.carried.items()
@@ -131,7 +134,7 @@ class Network(BuiltLayers):
         """Runs the layers, or `only` those. Those that `state` leaves out start afresh.
 
         Of a cycle, only the outputs that other layers read are kept, unless `keep_all` is set.
-        Such a pass serves sampling, and is not checked for values that are not finite.
+        A pass with `keep_all` serves sampling and diagnosis, and skips the constructor's `check`.
         """
         outputs = Outputs({f"data:{key}": value for key, value in batch.values.items()})
         check = None if keep_all else self._check

@@ -20,8 +20,8 @@ SUPPLIED = ("vocab_size", "kernel", "name", "dtype")
 class LossOptions:
     """The `loss_opts` that every loss has."""
 
-    use_normalized_loss: bool = False
-    scale: float = 1.0
+    use_normalized_loss: bool = False  # Takes the mean over tokens, whatever `loss_reduction` is.
+    scale: float = 1.0  # Multiplies the loss, as `loss_scale` does.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -123,6 +123,7 @@ class Node:
 
     @property
     def updater(self) -> UpdaterOptions:
+        """Its checked `updater_opts`, which give it its own optimizer or learning rate."""
         options = self.common.updater_opts or {}
         return UpdaterOptions(**check_options(UpdaterOptions, options, f"{self.path}.updater_opts"))
 
@@ -158,7 +159,7 @@ class Node:
 
     def link_path(self, option: str) -> str:
         """Returns the key path at which the config sets a link."""
-        if option == "scores":  # A `choice` layer names them in its `from`.
+        if option == "scores":  # A `choice` layer names its softmax in `from`.
             return f"{self.path}.from"
         return f"{self.path}.{option}"
 

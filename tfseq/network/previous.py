@@ -54,6 +54,7 @@ class Previous(Layer):
         return self._as_output(state), state
 
     def as_state(self, x: Tensor) -> Tensor:
+        """Turns floats [..., F] or ids [...] into float32 with a feature axis."""
         if self._delays_ids:
             x = x[..., None]
         return tf.cast(x, tf.float32)

@@ -2,7 +2,8 @@
 
 A run holds no code, so the config may have been edited since its weights were saved. Each such
 layer therefore runs on fixed inputs with fixed weights, and the checkpoint keeps a few numbers of
-the result. New comments, names or ways of writing the same function leave those as they are.
+the result, which are the layer's *probe*. New comments, names or ways of writing the same function
+leave those as they are.
 
 Stored runs hold such numbers, so the random inputs and weights must stay exactly as they are.
 """
@@ -27,7 +28,7 @@ Probes = dict[str, dict[str, Any]]
 
 _NUM_STEPS = 70  # This is longer than the usual windows of attention and convolutions.
 _ROW_SCALES = (1.0, 4.0)  # The inputs of the second row are large enough to saturate activations.
-_BYTES_PER_WORD = 24  # For a spelling, whose size is open.
+_BYTES_PER_WORD = 24  # The Field of a word's spelling leaves its number of bytes open.
 _NUM_PROJECTIONS = 8
 _TOLERANCE = 1e-4  # Relative to the size of the result. Processors differ by about 1e-6.
 
@@ -62,12 +63,12 @@ def check_probes(saved: Probes, now: Probes, network: Network, origin: object) -
 
 
 def _has_changed(before: dict[str, Any] | None, after: dict[str, Any] | None) -> bool:
-    """Compares two probes of a layer. None means that it had no user's class at that time."""
+    """Says whether a layer's probes differ. None means that it had no user's class at that time."""
     if before is None or not before["numbers"]:
         return False
     if after is None:  # A built-in class has taken the place of the user's.
         return True
-    if before["options"] != after["options"]:  # An override asks for another function.
+    if before["options"] != after["options"]:  # Other options are meant to change the result.
         return False
     return not _agree(before["numbers"], after["numbers"])
 
@@ -91,7 +92,8 @@ def _measure(network: Network, node: Node) -> list[float]:
         # Within a StatelessScope the layer reads these values, and its weights stay untouched.
         with tf.device("CPU"), keras.StatelessScope(weight_values):
             results = _run_on_random_inputs(network, node, random)
-    except Exception:  # It may rely on what real inputs are like. Training shows any true fault.
+    except Exception:
+        # The layer may rely on what real inputs are like. Training shows any true fault.
         return []
     numbers = []
     for result in results:

@@ -53,7 +53,7 @@ def _unused_layers(
             unused.append(node)
     read_by_unused = {name for node in unused for name in node.needs()}
     last_layers = [node for node in unused if node.name not in read_by_unused]
-    return last_layers or unused
+    return last_layers or unused  # A cycle of unused layers has no last one.
 
 
 def _idle_options(network: Network, node: Node) -> dict[str, str]:
@@ -61,7 +61,7 @@ def _idle_options(network: Network, node: Node) -> dict[str, str]:
     layer = network.layers[node.name]
     idle = {name: reason for name, reason in layer.idle_options().items() if name in node.options}
     if not layer.weights:
-        # A sub-network passes its L2 and `trainable` on to all of its layers.
+        # Layers in a sub-network are exempt, since they inherit its L2 and `trainable`.
         if node.common.L2 and not node.scope:
             idle["L2"] = "the layer has no weights"
         if not node.common.trainable and not node.scope:

@@ -13,7 +13,8 @@ import tensorflow as tf
 from tfseq.core.structs import Tensor
 
 _MAX_SYMBOLS_TO_SORT = 2048  # Sorting a larger vocabulary at each step would be too slow.
-_NUM_BUCKETS = 2048  # Such a vocabulary is spread over these, and one more for the negligible rest.
+# A larger vocabulary is spread over this many buckets, and one more for the negligible symbols.
+_NUM_BUCKETS = 2048
 _NEGLIGIBLE_GAP = 60.0  # A symbol this many nats below the likeliest is as good as never drawn.
 _MIN_SPAN = 1e-20  # Keeps the width of the buckets above 0 if all logits are equal.
 _MIN_TEMPERATURE = 1e-6  # Keeps 1 / temperature finite.

@@ -123,7 +123,7 @@ def _first_beams(batch_size: Tensor, beam_size: int, state: Nest, context: Nest)
     return _Beams(
         rows=tf.range(batch_size),
         hypotheses=hypotheses,
-        ended=log_probs < 0,
+        ended=log_probs < 0,  # All but the first are -inf.
         state=tf.nest.map_structure(lambda x: tf.repeat(x[:, None], beam_size, axis=1), state),
         context=context,
     )
@@ -142,7 +142,10 @@ def _shape_in_loop(x: Tensor) -> tf.TensorShape:
 def _move_to_results(
     beams: _Beams, results: Hypotheses, leaving: Tensor, padding: Tensor
 ) -> tuple[_Beams, Hypotheses]:
-    """Moves the inputs at which `leaving` [b] is true. Their ids get `padding` more zeros."""
+    """Returns the beams that stay, and `results` with those at which `leaving` [b] is true.
+
+    The ids of those that leave get `padding` more zeros, which gives them the results' length.
+    """
     padded_ids = tf.pad(beams.hypotheses.ids, [[0, 0], [0, 0], [0, padding]])
     leaving_indices = tf.where(leaving)[:, 0]
     rows = tf.gather(beams.rows, leaving_indices)

@@ -124,12 +124,12 @@ class Memory:
 
 
 def _check_spec(spec: object) -> None:
-    """A part is [None, ...] of float32 or int32, and only its second axis may grow."""
+    """Demands a spec [None, ...] of float32 or int32, in which only the second axis may grow."""
     is_valid = (
         isinstance(spec, tf.TensorSpec)
         and spec.dtype in (tf.float32, tf.int32)
         and spec.shape.rank
-        and not spec.shape[0]
+        and not spec.shape[0]  # The batch size is left open.
         and None not in spec.shape[2:]
     )
     if not is_valid:

@@ -26,7 +26,7 @@ class Context(NamedTuple):
     """What all steps share. Each tensor has one row per input, however many hypotheses it has."""
 
     values: dict[str, Tensor]  # The outputs that come from before the steps.
-    masks: dict[str, Tensor]  # Those of the links' time axes.
+    masks: dict[str, Tensor]  # By time axis, the masks of the sequences that links name.
     prepared: Nest  # Each layer's result of `prepare_links`.
 
 
@@ -43,7 +43,7 @@ class Stepper:
     Args:
         forward: The pass, which has run any layers that come before the steps.
         nodes: The layers that step, in order.
-        scores: The one whose logits predict the symbol.
+        scores: The name of the layer whose logits predict the symbol.
         symbol: The node that gives the symbol to the rest of the same step, or the data key
             that gives it to the next step. The state holds the last symbol under this name.
 
@@ -68,6 +68,7 @@ class Stepper:
         # A constant is a source from outside the steps, such as an encoder's last state.
         stepping = {symbol} | {node.name for node in nodes}
         self._constants = _sources_of(self._first_nodes + self._second_nodes) - stepping
+        # These are the outputs that `predict` must put into its Notes for `advance`.
         self._noted = _sources_of(self._second_nodes + self._delays) - self._constants
         self.context = self._context(forward)
 
@@ -81,7 +82,10 @@ class Stepper:
         return Context(values, masks, forward.prepare(self._nodes))
 
     def start(self, last: Tensor, full: bool = False) -> State:
-        """Returns the state at the start, after ids `last` [B]. With `full`, it keeps its size."""
+        """Returns the state before the first step, with the ids `last` [B] as the last symbol.
+
+        With `full`, the parts that grow have their full size from the start, so no shape changes.
+        """
         memories = self._forward.built.memories
         rows = tf.size(last)
         state = {self._symbol: last}
@@ -193,6 +197,7 @@ class Stepper:
             raise ConfigError(path, f"{problem}. {_STEPWISE_FIX}")
 
     def _first_half(self, state: State, context: Context) -> Outputs:
+        """Runs the layers that do not need this step's symbol, and returns all their outputs."""
         last_ids = state[self._symbol]
         values = {self._symbol: last_ids} if self._symbol_is_input else {}
         outputs = Outputs(values, state=dict(state))

@@ -84,6 +84,7 @@ def _parse_outer(name: str, entry: dict[str, Any]) -> Node:
 
 
 def _without_aliases(node: Node, aliases: Mapping[str, str]) -> Node:
+    """Returns the node with "REC/output" wherever it names a sub-network "REC"."""
     node = node.renamed(lambda name, place: aliases.get(name, name))
     if node.scope and node.scope.anchor in aliases:
         scope = dataclasses.replace(node.scope, anchor=aliases[node.scope.anchor])
@@ -106,6 +107,7 @@ class _Subnetwork:
         self._input = self._add_input(sources)
         self._scope = Scope(
             name=name,
+            # Without an input, the sub-network runs along its target.
             anchor=self._input or f"data:{self._options.target or DEFAULT_TARGET}",
             length_rule=_length_rule(self._options.max_seq_len, f"{self._path}.max_seq_len"),
             carries_state=self._options.initial_state == "keep_over_epoch",
@@ -152,6 +154,7 @@ class _Subnetwork:
         return name
 
     def _parse_layer(self, key: str, entry: dict[str, Any]) -> Node:
+        """Returns the node of the unit's layer `key`. Its references are not resolved yet."""
         path = f"{self._path}.unit.{key}"
         if isinstance(entry.get("unit"), dict):
             raise ConfigError(f"{path}.unit", "sub-networks cannot be nested; move its layers up")
