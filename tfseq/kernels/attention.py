@@ -12,12 +12,18 @@ import tensorflow as tf
 from tfseq.core.internals import custom_gradient, under_xla
 from tfseq.core.structs import Tensor
 
-BLOCK = 128  # The queries whose weights exist at one time.
+BLOCK = 128  # Weights are formed for this many queries at a time, which bounds the memory.
 HIDDEN = -1e30  # The energy of a key that is not seen. Minus infinity could give NaN.
 
 
 class Drop(NamedTuple):
-    """Dropout, as `mask(the weights' shape, their block, *keys)`. It uses no other tensor."""
+    """Dropout on the attention weights.
+
+    Attributes:
+        mask: Draws a mask, as mask(the weights' shape, the number of their block, *keys).
+        keys: The random key, in parts. `mask` must use no other tensor, so that these can be
+            copied into a `tf.cond` branch.
+    """
 
     mask: Callable[..., Tensor]
     keys: tuple[Tensor, ...]
@@ -50,7 +56,7 @@ class _Block(NamedTuple):
 def attend(
     queries: Tensor, keys: Tensor, values: Tensor, view: View, drop: Drop | None, span: int | None
 ) -> Tensor:
-    """Takes and returns the shapes of `Ops.attention`."""
+    """Computes `Ops.attention`. Its arguments and result have the steps first: [B, T, H, ...]."""
     queries = _swap_heads_and_steps(queries * queries.shape[3] ** -0.5)
     keys = _swap_heads_and_steps(keys)
     values = _swap_heads_and_steps(values)
@@ -62,7 +68,10 @@ def attend(
 
 
 def first_weights(queries: Tensor, keys: Tensor, view: View, count: int) -> Tensor:
-    """Takes and returns the shapes of `Ops.attention_picture`."""
+    """Returns the weights [B, count, S] of the first queries, averaged over the heads.
+
+    The queries are [B, T, H, K], as for `attend`. Keys that none of them can see may be left out.
+    """
     num_queries = tf.shape(queries)[1]
     first_queries = slice(0, tf.minimum(num_queries, count))
     block = _block(0, first_queries, view, num_queries, tf.shape(keys)[1])
@@ -72,7 +81,10 @@ def first_weights(queries: Tensor, keys: Tensor, view: View, count: int) -> Tens
 
 
 def copied_into_branch(nest: Any) -> Any:
-    """The gradient of a `tf.cond` branch can read only tensors that were made in that branch."""
+    """Returns `nest` with a copy of each tensor.
+
+    The gradient of a `tf.cond` branch can read only tensors that were made in that branch.
+    """
     return tf.nest.map_structure(lambda x: tf.identity(x) if tf.is_tensor(x) else x, nest)
 
 
@@ -115,7 +127,7 @@ def _attend_within_spans(
     steps = tf.shape(queries)[2]
     span_size = tf.clip_by_value(steps, 1, span)
     num_spans = (steps + span_size - 1) // span_size
-    padding = [0, -steps % span_size]
+    padding = [0, -steps % span_size]  # This fills up the last span.
 
     def spans_as_heads(x: Tensor) -> Tensor:
         """The spans become further heads, so that a row stays a row for dropout."""
@@ -147,7 +159,11 @@ def _attend_at_once(
 def _attend_in_blocks(
     queries: Tensor, keys: Tensor, values: Tensor, view: View, drop: Drop | None
 ) -> Tensor:
-    """Each block reads only the keys that it sees, and forms its weights again going backward."""
+    """Is `_attend`, for BLOCK queries at a time.
+
+    Each block reads only the keys that it sees. The backward pass forms its weights again, so that
+    they need not be kept.
+    """
     view = copied_into_branch(view)
     drop = copied_into_branch(drop)
 
@@ -176,7 +192,10 @@ class _Blocks:
         return self._loop(output_of, [])[0]
 
     def backward(self, error: Tensor) -> list[Tensor]:
-        """Returns the gradients of queries, keys and values. Blocks share the last two."""
+        """Returns the gradients of queries, keys and values, given that of the output.
+
+        Several blocks may see one key, so the gradients of keys and values are sums over blocks.
+        """
 
         def gradients_of(block: _Block, sums: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
             inputs = self._inputs_of(block)

@@ -6,8 +6,11 @@ from tfseq.core.structs import Pair, Tensor
 from tfseq.kernels.recurrence import CellRun, Chunk
 from tfseq.kernels.stock import Ops
 
-_MAX_WEIGHTS = 1 << 18  # The op reads the input's weights at every step, so all must stay cached.
-_MAX_STEPS = 1024  # Of all rows. With more, the loop's products outweigh its small ops.
+# The op reads the input's weights at every step, so it is fast only if all fit the CPU's cache.
+_MAX_WEIGHTS = 1 << 18
+# This counts the steps of all rows together. With more, a loop spends its time on products, and no
+# longer on the many small ops that BlockLSTM saves.
+_MAX_STEPS = 1024
 
 
 class ExportOps(Ops):
@@ -28,14 +31,17 @@ class ExportOps(Ops):
 
 
 def _fits_op(chunk: Chunk) -> Tensor:
-    """The op knows no resets, so one may stand only at a row's first real step."""
+    """Says whether BlockLSTM should run this chunk.
+
+    The op cannot reset its state, so a new sequence may start only at a row's first real step.
+    """
     is_later_step = tf.cumsum(tf.cast(chunk.mask, tf.int32)) > 1
     size = tf.size(chunk.mask)
     return (size > 0) & (size <= _MAX_STEPS) & ~tf.reduce_any(chunk.reset & is_later_step)
 
 
 def _in_op_order(weights: Tensor) -> Tensor:
-    """The op takes the gate i before g."""
+    """Reorders the gates on the last axis from [g | i | f | o] to BlockLSTM's [i | g | f | o]."""
     g, i, f, o = tf.split(weights, 4, -1)
     return tf.concat([i, g, f, o], -1)
 

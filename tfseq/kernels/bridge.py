@@ -84,11 +84,15 @@ class Bridge:
     def differentiable(
         self, routine: Callable[..., Any], inputs: list[Tensor], *constants: Any
     ) -> Tensor:
-        """Calls a routine with one result, whose gradient reaches the `inputs`."""
+        """Returns routine(*inputs, *constants), with a gradient for the `inputs`.
+
+        The same routine gives those gradients, if it also gets the gradient of its one result.
+        """
 
         @custom_gradient
         def run(*inputs: Tensor) -> Any:
-            # The gradient of a branch can read only tensors that were made in that branch.
+            # stop_gradient makes copies: the gradient of a `tf.cond` branch can read only tensors
+            # that were made in that branch.
             arguments = [
                 tf.stop_gradient(x) if tf.is_tensor(x) else x for x in (*inputs, *constants)
             ]

@@ -1,4 +1,7 @@
-"""Runs the C kernel's recurrence on NumPy arrays, by filling the `Job` of c/job.h."""
+"""Runs the C kernel's recurrence on NumPy arrays, by filling the `Job` of c/job.h.
+
+recurrence.py explains the words stage, operand and error.
+"""
 
 import math
 from typing import Any, NamedTuple
@@ -8,7 +11,7 @@ import numpy as np
 from tfseq.kernels.library import LINE_BYTES, WORK_PER_THREAD, Library, Stage, checked, filled
 from tfseq.kernels.recurrence import Recurrence
 
-MAX_CARRY = 4  # As in c/job.h.
+MAX_CARRY = 4  # The floats of scratch space for each unit and row, as in c/job.h.
 _KEPT_WITHOUT_BACKWARD = 2  # The forward pass alone needs only this step and the one before.
 
 
@@ -75,7 +78,7 @@ class Call:
         empty = self._library.empty
         kept_steps = max(self._steps, 1)
         saved = checked(saved, self._saved_shape(kept_steps))
-        if saved.ctypes.data % LINE_BYTES:
+        if saved.ctypes.data % LINE_BYTES:  # The kernel needs it to start on a cache line.
             aligned = empty(*saved.shape)
             aligned[:] = saved
             saved = aligned
@@ -101,7 +104,7 @@ class Call:
         return kept_steps * len(self._cell.matrices), per_stage
 
     def _stages(self, result_field: str, results: list[np.ndarray]) -> list[Any]:
-        """Returns a struct for each stage, which writes to one of `results`."""
+        """Returns a struct for each stage, with that stage's one of `results` as `result_field`."""
         stages = []
         for number, matrix in enumerate(self._cell.matrices):
             gates = self._layout.input_width

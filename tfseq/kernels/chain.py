@@ -1,6 +1,8 @@
 """Samples from an embedding, cells and products in a row, wholly within the C kernel.
 
-`NativeOps.sample_chain` calls `sample`, which fills the `Sample` and `Link`s of c/job.h.
+`NativeOps.sample_chain` calls `sample`, which fills the `Sample` and `Link`s of c/job.h. Here a
+link is one matrix product of the chain, and not an option of a layer. A cell adds a link for each
+of its stages, which recurrence.py explains.
 """
 
 from collections.abc import Sequence
@@ -13,7 +15,7 @@ from tfseq.kernels.library import Link, Matmul, checked, filled
 from tfseq.kernels.recurrence import Recurrence
 from tfseq.kernels.routines import Routines
 
-_WEIGHTS_PER_THREAD = 1 << 17  # Fewer stay in one core's cache.
+_WEIGHTS_PER_THREAD = 1 << 17  # Fewer weights fit one core's cache, and need no second thread.
 
 
 class Step(NamedTuple):

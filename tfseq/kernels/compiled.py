@@ -61,6 +61,8 @@ def _programs() -> Any:
 
 @functools.cache
 def _compiled_function(method: str, form: Form) -> Any:
+    """Returns Portable's "forward" or "backward" under XLA. The cache lets layers share it."""
+
     def run(steps: Tensor, matrices: Any, biases: Any, *arguments: Any) -> Any:
         cell = Recurrence(form, matrices, biases)
         return getattr(Portable(steps), method)(cell, *arguments)
@@ -82,6 +84,7 @@ def _run_compiled(method: str, cell: Recurrence, chunk: Chunk, *more: Any) -> An
     function = _compiled_function(method, cell.form)
     if tf.executing_eagerly():  # A single call does not repay a compilation.
         return function.python_function(*arguments)
+    # Each pair of a function and a shape is one XLA program, which `program_count` counts.
     name = function.get_concrete_function(*arguments).name
     shape = tf.strings.reduce_join(tf.as_string(tf.shape(padded.mask)), separator=" ")
     _programs().insert(tf.strings.join([name, shape], " "), tf.constant(0, tf.int64))
@@ -106,7 +109,7 @@ def _pad(x: Tensor, allowed_sizes: list[np.ndarray]) -> Tensor:
         allowed = allowed_sizes[axis]
         padded_size = tf.gather(allowed, tf.searchsorted(allowed, [size])[0])
         paddings[axis] = [0, padded_size - size]
-    # Without static sizes, layers that know different ones still share their function.
+    # This op hides the static sizes, so that layers that know different ones share one trace.
     shape = [None] * num_axes + x.shape[num_axes:]
     return tf.raw_ops.PlaceholderWithDefault(input=tf.pad(x, paddings), shape=shape)
 

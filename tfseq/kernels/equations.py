@@ -15,6 +15,7 @@ import tensorflow as tf
 
 from tfseq.core.structs import Pair, Tensor
 
+# A stage is one product with a recurrent matrix, and the element-wise work that follows it.
 # Going forward, product(k, x) is stage k's product of x, after dropout and with its bias.
 # Going back, product(k, error) is the gradient of that x.
 Product = Callable[[int, Tensor], Tensor]

@@ -15,7 +15,10 @@ from tfseq.kernels.stock import Ops, as_matrix
 
 
 class FusedOps(Ops):
-    """The stock ops, with a `recurrence` that runs in `loop`."""
+    """The stock ops, with a `recurrence` that runs in `loop`.
+
+    With `only_in_training`, other calls use the cell's own step function, and so can be exported.
+    """
 
     def __init__(self, loop: TimeLoop, only_in_training: bool = False) -> None:
         self._loop = loop
@@ -35,12 +38,17 @@ class FusedOps(Ops):
 def _differentiable_loop(
     loop: TimeLoop, cell: Recurrence, chunk: Chunk, tally: Tensor, training: bool
 ) -> Pair:
-    """Outside training nothing is saved for a backward pass, which then repeats the forward one."""
+    """Returns the outputs [T, B, N] and the last state, with the loop's backward pass as gradient.
+
+    Outside training nothing is saved for a backward pass, which then repeats the forward one.
+    `tally` is a dummy input. Its gradient reports how many errors were clamped, and of how many.
+    """
     num_stages = len(cell.matrices)
 
     @custom_gradient
     def run(*arguments: Tensor) -> Any:
-        # The gradient of a branch can read only tensors that were made in that branch.
+        # stop_gradient makes copies: the gradient of a `tf.cond` branch can read only tensors that
+        # were made in that branch.
         inputs, state, start, _tally, *weights = map(tf.stop_gradient, arguments)
         biases = dict(zip(cell.biases, weights[num_stages:], strict=True))
         local_cell = Recurrence(cell.form, weights[:num_stages], biases)

@@ -12,7 +12,9 @@ INSTRUCTION_SETS = ("baseline", "avx2", "avx512")
 LINE = 16  # Floats in a cache line.
 _FLOAT_BYTES = 4
 LINE_BYTES = LINE * _FLOAT_BYTES
-WORK_PER_THREAD = 40_000  # Multiplications in a phase; below this, waiting costs more.
+# A thread gets at least this many multiplications. With fewer, waiting for it costs more than it
+# saves.
+WORK_PER_THREAD = 40_000
 
 
 def _struct(integers: str, pointers: str, doubles: str = "") -> Any:
@@ -110,7 +112,10 @@ class Library:
         self._run(_REQUEST_NUMBERS[request], ctypes.byref(struct))
 
     def empty(self, *shape: int) -> np.ndarray:
-        """Allocates on a cache line: the kernel needs that, and TensorFlow then does not copy."""
+        """Returns an uninitialised float32 array that starts on a cache line.
+
+        The kernel needs that alignment, and TensorFlow takes such an array without a copy.
+        """
         size = math.prod(shape)
         padded = np.empty(size + LINE, np.float32)
         bytes_to_next_line = -padded.ctypes.data % LINE_BYTES

@@ -28,15 +28,19 @@ from tfseq.kernels.stock import (
     smoothing_per_class,
 )
 
-# These count the weights of a matrix.
-_WORTH_A_CALL = 1 << 14  # TensorFlow multiplies by fewer before a call has begun.
-# Below this, one call forms all gradients. From separate calls, the unused ones are pruned.
+# These three count the weights of a matrix.
+# With fewer, TensorFlow has finished the product before a call into the kernel has begun.
+_WORTH_A_CALL = 1 << 14
+# With fewer, one call forms all gradients. With more, each gets its own call, so that TensorFlow
+# can prune those that nothing uses.
 _WORTH_TWO_CALLS = 1 << 17
 _TOO_LARGE_TO_COPY = 1 << 26  # An eager call copies its inputs.
 
-# Fewer weights do not repay a call of Adam, and more need too much room.
+# The kernel's Adam writes new arrays, where Keras' works in place. So fewer weights than these do
+# not repay a call, and more need too much memory.
 _ADAM_SIZES = range(1 << 14, 1 << 23)
-# From here on, its new arrays fragment the heap, which only other work in the same pass repays.
+# From this size on, the new arrays fragment the heap. That is worth it only if the same pass also
+# decays or averages the weights.
 _ADAM_FRAGMENTS_HEAP = 1 << 20
 
 
@@ -58,7 +62,8 @@ class NativeOps(FusedOps):
 
         @custom_gradient
         def product(*inputs: Tensor) -> Any:
-            # The gradient of a branch can read only tensors that were made in that branch.
+            # stop_gradient makes copies: the gradient of a `tf.cond` branch can read only tensors
+            # that were made in that branch.
             x, matrix, *biases = map(tf.stop_gradient, inputs)
 
             def gradient(error: Tensor) -> list[Tensor]:
@@ -202,7 +207,7 @@ class NativeOps(FusedOps):
         return with_gradient(x, filters, bias)
 
     def prefers_adam_step(self, size: int | None, has_extra_work: bool) -> bool:
-        if not size:
+        if not size:  # The gradient of some rows of a table has no fixed size.
             return True
         return size in _ADAM_SIZES and (size < _ADAM_FRAGMENTS_HEAP or has_extra_work)
 
@@ -217,7 +222,7 @@ class NativeOps(FusedOps):
         return AdamState(weight, first_moment, second_moment, sums)
 
     def beam_ranking(self, num_logits: int, num_symbols: int) -> Ranking:
-        if num_logits != num_symbols:
+        if num_logits != num_symbols:  # The kernel ranks all logits, and could pick a spare one.
             return super().beam_ranking(num_logits, num_symbols)
 
         def best(logits: Tensor, count: int) -> Pair:

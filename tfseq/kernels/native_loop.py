@@ -20,7 +20,7 @@ class NativeLoop:
         self.name = f"native ({instruction_set}; threads per replica: {bridge.routines.threads})"
 
     def forward(self, cell: Recurrence, chunk: Chunk, save: bool) -> Forward:
-        types = [tf.float32] * (3 + len(cell.matrices))
+        types = [tf.float32] * (3 + len(cell.matrices))  # outputs, last, saved and the operands.
         arguments = [chunk.inputs, chunk.state, chunk.start, save]
         outputs, last, saved, *operands = self._run(Call.forward, cell, chunk, arguments, types)
         steps, rows = chunk.mask.shape
@@ -38,7 +38,7 @@ class NativeLoop:
             types.append(tf.float32)
         results = self._run(Call.backward, cell, chunk, [saved, d_outputs, d_last], types)
         d_state, d_start, clamped, *errors = results
-        if cell.form.is_gru:
+        if cell.form.is_gru:  # Only a GRU's input gradient differs from its first stage's errors.
             d_inputs = errors.pop()
         else:
             d_inputs = errors[0]

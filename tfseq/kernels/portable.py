@@ -94,7 +94,7 @@ class Portable:
 
         at_end = _Carried(d_last, tf.zeros_like(d_last), tf.zeros([], tf.int64))
         at_start, errors = _scan(step, at_end, chunk.mask, self._steps, reverse=True)
-        if cell.form.is_gru:
+        if cell.form.is_gru:  # Only a GRU's input gradient differs from its first stage's errors.
             d_inputs = errors.pop()
         else:
             d_inputs = errors[0]
@@ -107,7 +107,10 @@ class Portable:
 def _scan(
     step: Callable[..., Any], carried: Any, mask: Tensor, steps: Tensor, reverse: bool = False
 ) -> Any:
-    """Runs step(t, carried) -> (carried, nest of [B, W]), and stacks the nests as [T, B, W]."""
+    """Runs step(t, carried) -> (carried, nest of [B, W]) for the first `steps`, or all if None.
+
+    Returns the last `carried`, and the nests stacked as [T, B, W]. `mask` [T, B] gives only sizes.
+    """
     length = tf.shape(mask)[0]
     rows = tf.shape(mask)[1]
     if steps is None:

@@ -14,7 +14,7 @@ from tfseq.core.structs import Pair, Tensor
 
 @dataclasses.dataclass(frozen=True)
 class Form:
-    """What is known of a cell before any tensor is."""
+    """A cell's kind and clamps. It holds no tensor, so cells of one form can share a program."""
 
     kind: str  # "rhn", "lstm", "gru" or "gru_reset_after".
     state_clip: float = 0.0  # The clamp on the error passed to the previous state; 0 is off.
@@ -22,7 +22,10 @@ class Form:
 
     @property
     def is_gru(self) -> bool:
-        """In other cells, the gradient of the projected input equals the first stage's errors."""
+        """Whether it is a GRU, for which a loop must form the projected input's gradient apart.
+
+        In other cells, that gradient equals the first stage's errors.
+        """
         return self.kind in ("gru", "gru_reset_after")
 
 
@@ -48,7 +51,8 @@ class Chunk(NamedTuple):
 class CellRun(Protocol):
     """One call of a recurrent layer. layers/unroll.py implements it."""
 
-    tally: Tensor | None  # Its gradient reports the clamped errors; see `clip_error`.
+    # A dummy input, whose gradient counts the clamped errors; see `clip_error` in layers/cell.py.
+    tally: Tensor | None
     training: bool
 
     def step_by_step(self, chunk: Chunk) -> Pair:

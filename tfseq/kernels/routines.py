@@ -27,7 +27,8 @@ _MATMUL_SPEEDUP = 50  # A product does this many multiplications per unit of wor
 _SMALL_PRODUCTS_SPEEDUP = 10  # The same for the many small products of attention and pooling.
 _TASKS_PER_THREAD = 4  # Attention's tasks differ in length, so each thread gets several.
 
-_MAX_TASK_ROWS = 300  # A slice of more rows would not fit the second cache.
+# A task is the part of a routine's work that one thread takes at a time.
+_MAX_TASK_ROWS = 300  # A slice of more rows would not fit the CPU's L2 cache.
 _PACKING_COST = 24  # Packing a task's operands costs as much as this many more rows and columns.
 
 
@@ -99,7 +100,11 @@ class Routines:
             return [d_x, d_matrix, error.sum(0)]
 
     def softmax(self, logits: Any, targets: Any, spread: float) -> list[np.ndarray]:
-        """Returns the fields of `CrossEntropy`, and the tops and totals that its gradient needs."""
+        """Returns the fields of `CrossEntropy`, and the tops and totals that its gradient needs.
+
+        A row's top is its highest logit, and its total the sum of exp(logit - top). `spread` is
+        the probability that label smoothing gives to each wrong class.
+        """
         rows, classes = logits.shape
         by_row = self._softmax_sums(logits, 1)
         tops = by_row["tops"]
@@ -196,7 +201,7 @@ class Routines:
         return arrays["result"]
 
     def mask(self, shape: Any, first_row: int, seed: int, step: int, rate: float) -> np.ndarray:
-        """Returns the rows of a dropout mask from `first_row` on, with TensorFlow's bits."""
+        """Returns the rows of a dropout mask from `first_row` on, exactly as stock ops draw it."""
         result = self.library.empty(*shape.tolist())
         numbers = self._elementwise(
             result.size,
@@ -391,7 +396,7 @@ def _checked_targets(targets: Any, logits: Any) -> np.ndarray:
 
 @functools.lru_cache(1024)
 def _task_shape(rows: int, columns: int, threads: int, block: int) -> tuple[int, int]:
-    """Returns the rows and columns of a product that one task computes, for the earliest end."""
+    """Returns the rows and columns per task with which the threads finish a product soonest."""
     costs = {}
     min_row_parts = math.ceil(rows / _MAX_TASK_ROWS)
     for row_parts in range(min_row_parts, min_row_parts + threads + 1):

@@ -30,7 +30,7 @@ class CrossEntropy(NamedTuple):
 
 
 class MaskKey(NamedTuple):
-    """Fixes some rows of a random tensor."""
+    """Names `rows` rows, from `first_row` on, of the random tensor that `seed` and `step` fix."""
 
     seed: int
     step: Tensor
@@ -41,9 +41,9 @@ class MaskKey(NamedTuple):
 class AdamNumbers(NamedTuple):
     """The scalars of `Ops.adam_step`, in the order of `Adam` in c/job.h."""
 
-    factor: Tensor
-    rate: Tensor  # It includes the correction of the moments' bias.
-    decay: Tensor
+    factor: Tensor  # Multiplies the gradient.
+    rate: Tensor  # The learning rate, with the correction of the moments' bias.
+    decay: Tensor  # The share of each weight that this update takes away.
     beta_1: float
     beta_2: float
     epsilon: float
@@ -62,7 +62,8 @@ class Ranking(NamedTuple):
     """The two halves of finding the likeliest symbols in a beam search."""
 
     scores: Callable[[Tensor], Tensor]  # Maps logits [N, V] to what `best` reads.
-    best: Callable[[Tensor, int], Pair] | None  # As for `beam_search`.
+    # Maps those scores and k to the k best log-probabilities and their ids. None takes the top k.
+    best: Callable[[Tensor, int], Pair] | None
 
 
 class Draws(NamedTuple):
@@ -94,7 +95,9 @@ class Ops:
             return y
         leading = x.shape[:-1].as_list()
         width = y.shape[1]
-        if leading.count(None) == 1 and 0 not in x.shape:  # A constant shape saves a step some ops.
+        # A constant shape saves some ops in each step of a loop. Its -1 can stand for only one
+        # unknown size, and cannot be inferred beside a size of 0.
+        if leading.count(None) == 1 and 0 not in x.shape:
             sizes = [-1 if size is None else size for size in leading]
             return tf.reshape(y, [*sizes, width])
         y = tf.reshape(y, tf.concat([tf.shape(x)[:-1], [width]], 0))
@@ -291,7 +294,7 @@ class Ops:
         return AdamState(state.weight - decrease, m, v, sums)
 
     def beam_ranking(self, num_logits: int, num_symbols: int) -> Ranking:
-        """Says how to rank by log_softmax(logits), if only the first logits stand for symbols."""
+        """Says how to rank by log_softmax(logits). Only the first `num_symbols` may be chosen."""
         return Ranking(lambda logits: tf.nn.log_softmax(logits)[:, :num_symbols], best=None)
 
     def sample_chain(
@@ -316,7 +319,10 @@ def as_matrix(x: Tensor) -> Tensor:
 
 
 def unfused(product: Tensor) -> Tensor:
-    """Keeps oneDNN from joining a product with its bias, which makes a small one twice as slow."""
+    """Returns `product`, behind an op that keeps oneDNN from joining it with its bias.
+
+    oneDNN is TensorFlow's CPU library, and its joined op makes a small product twice as slow.
+    """
     return tf.ensure_shape(product, product.shape)
 
 
