@@ -92,7 +92,7 @@ class ArrayCorpus:
         return self.cache.get([], recipe, measure).facts
 
     def fingerprints(self) -> np.ndarray:
-        """Returns a uint64 [N] that copies share. Only "data" counts, as others may be targets."""
+        """Returns a hash, uint64 [N], of each sequence's "data". Other keys may be targets."""
 
         def write(writer: Writer) -> dict[str, Any]:
             for file in map(ArrayFile, self.paths):
@@ -118,7 +118,7 @@ class ArrayCorpus:
         return Labels.of_sequences(arrays["ids"], arrays["starts"], np.bincount(arrays["ids"]))
 
     def _recipe(self, name: str) -> list[str]:
-        """Returns the recipe of a cache entry that is made from these files."""
+        """Returns what identifies the cache entry `name` that is made from these files."""
         return [name, self.index.digest, repr(self.fields)]
 
     def _write_index(self, writer: Writer) -> dict[str, Any]:
@@ -157,7 +157,7 @@ def _checked_blocks(file: ArrayFile, key: str, field: Field) -> Iterator[np.ndar
 
 
 def _check_shape(file: ArrayFile, key: str, field: Field) -> None:
-    if key in file.passed_over:
+    if key in file.passed_over:  # The file has it, but in a form that no network could read.
         raise DataError(file.path, file.passed_over[key])
     if key not in file.arrays:
         raise DataError(file.path, f"lacks {key!r}; it has {show(list(file.arrays))}")

@@ -54,7 +54,7 @@ class Arrays(Split, CheckedSource, OrderedSource):
 
     @classmethod
     def complete(cls, dicts: DataDicts) -> DataDicts:
-        """Keeps the order and the chunks of training from a held-out dev, which is scored whole."""
+        """A held-out dev is scored whole, so it does not inherit train's order and chunks."""
         completed = super().complete(dicts)
         if "dev" not in completed:
             return completed
@@ -90,7 +90,7 @@ class Arrays(Split, CheckedSource, OrderedSource):
         self._check_padding(batching.key)
         part = self._part(corpus, batching)
         sequences = corpus.sequences(preprocessor)
-        if part.suffix:
+        if part.suffix:  # It is not the whole corpus.
             sequences = sequences.subset(np.flatnonzero(part.chosen))
 
         digest = corpus.index.digest + part.suffix

@@ -6,6 +6,10 @@ It joins three parts:
 1. A reader (formats/) turns its files into examples, which the source keeps in the cache.
 2. A preprocessor (preprocess/) turns examples into ids. `fit` makes it from the training data.
 3. A batcher (data/) lays those ids out in batches. `open` returns it, as a Dataset.
+
+The cache (data/cache.py) keeps each result as an *entry*, which has `arrays`, JSON `facts` and a
+`digest` of its content. It is found by its files and its *recipe*, which lists all else that it
+depends on. An example's *fingerprint* is a hash that its copies share.
 """
 
 import contextlib
@@ -44,8 +48,8 @@ class OptionRoles:
         inherited: Other data sets take these from `train`, unless they set their own.
         file_format: They take these too, but only if their files are of the same type.
         training: These shape the vocabulary, and only `train` may set them.
-        shaping: These shape it too, but every data set has them, and has the same.
-        update: Every data set has the same of these, and only the updates of training follow them.
+        shaping: These shape the vocabulary too, but every data set has them, with train's values.
+        update: These are the same in every data set, but affect only the updates of training.
         reading: Prediction reads its input by these. Each is a field of InputFormat.
         location: These say where the examples are. A dev without them is held out from `train`.
         batching: A dev that is held out may set these for itself.
@@ -135,7 +139,7 @@ class Source:
         raise NotImplementedError
 
     def adopt_fields(self, fields: dict[str, Field]) -> None:
-        """Takes the fields of the run or of `train`, if its own would follow from its files."""
+        """Takes the fields of the run or of `train`. Only a source that infers fields needs it."""
 
     @property
     def uses_pretrained(self) -> bool:
@@ -218,7 +222,7 @@ class Source:
         location = self.options_for_file(path)
         if not location.keys() <= parameters(type(self)).keys():
             raise ConfigError(type(self).__name__, "has no `path` option, so name a data key")
-        left_out = {"strict"}
+        left_out = {"strict"}  # A new file gets the full checks, even if this one's only warn.
         if not _is_same_type(path, self.options.get("path")):
             left_out.update(self.option_roles.file_format)
         options = {name: value for name, value in self.options.items() if name not in left_out}
@@ -238,7 +242,7 @@ class Source:
 
     def object_options(self, options: DataDict, path: str) -> DataDict:
         """Turns its data dict into one that reads the file with its `object_lines`."""
-        detected = dict.fromkeys(self.option_roles.file_format)
+        detected = dict.fromkeys(self.option_roles.file_format)  # None has each detected anew.
         return {**options, **detected, "path": path, "encoding": "utf-8"}
 
 
@@ -247,7 +251,7 @@ def check_whole_examples(batching: Batching, carries_state: bool) -> None:
     if carries_state:
         problem = "a layer has initial_state='keep_over_epoch', but these examples are separate"
         raise ConfigError("network", f"{problem}; remove that option")
-    batching.rows(1)
+    batching.rows(1)  # This refuses a batch without a limit.
     if batching.training and batching.order not in ("default", "random"):
         problem = f"{batching.order!r} is not supported; use 'default' or 'random'"
         raise ConfigError("batching", problem)

@@ -52,7 +52,8 @@ class _Survey:
     Attributes:
         first_binary: The first file that is no text, its problem, and whether that is certain.
         binary_bytes: The size of all such files.
-        first_wrapped: The first file with text whose bytes are not those that prompts will have.
+        first_wrapped: The first file whose text is in UTF-16, UTF-32 or a tar archive. Its bytes
+            are not those that prompts will have.
         oddity: Describes the first byte-order mark or CRLF line end.
     """
 
@@ -71,6 +72,7 @@ class _Survey:
             if problem:
                 self.binary_bytes += len(block)
             if problem and not self.first_binary:
+                # A large folder may hold a few stray files. A Git LFS pointer means missing data.
                 is_certain = is_alone or block.startswith(b"version https://git-lfs")
                 self.first_binary = dict(file=str(file), problem=problem, is_certain=is_certain)
             yield block

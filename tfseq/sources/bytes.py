@@ -31,7 +31,8 @@ from tfseq.vocab.base import Vocabulary
 from tfseq.vocab.byte_pieces import BytePieceVocabulary
 from tfseq.vocab.closed import ByteVocabulary
 
-_PARTS = 20  # The test part is the last of so many, and by default dev is the one before it.
+# A text is cut into so many equal parts. Test is the last, and by default dev is the one before it.
+_PARTS = 20
 
 
 class Text(NamedTuple):
@@ -89,7 +90,7 @@ class ByteStream(PieceOption):
         return {"data": "chunks" if self.pieces else "stream"}
 
     def check(self, batching: Batching, carries_state: bool) -> None:
-        batching.rows(self.seq_len, self.batch_num_seqs)
+        batching.rows(self.seq_len, self.batch_num_seqs)  # This refuses sizes that conflict.
         batching.check_chunks(self.seq_len)
         if batching.training and batching.order != "default" and not self.batch_num_seqs:
             problem = f"{batching.order!r} would break the streams' order; remove the setting"
@@ -128,7 +129,7 @@ class ByteStream(PieceOption):
         else:
             text = self._text(entry, batching, cache)
             ids = _encode_pieces(preprocessor, text, cache)
-            if window := preprocessor.max_length:
+            if window := preprocessor.max_length:  # Only a pretrained model has one.
                 length = min(self.seq_len, window)
                 seed = batching.seed if batching.training else None
                 dataset = Chunks(ids, batching.rows(length), length, text.digest, None, seed)
@@ -186,7 +187,7 @@ class ByteStream(PieceOption):
         return objects_as_text(objects, place, of_bytes=True)
 
     def object_options(self, options: DataDict, path: str) -> DataDict:
-        """Any other text is read by ByteCorpus, whatever subclass this is."""
+        """Returns the data dict of a ByteCorpus, which reads other text for every subclass."""
         kept = {name: value for name, value in options.items() if name in parameters(ByteCorpus)}
         presets = {"seq_len": self.seq_len, "pieces": self.pieces}
         # Objects are written in UTF-8. Other data sets inherit whether files are decoded at all.
@@ -196,7 +197,7 @@ class ByteStream(PieceOption):
     def _subset(self, entry: Entry, subset: str | None) -> Text:
         size = len(entry.arrays["bytes"])
         first, last = self.span(size, subset)
-        if last - first < 2:
+        if last - first < 2:  # One byte is the context, and the next is the first target.
             part = f"the {subset} part" if subset else "it"
             raise DataError(self.place, f"has {size} bytes, so {part} is under 2; give more text")
         return Text(entry.arrays["bytes"][first:last], f"{entry.digest}:{first}-{last}")
@@ -212,7 +213,7 @@ class ByteStream(PieceOption):
         checks = self.checks(batching.key)
         seen = training_lines.telling_fingerprints()
         part = unseen_lines(lines, seen, batching.trained_on, checks)
-        if not part.suffix:
+        if not part.suffix:  # No line is left out.
             return text
 
         def copy(writer: Writer) -> dict[str, Any]:

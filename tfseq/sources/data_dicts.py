@@ -21,7 +21,7 @@ def resolve_source(options: DataDict, key: str) -> DataDict:
         return dict(options)  # It is held out, and `complete` gives it the options of train.
     checked = cls.check_arguments(arguments, key)
     for option in cls.path_options:
-        parent, _, name = option.rpartition(".")
+        parent, _, name = option.rpartition(".")  # An option may be nested, as "vocabulary.file".
         holder = checked
         if parent:
             holder = checked.get(parent) or {}
@@ -42,7 +42,7 @@ def make_source(options: DataDict, key: str) -> Source:
     for name in cls.option_roles.training:
         if key != "train" and arguments.get(name) is not None:
             raise ConfigError(f"{key}.{name}", "comes from the training data; set it in train")
-    if not arguments:  # A dev that is not held out after all may lack what its class needs.
+    if not arguments:  # `resolve_source` left an empty dev unchecked, expecting it to be held out.
         cls.check_arguments(arguments, key)
     with errors_at(key):
         return cls.from_arguments(arguments)

@@ -46,7 +46,7 @@ class EncodedCorpus:
         tables: For each data key that depends on the word alone, its values by word number.
         sequences: The values of each other data key.
         notes: What the preprocessor has noted of each example, [N] each.
-        part: The examples of the data set.
+        part: Which of the examples belong to the data set.
         digest: Stands for the data set's content, and for the lengths of its examples.
         unknown: How many ids of "data" are the unknown word.
         total: How many ids there are in all.
@@ -105,6 +105,7 @@ def encode_corpus(
 
     if "data" in tables:
         counts = part.word_counts(words, cache)
+        # Row 0 of a table is for padding, and has no count.
         is_unknown = tables["data"][1:] == preprocessor.vocabularies["data"].unknown_id
         unknown = int(counts[is_unknown].sum())
         total = int(counts.sum())

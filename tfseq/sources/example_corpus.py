@@ -80,7 +80,7 @@ class ExampleCorpus:
     def string_counts(self, key: str, part: Part | None = None) -> dict[str, int]:
         """Returns all strings of a field in order, with their counts in `part` or in the whole."""
         corpus_counts = self.entry.facts[key]
-        if part is None or not part.suffix:
+        if part is None or not part.suffix:  # Only the whole corpus has no suffix.
             return corpus_counts
         sequences = self.sequences(key)
         counts = part.count(sequences.values, sequences.starts, len(corpus_counts))
@@ -105,7 +105,7 @@ class ExampleCorpus:
         return self.cache.get([], recipe, write).arrays["fingerprints"]
 
     def _input_keys(self) -> list[str]:
-        """Tells inputs from targets by their keys, since a source cannot see the network."""
+        """Returns the keys of the inputs, guessed by name, as a source cannot see the network."""
         if "classes" not in self.fields and "data" in self.fields:
             return ["data"]  # Any other key may be the target.
         weight_keys = {field.weights for field in self.fields.values()}

@@ -34,7 +34,9 @@ from tfseq.vocab.closed import LabelVocabulary
 from tfseq.vocab.tokenizer import Tokenizer
 from tfseq.vocab.words import WordLimits, WordVocabulary
 
-_SAMPLED_EXAMPLES = 100  # If a source reads files, so many show whether its results have changed.
+# A source is run to see whether its examples have changed. If it names files, whose changes the
+# cache sees, only so many are compared.
+_SAMPLED_EXAMPLES = 100
 
 
 class ExampleSource(HoldsOut):
@@ -42,8 +44,8 @@ class ExampleSource(HoldsOut):
 
     Ids without `classes` are given as strings: labels for the key "classes", and else words.
 
-    A data dict may have the options of Split beside those of the subclass's constructor. They are
-    taken out before that is called. If it has an option of such a name itself, nothing is held out.
+    A data dict may have the options of Split beside those of the subclass's constructor, which
+    does not get them. If the constructor itself takes one of those names, nothing is held out.
     """
 
     task = "generic"
@@ -178,7 +180,7 @@ class ExampleSource(HoldsOut):
 
     @classmethod
     def has_own_data(cls, dev: DataDict, train: DataDict) -> bool:
-        """Any option of the user's class may say what the data is."""
+        """Whether dev sets any option of the user's class, since each may say what the data is."""
         user_options = dev.keys() - {"class"} - cls.built_in_options()
         return dev["class"] != train["class"] or bool(user_options)
 

@@ -14,10 +14,11 @@ _SPLIT_OPTIONS = ("held_out", "split_seed")
 
 
 class HoldsOut(Source):
-    """A source with the options `held_out` and `subset`. Unless dev has data, it gets a share."""
+    """A source with the options `held_out` and `subset`. A dev without data gets part of train."""
 
     @classmethod
     def complete(cls, dicts: DataDicts) -> DataDicts:
+        """Also adds the dev that is held out, or drops a dev that would have no examples."""
         completed = super().complete(dicts)
         train = completed["train"]
         if not cls.can_split(train):
@@ -74,7 +75,10 @@ class HoldsOut(Source):
 
     @classmethod
     def _split_as_train(cls, key: str, options: DataDict, train: DataDict) -> DataDict:
-        """Cuts another subset of the training file where the training data was cut."""
+        """Returns the options of the data set `key`, with train's `held_out` and `split_seed`.
+
+        Those are added only if it is another subset of the same data, which must be cut alike.
+        """
         if options["class"] != train["class"] or train.get("split_by") == "row":
             return options
         has_same_data = all(

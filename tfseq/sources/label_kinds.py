@@ -81,7 +81,10 @@ class SingleLabels:
         """Looks for cells that could not be parsed, in data that is only scored."""
 
     def check_total(self, checks: Checks, place: Place, text: str, cell: str) -> None:
-        """Looks for a total. Among classes it has a label of its own, which `edge` finds."""
+        """Looks whether a file's first or last row is a total of the others, as in a spreadsheet.
+
+        Among classes such a row has a label of its own, so `Checks.edge` finds it already.
+        """
 
     def targets(self, dataset: Buckets, vocabulary: Any, cell_counts: np.ndarray) -> Targets:
         """Returns the function that makes a batch's targets, and tells `dataset` of its labels.
@@ -90,7 +93,7 @@ class SingleLabels:
         """
         ids = vocabulary.lookup(map(str.encode, self.cells))
         ids = dataset.number_labels(ids, self.counts(cell_counts), "texts")
-        return ids.take
+        return ids.take  # It maps cell numbers to `ids[cell_numbers]`.
 
     def weights(self, targets: np.ndarray, label_weights: np.ndarray) -> np.ndarray:
         """Returns each example's weight [B], given that of each label [C]."""

@@ -171,13 +171,14 @@ class LabelledText(Split, PieceOption):
         tokenizer = preprocessor.tokenizer
         preprocessor = self.configure(preprocessor)  # A data set may have its own `max_length`.
         labels = preprocessor.vocabularies["classes"]
-        is_other_file = not batching.training and not self.subset
+        is_other_file = not batching.training and not self.subset  # It is no part of train's.
         if is_other_file:  # The training file's names and labels help to find its columns.
             trained = preprocessor.input_format
             corpus = self._read(cache, tokenizer, trained, set(labels.names()))
             cells = self._cells(corpus, trained.label_separator)
         else:
-            # A run that began under other rules for choosing columns keeps those that it took.
+            # A run of an older format is not `strict`. It began under other rules for choosing
+            # columns, and keeps the columns that it took.
             corpus = self._read(
                 cache, tokenizer, None if self.strict else preprocessor.input_format
             )
@@ -214,7 +215,9 @@ class LabelledText(Split, PieceOption):
             dataset.description += part.note
         else:
             _check_labels_are_known(cells, labels, checks)
-        if self.ngrams is False or is_other_file:  # Character n-grams do without known words.
+        # Character n-grams work without known words. With them, unknown words are only worth a
+        # warning, and only in another file.
+        if self.ngrams is False or is_other_file:
             checks.unknown_words(inputs.unknown, inputs.total, fatal=self.ngrams is False)
 
         cell_counts = np.bincount(corpus.cell_numbers[part.chosen], minlength=len(cells.cells))
@@ -231,7 +234,7 @@ class LabelledText(Split, PieceOption):
         trained: InputFormat | None = None,
         labels: Collection[str] = (),
     ) -> LabelledCorpus:
-        """Reads its files. Other data than train's gets the `trained` format and `labels`."""
+        """Reads its files. The `trained` format and `labels` of train help to find the columns."""
         if trained is None or trained.column_options != self._column_options():
             trained = InputFormat()
         label_names = KINDS[self.labels].column_names
@@ -262,6 +265,7 @@ class LabelledText(Split, PieceOption):
         """Interprets the label cells. `separator` is what the training data had between labels."""
         counts = corpus.words.facts["labels"]
         separator = self.label_separator or separator
+        # Given None, `numbers_of` never doubts that a point is the decimal mark.
         table_separator = corpus.readers[0].separator if self.strict else None
         places = corpus.cell_places()
         kind = KINDS[self.labels]
@@ -333,10 +337,12 @@ class LabelledText(Split, PieceOption):
             log.warning("%s: %s, so accuracy cannot reach 1; %s", self.place, problem, fix)
 
         mean_length = facts["size"] / len(corpus.cell_numbers)
+        # The "edges" are each file's first and last row, where a header or a footer would be.
         for reader, edge_rows in zip(corpus.readers, facts["edges"], strict=True):
             if reader.kind == "folders":
                 continue
             for number, (place, text, label) in enumerate(edge_rows):
+                # A "bare table" has no known header. If the user has set `header`, that decides.
                 may_be_header = number == 0 and reader.kind == "bare table"
                 if not may_be_header or self.header is None:
                     row = place_from_json(place), text, label

@@ -34,7 +34,7 @@ MAX_LABEL_LENGTH = 1000
 _MAX_LABELS_PER_CELL = 100  # A cell with several labels may be this many times as long as one.
 _QUOTED_BYTES = 300  # Of a text, in a report.
 _EDGE_CHARACTERS = 100  # Of the first and the last text, which are kept for the checks.
-_LINE_FEED = b"\xff"  # Stands for one within a stored text. UTF-8 never has this byte.
+_STORED_LINE_FEED = b"\xff"  # Replaces a line feed within a text. UTF-8 never has this byte.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,7 +48,10 @@ class LabelledCorpus:
 
     @functools.cached_property
     def words(self) -> Entry:
-        """The texts as word numbers. Its facts are those of `_Survey`, and the label cells."""
+        """The texts as word numbers. Its facts are those of `_Survey`, and the label cells.
+
+        A cell is the text in an example's label column, such as "spam" or "sport,news".
+        """
         recipe = ["labelled", repr(self.readers), repr(self.tokenizer)]
         return self.cache.get(self._files(), recipe, self._write_words)
 
@@ -86,14 +89,14 @@ class LabelledCorpus:
             fitting = int(np.searchsorted(ends, ends[first] + BLOCK // 4)) - 1
             last = max(first + 1, fitting)
             lines = data[ends[first] : ends[last]].tobytes().split(b"\n")[:-1]
-            yield [line.replace(_LINE_FEED, b"\n") for line in lines]
+            yield [line.replace(_STORED_LINE_FEED, b"\n") for line in lines]
             first = last
 
     def examples(self) -> Examples:
         return Examples(lambda: map(tf.constant, self.blocks()), lambda: self.raw.digest)
 
     def fingerprints(self) -> np.ndarray:
-        """Returns a uint64 [N] that copies share. A pair in the other order is a copy."""
+        """Returns a hash, uint64 [N], that copies share. A pair in the other order is a copy."""
         if not self.has_pairs:
             return sentence_fingerprints(self.words, self.cache).fingerprints
 
@@ -111,7 +114,7 @@ class LabelledCorpus:
         arrays = self.raw.arrays
         start, end = arrays["ends"][number : number + 2]
         end = min(end - 1, start + _QUOTED_BYTES)
-        text = arrays["bytes"][start:end].tobytes().replace(_LINE_FEED, b" ")
+        text = arrays["bytes"][start:end].tobytes().replace(_STORED_LINE_FEED, b" ")
         place = self.raw.facts["files"][arrays["files"][number]]
         if line := arrays["lines"][number]:
             place = Line(place, int(line))
@@ -127,7 +130,7 @@ class LabelledCorpus:
         survey = _Survey()
         for labels, lines in _tokenized(_blocks(self.readers, survey), self.tokenizer):
             texts.append(*words.add_lines(lines))
-            writer.append("labels", cells.add_words(labels) - 1)
+            writer.append("labels", cells.add_words(labels) - 1)  # Cells are numbered from 0.
         words.write(writer)
         return {**vars(survey), "labels": cells.write_labels(writer)}
 
@@ -154,7 +157,7 @@ class LabelledCorpus:
                 if not isinstance(line, int):  # The text is a file of its own.
                     file = str(line)
                     line = 0
-                stored = text.encode().replace(b"\n", _LINE_FEED) + b"\n"
+                stored = text.encode().replace(b"\n", _STORED_LINE_FEED) + b"\n"
                 size += len(stored)
                 texts.append(stored)
                 places.append((size, file_numbers.setdefault(file, len(file_numbers)), line))
@@ -246,7 +249,7 @@ def _blocks(readers: list[Reader], survey: _Survey) -> Iterator[_Block]:
 
 
 def _place(reader: Reader, line: object) -> Place:
-    """`line` is a number, or the file that holds the text."""
+    """Returns where an example stands. `line` is a number, or the file that holds the text."""
     if isinstance(line, int):
         return Line(reader.path, line)
     return str(line)

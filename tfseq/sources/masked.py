@@ -131,7 +131,7 @@ class MaskedText(SentenceSource):
         if self.word_column is not None and self.format == "text" and self.strict:
             problem = "is read as plain text, so `word_column` has no meaning; remove it"
             raise DataError(file, problem, setting="word_column")
-        if layout.width:
+        if layout.width:  # The file has columns, with a token per line.
             for sentence in read_sentences(lines, file, layout):
                 yield sentence.words
             return
@@ -177,7 +177,11 @@ class MaskedBatches(Buckets):
         return batch
 
     def _hidden(self, chosen: np.ndarray, batch: Batch, epoch: int) -> np.ndarray:
-        """Draws a number for each token, and hides those below the share, and each row's least."""
+        """Returns bool [B, T], which says whether each token is hidden.
+
+        Each token draws a number in [0, 1). Those below the share are hidden, and so is the lowest
+        of each row.
+        """
         seed = 0
         if self._batching.training:
             seed = derive_seed(self._batching.seed, "hidden", epoch)

@@ -62,7 +62,7 @@ class OrderedSource(Source):
         return Ordered(corpus_of_epoch, plan, batching, digest)
 
     def options_for_file(self, path: str) -> DataDict:
-        """The first of `path_options` names the data."""
+        """Sets the first of `path_options`, which names the data, and turns chunking off."""
         option = self.path_options[0] if self.path_options else "path"
         return {option: path, "chunking": None}
 

@@ -54,10 +54,10 @@ class ParallelText(Split, CheckedSource):
     object_keys = ("source", "target")
     most_held_out = 2000  # Each evaluation translates them all.
 
-    source: str | None = None  # source and target: Files or globs with a sentence per line.
+    source: str | None = None  # This and `target` are files or globs with a sentence per line.
     target: str | None = None
     path: str | None = None  # Tables, in place of those two.
-    columns: list[Column] | None = None  # Their source and target. None detects it, as below.
+    columns: list[Column] | None = None  # Those of source and target. None detects them.
     separator: Separator | None = None
     header: bool | None = None
     encoding: Encoding = "utf-8"  # Of files without a byte-order mark.
@@ -65,7 +65,7 @@ class ParallelText(Split, CheckedSource):
     joint: bool | None = None  # Whether both sides share one vocabulary.
     lowercase: bool | None = None  # Lowers the case of both sides, references included.
     vocabulary: dict[str, Any] | None = None  # The options of WordLimits, for whole words.
-    bleu_tokenizer: Literal["13a", "intl", "char", "zh", "none"] | None = None  # By the script.
+    bleu_tokenizer: Literal["13a", "intl", "char", "zh", "none"] | None = None  # None chooses one.
 
     @property
     def place(self) -> str:
@@ -100,6 +100,7 @@ class ParallelText(Split, CheckedSource):
 
     def fit(self, cache: Cache, start: Start) -> Preprocessor:
         loaded = start.vocabularies
+        # Loaded vocabularies can serve only if they end a sentence with the id that this task uses.
         if all(key in loaded and loaded[key].end_id == END_ID for key in SIDES):
             vocabularies = {key: loaded[key] for key in SIDES}
         else:
@@ -272,7 +273,7 @@ class SentencePairs(Buckets):
         for ids in self._part.blocks(sources.values, sources.starts):
             count += int(np.count_nonzero(ids == symbol_id))
             num_ids += len(ids)
-        return count, num_ids - self.examples
+        return count, num_ids - self.examples  # Each source has one END_ID.
 
     def _pair_lengths(self) -> np.ndarray:
         """Returns the length of each pair's longer side, or -1 for a pair that is left out."""

@@ -201,7 +201,10 @@ def _nonblank_pairs(reader: PairReader) -> Iterator[_Pair]:
 
 
 def _bleu_tokenizer(references: Sequence[str]) -> str:
-    """Chooses one of sacreBLEU's. Its usual "13a" takes a sentence without spaces as one word."""
+    """Returns the name of the tokenizer of sacreBLEU that suits the references' script.
+
+    The usual "13a" would take a sentence without spaces as one word.
+    """
     unspaced_share = share_of(UNSPACED, references)
     if unspaced_share < _MIN_UNSPACED_SHARE:
         return "13a"

@@ -56,7 +56,8 @@ class Records(ExampleSource):
             if not kind:
                 raise DataError(file.path, "is not JSON; give an object per line")
             for line, record in read_records(file, kind):
-                if 0 in record:  # A list is read as a record with the keys 0, 1 and so on.
+                was_list = 0 in record  # A list is read as a record with the keys 0, 1 and so on.
+                if was_list:
                     record = dict(zip(self._fields, record.values(), strict=False))
                 # The base class checks it too, but could not name its line.
                 checked_example(record, self._fields, Line(file.path, line))

@@ -48,7 +48,7 @@ class Part:
         return cls(chosen, f":{digest[:16]}", note)
 
     def lengths(self, lengths: np.ndarray) -> np.ndarray:
-        """Takes all lengths [N]. Gives the other examples -1, by which Buckets leaves them out."""
+        """Returns the `lengths` [N] with -1 outside this part. Buckets leaves those out."""
         return np.where(self.chosen, lengths, -1)
 
     def blocks(self, values: np.ndarray, starts: np.ndarray) -> Iterator[np.ndarray]:
@@ -90,7 +90,8 @@ class Part:
 class Split:
     """The options of a source whose examples are held out by their content."""
 
-    most_held_out: ClassVar[int] = 10_000  # By default. More would only make evaluation slow.
+    # By default, dev gets at most so many examples. More would only make evaluation slow.
+    most_held_out: ClassVar[int] = 10_000
 
     held_out: Rate | None = None  # The share of the training data that becomes dev.
     split_seed: Count = 0  # Chooses that share.
@@ -113,7 +114,8 @@ class Split:
 
         Args:
             num_examples: The size N of the corpus.
-            read_fingerprints: Returns a uint64 [N] that copies share. Copies land on one side.
+            read_fingerprints: Returns a hash of each example, uint64 [N]. Copies have the same
+                hash, and so land on the same side.
             place: What messages call the data.
             batching: Says what loaded weights were trained on, which dev omits.
             read_labels: Returns the examples' labels, if they have any. Training keeps each label.

@@ -27,8 +27,8 @@ from tfseq.vocab.base import Vocabulary
 from tfseq.vocab.closed import ByteVocabulary, LabelVocabulary
 from tfseq.vocab.splitting import Rules, learn_rules
 
-_STUDIED_TOKENS = 300_000  # About this many show how raw text is to be split.
-_CHECKED_BYTES = 20_000  # Of the distinct words, for signs of another layout.
+_STUDIED_TOKENS = 300_000  # The rules for splitting raw text are learned from about so many tokens.
+_CHECKED_BYTES = 20_000  # So much of the list of distinct words is checked for a misread layout.
 _ANY_POSITION = 1 << 30  # The `classes` of a field of positions, which index no table.
 
 
@@ -162,7 +162,7 @@ class TaggedText(SentenceSource, PieceOption):
         )
 
     def _read(self, cache: Cache, trained: Layout | None = None) -> Entry:
-        """Reads its files. The names in the `trained` layout of train's find the columns."""
+        """Reads its files. `trained` is the layout of train's, whose names find the columns."""
         if trained and not trained.own_names():
             trained = None
         files = find_tagged_files(self.place)
@@ -189,10 +189,11 @@ class TaggedText(SentenceSource, PieceOption):
         words = entry.arrays["words"][:_CHECKED_BYTES].tobytes().decode(errors="ignore").split("\n")
         num_words = len(entry.arrays["counts"])
         places = {tag: place_from_json(place) for tag, place in facts["places"].items()}
-        is_guessed = self.label_column is None and layout.width > 2
+        is_guessed = self.label_column is None and layout.width > 2  # Two columns leave no choice.
         checks.tags(facts["labels"], places, words, num_words, is_guessed)
-        checks.sentences(entry.arrays["starts"], 0 if layout.tabs else layout.width)
-        for place, word, tag in facts["edges"]:
+        spaced_columns = 0 if layout.tabs else layout.width
+        checks.sentences(entry.arrays["starts"], spaced_columns)
+        for place, word, tag in facts["edges"]:  # These are the first tokens of the files.
             checks.edge(facts["labels"], (place_from_json(place), word, tag), may_be_header=False)
 
 

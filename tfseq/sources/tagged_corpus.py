@@ -70,7 +70,7 @@ class _Survey:
         skips_untagged = skips_untagged and _has_part_of_speech(layout)
         may_have_header = not (layout.header or layout.records or layout.numbered)
         seen: set[bytes] = set()
-        for sentence in read_sentences(lines, path, layout, True):
+        for sentence in read_sentences(lines, path, layout, labelled=True):
             if not seen.issuperset(sentence.labels):  # Else there is nothing new to note.
                 places = _places(path, layout, sentence)
                 if skips_untagged and _MISSING_TAG in sentence.labels:
@@ -88,7 +88,7 @@ class _Survey:
 
 
 def _has_part_of_speech(layout: Layout) -> bool:
-    """Whether its labels are such tags of a treebank. In other columns, `_` is a real value."""
+    """Whether the labels are a treebank's parts of speech. Elsewhere, `_` is a real value."""
     if not layout.numbered or layout.label is None or layout.label >= len(layout.names):
         return False
     return "pos" in layout.names[layout.label]

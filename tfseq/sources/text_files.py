@@ -52,7 +52,7 @@ class PieceOption(CheckedSource):
         train = dicts["train"]
         if not train.get("pieces", cls.pieces) or "path" not in cls.built_in_options():
             return super().complete(dicts)
-        if not train.get("path"):
+        if not train.get("path"):  # Without data, nothing can be held out.
             dicts = dicts | {"train": train | {"held_out": 0}}
         completed = super().complete(dicts)
         return {
@@ -71,7 +71,7 @@ class PieceOption(CheckedSource):
         return not (self.pieces and lacks_path)
 
     def refuse_with_pieces(self, **options: Any) -> None:
-        """Takes options that shape a vocabulary, which a pretrained model already has."""
+        """With `pieces`, refuses any of these options that is set: the model has its vocabulary."""
         for name, value in options.items():
             if self.pieces and value is not None and value is not False:
                 raise ConfigError(name, "does not go with a pretrained model's pieces; remove it")

@@ -96,7 +96,10 @@ def _has_text_records(file: TextFile, role: Role) -> bool:
 
 
 def _blocks_of_whole_words(path: Path, encoding: str) -> Iterator[bytes]:
-    """Yields a text cut at white space, so that a line may have any length. It ends with a line."""
+    """Yields a text in blocks that end at white space, so that a line may have any length.
+
+    A line feed is added if the text does not end with one.
+    """
     unfinished_word = b""
     line = 1
     is_line_ended = True

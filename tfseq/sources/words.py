@@ -92,7 +92,7 @@ class WordCorpus(Split, CheckedSource):
         vocabulary = preprocessor.vocabularies["data"]
         entry = self._read(cache, vocabulary.tokenizer)
         table = word_tables(preprocessor, entry, cache)["data"].copy()  # Word number -> id.
-        table[LINE_END] = vocabulary.start_id
+        table[LINE_END] = vocabulary.start_id  # For words, that is also the end of a sentence.
         part = self._part(entry, cache, batching)
         sentences = sentences_of(entry, part, table, cache)
 
@@ -159,7 +159,10 @@ class WordCorpus(Split, CheckedSource):
         return self.part(num_lines, fingerprints, self.place, batching)
 
     def _slots(self, sentences: Sequences, rows: int, digest: str, batching: Batching) -> Slots:
-        """Returns the batches of the layouts "padded" and "packed"."""
+        """Returns the batches of the layouts "padded" and "packed".
+
+        A slot is one row of consecutive batches, which runs through many sentences.
+        """
         seed = None
         if batching.training and self.shuffle is not False:
             seed = batching.seed
@@ -177,7 +180,10 @@ class WordCorpus(Split, CheckedSource):
     def _fingerprints(
         self, entry: Entry, part: Part, batching: Batching, cache: Cache
     ) -> np.ndarray:
-        """Returns those of the lines in its batches. Of a stream, short lines do not count."""
+        """Returns the fingerprints of the lines in its batches.
+
+        Of a stream, only the "telling" lines count, which are too long to repeat by chance.
+        """
         lines = sentence_fingerprints(entry, cache)
         if self.layout == "stream":
             return lines.fingerprints[part.chosen & lines.telling()]
