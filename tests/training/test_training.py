@@ -171,6 +171,12 @@ def test_mixed_precision_follows_float32(lab, unit):
     assert {weight.dtype for weight in lab.weights().values()} == {np.dtype("float32")}
 
 
+def test_metrics_are_kept_without_tensorboard(lab):
+    lab.train(num_steps=2, tensorboard=False, model="plain")
+    assert [line["step"] for line in lab.metrics("dev", "plain")] == [2]
+    assert list((lab.folder / "plain/tensorboard").iterdir()) == []
+
+
 def test_profile_steps_writes_a_profile(lab):
     lab.train(profile_steps=[2, 3])
     [profile] = (lab.folder / "run/tensorboard/train/plugins/profile").glob("*/*.xplane.pb")

@@ -92,6 +92,7 @@ class Settings(ReturnnSettings):
     worker_exchange: Literal["auto", "ring"] = "auto"
     kernel: Literal["auto", "native", "portable", "uncompiled"] = "auto"
     mixed_precision: bool = False
+    tensorboard: bool = True
     profile_steps: list[Positive] | Positive | None = None
     callbacks: list[str | Options] | None = None
 
@@ -224,6 +225,7 @@ JOB_SETTINGS = (
     "cache_dir",
     "worker_timeout",
     "worker_exchange",
+    "tensorboard",
     "log_verbosity",
     "log_batch_size",
     "tf_log_memory_usage",

@@ -10,7 +10,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
@@ -86,6 +86,12 @@ def log_file(path: Path) -> contextlib.AbstractContextManager[None]:
 def set_verbosity(verbosity: int) -> None:
     """Sets the level inside `console_log`: 0 shows errors, 1 also warnings, and more shows all."""
     _this_thread.level = _LEVELS[min(verbosity, len(_LEVELS) - 1)]
+
+
+def progress_bar(**options: Any) -> tqdm:
+    """Returns a bar that vanishes at its end. It shows on a terminal, unless the verbosity is 0."""
+    is_silent = getattr(_this_thread, "level", logging.NOTSET) == logging.ERROR
+    return tqdm(disable=True if is_silent else None, leave=False, **options)
 
 
 def _consoles() -> list[_Console]:

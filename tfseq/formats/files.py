@@ -14,9 +14,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
 from tfseq.core.errors import DataError, MissingFile, nearest
+from tfseq.core.logs import progress_bar
 
 BLOCK = 1 << 20
 STDIN = Path("<stdin>")
@@ -143,13 +142,11 @@ def other_format(head: bytes) -> str | None:
 
 
 def _progress_bar(path: Path) -> Any:
-    return tqdm(
+    return progress_bar(
         total=path.stat().st_size,
         desc=f"reading {path.name}",
         unit="B",
         unit_scale=True,
-        leave=False,
-        disable=None,
         delay=1,
     )
 

@@ -34,11 +34,18 @@ class Summaries:
     Args:
         log_position: The length of metrics.jsonl in bytes, which is 0 for a new run.
         event_positions: The length of each event file, by name. Other event files are deleted.
+        has_tensorboard: If it is False, `scalars` writes only metrics.jsonl, and the callers leave
+            out what only TensorBoard would show.
     """
 
     def __init__(
-        self, run: RunDirectory, log_position: int, event_positions: Mapping[str, int] | None
+        self,
+        run: RunDirectory,
+        log_position: int,
+        event_positions: Mapping[str, int] | None,
+        has_tensorboard: bool = True,
     ) -> None:
+        self.has_tensorboard = has_tensorboard
         self._run = run
         self._writers: dict[str, Any] = {}  # Each split gets one when it first writes.
         self._metrics_file = open(run.metrics, "ab")  # noqa: SIM115
@@ -53,6 +60,8 @@ class Summaries:
         with naming(self._run.metrics):
             self._metrics_file.write(line.encode())
             self._metrics_file.flush()
+        if not self.has_tensorboard:
+            return
         with self._writing(split, step):
             for name, value in metrics.items():
                 _write_scalar(name, value)

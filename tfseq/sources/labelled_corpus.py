@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
-from tqdm import tqdm
 
 from tfseq.core.errors import (
     DataError,
@@ -20,6 +19,7 @@ from tfseq.core.errors import (
     printable,
     show,
 )
+from tfseq.core.logs import progress_bar
 from tfseq.data.cache import Cache, Entry, SequenceWriter, WordCounter, Writer
 from tfseq.data.fingerprints import combine, fingerprint_texts
 from tfseq.formats.files import BLOCK
@@ -216,7 +216,7 @@ def _blocks(readers: list[Reader], survey: _Survey) -> Iterator[_Block]:
     texts: list[str] = []
     size = 0
     clean_labels: dict[str, bytes] = {}
-    bar = tqdm(desc="reading", unit=" texts", unit_scale=True, leave=False, disable=None, delay=1)
+    bar = progress_bar(desc="reading", unit=" texts", unit_scale=True, delay=1)
     with bar:
         for reader in readers:
             edges = []

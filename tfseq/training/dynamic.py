@@ -8,11 +8,10 @@ from typing import Annotated
 
 import numpy as np
 import tensorflow as tf
-from tqdm import tqdm
 
 from tfseq.config.settings import Settings
 from tfseq.core.graphs import traced
-from tfseq.core.logs import log
+from tfseq.core.logs import log, progress_bar
 from tfseq.core.options import NonNegative, Positive, Range, Rate, check_options
 from tfseq.core.rows import copies_of
 from tfseq.core.structs import Batch, Metrics, State, Sums, Tensor
@@ -110,7 +109,7 @@ class DynamicEvaluation:
 
     def evaluate(self, dataset: Dataset, rate: float) -> Metrics:
         segments = self._task.segments(dataset, self._options.segment)
-        return self._run(tqdm(segments, unit=" updates", disable=None, leave=False), rate)
+        return self._run(progress_bar(iterable=segments, unit=" updates"), rate)
 
     def choose_rate(self, dev: Dataset) -> float:
         """Halves or doubles the usual rate while that improves the score on the start of `dev`."""

@@ -112,7 +112,9 @@ class Loop:
         if self.run:
             directory = self.run.path
             profile_folder = self.run.tensorboard / "train"
-            self._summaries = Summaries(self.run, progress.log_position, progress.event_positions)
+            self._summaries = Summaries(
+                self.run, progress.log_position, progress.event_positions, self.settings.tensorboard
+            )
             cleanup.callback(self._summaries.close)
         self._view = RunView(directory, self.trainer, self._summaries)
 

@@ -9,7 +9,7 @@ import tensorflow as tf
 from tqdm import tqdm
 
 from tfseq.config.settings import Settings
-from tfseq.core.logs import log
+from tfseq.core.logs import log, progress_bar
 from tfseq.core.structs import Metrics, Sums
 from tfseq.runs.summaries import Summaries
 from tfseq.tasks.base import Scorer
@@ -39,12 +39,10 @@ class Reporter(Callback):
         self._trainer = run.trainer
         self._summaries = run.summaries
         self._settings = settings
-        self._bar = tqdm(
+        self._bar = progress_bar(
             total=run.last_step,
             initial=run.step,
             unit="step",
-            disable=None,  # It shows only on a terminal.
-            leave=False,
             dynamic_ncols=True,
             smoothing=0.05,
         )
@@ -57,7 +55,7 @@ class Reporter(Callback):
 
     def show_settings(self) -> None:
         """Writes the settings to TensorBoard."""
-        if not self._summaries:
+        if not self._summaries or not self._summaries.has_tensorboard:
             return
         values = self._settings.values()
         set_values = {name: value for name, value in values.items() if value is not None}
@@ -96,7 +94,7 @@ class Reporter(Callback):
                 _write_evaluation(self._summaries, split, run.step, metrics[split], scorer)
 
         has_no_dev = progress.best_step is None
-        if self._summaries and (run.is_best or has_no_dev):
+        if self._summaries and self._summaries.has_tensorboard and (run.is_best or has_no_dev):
             self._summaries.comparison(run.step, self._settings.values(), _flattened(metrics))
         compilations = self._trainer.compilations()
         if compilations != self._compilations:  # After the first steps, they should not grow.
@@ -190,6 +188,8 @@ def _write_evaluation(
     summaries: Summaries, split: str, step: int, metrics: Metrics, scorer: Scorer
 ) -> None:
     summaries.scalars(split, step, metrics)
+    if not summaries.has_tensorboard:
+        return
     report = scorer.report()
     if report:
         summaries.text(split, step, "report", _shortened(report))

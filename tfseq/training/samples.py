@@ -16,7 +16,7 @@ class Samples(Callback):
     """After each evaluation, writes the task's samples, and the embeddings of the best weights."""
 
     def after_evaluation(self, run: RunView, metrics: dict[str, Metrics]) -> None:
-        if not run.summaries:
+        if not run.summaries or not run.summaries.has_tensorboard:
             return
         task = run.trainer.task
         with contextlib.suppress(ConfigError):  # The task has warned that it cannot sample.
