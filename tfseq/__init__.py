@@ -1,6 +1,7 @@
 """Sequence models in TensorFlow and Keras, described as a dict.
 
-The names here and in `tfseq.layers` are the Python API. TensorFlow is imported on first use.
+The names here, in `tfseq.layers` and in `tfseq.sklearn` are the Python API. TensorFlow is imported
+on first use.
 """
 
 import importlib

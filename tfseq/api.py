@@ -23,7 +23,7 @@ from tfseq.core.errors import (
     unknown,
 )
 from tfseq.core.logs import console_log
-from tfseq.core.options import Positive, check_value
+from tfseq.core.options import Positive, Size, check_value
 from tfseq.formats.objects import rows_of
 from tfseq.jobs import train as training
 from tfseq.jobs import trained_task
@@ -145,13 +145,22 @@ class Run:
             source = objects.source_like(experiment.data.sources[evaluation.model_key], data)
             return evaluation.of_objects(source)
 
-    def predict(self, texts: Iterable[Any], batch_size: int = 64) -> list[dict[str, Any]]:
+    def predict(
+        self, texts: Iterable[Any], batch_size: int = 64, top_k: int | None = None
+    ) -> list[dict[str, Any]]:
         """Returns the outputs of the export's `serving_default` for each input, as Python values.
 
         `texts` has strings, token lists or records, or is a table with a column of them.
+        With `top_k`, a classifier lists that many `labels` with their `probabilities`.
         """
+        predictor: Any = self._task.predictor
         with _frame():
-            return list(self._task.predictor.answers(_inputs(texts), _batch_size(batch_size)))
+            if top_k is None:
+                return list(predictor.answers(_inputs(texts), _batch_size(batch_size)))
+            if not hasattr(predictor, "rankings"):
+                raise ConfigError("top_k", "is for classifiers; remove it")
+            top_k = check_value(top_k, Size, "top_k")
+            return list(predictor.rankings(_inputs(texts), _batch_size(batch_size), top_k))
 
     def score(self, texts: Iterable[Any], batch_size: int = 64) -> list[dict[str, Any]]:
         """Returns a language model's `log_prob`, `tokens` and `token_log_probs` for each text."""

@@ -89,6 +89,21 @@ def test_the_python_page_runs_and_names_the_whole_api(lab):
     assert {*tfseq.__all__, *(x for x in vars(tfseq.Run) if x[0] != "_")} - QUOTED == set()
 
 
+@pytest.mark.slow
+def test_the_scikit_learn_page_runs_and_finds_a_wrong_label(lab):
+    topics = {"card": "Where is my card", "fee": "Why was there a fee", "pin": "I forgot the pin"}
+    rows = [f"{text} {number},{label}" for number in range(20) for label, text in topics.items()]
+    rows.insert(30, "Where is my new card,fee")
+    lab.write("train.csv", "\n".join(["text,label", *rows]))
+    names = {}
+    for code in examples("scikit_learn.md"):
+        exec(code, names)
+    assert names["classifier"].predict(["Where is my card?"]).tolist() == ["card"]
+    assert names["scores"].min() > 0.9 and names["search"].best_score_ > 0.9
+    first_suspect = names["suspects"].iloc[0]
+    assert (first_suspect.name, first_suspect["suggestion"]) == (30, "card")
+
+
 def test_the_speech_page_writes_a_file_that_trains(lab):
     tf.random.set_seed(0)
     exec(*examples("speech.md"), {})

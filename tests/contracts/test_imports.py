@@ -29,7 +29,7 @@ TIERS = [
     "training",
     "jobs",
     "api cli",
-    "__init__",
+    "sklearn __init__",
 ]
 SOURCE = {
     ".".join(path.relative_to(ROOT / "tfseq").with_suffix("").parts): path.read_text()

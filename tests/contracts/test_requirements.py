@@ -22,7 +22,8 @@ def requirements(text):
 
 
 RUNTIME = requirements(SETUP["options"]["install_requires"])
-EXCEL = requirements(SETUP["options.extras_require"]["excel"])
+EXTRA_NAMES = SETUP["options.extras_require"].keys() - {"dev", "gpu"}
+EXTRAS = requirements("\n".join(SETUP["options.extras_require"][name] for name in EXTRA_NAMES))
 DEV = requirements(SETUP["options.extras_require"]["dev"])
 BUILD_LIST = re.search(r"^requires = (.*)", (ROOT / "pyproject.toml").read_text(), re.M)[1]
 BUILD = [Requirement(text) for text in ast.literal_eval(BUILD_LIST)]
@@ -37,7 +38,7 @@ def test_the_constraints_pin_every_requirement(python):
             (specifier,) = pin.specifier
             assert specifier.operator == "==" and pin.name not in pins, pin
             pins[pin.name] = specifier.version
-    for requirement in RUNTIME + EXCEL + DEV + BUILD:
+    for requirement in RUNTIME + EXTRAS + DEV + BUILD:
         version = pins.get(canonicalize_name(requirement.name))
         fits = version is not None and version in requirement.specifier
         assert fits, f"{requirement} is pinned at {version}; run tools/renew-constraints"
@@ -45,7 +46,7 @@ def test_the_constraints_pin_every_requirement(python):
 
 def test_every_requirement_has_a_floor_that_is_tested():
     expected = set()
-    for requirement in RUNTIME + EXCEL + BUILD:
+    for requirement in RUNTIME + EXTRAS + BUILD:
         floors = [x.version for x in requirement.specifier if x.operator == ">="]
         assert floors, f"{requirement} has no floor"
         expected.add(f"{requirement.name}=={floors[0]}")
@@ -68,8 +69,8 @@ def test_every_imported_library_is_declared():
                 modules.update(alias.name.partition(".")[0] for alias in node.names)
             elif isinstance(node, ast.ImportFrom):
                 modules.add(node.module.partition(".")[0])
-    declared = {canonicalize_name(x.name) for x in RUNTIME + EXCEL}
-    other_names = {"absl": "absl-py", "google": "protobuf"}
+    declared = {canonicalize_name(x.name) for x in RUNTIME + EXTRAS}
+    other_names = {"absl": "absl-py", "google": "protobuf", "sklearn": "scikit-learn"}
     for module in modules - sys.stdlib_module_names - {"tfseq"}:
         library = canonicalize_name(other_names.get(module, module))
         assert library in declared, f"add {library} to setup.cfg"

@@ -21,6 +21,10 @@ _MIN_SHARE_LEFT = 0.25
 _ENOUGH_LEFT = 50
 
 
+class NothingToHoldOut(DataError):
+    """The data is too small, or too repetitive, to spare an example for dev."""
+
+
 class Labels(NamedTuple):
     """Example examples[i] has the label labels[i]. An example may have any number of them."""
 
@@ -61,7 +65,7 @@ def choose_held_out(
         problem = "has one example"
         if len(ranks) > 1:
             problem = f"its {len(ranks):,} examples are copies of one input"
-        raise DataError(place, f"{problem}, so none can be held out; {WAY_OUT}")
+        raise NothingToHoldOut(place, f"{problem}, so none can be held out; {WAY_OUT}")
 
     is_eligible = np.ones(len(distinct_ranks), bool)
     is_eligible[-1] = False  # One input always stays in the training data.
@@ -70,7 +74,7 @@ def choose_held_out(
         is_eligible[np.searchsorted(distinct_ranks, _highest_ranks(ranks, labels))] = False
     if not is_eligible.any():
         problem = "apart from copies, each example is the only one with its label"
-        raise DataError(place, f"{problem}, so none can be held out; {WAY_OUT}")
+        raise NothingToHoldOut(place, f"{problem}, so none can be held out; {WAY_OUT}")
 
     wanted = max(1, round(share * len(ranks)))
     # The median leaves at least half of the eligible inputs, even if all have many copies.

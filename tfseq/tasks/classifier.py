@@ -15,6 +15,7 @@ from tfseq.preprocess.base import Encoded
 from tfseq.serving.groups import Outputs
 from tfseq.serving.outputs import Answer
 from tfseq.serving.predictor import Request, Requests
+from tfseq.serving.text_input import Inputs
 from tfseq.tasks.base import TASKS, Details, Scorer
 from tfseq.tasks.flags import ClassifierFlags
 from tfseq.tasks.scores import AreaUnderCurve, Confidences, Confusions, ratio
@@ -158,6 +159,10 @@ class ClassifierPredictor(WholeTextPredictor):
         if flags.top_k:
             return answer | row, ranking_line(row)
         return answer, label.encode()
+
+    def rankings(self, inputs: Inputs, batch_size: int, top_k: int) -> Iterator[Answer]:
+        """Serves `Run.predict` with `top_k`."""
+        return self.answers_under(ClassifierFlags(top_k=top_k), inputs, batch_size)
 
     def scores(self, heads: dict[str, Head]) -> Outputs:
         """Returns the `logits` by which labels are ranked, and their `probabilities`, as [B, C]."""

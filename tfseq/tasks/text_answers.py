@@ -135,6 +135,14 @@ class WholeTextPredictor(Predictor):
     def answers(self, inputs: Inputs, batch_size: int) -> Iterator[Answer]:
         return self._rows("serving_default", self.text_input.from_objects(inputs), batch_size, {})
 
+    def answers_under(self, flags: Any, inputs: Inputs, batch_size: int) -> Iterator[Answer]:
+        """Yields for Python objects what `tfseq-predict --jsonl` prints under these flags."""
+        self._check_flags(flags)
+        signature, others = self.signature_for(flags)
+        for row in self._rows(signature, self.text_input.from_objects(inputs), batch_size, others):
+            answer, _ = self.printed(flags, row)
+            yield answer | row
+
     def vectors(self, inputs: Inputs, batch_size: int) -> np.ndarray:
         """Returns float32 [N, F], for `Run.vectors`."""
         rows = self._rows("vectors", self.text_input.from_objects(inputs), batch_size, {})

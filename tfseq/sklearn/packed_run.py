@@ -1,0 +1,86 @@
+"""Keeps a trained run in memory, so that it needs no folder and can be pickled."""
+
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from tfseq import api
+from tfseq.config.loader import plain
+from tfseq.core.logs import console_log
+from tfseq.runs.checkpoint import read_checkpoint, write_checkpoint
+from tfseq.runs.directory import RunDirectory
+from tfseq.runs.trained import find_trained
+
+_TEXTS_PER_CALL = 1024  # An answer may list every class, so not all answers are held at once.
+
+
+class PackedRun:
+    """The files that prediction needs: the settings, the vocabularies and the best weights.
+
+    It leaves out the optimizer's state, and the logs and reports, which quote the training data.
+    The network is built at the first prediction, and is no part of a pickle.
+
+    Args:
+        config: That of a run which has finished.
+        settings: The overrides under which its config file runs.
+    """
+
+    def __init__(self, config: api.Config, settings: Mapping[str, Any]) -> None:
+        self._files = _prediction_files(RunDirectory(str(config.model)))
+        self._verbosity = config.log_verbosity
+        self._config_file: _ConfigFile | None = None
+        if config.own_classes and config.config_file:
+            self._config_file = _ConfigFile(Path(config.config_file), settings)
+        self._run: api.Run | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_run": None}
+
+    def predict(self, records: list[dict[str, str]], **options: Any) -> Iterator[dict[str, Any]]:
+        """Yields the answer of `Run.predict`, with these options, for each record."""
+        for start in range(0, len(records), _TEXTS_PER_CALL):
+            with console_log(self._verbosity, always=False):
+                if self._run is None:
+                    self._run = self._open()
+                answers = self._run.predict(records[start : start + _TEXTS_PER_CALL], **options)
+            yield from answers
+
+    def _open(self) -> api.Run:
+        with tempfile.TemporaryDirectory(prefix="tfseq-") as folder:
+            run = Path(folder, "run")
+            for name, content in self._files.items():
+                (run / name).parent.mkdir(parents=True, exist_ok=True)
+                (run / name).write_bytes(content)
+            if self._config_file:
+                self._config_file.register_classes(Path(folder))
+            return api.load_run(run, "last", {"cache_dir": Path(folder, "cache")})
+
+
+class _ConfigFile:
+    """A config file that defines layers or losses, without which its run does not open."""
+
+    def __init__(self, path: Path, settings: Mapping[str, Any]) -> None:
+        self._path = str(path)
+        self._source = path.read_bytes()
+        self._settings = plain(settings, "settings")
+
+    def register_classes(self, folder: Path) -> None:
+        """Runs the file. If it is gone or was edited, a copy in `folder` runs in its place."""
+        path = Path(self._path)
+        if not path.is_file() or path.read_bytes() != self._source:
+            path = folder / "config.py"
+            path.write_bytes(self._source)
+        api.load_config(path, self._settings)
+
+
+def _prediction_files(run: RunDirectory) -> dict[str, bytes]:
+    """Returns a run directory by file name, whose only checkpoint has the best weights alone."""
+    files = {path.name: path.read_bytes() for path in run.path.glob("*.json")}
+    best = find_trained("best", run, "model")
+    record = dict(read_checkpoint(best.origin, ()).record)
+    del record["members"]
+    weights_alone = run.path / "weights.npz"
+    write_checkpoint(weights_alone, record, {"weights": best.weights})
+    files[str(best.origin.relative_to(run.path))] = weights_alone.read_bytes()
+    return files
