@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import glob
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -23,8 +24,8 @@ from tfseq.core.errors import (
     unknown,
 )
 from tfseq.core.logs import console_log
-from tfseq.core.options import Positive, Size, check_value
-from tfseq.formats.objects import rows_of
+from tfseq.core.options import Positive, check_value, parameters
+from tfseq.formats.objects import plain
 from tfseq.jobs import train as training
 from tfseq.jobs import trained_task
 from tfseq.jobs.evaluate import Evaluation
@@ -32,9 +33,15 @@ from tfseq.jobs.experiment import Experiment
 from tfseq.jobs.objects import Objects
 from tfseq.jobs.stored import configured_experiment, stored_experiment
 from tfseq.serving import export
+from tfseq.serving.answer_files import check_output, write_answers
+from tfseq.serving.answering import answer_file, answer_objects
+from tfseq.serving.flags import Flags, checked_flags
+from tfseq.serving.text_input import Inputs
 from tfseq.training.callbacks import Callback
 
 StrPath = str | os.PathLike[str]
+
+_SINGLE_INPUT = "is a single input; put it in a list"
 
 
 def load_config(
@@ -146,26 +153,39 @@ class Run:
             return evaluation.of_objects(source)
 
     def predict(
-        self, texts: Iterable[Any], batch_size: int = 64, top_k: int | None = None
-    ) -> list[dict[str, Any]]:
-        """Returns the outputs of the export's `serving_default` for each input, as Python values.
+        self, texts: Any, batch_size: int = 64, *, output: StrPath | None = None, **options: Any
+    ) -> Any:
+        """Returns a dict for each input, with the outputs of the export's `serving_default`.
 
-        `texts` has strings, token lists or records, or is a table with a column of them.
-        With `top_k`, a classifier lists that many `labels` with their `probabilities`.
+        Args:
+            texts: What training takes: a list of texts, token lists, pairs or records, a table,
+                or the path of a file, a folder or a glob.
+            output: A .csv, .jsonl or .parquet file. The answers then go there, and its path is
+                returned in their place.
+            options: The flags of `tfseq-predict`, such as `top_k=3` or `keep=["id"]`.
         """
-        predictor: Any = self._task.predictor
+        predictor = self._task.predictor
+        path = _input_path(texts)
         with _frame():
-            if top_k is None:
-                return list(predictor.answers(_inputs(texts), _batch_size(batch_size)))
-            if not hasattr(predictor, "rankings"):
-                raise ConfigError("top_k", "is for classifiers; remove it")
-            top_k = check_value(top_k, Size, "top_k")
-            return list(predictor.rankings(_inputs(texts), _batch_size(batch_size), top_k))
+            flags = _flags(predictor.flags, options, is_for_file=path is not None)
+            if path is None:
+                rows = answer_objects(predictor, flags, texts, _batch_size(batch_size))
+            else:
+                rows = answer_file(predictor, flags, path, _batch_size(batch_size))
+            records = (row.record() for row in rows)
+            if output is None:
+                return list(records)
+            if not isinstance(output, str | os.PathLike):
+                raise ConfigError("output", f"expected a path, got {show(output)}")
+            output = Path(output).expanduser()
+            check_output(output, path)
+            write_answers(output, records)
+            return output
 
     def score(self, texts: Iterable[Any], batch_size: int = 64) -> list[dict[str, Any]]:
         """Returns a language model's `log_prob`, `tokens` and `token_log_probs` for each text."""
         with _frame():
-            return list(self._method("score")(_inputs(texts), _batch_size(batch_size)))
+            return list(self._method("score")(self._inputs(texts), _batch_size(batch_size)))
 
     def spans(self, texts: Iterable[Any], batch_size: int = 64) -> list[dict[str, Any]]:
         """Splits raw texts for a tagger, and returns the `tokens`, `tags` and `spans` of each.
@@ -173,12 +193,12 @@ class Run:
         A span has a `label`, a `text`, and its `start` and `end` in characters.
         """
         with _frame():
-            return list(self._method("spans")(_inputs(texts), _batch_size(batch_size)))
+            return list(self._method("spans")(self._inputs(texts), _batch_size(batch_size)))
 
     def vectors(self, texts: Iterable[Any], batch_size: int = 64) -> np.ndarray:
         """Returns float32 [N, F], the output of the layer `sentence` for each text."""
         with _frame():
-            return self._method("vectors")(_inputs(texts), _batch_size(batch_size))
+            return self._method("vectors")(self._inputs(texts), _batch_size(batch_size))
 
     def sample(
         self,
@@ -208,6 +228,11 @@ class Run:
             )
             return export.export(task.predictor, Path(output).expanduser())
 
+    def _inputs(self, texts: Iterable[Any]) -> Inputs:
+        if isinstance(texts, str | bytes):
+            raise DataError("texts", _SINGLE_INPUT)
+        return self._task.predictor.object_rows(texts)
+
     def _method(self, name: str) -> Any:
         """Returns the predictor's method for one of those above that only some tasks have."""
         if not hasattr(self._task.predictor, name):
@@ -219,11 +244,32 @@ def _batch_size(value: int) -> int:
     return check_value(value, Positive, "batch_size")
 
 
-def _inputs(texts: Iterable[Any]) -> Iterator[tuple[str, Any]]:
-    if isinstance(texts, str | bytes):
-        raise DataError("texts", "is a single input; put it in a list")
-    rows = rows_of(texts, (), "texts")
-    return ((f"texts[{index}]", row) for index, row in enumerate(rows))
+def _input_path(texts: Any) -> Path | None:
+    """Returns None for Python objects. A string must name files, since it may be one text."""
+    if isinstance(texts, os.PathLike):
+        return Path(texts).expanduser()
+    if not isinstance(texts, str | bytes):
+        return None
+    name = os.path.expanduser(os.fsdecode(texts))
+    # A text such as "." or "*" would name every file of the working directory.
+    is_like_a_name = re.search(r"\w", name) and "\0" not in name
+    if is_like_a_name and (os.path.exists(name) or next(glob.iglob(name, recursive=True), None)):
+        return Path(name)
+    raise DataError("texts", f"{_SINGLE_INPUT}, or check the path")
+
+
+def _flags(schema: type[Flags], options: dict[str, Any], is_for_file: bool) -> Flags:
+    """Turns the options of `Run.predict` into the task's flags."""
+    if "jsonl" in options:
+        raise ConfigError("jsonl", "is for the command, since these answers are dicts; remove it")
+    chosen = {name: plain(value) for name, value in options.items()}
+    if isinstance(chosen.get("keep"), str | int):
+        chosen["keep"] = [chosen["keep"]]
+    if is_for_file:
+        chosen["jsonl"] = True
+        if "score" in parameters(schema):  # A language model can only score a file.
+            chosen["score"] = True
+    return checked_flags(schema, chosen)
 
 
 def _overrides(overrides: Mapping[str, Any] | None) -> list[Override]:

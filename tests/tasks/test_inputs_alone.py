@@ -10,6 +10,7 @@ import tfseq
 from tfseq.core.errors import ConfigError, DataError
 from tfseq.formats.objects import rows_of
 from tfseq.jobs.experiment import Experiment
+from tfseq.serving.flags import Flags
 from tfseq.tasks.flags import TaggerFlags
 
 
@@ -38,10 +39,11 @@ def test_a_text_is_never_joined_to_its_answer(lab, case, record):
         list(predictor.text_input.from_objects(inputs([record, "a dog", ["a dog"]])))
         == [b"a dog"] * 3
     )
-    columns = (["a dog", "a cat", "far"], ["0", "1", "2"])
-    for objects in ([tuple(record.values())], columns):
-        with pytest.raises(DataError, match="one may be the answer"):
-            list(predictor.answers(inputs(objects), 8))
+    labels = [value for value in record.values() if value != "a dog"]
+    for objects in ([tuple(record.values())], (["a dog"], labels)):
+        assert list(predictor.text_input.from_objects(predictor.object_rows(objects))) == [b"a dog"]
+    with pytest.raises(DataError, match="one may be the answer"):
+        list(predictor.text_input.from_objects(inputs([["a", "dog", "runs"]])))
 
 
 def test_a_pair_of_texts_is_never_joined_to_its_number(lab):
@@ -58,12 +60,15 @@ def test_a_tagger_takes_no_labels_for_tokens(lab):
     for objects in (
         [("a dog", "O B-N")],
         [(["a", "dog"], ["O", "B-N"])],
-        [[("a", "O"), ("dog", "B-N")]],
-        (["a dog", "far"], ["O B-N", "B-N"]),
+        (["a dog"], ["O B-N"]),
+        ([["a", "dog"]], [["O", "B-N"]]),
     ):
-        for method in (predictor.answers, predictor.spans):
-            with pytest.raises(DataError):
-                list(method(inputs(objects), 8))
+        rows = list(predictor.object_rows(objects))
+        assert [predictor.text_input.tokens_of(row, "") for _, row in rows] == [[b"a", b"dog"]]
+        assert list(predictor.text_input.from_objects(rows)) == [b"a dog"]
+    for row in ([("a", "O"), ("dog", "B-N")], ("a dog runs", "O B-N")):
+        with pytest.raises(DataError):
+            list(predictor.spans(inputs([row]), 8))
     rows = [{"tokens": ["a", "dog"], "tags": ["O", "B-N"]}, ["New York", "O"]]
     assert list(predictor.text_input.from_objects(inputs(rows))) == [b"a dog", b"New York O"]
 
@@ -83,7 +88,7 @@ def test_a_tagger_refuses_what_it_would_pass_over(lab, content, flags, message):
     lab.write("train.tags", "孩子\tB-N\n放\tO\n风筝\tB-N\n\n" * 3)
     predictor = untrained(lab).predictor
     with pytest.raises((ConfigError, DataError), match=message):
-        list(predictor.predict(TaggerFlags(**flags), Path(lab.write("new", content)), 8))
+        list(predictor.read(TaggerFlags(**flags), Path(lab.write("new", content))))
 
 
 def test_a_language_model_skips_nothing_of_a_prompt(lab):
@@ -114,4 +119,4 @@ def test_a_model_of_fields_takes_no_label_for_a_token(lab):
     train = {"class": "Records", "path": "rows.jsonl", "keys": keys, "held_out": 0}
     predictor = untrained(lab, train=train, dev=None, network=network).predictor
     with pytest.raises(DataError, match="an input with its label"):
-        list(predictor.answers(inputs([("a dog", "pet")]), 8))
+        list(predictor.answers(Flags(), inputs([("a dog", "pet")]), 8))

@@ -3,17 +3,25 @@
 import dataclasses
 import sys
 import typing
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from absl import flags
 
 from tfseq.cli.command import ExperimentCommand
 from tfseq.core.errors import ConfigError
-from tfseq.core.options import Positive, check_options, check_value, parameters
+from tfseq.core.options import Positive, check_value
 from tfseq.formats.files import STDIN
-from tfseq.serving.flags import Flags
+from tfseq.serving.flags import Flags, checked_flags, flag_classes
 from tfseq.tasks import flags as task_flags  # noqa: F401  It defines the subclasses of Flags.
+
+_DEFINERS: dict[Any, Callable[..., object]] = {
+    bool: flags.DEFINE_bool,
+    int: flags.DEFINE_integer,
+    float: flags.DEFINE_float,
+    list: flags.DEFINE_multi_string,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -23,59 +31,73 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     about = "Inputs per batch; changes speed only. 1 answers each line at once."
     command.add(flags.DEFINE_integer, "batch_size", 64, about)
+    about = "Write the answers to this .csv, .jsonl or .parquet file. Default: standard output."
+    command.add(flags.DEFINE_string, "output", None, about)
     schemas = _add_task_flags(command)
 
-    def action(given: flags.FlagValues) -> None:
-        batch_size = check_value(given.batch_size, Positive, "--batch_size")
-        chosen = {name: given[name].value for name in schemas if given[name].present}
+    def action(values: flags.FlagValues) -> None:
+        batch_size = check_value(values.batch_size, Positive, "--batch_size")
+        chosen = {name: values[name].value for name in schemas if values[name].present}
         for name, value in chosen.items():
             if len(schemas[name]) == 1:  # Then the check need not wait for the model.
-                _options(schemas[name][0], {name: value})
+                checked_flags(schemas[name][0], {name: value})
+        path = STDIN if values.input in (None, "-") else Path(values.input).expanduser()
         experiment = command.experiment()
-        schema = experiment.task_class.predictor_class.flags
-        for name in chosen.keys() - parameters(schema).keys():
-            raise ConfigError(f"--{name}", "does not apply to this kind of model; remove it")
-        options = _options(schema, chosen)
-        from tfseq.jobs.trained_task import open_task
 
-        task, _ = open_task(experiment, given.checkpoint)
-        path = STDIN if given.input in (None, "-") else Path(given.input).expanduser()
-        terminal = sys.stdout.isatty()
-        for line in task.predictor.predict(options, path, batch_size):
-            sys.stdout.buffer.write((_printable(line) if terminal else line) + b"\n")
-            if terminal or batch_size == 1:
-                sys.stdout.buffer.flush()
+        # These need TensorFlow, which the experiment has loaded.
+        from tfseq.jobs.trained_task import open_task
+        from tfseq.serving.answer_files import check_output, write_answers
+        from tfseq.serving.answering import answer_file, printed
+
+        output = None
+        if values.output is not None:
+            output = Path(values.output).expanduser()
+            check_output(output, path)
+            if values.jsonl and output.suffix.lower() != ".jsonl":
+                raise ConfigError("--jsonl", f"does not go with {output.name}; remove it")
+            chosen["jsonl"] = True  # Every format has the fields of --jsonl.
+        options = checked_flags(experiment.task_class.predictor_class.flags, chosen)
+        task, _ = open_task(experiment, values.checkpoint)
+        rows = answer_file(task.predictor, options, path, batch_size)
+        if output:
+            write_answers(output, (row.record() for row in rows))
+        else:
+            _print((printed(task.predictor, options, row) for row in rows), batch_size == 1)
 
     return command.run(action, argv)
 
 
-def _options(schema: type[Flags], chosen: dict[str, object]) -> Flags:
-    try:
-        return schema(**check_options(schema, chosen, ""))
-    except ConfigError as error:
-        for each in (error, *error.others):
-            each.place = f"--{each.place}"
-        raise
+def _print(lines: Iterable[bytes], at_once: bool) -> None:
+    is_terminal = sys.stdout.isatty()
+    for line in lines:
+        sys.stdout.buffer.write((_printable(line) if is_terminal else line) + b"\n")
+        if is_terminal or at_once:
+            sys.stdout.buffer.flush()
 
 
 def _add_task_flags(command: ExperimentCommand) -> dict[str, list[type[Flags]]]:
     """Defines the flags of all tasks, since the model is not known yet. Returns their classes."""
-    kinds = {bool: flags.DEFINE_bool, int: flags.DEFINE_integer, float: flags.DEFINE_float}
-    found: dict[str, list[str]] = {}
-    defines, schemas = {}, dict[str, list[type[Flags]]]()
-    tasks: list[type[Flags]] = [Flags]
-    for task in tasks:
-        tasks += task.__subclasses__()
-        for field in (x for x in dataclasses.fields(task) if x.name in task.__annotations__):
-            default = f" Default: {field.default}." if field.default else ""
-            about = f"{task.__doc__}: {field.metadata['help']}{default}"
-            found.setdefault(field.name, []).append(about)
-            schemas.setdefault(field.name, []).append(task)
-            kind = typing.get_type_hints(task)[field.name]
-            defines[field.name] = kinds.get((*typing.get_args(kind), kind)[0], flags.DEFINE_string)
-    for name, parts in found.items():
-        command.add(defines[name], name, None, " ".join(parts))
+    schemas: dict[str, list[type[Flags]]] = {}
+    help_texts: dict[str, list[str]] = {}
+    for schema in flag_classes():
+        for field in dataclasses.fields(schema):
+            if field.name not in schema.__annotations__:  # It is inherited.
+                continue
+            about = f"{schema.__doc__}: {field.metadata['help']}"
+            if field.default:
+                about += f" Default: {field.default}."
+            help_texts.setdefault(field.name, []).append(about)
+            schemas.setdefault(field.name, []).append(schema)
+    for name, parts in help_texts.items():
+        define = _definer(typing.get_type_hints(schemas[name][-1])[name])
+        command.add(define, name, None, " ".join(parts))
     return schemas
+
+
+def _definer(annotation: Any) -> Callable[..., object]:
+    """Returns absl's function for a type. In a union such as `int | None`, the first counts."""
+    first = (*typing.get_args(annotation), annotation)[0]
+    return _DEFINERS.get(typing.get_origin(first) or first, flags.DEFINE_string)
 
 
 def _printable(line: bytes) -> bytes:

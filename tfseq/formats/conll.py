@@ -325,8 +325,8 @@ def _with_cell(line: bytes, layout: Layout, column: int | None, cell: bytes) -> 
 
 def _with_probability(line: bytes, layout: Layout, probability: float) -> bytes:
     if layout.misc is None or layout.misc == layout.label:
-        return _with_cell(line, layout, None, b"%.6f" % probability)
+        return _with_cell(line, layout, None, b"%a" % probability)
     misc = _find_cells(line, layout)[layout.misc][0]
     notes = [note for note in misc.strip().split(b"|") if not _REPLACED_NOTE.fullmatch(note)]
-    notes.append(b"Probability=%.6f" % probability)
+    notes.append(b"Probability=%a" % probability)
     return _with_cell(line, layout, layout.misc, b"|".join(notes))

@@ -1,6 +1,7 @@
 """A table of any kind whose layout is known, and the roles that its columns can have."""
 
 import dataclasses
+import functools
 import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Annotated, NamedTuple
 
 from tfseq.core.errors import DataError, Line, show
 from tfseq.formats.delimited import Row
-from tfseq.formats.records import Compound, cell_of, first_records, read_records
+from tfseq.formats.records import Compound, Records, cell_of, first_records, read_records
 from tfseq.formats.text import TextFile
 
 SAMPLE = 2000  # The rows by which a table is judged.
@@ -73,6 +74,9 @@ class Table:
     is_json: bool = False  # Its cells come from `records.cell_of`, and no row repeats the header.
     doubt: str | None = None  # Describes another way in which its rows could be split.
     ragged: bool = False  # A row may have any number of cells after those that are read.
+    # Prediction reads these: `rows` with the blank ones, and the records that JSON's rows are of.
+    all_rows: Callable[[], Iterator[Row]] | None = dataclasses.field(default=None, repr=False)
+    records: Callable[[], Records] | None = dataclasses.field(default=None, repr=False)
 
     def name(self, column: int) -> str:
         """Returns what messages call a column."""
@@ -137,7 +141,7 @@ class Table:
         header = [] if self.is_json else self.lower_names()
         for line, cells in self.rows():
             if len(cells) != width and not (self.ragged and len(cells) > last):
-                cells = self._fitted(line, cells, last_text)
+                cells = self.fitted(line, cells, last_text)
             # Files that were joined with `cat` repeat their header. One cell is quick to compare.
             may_be_header = header and cells[first].strip().lower() == header[first]
             if may_be_header and [cell.strip().lower() for cell in cells] == header[:width]:
@@ -156,7 +160,7 @@ class Table:
         if not is_allowed:
             raise DataError(Line(self.path, line), cell.problem, setting="labels")
 
-    def _fitted(self, line: int, cells: list[str], last_text: Role | None) -> list[str]:
+    def fitted(self, line: int, cells: list[str], last_text: Role | None) -> list[str]:
         """Returns a row of another length with `width` cells, if that loses nothing."""
         width = self.width
         filled = filled_cells(cells)
@@ -193,7 +197,8 @@ def json_table(file: TextFile, kind: str) -> Table:
 
     sample = [[cell_of(record, key) for key in keys] for record in records]
     header = None if 0 in keys else keys  # Records that are lists have no names.
-    return Table(file.path, kind, header, len(keys), sample, rows, is_json=True)
+    whole = functools.partial(read_records, file, kind)
+    return Table(file.path, kind, header, len(keys), sample, rows, is_json=True, records=whole)
 
 
 def filled_cells(cells: list[str]) -> int:

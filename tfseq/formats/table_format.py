@@ -8,7 +8,8 @@ from typing import Any
 from tfseq.core.errors import DataError, Line, show
 from tfseq.core.logs import log
 from tfseq.formats.detect.columns import Choice, choose_columns, pair_columns
-from tfseq.formats.detect.inputs import input_pair, text_columns
+from tfseq.formats.detect.inputs import check_header, input_pair, text_columns
+from tfseq.formats.input_rows import input_rows
 from tfseq.formats.label_cells import FLAGS, list_cell
 from tfseq.formats.labelled import Examples, LabelledFormat, Reader, ReadingOptions, joined_pair
 from tfseq.formats.pairs import PairFormat, PairReader
@@ -75,17 +76,20 @@ class TableFormat(LabelledFormat, PairFormat, UnlabelledFormat, InputPairFormat)
         return PairReader([file.path], about, functools.partial(table.cells, columns), names)
 
     def read_texts(self, file: TextFile, options: TextOptions) -> Texts:
-        table = self.open_table(file, [options.role], labels=options.labels)
+        table = self.open_table(file, [options.role], None, options.header, options.labels)
         columns = text_columns(table, options.role, options.labels)
-        return column_texts(table, columns, options.role)
+        return column_texts(table, columns, options)
 
     def read_pairs(self, file: TextFile, options: TextOptions, second: Role) -> Texts:
-        table = self.open_table(file, [options.role, second], options.separator)
+        roles = [options.role, second]
+        table = self.open_table(file, roles, options.separator, options.header)
         columns = input_pair(table, options.role, second)
-        table = _ragged_if_set(table, [options.role, second])
+        if options.header is None:
+            check_header(table, columns, roles, options.labels)
+        table = _ragged_if_set(table, roles)
         log.info("%s: read as %s", file.path, table.about(text=columns[:-1], pair=columns[-1:]))
-        for line, cells in table.cells(columns):
-            yield Line(file.path, line), joined_pair(" ".join(cells[:-1]), cells[-1])
+        for row, cells in input_rows(table, columns):
+            yield row, joined_pair(" ".join(cells[:-1]), cells[-1])
 
 
 def _ragged_if_set(table: Table, roles: Sequence[Role]) -> Table:

@@ -7,8 +7,9 @@ from typing import NamedTuple
 from tfseq.core.errors import DataError, Line, Place, show
 from tfseq.core.logs import log
 from tfseq.formats.base import FileFormat, Priority, find_format
-from tfseq.formats.detect.inputs import sentence_table
+from tfseq.formats.detect.inputs import check_header, sentence_table
 from tfseq.formats.files import STDIN, find_files
+from tfseq.formats.input_rows import input_rows
 from tfseq.formats.records import json_kind
 from tfseq.formats.table import Role, Table, json_table
 from tfseq.formats.text import TextFile, read_whole
@@ -26,6 +27,8 @@ class TextOptions(NamedTuple):
     encoding: str = "utf-8"
     separator: str | None = None  # That of the training data, if it was set.
     labels: Collection[str] = ()  # They give away a table that has no header.
+    header: bool | None = None  # Whether a table's first row names its columns. None detects it.
+    to_learn: bool = False  # The texts are training data, so blank rows and headers are left out.
 
 
 class UnlabelledFormat(FileFormat):
@@ -84,20 +87,23 @@ def read_pairs(path: Path, given: TextOptions, second: Role) -> Texts:
         yield from find_format(file, InputPairFormat).read_pairs(file, given, second)
 
 
-def sentence_column(file: TextFile, role: Role, demanded: bool) -> Texts | None:
+def sentence_column(
+    file: TextFile, role: Role, demanded: bool, header: bool | None = None
+) -> Texts | None:
     """Returns the raw sentences of a tagger's input, or None if it may be a file of tokens.
 
     `demanded` says that the user has called the file a table.
     """
+    options = TextOptions(None, role, file.encoding, header=header)
     file_format = find_format(file, UnlabelledFormat)
     if file_format.holds_tokens(file, role):
         return None
     if file_format.priority < Priority.GENERAL:
-        return file_format.read_texts(file, TextOptions(None, role, file.encoding))
-    chosen = sentence_table(file, role, demanded)
+        return file_format.read_texts(file, options)
+    chosen = sentence_table(file, role, demanded, header)
     if chosen is None:
         return None
-    return column_texts(chosen.table, chosen.columns, role)
+    return column_texts(chosen.table, chosen.columns, options)
 
 
 def documents(file: TextFile) -> Iterator[str]:
@@ -109,7 +115,8 @@ def documents(file: TextFile) -> Iterator[str]:
         problem = f"has {table.kind} records with the keys {show(names, 120)}"
         fix = "put what is to be learned under 'text', or set `format` to 'text' to learn the JSON"
         raise DataError(file.path, f"{problem}; {fix}", setting="format")
-    return (text for _, text in column_texts(table, columns[:1], Role("text", None, "text")))
+    options = TextOptions(None, Role("text", None, "text"), to_learn=True)
+    return (text for _, text in column_texts(table, columns[:1], options))
 
 
 def line_texts(file: TextFile) -> Texts:
@@ -118,9 +125,13 @@ def line_texts(file: TextFile) -> Texts:
         yield Line(file.path, number), line
 
 
-def column_texts(table: Table, columns: list[int], role: Role) -> Texts:
+def column_texts(table: Table, columns: list[int], options: TextOptions) -> Texts:
     """Returns a text for each row, which joins the cells of `columns`."""
+    if not options.to_learn and options.header is None:
+        check_header(table, columns, [options.role], options.labels)
     log.info("%s: read as %s", table.path, table.about(text=columns))
-    last_text = role if table.width - 1 in columns else None
-    rows = table.cells(columns, last_text)
-    return ((Line(table.path, line), " ".join(cells)) for line, cells in rows)
+    last_text = options.role if table.width - 1 in columns else None
+    if options.to_learn:
+        rows = table.cells(columns, last_text)
+        return ((Line(table.path, line), " ".join(cells)) for line, cells in rows)
+    return ((row, " ".join(cells)) for row, cells in input_rows(table, columns, last_text))

@@ -99,8 +99,14 @@ class ToolFormat(TableFormat, TaggedFormat):
         def rows() -> Iterator[Row]:
             return ((item.line, cells(item)) for item in self._items(file))
 
+        def records() -> Records:
+            return ((item.line, item.fields) for item in self._items(file))
+
         sample = [cells(item) for item in first_items]
-        return Table(file.path, self.description, names, len(names), sample, rows, is_json=True)
+        width = len(names)
+        return Table(
+            file.path, self.description, names, width, sample, rows, is_json=True, records=records
+        )
 
     def read_texts(self, file: TextFile, options: TextOptions) -> Texts:
         chosen: list[Column] = [*Names(file.path, self._first_items(file)).text(options.role)]

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from tfseq.vocab.base import Vocabularies
 Answer = dict[str, Any]  # The outputs for one input, as Python values.
 
 _RULED_OUT = -1e30  # A logit that is never chosen, and keeps a softmax finite.
+_ESCAPES = str.maketrans({"\t": r"\t", "\n": r"\n", "\r": r"\r"})
 
 
 def known_heads(network: Network, vocabularies: Vocabularies, run: Pass) -> dict[str, Head]:
@@ -80,7 +81,7 @@ def split_rows(outputs: dict[str, Tensor], objective: Objective) -> Iterator[Ans
         suffix = next(suffix for suffix in longest_first if name.endswith(suffix))
         length_names[name] = "length" + suffix
 
-    columns = [plain(x.numpy().tolist()) for x in outputs.values()]
+    columns = [plain(x.numpy()) for x in outputs.values()]
     for values in zip(*columns, strict=True):
         row = dict(zip(outputs, values, strict=True))
         for name, value in row.items():
@@ -91,11 +92,39 @@ def split_rows(outputs: dict[str, Tensor], objective: Objective) -> Iterator[Ans
 
 def json_line(answer: Answer) -> bytes:
     """JSON has no infinity, so that becomes null."""
-    return json.dumps(plain(answer, finite=True), ensure_ascii=False).encode()
+    return _as_json(answer).encode(errors="replace")
+
+
+def _as_json(value: Any) -> str:
+    return json.dumps(plain(value, finite=True), ensure_ascii=False, default=str)
+
+
+def as_text(value: Any) -> str:
+    """Returns a value as one cell. Lists and dicts are JSON, and None is empty."""
+    value = plain(value)
+    if value is None:
+        return ""
+    if isinstance(value, float):
+        return repr(value).removesuffix(".0")
+    if isinstance(value, list | dict | bool):
+        return _as_json(value)
+    return str(value)
+
+
+def tab_separated(cells: Iterable[Any]) -> bytes:
+    """Returns cells as one line, in which their own tabs and line ends are spelled out."""
+    return "\t".join(as_text(cell).translate(_ESCAPES) for cell in cells).encode(errors="replace")
 
 
 def plain(value: Any, finite: bool = False) -> Any:
-    """Turns arrays into lists and bytes into text. With `finite`, infinities become None."""
+    """Turns arrays into lists and bytes into text. With `finite`, infinities become None.
+
+    A float32 gets the fewest digits that give it back, so that 0.1 is not 0.10000000149.
+    """
+    if isinstance(value, str):
+        return value
+    if isinstance(value, np.ndarray | np.generic) and value.dtype == np.float32:
+        value = value.astype(str).astype(np.float64)
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, bytes):

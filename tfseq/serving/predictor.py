@@ -3,11 +3,14 @@
 A signature is a traced function from a request, such as {"text": strings [B]}, to outputs. It runs
 the preprocessor and then the network. An export saves the signatures, and `predict` and `answers`
 call the same ones, so all three give the same answers.
+
+A predictor only reads inputs and yields answers. answering.py adds the columns that are kept, and
+answer_files.py writes files.
 """
 
 import functools
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -64,8 +67,15 @@ class Predictor:
         """Returns a request for each signature, as arrays, on which an export is verified."""
         raise NotImplementedError
 
-    def predict(self, flags: Any, path: Path, batch_size: int) -> Iterator[bytes]:
-        """Yields what `tfseq-predict` prints for each input, without the last line feed."""
+    def predict(self, flags: Any, inputs: Iterable[Any], batch_size: int) -> Iterator[Answer]:
+        """Yields exactly one answer for each input that `read` gives, in their order.
+
+        With `flags.jsonl`, all answers have the same fields, and those are what the user gets.
+        """
+        raise NotImplementedError
+
+    def line(self, flags: Any, value: Any, answer: Answer) -> bytes:
+        """Returns what is printed without --jsonl for one input, without the last line feed."""
         raise NotImplementedError
 
     # What a task may replace. These serve a model that reads one "text" per row.
@@ -74,13 +84,26 @@ class Predictor:
     def text_input(self) -> TextInput:
         return TextInput(self.preprocessor.input_format)
 
-    def answers(self, inputs: Inputs, batch_size: int) -> Iterator[Answer]:
-        """Yields the outputs of `serving_default` for each of some Python objects."""
+    def read(self, flags: Any, path: Path) -> Inputs:
+        """Yields each input of a file, after the place that its reader gave it."""
+        return self.text_input.from_file(flags, path)
 
-        def run(texts: list[bytes]) -> Iterator[Answer]:
-            return self.rows(self.call("serving_default", {"text": tf.constant(texts)}))
+    def object_rows(self, objects: Any) -> Inputs:
+        """Yields each row of the Python objects that `Run.predict` is given, after its place."""
+        for index, row in enumerate(self.text_input.rows(objects)):
+            yield f"texts[{index}]", row
 
-        return in_batches(run, self.text_input.from_objects(inputs), batch_size, size_of_text)
+    def answers(self, flags: Any, inputs: Inputs, batch_size: int) -> Iterator[Answer]:
+        """Yields exactly one answer for each of some Python objects, for `Run.predict`."""
+        return self.predict(flags, self.text_input.from_objects(inputs), batch_size)
+
+    def default_outputs(self, texts: Iterable[bytes], batch_size: int) -> Iterator[Answer]:
+        """Yields the outputs of `serving_default` for each text."""
+
+        def run(batch: list[bytes]) -> Iterator[Answer]:
+            return self.rows(self.call("serving_default", {"text": tf.constant(batch)}))
+
+        return in_batches(run, texts, batch_size, size_of_text)
 
     def encode(self, signature: str, request: Request) -> Encoded:
         """Returns what the network reads for a request."""

@@ -82,7 +82,7 @@ def _texts(path: Path, encoding: str, format: str | None) -> Iterator[bytes]:
     file = TextFile(path, encoding)
     role = Role("text", None, TEXT)
     if format is None and _has_text_records(file, role):
-        records = read_texts(path, TextOptions("table", role, encoding))
+        records = read_texts(path, TextOptions("table", role, encoding, to_learn=True))
         return (f"{text}\n".encode() for _, text in records)
     return _blocks_of_whole_words(path, encoding)
 

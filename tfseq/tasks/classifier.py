@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -15,7 +16,6 @@ from tfseq.preprocess.base import Encoded
 from tfseq.serving.groups import Outputs
 from tfseq.serving.outputs import Answer
 from tfseq.serving.predictor import Request, Requests
-from tfseq.serving.text_input import Inputs
 from tfseq.tasks.base import TASKS, Details, Scorer
 from tfseq.tasks.flags import ClassifierFlags
 from tfseq.tasks.scores import AreaUnderCurve, Confidences, Confusions, ratio
@@ -150,19 +150,19 @@ class ClassifierPredictor(WholeTextPredictor):
     def signature_for(self, flags: ClassifierFlags) -> tuple[str, Request]:
         return "top_k", {"k": tf.constant([flags.top_k or 1])}
 
-    def printed(self, flags: ClassifierFlags, row: Answer) -> tuple[Answer, bytes]:
+    def answer_of(self, flags: ClassifierFlags, row: Answer) -> Answer:
         label = row["labels"][0]
         probability = row["probabilities"][0]
-        if probability < np.float32(self.decisions.abstain_below):  # In float32, as in `decide`.
+        if np.float32(probability) < np.float32(self.decisions.abstain_below):  # As in `decide`.
             label = ""
         answer = {"label": label, "probability": probability}
-        if flags.top_k:
-            return answer | row, ranking_line(row)
-        return answer, label.encode()
+        return answer | row if flags.top_k else answer
 
-    def rankings(self, inputs: Inputs, batch_size: int, top_k: int) -> Iterator[Answer]:
-        """Serves `Run.predict` with `top_k`."""
-        return self.answers_under(ClassifierFlags(top_k=top_k), inputs, batch_size)
+    def cells(self, flags: ClassifierFlags, answer: Answer) -> list[Any]:
+        if not flags.top_k:
+            return [answer["label"]]
+        pairs = zip(answer["labels"], answer["probabilities"], strict=True)
+        return [cell for pair in pairs for cell in pair]
 
     def scores(self, heads: dict[str, Head]) -> Outputs:
         """Returns the `logits` by which labels are ranked, and their `probabilities`, as [B, C]."""
@@ -193,12 +193,6 @@ class ClassifierPredictor(WholeTextPredictor):
         probability = best["probabilities"][:, 0]
         abstains = probability < self.decisions.abstain_below
         return {"label": tf.where(abstains, b"", best["labels"][:, 0]), "probability": probability}
-
-
-def ranking_line(row: Answer) -> bytes:
-    """Returns what --top_k prints: each label and its probability, with tabs between them."""
-    pairs = zip(row["labels"], row["probabilities"], strict=True)
-    return "\t".join(f"{label}\t{probability:.6f}" for label, probability in pairs).encode()
 
 
 @TASKS.register("classifier")

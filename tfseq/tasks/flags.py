@@ -45,7 +45,7 @@ class LanguageModelFlags(Flags):
 class WholeTextFlags(Flags):
     """Classifiers and models of numbers"""
 
-    pair_column: str | None = flag_field(None, "the column of a pair's second text.")
+    pair_column: str | int | None = flag_field(None, "the column of a pair's second text.")
     vectors: bool = flag_field(False, "print each text's sentence vector.")
 
 

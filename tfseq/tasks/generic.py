@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +10,13 @@ import numpy as np
 import tensorflow as tf
 
 from tfseq.config.settings import Settings
-from tfseq.core.errors import ConfigError, DataError, Line, Place, show
+from tfseq.core.errors import ConfigError, DataError, Place, flag, show
 from tfseq.core.structs import Batch, Field, Tensor
 from tfseq.formats.arrays import ArrayFile, holds_arrays
 from tfseq.formats.examples import Example, checked_example
 from tfseq.formats.files import STDIN
-from tfseq.formats.records import json_kind, read_records
+from tfseq.formats.input_rows import record_rows
+from tfseq.formats.objects import rows_of
 from tfseq.formats.text import TextFile
 from tfseq.formats.texts import input_files
 from tfseq.network.model import Network
@@ -110,12 +111,9 @@ class GenericPredictor(Predictor):
                 example[key] = values
         return example
 
-    def predict(self, flags: Flags, path: Path, batch_size: int) -> Iterator[bytes]:
-        for name in ("format", "column"):
-            if getattr(flags, name) is not None:
-                problem = "does not apply to a model that reads JSON; remove it"
-                raise ConfigError(f"--{name}", problem)
-        return map(json_line, self.answers(self._records(input_files(path)), batch_size))
+    def read(self, flags: Flags, path: Path) -> Inputs:
+        _check_flags(flags)
+        return ((place, self._example(x, place)) for place, x in self._records(input_files(path)))
 
     def _records(self, paths: Sequence[Path]) -> Inputs:
         """Yields each record of some files of JSON or of arrays, after its place."""
@@ -124,8 +122,7 @@ class GenericPredictor(Predictor):
                 yield from self._array_records(ArrayFile(path))
                 continue
             file = TextFile(path, first_line=path == STDIN)
-            for line, record in read_records(file, json_kind(file) or "JSON Lines"):
-                yield Line(path, line), record
+            yield from record_rows(file)
 
     def _array_records(self, file: ArrayFile) -> Inputs:
         for number in range(len(file)):
@@ -136,7 +133,25 @@ class GenericPredictor(Predictor):
                     record[key] = sequence if field.time else sequence[0]
             yield f"{file.path}, {file.name(number)}", record
 
-    def answers(self, inputs: Inputs, batch_size: int) -> Iterator[Answer]:
+    def object_rows(self, objects: Any) -> Inputs:
+        """As in training, a tuple may have an array for each field."""
+        keys = list(self.network.data)
+        # With one input, a tuple of lists may as well be so many sequences.
+        has_lists = isinstance(objects, tuple) and all(isinstance(x, list) for x in objects)
+        if has_lists and len(self._inputs) == 1:
+            keys = []
+        for index, row in enumerate(rows_of(objects, keys, "texts")):
+            yield f"texts[{index}]", row
+
+    def answers(self, flags: Flags, inputs: Inputs, batch_size: int) -> Iterator[Answer]:
+        _check_flags(flags)
+        examples = (self._example(item, place) for place, item in inputs)
+        return self.predict(flags, examples, batch_size)
+
+    def line(self, flags: Flags, value: Example, answer: Answer) -> bytes:
+        return json_line(answer)
+
+    def predict(self, flags: Flags, inputs: Iterable[Example], batch_size: int) -> Iterator[Answer]:
         def run(examples: list[Example]) -> Iterator[Answer]:
             request = {name: tf.constant(x) for name, x in self._request(examples).items()}
             return self.rows(self.call("serving_default", request))
@@ -144,8 +159,7 @@ class GenericPredictor(Predictor):
         def num_steps(example: Example) -> int:
             return max(len(sequence) for sequence in example.values())
 
-        examples = (self._example(item, place) for place, item in inputs)
-        return in_batches(run, examples, batch_size, num_steps)
+        return in_batches(run, inputs, batch_size, num_steps)
 
     def _example(self, item: Any, place: Place) -> Example:
         """Takes a record. If the network has only one input, it also takes that value alone."""
@@ -211,6 +225,12 @@ def _length_name(field: Field) -> str:
 def _step_shape(field: Field) -> list[int]:
     """Returns a field's shape without its time axis."""
     return [size for size in field.shape if size]
+
+
+def _check_flags(flags: Flags) -> None:
+    for name in ("format", "column", "header"):
+        if getattr(flags, name) is not None:
+            raise ConfigError(flag(name), "does not apply to a model that reads JSON; remove it")
 
 
 @TASKS.register("generic")

@@ -3,6 +3,7 @@
 The bodies of its signatures are in text_model.py, and for pretrained models in sliding.py.
 """
 
+import dataclasses
 import functools
 import math
 import os
@@ -14,7 +15,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfseq.config.settings import Settings
-from tfseq.core.errors import ConfigError, DataError, show
+from tfseq.core.errors import ConfigError, DataError, Line, flag, show
 from tfseq.core.graphs import traced
 from tfseq.core.logs import log
 from tfseq.core.options import check_options
@@ -30,8 +31,9 @@ from tfseq.network.node import Node
 from tfseq.network.review import layer_that_looks_ahead
 from tfseq.preprocess.base import Preprocessor
 from tfseq.serving.batches import RowTooLong, in_batches
+from tfseq.serving.flags import Flags
 from tfseq.serving.limits import Faults
-from tfseq.serving.outputs import Answer, json_line
+from tfseq.serving.outputs import Answer, plain, tab_separated
 from tfseq.serving.predictor import TEXT, Predictor, Request, Requests, strings
 from tfseq.serving.text_input import Inputs, TextInput
 from tfseq.tasks.base import TASKS, Details, Scorer, Task
@@ -132,39 +134,53 @@ class LanguageModelPredictor(Predictor):
     def text_input(self) -> TextInput:
         return TextInput(self.preprocessor.input_format, finds_tables=False, takes_tokens=True)
 
-    def predict(self, flags: LanguageModelFlags, path: Path, batch_size: int) -> Iterator[bytes]:
+    def read(self, flags: LanguageModelFlags, path: Path) -> Inputs:
+        """Without --score, the prompt is the one input."""
         _check_flags(flags, path)
-        if flags.score:
-            yield from self._printed_scores(flags, path, batch_size)
-        elif flags.jsonl:
-            yield json_line({"text": self.continuation(flags)})
+        if not flags.score:
+            yield "the prompt", os.fsencode(flags.prompt)
+        elif self.text_input.kind_of_input(flags, path) == "text":
+            for file in input_files(path):  # Lines are read as bytes, since a byte model takes any.
+                lines = read_lines(file, self.preprocessor.input_format.encoding)
+                for number, line in enumerate(lines, 1):
+                    yield Line(file, number), line
         else:
-            yield self.continuation(flags)
+            yield from self.text_input.from_file(flags, path)
 
-    def _printed_scores(
-        self, flags: LanguageModelFlags, path: Path, batch_size: int
-    ) -> Iterator[bytes]:
-        """Yields a line for each text, and then warns of those that the vocabulary cannot spell."""
+    def predict(
+        self, flags: LanguageModelFlags, inputs: Iterable[bytes], batch_size: int
+    ) -> Iterator[Answer]:
+        if flags.score:
+            return self._noting_impossible(self._scores(inputs, batch_size))
+        return ({"text": self.continuation(flags)} for _ in inputs)
+
+    def line(self, flags: LanguageModelFlags, value: bytes, answer: Answer) -> bytes:
+        if not flags.score:
+            return answer["text"]
+        return tab_separated([answer["log_prob"]]) + b"\t" + value.replace(b"\n", rb"\n")
+
+    def answers(
+        self, flags: LanguageModelFlags, inputs: Inputs, batch_size: int
+    ) -> Iterator[Answer]:
+        """Texts are always scored. With `score`, each token is too."""
+        _check_flags(dataclasses.replace(flags, score=True), STDIN)
+        texts = self.text_input.from_objects(inputs)
+        if flags.score:
+            return self.predict(flags, texts, batch_size)
+        return self.default_outputs(texts, batch_size)
+
+    def _noting_impossible(self, scores: Iterable[tuple[bytes, Answer]]) -> Iterator[Answer]:
+        """Yields each answer, and then warns of the texts that the vocabulary cannot spell."""
         num_impossible = 0
         first_impossible = b""
-        for text, answer in self._scores(self._texts(flags, path), batch_size):
+        for text, answer in scores:
             if answer["log_prob"] == -math.inf:
                 num_impossible += 1
                 first_impossible = first_impossible or text
-            if flags.jsonl:
-                yield json_line(answer)
-            else:
-                yield b"%.6f\t%s" % (answer["log_prob"], text)
+            yield answer
         if num_impossible:
             problem = f"{num_impossible} lines hold a symbol outside the vocabulary, and score -inf"
             log.warning(f"{problem}; the first is {show(first_impossible)}")
-
-    def _texts(self, flags: LanguageModelFlags, path: Path) -> Iterator[bytes]:
-        if flags.format in (None, "text") and flags.column is None:
-            for file in input_files(path):  # Lines are read as bytes, since a byte model takes any.
-                yield from read_lines(file, self.preprocessor.input_format.encoding)
-        else:
-            yield from self.text_input.from_file(flags, path)
 
     def score(self, inputs: Inputs, batch_size: int) -> Iterator[Answer]:
         """Yields what --score --jsonl prints for each of some Python objects, for `Run.score`."""
@@ -182,9 +198,9 @@ class LanguageModelPredictor(Predictor):
                 tokens = arrays["token_bytes"][row, :length]
                 self._note_sliding("a text", length)
                 answer = {
-                    "log_prob": float(arrays["log_prob"][row]),
+                    "log_prob": plain(arrays["log_prob"][row]),
                     "tokens": [token.decode(errors="backslashreplace") for token in tokens],
-                    "token_log_probs": arrays["token_log_probs"][row, :length].tolist(),
+                    "token_log_probs": plain(arrays["token_log_probs"][row, :length]),
                 }
                 yield text, answer
 
@@ -222,12 +238,15 @@ def _check_flags(flags: LanguageModelFlags, path: Path) -> None:
         defaults = LanguageModelFlags()
         for name in ("prompt", *_SAMPLE_INPUTS):
             if getattr(flags, name) != getattr(defaults, name):
-                raise ConfigError(f"--{name}", "is for sampling; remove it, or remove --score")
+                raise ConfigError(flag(name), "is for sampling; remove it, or remove --score")
         return
-    scoring_flags = {"--input": path != STDIN, "--format": flags.format, "--column": flags.column}
-    for name, is_set in scoring_flags.items():
-        if is_set:
-            raise ConfigError(name, "needs --score; to continue a text, use --prompt")
+    scoring_flags = ["input"] if path != STDIN else []
+    for field in dataclasses.fields(Flags):
+        if field.name != "jsonl" and getattr(flags, field.name) is not None:
+            scoring_flags.append(field.name)
+    if scoring_flags:
+        problem = "needs --score; to continue a text, use --prompt"
+        raise ConfigError(flag(scoring_flags[0]), problem)
 
 
 def _sample_request(text: np.ndarray, flags: LanguageModelFlags) -> dict[str, np.ndarray]:

@@ -2,8 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,12 +14,11 @@ from tfseq.core.structs import Batch, Field, Tensor
 from tfseq.formats.conll import check_count
 from tfseq.network.node import Node
 from tfseq.preprocess.tokens import MASK, MaskedTokens
-from tfseq.serving.batches import in_batches
 from tfseq.serving.flags import Flags
 from tfseq.serving.groups import Outputs, run_encoded
 from tfseq.serving.limits import Faults, limited_tokens, too_many_tokens_in
-from tfseq.serving.outputs import json_line
-from tfseq.serving.predictor import TEXT, Predictor, Request, Requests, size_of_text, strings
+from tfseq.serving.outputs import Answer
+from tfseq.serving.predictor import TEXT, Predictor, Request, Requests, strings
 from tfseq.serving.text_input import TextInput
 from tfseq.tasks.base import TASKS, Task
 from tfseq.vocab.tokenizer import Tokenizer
@@ -63,14 +61,11 @@ class MaskedWordsPredictor(Predictor):
     def text_input(self) -> TextInput:
         return _MaskedInput(self.preprocessor.input_format, tokenizer=self.preprocessor.tokenizer)
 
-    def predict(self, flags: Flags, path: Path, batch_size: int) -> Iterator[bytes]:
-        def run(texts: list[bytes]) -> Iterator[bytes]:
-            outputs = self.call("serving_default", {"text": tf.constant(texts)})
-            if flags.jsonl:
-                return map(json_line, self.rows(outputs))
-            return outputs["filled"].numpy()
+    def predict(self, flags: Flags, inputs: Iterable[bytes], batch_size: int) -> Iterator[Answer]:
+        return self.default_outputs(inputs, batch_size)
 
-        return in_batches(run, self.text_input.from_file(flags, path), batch_size, size_of_text)
+    def line(self, flags: Flags, value: bytes, answer: Answer) -> bytes:
+        return answer["filled"].encode()
 
     def _fill(self, text: Tensor) -> Outputs:
         """Returns `filled` [B]: the tokens of each text, with the likeliest word for each mask."""

@@ -1,6 +1,7 @@
 """Any number of labels per text."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -15,7 +16,7 @@ from tfseq.serving.groups import Outputs
 from tfseq.serving.outputs import Answer
 from tfseq.serving.predictor import Request
 from tfseq.tasks.base import TASKS, Details, Scorer
-from tfseq.tasks.classifier import ClassifierPredictor, ranking_line
+from tfseq.tasks.classifier import ClassifierPredictor
 from tfseq.tasks.decisions import Decisions
 from tfseq.tasks.flags import ClassifierFlags
 from tfseq.tasks.scores import LabelCounts
@@ -140,11 +141,14 @@ class MultiLabelPredictor(ClassifierPredictor):
             return super().signature_for(flags)
         return "serving_default", {}
 
-    def printed(self, flags: ClassifierFlags, row: Answer) -> tuple[Answer, bytes]:
+    def answer_of(self, flags: ClassifierFlags, row: Answer) -> Answer:
         answer = {"labels": row["labels"], "probabilities": row["probabilities"]}
-        if flags.top_k:
-            return answer, ranking_line(row)
-        return answer, "\t".join(row["labels"]).encode()
+        if not flags.jsonl and "length" in row:  # `Run.predict` gives all of "serving_default".
+            answer["length"] = row["length"]
+        return answer
+
+    def cells(self, flags: ClassifierFlags, answer: Answer) -> list[Any]:
+        return super().cells(flags, answer) if flags.top_k else answer["labels"]
 
     def scores(self, heads: dict[str, Head]) -> Outputs:
         logits = self.blended(heads)

@@ -81,8 +81,8 @@ class RegressorPredictor(WholeTextPredictor):
     def functions(self) -> dict[str, Signature]:
         return {"serving_default": Signature(self.estimate)}
 
-    def printed(self, flags: WholeTextFlags, row: Answer) -> tuple[Answer, bytes]:
-        return row, b"%.7g" % row["value"]
+    def cells(self, flags: WholeTextFlags, answer: Answer) -> list[Any]:
+        return [answer["value"]]
 
     def estimate(self, encoded: Encoded) -> Outputs:
         """Returns the calibrated `value` [B]."""

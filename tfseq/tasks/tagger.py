@@ -1,7 +1,7 @@
 """One label per token, such as its part of speech or its place in a name."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,7 @@ from tfseq.serving.limits import (
     too_many_tokens,
     too_many_tokens_in,
 )
-from tfseq.serving.outputs import Answer, blank_padding, json_line, known_heads, plain
+from tfseq.serving.outputs import Answer, blank_padding, known_heads, plain
 from tfseq.serving.predictor import TEXT, Predictor, Request, Requests, strings
 from tfseq.serving.text_input import Inputs
 from tfseq.tasks.base import TASKS, Details, Scorer, Task
@@ -152,32 +152,34 @@ class TaggerPredictor(Predictor):
         labels = set(self.vocabularies["classes"].names())
         return SentenceInput(self.preprocessor.input_format, labels, preprocessor=self.preprocessor)
 
-    def predict(self, flags: TaggerFlags, path: Path, batch_size: int) -> Iterator[bytes]:
+    def read(self, flags: TaggerFlags, path: Path) -> Inputs:
+        """Each input is a sentence, with the layout in which it is to be written back."""
         if flags.format == "text" and flags.column is not None:
             raise ConfigError("--column", "needs columns; remove it, or remove --format")
+        for file in input_files(path):
+            for place, layout, sentence in self.text_input.sentences(flags, file):
+                is_only_comments = layout.width and not layout.records and not sentence.words
+                if not (flags.jsonl and is_only_comments):
+                    yield place, (layout, sentence)
 
-        def sentences() -> Iterator[tuple[Layout, Sentence]]:
-            for file in input_files(path):
-                for layout, sentence in self.text_input.sentences(flags, file):
-                    is_only_comments = layout.width and not layout.records and not sentence.words
-                    if not (flags.jsonl and is_only_comments):
-                        yield layout, sentence
+    def predict(
+        self, flags: TaggerFlags, inputs: Iterable[tuple[Layout, Sentence]], batch_size: int
+    ) -> Iterator[Answer]:
+        def run(batch: list[tuple[Layout, Sentence]]) -> Iterator[Answer]:
+            sentences = [sentence.words for _, sentence in batch]
+            if not flags.jsonl:
+                return self._answers(sentences)
+            return self._with_spans([_text_of(*pair) for pair in batch], sentences)
 
-        def as_columns(batch: list[tuple[Layout, Sentence]]) -> Iterator[bytes]:
-            answers = self._answers([sentence.words for _, sentence in batch])
-            for (layout, sentence), answer in zip(batch, answers, strict=True):
-                tags = [tag.encode() for tag in answer["tags"]]
-                probabilities = answer["probabilities"] if flags.probabilities else None
-                yield b"\n".join(relabelled(sentence, layout, tags, probabilities))
+        return in_batches(run, inputs, batch_size, lambda pair: _size(pair[1].words))
 
-        def as_json(batch: list[tuple[Layout, Sentence]]) -> Iterator[bytes]:
-            texts = [_text_of(layout, sentence) for layout, sentence in batch]
-            return map(json_line, self._with_spans(texts, [x.words for _, x in batch]))
+    def line(self, flags: TaggerFlags, value: tuple[Layout, Sentence], answer: Answer) -> bytes:
+        layout, sentence = value
+        tags = [tag.encode() for tag in answer["tags"]]
+        probabilities = answer["probabilities"] if flags.probabilities else None
+        return b"\n".join(relabelled(sentence, layout, tags, probabilities))
 
-        run = as_json if flags.jsonl else as_columns
-        return in_batches(run, sentences(), batch_size, lambda pair: _size(pair[1].words))
-
-    def answers(self, inputs: Inputs, batch_size: int) -> Iterator[Answer]:
+    def answers(self, flags: TaggerFlags, inputs: Inputs, batch_size: int) -> Iterator[Answer]:
         sentences = (self.text_input.tokens_of(item, place) for place, item in inputs)
         return in_batches(self._answers, sentences, batch_size, _size)
 

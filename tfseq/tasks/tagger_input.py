@@ -16,6 +16,7 @@ from tfseq.core.logs import log
 from tfseq.formats.conll import ColumnOptions, Layout, Sentence, check_count, read_sentences
 from tfseq.formats.detect.header import TEXT, WORD
 from tfseq.formats.files import STDIN
+from tfseq.formats.objects import plain, rows_of
 from tfseq.formats.table import Role
 from tfseq.formats.text import TextFile
 from tfseq.formats.texts import sentence_column
@@ -37,8 +38,8 @@ class SentenceInput(TextInput):
     column_names: str = f"{WORD}|{TEXT}"
     takes_tokens: bool = True
 
-    def sentences(self, flags: TaggerFlags, path: Path) -> Iterator[tuple[Layout, Sentence]]:
-        """Yields each sentence of a file, with the layout in which it is to be written back."""
+    def sentences(self, flags: TaggerFlags, path: Path) -> Iterator[tuple[Place, Layout, Sentence]]:
+        """Yields each sentence of a file, after its place and the layout to write it back in."""
         kind = flags.format
         if kind is None and path == STDIN and sys.stdin.isatty():
             kind = "text"  # Detection would wait for more lines.
@@ -47,7 +48,9 @@ class SentenceInput(TextInput):
 
         texts: Any = None
         if kind in (None, "table"):
-            texts = sentence_column(file, Role("--column", column, TEXT), kind == "table")
+            texts = sentence_column(
+                file, Role("--column", column, TEXT), kind == "table", flags.header
+            )
         if texts is None:
             layout, lines = self._open_lines(file, None if kind == "table" else kind, column)
             _check_flags(flags, layout, path)
@@ -55,7 +58,7 @@ class SentenceInput(TextInput):
             log.info("%s: read as %s%s", path, layout, hint)
             if layout.width:
                 for sentence in read_sentences(lines, path, layout):
-                    yield layout, sentence
+                    yield Line(path, sentence.first), layout, sentence
                 return
             texts = ((Line(path, number), line.decode()) for number, line in enumerate(lines, 1))
 
@@ -64,7 +67,7 @@ class SentenceInput(TextInput):
         is_raw = flags.jsonl and not flags.keep_tokens
         for place, text in texts:
             line = text.encode()
-            yield Layout(), Sentence([line], [], self.split(line, place, is_raw), [])
+            yield place, Layout(), Sentence([line], [], self.split(line, place, is_raw), [])
 
     def tokens_of(self, item: Any, place: Place) -> list[bytes]:
         """Takes a string with spaces between its tokens, a list of them, or a record of either."""
@@ -79,6 +82,8 @@ class SentenceInput(TextInput):
 
     def cells_of(self, item: Any, place: Place) -> list[Any]:
         """Training also takes ("We go", "PRON VERB"), which must not pass for two tokens."""
+        if isinstance(item, list) and len(item) == 2 and self._are_labels(item[1], item[0]):
+            return item[:1]
         if isinstance(item, list):
             for token in item:
                 parts = token.split() if isinstance(token, str) else []
@@ -86,6 +91,24 @@ class SentenceInput(TextInput):
                     problem = f"holds the labels {show(token)}; give the sentence alone"
                     raise DataError(place, problem)
         return super().cells_of(item, place)
+
+    def rows(self, objects: Any) -> Iterator[Any]:
+        """A tuple of two lists is two sentences, unless the second has the labels of the first."""
+        if isinstance(objects, tuple) and len(objects) == 2:
+            sentences, labels = plain(objects)
+            are_columns = isinstance(sentences, list) and isinstance(labels, list)
+            if are_columns and any(map(self._are_labels, labels, sentences)):
+                return rows_of(objects, ("tokens", "labels"), "texts")
+        return super().rows(objects)
+
+    def _are_labels(self, labels: Any, sentence: Any) -> bool:
+        """Whether a cell has a known label for each token. One bare label may well be a word."""
+        if isinstance(labels, str) and len(labels.split()) > 1:
+            labels = labels.split()
+        tokens = sentence.split() if isinstance(sentence, str) else sentence
+        if not isinstance(labels, list) or not isinstance(tokens, list):
+            return False
+        return len(labels) == len(tokens) and all(str(label) in self.labels for label in labels)
 
     def split(self, text: bytes, place: Place, is_raw: bool) -> list[bytes]:
         """Returns the tokens of a text. Unless it `is_raw`, it already has spaces between them."""

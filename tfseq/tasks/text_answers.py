@@ -1,8 +1,8 @@
 """The base of the predictors that give one answer per text, or per pair of texts."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ from tfseq.preprocess.texts import TextPreprocessor, TextWords, join_pairs, spli
 from tfseq.serving.batches import in_batches
 from tfseq.serving.groups import Outputs, run_encoded
 from tfseq.serving.limits import Faults, limited_bytes, too_many_bytes
-from tfseq.serving.outputs import Answer, json_line
+from tfseq.serving.outputs import Answer, as_text, tab_separated
 from tfseq.serving.predictor import TEXT, Predictor, Request, Requests, strings, traced_request
 from tfseq.serving.text_input import Inputs, PairInput, TextInput
 from tfseq.tasks.decisions import Decisions
@@ -55,8 +55,12 @@ class WholeTextPredictor(Predictor):
         """Returns the signature that `flags` ask for, and its inputs beside the texts."""
         return "serving_default", {}
 
-    def printed(self, flags: Any, row: Answer) -> tuple[Answer, bytes]:
-        """Returns what --jsonl prints for a row of that signature, and the plain line."""
+    def answer_of(self, flags: Any, row: Answer) -> Answer:
+        """Returns the answer's fields, given a row of that signature."""
+        return row
+
+    def cells(self, flags: Any, answer: Answer) -> list[Any]:
+        """Returns what is printed of an answer without --jsonl."""
         raise NotImplementedError
 
     def make_signatures(self) -> dict[str, Any]:
@@ -118,30 +122,28 @@ class WholeTextPredictor(Predictor):
             return PairInput(self.preprocessor.input_format)
         return TextInput(self.preprocessor.input_format, set(self.vocabularies["classes"].names()))
 
-    def predict(self, flags: Any, path: Path, batch_size: int) -> Iterator[bytes]:
+    def predict(self, flags: Any, inputs: Iterable[bytes], batch_size: int) -> Iterator[Answer]:
         self._check_flags(flags)
-        signature, others = ("vectors", {}) if flags.vectors else self.signature_for(flags)
-        texts = self.text_input.from_file(flags, path)
-        for row in self._rows(signature, texts, batch_size, others):
-            if flags.vectors:
-                answer = row
-                line = b" ".join(b"%.7g" % number for number in row["vector"])
-            else:
-                answer, line = self.printed(flags, row)
-            if "cut" in row:
-                answer = answer | {"cut": row["cut"]}
-            yield json_line(answer) if flags.jsonl else line
-
-    def answers(self, inputs: Inputs, batch_size: int) -> Iterator[Answer]:
-        return self._rows("serving_default", self.text_input.from_objects(inputs), batch_size, {})
-
-    def answers_under(self, flags: Any, inputs: Inputs, batch_size: int) -> Iterator[Answer]:
-        """Yields for Python objects what `tfseq-predict --jsonl` prints under these flags."""
-        self._check_flags(flags)
+        if flags.vectors:
+            yield from self._rows("vectors", inputs, batch_size, {})
+            return
         signature, others = self.signature_for(flags)
-        for row in self._rows(signature, self.text_input.from_objects(inputs), batch_size, others):
-            answer, _ = self.printed(flags, row)
-            yield answer | row
+        for row in self._rows(signature, inputs, batch_size, others):
+            answer = self.answer_of(flags, row)
+            if "cut" in row:
+                answer["cut"] = row["cut"]
+            yield answer
+
+    def line(self, flags: Any, value: bytes, answer: Answer) -> bytes:
+        if flags.vectors:
+            return " ".join(map(as_text, answer["vector"])).encode()
+        return tab_separated(self.cells(flags, answer))
+
+    def answers(self, flags: Any, inputs: Inputs, batch_size: int) -> Iterator[Answer]:
+        """A model without a trained head gives its vectors, as its `serving_default` does."""
+        if not self.preprocessor.has_labels:
+            flags = dataclasses.replace(flags, vectors=True)
+        return super().answers(flags, inputs, batch_size)
 
     def vectors(self, inputs: Inputs, batch_size: int) -> np.ndarray:
         """Returns float32 [N, F], for `Run.vectors`."""
@@ -154,9 +156,9 @@ class WholeTextPredictor(Predictor):
             fix = "add --vectors for its sentence vectors, or train it"
             raise ConfigError("model", f"has no head that was trained; {fix}")
         if flags.vectors and getattr(flags, "top_k", None):
-            raise ConfigError("--top_k", "does not go with --vectors; remove one")
+            raise ConfigError(flag("top_k"), "does not go with --vectors; remove one")
         if flags.pair_column is not None and not self.preprocessor.pairs:
-            raise ConfigError("--pair_column", "needs a model of pairs; remove it")
+            raise ConfigError(flag("pair_column"), "needs a model of pairs; remove it")
 
     def _rows(
         self, signature: str, texts: Iterable[bytes], batch_size: int, others: Request

@@ -2,14 +2,13 @@
 
 import functools
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from tfseq.core.errors import ConfigError, DataError, Place, printable
+from tfseq.core.errors import ConfigError, DataError, Place, flag, printable
 from tfseq.core.graphs import traced
 from tfseq.core.structs import Batch, Field, Metrics, Tensor
 from tfseq.data.dataset import Dataset
@@ -21,7 +20,7 @@ from tfseq.network.node import Node
 from tfseq.serving.batches import in_batches
 from tfseq.serving.groups import Outputs, run_encoded
 from tfseq.serving.limits import limited_bytes
-from tfseq.serving.outputs import json_line
+from tfseq.serving.outputs import Answer, plain, tab_separated
 from tfseq.serving.predictor import TEXT, Predictor, Requests, size_of_text, strings
 from tfseq.serving.text_input import TextInput
 from tfseq.tasks.base import TASKS, Details, Scorer, Task
@@ -125,6 +124,12 @@ class _SourceInput(TextInput):
             raise DataError(place, f"is over {MAX_SENTENCE_BYTES:,} bytes; give a sentence a line")
         return text
 
+    def texts_in_row(self, row: list[Any], place: Place) -> list[Any]:
+        """A pair is a source and its translation, as in training."""
+        if len(row) == 2 and not self.input_format.column_options:
+            return row[:1]
+        return super().texts_in_row(row, place)
+
 
 class TranslatorPredictor(Predictor):
     """Its signature "serving_default" gives the best translation, and "n_best" the whole beam."""
@@ -199,40 +204,52 @@ class TranslatorPredictor(Predictor):
 
     @functools.cached_property
     def text_input(self) -> TextInput:
-        return _SourceInput(self.preprocessor.input_format, column_names=f"{SOURCE}|(?i:text)")
+        return _SourceInput(
+            self.preprocessor.input_format,
+            column_names=f"{SOURCE}|(?i:text)",
+            object_keys=("source", "target"),
+        )
 
-    def predict(self, flags: TranslatorFlags, path: Path, batch_size: int) -> Iterator[bytes]:
+    def predict(
+        self, flags: TranslatorFlags, inputs: Iterable[bytes], batch_size: int
+    ) -> Iterator[Answer]:
         n_best = flags.n_best or 1
         beam_size = flags.beam_size or max(self.beam_size, n_best)
         if n_best > beam_size:
-            raise ConfigError("--n_best", f"{n_best} is more than --beam_size; raise that")
-        translate = self.n_best_function(beam_size)
+            raise ConfigError(flag("n_best"), f"{n_best} is more than --beam_size; raise that")
+        if beam_size not in self._searches:
+            self._searches[beam_size] = self.n_best_function(beam_size)
 
-        def run(texts: list[bytes]) -> Iterator[bytes]:
-            beam = self.call("n_best", {"text": tf.constant(texts)}, translate)
+        def run(texts: list[bytes]) -> Iterator[Answer]:
+            beam = self.call("n_best", {"text": tf.constant(texts)}, self._searches[beam_size])
             translations = beam["translations"].numpy()
             scores = beam["scores"].numpy()
-            for row, text in enumerate(texts):
-                yield _printed(flags, text, translations[row], scores[row])
+            for row in range(len(texts)):
+                yield _answer(flags, translations[row], scores[row])
 
-        return in_batches(run, self.text_input.from_file(flags, path), batch_size, size_of_text)
+        return in_batches(run, inputs, batch_size, size_of_text)
+
+    @functools.cached_property
+    def _searches(self) -> dict[int, Any]:
+        """The traced searches by beam size, so that each is traced once."""
+        return {}
+
+    def line(self, flags: TranslatorFlags, value: bytes, answer: Answer) -> bytes:
+        if flags.n_best and value.strip():
+            pairs = zip(answer["translations"], answer["scores"], strict=True)
+            return tab_separated(cell for pair in pairs for cell in pair)
+        return tab_separated([answer["translation"]])
 
 
-def _printed(
-    flags: TranslatorFlags, source: bytes, translations: np.ndarray, scores: np.ndarray
-) -> bytes:
-    """Returns the line of `tfseq-predict` for one source, from its beam [K]."""
-    # A beam with room for more hypotheses than there are is filled up with scores of -inf.
-    listed = np.flatnonzero(np.isfinite(scores))[: flags.n_best]
-    if flags.jsonl:
-        answer = {"translation": translations[0], "score": scores[0]}
-        if flags.n_best:
-            answer["translations"] = translations[listed]
-            answer["scores"] = scores[listed]
-        return json_line(answer)
-    if flags.n_best and source.strip():
-        return b"\t".join(b"%s\t%.6f" % (translations[n], scores[n]) for n in listed)
-    return translations[0]
+def _answer(flags: TranslatorFlags, translations: np.ndarray, scores: np.ndarray) -> Answer:
+    """Returns the answer for one source, from its beam [K]."""
+    answer = {"translation": translations[0], "score": scores[0]}
+    if flags.n_best:
+        # A beam with room for more hypotheses than there are is filled up with scores of -inf.
+        listed = np.flatnonzero(np.isfinite(scores))[: flags.n_best]
+        answer["translations"] = translations[listed]
+        answer["scores"] = scores[listed]
+    return plain(answer)
 
 
 @TASKS.register("translator")

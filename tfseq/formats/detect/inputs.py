@@ -4,10 +4,10 @@ Unlike training data, such input may as well be a text per line, with commas and
 """
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from tfseq.core.errors import DataError, show
+from tfseq.core.errors import DataError, advice, show
 from tfseq.formats.delimited import QUOTED
 from tfseq.formats.detect.columns import (
     column_by_name,
@@ -24,6 +24,8 @@ from tfseq.formats.text import TextFile
 
 _ID_OR_LABEL = Role("", None, "(?i:id|label)")  # These names give a header away too.
 _MIN_LABELLED_ROWS = 5  # Fewer lines of prose could end in ", good" by chance.
+_MIN_SENTENCES = 2  # So many rows of sentences make a first row of bare words stand out.
+_BARE_NAME = re.compile(r"[^\W\d][\w.-]*(?<!\.)")  # One word, as a program would name a column.
 
 
 class TextColumns(NamedTuple):
@@ -32,7 +34,12 @@ class TextColumns(NamedTuple):
 
 
 def input_columns(
-    file: TextFile, role: Role, separator: str | None, labels: Collection[str], demanded: bool
+    file: TextFile,
+    role: Role,
+    separator: str | None,
+    labels: Collection[str],
+    demanded: bool,
+    header: bool | None = None,
 ) -> TextColumns | None:
     """Returns a file as a table with its columns of text, if it is certainly one.
 
@@ -40,6 +47,7 @@ def input_columns(
         separator: That of the training data, if it was set.
         labels: The model's labels, which give away a table that has no header.
         demanded: Whether the user has said that it is a table.
+        header: Whether the user has said that its first row is a header, or that it is none.
     """
     first_line = next((line for line in file.first_lines() if line.strip()), "")
     is_named = _named_as_table(file)
@@ -47,7 +55,7 @@ def input_columns(
         demanded = True
     separator = _input_separator(file, first_line, role, separator, demanded)
     try:
-        table = open_table(file, [role, _ID_OR_LABEL], separator, None, labels)
+        table = open_table(file, [role, _ID_OR_LABEL], separator, header, labels)
     except DataError:
         if demanded:
             raise
@@ -81,6 +89,58 @@ def _input_separator(
     if is_table and first_line and not has_separator:
         return "\t"
     return None
+
+
+def check_header(
+    table: Table, columns: list[int], roles: Sequence[Role], labels: Collection[str]
+) -> None:
+    """Refuses a table whose first row may as well be a header as an input.
+
+    A mistake either way would give every answer to another row. `columns` are those of the texts.
+    """
+    if table.is_json:
+        return
+    if table.header and not _is_surely_header(table.header, roles):
+        first_row = table.header
+    elif not table.header and _starts_with_names(table, columns, labels):
+        first_row = table.sample[0]
+    else:
+        return
+    problem = advice(
+        f"cannot tell whether {show(first_row)} is a header or an input",
+        command="add --header or --noheader",
+        python="add header=True or header=False",
+    )
+    raise DataError(table.path, problem)
+
+
+def _is_surely_header(names: list[str], roles: Sequence[Role]) -> bool:
+    """A text can end in a usual name, as "I have a question" does, so that alone is no proof."""
+    known_names = set()
+    for role in roles:
+        known_names.update(role.trained_names())
+        known_names.update(name.lower() for name in role.wanted() if isinstance(name, str))
+    if any(name.lower() in known_names for name in names):
+        return True
+    filled = [name for name in names if name]
+    if filled == [str(number) for number in range(len(filled))]:  # pandas numbers its columns.
+        return True
+    if any(name.isdecimal() for name in filled):
+        return False
+    bare_names = [name for name in filled if _BARE_NAME.fullmatch(name)]
+    is_usual = [role.fits(name) for name in bare_names for role in (*roles, _ID_OR_LABEL)]
+    return any(is_usual) or len(bare_names) == len(filled)
+
+
+def _starts_with_names(table: Table, columns: list[int], labels: Collection[str]) -> bool:
+    """Returns whether the first row has only bare words, above texts that all have several."""
+    if len(table.sample) <= _MIN_SENTENCES:
+        return False
+    first_row, *below = table.sample
+    if any(cell in labels or not _BARE_NAME.fullmatch(cell) for cell in first_row):
+        return False
+    texts = [row[column] for row in below for column in columns if row[column]]
+    return len(texts) >= _MIN_SENTENCES and all(" " in text for text in texts)
 
 
 def text_columns(table: Table, role: Role, labels: Collection[str]) -> list[int]:
@@ -141,10 +201,12 @@ def _set_or_trained(table: Table, role: Role) -> list[int]:
     return []
 
 
-def sentence_table(file: TextFile, role: Role, demanded: bool) -> TextColumns | None:
+def sentence_table(
+    file: TextFile, role: Role, demanded: bool, header: bool | None = None
+) -> TextColumns | None:
     """Returns a tagger's input as a table, if it has a sentence per row and not a token."""
-    if demanded:
-        return input_columns(file, role, None, (), demanded)
+    if demanded or header is not None:
+        return input_columns(file, role, None, (), True, header)
     try:
         chosen = input_columns(file, role, None, (), demanded)
     except DataError:

@@ -89,7 +89,10 @@ def open_table(
         if len(cells) >= width:
             sample.append([cell.strip() for cell in cells[:width]])
 
-    def rows_below_header() -> Iterator[Row]:
+    def all_rows() -> Iterator[Row]:
+        return (row for row in dialect.rows(file.lines()) if row[0] > header_line)
+
+    def filled_rows() -> Iterator[Row]:
         for row in dialect.rows(file.lines()):
             line, cells = row
             # In a table of one column, a blank row is an empty text.
@@ -97,7 +100,15 @@ def open_table(
                 yield row
 
     return Table(
-        file.path, kind, names, width, sample, rows_below_header, dialect.separator, doubt=doubt
+        file.path,
+        kind,
+        names,
+        width,
+        sample,
+        filled_rows,
+        dialect.separator,
+        doubt=doubt,
+        all_rows=all_rows,
     )
 
 

@@ -61,10 +61,13 @@ class Tables(TableFormat):
         """Returns the column of texts, or None unless the file is certainly a table."""
         role = options.role
         demanded = options.format is not None or role.given is not None or file.is_workbook
-        chosen = input_columns(file, role, options.separator, options.labels, demanded)
+        demanded = demanded or options.header is not None
+        chosen = input_columns(
+            file, role, options.separator, options.labels, demanded, options.header
+        )
         if chosen is None:
             return None
-        return column_texts(chosen.table, chosen.columns, role)
+        return column_texts(chosen.table, chosen.columns, options)
 
     def read_pairs(self, file: TextFile, options: TextOptions, second: Role) -> Texts:
         # The training data's separator counts only for a file that has it.
