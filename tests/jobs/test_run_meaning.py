@@ -5,10 +5,12 @@ import os
 import random
 import shutil
 import stat
+from unittest import mock
 
 import pytest
 
 import tfseq
+from tfseq.jobs import unrecorded
 from tfseq.training.progress import Progress, Pruning
 from tfseq.training.rate import Plateau
 
@@ -254,3 +256,14 @@ def test_no_other_weights_stand_in_for_those_that_are_named(lab, table, monkeypa
     assert json.loads(scored) == lab.metrics("dev")[0]
     lab.train_until(1, kill=True, model="second", load="run", width=3)
     assert "has no checkpoint" in lab.refusal("predict", "--model=second")
+
+
+def test_old_runs_that_began_from_each_others_folders_have_an_unknown_past(monkeypatch):
+    def weights_in(folder, *_):
+        weights = mock.Mock(began_from={"a": "b", "b": "a"}[folder])
+        weights.run.read_description.return_value = {}
+        weights.trained_on.return_value = None
+        return weights
+
+    monkeypatch.setattr(unrecorded, "find_trained", weights_in)
+    assert unrecorded._examples_behind(weights_in("a"), mock.Mock()) is None

@@ -288,3 +288,13 @@ def test_data_that_would_teach_the_wrong_thing_is_refused(lab, name, suffix, goo
     with pytest.raises(DataError, match=f"train.allow to '{check}'"):
         examples(bad)
     assert examples(bad, allow=check) and examples(bad, strict=False)
+
+
+def test_a_symbol_file_that_a_glob_names_must_be_the_models(lab):
+    lab.write("train.txt", "ab\nba\naab\n")
+    lab.write("symbols", "a\nb\n[END]\n[UNKNOWN]\n")
+    lab.write("others", "b\na\n[END]\n[UNKNOWN]\n")
+    train = {"class": "LmDataset", "corpus_file": "train.txt", "orth_symbols_file": "symbols"}
+    opened(sources(train, train | {"orth_symbols_file": "symbol?"}))
+    with pytest.raises(DataError, match="has other symbols than the model"):
+        opened(sources(train, train | {"orth_symbols_file": "other?"}))

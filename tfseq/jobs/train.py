@@ -111,8 +111,9 @@ def _train(
         trainer.restore(checkpoint)
         log.info("resuming from step %d", trainer.progress.step)
     else:
-        # Scores in the file are no other run's if this run, or its chief, may have written them.
-        trainer.rates.import_rate_file(has_begun or not workers.is_chief)
+        # A new run refuses a `learning_rate_file` that holds another run's scores. The scores may
+        # be this run's if it has begun before, or if the chief worker has just begun it.
+        trainer.rates.import_rate_file(has_begun=has_begun or not workers.is_chief)
 
     definition = RunDefinition(experiment, output, stored_settings, trainer, data.trained_on)
     if output:
@@ -126,8 +127,8 @@ def _train(
         held_out=data.held_out(),
         settings=settings,
         workers=workers,
-        run=output,
-        shared_run=run,
+        run=output,  # Only the chief worker writes to the run directory.
+        shared_run=run,  # All workers may read it.
         identity=identity.to_json(),
         callbacks=callbacks,
         definition=definition,

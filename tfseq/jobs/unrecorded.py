@@ -37,7 +37,7 @@ def loaded_examples(loaded: Trained, experiment: Experiment, train: Dataset) -> 
 
 
 def unrecorded_examples(trained: Trained, experiment: Experiment, dev: Dataset) -> TrainedOn:
-    """Returns the examples that the run of `trained` had loaded, for a run without a record.
+    """For a run without a record, returns the examples behind the weights that it began from.
 
     It refuses a held-out `dev` unless that is the very share that the run held out.
     """
@@ -64,8 +64,13 @@ def _holds_out_examples(experiment: Experiment, dataset: Dataset) -> bool:
     return has_no_options or dev.options.get("subset") == "validation"
 
 
-def _examples_behind(weights: Trained, experiment: Experiment) -> np.ndarray | None:
-    """Returns the sorted fingerprints of what `weights` were trained on, or None if unknown."""
+def _examples_behind(
+    weights: Trained, experiment: Experiment, followed: tuple[str, ...] = ()
+) -> np.ndarray | None:
+    """Returns the sorted fingerprints of what `weights` were trained on, or None if unknown.
+
+    `followed` has the `load` paths that have led from a later run to these weights.
+    """
     if weights.run is None or weights.preprocessor is None:
         return None
     task_name = weights.run.read_description().get("task")
@@ -74,7 +79,7 @@ def _examples_behind(weights: Trained, experiment: Experiment) -> np.ndarray | N
         return no_examples()
     if recorded := weights.trained_on():
         return recorded.merged()
-    loaded = _loaded_by(weights, experiment)
+    loaded = _loaded_by(weights, experiment, followed)
     if loaded is None or weights.step == 0:
         return loaded
 
@@ -97,14 +102,18 @@ def _examples_behind(weights: Trained, experiment: Experiment) -> np.ndarray | N
     return None
 
 
-def _loaded_by(weights: Trained, experiment: Experiment) -> np.ndarray | None:
+def _loaded_by(
+    weights: Trained, experiment: Experiment, followed: tuple[str, ...] = ()
+) -> np.ndarray | None:
     """Returns the examples behind the weights that the run of these `weights` began from."""
     if not weights.began_from:
         return no_examples()
+    if weights.began_from in followed:  # A later run has taken the folder of an earlier one.
+        return None
     try:
         earlier = find_trained(weights.began_from, None, "load")
     except UserError:
         return None
     if earlier.began_from == weights.began_from:  # Another run has taken that folder.
         return None
-    return _examples_behind(earlier, experiment)
+    return _examples_behind(earlier, experiment, (*followed, weights.began_from))

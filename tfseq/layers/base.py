@@ -100,7 +100,8 @@ class Layer(keras.layers.Layer):
         stepwise: It can run on a single step, and so inside a sub-network.
         native_in_loops: Even a single step of it repays a call into the native kernel.
         search_role: "choice" draws the symbols of a search, and "decision" marks its result.
-        state_is_output: `prev:` of it starts as its state does.
+        state_is_output: Its state is its last output, so at the first step an input `prev:` of this
+            layer is its initial state.
         causal: The output at a step does not depend on later steps.
         causal_fix: How to make it causal. With this, a language model refuses it if it is not.
         carries_state: Whether its state passes from one batch to the next, whose rows continue

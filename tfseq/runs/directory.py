@@ -81,7 +81,7 @@ class RunDirectory:
     def claim(self, data: Iterable[Path] = ()) -> Iterator[None]:
         """Creates the run, and keeps other trainers out. The lock dies with the process.
 
-        The run quotes the files of its `data`, so it becomes no more readable than those.
+        A run holds text from the files of its `data`, so only those who may read them may read it.
         """
         if not self.exists():
             self._check_is_unused()

@@ -1,4 +1,4 @@
-"""Opens the runs of format 1. No other module knows how they differ from today's.
+"""Opens the runs of format 1. Other modules only ask for the version, and then call this one.
 
 Reading upgrades a run in memory, and changes no file. `RunDirectory.upgrade` writes the result
 when the run is resumed. Checkpoints are never rewritten, so a run of format 2 may still hold some
@@ -134,11 +134,13 @@ def implied_defaults(description: Json, settings: Json) -> RunDefaults:
 def _former_settings(settings: Json) -> Json:
     """Returns the top-level settings whose defaults were different in format 1.
 
-    Every config had RETURNN's defaults then, and the shipped ones set Adam's epsilon against them.
+    Every config had RETURNN's defaults then.
     """
     former = returnn_defaults(settings)
-    if "cleanup_old_models" in former:
+    if "cleanup_old_models" in former:  # Its other options are the config's own, and may change.
         former["cleanup_old_models"] = {"keep": former["cleanup_old_models"]["keep"]}
+    # The shipped configs used to set Adam's epsilon, and today's do not. A run that is resumed with
+    # today's copy of its config must not see that as a change, so it keeps the value as a default.
     optimizer = settings["optimizer"]
     if isinstance(optimizer, dict) and "epsilon" in optimizer:
         former["optimizer"] = {"epsilon": optimizer["epsilon"]}

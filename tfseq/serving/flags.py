@@ -16,6 +16,8 @@ def flag_field(default: Any, help_text: str) -> Any:
     return dataclasses.field(default=default, metadata={"help": help_text})
 
 
+# The docstring of this class, and of each subclass, names the models that its flags apply to.
+# `tfseq-predict --help` prints it before each flag's help.
 @dataclasses.dataclass(frozen=True)
 class Flags:
     """All models"""

@@ -18,7 +18,7 @@ Order = Annotated[str, check_order]
 class OrderedSource(Source):
     """A source that is batched as in RETURNN. Its `open` passes the sequences to `laid_out`."""
 
-    limits_dev = True
+    limits_dev = True  # As in RETURNN, `max_seq_length` applies to dev too.
 
     seq_ordering: Order | None = None  # By default `batching` for train, and else "sorted".
     partition_epoch: Positive = 1  # So many epochs make one pass over the data.
@@ -29,7 +29,8 @@ class OrderedSource(Source):
         batching.rows(1)  # This refuses a batch without a limit.
         key = batching.key
         plan = self._plan(batching)
-        if carries_state and not self.cuts():  # The base class refuses a state across examples.
+        rows_are_whole_examples = not self.cuts()
+        if carries_state and rows_are_whole_examples:  # The base class refuses that.
             super().check(batching, carries_state)
         if carries_state and not plan.streams(batching):
             problem = "must be 'default_every_n:N', with N = max_seqs and without chunking"

@@ -55,7 +55,11 @@ def training_layout(
         raise DataError(path, f"{problem}; {fix}", setting="word_column")
 
     count_from_left = all(role.counts_from_left() for role in roles)
-    ragged = count_from_left and not sample.tabs and columns.width > max(word, label) + 1
+    # Where spaces separate the cells, a later cell that is empty or holds a space changes a row's
+    # width. Such "ragged" rows do no harm if the word and the label come first. With tabs, a row of
+    # another width is a mistake.
+    has_later_cells = columns.width > max(word, label) + 1
+    ragged = count_from_left and has_later_cells and not sample.tabs
     return columns.layout(word, label, ragged)
 
 
@@ -84,6 +88,12 @@ def input_layout(
 def _layout_after_training(
     sample: Sample, kind: str | None, roles: TokenRoles, trained: Layout, labels: Collection[str]
 ) -> Layout:
+    """Returns the layout of a file to tag, given the layout of the `trained` model's data.
+
+    A file that has the training data's columns, with or without the label, is read by their places.
+    Any other is read by its own names. `Layout()` stands for plain text, with a sentence per line.
+    """
+    # Rows of varying width cannot be compared by width, but their labels can be recognised.
     if trained.ragged and sample.mostly_holds(trained.label or 0, labels):
         return trained
     has_trained_width = not sample.names and sample.width in (trained.width, trained.width - 1)

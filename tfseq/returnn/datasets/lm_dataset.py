@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfseq.core.errors import ConfigError, DataError
+from tfseq.core.errors import ConfigError, DataError, MissingFile
 from tfseq.core.logs import log
 from tfseq.core.options import check_options
 from tfseq.core.structs import Cut, Field
@@ -143,8 +143,11 @@ class LmDataset(Split, HoldsOut, OrderedSource):
         If the symbol file is missing, as on another machine, the model's stored options apply.
         """
         model_symbols = preprocessor.vocabularies["data"]
-        symbols = model_symbols
-        if Path(self._symbol_file).exists():
+        try:
+            find_files(self._symbol_file)
+        except MissingFile:
+            symbols = model_symbols
+        else:
             symbols = self._read_symbols(key)
         if symbols.symbols != model_symbols.symbols or not isinstance(symbols, ListedSymbols):
             raise DataError(self._symbol_file, "has other symbols than the model; use its own file")
