@@ -82,6 +82,12 @@ class ByteStream(PieceOption):
         """Whether only the texts of JSON records are read."""
         return False
 
+    def kind_of_records(self, file: Path) -> str | None:
+        """Returns the kind of records in a file, if only their texts are read."""
+        if not self.reads_records:
+            return None
+        return json_kind(TextFile(file, getattr(self, "encoding", "utf-8")))
+
     def fields(self) -> dict[str, Field]:
         return dict.fromkeys(["data", "classes"], Field("int32", "data"))
 
@@ -212,7 +218,10 @@ class ByteStream(PieceOption):
         lines = TextLines.of_bytes(text.data, text.digest, cache)
         checks = self.checks(batching.key)
         seen = training_lines.telling_fingerprints()
-        part = unseen_lines(lines, seen, batching.trained_on, checks)
+        remark = ""
+        if kind := self.kind_of_records(self.paths()[0]):
+            remark = f"only the texts of its {kind} records are read, and among those "
+        part = unseen_lines(lines, seen, batching.trained_on, checks, remark)
         if not part.suffix:  # No line is left out.
             return text
 
@@ -281,7 +290,7 @@ class ByteCorpus(ByteStream):
     def blocks(self, file: Path) -> Iterator[bytes]:
         if self.encoding is None:
             return read_blocks(file, progress=True)
-        if self.reads_records and json_kind(TextFile(file, self.encoding)):
+        if self.kind_of_records(file):
             texts = documents(TextFile(file, self.encoding))
             return (f"{text}\n\n".encode() for text in texts)
         return read_text(file, self.encoding, progress=True)

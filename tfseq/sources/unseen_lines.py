@@ -70,7 +70,11 @@ def _split_lines(text: np.ndarray) -> Iterator[tuple[int, list[bytes]]]:
 
 
 def unseen_lines(
-    lines: TextLines, training: np.ndarray, trained_on: np.ndarray | None, checks: Checks
+    lines: TextLines,
+    training: np.ndarray,
+    trained_on: np.ndarray | None,
+    checks: Checks,
+    remark: str = "",
 ) -> Part:
     """Returns the lines that are to be scored, of a passage that was cut from a stream of bytes.
 
@@ -79,6 +83,7 @@ def unseen_lines(
         training: The fingerprints of the telling lines of the training part.
         trained_on: The sorted fingerprints of what loaded weights were trained on, if any.
         checks: Those of the held-out data set.
+        remark: Precedes a refusal, where the lines are not those that the user sees in the file.
     """
     fingerprints = lines.hashed.fingerprints
     is_telling = lines.hashed.telling()
@@ -94,7 +99,7 @@ def unseen_lines(
         if is_new.any():
             is_left_out |= is_copy
         elif len(distinct_training) > _TRIAL_LINES:
-            checks.report("copies", _ONLY_COPIES)
+            checks.report("copies", remark + _ONLY_COPIES)
 
     if not is_left_out.any():
         return Part.whole(len(fingerprints))
