@@ -22,7 +22,17 @@ from tiny import recordings, write_hdf
 import tfseq
 from tfseq.cli.command import Command
 
+
+def label_studio_task(text, label):
+    value = {"choices": [label]}
+    result = {"from_name": "kind", "to_name": "text", "type": "choices", "value": value}
+    return {"data": {"text": text}, "annotations": [{"result": [result]}]}
+
+
 CONTENTS = {
+    ".json": json.dumps(
+        [label_studio_task(f"{x} text{'!' * n}", x) for n in range(9) for x in ("a", "b")]
+    ),
     ".txt": TEXT[:3000],
     ".csv": "text,label\n"
     + "".join(f"one text{'!' * n},a\nand another{'!' * n},b\n" for n in range(9)),

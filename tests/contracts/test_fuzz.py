@@ -24,11 +24,13 @@ from tfseq.data.dataset import Batching
 from tfseq.formats.vectors import read_vectors
 from tfseq.jobs.experiment import Experiment
 from tfseq.jobs.stored import stored_experiment
+from tfseq.jobs.trained_task import open_task
 from tfseq.layers.base import LAYERS
 from tfseq.network.node import Common
 from tfseq.returnn.rate_file import read_rate_file
 from tfseq.sources.base import SOURCES, Start
 from tfseq.sources.data_dicts import make_source
+from tfseq.vocab.tokenizer import Tokenizer
 from tfseq.vocab.words import WordLimits, WordVocabulary
 
 SCALE = int(os.environ.get("FUZZ", 1))
@@ -135,10 +137,10 @@ def test_corpora(tmp_path, kind, monkeypatch):
 
 def test_other_files(tmp_path):
     path, rng = tmp_path / "file", random.Random(0)
-    words = WordVocabulary(["a", "b"], "a", "b")
+    listed = WordLimits(file=str(path))
     readers = {
-        b"2 2\na 0.5 1\nb -1 2e3\n": lambda: read_vectors(path, words.symbols, np.zeros((2, 2))),
-        b"a 3\nb 1\n": lambda: WordVocabulary.build(WordLimits(file=str(path)), None, "utf-8"),
+        b"2 2\na 0.5 1\nb -1 2e3\n": lambda: read_vectors(path, [b"a", b"b"], np.zeros((2, 2))),
+        b"a 3\nb 1\n": lambda: WordVocabulary.build(listed, None, Tokenizer.of("whitespace")),
         b"{1: EpochData(learningRate=0.1, error={'a': 1.0})}": lambda: read_rate_file(path),
         CONLLU.encode(): lambda: tag(path.read_bytes().decode(errors="replace"), 0.5),
         b"a\tX\n#\tX\n\nb c\tNUM\n": lambda: tag(path.read_bytes().decode(errors="replace"), 0.5),
@@ -158,5 +160,5 @@ def test_run_directories(lab):
         content = path.read_bytes()
         path.write_bytes(changed := damaged(content, rng))
         with result_or_message((path, changed[:2000])):
-            stored_experiment("run", [], "--model").trained_task(None)
+            open_task(stored_experiment("run", [], "--model"), None)
         path.write_bytes(content)

@@ -65,6 +65,9 @@ class Enwik8Corpus(ByteStream):
             raise ConfigError(f"{batching.key}.batch_num_seqs", problem)
         check_whole_examples(batching, carries_state)
 
+    def check_file_names(self, key: str) -> None:
+        """Accepts any folder, since only the one file `enwik8` is read from it."""
+
     def byte_vocabulary(self, cache: Cache) -> Vocabulary:
         return ByteVocabulary(self.read(cache).facts["values"])
 
