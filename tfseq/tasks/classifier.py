@@ -164,6 +164,19 @@ class ClassifierPredictor(WholeTextPredictor):
         pairs = zip(answer["labels"], answer["probabilities"], strict=True)
         return [cell for pair in pairs for cell in pair]
 
+    def raw_scores(self, encoded: Encoded) -> Outputs:
+        return {"scores": self.run(encoded, self.scores)["logits"]}
+
+    def explained_labels(self, answer: Answer, scores: np.ndarray) -> list[int]:
+        """Returns the label that was given, or the likeliest one if the model abstains."""
+        if answer["label"]:
+            return [self.label_names.index(answer["label"])]
+        return [int(scores.argmax())]
+
+    def evidence(self, scores: np.ndarray, columns: list[int]) -> np.ndarray:
+        """Returns log-odds, which still move where a probability is as good as 1."""
+        return _log_odds(log_softmax(scores, axis=1))[:, columns]
+
     def scores(self, heads: dict[str, Head]) -> Outputs:
         """Returns the `logits` by which labels are ranked, and their `probabilities`, as [B, C]."""
         logits = self.blended(heads)

@@ -47,6 +47,8 @@ class WholeTextFlags(Flags):
 
     pair_column: str | int | None = flag_field(None, "the column of a pair's second text.")
     vectors: bool = flag_field(False, "print each text's sentence vector.")
+    explain: bool = flag_field(False, "add the words that count most for and against each answer.")
+    explain_words: Size = flag_field(5, "with --explain, list this many words each way.")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -150,6 +150,14 @@ class MultiLabelPredictor(ClassifierPredictor):
     def cells(self, flags: ClassifierFlags, answer: Answer) -> list[Any]:
         return super().cells(flags, answer) if flags.top_k else answer["labels"]
 
+    def explained_labels(self, answer: Answer, scores: np.ndarray) -> list[int]:
+        """Returns the labels that are listed, or the likeliest one if none is."""
+        return [self.label_names.index(x) for x in answer["labels"]] or [int(scores.argmax())]
+
+    def evidence(self, scores: np.ndarray, columns: list[int]) -> np.ndarray:
+        """Each label's logit is its log-odds."""
+        return scores[:, columns]
+
     def scores(self, heads: dict[str, Head]) -> Outputs:
         logits = self.blended(heads)
         return {"logits": logits, "probabilities": tf.sigmoid(logits)}

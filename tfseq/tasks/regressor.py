@@ -84,6 +84,9 @@ class RegressorPredictor(WholeTextPredictor):
     def cells(self, flags: WholeTextFlags, answer: Answer) -> list[Any]:
         return [answer["value"]]
 
+    def raw_scores(self, encoded: Encoded) -> Outputs:
+        return {"scores": self.estimate(encoded)["value"][:, None]}
+
     def estimate(self, encoded: Encoded) -> Outputs:
         """Returns the calibrated `value` [B]."""
         main = self.network.objective.main

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -11,22 +12,25 @@ import tensorflow as tf
 from tfseq.core.errors import ConfigError, flag
 from tfseq.core.logs import log
 from tfseq.core.structs import Batch, Tensor
-from tfseq.formats.labelled import PAIR_MARK
+from tfseq.formats.labelled import PAIR_MARK, joined_pair
 from tfseq.losses.base import Head
 from tfseq.network.model import Network
 from tfseq.preprocess.base import Encoded
 from tfseq.preprocess.texts import TextPreprocessor, TextWords, join_pairs, split_pair
 from tfseq.serving.batches import in_batches
+from tfseq.serving.explanations import explain
 from tfseq.serving.groups import Outputs, run_encoded
 from tfseq.serving.limits import Faults, limited_bytes, too_many_bytes
-from tfseq.serving.outputs import Answer, as_text, tab_separated
+from tfseq.serving.outputs import Answer, as_text, plain, tab_separated
 from tfseq.serving.predictor import TEXT, Predictor, Request, Requests, strings, traced_request
 from tfseq.serving.text_input import Inputs, PairInput, TextInput
 from tfseq.tasks.decisions import Decisions
+from tfseq.tasks.flags import WholeTextFlags
 
 SENTENCE = "sentence"  # The layer whose output is a text's vector.
 
 _TEXT_PAIR = tf.TensorSpec([None], tf.string, "text_pair")
+_SIDES = ("text", "text_pair")
 
 
 class Signature(NamedTuple):
@@ -62,6 +66,18 @@ class WholeTextPredictor(Predictor):
     def cells(self, flags: Any, answer: Answer) -> list[Any]:
         """Returns what is printed of an answer without --jsonl."""
         raise NotImplementedError
+
+    def raw_scores(self, encoded: Encoded) -> Outputs:
+        """Returns the `scores` [B, C] that answers are made of, such as the logits."""
+        raise NotImplementedError
+
+    def explained_labels(self, answer: Answer, scores: np.ndarray) -> list[int]:
+        """Returns the L columns of a text's raw `scores` [C] that its answer rests on."""
+        return [0]
+
+    def evidence(self, scores: np.ndarray, columns: list[int]) -> np.ndarray:
+        """Returns how much raw `scores` [N, C] speak for each of those columns, as [N, L]."""
+        return scores[:, columns]
 
     def make_signatures(self) -> dict[str, Any]:
         signatures = self.functions()
@@ -128,8 +144,12 @@ class WholeTextPredictor(Predictor):
             yield from self._rows("vectors", inputs, batch_size, {})
             return
         signature, others = self.signature_for(flags)
-        for row in self._rows(signature, inputs, batch_size, others):
+        texts, scored_texts = itertools.tee(inputs)
+        rows = self._rows(signature, scored_texts, batch_size, others)
+        for row, text in zip(rows, texts, strict=True):
             answer = self.answer_of(flags, row)
+            if flags.explain:
+                answer["explanation"] = self._explanation(text, answer, flags.explain_words)
             if "cut" in row:
                 answer["cut"] = row["cut"]
             yield answer
@@ -137,7 +157,10 @@ class WholeTextPredictor(Predictor):
     def line(self, flags: Any, value: bytes, answer: Answer) -> bytes:
         if flags.vectors:
             return " ".join(map(as_text, answer["vector"])).encode()
-        return tab_separated(self.cells(flags, answer))
+        cells = self.cells(flags, answer)
+        if flags.explain:
+            cells = [*cells, _explanation_cell(answer)]
+        return tab_separated(cells)
 
     def answers(self, flags: Any, inputs: Inputs, batch_size: int) -> Iterator[Answer]:
         """A model without a trained head gives its vectors, as its `serving_default` does."""
@@ -155,10 +178,48 @@ class WholeTextPredictor(Predictor):
         if not self.preprocessor.has_labels and not flags.vectors:
             fix = "add --vectors for its sentence vectors, or train it"
             raise ConfigError("model", f"has no head that was trained; {fix}")
-        if flags.vectors and getattr(flags, "top_k", None):
-            raise ConfigError(flag("top_k"), "does not go with --vectors; remove one")
+        for name in ("top_k", "explain"):
+            if flags.vectors and getattr(flags, name, None):
+                raise ConfigError(flag(name), "does not go with --vectors; remove one")
+        if flags.explain_words != WholeTextFlags.explain_words and not flags.explain:
+            raise ConfigError(flag("explain_words"), "needs --explain; add that")
         if flags.pair_column is not None and not self.preprocessor.pairs:
             raise ConfigError(flag("pair_column"), "needs a model of pairs; remove it")
+
+    def _explanation(self, text: bytes, answer: Answer, num_words: int) -> list[Answer]:
+        """Scores the variants of one input on their own, so that no other input has an effect."""
+
+        def raw_scores(texts: list[bytes]) -> np.ndarray:
+            request = self._request(texts)
+            return self.call("serving_default", request, self._raw_scores)["scores"].numpy()
+
+        def score(variants: list[list[str]]) -> np.ndarray:
+            texts = [joined_pair(*x) if self.preprocessor.pairs else x[0] for x in variants]
+            scores = raw_scores([text.encode() for text in texts])
+            return self.evidence(scores.astype(np.float64), columns)
+
+        columns = self.explained_labels(answer, raw_scores([text])[0])
+        sides = split_pair(text) if self.preprocessor.pairs else [text]
+        weights = explain([side.decode() for side in sides], score, num_words)
+        entries = []
+        for column, words in zip(columns, weights, strict=True):
+            for side, word, weight in words:
+                entry = {"word": word, "weight": plain(weight)}
+                if self.label_names:
+                    entry["label"] = self.label_names[column]
+                if self.preprocessor.pairs:
+                    entry["side"] = _SIDES[side]
+                entries.append(entry)
+        return entries
+
+    @functools.cached_property
+    def _raw_scores(self) -> Any:
+        """It is traced like a signature, but an export does not have it."""
+        return self._traced("serving_default", Signature(self.raw_scores))
+
+    @functools.cached_property
+    def label_names(self) -> list[str]:
+        return self.vocabularies["classes"].names()
 
     def _rows(
         self, signature: str, texts: Iterable[bytes], batch_size: int, others: Request
@@ -207,3 +268,14 @@ class WholeTextPredictor(Predictor):
             return {"vector": tf.cast(vectors, tf.float32)}
 
         return run_encoded(run, encoded, self.preprocessor)
+
+
+def _explanation_cell(answer: Answer) -> str:
+    """Returns such a text as "good: fine +2.1, cold -0.35", with a part for each label."""
+    words_by_label: dict[str, list[str]] = {}
+    for entry in answer["explanation"]:
+        side = " (second)" if entry.get("side") == _SIDES[1] else ""
+        prefix = f"{entry['label']}: " if "label" in entry else ""
+        word = f"{entry['word']}{side} {entry['weight']:+.3g}"
+        words_by_label.setdefault(prefix, []).append(word)
+    return "; ".join(prefix + ", ".join(words) for prefix, words in words_by_label.items())

@@ -54,6 +54,13 @@ class Commands:
             command = [sys.executable, version.script("with_tfseq.py"), json.dumps(work)]
             subprocess.run(command, cwd=self.folder, env=version.environment(), check=True)
 
+    def time_prediction(self, label: str, flags: list[str]) -> None:
+        """Prints the time and memory of the checkout's tfseq-predict, with the run that it made."""
+        version = self.versions[0]
+        command = [str(Path(sys.executable).with_name("tfseq-predict")), *flags]
+        command.append(f"--model={self._outputs(version) / 'run'}")
+        self._measure(version, label, command)
+
     def _outputs(self, version: Version) -> Path:
         """Returns the folder for a version's cache and runs."""
         return self.folder / ("release" if version.is_release else "checkout")
@@ -69,7 +76,9 @@ class Commands:
         command = [str(Path(sys.executable).with_name("tfseq-train"))]
         command.append(f"--config={version.config(config)}")
         command += [f"--set={key}={value!r}" for key, value in settings.items()]
+        return self._measure(version, label, command)
 
+    def _measure(self, version: Version, label: str, command: list[str]) -> list[int]:
         heaps = []
         began = time.perf_counter()
         process = subprocess.Popen(
@@ -181,10 +190,27 @@ def larger_hdf(commands: Commands) -> None:
         commands.time_training(f"{blocks / 100} GB", str(CONFIGS / "ctc.py"), settings)
 
 
+def larger_table(commands: Commands) -> None:
+    print("\nA tiny classifier answers tables, with --keep and --output", flush=True)
+    rows = [f"{word} soup {n},{word}\n" for n in range(50) for word in ("fine", "cold")]
+    (commands.folder / "soups.csv").write_text("text,label\n" + "".join(rows))
+    settings = {"train.path": "soups.csv", "num_steps": 5, "early_stopping": None}
+    settings |= {f"network.{name}.n_out": 4 for name in ("embed", "conv2", "conv3", "conv4")}
+    commands = dataclasses.replace(commands, versions=commands.versions[:1])
+    commands.time_training("train", TEXT_CNN, settings)
+    for num_rows in (200_000, 2_000_000):
+        with open(commands.folder / "table.csv", "w") as file:
+            file.write("id,text\n")
+            file.writelines(f"row{n},fine soup {n % 100}\n" for n in range(num_rows))
+        flags = ["--input=table.csv", "--keep=id", "--batch_size=1024", "--output=answers.parquet"]
+        commands.time_prediction(f"{num_rows:,} rows", flags)
+
+
 COMMANDS = {
     "titles": million_titles,
     "conllu": gigabyte_of_conllu,
     "long_run": long_run,
     "larger_corpus": larger_corpus,
     "larger_hdf": larger_hdf,
+    "larger_table": larger_table,
 }

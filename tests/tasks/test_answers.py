@@ -1,0 +1,177 @@
+"""One answer for each row, the columns beside it, and the files that answers are written to."""
+
+import csv
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas
+import pyarrow.parquet
+import pytest
+
+import tfseq
+from tfseq.core.errors import ConfigError, DataError
+from tfseq.formats.files import STDIN
+from tfseq.formats.table import Role
+from tfseq.formats.texts import TextOptions, read_pairs
+from tfseq.preprocess.input_format import InputFormat
+from tfseq.serving import parquet_answers
+from tfseq.serving.answer_files import check_output, write_answers
+from tfseq.serving.answering import Answered
+from tfseq.serving.flags import Flags
+from tfseq.serving.outputs import as_text, json_line
+from tfseq.serving.text_input import PairInput, TextInput
+
+
+def texts_of(path, **flags):
+    inputs = TextInput(InputFormat()).from_file(Flags(**flags), path)
+    return [text.decode() for _, text in inputs]
+
+
+@pytest.mark.parametrize(
+    "name, content, texts",
+    [
+        ("a.csv", 'text\na b\n""\ntext\n\nc\n', ["a b", "", "text", "", "c"]),
+        ("a.csv", "id,text\n1,a\n,\n\nid,text\n2,\n,\n\n\n", ["a", "", "", "text", "", ""]),
+        ("a.tsv", "id\ttext\r\n\t\r\n1\ta\r\n", ["", "a"]),
+        ("a.jsonl", '{"text": null}\n\n{"text": NaN}\n{"text": 7}\n', ["", "", "7"]),
+    ],
+)
+def test_every_row_is_an_input(lab, name, content, texts):
+    assert texts_of(lab.write(name, content)) == texts
+
+
+def test_a_first_row_that_may_be_either_is_refused_until_a_flag_decides(lab):
+    path = lab.write("pairs", "I have a question\tJust a quick question\nwho came\tnobody came\n")
+    first = Role("--column", None, ".* question")
+    second = Role("--pair_column", None, "text_pair")
+    with pytest.raises(DataError, match="is a header or an input"):
+        list(read_pairs(path, TextOptions("table", first), second))
+    assert len(list(read_pairs(path, TextOptions("table", first, header=False), second))) == 2
+    assert len(list(read_pairs(path, TextOptions("table", first, header=True), second))) == 1
+
+    for first_row in ("who,feedback", "7,comment"):
+        path = lab.write("rows.csv", f"{first_row}\nAda,fine soup\nBo,cold soup\n")
+        with pytest.raises(DataError, match="add header=True or header=False"):
+            texts_of(path, column=1)
+        assert texts_of(path, column=1, header=True) == ["fine soup", "cold soup"]
+        assert len(texts_of(path, column=1, header=False)) == 3
+
+
+def test_objects_are_read_with_the_columns_of_training():
+    def read(text_input, objects):
+        return list(text_input.from_objects(("texts", x) for x in text_input.rows(objects)))
+
+    joined = TextInput(InputFormat(column_names={"text": ["text", "priority"]}))
+    table = pandas.DataFrame({"text": ["a", None], "priority": [1.0, 2.5], "label": ["x", "y"]})
+    assert read(joined, table) == [b"a 1", b" 2.5"]
+    plain = TextInput(InputFormat(), labels={"good"})
+    rows = [("a", "good"), ("good", "a"), ("a", 1.5), ("a", "1.5"), {0: "a", 1: "good"}, b"a"]
+    assert read(plain, rows) == [b"a"] * 6
+    assert read(plain, pandas.Series(["a", None])) == [b"a", b""]
+    numbered = TextInput(InputFormat(column_options=[[2, 0], 1]))
+    assert read(numbered, np.array([["b", "new label", "a"]])) == [b"a b"]
+    pairs = PairInput(InputFormat(column_options=[0, 2, 1]))
+    assert read(pairs, [("a", "b", "same")]) == [b"a \x1f b"]
+
+
+def test_a_kept_column_with_the_name_of_a_field_loses_nothing():
+    row = Answered(None, {"label": 1, "input_label": 2}, {"label": 3})
+    assert row.record() == {"input_input_label": 1, "input_label": 2, "label": 3}
+
+
+def test_numbers_have_the_fewest_digits_that_give_them_back():
+    assert json_line({"x": np.float32([0.1, 1e-9, np.inf])}) == b'{"x": [0.1, 1e-09, null]}'
+    numbers = np.random.default_rng(0).lognormal(0, 9, 1000).astype(np.float32)
+    assert [np.float32(as_text(x)) for x in numbers] == list(numbers)
+    assert as_text(np.float32(16777216)) == "16777216"
+
+
+def test_a_spreadsheet_runs_nothing_of_a_csv_file(lab):
+    formulas = ["=1+1", "+A1", "-2+3", "@SUM(A1)", " =1", "\tx"]
+    others = ["-5", "-0,5", "-1e-07", "né 好", 'a,"b"\nc', ""]
+    write_answers(Path("out.csv"), ({"=id": text, "value": -0.5} for text in formulas + others))
+    assert Path("out.csv").read_bytes().startswith(b"\xef\xbb\xbf'=id,value\r\n")
+    with open("out.csv", encoding="utf-8-sig", newline="") as file:
+        cells, values = zip(*list(csv.reader(file))[1:], strict=True)
+    assert list(cells) == [f"'{text}" for text in formulas] + others
+    assert set(values) == {"-0.5"}
+
+
+def test_parquet_takes_types_that_show_late(lab, monkeypatch):
+    monkeypatch.setattr(parquet_answers, "_GROUP_BYTES", 1)
+    first = {"labels": [], "id": "", "value": 1, "mixed": 1, "note": "", "huge": 1 << 70}
+    second = {"labels": ["a"], "id": 7, "value": 0.5, "mixed": "b", "note": "", "huge": 1}
+    write_answers(Path("out.parquet"), [first, second])
+    assert pyarrow.parquet.read_table("out.parquet").to_pylist() == [
+        first | {"id": None, "mixed": "1", "huge": str(1 << 70)},
+        second | {"huge": "1"},
+    ]
+    write_answers(Path("out.parquet"), [])
+    assert pyarrow.parquet.read_table("out.parquet").num_rows == 0
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.jsonl", "out.parquet"])
+def test_a_failure_leaves_the_old_file(lab, name):
+    def records():
+        yield {"label": "a"}
+        raise DataError("new.csv", "is damaged")
+
+    output = lab.write(f"answers/{name}", "old")
+    with pytest.raises(DataError):
+        write_answers(output, records())
+    assert output.read_text() == "old" and os.listdir("answers") == [name]
+
+
+def test_the_input_is_never_written_over(lab, monkeypatch):
+    table = lab.write("new/a.csv", "text\na\n")
+    os.symlink(table, "link.csv")
+    with open(table) as file:
+        monkeypatch.setattr("sys.stdin", file)
+        for source in (table, "new", "new/*.csv", STDIN):
+            with pytest.raises(ConfigError, match="is read as input"):
+                check_output(Path("link.csv"), Path(source))
+    with pytest.raises(ConfigError, match="names no format"):
+        check_output(Path("out.txt"), table)
+
+
+def test_the_command_and_the_api_give_columns_back(lab, shared):
+    shared.train("classifier")
+    run = tfseq.load_run("run")
+    table = {"id": ["007", "a\tb"], "label": ["x", "y"], "text": ["a dog", ""]}
+    pandas.DataFrame(table).to_csv("new.csv", index=False)
+    answers = run.predict(table["text"])
+    expected = [
+        {"id": "007", "input_label": "x"} | answers[0],
+        {"id": "a\tb", "input_label": "y"} | answers[1],
+    ]
+    assert run.predict(table, keep=["id", "label"]) == expected
+    assert run.predict("new.csv", keep=["id", "label"]) == expected
+    assert run.predict({"a": table["text"], "b": table["id"]}, column="a") == answers
+
+    flags = ["--model=run", "--input=new.csv", "--keep=id", "--keep=label"]
+    cells = [line.decode().split("\t") for line in lab.predict(*flags)]
+    assert cells == [["007", "x", answers[0]["label"]], ["a\\tb", "y", answers[1]["label"]]]
+    assert lab.predict(*flags, "--output=out.parquet") == []
+    assert pyarrow.parquet.read_table("out.parquet").to_pylist() == expected
+
+    lab.write("new.jsonl", '{"id": 7, "meta": {"a": [1]}, "text": "a"}\n{"text": "a"}\n')
+    rows = run.predict(Path("new.jsonl"), keep=["id", "meta", "file"], top_k=2)
+    assert [(row["id"], row["meta"]) for row in rows] == [(7, {"a": [1]}), (None, None)]
+    assert rows[0]["file"] == "new.jsonl" and len(rows[0]["labels"]) == 2
+    with pytest.raises(DataError, match="unknown column 'name'"):
+        run.predict("new.csv", keep="name")
+    with pytest.raises(ConfigError, match="n_best: does not apply"):
+        run.predict(["a"], n_best=2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", ["tagger", "translator", "language_model", "masked_words"])
+def test_every_task_answers_every_row_beside_its_id(lab, shared, case):
+    shared.train(case)
+    lab.write("new.csv", "id,text\n1,a dog runs\n2,\n,\nid,text\n3,old cat\n4,a cat\n5,a dog\n")
+    flags = ["--score"] if case == "language_model" else []
+    lab.predict("--model=run", "--input=new.csv", "--keep=id", "--output=out.jsonl", *flags)
+    rows = [json.loads(line) for line in Path("out.jsonl").read_text().splitlines()]
+    assert [row["id"] for row in rows] == ["1", "2", "", "id", "3", "4", "5"]
