@@ -90,6 +90,7 @@ class Alignment:
     def _find_header(
         self, place: FileAndLine, sources: Sequence[str], targets: Sequence[str]
     ) -> None:
+        """Notes a first pair of single words above sentences, since it may name the columns."""
         cells = [sources[0].strip(), targets[0].strip()]
         below = sources[1:]
         if len(below) < _MIN_ROWS_BELOW_HEADER or not all(map(_NAME.fullmatch, cells)):
@@ -98,6 +99,7 @@ class Alignment:
             self.found.setdefault("header", {"place": _as_json(place), "cells": cells})
 
     def _find_marks(self, places: Sequence[FileAndLine], sides: Sequence[Sequence[str]]) -> None:
+        """Notes what another tool has left in the sentences, such as the @@ of cut words."""
         for sentences in sides:
             if marked := marked_sentence(sentences):
                 index, problem = marked
@@ -110,7 +112,10 @@ class Alignment:
             self.found.setdefault("constant", constant[0].strip())
 
     def _find_shift(self, correlations: np.ndarray, window_starts: Sequence[FileAndLine]) -> None:
-        """Takes the correlations as [shifts, windows]."""
+        """Notes the first window whose sides agree much better once one is shifted.
+
+        `correlations` is [shifts, windows].
+        """
         unshifted = correlations[_MAX_SHIFT]
         best = correlations.max(axis=0)
         best_shift = correlations.argmax(axis=0)
@@ -124,7 +129,10 @@ class Alignment:
             self.found.setdefault("shifted", _as_json(window_starts[windows[0]]))
 
     def _find_loss(self, correlations: np.ndarray, window_starts: Sequence[FileAndLine]) -> None:
-        """Takes the correlations of the sides as they stand, [windows]."""
+        """Notes where sides that were aligned stop agreeing.
+
+        `correlations` is [windows], for the sides without a shift.
+        """
         for window, correlation in enumerate(correlations):
             if correlation > _RELATED:
                 self._num_related += 1

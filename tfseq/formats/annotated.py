@@ -19,7 +19,8 @@ _OFFSET = re.compile(r"(-?\d{1,18})(?:\.0)?")  # Tables and DataFrames write "3"
 _HOW_OFFSETS_COUNT = "offsets count characters from 0, and the end is not included"
 
 _WHITE_SPACE = re.compile(r"\s|\\n")  # A line break may be spelled out, as a backslash and an n.
-_JOINERS = re.compile("[\xad\u200c\u200d\U0001f3fb-\U0001f3ff]")  # These include skin tones.
+# The soft hyphen, the zero-width joiners and skin tones belong to the character before them.
+_JOINERS = re.compile("[\xad\u200c\u200d\U0001f3fb-\U0001f3ff]")
 _TOKEN_OR_GAP = re.compile("w[wm]*|[om]m*| +")  # In the classes of `_character_class`.
 
 
@@ -30,7 +31,7 @@ class Span(NamedTuple):
 
 
 class Note(TypedDict):
-    """One kind of thing that was mended or left out. The cache stores it as JSON."""
+    """Counts one kind of repair or omission in the data. The cache stores it as JSON."""
 
     count: int
     path: str  # With `line`, this is where it first occurred.
@@ -93,6 +94,7 @@ def are_whole_words(text: str, spans: list[Span]) -> bool:
 
 
 def _token_borders(classes: str) -> set[int]:
+    """Returns the offsets at which tokens start or end, given each character's class."""
     return {border for match in _TOKEN_OR_GAP.finditer(classes) for border in match.span()}
 
 

@@ -90,6 +90,7 @@ class ArrayFile:
         return f"sequence {name}"
 
     def steps(self, key: str, first: int, last: int) -> np.ndarray:
+        """Returns a key's steps from `first` up to but not including `last`, across sequences."""
         with self._reading_errors():
             return self.arrays[key][first:last]
 
@@ -161,7 +162,7 @@ class ArrayFile:
         return None
 
     def _pass_over(self, key: str, problem: str) -> None:
-        """Drops a key that cannot be read, unless the file would mean something else without it."""
+        """Drops a key that cannot be read. A usual key, or one named like lengths, is refused."""
         if key in _USUAL_KEYS or (key in self.arrays and _LIKE_LENGTHS.fullmatch(key)):
             raise DataError(self.path, problem)
         self.passed_over[key] = problem

@@ -9,14 +9,18 @@ from tfseq.formats.records import Compound, cell_of
 from tfseq.formats.tool_fields import Names
 from tfseq.formats.verdicts import Annotation, Ballot, Item, Values, Vote
 
-# It makes one annotator's answer comparable with another's, given the first text and its place.
+# A function that makes annotators' answers comparable. It takes one answer's values, the item's
+# first text and the item's place.
 ReadValues = Callable[[list[Any], str, Line], Values]
 
 
 def collect_ballots(
     items: list[Item], names: Names, text_names: list[str], question: str, read: ReadValues
 ) -> list[Ballot]:
-    """Returns a ballot for each distinct item. A `question` that nobody was asked is a field."""
+    """Returns a ballot, which holds every annotator's answer, for each distinct item.
+
+    If no annotation has `question`, it names a field of the item, whose value is the answer.
+    """
     ballots = []
     for item in items:
         place = Line(names.path, item.line)
@@ -56,7 +60,7 @@ def read_strings(values: list[Any], text: str, place: Line) -> Values:
 
 
 def without_rejections(items: list[Item]) -> list[Item]:
-    """Lets every annotation count, for when the verdict itself is to be learned."""
+    """Returns the items with no annotation rejected, for when accept or reject is the label."""
 
     def counted(annotations: list[Annotation]) -> list[Annotation]:
         return [annotation._replace(is_rejected=False) for annotation in annotations]

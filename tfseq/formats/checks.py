@@ -181,6 +181,7 @@ class Checks:
     def _numbers(
         self, counts: Counts, places: Places, fix: str, setting: str | None = None
     ) -> None:
+        """Reports labels that look like measured numbers, and not like classes."""
         values = measured_values(counts)
         if values:
             problem = f"the labels are {len(counts):,} different numbers, such as {values[0]}"
@@ -224,9 +225,9 @@ class Checks:
     def edge(
         self, counts: Counts, row: Sequence[Any], may_be_header: bool, usual: float = 0
     ) -> None:
-        """Checks a file's first or last row, which is its place, its text and its label.
+        """Checks that a file's first or last row is an example, and no header or total.
 
-        `usual` is the mean length of the texts.
+        `row` holds its place, its text and its label. `usual` is the mean length of the texts.
         """
         place, text, label = row
         verdict = judge_edge_row(counts, text, label, may_be_header, mean_length=usual)

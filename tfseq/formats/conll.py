@@ -9,7 +9,8 @@ from typing import Literal, NamedTuple
 from tfseq.core.errors import DataError, Line, Place, show
 
 DOCUMENT_START = b"-DOCSTART-"
-COMMENT = re.compile(rb"# (new(doc|par)\b|.*\w ?=)")  # One that no token line looks like.
+# Comments such as "# newdoc" and "# text = ...", which cannot be mistaken for a token's line.
+COMMENT = re.compile(rb"# (new(doc|par)\b|.*\w ?=)")
 MAX_TOKENS = 100_000
 END_SENTENCES = "end each sentence with a blank line, or number them in a column called `sentence`"
 
@@ -20,6 +21,7 @@ _TOKEN_IDS = [b"%d" % number for number in range(1, 1000)]
 _NO_WORD_ID = re.compile(rb"\d+[-.]\d+")  # The ID of a multiword token or of an empty node.
 _TAB_CELL = re.compile(rb"(?<![^\t])[^\t]*")
 _SPACED_CELL = re.compile(rb"\S+")
+# A new probability replaces these in CoNLL-U's MISC: the empty note, and an earlier probability.
 _REPLACED_NOTE = re.compile(rb"_?|Probability=.*")
 
 Format = Literal["conllu", "conllx", "columns", "text"]  # The ways to lay out lines of tokens.
@@ -114,7 +116,11 @@ def unquoted(cell: bytes) -> bytes:
 def read_sentences(
     lines: Iterable[bytes], path: Path, layout: Layout, labelled: bool = False
 ) -> Iterator[Sentence]:
-    """Yields every line once, so some sentences have no words. `labelled` demands labels."""
+    """Yields the sentences. Their labels are read only if `labelled` is set.
+
+    Every line belongs to one sentence, so that the file can be written back. A sentence of only
+    blank lines or comments has no words.
+    """
     parser = _Parser(path, layout, labelled)
     column = layout.sentence
     separator = b"\t" if layout.tabs else None

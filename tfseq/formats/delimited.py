@@ -17,7 +17,8 @@ QUOTED = re.compile(r'"([^"]*(?:""[^"]*)*)"(?!")')
 _MAX_CELL_LINES = 1000  # A quote that stays open for longer is a part of the text.
 _SAMPLE_LINES = 200  # These show how many separators a whole row has.
 
-# The limit on a cell belongs to the module, so tfseq raises it in a copy of its own.
+# The limit on a cell's size is global to the `csv` module. So tfseq loads a private copy of the
+# module and raises the limit there, which leaves the user's own `csv` as it was.
 _spec: Any = importlib.util.find_spec("_csv")
 csv: Any = importlib.util.module_from_spec(_spec)
 _spec.loader.exec_module(csv)

@@ -21,7 +21,7 @@ BLOCK = 1 << 20
 STDIN = Path("<stdin>")
 MAX_EXPANSION = 2000  # Text packs about 5:1, and gzip cannot pass 1032:1.
 
-_ALWAYS_UNPACKED = 1 << 30  # Up to this size, any expansion is harmless.
+_ALWAYS_UNPACKED = 1 << 30  # Up to this unpacked size, MAX_EXPANSION does not apply.
 _MAGIC_BYTES = 16
 _MIN_NAME_SIMILARITY = 0.7  # A file is suggested for a mistyped name only if it is this close.
 _ARCHIVE_ERRORS = (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)

@@ -60,11 +60,12 @@ def record_rows(file: TextFile) -> Iterator[tuple[TableRow, Record]]:
 
 
 def _key(table: Table, column: int) -> Any:
+    """Returns the key of a column in a record: its name, or its index if records are lists."""
     return table.header[column] if table.header else column
 
 
 def _text_in(record: Record, key: Any, place: Line) -> str:
-    """A null is how JSON writes an empty cell."""
+    """Returns a record's value as a text. Null and NaN are empty, but a missing key is refused."""
     value = record.get(key, "missing")
     if value is None or value != value:  # NaN differs from itself.
         return ""
@@ -75,7 +76,7 @@ def _text_in(record: Record, key: Any, place: Line) -> str:
 
 
 def _with_blank_rows(table: Table) -> Iterator[Row]:
-    """Yields a blank row as a row of empty cells.
+    """Yields every row, and a blank one as a row of empty cells.
 
     Empty lines after the last row are no rows, unless the table is a text file of one column.
     """

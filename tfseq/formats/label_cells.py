@@ -38,7 +38,7 @@ def list_cell(labels: Iterable[str]) -> str:
 
 
 def list_separator(cells: Collection[str]) -> str | None:
-    """Returns the first of bar, semicolon and comma that any cell has which is no collection."""
+    """Returns the first of "|", ";" and "," that occurs in a cell, not counting collections."""
     plain_cells = "".join(cell for cell in cells if not is_collection(cell))
     for separator in "|;,":
         if separator in plain_cells:
@@ -141,7 +141,11 @@ def _are_flags(lists: list[list[str]]) -> bool:
 
 
 def _places_of_flags(cells: Iterable[str], lists: list[list[str]]) -> list[list[str]]:
-    """A list of another length than the usual one is not read, since its places may be shifted."""
+    """Returns, for each list of flags, the indices of those that are set.
+
+    A list of an unusual length may be shifted. It stays one label in brackets, which `Checks`
+    refuses.
+    """
     lengths = collections.Counter(len(items) for items in lists if items)
     usual_length = lengths.most_common(1)[0][0]
     labels = []

@@ -64,6 +64,7 @@ def padding_id(rows: np.ndarray) -> int | None:
         last_ids, counts = np.unique(ids[:, -1], return_counts=True)
         candidate = last_ids[counts.argmax()]
         is_candidate = ids == candidate
+        # Once the candidate appears in a row, every later step must hold it too.
         is_only_at_ends = np.all(is_candidate[:, :-1] <= is_candidate[:, 1:])
         run_lengths = is_candidate.sum(axis=1)
         fills_some_rows = (run_lengths > 0) & (run_lengths < ids.shape[1])
@@ -97,12 +98,14 @@ def files_of_several_splits(files: Sequence[Path]) -> list[str]:
         return []
     if len(first_of_split) > 1:
         return list(first_of_split.values())
+    # Beside a file such as test.csv, one that names no split may be the training data.
     if other_file and bare_names and "train" not in first_of_split:
         return [other_file, bare_names[0]]
     return []
 
 
 def _split_in(name: str) -> str | None:
+    """Returns "train", "dev" or "test" if a word of a file's name stands for that split."""
     words = re.findall("[A-Z]?[a-z]+|[A-Z]+", name)
     for split, pattern in _SPLITS.items():
         if any(re.fullmatch(pattern, word.lower()) for word in words):

@@ -99,7 +99,10 @@ def unparsed_labels(counts: Counts) -> list[str]:
 
 
 def is_total(text: str, number: float, sum_of_all: float, num_rows: int) -> bool:
-    """Returns whether a row with a number sums up the others. The last two count it too."""
+    """Returns whether a row sums up the others, by its number or by a text such as "Total".
+
+    `sum_of_all` and `num_rows` include this row, so a total is half of `sum_of_all`.
+    """
     is_sum = math.isclose(2 * number, sum_of_all, rel_tol=_SUM_TOLERANCE)
     is_short = len(text.split()) <= _MAX_NAME_WORDS
     adds_up = is_sum and is_short and num_rows > _MIN_ROWS_IN_SUM and abs(number) > 1

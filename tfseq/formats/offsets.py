@@ -32,6 +32,7 @@ class Counting(NamedTuple):
     byte_order_mark: int = 1
 
     def indexes(self, text: str) -> Indexes:
+        """Maps each offset that is counted in this way to its index in `text`."""
         if self == CHARACTERS:
             return range(len(text) + 1)
         widths = {"\r": self.carriage_return, "\n": self.line_feed, "\ufeff": self.byte_order_mark}
@@ -100,6 +101,7 @@ def _fit_words(text: str, items: list[Any], counting: Counting) -> bool:
 
 
 def _cover(text: str, spans: list[Span], stated: list[str | None]) -> bool:
+    """Returns whether each span covers the text that it states, if it states one."""
     for span, stated_by_span in zip(spans, stated, strict=True):
         covered = text[span.start : span.end]
         if stated_by_span is not None and not is_same_text(stated_by_span, covered):

@@ -62,7 +62,7 @@ def named_as_json(file: TextFile) -> bool:
 
 
 def _title(file: TextFile) -> str:
-    """Returns the lines above the first record, where the file's name says that it has records."""
+    """Returns any lines of prose above the first record, if the file is named as JSON."""
     match = _TITLE.match(file.head) if named_as_json(file) else None
     return match[0] if match else ""
 

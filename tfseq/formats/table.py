@@ -74,7 +74,8 @@ class Table:
     is_json: bool = False  # Its cells come from `records.cell_of`, and no row repeats the header.
     doubt: str | None = None  # Describes another way in which its rows could be split.
     ragged: bool = False  # A row may have any number of cells after those that are read.
-    # Prediction reads these: `rows` with the blank ones, and the records that JSON's rows are of.
+    # Only prediction reads these two. `all_rows` includes the blank rows, and `records` gives the
+    # JSON records from which the rows were made.
     all_rows: Callable[[], Iterator[Row]] | None = dataclasses.field(default=None, repr=False)
     records: Callable[[], Records] | None = dataclasses.field(default=None, repr=False)
 
@@ -161,7 +162,11 @@ class Table:
             raise DataError(Line(self.path, line), cell.problem, setting="labels")
 
     def fitted(self, line: int, cells: list[str], last_text: Role | None) -> list[str]:
-        """Returns a row of another length with `width` cells, if that loses nothing."""
+        """Cuts or pads a row to `width` cells, and refuses it if that may lose something.
+
+        `last_text` is the role of the last column, if that is read as a text. If the user has set
+        that column, cells after it that stand under blank names of the header are dropped.
+        """
         width = self.width
         filled = filled_cells(cells)
         # A workbook has no separators, so it may leave out empty cells at the end.
@@ -172,7 +177,7 @@ class Table:
         if last_text and width < filled <= len(self.header or ()):
             if last_text.given is not None:
                 return cells[:width]
-            # They may be the rest of the text, or notes that give the label away.
+            # The extra cells may be the rest of the text, or notes that give the label away.
             problem = f"has {show(cells[width:filled])} in columns without a name"
             fix = (
                 "move that into the text's cell, or set "
@@ -196,7 +201,8 @@ def json_table(file: TextFile, kind: str) -> Table:
             yield line, [cell_of(record, key) for key in keys]
 
     sample = [[cell_of(record, key) for key in keys] for record in records]
-    header = None if 0 in keys else keys  # Records that are lists have no names.
+    are_lists = 0 in keys  # A list is read as a record whose keys are its indices.
+    header = None if are_lists else keys
     whole = functools.partial(read_records, file, kind)
     return Table(file.path, kind, header, len(keys), sample, rows, is_json=True, records=whole)
 

@@ -43,7 +43,8 @@ class TableFormat(LabelledFormat, PairFormat, UnlabelledFormat, InputPairFormat)
         table = self.open_table(file, options.roles(), options.separator, options.header, labels)
         pair = table.chosen(options.pair) if options.pair else []
         choice = choose_columns(table, options, labels, pair)
-        # A tab within a text would shift the label after it, and any cell passes for a class.
+        # Rows may differ in length only if a tab within a text cannot change the label unnoticed:
+        # either the label comes before the text, or it must parse as a number.
         if options.numeric or max(choice.label) < min(choice.text + pair):
             table = _ragged_if_set(table, options.roles())
         last_text = None

@@ -179,6 +179,7 @@ class TextFile:
         return itertools.chain([self._start.data], self._start.rest)
 
     def pieces(self) -> Iterator[str]:
+        """Yields the blocks of the whole file as strings. One may end within a line."""
         return map(bytes.decode, self.blocks())
 
     def byte_lines(self, progress: bool = False) -> Blocks:

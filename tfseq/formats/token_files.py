@@ -17,7 +17,8 @@ from tfseq.formats.conll import ColumnOptions, Format, Layout
 from tfseq.formats.files import find_files
 from tfseq.formats.text import TextFile
 
-# The letter of a removed tag and that of its neighbour give the neighbour's new one.
+# When a token is removed from a span, its tag's prefix and its neighbour's give the neighbour's
+# new prefix. For example, "BI" says that without B-PER, the I-PER after it becomes B-PER.
 _JOINED_LETTERS = {"BI": "B", "BE": "S", "BL": "U", "EI": "E", "EB": "S", "LI": "L", "LB": "U"}
 
 

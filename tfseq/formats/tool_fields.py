@@ -80,7 +80,10 @@ class Names:
 
 
 def _only(names: list[str], role: Role, taken: Sequence[str], plain_name: str = "") -> list[str]:
-    """Returns the only free name, the plain one, or the only usual one. Or else it returns none."""
+    """Returns a list of the one name that is not `taken`, or an empty list if that is unclear.
+
+    Of several such names, `plain_name` wins, or else the only one that is usual for the role.
+    """
     free = [name for name in names if name not in taken]
     plain = [name for name in free if name.lower() == plain_name]
     usual = [name for name in free if role.fits(name)]

@@ -1,4 +1,6 @@
-"""The base of the formats of annotation tools. It gives each task the answers that stand.
+"""The base of the formats of annotation tools. It gives each text one answer to learn.
+
+All annotators' answers for a text are its ballot, and the one that is taken is its verdict.
 
 A tool's reader only turns a record into an `Item`. An export is read whole for training, since the
 annotations of one text may lie anywhere in it. Prediction takes every record, whatever its verdict.
@@ -179,7 +181,8 @@ class ToolFormat(TableFormat, TaggedFormat):
         known = trained.own_names() if trained else []
         label_column = None if options.label_column == self.nesting_field else options.label_column
         text_role = Role("word_column", options.word_column, TEXT, known[:1])
-        span_role = Role("label_column", label_column, "(?!)")
+        no_usual_name = "(?!)"  # This pattern matches nothing.
+        span_role = Role("label_column", label_column, no_usual_name)
         if set(known[1:]) <= set(names.questions(Kind.SPANS)):
             span_role = span_role._replace(trained=known[1:])
         texts, question = names.choose(text_role, span_role, Kind.SPANS)
@@ -223,7 +226,7 @@ class ToolFormat(TableFormat, TaggedFormat):
         return items, Names(file.path, items)
 
     def _check_layout(self, file: TextFile, separator: str | None, header: bool | None) -> None:
-        """Refuses these two options, unless they say what is so."""
+        """Refuses `separator` and `header`, unless they agree with what was detected."""
         if separator is None and header is None:
             return
         table = export_table(file)
@@ -243,7 +246,10 @@ class ToolFormat(TableFormat, TaggedFormat):
         return ", ".join(parts) + _counted(verdict.left_out for _, verdict in settled)
 
     def _refuse_one_class(self, settled: Settled, file: TextFile) -> None:
-        """Where one label was asked about, the texts that lack it are the other class."""
+        """Refuses an export with a single label, if its left-out texts could be a second class.
+
+        Where annotators were asked about one label, those are the rejected or unanswered texts.
+        """
         classes = {value for _, verdict in settled for value in verdict.values}
         reasons = {verdict.left_out for _, verdict in settled}
         if len(classes) != 1:
@@ -285,7 +291,7 @@ class _ToolReader(Reader):
 
 
 def _rival_answer(items: list[Item], names: Names, question: str, texts: list[str]) -> str | None:
-    """Describes other classes beside those that were chosen for their name alone.
+    """Returns a doubt for the user, if another question could be the label as well as `question`.
 
     In a flat export, a column called "label" may have been imported, and not be the answer.
     """

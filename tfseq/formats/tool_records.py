@@ -9,10 +9,11 @@ from tfseq.formats.records import Record, Records, first_records, json_kind, rea
 from tfseq.formats.table import Role, Table
 from tfseq.formats.text import TextFile
 
-_MARKED_RECORDS = 50  # So many records are searched for a tool's marks.
+_MARKED_RECORDS = 50  # So many are searched for marks: keys that only one tool writes.
 _HEADER_LINES = 20  # A header stands within these, even below a title.
 # The export of each tool, as a table, has one of these names in its header.
 _MARKS = ("annotation_id", "Comments", "_input_hash")
+# This role lets `open_table` recognise such a header. No option sets it.
 _MARKED_COLUMN = Role("", None, "|".join(["(?i:id)", *_MARKS]))
 # These are known even if a person has tidied the header into "Annotation ID".
 _TIDIED_NAMES = ("id", "annotation_id", "annotator", "created_at", "updated_at", "lead_time")
@@ -37,7 +38,7 @@ def head_records(file: TextFile) -> list[Record]:
 
 
 def _may_have_marks(file: TextFile) -> bool:
-    """Spares most files the work of being opened as a table."""
+    """Returns whether a tool's header may be there. This is quicker than opening the table."""
     first_lines = "".join(file.first_lines(_HEADER_LINES))
     return file.is_workbook or any(_untidied(mark) in _untidied(first_lines) for mark in _MARKS)
 

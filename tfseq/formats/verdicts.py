@@ -86,15 +86,16 @@ class Ballot(NamedTuple):
 
 class Verdict(NamedTuple):
     values: Values
-    left_out: str | None = None  # The reason, if the item is.
+    left_out: str | None = None  # Why the item is left out, or None if it is kept.
 
 
 Rule = Callable[[list[Values]], Values | None]  # It joins several answers, or gives None.
 
 
 def verdict_of(ballot: Ballot, rule: Rule, may_be_empty: bool) -> Verdict:
-    """Settles each proposal by `rule`, and joins those that stand.
+    """Returns the one answer of an item, or the reason to leave the item out.
 
+    The votes on each proposed label are settled apart by `rule`, and the results are joined.
     Unless an answer `may_be_empty`, an annotator who gave none has no say.
     """
     if not ballot.votes:
@@ -114,6 +115,7 @@ def verdict_of(ballot: Ballot, rule: Rule, may_be_empty: bool) -> Verdict:
 
 
 def _settled(votes: list[Vote], rule: Rule) -> Verdict:
+    """Joins the accepting votes by `rule`, provided that they outnumber the rejecting ones."""
     accepted = [vote.values for vote in votes if not vote.annotation.is_rejected]
     num_rejected = len(votes) - len(accepted)
     if num_rejected > len(accepted):

@@ -82,7 +82,10 @@ def unclear_columns(path: Path, role: Role, candidates: Names) -> DataError:
 
 
 def is_other_labelling(cells: Sequence[str], labels: Sequence[str]) -> bool:
-    """Returns whether cells hold classes that, unlike a label's number, do not follow from it."""
+    """Returns whether `cells` hold classes that do not follow from the `labels` of their rows.
+
+    A column that only gives each label a number or another name is thus no other labelling.
+    """
     return holds_classes(cells) and len(set(zip(cells, labels, strict=True))) > len(set(labels))
 
 

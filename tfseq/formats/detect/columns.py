@@ -28,6 +28,8 @@ from tfseq.formats.number_cells import is_number
 from tfseq.formats.records import Compound
 from tfseq.formats.table import Role, Table
 
+# A note is a column about the row, such as its ID or date, and so neither a text nor a label.
+# The empty alternative at the end matches a column without a name.
 _EXACT_NOTE = re.compile(r"(?i)id|idx|index|split|fold|url|date|is_(train|valid|test)|unnamed.*|")
 _NOTE_NAME = re.compile(rf"{_EXACT_NOTE.pattern}|.*[ _](id|idx|index|split|fold|url|date)")
 _NO_SIDE_NAME = re.compile("(?i)id|index|.*_lang.*|")
@@ -119,7 +121,11 @@ class _Columns:
         return {column: name for column, name in self.names.items() if column not in taken}
 
     def _free(self, taken: list[int], role: Role, num_missing: int) -> Names:
-        """Returns the columns that are named like the role, or that are filled and no notes."""
+        """Returns the columns that are named like the role, or that are filled and no notes.
+
+        `num_missing` columns are still to be chosen. If a table without a header has no more than
+        that, even one that looks like row numbers is kept.
+        """
         others = self._except(taken)
         free = {n: name for n, name in others.items() if role.fits(name) or any(self.cells[n])}
         if not self._table.sample:
@@ -147,6 +153,7 @@ class _Columns:
         return {column: free[column] for column in candidates}
 
     def _is_rival(self, column: int, label: int) -> bool:
+        """Returns whether, by its content, `column` could be the label as well as `label`."""
         if column == label or _EXACT_NOTE.fullmatch(self.names[column]):
             return False
         cells = self.cells[column]
@@ -188,7 +195,10 @@ def _mostly(holds: Callable[[str], bool], cells: list[str]) -> bool:
 
 
 def _holds_flags(cells: list[str]) -> bool:
-    """A blank column counts, since its label may first apply below the sample."""
+    """Returns whether most cells say yes or no, such as 1 and 0.
+
+    A blank column counts, since its label may first apply below the sample.
+    """
     if not any(cells):
         return not any(isinstance(cell, Compound) for cell in cells)
     return _mostly(lambda cell: cell.lower() in FLAGS, cells) and not _are_row_numbers(cells)
@@ -203,7 +213,7 @@ def _holds_lists(cells: list[str]) -> bool:
 
 
 def _more_like_labels(values: list[list[str]], first: int, second: int) -> list[int]:
-    """Returns the columns that a sign speaks for, so there are two if the signs conflict.
+    """Returns which of two columns looks more like labels: both if the evidence conflicts.
 
     Labels repeat more than texts do. Where neither column repeats much, labels have fewer words.
     """
@@ -221,7 +231,10 @@ def _more_like_labels(values: list[list[str]], first: int, second: int) -> list[
 
 
 def _longer_columns(table: Table, text: int, others: Iterable[int], role: Role) -> list[int]:
-    """Returns the rivals of a text that is known only by a name such as "title"."""
+    """Returns the `others` with more content than the column `text`.
+
+    They count only if that column was chosen by a name that leaves doubt, such as "title".
+    """
     if not table.header or table.header[text].lower() in (*EXACT_TEXT, *role.trained_names()):
         return []
     sizes = [len("".join(cells).encode()) for cells in table.columns()]

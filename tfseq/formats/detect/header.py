@@ -41,7 +41,7 @@ _LANGUAGE_NAMES = (
     "hungarian indonesian italian japanese korean persian polish portuguese romanian russian "
     "spanish swahili swedish tamil thai turkish ukrainian urdu vietnamese"
 ).replace(" ", "|")
-# "It" and "No" start sentences, so a code counts only in one case.
+# "It" and "No" start sentences, so a code counts only in all lower or all upper case.
 _ANY_LANGUAGE = f"{_LANGUAGE_CODES}|{_LANGUAGE_CODES.upper()}|(?i:{_LANGUAGE_NAMES})"
 LANGUAGE = rf"(\w+_)?({_ANY_LANGUAGE})(_\w+|-[A-Z]\w+)?{_OF_TEXT}"
 
@@ -68,7 +68,9 @@ def find_header(
         return None
     wanted = [column for role in roles for column in role.wanted()]
     set_names = {column.lower() for column in wanted if isinstance(column, str)}
-    first_full = None  # Such a row is a title only if a plain header follows at once.
+    # This is the first row that has all its cells. It is taken for a title only if one of the next
+    # rows is clearly a header.
+    first_full = None
     for index, (_, raw_cells) in enumerate(rows[:_MAX_HEADER_ROW]):
         cells = [cell.strip() for cell in raw_cells]
         if _is_title(cells, width):
@@ -95,6 +97,7 @@ def _has_index_cell(cells: list[str]) -> bool:
 
 
 def _is_title(cells: list[str], width: int) -> bool:
+    """Returns whether a row has too few distinct cells to be a header, as a title has."""
     num_distinct = len(set(cells) - {""})
     return num_distinct < min(2, width) and not _has_index_cell(cells)
 

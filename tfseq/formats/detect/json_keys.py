@@ -46,7 +46,7 @@ def _are_single_tokens(records: Sequence[Record]) -> bool:
 
 
 def _is_list(record: Record) -> bool:
-    """A JSON list is read as a record whose keys are its indices."""
+    """Returns whether a record was a JSON list, whose indices have become its keys."""
     return 0 in record
 
 

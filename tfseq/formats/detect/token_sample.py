@@ -144,7 +144,7 @@ class Sample:
         return [cells[index] for _, cells in self.rows if len(cells) == self.width]
 
     def repeats(self, index: int) -> bool:
-        """Returns whether a column is the same within most sentences."""
+        """Returns whether most cells of a column equal the next one, as sentence numbers do."""
         cells = self.column(index)
         num_repeats = sum(cell == following for cell, following in itertools.pairwise(cells))
         return len(cells) >= _MIN_CELLS and num_repeats > len(cells) / 2
@@ -177,7 +177,8 @@ class Sample:
         # This has an "x" for each filled line, and a space for each blank one.
         outline = "".join("x" if line.strip() else " " for line in self._lines).strip()
         last_cells = self.column(-1)
-        if len(last_cells) < _MIN_SHARE_EVEN_FOR_COLUMNS * len(self.rows) or "xx" not in outline:
+        has_adjacent_lines = "xx" in outline
+        if len(last_cells) < _MIN_SHARE_EVEN_FOR_COLUMNS * len(self.rows) or not has_adjacent_lines:
             return False
         if self.width == 1:
             return not self.mostly_matches(0, _UNSPACED_SENTENCE)

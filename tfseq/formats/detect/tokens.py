@@ -127,7 +127,7 @@ def _layout_after_training(
 
 
 def _refuse_even_lines(sample: Sample) -> None:
-    """Refuses what looks like sentences, if each has as many words as training had columns."""
+    """Refuses lines that all have the same number of cells, as they may be tokens or sentences."""
     are_even = len(sample.column(0)) == len(sample.rows)
     if are_even and len(sample.rows) > 1 and sample.width > 1:
         problem = f"every line has {sample.width} cells, so it may be a token or a sentence"

@@ -66,7 +66,8 @@ class Brat(TaggedFormat):
             tokens, tags = tag_spans(sentence, shifted, place, notes)
             if not tokens:
                 continue
-            if not file.head.strip():
+            has_no_annotations = not file.head.strip()
+            if has_no_annotations:
                 add_note(notes, _UNMARKED, place, refuses_if_many=True)
             yield place.number, tokens, tags
 
@@ -132,6 +133,7 @@ def _fragments(label: str, offsets: str, stated: str) -> list[dict[str, Any]]:
 
 
 def _joined(parts: list[Span], text: str, place: Line, notes: Notes) -> list[Span]:
+    """Joins the fragments of one span where only white space parts them, and notes any gap."""
     joined = parts[:1]
     for before, part in itertools.pairwise(parts):
         if text[before.end : part.start].strip():

@@ -70,6 +70,7 @@ def _answer(value: Any) -> Answer:
 
 
 def _annotations_by_user(works: list[Any]) -> list[Annotation]:
+    """Returns one annotation for each user, from the `annotations` of doccano's first releases."""
     by_user = collections.defaultdict(list)
     for work in works:
         user = work.get("user") if isinstance(work, dict) else None

@@ -17,7 +17,11 @@ _LABEL_AS_CELL = re.compile(r"__label__\S*[,;]")
 
 @register_format("fasttext")
 class FastText(LabelledFormat, UnlabelledFormat):
-    """A table may have such labels in its cells, so a file that is certainly one is read as one."""
+    """Reads fastText's lines.
+
+    A table may have `__label__` in its cells too, so a file that is certainly a table goes to
+    `Tables`.
+    """
 
     description = "fastText's format"
     priority = Priority.GENERAL

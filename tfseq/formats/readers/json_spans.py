@@ -16,7 +16,11 @@ from tfseq.formats.token_files import Opened, is_named
 
 @register_format("json_spans")
 class JsonSpans(JsonTokens):
-    """The records may have lists of tokens too, which prediction and `label_column` can take."""
+    """Reads texts with spans.
+
+    The records may have lists of tokens too. `JsonTokens` reads those for prediction, and if
+    `label_column` names no spans.
+    """
 
     def owns(self, file: TextFile) -> bool:
         return has_spans(sentence_records(file))

@@ -42,6 +42,7 @@ class LabelStudio(ToolFormat):
 
 
 def _is_flat(record: Record) -> bool:
+    """Returns whether a record is one annotation of JSON-MIN or CSV, and not a nested task."""
     if not record.keys() >= _FLAT_MARKS:
         return False
     return bool(re.fullmatch(r"[\d., ]*", str(record["annotation_id"] or "")))
@@ -114,7 +115,11 @@ def _answer(value: Any) -> Answer | None:
 
 
 def _flat_item(record: Record, place: Line) -> Item:
-    """A single choice or typed text is a bare string here, just as a field of the data is."""
+    """Returns the item of a record of JSON-MIN or CSV.
+
+    A single choice or a typed text is a bare string here, just as a field of the data is. So a
+    string is offered both as a text and as an answer, unless it is certainly data.
+    """
     names = [name for name in record if name not in _BOOKKEEPING]
     data_names = _certain_data(record)
     answers: dict[str, Answer] = {}
@@ -139,7 +144,11 @@ def _flat_item(record: Record, place: Line) -> Item:
 
 
 def _certain_data(record: Record) -> list[str]:
-    """JSON-MIN has the data, `id`, the answers and `annotator` in this order. CSV sorts them."""
+    """Returns the names of the fields that are certainly the task's data, and no answers.
+
+    JSON-MIN has the data, `id`, the answers and `annotator` in this order. CSV sorts its columns,
+    so there the order says nothing.
+    """
     names = list(record)
     if "id" not in names or names.index("annotator") < names.index("id"):
         return []

@@ -94,7 +94,7 @@ def _tool_of(file: TextFile) -> ToolFormat | None:
 
 
 def _format_of_rows(file: TextFile) -> TaggedFormat:
-    """A row holds a text with its spans, a sentence as a list of tokens, or one token."""
+    """Returns the format that fits the rows: texts with spans, token lists or single tokens."""
     for row_format in (*_TOOLS, JsonSpans(), JsonTokens()):
         if row_format.owns(file):
             return row_format

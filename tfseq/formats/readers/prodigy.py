@@ -80,7 +80,10 @@ def _asks_about_one_span(record: Record) -> bool:
 
 
 def _proposal(record: Record, answers: dict[str, Answer]) -> str | None:
-    """Returns what tells one question of yes or no from the others about the same text."""
+    """Returns a key for the yes-or-no question that a record answers, or None if it has none.
+
+    One text may have several such questions, and the votes on each are counted apart.
+    """
     if "label" in answers:
         return str(record["label"])
     if _asks_about_one_span(record):

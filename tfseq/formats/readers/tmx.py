@@ -103,7 +103,11 @@ def _text_in(unit: _Unit, language: str) -> str:
 
 
 def _pairs(file: TextFile, sides: Sequence[str], is_set: bool) -> Pairs:
-    """Yields the units that have both languages."""
+    """Yields the units that have both languages.
+
+    Unless the user or the training data has chosen the sides (`is_set`), a third language is
+    refused.
+    """
     languages: dict[str, str] = {}
     has_pairs = False
     for unit in _units(file.pieces(), file.path):

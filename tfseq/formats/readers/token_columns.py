@@ -92,6 +92,7 @@ def _with_tabs(file: TextFile, separator: str | None, head_only: bool = False) -
         text_lines = file.first_lines(SAMPLE_LINES) if head_only else file.lines()
         rows = read_rows(text_lines, separator, file.path)
     else:
+        # Comments hold no tokens, so they do not count towards the sample.
         num_comments = file.head.count("\n#")
         head = file.first_lines(SAMPLE_LINES + num_comments)
         return _Tabbed(head, file.byte_lines(progress=True))

@@ -54,7 +54,7 @@ class WmtSgml(SideFormat, PairFormat, UnlabelledFormat):
 
 
 def _segments(file: TextFile) -> Iterator[_Segment]:
-    """Yields the sentences. Where a document has several references, only the first counts."""
+    """Yields the sentences. Of several reference translations of a document, the first counts."""
     content = "".join(file.pieces())
     line = 1
     position = 0
@@ -65,7 +65,9 @@ def _segments(file: TextFile) -> Iterator[_Segment]:
     opened: re.Match[str] | None = None
     for tag in _TAG.finditer(content):
         name = tag[1].lower()
-        if (opened is None) == (name == "/seg"):
+        is_in_segment = opened is not None
+        ends_segment = name == "/seg"
+        if is_in_segment != ends_segment:
             raise _unbalanced(file, content, opened or tag)
         attributes = _attributes(opened or tag)
         if name == "seg":
@@ -74,7 +76,7 @@ def _segments(file: TextFile) -> Iterator[_Segment]:
             document = attributes.get("docid", "")
             reference = (reference_of_set, attributes.get("sysid", ""))
             is_first_reference = references.setdefault(document, reference) == reference
-        elif opened is None:
+        elif opened is None:  # The tag starts a set, such as <refset>.
             reference_of_set = attributes.get("refid", "")
         else:
             line += content.count("\n", position, opened.start())
