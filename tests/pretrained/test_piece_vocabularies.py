@@ -109,6 +109,15 @@ def test_a_long_text_is_encoded_in_parts_to_the_same_ids(tmp_path, monkeypatch):
     assert b"".join(pieces.symbols[n] for n in found) == text.encode()
 
 
+def test_only_the_start_of_a_long_text_gets_the_prefix_space(tmp_path, monkeypatch):
+    monkeypatch.setattr(byte_bpe, "_BLOCK", 20)
+    config = vocabulary(write_model(tmp_path / "m", "gpt2")).to_json()
+    pieces = Vocabulary.from_json(config | {"prefix_space": True})
+    text = b"the cat\n" * 30
+    ids = np.concatenate(list(pieces.encode_long(np.frombuffer(text, np.uint8))))
+    assert b"".join(pieces.symbols[n] for n in ids) == b" " + text
+
+
 def test_every_word_is_read_at_its_first_piece_with_context_on_both_sides(tmp_path):
     pieces = preprocessor(TokenPieces, write_model(tmp_path / "m", "bert"))
     rng = random.Random(0)

@@ -298,3 +298,19 @@ def test_a_symbol_file_that_a_glob_names_must_be_the_models(lab):
     opened(sources(train, train | {"orth_symbols_file": "symbol?"}))
     with pytest.raises(DataError, match="has other symbols than the model"):
         opened(sources(train, train | {"orth_symbols_file": "other?"}))
+
+
+def test_a_file_that_a_users_source_misses_late_is_not_blamed_on_the_cache(lab):
+    class Shards(ExampleSource):
+        task = "classifier"
+
+        def fields(self):
+            return {key: Field(**options) for key, options in KEYS.items()}
+
+        def examples(self):
+            for number in range(200):
+                yield {"data": f"text {number}", "classes": str(number % 2)}
+            yield json.loads((lab.folder / "second.json").read_text())
+
+    with pytest.raises(DataError, match="Shards.examples.*second.json"):
+        Shards.from_arguments({}).fit(Cache("cache"), Start())

@@ -16,6 +16,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _train(command: ExperimentCommand, flag_values: flags.FlagValues) -> None:
+    # A dry run does not wait to join the workers on other machines.
     experiment = command.experiment(join=not flag_values.dry_run)
     # These import TensorFlow, which --help and a mistake in the flags should not wait for.
     from tfseq.jobs.evaluate import Evaluation
@@ -29,7 +30,7 @@ def _train(command: ExperimentCommand, flag_values: flags.FlagValues) -> None:
         task, trained = open_task(experiment, settings.load or "last")
         evaluation = Evaluation(experiment, task, trained)
         for data_key in settings.held_out() or ["dev"]:
-            metrics = evaluation.of_name(data_key, "task")
+            metrics = evaluation.of_name(data_key, "task")  # An error names the setting `task`.
             print(json.dumps(metrics))
     else:
         train(experiment)

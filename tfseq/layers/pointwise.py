@@ -62,7 +62,7 @@ def activation_function(name: str | None, ops: Ops = STOCK) -> Callable[[Tensor]
     return FUNCTIONS[name]
 
 
-# The type of an option that names an activation.
+# The type of an option that names an activation. A config's value is checked by that function.
 ActivationName = Annotated[str | None, activation_function]
 
 
@@ -86,6 +86,7 @@ class Activation(Copy):
         self.activation = activation
 
     def call(self, inputs: Tensor, logits: bool = False) -> Tensor:
+        """The network asks for the `logits`, before the activation, if the layer has a loss."""
         return inputs if logits else activation_function(self.activation)(inputs)
 
 

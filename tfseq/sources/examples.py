@@ -42,7 +42,8 @@ _SAMPLED_EXAMPLES = 100
 class ExampleSource(HoldsOut):
     """Subclasses define `fields` and `examples`. docs/extending.md shows one.
 
-    Ids without `classes` are given as strings: labels for the key "classes", and else words.
+    A field of ids whose `Field.classes` is not set takes strings, and gets a vocabulary of them.
+    They are labels under the data key "classes", and words under any other.
 
     A data dict may have the options of Split beside those of the subclass's constructor, which
     does not get them. If the constructor itself takes one of those names, nothing is held out.
@@ -141,8 +142,11 @@ class ExampleSource(HoldsOut):
         for key, field in fields.items():
             if field.is_ids and field.shape:
                 raise ConfigError(f"{name}.fields", f"{show(key)} is ids with a shape; remove that")
-        for number, example in enumerate(self.examples(), 1):
-            yield checked_example(example, fields, f"{name}, example {number}")
+        try:
+            for number, example in enumerate(self.examples(), 1):
+                yield checked_example(example, fields, f"{name}, example {number}")
+        except OSError as error:  # The cache would take this for a failure of its own folder.
+            raise DataError(f"{name}.examples", f"{error}; check the path") from error
 
     # The options of Split, which the user's constructor does not see.
 
@@ -190,6 +194,10 @@ class ExampleSource(HoldsOut):
         return {"path": path}
 
     def with_held_out(self, dev: Source) -> Source | None:
+        """Returns a source of train and dev together, for a run that ends by training on both.
+
+        It is None unless the two are the two sides of one split of the same examples.
+        """
         if not isinstance(dev, type(self)) or dev.options != self.options:
             return None
         if self.held_out_options.subset != "training":
@@ -201,7 +209,11 @@ class ExampleSource(HoldsOut):
         return whole
 
     def object_options(self, options: DataDict, path: str) -> DataDict:
-        """Python objects are read by Records, with the same fields and for the same task."""
+        """Returns the data dict for examples that the API was given in memory.
+
+        `object_lines` has written those to `path` as JSON. The source Records reads them back,
+        with the same fields and for the same task.
+        """
         keys = {}
         for key, field in self.fields().items():
             keys[key] = dataclasses.asdict(field)

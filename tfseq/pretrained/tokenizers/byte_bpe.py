@@ -182,12 +182,17 @@ class BytePairVocabulary(PieceVocabulary):
         return split_distinct(self._split_words, words)
 
     def encode_long(self, text: np.ndarray) -> Iterator[np.ndarray]:
-        """Yields in parts what `encode` gives for one text, which is uint8 [N]."""
+        """Yields in parts what `encode` gives for one text, which is uint8 [N].
+
+        Only a whole block without a safe place to cut can give other pieces, around that cut.
+        """
+        # A part that began with a line feed would get the prefix space, as if it were a new text.
+        separators = b" " if self._prefix_space else b" \n"
         rest = b""
         for first in range(0, len(text), _BLOCK):
             block = rest + text[first : first + _BLOCK].tobytes()
             is_last = first + _BLOCK >= len(text)
-            end = len(block) if is_last else _last_safe_cut(block)
+            end = len(block) if is_last else _last_safe_cut(block, separators)
             rest = block[end:]
             yield self.encode(tf.constant([block[:end]])).values.numpy()
 
@@ -256,9 +261,9 @@ def _bytes_of_pieces(pieces: Sequence[str], added: Tokens) -> list[bytes]:
     return symbols
 
 
-def _last_safe_cut(block: bytes) -> int:
+def _last_safe_cut(block: bytes, separators: bytes) -> int:
     """Returns the last place where a word surely ends, or else the last between two characters."""
-    before_white_space = re.match(rb"(?s).*[!-~](?=[ \n])", block)
+    before_white_space = re.match(rb"(?s).*[!-~](?=[%s])" % separators, block)
     if before_white_space:
         return before_white_space.end()
     before_character = re.match(rb"(?s).*(?=[^\x80-\xbf])", block)
