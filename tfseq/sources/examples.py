@@ -15,7 +15,7 @@ import numpy as np
 import tensorflow as tf
 from typing_extensions import Self
 
-from tfseq.core.errors import ConfigError, show
+from tfseq.core.errors import ConfigError, DataError, show
 from tfseq.core.options import check_options, parameters
 from tfseq.core.structs import Batch
 from tfseq.data.buckets import Buckets
