@@ -6,7 +6,7 @@ import weakref
 import pytest
 import tensorflow as tf
 
-from tfseq.core.internals import custom_gradient
+from tfseq.core.internals import HashTable, custom_gradient
 
 
 def with_scaled_gradient(x):
@@ -43,3 +43,20 @@ def test_a_custom_gradient_lives_exactly_as_long_as_its_graph(function):
     del traced, tape, y
     gc.collect()
     assert graph() is None
+
+
+def test_a_table_outlives_its_object_in_a_graph_and_has_a_name_only_in_an_export(tmp_path):
+    module = tf.Module()
+    module.table = HashTable(tf.lookup.KeyValueTensorInitializer(["a"], [7]), -1)
+    module.lookup = tf.function(module.table.lookup, [tf.TensorSpec([], tf.string)])
+    tf.saved_model.save(module, str(tmp_path))
+    exported = (tmp_path / "saved_model.pb").read_bytes()
+    assert b"HashTableV2" in exported and b"AnonymousHashTable" not in exported
+    assert tf.saved_model.load(str(tmp_path)).lookup("a") == 7
+
+    # TensorFlow counts the references to a resource of this kind, and frees it after the last.
+    assert 'container="Anonymous"' in repr(module.table.resource_handle)
+    lookup = module.lookup.get_concrete_function()
+    del module
+    gc.collect()
+    assert lookup(tf.constant("a")) == 7

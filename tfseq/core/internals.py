@@ -33,6 +33,18 @@ class OwnWeightDecay:
         """Does nothing, in place of Keras' method."""
 
 
+class HashTable(tf.lookup.StaticHashTable):
+    """A table that is freed with its last user. TensorFlow keeps a named one until it exits.
+
+    In an export it does have a name, since each request to a server must find the same table.
+    """
+
+    def _create_resource(self) -> Tensor:
+        if not tf.executing_eagerly():
+            return super()._create_resource()
+        return tf.raw_ops.AnonymousHashTable(key_dtype=self.key_dtype, value_dtype=self.value_dtype)
+
+
 def adam_moments(optimizer: Any, variable: Any) -> tuple[tf.Variable, tf.Variable]:
     """Returns the first and the second moment that Keras' Adam keeps for `variable`."""
     index = optimizer._get_variable_index(variable)

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 import tensorflow as tf
 
+from tfseq.core.internals import HashTable
 from tfseq.core.registry import Registry
 from tfseq.core.structs import Tensor
 from tfseq.vocab.tokenizer import Tokenizer
@@ -144,7 +145,7 @@ def lookup_table(keys: Any, values: Any, default: Any) -> Any:
     """Returns a hash table. It is made outside any graph, so that all graphs can share it."""
     with tf.init_scope():
         initializer = tf.lookup.KeyValueTensorInitializer(keys, values)
-        return tf.lookup.StaticHashTable(initializer, default)
+        return HashTable(initializer, default)
 
 
 def byte_values(texts: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfseq.core.internals import HashTable
 from tfseq.core.structs import Tensor
 from tfseq.vocab.base import VOCABULARIES, Vocabulary
 
@@ -84,7 +85,7 @@ class ListedSymbols(Vocabulary):
             numbers[name.encode()] = number
         with tf.init_scope():
             pairs = tf.lookup.KeyValueTensorInitializer(list(numbers), list(numbers.values()))
-            return tf.lookup.StaticHashTable(pairs, self.other_id)
+            return HashTable(pairs, self.other_id)
 
     def split(self, texts: Tensor) -> tf.RaggedTensor:
         """Maps strings [B] to symbols [B, (T)]."""
