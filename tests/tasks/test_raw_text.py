@@ -116,3 +116,10 @@ def test_offsets_lead_to_each_spans_text_in_every_interface(lab):
             assert [x.decode() if type(x) is bytes else x for x in own] == [
                 x[name] for x in row["spans"]
             ]
+
+
+def test_a_known_token_does_not_cut_a_longer_word():
+    apart = [f"a{n} - b{n}" for n in range(40)]
+    taught = [*apart, "Saint-André", "co-op"]
+    assert split("Saint-André co-op x-y", taught) == "Saint-André co-op x - y"
+    assert split("Saint-Andréa co-opé", taught) == "Saint-Andréa co-opé"

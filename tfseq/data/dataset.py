@@ -109,7 +109,11 @@ class Dataset:
 
 
 class NoData(Dataset):
-    """Stands for the training data of a run that takes its weights as they are."""
+    """Stands for the training data of a run that takes its weights as they are.
+
+    It has no batch, and none is asked for. Its sizes are 1 only because the trainer divides by them
+    to say how far an epoch has come.
+    """
 
     num_batches = 1
     rows = None

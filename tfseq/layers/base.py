@@ -85,7 +85,8 @@ class Layer(keras.layers.Layer):
         prepared: On single steps, the result of `prepare_links`.
         logits: If true, `call` returns its value before the activation.
         show_attention: A function that takes attention weights [B, T, S], for pictures.
-        start, return_state: These serve `Rec`, whose `call` explains them.
+        start: The state [B, S] with which a new sequence begins, where `reset` marks one.
+        return_state: If true, `call` returns its last state too.
         tally: A dummy input, whose gradient counts clipped errors; see `clip_error` in cell.py.
 
     Attributes:

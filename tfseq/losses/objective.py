@@ -1,4 +1,4 @@
-"""The weighted sum of a network's losses."""
+"""A network's losses, each with the weight that training gives it in their sum."""
 
 import dataclasses
 from collections.abc import Sequence

@@ -19,7 +19,7 @@ class Previous(Layer):
 
     links = {"initial_output": Link("start")}
     passes_ids = True
-    carries_state = False
+    carries_state = False  # Its state passes between steps, but never from one batch to the next.
 
     def __init__(self, initial_output: float = 0.0, **kwargs: Any) -> None:
         kwargs["dtype"] = "float32"  # Half precision would round large ids.
@@ -42,6 +42,14 @@ class Previous(Layer):
     def call(
         self, inputs: Tensor, state: Tensor, mask: Tensor, reset: Tensor, start: Tensor
     ) -> tuple[Tensor, Tensor]:
+        """Returns the delayed inputs, and the last real input as the next state.
+
+        Args:
+            state: [B, F], the input just before these. In a search, it is that of the last step.
+            mask: [B, T], true at the steps that are no padding.
+            reset: [B, T], true where a new sequence begins.
+            start: [B, F], the output at such a step. It is `initial_output`, or the layer it names.
+        """
         history = tf.concat([state[:, None], self.as_state(inputs)], axis=1)  # [B, 1 + T, F]
         delayed = tf.where(reset[..., None], start[:, None], history[:, :-1])
         lengths = tf.math.count_nonzero(mask, axis=1)

@@ -10,7 +10,7 @@ Input = TypeVar("Input")
 Result = TypeVar("Result")
 
 _SORTED_BATCHES = 32  # So many batches are read ahead, and sorted together.
-_SIZE_PER_ROW = 2048  # A larger input takes the place of several.
+SIZE_PER_ROW = 2048  # A larger input takes the place of several.
 
 
 class RowTooLong(Exception):
@@ -39,7 +39,7 @@ def in_batches(
         waiting = sorted(window, key=lambda number: -sizes[number])
         results: dict[int, Result] = {}
         while waiting:
-            rows = batch_size * _SIZE_PER_ROW // max(_SIZE_PER_ROW, sizes[waiting[0]])
+            rows = batch_size * SIZE_PER_ROW // max(SIZE_PER_ROW, sizes[waiting[0]])
             chosen = waiting[: max(1, rows)]
             del waiting[: len(chosen)]
             try:

@@ -46,7 +46,7 @@ def in_groups(
     """
     rows = tf.size(costs)
     flat = {key: _FlatRows.of(ragged) for key, ragged in sequences.items()}
-    sorted_costs, order = tf.math.top_k(tf.cast(costs, tf.int32), rows)
+    sorted_costs, order = tf.math.top_k(tf.cast(costs, tf.int32), rows)  # The costliest is first.
     sorted_costs = tf.maximum(tf.concat([sorted_costs, [0]], 0), 1)  # There may be no rows.
     if steps is None:
         steps = sorted_costs[0]

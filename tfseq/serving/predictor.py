@@ -27,7 +27,7 @@ from tfseq.network.lengths import tightest_limit
 from tfseq.network.model import Network
 from tfseq.network.node import Node
 from tfseq.preprocess.base import Encoded, Preprocessor
-from tfseq.serving.batches import RowTooLong, in_batches
+from tfseq.serving.batches import SIZE_PER_ROW, RowTooLong, in_batches
 from tfseq.serving.flags import Flags
 from tfseq.serving.limits import Faults, too_many_bytes
 from tfseq.serving.outputs import Answer, decode_heads, known_heads, split_rows
@@ -37,6 +37,8 @@ Request = dict[str, Tensor]  # The inputs of a signature by name, each with the 
 Requests = dict[str, Request]  # By signature.
 
 TEXT = tf.TensorSpec([None], tf.string, "text")
+
+_BYTES_PER_ROW = 512  # A longer text takes the place of several in a batch.
 
 
 class Predictor:
@@ -192,8 +194,11 @@ def traced_request(run: Callable[[Request], Any], *specs: tf.TensorSpec) -> Any:
 
 
 def size_of_text(text: bytes) -> int:
-    """Returns the size for `in_batches`, at which a text of over 512 bytes takes several rows."""
-    return 4 * len(text)
+    """Returns a text's size for `in_batches`, which gives a row to each SIZE_PER_ROW of size.
+
+    It is for models that answer at every step, or search, and so need much memory for each byte.
+    """
+    return len(text) * SIZE_PER_ROW // _BYTES_PER_ROW
 
 
 def strings(*texts: bytes | str) -> np.ndarray:

@@ -44,7 +44,7 @@ class Arrays(Split, CheckedSource, OrderedSource):
         inherited=("allow",),
         training=("normalize", "labels"),
         location=("files",),
-        batching=("seq_ordering", "partition_epoch", "fixed_random_seed", "chunking"),
+        own_in_dev=("seq_ordering", "partition_epoch", "fixed_random_seed", "chunking"),
     )
     limits_dev = False
 
@@ -58,7 +58,7 @@ class Arrays(Split, CheckedSource, OrderedSource):
         completed = super().complete(dicts)
         if "dev" not in completed:
             return completed
-        for name in cls.option_roles.batching:
+        for name in cls.option_roles.own_in_dev:
             if name not in dicts.get("dev", {}):
                 completed["dev"].pop(name, None)
         return completed

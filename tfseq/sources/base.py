@@ -52,7 +52,7 @@ class OptionRoles:
         update: These are the same in every data set, but affect only the updates of training.
         reading: Prediction reads its input by these. Each is a field of InputFormat.
         location: These say where the examples are. A dev without them is held out from `train`.
-        batching: A dev that is held out may set these for itself.
+        own_in_dev: A dev that is held out may set these for itself.
     """
 
     inherited: tuple[str, ...] = ()
@@ -62,7 +62,7 @@ class OptionRoles:
     update: tuple[str, ...] = ()
     reading: tuple[str, ...] = ()
     location: tuple[str, ...] = ("path",)
-    batching: tuple[str, ...] = ()
+    own_in_dev: tuple[str, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)

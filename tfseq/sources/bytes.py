@@ -55,7 +55,7 @@ class ByteStream(PieceOption):
         inherited=("allow",),
         training=("subwords",),
         shaping=("pieces",),
-        batching=("seq_len", "batch_num_seqs", "allow"),
+        own_in_dev=("seq_len", "batch_num_seqs", "allow"),
     )
     is_benchmark: ClassVar[bool] = False  # If so, its parts are fixed, whatever lines they share.
 

@@ -64,7 +64,7 @@ class HoldsOut(Source):
         }
         options["subset"] = "validation"
         for name, value in dev.items():
-            if name in cls.option_roles.batching:
+            if name in cls.option_roles.own_in_dev:
                 options[name] = value
             elif name != "class" and value not in (None, options.get(name)):
                 locations = cls.option_roles.location

@@ -53,7 +53,7 @@ class MaskedText(SentenceSource):
         inherited=("format", "word_column", "share", "tokenizer", "encoding", "allow"),
         training=("lowercase", "vocabulary"),
         reading=("encoding",),
-        batching=("share",),
+        own_in_dev=("share",),
     )
 
     format: Format | None = None

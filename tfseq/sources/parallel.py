@@ -43,13 +43,15 @@ class ParallelText(Split, CheckedSource):
     task = "translator"
     units = dict.fromkeys(SIDES, ("word", "subword"))
     path_options = ("source", "target", "path")
+    # These say which options dev takes over from train, which only train may set, which prediction
+    # reads its input by, which name the files, and which a held-out dev may set for itself.
     option_roles = OptionRoles(
         inherited=("bleu_tokenizer", "columns", "encoding", "allow"),
         file_format=("separator", "header"),
         training=("subwords", "joint", "lowercase", "vocabulary"),
         reading=("encoding", "separator"),
         location=("source", "target", "path"),
-        batching=("bleu_tokenizer",),
+        own_in_dev=("bleu_tokenizer",),
     )
     object_keys = ("source", "target")
     most_held_out = 2000  # Each evaluation translates them all.

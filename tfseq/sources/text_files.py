@@ -17,7 +17,9 @@ class CheckedSource(HoldsOut):
     """A source whose data is judged once it is read, for signs of a misread or broken file."""
 
     allow: Allow = None  # The checks to pass over.
-    strict: bool = True  # With False, what the checks would refuse is only a warning.
+    # With False, what the checks would refuse is only a warning, and where a column or a decimal
+    # mark is in doubt the likeliest is taken. Runs that began before those refusals have False.
+    strict: bool = True
 
     @property
     def place(self) -> str:

@@ -51,7 +51,7 @@ class WordCorpus(Split, CheckedSource):
         file_format=("format",),
         training=("vocabulary", "tokenizer"),
         reading=("encoding",),
-        batching=("seq_len", "batch_num_seqs", "shuffle", "allow"),
+        own_in_dev=("seq_len", "batch_num_seqs", "shuffle", "allow"),
     )
 
     path: str | None = None  # A file, folder or glob, plain or compressed.

@@ -8,7 +8,7 @@ Corpora differ: one has "do n't" and "e - mail", and another has "don't" and "e-
 import collections
 import itertools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import tensorflow as tf
 
@@ -24,6 +24,8 @@ _SPACE_AFTER = r"\0 "
 # The following patterns go into rules, so they are in the syntax of RE2.
 # A letter of a script with spaces, a digit, an accent, an underscore, a soft hyphen or a joiner.
 _LETTER = rf"(?:[^\PL{UNSPACED}]|[\pN\pM_\xad\x{{200C}}\x{{200D}}])"
+# Latin, Greek and Cyrillic. It is far smaller than _LETTER, so a pattern can hold it many times.
+_ALPHABETIC = r"[\w\x{C0}-\x{D6}\x{D8}-\x{F6}\x{F8}-\x{24F}\x{386}-\x{52F}]"
 _SKIN_TONES = r"\x{1F3FB}-\x{1F3FF}"
 _FLAG = r"[\x{1F1E6}-\x{1F1FF}]{2}"
 # What a reader sees as one character, such as an emoji that is joined from several.
@@ -84,7 +86,9 @@ def learn_rules(sentences: Sequence[Sequence[str]]) -> Rules:
     any_token = _token_pattern(_joined_marks(text), keeps_addresses)
     exceptions = _exceptions(sentences, counts, [*rules, (any_token, _SPACE_AFTER)])
     # The first alternative that matches wins, so the longest exceptions come first.
-    alternatives = [_whole_token(token) for token in sorted(exceptions, key=len, reverse=True)]
+    alternatives: list[str] = []
+    for _, of_one_length in itertools.groupby(sorted(exceptions, key=len, reverse=True), key=len):
+        alternatives += _whole_tokens(of_one_length)
     rules.append(("|".join([*alternatives, any_token]), _SPACE_AFTER))
     return rules
 
@@ -175,11 +179,20 @@ def _exceptions(
         yield token
 
 
-def _whole_token(token: str) -> str:
-    """Returns a pattern for a token, which does not match at the start of a longer word."""
-    if token[-1].isascii() and token[-1].isalnum():
-        return _literal(token) + r"\b"
-    return _literal(token)
+def _whole_tokens(tokens: Iterable[str]) -> Iterator[str]:
+    """Yields patterns for tokens, which do not cut a longer word that starts with one of them."""
+    words = []
+    for token in tokens:
+        if not token[-1].isalnum():
+            yield _literal(token)
+        elif token[-1].isascii():
+            words.append(_literal(token) + r"\b")
+        else:
+            words.append(_literal(token))
+    # RE2 cannot look ahead, and its word boundary knows only ASCII. So where other letters follow,
+    # the pattern takes them too.
+    if words:
+        yield f"(?:{'|'.join(words)}){_ALPHABETIC}*"
 
 
 def _literal(text: str) -> str:

@@ -22,7 +22,7 @@ CONLLU_WIDTH = 10
 
 _QUOTED_LINES = 50  # The lines with quotes by which their style is judged.
 _MIN_CELLS = 6  # Fewer cells of a column could repeat by chance.
-# These are shares of the sample's lines.
+# These are shares of the sample's lines. An even line has the commonest number of cells.
 _MIN_SHARE_WITH_SEPARATOR = 0.9
 _MIN_SHARE_EVEN_FOR_HEADER = 0.7
 _MIN_SHARE_EVEN_FOR_COLUMNS = 0.8
@@ -117,6 +117,7 @@ class Sample:
         if _commonest_width(packed).num_rows > commonest.num_rows:
             self.rows = packed
         elif commonest.width != CONLLU_WIDTH or not self.is_numbered():
+            # CoNLL-U keeps its ten columns, even if the last ones are always empty.
             used = [n for _, cells in self.rows for n, cell in enumerate(cells) if cell]
             width = max(used, default=0) + 1
             self.rows = [(number, cells[:width]) for number, cells in self.rows]

@@ -55,7 +55,10 @@ def _lines(file: TextFile, keys: list[Any], has_pairs: bool) -> Iterator[bytes]:
 
 
 def _unzipped(record: Record) -> Record:
-    """Turns [[token, tag], ...] into the tokens at key 0 and the tags at key 1."""
+    """Turns [[token, tag], ...] into the tokens at key 0 and the tags at key 1.
+
+    A JSON list arrives here as a dict whose keys are its indices.
+    """
     tokens = []
     tags = []
     for item in record.values():

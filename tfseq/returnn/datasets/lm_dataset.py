@@ -53,7 +53,7 @@ class LmDataset(Split, HoldsOut, OrderedSource):
         "orth_replace_map_file",
     )
     option_roles = OptionRoles(
-        location=("corpus_file",), batching=("seq_ordering", "fixed_random_seed", "chunking")
+        location=("corpus_file",), own_in_dev=("seq_ordering", "fixed_random_seed", "chunking")
     )
 
     corpus_file: str | list[str]
