@@ -77,7 +77,7 @@ def test_a_language_model(lab, shared):
 @pytest.mark.slow
 def test_a_translator(shared):
     ask = client(shared.export("translator").path)
-    assert_spared(ask, "n_best", "too long", text=["a" * 100_000, "old cat"])
+    assert_spared(ask, "n_best", "too long", text=["a" * 2_000_000, "old cat"])
     scores = ask("n_best", text=[""])["scores"]
     assert scores[0, 0] == 0 and scores[0, 1] == np.float32(FLOOR)
 
@@ -85,11 +85,11 @@ def test_a_translator(shared):
 @pytest.mark.slow
 def test_a_tagger(lab, shared):
     shared.train("tagger")
-    with mock.patch("tfseq.serving.limits.MAX_TOKENS", 9):
+    with mock.patch("tfseq.serving.limits.MAX_TOKENS", 20):
         ask = client(lab.export("--model=run"))
-    assert_spared(ask, "serving_default", "too long", text=["a " * 10, "old cat"])
-    assert_spared(ask, "spans", "too long", text=[b"a\xff" * 6, b"old cat"])
-    assert_spared(ask, "tokens", "too long", tokens=[["a"] * 10, ["old"] + [""] * 9])
+    assert_spared(ask, "serving_default", "too long", text=["a " * 21, "old cat"])
+    assert_spared(ask, "spans", "too many steps", text=[b"a\xff " * 70, b"old cat"])
+    assert_spared(ask, "tokens", "too long", tokens=[["a"] * 21, ["old"] + [""] * 20])
     # TF Serving pads a request with its first element.
     padded = ask("counted_tokens", tokens=[["old", "cat", "old", "old"]], length=[2])
     for key, rows in ask("tokens", tokens=[["old", "cat", "", ""]]).items():

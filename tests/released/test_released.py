@@ -108,6 +108,19 @@ def assert_printed(lines, recorded_lines):
         assert float(number) == pytest.approx(float(recorded), rel=TOLERANCE, abs=margin)
 
 
+def without_new_fields(line, recorded_line):
+    """Later releases may add fields to a JSON object, at any depth."""
+
+    def kept(value, recorded):
+        if isinstance(value, dict):
+            return {name: kept(value[name], recorded[name]) for name in recorded}
+        if isinstance(value, list):
+            return [kept(*pair) for pair in zip(value, recorded, strict=True)]
+        return value
+
+    return json.dumps(kept(json.loads(line), json.loads(recorded_line)), ensure_ascii=False)
+
+
 def built_in(registry):
     classes = {registry.get(name, "class") for name in registry.names()}
     return {cls for cls in classes if cls.__module__.startswith("tfseq.")}
@@ -132,7 +145,10 @@ def test_a_run_evaluates_and_predicts(lab, expected, opened_once):
         assert_metrics(lab.evaluate(expected["opening"], f"--data={data}"), expected["evaluation"])
     for case in expected["predictions"]:
         lines = lab.predict(expected["opening"], *case["flags"])
-        assert_printed([x.decode(errors="backslashreplace") for x in lines], case["lines"])
+        lines = [x.decode(errors="backslashreplace") for x in lines]
+        if "--jsonl" in case["flags"]:
+            lines = [without_new_fields(*pair) for pair in zip(lines, case["lines"], strict=True)]
+        assert_printed(lines, case["lines"])
 
 
 @each(runs_with("resume"), quick={"1-classifier_held_out"})
@@ -174,7 +190,7 @@ def test_an_export_keeps_its_signatures(lab, expected):
     for name, recorded in expected["export"]["signatures"].items():
         function = model.signatures[name]
         assert specs(function.structured_input_signature[1]) == recorded["inputs"], name
-        assert specs(function.structured_outputs) == recorded["outputs"], name
+        assert specs(function.structured_outputs).items() >= recorded["outputs"].items(), name
     if start := expected["export"].get("start"):
         found = model.signatures["start"](text=tf.constant([start["text"]]))
         for name in ("state", "log_probs"):

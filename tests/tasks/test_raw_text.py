@@ -105,7 +105,8 @@ def test_offsets_lead_to_each_spans_text_in_every_interface(lab):
     found = run.spans(lines, 16)
     lab.write("lines.txt", "".join(f"{line}\n" for line in lines))
     printed = lab.predict("--input=lines.txt", "--jsonl", "--format=text")
-    assert [json.loads(x)["spans"] for x in printed] == [row["spans"] for row in found]
+    for answer, row in zip(map(json.loads, printed), found, strict=True):
+        assert answer["spans"] == [pytest.approx(span, rel=1e-4) for span in row["spans"]]
     assert sum(len(row["spans"]) for row in found) > 50
     [served] = lab.serve(lab.export(), ("spans", {"text": lines}))
     for n, (line, row) in enumerate(zip(lines, found, strict=True)):

@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 from seqeval.metrics.sequence_labeling import get_entities
 
-from tfseq.tasks.span_offsets import locate_spans
+from tfseq.tasks.span_offsets import Tagged, locate_spans
 
 # Characters of one to four bytes, and a combining accent.
 LETTERS = "ab.é\u0301ß中😀"
@@ -66,7 +66,9 @@ def test_spans_are_found_where_their_tokens_were_put(scheme):
         autograph=False,
     )
     def locate(texts, words, counts, ids):
-        return locate_spans(texts, tf.RaggedTensor.from_row_lengths(words, counts), ids, labels)
+        sentences = tf.RaggedTensor.from_nested_row_lengths(words, [tf.ones_like(counts), counts])
+        ones = tf.ones_like(ids, tf.float32)
+        return locate_spans(texts, sentences, Tagged(ids, ones, ones), labels)
 
     num_spans = 0
     for _ in range(60):

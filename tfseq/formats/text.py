@@ -38,6 +38,10 @@ def marked_encoding(head: bytes) -> str | None:
 
 def read_text(path: Path, encoding: str | None = "utf-8", progress: bool = False) -> Blocks:
     """Yields blocks of UTF-8. A byte-order mark wins over `encoding`; None admits any bytes."""
+    return _with_line_feeds(_decoded_blocks(path, encoding, progress))
+
+
+def _decoded_blocks(path: Path, encoding: str | None, progress: bool) -> Blocks:
     rest = read_blocks(path, progress=progress)
     first = next(rest, b"")
     problem = other_format(first)
@@ -49,7 +53,7 @@ def read_text(path: Path, encoding: str | None = "utf-8", progress: bool = False
     blocks: Blocks = itertools.chain([first], rest)
     if encoding is not None:
         blocks = _as_utf8(blocks, path, encoding)
-    return _with_line_feeds(blocks)
+    return blocks
 
 
 def _as_utf8(blocks: Blocks, path: Path, encoding: str) -> Blocks:
@@ -101,10 +105,13 @@ def read_lines(path: Path, encoding: str | None = "utf-8", progress: bool = Fals
     return _lines_of(read_text(path, encoding, progress), path)
 
 
-def read_whole(path: Path, encoding: str) -> str:
+def read_whole(path: Path, encoding: str, keeps_line_ends: bool = False) -> str:
     """Returns a file as one text, which has the limit of a line."""
+    blocks = _decoded_blocks(path, encoding, progress=False)
+    if not keeps_line_ends:
+        blocks = _with_line_feeds(blocks)
     text = b""
-    for block in read_text(path, encoding):
+    for block in blocks:
         text += block
         if len(text) > MAX_LINE_BYTES:
             raise DataError(path, f"is over {MAX_LINE_BYTES >> 20} MiB; split it")

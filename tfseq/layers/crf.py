@@ -33,8 +33,8 @@ class CRF(Layer):
         p(y) = exp(score(y)) / Z
 
     Calling the layer gives the marginals p(y_t = c), or with `logits` s itself. `log_likelihood`,
-    `marginals` and `best_path` take that s. Their `mask` is bool [B, T], by default the Keras mask
-    of s; the chain skips the steps where it is false.
+    `marginals`, `conditionals` and `best_path` take that s. Their `mask` is bool [B, T], by default
+    the Keras mask of s; the chain skips the steps where it is false.
     Sums run in float64, since ln Z grows with the length and the marginals are its differences.
     """
 
@@ -99,12 +99,24 @@ class CRF(Layer):
         scores, is_real = _time_major(logits, mask)
         chain = self._chain()
         from_left, _ = _forward(scores, is_real, chain.transitions, chain.first)
-        # The backward algorithm is the forward one on the reversed chain.
-        from_right, _ = _forward(
-            scores[::-1], is_real[::-1], tf.transpose(chain.transitions), chain.last
-        )
-        probabilities = tf.cast(tf.nn.softmax(from_left + scores + from_right[::-1]), tf.float32)
+        from_right = _backward(scores, is_real, chain)
+        probabilities = tf.cast(tf.nn.softmax(from_left + scores + from_right), tf.float32)
         return tf.transpose(tf.where(is_real, probabilities, 0.0), [1, 0, 2])
+
+    def conditionals(self, logits: Tensor, labels: Tensor, mask: Tensor | None = None) -> Tensor:
+        """Returns float32 p(y_t | y_(t-1)) of `labels` as [B, T], for rows with padding at the end.
+
+        The first step has p(y_1), and padding has zeros. The labels form a Markov chain, so
+        p(y_i, ..., y_j) is the marginal of y_i times these factors from step i + 1 to step j.
+        """
+        scores, is_real = _time_major(logits, mask)
+        chain = self._chain()
+        labels = tf.where(is_real[..., 0], tf.cast(tf.transpose(labels), tf.int32), 0)
+        from_previous = tf.gather(chain.transitions, tf.roll(labels, 1, 0))
+        from_left = tf.where(_has_begun(is_real), from_previous, chain.first)
+        probabilities = tf.nn.softmax(from_left + scores + _backward(scores, is_real, chain))
+        chosen = tf.cast(tf.gather(probabilities, labels, batch_dims=2), tf.float32)
+        return tf.transpose(tf.where(is_real[..., 0], chosen, 0.0))
 
     def best_path(self, logits: Tensor, mask: Tensor | None = None) -> Tensor:
         """Returns the likeliest labels by Viterbi's algorithm: int32 [B, T], zeros at padding."""
@@ -167,6 +179,13 @@ def _forward(scores: Tensor, is_real: Tensor, transitions: Tensor, first: Tensor
 
     zeros = tf.zeros_like(scores[0])
     return tf.scan(step, (scores, is_real, _has_begun(is_real)), (zeros, zeros))
+
+
+def _backward(scores: Tensor, is_real: Tensor, chain: _Chain) -> Tensor:
+    """Returns ln of the summed weight of all paths that go on from each label, as [T, B, C]."""
+    # This is the forward algorithm on the reversed chain.
+    betas, _ = _forward(scores[::-1], is_real[::-1], tf.transpose(chain.transitions), chain.last)
+    return betas[::-1]
 
 
 def _viterbi(scores: Tensor, is_real: Tensor, chain: _Chain) -> Pair:

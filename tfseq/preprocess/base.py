@@ -142,6 +142,7 @@ class Preprocessor:
         """Returns a hash that differs if any input would be encoded in another way."""
         config = self.get_config()
         del config["input_format"]
+        config.pop("sentence_splitter", None)  # It only chooses the examples of a long text.
         meaning = json.dumps([config, self.vocabulary_digests()])
         return hashlib.sha256(meaning.encode()).hexdigest()[:16]
 

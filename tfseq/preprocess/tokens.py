@@ -14,6 +14,7 @@ from tfseq.core.structs import Tensor
 from tfseq.formats.unicode import UNSPACED
 from tfseq.preprocess.base import PREPROCESSORS, Encoded, Preprocessor
 from tfseq.preprocess.framing import Framing, repeated, slices
+from tfseq.preprocess.sentences import SentenceSplitter
 from tfseq.vocab.base import Vocabulary
 from tfseq.vocab.splitting import split_text
 from tfseq.vocab.tokenizer import Tokenizer
@@ -33,10 +34,12 @@ class TokenPreprocessor(Preprocessor):
     Attributes:
         tokenizer: Splits a text that already has spaces between its tokens.
         splitting_rules: Split raw text in the way that the training data was split.
+        sentence_splitter: Cuts raw text into parts like the training examples.
     """
 
     tokenizer: Tokenizer = dataclasses.field(default_factory=Tokenizer)
     splitting_rules: Sequence[Sequence[str]] = ()
+    sentence_splitter: SentenceSplitter = dataclasses.field(default_factory=SentenceSplitter)
 
     def __call__(self, texts: Tensor) -> Encoded:
         return self.encode_sentences(self.split(texts))
@@ -50,6 +53,11 @@ class TokenPreprocessor(Preprocessor):
     def split_raw(self, texts: Tensor) -> tf.RaggedTensor:
         """Maps raw strings [B] to tokens [B, (W)], in which punctuation stands apart."""
         return tf.strings.split(split_text(texts, self.splitting_rules))
+
+    def split_documents(self, texts: Tensor) -> tf.RaggedTensor:
+        """Maps raw strings [B] to the tokens of their sentences, [B, (S), (W)]."""
+        sentences = self.sentence_splitter(texts)
+        return sentences.with_values(self.split_raw(sentences.values))
 
 
 @PREPROCESSORS.register("token_words")

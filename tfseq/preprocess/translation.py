@@ -7,6 +7,7 @@ import tensorflow as tf
 from tfseq.core.structs import Tensor
 from tfseq.preprocess.base import PREPROCESSORS, Encoded, Preprocessor
 from tfseq.preprocess.framing import repeated
+from tfseq.preprocess.sentences import SentenceSplitter
 from tfseq.vocab.tokenizer import Tokenizer
 
 END_ID = 0  # Ends every source and every target.
@@ -15,10 +16,16 @@ END_ID = 0  # Ends every source and every target.
 @PREPROCESSORS.register("translation")
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class Translation(Preprocessor):
-    """Gives a source's symbols as "data", followed by END_ID."""
+    """Gives a source's symbols as "data", followed by END_ID.
+
+    Attributes:
+        sentence_splitter: Cuts a text to translate into parts like the training data's sources.
+    """
 
     kind = "translation"
     default_for = ("translator",)
+
+    sentence_splitter: SentenceSplitter = dataclasses.field(default_factory=SentenceSplitter)
 
     def __call__(self, texts: Tensor) -> Encoded:
         # Only a target keeps its no-break spaces, since only a target is written out again.

@@ -18,10 +18,12 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfseq.formats.conll import MAX_TOKENS
 from tfseq.preprocess.base import Preprocessor, default_preprocessor
 from tfseq.preprocess.framing import Framing
 from tfseq.preprocess.input_format import InputFormat
 from tfseq.preprocess.running_text import RunningText
+from tfseq.preprocess.sentences import SentenceSplitter
 from tfseq.preprocess.texts import TextPieces
 from tfseq.preprocess.tokens import TokenPieces, tokenizer_for
 from tfseq.returnn.defaults import returnn_defaults
@@ -91,6 +93,9 @@ def upgrade_preprocessor(
             return TextPieces(**config, framing=_framing(inputs))
     elif task == "tagger":
         config["splitting_rules"] = notes.get("splitting", ())
+        layout = input_format.token_layout()
+        if layout and layout.records:  # Its examples may have been whole documents.
+            config["sentence_splitter"] = SentenceSplitter(passage_length=MAX_TOKENS)
         if has_pieces:
             return TokenPieces(**config, framing=_framing(inputs))
         if vocabularies["data"].tokenizer.normalize:

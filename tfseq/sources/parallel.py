@@ -23,12 +23,15 @@ from tfseq.preprocess.input_format import InputFormat
 from tfseq.preprocess.translation import END_ID, Translation
 from tfseq.sources.base import DataDict, OptionRoles, Start, register_source
 from tfseq.sources.parallel_corpus import SIDES, ParallelCorpus, write_pairs
+from tfseq.sources.sentence_ends import learn_splitter
 from tfseq.sources.split import Part, Split
 from tfseq.sources.text_files import CheckedSource
 from tfseq.vocab.base import Vocabularies, Vocabulary
 from tfseq.vocab.subwords import SubwordVocabulary
 from tfseq.vocab.tokenizer import Tokenizer
 from tfseq.vocab.words import WordLimits, WordVocabulary
+
+_REACH = 1  # A translator leaves out parts of a source that is longer than those it was trained on.
 
 
 @register_source("ParallelText")
@@ -109,11 +112,16 @@ class ParallelText(Split, CheckedSource):
             vocabularies = self._new_vocabularies(cache)
 
         input_format = InputFormat()
-        names = list(self.readers()[0].names)
+        readers = self.readers()
+        names = list(readers[0].names)
         if names:  # Prediction reads the "text" column, and evaluation reads "both".
             column_names = {"text": names[:1], "both": names}
             input_format = InputFormat(column_names=column_names, column_options=self.columns)
-        return Translation(vocabularies=vocabularies, input_format=input_format)
+        corpus = self._read(readers, vocabularies["classes"].tokenizer, cache)
+        splitter = learn_splitter(corpus.entry, corpus.sentences("data"), _REACH, cache)
+        return Translation(
+            vocabularies=vocabularies, input_format=input_format, sentence_splitter=splitter
+        )
 
     def open(self, preprocessor: Preprocessor, batching: Batching, cache: Cache) -> Dataset:
         if not isinstance(preprocessor, Translation):

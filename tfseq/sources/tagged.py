@@ -16,9 +16,11 @@ from tfseq.formats.text import TextFile
 from tfseq.formats.token_files import TaggedFormatName, find_tagged_files
 from tfseq.preprocess.base import Preprocessor
 from tfseq.preprocess.input_format import InputFormat
+from tfseq.preprocess.sentences import SentenceSplitter
 from tfseq.preprocess.tokens import TokenPieces, TokenWords, tokenizer_for
 from tfseq.sources.base import DataDict, OptionRoles, Start, register_source
 from tfseq.sources.encoding import EncodedCorpus
+from tfseq.sources.sentence_ends import learn_splitter
 from tfseq.sources.sentences import SentenceSource, encode_sentences
 from tfseq.sources.split import Part
 from tfseq.sources.tagged_corpus import write_tagged
@@ -29,6 +31,7 @@ from tfseq.vocab.splitting import Rules, learn_rules
 
 _STUDIED_TOKENS = 300_000  # The rules for splitting raw text are learned from about so many tokens.
 _CHECKED_BYTES = 20_000  # So much of the list of distinct words is checked for a misread layout.
+_REACH = 4  # A tagger copes with examples so many times as long as those that it was trained on.
 _ANY_POSITION = 1 << 30  # The `classes` of a field of positions, which index no table.
 
 
@@ -75,21 +78,25 @@ class TaggedText(SentenceSource, PieceOption):
             if known_tags is None:
                 problem = "is missing, and the model has no head for tags; set it"
                 raise ConfigError("train.path", problem)
-            return self._of_pieces(known_tags, start, InputFormat(), learn_rules([]))
+            rules = learn_rules([])
+            return self._of_pieces(known_tags, start, InputFormat(), rules, SentenceSplitter())
 
         entry = self._read(cache)
         tags = LabelVocabulary.build(entry.facts["labels"], known_tags, self.place)
         layout = entry.facts["layouts"][0]
         input_format = InputFormat(column_options=self._column_options(), layout=layout)
         rules = _splitting_rules(entry, cache)
+        examples = Sequences(entry.arrays["ids"], entry.arrays["starts"])
+        splitter = learn_splitter(entry, examples, _REACH, cache)
         if self.pieces:
-            return self._of_pieces(tags, start, input_format, rules)
+            return self._of_pieces(tags, start, input_format, rules, splitter)
         words = start.vocabularies.get("data") or self.word_vocabulary(entry, cache)
         return TokenWords(
             vocabularies={"data": words, "bytes": ByteVocabulary(), "classes": tags},
             input_format=input_format,
             tokenizer=tokenizer_for(words),
             splitting_rules=rules,
+            sentence_splitter=splitter,
         )
 
     def open(self, preprocessor: Preprocessor, batching: Batching, cache: Cache) -> Dataset:
@@ -150,7 +157,12 @@ class TaggedText(SentenceSource, PieceOption):
         return [self.word_column, self.label_column]
 
     def _of_pieces(
-        self, tags: Vocabulary, start: Start, input_format: InputFormat, rules: Rules
+        self,
+        tags: Vocabulary,
+        start: Start,
+        input_format: InputFormat,
+        rules: Rules,
+        splitter: SentenceSplitter,
     ) -> TokenPieces:
         framing = start.pretrained_framing()
         pieces = start.vocabularies["data"]
@@ -158,6 +170,7 @@ class TaggedText(SentenceSource, PieceOption):
             vocabularies={"data": pieces, "bytes": ByteVocabulary(), "classes": tags},
             input_format=input_format,
             splitting_rules=rules,
+            sentence_splitter=splitter,
             framing=framing,
         )
 

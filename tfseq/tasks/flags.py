@@ -62,11 +62,12 @@ class ClassifierFlags(WholeTextFlags):
 class TaggerFlags(Flags):
     """Taggers"""
 
-    format: Literal[Format, "table"] | None = flag_field(  # type: ignore[assignment]
+    format: Literal[Format, "table", "files"] | None = flag_field(  # type: ignore[assignment]
         None, "also conllu, conllx or columns."
     )
     probabilities: bool = flag_field(False, "add each tag's probability.")
     keep_tokens: bool = flag_field(False, "with --jsonl too, split plain text only at spaces.")
+    keep_whole: bool = flag_field(False, "do not cut raw text into sentences.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,3 +76,4 @@ class TranslatorFlags(Flags):
 
     beam_size: _BeamSize | None = flag_field(None, "replaces the config's.")
     n_best: _BeamSize | None = flag_field(None, "list this many, with scores.")
+    keep_whole: bool = flag_field(False, "do not cut a text into sentences.")

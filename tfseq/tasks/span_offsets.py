@@ -1,6 +1,7 @@
 """Finds the spans of tagged tokens in their raw texts, with stock ops."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import tensorflow as tf
 
@@ -11,23 +12,41 @@ from tfseq.vocab.tokenizer import Tokenizer
 _ASCII_SPACES = r"[\t-\r ]"
 
 
-def locate_spans(
-    texts: Tensor, tokens: tf.RaggedTensor, tags: Tensor, labels: Sequence[str]
-) -> dict[str, Tensor]:
-    """Returns `span_count` [B], and `span_starts`, `span_ends`, `span_labels`, `span_texts` [B, S].
+class Tagged(NamedTuple):
+    """What a tagger says about N tokens. Each field is [N].
 
-    Offsets count the characters of a text. A span neither starts nor ends with white space. If the
-    labels mark no spans, each token is one.
+    Attributes:
+        ids: Those of their labels.
+        probabilities: The probability of each label.
+        conditionals: The probability of each label, given that of the token before it.
+    """
+
+    ids: Tensor
+    probabilities: Tensor
+    conditionals: Tensor
+
+
+def locate_spans(
+    texts: Tensor, sentences: tf.RaggedTensor, tagged: Tagged, labels: Sequence[str]
+) -> dict[str, Tensor]:
+    """Returns `span_count` [B], and each span's start, end, label, text and probability [B, S].
+
+    Offsets count the characters of a text. A span neither starts nor ends with white space, and
+    lies within one sentence. Its probability is that of all its tags together. If the labels mark
+    no spans, each token is one.
 
     Args:
         texts: Valid UTF-8 [B].
-        tokens: Their N tokens [B, (T)], which hold all characters but white space, in order.
-        tags: The id [N] of each token's label.
+        sentences: Their N tokens by sentence, which hold all characters but white space, in order.
+        tagged: The tags of those tokens.
         labels: The label of each id.
     """
-    rows = tokens.value_rowids()
-    first_tokens, last_tokens, types = _spans_of_tags(tags, rows, labels)
-    span_rows = tf.gather(rows, first_tokens)
+    tokens = sentences.merge_dims(1, 2)
+    sentence_numbers = sentences.values.value_rowids()
+    first_tokens, last_tokens, types = _spans_of_tags(tagged.ids, sentence_numbers, labels)
+    span_rows = tf.gather(tokens.value_rowids(), first_tokens)
+    further_tags = tf.gather(tagged.conditionals, tf.ragged.range(first_tokens, last_tokens) + 1)
+    probabilities = tf.gather(tagged.probabilities, first_tokens) * tf.reduce_prod(further_tags, 1)
 
     # These count the characters of all texts in turn.
     characters = tf.strings.unicode_decode(texts, "UTF-8")
@@ -44,6 +63,7 @@ def locate_spans(
         "span_ends": tf.cast(ends - row_starts, tf.int32),
         "span_labels": types,
         "span_texts": tf.strings.unicode_encode(span_characters, "UTF-8"),
+        "span_probabilities": probabilities,
     }
     by_row = tf.RaggedTensor.from_value_rowids(starts, span_rows, tokens.nrows(), validate=False)
     padded = {name: by_row.with_values(x).to_tensor() for name, x in spans.items()}
@@ -51,7 +71,7 @@ def locate_spans(
 
 
 def _spans_of_tags(
-    ids: Tensor, rows: Tensor, labels: Sequence[str]
+    ids: Tensor, sentence_numbers: Tensor, labels: Sequence[str]
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Returns the first token, the last token and the type of each span, as in `spans_of`."""
     if marks_spans(labels):
@@ -63,7 +83,7 @@ def _spans_of_tags(
     can_continue = tf.gather([letter in "IE" for letter, _ in tags], ids)
     types = tf.gather([span_type for _, span_type in tags], ids)
 
-    are_alike = (types[1:] == types[:-1]) & (rows[1:] == rows[:-1])
+    are_alike = (types[1:] == types[:-1]) & (sentence_numbers[1:] == sentence_numbers[:-1])
     # Entry n says whether token n continues the span of token n - 1.
     continues = tf.pad(are_alike & leaves_open[:-1] & can_continue[1:], [[1, 1]])
     size = tf.size(ids)

@@ -1,6 +1,8 @@
 """One label per token, such as its part of speech or its place in a name."""
 
+import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,14 +10,15 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfseq.core.errors import ConfigError, show
+from tfseq.core.errors import show
 from tfseq.core.graphs import traced
 from tfseq.core.structs import Batch, Metrics, Tensor
 from tfseq.data.dataset import Dataset
-from tfseq.formats.conll import Layout, Sentence, relabelled
+from tfseq.formats.conll import MAX_TOKENS, relabelled
 from tfseq.formats.texts import input_files
 from tfseq.losses.base import Head
 from tfseq.network.calls import Pass
+from tfseq.preprocess.sentences import SentenceSplitter
 from tfseq.preprocess.tokens import TokenPreprocessor
 from tfseq.serving.batches import in_batches
 from tfseq.serving.groups import Outputs, run_encoded
@@ -26,19 +29,22 @@ from tfseq.serving.limits import (
     too_many_tokens,
     too_many_tokens_in,
 )
-from tfseq.serving.outputs import Answer, blank_padding, known_heads, plain
-from tfseq.serving.predictor import TEXT, Predictor, Request, Requests, strings
+from tfseq.serving.outputs import Answer, blank_padding, known_heads
+from tfseq.serving.predictor import TEXT, Predictor, Request, Requests, size_of_text, strings
 from tfseq.serving.text_input import Inputs
 from tfseq.tasks.base import TASKS, Details, Scorer, Task
 from tfseq.tasks.flags import TaggerFlags
 from tfseq.tasks.scores import Confusions
-from tfseq.tasks.span_offsets import locate_spans
+from tfseq.tasks.span_offsets import Tagged, locate_spans
 from tfseq.tasks.spans import SpanScores, marks_spans, span_tags
-from tfseq.tasks.tagger_input import SentenceInput
+from tfseq.tasks.tagger_input import Document, SentenceInput, check_flags
+from tfseq.tasks.tagger_output import document_answers, document_columns
 
 _SPAN_METRICS = ("span_f1", "span_precision", "span_recall")
 _SIZE_PER_TOKEN = 16  # For `in_batches`: a sentence of over 128 tokens takes several rows.
+_BLOCK_SENTENCES = 512  # So many of a long document's sentences are padded to one width.
 
+_SENTENCES = tf.RaggedTensorSpec([None, None, None], tf.string, 2)  # [B, (S), (W)]
 _TOKENS = tf.TensorSpec([None, None], tf.string, "tokens")  # Padded with empty strings.
 _LENGTH = tf.TensorSpec([None], tf.int32, "length")
 
@@ -93,26 +99,25 @@ class TaggerPredictor(Predictor):
     """Its signatures differ in how they get the tokens, and all give those of `_tag`.
 
     "tokens" and "counted_tokens" take them as they are. "serving_default" splits a text at its
-    spaces. "spans" splits raw text as the training data was split, and also locates the spans.
+    spaces. "spans" cuts raw text into sentences, splits those as the training data was split, and
+    also locates the spans.
     """
 
     flags = TaggerFlags
     preprocessor: TokenPreprocessor
 
     def make_signatures(self) -> dict[str, Any]:
-        tag = traced(self._tag, _TOKENS)
+        tag = self._tag
 
         def from_text(text: Tensor) -> Outputs:
-            return tag(self._split("serving_default", text).to_tensor(""))
+            return tag(self.preprocessor.split(text).to_tensor(""))
 
         def from_counted(tokens: Tensor, length: Tensor) -> Outputs:
             return tag(blank_padding(tokens, length))
 
         def from_raw_text(text: Tensor) -> Outputs:
-            text = _repaired(limited_bytes(text))
-            tokens = limited_tokens(self.preprocessor.split_raw(text)).to_tensor("")
-            tagged = tag(tokens)
-            return {"tokens": tokens, **tagged, **self._locate(text, tokens, tagged["tags"])}
+            text = tf.strings.unicode_transcode(limited_bytes(text), "UTF-8", "UTF-8")
+            return self._annotate(text, self.preprocessor.split_documents(text))
 
         signatures = {
             "serving_default": traced(from_text, TEXT),
@@ -126,16 +131,18 @@ class TaggerPredictor(Predictor):
 
     def lengths(self, signature: str, request: Request) -> dict[str, Tensor]:
         """Every data key has a step per token, so the tokens need not be encoded to count them."""
-        lengths = dict.fromkeys(self.network.data, self._tokens(signature, request).row_lengths())
+        lengths = dict.fromkeys(self.network.data, self._token_counts(signature, request))
         if self.preprocessor.max_length:  # Then "data" has pieces, in windows that always fit.
             lengths.pop("data", None)
         return lengths
 
     def faults(self, signature: str, request: Request) -> Faults:
         if "tokens" in request:
-            return too_many_tokens(self._tokens(signature, request).row_lengths())
-        split = functools.partial(self._split, signature)
-        return super().faults(signature, request) | too_many_tokens_in(request["text"], split)
+            return too_many_tokens(self._token_counts(signature, request))
+        faults = super().faults(signature, request)
+        if signature == "spans":  # The sentences of raw text are cut to fit.
+            return faults
+        return faults | too_many_tokens_in(request["text"], self.preprocessor.split)
 
     def example_requests(self) -> Requests:
         many_words = b" ".join(self.vocabularies["data"].symbols[2:30])
@@ -144,7 +151,7 @@ class TaggerPredictor(Predictor):
         requests = dict.fromkeys(self.signatures, {"tokens": tokens})
         requests["counted_tokens"] = {"tokens": tokens, "length": np.array([1, 3], np.int32)}
         requests["serving_default"] = {"text": text}
-        requests["spans"] = {"text": text}
+        requests["spans"] = {"text": np.append(text, strings("One ends here. Two!\n\nThree"))}
         return requests
 
     @functools.cached_property
@@ -153,98 +160,136 @@ class TaggerPredictor(Predictor):
         return SentenceInput(self.preprocessor.input_format, labels, preprocessor=self.preprocessor)
 
     def read(self, flags: TaggerFlags, path: Path) -> Inputs:
-        """Each input is a sentence, with the layout in which it is to be written back."""
-        if flags.format == "text" and flags.column is not None:
-            raise ConfigError("--column", "needs columns; remove it, or remove --format")
+        """Each input is a Document, or a sentence with the layout in which it is written back."""
+        check_flags(flags)
         for file in input_files(path):
-            for place, layout, sentence in self.text_input.sentences(flags, file):
-                is_only_comments = layout.width and not layout.records and not sentence.words
-                if not (flags.jsonl and is_only_comments):
+            if _reads_documents(flags):
+                for document in self.text_input.documents(flags, file):
+                    yield document.place, document
+            else:
+                for place, layout, sentence in self.text_input.sentences(flags, file):
                     yield place, (layout, sentence)
 
     def predict(
-        self, flags: TaggerFlags, inputs: Iterable[tuple[Layout, Sentence]], batch_size: int
+        self, flags: TaggerFlags, inputs: Iterable[Any], batch_size: int
     ) -> Iterator[Answer]:
-        def run(batch: list[tuple[Layout, Sentence]]) -> Iterator[Answer]:
-            sentences = [sentence.words for _, sentence in batch]
-            if not flags.jsonl:
-                return self._answers(sentences)
-            return self._with_spans([_text_of(*pair) for pair in batch], sentences)
+        if _reads_documents(flags):
+            return self._annotated(inputs, batch_size, flags.keep_whole)
+        sentences = (sentence.words for _, sentence in inputs)
+        return in_batches(self._answers, sentences, batch_size, _size)
 
-        return in_batches(run, inputs, batch_size, lambda pair: _size(pair[1].words))
-
-    def line(self, flags: TaggerFlags, value: tuple[Layout, Sentence], answer: Answer) -> bytes:
+    def line(self, flags: TaggerFlags, value: Any, answer: Answer) -> bytes:
+        if _reads_documents(flags):
+            return document_columns(answer, flags.probabilities)
         layout, sentence = value
         tags = [tag.encode() for tag in answer["tags"]]
         probabilities = answer["probabilities"] if flags.probabilities else None
         return b"\n".join(relabelled(sentence, layout, tags, probabilities))
 
     def answers(self, flags: TaggerFlags, inputs: Inputs, batch_size: int) -> Iterator[Answer]:
+        check_flags(flags)
         sentences = (self.text_input.tokens_of(item, place) for place, item in inputs)
         return in_batches(self._answers, sentences, batch_size, _size)
 
     def spans(self, inputs: Inputs, batch_size: int) -> Iterator[Answer]:
         """Yields what --jsonl prints for raw texts, for `Run.spans`."""
-
-        def split_texts() -> Iterator[tuple[bytes, list[bytes]]]:
-            for place, item in inputs:
-                text = self.text_input.checked(self.text_input.text_of(item, place), place)
-                yield text, self.text_input.split(text, place, is_raw=True)
-
-        def run(batch: list[tuple[bytes, list[bytes]]]) -> Iterator[Answer]:
-            return self._with_spans(*zip(*batch, strict=True))
-
-        return in_batches(run, split_texts(), batch_size, lambda pair: _size(pair[1]))
+        documents = (self.text_input.document_of(item, place) for place, item in inputs)
+        return self._annotated(documents, batch_size, keep_whole=False)
 
     def _answers(self, sentences: Sequence[list[bytes]]) -> Iterator[Answer]:
         return self.rows(self.call("tokens", {"tokens": _padded(sentences)}))
 
-    def _with_spans(
-        self, texts: Sequence[bytes], sentences: Sequence[list[bytes]]
+    def _annotated(
+        self, documents: Iterable[Document], batch_size: int, keep_whole: bool
     ) -> Iterator[Answer]:
-        """Yields each text with its tokens, their tags and probabilities, and its spans."""
-        tokens = _padded(sentences)
-        tagged = self.call("tokens", {"tokens": tokens})
-        located = self._locate(tf.constant(texts), tokens, tagged["tags"])
-        spans = {name: plain(x.numpy()) for name, x in located.items()}
-        for row, answer in enumerate(self.rows(tagged)):
-            del answer["length"]
-            answer = {"text": plain(texts[row]), "tokens": plain(sentences[row]), **answer}
-            answer["spans"] = [
-                {
-                    "start": spans["span_starts"][row][number],
-                    "end": spans["span_ends"][row][number],
-                    "text": spans["span_texts"][row][number],
-                    "label": spans["span_labels"][row][number],
-                }
-                for number in range(spans["span_count"][row])
-            ]
-            yield answer
+        """Yields each document with its tokens, their tags and probabilities, and its spans."""
+        split = self._split_passages if keep_whole else self._split_documents
+
+        def run(batch: list[Document]) -> Iterator[Answer]:
+            raw_texts = [document.text if document.tokens is None else b"" for document in batch]
+            sentences = split(tf.constant(raw_texts)).to_list()
+            for row, document in enumerate(batch):
+                if document.tokens is not None:
+                    sentences[row] = [document.tokens]
+                    continue
+                for tokens in sentences[row]:
+                    self.text_input.check_is_split(tokens, document.place)
+            request = {
+                "text": tf.constant([document.text for document in batch]),
+                "sentences": _nested(sentences),
+            }
+            outputs = self.call("spans", request, self._annotate)
+            return document_answers(batch, outputs)
+
+        return in_batches(run, documents, batch_size, lambda x: size_of_text(x.text))
 
     @functools.cached_property
-    def _locate(self) -> Any:
-        """The function from texts [B], and their tokens and tags [B, T], to their spans."""
+    def _split_documents(self) -> Any:
+        return traced(self.preprocessor.split_documents, TEXT)
+
+    @functools.cached_property
+    def _split_passages(self) -> Any:
+        """As `_split_documents`, but it cuts only a text that may have too many tokens."""
+        splitter = SentenceSplitter(passage_length=MAX_TOKENS)
+        preprocessor = dataclasses.replace(self.preprocessor, sentence_splitter=splitter)
+        return traced(preprocessor.split_documents, TEXT)
+
+    @functools.cached_property
+    def _annotate(self) -> Any:
+        """The function from texts [B] and their tokens [B, (S), (W)] to the outputs of "spans"."""
         labels = self.vocabularies["classes"]
 
-        def locate(texts: Tensor, tokens: Tensor, tags: Tensor) -> Outputs:
-            lengths = _lengths(tokens)
-            ids = labels.table.lookup(_ragged(tags, lengths).values)
-            return locate_spans(texts, _ragged(tokens, lengths), ids, labels.names())
+        def annotate(text: Tensor, sentences: tf.RaggedTensor) -> Outputs:
+            tagged = self._tag_in_blocks(sentences.values)
+            tokens = sentences.merge_dims(1, 2)
+            token_counts = tf.cast(sentences.values.row_lengths(), tf.int32)
+            return {
+                "tokens": tokens.to_tensor(),
+                "tags": tokens.with_values(tf.gather(labels.symbols, tagged.ids)).to_tensor(),
+                "probabilities": tokens.with_values(tagged.probabilities).to_tensor(),
+                "length": tf.cast(tokens.row_lengths(), tf.int32),
+                "sentence_lengths": sentences.with_values(token_counts).to_tensor(),
+                **locate_spans(text, sentences, tagged, labels.names()),
+            }
 
-        return traced(locate, TEXT, _TOKENS, tf.TensorSpec([None, None], tf.string))
+        return traced(annotate, TEXT, _SENTENCES)
 
-    def _split(self, signature: str, text: Tensor) -> tf.RaggedTensor:
+    def _tag_in_blocks(self, sentences: tf.RaggedTensor) -> Tagged:
+        """Tags the N tokens of any number of sentences [S, (W)]."""
+
+        def has_more(first: Tensor, tagged: Tagged) -> Tensor:
+            return first < sentences.nrows(tf.int32)
+
+        def next_block(first: Tensor, tagged: Tagged) -> tuple[Tensor, Tagged]:
+            block = sentences[first : first + _BLOCK_SENTENCES]
+            outputs = self._tag_with_conditionals(block.to_tensor())
+            mask = tf.sequence_mask(block.row_lengths(), tf.shape(outputs["tags"])[1])
+            more = Tagged(
+                ids=self._label_ids(outputs["tags"][mask]),
+                probabilities=outputs["probabilities"][mask],
+                conditionals=outputs.get("conditionals", outputs["probabilities"])[mask],
+            )
+            joined = [tf.concat(pair, 0) for pair in zip(tagged, more, strict=True)]
+            return first + _BLOCK_SENTENCES, Tagged(*joined)
+
+        nothing = Tagged(tf.zeros([0], tf.int32), tf.zeros([0]), tf.zeros([0]))
+        any_size = tf.TensorShape([None])
+        shapes = (tf.TensorShape([]), Tagged(any_size, any_size, any_size))
+        return tf.while_loop(has_more, next_block, (0, nothing), shapes, parallel_iterations=1)[1]
+
+    def _token_counts(self, signature: str, request: Request) -> Tensor:
+        """Returns the tokens [B] of each row, or of its longest sentence."""
         if signature == "spans":
-            return self.preprocessor.split_raw(_repaired(text))
-        return self.preprocessor.split(text)
-
-    def _tokens(self, signature: str, request: Request) -> tf.RaggedTensor:
+            sentences = request.get("sentences")
+            if sentences is None:
+                sentences = self.preprocessor.split_documents(request["text"])
+            return tf.reduce_max(sentences.row_lengths(axis=2), axis=1)
         if "text" in request:
-            return self._split(signature, request["text"])
+            return self.preprocessor.split(request["text"]).row_lengths()
         lengths = _lengths(request["tokens"])
         if "length" in request:
-            lengths = tf.clip_by_value(request["length"], 0, lengths)
-        return _ragged(request["tokens"], lengths)
+            return tf.clip_by_value(request["length"], 0, lengths)
+        return lengths
 
     def _run(self, tokens: Tensor, decode: Callable[[dict[str, Head]], Outputs]) -> Outputs:
         """Takes [B, T]. Outputs with a time axis have T steps too, but at least one."""
@@ -253,27 +298,48 @@ class TaggerPredictor(Predictor):
         steps = tf.maximum(tf.shape(tokens)[1], 1)
         return run_encoded(lambda x: decode(self.heads(x)), encoded, self.preprocessor, steps)
 
-    def _tag(self, tokens: Tensor) -> Outputs:
-        """Returns `tags` and their `probabilities` [B, T], and `length` [B]."""
+    @functools.cached_property
+    def _tag(self) -> Any:
+        """The function from tokens to `tags` and their `probabilities` [B, T], and `length` [B]."""
         main = self.network.objective.main
-        outputs = self._run(tokens, lambda heads: self.decoded({main: heads[main]}))
-        steps = tf.shape(tokens)[1]
-        return {
-            "tags": outputs["labels"][:, :steps],
-            "probabilities": outputs["probabilities"][:, :steps],
-            "length": outputs["length"],
-        }
+        return self._tagging_function(lambda heads: self.decoded({main: heads[main]}))
+
+    @functools.cached_property
+    def _tag_with_conditionals(self) -> Any:
+        """As `_tag`, and for a CRF also its `conditionals`. Other layers' tags are independent."""
+        main = self.network.objective.main
+        layer: Any = self.network.layers[main]
+        if not hasattr(layer, "conditionals"):
+            return self._tag
+
+        def decode(heads: dict[str, Head]) -> Outputs:
+            head = heads[main]
+            outputs = self.decoded({main: head})
+            ids = self._label_ids(outputs["labels"])
+            return outputs | {"conditionals": layer.conditionals(head.logits, ids, head.mask)}
+
+        return self._tagging_function(decode)
+
+    def _tagging_function(self, decode: Callable[[dict[str, Head]], Outputs]) -> Any:
+        def tag(tokens: Tensor) -> Outputs:
+            outputs = self._run(tokens, decode)
+            length = outputs.pop("length")
+            outputs = {"tags": outputs.pop("labels"), **outputs}
+            steps = tf.shape(tokens)[1]
+            return {name: x[:, :steps] for name, x in outputs.items()} | {"length": length}
+
+        return traced(tag, _TOKENS)
+
+    def _label_ids(self, tags: Tensor) -> Tensor:
+        return tf.cast(self.vocabularies["classes"].table.lookup(tags), tf.int32)
+
+
+def _reads_documents(flags: TaggerFlags) -> bool:
+    return flags.jsonl or flags.format == "files"
 
 
 def _size(tokens: list[bytes]) -> int:
     return _SIZE_PER_TOKEN * len(tokens)
-
-
-def _text_of(layout: Layout, sentence: Sentence) -> bytes:
-    """Columns of tokens have no raw text, so their spans refer to the joined tokens."""
-    if layout.width:
-        return b" ".join(sentence.words)
-    return sentence.lines[0]
 
 
 def _padded(sentences: Sequence[list[bytes]]) -> Tensor:
@@ -281,8 +347,12 @@ def _padded(sentences: Sequence[list[bytes]]) -> Tensor:
     return tf.constant([words + [b""] * (width - len(words)) for words in sentences], tf.string)
 
 
-def _repaired(text: Tensor) -> Tensor:
-    return tf.strings.unicode_transcode(text, "UTF-8", "UTF-8")
+def _nested(documents: Sequence[list[list[bytes]]]) -> tf.RaggedTensor:
+    """Returns the tokens of each document's sentences as [B, (S), (W)]."""
+    sentences = list(itertools.chain.from_iterable(documents))
+    tokens = tf.constant(list(itertools.chain.from_iterable(sentences)), tf.string)
+    lengths = [list(map(len, documents)), list(map(len, sentences))]
+    return tf.RaggedTensor.from_nested_row_lengths(tokens, lengths, validate=False)
 
 
 def _lengths(tokens: Tensor) -> Tensor:

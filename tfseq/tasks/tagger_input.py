@@ -1,4 +1,4 @@
-"""Finds the sentences to tag: in columns of tokens, in tables, in plain text or in objects."""
+"""Finds what is to be tagged: in columns of tokens, tables, plain text, whole files or objects."""
 
 import dataclasses
 import functools
@@ -6,19 +6,18 @@ import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfseq.core.errors import DataError, Line, Place, show
-from tfseq.core.graphs import traced
+from tfseq.core.errors import ConfigError, DataError, Line, Place, flag, show
 from tfseq.core.logs import log
 from tfseq.formats.conll import ColumnOptions, Layout, Sentence, check_count, read_sentences
 from tfseq.formats.detect.header import TEXT, WORD
 from tfseq.formats.files import STDIN
 from tfseq.formats.objects import plain, rows_of
 from tfseq.formats.table import Role
-from tfseq.formats.text import TextFile
+from tfseq.formats.text import TextFile, read_whole
 from tfseq.formats.texts import sentence_column
 from tfseq.formats.token_files import open_input, token_list
 from tfseq.formats.unicode import UNSPACED
@@ -28,6 +27,22 @@ from tfseq.serving.text_input import TextInput
 from tfseq.tasks.flags import TaggerFlags
 
 _LONG_WORD = 8  # So many characters of a script without spaces can be one word, in any case.
+
+
+class Document(NamedTuple):
+    """A text in which spans are to be found.
+
+    Attributes:
+        place: What messages call it.
+        text: What the offsets of its spans refer to.
+        tokens: Its tokens, if it came as tokens. They are one sentence, and are never split again.
+        file: The name of the file, if it is a whole one.
+    """
+
+    place: Place
+    text: bytes
+    tokens: list[bytes] | None = None
+    file: str | None = None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -40,34 +55,64 @@ class SentenceInput(TextInput):
 
     def sentences(self, flags: TaggerFlags, path: Path) -> Iterator[tuple[Place, Layout, Sentence]]:
         """Yields each sentence of a file, after its place and the layout to write it back in."""
+        layout, items = self._open(flags, path)
+        if layout.width:
+            for sentence in items:
+                yield Line(path, sentence.first), layout, sentence
+            return
+        if self.preprocessor.splitting_rules:
+            hint = "--jsonl splits raw text, and --format files reads whole documents"
+            log.info("tokens are taken as they stand between spaces; %s", hint)
+        for place, text in items:
+            line = text.encode()
+            yield place, layout, Sentence([line], [], self.split(line, place), [])
+
+    def documents(self, flags: TaggerFlags, path: Path) -> Iterator[Document]:
+        """Yields each row of a file, or with `--format files` the whole of it."""
+        if flags.format == "files":
+            # Its line ends stay as they are, so that offsets count the characters of the file.
+            text = read_whole(path, self.input_format.encoding or "utf-8", keeps_line_ends=True)
+            yield Document(path, text.encode(), file=str(path))
+            return
+        layout, items = self._open(flags, path)
+        if layout.width:
+            for sentence in items:
+                if sentence.words or layout.records:  # Else it has only comments.
+                    joined = b" ".join(sentence.words)
+                    yield Document(Line(path, sentence.first), joined, sentence.words)
+            return
+        for place, text in items:
+            line = text.encode()
+            yield Document(place, line, self.split(line, place) if flags.keep_tokens else None)
+
+    def document_of(self, item: Any, place: Place) -> Document:
+        """Takes a raw text, a list of tokens, or a record of either."""
+        cell = self.cells_of(item, place)[0]
+        if isinstance(cell, list) and len(cell) > 1:  # One item may be a row with a whole text.
+            tokens = self.tokens_of(cell, place)
+            return Document(place, b" ".join(tokens), tokens)
+        return Document(place, self.checked(self.text_of(item, place), place))
+
+    def _open(self, flags: TaggerFlags, path: Path) -> tuple[Layout, Iterator[Any]]:
+        """Returns a file's layout, and its Sentences, or without columns its places and texts."""
         kind = flags.format
         if kind is None and path == STDIN and sys.stdin.isatty():
             kind = "text"  # Detection would wait for more lines.
         file = TextFile(path, self.input_format.encoding or "utf-8", first_line=kind == "text")
         column = column_of(flags.column)
 
-        texts: Any = None
         if kind in (None, "table"):
-            texts = sentence_column(
-                file, Role("--column", column, TEXT), kind == "table", flags.header
-            )
-        if texts is None:
-            layout, lines = self._open_lines(file, None if kind == "table" else kind, column)
-            _check_flags(flags, layout, path)
-            hint = "" if kind else "; --format overrides it"
-            log.info("%s: read as %s%s", path, layout, hint)
-            if layout.width:
-                for sentence in read_sentences(lines, path, layout):
-                    yield Line(path, sentence.first), layout, sentence
-                return
-            texts = ((Line(path, number), line.decode()) for number, line in enumerate(lines, 1))
-
-        if not flags.jsonl and self.preprocessor.splitting_rules:
-            log.info("tokens are taken as they stand between spaces; --jsonl splits raw text")
-        is_raw = flags.jsonl and not flags.keep_tokens
-        for place, text in texts:
-            line = text.encode()
-            yield place, Layout(), Sentence([line], [], self.split(line, place, is_raw), [])
+            role = Role("--column", column, TEXT)
+            texts = sentence_column(file, role, kind == "table", flags.header)
+            if texts is not None:
+                return Layout(), texts
+        layout, lines = self._open_lines(file, None if kind == "table" else kind, column)
+        _check_layout(flags, layout, path)
+        hint = "" if kind else "; --format overrides it"
+        log.info("%s: read as %s%s", path, layout, hint)
+        if layout.width:
+            return layout, read_sentences(lines, path, layout)
+        return layout, ((Line(path, number), line.decode()) for number, line in enumerate(lines, 1))
 
     def tokens_of(self, item: Any, place: Place) -> list[bytes]:
         """Takes a string with spaces between its tokens, a list of them, or a record of either."""
@@ -78,7 +123,7 @@ class SentenceInput(TextInput):
         cell = self.cells_of(item, place)[0]
         if isinstance(cell, list):
             return check_count(token_list(cell, place, "it"), place)
-        return self.split(self.checked(self.text_of(cell, place), place), place, is_raw=False)
+        return self.split(self.checked(self.text_of(cell, place), place), place)
 
     def cells_of(self, item: Any, place: Place) -> list[Any]:
         """Training also takes ("We go", "PRON VERB"), which must not pass for two tokens."""
@@ -110,22 +155,13 @@ class SentenceInput(TextInput):
             return False
         return len(labels) == len(tokens) and all(str(label) in self.labels for label in labels)
 
-    def split(self, text: bytes, place: Place, is_raw: bool) -> list[bytes]:
-        """Returns the tokens of a text. Unless it `is_raw`, it already has spaces between them."""
-        if is_raw:
-            tokens = self._split_raw(tf.constant([text])).numpy().tolist()
-        elif text.isascii():  # The preprocessor would find just these spaces.
-            tokens = text.split()
-        else:
-            tokens = self.preprocessor.tokenizer.separated(tf.constant(text)).numpy().split()
-        if len(tokens) == 1 and not text.isascii():
-            self._check_is_one_word(tokens[0].decode(errors="replace"), place)
+    def split(self, text: bytes, place: Place) -> list[bytes]:
+        """Returns the tokens of a text that has spaces between them."""
+        if text.isascii():  # The preprocessor would find just these spaces.
+            return check_count(text.split(), place)
+        tokens = self.preprocessor.tokenizer.separated(tf.constant(text)).numpy().split()
+        self.check_is_split(tokens, place)
         return check_count(tokens, place)
-
-    @functools.cached_property
-    def _split_raw(self) -> Any:
-        spec = tf.TensorSpec([None], tf.string)
-        return traced(lambda texts: self.preprocessor.split_raw(texts).values, spec)
 
     def _open_lines(
         self, file: TextFile, kind: Any, column: str | int | None
@@ -138,8 +174,11 @@ class SentenceInput(TextInput):
         options = ColumnOptions(kind, column, self.input_format.label_column)
         return open_input(file, options, trained, self.labels)
 
-    def _check_is_one_word(self, token: str, place: Place) -> None:
+    def check_is_split(self, tokens: list[bytes], place: Place) -> None:
         """A sentence in a script without spaces must not get one tag, as if it were a word."""
+        if len(tokens) != 1 or tokens[0].isascii():
+            return
+        token = tokens[0].decode(errors="replace")
         longest = self._longest_unspaced_word
         if longest and len(re.findall(f"[{UNSPACED}]", token)) > max(longest, _LONG_WORD):
             fix = "put spaces between its words, as they are split in the training data"
@@ -150,8 +189,23 @@ class SentenceInput(TextInput):
         return max(unspaced_word_lengths(self.preprocessor.vocabularies["data"]), default=0)
 
 
-def _check_flags(flags: TaggerFlags, layout: Layout, path: Path) -> None:
-    """Refuses those that the layout of the input leaves without effect."""
+def check_flags(flags: TaggerFlags) -> None:
+    """Refuses a flag that the others leave without effect."""
+    if flags.format in ("text", "files") and flags.column is not None:
+        raise ConfigError("--column", "needs columns; remove it, or remove --format")
+    if flags.format == "files" and flags.keep_tokens:
+        raise ConfigError(flag("keep_tokens"), "needs a sentence per line; remove it, or --format")
+    if flags.format == "files" and flags.header is not None:
+        raise ConfigError(flag("header"), "is for tables; remove it, or remove --format")
+    reads_raw_text = flags.format == "files" or (flags.jsonl and not flags.keep_tokens)
+    if flags.keep_whole and not reads_raw_text:
+        raise ConfigError(
+            flag("keep_whole"), "is for raw text, and tokens are never cut; remove it"
+        )
+
+
+def _check_layout(flags: TaggerFlags, layout: Layout, path: Path) -> None:
+    """Refuses the flags that the layout of the input leaves without effect."""
     if flags.column is not None and not layout.width:
         raise DataError(path, "is read as plain text; remove --column, or add --format columns")
     if flags.format is not None and layout.records:

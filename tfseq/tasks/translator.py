@@ -17,21 +17,28 @@ from tfseq.formats.pairs import MAX_SENTENCE_BYTES
 from tfseq.network.calls import Pass
 from tfseq.network.decoder import Decoder
 from tfseq.network.node import Node
+from tfseq.preprocess.sentences import SentenceSplitter
+from tfseq.preprocess.translation import Translation
 from tfseq.serving.batches import in_batches
-from tfseq.serving.groups import Outputs, run_encoded
+from tfseq.serving.groups import Outputs, in_groups
 from tfseq.serving.limits import limited_bytes
 from tfseq.serving.outputs import Answer, plain, tab_separated
-from tfseq.serving.predictor import TEXT, Predictor, Requests, size_of_text, strings
+from tfseq.serving.predictor import TEXT, Predictor, Request, Requests, size_of_text, strings
 from tfseq.serving.text_input import TextInput
 from tfseq.tasks.base import TASKS, Details, Scorer, Task
 from tfseq.tasks.flags import TranslatorFlags
 from tfseq.tasks.heat_map import Axis, heat_map
+from tfseq.tasks.paragraphs import join_beams
 from tfseq.vocab.base import Vocabularies
 
 _NUM_SAMPLES = 8  # A report quotes at most so many translations, from all over the data set.
 _NUM_PICTURES = 2
 _MAX_DRAWN_SYMBOLS = 40  # The attention of a longer sentence could not be read.
 _END_ID = 0  # It ends every sentence, in both languages.
+_MAX_TEXT_BYTES = 1 << 20  # So long a text takes minutes.
+# The source symbols that are searched together. Each sentence has logits for its whole beam, so a
+# long document would otherwise take gigabytes.
+_GROUP_STEPS = 8192
 
 
 class _Sample(NamedTuple):
@@ -117,11 +124,11 @@ def _first_row(batch: Batch, key: str) -> np.ndarray:
 
 
 class _SourceInput(TextInput):
-    """Reads the sentences to translate, whose limit is lower than that of other texts."""
+    """Reads the texts to translate, whose limit is lower than that of other texts."""
 
     def checked(self, text: bytes, place: Place) -> bytes:
-        if len(text) > MAX_SENTENCE_BYTES:
-            raise DataError(place, f"is over {MAX_SENTENCE_BYTES:,} bytes; give a sentence a line")
+        if len(text) > _MAX_TEXT_BYTES:
+            raise DataError(place, f"is longer than {_MAX_TEXT_BYTES >> 20} MiB; split it")
         return text
 
     def texts_in_row(self, row: list[Any], place: Place) -> list[Any]:
@@ -132,10 +139,14 @@ class _SourceInput(TextInput):
 
 
 class TranslatorPredictor(Predictor):
-    """Its signature "serving_default" gives the best translation, and "n_best" the whole beam."""
+    """Its signature "serving_default" gives the best translation, and "n_best" the whole beam.
+
+    Both cut a text into sentences, search for each one's translation, and join the results.
+    """
 
     flags = TranslatorFlags
-    max_bytes = MAX_SENTENCE_BYTES
+    max_bytes = _MAX_TEXT_BYTES
+    preprocessor: Translation
 
     @functools.cached_property
     def decoder(self) -> Decoder:
@@ -155,10 +166,13 @@ class TranslatorPredictor(Predictor):
 
         return {"serving_default": traced(best, TEXT), "n_best": n_best}
 
-    def n_best_function(self, beam_size: int | None = None) -> Any:
+    def n_best_function(self, beam_size: int | None = None, keep_whole: bool = False) -> Any:
         """Returns a graph from `text` [B] to `translations` and `scores` [B, K], the best first."""
         self.verify_steps()
         size = beam_size or self.beam_size
+        splitter = self.preprocessor.sentence_splitter
+        if keep_whole:
+            splitter = SentenceSplitter(passage_length=MAX_SENTENCE_BYTES)
 
         def run(batch: Batch) -> Outputs:
             encoder_pass = self.network.run(batch, {}, only=self.decoder.encoder)
@@ -166,10 +180,18 @@ class TranslatorPredictor(Predictor):
             return {name: tf.ensure_shape(x, [None, size]) for name, x in beam.items()}
 
         def translate(text: Tensor) -> Outputs:
-            encoded = self.preprocessor(limited_bytes(text, self.max_bytes))
-            return run_encoded(run, encoded, self.preprocessor)
+            sentences = splitter(limited_bytes(text, self.max_bytes))
+            encoded = self.preprocessor(sentences.values)
+            costs = self.preprocessor.costs(encoded)
+            return join_beams(sentences, in_groups(run, encoded.sequences, costs, _GROUP_STEPS))
 
         return traced(translate, TEXT)
+
+    def lengths(self, signature: str, request: Request) -> dict[str, Tensor]:
+        """Returns the steps of each text's longest sentence."""
+        sentences = self.preprocessor.sentence_splitter(request["text"])
+        lengths = self.preprocessor(sentences.values).sequences["data"].row_lengths()
+        return {"data": tf.reduce_max(sentences.with_values(lengths), axis=1)}
 
     def search(self, encoder_pass: Pass, batch: Batch, beam_size: int | None) -> Outputs:
         """Returns `translations` and `scores` [B, K]. An empty source gives an empty text."""
@@ -199,7 +221,7 @@ class TranslatorPredictor(Predictor):
 
     def example_requests(self) -> Requests:
         symbols = b" ".join(self.vocabularies["data"].symbols[2:9])
-        text = strings("A man is walking.", "", symbols, "né")
+        text = strings("A man is walking.", "", symbols, "Né! Oui.\n\nNon.")
         return dict.fromkeys(self.signatures, {"text": text})
 
     @functools.cached_property
@@ -217,11 +239,12 @@ class TranslatorPredictor(Predictor):
         beam_size = flags.beam_size or max(self.beam_size, n_best)
         if n_best > beam_size:
             raise ConfigError(flag("n_best"), f"{n_best} is more than --beam_size; raise that")
-        if beam_size not in self._searches:
-            self._searches[beam_size] = self.n_best_function(beam_size)
+        options = (beam_size, flags.keep_whole)
+        if options not in self._searches:
+            self._searches[options] = self.n_best_function(*options)
 
         def run(texts: list[bytes]) -> Iterator[Answer]:
-            beam = self.call("n_best", {"text": tf.constant(texts)}, self._searches[beam_size])
+            beam = self.call("n_best", {"text": tf.constant(texts)}, self._searches[options])
             translations = beam["translations"].numpy()
             scores = beam["scores"].numpy()
             for row in range(len(texts)):
@@ -230,8 +253,8 @@ class TranslatorPredictor(Predictor):
         return in_batches(run, inputs, batch_size, size_of_text)
 
     @functools.cached_property
-    def _searches(self) -> dict[int, Any]:
-        """The traced searches by beam size, so that each is traced once."""
+    def _searches(self) -> dict[tuple[int, bool], Any]:
+        """The traced searches by their options, so that each is traced once."""
         return {}
 
     def line(self, flags: TranslatorFlags, value: bytes, answer: Answer) -> bytes:
