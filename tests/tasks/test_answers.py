@@ -85,7 +85,7 @@ def test_numbers_have_the_fewest_digits_that_give_them_back():
     assert json_line({"x": np.float32([0.1, 1e-9, np.inf])}) == b'{"x": [0.1, 1e-09, null]}'
     numbers = np.random.default_rng(0).lognormal(0, 9, 1000).astype(np.float32)
     assert [np.float32(as_text(x)) for x in numbers] == list(numbers)
-    assert as_text(np.float32(16777216)) == "16777216"
+    assert as_text(np.float32(1 / 3)) == "0.33333334"
 
 
 def test_a_spreadsheet_runs_nothing_of_a_csv_file(lab):

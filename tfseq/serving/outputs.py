@@ -104,8 +104,6 @@ def as_text(value: Any) -> str:
     value = plain(value)
     if value is None:
         return ""
-    if isinstance(value, float):
-        return repr(value).removesuffix(".0")
     if isinstance(value, list | dict | bool):
         return _as_json(value)
     return str(value)
