@@ -305,9 +305,9 @@ def test_conllu_is_written_back_whole():
         expected = expected.replace(f"\t{label}\t", "\tT\t")
     assert tag(CONLLU) == expected
     assert "\tDET\tT\tCase=Dat\t" in tag(CONLLU, label_column="xpos")
-    assert tag(tag(CONLLU, 0.1), 0.5).count("No|Probability=0.500000\n") == 1
-    assert tag(CONLLU, 0.5, format="conllx").endswith("\t_\t_\t0.500000\n")
-    assert tag("a X\n", 0.5, format="text") == "a\tT\t0.500000\nX\tT\t0.500000\n\n"
+    assert tag(tag(CONLLU, 0.1), 0.5).count("No|Probability=0.5\n") == 1
+    assert tag(CONLLU, 0.5, format="conllx").endswith("\t_\t_\t0.5\n")
+    assert tag("a X\n", 0.5, format="text") == "a\tT\t0.5\nX\tT\t0.5\n\n"
 
 
 def test_a_long_word_keeps_both_ends():

@@ -56,10 +56,10 @@ def answer_objects(
     for name in ("format", "header"):
         if getattr(flags, name) is not None:
             raise ConfigError(name, "is for files; remove it, or give a path")
-    text_columns = [flags.column, getattr(flags, "pair_column", None)]
-    if text_columns[0] is None and text_columns[1] is not None:
+    pair_column = getattr(flags, "pair_column", None)
+    if flags.column is None and pair_column is not None:
         raise ConfigError("pair_column", "needs `column` too; name the column of the first text")
-    text_columns = [column for column in text_columns if column is not None]
+    text_columns = [column for column in (flags.column, pair_column) if column is not None]
     waiting: collections.deque[tuple[Any, dict[str, Any]]] = collections.deque()
 
     def inputs() -> Inputs:
