@@ -94,7 +94,7 @@ def test_a_name_keeps_its_own_brackets():
         ["[nan]"],
         ["'a', 'b'"],
         ["[a]|[b]"],
-        ["Food (fruit, nuts)"],
+        ["Food (fruit, nuts"],
         [" ".join(str(np.arange(2000) % 2).split())],
         ["[0, 1, 1]", "[1, 0, 0]", "[1, 0]"],
     ],

@@ -170,7 +170,7 @@ def test_padding_stands_only_at_one_end():
 
 def test_padded_labels_need_their_lengths(lab):
     np.savez("padded.npz", data=FRAMES, classes=PADDED)
-    with pytest.raises(DataError, match="0 only fills up the rows.*'classes_length'"):
+    with pytest.raises(DataError, match="0 fills up the rows.*'classes_length'"):
         opened(Arrays(files="padded.npz"))
     assert opened(Arrays(files="padded.npz", strict=False))
     np.savez("said.npz", data=FRAMES, classes=PADDED, classes_length=[2, 1, 4, 3])

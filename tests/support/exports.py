@@ -7,7 +7,7 @@ from tfseq.formats.pairs import pair_role, table_reader
 from tfseq.formats.table import Role
 from tfseq.formats.text import TextFile
 from tfseq.formats.texts import TextOptions, read_texts
-from tfseq.formats.token_files import find_tagged_files, open_tagged
+from tfseq.formats.token_files import find_tagged_files, grouped_tagged, open_tagged
 
 
 def labelled_reader(path, text=None, label=None, pair=None, **options):
@@ -28,9 +28,10 @@ def labelled(path, **options):
 def tagged(pattern, notes=None, **options):
     """Returns each sentence as one string, in which a token with a tag is written token/TAG."""
     sentences = []
-    for path in find_tagged_files(str(pattern)).to_open:
-        layout, lines = open_tagged(TextFile(path), ColumnOptions(**options), None, notes)
-        for sentence in read_sentences(lines, path, layout, True):
+    files = map(TextFile, find_tagged_files(str(pattern)).to_open)
+    for file in grouped_tagged(files, ColumnOptions(**options)):
+        layout, lines = open_tagged(file, ColumnOptions(**options), None, notes)
+        for sentence in read_sentences(lines, file.path, layout, True):
             tokens = map(b"/".join, zip(sentence.words, sentence.labels, strict=True))
             sentences.append(" ".join(token.decode().removesuffix("/O") for token in tokens))
     return sentences

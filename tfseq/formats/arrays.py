@@ -17,7 +17,7 @@ import h5py
 import numpy as np
 
 from tfseq.core.errors import DataError, UserError, show
-from tfseq.formats.marks import padding_id
+from tfseq.formats.marks import padding_id, trailing_id
 from tfseq.formats.objects import rows_of
 
 LENGTH = "_length"  # In an .npz file, KEY_length has the lengths of KEY's sequences.
@@ -115,7 +115,12 @@ class ArrayFile:
         if not self._are_equally_long(key):
             return None
         num_rows = min(len(self), _SAMPLE_SEQUENCES)
-        return padding_id(self.steps(key, 0, self.starts[key][num_rows]).reshape(num_rows, -1))
+        rows = self.steps(key, 0, self.starts[key][num_rows]).reshape(num_rows, -1)
+        padding = padding_id(rows)
+        has_label_per_frame = np.array_equal(self.lengths[key], self.lengths["data"])
+        if padding is None and not has_label_per_frame:
+            return trailing_id(rows)
+        return padding
 
     def misnamed_lengths(self, read_keys: Collection[str]) -> list[str]:
         """Returns the unread keys that are named like lengths, if a read key may be padded."""

@@ -1,5 +1,6 @@
 """Collects the answers that the annotators of an export gave to one question."""
 
+import collections
 import unicodedata
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
@@ -36,8 +37,28 @@ def collect_ballots(
             else:
                 values = as_list(item.fields.get(question))
             votes.append(Vote(annotation, read(values, texts[0], place)))
-        ballots.append(Ballot(item, tuple(texts), votes))
+        ballots.append(Ballot(item, tuple(texts), votes, place))
     return _merged(ballots)
+
+
+def joined_files(files: list[list[Ballot]]) -> list[Ballot]:
+    """Joins the ballots that several files have for one text, whatever ids they give it.
+
+    If a file has a text twice, the second is joined with the second of another file.
+    """
+    by_text: dict[Hashable, Ballot] = {}
+    joined = []
+    for ballots in files:
+        copies: collections.Counter[tuple[str, ...]] = collections.Counter()
+        for ballot in ballots:
+            copies[ballot.texts] += 1
+            key = (ballot.texts, copies[ballot.texts])
+            if ballot.votes and key in by_text:
+                by_text[key].votes.extend(ballot.votes)
+            else:
+                by_text[key] = ballot
+                joined.append(ballot)
+    return joined
 
 
 def as_list(value: Any) -> list[Any]:

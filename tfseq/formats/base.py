@@ -16,7 +16,7 @@ own, and it subclasses one base for each kind of data that such files can hold:
 """
 
 import enum
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import ClassVar, TypeVar
 
 from tfseq.core.errors import DataError, unknown
@@ -53,6 +53,10 @@ class FileFormat:
         not read on, since the file may be a pipe. A format that owns no file is only used by name.
         """
         return False
+
+    def group_of(self, file: TextFile) -> str | None:
+        """Returns a name that the file shares with those that must be read with it, if any."""
+        return None
 
     def refuse_options(self, file: TextFile, options: Mapping[str, object]) -> None:
         """Refuses those of the options, given by name, that are set. They have no meaning here."""
@@ -107,3 +111,22 @@ def find_format(file: TextFile, base: type[F], name: str | None = None) -> F:
     if file_format is None:
         raise DataError(file.path, "is in no known format; set `format`", setting="format")
     return file_format
+
+
+def grouped(
+    files: Iterable[TextFile], format_of: Callable[[TextFile], FileFormat]
+) -> Iterator[TextFile]:
+    """Yields the files to open. Of each group, that is the first, with the rest as `companions`.
+
+    The groups come last.
+    """
+    groups: dict[str, TextFile] = {}
+    for file in files:
+        group = format_of(file).group_of(file)
+        if group is None:
+            yield file
+        elif group in groups:
+            groups[group].companions.append(TextFile(file.path, file.encoding))
+        else:
+            groups[group] = file
+    yield from groups.values()

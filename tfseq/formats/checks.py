@@ -20,16 +20,20 @@ from tfseq.formats.annotated import Notes
 from tfseq.formats.conll import END_SENTENCES
 from tfseq.formats.marks import SPLIT_NAME, files_of_several_splits, marked_sentence
 from tfseq.formats.odd_labels import (
+    LIST_SEPARATORS,
     Counts,
     is_total,
     joined_labels,
     judge_edge_row,
+    lists_of_known,
     measured_values,
     padding_tags,
     placeholders,
     printed_collections,
     two_spellings,
     unparsed_labels,
+    unseen_placeholders,
+    unsplit_labels,
 )
 
 __all__ = ["Alignment", "Allow", "Check", "Checks"]
@@ -146,7 +150,7 @@ class Checks:
         if not share:
             return
         # "Home & Garden" may be a class of its own, but "home|garden" is a list.
-        has_list_separator = any(re.search("[,;|]", label) for label in joined)
+        has_list_separator = any(re.search(f"[{LIST_SEPARATORS}]", label) for label in joined)
         may_be_one_name = len(joined) == 1 and re.fullmatch(r"[\w ]+", joined[0])
         refuse = has_list_separator or (share >= _MIN_SHARE_JOINED and not may_be_one_name)
         problem = f"{100 * share:.3g}% of the texts have several labels, such as {show(joined[0])}"
@@ -161,13 +165,21 @@ class Checks:
         joined = joined_labels(counts)
         num_joined = sum(counts[label] for label in joined)
         are_many = joined and num_joined >= _MIN_SHARE_JOINED * sum(counts.values())
-        if are_many or any(re.search("[,;|]", label) for label in joined):
+        if are_many or any(re.search(f"[{LIST_SEPARATORS}]", label) for label in joined):
             label = joined[0]
             problem = f"the label {show(label)} looks like several; set `label_separator`"
             self.report("several_labels", problem, place=places[label], setting="label_separator")
         for label in placeholders(counts, max_share=1):
             problem = f"{label!r} is taken as a label; leave the cell empty if none applies"
             self.report("blank_tags", problem, place=places[label])
+
+    def unsplit_cells(self, counts: Counts, places: Places) -> None:
+        """Checks the labels of texts that should have several, if none has more than one."""
+        if unsplit := unsplit_labels(counts):
+            label = unsplit[0]
+            problem = f"no text has several labels, but {show(label)} looks like several"
+            problem += "; set `label_separator`"
+            self.report("several_labels", problem, place=places[label], setting="label_separator")
 
     def brackets(self, counts: Counts, places: Places) -> None:
         """Checks that the cells with several labels could all be taken apart."""
@@ -347,12 +359,13 @@ class Checks:
             problem = f"{share:.0%} of its labels are not in the training data"
             problem += f": it has {show(unseen)} and training {show(known)}; check `label_column`"
             self.report("unseen_labels", problem, setting="label_column")
-        for label in placeholders(counts, max_share=1):
-            if label in unseen:
-                problem = (
-                    f"{label!r} would count as an error, but usually says that a label is missing"
-                )
-                self.report("blank_tags", f"{problem}; remove those rows")
+        for label in unseen_placeholders(counts, unseen, known):
+            problem = f"{label!r} would count as an error, but usually says that a label is missing"
+            self.report("blank_tags", f"{problem}; remove those rows")
+        for label in lists_of_known(unseen, known):
+            problem = f"the label {show(label)} lists several of the training data's labels"
+            fix = "write it as the training data does, or for several labels set `label_separator`"
+            self.report("several_labels", f"{problem}; {fix}", setting="label_separator")
 
     def unknown_words(self, unknown: int, total: int, fatal: bool = True) -> None:
         """Checks the share of unknown words. It is not `fatal` for a model that reads spellings."""

@@ -39,6 +39,7 @@ _NO_TEXT = {
     rb"\xd0\xcf\x11\xe0": "is an old Excel or Word file; save it as CSV, .xlsx or plain text",
     rb"%PDF-\d": "is a PDF file; save its text",
 }
+_JOB_MARKERS = ("_SUCCESS", "_metadata", "_common_metadata")  # Spark and Dask leave these.
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _ZIP_MAGIC = b"PK\x03\x04"
 
@@ -70,7 +71,7 @@ def _fix_for_missing(pattern: str) -> str:
 def _walk(path: Path) -> Iterator[Path]:
     if path.is_dir():
         for child in path.iterdir():
-            is_hidden = child.name.startswith(".")
+            is_hidden = child.name.startswith(".") or child.name in _JOB_MARKERS
             links_upwards = child.resolve() in child.absolute().parents
             if not is_hidden and not links_upwards:
                 yield from _walk(child)

@@ -28,6 +28,7 @@ _ITEM = re.compile(rf"\s*(?:({_QUOTED})\s*,?|({_BARE})(?:,|\Z))")
 _NUMPY_NUMBERS = re.compile(r"(?:\s*(?:[-+\d.e]+|True|False|nan)(?!\S))+\s*")
 _DICT_START = re.compile(rf"\{{\s*({_QUOTED}|\d+)\s*:")
 _NO_ITEM = ("None", "null", "NULL", "nan", "NaN", "NA", "...")  # NumPy cuts a long array with dots.
+_REMARK = re.compile(r"(?<=\w)( \([^()]*\))")
 _R_RANGE = re.compile(r"(\d{1,4}):(\d{1,4})")
 _PARSER_ERRORS = (ValueError, TypeError, SyntaxError, RecursionError, MemoryError)
 
@@ -59,13 +60,24 @@ def label_lists(cells: Collection[str], separator: str | None) -> list[list[str]
         elif is_from_r and (match := _R_RANGE.fullmatch(cell)):  # R prints c(1, 2, 3) as 1:3.
             items = [str(number) for number in range(int(match[1]), int(match[2]) + 1)] or None
         else:
-            items = cell.split(separator) if separator else None
+            items = _split(cell, separator) if separator else None
         if items is None:
             items = [cell]
         lists.append([" ".join(item.split()) for item in items])
     if _are_flags(lists):
         return _places_of_flags(cells, lists)
     return [list(filter(None, dict.fromkeys(items))) for items in lists]
+
+
+def _split(cell: str, separator: str) -> list[str]:
+    """Splits a cell at its separators, except within a remark as in "Other (rare, unclear)"."""
+    items = [""]
+    for number, part in enumerate(_REMARK.split(cell)):
+        is_remark = number % 2 == 1
+        first, *others = [part] if is_remark else part.split(separator)
+        items[-1] += first
+        items += others
+    return items
 
 
 def is_collection(cell: str) -> bool:

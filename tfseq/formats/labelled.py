@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
 from tfseq.core.errors import DataError, Line, show
-from tfseq.formats.base import FileFormat, check_format_name, find_format, owner_of
+from tfseq.formats.base import FileFormat, check_format_name, find_format, grouped, owner_of
 from tfseq.formats.files import find_files
 from tfseq.formats.label_cells import list_cell
 from tfseq.formats.table import Role
@@ -17,7 +17,8 @@ from tfseq.formats.text import TextFile
 
 PAIR_MARK = "\x1f"  # The two texts of a pair travel as one, with this as a word between them.
 
-# Each example is its line number (or its file, in a folder), its cell of labels, and its text.
+# Each example is its line number, its cell of labels, and its text. If it is not in the reader's
+# own file, a `Line` or the name of its file stands for the number.
 Examples = Iterator[tuple[object, str, str]]
 
 
@@ -139,7 +140,7 @@ class _RecordReader(Reader):
 
 
 def open_readers(pattern: str, given: ReadingOptions, labels: Collection[str]) -> list[Reader]:
-    """Returns a reader for each file that `pattern` names, or one for a whole folder."""
+    """Returns a reader for each file that `pattern` names, or for a folder or group of them."""
     paths = find_files(pattern)
     root = TextFile(Path(pattern), given.encoding)
     root_format: LabelledFormat | None = None
@@ -150,12 +151,11 @@ def open_readers(pattern: str, given: ReadingOptions, labels: Collection[str]) -
     if root_format is not None and root_format.reads_folders:
         return [root_format.open_labelled(root, given, labels)]
 
-    readers = []
-    for path in paths:
-        file = TextFile(path, given.encoding)
-        file_format = find_format(file, LabelledFormat, given.format)
-        readers.append(file_format.open_labelled(file, given, labels))
-    return readers
+    def format_of(file: TextFile) -> LabelledFormat:
+        return find_format(file, LabelledFormat, given.format)
+
+    files = grouped((TextFile(path, given.encoding) for path in paths), format_of)
+    return [format_of(file).open_labelled(file, given, labels) for file in files]
 
 
 def joined_pair(first: str, second: str) -> str:

@@ -20,22 +20,32 @@ class _Mark(NamedTuple):
 
 _CUT = "which cuts words into pieces, so the scores would be those of the pieces; join the words"
 _MARKER = "which marks a sentence's border and would be scored as a word; remove the markers"
+_MARKUP = "which is markup and would be learned as a sentence; remove those lines"
 _BORDER_NAMES = "bos|eos|sos|start|end|cls|sep"
 _MARKS = (
     _Mark(re.compile(r"(?<=[^\s@])@@(?= \S)"), 0.05, _CUT),  # subword-nmt and fastBPE
     _Mark(re.compile(r"(?<=\w )##(?=[^\W\d])"), 0.1, _CUT),  # WordPiece
     _Mark(re.compile(r"(?<!\S)\u2581(?=\w)"), 0.5, _CUT),  # SentencePiece
+    _Mark(re.compile(r"(?<!\S)\u0120(?=\w)"), 0.5, _CUT),  # GPT-2's pieces
+    _Mark(re.compile(r"(?<=\S)</w>"), 0.5, _CUT),  # The first BPE, and CLIP's
     _Mark(re.compile(r"\uffed"), 0.1, _CUT),  # OpenNMT's joiner
     _Mark(re.compile(rf"(?i)</?s>|<({_BORDER_NAMES})>|\[({_BORDER_NAMES})\]"), 0.5, _MARKER),
+    _Mark(re.compile(r"<\|(start|end)oftext\|>"), 0.5, _MARKER),
+    # IWSLT's training files have a few such lines before each talk.
+    _Mark(re.compile(r"^<(url|talkid|keywords|speaker)>(?=.*</\1>\s*$)"), 0, _MARKUP),
 )
 _MIN_MARKED = 3  # In a longer text, fewer sentences could quote a mark.
 
 _MIN_PADDED_ROWS = 3  # Fewer rows could end alike by chance.
+# An id that is also a label is padding if so many rows end in a run of it, and far fewer start so.
+_MIN_ROWS_WITH_RUN = 8
+_MIN_SHARE_WITH_RUN = 0.25
+_MIN_RATIO_OF_ENDS_TO_STARTS = 4
 
 _SPLITS = {
-    "train": "train(?:ing)?",
-    "dev": "dev(?:el|elopment)?|val(?:id|idation)?|eval",
-    "test": "test(?:ing|a|b)?",
+    "train": "train(?:ing)?|trn",
+    "dev": "dev(?:el|elopment)?|val(?:id|idation)?|eval(?:uation)?|holdout|heldout",
+    "test": "test(?:ing|a|b)?|tst",
 }
 SPLIT_NAME = re.compile("(?i)" + "|".join(_SPLITS.values()))
 
@@ -68,11 +78,29 @@ def padding_id(rows: np.ndarray) -> int | None:
         is_only_at_ends = np.all(is_candidate[:, :-1] <= is_candidate[:, 1:])
         run_lengths = is_candidate.sum(axis=1)
         fills_some_rows = (run_lengths > 0) & (run_lengths < ids.shape[1])
-        # Padding is 0, a negative number, or an id past those of the labels.
-        is_outermost = candidate <= 0 or candidate == ids.max()
+        # Padding is 0, a negative number, or an id before or past those of the labels.
+        is_outermost = candidate <= 0 or candidate in (ids.min(), ids.max())
         is_padding = is_only_at_ends and is_outermost and np.ptp(run_lengths) > 0
         if is_padding and fills_some_rows.sum() >= _MIN_PADDED_ROWS:
             return int(candidate)
+    return None
+
+
+def trailing_id(rows: np.ndarray) -> int | None:
+    """Returns the id that fills up the ends of rows [N, T], though it may be a label too.
+
+    Labels of single frames may well end in a run of silence, so this is not for them.
+    """
+    last_ids, counts = np.unique(rows[:, -1], return_counts=True)
+    candidate = last_ids[counts.argmax()]
+    is_candidate = rows == candidate
+    run_lengths = np.cumprod(is_candidate[:, ::-1], axis=1).sum(axis=1)
+    num_ending = np.count_nonzero(run_lengths > 1)
+    num_starting = np.count_nonzero(is_candidate[:, :2].all(axis=1))
+    are_many = num_ending >= max(_MIN_ROWS_WITH_RUN, _MIN_SHARE_WITH_RUN * len(rows))
+    is_lopsided = num_ending >= _MIN_RATIO_OF_ENDS_TO_STARTS * num_starting
+    if are_many and is_lopsided and np.ptp(run_lengths) > 0:
+        return int(candidate)
     return None
 
 
@@ -108,6 +136,6 @@ def _split_in(name: str) -> str | None:
     """Returns "train", "dev" or "test" if a word of a file's name stands for that split."""
     words = re.findall("[A-Z]?[a-z]+|[A-Z]+", name)
     for split, pattern in _SPLITS.items():
-        if any(re.fullmatch(pattern, word.lower()) for word in words):
+        if any(re.fullmatch(f"(?:{pattern})(?:set|data)?", word.lower()) for word in words):
             return split
     return None

@@ -34,19 +34,21 @@ def numbers_of(
     places: Mapping[str, Place],
     decimal: DecimalMark | None = None,
     separator: str | None = None,
+    trained: str | None = None,
 ) -> list[float]:
     """Returns the number in each cell.
 
     Args:
         places: Where each cell first stands.
         decimal: The user's option. With None, the cells must show which mark they have.
-        separator: That of the table's cells. None stands for a format such as JSON, in which a
-            point is never in doubt.
+        separator: That of the table's cells. It is empty for a format such as JSON, whose cells
+            may be numbers already. With None, a point is never in doubt.
+        trained: The decimal mark of the training data, if this is other data.
     """
     for cell in cells:
         if not is_number(cell):
             raise _unusable(cell, places[cell])
-    mark = decimal or _decimal_mark(cells, places, separator)
+    mark = decimal or shown_mark(cells) or _assumed_mark(cells, places, separator, trained)
     plain_digits = str.maketrans(mark + "\N{MINUS SIGN}", ".-", _GROUP_MARKS[mark])
     numbers = []
     for cell in cells:
@@ -67,21 +69,27 @@ def _unusable(cell: str, place: Place) -> DataError:
     return DataError(place, f"{problem}; {fix}", setting="label_column")
 
 
-def _decimal_mark(
-    cells: Collection[str], places: Mapping[str, Place], separator: str | None
-) -> str:
+def shown_mark(cells: Collection[str]) -> str | None:
     """Returns the mark of the first cell that has only one reading, such as 2,5 or 1,250.75."""
-    marked = [cell for cell in cells if "." in cell or "," in cell]
-    for cell in marked:
+    for cell in cells:
         marks = [mark for mark, pattern in _NUMBERS.items() if pattern.fullmatch(cell)]
         if len(marks) == 1:
             return marks[0]
+    return None
 
+
+def _assumed_mark(
+    cells: Collection[str], places: Mapping[str, Place], separator: str | None, trained: str | None
+) -> str:
+    """Returns the point for cells that show no decimal mark, unless that is in doubt."""
+    marked = [cell for cell in cells if "." in cell or "," in cell]
     # Every mark has three digits after it. A program that writes 1.250 with a decimal point also
     # writes 950.000, and spreadsheets take semicolons where the decimal mark is a comma.
     doubtful = [cell for cell in marked if "," in cell]
     has_whole_numbers = len(marked) < len(cells)
-    if separator == ";" or (separator and has_whole_numbers):
+    # A true number in JSON or a workbook comes without zeros at its end.
+    are_typed = separator or (separator == "" and any(cell.endswith("0") for cell in marked))
+    if separator == ";" or trained == "," or (are_typed and has_whole_numbers):
         doubtful = marked
     if doubtful:
         cell = doubtful[0]

@@ -7,7 +7,7 @@ import collections
 import math
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Literal
 
 from tfseq.formats.label_cells import is_collection
@@ -21,10 +21,14 @@ _PROBABILITY = re.compile(r"0\.\d{3,}|1\.0+")
 _MAX_FRACTIONS = 10  # A scale of half stars has fewer.
 _MAX_WHOLE_NUMBERS = 6  # Beside more whole numbers than this, "3,7" is a list of two classes.
 
-_LIST_SEPARATORS = ",;|"
+LIST_SEPARATORS = ",;|\uff0c\uff1b\uff5c\u3001\u060c"  # With the Chinese and Arabic forms.
 _WORD_SEPARATORS = " +/#&"  # These also stand within the names of single classes.
 
-_MISSING_VALUES = ("NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", r"\N")
+_HALF_OPEN_RANGE = re.compile(r"\[[-\d.]+, ?[-\d.]+\)|\([-\d.]+, ?[-\d.]+\]")
+_ENUMERATED = re.compile(r"\w{1,2}\) [^][(){}]+")  # Such as "a) price".
+
+_MISSING_VALUES = ("NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", r"\N", "n/a")
+_SPREADSHEET_ERRORS = ("#VALUE!", "#REF!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "#ERROR!", "#NV")
 _MISSING_SIGNS = re.compile(r"[-?_.\u2013\u2014]+")
 _MISSING_NUMBERS = ("-1", "-9", "-99", "-100", "-999", "-9999")
 _PADDING = ("-100", "<pad>", "[pad]")
@@ -33,7 +37,11 @@ _MAX_SHARE_ON_A_SCALE = 0.03  # Beside 0 and 1 alone, -1 is usually the third cl
 
 _MIN_ROWS_IN_SUM = 5  # The sum of fewer numbers could be the next one by chance.
 _SUM_TOLERANCE = 1e-4  # A spreadsheet adds its numbers before it rounds them.
-_TOTAL = re.compile(r"(?i)((grand |sub)?total|sum|count|average|mean)\W*")
+_MIN_ROWS_IN_ANY_SUM = 20  # With more rows, a sum is a total even beside a long text.
+_TOTAL = re.compile(
+    r"(?i)((grand |sub)?total|sum|count|average|mean|summe|gesamt|mittelwert|durchschnitt"
+    r"|moyenne|promedio|итого|合計|合计|总计|平均)\W*"
+)
 # A text is short, as the name of a column is, within these limits.
 _MAX_NAME_WORDS = 3
 _MAX_NAME_LENGTH = 30
@@ -60,7 +68,7 @@ def placeholders(counts: Counts, max_share: float = _MAX_SHARE_PLACEHOLDER) -> l
 
     A sign or a number counts if no other label is like it, and it has at most `max_share`.
     """
-    missing = [label for label in counts if label in _MISSING_VALUES]
+    missing = [label for label in counts if label in _MISSING_VALUES + _SPREADSHEET_ERRORS]
     total = sum(counts.values())
     signs = [label for label in counts if not any(map(str.isalnum, label))]
     if signs and all(map(_MISSING_SIGNS.fullmatch, signs)):
@@ -76,6 +84,39 @@ def placeholders(counts: Counts, max_share: float = _MAX_SHARE_PLACEHOLDER) -> l
     return missing
 
 
+def unseen_placeholders(counts: Counts, unseen: list[str], known: Collection[str]) -> list[str]:
+    """Returns the placeholders among the labels that training, with its `known` ones, lacks."""
+    labels = placeholders(counts, max_share=1)
+    if not any(label.startswith("-") for label in known):
+        labels += [label for label in unseen if label_key(label) in _MISSING_NUMBERS]
+    return [label for label in dict.fromkeys(labels) if label in unseen]
+
+
+def lists_of_known(unseen: list[str], known: Collection[str]) -> list[str]:
+    """Returns the unseen labels that are lists of the `known` ones."""
+    classes = set(known)
+    lists = []
+    for label in unseen:
+        parts = _parts(label, LIST_SEPARATORS)
+        if len(parts) > 1 and classes.issuperset(parts):
+            lists.append(label)
+    return lists
+
+
+def unsplit_labels(counts: Counts) -> list[str]:
+    """Returns the labels that are rows of flags, or that hold another label and more.
+
+    That is a sign of an unknown separator, if no text has come out with several labels.
+    """
+    labels = []
+    for label in counts:
+        parts = _parts(label, LIST_SEPARATORS + _WORD_SEPARATORS)
+        are_flags = set(parts) <= {"0", "1"}
+        if len(parts) > 1 and (are_flags or any(part in counts for part in parts)):
+            labels.append(label)
+    return labels
+
+
 def padding_tags(counts: Counts) -> list[str]:
     """Returns the tags with which other tools fill up sentences, or hide tokens from the loss."""
     numbers = [label for label in placeholders(counts, max_share=1) if label in _MISSING_NUMBERS]
@@ -84,6 +125,8 @@ def padding_tags(counts: Counts) -> list[str]:
 
 def printed_collections(counts: Counts) -> list[str]:
     """Returns the classes that are lists, sets or dicts, unlike a name such as [other]."""
+    if any(_HALF_OPEN_RANGE.fullmatch(label) for label in counts):
+        return []  # Beside [0,10), the class [10,20] is the last range.
     return [label for label in counts if is_collection(label) and re.search(r"['\",]|\d \d", label)]
 
 
@@ -92,6 +135,8 @@ def unparsed_labels(counts: Counts) -> list[str]:
     labels = []
     for label in counts:
         num_open = sum(map(label.count, "[({")) - sum(map(label.count, "])}"))
+        if _ENUMERATED.fullmatch(label):
+            num_open = 0
         is_quoted = label[0] in "'\"" and label[-1] == label[0]
         if num_open or is_quoted or is_collection(label):
             labels.append(label)
@@ -105,7 +150,8 @@ def is_total(text: str, number: float, sum_of_all: float, num_rows: int) -> bool
     """
     is_sum = math.isclose(2 * number, sum_of_all, rel_tol=_SUM_TOLERANCE)
     is_short = len(text.split()) <= _MAX_NAME_WORDS
-    adds_up = is_sum and is_short and num_rows > _MIN_ROWS_IN_SUM and abs(number) > 1
+    min_rows = _MIN_ROWS_IN_SUM if is_short else _MIN_ROWS_IN_ANY_SUM
+    adds_up = is_sum and num_rows > min_rows and abs(number) > 1
     return adds_up or bool(_TOTAL.fullmatch(text))
 
 
@@ -123,10 +169,10 @@ def two_spellings(counts: Counts) -> tuple[str, str] | None:
 def joined_labels(counts: Counts) -> list[str]:
     """Returns the labels that are lists of other labels."""
     joined = []
-    for separators in (_LIST_SEPARATORS, _WORD_SEPARATORS):
+    for separators in (LIST_SEPARATORS, _WORD_SEPARATORS):
         parts_of = {label: _parts(label, separators) for label in counts}
         classes = {parts[0] for parts in parts_of.values() if len(parts) == 1}
-        if separators == _LIST_SEPARATORS:
+        if separators == LIST_SEPARATORS:
             classes |= _recurring_parts(parts_of, has_single_labels=bool(classes))
         for label, parts in parts_of.items():
             if len(parts) > 1 and classes.issuperset(parts):

@@ -1,6 +1,7 @@
 """Reads the rows of a Parquet file, a batch at a time, with the values that JSON would have."""
 
 import contextlib
+import decimal
 import json
 import math
 from collections.abc import Iterator
@@ -76,6 +77,13 @@ def _values(column: Any, class_names: list[str]) -> list[Any]:
 
 
 def _plain(value: Any, class_names: list[str]) -> Any:
+    if isinstance(value, list) and value and isinstance(value[0], tuple):  # It is a map.
+        value = {str(_plain(key, [])): item for key, item in value}
+    if isinstance(value, dict):
+        # A struct has the keys of all rows, with nulls for those that this row never had.
+        return {key: _plain(item, []) for key, item in value.items() if item is not None}
+    if isinstance(value, decimal.Decimal):
+        return str(value)
     if isinstance(value, list):
         return [_plain(item, class_names) for item in value]
     if isinstance(value, int) and 0 <= value < len(class_names):

@@ -150,9 +150,13 @@ class TextFile:
 
     Args:
         first_line: Look only at the first line, so that a pipe's line is answered at once.
+
+    Attributes:
+        companions: The further files of its data set that its format reads together with it.
     """
 
     def __init__(self, path: Path, encoding: str = "utf-8", first_line: bool = False) -> None:
+        self.companions: list[TextFile] = []
         self.path = path
         self.encoding = encoding
         self._first_line = first_line

@@ -6,13 +6,13 @@ them all. The source `TaggedText` calls `open_tagged`, and prediction calls `ope
 
 import re
 import typing
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
 from tfseq.core.errors import DataError, Line, Place, show
 from tfseq.formats.annotated import Notes
-from tfseq.formats.base import FileFormat, check_format_name, find_format, formats_of
+from tfseq.formats.base import FileFormat, check_format_name, find_format, formats_of, grouped
 from tfseq.formats.conll import ColumnOptions, Format, Layout
 from tfseq.formats.files import find_files
 from tfseq.formats.text import TextFile
@@ -97,6 +97,11 @@ def find_tagged_files(pattern: str) -> TaggedFiles:
     for format_class in dict.fromkeys(formats_of(TaggedFormat).values()):
         files = format_class().select_files(files)
     return files
+
+
+def grouped_tagged(files: Iterable[TextFile], options: ColumnOptions) -> Iterator[TextFile]:
+    """Yields the files to open. Those that are read together come as one, with `companions`."""
+    return grouped(files, lambda file: _format_of(file, options))
 
 
 def open_tagged(

@@ -3,17 +3,19 @@
 All annotators' answers for a text are its ballot, and the one that is taken is its verdict.
 
 A tool's reader only turns a record into an `Item`. An export is read whole for training, since the
-annotations of one text may lie anywhere in it. Prediction takes every record, whatever its verdict.
+annotations of one text may lie anywhere in it, and so are all of a tool's exports in a data set,
+since each annotator may have a file. Prediction takes every record, whatever its verdict.
 """
 
 import collections
 import dataclasses
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
 
 from tfseq.core.errors import DataError, Line, show
 from tfseq.formats.annotated import Notes, Span, add_note, tag_spans
-from tfseq.formats.ballots import collect_ballots, read_strings, without_rejections
+from tfseq.formats.ballots import collect_ballots, joined_files, read_strings, without_rejections
 from tfseq.formats.conll import ColumnOptions, Layout
 from tfseq.formats.delimited import Row
 from tfseq.formats.detect.column_rule import is_other_labelling
@@ -52,6 +54,15 @@ _PARTIAL = (
 )
 
 
+class _Answers(NamedTuple):
+    """The ballots of an export, and the names of the fields that they were taken from."""
+
+    ballots: list[Ballot]
+    texts: list[str]
+    question: str
+    doubt: str | None = None  # It describes another answer that could be learned.
+
+
 class ToolFormat(TableFormat, TaggedFormat):
     """The export of an annotation tool. Implement `is_marked` and `item`.
 
@@ -81,6 +92,9 @@ class ToolFormat(TableFormat, TaggedFormat):
 
     def owns(self, file: TextFile) -> bool:
         return any(self.is_marked(record) for record in head_records(file))
+
+    def group_of(self, file: TextFile) -> str | None:
+        return type(self).__qualname__
 
     def open_table(
         self,
@@ -119,21 +133,28 @@ class ToolFormat(TableFormat, TaggedFormat):
         self, file: TextFile, options: ReadingOptions, labels: Collection[str]
     ) -> Reader:
         self._check_layout(file, options.separator, options.header)
-        items, names = self._read(file)
-        pair = names.set_by(options.pair) if options.pair else []
-        texts, question = names.choose(options.text, options.label, Kind.LABELS, pair)
+
+        def collect(items: list[Item], names: Names) -> _Answers:
+            pair = names.set_by(options.pair) if options.pair else []
+            texts, question = names.choose(options.text, options.label, Kind.LABELS, pair)
+            texts = texts + pair
+            if question == self.verdict_field:
+                items = without_rejections(items)
+            ballots = collect_ballots(items, names, texts, question, read_strings)
+            doubt = None
+            if not options.numeric and not names.set_by(options.label):
+                doubt = _rival_answer(items, names, question, texts)
+            return _Answers(ballots, texts, question, doubt)
+
+        ballots, texts, question, doubt = self._read(file, collect)
         rule = mean if options.numeric else majority
-        if question == self.verdict_field:
-            items = without_rejections(items)
-        ballots = collect_ballots(items, names, texts + pair, question, read_strings)
         settled = [(ballot, verdict_of(ballot, rule, options.several)) for ballot in ballots]
-        about = self._about(settled, file, text=texts, pair=pair, label=[question])
+        columns = {"text": texts, "label": [question]}
+        if options.pair:
+            columns = {"text": texts[:-1], "pair": texts[-1:], "label": [question]}
+        about = self._about(settled, file, **columns)
         if not options.numeric and not labels:
             self._refuse_one_class(settled, file)
-        doubt = None
-        if not options.numeric and not names.set_by(options.label):
-            doubt = _rival_answer(items, names, question, texts + pair)
-        columns = {"text": texts, "label": [question], "pair": pair}
         return _ToolReader(
             path=file.path,
             encoding=options.encoding,
@@ -142,7 +163,8 @@ class ToolFormat(TableFormat, TaggedFormat):
             several=options.several,
             doubt=doubt,
             doubt_setting="label_column",
-            names={role: chosen for role, chosen in columns.items() if chosen},
+            names=columns,
+            companions=[companion.path for companion in file.companions],
             settled=settled,
         )
 
@@ -150,7 +172,9 @@ class ToolFormat(TableFormat, TaggedFormat):
         self, file: TextFile, role: Role, separator: str | None, header: bool | None
     ) -> PairReader:
         self._check_layout(file, separator, header)
-        items, names = self._read(file)
+        items = list(self._items(file))
+        _refuse_without_annotations(items, file)
+        names = Names(file.path, items)
         sides = names.set_by(role)
         if not sides:
             source_role = Role(role.option, None, f"{SOURCE}|{TEXT}")
@@ -177,15 +201,10 @@ class ToolFormat(TableFormat, TaggedFormat):
     def open_tagged(
         self, file: TextFile, options: ColumnOptions, trained: Layout | None, notes: Notes
     ) -> Opened:
-        items, names = self._read(file)
         known = trained.own_names() if trained else []
         label_column = None if options.label_column == self.nesting_field else options.label_column
         text_role = Role("word_column", options.word_column, TEXT, known[:1])
         no_usual_name = "(?!)"  # This pattern matches nothing.
-        span_role = Role("label_column", label_column, no_usual_name)
-        if set(known[1:]) <= set(names.questions(Kind.SPANS)):
-            span_role = span_role._replace(trained=known[1:])
-        texts, question = names.choose(text_role, span_role, Kind.SPANS)
 
         def read_spans(values: list[Any], text: str, place: Line) -> Values:
             if options.strict and not is_named(options):
@@ -193,11 +212,19 @@ class ToolFormat(TableFormat, TaggedFormat):
             spans = in_characters(text, values, self.counting, place)
             return tuple(_trimmed(span, text) for span in spans)
 
-        ballots = collect_ballots(items, names, texts, question, read_spans)
+        def collect(items: list[Item], names: Names) -> _Answers:
+            span_role = Role("label_column", label_column, no_usual_name)
+            if set(known[1:]) <= set(names.questions(Kind.SPANS)):
+                span_role = span_role._replace(trained=known[1:])
+            texts, question = names.choose(text_role, span_role, Kind.SPANS)
+            ballots = collect_ballots(items, names, texts, question, read_spans)
+            return _Answers(ballots, texts, question)
+
+        ballots, texts, question, _ = self._read(file, collect)
         settled = [(ballot, verdict_of(ballot, majority, may_be_empty=True)) for ballot in ballots]
         _refuse_if_all_left_out(settled, file)
         layout = Layout.of_records([texts[0], question])
-        return Opened(layout, _tagged_lines(settled, file, notes))
+        return Opened(layout, _tagged_lines(settled, notes))
 
     def open_input(
         self,
@@ -217,13 +244,22 @@ class ToolFormat(TableFormat, TaggedFormat):
         for line, record in self.records(file):
             yield self.item(record, Line(file.path, line))
 
-    def _read(self, file: TextFile) -> tuple[list[Item], Names]:
-        items = list(self._items(file))
-        if not any(item.annotations for item in items):
-            reasons = _counted(item.why_empty for item in items)
-            problem = f"has no annotations{reasons}; export it again once there are some"
-            raise DataError(file.path, problem)
-        return items, Names(file.path, items)
+    def _read(self, file: TextFile, collect: Callable[[list[Item], Names], _Answers]) -> _Answers:
+        """Joins what `collect` takes from a file and its companions. The first gives the names."""
+        answers = []
+        all_items = []
+        unannotated = []
+        for part in (file, *file.companions):
+            items = list(self._items(TextFile(part.path, part.encoding)))
+            all_items += items
+            if any(item.annotations for item in items):
+                answers.append(collect(items, Names(part.path, items)))
+            else:
+                unannotated += [Ballot(item, (), [], Line(part.path, item.line)) for item in items]
+        _refuse_without_annotations(all_items, file)
+        ballots = joined_files([each.ballots for each in answers]) + unannotated
+        doubt = next((each.doubt for each in answers if each.doubt), None)
+        return answers[0]._replace(ballots=ballots, doubt=doubt)
 
     def _check_layout(self, file: TextFile, separator: str | None, header: bool | None) -> None:
         """Refuses `separator` and `header`, unless they agree with what was detected."""
@@ -240,6 +276,8 @@ class ToolFormat(TableFormat, TaggedFormat):
         """Says in words how the file is read, and how many of its texts are left out."""
         _refuse_if_all_left_out(settled, file)
         parts = [self.description]
+        if file.companions:
+            parts.append(f"joined from {1 + len(file.companions):,} files")
         for purpose, names in taken.items():
             if names:
                 parts.append(f"{purpose} in {' and '.join(map(show, names))}")
@@ -266,16 +304,20 @@ class ToolFormat(TableFormat, TaggedFormat):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _ToolReader(Reader):
     names: dict[str, list[str]]  # Those of the text, the label and any second text.
+    companions: list[Path]
     settled: Settled = dataclasses.field(repr=False)
 
     def columns(self) -> dict[str, Any]:
         return self.names
 
+    def files(self) -> list[Path]:
+        return [self.path, *self.companions]
+
     def examples(self) -> Examples:
         for ballot, verdict in self.settled:
             if verdict.left_out:
                 continue
-            line = ballot.item.line
+            line = ballot.place
             if "pair" in self.names:
                 text = joined_pair(" ".join(ballot.texts[:-1]), ballot.texts[-1])
             else:
@@ -287,7 +329,7 @@ class _ToolReader(Reader):
             else:
                 labels = show(list(verdict.values))
                 problem = f"has the labels {labels}; give one, or set `labels` to 'multiple'"
-                raise DataError(Line(self.path, line), problem, setting="labels")
+                raise DataError(line, problem, setting="labels")
 
 
 def _rival_answer(items: list[Item], names: Names, question: str, texts: list[str]) -> str | None:
@@ -316,9 +358,9 @@ def _trimmed(span: Span, text: str) -> Span:
     return Span(start, start + len(covered.strip()), span.label)
 
 
-def _tagged_lines(settled: Settled, file: TextFile, notes: Notes) -> Iterator[bytes]:
+def _tagged_lines(settled: Settled, notes: Notes) -> Iterator[bytes]:
     for ballot, verdict in settled:
-        place = Line(file.path, ballot.item.line)
+        place = ballot.place
         if verdict.left_out:
             add_note(notes, f"texts are left out, since {verdict.left_out}", place)
             continue
@@ -326,6 +368,13 @@ def _tagged_lines(settled: Settled, file: TextFile, notes: Notes) -> Iterator[by
             add_note(notes, _PARTIAL, place, refuses_if_many=True)
         tokens, tags = tag_spans(ballot.texts[0], list(map(list, verdict.values)), place, notes)
         yield from sentence_lines({"a token": tokens, "a tag": tags}, place)
+
+
+def _refuse_without_annotations(items: list[Item], file: TextFile) -> None:
+    if not any(item.annotations for item in items):
+        reasons = _counted(item.why_empty for item in items)
+        problem = f"has no annotations{reasons}; export it again once there are some"
+        raise DataError(file.path, problem)
 
 
 def _refuse_if_all_left_out(settled: Settled, file: TextFile) -> None:

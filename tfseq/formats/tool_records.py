@@ -1,7 +1,7 @@
 """Reads the records of an annotation tool's export, which is JSON or a table with a header."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from tfseq.core.errors import DataError
 from tfseq.formats.detect.table import open_table
@@ -11,10 +11,10 @@ from tfseq.formats.text import TextFile
 
 _MARKED_RECORDS = 50  # So many are searched for marks: keys that only one tool writes.
 _HEADER_LINES = 20  # A header stands within these, even below a title.
-# As a table, an export of Label Studio, doccano or Prodigy has its one of these in the header.
-_MARKS = ("annotation_id", "Comments", "_input_hash")
+# The export of each tool, as a table, has one of these names in its header.
+_MARKS = ("annotation_id", "Comments", "_input_hash", "answer")
 # This role lets `open_table` recognise such a header. No option sets it.
-_MARKED_COLUMN = Role("", None, "|".join(["(?i:id)", *_MARKS]))
+_MARKED_COLUMN = Role("", None, f"(?i:id|{'|'.join(_MARKS)})")
 # These are known even if a person has tidied the header into "Annotation ID".
 _TIDIED_NAMES = ("id", "annotation_id", "annotator", "created_at", "updated_at", "lead_time")
 
@@ -55,6 +55,12 @@ def _names(table: Table) -> list[str]:
         original = _untidied(name)
         names.append(original if original in _TIDIED_NAMES and original not in header else name)
     return names
+
+
+def respelled(record: Record, names: Collection[str]) -> Record:
+    """Returns a record whose keys are spelled as `names` are, whatever their letter case."""
+    spellings = {_untidied(name): name for name in names if name not in record}
+    return {spellings.get(_untidied(str(key)), key): value for key, value in record.items()}
 
 
 def export_table(file: TextFile) -> Table | None:

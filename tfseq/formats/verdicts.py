@@ -6,6 +6,7 @@ import statistics
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from tfseq.core.errors import Line
 from tfseq.formats.records import Record
 
 # Why a text is left out. Each follows "since" in the log.
@@ -39,6 +40,7 @@ class Annotation(NamedTuple):
         is_final: A reviewer has chosen it, so it wins over the others.
         is_rejected: The person says that these answers are wrong.
         is_partial: Its spans are right, but the text may have more.
+        may_be_unread: The tool also writes it, without answers, if the person never saw the text.
         proposal: The one label that the person was asked about, with yes or no.
     """
 
@@ -47,6 +49,7 @@ class Annotation(NamedTuple):
     is_rejected: bool = False
     is_partial: bool = False
     proposal: str | None = None
+    may_be_unread: bool = False
 
     def values_of(self, question: str) -> list[Any]:
         answer = self.answers.get(question)
@@ -82,6 +85,7 @@ class Ballot(NamedTuple):
     item: Item
     texts: tuple[str, ...]
     votes: list[Vote]
+    place: Line
 
 
 class Verdict(NamedTuple):
@@ -101,6 +105,7 @@ def verdict_of(ballot: Ballot, rule: Rule, may_be_empty: bool) -> Verdict:
     if not ballot.votes:
         return Verdict((), ballot.item.why_empty)
     votes = [vote for vote in ballot.votes if vote.annotation.is_final] or ballot.votes
+    votes = [vote for vote in votes if vote.values or not vote.annotation.may_be_unread] or votes
     by_proposal = collections.defaultdict(list)
     for vote in votes:
         if vote.values or may_be_empty or vote.annotation.is_rejected:

@@ -20,6 +20,7 @@ class InputFormat:
         column_options: The source's options that chose those columns. A data set with other such
             options does not look for the training file's column names.
         label_separator: What stood between several labels in one cell.
+        decimal: The decimal mark of labels that are numbers, if it was set or they showed it.
         folders: Whether each text was a file, in a folder for its class.
         layout: The fields of the `Layout` of a tagger's first file.
     """
@@ -31,6 +32,7 @@ class InputFormat:
     column_names: dict[str, list[str]] = dataclasses.field(default_factory=dict)
     column_options: list[Any] | None = None
     label_separator: str | None = None
+    decimal: str | None = None
     folders: bool = False
     layout: dict[str, Any] | None = None
 

@@ -87,7 +87,8 @@ class Arrays(Split, CheckedSource, OrderedSource):
     def open(self, preprocessor: Preprocessor, batching: Batching, cache: Cache) -> Dataset:
         corpus = ArrayCorpus(self.paths(batching.key), self._fields, cache)
         self._check_label_names(corpus, preprocessor.vocabularies)
-        self._check_padding(batching.key)
+        for file in map(ArrayFile, corpus.paths):
+            self._check_padding(file, batching.key)
         part = self._part(corpus, batching)
         sequences = corpus.sequences(preprocessor)
         if part.suffix:  # It is not the whole corpus.
@@ -165,17 +166,16 @@ class Arrays(Split, CheckedSource, OrderedSource):
                 if key in vocabularies and not is_renamed:
                     _check_same_names(path, key, names, vocabularies[key].names())
 
-    def _check_padding(self, key: str) -> None:
-        """Looks for signs that the first file is padded, and does not say so."""
-        file = ArrayFile(self.paths()[0])
-        checks = self.checks(key)
+    def _check_padding(self, file: ArrayFile, key: str) -> None:
+        """Looks for signs that a file of the data set `key` is padded, and does not say so."""
+        checks = dataclasses.replace(self.checks(key), path=file.path)
         if names := file.misnamed_lengths(self._fields):
             problem = f"nothing reads {show(names)}, so any padding would count as steps"
             checks.report("padding", f"{problem}; call the lengths of a key KEY{LENGTH}")
         for name, field in self._fields.items():
             padding = file.padding(name) if field.is_ids and name != "data" else None
             if padding is not None:
-                problem = f"in {name!r}, {padding} only fills up the rows, as padding does"
+                problem = f"in {name!r}, {padding} fills up the rows, as padding does"
                 fix = f"give their lengths as {name + LENGTH!r}, or sequences without padding"
                 checks.report("padding", f"{problem}; {fix}")
 

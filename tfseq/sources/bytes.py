@@ -16,6 +16,7 @@ from tfseq.core.structs import Cut, Field
 from tfseq.data.cache import Cache, Entry, Writer
 from tfseq.data.dataset import Batching, Dataset
 from tfseq.data.streams import Chunks, Streams
+from tfseq.formats.corpus_tables import table_texts
 from tfseq.formats.files import BLOCK, find_files, read_blocks
 from tfseq.formats.objects import objects_as_text
 from tfseq.formats.records import json_kind
@@ -79,7 +80,7 @@ class ByteStream(PieceOption):
 
     @property
     def reads_records(self) -> bool:
-        """Whether only the texts of JSON records are read."""
+        """Whether only the texts of a table or of records are read."""
         return False
 
     def kind_of_records(self, file: Path) -> str | None:
@@ -290,10 +291,14 @@ class ByteCorpus(ByteStream):
     def blocks(self, file: Path) -> Iterator[bytes]:
         if self.encoding is None:
             return read_blocks(file, progress=True)
+        texts = None
         if self.kind_of_records(file):
             texts = documents(TextFile(file, self.encoding))
-            return (f"{text}\n\n".encode() for text in texts)
-        return read_text(file, self.encoding, progress=True)
+        elif self.reads_records:
+            texts = table_texts(TextFile(file, self.encoding))
+        if texts is None:
+            return read_text(file, self.encoding, progress=True)
+        return (f"{text}\n\n".encode() for text in texts)
 
 
 @register_source("PieceCorpus")

@@ -19,8 +19,8 @@ from tfseq.data.buckets import Buckets, Sequences
 from tfseq.data.holdout import Labels
 from tfseq.formats.checks import Checks
 from tfseq.formats.detect.header import LABEL, LABELS, NUMBER
-from tfseq.formats.label_cells import label_lists, list_separator
-from tfseq.formats.number_cells import DecimalMark, numbers_of
+from tfseq.formats.label_cells import is_collection, label_lists, list_separator
+from tfseq.formats.number_cells import DecimalMark, numbers_of, shown_mark
 from tfseq.vocab.base import Vocabulary
 from tfseq.vocab.closed import LabelVocabulary
 from tfseq.vocab.numbers import NumberScale
@@ -44,7 +44,8 @@ class SingleLabels:
         cells: The distinct cells in the order of their numbers, and how often each occurs.
         places: Where each cell first stands.
         separator: What stands between several labels in a cell.
-        decimal, table_separator: These settle the decimal mark of numbers; see `numbers_of`.
+        decimal, table_separator, trained_decimal: These settle the decimal mark of numbers; see
+            `numbers_of`.
     """
 
     task: ClassVar[str] = "classifier"
@@ -58,6 +59,11 @@ class SingleLabels:
     separator: str | None = None
     decimal: DecimalMark | None = None
     table_separator: str | None = None
+    trained_decimal: str | None = None
+
+    def decimal_mark(self) -> str | None:
+        """Returns the decimal mark of the cells, if they are numbers."""
+        return None
 
     def counts(self, cell_counts: np.ndarray | None = None) -> Mapping[str, int]:
         """Returns how often each label occurs in the corpus, or in a part with `cell_counts`."""
@@ -139,7 +145,11 @@ class LabelLists(SingleLabels):
         return Labels(examples, lists.values[cell_starts + offsets_in_cell])
 
     def check(self, checks: Checks, named: bool) -> None:
-        checks.label_lists(self.counts(), self._label_places())
+        places = self._label_places()
+        checks.label_lists(self.counts(), places)
+        labelled = [cell for cell, labels in zip(self.cells, self._lists, strict=True) if labels]
+        if not self.separator and not any(map(is_collection, labelled)):
+            checks.unsplit_cells(self.counts(), places)
 
     def check_cells(self, checks: Checks) -> None:
         checks.brackets(self.counts(), self._label_places())
@@ -191,12 +201,21 @@ class Numbers(SingleLabels):
     column_names = NUMBER
 
     def __post_init__(self) -> None:
-        numbers = numbers_of(self.cells, self.places, self.decimal, self.table_separator)
+        numbers = numbers_of(
+            self.cells, self.places, self.decimal, self.table_separator, self.trained_decimal
+        )
         self._values = np.array(numbers)  # The number in each cell.
+
+    def decimal_mark(self) -> str | None:
+        return self.decimal or shown_mark(self.cells)
 
     def counts(self, cell_counts: np.ndarray | None = None) -> Mapping[str, int]:
         """Returns nothing, since numbers are no classes."""
         return {}
+
+    def of_examples(self, cell_numbers: np.ndarray) -> Labels | None:
+        """Returns None, since a text may be held out even if no other has its number."""
+        return None
 
     def vocabulary(self, loaded: Vocabulary | None) -> Vocabulary:
         if np.ptp(self._values) == 0:

@@ -143,6 +143,7 @@ class LabelledText(Split, PieceOption):
         labels = cells.vocabulary(start.vocabularies.get("classes"))
         part = self._part(corpus, Batching("train", training=True))
         input_format = corpus.input_format(self._column_options(), cells.separator)
+        input_format = dataclasses.replace(input_format, decimal=cells.decimal_mark())
         if self.pieces:
             return self._of_pieces({"classes": labels}, start, input_format=input_format)
 
@@ -175,7 +176,7 @@ class LabelledText(Split, PieceOption):
         if is_other_file:  # The training file's names and labels help to find its columns.
             trained = preprocessor.input_format
             corpus = self._read(cache, tokenizer, trained, set(labels.names()))
-            cells = self._cells(corpus, trained.label_separator)
+            cells = self._cells(corpus, trained)
         else:
             # A run of an older format is not `strict`. It began under other rules for choosing
             # columns, and keeps the columns that it took.
@@ -261,15 +262,21 @@ class LabelledText(Split, PieceOption):
             return [self.text_column, self.label_column, self.pair_column]
         return [self.text_column, self.label_column]
 
-    def _cells(self, corpus: LabelledCorpus, separator: str | None = None) -> SingleLabels:
-        """Interprets the label cells. `separator` is what the training data had between labels."""
-        counts = corpus.words.facts["labels"]
-        separator = self.label_separator or separator
-        # Given None, `numbers_of` never doubts that a point is the decimal mark.
-        table_separator = corpus.readers[0].separator if self.strict else None
-        places = corpus.cell_places()
-        kind = KINDS[self.labels]
-        return kind(self.place, counts, places, separator, self.decimal, table_separator)
+    def _cells(self, corpus: LabelledCorpus, trained: InputFormat | None = None) -> SingleLabels:
+        """Interprets the label cells. `trained` says how the training data wrote its own."""
+        trained = trained or InputFormat()
+        table_separator = None  # With None, `numbers_of` never doubts a decimal point.
+        if self.strict:
+            table_separator = corpus.readers[0].separator or ""
+        return KINDS[self.labels](
+            path=self.place,
+            cells=corpus.words.facts["labels"],
+            places=corpus.cell_places(),
+            separator=self.label_separator or trained.label_separator,
+            decimal=self.decimal,
+            table_separator=table_separator,
+            trained_decimal=trained.decimal,
+        )
 
     def _part(self, corpus: LabelledCorpus, batching: Batching) -> Part:
         count = len(corpus.cell_numbers)

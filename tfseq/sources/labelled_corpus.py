@@ -154,7 +154,10 @@ class LabelledCorpus:
         for reader in self.readers:
             for line, _, text in reader.examples():
                 file = reader.path.name
-                if not isinstance(line, int):  # The text is a file of its own.
+                if isinstance(line, Line):
+                    file = Path(line.path).name
+                    line = line.number
+                elif not isinstance(line, int):  # The text is a file of its own.
                     file = str(line)
                     line = 0
                 stored = text.encode().replace(b"\n", _STORED_LINE_FEED) + b"\n"
@@ -249,7 +252,9 @@ def _blocks(readers: list[Reader], survey: _Survey) -> Iterator[_Block]:
 
 
 def _place(reader: Reader, line: object) -> Place:
-    """Returns where an example stands. `line` is a number, or the file that holds the text."""
+    """Returns where an example stands. `line` is a number, a Line, or the text's own file."""
+    if isinstance(line, Line):
+        return line
     if isinstance(line, int):
         return Line(reader.path, line)
     return str(line)

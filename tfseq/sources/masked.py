@@ -16,6 +16,7 @@ from tfseq.data.buckets import Buckets
 from tfseq.data.cache import Cache, Entry, Writer
 from tfseq.data.dataset import Batching, Dataset
 from tfseq.formats.conll import ColumnOptions, Format, Layout, read_sentences
+from tfseq.formats.corpus_tables import holds_sentences, table_texts
 from tfseq.formats.files import find_files
 from tfseq.formats.objects import objects_as_text
 from tfseq.formats.text import TextFile
@@ -126,7 +127,15 @@ class MaskedText(SentenceSource):
     def _lines(self, file: Path, tokenizer: Tokenizer, formats: list[str]) -> Iterator[list[bytes]]:
         """Yields the words of each sentence of a file, and adds its layout to `formats`."""
         columns = ColumnOptions(self.format, self.word_column)
-        layout, lines = open_input(TextFile(file, self.encoding), columns)
+        text_file = TextFile(file, self.encoding)
+        layout, lines = open_input(text_file, columns)
+        may_hold_texts = not layout.width or holds_sentences(text_file, self.word_column)
+        texts = None
+        if self.format is None and may_hold_texts:
+            texts = table_texts(text_file, self.word_column)
+        if texts is not None:
+            layout = Layout()
+            lines = map(str.encode, texts)
         formats.append(str(layout))
         if self.word_column is not None and self.format == "text" and self.strict:
             problem = "is read as plain text, so `word_column` has no meaning; remove it"

@@ -9,7 +9,7 @@ from tfseq.core.errors import Line, place_to_json
 from tfseq.data.cache import Writer
 from tfseq.formats.conll import ColumnOptions, Layout, Sentence, read_sentences
 from tfseq.formats.text import TextFile
-from tfseq.formats.token_files import open_tagged
+from tfseq.formats.token_files import grouped_tagged, open_tagged
 from tfseq.sources.sentences import TaggedSentence, write_sentences
 
 _MISSING_TAG = b"_"  # In CoNLL-U.
@@ -34,7 +34,7 @@ def write_tagged(
     survey = _Survey()
 
     def sentences() -> Iterator[TaggedSentence]:
-        for file in files:
+        for file in grouped_tagged(files, columns):
             layout, lines = open_tagged(file, columns, trained, survey.notes)
             yield from survey.read(file.path, layout, lines, skips_untagged)
 

@@ -9,6 +9,7 @@ import numpy as np
 from tfseq.core.errors import DataError, Line
 from tfseq.data.buckets import Sequences
 from tfseq.data.cache import Cache, Entry, WordCounter, Writer
+from tfseq.formats.corpus_tables import table_texts
 from tfseq.formats.detect.columns import text_keys
 from tfseq.formats.detect.header import TEXT
 from tfseq.formats.records import json_kind
@@ -77,13 +78,19 @@ def sentences_of(entry: Entry, part: Part, table: np.ndarray, cache: Cache) -> S
     return Sequences(copied.arrays["ids"], copied.arrays["starts"], table)
 
 
-def _texts(path: Path, encoding: str, format: str | None) -> Iterator[bytes]:
-    """Yields a file's text in parts. Of JSON records that have a text, only that is read."""
-    file = TextFile(path, encoding)
+def record_texts(file: TextFile) -> Iterator[str] | None:
+    """Returns the texts of a table or of records, or None if the file is running text."""
     role = Role("text", None, TEXT)
-    if format is None and _has_text_records(file, role):
-        records = read_texts(path, TextOptions("table", role, encoding, to_learn=True))
-        return (f"{text}\n".encode() for _, text in records)
+    if not _has_text_records(file, role):
+        return table_texts(file)
+    records = read_texts(file.path, TextOptions("table", role, file.encoding, to_learn=True))
+    return (text for _, text in records)
+
+
+def _texts(path: Path, encoding: str, format: str | None) -> Iterator[bytes]:
+    """Yields a file's text in parts. Of a table or of records, only the texts are read."""
+    if format is None and (texts := record_texts(TextFile(path, encoding))):
+        return (f"{text}\n".encode() for text in texts)
     return _blocks_of_whole_words(path, encoding)
 
 

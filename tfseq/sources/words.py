@@ -1,6 +1,7 @@
 """Text with one sentence per line, as words."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator
 from typing import Any, Literal
 
@@ -25,11 +26,12 @@ from tfseq.sources.encoding import word_tables
 from tfseq.sources.split import Part, Split, sentence_fingerprints
 from tfseq.sources.text_files import CheckedSource, check_path
 from tfseq.sources.unseen_lines import split_by_passage
-from tfseq.sources.word_lines import LINE_END, read_word_lines, sentences_of
+from tfseq.sources.word_lines import LINE_END, read_word_lines, record_texts, sentences_of
 from tfseq.vocab.base import Vocabulary
 from tfseq.vocab.tokenizer import Tokenizer
 from tfseq.vocab.words import WordLimits, WordVocabulary
 
+_SAMPLED_RECORDS = 1000
 _SAMPLED_CHARACTERS = 20_000  # The start of the first file shows the script.
 _MIN_UNSPACED_SHARE = 0.5  # Above this share of the characters, the script is one without spaces.
 _MAX_MEAN_WORD_LENGTH = 7  # In such a script, longer words show that nobody has put spaces in.
@@ -62,7 +64,9 @@ class WordCorpus(Split, CheckedSource):
     encoding: Encoding = "utf-8"  # Of files without a byte-order mark.
     vocabulary: dict[str, Any] | None = None  # The options of WordLimits.
     tokenizer: Literal["whitespace", "words", "characters"] | None = None  # None chooses one.
-    format: Literal["text"] | None = None  # By default, of JSON records only the texts are read.
+    format: Literal["text"] | None = (
+        None  # By default, of a table or records only the texts are read.
+    )
 
     def fields(self) -> dict[str, Field]:
         return dict.fromkeys(["data", "classes"], Field("int32", "data"))
@@ -126,13 +130,19 @@ class WordCorpus(Split, CheckedSource):
         """Splits at spaces, unless the text's script has none and nobody has put them in."""
         if self.tokenizer:
             return Tokenizer.of(self.tokenizer)
-        first_file = TextFile(find_files(self.place)[0], self.encoding)
-        words = first_file.head[:_SAMPLED_CHARACTERS].split()
+        words = self._first_text()[:_SAMPLED_CHARACTERS].split()
         is_unspaced_script = share_of(UNSPACED, words) > _MIN_UNSPACED_SHARE
         has_long_words = len("".join(words)) > _MAX_MEAN_WORD_LENGTH * len(words)
         if is_unspaced_script and has_long_words:
             return Tokenizer.of("ideographs")
         return Tokenizer.of("whitespace")
+
+    def _first_text(self) -> str:
+        """Returns the start of what is learned from its first file."""
+        file = TextFile(find_files(self.place)[0], self.encoding)
+        if self.format is None and (texts := record_texts(file)):
+            return "\n".join(itertools.islice(texts, _SAMPLED_RECORDS))
+        return file.head
 
     def _new_vocabulary(self, cache: Cache) -> WordVocabulary:
         """Returns the words of the part that is trained on, or those of `vocabulary.file`."""

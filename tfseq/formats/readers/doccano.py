@@ -13,9 +13,11 @@ from tfseq.formats.base import register_format
 from tfseq.formats.offsets import UTF16
 from tfseq.formats.records import Record
 from tfseq.formats.tool_format import ToolFormat
+from tfseq.formats.tool_records import respelled
 from tfseq.formats.verdicts import Annotation, Answer, Item, Kind
 
 _ANSWER_KEYS = ("label", "labels", "entities", "cats")
+_TABLE_NAMES = ("id", "text", "label", "Comments")
 _BOOKKEEPING = ("id", "Comments", "annotation_approver", "annotations")
 
 
@@ -25,6 +27,8 @@ class Doccano(ToolFormat):
     counting = UTF16
 
     def is_marked(self, record: Record) -> bool:
+        if _is_respelled_row(record):
+            return True
         if "id" not in record or not record.keys() & {"text", "data"}:
             return False
         if isinstance(record.get("Comments"), str):  # It is the row of a table.
@@ -37,8 +41,10 @@ class Doccano(ToolFormat):
         return "annotation_approver" in record
 
     def item(self, record: Record, place: Line) -> Item:
+        if isinstance(record.get("label", ""), str):
+            record = respelled(record, _TABLE_NAMES)
         answers = {key: _answer(record[key]) for key in _ANSWER_KEYS if key in record}
-        annotations = [Annotation(answers)]
+        annotations = [Annotation(answers, may_be_unread=True)]
         if not answers and isinstance(record.get("annotations"), list):
             annotations = _annotations_by_user(record["annotations"])
         text_names = []
@@ -49,6 +55,14 @@ class Doccano(ToolFormat):
             text_names = ["data"]
         key = str(record["id"]) if "id" in record else None
         return Item(place.number, record, text_names, annotations, key)
+
+
+def _is_respelled_row(record: Record) -> bool:
+    """Many tables have such a header in some letter case, but only doccano joins labels by "#"."""
+    row = respelled(record, _TABLE_NAMES)
+    if not row.keys() >= set(_TABLE_NAMES) or not isinstance(row["label"], str):
+        return False
+    return len(_answer(row["label"]).values) > 1
 
 
 def _has_key(values: Any, key: str) -> bool:

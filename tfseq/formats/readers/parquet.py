@@ -34,6 +34,10 @@ class Parquet(TableFormat, TaggedFormat):
     def owns(self, file: TextFile) -> bool:
         return is_parquet(file.magic)
 
+    def group_of(self, file: TextFile) -> str | None:
+        tool = _tool_of(file)
+        return tool.group_of(file) if tool else None
+
     def open_table(
         self,
         file: TextFile,

@@ -4,6 +4,8 @@
 in `accept`, the `spans`, or the text typed into `user_input`.
 """
 
+import ast
+import json
 from typing import Any
 
 from tfseq.core.errors import DataError, Line, show
@@ -11,10 +13,12 @@ from tfseq.formats.ballots import as_list
 from tfseq.formats.base import register_format
 from tfseq.formats.records import Record
 from tfseq.formats.tool_format import ToolFormat
+from tfseq.formats.tool_records import respelled
 from tfseq.formats.verdicts import Annotation, Answer, Item, Kind
 
 _VERDICTS = ("accept", "reject", "ignore")
 _MARKS = {"_input_hash", "_task_hash", "_view_id", "spans", "accept", "label"}
+_LISTS = ("accept", "options", "spans")
 _NO_TEXTS = ("answer", "label", "user_input")
 _BINARY_SPAN_VIEWS = ("ner", "pos", "spans")  # These show one span, and ask whether it is right.
 _IGNORED = "their `answer` is 'ignore'"
@@ -26,9 +30,11 @@ class Prodigy(ToolFormat):
     verdict_field = "answer"
 
     def is_marked(self, record: Record) -> bool:
+        record = _as_exported(record)
         return record.get("answer") in _VERDICTS and bool(record.keys() & _MARKS)
 
     def item(self, record: Record, place: Line) -> Item:
+        record = _as_exported(record)
         verdict = record.get("answer", "accept")  # Prodigy imports such a record as accepted.
         if verdict not in _VERDICTS:
             problem = f"`answer` is {show(verdict)}; give one of {list(_VERDICTS)}"
@@ -48,6 +54,28 @@ class Prodigy(ToolFormat):
             proposal=_proposal(record, answers),
         )
         return Item(place.number, fields, text_names, [annotation], key)
+
+
+def _as_exported(record: Record) -> Record:
+    """Undoes what saving as a table does: lists are printed, and absent fields are empty cells."""
+    record = respelled(record, ["answer", *_MARKS])
+    for name in _LISTS:
+        cell = record.get(name)
+        if cell == "":
+            del record[name]
+        elif isinstance(cell, str) and cell.startswith("["):
+            record[name] = _parsed(cell)
+    return record
+
+
+def _parsed(cell: str) -> Any:
+    """Returns the value that JSON or Python has printed, or else the cell."""
+    for parse in (json.loads, ast.literal_eval):
+        try:
+            return parse(cell)
+        except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+            continue
+    return cell
 
 
 def _may_be_text(name: str, value: Any) -> bool:
