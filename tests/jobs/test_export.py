@@ -88,7 +88,7 @@ def test_a_tagger(lab, shared):
     with mock.patch("tfseq.serving.limits.MAX_TOKENS", 20):
         ask = client(lab.export("--model=run"))
     assert_spared(ask, "serving_default", "too long", text=["a " * 21, "old cat"])
-    assert_spared(ask, "spans", "too many steps", text=[b"a\xff " * 70, b"old cat"])
+    assert_spared(ask, "spans", "too many steps", text=[b"a\xff" * 35, b"old cat"])
     assert_spared(ask, "tokens", "too long", tokens=[["a"] * 21, ["old"] + [""] * 20])
     # TF Serving pads a request with its first element.
     padded = ask("counted_tokens", tokens=[["old", "cat", "old", "old"]], length=[2])

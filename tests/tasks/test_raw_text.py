@@ -106,7 +106,8 @@ def test_offsets_lead_to_each_spans_text_in_every_interface(lab):
     lab.write("lines.txt", "".join(f"{line}\n" for line in lines))
     printed = lab.predict("--input=lines.txt", "--jsonl", "--format=text")
     for answer, row in zip(map(json.loads, printed), found, strict=True):
-        assert answer["spans"] == [pytest.approx(span, rel=1e-4) for span in row["spans"]]
+        close = [x | {"probability": pytest.approx(x["probability"], 1e-4)} for x in row["spans"]]
+        assert answer["spans"] == close
     assert sum(len(row["spans"]) for row in found) > 50
     [served] = lab.serve(lab.export(), ("spans", {"text": lines}))
     for n, (line, row) in enumerate(zip(lines, found, strict=True)):

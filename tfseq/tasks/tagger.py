@@ -148,7 +148,7 @@ class TaggerPredictor(Predictor):
         many_words = b" ".join(self.vocabularies["data"].symbols[2:30])
         text = strings("This is the end .", "", many_words, "né" * 20)
         tokens = strings("100 000", "miles", "", "a", "b", "c").reshape(2, 3)
-        requests = dict.fromkeys(self.signatures, {"tokens": tokens})
+        requests: Requests = dict.fromkeys(self.signatures, {"tokens": tokens})
         requests["counted_tokens"] = {"tokens": tokens, "length": np.array([1, 3], np.int32)}
         requests["serving_default"] = {"text": text}
         requests["spans"] = {"text": np.append(text, strings("One ends here. Two!\n\nThree"))}
