@@ -28,7 +28,8 @@ class Translation(Preprocessor):
     sentence_splitter: SentenceSplitter = dataclasses.field(default_factory=SentenceSplitter)
 
     def __call__(self, texts: Tensor) -> Encoded:
-        # Only a target keeps its no-break spaces, since only a target is written out again.
+        # The vocabulary's tokenizer keeps no-break spaces within words, so that a target can be
+        # written out with them. A source is never written out, so here they become plain spaces.
         texts = Tokenizer.of("whitespace").separated(texts)
         ids = self.symbols_of("data", texts)
         ends = repeated([END_ID], tf.size(texts))

@@ -10,7 +10,9 @@ Input = TypeVar("Input")
 Result = TypeVar("Result")
 
 _SORTED_BATCHES = 32  # So many batches are read ahead, and sorted together.
-SIZE_PER_ROW = 2048  # A larger input takes the place of several.
+# An input up to this size counts as one row of a batch, and a larger one as several. The unit is
+# that of the caller's `size_of`, such as the bytes of a classifier's text.
+SIZE_PER_ROW = 2048
 
 
 class RowTooLong(Exception):
@@ -39,7 +41,8 @@ def in_batches(
         waiting = sorted(window, key=lambda number: -sizes[number])
         results: dict[int, Result] = {}
         while waiting:
-            rows = batch_size * SIZE_PER_ROW // max(SIZE_PER_ROW, sizes[waiting[0]])
+            largest_size = sizes[waiting[0]]
+            rows = batch_size * SIZE_PER_ROW // max(SIZE_PER_ROW, largest_size)
             chosen = waiting[: max(1, rows)]
             del waiting[: len(chosen)]
             try:

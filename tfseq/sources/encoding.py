@@ -103,13 +103,13 @@ def encode_corpus(
             sequences[key] = Sequences(entry.arrays[key], entry.arrays[f"{key} starts"])
         notes = {name: entry.arrays[name] for name in entry.facts["notes"]}
 
-    if "data" in tables:
+    if "data" in tables:  # Each word has one id.
         counts = part.word_counts(words, cache)
         # Row 0 of a table is for padding, and has no count.
         is_unknown = tables["data"][1:] == preprocessor.vocabularies["data"].unknown_id
         unknown = int(counts[is_unknown].sum())
         total = int(counts.sum())
-    else:
+    else:  # "data" is in the `entry` of encoded examples, as a pretrained model's pieces are.
         digest += f":{entry.digest}"  # The words alone do not fix the lengths.
         unknown = entry.facts["unknown"]
         total = len(sequences["data"].values)

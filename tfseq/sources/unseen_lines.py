@@ -78,6 +78,9 @@ def unseen_lines(
 ) -> Part:
     """Returns the lines that are to be scored, of a passage that was cut from a stream of bytes.
 
+    The lines that loaded weights were trained on are left out. So are copies of training lines, but
+    only if there are many. If no telling line would then be left, the passage is refused.
+
     Args:
         lines: All lines of the passage.
         training: The fingerprints of the telling lines of the training part.
@@ -134,7 +137,8 @@ def split_by_passage(
         raise DataError(place, _ONLY_COPIES)
 
     is_unseen = without_trained(is_held, fingerprints, trained_on, place)
-    # If the loaded weights were trained on a stream, `trained_on` has only its telling lines.
+    # If the loaded weights were trained on a stream, `trained_on` has only its telling lines, so
+    # `is_unseen` keeps all short ones. Those that follow a line in `trained_on` must go too.
     is_telling = is_held & lines.telling()
     was_trained_on = is_telling & ~without_trained(is_telling, fingerprints, trained_on, place)
     is_scored = is_unseen & ~_with_short_lines(was_trained_on, is_telling)

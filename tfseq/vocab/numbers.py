@@ -55,8 +55,9 @@ class NumberScale(Vocabulary):
 class FeatureScale(Vocabulary):
     """The network sees (x - mean) / spread of each feature.
 
-    `peak` is each feature's largest absolute value, by which a task chooses the unit of a layer
-    that predicts it. It is None for weights that were trained to predict their targets unscaled.
+    `peak` is each feature's largest absolute value. Where the features are a target, it shows
+    whether a bounded layer, such as a sigmoid, can reach them; see tasks/target_scales.py.
+    It is None for weights that were trained to predict their targets unscaled.
     """
 
     kind = "features"

@@ -53,7 +53,8 @@ class TokenColumns(TaggedFormat):
         layout = input_layout(head, file.path, options, trained, labels)
         column_is_set = trained is None and options.word_column is not None
         is_table = json_kind(file) or layout.header or layout.label is not None or column_is_set
-        if separator and not is_table:  # The commas are text.
+        if separator and not is_table:
+            # Its commas or semicolons are then part of the text, so guess again on unsplit lines.
             separator = None
             head = file.first_lines(SAMPLE_LINES)
             layout = input_layout(head, file.path, options, trained, labels)
@@ -69,13 +70,17 @@ class _Tabbed(NamedTuple):
 
 
 def _separator(file: TextFile) -> str | None:
+    """Returns "," or ";" if the file looks like CSV. Tabs and spaces need no conversion."""
     if json_kind(file):
         return None
     return token_separator(file.first_lines(SAMPLE_LINES))
 
 
 def _may_be_quoted(layout: Layout) -> bool:
-    """Returns whether a spreadsheet may have saved the file, and quoted only some cells."""
+    """Returns whether a spreadsheet may have saved the file, and quoted only some cells.
+
+    A guessed layout is `quoted` only if every cell is in quotes, so the guess misses such a file.
+    """
     return layout.tabs and not layout.quoted and not layout.numbered
 
 
