@@ -66,6 +66,10 @@ def test_help_keeps_flags_apart_from_their_text(lab):
     assert re.search(r"--probabilities +Taggers", lab.run("predict", "--help").out.decode())
 
 
+def test_a_prompt_that_looks_like_a_flag_is_text(lab):
+    assert "nowhere" in lab.refusal("predict", "--model=nowhere", "--prompt", "-h")
+
+
 @pytest.mark.slow
 def test_a_config_beside_a_run_takes_the_runs_overrides(lab):
     lab.write("other.txt", TEXT[3000:5000])

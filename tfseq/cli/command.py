@@ -1,6 +1,7 @@
 """What the commands share: parsing flags, naming a config or run, the log, and exit statuses."""
 
 import errno
+import itertools
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -62,10 +63,13 @@ class Command:
     def run(self, action: Callable[[flags.FlagValues], None], argv: Sequence[str] | None) -> int:
         """Parses `argv` (default: the process's), calls `action`, and returns the exit status."""
         arguments = list(sys.argv[1:] if argv is None else argv)
-        if {"--help", "-help", "-h"} & set(arguments):
+        # A prompt is any text, even "-h".
+        pairs = itertools.pairwise(["", *arguments])
+        words = {word for previous, word in pairs if previous != "--prompt"}
+        if {"--help", "-help", "-h"} & words:
             print(self._help())
             return _SUCCESS
-        if "--version" in arguments:
+        if "--version" in words:
             print(f"tfseq {__version__}")
             return _SUCCESS
         try:
