@@ -41,7 +41,7 @@ def check_output(output: Path, source: Path | None) -> None:
 
 
 def _is_among(output: Path, source: Path) -> bool:
-    """Compares the files themselves, so that neither a link nor a redirection hides one."""
+    """Returns whether `output` is a file of the input, even through a link or a redirection."""
     if source != STDIN:
         return any(output.samefile(file) for file in input_files(source))
     try:
@@ -52,7 +52,7 @@ def _is_among(output: Path, source: Path) -> bool:
 
 def write_answers(output: Path, records: Iterable[Answer]) -> None:
     """Writes one row per record, in the format of the file's suffix. See `check_output`."""
-    target = output.resolve()  # A link stays a link.
+    target = output.resolve()  # So the file behind a link is replaced, and the link stays.
     mode = target.stat().st_mode & 0o777 if target.exists() else 0o666
     with atomic_write(target, mode) as file:
         _WRITERS[output.suffix.lower()](file, records)
@@ -64,7 +64,7 @@ def _write_json_lines(file: IO[bytes], records: Iterable[Answer]) -> None:
 
 
 def _write_csv(file: IO[bytes], records: Iterable[Answer]) -> None:
-    """Excel takes a file for UTF-8 only if it starts with a byte-order mark."""
+    """Writes UTF-8 with a byte-order mark, which Excel needs. The first record gives the header."""
     text = io.TextIOWrapper(file, "utf-8-sig", errors="replace", newline="")
     rows = None
     try:

@@ -17,14 +17,14 @@ _KEPT_PREFIX = "input_"  # It goes before the name of a kept column that the ans
 
 
 class Answered(NamedTuple):
-    """One input, in the form that its predictor has read it, with what is written for it."""
+    """One input, as its predictor has read it, with its columns of --keep and its answer."""
 
     input: Any
     kept: dict[str, Any]
     answer: Answer
 
     def record(self) -> Answer:
-        """Returns the kept columns and then the answer's fields, which keep their names."""
+        """Returns the kept columns and then the answer. In a clash, the column is renamed."""
         record = {}
         for name, value in self.kept.items():
             if name in self.answer:
@@ -117,6 +117,7 @@ class _KeptColumns:
         self._numbers: dict[str, int | None] = {}  # By name. None stands for the file's path.
 
     def at(self, place: Place) -> dict[str, Any]:
+        """Returns the kept values of the input at `place`, by their names in the output."""
         if not self._columns:
             return {}
         path = getattr(place, "path", place)
@@ -138,7 +139,10 @@ class _KeptColumns:
         }
 
     def _find(self, column: str | int, table: Table) -> tuple[str, int | None]:
-        """A name wins over a number, since a column may be called 2024."""
+        """Returns a kept column's name in the output, and its number, or None for the file's path.
+
+        A name wins over a number, since a column may be called 2024.
+        """
         name = str(column)
         if name.lower() in table.lower_names():
             return name, table.chosen(Role("--keep", name, ""))[0]

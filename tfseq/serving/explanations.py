@@ -32,7 +32,7 @@ _LETTER = rf"[^\W{UNSPACED}]"  # A letter or digit of a script that has spaces.
 
 
 class Word(NamedTuple):
-    """A word in lower case. `side` is 1 in the second text of a pair, and 0 otherwise."""
+    """A word, whose `key` is in lower case. `side` is 1 in a pair's second text, and else 0."""
 
     side: int
     key: str
@@ -78,7 +78,7 @@ def explain(texts: Sequence[str], score: Score, num_words: int) -> list[list[Wei
 
 def _effects(variants: "_Variants", groups: list[list[Word]], score: Score) -> np.ndarray:
     """Returns by how much the scores [G, L] fall without each group of words."""
-    left_out = [[], *groups]
+    left_out = [[], *groups]  # The first variant is the whole text.
     rows = max(1, _CHARACTERS_PER_CALL // max(1, variants.size))
     parts = []
     for start in range(0, len(left_out), rows):
@@ -106,7 +106,7 @@ class _Variants:
             self._tokens.append(tokens)
 
     def without(self, words: Collection[Word]) -> list[str]:
-        """Each word goes with the space before it. Everything else stays as it is."""
+        """Returns the texts without these words, and without the space before each of them."""
         texts = []
         for text, tokens in zip(self._texts, self._tokens, strict=True):
             parts: list[str] = []
@@ -116,7 +116,7 @@ class _Variants:
                     follows_gap = True
                     continue
                 if follows_gap and not parts:
-                    space = tokens[0][0]
+                    space = tokens[0][0]  # The new first word gets the space of the old one.
                 elif follows_gap and not space and _would_fuse(parts[-1], spelling):
                     space = " "
                 parts.append(space + spelling)

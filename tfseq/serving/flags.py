@@ -37,13 +37,14 @@ class Flags:
     )
 
     def names_columns_to_keep(self) -> bool:
+        """Returns whether --keep asks for more than the file's path, which needs a table."""
         return any(column != FILE for column in self.keep or ())
 
 
 def flag_classes() -> list[type[Flags]]:
     """Returns Flags, and the subclasses of all tasks."""
     classes = [Flags]
-    for each in classes:
+    for each in classes:  # The list grows in the loop, so subclasses of subclasses are found too.
         classes += each.__subclasses__()
     return classes
 

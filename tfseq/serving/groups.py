@@ -24,6 +24,7 @@ def run_encoded(
     steps: Tensor | None = None,
 ) -> Outputs:
     """Calls `in_groups` on what a preprocessor has encoded."""
+    # Only the preprocessor of a pretrained model has a `max_length`.
     budget = PRETRAINED_GROUP_STEPS if preprocessor.max_length else GROUP_STEPS
     return in_groups(run, encoded.sequences, preprocessor.costs(encoded), budget, steps)
 
@@ -115,6 +116,7 @@ class _FlatRows(NamedTuple):
 
 
 def _padded(x: Tensor, steps: Tensor) -> Tensor:
+    """Pads x [b, t, ...] to `steps`, so that groups can be joined. Other shapes are left alone."""
     has_time_axis = x.shape.rank >= 2 and x.shape[1] is None
     if not has_time_axis:
         return x

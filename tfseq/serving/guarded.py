@@ -55,6 +55,7 @@ def _blanked(request: dict[str, Tensor], faults: Faults) -> dict[str, Tensor]:
 
 
 def _finite(x: Tensor) -> Tensor:
+    """Replaces minus infinity by FLOOR, and infinity by -FLOOR."""
     if not x.dtype.is_floating:
         return x
     return tf.where(tf.math.is_inf(x), tf.sign(x) * -FLOOR, x)

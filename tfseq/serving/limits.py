@@ -47,8 +47,10 @@ def refused(x: Tensor, faults: Faults) -> Tensor:
 
 
 def limited_bytes(texts: Tensor, max_bytes: int = MAX_LINE_BYTES) -> Tensor:
+    """Returns the texts behind an assertion that none is too long."""
     return refused(texts, too_many_bytes(texts, max_bytes))
 
 
 def limited_tokens(tokens: tf.RaggedTensor) -> tf.RaggedTensor:
+    """Returns the tokens [B, (W)] behind an assertion that no row has too many."""
     return tokens.with_values(refused(tokens.values, too_many_tokens(tokens.row_lengths())))

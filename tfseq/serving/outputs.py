@@ -75,6 +75,7 @@ def blank_padding(x: Tensor, lengths: Tensor, blank: Any = None) -> Tensor:
 
 def split_rows(outputs: dict[str, Tensor], objective: Objective) -> Iterator[Answer]:
     """Yields each row of a batch of outputs. A sequence is cut to the `length` of its layer."""
+    # The main layer's suffix is empty and fits every name, so the longest match counts.
     longest_first = sorted(map(objective.suffix, objective.terms), key=len, reverse=True)
     length_names = {}
     for name in outputs:
@@ -91,7 +92,7 @@ def split_rows(outputs: dict[str, Tensor], objective: Objective) -> Iterator[Ans
 
 
 def json_line(answer: Answer) -> bytes:
-    """JSON has no infinity, so that becomes null."""
+    """Returns an answer as JSON, without a line feed. Infinities and NaN become null."""
     return _as_json(answer).encode(errors="replace")
 
 

@@ -17,11 +17,11 @@ _GROUP_BYTES = 1 << 22  # Rows of about this size, as JSON, are in memory at onc
 
 
 def write_parquet(file: IO[bytes], records: Iterable[Answer]) -> None:
-    """A column whose values have no common type is written as text."""
+    """Writes a row per record. A column whose values have no common type is written as text."""
     import pyarrow
     import pyarrow.parquet
 
-    # The usual folder for temporary files may be in memory.
+    # The rows wait beside the output, since the usual folder for temporary files may be in memory.
     with tempfile.TemporaryFile(dir=os.path.dirname(file.name)) as waiting:
         waiting.writelines(json_line(record) + b"\n" for record in records)
         waiting.seek(0)
@@ -73,5 +73,5 @@ def _array(values: list[Any], kind: Any) -> Any:
 
 
 def _without_empty_cells(values: list[Any]) -> list[Any]:
-    """An empty text among numbers or lists is a missing value."""
+    """Replaces each empty text by None, since among numbers or lists it is a missing value."""
     return [None if value == "" else value for value in values]

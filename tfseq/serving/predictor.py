@@ -87,7 +87,7 @@ class Predictor:
         return TextInput(self.preprocessor.input_format)
 
     def read(self, flags: Any, path: Path) -> Inputs:
-        """Yields each input of a file, after the place that its reader gave it."""
+        """Yields (place, input) for each input of a file. Messages name the place, as its line."""
         return self.text_input.from_file(flags, path)
 
     def object_rows(self, objects: Any) -> Inputs:
@@ -169,12 +169,14 @@ class Predictor:
         return self.network.run(Batch(values, inputs.lengths), {})
 
     def heads(self, inputs: Batch) -> dict[str, Head]:
+        """Runs the network, and returns the results of each layer that has a loss."""
         return known_heads(self.network, self.vocabularies, self.run_network(inputs))
 
     def decoded(self, heads: dict[str, Head]) -> dict[str, Tensor]:
         return decode_heads(heads, self.network.objective, self.vocabularies)
 
     def rows(self, outputs: dict[str, Tensor]) -> Iterator[Answer]:
+        """Splits the outputs of a signature into one answer per row."""
         return split_rows(outputs, self.network.objective)
 
 

@@ -20,9 +20,10 @@ from tfseq.formats.texts import TextOptions, input_files, read_pairs, read_texts
 from tfseq.preprocess.input_format import InputFormat
 from tfseq.serving.flags import Flags, column_of
 
-Inputs = Iterable[tuple[Place, Any]]  # Inputs of any kind, each after what messages call it.
+Inputs = Iterable[tuple[Place, Any]]  # Pairs of what messages call an input, and the input.
 
-# Where `InputFormat.column_options` has these options.
+# The indices of the training options `text_column` and `pair_column` in
+# `InputFormat.column_options`.
 _TEXT_COLUMN = 0
 _PAIR_COLUMN = 2
 
@@ -70,8 +71,9 @@ class TextInput:
 
     def text_of(self, item: Any, place: Place) -> bytes:
         """Takes a string, a record or row with one, or a list of tokens if it `takes_tokens`."""
-        if isinstance(item, dict) and list(item) == list(range(len(item))):
-            item = list(item.values())  # It is the row of a table whose columns have no names.
+        is_row_without_names = isinstance(item, dict) and list(item) == list(range(len(item)))
+        if is_row_without_names:
+            item = list(item.values())
         elif self.takes_tokens:
             return self._joined(item, place)
         if isinstance(item, list) and len(item) > 1:
@@ -94,7 +96,10 @@ class TextInput:
         return texts
 
     def _trained_numbers(self, option: int, width: int) -> list[int]:
-        """Returns one of `column_options`, if it is numbers that a row of this width has."""
+        """Returns the columns that training chose by number, or [] unless the row has them all.
+
+        `option` is _TEXT_COLUMN or _PAIR_COLUMN, and `width` is the row's number of cells.
+        """
         options = self.input_format.column_options or []
         if option >= len(options):
             return []
@@ -104,11 +109,13 @@ class TextInput:
         return []
 
     def _is_label(self, cell: str) -> bool:
+        """Returns whether a cell holds only labels of the model."""
         separator = self.input_format.label_separator
         parts = cell.split(separator) if separator else [cell]
         return all(part.strip() in self.labels for part in parts)
 
     def _joined(self, item: Any, place: Place) -> bytes:
+        """Returns an item's cells or tokens as one text, with spaces between them."""
         parts = []
         for cell in self.cells_of(item, place):
             parts += cell if isinstance(cell, list) else [cell]
@@ -207,20 +214,26 @@ def _as_cell(value: Any) -> Any:
     if isinstance(value, bytes):
         return value.decode(errors="replace")
     if isinstance(value, int | float):
-        return cell_of({0: value}, 0)
+        return cell_of({0: value}, 0)  # It takes a record and a key, so one is made up.
     if isinstance(value, datetime.date):
         return str(value)
     return value
 
 
 def _sides_of_record(record: dict[Any, Any], second_names: list[str]) -> list[Any] | None:
+    """Returns the two sides of a pair, or None if one of the values may be a label.
+
+    If a key names the second text, the first side is the rest of the record, in which the caller
+    finds the text. Otherwise all values are returned, and the caller checks that there are two.
+    """
     keys = {str(key).lower(): key for key in record}
     for name in second_names:
         if name.lower() in keys:
             rest = dict(record)
             second = rest.pop(keys[name.lower()])
             return [rest, second]
-    if any(re.fullmatch(NUMBER, str(key)) for key in record):  # That one is a label, and no text.
+    has_label_key = any(re.fullmatch(NUMBER, str(key)) for key in record)  # As "label" or "score".
+    if has_label_key:
         return None
     return list(record.values())
 
