@@ -151,12 +151,13 @@ class ClassifierPredictor(WholeTextPredictor):
         return "top_k", {"k": tf.constant([flags.top_k or 1])}
 
     def answer_of(self, flags: ClassifierFlags, row: Answer) -> Answer:
+        """Returns the best `label` and its `probability`, and with --top_k also the ranking."""
         label = row["labels"][0]
         probability = row["probabilities"][0]
         if np.float32(probability) < np.float32(self.decisions.abstain_below):  # As in `decide`.
             label = ""
         answer = {"label": label, "probability": probability}
-        return answer | row if flags.top_k else answer
+        return (answer | row) if flags.top_k else answer
 
     def cells(self, flags: ClassifierFlags, answer: Answer) -> list[Any]:
         if not flags.top_k:

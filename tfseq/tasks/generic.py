@@ -214,6 +214,7 @@ class GenericPredictor(Predictor):
         return inputs
 
     def _is_text(self, key: str) -> bool:
+        """Returns whether a field is given as strings, which its vocabulary turns into ids."""
         return key in self.vocabularies and self.network.data[key].is_ids
 
 

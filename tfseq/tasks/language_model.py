@@ -162,7 +162,7 @@ class LanguageModelPredictor(Predictor):
     def answers(
         self, flags: LanguageModelFlags, inputs: Inputs, batch_size: int
     ) -> Iterator[Answer]:
-        """Texts are always scored. With `score`, each token is too."""
+        """Yields the `log_prob` of each text, and with `flags.score` also that of each token."""
         _check_flags(dataclasses.replace(flags, score=True), STDIN)
         texts = self.text_input.from_objects(inputs)
         if flags.score:
@@ -226,6 +226,7 @@ class LanguageModelPredictor(Predictor):
             raise DataError("the prompt with its continuation", error.problem) from None
 
     def _note_sliding(self, subject: str, length: int) -> None:
+        """Logs a line if a text of `length` pieces exceeds a pretrained model's window."""
         window = self.preprocessor.max_length
         if window and length > window + 1:  # The last piece is predicted, but not read.
             problem = f"{subject} has {length:,} pieces, and the model sees {window:,}"

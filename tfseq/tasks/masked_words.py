@@ -26,6 +26,8 @@ from tfseq.vocab.tokenizer import Tokenizer
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _MaskedInput(TextInput):
+    """Reads a text per line, and refuses one that has too many tokens."""
+
     tokenizer: Tokenizer
     finds_tables: bool = False
     takes_tokens: bool = True

@@ -155,7 +155,7 @@ class MultiLabelPredictor(ClassifierPredictor):
         return [self.label_names.index(x) for x in answer["labels"]] or [int(scores.argmax())]
 
     def evidence(self, scores: np.ndarray, columns: list[int]) -> np.ndarray:
-        """Each label's logit is its log-odds."""
+        """Returns the logits of those columns, which already are their log-odds."""
         return scores[:, columns]
 
     def scores(self, heads: dict[str, Head]) -> Outputs:

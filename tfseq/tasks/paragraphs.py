@@ -26,6 +26,7 @@ def join_beams(sentences: tf.RaggedTensor, beams: Outputs) -> Outputs:
     joints = tf.where(starts_paragraph, "\n\n", _JOINT)
     parts = joints[:, None] + beams["translations"]
     texts = tf.strings.unsorted_segment_join(parts, rows, num_texts)
+    # The first sentence has a joint too, and an empty translation leaves several in a row.
     texts = tf.strings.regex_replace(texts, r"^[\v\n]+|[\v\n]+$", "")
     texts = tf.strings.regex_replace(texts, r"[\v\n]*\n[\v\n]*", "\n\n")
     texts = tf.strings.regex_replace(texts, _JOINT_WITHOUT_SPACE, r"\1")

@@ -48,7 +48,7 @@ def locate_spans(
     further_tags = tf.gather(tagged.conditionals, tf.ragged.range(first_tokens, last_tokens) + 1)
     probabilities = tf.gather(tagged.probabilities, first_tokens) * tf.reduce_prod(further_tags, 1)
 
-    # These count the characters of all texts in turn.
+    # Until `spans`, an offset counts the characters of all B texts, laid end to end.
     characters = tf.strings.unicode_decode(texts, "UTF-8")
     token_starts, token_ends = _token_offsets(texts, tokens.values)
     row_starts = tf.gather(characters.row_starts(), span_rows)
@@ -93,7 +93,10 @@ def _spans_of_tags(
 
 
 def _token_offsets(texts: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
-    """Returns where each of the tokens [N] starts and ends, among the characters of all texts."""
+    """Returns where each of the tokens [N] starts and ends, among the characters of all texts.
+
+    The tokens hold every visible character in order, so counting those finds them without a search.
+    """
     tokenizer = Tokenizer.of("whitespace")  # It turns each space of Unicode into one of ASCII.
     characters = tf.strings.unicode_decode(tokenizer.separated(texts), "UTF-8").values
     is_space = (characters == ord(" ")) | ((characters >= ord("\t")) & (characters <= ord("\r")))

@@ -42,7 +42,7 @@ from tfseq.tasks.tagger_output import document_answers, document_columns
 
 _SPAN_METRICS = ("span_f1", "span_precision", "span_recall")
 _SIZE_PER_TOKEN = 16  # For `in_batches`: a sentence of over 128 tokens takes several rows.
-_BLOCK_SENTENCES = 512  # So many of a long document's sentences are padded to one width.
+_BLOCK_SENTENCES = 512  # Only so many sentences of a long document are padded and tagged at once.
 
 _SENTENCES = tf.RaggedTensorSpec([None, None, None], tf.string, 2)  # [B, (S), (W)]
 _TOKENS = tf.TensorSpec([None, None], tf.string, "tokens")  # Padded with empty strings.
@@ -56,7 +56,7 @@ class TagScorer(Scorer):
         self._confusions = Confusions(labels, unseen)
         self._spans = None
         if marks_spans(labels):
-            self._spans = SpanScores([*labels, *reversed(unseen)])
+            self._spans = SpanScores([*labels, *reversed(unseen)])  # Unseen label k has the id -k.
         self._unknown_id = unknown_id
         self._unknown_words = 0
         self._unknown_words_right = 0
@@ -130,7 +130,7 @@ class TaggerPredictor(Predictor):
         return signatures
 
     def lengths(self, signature: str, request: Request) -> dict[str, Tensor]:
-        """Every data key has a step per token, so the tokens need not be encoded to count them."""
+        """Returns the steps [B] by data key. Each has one per token, so nothing is encoded."""
         lengths = dict.fromkeys(self.network.data, self._token_counts(signature, request))
         if self.preprocessor.max_length:  # Then "data" has pieces, in windows that always fit.
             lengths.pop("data", None)
@@ -197,6 +197,7 @@ class TaggerPredictor(Predictor):
         return self._annotated(documents, batch_size, keep_whole=False)
 
     def _answers(self, sentences: Sequence[list[bytes]]) -> Iterator[Answer]:
+        """Tags one batch of sentences that are already split into tokens."""
         return self.rows(self.call("tokens", {"tokens": _padded(sentences)}))
 
     def _annotated(
@@ -306,7 +307,10 @@ class TaggerPredictor(Predictor):
 
     @functools.cached_property
     def _tag_with_conditionals(self) -> Any:
-        """As `_tag`, and for a CRF also its `conditionals`. Other layers' tags are independent."""
+        """As `_tag`, and for a CRF also `conditionals`: p(tag | the tag before it), as [B, T].
+
+        Other layers choose each tag on its own, so their `probabilities` serve as those.
+        """
         main = self.network.objective.main
         layer: Any = self.network.layers[main]
         if not hasattr(layer, "conditionals"):
@@ -335,6 +339,7 @@ class TaggerPredictor(Predictor):
 
 
 def _reads_documents(flags: TaggerFlags) -> bool:
+    """Returns whether each input is a Document, whose answer has spans, and not just tags."""
     return flags.jsonl or flags.format == "files"
 
 
@@ -386,7 +391,7 @@ class Tagger(Task):
         labels = self.vocabularies["classes"].names()
         others = [label for label, tag in zip(labels, span_tags(labels), strict=True) if not tag]
         num_bio = sum(label.startswith(("B-", "I-")) for label in labels)
-        if others and num_bio > len(others):
+        if others and num_bio > len(others):  # Then the user probably meant them all as spans.
             yield f"there are no span scores, since these labels are not BIO: {show(others)}"
 
     def details(self, batch: Batch, run: Pass) -> dict[str, Tensor]:

@@ -26,7 +26,7 @@ from tfseq.serving.flags import column_of
 from tfseq.serving.text_input import TextInput
 from tfseq.tasks.flags import TaggerFlags
 
-_LONG_WORD = 8  # So many characters of a script without spaces can be one word, in any case.
+_LONG_WORD = 8  # So many characters without spaces pass for a word, whatever the vocabulary has.
 
 
 class Document(NamedTuple):
@@ -88,13 +88,18 @@ class SentenceInput(TextInput):
     def document_of(self, item: Any, place: Place) -> Document:
         """Takes a raw text, a list of tokens, or a record of either."""
         cell = self.cells_of(item, place)[0]
-        if isinstance(cell, list) and len(cell) > 1:  # One item may be a row with a whole text.
+        # A list of one string is read as raw text, since it may be the row of a table.
+        if isinstance(cell, list) and len(cell) > 1:
             tokens = self.tokens_of(cell, place)
             return Document(place, b" ".join(tokens), tokens)
         return Document(place, self.checked(self.text_of(item, place), place))
 
     def _open(self, flags: TaggerFlags, path: Path) -> tuple[Layout, Iterator[Any]]:
-        """Returns a file's layout, and its Sentences, or without columns its places and texts."""
+        """Returns a file's layout and its items.
+
+        A file with a token per line has a `layout.width`, and its items are Sentences. For any
+        other file that width is 0, and the items are pairs of a place and a text.
+        """
         kind = flags.format
         if kind is None and path == STDIN and sys.stdin.isatty():
             kind = "text"  # Detection would wait for more lines.
@@ -126,7 +131,10 @@ class SentenceInput(TextInput):
         return self.split(self.checked(self.text_of(cell, place), place), place)
 
     def cells_of(self, item: Any, place: Place) -> list[Any]:
-        """Training also takes ("We go", "PRON VERB"), which must not pass for two tokens."""
+        """Returns what the model reads of an item, which is never its labels.
+
+        Training also takes ("We go", "PRON VERB"), which must not pass for two tokens.
+        """
         if isinstance(item, list) and len(item) == 2 and self._are_labels(item[1], item[0]):
             return item[:1]
         if isinstance(item, list):
@@ -166,7 +174,7 @@ class SentenceInput(TextInput):
     def _open_lines(
         self, file: TextFile, kind: Any, column: str | int | None
     ) -> tuple[Layout, Iterator[bytes]]:
-        """Without a `column` of the words, the training data's options and names find it."""
+        """Returns a file's layout and lines. Without `column`, words are found as in training."""
         trained = None
         if column is None:
             column = self.input_format.word_column
@@ -175,7 +183,7 @@ class SentenceInput(TextInput):
         return open_input(file, options, trained, self.labels)
 
     def check_is_split(self, tokens: list[bytes], place: Place) -> None:
-        """A sentence in a script without spaces must not get one tag, as if it were a word."""
+        """Refuses an unsplit sentence in a script without spaces, which would get just one tag."""
         if len(tokens) != 1 or tokens[0].isascii():
             return
         token = tokens[0].decode(errors="replace")

@@ -80,6 +80,7 @@ class WholeTextPredictor(Predictor):
         return scores[:, columns]
 
     def make_signatures(self) -> dict[str, Any]:
+        """Adds "outputs" for heads outside the answer, and "vectors" for a SENTENCE layer."""
         signatures = self.functions()
         objective = self.network.objective
         blended_layers = self.decisions.starting_weights(objective.main)
@@ -94,6 +95,8 @@ class WholeTextPredictor(Predictor):
         return {name: self._traced(name, signature) for name, signature in signatures.items()}
 
     def _traced(self, name: str, signature: Signature) -> Any:
+        """Returns a graph from raw texts to the outputs, with the preprocessor's notes on them."""
+
         def run(request: Request) -> Outputs:
             encoded = self.encode(name, request)
             others = {spec.name: request[spec.name] for spec in signature.specs}
@@ -187,7 +190,10 @@ class WholeTextPredictor(Predictor):
             raise ConfigError(flag("pair_column"), "needs a model of pairs; remove it")
 
     def _explanation(self, text: bytes, answer: Answer, num_words: int) -> list[Answer]:
-        """Scores the variants of one input on their own, so that no other input has an effect."""
+        """Returns the entries of --explain: the words that count most for and against an answer.
+
+        The variants of the text, each without some words, are scored apart from all other inputs.
+        """
 
         def raw_scores(texts: list[bytes]) -> np.ndarray:
             request = self._request(texts)
@@ -214,7 +220,7 @@ class WholeTextPredictor(Predictor):
 
     @functools.cached_property
     def _raw_scores(self) -> Any:
-        """It is traced like a signature, but an export does not have it."""
+        """`raw_scores` as a function of a request, like a signature that is not exported."""
         return self._traced("serving_default", Signature(self.raw_scores))
 
     @functools.cached_property
@@ -251,6 +257,7 @@ class WholeTextPredictor(Predictor):
         log.warning(f"{problem}, and loses {lost:,} at its {side}")
 
     def _request(self, texts: list[bytes]) -> Request:
+        """Returns the inputs of a signature. A pair comes as one string, and is split again."""
         if not self.preprocessor.pairs:
             return {"text": tf.constant(texts)}
         first, second = zip(*map(split_pair, texts), strict=True)

@@ -132,7 +132,7 @@ class _SourceInput(TextInput):
         return text
 
     def texts_in_row(self, row: list[Any], place: Place) -> list[Any]:
-        """A pair is a source and its translation, as in training."""
+        """Returns the source. Two cells are a source and its translation, as in training."""
         if len(row) == 2 and not self.input_format.column_options:
             return row[:1]
         return super().texts_in_row(row, place)
@@ -171,7 +171,7 @@ class TranslatorPredictor(Predictor):
         self.verify_steps()
         size = beam_size or self.beam_size
         splitter = self.preprocessor.sentence_splitter
-        if keep_whole:
+        if keep_whole:  # Then only a text that is too long for a training example is cut.
             splitter = SentenceSplitter(passage_length=MAX_SENTENCE_BYTES)
 
         def run(batch: Batch) -> Outputs:
@@ -292,7 +292,8 @@ class Translator(Task):
             raise ConfigError(f"{end.path}.value", problem)
 
     def notes(self) -> Iterator[str]:
-        self.predictor.verify_steps()  # Or the first evaluation would end the run.
+        """Has no warnings, but refuses a faulty decoder now, and not at the first evaluation."""
+        self.predictor.verify_steps()
         yield from ()
 
     def details(self, batch: Batch, run: Pass) -> dict[str, Tensor]:
