@@ -17,7 +17,9 @@ from tfseq.sklearn.packed_run import PackedRun
 from tfseq.sklearn.texts import Texts, read_texts
 
 _SETTING_PREFIX = "settings__"
-_ALL_CLASSES = np.iinfo(np.int32).max  # As `top_k`. A run from `load` has its earlier classes too.
+# The `top_k` that lists every class. A run that starts from another one, by the setting `load`, has
+# that one's classes too, so `len(classes_)` could be too few.
+_ALL_CLASSES = np.iinfo(np.int32).max
 _MAX_ROUNDING_ERROR = 1e-5  # In standard deviations of y. No model of texts is this exact.
 
 
@@ -93,7 +95,8 @@ class TextClassifier(ClassifierMixin, _TextEstimator):
 
         run = None
         has_one_class = form.kind == "single" and len(form.classes) == 1
-        if labels.indicator.nnz and not has_one_class:
+        has_any_label = labels.indicator.nnz > 0
+        if has_any_label and not has_one_class:
             run = training.run(_labelled_records(texts, labels), class_weights)
         self.classes_ = form.classes
         self._form = form
@@ -113,7 +116,7 @@ class TextClassifier(ClassifierMixin, _TextEstimator):
         records = self._records(X)
         probabilities = np.zeros((len(records), len(self.classes_)), np.float32)
         is_single = self._form.kind == "single"
-        if self._run is None:
+        if self._run is None:  # In `fit`, all texts had the one class, or none had any label.
             return probabilities + 1 if is_single else probabilities
 
         columns = self._columns()
@@ -199,7 +202,7 @@ class TextRegressor(RegressorMixin, _TextEstimator):
 
 
 def _prediction_dtype(targets: np.ndarray, deviation: float) -> type:
-    """The network's results have the precision of float32, so that is preferred."""
+    """Returns float32, the network's own precision, unless that would round the targets too far."""
     with np.errstate(over="ignore"):
         rounding_error = np.abs(targets.astype(np.float32) - targets).max()
     if rounding_error <= _MAX_ROUNDING_ERROR * deviation:
@@ -221,6 +224,7 @@ def _class_name(number: int) -> str:
 
 
 def _labelled_records(texts: Texts, labels: Labels) -> list[dict[str, Any]]:
+    """Returns the training records, in which each class has the name that `_class_name` gives."""
     records = []
     for record, class_numbers in zip(texts.records, labels.class_numbers(), strict=True):
         names = [_class_name(number) for number in class_numbers]
@@ -230,7 +234,10 @@ def _labelled_records(texts: Texts, labels: Labels) -> list[dict[str, Any]]:
 
 
 def _weights_by_name(class_weights: Any, labels: Labels) -> dict[str, float] | None:
-    """Translates a dict of `train.class_weights`, whose keys a config holds as strings."""
+    """Returns `train.class_weights` by the run's names of the classes, or None if it is no dict.
+
+    A config holds the keys as strings, so the classes are compared as strings.
+    """
     if not isinstance(class_weights, Mapping):
         return None
     numbers = {str(label): number for number, label in enumerate(labels.form.classes)}

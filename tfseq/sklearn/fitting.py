@@ -23,6 +23,8 @@ _QUIET = 0  # The `log_verbosity` unless the settings have one.
 
 # Fewer texts would give a dev set of under ten, which picks checkpoints and thresholds by luck.
 _MIN_TEXTS_TO_HOLD_OUT = 100
+# These overrides turn off the dev set, and all that needs one. `refit` is the last part of a run,
+# which trains on the held-out texts too.
 _WITHOUT_DEV = {
     "train.held_out": 0,
     "refit": 0,
@@ -31,8 +33,8 @@ _WITHOUT_DEV = {
     "learning_rate_plateau": False,
 }
 
-# These checks look for a file that was misread. X and y leave no such doubt, and small folds
-# would set the checks off.
+# The checks that `train.allow` turns off. They look for a file that was misread. X and y leave
+# no such doubt, and small folds would set the checks off.
 _ALLOWED_CHECKS = ("columns", "distinct_labels", "lone_row", "unknown_words")
 
 # The settings that an estimator has no use for, each with the reason.
@@ -93,8 +95,8 @@ class Training:
         except NothingToHoldOut:
             return self._train(records, overrides | _WITHOUT_DEV)
         finally:
-            # Networks and graphs are cycles, so those of a search would pile up until Python's
-            # next full collection, which knows nothing of their size.
+            # Networks and graphs have reference cycles. Those of a grid search would pile up until
+            # Python's next full collection, which knows nothing of their size.
             gc.collect()
 
     def _asks_for_dev(self) -> bool:
@@ -154,7 +156,8 @@ def _checked_settings(settings: Any, labels: str) -> Mapping[str, Any]:
         raise ConfigError("settings", f"expected a dict such as {example}, got {show(settings)}")
     for key, value in settings.items():
         for name, reason in _REFUSED_SETTINGS.items():
-            if f"{key}.".startswith(f"{name}.") and value is not None:
+            is_refused = key == name or key.startswith(f"{name}.")
+            if is_refused and value is not None:
                 raise ConfigError(f"settings[{key!r}]", f"has no effect, since {reason}; remove it")
     wanted = settings.get("train.labels", labels)
     if wanted != labels:

@@ -205,7 +205,7 @@ def _check_label(label: Any, row: int) -> None:
 
 
 def _read_matrix(matrix: Any, column_names: Any) -> Labels:
-    """The classes are the names of a frame's columns, or else their numbers."""
+    """Reads 0/1 [N, C]. The classes are the names of a frame's columns, or else their numbers."""
     sparse_type = None
     if sparse.issparse(matrix):
         sparse_type = type(matrix)

@@ -79,7 +79,7 @@ def _prediction_files(run: RunDirectory) -> dict[str, bytes]:
     files = {path.name: path.read_bytes() for path in run.path.glob("*.json")}
     best = find_trained("best", run, "model")
     record = dict(read_checkpoint(best.origin, ()).record)
-    del record["members"]
+    del record["members"]  # It lists the old file's contents, and the new file gets its own.
     weights_alone = run.path / "weights.npz"
     write_checkpoint(weights_alone, record, {"weights": best.weights})
     files[str(best.origin.relative_to(run.path))] = weights_alone.read_bytes()

@@ -70,7 +70,7 @@ def _as_table(X: Any) -> np.ndarray:
 
 
 def _as_text(cell: Any, index: int) -> str:
-    """A missing value is an empty text, since that is how pandas reads an empty cell."""
+    """Returns a cell as text. A missing value is empty, as pandas reads an empty cell as NaN."""
     value = plain(cell)
     if value is None:
         return ""
