@@ -51,7 +51,7 @@ def load_config(
 
     `overrides` have the keys of `--set`: {"network.hidden.n_out": 256}.
     """
-    with _frame(), Mistakes() as mistakes:
+    with _api_call(), Mistakes() as mistakes:
         if not isinstance(path, str | os.PathLike | Mapping):
             raise ConfigError("path", f"expected a path, a name or a dict, got {show(path)}")
         if not isinstance(path, Mapping):
@@ -89,7 +89,7 @@ def train(
         raise ConfigError("model", "is not set; name the run directory")
     if config.task != "train":
         raise ConfigError("task", f"is {config.task!r}; call load_run(config).evaluate()")
-    with _frame(config.log_verbosity), Objects(config) as objects:
+    with _api_call(config.log_verbosity), Objects(config) as objects:
         experiment = Experiment(config if data is None else objects.replacing(data))
         try:
             training.train(experiment, callbacks)
@@ -106,7 +106,7 @@ def load_run(
     """Opens a run directory, or a config's run, at "best" (the default), "last" or a path."""
     if not isinstance(checkpoint, str | os.PathLike | None):
         raise ConfigError("checkpoint", f"expected 'best', 'last' or a path, got {checkpoint!r}")
-    with _frame():
+    with _api_call():
         if isinstance(run, Config):
             experiment = configured_experiment(_overridden(run, _overrides(overrides)))
         else:
@@ -139,7 +139,7 @@ class Run:
         With `dynamic`, a language model learns from the text as it goes, and then forgets it.
         """
         experiment = self._experiment
-        with _frame(), Objects(experiment.settings) as objects:
+        with _api_call(), Objects(experiment.settings) as objects:
             evaluation = Evaluation(
                 experiment,
                 self._task,
@@ -166,7 +166,7 @@ class Run:
         """
         predictor = self._task.predictor
         path = _input_path(texts)
-        with _frame():
+        with _api_call():
             flags = _flags(predictor.flags, options, is_for_file=path is not None)
             if path is None:
                 rows = answer_objects(predictor, flags, texts, _batch_size(batch_size))
@@ -184,7 +184,7 @@ class Run:
 
     def score(self, texts: Iterable[Any], batch_size: int = 64) -> list[dict[str, Any]]:
         """Returns a language model's `log_prob`, `tokens` and `token_log_probs` for each text."""
-        with _frame():
+        with _api_call():
             return list(self._method("score")(self._inputs(texts), _batch_size(batch_size)))
 
     def spans(self, texts: Iterable[Any], batch_size: int = 64) -> list[dict[str, Any]]:
@@ -192,12 +192,12 @@ class Run:
 
         A span has a `label`, a `text`, and its `start` and `end` in characters.
         """
-        with _frame():
+        with _api_call():
             return list(self._method("spans")(self._inputs(texts), _batch_size(batch_size)))
 
     def vectors(self, texts: Iterable[Any], batch_size: int = 64) -> np.ndarray:
         """Returns float32 [N, F], the output of the layer `sentence` for each text."""
-        with _frame():
+        with _api_call():
             return self._method("vectors")(self._inputs(texts), _batch_size(batch_size))
 
     def sample(
@@ -221,7 +221,7 @@ class Run:
 
     def export(self, output: StrPath) -> Path:
         """Writes and verifies a SavedModel in `output`/<next integer>, and returns that path."""
-        with _frame():
+        with _api_call():
             preprocessor = self._task.preprocessor
             task = trained_task.task_with_weights(
                 self._experiment, self._trained, preprocessor, for_export=True
@@ -229,6 +229,7 @@ class Run:
             return export.export(task.predictor, Path(output).expanduser())
 
     def _inputs(self, texts: Iterable[Any]) -> Inputs:
+        """Returns (place, row) for each row of a list or a table, and refuses a bare string."""
         if isinstance(texts, str | bytes):
             raise DataError("texts", _SINGLE_INPUT)
         return self._task.predictor.object_rows(texts)
@@ -281,7 +282,7 @@ def _overrides(overrides: Mapping[str, Any] | None) -> list[Override]:
 
 
 @contextlib.contextmanager
-def _frame(verbosity: int = 1) -> Iterator[None]:
+def _api_call(verbosity: int = 1) -> Iterator[None]:
     """Sets up the log for one call, and reports a lack of memory in one line."""
     with console_log(verbosity, always=False), memory_errors():
         yield

@@ -39,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         batch_size = check_value(values.batch_size, Positive, "--batch_size")
         chosen = {name: values[name].value for name in schemas if values[name].present}
         for name, value in chosen.items():
-            if len(schemas[name]) == 1:  # Then the check need not wait for the model.
+            if len(schemas[name]) == 1:  # Only one class has this flag, so the model is not needed.
                 checked_flags(schemas[name][0], {name: value})
         path = STDIN if values.input in (None, "-") else Path(values.input).expanduser()
         experiment = command.experiment()
@@ -68,6 +68,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _print(lines: Iterable[bytes], at_once: bool) -> None:
+    """Writes to standard output. With `at_once`, even a pipe gets each line without delay."""
     is_terminal = sys.stdout.isatty()
     for line in lines:
         sys.stdout.buffer.write((_printable(line) if is_terminal else line) + b"\n")
@@ -103,5 +104,5 @@ def _definer(annotation: Any) -> Callable[..., object]:
 def _printable(line: bytes) -> bytes:
     """Keeps a model's bytes from acting as terminal commands. Pipes get them unchanged."""
     text = line.decode(errors="replace")
-    controls = [*range(9), *range(11, 32), *range(127, 160)]
+    controls = [*range(9), *range(11, 32), *range(127, 160)]  # All but tab and line feed.
     return text.translate(dict.fromkeys(controls, "\ufffd")).encode()

@@ -66,8 +66,9 @@ def _key(table: Table, column: int) -> Any:
 
 def _text_in(record: Record, key: Any, place: Line) -> str:
     """Returns a record's value as a text. Null and NaN are empty, but a missing key is refused."""
-    value = record.get(key, "missing")
-    if value is None or value != value:  # NaN differs from itself.
+    value = record.get(key)
+    is_null = key in record and value is None
+    if is_null or value != value:  # NaN differs from itself.
         return ""
     cell = cell_of(record, key)
     if isinstance(cell, Compound) and cell.problem:
@@ -83,6 +84,7 @@ def _with_blank_rows(table: Table) -> Iterator[Row]:
     empty_lines = []
     for line, cells in (table.all_rows or table.rows)():
         if not "".join(cells).strip():
+            # A line such as ",," is surely a row. An empty one is a row only if another follows.
             is_spelled_out = table.separator and (len(cells) > 1 or table.width == 1)
             if not is_spelled_out:
                 empty_lines.append(line)

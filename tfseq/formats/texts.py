@@ -98,7 +98,7 @@ def sentence_column(
     file_format = find_format(file, UnlabelledFormat)
     if file_format.holds_tokens(file, role):
         return None
-    if file_format.priority < Priority.GENERAL:
+    if file_format.priority < Priority.GENERAL:  # A binary format or a tool's own needs no guess.
         return file_format.read_texts(file, options)
     chosen = sentence_table(file, role, demanded, header)
     if chosen is None:
@@ -130,6 +130,7 @@ def column_texts(table: Table, columns: list[int], options: TextOptions) -> Text
     if not options.to_learn and options.header is None:
         check_header(table, columns, [options.role], options.labels)
     log.info("%s: read as %s", table.path, table.about(text=columns))
+    # `Table.fitted` needs to know if cells beyond the last column may be the rest of a text.
     last_text = options.role if table.width - 1 in columns else None
     if options.to_learn:
         rows = table.cells(columns, last_text)

@@ -17,7 +17,7 @@ from tfseq.vocab.tokenizer import Tokenizer
 MAX_SENTENCE_LENGTH = 1000  # In characters. Hardly any real sentence is longer.
 
 _CUT = "\v"  # RE2's \s does not match it.
-_DOUBTFUL_CUT = _CUT * 2  # It stands before a word in lower case.
+_DOUBTFUL_CUT = _CUT * 2  # A cut before a word in lower case, which more rules can take back.
 
 # A sentence goes on after these, whatever follows.
 _TITLES = (
@@ -39,6 +39,7 @@ _FIRST_WORDS = (
 # After these German words, a number with a period is an ordinal, as in "am 3. Mai".
 _BEFORE_ORDINAL = "am im vom zum zur beim ab bis der die das den dem des seinem ihrem".split()
 
+# The quotes and brackets that may follow a sentence's last mark.
 _CLOSERS = "(?:[\"'\u2019\u201d\u201c\u00bb\u00ab)\\]}*_]| [\u201d\u00bb)\\]])*"
 _GAP = r"\s[^\pL\pN.!?\x{2026},;\v]*"  # Up to the next word, past quotes, dashes and emoji.
 _WORD_START = r"(?:^|[^\pL\pM\pN'\x{2019}])"
@@ -51,6 +52,7 @@ _Rule = tuple[str, str]  # A pattern and its replacement.
 
 _LINE_ENDS: list[_Rule] = [(r"\r\n?|[\v\x{85}\x{2028}]", "\n"), (r"[\f\x{2029}]", "\n\n")]
 _POSSIBLE_ENDS: list[_Rule] = [
+    # Before a digit, or a letter that is not in lower case.
     (rf"([.!?\x{{2026}}]{_CLOSERS})({_GAP}(?:[^\PL\p{{Ll}}]|\pN))", rf"\1{_CUT}\2"),
     # Before lower case, a sentence goes on after an ellipsis or a closing quote.
     (rf"([.!?])({_GAP}\p{{Ll}})", rf"\1{_DOUBTFUL_CUT}\2"),
@@ -59,11 +61,13 @@ _POSSIBLE_ENDS: list[_Rule] = [
 # In a text with capitals, a short word before a period and lower case is taken for an abbreviation.
 _SHORT_WORD: _Rule = (rf"({_WORD_START}[\pL\pN]{{1,4}}\.){_DOUBTFUL_CUT}", r"\1")
 _NUMBERS_AND_INITIALS: list[_Rule] = [
+    # A single letter is an initial, except for the word "I".
     (r"((?:^|[\s(\[.\-])(?:[^\P{Lu}I]|\p{Ll})\.)\v+", r"\1"),
     (r"((?:^|\n|\v)\s*\d{1,2} ?\.)\v+", r"\1"),  # The number of an item in a list.
     (r"(\b\d{1,2}\.)\v( \d{1,2}\.)\v+", r"\1\2"),  # A date.
     (rf"(\b(?i:{'|'.join(_BEFORE_ORDINAL)})\s+\d{{1,3}} ?\.)\v+", r"\1"),
 ]
+# This puts a cut back after an abbreviation or an initial, as in "Smith Inc. The".
 _BEFORE_FIRST_WORD: _Rule = (
     rf"(\pL\.{_CLOSERS})(\s+(?:{'|'.join(_FIRST_WORDS)})[\s,'\x{{2019}}])",
     rf"\1{_CUT}\2",
@@ -77,8 +81,8 @@ _CERTAIN_ENDS: list[_Rule] = [
     ("([\u300d\u300f])\v([\u3068\u3063])", r"\1\2"),  # Japanese goes on so after a quotation.
     # A line break may be that of a wrapped line, unless a list's item or a first word follows.
     (rf"\s*\n[ \t]*(?:[-*\x{{2022}}]|\d{{1,2}}[.)]|{'|'.join(_FIRST_WORDS)}) ", rf"{_CUT}\0"),
-    (r"\s*\n\s*\n", rf"{_CUT}\0"),
-    (r"\v+", _CUT),
+    (r"\s*\n\s*\n", rf"{_CUT}\0"),  # A blank line.
+    (r"\v+", _CUT),  # The doubtful cuts that are left become real ones.
 ]
 _CLAUSE_ENDS: list[_Rule] = [
     (r"([,;:])(\s)", rf"\1{_CUT}\2"),
@@ -120,6 +124,7 @@ class SentenceSplitter:
         return parts
 
     def _with_cuts(self, texts: Tensor) -> Tensor:
+        """Returns the strings with a _CUT between their sentences."""
         has_capitals = tf.strings.regex_full_match(texts, r"(?s).*\p{Lu}.*")
         texts = _replaced(texts, _POSSIBLE_ENDS)
         texts = tf.where(has_capitals, _replaced(texts, [_SHORT_WORD]), texts)
@@ -133,7 +138,11 @@ class SentenceSplitter:
         return _replaced(texts, rules)
 
     def _bounded(self, sentences: tf.RaggedTensor) -> tf.RaggedTensor:
-        """Cuts the sentences that have more than `max_length` characters."""
+        """Cuts the sentences that have more than `max_length` characters.
+
+        Each is cut into clauses, and a long clause into words. `_joined` gathers those again,
+        and keeps within the limit if none of them is over half of it.
+        """
         clauses = _cut_if_long(sentences.values, _CLAUSE_ENDS, self.max_length)
         words = _cut_if_long(clauses.values, _WORD_ENDS, self.max_length // 2)
         parts = _joined(_merged(clauses, words), self.max_length)
@@ -141,6 +150,7 @@ class SentenceSplitter:
 
 
 def _cut_if_long(texts: Tensor, rules: Sequence[_Rule], length: int) -> tf.RaggedTensor:
+    """Maps strings [N] to parts [N, (P)]. The `rules` cut only those longer than `length`."""
     texts = tf.where(_lengths(texts) > length, _replaced(texts, rules), texts)
     return tf.strings.split(texts, _CUT)
 
@@ -152,9 +162,11 @@ def _merged(rows: tf.RaggedTensor, parts: tf.RaggedTensor) -> tf.RaggedTensor:
 
 
 def _joined(parts: tf.RaggedTensor, length: int) -> tf.RaggedTensor:
-    """Joins all parts of a row that is within `length`, and else those that begin in one stretch.
+    """Joins neighbouring parts [B, (P)] into longer ones of up to about `length` characters.
 
-    A row's stretches are equal, and at most half of `length`, since the last part reaches out.
+    A row within `length` becomes one part. A longer row is divided into equal stretches, and the
+    parts that begin in the same stretch are joined. A stretch is at most half of `length`, which
+    leaves room for its last part to reach beyond it.
     """
     rows = parts.value_rowids()
     bounds = tf.pad(tf.cumsum(tf.cast(_lengths(parts.values), tf.int64)), [[1, 0]])
@@ -172,6 +184,7 @@ def _joined(parts: tf.RaggedTensor, length: int) -> tf.RaggedTensor:
 
 
 def _no_cut_after(abbreviations: Sequence[str]) -> _Rule:
+    """Returns the rule that takes back a cut after any of these words and its period."""
     any_word = "|".join(abbreviations).replace(".", r"\.")
     return rf"({_WORD_START}(?:{any_word}) ?\.)\v+", r"\1"
 

@@ -45,6 +45,7 @@ class TokenPreprocessor(Preprocessor):
         return self.encode_sentences(self.split(texts))
 
     def encode_sentences(self, tokens: tf.RaggedTensor) -> Encoded:
+        """Encodes tokens [B, (W)]. They serve both as the words and as the examples of `encode`."""
         return self.encode(tokens, tokens)
 
     def split(self, texts: Tensor) -> tf.RaggedTensor:
@@ -88,7 +89,7 @@ class MaskedTokens(TokenWords):
         return self.encode_masked(self.split(texts))
 
     def split(self, texts: Tensor) -> tf.RaggedTensor:
-        """Each hidden token is the empty string."""
+        """Maps strings [B] to tokens [B, (W)], in which each hidden token is the empty string."""
         marked = tf.strings.regex_replace(texts, MASK, f" {_MASK_MARK} ")
         tokens = tf.strings.split(self.tokenizer.spaced(marked))
         return tokens.with_values(tf.where(tokens.values == _MASK_MARK, "", tokens.values))
@@ -106,9 +107,10 @@ class TokenPieces(TokenPreprocessor):
     """Gives a sentence's pieces as "data", and each token's spelling as "bytes".
 
     "positions" has the place of each token's first piece in "data". A sentence that is too long
-    for the model is read in windows. They stand side by side in its row, each in its own frame,
-    and all but the last are `max_length` long. Neighbours share a quarter of their pieces, and a
-    token is read in the window in which it lies further inside.
+    for the model is read in windows. They stand side by side in its row, each between its own
+    special pieces, such as [CLS] and [SEP], which `framing` holds. All but the last are
+    `max_length` long. Neighbours share a quarter of their pieces, and a token is read in the window
+    in which it lies further inside.
     """
 
     kind = "token_pieces"
@@ -181,7 +183,7 @@ def spellings(tokens: Tensor) -> Tensor:
 
 
 def unspaced_word_lengths(vocabulary: Vocabulary) -> list[int]:
-    """Returns the characters of each symbol in a script without spaces, such as Chinese."""
+    """Returns the length of each symbol that is in a script without spaces, such as Chinese."""
     return [len(word) for word in vocabulary.names() if re.match(f"[{UNSPACED}]", word)]
 
 

@@ -19,17 +19,22 @@ _STUDIED_WORDS = 200_000  # About this many show what the examples are like.
 # Corpora of single sentences have a few percent.
 _PASSAGE_SHARE = 0.2
 _USUAL_PERCENTILE = 99  # Longer examples are too few to learn from.
-_SENTENCE_MARGIN = 2  # A cut within a sentence does harm too, so it waits for so much more length.
+# A cut within a sentence does harm too, so a sentence may be so many times the readable length.
+_SENTENCE_MARGIN = 2
 _MIN_SENTENCE_LIMIT = 200  # Ordinary sentences stay whole, however short the examples were.
 
+# Its groups are a word of 2 to 6 letters, any period after it, and the start of any next word.
 _SHORT_WORD = r"(?<![\w'\u2019])([^\W\d_]{2,6})(?!\w)( ?\.)?(?=(\s+\w)?)"
 _MIN_ABBREVIATION_COUNT = 3
-_ABBREVIATION_SHARE = 0.9  # So many of its uses have a period, and more text after it.
+_ABBREVIATION_SHARE = 0.9  # So many of an abbreviation's uses have a period and a next word.
 _MAX_ABBREVIATIONS = 500  # RE2 limits a pattern's size.
 
 
 def learn_splitter(entry: Entry, examples: Sequences, reach: int, cache: Cache) -> SentenceSplitter:
-    """Returns `splitter_for` some of the `examples`, which are numbers of the words of `entry`."""
+    """Returns the result of `splitter_for` on a sample of the corpus, and caches it.
+
+    `entry` is the cached corpus with its distinct words, and `examples` hold those words' numbers.
+    """
 
     def learn(writer: Writer) -> dict[str, Any]:
         texts = _studied_texts(words_of(entry), examples)

@@ -81,6 +81,7 @@ def _input_separator(
     """Returns the separator to open the file with, or None to have it detected."""
     if named_as_json(file) and json_kind(file):
         return None  # Its first line may be a title.
+    # Prose has spaces too, so they separate cells only where the user has asked for a table.
     if trained and trained in first_line and (trained != " " or demanded):
         return trained
     # A table of one column has no separator to detect, and a tab leaves its lines whole.
@@ -115,7 +116,11 @@ def check_header(
 
 
 def _is_surely_header(names: list[str], roles: Sequence[Role]) -> bool:
-    """A text can end in a usual name, as "I have a question" does, so that alone is no proof."""
+    """Returns whether a first row cannot be an input, going by its `names`.
+
+    A text can end in a usual name, as "I have a question" does. So a usual name counts only in a
+    cell of one word.
+    """
     known_names = set()
     for role in roles:
         known_names.update(role.trained_names())
@@ -183,7 +188,8 @@ def input_pair(table: Table, first: Role, second: Role) -> list[int]:
     free = [column for column in range(table.width) if column not in text + pair]
     if table.width != 2:
         free = [column for column in free if not is_note(table, column)]
-    if len(free) == [text, pair].count([]):
+    num_missing = sum(not columns for columns in (text, pair))
+    if len(free) == num_missing:
         if not text:
             text = free[:1]
         if not pair:
@@ -195,6 +201,7 @@ def input_pair(table: Table, first: Role, second: Role) -> list[int]:
 
 
 def _set_or_trained(table: Table, role: Role) -> list[int]:
+    """Returns the columns that a flag sets or that have the training data's names, or else []."""
     has_trained_name = set(table.lower_names()) & set(role.trained_names())
     if role.given is not None or has_trained_name:
         return table.chosen(role)
