@@ -17,7 +17,7 @@ import h5py
 import numpy as np
 
 from tfseq.core.errors import DataError, UserError, show
-from tfseq.formats.marks import padding_id, trailing_id
+from tfseq.formats.marks import is_zero_padded, padding_id, trailing_id
 from tfseq.formats.objects import rows_of
 
 LENGTH = "_length"  # In an .npz file, KEY_length has the lengths of KEY's sequences.
@@ -31,6 +31,7 @@ _NO_LABELS = ["dummy-label"]  # RETURNN writes this if ids have no names.
 _NUMBER_KINDS = "biuf"  # These are values of `dtype.kind`.
 _LIKE_LENGTHS = re.compile(r"(?i)(.*[_. ]|seq)?(len|length|mask)s?|(len|length)s?_.*|n(um)?_frames")
 _SAMPLE_SEQUENCES = 2000  # These show whether a key is padded.
+_SAMPLE_NUMBERS = 1 << 23  # Of long sequences of features, fewer are read.
 
 
 def holds_arrays(path: Path) -> bool:
@@ -121,6 +122,23 @@ class ArrayFile:
         if padding is None and not has_label_per_frame:
             return trailing_id(rows)
         return padding
+
+    def has_zero_padding(self, key: str) -> bool:
+        """Returns whether zeros make all sequences of a key of floats equally long."""
+        lengths = self.lengths[key]
+        width = math.prod(self.arrays[key].shape[1:])
+        is_target = key != "data"
+        if is_target and np.all(lengths == 1):  # An array [N, T] is read as one vector each.
+            shape = (width, 1)
+        elif is_target and np.array_equal(lengths, self.lengths["data"]):
+            return False  # Its zeros are answers, unless the frames of "data" are padding too.
+        elif self._are_equally_long(key):
+            shape = (int(lengths[0]), width)
+        else:
+            return False
+        num_rows = min(len(self), _SAMPLE_SEQUENCES, _SAMPLE_NUMBERS // max(1, math.prod(shape)))
+        rows = self.steps(key, 0, self.starts[key][num_rows])
+        return is_zero_padded(rows.reshape(num_rows, *shape))
 
     def misnamed_lengths(self, read_keys: Collection[str]) -> list[str]:
         """Returns the unread keys that are named like lengths, if a read key may be padded."""

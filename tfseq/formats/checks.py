@@ -18,7 +18,8 @@ from tfseq.core.logs import log
 from tfseq.formats.alignment import Alignment
 from tfseq.formats.annotated import Notes
 from tfseq.formats.conll import END_SENTENCES
-from tfseq.formats.marks import SPLIT_NAME, files_of_several_splits, marked_sentence
+from tfseq.formats.folder_files import readmes_beside_tables, sample_submission
+from tfseq.formats.marks import PRINTED_BYTES, SPLIT_NAME, files_of_several_splits, marked_sentence
 from tfseq.formats.odd_labels import (
     LIST_SEPARATORS,
     Counts,
@@ -218,15 +219,26 @@ class Checks:
 
     def splits(self, files: Sequence[Path]) -> None:
         """Checks the names of the files that one folder or glob gives."""
+        readmes = readmes_beside_tables(files)
+        files = [file for file in files if file not in readmes]
         if names := files_of_several_splits(files):
             problem = f"holds the files of several splits, such as {show(names, 120)}"
             self.report("folders", f"{problem}; name those of one, by a file's path or a glob")
+        if submission := sample_submission(files):
+            problem = f"holds {submission.name!r}, whose answers are only dummies"
+            self.report("folders", f"{problem}; name the data by a file's path or a glob")
 
     def marks(self, path: Path, lines: Sequence[str]) -> None:
         """Checks the first lines of a text whose words are to be scored."""
         if marked := marked_sentence(lines):
             index, problem = marked
             self.report("marks", problem, place=Line(path, index + 1))
+
+    def printed_bytes(self, texts: Sequence[str]) -> None:
+        """Checks a classifier's first texts. Other marks do no harm where no word is scored."""
+        if marked := marked_sentence(texts, [PRINTED_BYTES]):
+            _, problem = marked
+            self.report("marks", problem)
 
     def total_row(self, place: Place, text: str, number: float, total: float, count: int) -> None:
         """Checks a file's first or last row, given the `total` of all `count` numbers."""

@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from tfseq.core.errors import DataError, Line, show
 from tfseq.formats.base import FileFormat, check_format_name, find_format, grouped, owner_of
 from tfseq.formats.files import find_files
+from tfseq.formats.folder_files import without_readmes
 from tfseq.formats.label_cells import list_cell
 from tfseq.formats.table import Role
 from tfseq.formats.text import TextFile
@@ -154,6 +155,7 @@ def open_readers(pattern: str, given: ReadingOptions, labels: Collection[str]) -
     def format_of(file: TextFile) -> LabelledFormat:
         return find_format(file, LabelledFormat, given.format)
 
+    paths = without_readmes(paths)
     files = grouped((TextFile(path, given.encoding) for path in paths), format_of)
     return [format_of(file).open_labelled(file, given, labels) for file in files]
 

@@ -22,7 +22,13 @@ _CUT = "which cuts words into pieces, so the scores would be those of the pieces
 _MARKER = "which marks a sentence's border and would be scored as a word; remove the markers"
 _MARKUP = "which is markup and would be learned as a sentence; remove those lines"
 _BORDER_NAMES = "bos|eos|sos|start|end|cls|sep"
+PRINTED_BYTES = _Mark(
+    re.compile(r"""(?s)^\s*b['"](?=.*['"]\s*$)"""),
+    0.9,
+    "which is how Python prints bytes, with escapes for other letters; decode them before saving",
+)
 _MARKS = (
+    PRINTED_BYTES,
     _Mark(re.compile(r"(?<=[^\s@])@@(?= \S)"), 0.05, _CUT),  # subword-nmt and fastBPE
     _Mark(re.compile(r"(?<=\w )##(?=[^\W\d])"), 0.1, _CUT),  # WordPiece
     _Mark(re.compile(r"(?<!\S)\u2581(?=\w)"), 0.5, _CUT),  # SentencePiece
@@ -41,6 +47,7 @@ _MIN_PADDED_ROWS = 3  # Fewer rows could end alike by chance.
 _MIN_ROWS_WITH_RUN = 8
 _MIN_SHARE_WITH_RUN = 0.25
 _MIN_RATIO_OF_ENDS_TO_STARTS = 4
+_MIN_PADDED_LENGTHS = 3  # With fewer different lengths, one last number may just be 0 at times.
 
 _SPLITS = {
     "train": "train(?:ing)?|trn",
@@ -50,10 +57,12 @@ _SPLITS = {
 SPLIT_NAME = re.compile("(?i)" + "|".join(_SPLITS.values()))
 
 
-def marked_sentence(sentences: Sequence[str]) -> tuple[int, str] | None:
+def marked_sentence(
+    sentences: Sequence[str], marks: Sequence[_Mark] = _MARKS
+) -> tuple[int, str] | None:
     """Returns the index of the first sentence with a mark that many have, and its problem."""
     num_filled = sum(bool(sentence.strip()) for sentence in sentences)
-    for mark in _MARKS:
+    for mark in marks:
         matches = enumerate(map(mark.pattern.search, sentences))
         marked = [(index, match[0]) for index, match in matches if match]
         if marked and len(marked) >= max(mark.min_share * num_filled, min(_MIN_MARKED, num_filled)):
@@ -102,6 +111,23 @@ def trailing_id(rows: np.ndarray) -> int | None:
     if are_many and is_lopsided and np.ptp(run_lengths) > 0:
         return int(candidate)
     return None
+
+
+def is_zero_padded(rows: np.ndarray) -> bool:
+    """Returns whether frames of zeros fill up rows [N, T, F], at their ends or at their starts.
+
+    Such frames stand nowhere else. A single feature of whole numbers never counts, since a flag
+    or a countdown may well stay at 0.
+    """
+    if rows.shape[2] == 1 and np.all(rows == np.floor(rows)):
+        return False
+    is_filled = np.any(rows != 0, axis=2)
+    lengths = is_filled.sum(axis=1)
+    is_partly_filled = (lengths > 0) & (lengths < rows.shape[1])
+    if is_partly_filled.sum() < _MIN_PADDED_ROWS or len(set(lengths) - {0}) < _MIN_PADDED_LENGTHS:
+        return False
+    mask = np.arange(rows.shape[1]) < lengths[:, None]
+    return np.array_equal(is_filled, mask) or np.array_equal(is_filled, mask[:, ::-1])
 
 
 def files_of_several_splits(files: Sequence[Path]) -> list[str]:

@@ -34,6 +34,7 @@ _MISSING_NUMBERS = ("-1", "-9", "-99", "-100", "-999", "-9999")
 _PADDING = ("-100", "<pad>", "[pad]")
 _MAX_SHARE_PLACEHOLDER = 0.2  # A label that is more frequent is meant as a class.
 _MAX_SHARE_ON_A_SCALE = 0.03  # Beside 0 and 1 alone, -1 is usually the third class.
+_MAX_SHARE_NONE = 0.03  # Among words, a more frequent None is a class such as "no event".
 
 _MIN_ROWS_IN_SUM = 5  # The sum of fewer numbers could be the next one by chance.
 _SUM_TOLERANCE = 1e-4  # A spreadsheet adds its numbers before it rounds them.
@@ -81,12 +82,25 @@ def placeholders(counts: Counts, max_share: float = _MAX_SHARE_PLACEHOLDER) -> l
             max_share = _MAX_SHARE_ON_A_SCALE
         if keys != {"-1", "1"} and counts[negative[0]] <= max_share * total:
             missing += negative
+    if _is_pythons_none(counts):
+        missing.append("None")
     return missing
+
+
+def _is_pythons_none(counts: Counts) -> bool:
+    """Returns whether "None" is rare and unlike the classes. Beside "Mild", it is one of them."""
+    if "None" not in counts:
+        return False
+    share = counts["None"] / sum(counts.values())
+    shapes = {_shape(label) for label in counts if label not in ("None", "True", "False")}
+    if shapes <= {"number"}:
+        return share <= _MAX_SHARE_PLACEHOLDER
+    return "title" not in shapes and share <= _MAX_SHARE_NONE
 
 
 def unseen_placeholders(counts: Counts, unseen: list[str], known: Collection[str]) -> list[str]:
     """Returns the placeholders among the labels that training, with its `known` ones, lacks."""
-    labels = placeholders(counts, max_share=1)
+    labels = [*placeholders(counts, max_share=1), "None"]
     if not any(label.startswith("-") for label in known):
         labels += [label for label in unseen if label_key(label) in _MISSING_NUMBERS]
     return [label for label in dict.fromkeys(labels) if label in unseen]

@@ -9,6 +9,7 @@ from tfseq.core.logs import log
 from tfseq.formats.base import FileFormat, Priority, find_format
 from tfseq.formats.detect.inputs import check_header, sentence_table
 from tfseq.formats.files import STDIN, find_files
+from tfseq.formats.folder_files import without_brat_files, without_readmes
 from tfseq.formats.input_rows import input_rows
 from tfseq.formats.records import json_kind
 from tfseq.formats.table import Role, Table, json_table
@@ -64,7 +65,7 @@ def input_files(path: Path) -> list[Path]:
     is_named_pipe = path.exists() and not path.is_file() and not path.is_dir()
     if path == STDIN or is_named_pipe:
         return [path]
-    return find_files(str(path))
+    return without_readmes(without_brat_files(find_files(str(path))))
 
 
 def read_texts(path: Path, given: TextOptions) -> Texts:

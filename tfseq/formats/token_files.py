@@ -15,6 +15,7 @@ from tfseq.formats.annotated import Notes
 from tfseq.formats.base import FileFormat, check_format_name, find_format, formats_of, grouped
 from tfseq.formats.conll import ColumnOptions, Format, Layout
 from tfseq.formats.files import find_files
+from tfseq.formats.folder_files import without_readmes
 from tfseq.formats.text import TextFile
 
 # When a token is removed from a span, its tag's prefix and its neighbour's give the neighbour's
@@ -93,7 +94,7 @@ class TaggedFormat(FileFormat):
 
 def find_tagged_files(pattern: str) -> TaggedFiles:
     """Returns the files of a path, a folder or a glob, with one to open for each document."""
-    files = TaggedFiles(find_files(pattern), [])
+    files = TaggedFiles(without_readmes(find_files(pattern)), [])
     for format_class in dict.fromkeys(formats_of(TaggedFormat).values()):
         files = format_class().select_files(files)
     return files

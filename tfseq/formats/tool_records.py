@@ -12,7 +12,7 @@ from tfseq.formats.text import TextFile
 _MARKED_RECORDS = 50  # So many are searched for marks: keys that only one tool writes.
 _HEADER_LINES = 20  # A header stands within these, even below a title.
 # The export of each tool, as a table, has one of these names in its header.
-_MARKS = ("annotation_id", "Comments", "_input_hash", "answer")
+_MARKS = ("annotation_id", "annotations", "Comments", "_input_hash", "answer")
 # This role lets `open_table` recognise such a header. No option sets it.
 _MARKED_COLUMN = Role("", None, f"(?i:id|{'|'.join(_MARKS)})")
 # These are known even if a person has tidied the header into "Annotation ID".

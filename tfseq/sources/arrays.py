@@ -173,7 +173,11 @@ class Arrays(Split, CheckedSource, OrderedSource):
             problem = f"nothing reads {show(names)}, so any padding would count as steps"
             checks.report("padding", f"{problem}; call the lengths of a key KEY{LENGTH}")
         for name, field in self._fields.items():
-            padding = file.padding(name) if field.is_ids and name != "data" else None
+            padding = None
+            if field.is_ids and name != "data":
+                padding = file.padding(name)
+            elif not field.is_ids and file.has_zero_padding(name):
+                padding = 0
             if padding is not None:
                 problem = f"in {name!r}, {padding} fills up the rows, as padding does"
                 fix = f"give their lengths as {name + LENGTH!r}, or sequences without padding"

@@ -206,6 +206,7 @@ class LabelledText(Split, PieceOption):
         checks = self.checks(batching.key)
         if is_other_file:
             _check_rows(corpus, cells, checks)
+            _check_texts(corpus, checks)
             cells.check_cells(checks)
         checks.too_long(dataset.skipped, dataset.examples)
         dataset.describe("texts", f"; unknown-word rate {inputs.unknown_rate:.2%}")
@@ -330,6 +331,7 @@ class LabelledText(Split, PieceOption):
         facts = corpus.words.facts
         counts = cells.counts()
         checks.texts(corpus.words.arrays["starts"])
+        _check_texts(corpus, checks)
         _check_rows(corpus, cells, checks)
         if corpus.readers[0].kind == "folders" and counts:
             checks.folders(counts)
@@ -371,6 +373,13 @@ def _check_rows(corpus: LabelledCorpus, cells: SingleLabels, checks: Checks) -> 
             checks.report("columns", reader.doubt, place=reader.path, setting=reader.doubt_setting)
         for place, text, cell in edge_rows:
             cells.check_total(checks, place_from_json(place), text, cell)
+
+
+def _check_texts(corpus: LabelledCorpus, checks: Checks) -> None:
+    """Reports printed bytes. The texts are read again only if a file starts or ends with such."""
+    edge_texts = [text for rows in corpus.words.facts["edges"] for _, text, _ in rows]
+    if any(text.startswith(("b'", 'b"')) for text in edge_texts):
+        checks.printed_bytes([text.decode() for text in next(corpus.blocks())])
 
 
 def _check_labels_are_known(cells: SingleLabels, labels: Vocabulary, checks: Checks) -> None:

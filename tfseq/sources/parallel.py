@@ -15,6 +15,7 @@ from tfseq.data.buckets import Buckets, Sequences
 from tfseq.data.cache import Cache, Writer
 from tfseq.data.dataset import Batching, Dataset
 from tfseq.formats.files import find_files
+from tfseq.formats.folder_files import without_readmes
 from tfseq.formats.pairs import PairReader, aligned_reader, pair_role, table_reader
 from tfseq.formats.table import Column, Separator
 from tfseq.formats.text import Encoding, TextFile
@@ -173,7 +174,8 @@ class ParallelText(Split, CheckedSource):
         """Opens its files. `trained_names` are those of the training data's two columns."""
         if self.path:
             role = pair_role(self.columns, trained_names)
-            files = (TextFile(path, self.encoding) for path in find_files(self.path))
+            paths = without_readmes(find_files(self.path))
+            files = (TextFile(path, self.encoding) for path in paths)
             return [table_reader(file, role, self.separator, self.header) for file in files]
         sources = find_files(str(self.source))
         targets = find_files(str(self.target))

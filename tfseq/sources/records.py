@@ -8,6 +8,7 @@ from tfseq.core.options import check_options
 from tfseq.core.structs import Field
 from tfseq.formats.examples import checked_example
 from tfseq.formats.files import find_files
+from tfseq.formats.folder_files import without_readmes
 from tfseq.formats.records import json_kind, read_records
 from tfseq.formats.text import TextFile
 from tfseq.sources.base import DataDict, OptionRoles, register_source
@@ -51,7 +52,7 @@ class Records(ExampleSource):
     def examples(self) -> Iterator[dict[str, Any]]:
         if not self.path:
             raise ConfigError("path", "is missing; name a file, or pass `data` to tfseq.train")
-        for file in map(TextFile, find_files(self.path)):
+        for file in map(TextFile, without_readmes(find_files(self.path))):
             kind = json_kind(file)
             if not kind:
                 raise DataError(file.path, "is not JSON; give an object per line")

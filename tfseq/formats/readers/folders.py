@@ -1,6 +1,5 @@
 """A folder with a folder for each class, in which each file is one text."""
 
-import re
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -8,12 +7,12 @@ from typing import Any
 from tfseq.core.errors import DataError, show
 from tfseq.core.logs import log
 from tfseq.formats.base import Priority, register_format
-from tfseq.formats.files import find_files
+from tfseq.formats.files import find_files, read_magic
+from tfseq.formats.folder_files import is_readme_or_licence, partition_columns, partition_problem
 from tfseq.formats.label_cells import list_cell
 from tfseq.formats.labelled import Examples, LabelledFormat, Reader, ReadingOptions
+from tfseq.formats.parquet_rows import is_parquet
 from tfseq.formats.text import TextFile, read_whole
-
-_ABOUT_THE_DATA = re.compile(r"(?i)(readme|licen[cs]e)(\.\w+)?")
 
 
 @register_format("folders")
@@ -32,6 +31,7 @@ class ClassFolders(LabelledFormat):
         paths = find_files(str(root)) if root.is_dir() else []
         if all(path.parent == root for path in paths):
             raise DataError(root, "has no folders with files; give a folder per class")
+        _refuse_partitions(root, paths)
         _check_loose_files(root, paths, is_named=options.format is not None)
         options.refuse_table_options(root)
         return _FolderReader(
@@ -61,10 +61,20 @@ def _files_in_classes(root: Path) -> list[Path]:
     return [path for path in find_files(str(root)) if path.parent != root]
 
 
+def _refuse_partitions(root: Path, paths: list[Path]) -> None:
+    """Refuses Parquet files in folders such as label=spam, which are one table and no classes."""
+    first = next(path for path in paths if path.parent != root)
+    columns = partition_columns(first.relative_to(root))
+    if columns and is_parquet(read_magic(first)):
+        glob = str(root / "**" / f"*{first.suffix}")
+        other_fix = f"If those columns are not needed, give the glob {glob!r}"
+        raise DataError(root, f"{partition_problem(columns)}. {other_fix}")
+
+
 def _check_loose_files(root: Path, paths: list[Path], is_named: bool) -> None:
     """Refuses files beside the folders, which may be the data itself, unless `format` is set."""
     loose = [path.name for path in paths if path.parent == root]
-    unexplained = [name for name in loose if not _ABOUT_THE_DATA.fullmatch(name)]
+    unexplained = [name for name in loose if not is_readme_or_licence(root / name)]
     if unexplained and not is_named:
         folders = sorted({path.relative_to(root).parts[0] for path in paths} - set(loose))
         problem = f"has both files {show(unexplained)} and folders {show(folders, 120)}"

@@ -2,16 +2,21 @@
 
 JSON has a record for each task, with its `data`, its `annotations` and a model's `predictions`.
 JSON-MIN and CSV have a flat record for each annotation. Offsets count characters, or UTF-16 units
-in old releases; the text that each span states shows which.
+in old releases; the text that each span states shows which. A table that pandas made of the JSON
+has a row for each task.
 """
 
+import ast
+import contextlib
 import json
 import re
 from typing import Any
 
 from tfseq.core.errors import DataError, Line, show
 from tfseq.formats.base import register_format
-from tfseq.formats.records import Record
+from tfseq.formats.detect.header import LABEL
+from tfseq.formats.records import Record, Records
+from tfseq.formats.text import TextFile
 from tfseq.formats.tool_format import ToolFormat
 from tfseq.formats.verdicts import SKIPPED, UNANNOTATED, Annotation, Answer, Item, Kind
 
@@ -22,6 +27,11 @@ _BOOKKEEPING = _FLAT_MARKS | set(
 )
 _RESULT_KEYS = {"choices", "taxonomy", "rating", "number", "start"}
 _ONLY_PREDICTED = "they have only a model's predictions"
+_DATA_PREFIX = "data."  # pandas.json_normalize puts it before each field of the data.
+_FIRST_RESULT = re.compile(r"""(?s)\[\s*\{.*['"]result['"]: ?\[""")
+_OWN_COLUMN = re.compile(r"(data|meta)\..*|.*(annotation|prediction).*|is_labeled")
+# A target storage gets a file for each annotation, with its task inside.
+_STORED_MARKS = (r'"result": ?\[', r'"was_cancelled":', r'"task": ?\{')
 
 
 @register_format("label_studio")
@@ -29,14 +39,27 @@ class LabelStudio(ToolFormat):
     description = "Label Studio's export"
     nesting_field = "annotations"
 
+    def owns(self, file: TextFile) -> bool:
+        return _is_stored_annotation(file) or super().owns(file)
+
+    def first_records(self, file: TextFile) -> list[Record]:
+        _refuse_stored_annotation(file)
+        return super().first_records(file)
+
+    def records(self, file: TextFile) -> Records:
+        _refuse_stored_annotation(file)
+        return super().records(file)
+
     def is_marked(self, record: Record) -> bool:
-        return _is_task(record) or _is_flat(record)
+        return _is_task(record) or _is_flat(record) or _is_task_row(record)
 
     def item(self, record: Record, place: Line) -> Item:
         if _is_flat(record):
             return _flat_item(record, place)
         if isinstance(record.get("data"), dict):
             return _task_item(record, place)
+        if "annotations" in record and _has_data_columns(record):
+            return _task_item(_task_of_row(record, place), place)
         problem = "has neither Label Studio's `data` nor a number as its `annotation_id`"
         raise DataError(place, f"{problem}; remove it, or check `format`", setting="format")
 
@@ -54,6 +77,55 @@ def _is_task(record: Record) -> bool:
     lists = [record[key] for key in _WORK_KEYS if isinstance(record.get(key), list)]
     has_results = all(isinstance(work, dict) and "result" in work for x in lists for work in x)
     return bool(lists) and (has_results or "project" in record)
+
+
+def _is_stored_annotation(file: TextFile) -> bool:
+    if not file.magic.startswith(b"{"):
+        return False
+    return all(re.search(mark, file.head) for mark in _STORED_MARKS)
+
+
+def _refuse_stored_annotation(file: TextFile) -> None:
+    if _is_stored_annotation(file):
+        problem = "is a single annotation, as Label Studio writes them to a target storage"
+        raise DataError(file.path, f"{problem}; export the project as JSON, and give that file")
+
+
+def _is_task_row(record: Record) -> bool:
+    """Returns whether a record is a task as pandas writes it into a table.
+
+    If its user has added a column of labels, it is a table like any other.
+    """
+    if not _has_data_columns(record) or not _FIRST_RESULT.match(str(record.get("annotations"))):
+        return False
+    added = [str(name) for name in record if not _OWN_COLUMN.fullmatch(str(name))]
+    return not any(re.fullmatch(LABEL, name.lower()) for name in added)
+
+
+def _has_data_columns(record: Record) -> bool:
+    is_printed = str(record.get("data")).startswith("{")
+    return is_printed or any(str(name).startswith(_DATA_PREFIX) for name in record)
+
+
+def _task_of_row(row: Record, place: Line) -> Record:
+    """Returns the task that pandas has flattened, or whose parts it has printed into cells."""
+    task = dict(row)
+    for name in ("data", *_WORK_KEYS):
+        if isinstance(row.get(name), str) and row[name]:
+            task[name] = _parsed(row[name], name, place)
+    if not isinstance(task.get("data"), dict):
+        names = [name for name in row if name.startswith(_DATA_PREFIX)]
+        task["data"] = {name.removeprefix(_DATA_PREFIX): row[name] for name in names}
+    return task
+
+
+def _parsed(cell: str, name: str, place: Line) -> Any:
+    """Returns the value of a cell that holds JSON or a Python literal."""
+    for parse in (json.loads, ast.literal_eval):
+        with contextlib.suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+            return parse(cell)
+    problem = f"{name!r} is cut or damaged: {show(cell)}"
+    raise DataError(place, f"{problem}; give the JSON file that Label Studio exported")
 
 
 def _task_item(task: Record, place: Line) -> Item:

@@ -3,10 +3,12 @@
 import re
 from collections.abc import Collection, Sequence
 
+from tfseq.core.errors import DataError
 from tfseq.formats.annotated import Notes
 from tfseq.formats.base import Priority, register_format
 from tfseq.formats.conll import ColumnOptions, Layout
 from tfseq.formats.detect.header import TOKEN
+from tfseq.formats.folder_files import partition_columns, partition_problem
 from tfseq.formats.labelled import Reader, ReadingOptions
 from tfseq.formats.pairs import PairReader
 from tfseq.formats.parquet_rows import is_parquet
@@ -20,6 +22,7 @@ from tfseq.formats.records import PARQUET, first_records
 from tfseq.formats.table import Role, Table, json_table
 from tfseq.formats.table_format import TableFormat
 from tfseq.formats.text import TextFile
+from tfseq.formats.texts import TextOptions, Texts
 from tfseq.formats.token_files import Opened, TaggedFormat
 from tfseq.formats.tool_format import ToolFormat
 
@@ -47,7 +50,14 @@ class Parquet(TableFormat, TaggedFormat):
         labels: Collection[str] = (),
         speech: bool = False,
     ) -> Table:
+        if tool := _tool_of(file):
+            return tool.open_table(file, roles)
         return json_table(file, PARQUET)
+
+    def read_texts(self, file: TextFile, options: TextOptions) -> Texts:
+        if tool := _tool_of(file):
+            return tool.read_texts(file, options)
+        return super().read_texts(file, options)
 
     def open_labelled(
         self, file: TextFile, options: ReadingOptions, labels: Collection[str]
@@ -55,6 +65,7 @@ class Parquet(TableFormat, TaggedFormat):
         self.refuse_options(file, {"separator": options.separator, "header": options.header})
         if tool := _tool_of(file):
             return tool.open_labelled(file, options, labels)
+        _refuse_partitioned_labels(file, options.label)
         return super().open_labelled(file, options, labels)
 
     def open_pairs(
@@ -87,6 +98,19 @@ class Parquet(TableFormat, TaggedFormat):
         labels: Collection[str],
     ) -> Opened:
         return _format_of_rows(file).open_input(file, options, trained, labels)
+
+
+def _refuse_partitioned_labels(file: TextFile, label: Role) -> None:
+    """Refuses a file whose label is in its folder's name, so that no other column is learned."""
+
+    def may_be_label(name: str) -> bool:
+        if label.given is None:
+            return label.fits(name)
+        return name.lower() in [str(column).lower() for column in label.wanted()]
+
+    columns = list(filter(may_be_label, partition_columns(file.path)))
+    if columns and not any(map(may_be_label, first_records(file, PARQUET, 1)[0])):
+        raise DataError(file.path, partition_problem(columns))
 
 
 def _tool_of(file: TextFile) -> ToolFormat | None:

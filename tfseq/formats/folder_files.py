@@ -1,0 +1,70 @@
+"""Tells the data in a folder or glob from the other files that lie there, by their names."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from tfseq.core.errors import show
+from tfseq.core.logs import log
+
+_TABLE = re.compile(r"(?i).*\.(csv|tsv|jsonl?|ndjson|parquet|xlsx|conllu?|tmx)(\.(gz|bz2|xz|zip))?")
+_ABOUT_THE_DATA = re.compile(r"(?i)(readme|licen[cs]e)(\.\w+)?")
+_SUBMISSION = re.compile(r"(?i)sample[-_ ]?submission.*")
+_BRAT_SETTINGS = ("annotation.conf", "visual.conf", "tools.conf", "kb_shortcuts.conf")
+_PARTITION = re.compile(r"(\w+)=.*")
+
+
+def is_readme_or_licence(path: Path) -> bool:
+    return bool(_ABOUT_THE_DATA.fullmatch(path.name))
+
+
+def readmes_beside_tables(files: Sequence[Path]) -> list[Path]:
+    """Returns the READMEs and licences, if all other files are tables.
+
+    Beside plain texts, such a file may be one of them.
+    """
+    others = [file for file in files if not _TABLE.fullmatch(file.name)]
+    if len(others) < len(files) and all(map(is_readme_or_licence, others)):
+        return others
+    return []
+
+
+def without_readmes(files: Sequence[Path]) -> list[Path]:
+    """Leaves out the READMEs and licences beside tables, and logs their names."""
+    readmes = readmes_beside_tables(files)
+    for readme in readmes:
+        log.info("%s: is no table, and is left out", readme)
+    return [file for file in files if file not in readmes]
+
+
+def without_brat_files(files: Sequence[Path]) -> list[Path]:
+    """Leaves out what lies beside the texts of a brat collection: spans, settings and READMEs."""
+    texts = {file for file in files if file.suffix == ".txt"}
+    spans = {file for file in files if file.suffix == ".ann" and file.with_suffix(".txt") in texts}
+    settings = {file for file in files if texts and file.name in _BRAT_SETTINGS}
+    folders = {file.parent for file in spans | settings}
+    left_out = spans | settings
+    for file in filter(is_readme_or_licence, files):
+        if file.parent in folders and file.with_suffix(".ann") not in spans:
+            left_out.add(file)
+    return [file for file in files if file not in left_out]
+
+
+def sample_submission(files: Sequence[Path]) -> Path | None:
+    """Returns Kaggle's table of dummy answers, if it is one of several files."""
+    for file in files:
+        if len(files) > 1 and _SUBMISSION.fullmatch(file.name) and _TABLE.fullmatch(file.name):
+            return file
+    return None
+
+
+def partition_columns(path: Path) -> list[str]:
+    """Returns the columns whose values Hive's layout has in folder names, such as label=spam."""
+    matches = map(_PARTITION.fullmatch, path.parent.parts)
+    return [match[1] for match in matches if match]
+
+
+def partition_problem(columns: Sequence[str]) -> str:
+    """Returns why such columns cannot be read, and the fix."""
+    problem = f"is partitioned by {show(columns)}, whose values stand only in the folders' names"
+    return f"{problem}; save it as one table, as pandas.read_parquet(FOLDER).to_parquet(FILE) does"
