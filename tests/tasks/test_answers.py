@@ -4,11 +4,13 @@ import csv
 import json
 import os
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas
 import pyarrow.parquet
 import pytest
+import tensorflow as tf
 
 import tfseq
 from tfseq.core.errors import ConfigError, DataError
@@ -18,10 +20,11 @@ from tfseq.formats.texts import TextOptions, read_pairs
 from tfseq.preprocess.input_format import InputFormat
 from tfseq.serving import parquet_answers
 from tfseq.serving.answer_files import check_output, write_answers
-from tfseq.serving.answering import Answered
+from tfseq.serving.answering import Answered, answer_file
 from tfseq.serving.flags import Flags
 from tfseq.serving.outputs import as_text, json_line
 from tfseq.serving.text_input import PairInput, TextInput
+from tfseq.tasks import translator
 
 
 def texts_of(path, **flags):
@@ -70,6 +73,7 @@ def test_objects_are_read_with_the_columns_of_training():
     rows = [("a", "good"), ("good", "a"), ("a", 1.5), ("a", "1.5"), {0: "a", 1: "good"}, b"a"]
     assert read(plain, rows) == [b"a"] * 6
     assert read(plain, pandas.Series(["a", None])) == [b"a", b""]
+    assert read(plain, [(1, "a"), (2, None)]) == [b"a", b""]
     numbered = TextInput(InputFormat(column_options=[[2, 0], 1]))
     assert read(numbered, np.array([["b", "new label", "a"]])) == [b"a b"]
     pairs = PairInput(InputFormat(column_options=[0, 2, 1]))
@@ -97,6 +101,60 @@ def test_a_spreadsheet_runs_nothing_of_a_csv_file(lab):
         cells, values = zip(*list(csv.reader(file))[1:], strict=True)
     assert list(cells) == [f"'{text}" for text in formulas] + others
     assert set(values) == {"-0.5"}
+
+
+def test_no_formula_hides_behind_a_semicolon(lab):
+    texts = ["x;=1+1;", 'x\n"=1', "x; @SUM(A1)", "fine ;-) so", "a; -5", "a\n- b (c)"]
+    write_answers(Path("out.csv"), ({"text": text} for text in texts))
+    written = pandas.read_csv("out.csv")["text"].tolist()
+    assert written == ["x;'=1+1;", "x\n'\"=1", "x;' @SUM(A1)", *texts[3:]]
+
+
+def test_an_id_or_a_label_is_never_a_side_of_a_pair(lab):
+    pairs = PairInput(InputFormat())
+    flags = mock.Mock(format=None, header=None, column=None, pair_column=None)
+    for header in ("id,text", "text,label"):
+        with pytest.raises(DataError, match="which two columns"):
+            list(pairs.from_file(flags, lab.write("a.csv", f"{header}\n1,fine soup\n")))
+    with pytest.raises(DataError, match="is no pair"):
+        pairs.text_of({"id": 7, "text": "a"}, "texts")
+    assert pairs.text_of({"id": 7, "a": "b", "c": "d"}, "texts") == b"b \x1f d"
+
+
+def test_kept_columns_have_one_name_in_all_files_and_lose_no_bytes(lab):
+    lab.write("new/a.csv", "id,text\n1,a\n")
+    pandas.DataFrame({"key": [b"\xff\x01"], "text": ["b"]}).to_parquet("new/b.parquet")
+    predictor = mock.Mock(read=TextInput(InputFormat()).from_file)
+    predictor.predict = lambda flags, texts, batch_size: ({"answer": text} for text in texts)
+    rows = answer_file(predictor, Flags(keep=[0]), Path("new"), 1)
+    assert [row.kept for row in rows] == [{"id": "1"}, {"id": "ff01"}]
+
+
+def test_parquet_rounds_no_long_integer(lab, monkeypatch):
+    monkeypatch.setattr(parquet_answers, "_GROUP_BYTES", 1)
+    write_answers(Path("out.parquet"), [{"id": 2**60 + 1}, {"id": 1.5}])
+    assert pyarrow.parquet.read_table("out.parquet")["id"].to_pylist() == [str(2**60 + 1), "1.5"]
+
+
+def test_a_tagger_keeps_the_fields_beside_lists_of_tokens(lab, shared):
+    shared.train("tagger")
+    records = [
+        {"id": 7, "tokens": ["a", "dog"]},
+        {"id": 8, "tokens": []},
+        {"id": 9, "tokens": ["a"]},
+    ]
+    lab.write("new.jsonl", "\n".join(map(json.dumps, records)))
+    lines = lab.predict("--model=run", "--input=new.jsonl", "--keep=id", "--jsonl")
+    answers = [json.loads(line) for line in lines]
+    assert [{"id": x["id"], "tokens": x["tokens"]} for x in answers] == records
+
+
+def test_a_text_that_is_kept_whole_is_measured_whole_against_a_layers_limit(lab, shared):
+    shared.train("translator")
+    predictor = tfseq.load_run("run")._task.predictor
+    request = {"text": tf.constant(["Rex runs. " * 9])}
+    longest_sentence = predictor.lengths("n_best", request)["data"]
+    assert predictor.lengths(translator._WHOLE_TEXTS, request)["data"] > 5 * longest_sentence
 
 
 def test_parquet_takes_types_that_show_late(lab, monkeypatch):

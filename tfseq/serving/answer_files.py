@@ -19,6 +19,9 @@ from tfseq.serving.parquet_answers import write_parquet
 
 # A spreadsheet computes a cell that starts like this, unless it is just a number.
 _FORMULA_START = re.compile(r"\s*[-+=@]|[\t\r]")
+# Where a spreadsheet splits rows at semicolons, as in much of Europe, a cell can also start in the
+# middle of a text. This finds such a place before an "=", or before a sign and a call.
+_INNER_FORMULA = re.compile(r'(?<=[;\r\n])(?=[ "]*(=|[-+@][^;\r\n]*\w[(|]))')
 _NUMBER = re.compile(r"\s*[-+]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?%?\s*")
 
 
@@ -79,7 +82,7 @@ def _write_csv(file: IO[bytes], records: Iterable[Answer]) -> None:
 
 def _cell(value: Any) -> str:
     """Puts an apostrophe before a text that a spreadsheet would run as a formula."""
-    text = as_text(value)
+    text = _INNER_FORMULA.sub("'", as_text(value))
     if _FORMULA_START.match(text) and not _NUMBER.fullmatch(text):
         return "'" + text
     return text

@@ -104,8 +104,18 @@ def _field(item: Any, column: str | int, place: Place) -> tuple[str, Any]:
         raise DataError(place, f"{show(item)} has no column {column!r}; give records or a table")
     for name, value in item.items():
         if str(name) == str(column):
-            return str(name), plain(value)
+            return str(name), plain(_without_bytes(value))
     raise DataError(place, f"has no column {column!r}; choose from {show(list(item), 120)}")
+
+
+def _without_bytes(value: Any) -> Any:
+    """Spells bytes that are no UTF-8, such as a binary id, in hexadecimal, so that none is lost."""
+    if not isinstance(value, bytes):
+        return value
+    try:
+        return value.decode()
+    except UnicodeDecodeError:
+        return value.hex()
 
 
 class _KeptColumns:
@@ -114,7 +124,8 @@ class _KeptColumns:
     def __init__(self, columns: Sequence[str | int]) -> None:
         self._columns = columns
         self._table: Table | None = None
-        self._numbers: dict[str, int | None] = {}  # By name. None stands for the file's path.
+        self._names: list[str] = []  # They come from the first file, so that all rows agree.
+        self._numbers: list[int | None] = []  # In the present file. None stands for its path.
 
     def at(self, place: Place) -> dict[str, Any]:
         """Returns the kept values of the input at `place`, by their names in the output."""
@@ -132,11 +143,13 @@ class _KeptColumns:
             return {FILE: str(path)}
         if place.table is not self._table:
             self._table = place.table
-            self._numbers = dict(self._find(column, place.table) for column in self._columns)
-        return {
-            name: str(path) if number is None else place.value(number)
-            for name, number in self._numbers.items()
-        }
+            columns = [self._find(column, place.table) for column in self._columns]
+            self._names = self._names or [name for name, _ in columns]
+            self._numbers = [number for _, number in columns]
+        kept = {}
+        for name, number in zip(self._names, self._numbers, strict=True):
+            kept[name] = str(path) if number is None else _without_bytes(place.value(number))
+        return kept
 
     def _find(self, column: str | int, table: Table) -> tuple[str, int | None]:
         """Returns a kept column's name in the output, and its number, or None for the file's path.

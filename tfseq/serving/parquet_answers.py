@@ -14,6 +14,7 @@ from typing import IO, Any
 from tfseq.serving.outputs import Answer, as_text, json_line
 
 _GROUP_BYTES = 1 << 22  # Rows of about this size, as JSON, are in memory at once.
+_MAX_EXACT_IN_FLOAT = 1 << 53  # A float64 would round a larger integer.
 
 
 def write_parquet(file: IO[bytes], records: Iterable[Answer]) -> None:
@@ -26,11 +27,15 @@ def write_parquet(file: IO[bytes], records: Iterable[Answer]) -> None:
         waiting.writelines(json_line(record) + b"\n" for record in records)
         waiting.seek(0)
         types: dict[str, Any] = {}
+        with_long_integers = set()
         while columns := _next_group(waiting):
             for name, values in columns.items():
                 types[name] = _common_type(types.get(name, pyarrow.null()), values)
+                if any(isinstance(x, int) and abs(x) > _MAX_EXACT_IN_FLOAT for x in values):
+                    with_long_integers.add(name)
         for name, kind in types.items():
-            if kind is None or pyarrow.types.is_null(kind):
+            has_no_type = kind is None or pyarrow.types.is_null(kind)
+            if has_no_type or (name in with_long_integers and pyarrow.types.is_floating(kind)):
                 types[name] = pyarrow.string()
         schema = pyarrow.schema(types)
 

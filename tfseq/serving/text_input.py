@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tfseq.core.errors import ConfigError, DataError, Place, flag, show
-from tfseq.formats.detect.columns import text_keys
+from tfseq.formats.detect.columns import is_note_name, text_keys
 from tfseq.formats.detect.header import LABEL, NUMBER, TEXT
 from tfseq.formats.files import STDIN
 from tfseq.formats.labelled import joined_pair
@@ -88,7 +88,7 @@ class TextInput:
         texts = [cell for cell in row if isinstance(cell, str) and not self._is_label(cell)]
         if len(texts) > 1:
             texts = [text for text in texts if not _NUMBER_OR_BLANK.fullmatch(text)]
-        if not texts and row[0] is None:
+        if not texts and None in row:
             return [""]
         if len(texts) != 1:
             problem = f"{show(row)} has {len(row)} parts, and one may be the answer"
@@ -224,7 +224,8 @@ def _sides_of_record(record: dict[Any, Any], second_names: list[str]) -> list[An
     """Returns the two sides of a pair, or None if one of the values may be a label.
 
     If a key names the second text, the first side is the rest of the record, in which the caller
-    finds the text. Otherwise all values are returned, and the caller checks that there are two.
+    finds the text. Otherwise it returns all values but notes such as an id, and the caller checks
+    that there are two.
     """
     keys = {str(key).lower(): key for key in record}
     for name in second_names:
@@ -235,7 +236,7 @@ def _sides_of_record(record: dict[Any, Any], second_names: list[str]) -> list[An
     has_label_key = any(re.fullmatch(NUMBER, str(key)) for key in record)  # As "label" or "score".
     if has_label_key:
         return None
-    return list(record.values())
+    return [value for key, value in record.items() if not is_note_name(str(key))]
 
 
 def _names_several_files(path: Path) -> bool:

@@ -15,6 +15,7 @@ from tfseq.core.logs import log
 from tfseq.formats.conll import ColumnOptions, Layout, Sentence, check_count, read_sentences
 from tfseq.formats.detect.header import TEXT, WORD
 from tfseq.formats.files import STDIN
+from tfseq.formats.input_rows import record_rows
 from tfseq.formats.objects import plain, rows_of
 from tfseq.formats.table import Role
 from tfseq.formats.text import TextFile, read_whole
@@ -57,8 +58,8 @@ class SentenceInput(TextInput):
         """Yields each sentence of a file, after its place and the layout to write it back in."""
         layout, items = self._open(flags, path)
         if layout.width:
-            for sentence in items:
-                yield Line(path, sentence.first), layout, sentence
+            for place, sentence in self._with_places(items, layout, flags, path):
+                yield place, layout, sentence
             return
         if self.preprocessor.splitting_rules:
             hint = "--jsonl splits raw text, and --format files reads whole documents"
@@ -76,14 +77,29 @@ class SentenceInput(TextInput):
             return
         layout, items = self._open(flags, path)
         if layout.width:
-            for sentence in items:
+            for place, sentence in self._with_places(items, layout, flags, path):
                 if sentence.words or layout.records:  # Else it has only comments.
                     joined = b" ".join(sentence.words)
-                    yield Document(Line(path, sentence.first), joined, sentence.words)
+                    yield Document(place, joined, sentence.words)
             return
         for place, text in items:
             line = text.encode()
             yield Document(place, line, self.split(line, place) if flags.keep_tokens else None)
+
+    def _with_places(
+        self, sentences: Iterator[Sentence], layout: Layout, flags: TaggerFlags, path: Path
+    ) -> Iterator[tuple[Place, Sentence]]:
+        """Yields each sentence after its place, which is its record if columns are to be kept."""
+        if not layout.records or not flags.names_columns_to_keep():
+            for sentence in sentences:
+                yield Line(path, sentence.first), sentence
+            return
+        if not path.is_file():
+            problem = "must be read twice to keep the fields beside its tokens"
+            raise DataError(path, f"{problem}; save it, and give the file as --input")
+        records = record_rows(TextFile(path, self.input_format.encoding or "utf-8"))
+        for (row, _), sentence in zip(records, sentences, strict=True):
+            yield row, sentence
 
     def document_of(self, item: Any, place: Place) -> Document:
         """Takes a raw text, a list of tokens, or a record of either."""

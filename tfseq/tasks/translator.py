@@ -38,6 +38,7 @@ _END_ID = 0  # It ends every sentence, in both languages.
 _MAX_TEXT_BYTES = 1 << 20  # So long a text takes minutes.
 # The source symbols that are searched together. Each sentence has logits for its whole beam, so a
 # long document would otherwise take gigabytes.
+_WHOLE_TEXTS = "n_best of whole texts"  # The search of --keep_whole, which no export has.
 _GROUP_STEPS = 8192
 
 
@@ -170,9 +171,7 @@ class TranslatorPredictor(Predictor):
         """Returns a graph from `text` [B] to `translations` and `scores` [B, K], the best first."""
         self.verify_steps()
         size = beam_size or self.beam_size
-        splitter = self.preprocessor.sentence_splitter
-        if keep_whole:  # Then only a text that is too long for a training example is cut.
-            splitter = SentenceSplitter(passage_length=MAX_SENTENCE_BYTES)
+        splitter = self._splitter(keep_whole)
 
         def run(batch: Batch) -> Outputs:
             encoder_pass = self.network.run(batch, {}, only=self.decoder.encoder)
@@ -187,9 +186,14 @@ class TranslatorPredictor(Predictor):
 
         return traced(translate, TEXT)
 
+    def _splitter(self, keep_whole: bool) -> SentenceSplitter:
+        if keep_whole:  # Then only a text that is too long for a training example is cut.
+            return SentenceSplitter(passage_length=MAX_SENTENCE_BYTES)
+        return self.preprocessor.sentence_splitter
+
     def lengths(self, signature: str, request: Request) -> dict[str, Tensor]:
         """Returns the steps of each text's longest sentence."""
-        sentences = self.preprocessor.sentence_splitter(request["text"])
+        sentences = self._splitter(keep_whole=signature == _WHOLE_TEXTS)(request["text"])
         lengths = self.preprocessor(sentences.values).sequences["data"].row_lengths()
         return {"data": tf.reduce_max(sentences.with_values(lengths), axis=1)}
 
@@ -243,8 +247,10 @@ class TranslatorPredictor(Predictor):
         if options not in self._searches:
             self._searches[options] = self.n_best_function(*options)
 
+        signature = _WHOLE_TEXTS if flags.keep_whole else "n_best"
+
         def run(texts: list[bytes]) -> Iterator[Answer]:
-            beam = self.call("n_best", {"text": tf.constant(texts)}, self._searches[options])
+            beam = self.call(signature, {"text": tf.constant(texts)}, self._searches[options])
             translations = beam["translations"].numpy()
             scores = beam["scores"].numpy()
             for row in range(len(texts)):

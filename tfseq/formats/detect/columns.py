@@ -298,9 +298,14 @@ def column_by_name(
 
 def is_note(table: Table, column: int) -> bool:
     """Returns whether a column holds row numbers, or is named like a note on the row."""
-    if table.header and _NOTE_NAME.fullmatch(table.header[column]):
+    if table.header and is_note_name(table.header[column]):
         return True
     return _are_row_numbers([row[column] for row in table.sample])
+
+
+def is_note_name(name: str) -> bool:
+    """Returns whether a name, such as "id" or "url", is that of a note on the row."""
+    return _NOTE_NAME.fullmatch(name) is not None
 
 
 def _are_row_numbers(cells: list[str]) -> bool:

@@ -16,7 +16,7 @@ from tfseq.formats.detect.columns import (
     rival_text,
     text_keys,
 )
-from tfseq.formats.detect.header import TOKEN
+from tfseq.formats.detect.header import NUMBER, TOKEN
 from tfseq.formats.detect.table import open_table
 from tfseq.formats.records import json_kind, named_as_json
 from tfseq.formats.table import Role, Table
@@ -186,8 +186,9 @@ def input_pair(table: Table, first: Role, second: Role) -> list[int]:
     if pair and not text:
         text = column_by_name(table.header or [], first, pair, ("text",))
     free = [column for column in range(table.width) if column not in text + pair]
-    if table.width != 2:
-        free = [column for column in free if not is_note(table, column)]
+    free = [column for column in free if not is_note(table, column)]
+    if table.header:  # A column that is named like a label or a score is no text.
+        free = [column for column in free if not re.fullmatch(NUMBER, table.header[column])]
     num_missing = sum(not columns for columns in (text, pair))
     if len(free) == num_missing:
         if not text:

@@ -30,6 +30,8 @@ class Roberta(Bert):
         return values
 
     def positions_entry(self) -> dict[str, Any]:
+        if self.architecture.padding_id is None:  # A run of format 1 has no row for padding.
+            return super().positions_entry()
         return {
             "class": "roberta_positions",
             "from": "embed",
