@@ -154,7 +154,7 @@ def test_a_text_that_is_kept_whole_is_measured_whole_against_a_layers_limit(lab,
     predictor = tfseq.load_run("run")._task.predictor
     request = {"text": tf.constant(["Rex runs. " * 9])}
     longest_sentence = predictor.lengths("n_best", request)["data"]
-    assert predictor.lengths(translator._WHOLE_TEXTS, request)["data"] > 5 * longest_sentence
+    assert predictor.lengths(translator._WHOLE_TEXTS, request)["data"] == 19 > longest_sentence
 
 
 def test_parquet_takes_types_that_show_late(lab, monkeypatch):

@@ -51,8 +51,10 @@ def stored_experiment(model: str, overrides: Sequence[Override], place: Place) -
     classes = dict.fromkeys(run.read_description().get("own_classes", ()))
     try:
         experiment = Experiment(make_settings(values, overrides, classes), without_config=True)
-    except UnknownClass as error:
-        error.blame_missing_config()
+    except ConfigError as error:
+        for mistake in (error, *error.others):
+            if isinstance(mistake, UnknownClass):
+                mistake.blame_missing_config()
         raise
     _refuse_training_overrides(experiment.settings, run, experiment)
     return experiment
