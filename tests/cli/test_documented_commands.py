@@ -11,6 +11,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import pandas
 import pytest
 from conll import CONLLU
 from lab import COMMANDS, ROOT, TEXT
@@ -91,9 +92,11 @@ def prepare(lab, words):
     """Writes the files that a command line names, and resolves its pipe and redirections."""
     for flag, word in itertools.pairwise(["", *words]):
         path = Path(word.rpartition("=")[2])
-        if flag == "--report":  # The command writes it.
+        if flag in ("--report", "--output"):  # The command writes it.
             continue
-        if path.suffix in CONTENTS:
+        if flag == "--input" and "--keep" in words:
+            lab.write(path, "id,text\n7,one text\n8,and another\n")
+        elif path.suffix in CONTENTS:
             lab.write(path, CONTENTS[path.suffix])
         elif path.suffix == ".hdf":
             write_hdf(path, *recordings(RECORDINGS, 0))
@@ -140,6 +143,11 @@ def check_classes(command, lines):
             first, second = map(float, cells[1::2])
             assert sorted(cells[::2]) == ["a", "b"]
             assert first >= second and first + second == pytest.approx(1, abs=1e-4)
+        elif "--explain" in command.flags:
+            label, explanation = line.split("\t")
+            assert label in ("a", "b")
+            for word in re.findall(r"(\S+) [-+]\d", explanation):
+                assert word in command.stdin.decode()
         else:
             assert line in ("a", "b")
 
@@ -214,6 +222,10 @@ def check_other_command(lab, command):
     with mock.patch("sys.stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(command.stdin)))):
         result = lab.run(command.name, *command.flags)
     assert_quiet(result.log, command)
+    if command.name == "predict" and "--output" in command.flags:
+        answers = pandas.read_csv(command.value("--output"))
+        assert answers["id"].tolist() == [7, 8] and set(answers["label"]) <= {"a", "b"}
+        return
     lines = result.out.decode(errors="replace").split("\n")[:-1]
     assert lines
     if command.name == "predict":

@@ -152,7 +152,7 @@ def test_a_source_past_the_positions(lab):
     lab.extend_config("""
 network["embed"] = network["encoder"]
 network["encoder"] = {"class": "learned_positions", "from": "embed", "max_length": 70}""")
-    assert_spared(exported(lab), "n_best", "at most 70", text=["old " * 70, "old " * 69])
+    assert_spared(exported(lab), "n_best", "at most 70", text=["a " * 70, "a " * 69])
 
 
 def test_a_generic_model(lab):
