@@ -29,8 +29,9 @@ def parsed(cells):
         list_cell(NAMES),
         str(NAMES),
         str(tuple(NAMES)),
-        str(set(NAMES)),
-        str(frozenset(NAMES)),
+        # A set's order differs between processes, which must all give a test the same name.
+        pytest.param(str(set(NAMES)), id="set"),
+        pytest.param(str(frozenset(NAMES)), id="frozenset"),
         str(np.array(NAMES)),
         repr(np.array(NAMES)),
         repr(np.array(NAMES, object)),

@@ -40,11 +40,17 @@ class PackedRun:
     def predict(self, records: list[dict[str, str]], **options: Any) -> Iterator[dict[str, Any]]:
         """Yields the answer of `Run.predict`, with these options, for each record."""
         for start in range(0, len(records), _TEXTS_PER_CALL):
+            rows = [tuple(record.items()) for record in records[start : start + _TEXTS_PER_CALL]]
+            # A row's place in its batch can move the last bit of a result. scikit-learn expects the
+            # same bits in any order, so the distinct rows are always answered in sorted order.
+            distinct = sorted(set(rows))
             with console_log(self._verbosity, always=False):
                 if self._run is None:
                     self._run = self._open()
-                answers = self._run.predict(records[start : start + _TEXTS_PER_CALL], **options)
-            yield from answers
+                answers = self._run.predict([dict(row) for row in distinct], **options)
+            answer_by_row = dict(zip(distinct, answers, strict=True))
+            for row in rows:
+                yield answer_by_row[row]
 
     def _open(self) -> api.Run:
         with tempfile.TemporaryDirectory(prefix="tfseq-") as folder:
