@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import gc
 import glob
 import os
 import re
@@ -95,6 +96,8 @@ def train(
             training.train(experiment, callbacks)
         except Interrupted as error:
             raise KeyboardInterrupt(str(error)) from None
+        # Training's network and optimizer hold cycles. They go before the Run builds its network.
+        gc.collect()
         return Run(experiment, None)
 
 
