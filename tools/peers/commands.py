@@ -70,6 +70,9 @@ class Commands:
     ) -> list[int]:
         outputs = self._outputs(version)
         settings = {"model": "run", **settings, "log_verbosity": 0}
+        # The release held a share out only for classifiers, and its other sources lack the option.
+        if version.is_release and config != TEXT_CNN:
+            settings.pop("train.held_out", None)
         settings["cache_dir"] = str(outputs / "cache")
         if settings["model"]:
             settings["model"] = str(outputs / settings["model"])
