@@ -1,6 +1,7 @@
 """Runs tfseq and its peers in short turns, each in a process of its own, and prints medians."""
 
 import argparse
+import compileall
 import json
 import statistics
 import subprocess
@@ -12,7 +13,7 @@ from typing import Any
 
 from classifiers import compare, generated
 from commands import COMMANDS, Commands, peak_memory
-from environments import RELEASE, Version, python_of
+from environments import RELEASE, ROOT, Version, python_of
 from workloads import WORKLOADS, Workload
 
 ENVIRONMENTS = dict.fromkeys(["torch", "torch_translator", "torch_transformer"], "torch")
@@ -137,6 +138,8 @@ def main() -> None:
     options = parser.parse_args()
     for name in set(options.names) - set(known):
         parser.error(f"unknown workload {name!r}; choose from {', '.join(known)}")
+    # An installed package has its bytecode. Without it, each start of the checkout would compile.
+    compileall.compile_dir(ROOT / "tfseq", quiet=1)
     for name in options.names or known:
         with tempfile.TemporaryDirectory() as folder:
             if name == "accuracy":
