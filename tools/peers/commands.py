@@ -187,7 +187,8 @@ def larger_hdf(commands: Commands) -> None:
             for first in range(0, len(inputs), len(block)):
                 inputs[first : first + len(block)] = block
             file["seqLengths"] = np.tile([200, 5], (len(inputs) // 200, 1))
-            file["targets/data/classes"] = np.arange(len(inputs) // 40) % 10
+            labels = np.random.default_rng(0).integers(10, size=len(inputs) // 40)
+            file["targets/data/classes"] = labels
         settings = {"train.files": f"{blocks}.hdf", "dev": None, "model": None, "num_steps": 20}
         settings |= {"train.held_out": 0, "best_metric": None, "cleanup_old_models": False}
         commands.time_training(f"{blocks / 100} GB", str(CONFIGS / "ctc.py"), settings)
