@@ -19,6 +19,7 @@ from tfseq.runs.checkpoint import read_checkpoint
 from tfseq.runs.directory import RunDirectory
 from tfseq.runs.summaries import Summaries
 from tfseq.runs.trained_on import TrainedOn
+from tfseq.training.board import Board
 from tfseq.training.callback_list import CallbackList
 from tfseq.training.callbacks import Callback, RunView
 from tfseq.training.cluster import Workers
@@ -84,7 +85,7 @@ class Loop:
             stopped = self._agreed_stop_reason(signals=[]) == _STOPPED_BY_CALLBACK
             if stopped or progress.step >= self.trainer.last_step:
                 self.definition.resume_finished()
-            self._reporter.show_settings()
+            self._board.show_settings(self._view)
 
             if self.settings.eval_at_start and progress.step == 0:
                 self._evaluate_and_save_once()
@@ -120,7 +121,12 @@ class Loop:
 
         self._reporter = Reporter(self._view, self.settings)
         cleanup.callback(self._reporter.close)
-        built_in: list[tuple[Callback, Any]] = [(self._reporter, None), (Samples(), None)]
+        self._board = Board(self.settings)
+        built_in: list[tuple[Callback, Any]] = [
+            (self._reporter, None),
+            (self._board, None),
+            (Samples(), None),
+        ]
         patience = self.settings.early_stopping
         if patience:
             built_in.append((EarlyStopping(patience), patience))

@@ -1,6 +1,5 @@
 """Tells the user how training goes: a bar on a terminal, lines in the log, and the summaries."""
 
-import json
 import resource
 import sys
 import time
@@ -11,13 +10,9 @@ from tqdm import tqdm
 from tfseq.config.settings import Settings
 from tfseq.core.logs import log, progress_bar
 from tfseq.core.structs import Metrics, Sums
-from tfseq.runs.summaries import Summaries
-from tfseq.tasks.base import Scorer
 from tfseq.training.callbacks import Callback, RunView
 from tfseq.training.trainer import Update
 
-# TensorBoard shows so many lines of each part of a report. `tfseq-eval --report` writes all.
-_MAX_REPORT_LINES = 201
 _TRAINING_LINE_VERBOSITY = 3  # A lower `log_verbosity` leaves the training lines out of the log.
 
 
@@ -53,15 +48,6 @@ class Reporter(Callback):
         self._start_step = run.step
         self._start_time = time.monotonic()
 
-    def show_settings(self) -> None:
-        """Writes the settings to TensorBoard."""
-        if not self._summaries or not self._summaries.has_tensorboard:
-            return
-        values = self._settings.values()
-        set_values = {name: value for name, value in values.items() if value is not None}
-        text = json.dumps(set_values, indent=2, ensure_ascii=False)
-        self._summaries.text("train", self._trainer.progress.step, "config", text)
-
     def after_update(self, run: RunView, metrics: Metrics) -> None:
         update = self._trainer.latest
         # The first update's time is mostly tracing, which would distort every estimate.
@@ -85,17 +71,14 @@ class Reporter(Callback):
         if progress.sums:
             self._report_training()
         selection_key, _ = self._settings.selection()
-        for split, scorer in run.scorers.items():
+        for split in metrics:
             line = f"{self._position()}  {split}  {format_metrics(metrics[split])}"
             if run.is_best and split == selection_key:
                 line += "  (best so far)"
             log.info("%s", line)
             if self._summaries:
-                _write_evaluation(self._summaries, split, run.step, metrics[split], scorer)
+                self._summaries.scalars(split, run.step, metrics[split])
 
-        has_no_dev = progress.best_step is None
-        if self._summaries and self._summaries.has_tensorboard and (run.is_best or has_no_dev):
-            self._summaries.comparison(run.step, self._settings.values(), _flattened(metrics))
         compilations = self._trainer.compilations()
         if compilations != self._compilations:  # After the first steps, they should not grow.
             log.info("compilations so far: %d TensorFlow graphs, %d XLA programs", *compilations)
@@ -182,37 +165,6 @@ class Reporter(Callback):
             return None
         seconds_per_step = (time.monotonic() - self._start_time) / steps_timed
         return seconds_per_step * steps_left
-
-
-def _write_evaluation(
-    summaries: Summaries, split: str, step: int, metrics: Metrics, scorer: Scorer
-) -> None:
-    summaries.scalars(split, step, metrics)
-    if not summaries.has_tensorboard:
-        return
-    report = scorer.report()
-    if report:
-        summaries.text(split, step, "report", _shortened(report))
-    for title, picture in scorer.pictures().items():
-        summaries.image(split, step, title, picture)
-
-
-def _shortened(report: str) -> str:
-    """Cuts each part of a report short. Blank lines separate the parts."""
-    parts = []
-    for part in report.split("\n\n"):
-        first_lines = part.splitlines()[:_MAX_REPORT_LINES]
-        parts.append("\n".join(first_lines))
-    return "\n\n".join(parts)
-
-
-def _flattened(metrics_by_split: dict[str, Metrics]) -> Metrics:
-    """Returns all metrics under names such as "dev/score"."""
-    flat = {}
-    for split, metrics in metrics_by_split.items():
-        for name, value in metrics.items():
-            flat[f"{split}/{name}"] = value
-    return flat
 
 
 def _peak_memory() -> int:
