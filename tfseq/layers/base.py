@@ -15,8 +15,16 @@ from tfseq.kernels.ops import STOCK, Ops, Step
 C = TypeVar("C", bound=type)
 Shape = tuple[int | None, ...]
 Offered = dict[str, Any]  # The arguments that the network can give to `call`; see Layer.
+ShowGate = Callable[[str, Tensor], None]  # It takes a gate's name and its values.
 # A `call` may always name these, even where the network has no value for them.
-_DEFAULT_OFFER = {"mask": None, "training": False, "noise": None, "positions": None, "reset": None}
+_DEFAULT_OFFER = {
+    "mask": None,
+    "training": False,
+    "noise": None,
+    "positions": None,
+    "reset": None,
+    "show_gate": None,
+}
 
 LAYERS: Registry["Layer"] = Registry("layer class", "tfseq.layers")
 
@@ -85,6 +93,8 @@ class Layer(keras.layers.Layer):
         prepared: On single steps, the result of `prepare_links`.
         logits: If true, `call` returns its value before the activation.
         show_attention: A function that takes attention weights [B, T, S], for pictures.
+        show_gate: A function that takes a gate's name and its values [B, T, N]. It is None unless
+            someone wants to see them.
         start: The state [B, S] with which a new sequence begins, where `reset` marks one.
         return_state: If true, `call` returns its last state too.
         tally: A dummy input, whose gradient counts clipped errors; see `clip_error` in cell.py.
@@ -200,6 +210,8 @@ class Layer(keras.layers.Layer):
             for name in (option, f"{option}_mask"):
                 if offered.get(name) is not None:
                     offered[name] = repeat_rows(offered[name], num_hypotheses)
+        if show_gate := offered.get("show_gate"):
+            offered["show_gate"] = lambda name, values: show_gate(name, values[:, 0])
         return only_step(self.in_network(chunk, offered), has_state="state" in offered)
 
 

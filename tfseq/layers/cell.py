@@ -59,6 +59,7 @@ class StepContext:
     tally: Tensor | None  # See `clip_error`.
     noise: Noise | None = None  # This step's own key, in training.
     weight_masks: Sequence[Tensor] = ()  # The weight dropout of each recurrent matrix, or none.
+    gates: dict[str, Tensor] = dataclasses.field(default_factory=dict)  # Filled by `show_gate`.
 
     def drop(self, h: Tensor) -> Tensor:
         """Applies the cell's variational dropout to [B, n_out]."""
@@ -71,6 +72,10 @@ class StepContext:
     def clip_error(self, x: Tensor, threshold: float) -> Tensor:
         """Returns x, and clamps its gradient to +-threshold."""
         return clip_error(x, threshold, self.real, self.tally)
+
+    def show_gate(self, name: str, values: Tensor) -> None:
+        """Offers a gate, or any other values [B, N] of this step, to `Run.activations`."""
+        self.gates[name] = values
 
 
 class Cell(keras.layers.Layer):

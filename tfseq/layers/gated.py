@@ -75,6 +75,8 @@ class GRUCell(ProjectingCell):
             a, a_c = tf.split(a, [2 * n, n], axis=1)
         x_ur, x_c = tf.split(x, [2 * n, n], axis=1)
         u, r = tf.split(gate(tf.sigmoid(x_ur + a), "ur"), 2, axis=1)
+        context.show_gate("update_gate", u)
+        context.show_gate("reset_gate", r)
         if self.reset_after:
             memory = r * a_c
         else:
@@ -115,8 +117,15 @@ class LSTMCell(ProjectingCell):
         h, c = tf.split(state, 2, axis=1)
         matrix = context.thin(self.read(self.R), 0)
         g, i, f, o = tf.split(x + tf.matmul(context.drop(h), matrix), 4, axis=1)
-        c = tf.sigmoid(f) * c + tf.sigmoid(i) * tf.tanh(g)
-        h = tf.sigmoid(o) * tf.tanh(c)
+        input_gate = tf.sigmoid(i)
+        forget_gate = tf.sigmoid(f)
+        output_gate = tf.sigmoid(o)
+        c = forget_gate * c + input_gate * tf.tanh(g)
+        h = output_gate * tf.tanh(c)
+        context.show_gate("input_gate", input_gate)
+        context.show_gate("forget_gate", forget_gate)
+        context.show_gate("output_gate", output_gate)
+        context.show_gate("cell_state", c)
         return h, tf.concat([h, c], axis=1)
 
     def recurrence(self) -> Recurrence:
@@ -182,7 +191,9 @@ class RHNCell(ProjectingCell):
             elif self.deep_bias:
                 a += self.read(self.deep_b[layer - 1])
             h, t = tf.split(a, 2, axis=1)
-            s = s + tf.sigmoid(t) * (tf.tanh(h) - s)
+            transform_gate = tf.sigmoid(t)
+            context.show_gate(f"transform_gate_{layer}", transform_gate)
+            s = s + transform_gate * (tf.tanh(h) - s)
         return s, s
 
     def recurrence(self) -> Recurrence:

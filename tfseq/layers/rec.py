@@ -10,7 +10,7 @@ from tfseq.core.internals import autocast
 from tfseq.core.options import Size, check_options, check_value
 from tfseq.core.structs import Pair, Tensor
 from tfseq.kernels.ops import EXPORTABLE_KERNELS, Chunk, Step, recurrent_ops_for
-from tfseq.layers.base import Layer, Link, Offered, Shape, check_sequence, register_layer
+from tfseq.layers.base import Layer, Link, Offered, Shape, ShowGate, check_sequence, register_layer
 from tfseq.layers.cell import CELLS, Cell, StepContext
 from tfseq.layers.initializers import Init
 from tfseq.layers.noise import Noise
@@ -132,10 +132,11 @@ class Rec(Layer):
         real: Tensor | None = None,
         noise: Noise | None = None,
         tally: Tensor | None = None,
+        show_gate: ShowGate | None = None,
     ) -> Pair:
         """Runs step t of a loop that the caller owns: [B, F], [B, S] -> [B, n_out], [B, S].
 
-        `real` is bool [B, 1], and false at padding. `noise` and `tally` are as in `call`.
+        `real` is bool [B, 1], and false at padding. The later arguments are as in `call`.
         """
         context = StepContext(
             keep=self._dropout_mask(noise, tf.shape(x)[0]),
@@ -146,7 +147,11 @@ class Rec(Layer):
         )
         state = context.clip_error(tf.cast(state, x.dtype), self.cell.state_clipping_threshold)
         prepared = tf.squeeze(self.cell.prepare(tf.expand_dims(x, 0)), 0)
-        return self.cell.step(prepared, state, context)
+        y, state = self.cell.step(prepared, state, context)
+        if show_gate:
+            for name, values in context.gates.items():
+                show_gate(name, values)
+        return y, state
 
     def step_in_network(self, x: Tensor, offered: Offered, t: Tensor) -> Any:
         if type(self).call is not Rec.call:  # The subclass computes something else.
@@ -159,6 +164,7 @@ class Rec(Layer):
                 real=offered.get("mask"),
                 noise=offered.get("noise"),
                 tally=offered.get("tally"),
+                show_gate=offered.get("show_gate"),
             )
 
     def native_step(self, is_output: bool) -> Step | None:
@@ -183,6 +189,7 @@ class Rec(Layer):
         training: bool = False,
         noise: Noise | None = None,
         tally: Tensor | None = None,
+        show_gate: ShowGate | None = None,
     ) -> Tensor:
         """Returns the outputs, and with `return_state` also the last state [B, S].
 
@@ -196,6 +203,7 @@ class Rec(Layer):
             training: Turns dropout on.
             noise: Fixes the dropout mask.
             tally: A dummy input, whose gradient counts clipped errors; see `clip_error` in cell.py.
+            show_gate: Gets the name and the values [B, T, N] of each of the cell's gates.
         """
         rows = tf.shape(inputs)[0]
         if start is None:
@@ -211,12 +219,22 @@ class Rec(Layer):
 
         x, mask, reset = self._in_step_order(inputs, mask, reset)
         chunk = Chunk(x, state, start, mask, reset, keep)
-        y, state = self.ops.recurrence(Unrolling(self.cell, tally, noise, training), chunk)
-        if not self.causal:
-            y = tf.reverse(y, [0])
-        y = tf.transpose(y, [1, 0, 2])
+        unrolling = Unrolling(self.cell, tally, noise, training)
+        if show_gate:  # The fused time loops keep their gates to themselves.
+            y, state, gates = unrolling.with_gates(chunk)
+            for name, values in gates.items():
+                show_gate(name, self._in_input_order(values))
+        else:
+            y, state = self.ops.recurrence(unrolling, chunk)
+        y = self._in_input_order(y)
         y.set_shape(self.compute_output_shape(tuple(inputs.shape)))
         return (y, state) if return_state else y
+
+    def _in_input_order(self, y: Tensor) -> Tensor:
+        """Turns the steps' results [T, B, N] into [B, T, N], with time running forward."""
+        if not self.causal:
+            y = tf.reverse(y, [0])
+        return tf.transpose(y, [1, 0, 2])
 
     def _in_step_order(
         self, x: Tensor, mask: Tensor | None, reset: Tensor | None

@@ -11,6 +11,8 @@ from tfseq.layers.cell import Cell, StepContext
 from tfseq.layers.gated import LSTMCell
 from tfseq.layers.noise import Noise
 
+Gates = dict[str, Tensor]
+
 
 def has_built_in_equations(cell: Cell) -> bool:
     """Returns whether the fused time loops can compute this cell.
@@ -48,16 +50,24 @@ class Unrolling:
 
     def step_by_step(self, chunk: Chunk) -> Pair:
         """Loops over the cell's `step`, and returns the outputs [T, B, F] and the last state."""
+        outputs, state, _ = self._loop(chunk, keep_gates=False)
+        return outputs, state
+
+    def with_gates(self, chunk: Chunk) -> tuple[Tensor, Tensor, Gates]:
+        """Is `step_by_step`, and also returns what the cell shows at each step, as [T, B, N]."""
+        return self._loop(chunk, keep_gates=True)
+
+    def _loop(self, chunk: Chunk, keep_gates: bool) -> tuple[Tensor, Tensor, Gates]:
         cell = self.cell
         x = cell.prepare(chunk.inputs)
         steps = tf.shape(x)[0]
         rows = tf.shape(x)[1]
         if x.shape[0] == 0:
-            return tf.zeros([0, rows, cell.n_out], x.dtype), chunk.state
+            return tf.zeros([0, rows, cell.n_out], x.dtype), chunk.state, {}
         inputs = tf.TensorArray(x.dtype, steps, element_shape=x.shape[1:]).unstack(x)
         weight_masks = cell.weight_masks(self.noise)
 
-        def step(t: Tensor, state: Tensor, outputs: tf.TensorArray) -> Any:
+        def step(t: Tensor, state: Tensor, outputs: tf.TensorArray, gates: Gates) -> Any:
             is_real = chunk.mask[t][:, None]
             noise = self.noise.at(t) if self.noise else None
             context = StepContext(chunk.keep, is_real, self.tally, noise, weight_masks)
@@ -65,13 +75,30 @@ class Unrolling:
             clipped = context.clip_error(before, cell.state_clipping_threshold)
             y, after = cell.step(inputs.read(t), clipped, context)
             after = tf.ensure_shape(tf.where(is_real, after, before), state.shape)
-            return t + 1, after, outputs.write(t, tf.where(is_real, y, tf.zeros_like(y)))
+            outputs = outputs.write(t, tf.where(is_real, y, tf.zeros_like(y)))
+            gates = {name: array.write(t, context.gates[name]) for name, array in gates.items()}
+            return t + 1, after, outputs, gates
 
         outputs = tf.TensorArray(x.dtype, steps, element_shape=[x.shape[1], cell.n_out])
-        _, state, outputs = tf.while_loop(
-            lambda t, *_: t < steps, step, (0, chunk.state, outputs), maximum_iterations=steps
+        gates = self._gate_arrays(x, chunk.state) if keep_gates else {}
+        _, state, outputs, gates = tf.while_loop(
+            lambda t, *_: t < steps,
+            step,
+            (0, chunk.state, outputs, gates),
+            maximum_iterations=steps,
         )
-        return tf.reshape(outputs.stack(), [steps, rows, cell.n_out]), state
+        stacked_gates = {name: array.stack() for name, array in gates.items()}
+        return tf.reshape(outputs.stack(), [steps, rows, cell.n_out]), state, stacked_gates
+
+    def _gate_arrays(self, x: Tensor, state: Tensor) -> Gates:
+        """Returns an empty array for each gate. A trial step tells which gates the cell shows."""
+        context = StepContext(keep=None, real=None, tally=None)
+        zeros = tf.ensure_shape(tf.zeros(tf.shape(x)[1:], x.dtype), x.shape[1:])
+        self.cell.step(zeros, state, context)
+        return {
+            name: tf.TensorArray(gate.dtype, tf.shape(x)[0], element_shape=gate.shape)
+            for name, gate in context.gates.items()
+        }
 
     def project(self, inputs: Tensor, ops: Ops) -> Tensor:
         """Multiplies the inputs of all steps by the cell's input matrix, before any loop."""

@@ -49,6 +49,7 @@ class Outputs:
         logits: The float32 logits of the layers that have a loss.
         inputs: The inputs of those layers, from which a sampled loss computes its own logits.
         attention: The attention weights of the layers that have some. Training keeps none.
+        gates: What the layers show of their inner values, as "LAYER/GATE", if the pass asks.
         state: What the layers remember after the last step, by the names of state.py.
         prepared: The results of `Pass.prepare`, which all steps of a loop share.
     """
@@ -57,6 +58,7 @@ class Outputs:
     logits: dict[str, Tensor] = dataclasses.field(default_factory=dict)
     inputs: dict[str, Tensor] = dataclasses.field(default_factory=dict)
     attention: dict[str, Tensor] = dataclasses.field(default_factory=dict)
+    gates: dict[str, Tensor] = dataclasses.field(default_factory=dict)
     state: State = dataclasses.field(default_factory=dict)
     prepared: dict[str, Nest] = dataclasses.field(default_factory=dict)
 
@@ -72,6 +74,7 @@ class Pass:
         masks: By time axis, bool [B, T], which is true at the real steps.
         training: None, unless the pass is part of an update.
         check: What must be finite at each layer, if anything.
+        show_gates: Whether the layers show their gates.
     """
 
     built: BuiltLayers
@@ -79,6 +82,7 @@ class Pass:
     masks: dict[str, Tensor]
     training: Training | None = None
     check: Check | None = None
+    show_gates: bool = False
 
     def sequence(self, node: Node, state: State, resets: dict[str, Tensor]) -> None:
         """Runs a layer on all steps at once, and adds its output and last state to `whole`.
@@ -221,6 +225,8 @@ class Pass:
         }
         if not self.training:
             offered["show_attention"] = functools.partial(_keep_attention, outputs, node.name)
+        if self.show_gates:
+            offered["show_gate"] = functools.partial(_keep_gate, outputs, node.name)
         for option, name in node.linked("output").items():
             field = self.built.fields[name]
             value = self.whole.values[name]
@@ -294,6 +300,10 @@ class Pass:
 
 def _keep_attention(outputs: Outputs, layer: str, weights: Tensor) -> None:
     outputs.attention[layer] = weights
+
+
+def _keep_gate(outputs: Outputs, layer: str, name: str, values: Tensor) -> None:
+    outputs.gates[f"{layer}/{name}"] = values
 
 
 def _as_features(x: Tensor, field: Field) -> Tensor:

@@ -58,14 +58,15 @@ def run_cycle(
             after = choose(mask[:, t], after, before)
         after = {key: tf.ensure_shape(x, _any_rows(start[key])) for key, x in after.items()}
         values = {name: outputs.values[name] for name in kept_names}
-        return after, (values, outputs.logits, outputs.attention)
+        return after, (values, outputs.logits, outputs.attention, outputs.gates)
 
     first_state = {key: tf.identity(state.get(key, fresh)) for key, fresh in start.items()}
     last_state, results = _scan(step, first_state, num_steps)
-    values, logits, attention = results
+    values, logits, attention, gates = results
     whole.values.update(_batch_major(values))
     whole.logits.update(_batch_major(logits))
     whole.attention.update(_batch_major(attention))
+    whole.gates.update(_batch_major(gates))
     whole.state.update(last_state)
 
 
