@@ -59,6 +59,7 @@ class Settings(ReturnnSettings):
     num_epochs: Epochs | list[list[Epochs]] = 5
     refit: Rate = 0.0  # The share of the run, at its end, that also trains on the held-out dev.
     eval_steps: Positive | ShareOfRun | None = None
+    first_eval_step: Positive | None = None
     save_steps: Positive | None = None
     log_steps: Positive | None = None
     eval_at_start: bool = False
@@ -178,19 +179,22 @@ class Settings(ReturnnSettings):
         key, _, metric = self.best_metric.rpartition("/")
         return key or "dev", metric or None
 
-    def epochs_for(self, examples: int | None) -> float:
-        """Returns the number of epochs for training data with so many `examples`.
+    def epochs_for(self, size: int | None) -> float:
+        """Returns the number of epochs for training data of this `Dataset.size`.
 
-        If `num_epochs` is a table of [examples, epochs], a power law joins its pairs. That is a
-        straight line between their logarithms. A stream has no count, so its `examples` is None.
+        If `num_epochs` is a table of [size, epochs], a power law joins its pairs. That is a
+        straight line between their logarithms. Beyond the table, its nearest pair holds.
         """
         if not isinstance(self.num_epochs, list):
             return self.num_epochs
-        if examples is None:
-            raise ConfigError("num_epochs", "is a table, but this data is a stream; give a number")
+        if size is None:
+            raise ConfigError("num_epochs", "is a table, but this data has no size; give a number")
         log_table = np.log(sorted(self.num_epochs))
-        log_epochs = np.interp(np.log(examples), log_table[:, 0], log_table[:, 1])
-        return round(float(np.exp(log_epochs)), 2)
+        log_epochs = np.interp(np.log(size), log_table[:, 0], log_table[:, 1])
+        epochs = float(np.exp(log_epochs))
+        if epochs < 1:
+            return float(f"{epochs:.2g}")  # Two decimals could round a short run to nothing.
+        return round(epochs, 2)
 
     @property
     def log_interval(self) -> int:

@@ -70,10 +70,18 @@ class Dataset:
     digest: str  # A hash of the content.
     description: str  # Its size and layout in words, for the log.
     examples: int | None = None  # How many it has, if rows are whole examples.
+    text_length: int | None = None  # The bytes or else the words, if it is running text.
     formats: Sequence[str] = ()  # How each file was read, in words.
     label_counts: Mapping[str, int] = {}
     unseen_labels: Sequence[str] = ()  # Labels that the vocabulary lacks. Their ids are -1, -2, ...
     read_fingerprints: Callable[[], np.ndarray] | None = None  # For a source to set.
+
+    @property
+    def size(self) -> int | None:
+        """The amount of data, whatever its batches: the examples, or the length of running text."""
+        if self.examples is not None:
+            return self.examples
+        return self.text_length
 
     def batch(self, epoch: int, index: int) -> Batch:
         raise NotImplementedError

@@ -70,6 +70,7 @@ class Streams(_Windows):
 
     def __post_init__(self) -> None:
         self.rows = self.height
+        self.text_length = self._num_targets
         self._targets_per_row = math.ceil(self._num_targets / self.height)
         self.num_batches = math.ceil(self._targets_per_row / self.length)
         streams = "1 stream" if self.height == 1 else f"{self.height} streams"
@@ -90,6 +91,7 @@ class Chunks(_Windows):
 
     def __post_init__(self) -> None:
         self.rows = None
+        self.text_length = self._num_targets
         self._num_chunks = math.ceil(self._num_targets / self.length)
         self.num_batches = math.ceil(self._num_chunks / self.height)
         shape = f"{self.height} x {self.length}"
@@ -168,6 +170,7 @@ class Slots(Dataset):
             self.targets += int(some.lengths.sum())
             self.skipped += int(np.sum(some.lengths == 0))
             total_steps += int(some.steps.sum())
+        self.text_length = self.targets
         sentences_per_slot, steps_per_slot = self._deal(total_steps)
         self._slot_starts = np.concatenate([[0], np.cumsum(sentences_per_slot)])
         self.num_batches = math.ceil(steps_per_slot.max() / length)

@@ -85,6 +85,7 @@ class Objects:
         path = self._write(source, objects, "evaluated", "data")
         class_name = (self._settings.dev or self._settings.train)["class"]
         options = source.object_options({"class": class_name, **source.options}, path)
+        options = source.without_limits(options)
         options.pop("strict", None)
         if options.get("subset"):
             options["subset"] = None
@@ -134,7 +135,8 @@ def _source_of_key(key: str, options: DataDict | None, train: DataDict) -> tuple
     """
     roles = source_class(train, "train").option_roles
     if not options:
-        options = {name: value for name, value in train.items() if name not in roles.training}
+        left_out = (*roles.training, *roles.limits)
+        options = {name: value for name, value in train.items() if name not in left_out}
     passed_on = (*roles.inherited, *roles.shaping, *roles.update)
     inherited = {name: value for name, value in train.items() if name in passed_on}
     return make_source(resolve_source(inherited | options, key), key), options

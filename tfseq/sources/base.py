@@ -53,6 +53,7 @@ class OptionRoles:
         reading: Prediction reads its input by these. Each is a field of InputFormat.
         location: These say where the examples are. A dev without them is held out from `train`.
         own_in_dev: A dev that is held out may set these for itself.
+        limits: These cut one data set short. Other data that is read like it is read whole.
     """
 
     inherited: tuple[str, ...] = ()
@@ -63,6 +64,7 @@ class OptionRoles:
     reading: tuple[str, ...] = ()
     location: tuple[str, ...] = ("path",)
     own_in_dev: tuple[str, ...] = ()
+    limits: tuple[str, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -217,6 +219,12 @@ class Source:
 
     # Other data that is read in the same way.
 
+    @classmethod
+    def without_limits(cls, options: DataDict) -> DataDict:
+        """Returns a data dict without the options that cut its data short."""
+        limits = cls.option_roles.limits
+        return {name: value for name, value in options.items() if name not in limits}
+
     def with_file(self, path: str) -> "Source":
         """Returns a source that reads all of `path` in the way that this one reads its own."""
         location = self.options_for_file(path)
@@ -226,7 +234,7 @@ class Source:
         if not _is_same_type(path, self.options.get("path")):
             left_out.update(self.option_roles.file_format)
         options = {name: value for name, value in self.options.items() if name not in left_out}
-        return type(self)(**options | location)
+        return type(self)(**self.without_limits(options) | location)
 
     def options_for_file(self, path: str) -> dict[str, Any]:
         """Returns the options that make it read the whole of `path`, and nothing else."""

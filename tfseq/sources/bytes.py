@@ -56,13 +56,15 @@ class ByteStream(PieceOption):
         inherited=("allow",),
         training=("subwords",),
         shaping=("pieces",),
-        own_in_dev=("seq_len", "batch_num_seqs", "allow"),
+        own_in_dev=("seq_len", "batch_num_seqs", "allow", "max_bytes"),
+        limits=("max_bytes",),
     )
     is_benchmark: ClassVar[bool] = False  # If so, its parts are fixed, whatever lines they share.
 
     seq_len: Positive  # The chunk length. With `pieces`, it is at most the model's positions.
     subset: Literal["training", "validation", "test"] | None = None  # 90%, 5%, 5%, or all.
     held_out: Rate | None = None  # The share of "validation", in place of those 5%.
+    max_bytes: Annotated[int, Range(2)] | None = None  # Keeps only the start of the subset.
     batch_num_seqs: Positive | None = None  # The number of streams. The default is `max_seqs`.
     subwords: Annotated[int, Range(256, 200_001)] | None = None  # Pieces to use in place of bytes.
 
@@ -127,14 +129,13 @@ class ByteStream(PieceOption):
     def open(self, preprocessor: Preprocessor, batching: Batching, cache: Cache) -> Dataset:
         entry = self.read(cache)
         check_is_text(entry, self.checks(batching.key), batching.training)
+        text = self._shortened(self._text(entry, batching, cache))
         if preprocessor.vocabularies["data"].unit == "byte":
             every_byte = tf.constant(ByteVocabulary().symbols)
             table = preprocessor.encode_words(every_byte)["data"].numpy()
             self._check_known(entry, table)
-            text = self._text(entry, batching, cache)
             dataset = self.lay_out(text.data, text.digest, table, batching)
         else:
-            text = self._text(entry, batching, cache)
             ids = _encode_pieces(preprocessor, text, cache)
             if window := preprocessor.max_length:  # Only a pretrained model has one.
                 length = min(self.seq_len, window)
@@ -148,6 +149,7 @@ class ByteStream(PieceOption):
             return TextLines.of_bytes(text.data, text.digest, cache).telling_fingerprints()
 
         dataset.read_fingerprints = fingerprints
+        dataset.text_length = len(text.data)  # In bytes, even where the symbols are pieces.
         dataset.description += text.note
         return dataset
 
@@ -185,7 +187,7 @@ class ByteStream(PieceOption):
         raise ConfigError("refit", f"does not apply to {type(self).__name__}; remove it")
 
     def with_file(self, path: str) -> Source:
-        options = self.object_options(self.options, path)
+        options = self.object_options(self.without_limits(self.options), path)
         del options["class"]
         options.update(subset=None, strict=True, encoding=getattr(self, "encoding", None))
         return ByteCorpus(**options)
@@ -235,8 +237,16 @@ class ByteStream(PieceOption):
         unseen = cache.get([], ["unseen lines", digest], copy)
         return Text(unseen.arrays["bytes"], digest, part.note)
 
+    def _shortened(self, text: Text) -> Text:
+        """Returns the first `max_bytes` of a text."""
+        if self.max_bytes is None or len(text.data) <= self.max_bytes:
+            return text
+        digest = f"{text.digest}:first {self.max_bytes}"
+        note = f"; cut from {len(text.data):,} bytes by max_bytes"
+        return Text(text.data[: self.max_bytes], digest, text.note + note)
+
     def _learn_pieces(self, size: int, cache: Cache) -> Vocabulary:
-        text = self._subset(self.read(cache), self.subset)
+        text = self._shortened(self._subset(self.read(cache), self.subset))
 
         def learn(writer: Writer) -> dict[str, Any]:
             return BytePieceVocabulary.learn(text.data, size).to_json()

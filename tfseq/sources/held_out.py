@@ -62,6 +62,7 @@ class HoldsOut(Source):
         options = {
             name: value for name, value in train.items() if name not in cls.option_roles.training
         }
+        options = cls.without_limits(options)
         options["subset"] = "validation"
         for name, value in dev.items():
             if name in cls.option_roles.own_in_dev:

@@ -240,8 +240,13 @@ class Loop:
         if interval < 1:  # It is a fraction of the run.
             interval *= self.trainer.last_step
         if interval == 0:
-            return epoch_ended
-        return step % math.ceil(interval) == 0
+            is_regular = epoch_ended
+            is_before_regular = self.trainer.progress.epoch == 0
+        else:
+            is_regular = step % math.ceil(interval) == 0
+            is_before_regular = step < interval
+        is_early = is_before_regular and _is_doubling(step, self.settings.first_eval_step)
+        return is_regular or is_early
 
     def _evaluate_and_save_once(self) -> None:
         """Does nothing if the present step has already been evaluated."""
@@ -363,3 +368,13 @@ class Loop:
 
 def _finite_or_worst(cost: float) -> float:
     return cost if math.isfinite(cost) else math.inf
+
+
+def _is_doubling(step: int, first_step: int | None) -> bool:
+    """Says whether `step` is `first_step`, or twice that, or four times that, and so on."""
+    if first_step is None:
+        return False
+    doubling = first_step
+    while doubling < step:
+        doubling *= 2
+    return doubling == step

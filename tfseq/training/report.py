@@ -13,6 +13,7 @@ from tfseq.core.structs import Metrics, Sums
 from tfseq.training.callbacks import Callback, RunView
 from tfseq.training.trainer import Update
 
+_SECONDS_BEFORE_PLAN = 10  # So long a stretch of updates is timed to say how long the run takes.
 _TRAINING_LINE_VERBOSITY = 3  # A lower `log_verbosity` leaves the training lines out of the log.
 
 
@@ -47,6 +48,7 @@ class Reporter(Callback):
         # The estimate of the time that is left rests on the speed since this step and time.
         self._start_step = run.step
         self._start_time = time.monotonic()
+        self._has_shown_plan = False
 
     def after_update(self, run: RunView, metrics: Metrics) -> None:
         update = self._trainer.latest
@@ -63,6 +65,8 @@ class Reporter(Callback):
             speed = f"{metrics['count'] / update.seconds:,.0f} tokens/s"
             self._bar.set_postfix_str(f"loss {metrics['score']:.3f}, {speed}", refresh=False)
         self._bar.update()
+        if not self._has_shown_plan:
+            self._show_plan()
         if run.step % self._settings.log_interval == 0:
             self._report_training()
 
@@ -86,6 +90,17 @@ class Reporter(Callback):
 
     def close(self) -> None:
         self._bar.close()
+
+    def _show_plan(self) -> None:
+        """Says how long the run will take, as soon as enough updates have been timed."""
+        seconds_timed = time.monotonic() - self._start_time
+        seconds_left = self._seconds_left()
+        if seconds_left is None or seconds_timed < _SECONDS_BEFORE_PLAN:
+            return
+        steps_left = self._trainer.last_step - self._trainer.progress.step
+        duration = tqdm.format_interval(seconds_left)
+        log.info("the remaining %s steps will take about %s", f"{steps_left:,}", duration)
+        self._has_shown_plan = True
 
     def _report_training(self) -> None:
         """Reports the updates since the last training line, and starts the sums of the next."""

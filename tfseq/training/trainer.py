@@ -86,7 +86,7 @@ class Trainer:
         self._data = data
         self._refit_data = refit_data
         self._settings = settings
-        self._num_epochs = settings.epochs_for(data.examples)
+        self._num_epochs = settings.epochs_for(data.size)
         self._num_replicas = strategy.num_replicas_in_sync
         self._state = task.network.zero_state(data.rows or 0)  # Recurrent layers carry this.
         self._feed: Iterator[Batch] | None = None  # The first update starts it.
@@ -109,7 +109,7 @@ class Trainer:
         """Says whether these other settings end the run here, or a callback has stopped it."""
         if any(record["stopped"] for record in self.progress.callbacks.values()):
             return True
-        num_epochs = settings.epochs_for(self._data.examples)
+        num_epochs = settings.epochs_for(self._data.size)
         return self.progress.step >= self.progress.last_step(settings, num_epochs)
 
     def begin_refit(self, best: Checkpoint | None) -> None:
