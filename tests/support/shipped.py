@@ -24,6 +24,7 @@ SMALLER = {
         "network.output.unit.blocks.num_layers": 1,
     },
     "transformer_lm": {"width": 8, "network.blocks.num_layers": 1},
+    "linear_rnn_lm": {"width": 8, "depth": 1},
     "translate_paddle": {"size": 8},
     "translate_toy": {"train.pairs": 99, "dev.pairs": 9},
     "ctc": {"units": 4},

@@ -17,6 +17,7 @@ from tfseq.kernels.library import installed_library
 from tfseq.kernels.native import NativeOps
 from tfseq.kernels.portable import Portable
 from tfseq.kernels.recurrence import Chunk, Form, Recurrence
+from tfseq.kernels.scans import Marks
 from tfseq.kernels.stock import (
     STOCK,
     AdamNumbers,
@@ -30,7 +31,7 @@ from tfseq.kernels.stock import (
 
 __all__ = [
     "EXPORTABLE_KERNELS", "STOCK", "AdamNumbers", "AdamState", "Chunk", "Draws", "Drop", "Form",
-    "MaskKey", "Ops", "PoolMode", "Recurrence", "Step", "View", "ops_for", "program_count",
+    "Marks", "MaskKey", "Ops", "PoolMode", "Recurrence", "Step", "View", "ops_for", "program_count",
     "recurrent_ops_for", "resolve_kernel", "thread_limit", "unfused",
 ]  # fmt: skip
 

@@ -13,10 +13,11 @@ from typing import Literal, NamedTuple
 import tensorflow as tf
 
 from tfseq.core.structs import Pair, Tensor
-from tfseq.kernels import attention
+from tfseq.kernels import attention, scans
 from tfseq.kernels.attention import HIDDEN, Drop, View
 from tfseq.kernels.chain import Step
 from tfseq.kernels.recurrence import CellRun, Chunk
+from tfseq.kernels.scans import Marks
 
 PoolMode = Literal["max", "min", "mean", "sum", "first"]
 
@@ -119,6 +120,15 @@ class Ops:
         mean, variance = tf.nn.moments(precise, axes=[-1], keepdims=True)
         normalized = (precise - mean) * tf.math.rsqrt(variance + epsilon)
         return tf.cast(normalized * scale + bias, x.dtype)
+
+    def rms_norm(self, x: Tensor, scale: Tensor, epsilon: float) -> Tensor:
+        """Returns x / sqrt(mean(x^2) + epsilon) * scale, on the last axis."""
+        return tf.cast(scans.unit_rms(tf.cast(x, scale.dtype), epsilon) * scale, x.dtype)
+
+    def swiglu(self, x: Tensor) -> Tensor:
+        """Returns g sigmoid(g) u for x = [g | u]: [..., 2 N] -> [..., N]."""
+        gates, values = tf.split(x, 2, -1)
+        return scans.swish(gates) * values
 
     def gelu(self, x: Tensor, approximate: bool) -> Tensor:
         """Returns x P(X <= x) for a standard normal X, or its approximation by tanh."""
@@ -272,6 +282,30 @@ class Ops:
             The outputs [T, B, N], and the state [B, S] after each row's last real step.
         """
         return run.step_by_step(chunk)
+
+    def min_gru(self, projected: Tensor, state: Tensor, marks: Marks) -> Pair:
+        """Returns h_t = (1 - sigmoid(z)) h_(t-1) + sigmoid(z) c as [B, T, N], and the last h.
+
+        `projected` is [B, T, z | c], and the state is float32 [B, N].
+        """
+        return scans.min_gru(projected, state, marks)
+
+    def linear_attention(
+        self, heads: Tensor, state: Tensor, marks: Marks, temperature: float
+    ) -> Pair:
+        """Maps [B, T, H, q | k | a | v | r] to y [B, T, H, N], and the last float32 S [B, H, K, N].
+
+        S_t = diag(sigmoid(a) ^ (1 / temperature)) S_(t-1) + k^T v
+        y_t = unit_rms(q S_t / sqrt(K)) swish(r), and zero at padding
+        """
+        return scans.linear_attention(heads, state, marks, temperature)
+
+    def short_convolution(self, x: Tensor, filters: Tensor, back: Tensor) -> Tensor:
+        """Returns y_t = sum_k filters[k] * x_(t + k): [B, n - 1 + T, F], [n, F] -> [B, T, F].
+
+        Each sum has only its last term, and the `back` [B, T] terms before that.
+        """
+        return scans.short_convolution(x, filters, back)
 
     def prefers_adam_step(self, size: int | None, has_extra_work: bool) -> bool:
         """Says whether `adam_step` beats the optimizer's own update, which works in place.

@@ -1,0 +1,47 @@
+"""The base of layers that have a state of fixed size, and take a whole chunk at once."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from tfseq.core.structs import Pair, Tensor
+from tfseq.kernels.ops import Marks, ops_for
+from tfseq.layers.base import Layer
+
+
+class Scanning(Layer):
+    """A subclass defines `state_spec`, as one tensor, and `scan`. A sequence starts from zeros.
+
+    Args:
+        kernel: As for Linear.
+    """
+
+    def __init__(self, kernel: str = "plain", **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.ops = ops_for(kernel, self.compute_dtype)
+        self.autocast = False  # Under mixed precision, Keras would round the state at every call.
+
+    def scan(self, x: Tensor, state: Tensor, marks: Marks) -> Pair:
+        """Maps x [B, T, F] to the outputs, and the float32 state after the last real step."""
+        raise NotImplementedError
+
+    def call(
+        self,
+        inputs: Tensor,
+        state: Tensor | None = None,
+        mask: Tensor | None = None,
+        reset: Tensor | None = None,
+    ) -> Any:
+        """Returns y, and if there is a `state`, also the new one."""
+        x = tf.cast(inputs, self.compute_dtype)
+        if mask is None:
+            mask = tf.ones(tf.shape(x)[:2], tf.bool)
+        mask = tf.cast(mask, tf.bool)
+        if reset is None:
+            reset = tf.zeros_like(mask)
+        marks = Marks(real=mask, reset=mask & reset)
+        if state is None:
+            y, _ = self.scan(x, self.start_state(tf.shape(x)[0]), marks)
+            return y
+        state = tf.ensure_shape(tf.cast(state, tf.float32), self.state_spec().shape)
+        return self.scan(x, state, marks)
