@@ -43,5 +43,7 @@ class Scanning(Layer):
         if state is None:
             y, _ = self.scan(x, self.start_state(tf.shape(x)[0]), marks)
             return y
-        state = tf.ensure_shape(tf.cast(state, tf.float32), self.state_spec().shape)
-        return self.scan(x, state, marks)
+        state_shape = self.state_spec().shape
+        state = tf.ensure_shape(tf.cast(state, tf.float32), state_shape)
+        y, state = self.scan(x, state, marks)
+        return y, tf.ensure_shape(state, state_shape)
