@@ -121,14 +121,15 @@ def check_training(lab, command):
     takes_the_model_as_it_is = "num_steps=0" in command.flags
     takes_the_model_as_it_is |= command.flags == ["--config", "configs/gpt2.py"]
     if takes_the_model_as_it_is:
-        log = lab.train(*command.flags, **settings).log
-        assert "finished at step 0" in log
+        result = lab.train(*command.flags, **settings)
+        assert "finished at step 0" in result.log
     else:
-        log = lab.train(*command.flags, num_steps=2, **settings).log
-        assert "finished at step 2" in log
-        model = re.search("run directory: (.*)", log)[1]
+        result = lab.train(*command.flags, num_steps=2, **settings)
+        assert "finished at step 2" in result.log
+        model = re.search("run directory: (.*)", result.log)[1]
         assert lab.metrics("dev", model)[0]["score"] > 0
-    assert_quiet(log, command)
+    assert_quiet(result.log, command)
+    assert not result.wide_lines()
 
 
 def check_classes(command, lines):
@@ -260,6 +261,7 @@ def test_a_pages_trainings_pass_a_dry_run(lab, page):
         if command.name == "train" and not command.loads_a_run():
             result = lab.train(*command.flags, "--dry_run", **command.smaller_settings())
             assert b"output" in result.out
+            assert not result.wide_lines()
             assert_quiet(result.log, command)
 
 

@@ -94,7 +94,8 @@ def test_a_stopped_run_goes_on_with_three_replicas(lab, shared, case):
         assert_same(lab.checkpoint("stopped")[group], whole[group], 1e-5)
     three_replicas = lab.metrics("train", "stopped")[-1]
     one_replica = lab.metrics("train")[-1]
-    for name in one_replica.keys() - {"split", "tokens_per_second"}:
+    timings = {"tokens_per_second", "input_seconds", "network_seconds"}
+    for name in one_replica.keys() - {"split", *timings}:
         assert three_replicas[name] == pytest.approx(one_replica[name], rel=1e-3)
 
 

@@ -38,6 +38,7 @@ def trained(folder, name, side, settings):
 def compare(folder, name, device, steps):
     common = {"num_steps": steps, "log_steps": 1, "eval_steps": steps, "replicas": 1}
     common["cache_dir"] = "cache"
+    common["log_verbosity"] = 4  # Then the log counts the XLA programs.
     tried, dev, programs = trained(folder, name, "device", common | device)
     known, known_dev, _ = trained(folder, name, "CPU", common | {"device": "cpu"})
     gap = max(abs(x["score"] / y["score"] - 1) for x, y in zip(tried, known, strict=True))

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import os
 import pickle
+import re
 import shutil
 import signal
 import subprocess
@@ -53,7 +54,17 @@ optimizer, learning_rate, num_steps = {"class": "adam", "epsilon": 1e-4}, 0.01, 
 class Result:
     status: int
     out: bytes
-    log: str
+    screen: str  # Standard error, as the user sees it.
+
+    @property
+    def log(self):
+        """Has each message on one line, since a scratch folder's path moves the line breaks."""
+        return re.sub(r"\n {4}(?=\S)", " ", self.screen)
+
+    def wide_lines(self):
+        """Returns the lines of over 100 columns, but for those that hold only a path."""
+        lines = (self.screen + self.out.decode(errors="replace")).splitlines()
+        return [line for line in lines if len(line) > 100 and len(line.split()) > 1]
 
 
 class Lab:

@@ -29,7 +29,8 @@ def record(run):
         found = {name: archive[name].tobytes() for name in archive if name != "record.json"}
         found["best"] = json.loads(archive["record.json"])["progress"]["best_steps"]
     lines = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
-    found["metrics.jsonl"] = [{**line, "tokens_per_second": 0} for line in lines]
+    no_timings = {"tokens_per_second": 0, "input_seconds": 0, "network_seconds": 0}
+    found["metrics.jsonl"] = [line | no_timings for line in lines]
     for split in ("train", "dev"):
         events = EventAccumulator(str(run / "tensorboard" / split), {"tensors": 0}).Reload()
         points = events.Tensors("score")

@@ -128,7 +128,7 @@ def test_early_stopping_and_pruning_keep_the_best(lab):
 
 @pytest.mark.slow
 def test_fractional_epochs_and_the_count_of_compilations(lab):
-    log = lab.train(num_steps=None, num_epochs=1.5).log
+    log = lab.train(num_steps=None, num_epochs=1.5, log_verbosity=4).log
     assert [line["step"] for line in lab.metrics("dev")] == [50, 75]
     assert lab.metrics("train")[0]["count"] == 2699
     assert log.count("compilations so far") == 1  # It is logged again only if it grows.
@@ -140,7 +140,8 @@ def test_nonfinite_updates_are_skipped_and_then_stop_the_run(lab):
     broken = {"network__log__from": "embed", "network__hidden__from": "log"}
     log = lab.train(status=1, max_nonfinite_steps=3, save_steps=1, **broken).log
     assert log.count("the update is skipped") == 3 and lab.steps() == [1, 2]
-    lab.train(model="never", replicas=2, stop_on_nonfinite_train_score=False, **broken)
+    log = lab.train(model="never", replicas=2, stop_on_nonfinite_train_score=False, **broken).log
+    assert "skipped_updates 6" in log
     for group, arrays in lab.checkpoint("never").items():
         assert all(np.isfinite(array).all() for array in arrays.values())
         assert_same(arrays, lab.checkpoint()[group])

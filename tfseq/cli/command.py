@@ -26,6 +26,7 @@ from tfseq.core.errors import (
 )
 from tfseq.core.logs import console_log, set_verbosity
 from tfseq.core.process import prepare_command
+from tfseq.core.wrapping import wrap
 
 if TYPE_CHECKING:
     from tfseq.jobs.experiment import Experiment
@@ -125,7 +126,10 @@ class Command:
         return "\n".join(lines)
 
     def _fail(self, message: str, status: int) -> int:
-        print(f"{self._name}: {message}", file=sys.stderr, flush=True)
+        text = f"{self._name}: {message}"
+        if sys.stderr.isatty():  # A script that reads the message gets each mistake on one line.
+            text = "\n".join(wrap(line) for line in text.split("\n"))
+        print(text, file=sys.stderr, flush=True)
         return status
 
 

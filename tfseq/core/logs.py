@@ -6,6 +6,8 @@ own level. So two runs in one process do not mix their lines.
 
 import contextlib
 import logging
+import os
+import shutil
 import sys
 import threading
 from collections.abc import Iterator
@@ -15,6 +17,7 @@ from typing import Any, NamedTuple
 from tqdm import tqdm
 
 from tfseq.core.process import LOCK
+from tfseq.core.wrapping import LINE_WIDTH, wrap
 
 log = logging.getLogger("tfseq")
 
@@ -28,7 +31,7 @@ class _LoggerSettings(NamedTuple):
 
 
 class _Console(logging.Handler):
-    """Writes above the progress bar, and gives each warning once.
+    """Writes above the progress bar, wraps long lines, and gives each warning once.
 
     Attributes:
         original: The logger's settings before the first console. The last one restores them.
@@ -46,7 +49,8 @@ class _Console(logging.Handler):
                 return
             self._warned.add(message)
             message = f"warning: {message}"
-        tqdm.write(message, file=sys.stderr)
+        paths = [str(value) for value in record.args or () if isinstance(value, os.PathLike)]
+        tqdm.write(wrap(message, unbreakable=paths), file=sys.stderr)
 
 
 class _File(logging.FileHandler):
@@ -91,7 +95,8 @@ def set_verbosity(verbosity: int) -> None:
 def progress_bar(**options: Any) -> tqdm:
     """Returns a bar that vanishes at its end. It shows on a terminal, unless the verbosity is 0."""
     is_silent = getattr(_this_thread, "level", logging.NOTSET) == logging.ERROR
-    return tqdm(disable=True if is_silent else None, leave=False, **options)
+    columns = min(shutil.get_terminal_size().columns - 1, LINE_WIDTH)  # A full line would wrap.
+    return tqdm(disable=True if is_silent else None, leave=False, ncols=columns, **options)
 
 
 def _consoles() -> list[_Console]:

@@ -7,15 +7,16 @@ import numpy as np
 
 from tfseq.core.errors import printable
 from tfseq.core.structs import Batch
+from tfseq.core.wrapping import LINE_WIDTH, shorten
 from tfseq.data.dataset import Dataset
 from tfseq.preprocess.base import Preprocessor
-from tfseq.vocab.base import Vocabulary
+from tfseq.vocab.base import MAX_SHOWN, Vocabulary
 
 # How much the log shows.
 _MAX_FORMATS = 5
 _MAX_LABELS = 8
 _NUM_EXAMPLES = 3
-_MAX_WIDTH = 100
+_EXAMPLE_WIDTH = LINE_WIDTH - len("train: ")  # The log puts the data set's name before each line.
 
 
 def preview(dataset: Dataset, preprocessor: Preprocessor, with_examples: bool) -> Iterator[str]:
@@ -69,10 +70,8 @@ def _example(title: str, batch: Batch, row: int, preprocessor: Preprocessor) -> 
         else:
             steps = values[row, : batch.lengths[key][row]]
         if vocabulary is None:
-            text = " ".join(f"{number:.4g}" for number in steps.ravel()[:_MAX_WIDTH])
+            text = " ".join(f"{number:.4g}" for number in steps.ravel()[:MAX_SHOWN])
         else:
             text = printable(vocabulary.shown(steps))
-        if len(text) > _MAX_WIDTH:
-            text = text[: _MAX_WIDTH - 3] + "..."
-        yield f"{title:10} {key:8} {text}"
+        yield shorten(f"{title:10} {key:8} {text}", _EXAMPLE_WIDTH)
         title = ""

@@ -1,6 +1,7 @@
 """Runs the layers of a network dict on a batch. Tasks and the train loop call it."""
 
 import math
+import textwrap
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import keras
@@ -9,6 +10,7 @@ import tensorflow as tf
 
 from tfseq.core.errors import ConfigError
 from tfseq.core.structs import Batch, Cut, Field, State, Tensor
+from tfseq.core.wrapping import LINE_WIDTH
 from tfseq.losses.base import Head
 from tfseq.losses.objective import Objective
 from tfseq.network.build import BuiltLayers, named_weights
@@ -191,6 +193,10 @@ def _check_data_is_there(node: Node, outputs: Outputs) -> None:
             raise ConfigError(node.path, f"{problem}; use tfseq-eval")
 
 
+_Row = tuple[str, str, str, str, str]  # A row of the table of layers.
+_GAP = "  "  # Between its columns.
+
+
 def layer_table(network: Network) -> str:
     """Returns a line per layer with its class, sources, output shape and parameter count."""
     counts = _parameter_counts(network)
@@ -199,18 +205,38 @@ def layer_table(network: Network) -> str:
         unit = node.options.get("unit")
         kind = f"{node.kind} ({unit})" if isinstance(unit, str) else node.kind
         if node.name in network.looped:
-            kind += ", in a loop"
+            kind += ", looped"
         sources = ", ".join(source.replace("data:data", "data") for source in node.sources)
         shape = str(network.fields[node.name])
         rows.append((node.name, kind, sources, shape, f"{counts[node.name]:,}"))
     rows.append(("total", "", "", "", f"{network.size():,}"))
 
-    *text_widths, count_width = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    rows = _with_sources_wrapped(rows)
+    *text_widths, count_width = _column_widths(rows)
     lines = []
     for *texts, count in rows:
         cells = [text.ljust(width) for text, width in zip(texts, text_widths, strict=True)]
-        lines.append("  ".join([*cells, count.rjust(count_width)]))
+        lines.append(_GAP.join([*cells, count.rjust(count_width)]).rstrip())
     return "\n".join(lines)
+
+
+def _column_widths(rows: list[_Row]) -> list[int]:
+    return [max(map(len, column)) for column in zip(*rows, strict=True)]
+
+
+def _with_sources_wrapped(rows: list[_Row]) -> list[_Row]:
+    """Moves a layer's further sources to rows of their own, where the table would be too wide."""
+    widths = _column_widths(rows)
+    _, _, sources_width, _, _ = widths
+    table_width = sum(widths) + len(_GAP) * (len(widths) - 1)
+    room = max(1, LINE_WIDTH - (table_width - sources_width))
+    wrapped = []
+    for name, kind, sources, shape, count in rows:
+        lines = textwrap.wrap(sources, room, break_long_words=False, break_on_hyphens=False)
+        first, *others = lines or [""]
+        wrapped.append((name, kind, first, shape, count))
+        wrapped += [("", "", line, "", "") for line in others]
+    return wrapped
 
 
 def _parameter_counts(network: Network) -> dict[str, int]:

@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
-from tqdm import tqdm
 
 from tfseq.core.atomic import atomic_write
 from tfseq.core.errors import ConfigError, DataError
-from tfseq.core.logs import log
+from tfseq.core.logs import log, progress_bar
 from tfseq.core.options import Count
 from tfseq.core.structs import Cut
 from tfseq.data.cache import Cache
@@ -130,7 +129,7 @@ def download(url: str, target: Path, sha256: str, size: int, timeout: float = 20
     try:
         with urllib.request.urlopen(url, timeout=timeout) as response:
             target.parent.mkdir(parents=True, exist_ok=True)
-            bar = tqdm(total=size, unit="B", unit_scale=True, desc=target.name, disable=None)
+            bar = progress_bar(total=size, unit="B", unit_scale=True, desc=target.name)
             with atomic_write(target) as file, bar:
                 while received <= size:
                     block = response.read(_BYTES_PER_READ)

@@ -57,6 +57,8 @@ class Task:
     Attributes:
         metrics: For each metric that can select the best checkpoint, whether higher is better.
             The first is the default.
+        logged_metrics: The few that the log shows, where a line has them. Those that training has
+            come first.
         predictor_class: What predicts and is exported.
         reports: Whether its Scorer writes a report.
         adapts: Whether its input gives its targets, so that it can learn while it is scored.
@@ -66,6 +68,7 @@ class Task:
     """
 
     metrics: ClassVar[dict[str, bool]] = {}
+    logged_metrics: tuple[str, ...] = ("score", "error")
     predictor_class: ClassVar[type[Predictor]]
     reports: ClassVar[bool] = False
     adapts: ClassVar[bool] = False

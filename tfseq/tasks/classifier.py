@@ -220,6 +220,7 @@ class Classifier(WholeText):
         "auc": True,
         "calibration_error": False,
     }
+    logged_metrics = ("score", "accuracy", "macro_f1")
     predictor_class = ClassifierPredictor
     own_settings = ("calibration", "abstain_below")
 

@@ -297,6 +297,10 @@ class LanguageModel(Task):
         super().__init__(network, preprocessor, settings)
         for node in network.nodes:
             self._check_is_causal(node)
+        if "bits_per_byte" not in self.lacking_metrics():
+            self.logged_metrics = ("bits_per_byte",)
+        elif self.loss.in_nats:
+            self.logged_metrics = ("score", "perplexity")
 
     def _check_is_causal(self, node: Node) -> None:
         """Refuses a layer that is known to look ahead in the text, and that can say how to mend it.

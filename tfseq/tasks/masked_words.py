@@ -97,6 +97,7 @@ class MaskedWords(Task):
     """Predicts "classes" [B, M], the words at "positions" [B, M] of "data" [B, T]."""
 
     metrics = {"score": False, "perplexity": False, "accuracy": True}
+    logged_metrics = ("score", "accuracy")
     predictor_class = MaskedWordsPredictor
     supervised = False
 

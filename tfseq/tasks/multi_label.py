@@ -179,6 +179,7 @@ class MultiLabel(WholeText):
     """Predicts "classes" [B, C], which is 1 for each label that applies."""
 
     metrics = {"macro_f1": True, "micro_f1": True, "micro_precision": True, "micro_recall": True}
+    logged_metrics = ("score", "macro_f1", "micro_f1")
     predictor_class = MultiLabelPredictor
     id_keys = ("data",)
 

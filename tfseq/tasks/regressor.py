@@ -117,6 +117,7 @@ class Regressor(WholeText):
     """Predicts "classes" [B], a number with mean 0 and variance 1 in the training data."""
 
     metrics = {"mse": False, "pearson": True, "spearman": True}
+    logged_metrics = ("score", "pearson", "spearman")
     predictor_class = RegressorPredictor
     id_keys = ("data",)
 

@@ -376,6 +376,7 @@ class Tagger(Task):
     """Predicts "classes" [B, T] from "data" [B, T] and "bytes" [B, T, L]."""
 
     metrics = dict.fromkeys([*_SPAN_METRICS, "accuracy", "unknown_accuracy", "macro_f1"], True)
+    logged_metrics = ("score", "accuracy", "span_f1")
     predictor_class = TaggerPredictor
     reports = True
 

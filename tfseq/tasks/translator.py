@@ -286,6 +286,7 @@ class Translator(Task):
     """Predicts "classes" [B, T] from "data" [B, S]."""
 
     metrics = {"bleu": True, "chrf": True, "perplexity": False}
+    logged_metrics = ("score", "bleu", "chrf")
     predictor_class = TranslatorPredictor
     reports = True
 

@@ -5,27 +5,19 @@ import sys
 import time
 
 import tensorflow as tf
-from tqdm import tqdm
 
 from tfseq.config.settings import Settings
 from tfseq.core.logs import log, progress_bar
 from tfseq.core.structs import Metrics, Sums
 from tfseq.training.callbacks import Callback, RunView
+from tfseq.training.lines import format_duration, format_metrics, format_position, format_speed
 from tfseq.training.trainer import Update
 
 _SECONDS_BEFORE_PLAN = 10  # So long a stretch of updates is timed to say how long the run takes.
 _TRAINING_LINE_VERBOSITY = 3  # A lower `log_verbosity` leaves the training lines out of the log.
-
-
-def format_metrics(metrics: Metrics) -> str:
-    """Returns "name value" pairs on one line."""
-    pairs = []
-    for name, value in metrics.items():
-        if isinstance(value, int):
-            pairs.append(f"{name} {value:,}")
-        else:
-            pairs.append(f"{name} {value:.5g}")
-    return "  ".join(pairs)
+_COMPILATIONS_VERBOSITY = 4  # From this one on, the log counts compilations.
+_MAX_METRICS = 3  # So many fit in the line of an evaluation.
+_BAR_FORMAT = "{percentage:3.0f}%|{bar}| step {n}/{total}{postfix}"
 
 
 class Reporter(Callback):
@@ -35,20 +27,19 @@ class Reporter(Callback):
         self._trainer = run.trainer
         self._summaries = run.summaries
         self._settings = settings
-        self._bar = progress_bar(
-            total=run.last_step,
-            initial=run.step,
-            unit="step",
-            dynamic_ncols=True,
-            smoothing=0.05,
-        )
+        self._bar = progress_bar(total=run.last_step, initial=run.step, bar_format=_BAR_FORMAT)
+        self._split_width = max(len(split) for split in ["train", *settings.held_out()])
         self._num_updates = 0  # This counts only those of this process, unlike the step.
         self._recent_updates: list[Update] = []  # These have come since the last training line.
         self._compilations = (0, 0)  # What `Trainer.compilations` gave when it was last logged.
         # The estimate of the time that is left rests on the speed since this step and time.
         self._start_step = run.step
         self._start_time = time.monotonic()
-        self._has_shown_plan = False
+        self._has_shown_time_left = False
+
+    def before_training(self, run: RunView) -> None:
+        if run.step < run.last_step:
+            log.info("training until step %d", run.last_step)
 
     def after_update(self, run: RunView, metrics: Metrics) -> None:
         update = self._trainer.latest
@@ -61,11 +52,8 @@ class Reporter(Callback):
             self._recent_updates.clear()
         self._recent_updates.append(update)
 
-        if metrics:
-            speed = f"{metrics['count'] / update.seconds:,.0f} tokens/s"
-            self._bar.set_postfix_str(f"loss {metrics['score']:.3f}, {speed}", refresh=False)
-        self._bar.update()
-        if not self._has_shown_plan:
+        self._advance_bar(metrics, update)
+        if not self._has_shown_time_left:
             self._show_plan()
         if run.step % self._settings.log_interval == 0:
             self._report_training()
@@ -74,22 +62,26 @@ class Reporter(Callback):
         progress = self._trainer.progress
         if progress.sums:
             self._report_training()
-        selection_key, _ = self._settings.selection()
         for split in metrics:
-            line = f"{self._position()}  {split}  {format_metrics(metrics[split])}"
-            if run.is_best and split == selection_key:
-                line += "  (best so far)"
-            log.info("%s", line)
+            self._log_evaluation(split, metrics[split], run.is_best)
             if self._summaries:
                 self._summaries.scalars(split, run.step, metrics[split])
-
-        compilations = self._trainer.compilations()
-        if compilations != self._compilations:  # After the first steps, they should not grow.
-            log.info("compilations so far: %d TensorFlow graphs, %d XLA programs", *compilations)
-            self._compilations = compilations
+        if self._settings.log_verbosity >= _COMPILATIONS_VERBOSITY:
+            self._log_compilations()
 
     def close(self) -> None:
         self._bar.close()
+
+    def _advance_bar(self, metrics: Metrics, update: Update) -> None:
+        parts = []
+        if metrics:
+            parts += format_metrics(metrics, self._trainer.task.logged_metrics[:1])
+            parts.append(format_speed(metrics["count"] / update.seconds))
+        seconds_left = self._seconds_left()
+        if seconds_left is not None:
+            parts.append(f"{format_duration(seconds_left)} left")
+        self._bar.set_postfix_str(", ".join(parts), refresh=False)
+        self._bar.update()
 
     def _show_plan(self) -> None:
         """Says how long the run will take, as soon as enough updates have been timed."""
@@ -98,9 +90,9 @@ class Reporter(Callback):
         if seconds_left is None or seconds_timed < _SECONDS_BEFORE_PLAN:
             return
         steps_left = self._trainer.last_step - self._trainer.progress.step
-        duration = tqdm.format_interval(seconds_left)
+        duration = format_duration(seconds_left)
         log.info("the remaining %s steps will take about %s", f"{steps_left:,}", duration)
-        self._has_shown_plan = True
+        self._has_shown_time_left = True
 
     def _report_training(self) -> None:
         """Reports the updates since the last training line, and starts the sums of the next."""
@@ -114,11 +106,12 @@ class Reporter(Callback):
             seconds = sum(update.seconds for update in updates)
             metrics["learning_rate"] = updates[-1].rate
             metrics["tokens_per_second"] = tokens / seconds
+            input_seconds = sum(update.input_seconds for update in updates)
+            metrics["input_seconds"] = input_seconds
+            metrics["network_seconds"] = seconds - input_seconds
 
         if self._settings.log_verbosity >= _TRAINING_LINE_VERBOSITY:
-            shown = {name: value for name, value in metrics.items() if name != "count"}
-            parts = [self._position(), "train", format_metrics(shown), *self._remarks(updates)]
-            log.info("%s", "  ".join(parts))
+            self._log_training(metrics, updates)
         if self._summaries:
             self._summaries.scalars("train", progress.step, metrics)
 
@@ -149,27 +142,43 @@ class Reporter(Callback):
                 metrics[f"clipped_errors/{layer}"] = sums[f"clamped/{layer}"] / num_errors
         return metrics
 
-    def _remarks(self, updates: list[Update]) -> list[str]:
-        """Returns what a training line says after its metrics."""
-        remarks = []
+    def _log_training(self, metrics: Metrics, updates: list[Update]) -> None:
+        parts = format_metrics(metrics, self._trainer.task.logged_metrics)
         if updates:
-            input_seconds = sum(update.input_seconds for update in updates)
-            network_seconds = sum(update.seconds for update in updates) - input_seconds
-            times = f"input {input_seconds:.2f} s, network {network_seconds:.2f} s"
-            seconds_left = self._seconds_left()
-            if seconds_left is not None:
-                times += f"; {tqdm.format_interval(seconds_left)} left"
-            remarks.append(f"({times})")
+            parts.append(format_speed(metrics["tokens_per_second"]))
+        seconds_left = self._seconds_left()
+        if seconds_left is not None:
+            parts.append(f"{format_duration(seconds_left)} left")
+            self._has_shown_time_left = True
+        if "skipped_updates" in metrics:
+            parts.append(f"skipped_updates {metrics['skipped_updates']:.0f}")
         if updates and self._settings.log_batch_size:
             rows, steps = updates[-1].shape
-            remarks.append(f"batch {rows} x {steps}")
+            parts.append(f"batch {rows} x {steps}")
         if self._settings.tf_log_memory_usage:
-            remarks.append(f"peak memory {_peak_memory() / 1e9:.2f} GB")
-        return remarks
+            parts.append(f"peak memory {_peak_memory() / 1e9:.2f} GB")
+        self._log_line("train", parts)
 
-    def _position(self) -> str:
+    def _log_evaluation(self, split: str, metrics: Metrics, is_best: bool) -> None:
+        names = list(self._trainer.task.logged_metrics)
+        selection_key, selection_metric = self._settings.selection()
+        if selection_metric and selection_metric not in names:
+            names = [*names[: _MAX_METRICS - 1], selection_metric]
+        parts = format_metrics(metrics, names)
+        if is_best and split == selection_key:
+            parts.append("(best)")
+        self._log_line(split, parts)
+
+    def _log_line(self, split: str, parts: list[str]) -> None:
         progress = self._trainer.progress
-        return f"step {progress.step}/{self._trainer.last_step}  epoch {progress.epochs:.2f}"
+        position = format_position(progress.step, self._trainer.last_step, progress.epochs)
+        log.info("%s", "  ".join([position, split.ljust(self._split_width), *parts]))
+
+    def _log_compilations(self) -> None:
+        compilations = self._trainer.compilations()
+        if compilations != self._compilations:  # After the first steps, they should not grow.
+            log.info("compilations so far: %d TensorFlow graphs, %d XLA programs", *compilations)
+            self._compilations = compilations
 
     def _seconds_left(self) -> float | None:
         """Returns None at the end of the run, and before any step has been timed."""
