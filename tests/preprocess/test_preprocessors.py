@@ -5,6 +5,7 @@ import random
 import numpy as np
 import pytest
 import tensorflow as tf
+from initials import InitialsVocabulary
 from small_models import start_from, stored, write_model
 
 from tfseq.data.cache import Cache
@@ -13,8 +14,6 @@ from tfseq.formats.labelled import joined_pair
 from tfseq.preprocess.framing import Framing
 from tfseq.sources.base import Start
 from tfseq.sources.data_dicts import make_source
-from tfseq.vocab.base import VOCABULARIES
-from tfseq.vocab.pieces import PieceVocabulary
 
 WORDS = "The cat DOGS running, far café cafe\u0301 中文 a-b 3.5 né!".split()
 RNG = random.Random(0)
@@ -68,26 +67,10 @@ def test_a_stored_preprocessor_gives_what_training_saw(lab, name, options, conte
             np.testing.assert_allclose(row, seen_row, rtol=1e-6, err_msg=key)
 
 
-@VOCABULARIES.register("first_letters")
-class FirstLetters(PieceVocabulary):
-    """A tokenizer in one class: each word is the piece of its first letter."""
-
-    kind = "first_letters"
-    unknown_id = 0
-
-    def __init__(self, pieces, added):
-        super().__init__(pieces, added)
-        self.symbols = [piece.encode() for piece in pieces]
-
-    def encode_plain(self, texts):
-        words = tf.strings.split(texts)
-        return words.with_values(self.table.lookup(tf.strings.substr(words.values, 0, 1)))
-
-
 @pytest.mark.parametrize("name, content", [("LabelledText", TABLE), ("TaggedText", COLUMNS)])
 def test_a_new_tokenizer_needs_no_source_of_its_own(lab, name, content):
     letters = ["?", "^", "$", "c", "f"]
-    start = Start({"data": FirstLetters(letters, [])}, Framing([1], [], [2], max_length=20))
+    start = Start({"data": InitialsVocabulary(letters, [])}, Framing([1], [], [2], max_length=20))
     path = lab.write("data.tsv", content)
     source = make_source({"class": name, "path": str(path), "pieces": True}, "train")
     preprocessor = stored(source.fit(Cache(), start))

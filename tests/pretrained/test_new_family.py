@@ -1,4 +1,4 @@
-"""A family and a tokenizer that only this file knows of load, train, predict and export."""
+"""A family and a tokenizer that only the tests know of load, train, predict and export."""
 
 import dataclasses
 import json
@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
+from initials import InitialsVocabulary
 from lab import ROOT
 from safetensors.numpy import save_file
 from scipy.special import softmax
@@ -21,8 +22,6 @@ from tfseq.pretrained.family import register_family
 from tfseq.pretrained.model import Pretrained
 from tfseq.pretrained.tokenizer import PretrainedTokenizer, TokenizerClass, register_tokenizer
 from tfseq.pretrained.tokenizer_files import Stages
-from tfseq.vocab.base import VOCABULARIES
-from tfseq.vocab.pieces import PieceVocabulary
 
 LETTERS = ["?", "<s>", "c", "d", "t"]
 TEXTS = ["the cat", "dog <s> zebra", "cats chase dogs"]
@@ -75,22 +74,6 @@ class InitialsTokenizer(PretrainedTokenizer):
 
     def make_vocabulary(self, pieces, added, usage):
         return InitialsVocabulary(pieces, added)
-
-
-@VOCABULARIES.register("initials")
-class InitialsVocabulary(PieceVocabulary):
-    """Each word is the piece of its first letter."""
-
-    kind = "initials"
-    unknown_id = 0
-
-    def __init__(self, pieces, added):
-        super().__init__(pieces, added)
-        self.symbols = [piece.encode() for piece in pieces]
-
-    def encode_plain(self, texts):
-        words = tf.strings.split(texts)
-        return words.with_values(self.table.lookup(tf.strings.substr(words.values, 0, 1)))
 
 
 def write_toy_tokenizer(folder):

@@ -81,6 +81,33 @@ class Family:
         """Returns the layers that compute the model on data with these `fields`."""
         raise NotImplementedError
 
+    def block_entries(self, first_input: str, tuning: Tuning, options: dict[str, Any]) -> Entries:
+        """Returns the Transformer blocks "block1", "block2", ..., each on the one before.
+
+        `options` are those of the `transformer` layer in which families differ, such as `norm`.
+        """
+        model = self.architecture
+        entries = {}
+        previous = first_input
+        for level in range(1, model.layers + 1):
+            block = {
+                "class": "transformer",
+                "num_layers": 1,
+                "num_heads": model.heads,
+                "ff_dim": model.inner,
+                "activation": model.activation,
+                "epsilon": model.epsilon,
+                "block_dropout": tuning.dropout,
+                "attention_dropout": tuning.dropout,
+                **options,
+                "from": previous,
+            }
+            if level == 1:  # This is the dropout of the embeddings.
+                block |= {"dropout": tuning.dropout, "dropout_axis": "*"}
+            previous = f"block{level}"
+            entries[previous] = block | tuning.at_level(level)
+        return entries
+
     def weights(self, tensors: Tensors) -> LayerWeights:
         """Yields the weights of each layer that `entries` may hold, and those of the "head"."""
         raise NotImplementedError

@@ -76,26 +76,8 @@ class Bert(Encoder):
             windows["span"] = model.max_length
         entries["positions"] |= windows
 
-        previous = "norm"
-        for level in range(1, model.layers + 1):
-            block = {
-                "class": "transformer",
-                "num_layers": 1,
-                "num_heads": model.heads,
-                **windows,
-                "ff_dim": model.inner,
-                "activation": model.activation,
-                "epsilon": model.epsilon,
-                "block_dropout": tuning.dropout,
-                "attention_dropout": tuning.dropout,
-                "norm": "after",
-                "from": previous,
-            }
-            if level == 1:  # This is the dropout of the embeddings.
-                block |= {"dropout": tuning.dropout, "dropout_axis": "*"}
-            previous = f"block{level}"
-            entries[previous] = block | tuning.at_level(level)
-        entries["encoder"] = {"class": "copy", "from": previous}
+        entries |= self.block_entries("norm", tuning, {**windows, "norm": "after"})
+        entries["encoder"] = {"class": "copy", "from": f"block{model.layers}"}
         return entries
 
     def _embedding_entries(self, fields: Mapping[str, Field]) -> Entries:

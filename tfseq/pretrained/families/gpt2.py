@@ -43,32 +43,13 @@ class Gpt2(LanguageModel):
         positions = {"class": "learned_positions", "from": "embed", "max_length": model.positions}
         entries = {"embed": embed | tuning.at_level(0), "positions": positions | tuning.at_level(0)}
 
-        previous = "positions"
-        for level in range(1, model.layers + 1):
-            block = {
-                "class": "transformer",
-                "num_layers": 1,
-                "num_heads": model.heads,
-                "ff_dim": model.inner,
-                "activation": model.activation,
-                "epsilon": model.epsilon,
-                "block_dropout": tuning.dropout,
-                "attention_dropout": tuning.dropout,
-                "attention_left_only": True,
-                "window": model.positions,
-                "last_norm": False,
-                "from": previous,
-            }
-            if level == 1:  # This is the dropout of the embeddings.
-                block |= {"dropout": tuning.dropout, "dropout_axis": "*"}
-            previous = f"block{level}"
-            entries[previous] = block | tuning.at_level(level)
-
+        options = {"attention_left_only": True, "window": model.positions, "last_norm": False}
+        entries |= self.block_entries("positions", tuning, options)
         entries["encoder"] = {
             "class": "layer_norm",
             "epsilon": model.epsilon,
             **tuning.at_level(model.layers),
-            "from": previous,
+            "from": f"block{model.layers}",
         }
         return entries
 
