@@ -74,6 +74,7 @@ class Buckets(Dataset):
 
     Attributes:
         skipped: The number of examples that are over `max_seq_length`.
+        make_batch: It starts as `make`. A source whose targets need `number_labels` replaces it.
     """
 
     rows = None
@@ -89,7 +90,7 @@ class Buckets(Dataset):
         cache: Cache,
     ) -> None:
         self.digest = digest
-        self._make = make
+        self.make_batch = make
         self._batching = batching
         self._seed = batching.seed if batching.training else None
         entry = cache.get([], ["order", digest], functools.partial(_write_order, lengths))
@@ -114,7 +115,7 @@ class Buckets(Dataset):
         self.num_batches = self._first_batches[-1]
 
     def batch(self, epoch: int, index: int) -> Batch:
-        return self._make(self.chosen(epoch, index))
+        return self.make_batch(self.chosen(epoch, index))
 
     def fingerprints(self) -> np.ndarray:
         """Returns those of its own examples. `read_fingerprints` gives those of all subsets."""

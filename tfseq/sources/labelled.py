@@ -187,18 +187,7 @@ class LabelledText(Split, PieceOption):
         part = self._part(corpus, batching)
         inputs = encode_corpus(preprocessor, corpus.words, corpus.examples(), part, cache)
 
-        def make_batch(chosen: np.ndarray) -> Batch:
-            # `targets_of` and `weights` are set below, once the data set has numbered its labels.
-            batch = inputs.padded(chosen)
-            ones = np.ones(len(chosen), np.int32)
-            batch.values["classes"] = targets_of(corpus.cell_numbers[chosen])
-            batch.lengths["classes"] = ones
-            if self.class_weights:
-                batch.values["weight"] = cells.weights(batch.values["classes"], weights)
-                batch.lengths["weight"] = ones
-            return batch
-
-        dataset = Buckets(inputs.lengths, make_batch, inputs.digest, batching, cache)
+        dataset = Buckets(inputs.lengths, inputs.padded, inputs.digest, batching, cache)
         dataset.read_fingerprints = corpus.fingerprints
         dataset.formats = [reader.about for reader in corpus.readers]
         dataset.quote_example = corpus.quote
@@ -227,6 +216,18 @@ class LabelledText(Split, PieceOption):
         weights = np.ones(len(labels), np.float32)
         if self.class_weights and batching.training:
             weights = label_weights(self.class_weights, labels, dataset.label_counts)
+
+        def make_batch(chosen: np.ndarray) -> Batch:
+            batch = inputs.padded(chosen)
+            ones = np.ones(len(chosen), np.int32)
+            batch.values["classes"] = targets_of(corpus.cell_numbers[chosen])
+            batch.lengths["classes"] = ones
+            if self.class_weights:
+                batch.values["weight"] = cells.weights(batch.values["classes"], weights)
+                batch.lengths["weight"] = ones
+            return batch
+
+        dataset.make_batch = make_batch
         return dataset
 
     def _read(

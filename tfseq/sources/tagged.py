@@ -109,13 +109,7 @@ class TaggedText(SentenceSource, PieceOption):
         part = self.sentences_of(entry, cache, batching)
         inputs = encode_sentences(preprocessor, entry, part, cache)
 
-        def make_batch(chosen: np.ndarray) -> Batch:
-            # `tags` is set below, once the data set has numbered the tags that training lacks.
-            batch = inputs.padded(chosen)
-            batch.values["classes"], batch.lengths["classes"] = tags.padded(chosen)
-            return batch
-
-        dataset = Buckets(inputs.lengths, make_batch, inputs.digest, batching, cache)
+        dataset = Buckets(inputs.lengths, inputs.padded, inputs.digest, batching, cache)
         dataset.formats = [str(Layout(**layout)) for layout in entry.facts["layouts"]]
         details = _describe_size(inputs, entry, preprocessor.max_length, cache)
         self.describe(dataset, entry, f" of {details}{part.note}", batching.key, cache)
@@ -140,6 +134,13 @@ class TaggedText(SentenceSource, PieceOption):
         ids = dataset.number_labels(ids, counts, "tokens")
         table = np.pad(ids, (1, 0))  # The stored tags are numbered from 1.
         tags = Sequences(entry.arrays["labels"], entry.arrays["starts"], table)
+
+        def make_batch(chosen: np.ndarray) -> Batch:
+            batch = inputs.padded(chosen)
+            batch.values["classes"], batch.lengths["classes"] = tags.padded(chosen)
+            return batch
+
+        dataset.make_batch = make_batch
         return dataset
 
     def sentences_of(self, entry: Entry, cache: Cache, batching: Batching | None = None) -> Part:
