@@ -78,7 +78,7 @@ class ArrayFile:
             else:
                 raise DataError(path, "is no HDF or .npz file; unpack or convert it")
         self._check_arrays()
-        self.starts = {key: np.cumsum([0, *lengths]) for key, lengths in self.lengths.items()}
+        self.starts = {key: np.pad(each.cumsum(), (1, 0)) for key, each in self.lengths.items()}
 
     def __len__(self) -> int:
         return len(next(iter(self.lengths.values())))

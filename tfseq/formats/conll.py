@@ -204,15 +204,22 @@ class _Parser:
         return Sentence(lines, rows, words, labels, header, first)
 
     def _split_at_once(self, lines: list[bytes]) -> _WordRows | None:
-        """Splits a numbered sentence quickly, if it has only comments and plain words."""
+        """Splits a numbered sentence quickly, unless it has to be mended or refused."""
         if not self.layout.numbered or self.layout.header:
             return None
         rows = [row for row, line in enumerate(lines) if line and line[0] != _HASH]
         table = [lines[row].split(b"\t") for row in rows]
+        if set(map(len, table)) != {self.layout.width}:
+            return None
         ids = [cells[0] for cells in table]
-        if ids == _TOKEN_IDS[: len(ids)] and set(map(len, table)) == {self.layout.width}:
-            return rows, table
-        return None
+        if ids != _TOKEN_IDS[: len(ids)]:
+            others = [index for index, cell in enumerate(ids) if not cell.isdigit()]
+            for index in reversed(others):
+                if _NO_WORD_ID.fullmatch(ids[index]):
+                    del ids[index], rows[index], table[index]
+        if ids != _TOKEN_IDS[: len(ids)]:
+            return None
+        return rows, table
 
     def _split_line_by_line(self, lines: list[bytes], first: int) -> _WordRows:
         layout = self.layout

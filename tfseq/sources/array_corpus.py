@@ -24,6 +24,7 @@ from tfseq.preprocess.base import Preprocessor
 from tfseq.sources.split import Part
 
 _NUMBERS_PER_BLOCK = 1 << 20
+_SEQUENCES_PER_BLOCK = 256
 _MAX_OPEN_FILES = 128  # This is well below the usual limit of a process.
 
 
@@ -109,9 +110,10 @@ class ArrayCorpus:
         def write(writer: Writer) -> dict[str, Any]:
             sequences = SequenceWriter(writer)
             for file in map(ArrayFile, self.paths):
-                for ids in file.sequences("classes"):
-                    distinct = np.unique(ids)
-                    sequences.append(distinct, np.array([len(distinct)]))
+                for first in range(0, len(file), _SEQUENCES_PER_BLOCK):
+                    starts = file.starts["classes"][first : first + _SEQUENCES_PER_BLOCK + 1]
+                    ids = file.steps("classes", starts[0], starts[-1])
+                    sequences.append(*_distinct_ids(ids, np.diff(starts)))
             return {}
 
         arrays = self.cache.get([], self._recipe("array labels"), write).arrays
@@ -133,13 +135,22 @@ class ArrayCorpus:
         for file in map(ArrayFile, self.paths):
             for number, (key, field) in enumerate(self.fields.items()):
                 for block in _checked_blocks(file, key, field):
-                    content.update(block.tobytes())
+                    content.update(block.data)
                 writer.append(f"lengths {number}", file.lengths[key])
             firsts.append(firsts[-1] + len(file))
             label_names.append(file.labels)
         writer.append("firsts", np.array(firsts))
         writer.append("content", np.frombuffer(content.digest(), np.uint8))
         return {"labels": label_names}
+
+
+def _distinct_ids(ids: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the sorted, distinct ids of each of N sequences, end to end, and their counts [N]."""
+    ids = ids.astype(np.int64)
+    num_ids = ids.max(initial=0) + 1
+    sequence_numbers = np.repeat(np.arange(len(lengths)), lengths)
+    pairs = np.unique(sequence_numbers * num_ids + ids)  # One number for a sequence and an id.
+    return pairs % num_ids, np.bincount(pairs // num_ids, minlength=len(lengths))
 
 
 def _checked_blocks(file: ArrayFile, key: str, field: Field) -> Iterator[np.ndarray]:
@@ -153,7 +164,7 @@ def _checked_blocks(file: ArrayFile, key: str, field: Field) -> Iterator[np.ndar
     for first_step in range(0, len(file.arrays[key]), steps_per_block):
         block = file.steps(key, first_step, first_step + steps_per_block)
         _check_values(file, key, field, block, first_step)
-        yield block.astype(field.dtype)
+        yield np.ascontiguousarray(block, field.dtype)
 
 
 def _check_shape(file: ArrayFile, key: str, field: Field) -> None:
@@ -190,14 +201,19 @@ def _check_values(
     file: ArrayFile, key: str, field: Field, block: np.ndarray, first_step: int
 ) -> None:
     """Refuses an id that is out of range, and a number that is not finite as a float32."""
+    lowest: Any
+    highest: Any
     if field.is_ids:
-        is_valid = (block >= 0) & (block < field.width)
-        expected = f"ids from 0 to {field.width - 1}"
+        lowest = 0
+        highest = field.width - 1
+        expected = f"ids from 0 to {highest}"
     else:
-        is_valid = np.abs(block) <= np.finfo(np.float32).max
+        lowest = np.finfo(np.float32).min
+        highest = np.finfo(np.float32).max
         expected = "finite numbers"
-    if is_valid.all():
+    if lowest <= block.min(initial=0) and block.max(initial=0) <= highest:  # NaN fails both.
         return
+    is_valid = (lowest <= block) & (block <= highest)
     position = tuple(np.argwhere(~is_valid)[0])
     step_in_file = first_step + position[0]
     number = _sequence_at(file, key, step_in_file)
