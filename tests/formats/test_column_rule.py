@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from exports import texts
 from tables import table
 
 from tfseq.core.errors import DataError
@@ -12,6 +13,7 @@ from tfseq.formats.labelled import ReadingOptions, open_readers
 from tfseq.formats.pairs import pair_role, table_reader
 from tfseq.formats.table import Role
 from tfseq.formats.text import TextFile
+from tfseq.formats.texts import TextOptions, read_pairs
 from tfseq.formats.token_files import open_tagged
 
 ROWS = 24
@@ -27,8 +29,8 @@ def written(lab, columns):
     return lab.write("data", table([list(columns), *rows], delimiter="\t"))
 
 
-def opened(path, text=None, label=None, **options):
-    text_role = Role("text_column", text, TEXT)
+def opened(path, text=None, label=None, trained=(), **options):
+    text_role = Role("text_column", text, TEXT, trained)
     label_role = Role("label_column", label, NUMBER if options.get("numeric") else LABELS)
     options = ReadingOptions(None, "utf-8", None, None, text_role, label_role, **options)
     (reader,) = open_readers(str(path), options, ())
@@ -144,3 +146,51 @@ def test_a_tagger_follows_the_same_rule(lab, columns, expected):
 def test_a_translator_follows_the_same_rule(lab, names, expected):
     file = TextFile(written(lab, dict.fromkeys(names.split(), TEXTS)))
     assert table_reader(file, pair_role(None), None, None).names == expected
+
+
+@pytest.mark.parametrize(
+    "name, cells, kind",
+    [
+        ("price", NUMBERS, "numbers or dates"),
+        ("num_comments", range(100, 110), "numbers or dates"),
+        ("sent", [f"2024-05-{n + 1:02} 10:30:00" for n in range(ROWS)], "numbers or dates"),
+        ("scan", [f"scans/{word}.png" for word in WORDS], "names of files"),
+        ("key", [f"123e4567-e89b-12d3-a456-{n:012x}" for n in range(ROWS)], "IDs"),
+        ("city", ["New York", "Rome", "Oslo"], "classes"),
+    ],
+)
+def test_the_only_column_left_may_be_no_text(lab, name, cells, kind):
+    path = written(lab, {"id": range(ROWS), name: cells, "label": "xy"})
+    message = f"has no column of texts: '{name}' holds {kind}"
+    with pytest.raises(DataError, match=f"{message}.*`text_column`"):
+        opened(path)
+    assert opened(path, text=name).columns()["text"] == [name]
+
+    path = written(lab, {"id": range(ROWS), name: cells}).rename("new.tsv")
+    with pytest.raises(DataError, match=f"{message}.*`--column`"):
+        texts(path)
+    assert texts(path, column=name)[0] == str(cells[0])
+    assert texts(path, trained=[name])[0] == str(cells[0])
+
+
+@pytest.mark.parametrize("cells", [TEXTS, TEXTS[:3], [f"这家店的菜很好吃{n}" for n in range(ROWS)]])
+def test_sentences_are_texts_under_any_name(lab, cells):
+    path = written(lab, {"v2": cells, "label": "xy"})
+    assert opened(path, trained=["text"]).columns()["text"] == ["v2"]
+
+
+def test_short_values_do_not_replace_the_training_datas_texts(lab):
+    path = written(lab, {"author": WORDS, "label": "xy"})
+    assert opened(path).columns()["text"] == ["author"]
+    message = "such as 'text' in the training data: 'author' holds short values"
+    with pytest.raises(DataError, match=message):
+        opened(path, trained=["text"])
+
+    path = written(lab, {"id": range(ROWS), "author": WORDS}).rename("new.tsv")
+    with pytest.raises(DataError, match=message):
+        texts(path, trained=["text"])
+
+    path = written(lab, {"premise": TEXTS, "author": WORDS})
+    options = TextOptions(None, Role("--column", None, TEXT, ["premise"]))
+    with pytest.raises(DataError, match="'author' holds short values.*`--pair_column`"):
+        list(read_pairs(path, options, Role("--pair_column", None, "(?!)", ["claim"])))

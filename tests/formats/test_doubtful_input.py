@@ -127,11 +127,11 @@ def test_plain_lines_need_no_flag(lab, name):
 
 
 def test_one_json_key_is_not_both_words_and_labels(lab):
-    file = TextFile(lab.write("lists.jsonl", '[["X", "SYM"], ["We", "go"]]\n'))
+    file = TextFile(lab.write("lists.jsonl", '[["X", "SYM", "X"], ["We", "go", "on"]]\n'))
     with pytest.raises(DataError, match="cannot tell which key is which; set `label_column`"):
         open_tagged(file, ColumnOptions(word_column=1))
     _, lines = open_tagged(file, ColumnOptions(word_column=1, label_column=0))
-    assert list(lines) == [b"We\tX", b"go\tSYM", b""]
+    assert list(lines) == [b"We\tX", b"go\tSYM", b"on\tX", b""]
 
 
 def test_even_lines_like_the_training_data_need_the_format():

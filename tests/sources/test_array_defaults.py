@@ -1,16 +1,20 @@
 """What arrays get by default: their order, their scales, and a held-out share."""
 
+from pathlib import Path
+
 import h5py
 import numpy as np
 import pytest
 
 from tfseq.config.loader import load_config
 from tfseq.core.errors import DataError
+from tfseq.core.structs import Field
 from tfseq.data.cache import Cache
 from tfseq.data.dataset import Batching
 from tfseq.data.fingerprints import fingerprint_arrays
 from tfseq.data.ordered import Corpus, Ordered, Plan
 from tfseq.formats import arrays
+from tfseq.sources.array_corpus import ArrayCorpus
 from tfseq.sources.base import SOURCES, Start
 from tfseq.sources.data_dicts import make_source
 from tfseq.vocab.numbers import FeatureScale
@@ -201,3 +205,21 @@ def test_a_config_that_asks_for_the_default_order_gets_that_of_the_files():
     config = {"network": {}, "train": {"class": "HDFDataset", "files": "a.hdf"}}
     assert "seq_ordering" not in load_config(config).train
     assert load_config(config | {"batching": "default"}).train["seq_ordering"] == "default"
+
+
+def test_each_sequence_lists_its_distinct_labels_across_blocks():
+    rng = np.random.default_rng(0)
+    targets = [rng.integers(250, size=length, dtype="u1") for length in rng.integers(40, size=600)]
+    lengths = list(map(len, targets))
+    np.savez("a.npz", data=np.ones(600), classes=np.concatenate(targets), classes_length=lengths)
+    fields = {"data": Field("float32"), "classes": Field("int32", "classes", classes=250)}
+    labels = ArrayCorpus([Path("a.npz")], fields, Cache()).labels()
+    expected = [(n, label) for n, ids in enumerate(targets) for label in sorted(set(ids))]
+    assert list(zip(labels.examples, labels.labels, strict=True)) == expected
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf, -1e39])
+def test_a_number_beyond_float32_is_refused(value):
+    np.savez("a.npz", data=[0.5, value, 1.5])
+    with pytest.raises(DataError, match="sequence 1 holds .*; give finite numbers"):
+        ArrayCorpus([Path("a.npz")], {"data": Field("float32")}, Cache()).fingerprints()

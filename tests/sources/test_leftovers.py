@@ -221,3 +221,39 @@ def test_a_frame_may_hold_collections_of_labels(collect, a, b):
         assert opened(source).label_counts == {str(a): 20, str(b): 10}
         with pytest.raises(DataError, match="multiple"):
             opened(LabelledText(path=path))
+
+
+@pytest.mark.parametrize(
+    "columns, header", [(["text", "shop"], True), (["text", "shop"], False), (["text"], True)]
+)
+def test_partitioned_csv_is_neither_class_folders_nor_labelled_by_another_column(
+    lab, columns, header
+):
+    frame = FRAME.assign(shop=["a", "b", "c"] * 10)
+    for label, part in frame.groupby("label"):
+        content = part[columns].to_csv(index=False, header=header)
+        lab.write(f"by_label/label={label}/part-0.csv", content)
+    for path in ("by_label", "by_label/*/*.csv"):
+        with pytest.raises(DataError, match=r"is partitioned by \['label'\].*as one table"):
+            opened(LabelledText(path=path))
+
+
+@pytest.mark.parametrize("name", ["part-0.jsonl", "part-00000-1f.c000.txt", "000000_0"])
+def test_a_partition_may_hold_any_rows(lab, name):
+    for label in ("good", "bad"):
+        lab.write(f"rows/label={label}/{name}", "one text\nanother text\n")
+        lab.write(f"texts/label={label}/partner.txt", f"a {label} text")
+    with pytest.raises(DataError, match="is partitioned by"):
+        opened(LabelledText(path="rows"))
+    assert opened(LabelledText(path="texts")).examples == 2
+
+
+def test_a_table_in_a_folder_is_not_one_text(lab):
+    lab.write("years/2023/reviews.csv", FRAME[:20].to_csv(index=False))
+    lab.write("years/2024/reviews.csv", FRAME[20:].to_csv(index=False))
+    years = LabelledText(path="years")
+    for sources in ([years], [LabelledText(path=saved("train.csv")), years]):
+        with pytest.raises(DataError, match=r"reviews.csv one text.*'years/\*\*/\*.csv'"):
+            opened(*sources)
+    assert opened(LabelledText(path="years/**/*.csv")).label_counts == {"good": 15, "bad": 15}
+    assert opened(LabelledText(path="years", allow="folders")).examples == 2

@@ -26,7 +26,7 @@ from tfseq.core.errors import ConfigError
 from tfseq.core.locks import take_lock
 from tfseq.core.logs import log
 
-_VERSION = 6  # Raise it when the stored form of any entry changes. It does not enter the digests.
+_VERSION = 7  # Raise it when the stored form of any entry changes. It does not enter the digests.
 _KEY_DIGITS = 32
 _DIGEST_DIGITS = 16
 _ENTRY_GLOB = "[0-9a-f]" * _KEY_DIGITS

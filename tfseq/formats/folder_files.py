@@ -11,11 +11,18 @@ _TABLE = re.compile(r"(?i).*\.(csv|tsv|jsonl?|ndjson|parquet|xlsx|conllu?|tmx)(\
 _ABOUT_THE_DATA = re.compile(r"(?i)(readme|licen[cs]e)(\.\w+)?")
 _SUBMISSION = re.compile(r"(?i)sample[-_ ]?submission.*")
 _BRAT_SETTINGS = ("annotation.conf", "visual.conf", "tools.conf", "kb_shortcuts.conf")
+# The names that Spark, Dask and Hive give to the files that they write.
+_JOB_PART = re.compile(r"part[-.]([mr]-)?\d+([-.].*)?|00\d{4}_\d")
 _PARTITION = re.compile(r"(\w+)=.*")
 
 
 def is_readme_or_licence(path: Path) -> bool:
     return bool(_ABOUT_THE_DATA.fullmatch(path.name))
+
+
+def holds_rows(path: Path) -> bool:
+    """Returns whether a file is named like a table or like a job's output, not like one text."""
+    return bool(_TABLE.fullmatch(path.name) or _JOB_PART.fullmatch(path.name))
 
 
 def readmes_beside_tables(files: Sequence[Path]) -> list[Path]:
@@ -64,7 +71,10 @@ def partition_columns(path: Path) -> list[str]:
     return [match[1] for match in matches if match]
 
 
-def partition_problem(columns: Sequence[str]) -> str:
+def partition_problem(columns: Sequence[str], is_parquet: bool) -> str:
     """Returns why such columns cannot be read, and the fix."""
     problem = f"is partitioned by {show(columns)}, whose values stand only in the folders' names"
-    return f"{problem}; save it as one table, as pandas.read_parquet(FOLDER).to_parquet(FILE) does"
+    fix = "save it as one table with those columns"
+    if is_parquet:
+        fix += ", as pandas.read_parquet(FOLDER).to_parquet(FILE) does"
+    return f"{problem}; {fix}"

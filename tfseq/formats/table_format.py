@@ -9,10 +9,12 @@ from tfseq.core.errors import DataError, Line, show
 from tfseq.core.logs import log
 from tfseq.formats.detect.columns import Choice, choose_columns, pair_columns
 from tfseq.formats.detect.inputs import check_header, input_pair, text_columns
+from tfseq.formats.folder_files import partition_columns, partition_problem
 from tfseq.formats.input_rows import input_rows
 from tfseq.formats.label_cells import FLAGS, list_cell
 from tfseq.formats.labelled import Examples, LabelledFormat, Reader, ReadingOptions, joined_pair
 from tfseq.formats.pairs import PairFormat, PairReader
+from tfseq.formats.parquet_rows import is_parquet
 from tfseq.formats.records import Compound
 from tfseq.formats.table import Role, Table
 from tfseq.formats.text import TextFile
@@ -40,13 +42,20 @@ class TableFormat(LabelledFormat, PairFormat, UnlabelledFormat, InputPairFormat)
     def open_labelled(
         self, file: TextFile, options: ReadingOptions, labels: Collection[str]
     ) -> Reader:
-        table = self.open_table(file, options.roles(), options.separator, options.header, labels)
+        roles = options.roles()
+        try:
+            table = self.open_table(file, roles, options.separator, options.header, labels)
+        except DataError as error:
+            if error.setting == "separator":  # Without its labels, it may have only one column.
+                _refuse_partitioned_labels(file, options.label, [])
+            raise
+        _refuse_partitioned_labels(file, options.label, table.header or [])
         pair = table.chosen(options.pair) if options.pair else []
         choice = choose_columns(table, options, labels, pair)
         # Rows may differ in length only if a tab within a text cannot change the label unnoticed:
         # either the label comes before the text, or it must parse as a number.
         if options.numeric or max(choice.label) < min(choice.text + pair):
-            table = _ragged_if_set(table, options.roles())
+            table = _ragged_if_set(table, roles)
         last_text = None
         if table.width - 1 in choice.text:
             last_text = options.text
@@ -91,6 +100,21 @@ class TableFormat(LabelledFormat, PairFormat, UnlabelledFormat, InputPairFormat)
         log.info("%s: read as %s", file.path, table.about(text=columns[:-1], pair=columns[-1:]))
         for row, cells in input_rows(table, columns):
             yield row, joined_pair(" ".join(cells[:-1]), cells[-1])
+
+
+def _refuse_partitioned_labels(file: TextFile, label: Role, header: Sequence[str]) -> None:
+    """Refuses a file whose label is in its folder's name, so that no other column is learned."""
+
+    def may_be_label(name: str) -> bool:
+        if label.given is None:
+            return label.fits(name)
+        return name.lower() in [str(column).lower() for column in label.wanted()]
+
+    columns = list(filter(may_be_label, partition_columns(file.path)))
+    if columns and not any(map(may_be_label, header)):
+        problem = partition_problem(columns, is_parquet(file.magic))
+        other_fix = "If the file has the labels itself, set `label_column`"
+        raise DataError(file.path, f"{problem}. {other_fix}", setting="label_column")
 
 
 def _ragged_if_set(table: Table, roles: Sequence[Role]) -> Table:

@@ -196,6 +196,7 @@ class LabelledText(Split, PieceOption):
         if is_other_file:
             _check_rows(corpus, cells, checks)
             _check_texts(corpus, checks)
+            _check_class_files(corpus, checks)
             cells.check_cells(checks)
         checks.too_long(dataset.skipped, dataset.examples)
         dataset.describe("texts", f"; unknown-word rate {inputs.unknown_rate:.2%}")
@@ -336,6 +337,7 @@ class LabelledText(Split, PieceOption):
         _check_rows(corpus, cells, checks)
         if corpus.readers[0].kind == "folders" and counts:
             checks.folders(counts)
+        _check_class_files(corpus, checks)
         has_cells = any(reader.kind in ("table", "bare table") for reader in corpus.readers)
         if self.label_separator and not has_cells and self.strict:
             problem = "is not a table, so `label_separator` has no meaning; remove it"
@@ -374,6 +376,11 @@ def _check_rows(corpus: LabelledCorpus, cells: SingleLabels, checks: Checks) -> 
             checks.report("columns", reader.doubt, place=reader.path, setting=reader.doubt_setting)
         for place, text, cell in edge_rows:
             cells.check_total(checks, place_from_json(place), text, cell)
+
+
+def _check_class_files(corpus: LabelledCorpus, checks: Checks) -> None:
+    if corpus.readers[0].kind == "folders":
+        checks.class_files(corpus.readers[0].files())
 
 
 def _check_texts(corpus: LabelledCorpus, checks: Checks) -> None:

@@ -93,6 +93,12 @@ def holds_classes(cells: Sequence[str]) -> bool:
     return 1 < len(set(cells)) <= min(_MAX_CLASSES, len(cells) / MIN_ROWS_PER_CLASS)
 
 
+def mostly(holds: Callable[[str], object], cells: list[str]) -> bool:
+    """Judges the filled cells by their majority, so that one odd cell changes nothing."""
+    filled = [cell for cell in cells if cell]
+    return len(list(filter(holds, filled))) > len(filled) / 2
+
+
 def _purpose(role: Role) -> str:
     return role.option.removesuffix("_column")
 

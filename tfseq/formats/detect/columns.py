@@ -4,7 +4,7 @@
 """
 
 import re
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from tfseq.core.errors import DataError, show
@@ -18,10 +18,12 @@ from tfseq.formats.detect.column_rule import (
     describe_doubt,
     holds_classes,
     is_other_labelling,
+    mostly,
     named_columns,
     unclear_columns,
 )
 from tfseq.formats.detect.header import SOURCE, TARGET
+from tfseq.formats.detect.text_cells import doubt_about_text
 from tfseq.formats.label_cells import FLAGS, is_collection, list_cell
 from tfseq.formats.labelled import ReadingOptions
 from tfseq.formats.number_cells import is_number
@@ -41,7 +43,7 @@ class Choice(NamedTuple):
 
     text: list[int]
     label: list[int]  # Several columns are flags, one for each label.
-    doubt: str | None  # Describes another column that would do as well.
+    doubt: str | None  # Describes why the choice may be wrong.
     doubt_setting: str | None  # The option that settles this doubt.
 
 
@@ -88,7 +90,10 @@ class _Columns:
         def rivals_of(text: int) -> Names:
             return {n: free[n] for n in _longer_columns(self._table, text, free, role)}
 
-        return choose_column(self._table.path, role, free, EXACT_TEXT, rivals_of)
+        chosen = choose_column(self._table.path, role, free, EXACT_TEXT, rivals_of)
+        if chosen.doubt:
+            return chosen
+        return chosen._replace(doubt=doubt_about_text(self._table, chosen.columns[0], role))
 
     def label(self, text: list[int], pair: list[int], known_labels: Collection[str]) -> Chosen:
         role = self._options.label
@@ -158,7 +163,7 @@ class _Columns:
             return False
         cells = self.cells[column]
         if self._options.numeric:
-            return not is_note(self._table, column) and _mostly(is_number, cells)
+            return not is_note(self._table, column) and mostly(is_number, cells)
         if self._options.several and _holds_lists(cells):
             return True
         return is_other_labelling(cells, self.cells[label])
@@ -188,12 +193,6 @@ def _with_lists_spelled_out(cell: str) -> str:
     return cell
 
 
-def _mostly(holds: Callable[[str], bool], cells: list[str]) -> bool:
-    """Judges the filled cells by their majority, so that one odd cell changes nothing."""
-    filled = [cell for cell in cells if cell]
-    return sum(map(holds, filled)) > len(filled) / 2
-
-
 def _holds_flags(cells: list[str]) -> bool:
     """Returns whether most cells say yes or no, such as 1 and 0.
 
@@ -201,12 +200,12 @@ def _holds_flags(cells: list[str]) -> bool:
     """
     if not any(cells):
         return not any(isinstance(cell, Compound) for cell in cells)
-    return _mostly(lambda cell: cell.lower() in FLAGS, cells) and not _are_row_numbers(cells)
+    return mostly(lambda cell: cell.lower() in FLAGS, cells) and not _are_row_numbers(cells)
 
 
 def _holds_lists(cells: list[str]) -> bool:
     """Returns whether cells are lists, or are short ones whose parts recur as classes do."""
-    if _mostly(is_collection, cells):
+    if mostly(is_collection, cells):
         return True
     parts = [part.strip() for cell in cells for part in re.split("[|;,]", cell)]
     return len(parts) > len(cells) and holds_classes(parts)
@@ -273,7 +272,7 @@ def _unset_pair_columns(table: Table) -> list[int]:
     sides = []
     for column, cells in enumerate(table.columns()):
         # "id" is also the code of Indonesian.
-        is_indonesian = names[column] == "id" and _mostly(lambda cell: " " in cell, cells)
+        is_indonesian = names[column] == "id" and mostly(lambda cell: " " in cell, cells)
         if is_indonesian or not _NO_SIDE_NAME.fullmatch(names[column]):
             sides.append(column)
     return sides if sides else list(range(table.width))

@@ -18,6 +18,7 @@ from tfseq.formats.detect.columns import (
 )
 from tfseq.formats.detect.header import NUMBER, TOKEN
 from tfseq.formats.detect.table import open_table
+from tfseq.formats.detect.text_cells import doubt_about_text
 from tfseq.formats.records import json_kind, named_as_json
 from tfseq.formats.table import Role, Table
 from tfseq.formats.text import TextFile
@@ -71,7 +72,7 @@ def input_columns(
     is_no_chance = is_named or "\t" in first_line or len(table.sample) >= _MIN_LABELLED_ROWS
     candidates = _possible_texts(table, labels)
     if has_labels and is_no_chance and len(candidates) == 1:
-        return TextColumns(table, candidates)
+        return TextColumns(table, _checked_texts(table, candidates, role))
     return None
 
 
@@ -153,11 +154,21 @@ def text_columns(table: Table, role: Role, labels: Collection[str]) -> list[int]
     named = _named_text_columns(table, role)
     candidates = _possible_texts(table, labels)
     if named and (role.given is not None or not rival_text(table, named[0], candidates, role)):
-        return named
+        return _checked_texts(table, named, role)
     if len(candidates) == 1:
-        return candidates
+        return _checked_texts(table, candidates, role)
     fix = f"set --column to one of {_choices(table)}, or --format text"
     raise DataError(table.path, f"cannot tell which column is the text; {fix}")
+
+
+def _checked_texts(table: Table, columns: list[int], role: Role) -> list[int]:
+    """Returns the columns, unless they hold no texts. A table of one column leaves no choice."""
+    if table.width > 1:
+        for column in columns:
+            doubt = doubt_about_text(table, column, role)
+            if doubt:
+                raise DataError(table.path, doubt)
+    return columns
 
 
 def _named_text_columns(table: Table, role: Role) -> list[int]:
@@ -198,7 +209,7 @@ def input_pair(table: Table, first: Role, second: Role) -> list[int]:
     if not text or not pair:
         fix = f"set --column and --pair_column to two of {_choices(table)}"
         raise DataError(table.path, f"cannot tell which two columns are the pair; {fix}")
-    return text + pair
+    return _checked_texts(table, text, first) + _checked_texts(table, pair, second)
 
 
 def _set_or_trained(table: Table, role: Role) -> list[int]:

@@ -45,14 +45,9 @@ def _are_single_tokens(records: Sequence[Record]) -> bool:
     return bool(keys) and not has_sentences
 
 
-def _is_list(record: Record) -> bool:
+def is_list(record: Record) -> bool:
     """Returns whether a record was a JSON list, whose indices have become its keys."""
     return 0 in record
-
-
-def lists_pairs(records: Sequence[Record]) -> bool:
-    """Returns whether the records are lists of [token, tag], and not [tokens, tags]."""
-    return _is_list(records[0]) and any(len(record) != 2 for record in records[:SAMPLE_LINES])
 
 
 def token_keys(record: Record, roles: Sequence[Role], path: Path) -> list[Any]:
@@ -60,8 +55,8 @@ def token_keys(record: Record, roles: Sequence[Role], path: Path) -> list[Any]:
     keys: list[Any] = []
     for role in roles:
         candidates = [key for key in record if str(key).lower() == str(role.given).lower()]
-        if not candidates and _is_list(record):
-            candidates = [len(keys)]
+        if not candidates and is_list(record):  # The word comes first, and the label last.
+            candidates = [max(1, len(record) - 1)] if keys else [0]
         if not candidates:
             named = [key for key in record if role.fits(str(key)) and key not in keys]
             candidates = [key for key in named if isinstance(record[key], list)]

@@ -3,11 +3,12 @@
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from tfseq.core.errors import Line
+from tfseq.core.errors import DataError, Line
 from tfseq.formats.annotated import Notes
 from tfseq.formats.base import Priority, register_format
 from tfseq.formats.conll import ColumnOptions, Layout
-from tfseq.formats.detect.json_keys import has_spans, lists_pairs, sentence_records, token_keys
+from tfseq.formats.detect.json_keys import has_spans, is_list, sentence_records, token_keys
+from tfseq.formats.detect.json_lists import runs_by_token
 from tfseq.formats.detect.token_sample import token_roles
 from tfseq.formats.records import Record, file_records
 from tfseq.formats.table import Role
@@ -36,36 +37,46 @@ class JsonTokens(TaggedFormat):
         trained: Layout | None,
         labels: Collection[str],
     ) -> Opened:
-        return _open(file, [token_roles(options, trained).word])
+        return _open(file, [token_roles(options, trained).word], labels)
 
 
-def _open(file: TextFile, roles: Sequence[Role]) -> Opened:
+def _open(file: TextFile, roles: Sequence[Role], labels: Collection[str] = ()) -> Opened:
     records = sentence_records(file, demanded=True)
-    keys = token_keys(records[0], roles, file.path)
+    filled = [record for record in records if record]
+    first = filled[0] if filled else records[0]
+    by_token = False
+    if is_list(first):
+        by_token = runs_by_token([list(record.values()) for record in filled], labels, file.path)
+    if by_token:
+        first = _unzipped(first)
+    keys = token_keys(first, roles, file.path)
     layout = Layout.of_records([str(key) for key in keys])
-    return Opened(layout, _lines(file, keys, lists_pairs(records)))
+    # Only the place of the tags depends on the number of columns.
+    width = len(first) if is_list(first) and len(keys) > 1 else None
+    return Opened(layout, _lines(file, keys, by_token, width))
 
 
-def _lines(file: TextFile, keys: list[Any], has_pairs: bool) -> Iterator[bytes]:
+def _lines(file: TextFile, keys: list[Any], by_token: bool, width: int | None) -> Iterator[bytes]:
     for line, record in file_records(file):
-        if has_pairs:
+        place = Line(file.path, line)
+        if by_token:
             record = _unzipped(record)
-        columns = {repr(key): record.get(key) for key in keys}
-        yield from sentence_lines(columns, Line(file.path, line))
+        if width is not None and len(record) > width:
+            problem = f"has {len(record)} values for a token, but the first sentence has {width}"
+            raise DataError(place, f"{problem}; lay out all sentences alike")
+        missing: list[Any] | None = [] if by_token else None
+        columns = {repr(key): record.get(key, missing) for key in keys}
+        yield from sentence_lines(columns, place)
 
 
 def _unzipped(record: Record) -> Record:
-    """Turns [[token, tag], ...] into the tokens at key 0 and the tags at key 1.
+    """Turns [[token, tag], ...] into the tokens at key 0, the tags at key 1, and so on.
 
     A JSON list arrives here as a dict whose keys are its indices.
     """
-    tokens = []
-    tags = []
+    columns: Record = {}
     for item in record.values():
-        if not isinstance(item, list):
-            item = [item, None]
-        if item:
-            tokens.append(item[0])
-        if len(item) > 1:
-            tags.append(item[-1])
-    return {0: tokens, 1: tags}
+        cells = item if isinstance(item, list) else [item]
+        for index, cell in enumerate(cells):
+            columns.setdefault(index, []).append(cell)
+    return columns

@@ -3,12 +3,10 @@
 import re
 from collections.abc import Collection, Sequence
 
-from tfseq.core.errors import DataError
 from tfseq.formats.annotated import Notes
 from tfseq.formats.base import Priority, register_format
 from tfseq.formats.conll import ColumnOptions, Layout
 from tfseq.formats.detect.header import TOKEN
-from tfseq.formats.folder_files import partition_columns, partition_problem
 from tfseq.formats.labelled import Reader, ReadingOptions
 from tfseq.formats.pairs import PairReader
 from tfseq.formats.parquet_rows import is_parquet
@@ -65,7 +63,6 @@ class Parquet(TableFormat, TaggedFormat):
         self.refuse_options(file, {"separator": options.separator, "header": options.header})
         if tool := _tool_of(file):
             return tool.open_labelled(file, options, labels)
-        _refuse_partitioned_labels(file, options.label)
         return super().open_labelled(file, options, labels)
 
     def open_pairs(
@@ -98,19 +95,6 @@ class Parquet(TableFormat, TaggedFormat):
         labels: Collection[str],
     ) -> Opened:
         return _format_of_rows(file).open_input(file, options, trained, labels)
-
-
-def _refuse_partitioned_labels(file: TextFile, label: Role) -> None:
-    """Refuses a file whose label is in its folder's name, so that no other column is learned."""
-
-    def may_be_label(name: str) -> bool:
-        if label.given is None:
-            return label.fits(name)
-        return name.lower() in [str(column).lower() for column in label.wanted()]
-
-    columns = list(filter(may_be_label, partition_columns(file.path)))
-    if columns and not any(map(may_be_label, first_records(file, PARQUET, 1)[0])):
-        raise DataError(file.path, partition_problem(columns))
 
 
 def _tool_of(file: TextFile) -> ToolFormat | None:
