@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfseq.kernels.library import Library, installed_library
 from tfseq.kernels.native import NativeOps
-from tfseq.kernels.ops import STOCK, Drop, View
+from tfseq.kernels.ops import STOCK, Drop, Marks, View
 from tfseq.layers import AdditiveAttention, LayerNorm, Rec, SequenceConvPool
 from tfseq.layers.noise import Noise
 from tfseq.layers.pointwise import activation_function
@@ -55,6 +55,58 @@ def test_layer_norm(shape):
         return layer(x)
 
     check(run, [x, layer.scale.value, layer.bias.value])
+
+
+@pytest.mark.parametrize("shape", [(3, 5, 6), (0, 4, 16), (2, 2), (9, 100, 134)])
+def test_rms_norm_and_swiglu(shape):
+    rng = np.random.default_rng(0)
+    x = 4 * normal(rng, *shape)
+    scale = normal(rng, shape[-1])
+    check(lambda ops: ops.rms_norm(x, scale, 0.1), [x, scale])
+    check(lambda ops: ops.swiglu(x), [x])
+
+
+@pytest.mark.parametrize("rows, steps, taps, width", [(2, 1, 4, 3), (9, 200, 2, 70), (3, 7, 9, 16)])
+def test_the_short_convolution(rows, steps, taps, width):
+    rng = np.random.default_rng(0)
+    x = normal(rng, rows, taps - 1 + steps, width)
+    filters = normal(rng, taps, width)
+    back = tf.constant(rng.integers(taps + 2, size=(rows, steps)), tf.int32)
+    check(lambda ops: ops.short_convolution(x, filters, back), [x, filters])
+
+
+def check_scan(scan, x, state):
+    """Both results have an error. Row 0 has no padding and no reset, and row 1 no real step."""
+    rng = np.random.default_rng(0)
+    real = rng.random(x.shape[:2]) < 0.8
+    reset = real & (rng.random(x.shape[:2]) < 0.1)
+    real[0] = True
+    real[1] = False
+    reset[:2] = False
+    marks = Marks(tf.constant(real), tf.constant(reset))
+
+    def run(ops):
+        return tf.concat([tf.reshape(result, [-1]) for result in scan(ops, x, state, marks)], 0)
+
+    check(run, [x, state], 5e-5)
+
+
+@pytest.mark.parametrize("rows, steps, width", [(5, 1, 3), (9, 200, 37), (3, 16, 16)])
+def test_min_gru(rows, steps, width):
+    rng = np.random.default_rng(0)
+    x = 3 * normal(rng, rows, steps, 2 * width)
+    check_scan(lambda ops, *arguments: ops.min_gru(*arguments), x, normal(rng, rows, width))
+
+
+@pytest.mark.parametrize(
+    "size, temperature", [((5, 1, 2, 3, 5), 1), ((5, 130, 2, 19, 37), 16), ((3, 33, 3, 32, 16), 2)]
+)
+def test_linear_attention(size, temperature):
+    rows, steps, heads, key_dim, value_dim = size
+    rng = np.random.default_rng(0)
+    x = 3 * normal(rng, rows, steps, heads, 3 * key_dim + 2 * value_dim)
+    state = normal(rng, rows, heads, key_dim, value_dim)
+    check_scan(lambda ops, *arguments: ops.linear_attention(*arguments, temperature), x, state)
 
 
 @pytest.mark.parametrize("size", [(2, 3, 1, 2, 5), (0, 4, 2, 32, 32), (9, 70, 3, 38, 1)])

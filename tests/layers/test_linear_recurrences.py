@@ -156,6 +156,20 @@ def test_the_norm_and_the_feed_forward_layer_follow_their_equations(kernel):
     np.testing.assert_allclose(feed(x), gate * expit(gate) * value @ weights["W_out"], atol=1e-5)
 
 
+def test_the_recurrences_show_their_gates():
+    x = np.random.default_rng(0).normal(size=(2, 6, WIDTH)).astype("f")
+    shown = {}
+    projected = {}
+    for name in ("min_gru", "attention"):
+        layer = LAYERS[name]()
+        weights = randomized(layer, WIDTH)
+        projected[name] = x @ weights["W"] + weights["b"]
+        layer(x, show_gate=lambda gate, values: shown.update({gate: values}))
+    np.testing.assert_allclose(shown["update_gate"], expit(projected["min_gru"][..., :4]), 1e-5)
+    a = projected["attention"][..., [6, 7, 8, 23, 24, 25]]
+    np.testing.assert_allclose(shown["forget_gate"], np.sqrt(expit(a)), 1e-5)
+
+
 def test_an_untrained_convolution_returns_its_input():
     x = np.random.default_rng(0).normal(size=(2, 6, WIDTH)).astype("f")
     np.testing.assert_array_equal(ShortConv()(x), x)

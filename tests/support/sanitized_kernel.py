@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 
+from tfseq.kernels import scan_routines
 from tfseq.kernels.call import LAYOUTS, Call
 from tfseq.kernels.chain import Step, sample
 from tfseq.kernels.library import Library
@@ -85,6 +86,38 @@ def run_routines(kernel, rows, steps, more, width):
     return [*found, routines.gelu(q, False), routines.gelu(q, True, q)]
 
 
+def run_scans(kernel, rows, steps, key_width, width):
+    rng = np.random.default_rng(steps + rows + width)
+    routines = Routines(kernel, 3)
+    real = rng.random((rows, steps)) < 0.8
+    reset = real & (rng.random((rows, steps)) < 0.2)
+    back = rng.integers(-2, 6, size=(rows, steps))
+
+    def normal(*shape):
+        return rng.normal(size=shape).astype(np.float32)
+
+    x = normal(rows, steps, 2 * width)
+    heads = normal(rows, steps, 2, 3 * key_width + 2 * width)
+    state = normal(rows, 2, key_width, width)
+    calls = {
+        scan_routines.rms_norm: [x, normal(2 * width), 0.1],
+        scan_routines.swiglu: [x],
+        scan_routines.short_convolution: [normal(rows, 2 + steps, width), normal(3, width), back],
+        scan_routines.min_gru: [x, normal(rows, width), real, reset],
+        scan_routines.linear_attention: [heads, state, real, reset, 2, 0.1],
+    }
+    found = []
+    for routine, arguments in calls.items():
+        results = as_list(routine(routines, *arguments))
+        errors = [normal(*result.shape) for result in results]
+        found += results + as_list(routine(routines, *arguments, *errors))
+    return found
+
+
+def as_list(results):
+    return results if isinstance(results, list) else [results]
+
+
 names = {*Library(sys.argv[1]).supported}
 if "avx2" in names:
     names.add("avx512")
@@ -93,6 +126,7 @@ for function, *case in itertools.chain(
     itertools.product([run], GATES, (0, 1, 4), (0, 1, 11, 70), (1, 17, 32, 45, 66)),
     itertools.product([run_chain], GATES, (1, 17, 32, 300), (1, 4, 21)),
     itertools.product([run_routines], (0, 3), (0, 1, 13, 50), (0, 37), (1, 16, 35)),
+    itertools.product([run_scans], (0, 5), (0, 1, 30), (1, 16, 35), (1, 32, 37)),
 ):
     first, *others = (function(kernel, *case) for kernel in kernels)
     for other in others:

@@ -53,6 +53,11 @@ def all_shaped_like(tensors: Sequence[Tensor], models: Sequence[Tensor]) -> list
     return [shaped_like(x, model) for x, model in zip(tensors, models, strict=True)]
 
 
+def _floats(count: int) -> Any:
+    """Returns the result types of a routine that gives one array, or a list of several."""
+    return tf.float32 if count == 1 else [tf.float32] * count
+
+
 class Bridge:
     """Makes graph ops of the kernel's routines. By default, replicas share `thread_limit`."""
 
@@ -82,11 +87,12 @@ class Bridge:
         )
 
     def differentiable(
-        self, routine: Callable[..., Any], inputs: list[Tensor], *constants: Any
-    ) -> Tensor:
+        self, routine: Callable[..., Any], inputs: list[Tensor], *constants: Any, results: int = 1
+    ) -> Any:
         """Returns routine(*inputs, *constants), with a gradient for the `inputs`.
 
-        The same routine gives those gradients, if it also gets the gradient of its one result.
+        The same routine gives those gradients, if it also gets the gradient of each of its
+        `results`. Several results come as a list.
         """
 
         @custom_gradient
@@ -97,15 +103,12 @@ class Bridge:
                 tf.stop_gradient(x) if tf.is_tensor(x) else x for x in (*inputs, *constants)
             ]
 
-            def gradient(error: Tensor) -> list[Tensor]:
-                error = tf.convert_to_tensor(error)
-                if len(inputs) == 1:
-                    gradients = [self.call(routine, tf.float32, *arguments, error)]
-                else:
-                    gradients = self.call(routine, [tf.float32] * len(inputs), *arguments, error)
-                return all_shaped_like(gradients, inputs)
+            def gradient(*errors: Tensor) -> list[Tensor]:
+                dense_errors = map(tf.convert_to_tensor, errors)
+                gradients = self.call(routine, _floats(len(inputs)), *arguments, *dense_errors)
+                return all_shaped_like(tf.nest.flatten(gradients), inputs)
 
-            return self.call(routine, tf.float32, *arguments), gradient
+            return self.call(routine, _floats(results), *arguments), gradient
 
         return run(*inputs)
 

@@ -39,6 +39,16 @@ _JOB = _struct(
     doubles="state_clip gate_clip",
     pointers="stages mask reset keep carry saved projected state start outputs last clamped",
 )
+_NORM = _struct(
+    integers="threads tasks rows width",
+    doubles="epsilon",
+    pointers="x scale bias error result sums",
+)
+_SCAN = _struct(
+    integers="threads tasks steps width rows heads key_width scratch_size",
+    doubles="temperature epsilon",
+    pointers="x state real reset error d_last result last scratch",
+)
 _REQUESTS = {  # In the order of `enum Request`.
     "forward": _JOB,
     "backward": _JOB,
@@ -48,11 +58,7 @@ _REQUESTS = {  # In the order of `enum Request`.
         doubles="spread",
         pointers="logits targets factors gradient tops totals sums likeliest",
     ),
-    "norm": _struct(
-        integers="threads tasks rows width",
-        doubles="epsilon",
-        pointers="x scale bias error result sums",
-    ),
+    "norm": _NORM,
     "gelu": _struct(integers="threads tasks size approximate", pointers="x error result"),
     "mask": _struct(
         integers="threads tasks size skip seed step", doubles="rate kept", pointers="result"
@@ -83,6 +89,13 @@ _REQUESTS = {  # In the order of `enum Request`.
     "rotary": _struct(
         integers="threads tasks rows heads width half", pointers="x sines cosines result"
     ),
+    "rms_norm": _NORM,
+    "swiglu": _struct(integers="threads tasks rows width", pointers="x error result"),
+    "short_conv": _struct(
+        integers="threads tasks steps taps width", pointers="x filters back error result d_filters"
+    ),
+    "min_gru": _SCAN,
+    "linear_attention": _SCAN,
 }
 _REQUEST_NUMBERS = {name: number for number, name in enumerate(_REQUESTS)}
 
@@ -97,7 +110,7 @@ class Library:
     def __init__(self, path: str, instruction_set: str | None = None) -> None:
         library = ctypes.CDLL(path)  # A CDLL releases the GIL, so that replicas overlap.
         struct_bytes = sum(ctypes.sizeof(struct) for struct in set(_REQUESTS.values()))
-        if library.tfseq_job_size() != struct_bytes:
+        if library.tfseq_struct_bytes() != struct_bytes:
             raise OSError(f"{path} was built from other sources")
         self.path = path
         self.supported = INSTRUCTION_SETS[: library.tfseq_cpu_level() + 1]

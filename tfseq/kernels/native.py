@@ -11,13 +11,14 @@ import tensorflow as tf
 
 from tfseq.core.internals import custom_gradient
 from tfseq.core.structs import Pair, Tensor
-from tfseq.kernels import attention, chain
+from tfseq.kernels import attention, chain, scan_routines
 from tfseq.kernels.attention import Drop, View
 from tfseq.kernels.bridge import Bridge, all_shaped_like, shaped_like
 from tfseq.kernels.fused_loop import FusedOps
 from tfseq.kernels.library import Library
 from tfseq.kernels.native_loop import NativeLoop
 from tfseq.kernels.routines import Routines
+from tfseq.kernels.scans import HEAD_EPSILON, Marks
 from tfseq.kernels.stock import (
     AdamNumbers,
     AdamState,
@@ -97,6 +98,14 @@ class NativeOps(FusedOps):
 
     def layer_norm(self, x: Tensor, scale: Tensor, bias: Tensor, epsilon: float) -> Tensor:
         return shaped_like(self.bridge.differentiable(Routines.norm, [x, scale, bias], epsilon), x)
+
+    def rms_norm(self, x: Tensor, scale: Tensor, epsilon: float) -> Tensor:
+        y = self.bridge.differentiable(scan_routines.rms_norm, [x, scale], epsilon)
+        return shaped_like(y, x)
+
+    def swiglu(self, x: Tensor) -> Tensor:
+        y = self.bridge.differentiable(scan_routines.swiglu, [x])
+        return tf.ensure_shape(y, [*x.shape[:-1], x.shape[-1] // 2])
 
     def gelu(self, x: Tensor, approximate: bool) -> Tensor:
         return shaped_like(self.bridge.differentiable(Routines.gelu, [x], approximate), x)
@@ -205,6 +214,23 @@ class NativeOps(FusedOps):
             return tf.identity(maxima), gradient
 
         return with_gradient(x, filters, bias)
+
+    def min_gru(self, projected: Tensor, state: Tensor, marks: Marks) -> Pair:
+        return self._scan(scan_routines.min_gru, projected, state, *marks)
+
+    def linear_attention(
+        self, heads: Tensor, state: Tensor, marks: Marks, temperature: float
+    ) -> Pair:
+        constants = [*marks, temperature, HEAD_EPSILON]
+        return self._scan(scan_routines.linear_attention, heads, state, *constants)
+
+    def _scan(self, routine: Callable[..., Any], x: Tensor, state: Tensor, *constants: Any) -> Pair:
+        y, last = self.bridge.differentiable(routine, [x, state], *constants, results=2)
+        return tf.ensure_shape(y, [*x.shape[:-1], state.shape[-1]]), shaped_like(last, state)
+
+    def short_convolution(self, x: Tensor, filters: Tensor, back: Tensor) -> Tensor:
+        y = self.bridge.differentiable(scan_routines.short_convolution, [x, filters], back)
+        return tf.ensure_shape(y, [x.shape[0], None, x.shape[2]])
 
     def prefers_adam_step(self, size: int | None, has_extra_work: bool) -> bool:
         if not size:  # The gradient of some rows of a table has no fixed size.

@@ -18,14 +18,14 @@ from tfseq.kernels.library import LINE, WORK_PER_THREAD, Library, checked
 # These are SLICE, RUN, NORM_ROWS and QUERIES of c/job.h.
 _SLICE_DEPTH = 256
 _ELEMENTS_PER_TASK = 8192
-_ROWS_PER_TASK = 64
+ROWS_PER_TASK = 64
 _QUERIES_PER_PASS = 48
 
 # These estimate a routine's work, which decides how many threads it gets.
 _MIN_COSTED_ROWS = 12  # With fewer rows, reading the other operand takes most of the time.
 _MATMUL_SPEEDUP = 50  # A product does this many multiplications per unit of work.
 _SMALL_PRODUCTS_SPEEDUP = 10  # The same for the many small products of attention and pooling.
-_TASKS_PER_THREAD = 4  # Attention's tasks differ in length, so each thread gets several.
+TASKS_PER_THREAD = 4  # Attention's tasks differ in length, so each thread gets several.
 
 # A task is the part of a routine's work that one thread takes at a time.
 _MAX_TASK_ROWS = 300  # A slice of more rows would not fit the CPU's L2 cache.
@@ -44,7 +44,7 @@ class Routines:
     ) -> np.ndarray:
         """Returns a . b + bias for two matrices, each of which may be given transposed."""
         rows = a.shape[1] if transpose_a else a.shape[0]
-        threads = self._threads_for(max(rows, _MIN_COSTED_ROWS) * b.size // _MATMUL_SPEEDUP)
+        threads = self.threads_for(max(rows, _MIN_COSTED_ROWS) * b.size // _MATMUL_SPEEDUP)
         numbers, arrays = self.plan_product(a, b, transpose_a, transpose_b, bias, threads)
         if a.size and b.size:
             self.library.run("matmul", numbers, arrays)
@@ -123,7 +123,7 @@ class Routines:
     ) -> np.ndarray:
         """Returns the gradient of the logits, given the error of the smoothed cross-entropy."""
         rows, classes = logits.shape
-        threads = self._threads_for(logits.size)
+        threads = self.threads_for(logits.size)
         numbers = {"threads": threads, "tasks": rows, "classes": classes, "spread": spread}
         arrays = {
             "logits": checked(logits, logits.shape),
@@ -149,7 +149,7 @@ class Routines:
         rows, classes = logits.shape
         if not 0 < count <= classes:
             raise ValueError(f"cannot take {count} of {classes} classes")
-        threads = self._threads_for(logits.size)
+        threads = self.threads_for(logits.size)
         numbers = {"threads": threads, "tasks": rows, "classes": classes, "count": count}
         arrays = {
             "logits": checked(logits, logits.shape),
@@ -165,9 +165,9 @@ class Routines:
         """Computes `Ops.layer_norm`."""
         rows = math.prod(x.shape[:-1])
         width = x.shape[-1]
-        tasks = math.ceil(rows / _ROWS_PER_TASK)
+        tasks = math.ceil(rows / ROWS_PER_TASK)
         numbers = {
-            "threads": self._threads_for(x.size),
+            "threads": self.threads_for(x.size),
             "tasks": tasks,
             "rows": rows,
             "width": width,
@@ -224,8 +224,8 @@ class Routines:
         if back is not None and num_keys < num_queries:
             raise ValueError(f"{num_queries} causal queries have only {num_keys} keys")
         work = rows * heads * max(num_queries, _MIN_COSTED_ROWS) * num_keys * key_width
-        threads = self._threads_for(work // _SMALL_PRODUCTS_SPEEDUP)
-        tasks = min(rows * heads, _TASKS_PER_THREAD * threads)
+        threads = self.threads_for(work // _SMALL_PRODUCTS_SPEEDUP)
+        tasks = min(rows * heads, TASKS_PER_THREAD * threads)
         # A task's scratch space holds what c/attention.h lays out in it.
         block = max(self.library.block, LINE)
         padded_keys = math.ceil(num_keys / block) * block
@@ -272,8 +272,8 @@ class Routines:
             raise ValueError(f"a head of {width} has no room for q and k of {2 * half}")
         rows = math.prod(steps_shape)
         numbers = {
-            "threads": self._threads_for(x.size),
-            "tasks": math.ceil(rows / _ROWS_PER_TASK),
+            "threads": self.threads_for(x.size),
+            "tasks": math.ceil(rows / ROWS_PER_TASK),
             "rows": rows,
             "heads": heads,
             "width": width,
@@ -297,7 +297,7 @@ class Routines:
         rows, num_queries, key_width = q.shape
         _, num_keys, value_width = v.shape
         numbers = {
-            "threads": self._threads_for(num_queries * k.size),
+            "threads": self.threads_for(num_queries * k.size),
             "tasks": rows,
             "queries": num_queries,
             "keys": num_keys,
@@ -338,7 +338,7 @@ class Routines:
         span, _, outputs = filters.shape
         ties = is_maximum.sum(1, dtype=np.int32).astype(np.float32)  # They share the error.
         numbers = {
-            "threads": self._threads_for(rows * filters.size // _SMALL_PRODUCTS_SPEEDUP),
+            "threads": self.threads_for(rows * filters.size // _SMALL_PRODUCTS_SPEEDUP),
             "tasks": rows + outputs,
             "rows": rows,
             "steps": steps,
@@ -378,13 +378,14 @@ class Routines:
         self.library.run("adam", numbers, arrays)
         return after
 
-    def _threads_for(self, work: int) -> int:
+    def threads_for(self, work: int) -> int:
+        """Returns how many threads repay waking them, for so many multiplications."""
         return max(1, min(self.threads, work // WORK_PER_THREAD))
 
     def _elementwise(self, size: int, **numbers: Any) -> dict[str, Any]:
         """Returns `numbers`, with those that split `size` elements into tasks."""
         tasks = math.ceil(size / _ELEMENTS_PER_TASK)
-        return {"threads": self._threads_for(size), "tasks": tasks, "size": size, **numbers}
+        return {"threads": self.threads_for(size), "tasks": tasks, "size": size, **numbers}
 
 
 def _checked_targets(targets: Any, logits: Any) -> np.ndarray:

@@ -68,11 +68,22 @@ class GatedLinearAttention(Scanning):
         return tf.TensorSpec([None, self.num_heads, self._key_dim, self._value_dim])
 
     def scan(self, x: Tensor, state: Tensor, marks: Marks) -> Pair:
-        rows, steps, _ = tf.unstack(tf.shape(x))
+        y, state = self.ops.linear_attention(self._project(x), state, marks, self.decay_temperature)
+        return self.ops.affine(_joined(y), tf.convert_to_tensor(self.W_out), None), state
+
+    def gates(self, x: Tensor) -> dict[str, Tensor]:
+        a = self._project(x)[..., 2 * self._key_dim : 3 * self._key_dim]
+        return {"forget_gate": tf.exp(tf.math.log_sigmoid(_joined(a)) / self.decay_temperature)}
+
+    def _project(self, x: Tensor) -> Tensor:
+        """Maps [B, T, F] to [B, T, H, q | k | a | v | r]."""
         heads = self.ops.affine(x, tf.convert_to_tensor(self.W), tf.convert_to_tensor(self.b))
-        heads = tf.reshape(heads, [rows, steps, self.num_heads, self._head_dim])
-        heads = tf.ensure_shape(heads, [*x.shape[:2], self.num_heads, self._head_dim])
-        y, state = self.ops.linear_attention(heads, state, marks, self.decay_temperature)
-        y = tf.reshape(y, [rows, steps, self.n_out])
-        y = tf.ensure_shape(y, [*x.shape[:2], self.n_out])
-        return self.ops.affine(y, tf.convert_to_tensor(self.W_out), None), state
+        heads = tf.reshape(heads, [tf.shape(x)[0], tf.shape(x)[1], self.num_heads, self._head_dim])
+        return tf.ensure_shape(heads, [*x.shape[:2], self.num_heads, self._head_dim])
+
+
+def _joined(heads: Tensor) -> Tensor:
+    """Maps [B, T, H, N] to [B, T, H N]."""
+    width = heads.shape[2] * heads.shape[3]
+    joined = tf.reshape(heads, [tf.shape(heads)[0], tf.shape(heads)[1], width])
+    return tf.ensure_shape(joined, [*heads.shape[:2], width])

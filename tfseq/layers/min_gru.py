@@ -46,5 +46,10 @@ class MinGRU(Scanning):
         return tf.TensorSpec([None, self.n_out])
 
     def scan(self, x: Tensor, state: Tensor, marks: Marks) -> Pair:
-        projected = self.ops.affine(x, tf.convert_to_tensor(self.W), tf.convert_to_tensor(self.b))
-        return self.ops.min_gru(projected, state, marks)
+        return self.ops.min_gru(self._project(x), state, marks)
+
+    def gates(self, x: Tensor) -> dict[str, Tensor]:
+        return {"update_gate": tf.sigmoid(self._project(x)[:, :, : self.n_out])}
+
+    def _project(self, x: Tensor) -> Tensor:
+        return self.ops.affine(x, tf.convert_to_tensor(self.W), tf.convert_to_tensor(self.b))

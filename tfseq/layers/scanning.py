@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from tfseq.core.structs import Pair, Tensor
 from tfseq.kernels.ops import Marks, ops_for
-from tfseq.layers.base import Layer
+from tfseq.layers.base import Layer, ShowGate
 
 
 class Scanning(Layer):
@@ -25,15 +25,23 @@ class Scanning(Layer):
         """Maps x [B, T, F] to the outputs, and the float32 state after the last real step."""
         raise NotImplementedError
 
+    def gates(self, x: Tensor) -> dict[str, Tensor]:
+        """Returns the values [B, T, N] of each gate, which `scan` keeps to itself."""
+        return {}
+
     def call(
         self,
         inputs: Tensor,
         state: Tensor | None = None,
         mask: Tensor | None = None,
         reset: Tensor | None = None,
+        show_gate: ShowGate | None = None,
     ) -> Any:
         """Returns y, and if there is a `state`, also the new one."""
         x = tf.cast(inputs, self.compute_dtype)
+        if show_gate:
+            for name, values in self.gates(x).items():
+                show_gate(name, values)
         if mask is None:
             mask = tf.ones(tf.shape(x)[:2], tf.bool)
         mask = tf.cast(mask, tf.bool)

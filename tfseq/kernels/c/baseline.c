@@ -19,8 +19,8 @@ int tfseq_cpu_level(void) {
 }
 
 /* Lets the caller notice a library that was built from other sources. */
-int tfseq_job_size(void) {
+int tfseq_struct_bytes(void) {
     return sizeof(Job) + sizeof(Matmul) + sizeof(Softmax) + sizeof(Norm) + sizeof(Gelu) +
            sizeof(Mask) + sizeof(Attention) + sizeof(Additive) + sizeof(Pooled) + sizeof(Adam) +
-           sizeof(Sample) + sizeof(Rotary);
+           sizeof(Sample) + sizeof(Rotary) + sizeof(Swiglu) + sizeof(ShortConv) + sizeof(Scan);
 }

@@ -72,6 +72,7 @@ typedef struct {
     int32_t *likeliest;     /* [rows, count] */
 } Softmax;
 
+/* An RMS norm has no bias, and so its sums are [tasks, width]. */
 typedef struct {
     int64_t threads, tasks, rows, width;
     double epsilon;
@@ -157,9 +158,35 @@ typedef struct {
     int32_t *ids;
 } Sample;
 
+typedef struct {
+    int64_t threads, tasks, rows, width;
+    const float *x, *error; /* [rows, g | u] and [rows, width] */
+    float *result;
+} Swiglu;
+
+typedef struct {
+    int64_t threads, tasks, steps, taps, width;
+    const float *x, *filters; /* [B, taps - 1 + T, width] and [taps, width] */
+    const int32_t *back;      /* [B, T]: how many earlier steps each one sees */
+    const float *error;
+    float *result, *d_filters; /* d_filters is [B, taps, width] */
+} ShortConv;
+
+/* A linear recurrence. With an `error`, `last` receives the gradient of `state`. */
+typedef struct {
+    int64_t threads, tasks, steps, width;
+    int64_t rows, heads, key_width, scratch_size; /* These and the doubles are for attention. */
+    double temperature, epsilon;
+    const float *x;              /* [B, T, z | c], or [B, T, heads, q | k | a | v | r] */
+    const float *state;          /* [B, width], or [B, heads, key_width, width] */
+    const uint8_t *real, *reset; /* [B, T]; only real steps are reset */
+    const float *error, *d_last;
+    float *result, *last, *scratch; /* scratch is [tasks, heads, scratch_size] */
+} Scan;
+
 enum Request {
     FORWARD, BACKWARD, MATMUL, SOFTMAX, NORM, GELU, MASK, ATTENTION, ADDITIVE, POOLED, ADAM, SAMPLE,
-    ROTARY
+    ROTARY, RMS_NORM, SWIGLU, SHORT_CONV, MIN_GRU, LINEAR_ATTENTION
 };
 
 static inline int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }

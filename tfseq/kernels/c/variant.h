@@ -19,13 +19,18 @@ PRAGMA(GCC target(TARGET))
 #include "backward.h"
 #include "forward.h"
 #include "gelu.h"
+#include "linear_attention.h"
 #include "mask.h"
 #include "matmul.h"
+#include "min_gru.h"
 #include "norm.h"
 #include "pooled.h"
+#include "rms_norm.h"
 #include "rotary.h"
 #include "sample.h"
+#include "short_conv.h"
 #include "softmax.h"
+#include "swiglu.h"
 
 int NAME(block)(void) { return BLOCK; }
 
@@ -37,7 +42,8 @@ void NAME(run)(int request, const void *details) {
         [MATMUL] = matmul_task, [SOFTMAX] = softmax_task, [NORM] = norm_task,
         [GELU] = gelu_task,     [MASK] = mask_task,       [ATTENTION] = attention_task,
         [ADAM] = adam_task,     [POOLED] = pooled_task,   [ADDITIVE] = additive_task,
-        [ROTARY] = rotary_task,
+        [ROTARY] = rotary_task, [RMS_NORM] = rms_norm_task, [SHORT_CONV] = short_conv_task,
+        [SWIGLU] = swiglu_task, [MIN_GRU] = min_gru_task,   [LINEAR_ATTENTION] = linear_attention_task,
     };
     if (request == SAMPLE)
         run_phases(sample->threads, 1 + 2 * sample->steps * sample->link_count, sample->tasks,
