@@ -2,7 +2,7 @@
 
 from tfseq.layers.attention import AdditiveAttention, DotAttention
 from tfseq.layers.base import Layer, Link, register_layer
-from tfseq.layers.cell import Cell, register_cell
+from tfseq.layers.cell import Cell, StepContext, register_cell
 from tfseq.layers.conv import Conv, SequenceConvPool
 from tfseq.layers.crf import CRF
 from tfseq.layers.gated_feed_forward import GatedFeedForward
@@ -24,6 +24,6 @@ __all__ = [
     "Activation", "AdditiveAttention", "CRF", "Cell", "Combine", "Conv", "Copy", "CrossAttention",
     "DotAttention", "GRUStep", "GatedFeedForward", "GatedLinearAttention", "Layer", "LayerNorm",
     "LearnedPositions", "Linear", "Link", "MinGRU", "PositionalEncoding", "RMSNorm", "Rec",
-    "Reduce", "SelfAttention", "SequenceConvPool", "ShortConv", "Softmax", "Transformer",
-    "WordEncoder", "register_cell", "register_layer",
+    "Reduce", "SelfAttention", "SequenceConvPool", "ShortConv", "Softmax", "StepContext",
+    "Transformer", "WordEncoder", "register_cell", "register_layer",
 ]  # fmt: skip

@@ -88,7 +88,13 @@ class Cell(keras.layers.Layer):
         dropout: The rate of the mask that `StepContext.drop` applies.
         state_clipping_threshold: Clamps the error passed back to the previous state; 0 is off.
         forward_weights_init, recurrent_weights_init, bias_init: The `rec` layer's options.
+
+    Attributes:
+        weight_dropout: The rate of the masks that `StepContext.thin` applies. A cell that calls
+            `thin` sets it, from an option of its own.
     """
+
+    weight_dropout: float = 0.0
 
     def __init__(
         self,
@@ -107,6 +113,7 @@ class Cell(keras.layers.Layer):
         self.forward_weights_init = forward_weights_init
         self.recurrent_weights_init = recurrent_weights_init
         self.bias_init = bias_init
+        self._recurrent_shapes: list[tf.TensorShape] = []  # In the order of `add_matrix`.
 
     @property
     def state_size(self) -> int:
@@ -123,7 +130,13 @@ class Cell(keras.layers.Layer):
 
     def weight_masks(self, noise: Noise | None) -> list[Tensor]:
         """Draws what `StepContext.thin` applies, for all rows and steps of a batch."""
-        return []
+        if noise is None or not self.weight_dropout:
+            return []
+        masks = []
+        for stage, shape in enumerate(self._recurrent_shapes):
+            mask = noise.fork(f"weights {stage}").mask(self.weight_dropout, None, shape)[0]
+            masks.append(tf.cast(mask, self.compute_dtype))
+        return masks
 
     def add_matrix(self, name: str, shape: Shape, recurrent: bool) -> keras.Variable:
         """Adds a weight matrix. If only one of the two initialisers is set, it serves for both."""
@@ -132,6 +145,8 @@ class Cell(keras.layers.Layer):
             spec = self.forward_weights_init if recurrent else self.recurrent_weights_init
         if spec is None:
             spec = "glorot_uniform"
+        if recurrent:
+            self._recurrent_shapes.append(tf.TensorShape(shape))
         return self.add_weight(name=name, shape=shape, initializer=initializer(spec))
 
     def add_bias(self, name: str, size: int) -> keras.Variable:
@@ -156,15 +171,6 @@ class ProjectingCell(Cell):
     def __init__(self, n_out: Size, weight_dropout: Rate = 0.0, **kwargs: Any) -> None:
         super().__init__(n_out, **kwargs)
         self.weight_dropout = weight_dropout
-
-    def weight_masks(self, noise: Noise | None) -> list[Tensor]:
-        if noise is None or not self.weight_dropout:
-            return []
-        masks = []
-        for stage, matrix in enumerate(self.recurrence().matrices):
-            mask = noise.fork(f"weights {stage}").mask(self.weight_dropout, None, matrix.shape)[0]
-            masks.append(tf.cast(mask, self.compute_dtype))
-        return masks
 
     def prepare(self, inputs: Tensor, ops: Ops = STOCK) -> Tensor:
         return ops.affine(inputs, self.read(self.W), self.input_bias())
