@@ -30,7 +30,7 @@ def test_the_api_gives_what_the_commands_give(lab):
         run.predict("text")
     with pytest.raises(tfseq.ConfigError, match="top_p"):
         run.sample(top_p=2)
-    with pytest.raises(tfseq.ConfigError, match="'best', 'last' or a path, got 6"):
+    with pytest.raises(tfseq.ConfigError, match="a path or a list of paths, got 6"):
         tfseq.load_run("mine", 6)
     with pytest.raises(tfseq.ConfigError, match="expected a dict"):
         tfseq.load_config("config.py", ["num_steps=2"])

@@ -103,18 +103,31 @@ def train(
 
 def load_run(
     run: StrPath | Config,
-    checkpoint: StrPath | None = None,
+    checkpoint: StrPath | Sequence[StrPath] | None = None,
     overrides: Mapping[str, Any] | None = None,
 ) -> "Run":
-    """Opens a run directory, or a config's run, at "best" (the default), "last" or a path."""
-    if not isinstance(checkpoint, str | os.PathLike | None):
-        raise ConfigError("checkpoint", f"expected 'best', 'last' or a path, got {checkpoint!r}")
+    """Opens a run directory, or a config's run, at "best" (the default), "last" or a path.
+
+    "best:N", "last:N" and a list of paths give the mean of those checkpoints' weights.
+    """
+    checkpoints = _checkpoint_names(checkpoint)
     with _api_call():
         if isinstance(run, Config):
             experiment = configured_experiment(_overridden(run, _overrides(overrides)))
         else:
             experiment = stored_experiment(os.path.expanduser(run), _overrides(overrides), "run")
-        return Run(experiment, None if checkpoint is None else os.fspath(checkpoint))
+        return Run(experiment, checkpoints)
+
+
+def _checkpoint_names(checkpoint: Any) -> list[str] | None:
+    """Turns the argument of `load_run` into the values that `--checkpoint` would have."""
+    if checkpoint is None:
+        return None
+    names = checkpoint if isinstance(checkpoint, list | tuple) else [checkpoint]
+    if not names or not all(isinstance(name, str | os.PathLike) for name in names):
+        expected = "'best', 'last', 'best:N', 'last:N', a path or a list of paths"
+        raise ConfigError("checkpoint", f"expected {expected}, got {show(checkpoint)}")
+    return [os.fspath(name) for name in names]
 
 
 def _overridden(config: Config, overrides: list[Override]) -> Config:
@@ -130,10 +143,10 @@ def _overridden(config: Config, overrides: list[Override]) -> Config:
 class Run:
     """A trained model, from `train` or `load_run`. `step` counts the updates behind its weights."""
 
-    def __init__(self, experiment: Experiment, checkpoint: str | None) -> None:
+    def __init__(self, experiment: Experiment, checkpoints: list[str] | None) -> None:
         self._experiment = experiment
-        self._checkpoint = checkpoint
-        self._task, self._trained = trained_task.open_task(experiment, checkpoint)
+        self._checkpoints = checkpoints
+        self._task, self._trained = trained_task.open_task(experiment, checkpoints)
         self.step: int = self._trained.step
 
     def evaluate(self, data: Any = "dev", dynamic: bool = False) -> dict[str, Any]:
@@ -148,7 +161,7 @@ class Run:
                 self._task,
                 self._trained,
                 dynamic=check_value(dynamic, bool, "dynamic"),
-                checkpoint=self._checkpoint,
+                checkpoints=self._checkpoints,
             )
             if isinstance(data, str | os.PathLike):
                 return evaluation.of_name(os.path.expanduser(data))

@@ -43,7 +43,7 @@ class SharedRuns:
 
     def train_bytes(self):
         """Leaves what a plain `lab.train()` leaves."""
-        self._copy("bytes", Lab.train)
+        self.copy("bytes", Lab.train)
 
     def train(self, case):
         """Leaves a case, its `run` under CASE_SETTINGS, and `stopped`, that run after 2 steps."""
@@ -52,7 +52,7 @@ class SharedRuns:
             write_case(lab.folder, case)
             lab.train_and_copy(2, "stopped", **CASE_SETTINGS)
 
-        self._copy(f"run-{case}", make)
+        self.copy(f"run-{case}", make)
 
     def export(self, case):
         """Leaves what `train` does and an export of the run, which it returns."""
@@ -61,10 +61,11 @@ class SharedRuns:
             SharedRuns(self._store, lab, self._capture).train(case)
             lab.write("export.pickle", pickle.dumps(_export(lab)))
 
-        self._copy(f"export-{case}", make)
+        self.copy(f"export-{case}", make)
         return pickle.loads((self._lab.folder / "export.pickle").read_bytes())
 
-    def _copy(self, name, make):
+    def copy(self, name, make):
+        """Leaves what `make` does in a lab. It is called only once for each `name`."""
         folder = self._store / name
         finished = self._store / f"{name}.finished"
         with open(self._store / f"{name}.lock", "w") as lock:

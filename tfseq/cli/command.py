@@ -179,7 +179,13 @@ class ExperimentCommand(Command):
                 None,
                 "A run directory, in place of --config. Give both if the config defines layers.",
             )
-            self.add(flags.DEFINE_string, "checkpoint", None, "best (default), last, or a path.")
+            self.add(
+                flags.DEFINE_multi_string,
+                "checkpoint",
+                None,
+                "best (default), last, or a path. best:N and last:N average the weights of N "
+                "checkpoints, and so does repeating the flag with paths.",
+            )
         self.add(
             flags.DEFINE_multi_string,
             "set",

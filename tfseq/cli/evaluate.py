@@ -24,9 +24,9 @@ def _evaluate(command: ExperimentCommand, flag_values: flags.FlagValues) -> None
     from tfseq.jobs.evaluate import Evaluation
     from tfseq.jobs.trained_task import open_task
 
-    checkpoint = flag_values.checkpoint
+    checkpoints = flag_values.checkpoint
     report = Path(flag_values.report).expanduser() if flag_values.report else None
-    task, trained = open_task(experiment, checkpoint)
-    evaluation = Evaluation(experiment, task, trained, flag_values.dynamic, report, checkpoint)
+    task, trained = open_task(experiment, checkpoints)
+    evaluation = Evaluation(experiment, task, trained, flag_values.dynamic, report, checkpoints)
     metrics = evaluation.of_name(flag_values.data)
     print(json.dumps(metrics))

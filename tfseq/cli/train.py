@@ -27,7 +27,7 @@ def _train(command: ExperimentCommand, flag_values: flags.FlagValues) -> None:
     if flag_values.dry_run:
         print(dry_run(experiment))
     elif settings.task == "eval":  # As in RETURNN, a config can ask for an evaluation instead.
-        task, trained = open_task(experiment, settings.load or "last")
+        task, trained = open_task(experiment, [settings.load or "last"])
         evaluation = Evaluation(experiment, task, trained)
         for data_key in settings.held_out() or ["dev"]:
             metrics = evaluation.of_name(data_key, "task")  # An error names the setting `task`.

@@ -36,7 +36,7 @@ class Evaluation:
     Attributes:
         dynamic: Whether the model learns from what it has scored, and forgets that afterwards.
         report: Where the task's report for people goes, if anywhere.
-        checkpoint: The weights that the user asked for, if any.
+        checkpoints: The values of `--checkpoint`, if the user gave any.
     """
 
     experiment: Experiment
@@ -44,7 +44,7 @@ class Evaluation:
     trained: Trained
     dynamic: bool = False
     report: Path | None = None
-    checkpoint: str | None = None
+    checkpoints: list[str] | None = None
 
     def __post_init__(self) -> None:
         if self.report and not self.task.reports:
@@ -108,7 +108,10 @@ class Evaluation:
         else:
             fields |= self._static_metrics(dataset, source)
         fields |= log_overlap(trained_on or TrainedOn(), split, dataset)
-        return metrics_line(split, self.trained.step, fields)
+        line = metrics_line(split, self.trained.step, fields)
+        if self.trained.averaged_steps:
+            line["averaged_steps"] = list(self.trained.averaged_steps)
+        return line
 
     def _static_metrics(self, dataset: Dataset, source: Source) -> Metrics:
         steps = Steps(self.task, self.experiment.strategy, self.experiment.settings)
@@ -148,7 +151,7 @@ class Evaluation:
         run = self.trained.run
         step = self.trained.before_refit
         has_them = run is not None and step in run.checkpoint_steps()
-        if not run or step is None or not has_them or self.checkpoint not in (None, "best"):
+        if not run or step is None or not has_them or self.checkpoints not in (None, ["best"]):
             problem = (
                 f"the refit trained on dev after step {step}, so its figures would be too good"
             )

@@ -1,12 +1,13 @@
 """Builds an experiment's task with trained weights, to evaluate, predict or export."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tfseq.config.changes import changes
-from tfseq.core.errors import ConfigError, flag, show
+from tfseq.core.errors import ConfigError, show
 from tfseq.core.logs import log
+from tfseq.jobs.chosen_weights import chosen_weights
 from tfseq.jobs.experiment import Experiment
 from tfseq.network.probe import Probes, check_probes, own_classes_of, probe
 from tfseq.preprocess.base import Preprocessor
@@ -23,18 +24,22 @@ TRAINING_ONLY_OPTIONS = (
 
 
 def open_task(
-    experiment: Experiment, checkpoint: str | None, for_export: bool = False
+    experiment: Experiment, checkpoints: Sequence[str] | None, for_export: bool = False
 ) -> tuple[Task, Trained]:
-    """Builds the task with the weights of "best" (the default), "last" or a path."""
+    """Builds the task with the weights that the values of `--checkpoint` name, or the best."""
     settings = experiment.settings
     check_device(settings, training=False)
     has_begun = experiment.run is not None and experiment.run.exists()
-    if checkpoint is None and settings.load and not has_begun:
+    if not checkpoints and settings.load and not has_begun:
         trained = find_trained(settings.load, None, "load")
     else:
-        trained = find_trained(checkpoint or "best", experiment.run, flag("checkpoint"))
+        trained = chosen_weights(checkpoints or ["best"], experiment)
     preprocessor = _preprocessor_for(trained, experiment)
-    log.info("weights: %s", trained.origin)
+    if trained.averaged_steps:
+        steps = ", ".join(str(step) for step in trained.averaged_steps)
+        log.info("weights: the mean of steps %s in %s", steps, trained.origin.parent)
+    else:
+        log.info("weights: %s", trained.origin)
     if trained.identity:
         _check_network(trained, trained.identity.network, experiment)
     task = task_with_weights(experiment, trained, preprocessor, for_export)

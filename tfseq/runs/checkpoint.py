@@ -12,7 +12,7 @@ import json
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, Protocol, runtime_checkable
 from zipfile import ZipFile, ZipInfo
 
 import keras
@@ -51,6 +51,14 @@ class Computed:
     rows: Callable[[Rows], Any]
 
 
+@runtime_checkable
+class InBlocks(Protocol):
+    """An array that is read a block of rows at a time."""
+
+    def blocks(self) -> Iterator[tuple[Rows, np.ndarray]]:
+        """Yields the row numbers and the values of each block. None stands for all rows."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Stored:
     """An array in an open archive, which has not been read yet. `np.asarray` reads it whole."""
@@ -58,17 +66,18 @@ class Stored:
     archive: ZipFile
     member: str
     shape: tuple[int, ...]
+    dtype: np.dtype
 
     def blocks(self) -> Iterator[tuple[Rows, np.ndarray]]:
-        """Yields the row numbers and the values of each block. None stands for all rows."""
+        """See `InBlocks`. It keeps no block that it has yielded, since many may be open at once."""
         with self.archive.open(self.member) as file:
-            _, dtype = _read_header(file)
+            _read_header(file)
             for ids in row_blocks(self.shape):
                 shape = self.shape
                 if ids is not None:
                     shape = (len(ids), *self.shape[1:])
-                data = file.read(math.prod(shape) * dtype.itemsize)
-                yield ids, np.frombuffer(data, dtype).reshape(shape)
+                num_bytes = math.prod(shape) * self.dtype.itemsize
+                yield ids, np.frombuffer(file.read(num_bytes), self.dtype).reshape(shape)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         with self.archive.open(self.member) as file:
@@ -162,8 +171,8 @@ def _verified_array(archive: ZipFile, member: str) -> Stored:
         while file.read(_READ_SIZE):  # The zip module checks the CRC when it reaches the end.
             pass
     with archive.open(member) as file:
-        shape, _ = _read_header(file)
-    return Stored(archive, member, shape)
+        shape, dtype = _read_header(file)
+    return Stored(archive, member, shape, dtype)
 
 
 def _read_header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype]:
@@ -204,7 +213,7 @@ def assign(variables: Mapping[str, Any], arrays: Mapping[str, Any], origin: Plac
     _check_fit(variables, arrays, origin)
     for name, variable in variables.items():
         array = arrays[name]
-        if isinstance(array, Stored):
+        if isinstance(array, InBlocks):
             for ids, block in array.blocks():
                 _assign_rows(variable, ids, block)
         else:

@@ -9,12 +9,12 @@ from typing import Any
 from tfseq.core.errors import ConfigError, DataError, Place, advice
 from tfseq.preprocess.base import Preprocessor
 from tfseq.returnn.checkpoints import find_prefix, latest_prefix, read_weights
-from tfseq.runs.checkpoint import Checkpoint, DamagedCheckpoint, read_checkpoint
+from tfseq.runs.checkpoint import Checkpoint, DamagedCheckpoint, Stored, read_checkpoint
 from tfseq.runs.directory import RunDirectory
 from tfseq.runs.identity import Identity
 from tfseq.runs.trained_on import TrainedOn
 
-_WEIGHT_GROUPS = ("weights", "averaged")
+WEIGHT_GROUPS = ("weights", "averaged")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +31,8 @@ class Trained:
             last part of a run, which also trains on the examples that were held out as dev.
         run: The run that the checkpoint lies in, unless it was copied out of it.
         preprocessor: That of the `run`.
+        averaged_steps: The steps of the checkpoints, if this is the mean of several. `origin` and
+            `step` are then those of the latest.
     """
 
     origin: Path
@@ -41,6 +43,7 @@ class Trained:
     before_refit: int | None = None
     run: RunDirectory | None = None
     preprocessor: Preprocessor | None = None
+    averaged_steps: tuple[int, ...] = ()
 
     @property
     def refitted(self) -> bool:
@@ -83,7 +86,7 @@ def find_trained(which: str, run: RunDirectory | None, place: Place) -> Trained:
         if prefix := find_prefix(path):
             return Trained(prefix, *read_weights(prefix))
         if path.is_file():
-            return _of_checkpoint(read_checkpoint(path, _WEIGHT_GROUPS))
+            return of_checkpoint(read_checkpoint(path, WEIGHT_GROUPS))
         if not path.is_dir():
             raise ConfigError(place, f"{which} does not exist; name a run directory or checkpoint")
         run = RunDirectory(path)
@@ -132,10 +135,15 @@ def _of_run(run: RunDirectory, which: str, place: Place) -> Trained:
             raise ConfigError(place, f"{problem}; {fix}") from None
         if progress["best_steps"]:
             step = progress["best_steps"][-1]
-    return _of_checkpoint(read_checkpoint(run.checkpoint(step), _WEIGHT_GROUPS))
+    return of_checkpoint(read_checkpoint(run.checkpoint(step), WEIGHT_GROUPS))
 
 
-def _of_checkpoint(checkpoint: Checkpoint) -> Trained:
+def weights_of(checkpoint: Checkpoint) -> dict[str, Stored]:
+    """Returns the weights to predict with: those of `weight_averaging` where there are any."""
+    return {**checkpoint.groups["weights"], **checkpoint.groups.get("averaged", {})}
+
+
+def of_checkpoint(checkpoint: Checkpoint) -> Trained:
     """Returns a checkpoint's weights, with its run and preprocessor if it lies in a run."""
     progress = checkpoint.record["progress"]
     before_refit = None
@@ -145,7 +153,7 @@ def _of_checkpoint(checkpoint: Checkpoint) -> Trained:
         before_refit = max(best_steps, default=refit_step)
     trained = Trained(
         origin=checkpoint.path,
-        weights={**checkpoint.groups["weights"], **checkpoint.groups.get("averaged", {})},
+        weights=weights_of(checkpoint),
         step=progress["step"],
         identity=Identity.of_record(checkpoint.record),
         task_state=checkpoint.record["fitted"],

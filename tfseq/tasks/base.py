@@ -170,7 +170,7 @@ class Task:
         """Chooses its state on dev, before each evaluation in training."""
 
     def get_state(self) -> dict[str, Any]:
-        """Returns what `fit` has chosen, as JSON data that a checkpoint keeps."""
+        """Returns what `fit` has chosen, as a JSON nest of numbers that can be averaged."""
         return {}
 
     def set_state(self, state: Mapping[str, Any]) -> None:
