@@ -77,6 +77,19 @@ def test_without_rounds_it_is_the_lstm():
         Rec(4, "mogrifier", {"rounds": 0, "rank": 2})
 
 
+def test_it_shows_the_gate_of_each_round_and_those_of_the_lstm():
+    layer = Rec(4, "mogrifier", {"rounds": 2})
+    weights = randomized(layer, 3)
+    x = np.random.default_rng(0).normal(size=(2, 3, 3))
+    gates = {}
+    y = layer(x, show_gate=gates.__setitem__).numpy()
+    first = 2 * sigmoid(y[:, :-1] @ weights["M_1"])
+    second = 2 * sigmoid((first * x[:, 1:]) @ weights["M_2"])
+    np.testing.assert_allclose(gates["round_gate_1"][:, 1:], first, atol=1e-6)
+    np.testing.assert_allclose(gates["round_gate_2"][:, 1:], second, atol=1e-6)
+    np.testing.assert_allclose(gates["output_gate"] * np.tanh(gates["cell_state"]), y, atol=1e-6)
+
+
 def test_whole_chunks_and_steps_agree():
     layer = Rec(4, "mogrifier", {"rank": 2})
     randomized(layer, 3)

@@ -79,15 +79,25 @@ class MogrifierCell(Cell):
         h = context.drop(h)
         for k, factors in enumerate(self.M, start=1):
             if k % 2 == 1:
-                x = self._gate(h, factors) * x
+                gate = self._gate(h, factors)
+                x = gate * x
             else:
-                h = self._gate(x, factors) * h
+                gate = self._gate(x, factors)
+                h = gate * h
+            context.show_gate(f"round_gate_{k}", gate)
 
         from_input = x @ self.read(self.W) + self.read(self.b)
         from_state = h @ context.thin(self.read(self.R), 0)
         g, i, f, o = tf.split(from_input + from_state, 4, axis=1)
-        c = tf.sigmoid(f) * c + tf.sigmoid(i) * tf.tanh(g)
-        h = tf.sigmoid(o) * tf.tanh(c)
+        input_gate = tf.sigmoid(i)
+        forget_gate = tf.sigmoid(f)
+        output_gate = tf.sigmoid(o)
+        c = forget_gate * c + input_gate * tf.tanh(g)
+        h = output_gate * tf.tanh(c)
+        context.show_gate("input_gate", input_gate)
+        context.show_gate("forget_gate", forget_gate)
+        context.show_gate("output_gate", output_gate)
+        context.show_gate("cell_state", c)
         return h, tf.concat([h, c], axis=1)
 
     def _gate(self, source: Tensor, factors: list[keras.Variable]) -> Tensor:
