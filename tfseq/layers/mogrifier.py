@@ -62,14 +62,15 @@ class MogrifierCell(Cell):
         self.M = []
         for k in range(1, self.rounds + 1):
             if k % 2 == 1:
-                self.M.append(self._add_factors(f"M_{k}", n, n_in))
+                self.M.append(self._add_factors(f"M_{k}", (n, n_in)))
             else:
-                self.M.append(self._add_factors(f"M_{k}", n_in, n))
+                self.M.append(self._add_factors(f"M_{k}", (n_in, n)))
 
-    def _add_factors(self, name: str, rows: int, columns: int) -> list[keras.Variable]:
-        """Adds the one or two matrices whose product is [rows, columns]."""
+    def _add_factors(self, name: str, shape: Shape) -> list[keras.Variable]:
+        """Adds the one or two matrices whose product has this shape."""
         if self.rank is None:
-            return [self.add_matrix(name, (rows, columns), recurrent=False)]
+            return [self.add_matrix(name, shape, recurrent=False)]
+        rows, columns = shape
         left = self.add_matrix(f"{name}_left", (rows, self.rank), recurrent=False)
         right = self.add_matrix(f"{name}_right", (self.rank, columns), recurrent=False)
         return [left, right]
