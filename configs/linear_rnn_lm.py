@@ -8,7 +8,7 @@ It reads bytes, or with --set subwords=2000 that many learned pieces.
 
 model = "runs/linear_rnn_lm"
 width = config.int("width", 128)
-depth = config.int("depth", 4)
+depth = config.int("depth", 3)
 dropout = config.float("dropout", 0.0)
 
 # Data: three parts of one text
@@ -57,14 +57,14 @@ network["last_norm"] = {"class": "rms_norm", "from": x}
 network["output"] = {"class": "softmax", "from": "last_norm", "loss": "ce"}
 
 # Training
-optimizer = {"class": "muon", "weight_decay": 0.2, "adam_beta_2": 0.99}
+optimizer = {"class": "muon", "momentum": 0.9, "weight_decay": 0.2, "adam_beta_2": 0.99}
 learning_rate = 0.008
 network["embed"]["updater_opts"] = {"learning_rate_multiplier": 8}
 learning_rate_schedule = "linear"
 warmup = 0.02  # A share of the run.
 loss_reduction = "token"  # The mean over the batch's tokens, in place of their sum.
 gradient_clip_global_norm = 1.0
-num_epochs = 2
+num_epochs = 2.5
 
 # Evaluation and checkpoints
 log_steps = 100

@@ -121,7 +121,7 @@ def test_gates_may_have_any_value(name, gates, factor, kernel):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kernel", KERNELS)
-@pytest.mark.parametrize("bias", [0, 50, -50])  # With the last two, a layer never forgets.
+@pytest.mark.parametrize("bias", [0, 50, -50])  # Attention keeps all at 50, and minGRU at -50.
 def test_a_stream_of_a_million_steps_stays_finite(bias, kernel):
     keras.utils.set_random_seed(0)
     rng = np.random.default_rng(0)
