@@ -22,6 +22,7 @@ gc.set_threshold(50_000)
 def pytest_configure(config):
     config.addinivalue_line("markers", "slow: runs in `tools/test --slow`, not in `tools/test`")
     config.addinivalue_line("markers", "grappler: runs with TensorFlow's graph optimizer on")
+    config.addinivalue_line("markers", "gates: a quick test whose training charts the gates")
 
 
 @pytest.fixture(autouse=True)
@@ -36,6 +37,14 @@ def grappler(request):
     enabled = is_marked or request.path.parent.name == "released"
     tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": not enabled})
     return enabled
+
+
+@pytest.fixture(autouse=True)
+def gate_charts(request, monkeypatch):
+    """Spares a quick test, unless it is marked, the tracing of the pass that charts the gates."""
+    node = request.node
+    if not node.get_closest_marker("slow") and not node.get_closest_marker("gates"):
+        monkeypatch.setattr("tfseq.training.inspection.gated_layers", lambda network: [])
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -5,6 +5,7 @@ import pytest
 import tensorflow as tf
 from weights import sigmoid
 
+from tfseq.core.graphs import traced
 from tfseq.core.structs import Batch, Field
 from tfseq.layers import Layer, register_layer
 from tfseq.network.gates import gate_means
@@ -81,7 +82,7 @@ def test_a_cell_shows_the_gates_of_its_equations(options, equations):
 def test_the_means_leave_out_the_padding_with_any_kernel(kernel):
     network = build({"class": "rec", "n_out": 4, "unit": "rhn", "unit_opts": {"depth": 2}}, kernel)
     specs = tf.nest.map_structure(lambda x: tf.TensorSpec([None, *x.shape[1:]], x.dtype), BATCH)
-    means = tf.function(lambda batch: gate_means(network, batch, {}), [specs], autograph=False)
+    means = traced(lambda batch: gate_means(network, batch, ["hidden"]), specs)
     found = means(BATCH)
     w = cell_weights(network)
     steps = [*rhn_gates(w, X[0]), *rhn_gates(w, X[1, :3])]

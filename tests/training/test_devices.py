@@ -119,6 +119,9 @@ def test_the_hparams_page_gets_the_settings_and_the_best_metrics(lab):
     values = metadata.parse_session_start_info_plugin_data(content).hparams
     assert values["network.hidden.n_out"].number_value == 9
     assert values["optimizer.class"].string_value == "adam"
+    assert {"eval_steps", "random_seed"} <= set(values)
+    assert not {"model", "kernel", "gradient_noise", "log_verbosity"} & set(values)
+    assert "best/dev/count" not in events.Tags()["tensors"]
     scores = [line["score"] for line in lab.metrics("dev")]
     assert board(lab, "best", "best/dev/score")[-1][1] == pytest.approx(min(scores))
     assert scores[-1] > 2 * min(scores)

@@ -1,17 +1,23 @@
 """Measures how far the gates of a network's layers are open."""
 
+from collections.abc import Collection
+
 import tensorflow as tf
 
-from tfseq.core.structs import Batch, State, Tensor
+from tfseq.core.structs import Batch, Tensor
 from tfseq.network.model import Network
+from tfseq.network.node import Node
+from tfseq.network.order import reachable
 
 
-def gate_means(network: Network, batch: Batch, state: State) -> dict[str, Tensor]:
+def gate_means(network: Network, batch: Batch, layers: Collection[str]) -> dict[str, Tensor]:
     """Returns each gate's mean over its units and the real steps, by "LAYER/GATE".
 
-    This takes one pass without dropout. Layers that `state` leaves out start afresh.
+    This takes one pass from a fresh state and without dropout, up to these `layers`.
     """
-    forward = network.run(batch, state, keep_all=True, show_gates=True)
+    nodes = {node.name: node for node in network.nodes}
+    needed = reachable(layers, nodes, Node.needs)
+    forward = network.run(batch, {}, only=needed, keep_all=True, show_gates=True)
     means = {}
     for name, values in forward.whole.gates.items():
         layer = name.rpartition("/")[0]

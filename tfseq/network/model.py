@@ -199,13 +199,10 @@ _GAP = "  "  # Between its columns.
 
 def layer_table(network: Network) -> str:
     """Returns a line per layer with its class, sources, output shape and parameter count."""
-    counts = _parameter_counts(network)
+    counts = parameter_counts(network)
     rows = [("layer", "class", "from", "output", "parameters")]
     for node in network.nodes:
-        unit = node.options.get("unit")
-        kind = f"{node.kind} ({unit})" if isinstance(unit, str) else node.kind
-        if node.name in network.looped:
-            kind += ", looped"
+        kind = layer_kind(network, node)
         sources = ", ".join(source.replace("data:data", "data") for source in node.sources)
         shape = str(network.fields[node.name])
         rows.append((node.name, kind, sources, shape, f"{counts[node.name]:,}"))
@@ -239,7 +236,16 @@ def _with_sources_wrapped(rows: list[_Row]) -> list[_Row]:
     return wrapped
 
 
-def _parameter_counts(network: Network) -> dict[str, int]:
+def layer_kind(network: Network, node: Node) -> str:
+    """Returns a layer's class with its cell, such as "rec (rhn)"."""
+    unit = node.options.get("unit")
+    kind = f"{node.kind} ({unit})" if isinstance(unit, str) else node.kind
+    if node.name in network.looped:
+        kind += ", looped"
+    return kind
+
+
+def parameter_counts(network: Network) -> dict[str, int]:
     """Counts each layer's parameters. A shared weight counts for its first layer."""
     uncounted = {id(weight) for weight in network.parameters().values()}
     counts = {}

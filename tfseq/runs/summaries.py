@@ -1,15 +1,16 @@
-"""Writes the same numbers to metrics.jsonl and to TensorBoard."""
+"""Writes metrics to metrics.jsonl and to TensorBoard, and all else that TensorBoard shows."""
 
 import contextlib
 import json
 import math
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorboard.plugins.histogram import metadata as histogram_metadata
 from tensorboard.plugins.hparams import api as hparams
 
 from tfseq.core.atomic import naming
@@ -17,6 +18,17 @@ from tfseq.core.errors import printable
 from tfseq.runs.directory import EVENT_SUFFIX, RunDirectory, tensorflow_writes
 from tfseq.runs.projector import Embedding, write_projector
 
+# TensorBoard groups charts by their tags' first parts, sorts the groups, and opens the first two.
+MAIN = "1_main"
+UPDATE_RATIO = "2_update_ratio"
+GATES = "3_gates"
+WEIGHTS = "4_weights"
+GRADIENTS = "5_gradients"
+
+# These describe the data, not the training, so they get no charts.
+UNCHARTED = ("count", "overlap")
+
+_NUM_BUCKETS = 40
 _MAX_QUEUED_EVENTS = 1000  # One call's events should fit, so that they are flushed together.
 # These are the control characters but for tab and line feed, and the surrogates.
 _UNPRINTABLE = r"[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff]"
@@ -36,6 +48,7 @@ class Summaries:
         event_positions: The length of each event file, by name. Other event files are deleted.
         has_tensorboard: If it is False, `scalars` writes only metrics.jsonl, and the callers leave
             out what only TensorBoard would show.
+        main_metrics: These metrics also get a chart in the group that opens TensorBoard's page.
     """
 
     def __init__(
@@ -44,8 +57,10 @@ class Summaries:
         log_position: int,
         event_positions: Mapping[str, int] | None,
         has_tensorboard: bool = True,
+        main_metrics: Collection[str] = (),
     ) -> None:
         self.has_tensorboard = has_tensorboard
+        self._main_metrics = main_metrics
         self._run = run
         self._writers: dict[str, Any] = {}  # Each split gets one when it first writes.
         self._metrics_file = open(run.metrics, "ab")  # noqa: SIM115
@@ -64,7 +79,27 @@ class Summaries:
             return
         with self._writing(split, step):
             for name, value in metrics.items():
-                _write_scalar(name, value)
+                if name not in UNCHARTED:
+                    _write_scalar(name, value)
+                if name in self._main_metrics:
+                    _write_scalar(f"{MAIN}/{name}", value)
+
+    def curves(self, group: str, step: int, values: Mapping[str, float]) -> None:
+        """Adds a point to each of these curves of training, which only TensorBoard has."""
+        with self._writing("train", step):
+            for name, value in values.items():
+                _write_scalar(f"{group}/{name}", value)
+
+    def histograms(self, group: str, step: int, samples: Mapping[str, np.ndarray]) -> None:
+        """Shows how the finite values of each sample are spread."""
+        with self._writing("train", step):
+            for name, values in samples.items():
+                _write_histogram(f"{group}/{name}", values[np.isfinite(values)])
+
+    def graph(self, graph: tf.compat.v1.GraphDef) -> None:
+        """Gives TensorBoard's Graphs page its picture."""
+        with self._writing("train", 0):
+            tf.summary.graph(graph)
 
     def text(self, split: str, step: int, title: str, text: str) -> None:
         """Shows plain text in TensorBoard."""
@@ -143,6 +178,17 @@ def _cut_event_files(run: RunDirectory, lengths: Mapping[str, int]) -> None:
 
 def _write_scalar(name: str, value: float) -> None:
     tf.summary.scalar(name, tf.constant(value, tf.float64))  # It may be too large for float32.
+
+
+def _write_histogram(name: str, values: np.ndarray) -> None:
+    """Counts with NumPy, which is many times as fast as `tf.summary.histogram` outside a graph."""
+    if values.size == 0:
+        return
+    edges = np.linspace(float(values.min()), float(values.max()), _NUM_BUCKETS + 1)
+    counts, _ = np.histogram(values, edges)
+    buckets = np.stack([edges[:-1], edges[1:], counts], axis=1)
+    metadata = histogram_metadata.create_summary_metadata(display_name=None, description=None)
+    tf.summary.write(name, buckets, metadata=metadata)
 
 
 def _flattened(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

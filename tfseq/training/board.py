@@ -1,13 +1,28 @@
-"""Shows in TensorBoard the settings of a run, its reports, and its row of the HParams page."""
+"""Shows in TensorBoard a run's settings, graph and reports, and its row of the HParams page."""
 
+import dataclasses
 import json
+from typing import Any
 
-from tfseq.config.settings import Settings
+from tfseq.config.settings import JOB_SETTINGS, Settings
 from tfseq.core.structs import Metrics
+from tfseq.runs.summaries import UNCHARTED
+from tfseq.tasks.base import Task
 from tfseq.training.callbacks import Callback, RunView
+from tfseq.training.layer_graph import layer_graph
 
 # TensorBoard shows so many lines of each part of a report. `tfseq-eval --report` writes all.
 _MAX_REPORT_LINES = 201
+# These settings do not change what a run learns, so they do not explain how two runs differ.
+_NOT_COMPARED = (
+    *JOB_SETTINGS,
+    "test",
+    "log_steps",
+    "save_steps",
+    "profile_steps",
+    "cleanup_old_models",
+    "dynamic_evaluation",
+)
 
 
 class Board(Callback):
@@ -16,13 +31,16 @@ class Board(Callback):
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
 
-    def show_settings(self, run: RunView) -> None:
+    def show_definition(self, run: RunView) -> None:
+        """Writes the settings, which a resume may change, and the graph of a new run."""
         if not run.summaries or not run.summaries.has_tensorboard:
             return
         values = self._settings.values()
         set_values = {name: value for name, value in values.items() if value is not None}
         text = json.dumps(set_values, indent=2, ensure_ascii=False)
         run.summaries.text("train", run.step, "config", text)
+        if run.step == 0:
+            run.summaries.graph(layer_graph(run.trainer.task.network))
 
     def after_evaluation(self, run: RunView, metrics: dict[str, Metrics]) -> None:
         if not run.summaries or not run.summaries.has_tensorboard:
@@ -35,7 +53,35 @@ class Board(Callback):
                 run.summaries.image(split, run.step, title, picture)
         has_no_dev = run.trainer.progress.best_step is None
         if run.is_best or has_no_dev:
-            run.summaries.comparison(run.step, self._settings.values(), _flattened(metrics))
+            settings = _compared_settings(self._settings)
+            run.summaries.comparison(run.step, settings, _flattened(metrics))
+
+
+def main_metrics(task: Task, settings: Settings) -> set[str]:
+    """Names the metrics whose curves come first: the loss, and those that the log shows."""
+    names = {"score", *task.logged_metrics}
+    _, selection_metric = settings.selection()
+    if selection_metric:
+        names.add(selection_metric)
+    return names
+
+
+def _compared_settings(settings: Settings) -> dict[str, Any]:
+    """Returns the settings that have a column on the HParams page.
+
+    These are the ones that `--set` names, and those that the config has changed from their
+    defaults. The seed is always among them, since the first run of a series has the default.
+    """
+    defaults = {field.name: field.default for field in dataclasses.fields(Settings)}
+    varied = {key.partition(".")[0] for key, _ in settings.overrides}
+    varied.add("random_seed")
+    varied.discard("model")  # It is the name of the row.
+    compared = {}
+    for name, value in settings.values().items():
+        is_chosen = value != defaults[name] and name not in _NOT_COMPARED
+        if is_chosen or name in varied:
+            compared[name] = value
+    return compared
 
 
 def _shortened(report: str) -> str:
@@ -48,9 +94,10 @@ def _shortened(report: str) -> str:
 
 
 def _flattened(metrics_by_split: dict[str, Metrics]) -> Metrics:
-    """Returns all metrics under names such as "dev/score"."""
+    """Returns the charted metrics under names such as "dev/score"."""
     flat = {}
     for split, metrics in metrics_by_split.items():
         for name, value in metrics.items():
-            flat[f"{split}/{name}"] = value
+            if name not in UNCHARTED:
+                flat[f"{split}/{name}"] = value
     return flat

@@ -19,11 +19,12 @@ from tfseq.runs.checkpoint import read_checkpoint
 from tfseq.runs.directory import RunDirectory
 from tfseq.runs.summaries import Summaries
 from tfseq.runs.trained_on import TrainedOn
-from tfseq.training.board import Board
+from tfseq.training.board import Board, main_metrics
 from tfseq.training.callback_list import CallbackList
 from tfseq.training.callbacks import Callback, RunView
 from tfseq.training.cluster import Workers
 from tfseq.training.early_stopping import EarlyStopping
+from tfseq.training.inspection import Inspector
 from tfseq.training.profiler import Profiler
 from tfseq.training.progress import Pruning, rank
 from tfseq.training.report import Reporter
@@ -85,7 +86,7 @@ class Loop:
             stopped = self._agreed_stop_reason(signals=[]) == _STOPPED_BY_CALLBACK
             if stopped or progress.step >= self.trainer.last_step:
                 self.definition.resume_finished()
-            self._board.show_settings(self._view)
+            self._board.show_definition(self._view)
 
             if self.settings.eval_at_start and progress.step == 0:
                 self._evaluate_and_save_once()
@@ -114,7 +115,11 @@ class Loop:
             directory = self.run.path
             profile_folder = self.run.tensorboard / "train"
             self._summaries = Summaries(
-                self.run, progress.log_position, progress.event_positions, self.settings.tensorboard
+                self.run,
+                progress.log_position,
+                progress.event_positions,
+                self.settings.tensorboard,
+                main_metrics(self.trainer.task, self.settings),
             )
             cleanup.callback(self._summaries.close)
         self._view = RunView(directory, self.trainer, self._summaries)
@@ -127,6 +132,10 @@ class Loop:
             (self._board, None),
             (Samples(), None),
         ]
+        self._inspector = None
+        if self._summaries and self._summaries.has_tensorboard:
+            self._inspector = Inspector(self.trainer, self._summaries)
+            built_in.append((self._inspector, None))
         patience = self.settings.early_stopping
         if patience:
             built_in.append((EarlyStopping(patience), patience))
@@ -145,11 +154,13 @@ class Loop:
         progress = trainer.progress
         if progress.step >= trainer.refit_step:
             self._begin_refit()
+        if self._inspector and self._is_evaluation_next():
+            self._inspector.watch_next_update()
         self._update()
         epoch_ended = progress.index == 0
         if epoch_ended:
             self._end_epoch()
-        evaluation_is_due = self._is_evaluation_due(epoch_ended)
+        evaluation_is_due = self._is_evaluation_due(progress.step, epoch_ended)
         if evaluation_is_due:
             self._evaluate()
 
@@ -232,8 +243,14 @@ class Loop:
 
     # Evaluation.
 
-    def _is_evaluation_due(self, epoch_ended: bool) -> bool:
-        step = self.trainer.progress.step
+    def _is_evaluation_next(self) -> bool:
+        """Says whether an evaluation is planned right after the coming update."""
+        step = self.trainer.progress.step + 1
+        if step == self.trainer.last_step:
+            return True
+        return self._is_evaluation_due(step, self.trainer.next_update_ends_epoch())
+
+    def _is_evaluation_due(self, step: int, epoch_ended: bool) -> bool:
         if step == self.trainer.refit_step:
             return True
         interval = self.settings.eval_steps or 0

@@ -6,7 +6,7 @@ import functools
 import itertools
 import time
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,7 +29,7 @@ from tfseq.training.progress import Progress
 from tfseq.training.rate import RateController
 from tfseq.training.replicas import add
 from tfseq.training.steps import BackwardTotals, Steps, add_sums
-from tfseq.training.update import Applied, Updater
+from tfseq.training.update import Applied, Gradients, Updater
 
 
 class Update(NamedTuple):
@@ -66,6 +66,7 @@ class Trainer:
         progress: Says where the run stands.
         rates: Gives the learning rate of each step.
         latest: The last update, once there has been one.
+        before_applying: If it is set, it sees each update's gradients before the weights change.
     """
 
     latest: Update
@@ -83,6 +84,7 @@ class Trainer:
         self.updater = Updater(task.network, strategy, settings)
         self.progress = Progress(data.num_batches)
         self.rates = RateController(settings)
+        self.before_applying: Callable[[Gradients], None] | None = None
         self._data = data
         self._refit_data = refit_data
         self._settings = settings
@@ -131,6 +133,8 @@ class Trainer:
         first_number = progress.batches
         totals, start_states = self._accumulate_gradients(batches, first_number)
         rate = self.rates.rate(progress, self.refit_step)  # A refit has a schedule of its own.
+        if self.before_applying:
+            self.before_applying(totals.gradients)
         applied = self.updater.apply(totals.gradients, totals.loss, rate, progress.step)
         progress.advance(len(batches), self._data.batches_in)
 
@@ -150,6 +154,14 @@ class Trainer:
         seconds = time.perf_counter() - start_time
         self.latest = Update(sums, rate, _rows_and_steps(batches[0]), input_seconds, seconds)
         return self.latest
+
+    def next_update_ends_epoch(self) -> bool:
+        left_in_epoch = self.progress.batches_per_epoch - self.progress.index
+        return left_in_epoch <= self._settings.accum_grad_multiple_step
+
+    def first_batch(self) -> Batch:
+        """Returns the run's first batch. Call it before any update starts the prefetching."""
+        return self._data.batch(0, 0)
 
     def _next_batches(self) -> list[Batch]:
         """Returns the batches of one update, which never spans two epochs."""
