@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 from tfseq.core.errors import ConfigError, DataError, RunError
 from tfseq.core.process import prepare_libraries as _prepare_libraries
 from tfseq.core.structs import Field
+from tfseq.keras_loading import register_with_keras as _register_with_keras
 
 if TYPE_CHECKING:
-    from tfseq.api import Config, Run, load_config, load_run, train
+    from tfseq.api import Config, Run, keras_model, load_config, load_run, train
     from tfseq.layers.base import Layer, Link, register_layer
     from tfseq.losses.base import Head, Loss, register_loss
     from tfseq.network.search import Hypotheses, beam_search
@@ -25,8 +26,8 @@ __version__ = "0.3.0"
 __all__ = [
     "Callback", "Config", "ConfigError", "DataError", "ExampleSource", "Field", "Head",
     "Hypotheses", "Layer", "LazyAdam", "Link", "Loss", "Run", "RunError", "RunView", "beam_search",
-    "load_config", "load_run", "register_callback", "register_layer", "register_loss",
-    "register_source", "train",
+    "keras_model", "load_config", "load_run", "register_callback", "register_layer",
+    "register_loss", "register_source", "train",
 ]  # fmt: skip
 
 # The module that defines each name which needs TensorFlow.
@@ -43,6 +44,7 @@ _MODULES = {
     "Run": "api",
     "RunView": "training.callbacks",
     "beam_search": "network.search",
+    "keras_model": "api",
     "load_config": "api",
     "load_run": "api",
     "register_callback": "training.callbacks",
@@ -53,7 +55,9 @@ _MODULES = {
 }
 
 # These serve plain Keras programs, which set up TensorFlow and Keras in their own way.
-_STANDALONE = ("Hypotheses", "LazyAdam", "beam_search")
+_STANDALONE = ("Hypotheses", "LazyAdam", "beam_search", "keras_model")
+
+_register_with_keras()
 
 
 def __getattr__(name: str) -> Any:

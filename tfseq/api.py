@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import gc
 import glob
 import os
@@ -10,6 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import keras
 import numpy as np
 
 from tfseq.config import loader
@@ -26,17 +28,21 @@ from tfseq.core.errors import (
 )
 from tfseq.core.logs import console_log
 from tfseq.core.options import Positive, check_value, parameters
+from tfseq.core.structs import Field
 from tfseq.formats.objects import plain
+from tfseq.jobs import keras_models, trained_task
 from tfseq.jobs import train as training
-from tfseq.jobs import trained_task
 from tfseq.jobs.evaluate import Evaluation
 from tfseq.jobs.experiment import Experiment
 from tfseq.jobs.objects import Objects
 from tfseq.jobs.stored import configured_experiment, stored_experiment
+from tfseq.network.selection import select
 from tfseq.serving import export
+from tfseq.serving.activations import Activations
 from tfseq.serving.answer_files import check_output, write_answers
 from tfseq.serving.answering import answer_file, answer_objects
 from tfseq.serving.flags import Flags, checked_flags
+from tfseq.serving.tensors import padded
 from tfseq.serving.text_input import Inputs
 from tfseq.training.callbacks import Callback
 
@@ -138,6 +144,24 @@ def _overridden(config: Config, overrides: list[Override]) -> Config:
     changed = loader.make_settings(config.values(), overrides, config.own_classes)
     all_overrides = (*config.overrides, *changed.overrides)
     return dataclasses.replace(changed, overrides=all_overrides, config_file=config.config_file)
+
+
+def keras_model(
+    network: Mapping[str, Any],
+    fields: Mapping[str, Field],
+    *,
+    layer: str | None = None,
+    state: bool = False,
+    seed: int | None = None,
+) -> keras.Model:
+    """Builds a network dict as `Run.keras_model` does, with fresh weights.
+
+    Args:
+        fields: Describes each data key, the target too. Ids need their `classes`.
+        seed: Fixes the weights. By default it is random, as in Keras' own layers.
+    """
+    with _api_call():
+        return keras_models.model_of_entries(network, fields, layer, state, seed)
 
 
 class Run:
@@ -243,6 +267,57 @@ class Run:
                 self._experiment, self._trained, preprocessor, for_export=True
             )
             return export.export(task.predictor, Path(output).expanduser())
+
+    def keras_model(self, *, layer: str | None = None, state: bool = False) -> keras.Model:
+        """Returns the network with a copy of its weights, as a model of the data keys' tensors.
+
+        It gives the probabilities, or the numbers, of which `predict` makes its answers.
+
+        Args:
+            layer: Gives this layer's output instead.
+            state: The model also returns the layers' state, and takes it as the input "state".
+        """
+        with _api_call():
+            return keras_models.model_of_task(self._task, self._experiment.settings, layer, state)
+
+    def keras_inputs(self, inputs: Iterable[Any]) -> dict[str, np.ndarray]:
+        """Encodes what `predict` takes as padded arrays with their lengths, for `keras_model`."""
+        network = self._task.network
+        with _api_call():
+            read_keys = select(network, network.layers).fields
+            rows = self._task.predictor.encode_objects(self._inputs(inputs), read_keys)
+            if not rows:
+                raise DataError("inputs", "is empty; give at least one")
+            return padded(rows, [key for key in network.data if key in rows[0]], network.data)
+
+    def activations(
+        self, inputs: Iterable[Any], layers: str | Iterable[str], batch_size: int = 64
+    ) -> list[dict[str, np.ndarray]]:
+        """Returns for each input a dict with an array for each of `layers`, without padding.
+
+        A name is "LAYER", "SUBNETWORK/LAYER", or either with "/GATE". An array is
+        [steps, features], or [features] without a time axis.
+        """
+        names = [layers] if isinstance(layers, str) else layers
+        if isinstance(names, Iterable):
+            names = list(names)
+        with _api_call():
+            names = check_value(names, list[str], "layers")
+            if not names:
+                raise ConfigError("layers", "is empty; name at least one")
+            return self._activations(self._inputs(inputs), names, _batch_size(batch_size))
+
+    @functools.cached_property
+    def _activations(self) -> Activations:
+        return Activations(self._task.predictor)
+
+    def symbols(self, key: str = "classes") -> list[str]:
+        """Returns what the ids of a data key stand for: by default, the columns of the output."""
+        # The "vocabulary" of floats has no symbols, and is false.
+        vocabularies = {name: x for name, x in self._task.vocabularies.items() if x}
+        if key not in vocabularies:
+            raise ConfigError("key", unknown("data key with symbols", key, vocabularies))
+        return vocabularies[key].names()
 
     def _inputs(self, texts: Iterable[Any]) -> Inputs:
         """Returns (place, row) for each row of a list or a table, and refuses a bare string."""

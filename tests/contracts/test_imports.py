@@ -28,7 +28,7 @@ TIERS = [
     "tasks",
     "training",
     "jobs",
-    "api cli",
+    "api cli keras_loading",
     "sklearn __init__",
 ]
 SOURCE = {

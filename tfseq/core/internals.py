@@ -63,6 +63,17 @@ def keras_mask(x: Tensor) -> Tensor | None:
     return getattr(x, "_keras_mask", None)
 
 
+def set_keras_mask(x: Tensor, mask: Tensor) -> None:
+    """Attaches a mask to x, for later Keras layers, losses and metrics."""
+    x._keras_mask = mask
+
+
+def hide_state_from_summary(layer: keras.layers.Layer) -> None:
+    """Makes `Model.summary` show the shape of the layer's output, without those of its state."""
+    for call in layer._inbound_nodes:
+        call.outputs = call.outputs[:1]
+
+
 def autocast(layer: keras.layers.Layer) -> Any:
     """Returns the context in which, as in a Keras call, weights read as the layer's type."""
     return AutocastScope(layer.compute_dtype)

@@ -13,7 +13,7 @@ import contextlib
 import contextvars
 import importlib
 import pkgutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
 from tfseq.core.errors import ConfigError, UnknownClass
@@ -56,6 +56,16 @@ def own_names(classes: OwnClasses) -> list[str]:
     return sorted(classes.keys() | of_modules)
 
 
+def class_key(kind: str, name: object) -> str:
+    """Returns a key of OwnClasses, such as "cell elman"."""
+    return f"{kind} {str(name).lower()}"
+
+
+def missing_classes(keys: Iterable[str]) -> list[str]:
+    """Returns those `keys` under which no module or config of the user's has registered a class."""
+    return [key for key in keys if key not in _everywhere]
+
+
 class Registry(Generic[T]):
     """The classes of one kind, by case-insensitive name.
 
@@ -81,7 +91,7 @@ class Registry(Generic[T]):
         def add(cls: C) -> C:
             config_classes = _of_config.get({})
             for name in names:
-                key = self._key(name)
+                key = class_key(self._kind, name)
                 self._names[key] = name
                 if is_user_class(cls) or key in self._built_in:
                     _everywhere[key] = cls
@@ -102,7 +112,7 @@ class Registry(Generic[T]):
         self._import_homes()
         if name is None:
             raise ConfigError(path, f"is missing; choose from {', '.join(self.names())}")
-        key = self._key(name)
+        key = class_key(self._kind, name)
         config_classes = _of_config.get({})
         if key in own_names(config_classes):
             cls = config_classes.get(key) or _everywhere.get(key)
@@ -111,9 +121,6 @@ class Registry(Generic[T]):
         if cls is None:
             raise UnknownClass(path, self._kind, name, self.names())
         return cls
-
-    def _key(self, name: object) -> str:
-        return f"{self._kind} {str(name).lower()}"
 
     def _import_homes(self) -> None:
         if self._has_imported_homes:

@@ -26,14 +26,14 @@ class Rescaled(Loss):
     """Wraps the loss of a target that batches hold in the scale `target`.
 
     Args:
-        output: The scale of the layer's output, in which it is trained. None means that the
-            output is in the data's unit, and is trained in that.
+        output_scale: The scale of the layer's output, in which it is trained. None means that
+            the output is in the data's unit, and is trained in that.
     """
 
-    def __init__(self, loss: Loss, target: Scale, output: Scale | None) -> None:
+    def __init__(self, loss: Loss, target: Scale, output_scale: Scale | None) -> None:
         self._loss = loss
         self._target = target
-        self._output = output
+        self.output_scale = output_scale
         # These are class attributes of Loss, but here they depend on the wrapped loss.
         self.metrics = loss.metrics  # type: ignore[misc]
         self.in_nats = loss.in_nats  # type: ignore[misc]
@@ -44,12 +44,12 @@ class Rescaled(Loss):
     def __call__(self, head: Head, target: Tensor, lengths: Tensor, training: bool) -> Scored:
         restored_target = self._restored_target(target)
         loss, sums = self._loss(self._restored_head(head), restored_target, lengths, training)
-        if self._output is None:
+        if self.output_scale is None:
             return loss, sums
         # The sums are in the target's own unit, but a gradient would grow with the square of that
         # unit. So the loss to train on is formed again, with the target in the output's scale.
-        factor = self._target.factor / self._output.factor
-        offset = (self._target.offset - self._output.offset) / self._output.factor
+        factor = self._target.factor / self.output_scale.factor
+        offset = (self._target.offset - self.output_scale.offset) / self.output_scale.factor
         loss, _ = self._loss(head, target * factor + offset, lengths, training)
         return loss, sums
 
@@ -60,10 +60,10 @@ class Rescaled(Loss):
         return self._loss.decode(self._restored_head(head))
 
     def _restored_head(self, head: Head) -> Head:
-        if self._output is None:
+        if self.output_scale is None:
             return head
-        logits = self._output.restored(head.logits)
-        return head._replace(logits=logits, output=self._output.restored(head.output))
+        logits = self.output_scale.restored(head.logits)
+        return head._replace(logits=logits, output=self.output_scale.restored(head.output))
 
     def _restored_target(self, target: Tensor) -> Tensor:
         """Restores the target. Whole numbers, such as 0 and 1, come back exactly."""

@@ -164,11 +164,13 @@ class Network(BuiltLayers):
                 masks[axis] = tf.sequence_mask(batch.lengths[key], tf.shape(value)[1])
         return masks
 
-    def heads(self, forward: Pass) -> dict[str, Head]:
-        """Returns what each loss sees of a pass, by layer."""
+    def heads(self, forward: Pass, only: Collection[str] | None = None) -> dict[str, Head]:
+        """Returns what each loss sees of a pass, for all layers that have one or `only` those."""
         outputs = forward.whole
         heads = {}
         for name, term in self.objective.terms.items():
+            if only is not None and name not in only:
+                continue
             target = self.data[term.target]
             head = Head(
                 layer=self.layers[name],

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfseq.core.structs import Tensor
-from tfseq.losses.base import Head
+from tfseq.losses.base import Head, Loss
 from tfseq.losses.objective import Objective
 from tfseq.network.calls import Pass
 from tfseq.network.model import Network
@@ -25,17 +25,23 @@ def known_heads(network: Network, vocabularies: Vocabularies, run: Pass) -> dict
     """Returns the heads of a pass, without the classes that a layer has beyond its target's."""
     heads = network.heads(run)
     for name, head in heads.items():
-        if not head.target.is_ids:
-            continue
         term = network.objective.terms[name]
-        width = head.logits.shape[-1]
         num_known = len(vocabularies.get(term.target, ())) or head.target.width
-        num_of_loss = term.loss.width(head.target) - head.target.width  # Such as CTC's blank.
-        ids = np.arange(width)
-        is_spare = (ids >= num_known) & (ids < width - num_of_loss)
-        if is_spare.any():
-            heads[name] = head._replace(logits=tf.where(is_spare, _RULED_OUT, head.logits))
+        heads[name] = without_spare_classes(head, term.loss, num_known)
     return heads
+
+
+def without_spare_classes(head: Head, loss: Loss, num_known: int) -> Head:
+    """Rules out the classes past the first `num_known`, except for those that the loss adds."""
+    if not head.target.is_ids:
+        return head
+    width = head.logits.shape[-1]
+    num_of_loss = loss.width(head.target) - head.target.width  # Such as CTC's blank.
+    ids = np.arange(width)
+    is_spare = (ids >= num_known) & (ids < width - num_of_loss)
+    if not is_spare.any():
+        return head
+    return head._replace(logits=tf.where(is_spare, _RULED_OUT, head.logits))
 
 
 def decode_heads(

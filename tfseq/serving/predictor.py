@@ -8,9 +8,10 @@ A predictor only reads inputs and yields answers. answering.py adds the columns 
 answer_files.py writes files.
 """
 
+import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -31,6 +32,8 @@ from tfseq.serving.batches import SIZE_PER_ROW, RowTooLong, in_batches
 from tfseq.serving.flags import Flags
 from tfseq.serving.limits import Faults, too_many_bytes
 from tfseq.serving.outputs import Answer, decode_heads, known_heads, split_rows
+from tfseq.serving.readout import Readout
+from tfseq.serving.tensors import Arrays, Scales, unpadded_rows
 from tfseq.serving.text_input import Inputs, TextInput
 
 Request = dict[str, Tensor]  # The inputs of a signature by name, each with the batch axis first.
@@ -124,6 +127,26 @@ class Predictor:
             return {}  # The preprocessor makes every input fit.
         sequences = self.encode(signature, request).sequences
         return {key: rows.row_lengths() for key, rows in sequences.items()}
+
+    # What a task may replace for its Keras model, and for `Run.activations`.
+
+    def encode_objects(self, inputs: Inputs, keys: Collection[str]) -> list[Arrays]:
+        """Returns what the network reads for each of some Python objects, with at least `keys`."""
+        texts = tf.constant(list(self.text_input.from_objects(inputs)), tf.string)
+        return unpadded_rows(self.preprocessor(texts).sequences)
+
+    def input_scales(self) -> Scales:
+        """Returns how the floats of `encode_objects` are standardised before the first layer."""
+        return {}
+
+    def readout(self) -> Readout:
+        """Describes the numbers that answers are made of."""
+        readout = Readout.of_main_head(self.network)
+        objective = self.network.objective
+        vocabulary = self.vocabularies.get(objective.terms[objective.main].target)
+        if vocabulary:  # That of a float target has no symbols, and is false.
+            return dataclasses.replace(readout, num_known=len(vocabulary))
+        return readout
 
     # What the tasks, the commands and the export use.
 

@@ -16,10 +16,11 @@ from tfseq.preprocess.base import Encoded
 from tfseq.serving.groups import Outputs
 from tfseq.serving.outputs import Answer
 from tfseq.serving.predictor import Request, Requests
+from tfseq.serving.readout import Readout
 from tfseq.tasks.base import TASKS, Details, Scorer
 from tfseq.tasks.flags import ClassifierFlags
 from tfseq.tasks.scores import AreaUnderCurve, Confidences, Confusions, ratio
-from tfseq.tasks.text_answers import Signature, WholeTextPredictor
+from tfseq.tasks.text_answers import SENTENCE, Signature, WholeTextPredictor
 from tfseq.tasks.whole_text import WholeText
 from tfseq.tasks.worst_errors import WorstErrors
 
@@ -187,6 +188,14 @@ class ClassifierPredictor(WholeTextPredictor):
             objective = self.network.objective
             probabilities = objective.loss.probabilities(heads[objective.main])
         return {"logits": logits, "probabilities": probabilities}
+
+    def readout(self) -> Readout:
+        if not self.preprocessor.has_labels:
+            return Readout.of_layer(SENTENCE)
+        if not self.decisions.calibration:
+            return super().readout()
+        weights, bias = self.decisions.weights_and_bias(self.network.objective.main)
+        return Readout("softmax", weights, bias, num_known=len(self.label_names))
 
     def top_k(self, encoded: Encoded, k: Tensor) -> Outputs:
         """Returns `labels` and `probabilities` [B, K], likeliest first, and blank past each k."""

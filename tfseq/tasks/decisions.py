@@ -39,14 +39,17 @@ class Decisions:
             return dict(self.calibration)
         return {main: 1.0}
 
-    def blended(self, logits: Mapping[str, Tensor], main: str) -> Tensor:
-        """Returns the calibrated logits [B, C], from those of each layer as tensors or arrays."""
+    def weights_and_bias(self, main: str) -> tuple[dict[str, float], float]:
+        """Returns w by layer, and b."""
         weights = self.starting_weights(main)
-        bias = 0.0
         fit_has_same_layers = self.fitted.get("weights", {}).keys() == weights.keys()
         if self.calibration and fit_has_same_layers:
-            weights = self.fitted["weights"]
-            bias = self.fitted["bias"]
+            return dict(self.fitted["weights"]), self.fitted["bias"]
+        return weights, 0.0
+
+    def blended(self, logits: Mapping[str, Tensor], main: str) -> Tensor:
+        """Returns the calibrated logits [B, C], from those of each layer as tensors or arrays."""
+        weights, bias = self.weights_and_bias(main)
         return sum(weight * logits[layer] for layer, weight in weights.items()) + bias
 
     def fit_weights(

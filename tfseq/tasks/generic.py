@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from tfseq.formats.input_rows import record_rows
 from tfseq.formats.objects import rows_of
 from tfseq.formats.text import TextFile
 from tfseq.formats.texts import input_files
+from tfseq.losses.rescaled import Rescaled
 from tfseq.network.model import Network
 from tfseq.network.node import Node
 from tfseq.preprocess.base import Preprocessor
@@ -28,6 +29,8 @@ from tfseq.serving.groups import Outputs
 from tfseq.serving.limits import Faults
 from tfseq.serving.outputs import Answer, blank_padding, json_line
 from tfseq.serving.predictor import Predictor, Request, Requests
+from tfseq.serving.readout import Readout
+from tfseq.serving.tensors import Arrays, Scales, length_name
 from tfseq.serving.text_input import Inputs
 from tfseq.tasks.base import TASKS, Task
 from tfseq.tasks.target_scales import rescaled_objective
@@ -47,7 +50,7 @@ class GenericPredictor(Predictor):
             dtype = tf.string if self._is_text(key) else field.dtype
             specs[key] = tf.TensorSpec(field.batch_shape, dtype, key)
             if field.time:
-                name = _length_name(field)
+                name = length_name(field)
                 specs[name] = tf.TensorSpec([None], tf.int32, name)
         # The inputs go by keyword, since a data key need not be a name that Python allows.
         function = tf.function(lambda **request: self._run(request), autograph=False)
@@ -59,7 +62,7 @@ class GenericPredictor(Predictor):
         for key, field in self._inputs.items():
             x = request[key]
             if field.time:  # A client may pad with anything, such as ids that are out of range.
-                lengths[key] = request[_length_name(field)]
+                lengths[key] = request[length_name(field)]
                 blank = self.vocabularies[key].symbols[0] if self._is_text(key) else 0
                 x = blank_padding(x, lengths[key], blank)
             values[key] = self.preprocessor.encode_field(key, x)
@@ -78,7 +81,7 @@ class GenericPredictor(Predictor):
             ids = request[key]
             is_wrong = (ids < 0) | (ids >= field.width)
             if field.time:
-                is_wrong = blank_padding(is_wrong, request[_length_name(field)], False)
+                is_wrong = blank_padding(is_wrong, request[length_name(field)], False)
             problem = f"{key} must be between 0 and {field.width - 1:,}"
             faults[problem] = tf.reduce_any(is_wrong, axis=list(range(1, ids.shape.rank)))
         return faults
@@ -88,7 +91,7 @@ class GenericPredictor(Predictor):
         for key, field in self._inputs.items():
             if field.time:
                 steps = tf.shape(request[key])[1]
-                lengths[key] = tf.minimum(request[_length_name(field)], steps)
+                lengths[key] = tf.minimum(request[length_name(field)], steps)
         return lengths
 
     def example_requests(self) -> Requests:
@@ -161,6 +164,34 @@ class GenericPredictor(Predictor):
 
         return in_batches(run, inputs, batch_size, num_steps)
 
+    def encode_objects(self, inputs: Inputs, keys: Collection[str]) -> list[Arrays]:
+        """Turns strings into ids. Floats keep their own unit."""
+        rows = []
+        for place, item in inputs:
+            row = {}
+            for key, steps in self._example(item, place).items():
+                if self._is_text(key):
+                    steps = self.preprocessor.encode_field(key, tf.constant(steps, tf.string))
+                row[key] = np.asarray(steps if self._inputs[key].time else steps[0])
+            rows.append(row)
+        return rows
+
+    def input_scales(self) -> Scales:
+        scales = {}
+        for key, field in self._inputs.items():
+            if key in self.vocabularies and not field.is_ids:
+                scale: Any = self.vocabularies[key]
+                scales[key] = {"mean": scale.mean.tolist(), "spread": scale.spread.tolist()}
+        return scales
+
+    def readout(self) -> Readout:
+        readout = super().readout()
+        loss = self.network.objective.loss
+        if not isinstance(loss, Rescaled) or loss.output_scale is None:
+            return readout
+        offset, factor = loss.output_scale
+        return dataclasses.replace(readout, factor=factor.tolist(), offset=offset.tolist())
+
     def _example(self, item: Any, place: Place) -> Example:
         """Takes a record. If the network has only one input, it also takes that value alone."""
         if len(self._inputs) == 1 and not isinstance(item, Mapping):
@@ -193,7 +224,7 @@ class GenericPredictor(Predictor):
                 padded[row, : lengths[row]] = example[key]
             if field.time:
                 request[key] = padded
-                request[_length_name(field)] = lengths
+                request[length_name(field)] = lengths
             else:
                 request[key] = padded[:, 0]
         return request
@@ -216,11 +247,6 @@ class GenericPredictor(Predictor):
     def _is_text(self, key: str) -> bool:
         """Returns whether a field is given as strings, which its vocabulary turns into ids."""
         return key in self.vocabularies and self.network.data[key].is_ids
-
-
-def _length_name(field: Field) -> str:
-    """Returns the name of the input that has the lengths along a field's time axis."""
-    return f"{field.time}_length"
 
 
 def _step_shape(field: Field) -> list[int]:

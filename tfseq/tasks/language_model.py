@@ -7,7 +7,7 @@ import dataclasses
 import functools
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -35,6 +35,8 @@ from tfseq.serving.flags import Flags
 from tfseq.serving.limits import Faults
 from tfseq.serving.outputs import Answer, plain, tab_separated
 from tfseq.serving.predictor import TEXT, Predictor, Request, Requests, strings
+from tfseq.serving.readout import Readout
+from tfseq.serving.tensors import Arrays
 from tfseq.serving.text_input import Inputs, TextInput
 from tfseq.tasks.base import TASKS, Details, Scorer, Task
 from tfseq.tasks.flags import LanguageModelFlags
@@ -168,6 +170,29 @@ class LanguageModelPredictor(Predictor):
         if flags.score:
             return self.predict(flags, texts, batch_size)
         return self.default_outputs(texts, batch_size)
+
+    def encode_objects(self, inputs: Inputs, keys: Collection[str]) -> list[Arrays]:
+        """Gives the symbols that `score` lists as "classes", and the one before each as "data"."""
+        vocabulary = self.vocabularies["data"]
+        inputs = list(inputs)
+        rows = []
+        for (place, _), encoded in zip(inputs, super().encode_objects(inputs, keys), strict=True):
+            ids = encoded["data"].tolist()
+            if min(ids, default=0) < 0:
+                problem = "holds a symbol that the model's vocabulary lacks"
+                raise DataError(place, f"{problem}; use only those of the training data")
+            if self.preprocessor.max_length:
+                # A pretrained model reads a text without its start symbol, which also ends texts.
+                ids = [*ids, vocabulary.start_id]
+            elif vocabulary.end_id is None:
+                ids = [vocabulary.start_id, *ids]
+            else:
+                ids = [vocabulary.start_id, *ids, vocabulary.end_id]
+            rows.append({"data": np.array(ids[:-1]), "classes": np.array(ids[1:])})
+        return rows
+
+    def readout(self) -> Readout:
+        return Readout("softmax", {self.network.objective.main: 1.0})
 
     def _noting_impossible(self, scores: Iterable[tuple[bytes, Answer]]) -> Iterator[Answer]:
         """Yields each answer, and then warns of the texts that the vocabulary cannot spell."""

@@ -15,6 +15,7 @@ from tfseq.preprocess.base import Encoded
 from tfseq.serving.groups import Outputs
 from tfseq.serving.outputs import Answer
 from tfseq.serving.predictor import Request
+from tfseq.serving.readout import Readout
 from tfseq.tasks.base import TASKS, Details, Scorer
 from tfseq.tasks.classifier import ClassifierPredictor
 from tfseq.tasks.decisions import Decisions
@@ -161,6 +162,10 @@ class MultiLabelPredictor(ClassifierPredictor):
     def scores(self, heads: dict[str, Head]) -> Outputs:
         logits = self.blended(heads)
         return {"logits": logits, "probabilities": tf.sigmoid(logits)}
+
+    def readout(self) -> Readout:
+        weights, bias = self.decisions.weights_and_bias(self.network.objective.main)
+        return Readout("sigmoid", weights, bias)
 
     def decide(self, encoded: Encoded) -> Outputs:
         """Returns `labels` and `probabilities` [B, K], likeliest first, and their `length` [B]."""

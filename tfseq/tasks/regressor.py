@@ -18,6 +18,7 @@ from tfseq.network.calls import Pass
 from tfseq.preprocess.base import Encoded
 from tfseq.serving.groups import Outputs
 from tfseq.serving.outputs import Answer
+from tfseq.serving.readout import Readout
 from tfseq.tasks.base import TASKS, Details, Scorer
 from tfseq.tasks.flags import WholeTextFlags
 from tfseq.tasks.text_answers import Signature, WholeTextPredictor
@@ -97,6 +98,11 @@ class RegressorPredictor(WholeTextPredictor):
             return {"value": self._restored(main, blended)}
 
         return self.run(encoded, decode)
+
+    def readout(self) -> Readout:
+        weights, bias = self.decisions.weights_and_bias(self.network.objective.main)
+        scale: Any = self.vocabularies["classes"]
+        return Readout("values", weights, bias, factor=scale.spread, offset=scale.mean)
 
     def decoded(self, heads: dict[str, Head]) -> Outputs:
         restored = {}

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,7 @@ from tfseq.serving.limits import (
 )
 from tfseq.serving.outputs import Answer, blank_padding, known_heads
 from tfseq.serving.predictor import TEXT, Predictor, Request, Requests, size_of_text, strings
+from tfseq.serving.tensors import Arrays, unpadded_rows
 from tfseq.serving.text_input import Inputs
 from tfseq.tasks.base import TASKS, Details, Scorer, Task
 from tfseq.tasks.flags import TaggerFlags
@@ -195,6 +196,11 @@ class TaggerPredictor(Predictor):
         """Yields what --jsonl prints for raw texts, for `Run.spans`."""
         documents = (self.text_input.document_of(item, place) for place, item in inputs)
         return self._annotated(documents, batch_size, keep_whole=False)
+
+    def encode_objects(self, inputs: Inputs, keys: Collection[str]) -> list[Arrays]:
+        sentences = [self.text_input.tokens_of(item, place) for place, item in inputs]
+        tokens = _nested([sentences]).values
+        return unpadded_rows(self.preprocessor.encode_sentences(tokens).sequences)
 
     def _answers(self, sentences: Sequence[list[bytes]]) -> Iterator[Answer]:
         """Tags one batch of sentences that are already split into tokens."""

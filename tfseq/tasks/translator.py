@@ -2,7 +2,8 @@
 
 import functools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from tfseq.core.errors import ConfigError, DataError, Place, flag, printable
 from tfseq.core.graphs import traced
 from tfseq.core.structs import Batch, Field, Metrics, Tensor
 from tfseq.data.dataset import Dataset
-from tfseq.formats.detect.header import SOURCE
+from tfseq.formats.detect.header import SOURCE, TARGET
 from tfseq.formats.pairs import MAX_SENTENCE_BYTES
 from tfseq.network.calls import Pass
 from tfseq.network.decoder import Decoder
@@ -24,7 +25,9 @@ from tfseq.serving.groups import Outputs, in_groups
 from tfseq.serving.limits import limited_bytes
 from tfseq.serving.outputs import Answer, plain, tab_separated
 from tfseq.serving.predictor import TEXT, Predictor, Request, Requests, size_of_text, strings
-from tfseq.serving.text_input import TextInput
+from tfseq.serving.readout import Readout
+from tfseq.serving.tensors import Arrays, unpadded_rows
+from tfseq.serving.text_input import Inputs, TextInput
 from tfseq.tasks.base import TASKS, Details, Scorer, Task
 from tfseq.tasks.flags import TranslatorFlags
 from tfseq.tasks.heat_map import Axis, heat_map
@@ -40,6 +43,7 @@ _MAX_TEXT_BYTES = 1 << 20  # So long a text takes minutes.
 # long document would otherwise take gigabytes.
 _WHOLE_TEXTS = "n_best of whole texts"  # The search of --keep_whole, which no export has.
 _GROUP_STEPS = 8192
+_SEARCHED_TOGETHER = 64  # The batch size where no caller gives one.
 
 
 class _Sample(NamedTuple):
@@ -138,6 +142,19 @@ class _SourceInput(TextInput):
             return row[:1]
         return super().texts_in_row(row, place)
 
+    def translation_of(self, item: Any, place: Place) -> bytes | None:
+        """Returns the translation that a pair or a record gives beside its source, if any."""
+        if isinstance(item, dict) and list(item) == [0, 1]:  # A row of a table without names.
+            item = list(item.values())
+        if isinstance(item, list) and len(item) == 2:
+            return self.text_of(item[1], place)
+        if isinstance(item, dict) and len(item) > 1:
+            trained_names = self.input_format.names_of("both")[1:]
+            for name, cell in item.items():
+                if name in trained_names or re.fullmatch(TARGET, str(name)):
+                    return self.text_of(cell, place)
+        return None
+
 
 class TranslatorPredictor(Predictor):
     """Its signature "serving_default" gives the best translation, and "n_best" the whole beam.
@@ -229,7 +246,7 @@ class TranslatorPredictor(Predictor):
         return dict.fromkeys(self.signatures, {"text": text})
 
     @functools.cached_property
-    def text_input(self) -> TextInput:
+    def text_input(self) -> _SourceInput:
         return _SourceInput(
             self.preprocessor.input_format,
             column_names=f"{SOURCE}|(?i:text)",
@@ -257,6 +274,29 @@ class TranslatorPredictor(Predictor):
                 yield _answer(flags, translations[row], scores[row])
 
         return in_batches(run, inputs, batch_size, size_of_text)
+
+    def encode_objects(self, inputs: Inputs, keys: Collection[str]) -> list[Arrays]:
+        """Gives a pair's translation as "classes". A source alone gets the model's own."""
+        inputs = list(inputs)
+        rows = super().encode_objects(inputs, keys)
+        targets = [self.text_input.translation_of(item, place) for place, item in inputs]
+        if None in targets:
+            if "classes" not in keys:
+                return rows
+            targets = self._completed(targets, inputs)
+        ids = self.preprocessor.symbols_of("classes", tf.constant(targets, tf.string))
+        for row, target in zip(rows, unpadded_rows({"classes": ids}), strict=True):
+            row["classes"] = np.append(target["classes"], _END_ID)
+        return rows
+
+    def _completed(self, targets: list[bytes | None], inputs: Inputs) -> list[bytes | None]:
+        """Returns `targets` with the model's own translation in place of each None."""
+        alone = [pair for pair, target in zip(inputs, targets, strict=True) if target is None]
+        answers = self.answers(TranslatorFlags(keep_whole=True), alone, _SEARCHED_TOGETHER)
+        return [next(answers)["translation"].encode() if x is None else x for x in targets]
+
+    def readout(self) -> Readout:
+        return Readout("softmax", {self.network.objective.main: 1.0})
 
     @functools.cached_property
     def _searches(self) -> dict[tuple[int, bool], Any]:
