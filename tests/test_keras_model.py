@@ -161,8 +161,8 @@ def test_calibrated_heads_are_blended_as_in_the_run(lab, labels, check):
 @pytest.mark.slow
 def test_normalised_features_go_in_and_come_out_in_their_own_unit(lab):
     features = np.random.default_rng(0).normal(3, 2, (20, 4, 2)).astype("f")
-    frames = features.reshape(-1, 2)
-    np.savez("train.npz", data=frames, classes=frames * [0.5, 2] + 1, data_length=[4] * 20)
+    lengths = {"data_length": [4] * 20, "classes_length": [4] * 20}
+    np.savez("train.npz", data=features, classes=features * [0.5, 2] + 1, **lengths)
     settings = {
         "model": "run",
         "train": {"class": "Arrays", "files": "train.npz", "normalize": True},
@@ -248,7 +248,8 @@ def test_the_summary_has_a_row_for_each_layer(monkeypatch):
 
 
 def test_fit_skips_padding_and_frozen_layers_and_draws_new_dropout():
-    model = small_model(embed={"trainable": False})
+    tf.random.set_seed(0)
+    model = small_model(embed={"trainable": False}, hidden={"dropout_axis": "*"})
     assert not np.array_equal(model(IDS, training=True), model(IDS, training=True))
     lengths = np.array([6, 2, 0, 4])
     is_real = np.arange(6) < lengths[:, None]

@@ -90,6 +90,16 @@ def test_the_python_page_runs_and_names_the_whole_api(lab):
 
 
 @pytest.mark.slow
+def test_the_keras_page_runs(lab):
+    lab.write("my_text.txt", TEXT[:3000] + b"Once upon a time")
+    names = {}
+    for code in examples("keras.md"):
+        exec(code, names)
+    assert names["probabilities"].shape == (1, 5, len(names["run"].symbols()))
+    assert len(names["found"]["hidden"]) == len(names["tokens"]) == 16
+
+
+@pytest.mark.slow
 def test_the_scikit_learn_page_runs_and_finds_a_wrong_label(lab):
     topics = {"card": "Where is my card", "fee": "Why was there a fee", "pin": "I forgot the pin"}
     rows = [f"{text} {number},{label}" for number in range(20) for label, text in topics.items()]
