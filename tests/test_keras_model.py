@@ -169,6 +169,7 @@ def test_normalised_features_go_in_and_come_out_in_their_own_unit(lab):
         "dev": {"class": "Arrays", "files": "train.npz"},
         "network": {"output": {"class": "linear", "loss": "mse"}},
         "num_steps": 2,
+        "learning_rate": 0.001,
         "max_seqs": 5,
     }
     model, _ = assert_model_answers_as(
