@@ -35,6 +35,7 @@ recurrence = {
     "num_heads": 4,
     "total_key_dim": width // 2,
     "n_out": width,
+    "decay_temperature": 2,  # The paper has 16, with which a model of bytes learns more slowly.
 }
 feed_forward = {"class": "gated_feed_forward", "ff_dim": 2 * width, "n_out": width}
 add = {"class": "combine", "kind": "add"}
