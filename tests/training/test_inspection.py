@@ -113,11 +113,13 @@ def test_the_end_of_each_epoch_is_inspected_but_not_a_skipped_update(lab, monkey
         return apply(updater, gradients, loss, rate, step)
 
     monkeypatch.setattr(Updater, "apply", spoil_the_last)
-    lab.train(num_steps=13, seq_len=60, accum_grad_multiple_step=2)
+    stateless = {"network__hidden__initial_state": "zeros"}
+    lab.train(num_steps=13, seq_len=60, accum_grad_multiple_step=2, **stateless)
     evaluated = [line["step"] for line in lab.metrics("dev")]
     assert evaluated == [5, 10, 13]
     charts = series(lab)
     assert [step for step, _ in charts["4_weights/output/W"]] == evaluated
+    assert [step for step, _ in charts["3_gates/hidden/transform_gate_0"]] == evaluated
     assert [step for step, _ in charts["5_gradients/output/W"]] == [5, 10]
     assert [step for step, _ in charts["2_update_ratio/output"]] == [5, 10]
 

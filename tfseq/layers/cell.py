@@ -92,9 +92,11 @@ class Cell(keras.layers.Layer):
     Attributes:
         weight_dropout: The rate of the masks that `StepContext.thin` applies. A cell that calls
             `thin` sets it, from an option of its own.
+        always_charts_gates: Whether TensorBoard charts its gates even if no state is carried.
     """
 
     weight_dropout: float = 0.0
+    always_charts_gates = False
 
     def __init__(
         self,

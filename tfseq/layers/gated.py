@@ -148,6 +148,8 @@ class RHNCell(ProjectingCell):
         deep_bias: Whether b_l exists for l > 0, as in the paper. RETURNN has none.
     """
 
+    always_charts_gates = True  # They tell whether its depth is used.
+
     def __init__(
         self,
         n_out: Size,

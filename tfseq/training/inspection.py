@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfseq.core.graphs import traced
 from tfseq.core.structs import Metrics
-from tfseq.layers.gated import RHNCell
+from tfseq.layers.cell import Cell
 from tfseq.network.gates import gate_means
 from tfseq.network.model import Network
 from tfseq.runs.summaries import GATES, GRADIENTS, UPDATE_RATIO, WEIGHTS, Summaries
@@ -112,15 +112,16 @@ def charted_weights(weights: Mapping[str, tf.Variable]) -> list[str]:
 
 
 def gated_layers(network: Network) -> list[str]:
-    """Names the layers whose gates are charted: RHNs, and any in a network that carries state.
+    """Names the layers whose gates are charted: all, if the network carries state.
 
-    Tracing the pass takes a third of a second per layer, too long for a short run of a tagger.
+    Otherwise a cell must ask for it, since tracing the pass would slow down a short run, such as a
+    tagger's.
     """
     names = []
     for node in network.nodes:
         cell = getattr(network.layers[node.name], "cell", None)
-        is_wanted = isinstance(cell, RHNCell) or bool(network.carried)
-        if is_wanted and node.asks_for("show_gate"):
+        cell_asks = isinstance(cell, Cell) and cell.always_charts_gates
+        if (network.carried or cell_asks) and node.asks_for("show_gate"):
             names.append(node.name)
     return names
 
