@@ -12,6 +12,7 @@ from tfseq.core.structs import Tensor
 from tfseq.network.model import Network
 
 _TINY_NORM = 1e-7  # Keeps a zero matrix finite.
+_GRAM_DECAY = 0.5  # At each refresh, the earlier Gram matrices count this much less.
 
 
 class Muon(keras.Optimizer):
@@ -20,7 +21,13 @@ class Muon(keras.Optimizer):
         m = momentum m + g        u = g + momentum m with `nesterov`, else m
         w = w - rate rms_rate sqrt(max(n, k)) orthogonalised(u)
 
-    The options are those of Keras' class, which cannot serve here: it tells embeddings by the
+    For n <= k, orthogonalised(u) is about (u u^T)^(-1/2) u. Finding that can cost more than the
+    gradient did. So with `refresh_steps` above 1, the inverse root P is kept for so many updates:
+
+        G = G / 2 + u u^T / |u|^2        P = G^(-1/2)          at a refresh
+        orthogonalised(u) = sqrt(n) P u / |P u|                at every update
+
+    The other options are those of Keras' class, which cannot serve here: it tells embeddings by the
     names of Keras' own layers. A convolution's filters count as one matrix [width * n_in, n_out].
     """
 
@@ -41,6 +48,7 @@ class Muon(keras.Optimizer):
         adam_beta_2: Rate = 0.999,
         adam_lr_ratio: NonNegative = 1.0,
         epsilon: NonNegative = 1e-7,
+        refresh_steps: Positive = 1,
     ) -> None:
         super().__init__(learning_rate, weight_decay=weight_decay if hidden else adam_weight_decay)
         self.hidden = hidden
@@ -53,6 +61,7 @@ class Muon(keras.Optimizer):
         self.adam_beta_2 = adam_beta_2
         self.adam_lr_ratio = adam_lr_ratio
         self.epsilon = epsilon
+        self.refresh_steps = refresh_steps
 
     def build(self, variables: Any) -> None:
         super().build(variables)
@@ -60,6 +69,10 @@ class Muon(keras.Optimizer):
         self.first_moment: Any = self.add_variable(weight.shape)
         if not self.hidden:
             self.second_moment: Any = self.add_variable(weight.shape)
+        elif self.refresh_steps > 1:
+            shorter_side = min(math.prod(weight.shape[:-1]), weight.shape[-1])
+            self.gram: Any = self.add_variable([shorter_side, shorter_side])
+            self.inverse_root: Any = self.add_variable([shorter_side, shorter_side])
 
     def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
         if self.hidden:
@@ -79,16 +92,46 @@ class Muon(keras.Optimizer):
         return tf.reshape(matrix, gradient.shape)
 
     def _orthogonalised(self, matrix: Tensor) -> Tensor:
-        """Moves all singular values near 1, by Newton-Schulz iteration."""
+        """Moves all singular values near 1."""
         rows, columns = matrix.shape
         if rows > columns:  # The Gram matrix of the shorter side is cheaper.
             return tf.transpose(self._orthogonalised(tf.transpose(matrix)))
+        if self.refresh_steps == 1:
+            return self._newton_schulz(matrix)
+        is_due = self.iterations % self.refresh_steps == 0
+        tf.cond(is_due, lambda: self._refresh(matrix), lambda: None)
+        whitened = tf.matmul(self.inverse_root.value, matrix)
+        return whitened * (math.sqrt(rows) / _norm(whitened))
+
+    def _newton_schulz(self, matrix: Tensor) -> Tensor:
+        """Repeats X = (a + b G + c G^2) X, where G = X X^T."""
         a, b, c = self.coefficients
-        matrix /= tf.norm(matrix) + _TINY_NORM
+        matrix /= _norm(matrix)
         for _ in range(self.ns_steps):
             gram = tf.matmul(matrix, matrix, transpose_b=True)
             matrix = a * matrix + (b * gram + c * gram @ gram) @ matrix
         return matrix
+
+    def _refresh(self, matrix: Tensor) -> None:
+        """Adds a matrix to G, and finds P up to a factor.
+
+        P is the product of the factors that `_newton_schulz` would apply, which need only G.
+        """
+        matrix /= _norm(matrix)
+        gram = _GRAM_DECAY * self.gram.value + tf.matmul(matrix, matrix, transpose_b=True)
+        self.gram.assign(gram)
+        gram /= _norm(gram)
+        factor = self._factor(gram)
+        inverse_root = factor
+        for _ in range(self.ns_steps - 1):
+            gram = factor @ gram @ factor
+            factor = self._factor(gram)
+            inverse_root = factor @ inverse_root
+        self.inverse_root.assign(inverse_root)
+
+    def _factor(self, gram: Tensor) -> Tensor:
+        a, b, c = self.coefficients
+        return a * tf.eye(gram.shape[0]) + b * gram + c * gram @ gram
 
     def _adam_direction(self, gradient: Tensor) -> Tensor:
         beta_1 = self.adam_beta_1
@@ -100,6 +143,10 @@ class Muon(keras.Optimizer):
         step = tf.cast(self.iterations + 1, tf.float32)
         correction = tf.sqrt(1 - beta_2**step) / (1 - beta_1**step)
         return self.adam_lr_ratio * correction * mean / (tf.sqrt(square) + self.epsilon)
+
+
+def _norm(matrix: Tensor) -> Tensor:
+    return tf.norm(matrix) + _TINY_NORM
 
 
 def hidden_matrices(network: Network) -> set[str]:
