@@ -18,7 +18,7 @@ from tfseq.network.model import Network
 from tfseq.runs.checkpoint import assign
 from tfseq.runs.directory import RunDirectory
 from tfseq.training.distribute import make_strategy
-from tfseq.training.muon import hidden_matrices
+from tfseq.training.muon import Muon, hidden_matrices
 from tfseq.training.optimizers import OPTIMIZERS, optimizer_factory
 from tfseq.training.update import Updater
 
@@ -176,6 +176,45 @@ def test_muon_orthogonalises_hidden_matrices_and_gives_the_others_to_adam():
     np.testing.assert_allclose(np.diag(diagonal), 1, atol=0.35)
     for name, step in steps.items():
         np.testing.assert_allclose(step, np.sign(gradients[name]), atol=1e-3, err_msg=name)
+
+
+def test_muon_keeps_its_inverse_root_between_refreshes_and_resumes_with_it():
+    plain = {"class": "muon", "weight_decay": 0, "rms_rate": None, "momentum": 0}
+    model = Model({**plain, "refresh_steps": 3})
+    gram = np.zeros((3, 3))
+    for step in range(5):
+        snapshot = model.snapshot()
+        before = model.weights()["hidden/W"]
+        gradients = model.random_gradients(step)
+        model.apply(gradients, rate=1.0)
+        gradient = gradients["hidden/W"].astype(float)  # [4, 3], so the root acts from the right.
+        if step % 3 == 0:
+            gram = gram / 2 + gradient.T @ gradient / np.sum(gradient**2)
+            eigenvalues, vectors = np.linalg.eigh(gram / np.linalg.norm(gram))
+            singular = np.sqrt(eigenvalues)
+            for _ in range(5):
+                singular = 3.4445 * singular - 4.7750 * singular**3 + 2.0315 * singular**5
+            inverse_root = vectors * (singular / np.sqrt(eigenvalues)) @ vectors.T
+        expected = gradient @ inverse_root
+        expected *= np.sqrt(3) / np.linalg.norm(expected)
+        np.testing.assert_allclose(before - model.weights()["hidden/W"], expected, atol=1e-3)
+
+    resumed = Model({**plain, "refresh_steps": 3}, replicas=2)
+    resumed.restore(snapshot)
+    resumed.apply(gradients, rate=1.0)
+    np.testing.assert_equal(resumed.weights(replica=1), model.weights())
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_muons_kept_root_is_finite_after_a_gradient_of_low_rank(rank):
+    optimizer = Muon(1.0, refresh_steps=2, weight_decay=0, rms_rate=None)
+    weight = keras.Variable(np.zeros((64, 96), "f"))
+    rng = np.random.default_rng(0)
+    first = rng.normal(size=(64, rank)) @ rng.normal(size=(rank, 96))
+    for gradient in (first, rng.normal(size=(64, 96))):
+        before = weight.numpy()
+        optimizer.apply([tf.constant(gradient, tf.float32)], [weight])
+    assert np.linalg.norm(weight.numpy() - before) == pytest.approx(8, rel=1e-3)
 
 
 def test_tables_and_output_layers_are_not_hidden():

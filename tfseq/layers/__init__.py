@@ -10,6 +10,7 @@ from tfseq.layers.linear import Linear, Softmax
 from tfseq.layers.linear_attention import GatedLinearAttention
 from tfseq.layers.min_gru import MinGRU
 from tfseq.layers.multi_head import CrossAttention, SelfAttention
+from tfseq.layers.neural_cache import NeuralCache
 from tfseq.layers.pointwise import Activation, Combine, Copy, LayerNorm
 from tfseq.layers.positions import LearnedPositions, PositionalEncoding
 from tfseq.layers.rec import Rec
@@ -23,7 +24,7 @@ from tfseq.layers.word_encoder import WordEncoder
 __all__ = [
     "Activation", "AdditiveAttention", "CRF", "Cell", "Combine", "Conv", "Copy", "CrossAttention",
     "DotAttention", "GRUStep", "GatedFeedForward", "GatedLinearAttention", "Layer", "LayerNorm",
-    "LearnedPositions", "Linear", "Link", "MinGRU", "PositionalEncoding", "RMSNorm", "Rec",
-    "Reduce", "SelfAttention", "SequenceConvPool", "ShortConv", "Softmax", "StepContext",
+    "LearnedPositions", "Linear", "Link", "MinGRU", "NeuralCache", "PositionalEncoding", "RMSNorm",
+    "Rec", "Reduce", "SelfAttention", "SequenceConvPool", "ShortConv", "Softmax", "StepContext",
     "Transformer", "WordEncoder", "register_cell", "register_layer",
 ]  # fmt: skip

@@ -10,6 +10,7 @@ network = {
     "matrix": {"class": "gated_linear_attention", "from": "vector", "n_out": 6, **heads},
     "norm": {"class": "rms_norm", "from": ["embed", "matrix"]},
     "feed": {"class": "gated_feed_forward", "from": "norm", "n_out": 6, "ff_dim": 7},
-    "output": {"class": "softmax", "from": "feed", "loss": "ce"},
+    "cache": {"class": "neural_cache", "from": ["feed", "embed"], "window": 3, "key_dim": 4},
+    "output": {"class": "softmax", "from": ["feed", "cache"], "loss": "ce"},
 }
 optimizer = {"class": "adam", "epsilon": 1e-3}
