@@ -17,7 +17,7 @@ else:
     corpus = {"class": "PythonDocs"}  # The text behind Python's help(), which every machine has.
 
 # Each part is cut into `max_seqs` rows, and a batch has the next `seq_len` bytes of each.
-max_seqs = 24
+max_seqs = 48
 seq_len = config.int("seq_len", 50)
 train = {**corpus, "subset": "training", "seq_len": seq_len}
 dev = {**corpus, "subset": "validation", "seq_len": seq_len}
@@ -25,16 +25,21 @@ test = {**corpus, "subset": "test", "seq_len": seq_len}
 
 # Network: an embedding, a recurrent highway network, and a softmax over the next byte.
 network = {
-    "input_embed": {"class": "linear", "n_out": 64, "forward_weights_init": "random_normal(0, 1)"},
+    "input_embed": {
+        "class": "linear",
+        "n_out": 64,
+        "forward_weights_init": "random_normal(0, 1)",
+        "updater_opts": {"learning_rate_multiplier": 8},  # Its weights are that much larger.
+    },
     "hidden": {
         "class": "rec",
         "from": "input_embed",
         "unit": "rhn",
-        "n_out": 256,
+        "n_out": 304,
         "unit_opts": {
-            "depth": 3,  # Three highway layers in each time step.
+            "depth": 2,  # Two highway layers in each time step.
             "deep_bias": True,  # Each of them has a bias.
-            "transform_bias": -2,  # Their gates start mostly closed, so the state passes through.
+            "transform_bias": -1,  # Their gates start mostly closed, so the state passes through.
             "dropout": dropout,
         },
         "initial_state": "keep_over_epoch",  # Each chunk starts from the state of the one before.
@@ -43,8 +48,8 @@ network = {
 }
 
 # Training
-optimizer = {"class": "adam"}
-learning_rate = 0.003
+optimizer = {"class": "muon", "refresh_steps": 4, "weight_decay": 0.2, "adam_beta_2": 0.99}
+learning_rate = 0.008
 learning_rate_schedule = "linear"
 warmup = 0.02  # A share of the run.
 loss_reduction = "token"  # The mean over the batch's tokens, in place of their sum.
