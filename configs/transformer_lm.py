@@ -20,7 +20,7 @@ else:
     corpus = {"class": "PythonDocs"}  # The text behind Python's help(), which every machine has.
 
 # Each part is cut into `max_seqs` rows, and a batch has the next `seq_len` symbols of each.
-max_seqs = 12
+max_seqs = 16
 seq_len = config.int("seq_len", 128)
 train = {**corpus, "subset": "training", "seq_len": seq_len}
 dev = {**corpus, "subset": "validation", "seq_len": seq_len}
@@ -29,7 +29,12 @@ train["subwords"] = config.int("subwords", 0) or None  # The pieces to learn; 0 
 
 # Network
 network = {
-    "embed": {"class": "linear", "n_out": width, "forward_weights_init": "random_normal(0, 1)"},
+    "embed": {
+        "class": "linear",
+        "n_out": width,
+        "forward_weights_init": "random_normal(0, 1)",
+        "updater_opts": {"learning_rate_multiplier": 8},  # Its weights are that much larger.
+    },
     "blocks": {
         "class": "transformer",
         "from": "embed",
@@ -44,8 +49,8 @@ network = {
 }
 
 # Training
-optimizer = {"class": "adam", "beta_2": 0.98, "weight_decay": 0.1}
-learning_rate = 0.003
+optimizer = {"class": "muon", "refresh_steps": 4, "weight_decay": 0.2, "adam_beta_2": 0.99}
+learning_rate = 0.008
 learning_rate_schedule = "linear"
 warmup = 0.05  # A share of the run.
 loss_reduction = "token"  # The mean over the batch's tokens, in place of their sum.

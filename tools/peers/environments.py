@@ -71,7 +71,10 @@ class Version:
         folder = release() / "tools" / "peers"
         if Path(path).parent == ROOT / "configs":
             folder = release() / "tfseq" / "configs"
-        return str(folder / Path(path).name)
+        own_copy = folder / Path(path).name
+        if not own_copy.exists():  # A config that is newer than the release serves both.
+            return path
+        return str(own_copy)
 
     def script(self, name: str) -> Path:
         # Only this script reaches into tfseq's internals, which differ between versions.

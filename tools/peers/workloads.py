@@ -17,6 +17,7 @@ def shipped(name: str) -> str:
 
 
 TEXT_CNN = shipped("text_cnn")
+WORD_LSTM = str(HERE / "word_config.py")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,8 +63,7 @@ def write_words(folder: Path) -> None:
 
 
 def words(count: int, **settings: Any) -> tuple[str, dict[str, Any]]:
-    lazy = {"optimizer.class": "lazy_adam", "train.path": f"{count}.txt"}
-    return "tfseq", {"set": {**lazy, **settings}}
+    return "tfseq", {"set": {"train.path": f"{count}.txt", **settings}}
 
 
 def write_pairs(folder: Path) -> None:
@@ -126,11 +126,14 @@ COMMON = """a the of in on was were we they small green quickly house river gove
 music station people between international walked under three morning because paper would""".split()
 DRAW = dict(text="", temperature=1, top_k=0, top_p=1, seed=0)
 BYTES = {"data": "enwik8", "train.allow": "binary"}
+# The peers train with Adam, and sample from an RHN of this size.
+WITH_ADAM = {"optimizer": {"class": "adam", "beta_2": 0.98, "weight_decay": 0.1}}
+RHN_256_BY_3 = {"network.hidden.n_out": 256, "network.hidden.unit_opts.depth": 3}
 TORCH = {"tfseq": "tfseq", "PyTorch": "torch_transformer"}
 STACK = dict(embedding=650, units=650, layers=2, rows=20, steps=35)
 WORKLOADS = {
     "rhn": language_model(
-        "configs/rhn.py: RHN 1000 x 5, batch 10 x 200, with dropout",
+        "RETURNN's demo: RHN 1000 x 5, batch 10 x 200, with dropout",
         ["RETURNN", "PyTorch"],
         **dict(unit="rhn", embedding=128, units=1000, depth=5, rows=10, steps=200, dropout=0.3),
     ),
@@ -155,8 +158,8 @@ WORKLOADS = {
         write_two_vocabularies,
     ),
     "sampled": Workload(
-        "configs/lstm_regularized.py with lazy_adam: the sampled softmax",
-        dict(config=shipped("lstm_regularized")),
+        "an LSTM on words, with lazy_adam: the sampled softmax",
+        dict(config=WORD_LSTM),
         {
             "10,000 words": words(10_000),
             "200,000 words": words(200_000),
@@ -170,7 +173,7 @@ WORKLOADS = {
     "search": translator("beam search, 64 sentences x 5 hypotheses x 20 steps", search=20),
     "transformer_lm": beside(
         "an update on 12 x 128 bytes",
-        *("transformer_lm", write_bytes, TORCH, BYTES),
+        *("transformer_lm", write_bytes, TORCH, BYTES | WITH_ADAM),
         **dict(rows=12, steps=128, symbols=256, window=96),
     ),
     "transformer_translate": beside(
@@ -189,14 +192,14 @@ WORKLOADS = {
             "tfseq, exported": ("run", dict(signature="sample", request={**DRAW, "length": 2000})),
             "NumPy": "numpy",
         },
-        BYTES,
+        BYTES | RHN_256_BY_3,
         length=2000,
     ),
-    "sample_words": beside(
-        "50 of 200,000 words",
-        *("lstm_regularized", write_words, {"tfseq": "run", "NumPy, the product": "numpy"}),
-        words(200_000)[1]["set"],
-        **dict(length=50, words=200_000),
+    "sample_words": Workload(
+        "an LSTM on words: 50 of 200,000 words",
+        dict(config=WORD_LSTM, set={"train.path": "200000.txt"}, length=50, words=200_000),
+        {"tfseq": ("run", {}), "NumPy, the product": ("numpy", {})},
+        write_words,
     ),
     "sample_gpt2": beside(
         "64 pieces",
