@@ -16,7 +16,8 @@ from tfseq.kernels.routines import ROWS_PER_TASK, TASKS_PER_THREAD, Routines
 def rms_norm(routines: Routines, x: Any, scale: Any, epsilon: float, error: Any = None) -> Any:
     """Computes `Ops.rms_norm`."""
     width = x.shape[-1]
-    numbers = _by_rows(routines, x) | {"width": width, "epsilon": epsilon}
+    numbers = _by_rows(routines, x)
+    numbers.update(width=width, epsilon=epsilon)
     arrays = {
         "x": checked(x, x.shape),
         "scale": checked(scale, (width,)),

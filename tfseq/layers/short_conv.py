@@ -30,10 +30,11 @@ class ShortConv(Scanning):
 
     def build(self, input_shape: Shape) -> None:
         check_sequence(input_shape)
-        self._width: Any = input_shape[-1]
+        width: Any = input_shape[-1]
+        self._width = width
         # The vectors w lie end to end, so that an optimizer does not take them for a matrix.
-        identity = np.zeros(self.filter_size * self._width, np.float32)
-        identity[-self._width :] = 1
+        identity = np.zeros(self.filter_size * width, np.float32)
+        identity[-width:] = 1
         self.w = self.add_weight(identity.shape, keras.initializers.Constant(identity), name="w")
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
