@@ -117,8 +117,9 @@ def test_the_hparams_page_gets_the_settings_and_the_best_metrics(lab):
     events = EventAccumulator(str(lab.folder / "run/tensorboard/best")).Reload()
     content = events.PluginTagToContent("hparams")[metadata.SESSION_START_INFO_TAG]
     values = metadata.parse_session_start_info_plugin_data(content).hparams
-    assert values["network.hidden.n_out"].number_value == 9
-    assert values["optimizer.class"].string_value == "adam"
+    assert values["network"].string_value.startswith("#")
+    assert "adam" in values["optimizer"].string_value
+    assert not any("." in key for key in values)
     assert {"eval_steps", "random_seed"} <= set(values)
     assert not {"model", "kernel", "gradient_noise", "log_verbosity"} & set(values)
     assert "best/dev/count" not in events.Tags()["tensors"]

@@ -112,9 +112,12 @@ class Summaries:
             tf.summary.image(title, picture[None])
 
     def comparison(self, step: int, settings: Mapping[str, Any], best: Mapping[str, float]) -> None:
-        """Gives TensorBoard's HParams page this run's row: its settings and its `best` metrics."""
+        """Gives TensorBoard's HParams page this run's row: its settings and its `best` metrics.
+
+        Each of the `settings` is a number, a Boolean or a string.
+        """
         with self._writing("best", step):
-            hparams.hparams(_flattened(settings), trial_id=str(self._run.path))
+            hparams.hparams(dict(settings), trial_id=str(self._run.path))
             for name, value in best.items():
                 _write_scalar(f"best/{name}", value)
 
@@ -189,19 +192,3 @@ def _write_histogram(name: str, values: np.ndarray) -> None:
     buckets = np.stack([edges[:-1], edges[1:], counts], axis=1)
     metadata = histogram_metadata.create_summary_metadata(display_name=None, description=None)
     tf.summary.write(name, buckets, metadata=metadata)
-
-
-def _flattened(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Returns nested settings as numbers and strings, under the dotted keys of `--set`."""
-    flat: dict[str, Any] = {}
-    for name, value in settings.items():
-        key = printable(f"{prefix}{name}")
-        if isinstance(value, dict):
-            flat |= _flattened(value, f"{key}.")
-        elif isinstance(value, list):
-            flat[key] = printable(json.dumps(value))
-        elif isinstance(value, str):
-            flat[key] = printable(value)
-        elif value is not None:
-            flat[key] = value
-    return flat

@@ -1,28 +1,17 @@
 """Shows in TensorBoard a run's settings, graph and reports, and its row of the HParams page."""
 
-import dataclasses
 import json
-from typing import Any
 
-from tfseq.config.settings import JOB_SETTINGS, Settings
+from tfseq.config.settings import Settings
 from tfseq.core.structs import Metrics
 from tfseq.runs.summaries import UNCHARTED
 from tfseq.tasks.base import Task
 from tfseq.training.callbacks import Callback, RunView
+from tfseq.training.compared_settings import compared_settings
 from tfseq.training.layer_graph import layer_graph
 
 # TensorBoard shows so many lines of each part of a report. `tfseq-eval --report` writes all.
 _MAX_REPORT_LINES = 201
-# These settings do not change what a run learns, so they do not explain how two runs differ.
-_NOT_COMPARED = (
-    *JOB_SETTINGS,
-    "test",
-    "log_steps",
-    "save_steps",
-    "profile_steps",
-    "cleanup_old_models",
-    "dynamic_evaluation",
-)
 
 
 class Board(Callback):
@@ -53,7 +42,7 @@ class Board(Callback):
                 run.summaries.image(split, run.step, title, picture)
         has_no_dev = run.trainer.progress.best_step is None
         if run.is_best or has_no_dev:
-            settings = _compared_settings(self._settings)
+            settings = compared_settings(self._settings)
             run.summaries.comparison(run.step, settings, _flattened(metrics))
 
 
@@ -64,24 +53,6 @@ def main_metrics(task: Task, settings: Settings) -> set[str]:
     if selection_metric:
         names.add(selection_metric)
     return names
-
-
-def _compared_settings(settings: Settings) -> dict[str, Any]:
-    """Returns the settings that have a column on the HParams page.
-
-    These are the ones that `--set` names, and those that the config has changed from their
-    defaults. The seed is always among them, since the first run of a series has the default.
-    """
-    defaults = {field.name: field.default for field in dataclasses.fields(Settings)}
-    varied = {key.partition(".")[0] for key, _ in settings.overrides}
-    varied.add("random_seed")
-    varied.discard("model")  # It is the name of the row.
-    compared = {}
-    for name, value in settings.values().items():
-        is_chosen = value != defaults[name] and name not in _NOT_COMPARED
-        if is_chosen or name in varied:
-            compared[name] = value
-    return compared
 
 
 def _shortened(report: str) -> str:
