@@ -8,12 +8,12 @@ from tables import table
 
 from tfseq.core.errors import DataError
 from tfseq.formats.conll import ColumnOptions
-from tfseq.formats.detect.header import LABELS, NUMBER, TEXT
+from tfseq.formats.detect.header import LABELS, NUMBER, SOURCE, TEXT
 from tfseq.formats.labelled import ReadingOptions, open_readers
 from tfseq.formats.pairs import pair_role, table_reader
 from tfseq.formats.table import Role
 from tfseq.formats.text import TextFile
-from tfseq.formats.texts import TextOptions, read_pairs
+from tfseq.formats.texts import TextOptions, read_pairs, read_texts
 from tfseq.formats.token_files import open_tagged
 
 ROWS = 24
@@ -194,3 +194,29 @@ def test_short_values_do_not_replace_the_training_datas_texts(lab):
     options = TextOptions(None, Role("--column", None, TEXT, ["premise"]))
     with pytest.raises(DataError, match="'author' holds short values.*`--pair_column`"):
         list(read_pairs(path, options, Role("--pair_column", None, "(?!)", ["claim"])))
+
+
+DATES = [f"2020-01-{n + 1:02}" for n in range(ROWS)]
+
+
+@pytest.mark.parametrize("name", ["source", "input_text", "sentence"])
+def test_a_translator_trusts_a_usual_name(lab, name):
+    path = lab.write("new.csv", table([["id", name], *enumerate(DATES)]))
+    options = TextOptions(None, Role("--column", None, SOURCE))
+    assert [text for _, text in read_texts(path, options)] == DATES
+
+
+@pytest.mark.parametrize("name", ["query", "note_text"])
+def test_a_classifier_trusts_a_usual_name(lab, name):
+    assert opened(written(lab, {name: DATES, "label": "xy"})).columns()["text"] == [name]
+
+    path = written(lab, {"premise": TEXTS, name: DATES})
+    options = TextOptions(None, Role("--column", None, TEXT, ["premise"]))
+    pairs = read_pairs(path, options, Role("--pair_column", None, "text_pair", ["claim"]))
+    assert len(list(pairs)) == ROWS
+
+
+def test_input_may_be_like_training_data_without_a_header(lab):
+    path = lab.write("new.tsv", "".join(f"x\t{date}\n" for date in DATES))
+    options = TextOptions(None, Role("--column", None, TEXT), labels=["x", "y"])
+    assert [text for _, text in read_texts(path, options)] == DATES

@@ -257,3 +257,40 @@ def test_a_table_in_a_folder_is_not_one_text(lab):
             opened(*sources)
     assert opened(LabelledText(path="years/**/*.csv")).label_counts == {"good": 15, "bad": 15}
     assert opened(LabelledText(path="years", allow="folders")).examples == 2
+
+
+@pytest.mark.parametrize("folder", ["category=Books", "topic=x/more"])
+@pytest.mark.parametrize("header", [False, ["stars", "text"]])
+def test_a_table_with_its_own_labels_may_lie_in_a_partition(lab, folder, header):
+    content = FRAME[["label", "text"]].to_csv(sep="\t", index=False, header=header)
+    counts = {"good": 15, "bad": 15}
+    lab.write(f"{folder}/reviews.tsv", content)
+    assert opened(LabelledText(path=f"{folder}/reviews.tsv")).label_counts == counts
+
+    path = f"{folder}/part-0.tsv"
+    lab.write(path, content)
+    with pytest.raises(DataError, match="is partitioned by.*allow to 'columns'"):
+        opened(LabelledText(path=path))
+    for options in ({"allow": "columns"}, {"strict": False}, {"label_column": 0}):
+        assert opened(LabelledText(path=path, **options)).label_counts == counts
+
+
+def test_the_doubt_about_partitions_can_be_lifted_for_parquet_and_folders(lab):
+    FRAME.rename(columns={"label": "stars"}).assign(topic="x").to_parquet(
+        "shop", partition_cols=["topic"]
+    )
+    with pytest.raises(DataError, match="is partitioned by"):
+        opened(LabelledText(path="shop/*/*"))
+    for label in ("good", "bad"):
+        lab.write(f"rows/label={label}/page.json", f'"a {label} text"')
+    for options in ({"allow": ["columns", "folders"]}, {"strict": False}):
+        assert opened(LabelledText(path="shop/*/*", **options)).examples == 30
+        assert opened(LabelledText(path="rows", **options)).examples == 2
+    assert opened(LabelledText(path="rows", format="folders")).examples == 2
+
+
+@pytest.mark.parametrize("name", ["part-1.txt", "part-02.txt", "part-00003.txt", "part.4"])
+def test_the_parts_of_a_book_are_texts(lab, name):
+    for author in ("austen", "dickens"):
+        lab.write(f"books/{author}/{name}", f"a text by {author}")
+    assert opened(LabelledText(path="books")).label_counts == {"austen": 1, "dickens": 1}

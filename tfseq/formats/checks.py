@@ -18,7 +18,12 @@ from tfseq.core.logs import log
 from tfseq.formats.alignment import Alignment
 from tfseq.formats.annotated import Notes
 from tfseq.formats.conll import END_SENTENCES
-from tfseq.formats.folder_files import holds_rows, readmes_beside_tables, sample_submission
+from tfseq.formats.folder_files import (
+    holds_rows,
+    partitioned_folder_problem,
+    readmes_beside_tables,
+    sample_submission,
+)
 from tfseq.formats.marks import PRINTED_BYTES, SPLIT_NAME, files_of_several_splits, marked_sentence
 from tfseq.formats.odd_labels import (
     LIST_SEPARATORS,
@@ -217,14 +222,17 @@ class Checks:
             if _UNLABELLED_NAME.fullmatch(name):
                 self.report("folders", f"the folder {name!r} would be a class; move it away")
 
-    def class_files(self, files: Sequence[Path]) -> None:
+    def class_files(self, root: Path, files: Sequence[Path]) -> None:
         """Checks the names of the files in class folders, each of which is taken as one text."""
         tables = [file for file in files if holds_rows(file)]
-        if len(tables) > len(files) / 2:
+        if len(tables) <= len(files) / 2:
+            return
+        problem = partitioned_folder_problem(root, tables[0], is_parquet=False)
+        if problem is None:
+            glob = f"{root}/**/*{tables[0].suffix}"
             problem = f"its folders would be classes, and a table such as {tables[0]} one text"
-            glob = f"{self.path}/**/*{tables[0].suffix}"
-            fix = f"give the tables a column of labels, and name them by the glob {glob!r}"
-            self.report("folders", f"{problem}; {fix}")
+            problem += f"; give the tables a column of labels, and name them by the glob {glob!r}"
+        self.report("folders", problem)
 
     def splits(self, files: Sequence[Path]) -> None:
         """Checks the names of the files that one folder or glob gives."""

@@ -11,8 +11,10 @@ _TABLE = re.compile(r"(?i).*\.(csv|tsv|jsonl?|ndjson|parquet|xlsx|conllu?|tmx)(\
 _ABOUT_THE_DATA = re.compile(r"(?i)(readme|licen[cs]e)(\.\w+)?")
 _SUBMISSION = re.compile(r"(?i)sample[-_ ]?submission.*")
 _BRAT_SETTINGS = ("annotation.conf", "visual.conf", "tools.conf", "kb_shortcuts.conf")
-# The names that Spark, Dask and Hive give to the files that they write.
-_JOB_PART = re.compile(r"part[-.]([mr]-)?\d+([-.].*)?|00\d{4}_\d")
+# The names that Spark, Hadoop and Hive give to the files that they write.
+_JOB_PART = re.compile(r"(part-([mr]-)?\d{5}(-.+)?|00\d{4}_\d)(\.(gz|bz2|xz))?")
+# Dask and Arrow number their files as a book's parts are, so these need a table's suffix too.
+_NUMBERED_PART = re.compile(r"part[-.]\d+[-.].*")
 _PARTITION = re.compile(r"(\w+)=.*")
 
 
@@ -20,9 +22,16 @@ def is_readme_or_licence(path: Path) -> bool:
     return bool(_ABOUT_THE_DATA.fullmatch(path.name))
 
 
+def is_job_part(path: Path) -> bool:
+    """Returns whether a file is named like one of those into which a job has split a table."""
+    if _JOB_PART.fullmatch(path.name):
+        return True
+    return bool(_NUMBERED_PART.fullmatch(path.name) and _TABLE.fullmatch(path.name))
+
+
 def holds_rows(path: Path) -> bool:
     """Returns whether a file is named like a table or like a job's output, not like one text."""
-    return bool(_TABLE.fullmatch(path.name) or _JOB_PART.fullmatch(path.name))
+    return bool(_TABLE.fullmatch(path.name)) or is_job_part(path)
 
 
 def readmes_beside_tables(files: Sequence[Path]) -> list[Path]:
@@ -78,3 +87,13 @@ def partition_problem(columns: Sequence[str], is_parquet: bool) -> str:
     if is_parquet:
         fix += ", as pandas.read_parquet(FOLDER).to_parquet(FILE) does"
     return f"{problem}; {fix}"
+
+
+def partitioned_folder_problem(root: Path, file: Path, is_parquet: bool) -> str | None:
+    """Returns why the folders of `root` are no classes, if `file` lies in one like label=spam."""
+    columns = partition_columns(file.relative_to(root))
+    if not columns:
+        return None
+    glob = str(root / "**" / f"*{file.suffix}")
+    other_fix = f"If those columns are not needed, give the glob {glob!r}"
+    return f"{partition_problem(columns, is_parquet)}. {other_fix}"

@@ -9,7 +9,7 @@ from tfseq.core.errors import DataError, Line, show
 from tfseq.core.logs import log
 from tfseq.formats.detect.columns import Choice, choose_columns, pair_columns
 from tfseq.formats.detect.inputs import check_header, input_pair, text_columns
-from tfseq.formats.folder_files import partition_columns, partition_problem
+from tfseq.formats.folder_files import is_job_part, partition_columns, partition_problem
 from tfseq.formats.input_rows import input_rows
 from tfseq.formats.label_cells import FLAGS, list_cell
 from tfseq.formats.labelled import Examples, LabelledFormat, Reader, ReadingOptions, joined_pair
@@ -43,15 +43,21 @@ class TableFormat(LabelledFormat, PairFormat, UnlabelledFormat, InputPairFormat)
         self, file: TextFile, options: ReadingOptions, labels: Collection[str]
     ) -> Reader:
         roles = options.roles()
+        header: list[str] = []
         try:
             table = self.open_table(file, roles, options.separator, options.header, labels)
+            header = table.header or []
+            pair = table.chosen(options.pair) if options.pair else []
+            choice = choose_columns(table, options, labels, pair)
         except DataError as error:
-            if error.setting == "separator":  # Without its labels, it may have only one column.
-                _refuse_partitioned_labels(file, options.label, [])
+            # Without its labels, a table may have too few columns to be read at all.
+            cause = _doubt_about_partitions(file, options.label, header)
+            if cause and error.setting in ("separator", "label_column"):
+                raise DataError(file.path, cause, setting="label_column") from None
             raise
-        _refuse_partitioned_labels(file, options.label, table.header or [])
-        pair = table.chosen(options.pair) if options.pair else []
-        choice = choose_columns(table, options, labels, pair)
+        partition_doubt = _doubt_about_partitions(file, options.label, header)
+        if partition_doubt:
+            choice = choice._replace(doubt=partition_doubt, doubt_setting="label_column")
         # Rows may differ in length only if a tab within a text cannot change the label unnoticed:
         # either the label comes before the text, or it must parse as a number.
         if options.numeric or max(choice.label) < min(choice.text + pair):
@@ -102,8 +108,11 @@ class TableFormat(LabelledFormat, PairFormat, UnlabelledFormat, InputPairFormat)
             yield row, joined_pair(" ".join(cells[:-1]), cells[-1])
 
 
-def _refuse_partitioned_labels(file: TextFile, label: Role, header: Sequence[str]) -> None:
-    """Refuses a file whose label is in its folder's name, so that no other column is learned."""
+def _doubt_about_partitions(file: TextFile, label: Role, header: Sequence[str]) -> str | None:
+    """Says why another column would be learned, if a job has put the label in a folder's name."""
+    has_parquet = is_parquet(file.magic)
+    if not has_parquet and not is_job_part(file.path):
+        return None
 
     def may_be_label(name: str) -> bool:
         if label.given is None:
@@ -111,10 +120,10 @@ def _refuse_partitioned_labels(file: TextFile, label: Role, header: Sequence[str
         return name.lower() in [str(column).lower() for column in label.wanted()]
 
     columns = list(filter(may_be_label, partition_columns(file.path)))
-    if columns and not any(map(may_be_label, header)):
-        problem = partition_problem(columns, is_parquet(file.magic))
-        other_fix = "If the file has the labels itself, set `label_column`"
-        raise DataError(file.path, f"{problem}. {other_fix}", setting="label_column")
+    if not columns or any(map(may_be_label, header)):
+        return None
+    other_fix = "If the file has the labels itself, set `label_column`"
+    return f"{partition_problem(columns, has_parquet)}. {other_fix}"
 
 
 def _ragged_if_set(table: Table, roles: Sequence[Role]) -> Table:

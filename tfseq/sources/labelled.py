@@ -196,7 +196,7 @@ class LabelledText(Split, PieceOption):
         if is_other_file:
             _check_rows(corpus, cells, checks)
             _check_texts(corpus, checks)
-            _check_class_files(corpus, checks)
+            self._check_class_files(corpus, checks)
             cells.check_cells(checks)
         checks.too_long(dataset.skipped, dataset.examples)
         dataset.describe("texts", f"; unknown-word rate {inputs.unknown_rate:.2%}")
@@ -326,6 +326,12 @@ class LabelledText(Split, PieceOption):
         stand_in = NumberScale(0, 1) if self.labels == "number" else LabelVocabulary(["none"])
         return self._of_pieces({"classes": stand_in}, start, has_labels=False)
 
+    def _check_class_files(self, corpus: LabelledCorpus, checks: Checks) -> None:
+        """Looks for tables in class folders, unless `format` says that each file is one text."""
+        reader = corpus.readers[0]
+        if reader.kind == "folders" and self.format is None:
+            checks.class_files(reader.path, reader.files())
+
     def _check_training_data(
         self, corpus: LabelledCorpus, cells: SingleLabels, checks: Checks
     ) -> None:
@@ -337,7 +343,7 @@ class LabelledText(Split, PieceOption):
         _check_rows(corpus, cells, checks)
         if corpus.readers[0].kind == "folders" and counts:
             checks.folders(counts)
-        _check_class_files(corpus, checks)
+        self._check_class_files(corpus, checks)
         has_cells = any(reader.kind in ("table", "bare table") for reader in corpus.readers)
         if self.label_separator and not has_cells and self.strict:
             problem = "is not a table, so `label_separator` has no meaning; remove it"
@@ -376,11 +382,6 @@ def _check_rows(corpus: LabelledCorpus, cells: SingleLabels, checks: Checks) -> 
             checks.report("columns", reader.doubt, place=reader.path, setting=reader.doubt_setting)
         for place, text, cell in edge_rows:
             cells.check_total(checks, place_from_json(place), text, cell)
-
-
-def _check_class_files(corpus: LabelledCorpus, checks: Checks) -> None:
-    if corpus.readers[0].kind == "folders":
-        checks.class_files(corpus.readers[0].files())
 
 
 def _check_texts(corpus: LabelledCorpus, checks: Checks) -> None:

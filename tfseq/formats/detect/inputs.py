@@ -72,6 +72,8 @@ def input_columns(
     is_no_chance = is_named or "\t" in first_line or len(table.sample) >= _MIN_LABELLED_ROWS
     candidates = _possible_texts(table, labels)
     if has_labels and is_no_chance and len(candidates) == 1:
+        if not table.header and not role.trained:  # The training data may have been just like it.
+            return TextColumns(table, candidates)
         return TextColumns(table, _checked_texts(table, candidates, role))
     return None
 

@@ -3,7 +3,8 @@
 import re
 
 from tfseq.core.errors import show
-from tfseq.formats.detect.column_rule import EXACT_TEXT, holds_classes, mostly
+from tfseq.formats.detect.column_rule import holds_classes, mostly
+from tfseq.formats.detect.header import TEXT
 from tfseq.formats.table import Role, Table
 
 # Cells that are no texts, by what messages call them.
@@ -14,6 +15,8 @@ _OTHER_KINDS = {
     "names of files": re.compile(r"(?i)\S+\.(txt|pdf|docx?|jpe?g|png|wav|mp3|flac|npy)"),
     "IDs": re.compile(r"(?i)[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12,}"),  # UUIDs and hashes.
 }
+# A name such as "num_comments" ends like that of a text, but is that of a count.
+_COUNT_NAME = re.compile(r"(?i:n|nb|no|num|number|count|total)([ _.-]|(?=[A-Z][a-z])).*")
 _MIN_PROSE_WORDS = 3  # With fewer words, a cell could be the name of a person, a place or a class.
 _MIN_PROSE_CHARACTERS = 6  # The same, for a script without spaces.
 _WITHOUT_SPACES = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u9fff]")
@@ -22,14 +25,14 @@ _WITHOUT_SPACES = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u9
 def doubt_about_text(table: Table, column: int, role: Role) -> str | None:
     """Says why a column that was taken for want of another is no text, and what to do.
 
-    A column that is set, or that has an exact name or the training data's, is beyond doubt.
+    A column that is set, or that has a usual name or the training data's, is beyond doubt.
     """
     name = table.header[column] if table.header else ""
-    if role.given is not None or name.lower() in (*EXACT_TEXT, *role.trained_names()):
+    if role.given is not None or _is_known_name(name, role):
         return None
     cells = [row[column] for row in table.sample if row[column]]
     kind = _other_kind(cells)
-    if kind is None and name and not role.fits(name):
+    if kind is None and name:
         kind = _short_kind(cells, role)
     if kind is None:
         return None
@@ -38,6 +41,14 @@ def doubt_about_text(table: Table, column: int, role: Role) -> str | None:
         problem += f", such as {role.trained[0]!r} in the training data"
     problem += f": {table.name(column)} holds {kind}, such as {show(cells[0])}"
     return f"{problem}; add one, or name that column in `{role.option}`"
+
+
+def _is_known_name(name: str, role: Role) -> bool:
+    if name.lower() in role.trained_names():
+        return True
+    if _COUNT_NAME.fullmatch(name):
+        return False
+    return role.fits(name) or bool(re.fullmatch(TEXT, name))
 
 
 def _other_kind(cells: list[str]) -> str | None:

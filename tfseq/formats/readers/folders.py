@@ -8,12 +8,7 @@ from tfseq.core.errors import DataError, show
 from tfseq.core.logs import log
 from tfseq.formats.base import Priority, register_format
 from tfseq.formats.files import find_files, read_magic
-from tfseq.formats.folder_files import (
-    holds_rows,
-    is_readme_or_licence,
-    partition_columns,
-    partition_problem,
-)
+from tfseq.formats.folder_files import is_readme_or_licence, partitioned_folder_problem
 from tfseq.formats.label_cells import list_cell
 from tfseq.formats.labelled import Examples, LabelledFormat, Reader, ReadingOptions
 from tfseq.formats.parquet_rows import is_parquet
@@ -36,9 +31,8 @@ class ClassFolders(LabelledFormat):
         paths = find_files(str(root)) if root.is_dir() else []
         if all(path.parent == root for path in paths):
             raise DataError(root, "has no folders with files; give a folder per class")
-        is_named = options.format is not None
-        _refuse_partitions(root, paths, is_named)
-        _check_loose_files(root, paths, is_named)
+        _refuse_parquet_partitions(root, paths)
+        _check_loose_files(root, paths, is_named=options.format is not None)
         options.refuse_table_options(root)
         return _FolderReader(
             path=root,
@@ -67,20 +61,15 @@ def _files_in_classes(root: Path) -> list[Path]:
     return [path for path in find_files(str(root)) if path.parent != root]
 
 
-def _refuse_partitions(root: Path, paths: list[Path], is_named: bool) -> None:
-    """Refuses tables in folders such as label=spam, which are one table and no classes.
+def _refuse_parquet_partitions(root: Path, paths: list[Path]) -> None:
+    """Refuses Parquet files in folders such as label=spam, which are one table and no classes.
 
-    If `format` is set, any file but Parquet may be one text.
+    Any other table can be read as a text, so `Checks.class_files` judges it.
     """
     first = next(path for path in paths if path.parent != root)
-    columns = partition_columns(first.relative_to(root))
-    if not columns:
-        return
-    has_parquet = is_parquet(read_magic(first))
-    if has_parquet or (holds_rows(first) and not is_named):
-        glob = str(root / "**" / f"*{first.suffix}")
-        other_fix = f"If those columns are not needed, give the glob {glob!r}"
-        raise DataError(root, f"{partition_problem(columns, has_parquet)}. {other_fix}")
+    problem = partitioned_folder_problem(root, first, is_parquet=True)
+    if problem and is_parquet(read_magic(first)):
+        raise DataError(root, problem)
 
 
 def _check_loose_files(root: Path, paths: list[Path], is_named: bool) -> None:
