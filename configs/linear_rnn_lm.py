@@ -58,7 +58,7 @@ network["last_norm"] = {"class": "rms_norm", "from": x}
 network["output"] = {"class": "softmax", "from": "last_norm", "loss": "ce"}
 
 # Training
-optimizer = {"class": "muon", "momentum": 0.9, "weight_decay": 0.2, "adam_beta_2": 0.99}
+optimizer = {"class": "muon", "refresh_steps": 4, "momentum": 0.9, "weight_decay": 0.2, "adam_beta_2": 0.99}
 learning_rate = 0.008
 network["embed"]["updater_opts"] = {"learning_rate_multiplier": 8}
 learning_rate_schedule = "linear"

@@ -65,7 +65,8 @@ learning_rate_schedule = "linear"
 warmup = 0.01  # A share of the run.
 loss_reduction = "token"  # The mean over the batch's tokens, in place of their sum.
 gradient_clip_global_norm = 1.0
-num_epochs = 3
+# Pairs of training bytes and epochs. A small text is read more often than a large one.
+num_epochs = [[400_000, 6], [3_600_000, 3]]
 
 # Logs and checkpoints
 log_steps = 200

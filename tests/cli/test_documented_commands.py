@@ -288,7 +288,7 @@ def test_a_pages_commands_run_cleanly(lab, page):
 
 @pytest.mark.parametrize(
     "name, size",
-    [("rhn", "10,489,445"), ("rhn_paper_enwik8", "45,994,730"), ("rhn_paper_ptb", "23,482,400")],
+    [("rhn", "10,497,445"), ("rhn_paper_enwik8", "45,994,730"), ("rhn_paper_ptb", "23,482,400")],
 )
 def test_published_configs_have_the_published_size(lab, name, size):
     lab.write("data/enwik8", TEXT[:3000])

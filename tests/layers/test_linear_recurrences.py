@@ -187,6 +187,13 @@ def test_mixed_precision_keeps_the_state_in_float32(name):
         np.testing.assert_array_equal(state[-1], start[-1])  # This row has no real step.
 
 
+@pytest.mark.parametrize("name", LAYERS)
+def test_mixed_precision_works_within_another_layer(name):
+    model = keras.Sequential([LAYERS[name](dtype="mixed_bfloat16")])
+    model.dtype_policy = "mixed_bfloat16"
+    assert model(np.ones((1, 3, WIDTH), "f")).dtype == tf.bfloat16
+
+
 @pytest.mark.slow
 def test_the_layers_train_in_plain_keras_with_and_without_xla_and_are_saved(tmp_path):
     keras.utils.set_random_seed(0)

@@ -259,6 +259,7 @@ def test_ftrl_from_zero_is_that_of_keras():
         ({"class": "sgd", "loss_scale_factor": 8}, "`mixed_precision`"),
         ({"class": "lion", "learning_rate": 0.1}, "`learning_rate`"),
         ({"class": "muon", "exclude_layers": ["hidden"]}, "updater_opts"),
+        ({"class": "muon", "refresh_steps": 4, "ns_steps": 10}, "at most 6"),
         ({"class": "muon", "hidden": True}, "unknown option"),
         ({"class": "muon", "adam_beta_1": 1}, "below 1"),
         ({"class": "adam", "weight_decay": -0.1}, "at least 0"),

@@ -4,6 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfseq.core.internals import autocast
 from tfseq.core.structs import Pair, Tensor
 from tfseq.kernels.ops import Marks, ops_for
 from tfseq.layers.base import Layer, ShowGate
@@ -40,7 +41,9 @@ class Scanning(Layer):
         """Returns y, and if there is a `state`, also the new one."""
         x = tf.cast(inputs, self.compute_dtype)
         if show_gate:
-            for name, values in self.gates(x).items():
+            with autocast(self):
+                gates = self.gates(x)
+            for name, values in gates.items():
                 show_gate(name, values)
         if mask is None:
             mask = tf.ones(tf.shape(x)[:2], tf.bool)
@@ -49,9 +52,13 @@ class Scanning(Layer):
             reset = tf.zeros_like(mask)
         marks = Marks(real=mask, reset=mask & reset)
         if state is None:
-            y, _ = self.scan(x, self.start_state(tf.shape(x)[0]), marks)
+            y, _ = self._scan_from(x, self.start_state(tf.shape(x)[0]), marks)
             return y
+        return self._scan_from(x, state, marks)
+
+    def _scan_from(self, x: Tensor, state: Tensor, marks: Marks) -> Pair:
         state_shape = self.state_spec().shape
         state = tf.ensure_shape(tf.cast(state, tf.float32), state_shape)
-        y, state = self.scan(x, state, marks)
+        with autocast(self):  # Within another layer, Keras has turned it off for the weights too.
+            y, state = self.scan(x, state, marks)
         return y, tf.ensure_shape(state, state_shape)

@@ -13,6 +13,8 @@ from tfseq.network.model import Network
 
 _TINY_NORM = 1e-7  # Keeps a zero matrix finite.
 _GRAM_DECAY = 0.5  # At each refresh, the earlier Gram matrices count this much less.
+# Rounding gives G tiny negative eigenvalues, and each step of a refresh makes them 12 times larger.
+_MAX_REFRESH_NS_STEPS = 6
 
 
 class Muon(keras.Optimizer):
@@ -51,6 +53,9 @@ class Muon(keras.Optimizer):
         refresh_steps: Positive = 1,
     ) -> None:
         super().__init__(learning_rate, weight_decay=weight_decay if hidden else adam_weight_decay)
+        if refresh_steps > 1 and ns_steps > _MAX_REFRESH_NS_STEPS:
+            problem = f"ns_steps={ns_steps} can overflow with refresh_steps"
+            raise ValueError(f"{problem}; use at most {_MAX_REFRESH_NS_STEPS}, or refresh_steps=1")
         self.hidden = hidden
         self.momentum = momentum
         self.nesterov = nesterov

@@ -173,7 +173,7 @@ WORKLOADS = {
     "search": translator("beam search, 64 sentences x 5 hypotheses x 20 steps", search=20),
     "transformer_lm": beside(
         "an update on 12 x 128 bytes",
-        *("transformer_lm", write_bytes, TORCH, BYTES | WITH_ADAM),
+        *("transformer_lm", write_bytes, TORCH, BYTES | WITH_ADAM | {"max_seqs": 12}),
         **dict(rows=12, steps=128, symbols=256, window=96),
     ),
     "transformer_translate": beside(
