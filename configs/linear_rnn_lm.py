@@ -21,7 +21,7 @@ else:
     corpus = {"class": "PythonDocs"}  # The text behind Python's help(), which every machine has.
 
 # Each part is cut into `max_seqs` rows, and a batch has the next `seq_len` symbols of each.
-max_seqs = 24
+max_seqs = 32
 seq_len = config.int("seq_len", 64)
 train = {**corpus, "subset": "training", "seq_len": seq_len}
 dev = {**corpus, "subset": "validation", "seq_len": seq_len}
@@ -41,7 +41,12 @@ feed_forward = {"class": "gated_feed_forward", "ff_dim": 2 * width, "n_out": wid
 add = {"class": "combine", "kind": "add"}
 
 network = {
-    "embed": {"class": "linear", "n_out": width, "forward_weights_init": "random_normal(0, 1)"},
+    "embed": {
+        "class": "linear",
+        "n_out": width,
+        "forward_weights_init": "random_normal(0, 1)",
+        "updater_opts": {"learning_rate_multiplier": 8},  # Its weights are that much larger.
+    },
 }
 x = "embed"
 for n in range(1, depth + 1):
@@ -58,9 +63,8 @@ network["last_norm"] = {"class": "rms_norm", "from": x}
 network["output"] = {"class": "softmax", "from": "last_norm", "loss": "ce"}
 
 # Training
-optimizer = {"class": "muon", "refresh_steps": 4, "momentum": 0.9, "weight_decay": 0.2, "adam_beta_2": 0.99}
+optimizer = {"class": "muon", "refresh_steps": 4, "weight_decay": 0.2, "adam_beta_2": 0.99}
 learning_rate = 0.008
-network["embed"]["updater_opts"] = {"learning_rate_multiplier": 8}
 learning_rate_schedule = "linear"
 warmup = 0.02  # A share of the run.
 loss_reduction = "token"  # The mean over the batch's tokens, in place of their sum.
