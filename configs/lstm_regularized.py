@@ -70,7 +70,7 @@ learning_rate_schedule = "linear"
 warmup = 0.01  # A share of the run.
 loss_reduction = "token"  # The mean over the batch's tokens, in place of their sum.
 gradient_clip_global_norm = 1.0
-num_epochs = 7
+num_epochs = 6
 
 # With tfseq-eval --dynamic, the model learns from every 10 words once it has scored them. The large
 # epsilon spares the weights with small gradients, which suits a model of words.
