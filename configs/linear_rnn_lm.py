@@ -69,7 +69,7 @@ learning_rate_schedule = "linear"
 warmup = 0.02  # A share of the run.
 loss_reduction = "token"  # The mean over the batch's tokens, in place of their sum.
 gradient_clip_global_norm = 1.0
-num_epochs = 2.5
+num_epochs = 3
 
 # Evaluation and checkpoints
 log_steps = 100
