@@ -9,11 +9,11 @@ import os
 model = "runs/lstm_regularized"
 width = config.int("width", 256)  # Of the word vectors.
 units = config.int("units", 512)
-dropout = config.float("dropout", 0.25)
+dropout = config.float("dropout", 0.3)
 
 # Data: the text is cut into `max_seqs` rows, and a batch has the next `seq_len` words of each.
-max_seqs = 24
-seq_len = config.int("seq_len", 70)
+max_seqs = 32
+seq_len = config.int("seq_len", 35)
 corpus = {"class": "WordCorpus", "layout": "stream", "seq_len": seq_len}
 train = {**corpus, "path": "data/ptb.train.txt"}
 dev = {**corpus}  # Without a file of its own, a share of train is held out.
@@ -44,12 +44,9 @@ network = {
     },
     # This narrows the LSTM's output to the word vectors' width, so the softmax can share them.
     "readout": {"class": "linear", "from": "lstm", "n_out": width, **drop},
-    # This recalls what followed similar contexts in the text just before.
-    "cache": {"class": "neural_cache", "from": ["lstm", "embed"], "window": 256},
-    "sum": {"class": "combine", "kind": "add", "from": ["readout", "cache"]},
     "output": {
         "class": "softmax",
-        "from": "sum",
+        "from": "readout",
         "tie_to": "embed",
         # Training scores only a sample of the vocabulary, which is faster. Dev's score is exact.
         "loss": "sampling_loss",
@@ -58,19 +55,13 @@ network = {
 }
 
 # Training
-optimizer = {
-    "class": "muon",
-    "refresh_steps": 8,
-    "weight_decay": 0.2,
-    "adam_beta_2": 0.99,
-    "adam_weight_decay": 0.1,
-}
-learning_rate = 0.007
+optimizer = {"class": "adam", "beta_2": 0.99, "weight_decay": 0.1}
+learning_rate = 0.004
 learning_rate_schedule = "linear"
 warmup = 0.01  # A share of the run.
 loss_reduction = "token"  # The mean over the batch's tokens, in place of their sum.
 gradient_clip_global_norm = 1.0
-num_epochs = 6
+num_epochs = 14
 
 # With tfseq-eval --dynamic, the model learns from every 10 words once it has scored them. The large
 # epsilon spares the weights with small gradients, which suits a model of words.

@@ -1,4 +1,4 @@
-"""The best recipe for a few megabytes of any text: an LSTM on subwords, with a neural cache.
+"""A regularised LSTM on subwords, which has the best score under dynamic evaluation.
 
 tfseq-train --config configs/lstm_subwords.py --set data=PATH
 tfseq-eval --model runs/lstm_subwords --dynamic
@@ -19,8 +19,8 @@ else:
     corpus = {"class": "PythonDocs"}  # The text behind Python's help(), which every machine has.
 
 # Each part is cut into `max_seqs` rows, and a batch has the next `seq_len` pieces of each.
-max_seqs = 24
-seq_len = config.int("seq_len", 96)
+max_seqs = 32
+seq_len = config.int("seq_len", 48)
 train = {**corpus, "subset": "training", "seq_len": seq_len}
 dev = {**corpus, "subset": "validation", "seq_len": seq_len}
 test = {**corpus, "subset": "test", "seq_len": seq_len}
@@ -46,27 +46,17 @@ network = {
     },
     # This narrows the LSTM's output to the embeddings' width, so the softmax can share them.
     "readout": {"class": "linear", "from": "lstm", "n_out": width, **drop},
-    # This recalls what followed similar contexts in the text just before.
-    "cache": {"class": "neural_cache", "from": ["lstm", "embed"], "window": 512},
-    "sum": {"class": "combine", "kind": "add", "from": ["readout", "cache"]},
-    "output": {"class": "softmax", "from": "sum", "tie_to": "embed", "loss": "ce"},
+    "output": {"class": "softmax", "from": "readout", "tie_to": "embed", "loss": "ce"},
 }
 
 # Training
-optimizer = {
-    "class": "muon",
-    "refresh_steps": 8,
-    "weight_decay": 0.2,
-    "adam_beta_2": 0.99,
-    "adam_weight_decay": 0.1,
-}
-learning_rate = 0.008
+optimizer = {"class": "adam", "beta_2": 0.99, "weight_decay": 0.1}
+learning_rate = 0.005
 learning_rate_schedule = "linear"
 warmup = 0.01  # A share of the run.
 loss_reduction = "token"  # The mean over the batch's tokens, in place of their sum.
 gradient_clip_global_norm = 1.0
-# Pairs of training bytes and epochs. A small text is read more often than a large one.
-num_epochs = [[400_000, 6], [3_600_000, 3]]
+num_epochs = 6
 
 # Logs and checkpoints
 log_steps = 200

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from shipped import SMALLER, data_settings, write_data
 
-CONFIGS = """rhn_small lstm_sentences lstm_subwords transformer_lm linear_rnn_lm gpt2 classify
+CONFIGS = """rhn_small lstm_sentences lstm_cache transformer_lm linear_rnn_lm gpt2 classify
 classify_pretrained tagger masked_words translate transformer_translate ctc""".split()
 TOLERANCE = 0.01
 

@@ -71,10 +71,7 @@ class Version:
         folder = release() / "tools" / "peers"
         if Path(path).parent == ROOT / "configs":
             folder = release() / "tfseq" / "configs"
-        own_copy = folder / Path(path).name
-        if not own_copy.exists():  # A config that is newer than the release serves both.
-            return path
-        return str(own_copy)
+        return str(folder / Path(path).name)
 
     def script(self, name: str) -> Path:
         # Only this script reaches into tfseq's internals, which differ between versions.

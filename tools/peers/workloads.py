@@ -17,7 +17,6 @@ def shipped(name: str) -> str:
 
 
 TEXT_CNN = shipped("text_cnn")
-WORD_LSTM = str(HERE / "word_config.py")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,7 +62,8 @@ def write_words(folder: Path) -> None:
 
 
 def words(count: int, **settings: Any) -> tuple[str, dict[str, Any]]:
-    return "tfseq", {"set": {"train.path": f"{count}.txt", **settings}}
+    lazy = {"optimizer.class": "lazy_adam", "train.path": f"{count}.txt"}
+    return "tfseq", {"set": {**lazy, **settings}}
 
 
 def write_pairs(folder: Path) -> None:
@@ -158,8 +158,8 @@ WORKLOADS = {
         write_two_vocabularies,
     ),
     "sampled": Workload(
-        "an LSTM on words, with lazy_adam: the sampled softmax",
-        dict(config=WORD_LSTM),
+        "configs/lstm_regularized.py with lazy_adam: the sampled softmax",
+        dict(config=shipped("lstm_regularized")),
         {
             "10,000 words": words(10_000),
             "200,000 words": words(200_000),
@@ -195,11 +195,11 @@ WORKLOADS = {
         BYTES | RHN_256_BY_3,
         length=2000,
     ),
-    "sample_words": Workload(
-        "an LSTM on words: 50 of 200,000 words",
-        dict(config=WORD_LSTM, set={"train.path": "200000.txt"}, length=50, words=200_000),
-        {"tfseq": ("run", {}), "NumPy, the product": ("numpy", {})},
-        write_words,
+    "sample_words": beside(
+        "50 of 200,000 words",
+        *("lstm_regularized", write_words, {"tfseq": "run", "NumPy, the product": "numpy"}),
+        words(200_000)[1]["set"],
+        **dict(length=50, words=200_000),
     ),
     "sample_gpt2": beside(
         "64 pieces",
