@@ -210,7 +210,8 @@ class Layer(keras.layers.Layer):
             for name in (option, f"{option}_mask"):
                 if offered.get(name) is not None:
                     offered[name] = repeat_rows(offered[name], num_hypotheses)
-        if show_gate := offered.get("show_gate"):
+        show_gate = offered.get("show_gate")
+        if show_gate:
             offered["show_gate"] = lambda name, values: show_gate(name, values[:, 0])
         return only_step(self.in_network(chunk, offered), has_state="state" in offered)
 
