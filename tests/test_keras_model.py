@@ -360,3 +360,14 @@ def test_bad_inputs_and_arguments_are_refused_with_a_fix():
         small_model(layer="zzz")
     with pytest.raises(ConfigError, match=r"fields\['data'\]: .* set `classes`"):
         tfseq.keras_model(NETWORK, SYMBOLS | {"data": Field("int32", "data")})
+
+
+@pytest.mark.parametrize("option, value", [("L2", 0.1), ("vectors", "glove.txt")])
+def test_an_option_that_keras_would_not_follow_is_refused(option, value):
+    network = {
+        "embed": {"class": "linear", "n_out": 4, option: value},
+        "output": {"class": "softmax", "from": "embed", "loss": "ce"},
+    }
+    symbols = tfseq.Field("int32", time="data", classes=5)
+    with pytest.raises(tfseq.ConfigError, match=f"embed.{option}: has no effect, since Keras"):
+        tfseq.keras_model(network, {"data": symbols, "classes": symbols})

@@ -7,7 +7,6 @@ from typing import Any
 from tfseq.config.loader import plain
 from tfseq.config.settings import Settings
 from tfseq.core.errors import ConfigError, show
-from tfseq.core.logs import log
 from tfseq.core.options import Count, check_value
 from tfseq.core.registry import own_classes
 from tfseq.core.structs import Field
@@ -50,7 +49,7 @@ def model_of_entries(
     if seed is None:  # Keras' own layers draw from here too, so `set_random_seed` fixes both.
         seed = random.randrange(_NUM_SEEDS)
     network = build_network(entries, fields, check_value(seed, Count, "seed"))
-    _warn_of_idle_options(network)
+    _refuse_idle_options(network)
     readout = Readout.of_main_head(network) if layer is None else layer_readout(network, layer)
     has_state = check_value(state, bool, "state")
     description = Description(entries, dict(fields), readout, {}, has_state)
@@ -68,8 +67,9 @@ def _check_fields(fields: Any) -> None:
             raise ConfigError(f"fields[{key!r}]", problem)
 
 
-def _warn_of_idle_options(network: Network) -> None:
+def _refuse_idle_options(network: Network) -> None:
     for node in network.nodes:
         for option in _TRAINING_OPTIONS:
             if getattr(node.common, option):
-                log.warning("%s.%s has no effect, since Keras trains this model", node.path, option)
+                problem = "has no effect, since Keras trains this model"
+                raise ConfigError(f"{node.path}.{option}", f"{problem}; remove it")
