@@ -14,10 +14,18 @@ from typing import Any
 from classifiers import compare, generated
 from commands import COMMANDS, Commands, peak_memory
 from environments import RELEASE, ROOT, Version, python_of
+from starting import start_up
 from workloads import WORKLOADS, Workload
 
-ENVIRONMENTS = dict.fromkeys(["torch", "torch_translator", "torch_transformer"], "torch")
-ENVIRONMENTS |= {"returnn": "reference", "transformers": "transformers"}
+ENVIRONMENTS = {
+    "keras_hub": "keras-hub",
+    "returnn": "reference",
+    "torch": "torch",
+    "torch_linear_rnn": "torch",
+    "torch_transformer": "torch",
+    "torch_translator": "torch",
+    "transformers": "transformers",
+}
 TFSEQ_SCRIPTS = ("tfseq", "run")
 
 
@@ -74,6 +82,8 @@ def start_sides(workload: Workload, folder: str, options: argparse.Namespace) ->
     for label, (script, changes) in workload.sides.items():
         if options.only and label not in options.only:
             continue
+        if any(word in label for word in options.skip):
+            continue
         if options.release and script not in TFSEQ_SCRIPTS:
             continue
         work = {**workload.work, **changes, "folder": folder, "seconds": options.seconds}
@@ -103,6 +113,7 @@ def run(workload: Workload, folder: str, options: argparse.Namespace) -> None:
     rate = 2 * 2000**3 / statistics.median(products.times)
     print(f"\n{workload.title}; matrix products run at {rate / 1e9:.0f} GFLOP/s")
     print_table(sides, workload.flop / rate, options.release)
+    print_fastest_peer(sides)
 
 
 def print_table(sides: list[Side], ideal_seconds: float, in_pairs: bool) -> None:
@@ -123,13 +134,25 @@ def print_table(sides: list[Side], ideal_seconds: float, in_pairs: bool) -> None
         print(line, flush=True)
 
 
+def print_fastest_peer(sides: list[Side]) -> None:
+    """Prints the ratio that counts: the fastest peer's time over that of the first side."""
+    peers = [side for side in sides if side.script not in TFSEQ_SCRIPTS]
+    if not peers or sides[0] in peers:
+        return
+    fastest = min(peers, key=lambda side: statistics.median(side.times))
+    ratio = statistics.median(fastest.times) / statistics.median(sides[0].times)
+    print(f"ratio to the fastest peer: {ratio:.2f} ({fastest.label})", flush=True)
+
+
 def main() -> None:
-    known = [*WORKLOADS, *COMMANDS, "accuracy"]
+    known = [*WORKLOADS, *COMMANDS, "start", "accuracy"]
     parser = argparse.ArgumentParser("tools/benchmark", description=__doc__)
     parser.add_argument("names", nargs="*", help=f"from {', '.join(known)}; default: all")
     parser.add_argument("--rounds", type=int, default=6, help="turns that each side gets")
     parser.add_argument("--seconds", type=float, default=0.7, help="the least length of a turn")
     parser.add_argument("--only", action="append", help="run just this side; can be repeated")
+    about = "leave out each side with this in its label, such as `compiled`; can be repeated"
+    parser.add_argument("--skip", action="append", default=[], help=about)
     about = f"compare with tfseq at {RELEASE}, and with no other peer"
     parser.add_argument("--release", action="store_true", help=about)
     about = "for `accuracy`: JSON Lines with `text` and `label`; can be repeated"
@@ -145,6 +168,8 @@ def main() -> None:
             if name == "accuracy":
                 for train, test in options.data or [generated(Path(folder))]:
                     compare(train, test, options.runs, options.only)
+            elif name == "start":
+                start_up(Commands(Path(folder), versions(options)))
             elif name in COMMANDS:
                 COMMANDS[name](Commands(Path(folder), versions(options)))
             else:

@@ -15,6 +15,7 @@ RELEASE = "4345950"  # The commit that the benchmark compares with.
 PACKAGES = {
     "torch": ["torch==2.13.0", "numpy"],
     "transformers": ["torch==2.13.0", "transformers"],
+    "keras-hub": ["keras-hub", "tensorflow"],
     "fasttext": ["fasttext==0.9.3", "numpy<2"],
     "reference": [
         "tensorflow==2.15.1",

@@ -1,8 +1,12 @@
-"""Times whole updates of the language models in eager PyTorch."""
+"""Times whole updates of the language models in PyTorch.
+
+`torch.compile` takes the RHN's step and the loss. It leaves nn.LSTM and nn.GRU as they are.
+"""
 
 import torch
 from timing import take_turns, workload
 from torch import nn
+from torch_modes import maybe_compiled
 
 work = workload()
 
@@ -20,12 +24,17 @@ class RHN(nn.Module):
         keep = nn.functional.dropout(torch.ones_like(s), work["dropout"])
         outputs = []
         for projected in self.project(x).unbind():
-            for index, stage in enumerate(self.stages):
-                a = stage(s * keep if work["dropout"] else s)
-                h, t = (a + projected if index == 0 else a).chunk(2, dim=1)
-                s = torch.lerp(s, h.tanh(), t.sigmoid())
+            s = self.step(projected, s, keep)
             outputs.append(s)
         return torch.stack(outputs), s
+
+    @maybe_compiled
+    def step(self, projected: torch.Tensor, s: torch.Tensor, keep: torch.Tensor) -> torch.Tensor:
+        for index, stage in enumerate(self.stages):
+            a = stage(s * keep if work["dropout"] else s)
+            h, t = (a + projected if index == 0 else a).chunk(2, dim=1)
+            s = torch.lerp(s, h.tanh(), t.sigmoid())
+        return s
 
 
 sizes = (work["embedding"], work["units"])
@@ -34,8 +43,14 @@ if work["unit"] == "rhn":
 else:
     recurrent = {"lstm": nn.LSTM, "gru": nn.GRU}[work["unit"]](*sizes, work["layers"])
 embed, output = nn.Embedding(205, sizes[0]), nn.Linear(sizes[1], 205)
-optimizer = torch.optim.Adam(nn.ModuleList([embed, recurrent, output]).parameters(), 1e-3)
+model = nn.ModuleList([embed, recurrent, output])
+optimizer = torch.optim.Adam(model.parameters(), 1e-3, fused=True)
 state = None
+
+
+@maybe_compiled
+def loss_of(y: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    return nn.functional.cross_entropy(output(y).flatten(0, 1), targets.flatten(), reduction="sum")
 
 
 def update() -> None:
@@ -43,7 +58,7 @@ def update() -> None:
     ids = torch.randint(205, (work["steps"] + 1, work["rows"]))
     y, state = recurrent(embed(ids[:-1]), state)
     state = tuple(s.detach() for s in state) if isinstance(state, tuple) else state.detach()
-    loss = nn.functional.cross_entropy(output(y).flatten(0, 1), ids[1:].flatten(), reduction="sum")
+    loss = loss_of(y, ids[1:])
     optimizer.zero_grad()
     loss.backward()
     optimizer.step()

@@ -1,9 +1,10 @@
-"""Times an update of the two Transformer configs in eager PyTorch, with its fused attention."""
+"""Times an update of the two Transformer configs in PyTorch, with its fused attention."""
 
 import torch
 from timing import take_turns, workload
 from torch import Tensor, nn
 from torch.nn import functional
+from torch_modes import maybe_compiled
 
 work = workload()
 WIDTH, HEADS, ROWS, STEPS, SYMBOLS = 128, 4, work["rows"], work["steps"], work["symbols"]
@@ -30,7 +31,7 @@ class Block(nn.Module):
         self.qkv, self.out = nn.Linear(WIDTH, 3 * WIDTH), nn.Linear(WIDTH, WIDTH)
         self.feed = nn.Sequential(nn.Linear(WIDTH, inner), nn.ReLU(), nn.Linear(inner, WIDTH))
         self.cross = nn.ModuleList(nn.Linear(WIDTH, n * WIDTH) for n in (1, 2, 1) if cross)
-        self.memory = torch.zeros(2, ROWS, HEADS, (WINDOW or 1) - 1, WIDTH // HEADS)
+        self.memory = [torch.zeros(ROWS, HEADS, (WINDOW or 1) - 1, WIDTH // HEADS) for _ in "kv"]
 
     def forward(self, x: Tensor, source: Tensor | None) -> Tensor:
         def attend(*qkv: Tensor, **view: object) -> Tensor:
@@ -42,7 +43,7 @@ class Block(nn.Module):
         if WINDOW:
             q, view = rotated(q), {"attn_mask": BAND}
             k, v = (torch.cat(x, 2) for x in zip(self.memory, (rotated(k), v), strict=True))
-            self.memory = [x[:, :, STEPS:].detach() for x in (k, v)]
+            self.memory = [x[:, :, STEPS:].detach().contiguous() for x in (k, v)]
         x = x + drop(self.out(attend(q, k, v, **view)))
         if self.cross:
             qkv = *heads(self.cross[0](self.norms[1](x)), 1), *heads(self.cross[1](source), 2)
@@ -76,16 +77,21 @@ else:
     stacks = [Stack(3, 3 * WIDTH, False, False), Stack(3, 3 * WIDTH, True, True)]
     output.weight = stacks[1].embed.weight
 model = nn.ModuleList([*stacks, output])
-optimizer = torch.optim.AdamW(model.parameters(), 1e-3, weight_decay=0.1)
+optimizer = torch.optim.AdamW(model.parameters(), 1e-3, weight_decay=0.1, fused=True)
 
 
-def update() -> None:
-    y, ids = None, torch.randint(SYMBOLS, (ROWS, STEPS))
+@maybe_compiled
+def loss_of(ids: Tensor) -> Tensor:
+    y = None
     for stack in stacks:
         y = stack(ids, y)
     logits, targets = output(y).flatten(0, 1), ids.roll(-1).flatten()
+    return functional.cross_entropy(logits, targets, label_smoothing=DROPOUT / 2)
+
+
+def update() -> None:
     optimizer.zero_grad()
-    functional.cross_entropy(logits, targets, label_smoothing=DROPOUT / 2).backward()
+    loss_of(torch.randint(SYMBOLS, (ROWS, STEPS))).backward()
     nn.utils.clip_grad_norm_(model.parameters(), 1.0)
     optimizer.step()
 

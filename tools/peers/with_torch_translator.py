@@ -1,9 +1,13 @@
-"""Times the model of configs/translate.py in eager PyTorch: an update, or a beam search."""
+"""Times the model of configs/translate.py in PyTorch: an update, or a beam search.
+
+`torch.compile` takes the decoder's step, the loss and the ranking. It cannot take nn.GRU.
+"""
 
 import torch
 from timing import take_turns, workload
 from torch import Tensor, nn
 from torch.nn import functional
+from torch_modes import maybe_compiled
 
 work = workload()
 UNITS, WIDTH, SYMBOLS = 256, 160, work["words"] + 2
@@ -31,6 +35,7 @@ class Translator(nn.Module):
         x = self.norm(self.encoder(self.drop(self.source(ids)))[0])
         return self.start(x.mean(1)).tanh(), (self.keys(x), self.values(self.drop(x)), ids < 0)
 
+    @maybe_compiled
     def write(
         self, question: Tensor, x: Tensor, h: Tensor, source: tuple[Tensor, ...]
     ) -> tuple[Tensor, Tensor]:
@@ -49,8 +54,19 @@ class Translator(nn.Module):
 
 
 model = Translator()
-optimizer = torch.optim.Adam(model.parameters(), 1e-3)
+optimizer = torch.optim.Adam(model.parameters(), 1e-3, fused=True)
 sources, targets = (torch.randint(1, SYMBOLS, (work["rows"], work["steps"] + 1)) for _ in "st")
+
+
+@maybe_compiled
+def loss_of(*parts: Tensor) -> Tensor:
+    logits = model.logits(*parts).flatten(0, 1)
+    return functional.cross_entropy(logits, targets.flatten(), label_smoothing=0.1)
+
+
+@maybe_compiled
+def likeliest(k: int, *parts: Tensor) -> tuple[Tensor, Tensor]:
+    return model.logits(*parts).log_softmax(1).view(work["rows"], k, -1).topk(k)
 
 
 def update() -> None:
@@ -63,9 +79,8 @@ def update() -> None:
         h, context = model.write(question, x, h, source)
         steps.append((h, context))
     written, contexts = (torch.stack(parts, 1) for parts in zip(*steps, strict=True))
-    logits = model.logits(written, read, contexts).flatten(0, 1)
     optimizer.zero_grad()
-    functional.cross_entropy(logits, targets.flatten(), label_smoothing=0.1).backward()
+    loss_of(written, read, contexts).backward()
     nn.utils.clip_grad_norm_(model.parameters(), 1.0)
     optimizer.step()
 
@@ -81,7 +96,7 @@ def search() -> None:
     for _ in range(work["search"]):
         read = model.reader(model.target(ids[:, -1:]), read[None])[1][0]
         h, context = model.write(model.question(read), model.from_reader(read), h, source)
-        gains, symbols = model.logits(h, read, context).log_softmax(1).view(rows, k, -1).topk(k)
+        gains, symbols = likeliest(k, h, read, context)
         candidates = totals[..., None] + torch.where(ended[..., None], first, gains)
         chosen = (candidates / (lengths[..., None] + 1)).flatten(1).topk(k).indices
         totals, symbol = (x.flatten(1).gather(1, chosen) for x in (candidates, symbols))

@@ -3,6 +3,7 @@
 import torch
 import transformers
 from timing import take_turns, workload
+from torch_modes import maybe_compiled
 
 work = workload()
 tokenizer = transformers.AutoTokenizer.from_pretrained(work["name"])
@@ -14,7 +15,7 @@ def encoded(texts: list[str]) -> dict[str, torch.Tensor]:
 
 def update() -> None:
     optimizer.zero_grad()
-    model.train()(**batch, labels=torch.arange(work["rows"]) % 5).loss.backward()
+    forward(**batch, labels=torch.arange(work["rows"]) % 5).loss.backward()
     torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
     optimizer.step()
 
@@ -22,7 +23,7 @@ def update() -> None:
 @torch.inference_mode()
 def predict() -> None:
     for first in range(0, len(work["texts"]), work["rows"]):
-        model(**encoded(work["texts"][first : first + work["rows"]])).logits.softmax(1).tolist()
+        forward(**encoded(work["texts"][first : first + work["rows"]])).logits.softmax(1).tolist()
 
 
 @torch.inference_mode()
@@ -35,6 +36,7 @@ if "length" in work:
     model = transformers.AutoModelForCausalLM.from_pretrained(work["name"])
     take_turns(work, sample)
 model = transformers.AutoModelForSequenceClassification.from_pretrained(work["name"], num_labels=5)
+forward = maybe_compiled(model.train(not work["predict"]))
 optimizer = torch.optim.AdamW(model.parameters(), 1e-5, fused=True)  # As its Trainer does.
 batch = encoded(work["texts"][: work["rows"]])
 take_turns(work, predict if work["predict"] else update)

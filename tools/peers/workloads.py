@@ -19,6 +19,11 @@ def shipped(name: str) -> str:
 TEXT_CNN = shipped("text_cnn")
 
 
+def both_modes(label: str, script: str) -> dict[str, tuple[str, dict[str, Any]]]:
+    """Returns a peer's two sides: as it is, and under its compiler, `torch.compile` or XLA."""
+    return {label: (script, {}), f"{label}, compiled": (script, {"compile": True})}
+
+
 @dataclasses.dataclass(frozen=True)
 class Workload:
     """A model, and the sides that run it: label -> (script, changes). The first is the base."""
@@ -75,7 +80,7 @@ def write_pairs(folder: Path) -> None:
 def translator(title: str, **work: Any) -> Workload:
     settings = {"train.path": "pairs.tsv", "train.subwords": None, "network.output.max_seq_len": 20}
     work.update(config=shipped("translate"), rows=64, steps=15, words=4000)
-    sides = {"tfseq": ("tfseq", {"set": settings}), "PyTorch": ("torch_translator", {})}
+    sides = {"tfseq": ("tfseq", {"set": settings}), **both_modes("PyTorch", "torch_translator")}
     return Workload(f"configs/translate.py: {title}", work, sides, write_pairs)
 
 
@@ -89,7 +94,8 @@ def language_model(title: str, peers: list[str], **work: Any) -> Workload:
         "tfseq": ("tfseq", {}),
         f"tfseq, dropout {'on' if other else 'off'}": ("tfseq", {"dropout": other}),
         "tfseq, portable": ("tfseq", {"set": {"kernel": "portable"}}),
-        **{peer: (peer.lower().removeprefix("py"), {}) for peer in peers},
+        **{peer: (peer.lower(), {}) for peer in peers},
+        **both_modes("PyTorch", "torch"),
     }
     return Workload(title, work, sides, write_bytes, 6 * weights * work["rows"] * work["steps"])
 
@@ -115,7 +121,11 @@ def sentences(count: int) -> list[str]:
 
 
 def minilm(title: str, script: str) -> Workload:
-    sides = {"tfseq": script, "transformers": "transformers"}
+    sides = {
+        "tfseq": script,
+        **both_modes("transformers", "transformers"),
+        **both_modes("KerasHub", "keras_hub"),
+    }
     settings = {"train.path": "texts.tsv", "train.held_out": 0, "calibration": False}
     work = dict(name="sentence-transformers/all-MiniLM-L6-v2", rows=32, texts=sentences(128))
     work["predict"] = script == "run"
@@ -129,23 +139,31 @@ BYTES = {"data": "enwik8", "train.allow": "binary"}
 # The peers train with Adam, and sample from an RHN of this size.
 WITH_ADAM = {"optimizer": {"class": "adam", "beta_2": 0.98, "weight_decay": 0.1}}
 RHN_256_BY_3 = {"network.hidden.n_out": 256, "network.hidden.unit_opts.depth": 3}
-TORCH = {"tfseq": "tfseq", "PyTorch": "torch_transformer"}
+TORCH = {"tfseq": "tfseq", **both_modes("PyTorch", "torch_transformer")}
 STACK = dict(embedding=650, units=650, layers=2, rows=20, steps=35)
 WORKLOADS = {
     "rhn": language_model(
         "RETURNN's demo: RHN 1000 x 5, batch 10 x 200, with dropout",
-        ["RETURNN", "PyTorch"],
+        ["RETURNN"],
         **dict(unit="rhn", embedding=128, units=1000, depth=5, rows=10, steps=200, dropout=0.3),
     ),
     "rhn_small": language_model(
         "RHN 256 x 3, batch 32 x 100",
-        ["PyTorch"],
+        [],
         **dict(unit="rhn", embedding=64, units=256, depth=3, rows=32, steps=100),
     ),
-    "lstm": language_model(
-        "LSTM 2 x 650, batch 20 x 35", ["Keras", "PyTorch"], unit="lstm", **STACK
+    "lstm": language_model("LSTM 2 x 650, batch 20 x 35", ["Keras"], unit="lstm", **STACK),
+    "gru": language_model("GRU 2 x 650, batch 20 x 35", ["Keras"], unit="gru", **STACK),
+    "user_gru": Workload(
+        "A user's GRU cell of 256 units beside the built-in one, batch 32 x 100",
+        dict(config=str(HERE / "user_gru_config.py")),
+        {
+            "built-in": ("tfseq", {}),
+            "user's": ("tfseq", {"set": {"network.hidden.unit": "user_gru"}}),
+            "user's, with prepare": ("tfseq", {"set": {"network.hidden.unit": "prepared_gru"}}),
+        },
+        write_bytes,
     ),
-    "gru": language_model("GRU 2 x 650, batch 20 x 35", ["Keras", "PyTorch"], unit="gru", **STACK),
     "classifier": Workload(
         "configs/text_cnn.py: 64 titles of 20 words, 640,000 words, 4,225 classes",
         dict(config=TEXT_CNN, rows=64, steps=20, words=640_000, classes=4225),
@@ -181,6 +199,13 @@ WORKLOADS = {
         *("transformer_translate", write_pairs, TORCH),
         {"train.path": "pairs.tsv", "train.subwords": None, "max_seqs": 64},
         **dict(rows=64, steps=16, symbols=4002),
+    ),
+    "linear_rnn_lm": beside(
+        "an update on 32 x 64 bytes",
+        *("linear_rnn_lm", write_bytes),
+        {"tfseq": "tfseq", **both_modes("PyTorch", "torch_linear_rnn")},
+        BYTES | WITH_ADAM,
+        **dict(rows=32, steps=64, symbols=256),
     ),
     "fine_tune": minilm("an update on 32 texts of 20 words", "tfseq"),
     "predict": minilm("128 texts of 20 words, 32 at a time", "run"),
