@@ -15,7 +15,7 @@ RELEASE = "4345950"  # The commit that the benchmark compares with.
 PACKAGES = {
     "torch": ["torch==2.13.0", "numpy"],
     "transformers": ["torch==2.13.0", "transformers"],
-    "keras-hub": ["keras-hub", "tensorflow"],
+    "keras-hub": ["keras-hub==0.32.0", "keras<3.16", "tensorflow"],  # It fails on Keras 3.16.
     "fasttext": ["fasttext==0.9.3", "numpy<2"],
     "reference": [
         "tensorflow==2.15.1",

@@ -1,4 +1,4 @@
-"""Times KerasHub's BERT classifier at MiniLM's sizes: an update inside one `fit`, or a prediction.
+"""Times KerasHub's BERT classifier at MiniLM's sizes: an update, or a prediction.
 
 It is spared the tokenizer, and its weights are random.
 """
@@ -6,7 +6,7 @@ It is spared the tokenizer, and its weights are random.
 import keras
 import keras_hub
 import numpy as np
-from timing import Turns, take_turns, workload
+from timing import take_turns, workload
 
 work = workload()
 ROWS = work["rows"]
@@ -14,9 +14,8 @@ PIECES = 22  # A text has 20 words, between [CLS] and [SEP].
 VOCAB_SIZE = 30522
 
 
-def random_texts(count: int) -> dict[str, np.ndarray]:
-    ids = np.random.default_rng(0).integers(VOCAB_SIZE, size=(count, PIECES), dtype=np.int32)
-    return {"token_ids": ids, "segment_ids": np.zeros_like(ids), "padding_mask": np.ones_like(ids)}
+def update() -> None:
+    model.train_on_batch(batch, np.arange(ROWS) % 5)
 
 
 def predict() -> None:
@@ -24,17 +23,12 @@ def predict() -> None:
         model.predict_on_batch(batch)
 
 
+ids = np.random.default_rng(0).integers(VOCAB_SIZE, size=(ROWS, PIECES), dtype=np.int32)
+batch = {"token_ids": ids, "segment_ids": np.zeros_like(ids), "padding_mask": np.ones_like(ids)}
 backbone = keras_hub.models.BertBackbone(
     VOCAB_SIZE, num_layers=6, num_heads=12, hidden_dim=384, intermediate_dim=1536
 )
 model = keras_hub.models.BertTextClassifier(backbone, num_classes=5, preprocessor=None)
 optimizer = keras.optimizers.AdamW(1e-5, global_clipnorm=1.0)
 model.compile(optimizer, jit_compile=work.get("compile", False))
-if work["predict"]:
-    batch = random_texts(ROWS)
-    take_turns(work, predict)
-
-turns = Turns(work["seconds"])
-clock = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: turns.tick())
-labels = np.arange(1000 * ROWS) % 5
-model.fit(random_texts(len(labels)), labels, ROWS, epochs=1000, verbose=0, callbacks=[clock])
+take_turns(work, predict if work["predict"] else update)
