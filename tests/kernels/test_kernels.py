@@ -1,5 +1,6 @@
 """The fused time loops against autodiff of the plain step, on seeded random cases."""
 
+import dataclasses
 import os
 import shutil
 import subprocess
@@ -15,14 +16,13 @@ from suites import slow_except
 
 import tfseq.kernels
 from tfseq.core.errors import ConfigError
-from tfseq.kernels.bridge import Bridge, thread_limit
 from tfseq.kernels.compiled import Compiled
 from tfseq.kernels.fused_loop import FusedOps
-from tfseq.kernels.library import Library, installed_library
+from tfseq.kernels.library import installed_library
 from tfseq.kernels.native import NativeOps
 from tfseq.kernels.ops import STOCK
 from tfseq.kernels.portable import Portable
-from tfseq.kernels.routines import Routines
+from tfseq.kernels.threads import thread_limit, threads_per_replica
 from tfseq.layers import Rec, register_cell
 from tfseq.layers.gated import LSTMCell
 from tfseq.layers.noise import Noise
@@ -98,9 +98,8 @@ def test_native_equals_autodiff(cell):
     for seed in range(12):
         case, training = Case(cell, seed), seed % 4 > 0
         for instruction_set in installed.supported:
-            case.check(
-                case.run(NativeOps(Library(installed.path, instruction_set)), training), training
-            )
+            library = dataclasses.replace(installed, instruction_set=instruction_set)
+            case.check(case.run(NativeOps(library), training), training)
 
 
 @pytest.mark.parametrize("cell", CELLS)
@@ -134,7 +133,7 @@ def run(x):
 
 for rows, steps in zip(range(2, 17), range(2, 99, 7)):
     run(tf.ones([rows, steps, 2]))
-assert "PyFunc" not in str(run.get_concrete_function().graph.as_graph_def())
+assert "Tfseq" not in str(run.get_concrete_function().graph.as_graph_def())
 print(program_count())
 """
 
@@ -212,9 +211,9 @@ def test_thread_limits_are_respected(monkeypatch):
 
 
 def test_replicas_share_the_threads(monkeypatch):
-    monkeypatch.setattr("tfseq.kernels.bridge.thread_limit", lambda: 8)
+    monkeypatch.setattr("tfseq.kernels.threads.thread_limit", lambda: 8)
     with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():
-        assert Bridge(None).routines.threads == 4
+        assert threads_per_replica() == 4
 
 
 def test_without_the_library_auto_is_portable_and_native_fails(monkeypatch):
@@ -258,9 +257,11 @@ def test_native_affine_and_softmax_equal_autodiff(transpose, width, biased):
 @needs_kernel
 def test_callers_at_the_same_time_share_the_helper_threads():
     a = np.random.default_rng(0).normal(size=(200, 200)).astype(np.float32)
-    expected = Routines(installed_library(), 1).matmul(a, a, False, True)
+
+    def product(number):
+        return NativeOps(installed_library(), 1 + number % 4).affine(a, a, None, transpose=True)
+
+    expected = product(0)
     with ThreadPoolExecutor(4) as pool:
-        for found in pool.map(
-            lambda n: Routines(installed_library(), 1 + n % 4).matmul(a, a, False, True), range(400)
-        ):
+        for found in pool.map(product, range(400)):
             np.testing.assert_array_equal(found, expected)

@@ -1,19 +1,20 @@
 """The native routines against their twins in TensorFlow's ops, on seeded random cases."""
 
+import dataclasses
 import functools
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
-from tfseq.kernels.library import Library, installed_library
+from tfseq.kernels.library import installed_library
 from tfseq.kernels.native import NativeOps
-from tfseq.kernels.ops import STOCK, Drop, Marks, View
+from tfseq.kernels.ops import STOCK, AdamGradient, Marks, View
 from tfseq.layers import AdditiveAttention, LayerNorm, Rec, SequenceConvPool
 from tfseq.layers.noise import Noise
 from tfseq.layers.pointwise import activation_function
 from tfseq.layers.positions import rotary_sinusoids
-from tfseq.training.adam import Adam, LazyAdam, ScaledGradient
+from tfseq.training.adam import Adam, LazyAdam
 
 INSTALLED = installed_library()
 pytestmark = pytest.mark.skipif(not INSTALLED, reason="the kernel was not built")
@@ -31,7 +32,8 @@ def check(function, inputs, tolerance=2e-5):
     """Every instruction set gives the twin's results, and the same bits on more threads."""
     expected = with_gradients(function, STOCK, inputs)
     for name in INSTALLED.supported:
-        variants = (NativeOps(Library(INSTALLED.path, name), threads) for threads in (1, 3))
+        library = dataclasses.replace(INSTALLED, instruction_set=name)
+        variants = (NativeOps(library, threads) for threads in (1, 3))
         found = (with_gradients(function, ops, inputs) for ops in variants)
         for one, three, twin in zip(*found, expected, strict=True):
             np.testing.assert_array_equal(one, three)
@@ -145,17 +147,68 @@ def test_attention(seed):
     real[:, size // 2] = True
     back = np.minimum(rng.integers(size, size=(rows, steps)), np.arange(size - steps, size))
     view = [View(), View(tf.constant(real)), View(back=tf.constant(back, tf.int32))][seed % 3]
-    drop = Drop(lambda shape, n: Noise(1, 2).at(n).mask(0.2, shape[0], shape[1:]), ())
+    drop = Noise(1, 2, first_row=3).drop(0.2)
     check(lambda ops: ops.attention(*qkv, view, drop if seed % 2 else None), qkv)
+
+
+@pytest.mark.parametrize("steps", [5, 128, 300])
+@pytest.mark.parametrize("kind", ["spans", "long spans", "window", "causal"])
+def test_self_attention_drops_the_same_weights_in_blocks_and_spans(steps, kind):
+    rng = np.random.default_rng(steps)
+    heads = normal(rng, 2, steps, 3, 2 * 6 + 5)
+    positions = tf.constant(np.tile(np.arange(steps), (2, 1)), tf.int32)
+    turns = rotary_sinusoids(positions, 6, tf.float32) if kind == "window" else None
+    real = tf.sequence_mask([steps, steps - 3])
+    view, span = {
+        "spans": (View(real), 7),
+        "long spans": (View(real), 140),
+        "window": (View(back=tf.minimum(positions, 19), window=20), None),
+        "causal": (View(back=positions), None),
+    }[kind]
+    drop = Noise(1, 2, first_row=1).drop(0.2)
+    is_real = tf.cast(real, tf.float32)[:, :, None, None]
+    check(
+        lambda ops: is_real * ops.self_attention(heads, [6, 6, 5], turns, view, drop, span), [heads]
+    )
+
+
+@pytest.mark.parametrize("shape", [(3, 5, 7), (0, 4), (30, 41, 101)])
+def test_dropout_with_a_residual(shape):
+    rng = np.random.default_rng(0)
+    x = normal(rng, *shape)
+    residual = normal(rng, *shape)
+    drop = Noise(5, 7, first_row=3).drop(0.3)
+    check(lambda ops: ops.dropout(x, drop), [x], 1e-6)
+    check(lambda ops: ops.dropout(x, drop, residual), [x, residual], 1e-6)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_products_skip_the_rows_that_are_not_needed(seed):
+    rng = np.random.default_rng(seed)
+    rows = int(rng.choice([0, 1, 1, 2, 3]))
+    steps, depth, columns = (int(rng.choice([1, 2, 15, 33, 100, 310])) for _ in range(3))
+    transpose = bool(seed % 2)
+    x = normal(rng, rows, steps, depth)
+    matrix = normal(rng, columns, depth) if transpose else normal(rng, depth, columns)
+    bias = normal(rng, columns)
+    needed = rng.random((rows, steps)) < rng.choice([0.02, 0.7, 1])
+
+    def run(ops):
+        if ops is STOCK:
+            return tf.where(needed[..., None], ops.affine(x, matrix, bias, transpose), 0.0)
+        spoilt = tf.where(needed[..., None], x, np.nan)
+        return ops.affine(spoilt, matrix, bias, transpose, needed)
+
+    check(run, [x, matrix, bias])
 
 
 @pytest.mark.parametrize("transpose", [False, True])
 @pytest.mark.parametrize("size", [(1, 1), (19, 3), (300, 2051)])
 def test_the_product_of_one_row(size, transpose):
     rng = np.random.default_rng(0)
-    x, matrix, bias = normal(rng, 1, size[0]), normal(rng, *size), normal(rng, size[1])
-    given = x, tf.transpose(matrix) if transpose else matrix, False, transpose, bias
-    check(lambda ops: x @ matrix + bias if ops is STOCK else ops.bridge.matmul(*given), [])
+    x = normal(rng, 1, size[0])
+    matrix = normal(rng, *(size[::-1] if transpose else size))
+    check(lambda ops: ops.affine(x, matrix, None, transpose), [x, matrix])
 
 
 @pytest.mark.parametrize("size", [(3, 1, 5, 7, 3), (9, 6, 40, 130, 33), (2, 2, 1, 16, 16)])
@@ -210,7 +263,7 @@ def test_adam_in_one_pass(cls, ids):
         for _ in range(3):
             g, before = normal(rng, *start.shape), tf.gather(weight, ids or range(300))
             if ops is not None:
-                gradient = ScaledGradient(g, ids, 0.3)
+                gradient = AdamGradient(g, ids, 0.3)
                 [total] = optimizer.fused_step(ops, weight, gradient, 0.01, [total], [2.0])
             else:
                 optimizer.apply([tf.IndexedSlices(0.3 * g, ids) if ids else 0.3 * g], [weight])

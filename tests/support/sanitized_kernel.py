@@ -4,13 +4,13 @@ import itertools
 import sys
 
 import numpy as np
+from tfseq.kernels.call import LAYOUTS, Call
+from tfseq.kernels.routines import Routines
 
 from tfseq.kernels import scan_routines
-from tfseq.kernels.call import LAYOUTS, Call
 from tfseq.kernels.chain import Step, sample
 from tfseq.kernels.library import Library
 from tfseq.kernels.recurrence import Form, Recurrence
-from tfseq.kernels.routines import Routines
 
 GATES = {"rhn": [2, 2, 2], "lstm": [4], "gru": [2, 1], "gru_reset_after": [3]}
 

@@ -9,7 +9,8 @@ import tensorflow as tf
 import tfseq
 from tfseq.kernels import chain
 from tfseq.kernels.library import installed_library
-from tfseq.kernels.routines import Routines
+from tfseq.kernels.native import NativeOps
+from tfseq.kernels.ops import Draws, Step
 from tfseq.network.sampling import Controls, drawer
 
 needs_kernel = pytest.mark.skipif(not installed_library(), reason="the kernel was not built")
@@ -23,9 +24,9 @@ def by_sorting(logits, u, temperature, top_k, top_p):
 
 def natively(logits, u, controls):
     size, rows = len(logits), np.ones(len(u), np.int32)
-    steps = [chain.Step(np.ones((size, 1), np.float32), None), chain.Step(logits[None], None)]
-    given = rows, rows, u, controls.limit(size).numpy(), controls.factor().numpy(), controls.top_p
-    return chain.sample(Routines(installed_library(), 1), steps, size, *given)
+    steps = [Step(np.ones((size, 1), np.float32), None), Step(logits[None], None)]
+    draws = Draws(rows, rows, u, controls.limit(size), controls.factor(), controls.top_p, [])
+    return NativeOps(installed_library()).sample_chain(lambda: (steps, draws), size).numpy()
 
 
 @pytest.mark.parametrize("size", [2, 50, 3000])
@@ -59,8 +60,8 @@ network["hidden"] = {"class": "linear", "from": "r3", "n_out": 6}
 network["output"]["tie_to"] = "embed"
 """)
     lab.train(num_steps=1)
-    spy = mock.create_autospec(chain.sample, side_effect=chain.sample)
-    monkeypatch.setattr(chain, "sample", spy)
+    spy = mock.Mock(side_effect=chain.products_of)
+    monkeypatch.setattr(chain, "products_of", spy)
     runs = (tfseq.load_run("run", overrides={"kernel": x}) for x in ("native", "portable"))
     native, portable = (run.sample("the ", length=30, temperature=0.1, top_k=5) for run in runs)
     assert native == portable and spy.call_count == 1

@@ -11,22 +11,10 @@ import tensorflow as tf
 
 from tfseq.core.internals import custom_gradient, under_xla
 from tfseq.core.structs import Tensor
+from tfseq.kernels.masks import Drop, dropout_mask
 
 BLOCK = 128  # Weights are formed for this many queries at a time, which bounds the memory.
 HIDDEN = -1e30  # The energy of a key that is not seen. Minus infinity could give NaN.
-
-
-class Drop(NamedTuple):
-    """Dropout on the attention weights.
-
-    Attributes:
-        mask: Draws a mask, as mask(the weights' shape, the number of their block, *keys).
-        keys: The random key, in parts. `mask` must use no other tensor, so that these can be
-            copied into a `tf.cond` branch.
-    """
-
-    mask: Callable[..., Tensor]
-    keys: tuple[Tensor, ...]
 
 
 class View(NamedTuple):
@@ -80,7 +68,7 @@ def first_weights(queries: Tensor, keys: Tensor, view: View, count: int) -> Tens
     return tf.reduce_mean(_weights(queries, keys, block.view), 1)
 
 
-def copied_into_branch(nest: Any) -> Any:
+def _copied_into_branch(nest: Any) -> Any:
     """Returns `nest` with a copy of each tensor.
 
     The gradient of a `tf.cond` branch can read only tensors that were made in that branch.
@@ -152,7 +140,8 @@ def _attend_at_once(
 ) -> Tensor:
     weights = _weights(queries, keys, view)
     if drop:
-        weights *= drop.mask(tf.unstack(tf.shape(weights)), block_number, *drop.keys)
+        block_drop = drop._replace(key=drop.key.at(block_number))
+        weights *= dropout_mask(block_drop, tf.unstack(tf.shape(weights)))
     return tf.matmul(tf.cast(weights, values.dtype), values)
 
 
@@ -164,12 +153,12 @@ def _attend_in_blocks(
     Each block reads only the keys that it sees. The backward pass forms its weights again, so that
     they need not be kept.
     """
-    view = copied_into_branch(view)
-    drop = copied_into_branch(drop)
+    view = _copied_into_branch(view)
+    drop = _copied_into_branch(drop)
 
     @custom_gradient
     def run(*inputs: Tensor) -> Any:
-        blocks = _Blocks(copied_into_branch(inputs), view, drop)
+        blocks = _Blocks(_copied_into_branch(inputs), view, drop)
         return blocks.forward(), blocks.backward
 
     return run(queries, keys, values)

@@ -11,7 +11,7 @@ import tensorflow as tf
 from tfseq.core.internals import custom_gradient, under_xla
 from tfseq.core.structs import Pair, Tensor
 from tfseq.kernels.recurrence import CellRun, Chunk, Recurrence, TimeLoop
-from tfseq.kernels.stock import Ops, as_matrix
+from tfseq.kernels.stock import Ops
 
 
 class FusedOps(Ops):
@@ -27,7 +27,7 @@ class FusedOps(Ops):
 
     def recurrence(self, run: CellRun, chunk: Chunk) -> Pair:
         is_single_step = chunk.inputs.shape[0] in (0, 1)  # It would not repay the set-up.
-        # Neither a compiled nor an exported graph can hold a call into Python.
+        # Neither a compiled nor an exported graph can hold a native op.
         may_be_exported = self._only_in_training and not run.training
         if is_single_step or may_be_exported or under_xla():
             return super().recurrence(run, chunk)
@@ -64,7 +64,7 @@ def _differentiable_loop(
             backward = loop.backward(local_cell, local_chunk, recorded.saved, d_outputs, d_last)
             d_weights = []
             for operands, errors in zip(recorded.operands, backward.errors, strict=True):
-                d_weights.append(loop.matrix_gradient(as_matrix(operands), as_matrix(errors)))
+                d_weights.append(loop.matrix_gradient(operands, errors, chunk.mask))
             for stage in biases:
                 d_weights.append(tf.raw_ops.BiasAddGrad(out_backprop=backward.errors[stage]))
             d_tally = tf.stack([tf.cast(backward.clamped, tf.float32), _errors_seen(cell, chunk)])

@@ -1,72 +1,76 @@
-"""The time loop that runs in the C kernel. `call.py` has its side on NumPy arrays."""
+"""The time loop that runs in the C kernel, as the ops of c/recurrence.h."""
 
 from typing import Any
 
 import tensorflow as tf
 
 from tfseq.core.structs import Tensor
-from tfseq.kernels.bridge import Bridge, shaped_like
-from tfseq.kernels.call import Call
+from tfseq.kernels.library import Library, optional, shaped
 from tfseq.kernels.recurrence import Backward, Chunk, Forward, Recurrence
-from tfseq.kernels.routines import Routines
 
 
 class NativeLoop:
     """A TimeLoop for float32 on the CPU."""
 
-    def __init__(self, bridge: Bridge) -> None:
-        self._bridge = bridge
-        instruction_set = bridge.routines.library.instruction_set
-        self.name = f"native ({instruction_set}; threads per replica: {bridge.routines.threads})"
+    def __init__(self, library: Library) -> None:
+        self._library = library
+        self.name = f"native ({library.instruction_set}; threads per replica: {library.threads})"
 
     def forward(self, cell: Recurrence, chunk: Chunk, save: bool) -> Forward:
-        types = [tf.float32] * (3 + len(cell.matrices))  # outputs, last, saved and the operands.
-        arguments = [chunk.inputs, chunk.state, chunk.start, save]
-        outputs, last, saved, *operands = self._run(Call.forward, cell, chunk, arguments, types)
+        outputs, last, operands, saved = self._library.run(
+            "recurrence",
+            **_shared_arguments(cell, chunk),
+            biases=[optional(cell.biases.get(stage)) for stage in range(len(cell.matrices))],
+            projected=chunk.inputs,
+            state=chunk.state,
+            start=chunk.start,
+            save=save,
+        )
         steps, rows = chunk.mask.shape
         units = cell.matrices[0].shape[0]
-        outputs.set_shape([steps, rows, units])
-        for x in operands:
-            x.set_shape([None, rows, units])
-        return Forward(outputs, shaped_like(last, chunk.state), operands, saved)
+        return Forward(
+            outputs=shaped(outputs, [steps, rows, units]),
+            last=shaped(last, chunk.state.shape),
+            operands=[shaped(x, [None, rows, units]) for x in operands],
+            saved=saved,
+        )
 
     def backward(
         self, cell: Recurrence, chunk: Chunk, saved: Any, d_outputs: Tensor, d_last: Tensor
     ) -> Backward:
-        types = [tf.float32, tf.float32, tf.int64] + [tf.float32] * len(cell.matrices)
-        if cell.form.is_gru:
-            types.append(tf.float32)
-        results = self._run(Call.backward, cell, chunk, [saved, d_outputs, d_last], types)
-        d_state, d_start, clamped, *errors = results
-        if cell.form.is_gru:  # Only a GRU's input gradient differs from its first stage's errors.
-            d_inputs = errors.pop()
-        else:
+        d_inputs, d_state, d_start, errors, clamped = self._library.run(
+            "recurrence_errors",
+            **_shared_arguments(cell, chunk),
+            saved=saved,
+            d_outputs=d_outputs,
+            d_last=d_last,
+            state_clip=cell.form.state_clip,
+            gate_clip=cell.form.gate_clip,
+        )
+        if not cell.form.is_gru:
             d_inputs = errors[0]
         for error, matrix in zip(errors, cell.matrices, strict=True):
             error.set_shape([*chunk.mask.shape, matrix.shape[1]])
-        clamped.set_shape([])
         return Backward(
-            d_inputs=shaped_like(d_inputs, chunk.inputs),
-            d_state=shaped_like(d_state, chunk.state),
-            d_start=shaped_like(d_start, chunk.start),
+            d_inputs=shaped(d_inputs, chunk.inputs.shape),
+            d_state=shaped(d_state, chunk.state.shape),
+            d_start=shaped(d_start, chunk.start.shape),
             errors=errors,
-            clamped=clamped,
+            clamped=shaped(clamped, []),
         )
 
-    def matrix_gradient(self, operands: Tensor, errors: Tensor) -> Tensor:
-        return self._bridge.matmul(operands, errors, transpose_a=True)
+    def matrix_gradient(self, operands: Tensor, errors: Tensor, mask: Tensor) -> Tensor:
+        d_matrix, _ = self._library.run(
+            "affine_weights", operands, errors, mask, transpose=False, with_bias=False
+        )
+        return shaped(d_matrix, [operands.shape[-1], errors.shape[-1]])
 
-    def _run(
-        self, method: Any, cell: Recurrence, chunk: Chunk, arguments: list[Any], types: list[Any]
-    ) -> list[Tensor]:
-        """Calls `Call.forward` or `Call.backward` with these arguments."""
-        form = cell.form
 
-        def recur(
-            routines: Routines, arguments: Any, matrices: Any, biases: Any, *masks: Any
-        ) -> Any:
-            weights = Recurrence(form, matrices, biases)
-            return method(Call(routines.library, routines.threads, weights, *masks), *arguments)
-
-        masks = [chunk.mask, chunk.reset, chunk.keep]
-        return list(self._bridge.call(recur, types, arguments, cell.matrices, cell.biases, *masks))
+def _shared_arguments(cell: Recurrence, chunk: Chunk) -> dict[str, Any]:
+    return {
+        "kind": cell.form.kind,
+        "matrices": list(cell.matrices),
+        "mask": tf.cast(chunk.mask, tf.bool),
+        "reset": tf.cast(chunk.reset, tf.bool),
+        "keep": optional(chunk.keep),
+    }

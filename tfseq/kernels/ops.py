@@ -7,35 +7,36 @@ methods. All instances compute the same values, up to rounding.
 import tensorflow as tf
 
 from tfseq.core.errors import ConfigError
-from tfseq.kernels.attention import Drop, View
+from tfseq.kernels.attention import View
 from tfseq.kernels.block_lstm import ExportOps
-from tfseq.kernels.bridge import thread_limit
 from tfseq.kernels.chain import Step
 from tfseq.kernels.compiled import Compiled, program_count
 from tfseq.kernels.fused_loop import FusedOps
 from tfseq.kernels.library import installed_library
+from tfseq.kernels.masks import Drop, MaskKey, uniform
 from tfseq.kernels.native import NativeOps
 from tfseq.kernels.portable import Portable
 from tfseq.kernels.recurrence import Chunk, Form, Recurrence
 from tfseq.kernels.scans import Marks
 from tfseq.kernels.stock import (
     STOCK,
+    AdamGradient,
     AdamNumbers,
     AdamState,
     Draws,
-    MaskKey,
     Ops,
     PoolMode,
     unfused,
 )
+from tfseq.kernels.threads import thread_limit
 
 __all__ = [
-    "EXPORTABLE_KERNELS", "STOCK", "AdamNumbers", "AdamState", "Chunk", "Draws", "Drop", "Form",
-    "Marks", "MaskKey", "Ops", "PoolMode", "Recurrence", "Step", "View", "ops_for", "program_count",
-    "recurrent_ops_for", "resolve_kernel", "thread_limit", "unfused",
+    "EXPORTABLE_KERNELS", "STOCK", "AdamGradient", "AdamNumbers", "AdamState", "Chunk", "Draws",
+    "Drop", "Form", "Marks", "MaskKey", "Ops", "PoolMode", "Recurrence", "Step", "View", "ops_for",
+    "program_count", "recurrent_ops_for", "resolve_kernel", "thread_limit", "unfused", "uniform",
 ]  # fmt: skip
 
-# With these values of `kernel`, a graph has no call into Python and no custom gradient.
+# With these values of `kernel`, a graph has only stock ops, and no custom gradient.
 EXPORTABLE_KERNELS = ("plain", "export")
 
 # XLA saves per-op overhead, but its CPU products are slower than TensorFlow's. It wins between
@@ -79,7 +80,7 @@ def recurrent_ops_for(kernel: str, dtype: str, units: int) -> Ops:
 def _native_obstacle(dtype: str) -> str | None:
     """Says why the C kernel cannot run here, or returns None if it can."""
     if installed_library() is None:
-        return "was not built; install a C compiler and Python's headers, then reinstall tfseq"
+        return "was not built; install a C compiler, then reinstall tfseq"
     if _on_gpu():
         return "computes in float32 on the CPU, not on a GPU"
     if dtype != "float32":

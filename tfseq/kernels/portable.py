@@ -8,6 +8,7 @@ import tensorflow as tf
 from tfseq.core.structs import Tensor
 from tfseq.kernels.equations import EQUATIONS
 from tfseq.kernels.recurrence import Backward, Chunk, Forward, Recurrence
+from tfseq.kernels.stock import as_matrix
 
 
 class _Carried(NamedTuple):
@@ -100,8 +101,8 @@ class Portable:
             d_inputs = errors[0]
         return Backward(d_inputs, at_start.d_state, at_start.d_start, errors, at_start.clamped)
 
-    def matrix_gradient(self, operands: Tensor, errors: Tensor) -> Tensor:
-        return tf.matmul(operands, errors, transpose_a=True)
+    def matrix_gradient(self, operands: Tensor, errors: Tensor, mask: Tensor) -> Tensor:
+        return tf.matmul(as_matrix(operands), as_matrix(errors), transpose_a=True)
 
 
 def _scan(

@@ -100,5 +100,8 @@ class TimeLoop(Protocol):
     ) -> Backward:
         """Takes the gradients of the outputs and of the last state."""
 
-    def matrix_gradient(self, operands: Tensor, errors: Tensor) -> Tensor:
-        """Returns transpose(operands) . errors: [M, N], [M, G N] -> [N, G N]."""
+    def matrix_gradient(self, operands: Tensor, errors: Tensor, mask: Tensor) -> Tensor:
+        """Sums operand^T error over the steps: [T, B, N], [T, B, G N] -> [N, G N].
+
+        A loop may skip the steps at which `mask` [T, B] is false.
+        """

@@ -12,10 +12,12 @@ from typing import Literal, NamedTuple
 
 import tensorflow as tf
 
+from tfseq.core.rows import Rows, read_rows, write_rows
 from tfseq.core.structs import Pair, Tensor
-from tfseq.kernels import attention, scans
-from tfseq.kernels.attention import HIDDEN, Drop, View
+from tfseq.kernels import attention, masks, scans
+from tfseq.kernels.attention import HIDDEN, View
 from tfseq.kernels.chain import Step
+from tfseq.kernels.masks import Drop
 from tfseq.kernels.recurrence import CellRun, Chunk
 from tfseq.kernels.scans import Marks
 
@@ -30,21 +32,20 @@ class CrossEntropy(NamedTuple):
     likeliest: Tensor  # The int32 class with the highest logit.
 
 
-class MaskKey(NamedTuple):
-    """Names `rows` rows, from `first_row` on, of the random tensor that `seed` and `step` fix."""
+class AdamGradient(NamedTuple):
+    """The gradient `factor` * `values`, of the rows `ids`. Each row occurs once."""
 
-    seed: int
-    step: Tensor
-    first_row: Tensor
-    rows: Tensor
+    values: Tensor
+    ids: Rows
+    factor: Tensor | None  # None is 1.
 
 
 class AdamNumbers(NamedTuple):
-    """The scalars of `Ops.adam_step`, in the order of `Adam` in c/job.h."""
+    """The scalars of `Ops.adam_step`."""
 
-    factor: Tensor  # Multiplies the gradient.
-    rate: Tensor  # The learning rate, with the correction of the moments' bias.
-    decay: Tensor  # The share of each weight that this update takes away.
+    rate: Tensor
+    updates: Tensor  # The int64 number of earlier updates.
+    weight_decay: float
     beta_1: float
     beta_2: float
     epsilon: float
@@ -53,10 +54,10 @@ class AdamNumbers(NamedTuple):
 class AdamState(NamedTuple):
     """What `Ops.adam_step` updates. training/averaging.py explains the `sums`."""
 
-    weight: Tensor
-    first_moment: Tensor
-    second_moment: Tensor
-    sums: list[Tensor]
+    weight: tf.Variable
+    first_moment: tf.Variable
+    second_moment: tf.Variable
+    sums: list[Tensor]  # They have only the gradient's rows.
 
 
 class Ranking(NamedTuple):
@@ -83,15 +84,24 @@ class Ops:
     """The operations that have a faster form somewhere, and the few that those are made of."""
 
     loop_name = "the cell's own step function"  # Tells the log what `recurrence` runs.
+    prefers_adam_step = False  # Whether `adam_step` beats the optimizer's own update.
 
     def affine(
-        self, x: Tensor, matrix: Tensor, bias: Tensor | None, transpose: bool = False
+        self,
+        x: Tensor,
+        matrix: Tensor,
+        bias: Tensor | None,
+        transpose: bool = False,
+        needed: Tensor | None = None,
     ) -> Tensor:
         """Returns x . matrix + bias as one product: [..., F] . [F, N] + [N] -> [..., N].
 
-        With `transpose`, the matrix is given as [N, F].
+        With `transpose`, the matrix is given as [N, F]. Where `needed`, bool [...], is false, the
+        result may be zero instead. Skipping those rows would not repay stock ops.
         """
-        y = self.flat_affine(as_matrix(x), matrix, bias, transpose)
+        y = tf.matmul(as_matrix(x), matrix, transpose_b=transpose)
+        if bias is not None:
+            y = tf.nn.bias_add(unfused(y), bias)
         if x.shape.rank == 2:
             return y
         leading = x.shape[:-1].as_list()
@@ -104,15 +114,6 @@ class Ops:
         y = tf.reshape(y, tf.concat([tf.shape(x)[:-1], [width]], 0))
         y.set_shape([*leading, width])
         return y
-
-    def flat_affine(
-        self, x: Tensor, matrix: Tensor, bias: Tensor | None, transpose: bool
-    ) -> Tensor:
-        """Is `affine` for a matrix x."""
-        product = tf.matmul(x, matrix, transpose_b=transpose)
-        if bias is None:
-            return product
-        return tf.nn.bias_add(unfused(product), bias)
 
     def layer_norm(self, x: Tensor, scale: Tensor, bias: Tensor, epsilon: float) -> Tensor:
         """Returns (x - mean(x)) / sqrt(variance(x) + epsilon) * scale + bias, on the last axis."""
@@ -151,18 +152,16 @@ class Ops:
             smoothed += tf.reduce_sum(logits * factors, 1)
         return CrossEntropy(smoothed, tf.stop_gradient(plain), tf.argmax(logits, 1, tf.int32))
 
-    def uniform(self, key: MaskKey, shape: Sequence[Tensor]) -> Tensor:
-        """Draws float32 [key.rows, *shape] from [0, 1)."""
-        seed = tf.stack([tf.constant(key.seed, tf.int64), tf.cast(key.step, tf.int64)])
-        # Drawing the earlier rows too gives a row the same numbers on any number of replicas.
-        numbers = tf.random.stateless_uniform(
-            [key.first_row + key.rows, *shape], seed, alg="philox"
-        )
-        return numbers[key.first_row :]
+    def dropout_mask(self, drop: Drop, shape: Sequence[Tensor]) -> Tensor:
+        """Draws float32 from Bernoulli(1 - rate) / (1 - rate). The first axis counts rows."""
+        return masks.dropout_mask(drop, shape)
 
-    def dropout_mask(self, key: MaskKey, shape: Sequence[Tensor], rate: float) -> Tensor:
-        """Draws float32 [key.rows, *shape] from Bernoulli(1 - rate) / (1 - rate)."""
-        return tf.cast(self.uniform(key, shape) >= rate, tf.float32) / (1 - rate)
+    def dropout(self, x: Tensor, drop: Drop, residual: Tensor | None = None) -> Tensor:
+        """Returns x mask + residual, with a `dropout_mask` in the shape of x."""
+        y = x * tf.cast(self.dropout_mask(drop, tf.unstack(tf.shape(x))), x.dtype)
+        if residual is not None:
+            y += residual
+        return tf.ensure_shape(y, x.shape)
 
     def attention(
         self,
@@ -179,6 +178,22 @@ class Ops:
         """
         y = attention.attend(queries, keys, values, view, drop, span)
         return tf.ensure_shape(y, [*queries.shape[:3], values.shape[3]])
+
+    def self_attention(
+        self,
+        heads: Tensor,
+        sizes: list[int],
+        turns: Pair | None,
+        view: View,
+        drop: Drop | None = None,
+        span: int | None = None,
+    ) -> Tensor:
+        """Is `attention` for [B, T, H, q | k | v]. `turns` are the sinusoids of `split_rotated`."""
+        if turns:
+            queries, keys, values = self.split_rotated(heads, sizes, *turns)
+        else:
+            queries, keys, values = tf.split(heads, sizes, -1)
+        return self.attention(queries, keys, values, view, drop, span)
 
     def attention_picture(self, queries: Tensor, keys: Tensor, view: View, count: int) -> Tensor:
         """Returns the weights of `attention` for the first `count` queries, averaged over heads."""
@@ -307,25 +322,25 @@ class Ops:
         """
         return scans.short_convolution(x, filters, back)
 
-    def prefers_adam_step(self, size: int | None, has_extra_work: bool) -> bool:
-        """Says whether `adam_step` beats the optimizer's own update, which works in place.
-
-        Args:
-            size: The number of weights, or None for a gradient of some rows.
-            has_extra_work: The update also decays or averages the weights.
-        """
-        return False
-
     def adam_step(
-        self, gradient: Tensor, numbers: AdamNumbers, state: AdamState, totals: Tensor
-    ) -> AdamState:
-        """Returns the state after one update. `totals` has a factor for each of its sums."""
-        g = numbers.factor * gradient
-        m = numbers.beta_1 * state.first_moment + (1 - numbers.beta_1) * g
-        v = numbers.beta_2 * state.second_moment + (1 - numbers.beta_2) * tf.square(g)
-        decrease = numbers.decay * state.weight + numbers.rate * m / (tf.sqrt(v) + numbers.epsilon)
-        sums = [old_sum + totals[index] * decrease for index, old_sum in enumerate(state.sums)]
-        return AdamState(state.weight - decrease, m, v, sums)
+        self, gradient: AdamGradient, numbers: AdamNumbers, state: AdamState, totals: Tensor
+    ) -> list[Tensor]:
+        """Updates the state's variables, and returns its new sums. `totals` has a factor for each."""
+        ids = gradient.ids
+        g = gradient.values
+        if gradient.factor is not None:
+            g *= gradient.factor
+        weight = read_rows(state.weight, ids)
+        m = numbers.beta_1 * read_rows(state.first_moment, ids) + (1 - numbers.beta_1) * g
+        v = numbers.beta_2 * read_rows(state.second_moment, ids) + (1 - numbers.beta_2) * g * g
+        step = tf.cast(numbers.updates + 1, tf.float32)
+        correction = tf.sqrt(1 - numbers.beta_2**step) / (1 - numbers.beta_1**step)
+        direction = correction * m / (tf.sqrt(v) + numbers.epsilon)
+        decrease = numbers.rate * (numbers.weight_decay * weight + direction)
+        write_rows(state.weight, ids, weight - decrease)
+        write_rows(state.first_moment, ids, m)
+        write_rows(state.second_moment, ids, v)
+        return [old_sum + totals[index] * decrease for index, old_sum in enumerate(state.sums)]
 
     def beam_ranking(self, num_logits: int, num_symbols: int) -> Ranking:
         """Says how to rank by log_softmax(logits). Only the first `num_symbols` may be chosen."""

@@ -108,7 +108,8 @@ class Linear(Layer):
                 y = tf.nn.bias_add(y, bias)
         else:
             matrix = tf.cast(tf.convert_to_tensor(self._matrix()), inputs.dtype)
-            y = self.ops.affine(inputs, matrix, bias, transpose=self._has_row_per_output())
+            needed = mask if inputs.shape.rank == 3 else None  # A single step has no such mask.
+            y = self.ops.affine(inputs, matrix, bias, self._has_row_per_output(), needed)
         return y if logits else activation_function(self.activation, self.ops)(y)
 
     def native_step(self, is_output: bool) -> Step | None:

@@ -52,10 +52,6 @@ class MultiHead(Layer):
         kernel: As for Linear.
     """
 
-    span: int | None = None  # Only SelfAttention sets this, and explains it.
-    # A Transformer zeros the padding once for all of its blocks, and then sets this.
-    padding_is_finite = False
-
     def __init__(
         self,
         num_heads: Size,
@@ -91,35 +87,18 @@ class MultiHead(Layer):
         return _Projection(matrix, bias)
 
     def _project(self, x: Tensor, mask: Tensor | None, projection: _Projection) -> Tensor:
-        """Maps [B, T, F] to the heads [B, T, H, N]."""
-        if not self.padding_is_finite:
-            x = zero_padding(x, mask)
+        """Maps [B, T, F] to the heads [B, T, H, N], at least where `mask` is true."""
         matrix = tf.convert_to_tensor(projection.matrix)
         bias = tf.convert_to_tensor(projection.bias) if self.with_bias else None
-        y = self.ops.affine(x, matrix, bias)
+        y = self.ops.affine(x, matrix, bias, needed=mask)
         head_dim = matrix.shape[1] // self.num_heads
         y = tf.reshape(y, [tf.shape(x)[0], tf.shape(x)[1], self.num_heads, head_dim])
         return tf.ensure_shape(y, [None, x.shape[1], self.num_heads, head_dim])
 
-    def _attend(
-        self, queries: Tensor, keys: Tensor, values: Tensor, view: View, noise: Noise | None
-    ) -> Tensor:
-        """Maps queries [B, T, H, K / H], with keys and values [B, S, H, ...], to [B, T, V]."""
-        drop = None
-        if noise and self.attention_dropout:
-            drop = Drop(self._dropout_mask, (noise.seed, noise.step, noise.first_row))
-        y = self.ops.attention(queries, keys, values, view, drop, self.span)
-        return tf.reshape(y, [tf.shape(y)[0], tf.shape(y)[1], self.n_out])
-
-    def _dropout_mask(
-        self, shape: list[Tensor], block: Tensor, seed: int, step: Tensor, first_row: Tensor
-    ) -> Tensor:
-        """Draws the mask of the weights for the block of queries with the number `block`.
-
-        The Noise comes in its parts, since a `Drop` must get every tensor as an argument.
-        """
-        noise = Noise(seed, step, first_row, self.ops).at(block)
-        return noise.mask(self.attention_dropout, shape[0], shape[1:])
+    def _drop(self, noise: Noise | None, training: bool) -> Drop | None:
+        if training and self.attention_dropout:
+            return Noise.or_fresh(noise).drop(self.attention_dropout)
+        return None
 
 
 def zero_padding(x: Tensor, mask: Tensor | None) -> Tensor:
@@ -177,6 +156,8 @@ class SelfAttention(AttendsToItself, MultiHead):
     """
 
     causal_fix = "set its attention_left_only to True"
+    # A Transformer zeros the padding once for all of its blocks, and then sets this.
+    padding_is_finite = False
 
     def __init__(
         self,
@@ -226,28 +207,30 @@ class SelfAttention(AttendsToItself, MultiHead):
         if state is not None and positions is None:
             raise ValueError("a `state` needs `positions`, which say how much of it is real")
         positions = positions_of(inputs, positions)
-        queries, keys, values = self._queries_keys_values(inputs, mask, positions)
+        if not self.padding_is_finite:
+            inputs = zero_padding(inputs, mask)
+        heads = self._project(inputs, mask, self._qkv)
+        sizes = [self._key_dim, self._key_dim, self._value_dim]
+        turns = rotary_sinusoids(positions, self._key_dim, heads.dtype) if self.rotary else None
+        view = self._view(mask, positions)
+        drop = self._drop(noise, training)
+        if turns:
+            queries, keys, values = self.ops.split_rotated(heads, sizes, *turns)
+        else:
+            queries, keys, values = tf.split(heads, sizes, -1)
         if state is not None:
             keys = tf.concat([state["keys"], keys], 1)
             values = tf.concat([state["values"], values], 1)
-        view = self._view(mask, positions)
         if show_attention and not self.span:
             show_attention(self._picture(queries, keys, view))
-        noise = Noise.or_fresh(noise) if training else None
-        y = self._attend(queries, keys, values, view, noise)
-        if state is None:
-            return y
-        return y, {"keys": keys, "values": values}
+        if state is None:  # The heads can stay whole, and a graph splits them only for a picture.
+            return self._joined(self.ops.self_attention(heads, sizes, turns, view, drop, self.span))
+        y = self.ops.attention(queries, keys, values, view, drop, self.span)
+        return self._joined(y), {"keys": keys, "values": values}
 
-    def _queries_keys_values(
-        self, inputs: Tensor, mask: Tensor | None, positions: Tensor
-    ) -> list[Tensor]:
-        heads = self._project(inputs, mask, self._qkv)
-        sizes = [self._key_dim, self._key_dim, self._value_dim]
-        if not self.rotary:
-            return tf.split(heads, sizes, -1)
-        sines, cosines = rotary_sinusoids(positions, self._key_dim, heads.dtype)
-        return self.ops.split_rotated(heads, sizes, sines, cosines)
+    def _joined(self, heads: Tensor) -> Tensor:
+        """[B, T, H, V / H] -> [B, T, V]"""
+        return tf.reshape(heads, [tf.shape(heads)[0], tf.shape(heads)[1], self.n_out])
 
     def _view(self, mask: Tensor | None, positions: Tensor) -> View:
         """Says which keys each query sees. `back` is how many earlier steps are among them."""
@@ -291,6 +274,7 @@ class CrossAttention(MultiHead):
         """Returns the keys and values, as [B, S, H, ...]."""
         with autocast(self):
             base = tf.cast(offered["base"], self.compute_dtype)
+            base = zero_padding(base, offered["base_mask"])
             heads = self._project(base, offered["base_mask"], self._kv)
             keys, values = tf.split(heads, [self._key_dim, self._value_dim], -1)
         return keys, values
@@ -304,6 +288,7 @@ class CrossAttention(MultiHead):
         base: Tensor,
         base_mask: Tensor | None = None,
         prepared: Pair | None = None,
+        mask: Tensor | None = None,
         training: bool = False,
         noise: Noise | None = None,
         show_attention: Show | None = None,
@@ -312,7 +297,7 @@ class CrossAttention(MultiHead):
         if not prepared:
             prepared = self.prepare_links({"base": base, "base_mask": base_mask})
         keys, values = prepared
-        queries = self._project(inputs, None, self._q)
+        queries = self._project(inputs, mask, self._q)
         # The hypotheses of a row become further steps of that row, so that they share its keys.
         num_hypotheses, steps, _ = tf.unstack(tf.shape(inputs))
         rows = tf.shape(keys)[0]
@@ -321,11 +306,10 @@ class CrossAttention(MultiHead):
         view = View(real=base_mask)
         if show_attention:
             show_attention(self.ops.attention_picture(queries, keys, view, _PICTURED_QUERIES))
-        noise = Noise.or_fresh(noise) if training else None
-        y = self._attend(queries, keys, values, view, noise)
+        y = self.ops.attention(queries, keys, values, view, self._drop(noise, training))
         if base_mask is not None:
             has_real_step = tf.reduce_any(base_mask, 1)
-            y *= tf.cast(has_real_step, y.dtype)[:, None, None]
+            y *= tf.cast(has_real_step, y.dtype)[:, None, None, None]
         return tf.reshape(y, [num_hypotheses, steps, self.n_out])
 
 

@@ -7,10 +7,8 @@ import tensorflow as tf
 
 from tfseq.core.seeds import derive_seed
 from tfseq.core.structs import Tensor
-from tfseq.kernels.ops import STOCK, MaskKey, Ops
+from tfseq.kernels.ops import STOCK, Drop, MaskKey, Ops, uniform
 
-# `Noise.at` adds multiples of this to the batch's number, so that no two batches share a key.
-_MAX_BATCHES = 1 << 40
 _RANDOM_FLOAT_VALUES = 1 << 23  # A random float32 in [0, 1) is a multiple of 1 / this.
 _HASH_FACTORS = (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)  # Those of SplitMix64.
 
@@ -40,19 +38,26 @@ class Noise:
 
     def at(self, t: Tensor) -> "Noise":
         """Returns an independent key for time step t."""
-        offset = (tf.cast(t, tf.int64) + 1) * _MAX_BATCHES
-        return dataclasses.replace(self, step=self.step + offset)
+        return dataclasses.replace(self, step=self._key().at(t).step)
+
+    def drop(self, rate: float) -> Drop:
+        """Returns what `Ops` needs to draw the mask that `mask` would."""
+        return Drop(self._key(), rate)
 
     def mask(self, rate: float, rows: Tensor | None, shape: Sequence[Tensor]) -> Tensor:
         """Draws Bernoulli(1 - rate) / (1 - rate) as float32 [rows, *shape].
 
         With `rows` None the result is [1, *shape], shared by the whole global batch.
         """
-        return self.ops.dropout_mask(self._key(rows), shape, rate)
+        if rows is None:
+            return self._shared().mask(rate, 1, shape)
+        return self.ops.dropout_mask(self.drop(rate), [rows, *shape])
 
     def uniform(self, rows: Tensor | None, shape: Sequence[Tensor]) -> Tensor:
         """Draws from [0, 1), in the shape that `mask` has."""
-        return self.ops.uniform(self._key(rows), shape)
+        if rows is None:
+            return self._shared().uniform(1, shape)
+        return uniform(self._key(), [rows, *shape])
 
     def mask_by_id(self, rate: float, ids: Tensor) -> Tensor:
         """Draws a mask for ids [B, ...], in which equal ids of a row share their value.
@@ -67,7 +72,9 @@ class Noise:
         is_kept = tf.cast(hashes, tf.float32) >= rate * 2.0**64
         return tf.cast(is_kept, tf.float32) / (1 - rate)
 
-    def _key(self, rows: Tensor | None) -> MaskKey:
-        if rows is None:
-            return MaskKey(self.seed, self.step, first_row=0, rows=1)
-        return MaskKey(self.seed, self.step, self.first_row, rows)
+    def _key(self) -> MaskKey:
+        return MaskKey(self.seed, self.step, self.first_row)
+
+    def _shared(self) -> "Noise":
+        """Returns the key that all replicas have in common."""
+        return dataclasses.replace(self, first_row=0)

@@ -191,9 +191,9 @@ class Transformer(AttendsToItself, Layer):
             x, cache = self._apply_part(
                 self.attention[n],
                 x,
+                mask,
                 noise.fork(f"attention {n}") if noise else None,
                 state=state[n] if state else None,
-                mask=mask,
                 positions=positions,
                 show_attention=None if self.cross else show,
             )
@@ -203,34 +203,36 @@ class Transformer(AttendsToItself, Layer):
                 x, _ = self._apply_part(
                     self.cross[n],
                     x,
+                    mask,
                     noise.fork(f"cross {n}") if noise else None,
                     base=base,
                     base_mask=base_mask,
                     prepared=prepared[n] if prepared else None,
                     show_attention=show,
                 )
-            x, _ = self._apply_part(self.feed[n], x, noise.fork(f"feed {n}") if noise else None)
+            feed_noise = noise.fork(f"feed {n}") if noise else None
+            x, _ = self._apply_part(self.feed[n], x, mask, feed_noise)
         if self.last_norm is not None:
             x = self.last_norm(x)
         return x if state is None else (x, new_state)
 
     def _apply_part(
-        self, part: _Residual, x: Tensor, noise: Noise | None, **arguments: Any
+        self, part: _Residual, x: Tensor, mask: Tensor | None, noise: Noise | None, **arguments: Any
     ) -> tuple[Tensor, Nest]:
         """Returns x after one part of a block, and that part's new state if it was given one.
 
         There is a `noise` exactly in training. The `arguments` go to the part's inner layer.
         """
         y = part.norm(x) if self.norm == "before" else x
-        y = part.inner(y, training=noise is not None, noise=noise, **arguments)
+        y = part.inner(y, mask=mask, training=noise is not None, noise=noise, **arguments)
         new_state = None
         if arguments.get("state"):
             y, new_state = y
-        y = part.out(y)
+        y = part.out(y, mask=mask)
         if noise and self.block_dropout:
-            rows, *shape = tf.unstack(tf.shape(y))
-            y *= tf.cast(noise.fork("out").mask(self.block_dropout, rows, shape), y.dtype)
-        y = tf.ensure_shape(x + y, x.shape)
+            y = part.out.ops.dropout(y, noise.fork("out").drop(self.block_dropout), residual=x)
+        else:
+            y = tf.ensure_shape(x + y, x.shape)
         if self.norm == "after":
             y = part.norm(y)
         return y, new_state

@@ -24,8 +24,8 @@ from tfseq.serving.guarded import guarded_signature
 from tfseq.serving.predictor import Predictor, Requests
 from tfseq.serving.warm_up import write_warm_up
 
-# A stock server has neither Python nor XLA.
-_NOT_SERVABLE = ("PyFunc", "PyFuncStateless", "EagerPyFunc", "XlaLaunch", "XlaCallModule")
+# A stock server has no Python, no XLA and no native kernel. These begin the names of such ops.
+_NOT_SERVABLE = ("PyFunc", "EagerPyFunc", "XlaLaunch", "XlaCallModule", "Tfseq")
 _TOLERANCE = 1e-4  # The loader optimises the graph in its own way, which changes the rounding.
 
 
@@ -138,7 +138,7 @@ def _check_ops(graph: tf.compat.v1.GraphDef) -> None:
     nodes = list(graph.node)
     for function in graph.library.function:
         nodes.extend(function.node_def)
-    unservable = {node.op for node in nodes if node.op in _NOT_SERVABLE}
+    unservable = {node.op for node in nodes if node.op.startswith(_NOT_SERVABLE)}
     for part in [*nodes, *graph.library.function]:
         if XLA_ATTRIBUTE in part.attr and part.attr[XLA_ATTRIBUTE].b:
             unservable.add("XLA")

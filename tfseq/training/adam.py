@@ -1,22 +1,13 @@
 """Adam in one pass over memory, and a lazy form of it for large tables."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import keras
 import tensorflow as tf
 
 from tfseq.core.internals import OwnWeightDecay, adam_moments
-from tfseq.core.rows import Rows, read_rows, write_rows
 from tfseq.core.structs import Pair, Tensor
-from tfseq.kernels.ops import AdamNumbers, AdamState, Ops
-
-
-class ScaledGradient(NamedTuple):
-    """The gradient `factor` * `values`, of the rows `ids`. Each row occurs once."""
-
-    values: Tensor
-    ids: Rows
-    factor: Tensor | None  # None is 1.
+from tfseq.kernels.ops import AdamGradient, AdamNumbers, AdamState, Ops
 
 
 class Adam(keras.optimizers.Adam):
@@ -44,7 +35,7 @@ class Adam(keras.optimizers.Adam):
         self,
         ops: Ops,
         weight: tf.Variable,
-        gradient: ScaledGradient,
+        gradient: AdamGradient,
         rate: Tensor,
         sums: list[Tensor],
         totals: Tensor,
@@ -55,23 +46,17 @@ class Adam(keras.optimizers.Adam):
         averaged. The new sums are returned.
         """
         m, v = adam_moments(self, weight)
-        ids = gradient.ids
         numbers = AdamNumbers(
-            factor=1.0 if gradient.factor is None else gradient.factor,
-            rate=self._corrected(rate),
-            decay=rate * (self.weight_decay or 0.0),
+            rate=rate,
+            updates=tf.convert_to_tensor(self.iterations),
+            weight_decay=float(self.weight_decay or 0.0),
             beta_1=float(self.beta_1),
             beta_2=float(self.beta_2),
             epsilon=float(self.epsilon),
         )
-        state = AdamState(read_rows(weight, ids), read_rows(m, ids), read_rows(v, ids), sums)
-        totals = tf.convert_to_tensor(totals, tf.float32)
-        state = ops.adam_step(gradient.values, numbers, state, totals)
-        write_rows(weight, ids, state.weight)
-        write_rows(m, ids, state.first_moment)
-        write_rows(v, ids, state.second_moment)
+        new_sums = ops.adam_step(gradient, numbers, AdamState(weight, m, v, sums), totals)
         self.iterations.assign_add(1)
-        return state.sums
+        return new_sums
 
     def _beta_powers(self) -> Pair:
         """Returns each beta to the power of the step."""

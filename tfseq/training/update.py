@@ -11,8 +11,9 @@ from tfseq.config.settings import Settings
 from tfseq.core.rows import copies_of, read_rows, write_rows
 from tfseq.core.seeds import derive_seed
 from tfseq.core.structs import Tensor
+from tfseq.kernels.ops import AdamGradient
 from tfseq.network.model import Network
-from tfseq.training.adam import ScaledGradient, has_fused_step, sum_repeats
+from tfseq.training.adam import has_fused_step, sum_repeats
 from tfseq.training.averaging import Average, ClockReading, averaging_rule
 from tfseq.training.distribute import Strategy
 from tfseq.training.muon import hidden_matrices
@@ -117,7 +118,7 @@ class Updater:
                 factor = self._global_clip_factor(final, norm)
                 for name, gradient in gradients.items():
                     ids = gradient.indices if isinstance(gradient, tf.IndexedSlices) else None
-                    self._update(name, ScaledGradient(final[name], ids, factor), rate, reading)
+                    self._update(name, AdamGradient(final[name], ids, factor), rate, reading)
 
             tf.cond(finite, update, lambda: None)
             clipped = self._exceeds_a_clip_limit(values, squares, norm)
@@ -181,15 +182,13 @@ class Updater:
         return limit / tf.maximum(norm, limit)
 
     def _update(
-        self, name: str, gradient: ScaledGradient, rate: Tensor, reading: ClockReading | None
+        self, name: str, gradient: AdamGradient, rate: Tensor, reading: ClockReading | None
     ) -> None:
         """Updates one weight and its average, and copies the changed rows to the other replicas."""
         optimizer = self._optimizers[name]
         rate *= self._owners[name].updater.learning_rate_multiplier
         optimizer.learning_rate.assign(rate)
-        size = gradient.values.shape.num_elements()
-        has_extra_work = self.average is not None or bool(optimizer.weight_decay)
-        if has_fused_step(optimizer) and self._ops.prefers_adam_step(size, has_extra_work):
+        if has_fused_step(optimizer) and self._ops.prefers_adam_step:
             self._step_in_one_pass(name, gradient, rate, reading)
         else:
             self._step_with_keras(name, gradient, reading)
@@ -201,7 +200,7 @@ class Updater:
                     write_rows(copy, gradient.ids, new_rows)
 
     def _step_in_one_pass(
-        self, name: str, gradient: ScaledGradient, rate: Tensor, reading: ClockReading | None
+        self, name: str, gradient: AdamGradient, rate: Tensor, reading: ClockReading | None
     ) -> None:
         optimizer = self._optimizers[name]
         weight = self._copies[name][0]
@@ -213,7 +212,7 @@ class Updater:
         self.average.write_sums(name, gradient.ids, sums, reading.stamp)
 
     def _step_with_keras(
-        self, name: str, gradient: ScaledGradient, reading: ClockReading | None
+        self, name: str, gradient: AdamGradient, reading: ClockReading | None
     ) -> None:
         weight = self._copies[name][0]
         old_rows = read_rows(weight, gradient.ids) if self.average else None

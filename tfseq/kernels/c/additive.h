@@ -1,7 +1,16 @@
 /* y = sum_j softmax(e)_j value_j with e_j = v . tanh(query + key_j). A task is one row. */
 #pragma once
-#include "job.h"
-#include "vector.h"
+#include "routine.h"
+
+typedef struct {
+    int64_t queries, keys, key_width, value_width;
+    const float *q, *k, *v; /* [B, T or S, width] */
+    const float *vector, *error;
+    const uint8_t *real; /* [B, S] */
+    float *result, *d_k, *d_v;
+    float *d_vector; /* [B, key_width]: each row's share */
+    float *scratch;  /* [B, 2 S] */
+} Additive;
 
 INLINE vec hidden(const float *query, const float *key, int64_t i, int64_t n) {
     return hyperbolic_tangent(load(query + i, n - i) + load(key + i, n - i));
@@ -68,3 +77,47 @@ static void additive_task(const void *context, int64_t phase, int64_t row) {
         }
     }
 }
+
+static void additive_attention(Call *call) {
+    Shape q_shape = shape_of(call, "queries", 3);
+    Shape given_values = shape_of(call, "values", 3);
+    int64_t rows = q_shape.sizes[0];
+    Additive job = {
+        .queries = q_shape.sizes[1],
+        .keys = given_values.sizes[1],
+        .key_width = q_shape.sizes[2],
+        .value_width = given_values.sizes[2],
+    };
+    Shape k_shape = SHAPE(rows, job.keys, job.key_width);
+    Shape v_shape = SHAPE(rows, job.keys, job.value_width);
+    Shape y_shape = SHAPE(rows, job.queries, job.value_width);
+    Shape vector_shape = SHAPE(job.key_width, 1);
+    job.q = input(call, "queries", q_shape);
+    job.k = input(call, "keys", k_shape);
+    job.v = input(call, "values", v_shape);
+    job.vector = input(call, "vector", vector_shape);
+    job.real = input(call, "real", SHAPE(rows, job.keys));
+    job.scratch = scratch_floats(call, rows * 2 * job.keys);
+    if (is_gradient(call)) {
+        job.error = input(call, "d_y", y_shape);
+        job.result = output(call, "d_queries", q_shape);
+        job.d_k = output(call, "d_keys", k_shape);
+        job.d_v = output(call, "d_values", v_shape);
+        job.d_vector = scratch_floats(call, rows * job.key_width);
+    } else {
+        job.result = output(call, "y", y_shape);
+    }
+    run_tasks(call, job.queries * element_count(k_shape), rows, additive_task, &job);
+    if (is_gradient(call)) {
+        float *d_vector = output(call, "d_vector", vector_shape);
+        sum_shares(d_vector, job.key_width, job.d_vector, rows, job.key_width);
+    }
+}
+
+static const Op ADDITIVE_ATTENTION = {
+    "AdditiveAttention",
+    additive_attention,
+    .inputs = {"queries: float", "keys: float", "values: float", "vector: float"},
+    .constants = {"real: bool"},
+    .outputs = {"y: float"},
+};

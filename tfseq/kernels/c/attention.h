@@ -1,79 +1,70 @@
-/* Softmax attention and its gradient. A task is a run of heads, counted through all rows.
+/* Softmax attention and its gradient. A task is a run of heads, counted through all rows and spans.
  *
- * Only the weights of QUERIES queries exist at a time, and the backward pass forms them again. */
+ * Only the weights of QUERIES queries exist at a time, and the backward pass forms them again.
+ * Dropout has the masks that kernels/attention.py draws, one for each `block` of queries. */
 #pragma once
+#include "dropout.h"
 #include "product.h"
 
-/* One head of one row. Its steps lie `heads` vectors apart in every array. */
+enum { QUERIES = 48 };
+
+/* Vectors [B, steps, H, ...] that lie `stride` floats apart, and the place of their gradient. */
+typedef struct {
+    const float *values;
+    float *gradient;
+    int64_t stride;
+} Vectors;
+
+/* T queries, S keys and H heads. kernels/attention.py explains `real`, `back` and `window`. */
+typedef struct {
+    int64_t tasks, rows, heads, queries, keys, key_width, value_width;
+    int64_t span, spans; /* Without spans, these are 0 and 1. */
+    float scale;
+    Vectors q, k, v;
+    const uint8_t *real; /* [B, S], or NULL */
+    const int32_t *back; /* [B, T], or NULL */
+    const Stream *masks; /* One for each block of queries, or NULL. */
+    int64_t block, window, first_row;
+    const float *error;
+    float *y;
+    float *scratch;
+    int64_t scratch_size;
+} Attention;
+
+/* One head of one row, within one span. */
 typedef struct {
     const Attention *job;
-    int64_t row, number, size; /* `size` is the number of keys, rounded up to whole blocks. */
+    int64_t row, head, span;
+    int64_t start, queries, keys; /* The span's first step, and its T and S. */
+    int64_t size;                 /* The number of keys, rounded up to whole blocks. */
 } Head;
 
-INLINE int64_t whole_blocks(int64_t n) { return (n + BLOCK - 1) / BLOCK * BLOCK; }
-
-INLINE int64_t offset(Head h, int64_t steps, int64_t t, int64_t width) {
-    return ((h.row * steps + t) * h.job->heads + h.number % h.job->heads) * width;
-}
-
-/* Packs a matrix [depth, columns] as panels, and returns the place after them. */
-static float *pack_all(float *to, const float *from, int64_t depth, int64_t columns, int64_t k_stride,
-                       int64_t j_stride) {
-    for (int64_t j = 0; j < columns; j += BLOCK, to += depth * BLOCK)
-        pack(to, from + j * j_stride, depth, columns - j, k_stride, j_stride);
-    return to;
-}
-
-typedef struct {
-    float *at;
-    int64_t down, across;
-} Strided;
-
-/* c [rows, columns] = a [rows, depth] . panels, or +=. The panels lie `height` rows apart. */
-static void panel_product(Strided c, int add, Strided a, const float *panels, int64_t height,
-                          int64_t rows, int64_t depth, int64_t columns) {
-    for (int64_t j = 0; j < columns; j += BLOCK, panels += height * BLOCK)
-        for (int64_t first = 0; first < rows; first += TILE) {
-            const float *x[TILE];
-            vec sums[TILE][VECS];
-            int count = (int)least(TILE, rows - first);
-            for (int r = 0; r < count; r++) x[r] = a.at + (first + r) * a.down;
-#define CASE(n)                                                                            \
-    case n:                                                                                \
-        if (n <= TILE) tile(n, x, (int)a.across, (const vec *)panels, depth, sums, NULL, 0); \
-        break;
-            switch (count) { EACH_TILE }
-#undef CASE
-            for (int r = 0; r < count; r++)
-                for (int v = 0; v < VECS && j + v * LANES < columns; v++) {
-                    float *to = c.at + (first + r) * c.down + j + v * LANES;
-                    int64_t left = columns - j - v * LANES;
-                    store(to, left, add ? sums[r][v] + load(to, left) : sums[r][v]);
-                }
-        }
+/* Returns the place of the head's step t, in an array of `steps` steps. */
+INLINE int64_t offset(Head h, int64_t steps, int64_t t, int64_t stride) {
+    return ((h.row * steps + h.start + t) * h.job->heads + h.head) * stride;
 }
 
 /* Query t sees no key before the first of these, and none from the second on. */
-INLINE int64_t end_seen(const Attention *job, int64_t t) {
-    return job->back ? job->keys - job->queries + t + 1 : job->keys;
+INLINE int64_t end_seen(Head h, int64_t t) {
+    return h.job->back ? h.keys - h.queries + t + 1 : h.keys;
 }
 
 INLINE int64_t first_seen(Head h, int64_t t) {
     if (!h.job->back) return 0;
-    int64_t back = h.job->back[h.row * h.job->queries + t], own = end_seen(h.job, t) - 1;
+    int64_t back = h.job->back[h.row * h.queries + t], own = end_seen(h, t) - 1;
     return back < 0 ? own : own - least(back, own);
 }
 
 /* Turns query t's energies from `low` to `high` into weights. `real` is 1 or 0 for each key. */
 INLINE void weigh(Head h, int64_t t, float *x, const float *real, int64_t low, int64_t high) {
-    int64_t first = first_seen(h, t), end = end_seen(h.job, t);
+    int64_t first = first_seen(h, t), end = end_seen(h, t);
     vec tops = ZERO - 1e30f, sum = ZERO;
 #define SEEN(j) (lanes_before(end - j) & ~lanes_before(first - j) & (load(real + j, LANES) > 0))
     for (int64_t j = low; j < high; j += LANES) {
         vec value = load(x + j, LANES);
         tops = choose(SEEN(j) & (value > tops), value, tops);
     }
-    float top = highest(tops), scale = (float)h.job->scale;
+    float top = highest(tops), scale = h.job->scale;
     for (int64_t j = low; j < high; j += LANES) {
         vec weight = choose(SEEN(j), exponential((load(x + j, LANES) - top) * scale), ZERO);
         store(x + j, LANES, weight);
@@ -84,15 +75,35 @@ INLINE void weigh(Head h, int64_t t, float *x, const float *real, int64_t low, i
     for (int64_t j = low; j < high; j += LANES) store(x + j, LANES, load(x + j, LANES) * factor);
 }
 
-/* Applies dropout to query t's weights. With `d`, turns their gradient into the energies'. */
-INLINE void drop_and_derive(Head h, int64_t t, float *weights, float *d, int64_t low, int64_t high) {
+/* Draws the mask of `count` queries of one block, from t on. Key j of query t + r is at
+ * `to`[r stride + j], where the stride is returned. Keys that the block cannot see get any value. */
+static int64_t draw_keep(Head h, int64_t t, int64_t count, float *to) {
     const Attention *job = h.job;
-    const float *keep = job->keep ? job->keep + (h.number * job->queries + t) * job->keys : NULL;
-#define KEEP(j) (keep ? load(keep + j, job->keys - j) : ZERO + 1)
+    int64_t T = job->span ? job->span : job->queries; /* The last span is padded to a whole one. */
+    int64_t S = job->span ? job->span : job->keys;
+    int64_t block_start = t - t % job->block, block_size = least(job->block, T - block_start);
+    int64_t first_key = 0, end_key = S;
+    if (job->back && T > job->block) {
+        end_key = S - T + block_start + block_size;
+        if (job->window) first_key = most(S - T + block_start + 1 - job->window, 0);
+    }
+    int64_t stride = end_key - first_key;
+    int64_t head = ((job->first_row + h.row) * job->heads + h.head) * job->spans + h.span;
+    int64_t first = (head * block_size + t - block_start) * stride;
+    clear(to, first_key);
+    draw_mask(to + first_key, &job->masks[t / job->block], first, count * stride);
+    clear(to + first_key + count * stride, LANES);
+    return stride;
+}
+
+/* Applies dropout to a query's weights. With `d`, turns their gradient into the energies'. */
+INLINE void drop_and_derive(float *weights, float *d, const float *keep, float scale, int64_t low,
+                            int64_t high) {
+#define KEEP(j) (keep ? load(keep + j, LANES) : ZERO + 1)
     vec sum = ZERO;
     for (int64_t j = low; d && j < high; j += LANES)
         sum += load(weights + j, LANES) * load(d + j, LANES) * KEEP(j);
-    float mean = total(sum), scale = (float)job->scale;
+    float mean = total(sum);
     for (int64_t j = low; j < high; j += LANES) {
         vec weight = load(weights + j, LANES), kept = KEEP(j);
         if (d) store(d + j, LANES, weight * (load(d + j, LANES) * kept - mean) * scale);
@@ -101,58 +112,72 @@ INLINE void drop_and_derive(Head h, int64_t t, float *weights, float *d, int64_t
 #undef KEEP
 }
 
+/* Returns the floats that `attend_head` lays out in its scratch space. */
+static int64_t attention_scratch_size(const Attention *job) {
+    int64_t keys = whole_blocks(job->span ? job->span : job->keys);
+    int64_t width = whole_blocks(most(job->key_width, job->value_width));
+    return keys * (2 + 3 * QUERIES + 3 * width) + QUERIES * width + BLOCK;
+}
+
 static void attend_head(Head h, float *scratch) {
     const Attention *job = h.job;
-    int64_t T = job->queries, S = job->keys, K = job->key_width, V = job->value_width;
-    int64_t k_step = job->heads * K, v_step = job->heads * V, k_at = offset(h, S, 0, K);
-    int64_t v_at = offset(h, S, 0, V), filled = 0;
-    float *real = scratch, *weights = real + h.size, *d = weights + QUERIES * h.size;
+    int64_t K = job->key_width, V = job->value_width, filled = 0;
+    int64_t q_step = job->heads * job->q.stride, k_step = job->heads * job->k.stride;
+    int64_t v_step = job->heads * job->v.stride, y_step = job->heads * V;
+    int64_t k_at = offset(h, job->keys, 0, job->k.stride), v_at = offset(h, job->keys, 0, job->v.stride);
+    float *real = scratch;
+    float *weights = real + h.size;
+    float *d = weights + QUERIES * h.size;
+    float *keep = d + QUERIES * h.size;
+    float *turned_k = keep + (QUERIES + 1) * h.size + BLOCK, *own = NULL, *k = NULL;
     for (int64_t j = 0; j < h.size; j++) {
-        real[j] = j < S && (!job->real || job->real[h.row * S + j]);
+        real[j] = j < h.keys && (!job->real || job->real[h.row * job->keys + h.start + j]);
         if (real[j]) filled = j + 1;
     }
-    float *turned_k = d + QUERIES * h.size, *own = NULL, *k = NULL;
-    float *v = pack_all(turned_k, job->k + k_at, K, filled, 1, k_step);
+    float *v = pack_all(turned_k, job->k.values + k_at, K, filled, 1, k_step);
     if (job->error) {
-        k = pack_all(v, job->v + v_at, V, filled, 1, v_step);
-        own = pack_all(k, job->k + k_at, filled, K, k_step, 1);
-        for (int64_t j = 0; j < S; j++) {
-            memset(job->d_k + k_at + j * k_step, 0, K * sizeof(float));
-            memset(job->d_v + v_at + j * v_step, 0, V * sizeof(float));
+        k = pack_all(v, job->v.values + v_at, V, filled, 1, v_step);
+        own = pack_all(k, job->k.values + k_at, filled, K, k_step, 1);
+        for (int64_t j = 0; j < h.keys; j++) {
+            EACH(i, K) store(job->k.gradient + k_at + j * k_step + i, K - i, ZERO);
+            EACH(i, V) store(job->v.gradient + v_at + j * v_step + i, V - i, ZERO);
         }
     } else {
-        pack_all(v, job->v + v_at, filled, V, v_step, 1);
+        pack_all(v, job->v.values + v_at, filled, V, v_step, 1);
     }
-    for (int64_t t = 0; t < T; t += QUERIES) {
-        int64_t count = least(QUERIES, T - t), high = least(end_seen(job, t + count - 1), filled);
-        int64_t low = high, q_at = offset(h, T, t, K), y_at = offset(h, T, t, V);
+    for (int64_t t = 0, count; t < h.queries; t += count) {
+        count = least(least(QUERIES, h.queries - t), job->block - t % job->block);
+        int64_t high = least(end_seen(h, t + count - 1), filled), low = high;
+        int64_t q_at = offset(h, job->queries, t, job->q.stride), y_at = offset(h, job->queries, t, V);
         for (int64_t r = 0; r < count; r++) low = least(low, first_seen(h, t + r));
         low -= low % BLOCK;
         int64_t seen = high - low, wide = whole_blocks(seen);
-        Strided q = {(float *)job->q + q_at, k_step, 1}, w = {weights + low, h.size, 1};
+        int64_t keep_stride = job->masks ? draw_keep(h, t, count, keep) : 0;
+        Strided q = {(float *)job->q.values + q_at, q_step, 1}, w = {weights + low, h.size, 1};
         Strided dw = {d + low, h.size, 1};
         panel_product(w, 0, q, turned_k + low * K, K, count, K, wide);
         if (job->error) {
-            Strided error = {(float *)job->error + y_at, v_step, 1};
+            Strided error = {(float *)job->error + y_at, y_step, 1};
             panel_product(dw, 0, error, v + low * V, V, count, V, wide);
         }
         for (int64_t r = 0; r < count; r++) {
             weigh(h, t + r, weights + r * h.size, real, low, high);
             float *errors = job->error ? d + r * h.size : NULL;
-            if (errors || job->keep) drop_and_derive(h, t + r, weights + r * h.size, errors, low, high);
+            const float *kept = job->masks ? keep + r * keep_stride : NULL;
+            if (errors || kept) drop_and_derive(weights + r * h.size, errors, kept, job->scale, low, high);
         }
         if (!job->error) {
-            Strided y = {job->result + y_at, v_step, 1};
+            Strided y = {job->y + y_at, y_step, 1};
             panel_product(y, 0, w, v + low * BLOCK, filled, count, seen, V);
             continue;
         }
-        Strided d_q = {job->result + q_at, k_step, 1};
-        Strided d_k = {job->d_k + k_at + low * k_step, k_step, 1};
-        Strided d_v = {job->d_v + v_at + low * v_step, v_step, 1};
+        Strided d_q = {job->q.gradient + q_at, q_step, 1};
+        Strided d_k = {job->k.gradient + k_at + low * k_step, k_step, 1};
+        Strided d_v = {job->v.gradient + v_at + low * v_step, v_step, 1};
         panel_product(d_q, 0, dw, k + low * BLOCK, filled, count, seen, K);
-        pack_all(own, q.at, count, K, k_step, 1);
+        pack_all(own, q.at, count, K, q_step, 1);
         panel_product(d_k, 1, (Strided){dw.at, 1, h.size}, own, count, seen, count, K);
-        pack_all(own, job->error + y_at, count, V, v_step, 1);
+        pack_all(own, job->error + y_at, count, V, y_step, 1);
         panel_product(d_v, 1, (Strided){w.at, 1, h.size}, own, count, seen, count, V);
     }
 }
@@ -160,9 +185,105 @@ static void attend_head(Head h, float *scratch) {
 static void attention_task(const void *context, int64_t phase, int64_t task) {
     (void)phase;
     const Attention *job = context;
-    int64_t all = job->rows * job->heads;
+    int64_t all = job->rows * job->spans * job->heads;
     for (int64_t n = all * task / job->tasks; n < all * (task + 1) / job->tasks; n++) {
-        Head head = {job, n / job->heads, n, whole_blocks(job->keys)};
-        attend_head(head, job->scratch + task * job->scratch_size);
+        Head h = {job, .head = n % job->heads, .queries = job->queries, .keys = job->keys};
+        h.row = n / job->heads / job->spans;
+        h.span = n / job->heads % job->spans;
+        if (job->span) {
+            h.start = h.span * job->span;
+            h.queries = h.keys = least(job->span, job->keys - h.start);
+        }
+        h.size = whole_blocks(job->span ? job->span : job->keys);
+        attend_head(h, job->scratch + task * job->scratch_size);
     }
 }
+
+/* Reads one of the three inputs. If it is left out, it follows `before`, of `width`, in each head. */
+static Vectors vectors_of(Call *call, const char *name, const char *d_name, Shape shape,
+                          const Vectors *before, int64_t width) {
+    Vectors vectors;
+    if (before && !is_given(call, name)) {
+        vectors = *before;
+        vectors.values += width;
+        if (!is_gradient(call)) return vectors;
+        vectors.gradient += width;
+        *(float *)output(call, d_name, SCALAR) = 0;
+        return vectors;
+    }
+    vectors.values = input(call, name, shape);
+    vectors.gradient = is_gradient(call) ? output(call, d_name, shape) : NULL;
+    vectors.stride = last_size(shape);
+    return vectors;
+}
+
+static void read_vectors(Call *call, Attention *job) {
+    int64_t K = job->key_width, V = job->value_width;
+    int64_t k_stride = is_given(call, "values") ? K : K + V;
+    int64_t q_stride = is_given(call, "keys") ? K : K + k_stride;
+    Shape q_shape = SHAPE(job->rows, job->queries, job->heads, q_stride);
+    Shape k_shape = SHAPE(job->rows, job->keys, job->heads, k_stride);
+    job->q = vectors_of(call, "queries", "d_queries", q_shape, NULL, 0);
+    job->k = vectors_of(call, "keys", "d_keys", k_shape, &job->q, K);
+    job->v = vectors_of(call, "values", "d_values", with_last_size(k_shape, V), &job->k, K);
+}
+
+static void read_view(Call *call, Attention *job) {
+    job->real = optional_input(call, "real", SHAPE(job->rows, job->keys));
+    job->back = optional_input(call, "back", SHAPE(job->rows, job->queries));
+    job->window = integer(call, "window");
+    job->span = least(integer(call, "span"), job->queries);
+    job->spans = job->span ? parts_for(job->queries, job->span) : 1;
+    if (job->back && job->keys < job->queries)
+        refuse(call, "%" PRId64 " causal queries have only %" PRId64 " keys", job->queries, job->keys);
+    if (job->span && (job->back || job->keys != job->queries))
+        refuse(call, "spans are for attention both ways, within one sequence");
+}
+
+static void read_masks(Call *call, Attention *job) {
+    job->block = integer(call, "block");
+    if (number(call, "rate") == 0) return;
+    int64_t blocks = parts_for(job->queries, job->block);
+    Stream *masks = scratch(call, blocks * sizeof(Stream));
+    for (int64_t block = 0; block < blocks; block++)
+        masks[block] = stream_for(call, block * (uint64_t)integer(call, "steps_per_block"));
+    job->masks = masks;
+    job->first_row = first_row_for(call);
+}
+
+static void attention(Call *call) {
+    Shape q_shape = shape_of(call, "queries", 4);
+    Attention job = {
+        .rows = q_shape.sizes[0],
+        .queries = q_shape.sizes[1],
+        .heads = q_shape.sizes[2],
+        .keys = is_given(call, "keys") ? shape_of(call, "keys", 4).sizes[1] : q_shape.sizes[1],
+        .key_width = integer(call, "key_width"),
+        .value_width = integer(call, "value_width"),
+    };
+    job.scale = 1 / sqrt(job.key_width);
+    read_vectors(call, &job);
+    read_view(call, &job);
+    read_masks(call, &job);
+    Shape y_shape = with_last_size(q_shape, job.value_width);
+    if (is_gradient(call))
+        job.error = input(call, "d_y", y_shape);
+    else
+        job.y = output(call, "y", y_shape);
+    int64_t work = job.rows * job.heads * most(job.queries, MIN_COSTED_ROWS) * job.keys * job.key_width;
+    int64_t threads = threads_for(call, work / SMALL_PRODUCTS_SPEEDUP);
+    job.tasks = least(job.rows * job.spans * job.heads, TASKS_PER_THREAD * threads);
+    job.scratch_size = attention_scratch_size(&job);
+    job.scratch = scratch_floats(call, job.tasks * job.scratch_size);
+    run_phases(threads, 1, job.tasks, attention_task, &job);
+}
+
+static const Op ATTENTION = {
+    "Attention",
+    attention,
+    .inputs = {"queries: float", "keys: float", "values: float"},
+    .constants = {"real: bool", "back: int32", MASK_CONSTANTS},
+    .outputs = {"y: float"},
+    .attributes = {"key_width: int >= 1", "value_width: int >= 1", "window: int >= 0",
+                   "span: int >= 0", "block: int >= 1", "steps_per_block: int", MASK_ATTRIBUTES},
+};

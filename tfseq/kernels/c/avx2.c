@@ -1,6 +1,6 @@
 #ifdef __x86_64__
 #include <immintrin.h>
-#define NAME(x) tfseq_##x##_avx2
+#define OPS tfseq_ops_avx2
 #define TARGET "avx2,fma"
 #define LOW_PRODUCT(a, b) (wide) _mm256_mul_epu32((__m256i)(a), (__m256i)(b))
 #define ANY(where) _mm256_movemask_ps((__m256)(where))

@@ -1,5 +1,5 @@
 #ifdef __x86_64__
-#define NAME(x) tfseq_##x##_avx512
+#define OPS tfseq_ops_avx512
 #ifndef TFSEQ_EMULATE_AVX512 /* The tests run this layout on CPUs that lack the instructions. */
 #include <immintrin.h>
 #define TARGET "avx512f,fma"

@@ -11,7 +11,7 @@ INLINE void write_errors(const int kind, const Job *job, Place at, int64_t t, in
     if (job->mask[t * job->rows + at.row]) {
         if (stage == job->stage_count - 1) at.carry[0] += get(job, at, job->outputs, t, 1, 0);
         const vec *saved = saved_at(job, at, t, stage);
-        cell_errors(kind, stage, saved, at.carry, da, dp, (float)job->gate_clip, clamped);
+        cell_errors(kind, stage, saved, at.carry, da, dp, job->gate_clip, clamped);
     }
     for (int g = 0; g < s->gates; g++) put(job, at, s->errors, t, s->gates, g, da[g]);
     for (int g = 0; job->projected && stage == 0 && g < job->projected_gates; g++)
@@ -21,7 +21,7 @@ INLINE void write_errors(const int kind, const Job *job, Place at, int64_t t, in
 /* Clamps the error that leaves a real step, and diverts it to `start` at a reset. */
 INLINE void leave_step(const Job *job, Place at, int64_t t, ivec *clamped) {
     for (int i = 0; i < job->parts; i++) {
-        at.carry[i] = clip(at.carry[i], (float)job->state_clip, clamped);
+        at.carry[i] = clip(at.carry[i], job->state_clip, clamped);
         if (job->reset[t * job->rows + at.row]) {
             vec sum = get(job, at, job->start, 0, job->parts, i) + at.carry[i];
             put(job, at, job->start, 0, job->parts, i, sum);

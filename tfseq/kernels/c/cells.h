@@ -3,8 +3,41 @@
  * `carry` starts with the state (forward) or its gradient (backward); the rest of it passes
  * values from one stage to the next. `saved` belongs to one stage of one step. */
 #pragma once
-#include "job.h"
-#include "vector.h"
+#include "routine.h"
+
+enum Kind { RHN, LSTM, GRU, GRU_RESET_AFTER, KINDS };
+enum { MAX_GATES = 4, MAX_CARRY = 4, MAX_SAVED = 6 };
+
+/* The widths of a kind of cell, as multiples of the number of units. */
+typedef struct {
+    const char *name;
+    int parts;           /* of the state */
+    int projected_gates; /* of the projected input */
+    int saved_width;     /* of what a stage saves for the backward pass */
+    int stage_count;     /* This is no width, and is 0 if the cell may have any number. */
+} Layout;
+
+static const Layout LAYOUTS[KINDS] = {
+    [RHN] = {"rhn", .parts = 1, .projected_gates = 2, .saved_width = 3},
+    [LSTM] = {"lstm", .parts = 2, .projected_gates = 4, .saved_width = 6, .stage_count = 1},
+    [GRU] = {"gru", .parts = 1, .projected_gates = 3, .saved_width = 4, .stage_count = 2},
+    [GRU_RESET_AFTER] = {"gru_reset_after", .parts = 1, .projected_gates = 3, .saved_width = 5,
+                         .stage_count = 1},
+};
+
+/* Returns the kind whose name is the first `length` characters. */
+static enum Kind kind_named(Call *call, const char *name, size_t length) {
+    for (int kind = 0; kind < KINDS; kind++)
+        if (strlen(LAYOUTS[kind].name) == length && !strncmp(name, LAYOUTS[kind].name, length))
+            return kind;
+    refuse(call, "the kernel has no cell \"%.*s\"", (int)length, name);
+}
+
+/* A GRU's stages are first [u | r], and then c. Other cells' stages each have all gates. */
+INLINE int stage_gates(enum Kind kind, int64_t stage) {
+    if (kind == GRU) return stage == 0 ? 2 : 1;
+    return LAYOUTS[kind].projected_gates;
+}
 
 /* Clamps an error to +-limit, if there is one, and counts the lanes that it changes. */
 INLINE vec clip(vec error, float limit, ivec *clamped) {

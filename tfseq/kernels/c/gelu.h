@@ -1,7 +1,13 @@
 /* y = x Phi(x) and its gradient. A task is a run of RUN values. */
 #pragma once
-#include "job.h"
-#include "vector.h"
+#include "routine.h"
+
+typedef struct {
+    int64_t size;
+    bool approximate;
+    const float *x, *error;
+    float *result;
+} Gelu;
 
 /* Returns Phi(x) and sets its slope. The series is Abramowitz and Stegun's 26.2.17. */
 INLINE vec normal_share(vec x, vec *slope) {
@@ -30,3 +36,23 @@ static void gelu_task(const void *context, int64_t phase, int64_t task) {
         store(job->result + j, end - j, y);
     }
 }
+
+static void gelu(Call *call) {
+    Shape shape = shape_of(call, "x", ANY_RANK);
+    Gelu job = {
+        .size = element_count(shape),
+        .approximate = integer(call, "approximate"),
+        .x = input(call, "x", shape),
+        .error = is_gradient(call) ? input(call, "d_y", shape) : NULL,
+        .result = output(call, is_gradient(call) ? "d_x" : "y", shape),
+    };
+    run_tasks(call, job.size, parts_for(job.size, RUN), gelu_task, &job);
+}
+
+static const Op GELU = {
+    "Gelu",
+    gelu,
+    .inputs = {"x: float"},
+    .outputs = {"y: float"},
+    .attributes = {"approximate: bool"},
+};

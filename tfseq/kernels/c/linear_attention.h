@@ -9,9 +9,18 @@
  * The gradient of log decay_t is that of log decay_(t+1), plus q d_q - k d_k (Yang et al., 2024).
  * To multiply by S^T and G^T without sums across lanes, it keeps those transposed copies too. */
 #pragma once
-#include "attention.h"
+#include "product.h"
 #include "rms_norm.h"
+#include "scan.h"
 #include "swiglu.h"
+
+/* x is [B, T, heads, q | k | a | v | r], and the state [B, heads, key_width, width]. */
+typedef struct {
+    Scan scan;
+    int64_t tasks, heads, key_width, scratch_size;
+    float temperature, epsilon;
+    float *scratch; /* [tasks, heads, scratch_size] */
+} LinearAttention;
 
 /* A head's scratch space. The two matrices are in panels, and hold S or G. */
 typedef struct {
@@ -26,8 +35,8 @@ typedef struct {
     float *q, *k, *a, *v, *r;
 } Parts;
 
-INLINE Carry carry_of(const Scan *job, float *scratch, int64_t head) {
-    int64_t K = job->key_width, N = job->width;
+INLINE Carry carry_of(const LinearAttention *job, float *scratch, int64_t head) {
+    int64_t K = job->key_width, N = job->scan.width;
     Carry c = {K, N, scratch + head * job->scratch_size};
     c.turned = c.matrix + K * whole_blocks(N);
     c.decay = c.turned + N * whole_blocks(K);
@@ -91,25 +100,25 @@ INLINE void advance(float *m, const int turned, int64_t rows, int64_t columns, c
 
 /* Runs a real step. Before a backward pass it forms d_q and d_r, and notes the decay in place of
  * d_a, and d_o in place of d_v. */
-INLINE void step_forward(const Scan *job, Carry c, int64_t number) {
+INLINE void step_forward(const LinearAttention *job, Carry c, int64_t number) {
     int64_t K = c.K, N = c.N;
-    Parts x = parts_of(c, job->x, number);
-    float rate = 1 / (float)job->temperature;
+    Parts x = parts_of(c, job->scan.x, number);
+    float rate = 1 / job->temperature;
     EACH(j, K) store(c.decay + j, K - j, exponential(rate * log_sigmoid(load(x.a + j, K - j))));
     advance(c.matrix, 0, K, N, c.decay, x.k, x.v, x.q, c.o);
     /* Under the norm, dividing o by sqrt(K) is the same as multiplying epsilon by K. */
-    float factor = inverse_rms(c.o, N, (float)job->epsilon * K);
+    float factor = inverse_rms(c.o, N, job->epsilon * K);
     vec slope;
-    if (!job->error) {
+    if (!job->scan.error) {
         EACH(j, N) {
             vec gate = swish(load(x.r + j, N - j), &slope);
-            store(job->result + number * N + j, N - j, factor * load(c.o + j, N - j) * gate);
+            store(job->scan.result + number * N + j, N - j, factor * load(c.o + j, N - j) * gate);
         }
         return;
     }
-    Parts d = parts_of(c, job->result, number);
+    Parts d = parts_of(c, job->scan.result, number);
     EACH(j, N) {
-        vec error = load(job->error + number * N + j, N - j);
+        vec error = load(job->scan.error + number * N + j, N - j);
         store(d.v + j, N - j, error * swish(load(x.r + j, N - j), &slope));
         store(d.r + j, N - j, error * slope * factor * load(c.o + j, N - j));
     }
@@ -119,10 +128,10 @@ INLINE void step_forward(const Scan *job, Carry c, int64_t number) {
 }
 
 /* Forms d_k, d_a and d_v of a real step. c.decay comes as the later step's, and leaves as its own. */
-INLINE void step_backward(const Scan *job, Carry c, int64_t number) {
+INLINE void step_backward(const LinearAttention *job, Carry c, int64_t number) {
     int64_t K = c.K, N = c.N;
-    Parts x = parts_of(c, job->x, number), d = parts_of(c, job->result, number);
-    float rate = 1 / (float)job->temperature;
+    Parts x = parts_of(c, job->scan.x, number), d = parts_of(c, job->scan.result, number);
+    float rate = 1 / job->temperature;
     advance(c.turned, 1, N, K, c.decay, d.v, x.q, x.v, d.k);
     advance(c.matrix, 0, K, N, c.decay, x.q, d.v, x.k, d.v);
     EACH(j, K) {
@@ -135,30 +144,30 @@ INLINE void step_backward(const Scan *job, Carry c, int64_t number) {
     }
 }
 
-static void linear_attention_forward(const Scan *job, float *scratch, int64_t row) {
-    int64_t H = job->heads, K = job->key_width, N = job->width;
-    int64_t result_width = job->error ? 3 * K + 2 * N : N;
+static void linear_attention_forward(const LinearAttention *job, float *scratch, int64_t row) {
+    int64_t H = job->heads, K = job->key_width, N = job->scan.width;
+    int64_t result_width = job->scan.error ? 3 * K + 2 * N : N;
     for (int64_t h = 0; h < H; h++)
-        fill_matrices(carry_of(job, scratch, h), job->state + (row * H + h) * K * N);
-    for (int64_t step = row * job->steps; step < (row + 1) * job->steps; step++) {
-        if (!job->real[step]) {
-            memset(job->result + step * H * result_width, 0, H * result_width * sizeof(float));
+        fill_matrices(carry_of(job, scratch, h), job->scan.state + (row * H + h) * K * N);
+    for (int64_t step = row * job->scan.steps; step < (row + 1) * job->scan.steps; step++) {
+        if (!job->scan.real[step]) {
+            memset(job->scan.result + step * H * result_width, 0, H * result_width * sizeof(float));
             continue;
         }
         for (int64_t h = 0; h < H; h++) {
             Carry c = carry_of(job, scratch, h);
-            if (job->reset[step]) clear_matrices(c);
+            if (job->scan.reset[step]) clear_matrices(c);
             step_forward(job, c, step * H + h);
         }
     }
 }
 
 /* The scratch space comes with the last S, and leaves with the first real step's G and decay. */
-static void linear_attention_backward(const Scan *job, float *scratch, int64_t row) {
-    int64_t H = job->heads, K = job->key_width, N = job->width;
+static void linear_attention_backward(const LinearAttention *job, float *scratch, int64_t row) {
+    int64_t H = job->heads, K = job->key_width, N = job->scan.width;
     for (int64_t h = 0; h < H; h++) {
         Carry c = carry_of(job, scratch, h);
-        const float *d_last = job->d_last + (row * H + h) * K * N;
+        const float *d_last = job->scan.d_last + (row * H + h) * K * N;
         for (int64_t i = 0; i < K; i++) {
             float sum = 0;
             for (int64_t j = 0; j < N; j++) sum += entry(c, i, j) * d_last[i * N + j];
@@ -167,33 +176,64 @@ static void linear_attention_backward(const Scan *job, float *scratch, int64_t r
         }
         fill_matrices(c, d_last);
     }
-    for (int64_t step = (row + 1) * job->steps - 1; step >= row * job->steps; step--)
-        for (int64_t h = 0; job->real[step] && h < H; h++) {
+    for (int64_t step = (row + 1) * job->scan.steps - 1; step >= row * job->scan.steps; step--)
+        for (int64_t h = 0; job->scan.real[step] && h < H; h++) {
             Carry c = carry_of(job, scratch, h);
             step_backward(job, c, step * H + h);
-            if (job->reset[step]) {
+            if (job->scan.reset[step]) {
                 clear_matrices(c);
                 memset(c.d_log, 0, K * sizeof(float));
-                memset(parts_of(c, job->result, step * H + h).a, 0, K * sizeof(float));
+                memset(parts_of(c, job->scan.result, step * H + h).a, 0, K * sizeof(float));
             }
         }
 }
 
 static void linear_attention_task(const void *context, int64_t phase, int64_t task) {
     (void)phase;
-    const Scan *job = context;
-    int64_t H = job->heads, K = job->key_width, N = job->width;
+    const LinearAttention *job = context;
+    int64_t H = job->heads, K = job->key_width, N = job->scan.width;
     float *scratch = job->scratch + task * H * job->scratch_size;
-    for (int64_t row = job->rows * task / job->tasks; row < job->rows * (task + 1) / job->tasks; row++) {
+    int64_t end = job->scan.rows * (task + 1) / job->tasks;
+    for (int64_t row = job->scan.rows * task / job->tasks; row < end; row++) {
         linear_attention_forward(job, scratch, row);
-        if (job->error) linear_attention_backward(job, scratch, row);
+        if (job->scan.error) linear_attention_backward(job, scratch, row);
         for (int64_t h = 0; h < H; h++) {
             Carry c = carry_of(job, scratch, h);
-            float *last = job->last + (row * H + h) * K * N;
+            float *last = job->scan.last + (row * H + h) * K * N;
             for (int64_t i = 0; i < K; i++) {
-                float kept = job->error ? c.decay[i] : 1;
+                float kept = job->scan.error ? c.decay[i] : 1;
                 for (int64_t j = 0; j < N; j++) last[i * N + j] = kept * entry(c, i, j);
             }
         }
     }
 }
+
+static void linear_attention(Call *call) {
+    Shape state_shape = shape_of(call, "state", 4);
+    int64_t rows = state_shape.sizes[0], heads = state_shape.sizes[1];
+    int64_t K = state_shape.sizes[2], N = state_shape.sizes[3];
+    int64_t steps = shape_of(call, "x", 4).sizes[1];
+    Shape x_shape = SHAPE(rows, steps, heads, 3 * K + 2 * N);
+    int64_t threads = threads_for(call, element_count(x_shape));
+    int64_t matrices = K * whole_blocks(N) + N * whole_blocks(K);
+    LinearAttention job = {
+        .scan = scan_of(call, x_shape, state_shape),
+        .tasks = least(rows, TASKS_PER_THREAD * threads),
+        .heads = heads,
+        .key_width = K,
+        .scratch_size = rounded_up(matrices + 2 * K + N, LINE),
+        .temperature = number(call, "temperature"),
+        .epsilon = number(call, "epsilon"),
+    };
+    job.scratch = scratch_floats(call, job.tasks * heads * job.scratch_size);
+    run_phases(threads, 1, job.tasks, linear_attention_task, &job);
+}
+
+static const Op LINEAR_ATTENTION = {
+    "LinearAttention",
+    linear_attention,
+    .inputs = {"x: float", "state: float"},
+    .constants = {"real: bool", "reset: bool"},
+    .outputs = {"y: float", "last: float"},
+    .attributes = {"temperature: float", "epsilon: float"},
+};

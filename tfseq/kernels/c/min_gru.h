@@ -1,7 +1,6 @@
 /* h = (1 - sigmoid(z)) h + sigmoid(z) c over time, and its gradient. A task is a row. */
 #pragma once
-#include "job.h"
-#include "vector.h"
+#include "scan.h"
 
 /* Before a backward pass, it notes [sigmoid(z) | c - the h before] in place of each gradient. */
 static void min_gru_forward(const Scan job, int64_t row) {
@@ -52,3 +51,21 @@ static void min_gru_task(const void *context, int64_t phase, int64_t row) {
     min_gru_forward(*job, row);
     if (job->error) min_gru_backward(*job, row);
 }
+
+/* x is [B, T, z | c]. */
+static void min_gru(Call *call) {
+    Shape state_shape = shape_of(call, "state", 2);
+    int64_t rows = state_shape.sizes[0];
+    int64_t steps = shape_of(call, "x", 3).sizes[1];
+    Shape x_shape = SHAPE(rows, steps, 2 * last_size(state_shape));
+    Scan job = scan_of(call, x_shape, state_shape);
+    run_tasks(call, element_count(x_shape), rows, min_gru_task, &job);
+}
+
+static const Op MIN_GRU = {
+    "MinGru",
+    min_gru,
+    .inputs = {"x: float", "state: float"},
+    .constants = {"real: bool", "reset: bool"},
+    .outputs = {"y: float", "last: float"},
+};

@@ -1,15 +1,22 @@
-/* Layer normalisation and its gradient. A task is a run of NORM_ROWS rows. */
+/* Layer normalisation and its gradient. A task is a run of TASK_ROWS rows. */
 #pragma once
-#include "job.h"
-#include "vector.h"
+#include "routine.h"
+
+typedef struct {
+    int64_t rows, width;
+    float epsilon;
+    const float *x, *scale, *bias, *error;
+    float *result;
+    float *sums; /* [tasks, 2, width]: each task's share of the gradients of scale and bias */
+} Norm;
 
 static void norm_task(const void *context, int64_t phase, int64_t task) {
     (void)phase;
     const Norm *job = context;
-    int64_t n = job->width, end = least((task + 1) * NORM_ROWS, job->rows);
+    int64_t n = job->width, end = least((task + 1) * TASK_ROWS, job->rows);
     float *d_scale = job->error ? job->sums + 2 * task * n : NULL;
     if (d_scale) memset(d_scale, 0, 2 * n * sizeof(float));
-    for (int64_t row = task * NORM_ROWS; row < end; row++) {
+    for (int64_t row = task * TASK_ROWS; row < end; row++) {
         const float *x = job->x + row * n;
         float *y = job->result + row * n;
         vec sum = ZERO, squares = ZERO;
@@ -19,7 +26,7 @@ static void norm_task(const void *context, int64_t phase, int64_t task) {
             vec gap = choose(lanes_before(n - j), load(x + j, n - j) - mean, ZERO);
             squares += gap * gap;
         }
-        float factor = 1 / __builtin_sqrtf(total(squares) / n + (float)job->epsilon);
+        float factor = 1 / __builtin_sqrtf(total(squares) / n + job->epsilon);
         if (!d_scale) {
             EACH(j, n) {
                 vec normal = (load(x + j, n - j) - mean) * factor;
@@ -45,3 +52,35 @@ static void norm_task(const void *context, int64_t phase, int64_t task) {
         }
     }
 }
+
+static void layer_norm(Call *call) {
+    Shape shape = shape_of(call, "x", ANY_RANK);
+    int64_t width = last_size(shape);
+    Norm job = {
+        .rows = row_count(shape),
+        .width = width,
+        .epsilon = number(call, "epsilon"),
+        .x = input(call, "x", shape),
+        .scale = input(call, "scale", SHAPE(width)),
+        .bias = input(call, "bias", SHAPE(width)),
+        .result = output(call, is_gradient(call) ? "d_x" : "y", shape),
+    };
+    int64_t tasks = parts_for(job.rows, TASK_ROWS);
+    if (is_gradient(call)) {
+        job.error = input(call, "d_y", shape);
+        job.sums = scratch_floats(call, tasks * 2 * width);
+    }
+    run_tasks(call, element_count(shape), tasks, norm_task, &job);
+    if (is_gradient(call)) {
+        sum_shares(output(call, "d_scale", SHAPE(width)), width, job.sums, tasks, 2 * width);
+        sum_shares(output(call, "d_bias", SHAPE(width)), width, job.sums + width, tasks, 2 * width);
+    }
+}
+
+static const Op LAYER_NORM = {
+    "LayerNorm",
+    layer_norm,
+    .inputs = {"x: float", "scale: float", "bias: float"},
+    .outputs = {"y: float"},
+    .attributes = {"epsilon: float"},
+};

@@ -1,6 +1,45 @@
-/* Where one task's data lies. A task is one block of units, for all rows. */
+/* The job of a recurrence, and where one task's data lies. A task is one block of units.
+ *
+ * T steps, B rows, N units, S state width. Arrays are dense and time-major. */
 #pragma once
+#include "cells.h"
 #include "product.h"
+
+/* A time step is a series of stages, each one matrix product and some element-wise work. */
+typedef struct {
+    int64_t gates;       /* G */
+    const float *matrix; /* [N, G N] */
+    const float *bias;   /* [G N], or NULL */
+    float *packed;       /* scratch [blocks, G N, BLOCK] */
+    float *inputs;       /* forward result [kept, B, N]: the left operands of the product */
+    float *errors;       /* backward result [T, B, G N]: the gradients of the product */
+} Stage;
+
+/* One pass over one chunk. */
+typedef struct {
+    int64_t kind, steps, rows, units, stage_count;
+    int64_t parts;           /* S / N */
+    int64_t projected_gates; /* P */
+    int64_t saved_width;     /* V */
+    int64_t kept;            /* T, or 2 if no backward pass will follow */
+    float state_clip, gate_clip;
+    Stage *stages;
+    const uint8_t *mask, *reset; /* [T, B] */
+    const float *keep;           /* [B, N], or NULL */
+    float *carry;                /* scratch [blocks, B, MAX_CARRY BLOCK] */
+    float *saved;                /* [kept, stages, blocks, B, V BLOCK], from forward to backward */
+
+    /* The forward pass reads these three, and the backward pass writes their gradients. */
+    float *projected;     /* [T, B, P N]; NULL if its gradient is the first stage's errors */
+    float *state, *start; /* [B, S] */
+    /* The forward pass writes these two, and the backward pass reads their gradients. */
+    float *outputs; /* [T, B, N] */
+    float *last;    /* [B, S] */
+
+    int64_t *clamped; /* backward result [blocks] */
+} Job;
+
+INLINE int64_t block_count(const Job *job) { return parts_for(job->units, BLOCK); }
 
 /* One vector of units in one row. `count` is how many units remain from `unit` on. */
 typedef struct {

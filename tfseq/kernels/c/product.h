@@ -2,8 +2,7 @@
  *
  * The includer defines TILE, the number of rows whose sums fit in registers (at most 12). */
 #pragma once
-#include "job.h"
-#include "vector.h"
+#include "routine.h"
 
 enum { VECS = BLOCK / LANES, MAX_GROUP = 4 * TILE };
 
@@ -89,4 +88,53 @@ static __attribute__((noinline)) void multiply(int count, const float *const *ro
         switch (size) { EACH_TILE }
 #undef CASE
     }
+}
+
+/* Packs a matrix [depth, columns] as panels, and returns the place after them. */
+static float *pack_all(float *to, const float *from, int64_t depth, int64_t columns, int64_t k_stride,
+                       int64_t j_stride) {
+    for (int64_t j = 0; j < columns; j += BLOCK, to += depth * BLOCK)
+        pack(to, from + j * j_stride, depth, columns - j, k_stride, j_stride);
+    return to;
+}
+
+typedef struct {
+    float *at;
+    int64_t down, across;
+} Strided;
+
+/* c [rows, columns] = a [rows, depth] . panels, or +=. The panels lie `height` rows apart. */
+static void panel_product(Strided c, int add, Strided a, const float *panels, int64_t height,
+                          int64_t rows, int64_t depth, int64_t columns) {
+    for (int64_t j = 0; j < columns; j += BLOCK, panels += height * BLOCK)
+        for (int64_t first = 0; first < rows; first += TILE) {
+            const float *x[TILE];
+            vec sums[TILE][VECS];
+            int count = (int)least(TILE, rows - first);
+            for (int r = 0; r < count; r++) x[r] = a.at + (first + r) * a.down;
+#define CASE(n)                                                                            \
+    case n:                                                                                \
+        if (n <= TILE) tile(n, x, (int)a.across, (const vec *)panels, depth, sums, NULL, 0); \
+        break;
+            switch (count) { EACH_TILE }
+#undef CASE
+            for (int r = 0; r < count; r++)
+                for (int v = 0; v < VECS && j + v * LANES < columns; v++) {
+                    float *to = c.at + (first + r) * c.down + j + v * LANES;
+                    int64_t left = columns - j - v * LANES;
+                    store(to, left, add ? sums[r][v] + load(to, left) : sums[r][v]);
+                }
+        }
+}
+
+/* to[j][i] = from[i][j], for `rows` values of i and `columns` values of j. */
+static void transpose(float *to, int64_t to_stride, const float *from, int64_t from_stride,
+                      int64_t rows, int64_t columns) {
+    int64_t whole_rows = rows - rows % 4, whole_columns = columns - columns % 4;
+    for (int64_t i = 0; i < whole_rows; i += 4)
+        for (int64_t j = 0; j < whole_columns; j += 4)
+            turn(to + j * to_stride + i, to_stride, from + i * from_stride + j, from_stride);
+    for (int64_t i = 0; i < rows; i++)
+        for (int64_t j = i < whole_rows ? whole_columns : 0; j < columns; j++)
+            to[j * to_stride + i] = from[i * from_stride + j];
 }

@@ -1,7 +1,14 @@
-/* RMS normalisation and its gradient. A task is a run of NORM_ROWS rows. */
+/* RMS normalisation and its gradient. A task is a run of TASK_ROWS rows. */
 #pragma once
-#include "job.h"
-#include "vector.h"
+#include "routine.h"
+
+typedef struct {
+    int64_t rows, width;
+    float epsilon;
+    const float *x, *scale, *error;
+    float *result;
+    float *sums; /* [tasks, width]: each task's share of the gradient of the scale */
+} RmsNorm;
 
 /* Returns 1 / sqrt(mean(x^2) + epsilon). */
 INLINE float inverse_rms(const float *x, int64_t n, float epsilon) {
@@ -23,14 +30,14 @@ INLINE void through_rms(float *d, const float *x, int64_t n, float factor) {
 
 static void rms_norm_task(const void *context, int64_t phase, int64_t task) {
     (void)phase;
-    const Norm job = *(const Norm *)context;
-    int64_t n = job.width, end = least((task + 1) * NORM_ROWS, job.rows);
+    const RmsNorm job = *(const RmsNorm *)context;
+    int64_t n = job.width, end = least((task + 1) * TASK_ROWS, job.rows);
     float *d_scale = job.error ? job.sums + task * n : NULL;
     if (d_scale) memset(d_scale, 0, n * sizeof(float));
-    for (int64_t row = task * NORM_ROWS; row < end; row++) {
+    for (int64_t row = task * TASK_ROWS; row < end; row++) {
         const float *x = job.x + row * n;
         float *y = job.result + row * n;
-        float factor = inverse_rms(x, n, (float)job.epsilon);
+        float factor = inverse_rms(x, n, job.epsilon);
         if (!d_scale) {
             EACH(j, n) store(y + j, n - j, load(x + j, n - j) * factor * load(job.scale + j, n - j));
             continue;
@@ -43,3 +50,32 @@ static void rms_norm_task(const void *context, int64_t phase, int64_t task) {
         through_rms(y, x, n, factor);
     }
 }
+
+static void rms_norm(Call *call) {
+    Shape shape = shape_of(call, "x", ANY_RANK);
+    int64_t width = last_size(shape);
+    RmsNorm job = {
+        .rows = row_count(shape),
+        .width = width,
+        .epsilon = number(call, "epsilon"),
+        .x = input(call, "x", shape),
+        .scale = input(call, "scale", SHAPE(width)),
+        .result = output(call, is_gradient(call) ? "d_x" : "y", shape),
+    };
+    int64_t tasks = parts_for(job.rows, TASK_ROWS);
+    if (is_gradient(call)) {
+        job.error = input(call, "d_y", shape);
+        job.sums = scratch_floats(call, tasks * width);
+    }
+    run_tasks(call, element_count(shape), tasks, rms_norm_task, &job);
+    if (is_gradient(call))
+        sum_shares(output(call, "d_scale", SHAPE(width)), width, job.sums, tasks, width);
+}
+
+static const Op RMS_NORM = {
+    "RmsNorm",
+    rms_norm,
+    .inputs = {"x: float", "scale: float"},
+    .outputs = {"y: float"},
+    .attributes = {"epsilon: float"},
+};
