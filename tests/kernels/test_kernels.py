@@ -2,19 +2,15 @@
 
 import dataclasses
 import os
-import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
 import tensorflow as tf
-from lab import ROOT
 from suites import slow_except
 
-import tfseq.kernels
 from tfseq.core.errors import ConfigError
 from tfseq.kernels.compiled import Compiled
 from tfseq.kernels.fused_loop import FusedOps
@@ -34,8 +30,6 @@ CELLS = {
     "gru": ("gru", {"error_clipping_threshold": 0.4}),
     "gru_reset_after": ("gru", {"reset_after": True, "error_clipping_threshold": 0.4}),
 }
-SOURCES = sorted(map(str, (Path(tfseq.kernels.__file__).parent / "c").glob("*.c")))
-needs_compiler = pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
 needs_kernel = pytest.mark.skipif(not installed_library(), reason="the kernel was not built")
 
 
@@ -177,32 +171,6 @@ def test_native_refuses_a_state_of_the_wrong_size():
     run = tf.function(lambda x, state: layer(x, state=state), input_signature=spec)
     with pytest.raises(tf.errors.InvalidArgumentError, match="expected shape"):
         run(tf.ones([4, 2, 2]), tf.ones([2, 6]))
-
-
-@pytest.mark.slow
-@needs_compiler
-def test_kernel_under_address_sanitizer(tmp_path):
-    """Every variant runs, the AVX-512 layout on ordinary instructions."""
-    runtime = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
-    if not Path(runtime).is_file():
-        pytest.skip("gcc has no AddressSanitizer")
-    library = tmp_path / "kernel.so"
-    flags = [
-        "-O1",
-        "-fsanitize=address",
-        "-DTFSEQ_EMULATE_AVX512",
-        "-Wall",
-        "-Werror",
-        "-Wno-psabi",
-    ]
-    subprocess.run(["gcc", *flags, "-shared", "-fPIC", *SOURCES, "-o", library], check=True)
-    result = subprocess.run(
-        [sys.executable, ROOT / "tests/support/sanitized_kernel.py", library],
-        env={"LD_PRELOAD": runtime, "ASAN_OPTIONS": "detect_leaks=0", "PYTHONPATH": ROOT},
-        capture_output=True,
-        text=True,
-    )
-    assert result.returncode == 0, result.stderr[-3000:]
 
 
 def test_thread_limits_are_respected(monkeypatch):

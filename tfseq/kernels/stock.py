@@ -325,7 +325,7 @@ class Ops:
     def adam_step(
         self, gradient: AdamGradient, numbers: AdamNumbers, state: AdamState, totals: Tensor
     ) -> list[Tensor]:
-        """Updates the state's variables, and returns its new sums. `totals` has a factor for each."""
+        """Updates the state's variables, and returns new sums. `totals` has a factor for each."""
         ids = gradient.ids
         g = gradient.values
         if gradient.factor is not None:
