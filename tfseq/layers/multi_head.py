@@ -24,6 +24,7 @@ from tfseq.layers.base import (
 from tfseq.layers.initializers import Init, initializer
 from tfseq.layers.noise import Noise
 from tfseq.layers.positions import positions_of, rotary_sinusoids
+from tfseq.layers.windows import OFFSETS_LINK, window_by_window, window_starts
 
 Show = Callable[[Tensor], None]  # It takes attention weights [B, T, S], for a picture.
 
@@ -120,6 +121,7 @@ class AttendsToItself:
     """Mixes in the options that say which steps of its own sequence a step sees."""
 
     causal: bool
+    rotary: bool
     max_state_steps: int | None
 
     def set_view(self, attention_left_only: bool, window: int | None, span: int | None) -> None:
@@ -134,6 +136,12 @@ class AttendsToItself:
         self.window = window
         steps_seen = window or _MAX_CACHED_STEPS
         self.max_state_steps = max(steps_seen - 1, 1)  # A step's own key is not in the cache.
+
+    def check_offsets(self, links: dict[str, Field]) -> None:
+        if "offsets" in links and not self.span:
+            raise ConfigError("span", "is missing; set it to the most steps of a window")
+        if "offsets" in links and self.rotary:
+            raise ConfigError("offsets", "does not go with `rotary`; remove one")
 
     def length_limit(self, carried: bool) -> Limit | None:
         if carried and self.causal and not self.window:
@@ -153,8 +161,10 @@ class SelfAttention(AttendsToItself, MultiHead):
         window: It sees only this many steps, itself included.
         rotary: Rotates queries and keys by their positions.
         span: Cuts the sequence into runs of so many steps, each of which sees only itself.
+        offsets: The runs are windows of up to `span` steps; see windows.py.
     """
 
+    links = {"offsets": OFFSETS_LINK}
     causal_fix = "set its attention_left_only to True"
     # A Transformer zeros the padding once for all of its blocks, and then sets this.
     padding_is_finite = False
@@ -176,6 +186,9 @@ class SelfAttention(AttendsToItself, MultiHead):
             problem = f"turns pairs, but each head's keys are {self._key_dim} wide; make that even"
             raise ConfigError("rotary", problem)
         self.rotary = rotary
+
+    def output_field(self, inputs: list[Field], links: dict[str, Field]) -> None:
+        self.check_offsets(links)
 
     def build(self, input_shape: Shape) -> None:
         check_sequence(input_shape)
@@ -202,6 +215,7 @@ class SelfAttention(AttendsToItself, MultiHead):
         training: bool = False,
         noise: Noise | None = None,
         show_attention: Show | None = None,
+        offsets: Tensor | None = None,
     ) -> Any:
         """Returns y, and if there is a `state`, also that with this chunk appended."""
         if state is not None and positions is None:
@@ -223,10 +237,34 @@ class SelfAttention(AttendsToItself, MultiHead):
             values = tf.concat([state["values"], values], 1)
         if show_attention and not self.span:
             show_attention(self._picture(queries, keys, view))
+        if offsets is not None:
+            return self._joined(self._attend_in_windows(heads, sizes, view, drop, offsets))
         if state is None:  # The heads can stay whole, and a graph splits them only for a picture.
             return self._joined(self.ops.self_attention(heads, sizes, turns, view, drop, self.span))
         y = self.ops.attention(queries, keys, values, view, drop, self.span)
         return self._joined(y), {"keys": keys, "values": values}
+
+    def _attend_in_windows(
+        self, heads: Tensor, sizes: list[int], view: View, drop: Drop | None, offsets: Tensor
+    ) -> Tensor:
+        """Lets each window of a row attend to itself.
+
+        The windows become rows, whose numbers would differ between replicas. So they get no
+        dropout. Which batches do get it follows from their length, which all replicas share.
+        """
+
+        def attend(windows: Tensor, mask: Tensor) -> Tensor:
+            return self.ops.self_attention(windows, sizes, None, view._replace(real=mask))
+
+        if drop is None:
+            return window_by_window(attend, heads, offsets, view.real)
+        has_windows = tf.reduce_any(window_starts(offsets, view.real)[:, 1:])
+        has_windows |= tf.shape(offsets)[1] > self.span
+        return tf.cond(
+            has_windows,
+            lambda: window_by_window(attend, heads, offsets, view.real),
+            lambda: self.ops.self_attention(heads, sizes, None, view, drop),
+        )
 
     def _joined(self, heads: Tensor) -> Tensor:
         """[B, T, H, V / H] -> [B, T, V]"""

@@ -12,6 +12,7 @@ from tfseq.core.options import Size
 from tfseq.core.structs import Pair, Tensor
 from tfseq.layers.base import Layer, Limit, Shape, check_sequence, register_layer
 from tfseq.layers.initializers import Init, initializer
+from tfseq.layers.windows import OFFSETS_LINK
 
 _WAVELENGTH_BASE = 10000.0  # The slowest sinusoid turns by about 1 / this at each step.
 
@@ -85,8 +86,11 @@ class PositionalEncoding(Layer):
 class LearnedPositions(Layer):
     """y_t = x_t + W[t], with shape [B, T, F], for sequences of up to `max_length` steps.
 
-    With a `span`, t starts from 0 again after every so many steps, and there is no limit.
+    With a `span`, t starts from 0 again after every so many steps, and there is no limit. With
+    `offsets` too, it starts again with each window of up to so many steps; see windows.py.
     """
+
+    links = {"offsets": OFFSETS_LINK}
 
     def __init__(
         self,
@@ -115,8 +119,12 @@ class LearnedPositions(Layer):
             return None
         return Limit(self.max_length, fix="raise its max_length, or use `rotary` positions")
 
-    def call(self, inputs: Tensor, positions: Tensor | None = None) -> Tensor:
+    def call(
+        self, inputs: Tensor, positions: Tensor | None = None, offsets: Tensor | None = None
+    ) -> Tensor:
         table = tf.convert_to_tensor(self.W)
+        if offsets is not None:
+            positions = offsets
         if self.span:
             return inputs + tf.gather(table, positions_of(inputs, positions) % self.span)
         if positions is None:

@@ -21,7 +21,7 @@ class RobertaPositions(LearnedPositions):
         y_t = x_t + W[n_t]   otherwise
     """
 
-    links = {"ids": Link(only="data:data")}
+    links = {**LearnedPositions.links, "ids": Link(only="data:data")}
     stepwise = False
 
     def __init__(self, padding_id: Count, **kwargs: Any) -> None:
@@ -33,16 +33,20 @@ class RobertaPositions(LearnedPositions):
         init = initializer(self.forward_weights_init)
         self.padding = self.add_weight(input_shape[-1:], init, name="padding")
 
-    def call(
+    def call(  # type: ignore[override]
         self,
         inputs: Tensor,
         positions: Tensor | None = None,
         ids: Tensor = None,
         mask: Tensor | None = None,
+        offsets: Tensor | None = None,
     ) -> Tensor:
         is_padding = tf.equal(ids, self.padding_id)
         counts = tf.cumsum(tf.cast(~is_padding, tf.int32), axis=1, exclusive=True)
-        if self.span:
+        if offsets is not None:
+            window_starts = tf.maximum(tf.range(tf.shape(ids)[1]) - offsets, 0)
+            counts -= tf.gather(counts, window_starts, batch_dims=1)
+        elif self.span:
             span_starts = tf.range(tf.shape(ids)[1]) // self.span * self.span
             counts -= tf.gather(counts, span_starts, axis=1)
         if mask is not None:

@@ -23,6 +23,7 @@ from tfseq.layers.multi_head import (
 )
 from tfseq.layers.noise import Noise
 from tfseq.layers.pointwise import ActivationName, LayerNorm
+from tfseq.layers.windows import OFFSETS_LINK
 
 _FF_EXPANSION = 4  # The default ff_dim is this many times the input's width, as in the paper.
 
@@ -53,7 +54,7 @@ class Transformer(AttendsToItself, Layer):
         epsilon: That of the norms. The other options are those of SelfAttention.
     """
 
-    links = {"base": Link(optional=True)}
+    links = {"base": Link(optional=True), "offsets": OFFSETS_LINK}
     causal_fix = SelfAttention.causal_fix
 
     def __init__(
@@ -94,7 +95,8 @@ class Transformer(AttendsToItself, Layer):
         self.kernel = kernel
 
     def output_field(self, inputs: list[Field], links: dict[str, Field]) -> None:
-        if links:
+        self.check_offsets(links)
+        if "base" in links:
             check_base(links["base"])
 
     def build(self, inputs_shape: Shape, base_shape: Shape | None = None) -> None:
@@ -178,6 +180,7 @@ class Transformer(AttendsToItself, Layer):
         training: bool = False,
         noise: Noise | None = None,
         show_attention: Show | None = None,
+        offsets: Tensor | None = None,
     ) -> Any:
         """Returns y, and if there is a `state`, also the new one.
 
@@ -195,6 +198,7 @@ class Transformer(AttendsToItself, Layer):
                 noise.fork(f"attention {n}") if noise else None,
                 state=state[n] if state else None,
                 positions=positions,
+                offsets=offsets,
                 show_attention=None if self.cross else show,
             )
             if cache is not None:

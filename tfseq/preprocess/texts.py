@@ -12,10 +12,14 @@ from tfseq.core.structs import Tensor
 from tfseq.formats.labelled import PAIR_MARK
 from tfseq.preprocess.base import PREPROCESSORS, Encoded, Preprocessor
 from tfseq.preprocess.framing import Framing, repeated, slices
+from tfseq.preprocess.sentences import SentenceSplitter
 from tfseq.vocab.tokenizer import Tokenizer
 
 # A pretrained model reads pieces, but training still counts and compares texts by these words.
 PLAIN_WORDS = Tokenizer.of("whitespace", normalize=False)
+
+# Of a text in windows, so many pieces are read. More would take gigabytes of memory.
+MAX_WINDOWED_PIECES = 1 << 15
 
 _PAIR_JOINT = f" {PAIR_MARK} "
 _NGRAMS_PER_STEP = 16  # A text has about this many n-grams for each of its words.
@@ -97,16 +101,23 @@ class TextPieces(TextPreprocessor):
 
     A pair also has "segments", which is 0 in its first text and 1 in its second.
 
+    With a `window`, a text that does not fit into one is read sentence by sentence, and a sentence
+    that does not fit in equal parts. Each of those is framed, and they stand one after another in
+    the text's row. "offsets" has the place of each id within its window.
+
     Attributes:
         framing: That of the pretrained model.
-        limit: The most ids of an example, if that is to be less than the model takes.
+        limit: The most ids of an example, if that is to be less than the model takes. With a
+            `window`, it is the most pieces of a text, without their frames.
+        window: The most ids of a window, or None if a text is cut to what the model takes.
     """
 
     kind = "text_pieces"
-    auxiliary_keys = ("segments",)
+    auxiliary_keys = ("segments", "offsets")
 
     framing: Framing
     limit: int | None = None
+    window: int | None = None
 
     @property
     def tokenizer(self) -> Tokenizer:
@@ -114,9 +125,17 @@ class TextPieces(TextPreprocessor):
 
     @property
     def max_length(self) -> int:
+        if self.window:
+            return self.limit or MAX_WINDOWED_PIECES
         if self.limit is None:
             return self.framing.max_length
         return min(self.limit, self.framing.max_length)
+
+    def get_config(self) -> dict[str, Any]:
+        config = super().get_config()
+        if not self.window:  # The digest of a run that cuts its texts must stay as it was.
+            del config["window"]
+        return config
 
     def __call__(self, texts: Tensor) -> Encoded:
         """Skips the split into words, since no data key depends on a word alone."""
@@ -129,6 +148,8 @@ class TextPieces(TextPreprocessor):
     def encode_examples(self, examples: Tensor) -> Encoded:
         if self.pairs:
             return self._encode_pairs(examples)
+        if self.window:
+            return self._encode_in_windows(examples, self.window)
         return self._encode_single(examples)
 
     def _encode_single(self, texts: Tensor) -> Encoded:
@@ -144,6 +165,68 @@ class TextPieces(TextPreprocessor):
             repeated(framing.after, rows),
         ]
         return Encoded({"data": tf.concat(parts, axis=1)}, {"cut": lengths - kept})
+
+    def _encode_in_windows(self, texts: Tensor, window: int) -> Encoded:
+        framing = self.framing
+        room = window - len(framing.before) - len(framing.after)
+        sentences = self._pieces_by_sentence(texts, room)  # [B, (S), (L)]
+        starts, lengths, cut = self._within_limit(sentences)
+
+        # A sentence that was cut off has no window. An empty text has one, with only the frame.
+        owners = sentences.value_rowids()
+        counts = (lengths + room - 1) // room
+        is_first = tf.ragged.range(sentences.row_lengths()).values == 0
+        is_empty = tf.reduce_sum(sentences.with_values(lengths), axis=1) == 0
+        counts = tf.where(is_first & tf.gather(is_empty, owners), tf.ones_like(counts), counts)
+
+        # From here on, each row is one window.
+        numbers = tf.ragged.range(counts)
+        sentence_of = numbers.value_rowids()
+        starts, lengths, counts = (tf.gather(x, sentence_of) for x in (starts, lengths, counts))
+        begins = lengths * numbers.values // counts
+        ends = lengths * (numbers.values + 1) // counts
+        parts = [
+            repeated(framing.before, tf.size(begins)),
+            slices(sentences.flat_values, starts + begins, ends - begins),
+            repeated(framing.after, tf.size(begins)),
+        ]
+        windows = tf.concat(parts, axis=1)
+        offsets = tf.ragged.range(_lengths(windows)).values
+
+        window_splits = tf.gather(numbers.row_splits, sentences.row_splits)
+        row_splits = tf.gather(windows.row_splits, window_splits)
+        ids = tf.RaggedTensor.from_row_splits(windows.values, row_splits, validate=False)
+        return Encoded({"data": ids, "offsets": ids.with_values(offsets)}, {"cut": cut})
+
+    def _pieces_by_sentence(self, texts: Tensor, room: int) -> tf.RaggedTensor:
+        """Returns ids [B, (S), (L)]. A text of up to `room` pieces stays whole, as one sentence."""
+        prompt = self.framing.prompt
+        is_long = _lengths(self._pieces(texts, prompt)) > room
+        sentences = SentenceSplitter()(tf.where(is_long, texts, ""))
+        owners = sentences.value_rowids()
+        stripped = tf.strings.strip(sentences.values)
+        parts = tf.where(tf.gather(is_long, owners), stripped, tf.gather(texts, owners))
+        return sentences.with_values(self._pieces(parts, prompt))
+
+    def _within_limit(self, sentences: tf.RaggedTensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Cuts texts [B, (S), (L)] to `max_length` pieces.
+
+        Returns the start and the length [N] of what each sentence keeps among the flat values, and
+        the number of pieces [B] that each text loses.
+        """
+        pieces = sentences.values
+        text_starts = tf.gather(pieces.row_splits, sentences.row_starts())
+        text_ends = tf.gather(pieces.row_splits, sentences.row_limits())
+        cut = tf.maximum(text_ends - text_starts - self.max_length, 0)
+        if self.framing.truncation_side == "left":
+            text_starts += cut
+        else:
+            text_ends -= cut
+        lowest = tf.gather(text_starts, sentences.value_rowids())
+        highest = tf.gather(text_ends, sentences.value_rowids())
+        starts = tf.clip_by_value(pieces.row_starts(), lowest, highest)
+        ends = tf.clip_by_value(pieces.row_limits(), lowest, highest)
+        return starts, ends - starts, tf.cast(cut, tf.int32)
 
     def _encode_pairs(self, pairs: Tensor) -> Encoded:
         """Frames each pair, and cuts it to fit.

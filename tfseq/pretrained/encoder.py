@@ -77,7 +77,10 @@ class Encoder(Family):
         if has_words(fields):
             entries["words"] = {"class": "gather", "from": "encoder", "position": "data:positions"}
         if not fields["classes"].time:  # There is one target for a whole text.
+            reads_windows = any("offsets" in entry for entry in entries.values())
             entries |= self._sentence_entries()
+            if reads_windows:
+                entries["reduced"] |= {"class": "window_pool", "offsets": "data:offsets"}
             entries |= self._pooled_entries(fields, tuning)
         return entries
 
@@ -123,6 +126,19 @@ class Encoder(Family):
             compared = {"class": "compare_pair", "from": "encoder", "segments": "data:segments"}
             return {"pooled": both, "compared": compared}
         return {"pooled": {"class": "copy", "from": "reduced", "is_output_layer": True}}
+
+
+def window_options(fields: Mapping[str, Field], max_length: int) -> dict[str, Any]:
+    """Returns the options with which the positions and the blocks read each window on its own.
+
+    A tagger's long sentence comes as windows of `max_length` in a row. A classifier's long text
+    comes as windows of unequal length. With a family that does not use these options, it is cut.
+    """
+    if has_words(fields):
+        return {"span": max_length}
+    if "offsets" in fields:
+        return {"span": min(fields["offsets"].width, max_length), "offsets": "data:offsets"}
+    return {}
 
 
 def has_pairs(fields: Mapping[str, Field]) -> bool:

@@ -122,6 +122,8 @@ class Pretrained:
 
     def network(self, config_entries: Entries, fields: Mapping[str, Field]) -> Entries:
         """Joins its layers with the config's. An entry of the same name and class adds options."""
+        if self.as_it_is:  # It cuts long texts, as its makers' library does.
+            fields = {key: field for key, field in fields.items() if key != "offsets"}
         entries = self._family.entries(fields, Tuning(self._options, self.architecture))
         for name, entry in config_entries.items():
             if name in entries and entry.get("class") in (None, entries[name]["class"]):

@@ -38,6 +38,10 @@ from tfseq.vocab.tokenizer import Tokenizer
 from tfseq.vocab.words import WordLimits, WordVocabulary
 
 _NO_USUAL_NAME = "(?!)"  # A pattern that matches nothing, since a pair's column must be named.
+# A sentence encoder's vector of a longer passage says little about any one of its sentences.
+_USUAL_WINDOW = 64
+# Training keeps all activations of a text, so without `max_length` it reads only so many pieces.
+_MAX_TRAINED_PIECES = 8192
 
 
 @register_source("LabelledText")
@@ -53,7 +57,7 @@ class LabelledText(Split, PieceOption):
         inherited=("text_column", "label_column", "pair_column", "max_length", "encoding", "allow"),
         file_format=("format", "separator", "header", "label_separator", "decimal"),
         training=("tokenizer", "lowercase", "vocabulary"),
-        shaping=("labels", "ngrams", "pieces"),
+        shaping=("labels", "ngrams", "pieces", "window"),
         update=("class_weights",),
         reading=("encoding", "separator"),
     )
@@ -76,7 +80,10 @@ class LabelledText(Split, PieceOption):
     lowercase: bool | None = None
     vocabulary: dict[str, Any] | None = None  # The options of WordLimits.
     ngrams: bool | dict[str, Any] = False  # The options of NgramOptions.
-    max_length: Annotated[int, Range(8)] | None = None  # Pieces. The default is the model's limit.
+    max_length: Annotated[int, Range(8)] | None = None  # Longer texts are cut to so many pieces.
+    # The most pieces that are read together. Texts are cut instead if this is False, and by default
+    # if they are pairs or have a `max_length`.
+    window: Annotated[int, Range(8)] | Literal[False] | None = None
 
     def __post_init__(self) -> None:
         kind = KINDS[self.labels]
@@ -95,6 +102,13 @@ class LabelledText(Split, PieceOption):
             raise ConfigError("class_weights", "does not apply to numbers; remove it")
         if self.max_length and not self.pieces:
             raise ConfigError("max_length", "is for a pretrained model; use `max_seq_length`")
+        if self.window and not self.pieces:
+            raise ConfigError("window", "is for a pretrained model; remove it")
+        if self.window and self.has_pairs:
+            raise ConfigError("window", "does not apply to pairs, which are cut; remove it")
+        self._window = self.window or None
+        if self.window is None and self.pieces and not self.has_pairs and not self.max_length:
+            self._window = _USUAL_WINDOW
         self.refuse_with_pieces(
             tokenizer=self.tokenizer,
             lowercase=self.lowercase,
@@ -125,7 +139,19 @@ class LabelledText(Split, PieceOption):
             fields |= NGRAM_FIELDS
         if self.pieces and self.has_pairs:
             fields["segments"] = Field("int32", "data", classes=2)
+        if self._window:
+            fields["offsets"] = Field("int32", "data", classes=self._window)
         return fields
+
+    def adopt_fields(self, fields: dict[str, Field]) -> None:
+        """Reads in windows only if the run does, or if the layers of a new run can."""
+        if "offsets" in fields:
+            self._window = fields["offsets"].classes
+        elif self.window:
+            problem = "is set, but this model cuts long texts; remove it, or train a new `model`"
+            raise ConfigError("train.window", problem)
+        else:
+            self._window = None
 
     def check(self, batching: Batching, carries_state: bool) -> None:
         if not self.has_data:
@@ -161,7 +187,8 @@ class LabelledText(Split, PieceOption):
         if not isinstance(preprocessor, TextPieces):
             return preprocessor
         positions = preprocessor.framing.max_length
-        if self.strict and self.max_length and self.max_length > positions:
+        is_too_long = self.max_length and self.max_length > positions and not preprocessor.window
+        if self.strict and is_too_long:
             problem = f"is {self.max_length:,}, but the model takes {positions:,} pieces; lower it"
             raise ConfigError("train.max_length", problem)
         return dataclasses.replace(preprocessor, limit=self.max_length)
@@ -171,6 +198,9 @@ class LabelledText(Split, PieceOption):
             raise ConfigError(f"{batching.key}.class", "does not fit the model; use that of train")
         tokenizer = preprocessor.tokenizer
         preprocessor = self.configure(preprocessor)  # A data set may have its own `max_length`.
+        is_unlimited = self._window and not self.max_length
+        if batching.training and is_unlimited and isinstance(preprocessor, TextPieces):
+            preprocessor = dataclasses.replace(preprocessor, limit=_MAX_TRAINED_PIECES)
         labels = preprocessor.vocabularies["classes"]
         is_other_file = not batching.training and not self.subset  # It is no part of train's.
         if is_other_file:  # The training file's names and labels help to find its columns.
@@ -315,6 +345,8 @@ class LabelledText(Split, PieceOption):
     def _of_pieces(self, targets: Vocabularies, start: Start, **config: Any) -> TextPieces:
         framing = start.pretrained_framing()
         vocabularies = {"data": start.vocabularies["data"], **targets}
+        if self._window:
+            config["window"] = min(self._window, framing.max_length)
         return TextPieces(
             vocabularies=vocabularies, framing=framing, pairs=self.has_pairs, **config
         )
@@ -408,7 +440,9 @@ def _report_cut_texts(inputs: EncodedCorpus, preprocessor: Preprocessor, key: st
     limit = preprocessor.max_length
     problem = f"{np.count_nonzero(cut):,} of {len(cut):,} texts are cut to {limit} pieces"
     problem += f", and lose {cut.sum():,} in all"
-    if limit < preprocessor.framing.max_length:
+    if preprocessor.window:
+        problem += "; for more, set train.window and train.max_length"
+    elif limit < preprocessor.framing.max_length:
         problem += "; raise train.max_length"
     log.warning("%s: %s", key, problem)
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tfseq.core.structs import Field
-from tfseq.pretrained.encoder import Encoder, has_pairs, has_words
+from tfseq.pretrained.encoder import Encoder, has_pairs, window_options
 from tfseq.pretrained.family import Entries, register_family
 from tfseq.pretrained.tuning import Tuning
 from tfseq.pretrained.weights import LayerWeights, Tensors, Weights, joined_by_head
@@ -70,10 +70,7 @@ class Bert(Encoder):
         for entry in entries.values():
             entry |= tuning.at_level(0)
 
-        # A tagger's long sentence comes as windows in a row, and each is encoded on its own.
-        windows = {}
-        if has_words(fields):
-            windows["span"] = model.max_length
+        windows = window_options(fields, model.max_length)
         entries["positions"] |= windows
 
         entries |= self.block_entries("norm", tuning, {**windows, "norm": "after"})
