@@ -8,6 +8,17 @@ from tfseq.pretrained.tokenizer_files import TokenizerFiles
 
 Token = dict[str, Any]  # Its "content" and flags, and its "id" once that is known.
 
+# The special tokens of RoBERTa, which later models took over.
+ROBERTA_TOKENS = {
+    "bos_token": "<s>",
+    "eos_token": "</s>",
+    "unk_token": "<unk>",
+    "sep_token": "</s>",
+    "pad_token": "<pad>",
+    "cls_token": "<s>",
+    "mask_token": "<mask>",
+}
+
 # In the order in which transformers gives ids to those that the vocabulary lacks.
 _ROLES = [f"{role}_token" for role in ("bos", "eos", "unk", "sep", "pad", "cls", "mask")]
 # A vocabulary lists these first, and its digest depends on their order.

@@ -70,6 +70,7 @@ class PretrainedTokenizer:
         classes: The tokenizer classes of `transformers` that read this kind, by name.
         normalizes: Whether it changes a text, such as its case, before it splits it.
         lossless: Whether the pieces of any text, joined, are exactly that text.
+        spare_rows: How many embeddings without a piece are usual in models of this kind.
 
     Attributes:
         files: The tokenizer's files.
@@ -85,6 +86,7 @@ class PretrainedTokenizer:
     classes: ClassVar[Mapping[str, TokenizerClass]] = {}
     normalizes: ClassVar[bool] = False
     lossless: ClassVar[bool] = False
+    spare_rows: ClassVar[int] = 0
 
     def __init__(self, files: TokenizerFiles) -> None:
         self.files = files
@@ -166,7 +168,7 @@ class PretrainedTokenizer:
     def _check_no_spare_rows(self, rows: int) -> None:
         """Refuses rows beyond the pieces, unless special tokens have them or they pad the table."""
         count = max(self.ids.values()) + 1
-        plausible_sizes = {count}
+        plausible_sizes = set(range(count, count + self.spare_rows + 1))
         plausible_sizes |= {token["id"] + 1 for token in self._added if token["id"] >= count}
         plausible_sizes |= {math.ceil(count / multiple) * multiple for multiple in _TABLE_MULTIPLES}
         if rows not in plausible_sizes:

@@ -20,7 +20,7 @@ from tfseq.vocab.base import Vocabulary, lookup_table
 # Unicode's white space, for a character class. RE2's \s lacks most of it.
 SPACES = r"\t-\r \x{85}\x{A0}\x{1680}\x{2000}-\x{200A}\x{2028}\x{2029}\x{202F}\x{205F}\x{3000}"
 CUT = b"\xff"  # UTF-8 never holds this byte, so it can mark where a text splits.
-_UNCHANGED = b"\xff"  # For the same reason, no character folds to this byte.
+UNCHANGED = b"\xff"  # For the same reason, a table can give it for what it does not replace.
 _LETTERS_END = 0x30000  # No later character has a case or an accent.
 _VARIATION_SELECTORS = range(0xE0100, 0xE01F0)  # The only later marks.
 
@@ -53,6 +53,10 @@ class PieceVocabulary(Vocabulary):
     def normalize(self, texts: Tensor) -> Tensor:
         """Returns texts [N] as `encode_plain` sees them, such as in lower case."""
         return texts
+
+    def encode_normalized(self, texts: Tensor) -> Tensor:
+        """As `encode_plain`, after `normalize`. Override it if normalising twice would differ."""
+        return self.encode_plain(texts)
 
     def as_words(self, words: Tensor) -> Tensor:
         """Returns texts [N] that get the pieces which these words would get within a sentence."""
@@ -90,11 +94,8 @@ class PieceVocabulary(Vocabulary):
         """
         if not lowercase and not strip_accents:
             return texts
-        table = self.named_table("folding", _folding(lowercase, strip_accents), _UNCHANGED)
-        letters = tf.strings.unicode_split(texts, "UTF-8")
-        replacements = table.lookup(letters.values)
-        folded = tf.where(replacements == _UNCHANGED, letters.values, replacements)
-        return tf.strings.reduce_join(letters.with_values(folded), axis=1)
+        table = self.named_table("folding", _folding(lowercase, strip_accents), UNCHANGED)
+        return replace_characters(texts, table)
 
     def encode(self, texts: Tensor) -> Tensor:
         ids, row_splits = self._traced_encode(texts)
@@ -105,12 +106,12 @@ class PieceVocabulary(Vocabulary):
         def encode(texts: Tensor) -> tuple[Tensor, Tensor]:
             texts = tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8")  # This mends bad bytes.
             tokens = [token for token in self._added if not token.get("normalized")]
-            ids = self._encode_around(texts, tokens, "added", self._encode_normalized)
+            ids = self._encode_around(texts, tokens, "added", self._encode_between_added)
             return ids.values, ids.row_splits
 
         return traced(encode, tf.TensorSpec([None], tf.string))
 
-    def _encode_normalized(self, texts: Tensor) -> Tensor:
+    def _encode_between_added(self, texts: Tensor) -> Tensor:
         """Maps texts [N], in which only `normalized` tokens are left, to ragged ids."""
         tokens = [token for token in self._added if token.get("normalized")]
         if not tokens:
@@ -124,7 +125,8 @@ class PieceVocabulary(Vocabulary):
             if spelling:
                 by_spelling.setdefault(spelling, {**token, "content": spelling})
         tokens = list(by_spelling.values())
-        return self._encode_around(self.normalize(texts), tokens, "normalized", self.encode_plain)
+        texts = self.normalize(texts)
+        return self._encode_around(texts, tokens, "normalized", self.encode_normalized)
 
     def _encode_around(
         self,
@@ -156,6 +158,14 @@ class PieceVocabulary(Vocabulary):
             lowered = tf.strings.lower(parts, "utf-8")
             ids = tf.where(ids < 0, self.named_table("any case", caseless, -1).lookup(lowered), ids)
         return tf.cast(ids, tf.int32)
+
+
+def replace_characters(texts: Tensor, table: Any) -> Tensor:
+    """Replaces each character of texts [N] by what `table` gives, unless that is UNCHANGED."""
+    characters = tf.strings.unicode_split(texts, "UTF-8")
+    replacements = table.lookup(characters.values)
+    replaced = tf.where(replacements == UNCHANGED, characters.values, replacements)
+    return tf.strings.reduce_join(characters.with_values(replaced), axis=1)
 
 
 def _table_column(items: list[Any]) -> Any:

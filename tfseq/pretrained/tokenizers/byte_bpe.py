@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfseq.core.structs import Tensor
-from tfseq.pretrained.added_tokens import Token
+from tfseq.pretrained.added_tokens import ROBERTA_TOKENS, Token
 from tfseq.pretrained.frames import Frame, roberta_frame
 from tfseq.pretrained.tokenizer import (
     PretrainedTokenizer,
@@ -23,15 +23,6 @@ _GPT2_TOKENS = {
     "bos_token": "<|endoftext|>",
     "eos_token": "<|endoftext|>",
     "unk_token": "<|endoftext|>",
-}
-_ROBERTA_TOKENS = {
-    "bos_token": "<s>",
-    "eos_token": "</s>",
-    "unk_token": "<unk>",
-    "sep_token": "</s>",
-    "pad_token": "<pad>",
-    "cls_token": "<s>",
-    "mask_token": "<mask>",
 }
 # With another value in the section `model` of tokenizer.json, a text splits in another way.
 _ASSUMED = {
@@ -70,7 +61,7 @@ class BytePairTokenizer(PretrainedTokenizer):
     vocab_file = "vocab.json"
     classes = {
         "GPT2Tokenizer": TokenizerClass(_GPT2_TOKENS),
-        "RobertaTokenizer": TokenizerClass(_ROBERTA_TOKENS),
+        "RobertaTokenizer": TokenizerClass(ROBERTA_TOKENS),
     }
     lossless = True
 

@@ -6,8 +6,8 @@ import tensorflow as tf
 
 from tfseq.core.errors import DataError
 from tfseq.core.structs import Tensor
-from tfseq.pretrained.added_tokens import Token
-from tfseq.pretrained.frames import Frame, bert_frame
+from tfseq.pretrained.added_tokens import ROBERTA_TOKENS, Token
+from tfseq.pretrained.frames import Frame, bert_frame, roberta_frame
 from tfseq.pretrained.tokenizer import (
     PretrainedTokenizer,
     TokenizerClass,
@@ -25,6 +25,7 @@ _SPECIAL_TOKENS = {
     "cls_token": "[CLS]",
     "mask_token": "[MASK]",
 }
+_MPNET_TOKENS = {**ROBERTA_TOKENS, "unk_token": "[UNK]"}
 _CONTINUATION = "##"  # It marks a piece that does not begin its word.
 _MAX_WORD_CHARACTERS = 100  # A longer word is unknown.
 
@@ -50,6 +51,7 @@ class WordPieceTokenizer(PretrainedTokenizer):
     classes = {
         "BertTokenizer": TokenizerClass(_SPECIAL_TOKENS, sends_types=True),
         "DistilBertTokenizer": TokenizerClass(_SPECIAL_TOKENS),
+        "MPNetTokenizer": TokenizerClass(_MPNET_TOKENS),
     }
     normalizes = True
 
@@ -69,7 +71,11 @@ class WordPieceTokenizer(PretrainedTokenizer):
     def read_frame(self) -> Frame:
         if self.files.is_generic:
             return super().read_frame()
-        return bert_frame(self.special_id("cls_token"), self.special_id("sep_token"))
+        cls_id = self.special_id("cls_token")
+        sep_id = self.special_id("sep_token")
+        if self.files.class_name == "MPNetTokenizer":
+            return roberta_frame(cls_id, sep_id)
+        return bert_frame(cls_id, sep_id)
 
     def make_vocabulary(self, pieces: list[str], added: list[Token], usage: Usage) -> Vocabulary:
         if self.files.is_generic:
