@@ -37,6 +37,7 @@ from tfseq.jobs.experiment import Experiment
 from tfseq.jobs.objects import Objects
 from tfseq.jobs.stored import configured_experiment, stored_experiment
 from tfseq.network.selection import select
+from tfseq.preprocess.framing import PromptName
 from tfseq.serving import export
 from tfseq.serving.activations import Activations
 from tfseq.serving.answer_files import check_output, write_answers
@@ -235,10 +236,17 @@ class Run:
         with _api_call():
             return list(self._method("spans")(self._inputs(texts), _batch_size(batch_size)))
 
-    def vectors(self, texts: Iterable[Any], batch_size: int = 64) -> np.ndarray:
-        """Returns float32 [N, F], the output of the layer `sentence` for each text."""
+    def vectors(
+        self, texts: Iterable[Any], batch_size: int = 64, *, prompt_name: PromptName | None = None
+    ) -> np.ndarray:
+        """Returns float32 [N, F], the output of the layer `sentence` for each text.
+
+        With "query" or "document" as `prompt_name`, the texts get the model's prompt for those.
+        """
         with _api_call():
-            return self._method("vectors")(self._inputs(texts), _batch_size(batch_size))
+            prompt_name = check_value(prompt_name, PromptName | None, "prompt_name")
+            inputs = self._inputs(texts)
+            return self._method("vectors")(inputs, _batch_size(batch_size), prompt_name)
 
     def sample(
         self,

@@ -43,6 +43,7 @@ CONTENTS = {
     ".conllu": CONLLU + "\n" + re.sub(r"(?m)^1\t", "1\tre", CONLLU),  # Two sentences for each tag.
     ".conll": "Ada\tB-PERSON\nLovelace\tI-PERSON\nwrote\tO\n\nShe\tO\nwrote\tO\n\nSo\tO\n",
 }
+PAIRS = "question,answer\n" + "".join(f"is it {n},it is {n}\n" for n in range(30))
 TAGS = {"ADP", "DET", "NUM", "SYM", "X", "B-PERSON", "I-PERSON", "O"}  # Those of the files above.
 UPOS = 3  # The column of CoNLL-U that holds the tag.
 RECORDINGS = 9
@@ -96,6 +97,8 @@ def prepare(lab, words):
             continue
         if flag == "--input" and "--keep" in words:
             lab.write(path, "id,text\n7,one text\n8,and another\n")
+        elif path.name == "pairs.csv":
+            lab.write(path, PAIRS)
         elif path.suffix in CONTENTS:
             lab.write(path, CONTENTS[path.suffix])
         elif path.suffix == ".hdf":
@@ -151,6 +154,12 @@ def check_classes(command, lines):
                 assert word in command.stdin.decode()
         else:
             assert line in ("a", "b")
+
+
+def check_vectors(command, lines):
+    vectors = np.array([line.split() for line in lines], float)
+    assert len(vectors) == len(command.stdin.splitlines())
+    assert np.isfinite(vectors).all() and vectors.any(axis=1).all()
 
 
 def check_language_model(command, lines):
@@ -212,6 +221,7 @@ def check_recognized_labels(command, lines):
 PREDICTION_CHECKS = {
     "classifier": check_classes,
     "language_model": check_language_model,
+    "sentence_vectors": check_vectors,
     "tagger": check_tags,
     "masked_words": check_filled_words,
     "translator": check_translations,

@@ -70,6 +70,9 @@ def test_padding_and_other_rows_change_nothing(lab, case):
         gradients, _, sums, _ = found[0]
         return {k: tf.convert_to_tensor(x).numpy() for k, x in (gradients | sums).items()}
 
+    if network.objective.loss.compares_rows:  # Its rows are meant to depend on each other.
+        assert_same(run(rows, 3), run(rows, 0), 1e-4)
+        return
     alone = [run(rows[n : n + 1], 0) for n in rows]
     assert_same(run(rows, 3), {key: sum(part[key] for part in alone) for key in alone[0]}, 1e-4)
 

@@ -8,6 +8,7 @@ import re
 import pytest
 import tensorflow as tf
 from lab import ROOT, TEXT
+from small_models import write_model
 
 import tfseq
 from tfseq.config.settings import NAMES, Settings
@@ -112,6 +113,19 @@ def test_the_scikit_learn_page_runs_and_finds_a_wrong_label(lab):
     assert names["scores"].min() > 0.9 and names["search"].best_score_ > 0.9
     first_suspect = names["suspects"].iloc[0]
     assert (first_suspect.name, first_suspect["suggestion"]) == (30, "card")
+
+
+@pytest.mark.slow
+def test_the_page_on_sentence_vectors_searches_and_finds_a_duplicate(lab):
+    write_model(lab.folder / "bert", "bert")
+    lab.train(f"--config={ROOT}/configs/sentence_vectors.py", pretrained="bert", num_steps=0)
+    search, find_duplicates = examples("sentence_vectors.md")
+    names = {}
+    exec(search, names)
+    cosines = names["vectors"] @ names["queries"][0]
+    assert names["rows"][0].tolist() == cosines.argsort()[::-1][:2].tolist()
+    exec(find_duplicates, names)
+    assert ("Where is my card?", "where is my card ?") in names["duplicates"]
 
 
 def test_the_speech_page_writes_a_file_that_trains(lab):

@@ -25,6 +25,7 @@ OPTIONS = {
     "NoisyWaves": {"count": 30},
     "LabelledPieces": {"path": "train.labels"},
     "TaggedPieces": {"path": "train.tags"},
+    "TextPairs": {"path": "train.scores"},
     "PieceCorpus": {"path": "train.txt"},
     "HDFDataset": {"files": "train.hdf", "normalize": True, "seq_ordering": "random"},
     "Arrays": {"files": "train.hdf"},
@@ -32,6 +33,7 @@ OPTIONS = {
     "LmDataset": {"corpus_file": "train.txt", "orth_symbols_file": "symbols"},
 }
 FAMILIES = {"LabelledPieces": "bert", "TaggedPieces": "roberta", "PieceCorpus": "gpt2"}
+FAMILIES["TextPairs"] = "bert"
 
 
 def test_no_source_is_left_out():

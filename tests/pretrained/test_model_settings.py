@@ -244,6 +244,8 @@ def test_one_output_has_the_activation_that_its_library_applies(files, options, 
 
 
 HEAD = {"architectures": ["BertForSequenceClassification"]}
+DENSE = "2_Dense/config.json"
+WITH_DENSE = {"modules.json": modules("Transformer", "Pooling", "Dense")}
 FOREIGN_POOLING = [*modules("Transformer"), {"type": "theirs.Pooling", "path": "1_Pooling"}]
 
 
@@ -287,6 +289,10 @@ FOREIGN_POOLING = [*modules("Transformer"), {"type": "theirs.Pooling", "path": "
         ({"modules.json": FOREIGN_POOLING}, {}, "theirs.Pooling"),
         (sentence_files({POOLING: {"pooling_mode": ["cls", "mean"]}}), {}, r"pools by cls\+mean"),
         (sentence_files({POOLING: {"include_prompt": False}, SENTENCES: PROMPT}), {}, "include_pr"),
+        (sentence_files(WITH_DENSE), {}, "has no 2_Dense/config.json"),
+        (sentence_files(WITH_DENSE | {DENSE: {"use_residual": True}}), {}, "use_residual"),
+        (sentence_files(WITH_DENSE | {DENSE: {"activation_function": "own.Tanh"}}), {}, "own.Tanh"),
+        (sentence_files(WITH_DENSE | {DENSE: {"out_features": 3}}), {}, "no 2_Dense/model.safet"),
         (sentence_files({SENTENCES: {"default_prompt_name": "query"}}), {}, "`prompts` lacks it"),
         (sentence_files({SENTENCES: {"model_type": "SparseEncoder"}}), {}, "'SparseEncoder'"),
         (sentence_files({SENTENCES: {"truncate_dim": 0}}), {}, "truncate_dim must be at least 1"),
@@ -298,6 +304,15 @@ def test_what_cannot_be_honoured_is_refused(files, config, message):
         model = model_with(files, **config)
         stored_pieces(model)
         dict(model.weights())
+
+
+def test_a_prompt_of_the_settings_wins_and_stays_for_the_whole_run():
+    files = sentence_files({SENTENCES: PROMPT})
+    model = model_with(files, options={"prompt": "an ", "document_prompt": "the "})
+    assert spelled(model, "cat") == "[CLS] an cat [SEP]"
+    assert [model.framing().prompt_for(name) for name in ("query", "document")] == ["see ", "the "]
+    with pytest.raises(ConfigError, match="document_prompt: was 'the ' when the run began"):
+        Pretrained("m", {"prompt": "an "}, model.record())
 
 
 @pytest.mark.parametrize("rows, options", [(128, {}), (333, {"spare_embeddings": True})])

@@ -121,6 +121,17 @@ def without_new_fields(line, recorded_line):
     return json.dumps(kept(json.loads(line), json.loads(recorded_line)), ensure_ascii=False)
 
 
+def arrays_and_progress(path):
+    """Reads a checkpoint with NumPy alone, together with any file of its frozen weights."""
+    with np.load(path) as archive:
+        arrays = dict(archive)
+    record = json.loads(arrays.pop("record.json"))
+    if "frozen" in record:
+        with np.load(Path(path).with_name(record["frozen"])) as archive:
+            arrays |= {name: archive[name] for name in archive if name != "record.json"}
+    return arrays, record["progress"]
+
+
 def built_in(registry):
     classes = {registry.get(name, "class") for name in registry.names()}
     return {cls for cls in classes if cls.__module__.startswith("tfseq.")}
@@ -154,9 +165,7 @@ def test_a_run_evaluates_and_predicts(lab, expected, opened_once):
 @each(runs_with("resume"), quick={"1-classifier_held_out"})
 def test_a_run_resumes_from_its_weights_optimizer_and_position(lab, expected, monkeypatch):
     stored_step = lab.steps()[-1]
-    with np.load(f"run/checkpoints/step-{stored_step:08d}.npz") as archive:
-        stored = dict(archive)
-    stored_progress = json.loads(stored.pop("record.json"))["progress"]
+    stored, stored_progress = arrays_and_progress(f"run/checkpoints/step-{stored_step:08d}.npz")
     stored_metrics = Path("run/metrics.jsonl").read_text()
     restore = Trainer.restore
 
@@ -169,9 +178,7 @@ def test_a_run_resumes_from_its_weights_optimizer_and_position(lab, expected, mo
     assert f"resuming from step {stored_step}\n" in log
     assert "batch layout" not in log
 
-    with np.load("restored.npz") as archive:
-        restored = dict(archive)
-    progress = json.loads(restored.pop("record.json"))["progress"]
+    restored, progress = arrays_and_progress("restored.npz")
     np.testing.assert_equal(restored, stored)
     for name in ("step", "epoch", "index", "best_steps"):
         assert progress[name] == stored_progress[name], name

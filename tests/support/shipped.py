@@ -32,13 +32,14 @@ SMALLER = {
     "masked_words": {"depth": 1},
     "classify_pretrained": {"pretrained": "bert"},
     "tagger_pretrained": {"pretrained": "bert"},
+    "sentence_vectors": {"pretrained": "bert"},
     "gpt2": {"pretrained": "gpt2"},
 }
 # The configs that read each kind of file, by its suffix.
 FILES = {
     "labels": "classify classify_pretrained text_cnn",
     "tags": "tagger tagger_pretrained tagger_sticker",
-    "pairs": "translate translate_paddle transformer_translate",
+    "pairs": "translate translate_paddle transformer_translate sentence_vectors",
     "txt": "lstm_ptb lstm_regularized lstm_sentences masked_words rhn_paper_ptb",
 }
 

@@ -42,7 +42,7 @@ def write_case(folder, task):
     shipped = ROOT / "configs" / f"{task}.py"
     own += re.sub(r'"width", \d+', '"width", 8', shipped.read_text()) if task in SHIPPED else ""
     (folder / "config.py").write_text(own + CASES[task].read_text() + COMMON)
-    if task.startswith("pretrained") and not (folder / "bert").exists():
+    if task.startswith(("pretrained", "sentence")) and not (folder / "bert").exists():
         write_model(folder / "bert", "bert")
     rng, words = random.Random(0), "a an né old cat dog Rex sees runs home far .".split()
     for key, count in (("train", 30), ("dev", DEV_EXAMPLES)):

@@ -94,7 +94,7 @@ def assign_pretrained(model: Pretrained, task: Task, train: Source) -> set[str]:
         log.info("starting from %s; new layers: %s", model, ", ".join(new_layers))
     else:
         log.info("starting from %s", model)
-    if model.architecture.head and f"{output.name}/W" not in assigned:
+    if model.architecture.head and train.head and f"{output.name}/W" not in assigned:
         _report_unused_head(model, output, has_its_labels)
     return assigned
 

@@ -52,11 +52,13 @@ class Loss:
         metrics: Maps each metric that can select the best checkpoint to whether higher is better.
         in_nats: The score is -ln p, so that a perplexity follows from it.
         readable: Other layers may read the output of a layer that has this loss.
+        compares_rows: A row's loss depends on the other rows of the global batch.
     """
 
     metrics: ClassVar[dict[str, bool]] = {"score": False, "error": False}
     in_nats: ClassVar[bool] = False
     readable: ClassVar[bool] = True
+    compares_rows: ClassVar[bool] = False
 
     def width(self, target: Field) -> int:
         """Returns the `n_out` of a layer that sets none."""

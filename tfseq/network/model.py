@@ -90,6 +90,12 @@ class Network(BuiltLayers):
                     parameters[name] = weight
         return parameters
 
+    def frozen_parameters(self) -> dict[str, keras.Variable]:
+        """Returns those of `parameters` whose layers have `trainable` False."""
+        owners = self.owners()
+        parameters = self.parameters()
+        return {name: x for name, x in parameters.items() if not owners[name].common.trainable}
+
     def owners(self) -> dict[str, Node]:
         """Returns the layer that each of `parameters` belongs to."""
         parameters = self.parameters()

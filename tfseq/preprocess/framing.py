@@ -9,6 +9,8 @@ import tensorflow as tf
 
 from tfseq.core.structs import Tensor
 
+PromptName = Literal["query", "document"]
+
 
 @dataclasses.dataclass(frozen=True)
 class Framing:
@@ -21,6 +23,8 @@ class Framing:
         max_length: The most ids that the model takes at a time, with those above.
         prompt: What goes before every text, or before the first of a pair.
         truncation_side: Where a text that is too long is cut.
+        query_prompt: What replaces `prompt` for a query, unless it is None.
+        document_prompt: The same for a document, which is what a query is to find.
     """
 
     before: Sequence[int]
@@ -29,6 +33,14 @@ class Framing:
     max_length: int
     prompt: str = ""
     truncation_side: Literal["left", "right"] = "right"
+    query_prompt: str | None = None
+    document_prompt: str | None = None
+
+    def prompt_for(self, name: PromptName | None) -> str:
+        """Returns what goes before a query, a document, or with None any other text."""
+        prompts = {"query": self.query_prompt, "document": self.document_prompt, None: None}
+        prompt = prompts[name]
+        return self.prompt if prompt is None else prompt
 
 
 def slices(values: Tensor, starts: Tensor, lengths: Tensor) -> tf.RaggedTensor:

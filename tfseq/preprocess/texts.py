@@ -7,6 +7,7 @@ import dataclasses
 from typing import Any
 
 import tensorflow as tf
+from typing_extensions import Self
 
 from tfseq.core.structs import Tensor
 from tfseq.formats.labelled import PAIR_MARK
@@ -136,6 +137,10 @@ class TextPieces(TextPreprocessor):
         if not self.window:  # The digest of a run that cuts its texts must stay as it was.
             del config["window"]
         return config
+
+    def with_prompt(self, prompt: str) -> Self:
+        """Returns a copy that puts this prompt before every text."""
+        return dataclasses.replace(self, framing=dataclasses.replace(self.framing, prompt=prompt))
 
     def __call__(self, texts: Tensor) -> Encoded:
         """Skips the split into words, since no data key depends on a word alone."""

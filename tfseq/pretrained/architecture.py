@@ -1,7 +1,7 @@
 """The facts about a pretrained model that a run stores, so that it needs the files no more."""
 
 import dataclasses
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from tfseq.core.options import Count, NonNegative, Range, Size
 
@@ -29,6 +29,7 @@ class Architecture:
             text, "multiple" labels, a "number", or "tags" for its words.
         labels: The names of that layer's outputs.
         pooling: The mode of the layer `reduce` that makes one vector of a text's tokens.
+        dense: The "folder" and the "options" of each dense layer that follows the pooling.
         unit_length: Whether sentence vectors are scaled to length 1.
         truncate_dim: The features that sentence vectors keep after that.
         sigmoid: Whether a sigmoid follows a head for a number.
@@ -51,6 +52,7 @@ class Architecture:
     head: Literal["single", "multiple", "number", "tags"] | None = None
     labels: list[str] | None = None
     pooling: str = "mean"
+    dense: list[dict[str, Any]] | None = None
     unit_length: bool = False
     truncate_dim: Size | None = None
     sigmoid: bool = False

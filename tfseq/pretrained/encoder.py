@@ -4,7 +4,8 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from tfseq.core.errors import ConfigError
+from tfseq.core.errors import ConfigError, DataError
+from tfseq.core.logs import log
 from tfseq.core.structs import Field
 from tfseq.preprocess.framing import Framing
 from tfseq.pretrained.config import ModelConfig
@@ -50,6 +51,7 @@ class Encoder(Family):
         return {
             "max_length": sentences.max_seq_length or tokenizer.files.max_length,
             "pooling": sentences.pooling,
+            "dense": sentences.dense,
             "unit_length": sentences.unit_length,
             "truncate_dim": sentences.truncate_dim,
             **read_head(config, sentences),
@@ -67,7 +69,20 @@ class Encoder(Family):
     def framing(self, tokenizer: PretrainedTokenizer, sentences: SentenceSettings) -> Framing:
         framing = super().framing(tokenizer, sentences)
         side = tokenizer.files.truncation_side()
-        return dataclasses.replace(framing, prompt=sentences.prompt, truncation_side=side)
+        framing = dataclasses.replace(framing, prompt=sentences.prompt, truncation_side=side)
+        if sentences.pools_prompt:
+            return dataclasses.replace(
+                framing,
+                query_prompt=sentences.query_prompt,
+                document_prompt=sentences.document_prompt,
+            )
+        name = tokenizer.files.model_files.name
+        problem = "its pooling has include_prompt false, which tfseq cannot compute"
+        if sentences.prompt:
+            raise DataError(name, f"{problem}; set pretrained_opts.prompt to ''")
+        if sentences.query_prompt or sentences.document_prompt:
+            log.warning("%s: %s, so queries and documents get no prompt", name, problem)
+        return framing
 
     def entries(self, fields: Mapping[str, Field], tuning: Tuning) -> Entries:
         if has_pairs(fields) and not self.architecture.takes_pairs:
@@ -78,7 +93,7 @@ class Encoder(Family):
             entries["words"] = {"class": "gather", "from": "encoder", "position": "data:positions"}
         if not fields["classes"].time:  # There is one target for a whole text.
             reads_windows = any("offsets" in entry for entry in entries.values())
-            entries |= self._sentence_entries()
+            entries |= self._sentence_entries(tuning)
             if reads_windows:
                 entries["reduced"] |= {"class": "window_pool", "offsets": "data:offsets"}
             entries |= self._pooled_entries(fields, tuning)
@@ -87,6 +102,7 @@ class Encoder(Family):
     def weights(self, tensors: Tensors) -> LayerWeights:
         model = self.architecture
         yield from self.encoder_weights(tensors)
+        yield from self._dense_weights(tensors)
         if not model.labels:
             return
         if model.head == "tags":
@@ -95,17 +111,45 @@ class Encoder(Family):
             yield "pooled", tensors.linear(self.pooler, model.width, model.width)
             yield "head", tensors.linear(self.text_head, model.width, len(model.labels))
 
-    def _sentence_entries(self) -> Entries:
+    def _dense_weights(self, tensors: Tensors) -> LayerWeights:
+        n_in = self.architecture.width
+        for name, module in self._dense_modules().items():
+            n_out = module["options"]["n_out"]
+            stored = tensors.of_module(module["folder"])
+            yield name, {"W": stored.get("linear.weight", n_out, n_in).T}
+            if module["options"]["with_bias"]:
+                yield name, {"b": stored.get("linear.bias", n_out)}
+            stored.check_all_read(prefixes=("",), buffers="")
+            n_in = n_out
+
+    def _dense_modules(self) -> dict[str, dict[str, Any]]:
+        """Returns the modules Dense of Sentence Transformers, by the names of their layers."""
+        modules = self.architecture.dense or []
+        return {f"dense{number}": module for number, module in enumerate(modules, 1)}
+
+    def _vector_layer(self) -> str:
+        """Returns the name of the layer that has a text's vector, before it is scaled or cut."""
+        return ["reduced", *self._dense_modules()][-1]
+
+    def _sentence_entries(self, tuning: Tuning) -> Entries:
         """Returns the layers up to `sentence`, the vector that `--vectors` gives for a text."""
         model = self.architecture
         entries: Entries = {}
         entries["reduced"] = {"class": "reduce", "from": "encoder", "mode": model.pooling}
+        vector = "reduced"
+        width = model.width
+        for name, module in self._dense_modules().items():
+            entries[name] = {"class": "linear", "from": vector, **module["options"]}
+            entries[name] |= tuning.at_level(model.layers)
+            vector = name
+            width = module["options"]["n_out"]
+
         sentence: dict[str, Any]
         if model.unit_length:
-            sentence = {"class": "activation", "activation": "unit_length", "from": "reduced"}
+            sentence = {"class": "activation", "activation": "unit_length", "from": vector}
         else:
-            sentence = {"class": "copy", "from": "reduced"}
-        if model.truncate_dim and model.truncate_dim < model.width:
+            sentence = {"class": "copy", "from": vector}
+        if model.truncate_dim and model.truncate_dim < width:
             entries["untruncated"] = sentence
             sentence = {"class": "slice", "from": "untruncated", "axis": "F"}
             sentence["slice_end"] = model.truncate_dim
@@ -121,11 +165,12 @@ class Encoder(Family):
             pooler["activation"] = self.pooler_activation
             first = {"class": "reduce", "from": "encoder", "mode": "first"}
             return {"pooled": pooler, "first": first}
+        vector = self._vector_layer()
         if has_pairs(fields):
-            both = {"class": "copy", "from": ["reduced", "compared"], "is_output_layer": True}
+            both = {"class": "copy", "from": [vector, "compared"], "is_output_layer": True}
             compared = {"class": "compare_pair", "from": "encoder", "segments": "data:segments"}
             return {"pooled": both, "compared": compared}
-        return {"pooled": {"class": "copy", "from": "reduced", "is_output_layer": True}}
+        return {"pooled": {"class": "copy", "from": vector, "is_output_layer": True}}
 
 
 def window_options(fields: Mapping[str, Field], max_length: int) -> dict[str, Any]:

@@ -56,6 +56,7 @@ class Pretrained:
 
         if record:
             self._check_same_model(name, record)
+            self._check_same_prompts(record.get("prompts", {}))
             self.name = record["name"]
             self.commit = record["commit"]
             family_class = FAMILIES.get(record["architecture"]["family"], "pretrained")
@@ -77,6 +78,15 @@ class Pretrained:
             origin += f"@{record['revision']}"
         problem = f"the run began from {show(origin, 200)}"
         raise ConfigError("pretrained", f"{problem}; name that, or set `model` to a new folder")
+
+    def _check_same_prompts(self, stored: Mapping[str, str]) -> None:
+        """Refuses other prompts, since the run's preprocessor holds those that it began with."""
+        prompts = self._options.prompts()
+        for name in sorted(stored.keys() | prompts.keys()):
+            if stored.get(name) != prompts.get(name):
+                problem = f"was {show(stored.get(name))} when the run began"
+                fix = "keep that, or set `model` to a new folder"
+                raise ConfigError(f"pretrained_opts.{name}", f"{problem}; {fix}")
 
     def _read_architecture(self) -> Architecture:
         architecture = read_architecture(self._config, self._tokenizer, self._sentences)
@@ -100,7 +110,7 @@ class Pretrained:
 
     @functools.cached_property
     def _sentences(self) -> SentenceSettings:
-        return read_sentence_settings(self._files)
+        return dataclasses.replace(read_sentence_settings(self._files), **self._options.prompts())
 
     def __str__(self) -> str:
         if self.commit:
@@ -113,12 +123,17 @@ class Pretrained:
             "name": self.name,
             "revision": self._options.revision,
             "commit": self.commit,
+            "prompts": self._options.prompts(),
             "architecture": dataclasses.asdict(self.architecture),
         }
 
     def check_fields(self, fields: Mapping[str, Field]) -> None:
         """Refuses data that the model cannot learn from, such as running text for an encoder."""
         self._family.check_fields(self.name, fields)
+        for name in self._options.prompts():
+            if fields["classes"].time:  # There is a target for each word or piece.
+                problem = "is only for models that read a text whole, such as classifiers"
+                raise ConfigError(f"pretrained_opts.{name}", f"{problem}; remove it")
 
     def network(self, config_entries: Entries, fields: Mapping[str, Field]) -> Entries:
         """Joins its layers with the config's. An entry of the same name and class adds options."""

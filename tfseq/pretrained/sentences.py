@@ -1,19 +1,24 @@
 """What the files of Sentence Transformers add to a model."""
 
 import dataclasses
+import re
 from typing import Any
 
 from tfseq.core.errors import ConfigError, DataError, show
 from tfseq.core.options import Size, check_options
+from tfseq.pretrained.dense import read_dense
 from tfseq.pretrained.files import ModelFiles, check_assumed, reading
 
 _MODEL_FILE = "config_sentence_transformers.json"
 # The library takes the first of these that exists. Its early releases wrote the others.
 _ENCODER_FILES = [f"sentence_{family}_config.json" for family in ("bert", "roberta", "distilbert")]
-# By the type of model, the lists of modules that work.
+# By the type of model, a pattern for the lists of modules that work, and the same in words.
 _MODULES = {
-    "SentenceTransformer": [["Transformer", "Pooling"], ["Transformer", "Pooling", "Normalize"]],
-    "CrossEncoder": [["Transformer"]],
+    "SentenceTransformer": (
+        "Transformer Pooling( Dense)*( Normalize)?",
+        "Transformer, Pooling, any number of Dense, and Normalize, in that order",
+    ),
+    "CrossEncoder": ("Transformer", "Transformer"),
 }
 # By the type of model, the task of its encoder, and the output that is read.
 _TASKS = {
@@ -48,8 +53,12 @@ class SentenceSettings:
 
     max_seq_length: Size | None = None  # It overrides the tokenizer's limit.
     do_lower_case: bool = False  # Whether texts are lowered, whatever the tokenizer does.
-    prompt: str = ""  # It goes before every text.
+    prompt: str = ""  # It goes before every text, unless one of the next two does.
+    query_prompt: str | None = None
+    document_prompt: str | None = None
     pooling: str = "mean"  # A mode of the layer `reduce`.
+    pools_prompt: bool = True  # Whether the pieces of a prompt count in the pooling.
+    dense: list[dict[str, Any]] | None = None  # What `read_dense` gives for each module Dense.
     unit_length: bool = False
     truncate_dim: Size | None = None  # The features of a vector that are kept.
     activation_fn: str | None = None  # The PyTorch class that follows a cross-encoder's head.
@@ -65,18 +74,20 @@ def read_sentence_settings(files: ModelFiles) -> SentenceSettings:
         if model_type not in _MODULES:
             problem = f"model_type is {show(model_type)}, which tfseq cannot compute"
             raise DataError(files.place(_MODEL_FILE), f"{problem}; {_ENCODER_ALONE}")
-        prompt = _default_prompt(files, model)
-    folders = _module_folders(files, model_type)
+        prompts = _prompts(files, model)
+    modules = _modules(files, model_type)
+    folders = dict(modules)
     encoder = _encoder_settings(files, model_type)
     settings = {
         "max_seq_length": encoder.get("max_seq_length"),
         "do_lower_case": encoder.get("do_lower_case") or False,
-        "prompt": prompt,
+        **prompts,
+        "dense": [read_dense(files, path) for name, path in modules if name == "Dense"] or None,
         "truncate_dim": model.get("truncate_dim"),
         "activation_fn": model.get("activation_fn"),
     }
     if "Pooling" in folders:
-        settings["pooling"] = _pooling(files, f"{folders['Pooling']}/config.json", prompt)
+        settings |= _pooling(files, f"{folders['Pooling']}/config.json")
     if "Normalize" in folders:
         _check_normalize(files, f"{folders['Normalize']}/config.json")
         settings["unit_length"] = True
@@ -86,32 +97,35 @@ def read_sentence_settings(files: ModelFiles) -> SentenceSettings:
         raise DataError(files.name, f"{error.place} {error.problem}") from None
 
 
-def _default_prompt(files: ModelFiles, model: dict[str, Any]) -> str:
+def _prompts(files: ModelFiles, model: dict[str, Any]) -> dict[str, str | None]:
+    """Returns the prompts of the library's `encode`, `encode_query` and `encode_document`."""
     name = model.get("default_prompt_name")
-    if name is None:
-        return ""
     prompts = model.get("prompts") or {}
-    if name not in prompts:
+    if name is not None and name not in prompts:
         problem = f"default_prompt_name is {show(name)}, but `prompts` lacks it"
         raise DataError(files.place(_MODEL_FILE), f"{problem}; add that prompt")
-    return prompts[name] or ""
+    return {
+        "prompt": prompts.get(name) or "",
+        "query_prompt": prompts.get("query"),
+        "document_prompt": prompts.get("document"),
+    }
 
 
-def _module_folders(files: ModelFiles, model_type: str) -> dict[str, str]:
-    """Returns the folder of each module, by its class."""
+def _modules(files: ModelFiles, model_type: str) -> list[tuple[str, str]]:
+    """Returns the class and the folder of each module."""
     place = files.place("modules.json")
     with reading(place):
         modules = files.json("modules.json")
         classes = [_class_name(module["type"]) for module in modules]
         paths = [module["path"] for module in modules]
-    if classes not in _MODULES[model_type]:
-        usual = ", ".join(_MODULES[model_type][-1])
+    pattern, usual = _MODULES[model_type]
+    if not re.fullmatch(pattern, " ".join(classes)):
         problem = f"has the modules {show(classes, 200)}, but tfseq computes only {usual}"
         raise DataError(place, f"{problem}; {_ENCODER_ALONE}")
     if paths[0] not in ("", "."):
         problem = f"keeps the encoder in {show(paths[0])}"
         raise DataError(place, f"{problem}; save the model with a newer Sentence Transformers")
-    return dict(zip(classes, paths, strict=True))
+    return list(zip(classes, paths, strict=True))
 
 
 def _class_name(module_type: str) -> str:
@@ -135,19 +149,17 @@ def _encoder_settings(files: ModelFiles, model_type: str) -> dict[str, Any]:
     return settings
 
 
-def _pooling(files: ModelFiles, file: str, prompt: str) -> str:
-    """Returns the mode of the layer `reduce` that does what the module Pooling does."""
+def _pooling(files: ModelFiles, file: str) -> dict[str, Any]:
+    """Returns `pooling` and `pools_prompt`, as the module Pooling has them."""
     if not files.find(file):
         problem = f"has no {file}, which modules.json names and which says how it pools"
         raise DataError(files.name, f"{problem}; copy the model with its subfolders")
     with reading(files.place(file)):
         settings = files.json(file)
         mode = _pooling_mode(settings)
-        if prompt:
-            check_assumed(files.place(file), settings, {"include_prompt": True})
     if mode not in _POOLING:
         raise DataError(files.name, f"pools by {mode}; mean, max and cls work")
-    return _POOLING[mode]
+    return {"pooling": _POOLING[mode], "pools_prompt": settings.get("include_prompt", True)}
 
 
 def _pooling_mode(settings: dict[str, Any]) -> str:

@@ -24,6 +24,9 @@ class PretrainedOptions:
         layer_decay: Each level's learning rate, as a share of that of the level above.
         rate: The last block's learning rate, as a share of the config's.
         spare_embeddings: Whether the model may have more embeddings than pieces.
+        prompt: What goes before every text, in place of the model's default prompt.
+        query_prompt: What goes before a query instead.
+        document_prompt: What goes before a document instead.
     """
 
     revision: str | None = None
@@ -32,6 +35,14 @@ class PretrainedOptions:
     layer_decay: Annotated[float, Range(1e-3, 1.001)] = 1.0
     rate: Annotated[float, Range(0)] | Literal["auto"] = 1.0
     spare_embeddings: bool = False
+    prompt: str | None = None
+    query_prompt: str | None = None
+    document_prompt: str | None = None
+
+    def prompts(self) -> dict[str, Any]:
+        """Returns those of the three prompts that are set, by their names."""
+        names = ("prompt", "query_prompt", "document_prompt")
+        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
 
 class Tuning:

@@ -20,10 +20,14 @@ _SHARD_INDEX = "model.safetensors.index.json"
 
 
 class Tensors:
-    """The tensors of a model, by their names without `prefix`. Each is read on request."""
+    """The tensors of a model, by their names without `prefix`. Each is read on request.
 
-    def __init__(self, files: ModelFiles, prefix: str) -> None:
-        paths = _weight_files(files)
+    A `folder`, which ends in a slash, gives those of one of the model's modules.
+    """
+
+    def __init__(self, files: ModelFiles, prefix: str, folder: str = "") -> None:
+        self._files = files
+        paths = _weight_files(files, folder)
         self._place = paths[0] if len(paths) == 1 else files.name
         self._stored: dict[str, tuple[Any, str]] = {}  # A name -> the open file, and its key there.
         self._read: set[str] = set()
@@ -37,6 +41,10 @@ class Tensors:
                 # Older files have these names for the weights of a norm.
                 name = name.replace(".gamma", ".weight").replace(".beta", ".bias")
                 self._stored[name] = (file, key)
+
+    def of_module(self, folder: str) -> "Tensors":
+        """Returns the tensors that a module of Sentence Transformers keeps in its subfolder."""
+        return Tensors(self._files, "", f"{folder}/")
 
     def get(self, name: str, *shape: int) -> np.ndarray:
         """Returns a tensor as float32, or refuses it if it does not have this shape."""
@@ -121,19 +129,19 @@ def joined_by_head(projections: Sequence[Weights], heads: int) -> Weights:
     }
 
 
-def _weight_files(files: ModelFiles) -> list[Path]:
+def _weight_files(files: ModelFiles, folder: str) -> list[Path]:
     """Returns the one file of weights, or the shards that an index lists."""
     if files.find("adapter_config.json"):
         problem = "has adapter_config.json, and tfseq cannot apply an adapter"
         raise DataError(files.name, f"{problem}; merge it into the weights, and save those")
-    single_file = files.find("model.safetensors")
+    single_file = files.find(f"{folder}model.safetensors")
     if single_file:
         return [single_file]
-    index = files.json(_SHARD_INDEX)
+    index = files.json(folder + _SHARD_INDEX)
     if not index:
-        problem = "has no model.safetensors, and tfseq never opens pickled weights"
+        problem = f"has no {folder}model.safetensors, and tfseq never opens pickled weights"
         fix = "save the model as safetensors"
         raise DataError(files.name, f"{problem} such as pytorch_model.bin; {fix}")
-    with reading(files.place(_SHARD_INDEX)):
+    with reading(files.place(folder + _SHARD_INDEX)):
         shards = sorted(set(index["weight_map"].values()))
-        return [files.required(shard) for shard in shards]
+        return [files.required(folder + shard) for shard in shards]

@@ -3,6 +3,8 @@
 A checkpoint is a NumPy archive, which is a zip file. It has a JSON *record*, and arrays under names
 such as "weights/output/W.npy", whose first part is the array's *group*. The zip format gives each
 member a CRC. Large arrays pass in blocks of rows, so that none is ever in memory twice.
+
+Weights that do not train may lie in another such file beside it, which the record names.
 """
 
 import dataclasses
@@ -25,6 +27,8 @@ from tfseq.core.logs import log
 from tfseq.core.rows import Rows, copies_of, read_rows, row_blocks, write_rows
 from tfseq.runs import migrate
 from tfseq.runs.directory import FORMAT_VERSION, RunDirectory, check_format
+
+FROZEN_KEY = "frozen"  # In a record, the name of the file with the weights that do not train.
 
 _RECORD = "record.json"
 _READ_SIZE = 1 << 22  # A member is verified in pieces of so many bytes.
@@ -163,7 +167,19 @@ def _open_checkpoint(path: Path, groups: Collection[str] | None) -> Checkpoint:
         group, _, name = member.partition("/")
         if groups is None or group in groups:
             arrays.setdefault(group, {})[name] = _verified_array(archive, f"{member}.npy")
+    if FROZEN_KEY in record and (groups is None or "weights" in groups):
+        arrays.setdefault("weights", {}).update(_frozen_weights(path, record[FROZEN_KEY]))
     return Checkpoint(path, record, arrays)
+
+
+def _frozen_weights(path: Path, file_name: str) -> dict[str, Stored]:
+    """Opens the weights that the checkpoint at `path` shares with the others of its run."""
+    file = path.with_name(file_name)
+    try:
+        return read_checkpoint(file, ["weights"]).groups["weights"]
+    except DamagedCheckpoint:  # No other checkpoint would do, so this error is of another kind.
+        problem = f"is missing or damaged, and holds the frozen weights of {path.name}"
+        raise DataError(file, f"{problem}; restore it, or copy it from the run") from None
 
 
 def _verified_array(archive: ZipFile, member: str) -> Stored:

@@ -35,6 +35,7 @@ from tfseq.serving.outputs import Answer, decode_heads, known_heads, split_rows
 from tfseq.serving.readout import Readout
 from tfseq.serving.tensors import Arrays, Scales, unpadded_rows
 from tfseq.serving.text_input import Inputs, TextInput
+from tfseq.serving.unreadable import ReadabilityWatch
 
 Request = dict[str, Tensor]  # The inputs of a signature by name, each with the batch axis first.
 Requests = dict[str, Request]  # By signature.
@@ -51,6 +52,7 @@ class Predictor:
         flags: The flags of `tfseq-predict` that apply.
         max_bytes: The limit on one text.
         stepwise: Whether its signatures carry state from one call to the next.
+        readability: It warns of inputs that a pretrained encoder cannot read, if it is given them.
     """
 
     flags: ClassVar[type[Flags]] = Flags
@@ -61,6 +63,7 @@ class Predictor:
         self.network = network
         self.preprocessor = preprocessor
         self.vocabularies = preprocessor.vocabularies
+        self.readability = ReadabilityWatch(preprocessor)
 
     # What a task defines.
 

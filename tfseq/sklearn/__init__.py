@@ -10,6 +10,7 @@ if importlib.util.find_spec("sklearn") is None:
     )
 prepare_libraries()
 
+from tfseq.sklearn.encoder import TextEncoder  # noqa: E402
 from tfseq.sklearn.estimators import TextClassifier, TextRegressor  # noqa: E402
 
-__all__ = ["TextClassifier", "TextRegressor"]
+__all__ = ["TextClassifier", "TextEncoder", "TextRegressor"]

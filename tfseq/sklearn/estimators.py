@@ -23,8 +23,8 @@ _ALL_CLASSES = np.iinfo(np.int32).max
 _MAX_ROUNDING_ERROR = 1e-5  # In standard deviations of y. No model of texts is this exact.
 
 
-class _TextEstimator(BaseEstimator):
-    """What both estimators share: the parameters, and the reading of X."""
+class TextEstimator(BaseEstimator):
+    """What all estimators share: the parameters, and the reading of X."""
 
     def __init__(
         self, config: StrPath = "classify", settings: Mapping[str, Any] | None = None
@@ -73,7 +73,7 @@ class _TextEstimator(BaseEstimator):
         return texts.records
 
 
-class TextClassifier(ClassifierMixin, _TextEstimator):
+class TextClassifier(ClassifierMixin, TextEstimator):
     """Gives a text, or a pair of texts, one label or several.
 
     Args:
@@ -88,7 +88,7 @@ class TextClassifier(ClassifierMixin, _TextEstimator):
         """Trains a new model. y has a label or a collection of them per text, or is 0/1 [N, C]."""
         texts = read_texts(X)
         labels = read_labels(y)
-        _check_lengths(texts, len(labels))
+        check_lengths(texts, len(labels))
         form = labels.form
         training = Training(self.config, self.settings, form.kind, texts.are_pairs)
         class_weights = _weights_by_name(training.config.train.get("class_weights"), labels)
@@ -165,14 +165,14 @@ class TextClassifier(ClassifierMixin, _TextEstimator):
         return {_class_name(number): number for number in range(len(self.classes_))}
 
 
-class TextRegressor(RegressorMixin, _TextEstimator):
+class TextRegressor(RegressorMixin, TextEstimator):
     """Gives a text, or a pair of texts, a number. It has the parameters of `TextClassifier`."""
 
     def fit(self, X: Any, y: Any) -> Self:
         """Trains a new model. y has a finite number per text."""
         texts = read_texts(X)
         targets = column_or_1d(y, warn=True)
-        _check_lengths(texts, len(targets))
+        check_lengths(texts, len(targets))
         targets = check_array(targets, ensure_2d=False, dtype=np.float64, input_name="y")
         training = Training(self.config, self.settings, "number", texts.are_pairs)
 
@@ -210,7 +210,7 @@ def _prediction_dtype(targets: np.ndarray, deviation: float) -> type:
     return np.float64
 
 
-def _check_lengths(texts: Texts, num_labels: int) -> None:
+def check_lengths(texts: Texts, num_labels: int) -> None:
     if len(texts) != num_labels:
         problem = f"has {num_labels:,} rows, but X has {len(texts):,}; give one for each text"
         raise DataError("y", problem)

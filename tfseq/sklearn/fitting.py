@@ -55,6 +55,7 @@ _REFUSED_SETTINGS = {
     "train.separator": _DATA_IS_GIVEN,
     "train.header": _DATA_IS_GIVEN,
     "train.text_column": _DATA_IS_GIVEN,
+    "train.negative_column": _DATA_IS_GIVEN,
     "train.label_column": _DATA_IS_GIVEN,
     "train.label_separator": _DATA_IS_GIVEN,
 }
@@ -79,7 +80,7 @@ class Training:
         self._labels = labels
         self._are_pairs = are_pairs
         self.config = self._load({})
-        _check_config(self.config, are_pairs)
+        self._check()
 
     def run(
         self, records: list[dict[str, Any]], class_weights: dict[str, float] | None = None
@@ -99,23 +100,29 @@ class Training:
             # Python's next full collection, which knows nothing of their size.
             gc.collect()
 
+    def _check(self) -> None:
+        _check_config(self.config, self._are_pairs)
+
     def _asks_for_dev(self) -> bool:
         """Whether the config names a share to hold out, or the user's settings need one."""
         return bool(self.config.train.get("held_out")) or any(map(self._settings.get, _WITHOUT_DEV))
 
     def _data_overrides(self) -> dict[str, Any]:
         """Returns the settings that replace what the config says about its own files."""
-        allowed = self.config.train.get("allow") or []
-        if isinstance(allowed, str):
-            allowed = [allowed]
         return {
             "train.labels": self._labels,
             "train.text_column": TEXT_KEY,
             "train.pair_column": PAIR_KEY if self._are_pairs else None,
             "train.label_column": LABEL_KEY,
             "train.subset": None,
-            "train.allow": [*allowed, *_ALLOWED_CHECKS],
+            "train.allow": self._allowed_checks(),
         }
+
+    def _allowed_checks(self) -> list[str]:
+        allowed = self.config.train.get("allow") or []
+        if isinstance(allowed, str):
+            allowed = [allowed]
+        return [*allowed, *_ALLOWED_CHECKS]
 
     def _train(self, records: list[dict[str, Any]], overrides: dict[str, Any]) -> PackedRun:
         with tempfile.TemporaryDirectory(prefix="tfseq-", dir=self._parent_folder()) as folder:
@@ -127,6 +134,8 @@ class Training:
             config = self._load(overrides | outputs)
             data: dict[str, Any] = dict.fromkeys(config.datasets())  # This drops the other sets.
             data["train"] = records
+            if not records:  # A pretrained model is taken as it is.
+                del data["train"]
             try:
                 api.train(config, data)
             except KeyboardInterrupt:
@@ -146,6 +155,31 @@ class Training:
         settings = {key: value for key, value in self._settings.items() if key not in overrides}
         with console_log(_QUIET, always=False):
             return api.load_config(self._source, settings | overrides)
+
+
+class VectorTraining(Training):
+    """The training of a TextEncoder. Its records have these `keys`, or it has no records at all."""
+
+    def __init__(self, config: Any, settings: Any, keys: list[str]) -> None:
+        self._keys = keys
+        labels = "number" if LABEL_KEY in keys else "none"
+        super().__init__(config, settings, labels, are_pairs=bool(keys))
+
+    def _check(self) -> None:
+        with own_classes(self.config.own_classes):
+            data_options = parameters(source_class(self.config.train, "train"))
+        if "negative_column" not in data_options:
+            problem = f"reads {self.config.train['class']}, and no related texts"
+            raise ConfigError("config", f"{problem}; take one such as 'sentence_vectors'")
+
+    def _data_overrides(self) -> dict[str, Any]:
+        """The keys of the records are usual names, so their columns are found in any later call."""
+        columns = ("text_column", "pair_column", "negative_column", "label_column")
+        overrides: dict[str, Any] = {f"train.{name}": None for name in (*columns, "labels")}
+        overrides |= {"train.subset": None, "train.allow": self._allowed_checks()}
+        if not self._keys:
+            overrides |= {"train.path": None, "num_steps": 0}
+        return overrides
 
 
 def _checked_settings(settings: Any, labels: str) -> Mapping[str, Any]:

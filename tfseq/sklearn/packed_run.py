@@ -8,7 +8,7 @@ from typing import Any
 from tfseq import api
 from tfseq.config.loader import plain
 from tfseq.core.logs import console_log
-from tfseq.runs.checkpoint import read_checkpoint, write_checkpoint
+from tfseq.runs.checkpoint import FROZEN_KEY, read_checkpoint, write_checkpoint
 from tfseq.runs.directory import RunDirectory
 from tfseq.runs.trained import find_trained
 
@@ -45,22 +45,31 @@ class PackedRun:
             # same bits in any order, so the distinct rows are always answered in sorted order.
             distinct = sorted(set(rows))
             with console_log(self._verbosity, always=False):
-                if self._run is None:
-                    self._run = self._open()
-                answers = self._run.predict([dict(row) for row in distinct], **options)
+                answers = self._opened().predict([dict(row) for row in distinct], **options)
             answer_by_row = dict(zip(distinct, answers, strict=True))
             for row in rows:
                 yield answer_by_row[row]
 
-    def _open(self) -> api.Run:
-        with tempfile.TemporaryDirectory(prefix="tfseq-") as folder:
-            run = Path(folder, "run")
-            for name, content in self._files.items():
-                (run / name).parent.mkdir(parents=True, exist_ok=True)
-                (run / name).write_bytes(content)
-            if self._config_file:
-                self._config_file.register_classes(Path(folder))
-            return api.load_run(run, "last", {"cache_dir": Path(folder, "cache")})
+    def evaluate(self, records: list[dict[str, Any]]) -> dict[str, Any]:
+        """Returns the metrics of `Run.evaluate`. That needs a cache, so the run is opened anew."""
+        folder = tempfile.TemporaryDirectory(prefix="tfseq-")
+        with folder, console_log(self._verbosity, always=False):
+            return self._open_in(Path(folder.name)).evaluate(records)
+
+    def _opened(self) -> api.Run:
+        if self._run is None:
+            with tempfile.TemporaryDirectory(prefix="tfseq-") as folder:
+                self._run = self._open_in(Path(folder))
+        return self._run
+
+    def _open_in(self, folder: Path) -> api.Run:
+        run = folder / "run"
+        for name, content in self._files.items():
+            (run / name).parent.mkdir(parents=True, exist_ok=True)
+            (run / name).write_bytes(content)
+        if self._config_file:
+            self._config_file.register_classes(folder)
+        return api.load_run(run, "last", {"cache_dir": folder / "cache"})
 
 
 class _ConfigFile:
@@ -86,6 +95,7 @@ def _prediction_files(run: RunDirectory) -> dict[str, bytes]:
     best = find_trained("best", run, "model")
     record = dict(read_checkpoint(best.origin, ()).record)
     del record["members"]  # It lists the old file's contents, and the new file gets its own.
+    record.pop(FROZEN_KEY, None)  # The new file has the frozen weights too.
     weights_alone = run.path / "weights.npz"
     write_checkpoint(weights_alone, record, {"weights": best.weights})
     files[str(best.origin.relative_to(run.path))] = weights_alone.read_bytes()

@@ -12,6 +12,7 @@ from tfseq.formats.objects import plain
 
 TEXT_KEY = "text"
 PAIR_KEY = "text_pair"
+NEGATIVE_KEY = "negative"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,8 +20,8 @@ class Texts:
     """The N rows of X.
 
     Attributes:
-        records: Each has a TEXT_KEY, and for pairs also a PAIR_KEY.
-        are_pairs: Whether X has two columns.
+        records: Each has a TEXT_KEY, and for pairs also a PAIR_KEY. Triples add a NEGATIVE_KEY.
+        are_pairs: Whether X has at least two columns.
         column_names: Those of a frame of pairs. They show if its columns are swapped later.
     """
 
@@ -32,10 +33,10 @@ class Texts:
         return len(self.records)
 
 
-def read_texts(X: Any) -> Texts:
-    """Takes a list, array, series or frame of the shape [N], [N, 1] or [N, 2]."""
-    cells = _as_table(X)
-    keys = (TEXT_KEY, PAIR_KEY)[: cells.shape[1]]
+def read_texts(X: Any, max_columns: int = 2) -> Texts:
+    """Takes a list, array, series or frame of the shape [N], or [N, 1] to [N, max_columns]."""
+    cells = _as_table(X, max_columns)
+    keys = (TEXT_KEY, PAIR_KEY, NEGATIVE_KEY)[: cells.shape[1]]
     records = []
     for index, row in enumerate(cells):
         texts = [_as_text(cell, index) for cell in row]
@@ -48,8 +49,8 @@ def read_texts(X: Any) -> Texts:
     return Texts(records, are_pairs, column_names)
 
 
-def _as_table(X: Any) -> np.ndarray:
-    """Returns objects [N, 1] or [N, 2]."""
+def _as_table(X: Any, max_columns: int) -> np.ndarray:
+    """Returns objects [N, 1] to [N, max_columns]."""
     if sparse.issparse(X):
         raise DataError("X", "is a sparse matrix; give the texts themselves, with no vectorizer")
     if isinstance(X, str | bytes):
@@ -63,7 +64,7 @@ def _as_table(X: Any) -> np.ndarray:
         cells = np.array(cells.tolist(), dtype=object)  # A series of pairs gets its second axis.
     if cells.ndim == 1:
         return cells[:, None]
-    if cells.ndim > 2 or cells.shape[1] not in (1, 2):
+    if cells.ndim > 2 or not 1 <= cells.shape[1] <= max_columns:
         fix = "give one column of texts, or two for pairs"
         raise DataError("X", f"has the shape {cells.shape}; {fix}")
     return cells

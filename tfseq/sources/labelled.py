@@ -30,6 +30,7 @@ from tfseq.sources.labelled_corpus import LabelledCorpus
 from tfseq.sources.ngrams import NGRAM_FIELDS, ngram_vocabulary
 from tfseq.sources.split import Part, Split, split_by_row
 from tfseq.sources.text_files import PieceOption, check_path
+from tfseq.sources.unreadable import check_readable
 from tfseq.vocab.base import Vocabularies, Vocabulary
 from tfseq.vocab.closed import LabelVocabulary
 from tfseq.vocab.ngrams import NgramOptions
@@ -221,7 +222,7 @@ class LabelledText(Split, PieceOption):
         dataset.read_fingerprints = corpus.fingerprints
         dataset.formats = [reader.about for reader in corpus.readers]
         dataset.quote_example = corpus.quote
-        _report_cut_texts(inputs, preprocessor, batching.key)
+        report_cut_texts(inputs, preprocessor, batching.key)
         checks = self.checks(batching.key)
         if is_other_file:
             _check_rows(corpus, cells, checks)
@@ -237,9 +238,13 @@ class LabelledText(Split, PieceOption):
             dataset.description += part.note
         else:
             _check_labels_are_known(cells, labels, checks)
+        if self.pieces:
+            if batching.training or is_other_file:
+                pieces = preprocessor.vocabularies["data"]
+                check_readable(pieces, corpus.words, checks, batching.training)
         # Character n-grams work without known words. With them, unknown words are only worth a
         # warning, and only in another file.
-        if self.ngrams is False or is_other_file:
+        elif self.ngrams is False or is_other_file:
             checks.unknown_words(inputs.unknown, inputs.total, fatal=self.ngrams is False)
 
         cell_counts = np.bincount(corpus.cell_numbers[part.chosen], minlength=len(cells.cells))
@@ -431,7 +436,7 @@ def _check_labels_are_known(cells: SingleLabels, labels: Vocabulary, checks: Che
         checks.unseen_labels(counts, ids, labels.names())
 
 
-def _report_cut_texts(inputs: EncodedCorpus, preprocessor: Preprocessor, key: str) -> None:
+def report_cut_texts(inputs: EncodedCorpus, preprocessor: Preprocessor, key: str) -> None:
     if not isinstance(preprocessor, TextPieces):
         return
     cut = inputs.notes["cut"][inputs.part.chosen]

@@ -25,6 +25,7 @@ from tfseq.sources.sentences import SentenceSource, encode_sentences
 from tfseq.sources.split import Part
 from tfseq.sources.tagged_corpus import write_tagged
 from tfseq.sources.text_files import PieceOption
+from tfseq.sources.unreadable import check_readable
 from tfseq.vocab.base import Vocabulary
 from tfseq.vocab.closed import ByteVocabulary, LabelVocabulary
 from tfseq.vocab.splitting import Rules, learn_rules
@@ -124,8 +125,11 @@ class TaggedText(SentenceSource, PieceOption):
             self._check_layout(entry, checks)
         elif is_other_file:
             checks.unseen_labels(counts, ids, labels.names())
-            checks.unknown_words(inputs.unknown, inputs.total, fatal=False)
+            if not self.pieces:
+                checks.unknown_words(inputs.unknown, inputs.total, fatal=False)
         if batching.training or is_other_file:
+            if self.pieces:
+                check_readable(words, entry, checks, batching.training)
             if entry.facts["untagged"]:
                 place = place_from_json(entry.facts["first_untagged"])
                 checks.untagged(entry.facts["untagged"], len(part.chosen), place)

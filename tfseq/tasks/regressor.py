@@ -59,15 +59,15 @@ class NumberScorer(Scorer):
         if self._task.decisions.calibration:  # The loss has seen only the raw output of one layer.
             metrics["score"] = standardised_mse
         metrics["mse"] = standardised_mse * self._scale.spread**2
-        metrics["pearson"] = _correlation(targets, predictions)
-        metrics["spearman"] = _correlation(rankdata(targets), rankdata(predictions))
+        metrics["pearson"] = correlation(targets, predictions)
+        metrics["spearman"] = correlation(rankdata(targets), rankdata(predictions))
         return metrics
 
     def report(self) -> str:
         return self._worst_errors.report("the largest errors")
 
 
-def _correlation(x: np.ndarray, y: np.ndarray) -> float:
+def correlation(x: np.ndarray, y: np.ndarray) -> float:
     """Returns Pearson's r of two arrays [N]. It is NaN if one of them is constant."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")

@@ -204,6 +204,7 @@ class TaggerPredictor(Predictor):
 
     def _answers(self, sentences: Sequence[list[bytes]]) -> Iterator[Answer]:
         """Tags one batch of sentences that are already split into tokens."""
+        self.readability.add(token for sentence in sentences for token in sentence)
         return self.rows(self.call("tokens", {"tokens": _padded(sentences)}))
 
     def _annotated(
@@ -213,6 +214,7 @@ class TaggerPredictor(Predictor):
         split = self._split_passages if keep_whole else self._split_documents
 
         def run(batch: list[Document]) -> Iterator[Answer]:
+            self.readability.add(document.text for document in batch)
             raw_texts = [document.text if document.tokens is None else b"" for document in batch]
             sentences = split(tf.constant(raw_texts)).to_list()
             for row, document in enumerate(batch):

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 import tensorflow as tf
@@ -16,7 +16,8 @@ from tfseq.formats.labelled import PAIR_MARK, joined_pair
 from tfseq.losses.base import Head
 from tfseq.network.model import Network
 from tfseq.preprocess.base import Encoded
-from tfseq.preprocess.texts import TextPreprocessor, TextWords, join_pairs, split_pair
+from tfseq.preprocess.framing import PromptName
+from tfseq.preprocess.texts import TextPieces, TextPreprocessor, TextWords, join_pairs, split_pair
 from tfseq.serving.batches import in_batches
 from tfseq.serving.explanations import explain
 from tfseq.serving.groups import Outputs, run_encoded
@@ -92,6 +93,7 @@ class WholeTextPredictor(Predictor):
             if not self.preprocessor.has_labels:
                 signatures = {"serving_default": vectors}
             signatures["vectors"] = vectors
+            signatures |= dict.fromkeys(self._prompted, vectors)
         return {name: self._traced(name, signature) for name, signature in signatures.items()}
 
     def _traced(self, name: str, signature: Signature) -> Any:
@@ -106,7 +108,24 @@ class WholeTextPredictor(Predictor):
         return traced_request(run, *texts, *signature.specs)
 
     def encode(self, signature: str, request: Request) -> Encoded:
-        return self.preprocessor(limited_bytes(self._joined(request)))
+        preprocessor = self._prompted.get(signature, self.preprocessor)
+        return preprocessor(limited_bytes(self._joined(request)))
+
+    @functools.cached_property
+    def _prompted(self) -> dict[str, TextPreprocessor]:
+        """The preprocessors of "query_vectors" and "document_vectors", if either has a prompt."""
+        pieces = self.preprocessor
+        if not isinstance(pieces, TextPieces):
+            return {}
+        prompts = {name: pieces.framing.prompt_for(name) for name in get_args(PromptName)}
+        if set(prompts.values()) == {pieces.framing.prompt}:
+            return {}
+        return {f"{name}_vectors": pieces.with_prompt(prompt) for name, prompt in prompts.items()}
+
+    def _vector_signature(self, prompt_name: PromptName | None) -> str:
+        if prompt_name and self._prompted:
+            return f"{prompt_name}_vectors"
+        return "vectors"
 
     def faults(self, signature: str, request: Request) -> Faults:
         texts = request["text"]
@@ -144,7 +163,7 @@ class WholeTextPredictor(Predictor):
     def predict(self, flags: Any, inputs: Iterable[bytes], batch_size: int) -> Iterator[Answer]:
         self._check_flags(flags)
         if flags.vectors:
-            yield from self._rows("vectors", inputs, batch_size, {})
+            yield from self._rows(self._vector_signature(flags.prompt_name), inputs, batch_size, {})
             return
         signature, others = self.signature_for(flags)
         texts, scored_texts = itertools.tee(inputs)
@@ -171,9 +190,12 @@ class WholeTextPredictor(Predictor):
             flags = dataclasses.replace(flags, vectors=True)
         return super().answers(flags, inputs, batch_size)
 
-    def vectors(self, inputs: Inputs, batch_size: int) -> np.ndarray:
+    def vectors(
+        self, inputs: Inputs, batch_size: int, prompt_name: PromptName | None = None
+    ) -> np.ndarray:
         """Returns float32 [N, F], for `Run.vectors`."""
-        rows = self._rows("vectors", self.text_input.from_objects(inputs), batch_size, {})
+        signature = self._vector_signature(prompt_name)
+        rows = self._rows(signature, self.text_input.from_objects(inputs), batch_size, {})
         vectors = np.array([np.float32(row["vector"]) for row in rows], np.float32)
         return vectors.reshape(-1, self.network.fields[SENTENCE].width)
 
@@ -184,6 +206,8 @@ class WholeTextPredictor(Predictor):
         for name in ("top_k", "explain"):
             if flags.vectors and getattr(flags, name, None):
                 raise ConfigError(flag(name), "does not go with --vectors; remove one")
+        if flags.prompt_name and not flags.vectors:
+            raise ConfigError(flag("prompt_name"), "needs --vectors; add that")
         if flags.explain_words != WholeTextFlags.explain_words and not flags.explain:
             raise ConfigError(flag("explain_words"), "needs --explain; add that")
         if flags.pair_column is not None and not self.preprocessor.pairs:
@@ -236,6 +260,7 @@ class WholeTextPredictor(Predictor):
             raise ConfigError(flag("vectors"), f"{problem}; a pretrained encoder has one")
 
         def run(batch: list[bytes]) -> Iterator[Answer]:
+            self.readability.add(batch)
             return self.rows(self.call(signature, self._request(batch) | others))
 
         num_cut = 0

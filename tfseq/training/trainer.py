@@ -21,7 +21,8 @@ from tfseq.core.structs import Batch, State, Sums
 from tfseq.data.dataset import Dataset
 from tfseq.kernels.ops import program_count
 from tfseq.network.numerics import numerics_errors
-from tfseq.runs.checkpoint import Checkpoint, Computed, assign, write_checkpoint
+from tfseq.runs.checkpoint import Checkpoint, Computed, assign
+from tfseq.runs.frozen import FrozenWeights
 from tfseq.tasks.base import Task
 from tfseq.training.distribute import Strategy
 from tfseq.training.feed import feed
@@ -92,6 +93,7 @@ class Trainer:
         self._num_replicas = strategy.num_replicas_in_sync
         self._state = task.network.zero_state(data.rows or 0)  # Recurrent layers carry this.
         self._feed: Iterator[Batch] | None = None  # The first update starts it.
+        self._frozen = FrozenWeights(task.network.frozen_parameters())
 
     # The length of the run.
 
@@ -272,7 +274,7 @@ class Trainer:
                 for name, weight in groups["weights"].items()
                 if weight.trainable
             }
-        write_checkpoint(path, record, groups)
+        self._frozen.write_checkpoint(path, record, groups)
 
     def restore(self, checkpoint: Checkpoint) -> None:
         """Resumes from a checkpoint: its variables, its place in the data and its carried state."""

@@ -22,6 +22,9 @@ MODELS = {
     "bert_tags": ("dslim/bert-base-NER", "tags"),
     "distilbert": ("distilbert/distilbert-base-uncased-finetuned-sst-2-english", "classes"),
     "roberta": ("FacebookAI/roberta-base", "vectors"),
+    "multilingual": ("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", "vectors"),
+    "xlm_roberta": ("FacebookAI/xlm-roberta-base", "vectors"),
+    "mpnet": ("sentence-transformers/all-mpnet-base-v2", "vectors"),
     "gpt2": ("distilbert/distilgpt2", "scores"),
 }
 TEXTS = [
@@ -29,6 +32,7 @@ TEXTS = [
     "  ΟΔΥΣΣΕΥΣ\tnaïve  café, 東京 😀 $3.50!!",
     "It is neither good nor bad [SEP] <mask> <|endoftext|>",
     "Yes.",
+    "请帮我退款。ｶﾞｷﾞ ㈱ مَرْحَبًا ﻻ กำลังทำงาน 👩‍👩‍👧 👍🏽",
     topics["types"][:2000],
 ]
 # The config and its settings, the signature, and the name of its output.

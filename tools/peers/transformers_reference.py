@@ -26,7 +26,7 @@ def computed(kind: str, text: Any) -> torch.Tensor:
     inputs = tokenizer(*([[text[0]], [text[1]]] if kind == "pairs" else [text]), **options)
     if kind == "vectors":
         mean = model(**inputs).last_hidden_state[0].mean(0)
-        return mean / mean.norm() if name.startswith("sentence-transformers/") else mean
+        return mean / mean.norm() if name.startswith("sentence-transformers/all-") else mean
     logits = model(**inputs).logits[0]
     if kind == "scores":
         return logits[:-1].log_softmax(-1).gather(1, inputs.input_ids[0, 1:, None])[:, 0]

@@ -1,0 +1,12 @@
+model = "run"
+save_steps = 4
+num_steps = 7
+optimizer = {"class": "lazy_adam", "epsilon": 1e-2}
+learning_rate = 0.01
+eval_steps = 99
+max_seqs = 4
+pretrained = "./mpnet"
+pretrained_opts = {"frozen": 2, "query_prompt": "see "}
+train = {"class": "TextPairs", "path": "train.csv"}
+dev = {"class": "TextPairs", "path": "dev.csv"}
+network = {"output": {"class": "copy", "from": "sentence", "loss": "ranking"}}
