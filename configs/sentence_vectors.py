@@ -14,11 +14,11 @@ dropout = config.float("dropout", 0.1)
 train = {"class": "TextPairs"}
 dev = {"class": "TextPairs"}  # Without a file of its own, a share of train is held out.
 test = {"class": "TextPairs"}
-max_seqs = 32  # The most examples in a batch. Each is a rival of the others.
+max_seqs = 32  # The most examples in a batch. A query must find its answer among all of theirs.
 batch_size = 2560  # The most pieces in a batch, padding included.
 
 # Network: the pretrained model adds its own layers, and `sentence` is its vector for a text.
-network = {"output": {"class": "copy", "from": "sentence", "loss": "ranking"}}
+network = {"output": {"class": "copy", "from": "sentence", "loss": "cosine"}}
 
 # Training
 # lazy_adam updates only the embeddings that a batch uses. Biases and norms do not decay.

@@ -20,9 +20,10 @@ from tfseq.core.errors import DataError
 from tfseq.core.relations import OTHER, QUERY, RELATIONS_FIELD, SCORED
 from tfseq.data.cache import Cache
 from tfseq.losses.base import Head
-from tfseq.losses.ranking import Ranking
+from tfseq.losses.cosine import Cosine
 from tfseq.sklearn import TextEncoder
 from tfseq.sources.text_pairs import TextPairs
+from tfseq.vocab.relations import RelationScale
 
 WORDS = "the cat dog old an see home far".split()
 
@@ -55,7 +56,7 @@ def vector_of(reference, text):
 def loss_of(vectors, target):
     head = Head(None, RELATIONS_FIELD, tf.constant(vectors), tf.constant(vectors))
     lengths = np.isin(target[:, 0], (QUERY, SCORED)).astype(np.int32)
-    loss, sums = Ranking(sharpness=5)(head, tf.constant(target), lengths, True)
+    loss, sums = Cosine(sharpness=5)(head, tf.constant(target), lengths, True)
     assert float(sums["loss"]) == pytest.approx(float(loss))
     return float(loss)
 
@@ -72,14 +73,14 @@ def test_a_query_picks_its_answer_from_all_but_its_other_answers():
     assert loss_of(vectors, target) == pytest.approx(expected, rel=1e-5)
 
 
-def test_a_scored_pair_competes_with_those_of_a_lower_score():
-    scores = np.array([1.0, 4.5, 1.0, -2.0])
+def test_the_cosine_of_a_scored_pair_is_drawn_to_its_place_in_the_range_of_scores():
+    wanted = RelationScale.of(np.array([1, 5])).cosines(np.array([1.0, 4.0, 2.0, 5.0]))
+    assert wanted.tolist() == [0, 0.75, 0.25, 1]
+    assert RelationScale.of(None).cosines(np.array([-2, 0, 2])).tolist() == [0, 0.5, 1]
     vectors = np.random.default_rng(0).normal(size=(8, 4)).astype(np.float32)
-    logits = 5 * np.sum(unit(vectors[::2]) * unit(vectors[1::2]), axis=1)
-    pairs = zip(logits, scores, strict=True)
-    expected = sum(logsumexp([own, *logits[scores < score]]) - own for own, score in pairs)
-    target = np.float32([[SCORED, OTHER] * 4, range(8), np.repeat(scores, 2)]).T
-    assert loss_of(vectors, target) == pytest.approx(expected, rel=1e-5)
+    cosines = np.sum(unit(vectors[::2]) * unit(vectors[1::2]), axis=1)
+    target = np.float32([[SCORED, OTHER] * 4, range(8), np.repeat(wanted, 2)]).T
+    assert loss_of(vectors, target) == pytest.approx(5 * np.sum((cosines - wanted) ** 2), rel=1e-5)
 
 
 def read(lab, content, **options):
@@ -136,7 +137,7 @@ def test_what_could_teach_nothing_is_refused(lab):
     assert "every pair has the score 1" in lab.train(train__path="equal.tsv", status=2).log
     settings = {"train__path": "equal.tsv", "train__labels": "none"}
     assert "max_seqs: is 1" in lab.refusal("train", max_seqs=1, **settings)
-    assert "use 'ranking'" in lab.refusal("train", network__output__loss="mse", **settings)
+    assert "use 'cosine'" in lab.refusal("train", network__output__loss="mse", **settings)
 
 
 @pytest.mark.slow

@@ -23,7 +23,7 @@ class Relations(NamedTuple):
     Attributes:
         roles: Each row's role.
         texts: A number that the copies of a text share, within one batch.
-        scores: The example's score. Only their order counts.
+        scores: The example's score, as the cosine that its texts should have.
     """
 
     roles: Tensor

@@ -84,7 +84,5 @@ def _related_records(texts: Texts, y: Any) -> list[dict[str, Any]]:
     if NEGATIVE_KEY in texts.records[0]:
         raise DataError("y", "does not go with triples; leave it out, or give pairs")
     scores = check_array(scores, ensure_2d=False, dtype=np.float64, input_name="y")
-    # Only their order counts, and ranks lose nothing in float32.
-    _, ranks = np.unique(scores, return_inverse=True)
-    pairs = zip(texts.records, ranks.tolist(), strict=True)
-    return [{**record, LABEL_KEY: rank} for record, rank in pairs]
+    pairs = zip(texts.records, scores.tolist(), strict=True)
+    return [{**record, LABEL_KEY: score} for record, score in pairs]

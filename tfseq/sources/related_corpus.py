@@ -53,13 +53,13 @@ class RelatedCorpus:
         return texts[:, 0]
 
     def scores(self, decimal: DecimalMark | None) -> np.ndarray | None:
-        """Returns float32 [N], or None if its pairs have no scores."""
+        """Returns float64 [N], or None if its pairs have no scores."""
         if not self.has_scores:
             return None
         cells = self.texts.words.facts["labels"]
         separator = self.readers[0].separator or ""
         numbers = numbers_of(cells, self.texts.cell_places(), decimal, separator)
-        return np.array(numbers, np.float32)[self.texts.cell_numbers[:: self.texts_per_example]]
+        return np.array(numbers)[self.texts.cell_numbers[:: self.texts_per_example]]
 
     def encoded(self, preprocessor: TextPieces, part: Part) -> EncodedCorpus:
         """Encodes all texts. Without scores, the first is a query and the others are documents."""

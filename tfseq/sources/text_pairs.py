@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 
@@ -34,7 +34,7 @@ from tfseq.sources.related_corpus import RelatedBatches, RelatedCorpus
 from tfseq.sources.split import Split
 from tfseq.sources.text_files import PieceOption, check_path
 from tfseq.sources.unreadable import check_readable
-from tfseq.vocab.relations import RelationVocabulary
+from tfseq.vocab.relations import RelationScale
 
 _COLUMN_OPTIONS = ("text_column", "pair_column", "negative_column", "label_column", "labels")
 
@@ -48,7 +48,7 @@ class TextPairs(Split, PieceOption):
     """
 
     task = "sentence_vectors"
-    units = {"data": ("piece",)}
+    units = {"data": ("piece",), "classes": ("relation",)}
     most_held_out = 2000  # Each query is compared with all documents.
     option_roles = OptionRoles(
         inherited=(*_COLUMN_OPTIONS, "max_length", "encoding", "allow"),
@@ -88,10 +88,13 @@ class TextPairs(Split, PieceOption):
 
     def fit(self, cache: Cache, start: Start) -> Preprocessor:
         input_format = InputFormat()
+        scale = RelationScale()
         if self.has_data:
-            input_format = InputFormat(column_names=self._read(cache).readers[0].columns())
+            corpus = self._read(cache)
+            input_format = InputFormat(column_names=corpus.readers[0].columns())
+            scale = RelationScale.of(corpus.scores(self.decimal))
         return TextPieces(
-            vocabularies={"data": start.vocabularies["data"], "classes": RelationVocabulary()},
+            vocabularies={"data": start.vocabularies["data"], "classes": scale},
             input_format=input_format,
             framing=start.pretrained_framing(),
             has_labels=False,
@@ -119,7 +122,10 @@ class TextPairs(Split, PieceOption):
             check_readable(vocabulary, corpus.texts.words, checks, batching.training)
         scores = corpus.scores(self.decimal)
         if batching.training:
-            self._check_has_rivals(corpus, scores, batching)
+            self._check_can_teach(corpus, scores, batching)
+        if scores is not None:
+            scale: Any = preprocessor.vocabularies["classes"]
+            scores = scale.cosines(scores)
 
         part = self.part(corpus.num_examples, corpus.fingerprints, self.place, batching)
         inputs = corpus.encoded(preprocessor, part)
@@ -151,13 +157,13 @@ class TextPairs(Split, PieceOption):
         )
         return RelatedCorpus(open_related(self.place, options), cache)
 
-    def _check_has_rivals(
+    def _check_can_teach(
         self, corpus: RelatedCorpus, scores: np.ndarray | None, batching: Batching
     ) -> None:
-        """Refuses data and batches in which no pair has a rival, so that nothing is learned."""
+        """Refuses data and batches from which nothing could be learned."""
         if scores is not None and np.ptp(scores) == 0:
             problem = f"every pair has the score {scores[0]:g}"
             fix = "if all pairs are alike, set `labels` to 'none'"
             raise DataError(self.place, f"{problem}; {fix}", setting="labels")
-        if corpus.texts_per_example == 2 and batching.max_seqs == 1:
+        if scores is None and corpus.texts_per_example == 2 and batching.max_seqs == 1:
             raise ConfigError("max_seqs", "is 1, but a pair learns from the others; raise it")

@@ -137,7 +137,7 @@ class SentenceVectors(WholeText):
         super().check(nodes, fields)
         node = main_loss(nodes)
         if not node.term or not node.term.loss.compares_rows:
-            problem = f"is {node.common.loss!r}, which does not compare texts; use 'ranking'"
+            problem = f"is {node.common.loss!r}, which does not compare texts; use 'cosine'"
             raise ConfigError(f"{node.path}.loss", problem)
         if node.sources != (SENTENCE,):
             problem = f"must be {SENTENCE!r}, since that layer gives the vectors"

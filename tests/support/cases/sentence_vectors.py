@@ -9,7 +9,7 @@ network = {
     "distances": {"class": "distance_bias", "from": "encoder", "num_heads": 2, "num_buckets": 8},
     "relative": {**block, "from": "encoder", "bias": "distances"},
     "reduced": {"class": "reduce", "from": "relative"},
-    "output": {"class": "copy", "from": "sentence", "loss": "ranking"},
+    "output": {"class": "copy", "from": "sentence", "loss": "cosine"},
 }
 network["output"]["loss_opts"] = {"sharpness": 3}
 optimizer = {"class": "lazy_adam", "epsilon": 1e-2}

@@ -9,4 +9,4 @@ pretrained = "./mpnet"
 pretrained_opts = {"frozen": 2, "query_prompt": "see "}
 train = {"class": "TextPairs", "path": "train.csv"}
 dev = {"class": "TextPairs", "path": "dev.csv"}
-network = {"output": {"class": "copy", "from": "sentence", "loss": "ranking"}}
+network = {"output": {"class": "copy", "from": "sentence", "loss": "cosine"}}

@@ -1,4 +1,4 @@
-"""Trains vectors by their cosines: each pair's should be above those of its rivals."""
+"""Trains vectors by their cosines, from pairs with scores or from queries with their answers."""
 
 import tensorflow as tf
 
@@ -11,20 +11,19 @@ from tfseq.losses.base import Head, Loss, Scored, register_loss, totals
 _EXCLUDED = -1e30  # The logit of what is no rival. Minus infinity could give NaN.
 
 
-@register_loss("ranking")
-class Ranking(Loss):
-    """For each example, whose two texts have the cosine c:
+@register_loss("cosine")
+class Cosine(Loss):
+    """For each example, whose first two texts have the cosine c:
 
-        ln(1 + sum over its rivals r of exp(sharpness (c_r - c)))
+        sharpness (c - y)^2                                         with a score y
+        ln(1 + sum over its rivals r of exp(sharpness (c_r - c)))   without one
 
-    The rivals of a pair with a score are the pairs with a lower one, as in ListMLE (Xia et al.,
-    2008). Otherwise they are the pairs of its first text with each second text and each negative
-    (Henderson et al., 2017), except those that the batch shows to be right answers too.
-
-    Rivals come from the whole global batch. core/relations.py describes its rows.
+    The first is that of Reimers and Gurevych (2019), and the second that of Henderson et al.
+    (2017). A query's rivals are all second texts and negatives of the global batch, except those
+    that the batch shows to be right answers too. core/relations.py describes the rows.
 
     Args:
-        sharpness: The factor on the cosines, which is one over the temperature.
+        sharpness: For queries, it is one over the temperature.
     """
 
     metrics = {"score": False}
@@ -35,9 +34,9 @@ class Ranking(Loss):
 
     def check(self, output: Field, target: Field) -> None:
         if target != RELATIONS_FIELD:
-            raise ConfigError("loss", "'ranking' needs data of the class TextPairs; use that")
+            raise ConfigError("loss", "'cosine' needs data of the class TextPairs; use that")
         if output.time or output.is_ids:
-            problem = f"'ranking' needs one vector for each text, but the output is {output}"
+            problem = f"'cosine' needs one vector for each text, but the output is {output}"
             raise ConfigError("loss", f"{problem}; put a `reduce` layer before it")
 
     def __call__(self, head: Head, target: Tensor, lengths: Tensor, training: bool) -> Scored:
@@ -64,21 +63,14 @@ class Ranking(Loss):
         is_answer = tf.matmul(tf.cast(is_copy & is_query, tf.float32), follows) > 0
         is_rival = is_query[:, None] & tf.equal(roles, OTHER) & ~is_answer & ~is_copy
         cosines = tf.matmul(vectors, vectors, transpose_b=True)
-        return self._losses(_with_next(vectors), cosines, is_rival)
+        logits = self.sharpness * (cosines - _with_next(vectors)[:, None])
+        logits = tf.where(is_rival, logits, _EXCLUDED)
+        return tf.reduce_logsumexp(tf.pad(logits, [[0, 0], [1, 0]]), axis=1)
 
     def _scored_losses(self, vectors: Tensor, relations: Relations) -> Tensor:
         """Returns [N], which is 0 in the rows that begin no pair with a score."""
-        roles, _, scores = relations
-        is_scored = tf.equal(roles, SCORED)
-        is_rival = is_scored[:, None] & is_scored & (scores < scores[:, None])
-        cosines = _with_next(vectors)
-        return self._losses(cosines, cosines[None], is_rival)
-
-    def _losses(self, cosines: Tensor, rival_cosines: Tensor, is_rival: Tensor) -> Tensor:
-        """Maps cosines [N], and those of their possible rivals [N, N], to losses [N]."""
-        logits = self.sharpness * (rival_cosines - cosines[:, None])
-        logits = tf.where(is_rival, logits, _EXCLUDED)
-        return tf.reduce_logsumexp(tf.pad(logits, [[0, 0], [1, 0]]), axis=1)
+        errors = tf.square(_with_next(vectors) - relations.scores)
+        return tf.where(tf.equal(relations.roles, SCORED), self.sharpness * errors, 0.0)
 
 
 def _with_next(vectors: Tensor) -> Tensor:
