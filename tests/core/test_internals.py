@@ -1,12 +1,16 @@
 """What tfseq does with private names of TensorFlow."""
 
 import gc
+import subprocess
+import sys
 import weakref
 
 import pytest
 import tensorflow as tf
+from tensorflow.python.eager import context
 
-from tfseq.core.internals import HashTable, custom_gradient
+from tfseq.core.graphs import traced
+from tfseq.core.internals import HashTable, custom_gradient, lean_optimization
 
 
 def with_scaled_gradient(x):
@@ -60,3 +64,27 @@ def test_a_table_outlives_its_object_in_a_graph_and_has_a_name_only_in_an_export
     del module
     gc.collect()
     assert lookup(tf.constant("a")) == 7
+
+
+def test_lean_optimization_reaches_neither_the_process_nor_a_traced_graph():
+    inner = traced(lambda x: x + 1, tf.TensorSpec([]))
+    before = context.context().function_call_options.config_proto_serialized
+    assert inner(1.0) == 2
+    assert context.context().function_call_options.config_proto_serialized == before
+    graph = traced(lambda x: inner(x), tf.TensorSpec([])).get_concrete_function().graph
+    assert "dependency" not in str(graph.as_graph_def())
+    with lean_optimization():
+        assert b"dependency" in context.context().function_call_options.config_proto_serialized
+
+
+@pytest.mark.slow
+def test_a_command_starts_without_the_extras_of_keras_and_can_still_import_them():
+    program = """
+import sys
+from tfseq.core.process import prepare_command
+prepare_command()
+assert "keras" in sys.modules
+assert not {"matplotlib", "sklearn", "scipy.signal"} & set(sys.modules)
+import matplotlib.figure, scipy.signal
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

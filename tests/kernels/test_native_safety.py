@@ -31,6 +31,9 @@ from tfseq.kernels.ops import (
     Step,
     View,
 )
+from tfseq.kernels.traced.derivatives import derive
+from tfseq.kernels.traced.native import NativeRunner
+from tfseq.kernels.traced.program import Program, Value, apply, columns, concat, row_sum
 
 INSTALLED = installed_library()
 pytestmark = pytest.mark.skipif(not INSTALLED, reason="the kernel was not built")
@@ -51,6 +54,7 @@ class Exercise:
         self.found = []
         self.by_steps()
         self.attention()
+        self.program()
         for kind in GATES:
             self.cell(kind)
 
@@ -107,6 +111,34 @@ class Exercise:
         self.derive(ops.self_attention, heads, [2 * n, 2 * n, n], turns, View(self.real), DROP, 7)
         shapes = [(rows, steps, n), (rows, keys, n), (rows, keys, n + 1), (n, 1)]
         self.derive(lambda *inputs: ops.additive_attention(*inputs, real)[0], shapes)
+
+    def program(self):
+        rows, steps, n, m = self.rows, min(self.steps, 4), self.width, self.width + self.more
+        leaves = {
+            Value("given", n): self.normal(steps, rows, n),
+            Value("given", 1): self.normal(rows, 1),
+            Value("table", m): self.normal(2 * n, m),
+            Value("table", 0): self.normal(rows, self.more, m),
+            Value("table", 0): self.normal(rows, self.more, n),
+            Value("table", 0): self.normal(m, 1),
+            Value("table", 0): self.normal(rows, self.more),
+        }
+        x, gain, matrix, *tables = leaves
+        h = Value("state", n)
+        query = Value("product", m, [concat([apply("mul", x, gain), h]), matrix])
+        y = apply("softplus", apply("add", Value("attention", n, [query, *tables]), x))
+        y = apply("div", apply("sub", y, Value("max", 1, [y])), apply("add", row_sum(y), 1))
+        program = Program([h], [apply("tanh", y)], [columns(query, m - 1, 1)])
+        derivative = derive(program, leaves)
+        saved = [value for value in program.values(leaves) if value.kind not in ("table", "number")]
+        runner = NativeRunner(self.library)
+        mask = tf.ones([steps, rows], tf.bool)
+        first = [self.normal(rows, n)]
+        last, results = runner.run(program._replace(results=saved), leaves, first, mask, False)
+        known = dict(zip(saved, results, strict=True)) | leaves
+        known[derivative.result_errors[0]] = self.normal(steps, rows, 1)
+        at_end = [*last, self.normal(rows, 1)]
+        self.found += tf.nest.flatten(runner.run(derivative.program, known, at_end, mask, True))
 
     def cell(self, kind):
         rows, steps, n = self.rows, min(self.steps, 4), self.width

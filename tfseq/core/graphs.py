@@ -5,12 +5,14 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfseq.core.internals import LeanFunction
 from tfseq.core.structs import Tensor
 
 
 def traced(function: Callable[..., Any], *specs: Any) -> Any:
     """Returns a tf.function with these TensorSpecs as its signature."""
-    return tf.function(function, input_signature=specs, autograph=False)
+    name = getattr(function, "__name__", "function")
+    return LeanFunction(function, name, input_signature=specs, autograph=False)
 
 
 def limited(x: Tensor, fits: Tensor, problem: str) -> Tensor:

@@ -3,13 +3,16 @@
 A new release of either may change these, and this is then the only file to mend.
 """
 
+import contextlib
+import functools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
 import tensorflow as tf
 from keras.src.backend.common import AutocastScope
+from tensorflow.python.eager import context
 from tensorflow.python.framework.ops import _gradient_registry
 
 from tfseq.core.structs import Tensor
@@ -43,6 +46,43 @@ class HashTable(tf.lookup.StaticHashTable):
         if not tf.executing_eagerly():
             return super()._create_resource()
         return tf.raw_ops.AnonymousHashTable(key_dtype=self.key_dtype, value_dtype=self.value_dtype)
+
+
+class LeanFunction(tf.__internal__.function.Function):
+    """A `tf.function` that runs under `lean_optimization`."""
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        with lean_optimization():
+            return super().__call__(*arguments, **keywords)
+
+
+@contextlib.contextmanager
+def lean_optimization() -> Iterator[None]:
+    """Gives the graphs that this thread runs in the block only one pass of the graph optimizer.
+
+    That pass drops idle ops. On the CPU the others double the time of a first call, and gain
+    nothing. The process' own options stay as they are, and so does a graph that is being traced.
+    """
+    if not tf.executing_eagerly() or tf.config.get_visible_devices("GPU"):
+        yield
+        return
+    eager = context.context()
+    before = eager.function_call_options
+    config = _lean_config(before.config_proto_serialized)
+    eager.function_call_options = context.FunctionCallOptions(before.executor_type, config)
+    try:
+        yield
+    finally:
+        eager.function_call_options = before
+
+
+@functools.cache
+def _lean_config(serialized: bytes) -> Any:
+    config = tf.compat.v1.ConfigProto.FromString(serialized)
+    rewrites = config.graph_options.rewrite_options
+    rewrites.optimizers[:] = ["dependency"]
+    rewrites.meta_optimizer_iterations = rewrites.ONE
+    return config
 
 
 def adam_moments(optimizer: Any, variable: Any) -> tuple[tf.Variable, tf.Variable]:
@@ -88,6 +128,19 @@ def leaves_with_paths(nest: Any) -> list[tuple[tuple[Any, ...], Any]]:
 def under_xla() -> bool:
     """Says whether the function that is being traced will be compiled by XLA."""
     return tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def copy_op(op: tf.Operation, inputs: list[Tensor]) -> list[Tensor]:
+    """Adds a copy of another graph's op to the current one, where gradient tapes record it."""
+    attributes = {name: x for name, x in op.node_def.attr.items() if not name.startswith("_")}
+    types = [output.dtype for output in op.outputs]
+    copy = tf.compat.v1.get_default_graph().create_op(op.type, inputs, types, attrs=attributes)
+    for output, original in zip(copy.outputs, op.outputs, strict=True):
+        output.set_shape(original.shape)
+    if inputs:
+        names_and_values = [x for name in attributes for x in (name, copy.get_attr(name))]
+        tf.__internal__.record_gradient(op.type, copy.inputs, tuple(names_and_values), copy.outputs)
+    return copy.outputs
 
 
 def custom_gradient(function: Callable[..., Any]) -> Callable[..., Any]:

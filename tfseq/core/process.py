@@ -10,7 +10,8 @@ import platform
 import random
 import sys
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 from tfseq.core.errors import ConfigError, RunError
 
@@ -19,6 +20,9 @@ LOCK = threading.RLock()  # A thread holds this until it has undone a change to 
 _NUM_SEEDS = 1 << 31  # Larger seeds wrap around, since NumPy refuses them.
 _QUIET = "3"  # The value of TF_CPP_MIN_LOG_LEVEL at which TensorFlow logs only fatal errors.
 _STDERR = 2  # The file descriptor.
+# Keras imports these if it can, for its audio files, image galleries and scikit-learn wrappers.
+_KERAS_EXTRAS = ("scipy.signal", "matplotlib", "sklearn")
+_OBJECTS_PER_COLLECTION = 20_000  # Tracing makes so many objects that Python's 700 would slow it.
 
 # The parameters of glibc's `mallopt`, from malloc.h.
 _M_TRIM_THRESHOLD = -1
@@ -114,11 +118,27 @@ def _discarded_stderr() -> Iterator[None]:
 def prepare_command() -> None:
     """Calls `prepare_libraries` for a command, which has the process to itself.
 
-    It also hides the libraries' objects from the garbage collector, which saves over a second.
+    It also hides the libraries' objects from the garbage collector, and keeps Keras from importing
+    what no command needs. Each of the two saves about a second.
     """
     gc.disable()
     try:
-        prepare_libraries()
+        with _hidden_modules(_KERAS_EXTRAS):
+            prepare_libraries()
     finally:
         gc.freeze()
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
         gc.enable()
+
+
+@contextlib.contextmanager
+def _hidden_modules(names: Iterable[str]) -> Iterator[None]:
+    """Makes the import of these modules fail during the block, unless they are already loaded."""
+    modules: dict[str, Any] = sys.modules
+    hidden = [name for name in names if name not in modules]
+    modules.update(dict.fromkeys(hidden))
+    try:
+        yield
+    finally:
+        for name in hidden:
+            del modules[name]

@@ -26,23 +26,23 @@ class Compiled(Portable):
     def forward(self, cell: Recurrence, chunk: Chunk, save: bool) -> Forward:
         padded = _run_compiled("forward", cell, chunk, save)
         return Forward(
-            outputs=_cut_steps(padded.outputs, chunk.mask),
-            last=_cut_rows(padded.last, chunk.mask),
-            operands=[_cut_steps(x, chunk.mask) for x in padded.operands],
+            outputs=cut_steps(padded.outputs, chunk.mask),
+            last=cut_rows(padded.last, chunk.mask),
+            operands=[cut_steps(x, chunk.mask) for x in padded.operands],
             saved=padded.saved,
         )
 
     def backward(
         self, cell: Recurrence, chunk: Chunk, saved: Any, d_outputs: Tensor, d_last: Tensor
     ) -> Backward:
-        d_outputs = _pad_steps(d_outputs)
-        d_last = _pad_rows(d_last)
+        d_outputs = pad_steps(d_outputs)
+        d_last = pad_rows(d_last)
         padded = _run_compiled("backward", cell, chunk, saved, d_outputs, d_last)
         return Backward(
-            d_inputs=_cut_steps(padded.d_inputs, chunk.mask),
-            d_state=_cut_rows(padded.d_state, chunk.mask),
-            d_start=_cut_rows(padded.d_start, chunk.mask),
-            errors=[_cut_steps(x, chunk.mask) for x in padded.errors],
+            d_inputs=cut_steps(padded.d_inputs, chunk.mask),
+            d_state=cut_rows(padded.d_state, chunk.mask),
+            d_start=cut_rows(padded.d_start, chunk.mask),
+            errors=[cut_steps(x, chunk.mask) for x in padded.errors],
             clamped=padded.clamped,
         )
 
@@ -73,32 +73,41 @@ def _compiled_function(method: str, form: Form) -> Any:
 def _run_compiled(method: str, cell: Recurrence, chunk: Chunk, *more: Any) -> Any:
     """Calls `Portable.forward` or `Portable.backward` on the padded chunk."""
     padded = Chunk(
-        inputs=_pad_steps(chunk.inputs),
-        state=_pad_rows(chunk.state),
-        start=_pad_rows(chunk.start),
-        mask=_pad_steps(chunk.mask),
-        reset=_pad_steps(chunk.reset),
-        keep=None if chunk.keep is None else _pad_rows(chunk.keep),
+        inputs=pad_steps(chunk.inputs),
+        state=pad_rows(chunk.state),
+        start=pad_rows(chunk.start),
+        mask=pad_steps(chunk.mask),
+        reset=pad_steps(chunk.reset),
+        keep=None if chunk.keep is None else pad_rows(chunk.keep),
     )
     arguments = [tf.shape(chunk.mask)[0], cell.matrices, cell.biases, padded, *more]
     function = _compiled_function(method, cell.form)
     if tf.executing_eagerly():  # A single call does not repay a compilation.
         return function.python_function(*arguments)
-    # Each pair of a function and a shape is one XLA program, which `program_count` counts.
+    return counted_call(function, arguments, padded.mask)
+
+
+def counted_call(function: Any, arguments: list[Any], mask: Tensor) -> Any:
+    """Calls a compiled function. With each shape of `mask`, it is one more for `program_count`."""
     name = function.get_concrete_function(*arguments).name
-    shape = tf.strings.reduce_join(tf.as_string(tf.shape(padded.mask)), separator=" ")
+    shape = tf.strings.reduce_join(tf.as_string(tf.shape(mask)), separator=" ")
     _programs().insert(tf.strings.join([name, shape], " "), tf.constant(0, tf.int64))
     return function(*arguments)
 
 
-def _pad_steps(x: Tensor) -> Tensor:
+def pad_steps(x: Tensor) -> Tensor:
     """Pads the first two axes of [T, B, ...]."""
     return _pad(x, [_PADDED_STEPS, _PADDED_ROWS])
 
 
-def _pad_rows(x: Tensor) -> Tensor:
+def pad_rows(x: Tensor) -> Tensor:
     """Pads the first axis of [B, ...]."""
     return _pad(x, [_PADDED_ROWS])
+
+
+def pad_rows_and_steps(x: Tensor) -> Tensor:
+    """Pads the first two axes of [B, T, ...]."""
+    return _pad(x, [_PADDED_ROWS, _PADDED_STEPS])
 
 
 def _pad(x: Tensor, allowed_sizes: list[np.ndarray]) -> Tensor:
@@ -114,15 +123,15 @@ def _pad(x: Tensor, allowed_sizes: list[np.ndarray]) -> Tensor:
     return tf.raw_ops.PlaceholderWithDefault(input=tf.pad(x, paddings), shape=shape)
 
 
-def _cut_steps(x: Tensor, mask: Tensor) -> Tensor:
-    """Undoes `_pad_steps` for [T, B, W], given the chunk's own mask."""
+def cut_steps(x: Tensor, mask: Tensor) -> Tensor:
+    """Undoes `pad_steps` for [T, B, W], given the chunk's own mask."""
     width = x.shape[-1]
     cut = tf.slice(x, [0, 0, 0], tf.concat([tf.shape(mask), [width]], 0))
     return tf.ensure_shape(cut, [*mask.shape, width])
 
 
-def _cut_rows(x: Tensor, mask: Tensor) -> Tensor:
-    """Undoes `_pad_rows` for [B, W], given the chunk's own mask."""
+def cut_rows(x: Tensor, mask: Tensor) -> Tensor:
+    """Undoes `pad_rows` for [B, W], given the chunk's own mask."""
     width = x.shape[-1]
     cut = tf.slice(x, [0, 0], tf.concat([tf.shape(mask)[1:], [width]], 0))
     return tf.ensure_shape(cut, [mask.shape[1], width])

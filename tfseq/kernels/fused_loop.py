@@ -9,30 +9,57 @@ from typing import Any
 import tensorflow as tf
 
 from tfseq.core.internals import custom_gradient, under_xla
-from tfseq.core.structs import Pair, Tensor
-from tfseq.kernels.recurrence import CellRun, Chunk, Recurrence, TimeLoop
+from tfseq.core.logs import log
+from tfseq.core.structs import Nest, Pair, Tensor
+from tfseq.kernels.recurrence import CellRun, Chunk, Loop, Recurrence, TimeLoop
 from tfseq.kernels.stock import Ops
+from tfseq.kernels.traced.portable import PortableRunner
+from tfseq.kernels.traced.program import Runner, Unsupported
+from tfseq.kernels.traced.scan import Scanner
 
 
 class FusedOps(Ops):
-    """The stock ops, with a `recurrence` that runs in `loop`.
+    """The stock ops, with a `recurrence` that runs in `loop`, and a `scan` in `runner`.
 
     With `only_in_training`, other calls use the cell's own step function, and so can be exported.
     """
 
-    def __init__(self, loop: TimeLoop, only_in_training: bool = False) -> None:
+    def __init__(
+        self, loop: TimeLoop, only_in_training: bool = False, runner: Runner | None = None
+    ) -> None:
         self._loop = loop
+        self._runner = runner or PortableRunner()
         self._only_in_training = only_in_training
         self.loop_name = loop.name
 
     def recurrence(self, run: CellRun, chunk: Chunk) -> Pair:
-        is_single_step = chunk.inputs.shape[0] in (0, 1)  # It would not repay the set-up.
-        # Neither a compiled nor an exported graph can hold a native op.
-        may_be_exported = self._only_in_training and not run.training
-        if is_single_step or may_be_exported or under_xla():
+        if self._keeps_plain_loop(chunk.inputs, run.training):
             return super().recurrence(run, chunk)
+        if not run.has_built_in_equations():
+            scanned = self.scan(run.as_loop(chunk))
+            if scanned is None:
+                return super().recurrence(run, chunk)
+            last, outputs = scanned
+            return outputs, last
         chunk = chunk._replace(inputs=run.project(chunk.inputs, self))
         return _differentiable_loop(self._loop, run.equations(), chunk, run.tally, run.training)
+
+    def scan(self, loop: Loop) -> tuple[Nest, Nest] | None:
+        # A single eager call would not repay the tracing.
+        if tf.executing_eagerly() or self._keeps_plain_loop(loop.mask, loop.training):
+            return None
+        try:
+            return Scanner(self._runner, self, self._loop.matrix_gradient).scan(loop)
+        except Unsupported as reason:
+            if loop.training:
+                log.info("%s runs in TensorFlow's slower loop, since it has %s", loop.name, reason)
+            return None
+
+    def _keeps_plain_loop(self, time_major: Tensor, training: bool) -> bool:
+        is_single_step = time_major.shape[0] in (0, 1)  # It would not repay the set-up.
+        # Neither a compiled nor an exported graph can hold a native op.
+        may_be_exported = self._only_in_training and not training
+        return is_single_step or may_be_exported or under_xla()
 
 
 def _differentiable_loop(

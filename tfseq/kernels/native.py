@@ -29,6 +29,7 @@ from tfseq.kernels.stock import (
     smoothing_per_class,
 )
 from tfseq.kernels.threads import threads_per_replica
+from tfseq.kernels.traced.native import NativeRunner
 
 _NO_DROP = Drop(MaskKey(seed=0, step=0, first_row=0), rate=0.0)
 
@@ -42,7 +43,7 @@ class NativeOps(FusedOps):
         self, library: Library, threads: int | None = None, only_in_training: bool = False
     ) -> None:
         self._library = dataclasses.replace(library, threads=threads or threads_per_replica())
-        super().__init__(NativeLoop(self._library), only_in_training)
+        super().__init__(NativeLoop(self._library), only_in_training, NativeRunner(self._library))
 
     def affine(
         self,

@@ -16,7 +16,7 @@ from tfseq.kernels.library import installed_library
 from tfseq.kernels.masks import Drop, MaskKey, uniform
 from tfseq.kernels.native import NativeOps
 from tfseq.kernels.portable import Portable
-from tfseq.kernels.recurrence import Chunk, Form, Recurrence
+from tfseq.kernels.recurrence import Chunk, Form, Loop, Recurrence
 from tfseq.kernels.scans import Marks
 from tfseq.kernels.stock import (
     STOCK,
@@ -29,11 +29,14 @@ from tfseq.kernels.stock import (
     unfused,
 )
 from tfseq.kernels.threads import thread_limit
+from tfseq.kernels.traced.notes import noted
+from tfseq.kernels.traced.portable import CompiledRunner
 
 __all__ = [
     "EXPORTABLE_KERNELS", "STOCK", "AdamGradient", "AdamNumbers", "AdamState", "Chunk", "Draws",
-    "Drop", "Form", "Marks", "MaskKey", "Ops", "PoolMode", "Recurrence", "Step", "View", "ops_for",
-    "program_count", "recurrent_ops_for", "resolve_kernel", "thread_limit", "unfused", "uniform",
+    "Drop", "Form", "Loop", "Marks", "MaskKey", "Ops", "PoolMode", "Recurrence", "Step", "View",
+    "noted", "ops_for", "program_count", "recurrent_ops_for", "resolve_kernel", "thread_limit",
+    "unfused", "uniform",
 ]  # fmt: skip
 
 # With these values of `kernel`, a graph has only stock ops, and no custom gradient.
@@ -62,7 +65,7 @@ def ops_for(kernel: str, dtype: str) -> Ops:
 
 
 def recurrent_ops_for(kernel: str, dtype: str, units: int) -> Ops:
-    """Returns the ops of a layer that runs a built-in cell of this width over time."""
+    """Returns the ops of a layer that runs a cell or a step of this width over time."""
     if kernel == "plain":
         return STOCK
     if kernel == "export":
@@ -73,7 +76,7 @@ def recurrent_ops_for(kernel: str, dtype: str, units: int) -> Ops:
         return NativeOps(library, only_in_training=only_in_training)
     xla_pays = _on_gpu() or units in _XLA_WIDTHS_ON_CPU
     if xla_pays and kernel != "uncompiled":
-        return FusedOps(Compiled(), only_in_training)
+        return FusedOps(Compiled(), only_in_training, CompiledRunner())
     return FusedOps(Portable(), only_in_training)
 
 

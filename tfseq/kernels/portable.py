@@ -52,7 +52,7 @@ class Portable:
                 return state, (output, [], [])
             return state, (output, operands, saved)
 
-        last, (outputs, operands, saved) = _scan(step, chunk.state, chunk.mask, self._steps)
+        last, (outputs, operands, saved) = scan_steps(step, chunk.state, chunk.mask, self._steps)
         return Forward(outputs, last, operands, saved)
 
     def backward(
@@ -94,7 +94,7 @@ class Portable:
             return _Carried(d_state, d_start, clamped), results
 
         at_end = _Carried(d_last, tf.zeros_like(d_last), tf.zeros([], tf.int64))
-        at_start, errors = _scan(step, at_end, chunk.mask, self._steps, reverse=True)
+        at_start, errors = scan_steps(step, at_end, chunk.mask, self._steps, reverse=True)
         if cell.form.is_gru:  # Only a GRU's input gradient differs from its first stage's errors.
             d_inputs = errors.pop()
         else:
@@ -105,7 +105,7 @@ class Portable:
         return tf.matmul(as_matrix(operands), as_matrix(errors), transpose_a=True)
 
 
-def _scan(
+def scan_steps(
     step: Callable[..., Any], carried: Any, mask: Tensor, steps: Tensor, reverse: bool = False
 ) -> Any:
     """Runs step(t, carried) -> (carried, nest of [B, W]) for the first `steps`, or all if None.

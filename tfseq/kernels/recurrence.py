@@ -7,9 +7,10 @@ An "error" is the gradient of the loss with respect to some value.
 """
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
-from tfseq.core.structs import Pair, Tensor
+from tfseq.core.structs import Nest, Pair, Tensor
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +49,18 @@ class Chunk(NamedTuple):
     keep: Tensor | None  # The dropout mask [B, N], or None.
 
 
+class Loop(NamedTuple):
+    """Any step function, with what it is to run on. `Ops.scan` takes this."""
+
+    name: str  # That of its layer, for the log.
+    # Maps the step's number, the state and one step of `inputs` to the next state and to results.
+    step: Callable[[Tensor, Nest, Nest], tuple[Nest, Nest]]
+    state: Nest  # [B, ...], before the first step.
+    inputs: Nest  # [T, B, ...]
+    mask: Tensor  # [T, B], which gives only these two sizes.
+    training: bool
+
+
 class CellRun(Protocol):
     """One call of a recurrent layer. layers/unroll.py implements it."""
 
@@ -56,7 +69,13 @@ class CellRun(Protocol):
     training: bool
 
     def step_by_step(self, chunk: Chunk) -> Pair:
-        """Loops over the cell's own step function. Only this method works for every cell."""
+        """Loops over the cell's own step function."""
+
+    def has_built_in_equations(self) -> bool:
+        """Says whether the last three methods work for this cell."""
+
+    def as_loop(self, chunk: Chunk) -> Loop:
+        """Offers the cell's own step function to `Ops.scan`. Its one result is the output."""
 
     def project(self, inputs: Tensor, ops: Any) -> Tensor:
         """Returns x W + b for all steps."""

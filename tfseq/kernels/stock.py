@@ -13,12 +13,12 @@ from typing import Literal, NamedTuple
 import tensorflow as tf
 
 from tfseq.core.rows import Rows, read_rows, write_rows
-from tfseq.core.structs import Pair, Tensor
+from tfseq.core.structs import Nest, Pair, Tensor
 from tfseq.kernels import attention, masks, scans
 from tfseq.kernels.attention import HIDDEN, View
 from tfseq.kernels.chain import Step
 from tfseq.kernels.masks import Drop
-from tfseq.kernels.recurrence import CellRun, Chunk
+from tfseq.kernels.recurrence import CellRun, Chunk, Loop
 from tfseq.kernels.scans import Marks
 
 PoolMode = Literal["max", "min", "mean", "sum", "first"]
@@ -297,6 +297,13 @@ class Ops:
             The outputs [T, B, N], and the state [B, S] after each row's last real step.
         """
         return run.step_by_step(chunk)
+
+    def scan(self, loop: Loop) -> tuple[Nest, Nest] | None:
+        """Returns the last state of a loop and its results [T, B, ...], or None if it cannot.
+
+        Stock ops cannot, so the caller then runs the step in a `tf.while_loop`.
+        """
+        return None
 
     def min_gru(self, projected: Tensor, state: Tensor, marks: Marks) -> Pair:
         """Returns h_t = (1 - sigmoid(z)) h_(t-1) + sigmoid(z) c as [B, T, N], and the last h.

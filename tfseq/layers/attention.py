@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from tfseq.core.errors import ConfigError
 from tfseq.core.structs import Field, Pair, Tensor
-from tfseq.kernels.ops import ops_for
+from tfseq.kernels.ops import noted, ops_for
 from tfseq.layers.base import Layer, Link, Offered, Shape, register_layer
 from tfseq.layers.initializers import Init, initializer
 
@@ -124,8 +124,21 @@ class AdditiveAttention(Attention):
     def energies(self, queries: Tensor, keys: Tensor) -> Tensor:
         return self.ops.additive_energies(queries, keys, tf.convert_to_tensor(self.v))
 
+    def _has_own_formula(self) -> bool:
+        """Says whether this is a subclass with other `energies`."""
+        return type(self).energies is not AdditiveAttention.energies
+
+    def _attend_single_steps(
+        self, queries: Tensor, keys: Tensor, values: Tensor, key_mask: Tensor
+    ) -> Pair:
+        y, weights = super()._attend_single_steps(queries, keys, values, key_mask)
+        if self._has_own_formula():
+            return y, weights
+        vector = tf.convert_to_tensor(self.v)
+        return noted(y, "attention", queries, keys, values, vector, key_mask), weights
+
     def _attend(self, queries: Tensor, keys: Tensor, values: Tensor, key_mask: Tensor) -> Pair:
-        if type(self).energies is not AdditiveAttention.energies:  # A subclass has its own formula.
+        if self._has_own_formula():
             return super()._attend(queries, keys, values, key_mask)
         vector = tf.convert_to_tensor(self.v)
         return self.ops.additive_attention(queries, keys, values, vector, key_mask)

@@ -11,7 +11,7 @@ from tfseq.core.internals import custom_gradient
 from tfseq.core.options import NonNegative, Rate, Size
 from tfseq.core.registry import Registry
 from tfseq.core.structs import Tensor
-from tfseq.kernels.ops import STOCK, Ops, Recurrence
+from tfseq.kernels.ops import STOCK, Ops, Recurrence, noted
 from tfseq.layers.base import Shape
 from tfseq.layers.initializers import Init, initializer
 from tfseq.layers.noise import Noise
@@ -47,7 +47,7 @@ def clip_error(x: Tensor, threshold: float, real: Tensor | None, tally: Tensor |
 
         return tf.identity(x), backward
 
-    return identity(x, tally)
+    return noted(identity(x, tally), "clip_error", x, threshold, real, tally)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,7 +9,7 @@ from tfseq.core.errors import ConfigError
 from tfseq.core.internals import own_copy
 from tfseq.core.options import Rate, Size
 from tfseq.core.structs import Pair, Tensor
-from tfseq.kernels.ops import Step, ops_for
+from tfseq.kernels.ops import Step, noted, ops_for
 from tfseq.layers.base import Layer, Shape, register_layer
 from tfseq.layers.initializers import Init, in_place, initializer
 from tfseq.layers.noise import Noise
@@ -32,6 +32,8 @@ class Linear(Layer):
         use_transposed_weights: Stores W as [n_out, F], so that each output has a row.
         kernel: "native" multiplies in the C kernel, which cannot be exported or saved.
     """
+
+    native_in_loops = True
 
     def __init__(
         self,
@@ -109,7 +111,8 @@ class Linear(Layer):
         else:
             matrix = tf.cast(tf.convert_to_tensor(self._matrix()), inputs.dtype)
             needed = mask if inputs.shape.rank == 3 else None  # A single step has no such mask.
-            y = self.ops.affine(inputs, matrix, bias, self._has_row_per_output(), needed)
+            arguments = (inputs, matrix, bias, self._has_row_per_output())
+            y = noted(self.ops.affine(*arguments, needed), "affine", *arguments)
         return y if logits else activation_function(self.activation, self.ops)(y)
 
     def native_step(self, is_output: bool) -> Step | None:

@@ -73,8 +73,7 @@ class Rec(Layer):
             "bias_init": bias_init,
         }
         self.cell: Any = self._make_cell(unit, unit_opts or {}, layer_options)
-        if has_built_in_equations(self.cell):  # Any other cell keeps the stock ops.
-            self.ops = recurrent_ops_for(kernel, self.compute_dtype, n_out)
+        self.ops = recurrent_ops_for(kernel, self.compute_dtype, n_out)
 
     def _make_cell(
         self, unit: str, unit_opts: dict[str, Any], layer_options: dict[str, Any]
@@ -219,7 +218,7 @@ class Rec(Layer):
 
         x, mask, reset = self._in_step_order(inputs, mask, reset)
         chunk = Chunk(x, state, start, mask, reset, keep)
-        unrolling = Unrolling(self.cell, tally, noise, training)
+        unrolling = Unrolling(self.name, self.cell, tally, noise, training)
         if show_gate:  # The fused time loops keep their gates to themselves.
             y, state, gates = unrolling.with_gates(chunk)
             for name, values in gates.items():

@@ -1,17 +1,23 @@
 """Offers a cell to `Ops.recurrence`, both as its own step function and as known equations."""
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from tfseq.core.structs import Pair, Tensor
-from tfseq.kernels.ops import Chunk, Ops, Recurrence
+from tfseq.kernels.ops import Chunk, Loop, Ops, Recurrence
 from tfseq.layers.cell import Cell, StepContext
 from tfseq.layers.gated import LSTMCell
 from tfseq.layers.noise import Noise
 
 Gates = dict[str, Tensor]
+
+
+class _StepInput(NamedTuple):
+    x: Tensor  # [B, P], from the cell's `prepare`.
+    is_real: Tensor  # bool [B]
+    is_reset: Tensor  # bool [B]
 
 
 def has_built_in_equations(cell: Cell) -> bool:
@@ -37,12 +43,14 @@ class Unrolling:
     """One call of a Rec layer. `Ops.recurrence` uses the fastest of the forms that it offers.
 
     Attributes:
+        name: The layer's name.
         cell: The layer's cell.
         tally: A dummy input, whose gradient counts the errors that were clipped in training.
         noise: Draws the dropout masks. It is None outside training.
         training: Whether a gradient will be taken.
     """
 
+    name: str
     cell: Any
     tally: Tensor | None
     noise: Noise | None
@@ -57,6 +65,38 @@ class Unrolling:
         """Is `step_by_step`, and also returns what the cell shows at each step, as [T, B, N]."""
         return self._loop(chunk, keep_gates=True)
 
+    def has_built_in_equations(self) -> bool:
+        return has_built_in_equations(self.cell)
+
+    def as_loop(self, chunk: Chunk) -> Loop:
+        """Offers the cell's `step` to `Ops.scan`."""
+        inputs = _StepInput(self.cell.prepare(chunk.inputs), chunk.mask, chunk.reset)
+        weight_masks = self.cell.weight_masks(self.noise)
+
+        def step(t: Tensor, state: Tensor, current: _StepInput) -> Pair:
+            after, y, _ = self._step(chunk, weight_masks, t, state, current)
+            return after, y
+
+        return Loop(self.name, step, chunk.state, inputs, chunk.mask, self.training)
+
+    def _step(
+        self,
+        chunk: Chunk,
+        weight_masks: list[Tensor],
+        t: Tensor,
+        state: Tensor,
+        current: _StepInput,
+    ) -> tuple[Tensor, Tensor, Gates]:
+        """Returns the state after step t, the output, and the gates that the cell has shown."""
+        is_real = current.is_real[:, None]
+        noise = self.noise.at(t) if self.noise else None
+        context = StepContext(chunk.keep, is_real, self.tally, noise, weight_masks)
+        before = tf.where(current.is_reset[:, None], chunk.start, state)
+        clipped = context.clip_error(before, self.cell.state_clipping_threshold)
+        y, after = self.cell.step(current.x, clipped, context)
+        after = tf.ensure_shape(tf.where(is_real, after, before), state.shape)
+        return after, tf.where(is_real, y, tf.zeros([], y.dtype)), context.gates
+
     def _loop(self, chunk: Chunk, keep_gates: bool) -> tuple[Tensor, Tensor, Gates]:
         cell = self.cell
         x = cell.prepare(chunk.inputs)
@@ -68,16 +108,10 @@ class Unrolling:
         weight_masks = cell.weight_masks(self.noise)
 
         def step(t: Tensor, state: Tensor, outputs: tf.TensorArray, gates: Gates) -> Any:
-            is_real = chunk.mask[t][:, None]
-            noise = self.noise.at(t) if self.noise else None
-            context = StepContext(chunk.keep, is_real, self.tally, noise, weight_masks)
-            before = tf.where(chunk.reset[t][:, None], chunk.start, state)
-            clipped = context.clip_error(before, cell.state_clipping_threshold)
-            y, after = cell.step(inputs.read(t), clipped, context)
-            after = tf.ensure_shape(tf.where(is_real, after, before), state.shape)
-            outputs = outputs.write(t, tf.where(is_real, y, tf.zeros_like(y)))
-            gates = {name: array.write(t, context.gates[name]) for name, array in gates.items()}
-            return t + 1, after, outputs, gates
+            current = _StepInput(inputs.read(t), chunk.mask[t], chunk.reset[t])
+            after, y, shown = self._step(chunk, weight_masks, t, state, current)
+            gates = {name: array.write(t, shown[name]) for name, array in gates.items()}
+            return t + 1, after, outputs.write(t, y), gates
 
         outputs = tf.TensorArray(x.dtype, steps, element_shape=[x.shape[1], cell.n_out])
         gates = self._gate_arrays(x, chunk.state) if keep_gates else {}

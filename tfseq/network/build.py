@@ -18,7 +18,7 @@ from tfseq.core.registry import is_user_class
 from tfseq.core.rows import row_blocks
 from tfseq.core.seeds import derive_seed
 from tfseq.core.structs import Field
-from tfseq.kernels.ops import ops_for
+from tfseq.kernels.ops import Ops, ops_for, recurrent_ops_for
 from tfseq.layers.base import Layer
 from tfseq.network.graph import layer_arguments
 from tfseq.network.node import Node
@@ -60,6 +60,7 @@ class BuiltLayers:
         self.data = data
         self.plan = training_plan(nodes)
         self.ops = ops_for(kernel, "float32")
+        self._kernel = kernel
         self.looped = {node.name for group in self.plan if len(group) > 1 for node in group}
         self._nodes = {node.name: node for node in nodes}
         self.fields = {f"data:{key}": field for key, field in data.items()}
@@ -76,6 +77,10 @@ class BuiltLayers:
         for node in nodes:
             with errors_at(node.path):
                 self._check_links(node)
+
+    def loop_ops(self, units: int) -> Ops:
+        """Returns the ops that run a cycle whose state is this wide."""
+        return recurrent_ops_for(self._kernel, "float32", units)
 
     def source_fields(self, node: Node) -> list[Field]:
         """Describes what a layer reads from its sources."""

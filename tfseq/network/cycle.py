@@ -5,13 +5,23 @@ stacks their outputs, and to later layers these look like any others.
 """
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import tensorflow as tf
 
 from tfseq.core.structs import Nest, State, Tensor
+from tfseq.kernels.ops import Loop
 from tfseq.network.calls import Outputs, Pass
 from tfseq.network.node import Node
 from tfseq.network.state import choose
+
+
+class _StepInput(NamedTuple):
+    """What a cycle reads at one step. For all steps, each tensor has a time axis too."""
+
+    values: dict[str, Tensor]  # The outputs of other layers.
+    is_real: Tensor  # bool [B]
+    is_reset: Tensor  # bool [B]
 
 
 def run_cycle(
@@ -36,32 +46,36 @@ def run_cycle(
     mask = forward.masks[time]
     reset = resets.get(time)
     num_rows = tf.shape(mask)[0]
-    num_steps = tf.shape(mask)[1]
-    inputs_at = _input_reader(forward, cycle)
+    constants, sequences = _sources(forward, cycle)
     whole.prepared.update(forward.prepare(cycle))
     start = _start_state(forward, cycle, num_rows)
     kept_names = _kept_outputs(cycle, readers)
     # If nothing reads the last state, it need not stand still at padding, which is faster.
     needs_last_state = reset is not None or readers is None or _reads_state(readers, cycle)
 
-    def step(t: Tensor, before: State) -> tuple[State, Nest]:
+    def step(t: Tensor, before: State, current: _StepInput) -> tuple[State, Nest]:
         if reset is not None:
-            before = choose(reset[:, t], start, before)
-        outputs = Outputs(inputs_at(t), state=dict(before))
+            before = choose(current.is_reset, start, before)
+        outputs = Outputs(constants | current.values, state=dict(before))
         for node in cycle:
-            forward.step(node, outputs, t, mask[:, t, None])
+            forward.step(node, outputs, t, current.is_real[:, None])
         for node in cycle:
             if node.delays:
                 forward.shift(node, outputs)
         after = outputs.state
         if needs_last_state:
-            after = choose(mask[:, t], after, before)
+            after = choose(current.is_real, after, before)
         after = {key: tf.ensure_shape(x, _any_rows(start[key])) for key, x in after.items()}
         values = {name: outputs.values[name] for name in kept_names}
         return after, (values, outputs.logits, outputs.attention, outputs.gates)
 
     first_state = {key: tf.identity(state.get(key, fresh)) for key, fresh in start.items()}
-    last_state, results = _scan(step, first_state, num_steps)
+    inputs = _StepInput(sequences, mask, tf.zeros_like(mask) if reset is None else reset)
+    inputs = tf.nest.map_structure(_swap_batch_and_time, inputs)
+    name = cycle[0].scope.name if cycle[0].scope else cycle[0].name
+    loop = Loop(name, step, first_state, inputs, inputs.is_real, forward.training is not None)
+    units = max(x.shape[-1] or 0 for x in start.values())
+    last_state, results = forward.built.loop_ops(units).scan(loop) or _while_loop(loop)
     values, logits, attention, gates = results
     whole.values.update(_batch_major(values))
     whole.logits.update(_batch_major(logits))
@@ -70,35 +84,30 @@ def run_cycle(
     whole.state.update(last_state)
 
 
-def _input_reader(forward: Pass, cycle: Sequence[Node]) -> Callable[[Tensor], dict[str, Tensor]]:
-    """Returns a function from t to what the cycle reads from other layers at step t."""
+def _sources(forward: Pass, cycle: Sequence[Node]) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    """Returns the outputs of other layers that the cycle reads: those without time, and with it."""
     names = {node.name for node in cycle}
     constants = {}
-    step_readers = {}
+    sequences = {}
     for node in cycle:
         for source in node.sources:
-            if source in names or source in step_readers:
+            if source in names:
                 continue
             value = forward.whole.values[source]
             if forward.built.fields[source].time:
-                step_readers[source] = _step_reader(value)
+                sequences[source] = value
             else:
                 constants[source] = value
-
-    def inputs_at(t: Tensor) -> dict[str, Tensor]:
-        return constants | {name: read(t) for name, read in step_readers.items()}
-
-    return inputs_at
+    return constants, sequences
 
 
 def _step_reader(x: Tensor) -> Callable[[Tensor], Tensor]:
-    """Returns a function from t to x[:, t]."""
-    if tf.executing_eagerly():
-        return lambda t: x[:, t]
+    """Returns a function from t to x[t]."""
+    if tf.executing_eagerly() or not x.dtype.is_floating:
+        return lambda t: x[t]
     # In a graph, the gradient of each slice would be as large as all of x.
-    time_major = _swap_batch_and_time(x)
-    steps = tf.TensorArray(x.dtype, tf.shape(time_major)[0], element_shape=time_major.shape[1:])
-    return steps.unstack(time_major).read
+    steps = tf.TensorArray(x.dtype, tf.shape(x)[0], element_shape=x.shape[1:])
+    return steps.unstack(x).read
 
 
 def _start_state(forward: Pass, cycle: Sequence[Node], num_rows: Tensor) -> State:
@@ -125,10 +134,15 @@ def _reads_state(readers: list[Node], cycle: Sequence[Node]) -> bool:
     return any(node.name in read for node in cycle)
 
 
-def _scan(
-    step: Callable[[Tensor, State], tuple[State, Nest]], state: State, num_steps: Tensor
-) -> tuple[State, Nest]:
-    """Repeats step(t, state) -> (state, results). Returns the state, and results [T, B, ...]."""
+def _while_loop(loop: Loop) -> tuple[State, Nest]:
+    """Is `Ops.scan` for any step, in stock ops."""
+    state = loop.state
+    num_steps = tf.shape(loop.mask)[0]
+    readers = tf.nest.map_structure(_step_reader, loop.inputs)
+
+    def step(t: Tensor, state: State) -> tuple[State, Nest]:
+        return loop.step(t, state, tf.nest.map_structure(lambda read: read(t), readers))
+
     # The arrays for the results must exist before the loop, so one trace finds their shapes.
     state_specs = {key: tf.TensorSpec(_any_rows(x), x.dtype) for key, x in state.items()}
     function = tf.function(step, autograph=False)

@@ -19,6 +19,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfseq.core.graphs import traced
+from tfseq.core.internals import lean_optimization
 from tfseq.core.structs import Batch, Tensor
 from tfseq.formats.text import MAX_LINE_BYTES
 from tfseq.layers.base import Limit
@@ -162,7 +163,8 @@ class Predictor:
     ) -> dict[str, Tensor]:
         """Runs a signature, or a `function` like it. Raises RowTooLong for a layer's limit."""
         try:
-            return (function or self.signatures[signature])(**request)
+            with lean_optimization():
+                return (function or self.signatures[signature])(**request)
         except tf.errors.InvalidArgumentError:
             for problem, rows in self.too_many_steps(signature, request).items():
                 if np.any(rows):

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import scipy  # It imports each of its parts on first use.
 import tensorflow as tf
-from scipy.special import log_softmax, logsumexp
 
 from tfseq.core.errors import printable
 from tfseq.core.structs import Batch, Metrics, Tensor
@@ -53,7 +53,7 @@ class ClassScorer(Scorer):
     def add(self, batch: Batch, details: Details) -> None:
         targets = np.asarray(batch.values["classes"])
         logits = np.nan_to_num(self._task.blended(details), posinf=0, neginf=0)
-        log_probs = log_softmax(logits, axis=1)
+        log_probs = scipy.special.log_softmax(logits, axis=1)
         predicted = log_probs.argmax(axis=1)
         confidences = np.exp(log_probs.max(axis=1))
         is_right = predicted == targets
@@ -128,7 +128,7 @@ def _log_odds(log_probs: np.ndarray) -> np.ndarray:
     """
     is_best = np.arange(log_probs.shape[1]) == log_probs.argmax(axis=1)[:, None]
     without_best = np.where(is_best, -np.inf, log_probs)
-    complement_of_best = logsumexp(without_best, axis=1, keepdims=True)
+    complement_of_best = scipy.special.logsumexp(without_best, axis=1, keepdims=True)
     complements = np.log1p(-np.exp(without_best))
     return log_probs - np.where(is_best, complement_of_best, complements)
 
@@ -177,7 +177,7 @@ class ClassifierPredictor(WholeTextPredictor):
 
     def evidence(self, scores: np.ndarray, columns: list[int]) -> np.ndarray:
         """Returns log-odds, which still move where a probability is as good as 1."""
-        return _log_odds(log_softmax(scores, axis=1))[:, columns]
+        return _log_odds(scipy.special.log_softmax(scores, axis=1))[:, columns]
 
     def scores(self, heads: dict[str, Head]) -> Outputs:
         """Returns the `logits` by which labels are ranked, and their `probabilities`, as [B, C]."""
@@ -243,7 +243,7 @@ class Classifier(WholeText):
         one_hot = targets[is_known, None] == np.arange(len(self.vocabularies["classes"]))
 
         def cross_entropy(blended: np.ndarray) -> tuple[float, np.ndarray]:
-            log_probs = log_softmax(blended, axis=1)
+            log_probs = scipy.special.log_softmax(blended, axis=1)
             return -log_probs[one_hot].sum(), np.exp(log_probs) - one_hot
 
         main = self.network.objective.main

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import scipy  # It imports each of its parts on first use.
 import tensorflow as tf
-from scipy.special import expit, logit
 
 from tfseq.core.errors import printable
 from tfseq.core.structs import Batch, Metrics
@@ -53,7 +53,7 @@ def best_thresholds(logits: np.ndarray, targets: np.ndarray) -> np.ndarray:
         return np.bincount(bins, minlength=num_labels * len(_CANDIDATES)).reshape(num_labels, -1)
 
     # Entry [i, j] is the probability that candidate i, once blurred, lies above candidate j.
-    passes = expit((_CANDIDATES[:, None] - _CANDIDATES) * _NORMAL_SLOPE / _NOISE)
+    passes = scipy.special.expit((_CANDIDATES[:, None] - _CANDIDATES) * _NORMAL_SLOPE / _NOISE)
     num_predicted = histogram(flat_bins.ravel()) @ passes
     num_right = histogram(flat_bins[targets]) @ passes
     num_true = targets.sum(axis=0)[:, None]
@@ -61,13 +61,13 @@ def best_thresholds(logits: np.ndarray, targets: np.ndarray) -> np.ndarray:
 
     mean_f1 = f1[targets.any(axis=0)].mean(axis=0)
     mixed_f1 = num_true * f1 + _PRIOR_TEXTS * mean_f1
-    return expit(_CANDIDATES[mixed_f1.argmax(axis=1)])
+    return scipy.special.expit(_CANDIDATES[mixed_f1.argmax(axis=1)])
 
 
 def _threshold_logits(decisions: Decisions, num_labels: int) -> np.ndarray:
     """Returns the logit [C] from which each label is given."""
     thresholds = decisions.fitted.get("thresholds", [_DEFAULT_THRESHOLD] * num_labels)
-    return logit(thresholds).astype(np.float32)
+    return scipy.special.logit(thresholds).astype(np.float32)
 
 
 class LabelScorer(Scorer):
@@ -99,12 +99,12 @@ class LabelScorer(Scorer):
         wrong_answer_logits = np.where(targets, -logits, logits)
         self._cross_entropy += np.logaddexp(0, wrong_answer_logits).sum()
         self._num_texts += len(logits)
-        severities = np.where(predicted != targets, expit(wrong_answer_logits), 0)
+        severities = np.where(predicted != targets, scipy.special.expit(wrong_answer_logits), 0)
 
         def describe(row: int) -> str:
             label = severities[row].argmax()
             mistake = "missed" if targets[row, label] else "wrongly given"
-            return f"{expit(logits[row, label]):.3f}  {self._names[label]} {mistake}"
+            return f"{scipy.special.expit(logits[row, label]):.3f}  {self._names[label]} {mistake}"
 
         self._worst_errors.add(severities.max(axis=1), describe)
 
@@ -125,7 +125,7 @@ class LabelScorer(Scorer):
             precision, recall, f1 = self._counts.scores(label)
             threshold = "-"
             if label < len(self._thresholds):
-                threshold = f"{expit(self._thresholds[label]):.3f}"
+                threshold = f"{scipy.special.expit(self._thresholds[label]):.3f}"
             scores = f"{self._counts.true[label]:9}{precision:10.3f}{recall:8.3f}{f1:7.3f}"
             lines.append(f"{scores}{threshold:>10}  {self._names[label]}")
         mistakes = self._worst_errors.report("the most confident mistakes")
@@ -194,7 +194,7 @@ class MultiLabel(WholeText):
 
         def binary_cross_entropy(blended: np.ndarray) -> tuple[float, np.ndarray]:
             loss = np.sum(np.logaddexp(0, blended) - targets * blended)
-            return loss, expit(blended) - targets
+            return loss, scipy.special.expit(blended) - targets
 
         self.decisions.fitted = {}
         if self.decisions.calibration:

@@ -89,16 +89,17 @@ def _unicode_tables() -> _Tables:
     classes = {}
     # NFC changes only texts with one of these code points. Korean vowels and tails start the set.
     unstable = set(range(_FIRST_VOWEL, _NO_TAIL + _NUM_TAILS))
-    for point in range(0x80, _LAST_COMPOSED):
-        character = chr(point)
-        if unicodedata.combining(character):
-            classes[point] = unicodedata.combining(character)
-            unstable.add(point)
+    all_characters = "".join(map(chr, range(0x80, _LAST_COMPOSED)))
+    for character in filter(unicodedata.combining, all_characters):
+        classes[ord(character)] = unicodedata.combining(character)
+        unstable.add(ord(character))
 
+    for character in filter(unicodedata.decomposition, all_characters):
+        point = ord(character)
         mapping = unicodedata.decomposition(character).split()
         is_syllable = 0 <= point - _FIRST_SYLLABLE < _NUM_SYLLABLES
         # A mapping with a tag, such as <font>, is only for the forms NFKC and NFKD.
-        if not mapping or mapping[0].startswith("<") or is_syllable:
+        if mapping[0].startswith("<") or is_syllable:
             continue
         decomposed = [ord(part) for part in unicodedata.normalize("NFD", character)]
         parts[point] = decomposed + [0] * (_MAX_PARTS - len(decomposed))

@@ -25,6 +25,7 @@ PRAGMA(GCC target(TARGET))
 #include "min_gru.h"
 #include "norm.h"
 #include "pooled.h"
+#include "program.h"
 #include "recurrence.h"
 #include "rms_norm.h"
 #include "rotary.h"
@@ -48,6 +49,7 @@ const Op *const OPS[] = {
     &LINEAR_ATTENTION,
     &MAX_OF_CONVOLUTION,
     &MIN_GRU,
+    &PROGRAM,
     &RECURRENCE,
     &RECURRENCE_ERRORS,
     &RMS_NORM,
