@@ -55,11 +55,12 @@ INLINE int64_t first_seen(Head h, int64_t t) {
     return back < 0 ? own : own - least(back, own);
 }
 
-/* Turns query t's energies from `low` to `high` into weights. `real` is 1 or 0 for each key. */
-INLINE void weigh(Head h, int64_t t, float *x, const float *real, int64_t low, int64_t high) {
-    int64_t first = first_seen(h, t), end = end_seen(h, t);
+/* Turns query t's energies from `low` to `high` into weights. `places` has each real key's
+ * number, and -1 for the others. */
+INLINE void weigh(Head h, int64_t t, float *x, const float *places, int64_t low, int64_t high) {
+    int32_t first = first_seen(h, t), end = end_seen(h, t);
     vec tops = ZERO - 1e30f, sum = ZERO;
-#define SEEN(j) (lanes_before(end - j) & ~lanes_before(first - j) & (load(real + j, LANES) > 0))
+#define SEEN(j) (((ivec)load(places + j, LANES) >= first) & ((ivec)load(places + j, LANES) < end))
     for (int64_t j = low; j < high; j += LANES) {
         vec value = load(x + j, LANES);
         tops = choose(SEEN(j) & (value > tops), value, tops);
@@ -125,14 +126,16 @@ static void attend_head(Head h, float *scratch) {
     int64_t q_step = job->heads * job->q.stride, k_step = job->heads * job->k.stride;
     int64_t v_step = job->heads * job->v.stride, y_step = job->heads * V;
     int64_t k_at = offset(h, job->keys, 0, job->k.stride), v_at = offset(h, job->keys, 0, job->v.stride);
-    float *real = scratch;
-    float *weights = real + h.size;
+    float *places = scratch;
+    float *weights = places + h.size;
     float *d = weights + QUERIES * h.size;
     float *keep = d + QUERIES * h.size;
     float *turned_k = keep + (QUERIES + 1) * h.size + BLOCK, *own = NULL, *k = NULL;
     for (int64_t j = 0; j < h.size; j++) {
-        real[j] = j < h.keys && (!job->real || job->real[h.row * job->keys + h.start + j]);
-        if (real[j]) filled = j + 1;
+        bool is_real = j < h.keys && (!job->real || job->real[h.row * job->keys + h.start + j]);
+        int32_t place = is_real ? j : -1;
+        memcpy(places + j, &place, sizeof place);
+        if (is_real) filled = j + 1;
     }
     float *v = pack_all(turned_k, job->k.values + k_at, K, filled, 1, k_step);
     if (job->error) {
@@ -155,30 +158,30 @@ static void attend_head(Head h, float *scratch) {
         int64_t keep_stride = job->masks ? draw_keep(h, t, count, keep) : 0;
         Strided q = {(float *)job->q.values + q_at, q_step, 1}, w = {weights + low, h.size, 1};
         Strided dw = {d + low, h.size, 1};
-        panel_product(w, 0, q, turned_k + low * K, K, count, K, wide);
+        panel_product(w, q, turned_k + low * K, K, count, K, wide);
         if (job->error) {
             Strided error = {(float *)job->error + y_at, y_step, 1};
-            panel_product(dw, 0, error, v + low * V, V, count, V, wide);
+            panel_product(dw, error, v + low * V, V, count, V, wide);
         }
         for (int64_t r = 0; r < count; r++) {
-            weigh(h, t + r, weights + r * h.size, real, low, high);
+            weigh(h, t + r, weights + r * h.size, places, low, high);
             float *errors = job->error ? d + r * h.size : NULL;
             const float *kept = job->masks ? keep + r * keep_stride : NULL;
             if (errors || kept) drop_and_derive(weights + r * h.size, errors, kept, job->scale, low, high);
         }
         if (!job->error) {
             Strided y = {job->y + y_at, y_step, 1};
-            panel_product(y, 0, w, v + low * BLOCK, filled, count, seen, V);
+            panel_product(y, w, v + low * BLOCK, filled, count, seen, V);
             continue;
         }
         Strided d_q = {job->q.gradient + q_at, q_step, 1};
         Strided d_k = {job->k.gradient + k_at + low * k_step, k_step, 1};
         Strided d_v = {job->v.gradient + v_at + low * v_step, v_step, 1};
-        panel_product(d_q, 0, dw, k + low * BLOCK, filled, count, seen, K);
+        panel_product(d_q, dw, k + low * BLOCK, filled, count, seen, K);
         pack_all(own, q.at, count, K, q_step, 1);
-        panel_product(d_k, 1, (Strided){dw.at, 1, h.size}, own, count, seen, count, K);
+        add_turned_product(d_k, dw, own, seen, count, K);
         pack_all(own, job->error + y_at, count, V, y_step, 1);
-        panel_product(d_v, 1, (Strided){w.at, 1, h.size}, own, count, seen, count, V);
+        add_turned_product(d_v, w, own, seen, count, V);
     }
 }
 

@@ -30,7 +30,7 @@ static void plan_product(Matmul *m, int64_t threads) {
     int64_t min_row_parts = parts_for(m->rows, MAX_TASK_ROWS), best = INT64_MAX;
     for (int64_t row_parts = min_row_parts; row_parts <= min_row_parts + threads; row_parts++)
         for (int64_t column_parts = 1; column_parts <= threads; column_parts++) {
-            int64_t task_rows = parts_for(m->rows, row_parts);
+            int64_t task_rows = rounded_up(parts_for(m->rows, row_parts), TILE);
             int64_t task_columns = whole_blocks(parts_for(m->columns, column_parts));
             int64_t tasks = parts_for(m->rows, task_rows) * parts_for(m->columns, task_columns);
             int64_t task_cost = (task_rows + PACKING_COST) * (task_columns + PACKING_COST);
@@ -48,6 +48,8 @@ INLINE void pack_rows(float *to, const Matmul *m, int64_t first, int64_t count, 
                       int64_t depth) {
     for (int64_t k = 0; k < depth; k++) {
         const float *from = m->a + m->picks[k_first + k] * m->rows + first;
+        const float *ahead = m->a + m->picks[k_first + least(k + 4, depth - 1)] * m->rows + first;
+        for (int64_t row = 0; row < count; row += LINE) __builtin_prefetch(ahead + row);
         int64_t row = 0;
         for (; row + TILE <= count; row += TILE) copy(to + row * depth + k * TILE, from + row, TILE);
         for (int r = 0; row + r < count; r++) to[row * depth + k * TILE + r] = from[row + r];
@@ -84,36 +86,47 @@ INLINE void add_tile(const Matmul *m, const int count, const float *packed, cons
         __builtin_prefetch(results[r] + BLOCK - 1);
     }
     tile(count, rows, transposed ? TILE : 1, panel, depth, sums, NULL, 0);
-    for (int r = 0; r < count; r++)
-        for (int v = 0; v < VECS; v++) {
-            int64_t left = m->columns - column - v * LANES;
-            float *to = results[r] + v * LANES;
-            const float *before = k ? to : m->bias ? m->bias + column + v * LANES : NULL;
-            store(to, left, before ? sums[r][v] + load(before, left) : sums[r][v]);
-        }
+    int64_t width = m->columns - column;
+    const float *bias = m->bias ? m->bias + column : NULL;
+    if (width >= BLOCK && k)
+        store_tile(results, count, sums, BLOCK, true, NULL);
+    else if (width >= BLOCK)
+        store_tile(results, count, sums, BLOCK, false, bias);
+    else
+        store_tile(results, count, sums, width, k > 0, bias);
 }
 
-/* Starts to fetch rows of b for the panel at `column`. They lie too far apart for the CPU to guess. */
-INLINE void fetch_panel(const Matmul *m, int64_t column, int64_t from, int64_t to) {
-    for (int64_t k = from; k < to && column + BLOCK <= m->columns; k++)
+/* Starts to fetch one of `parts` parts of the panel at `column`, which the CPU would not guess. */
+INLINE void fetch_panel(const Matmul *m, int64_t column, int64_t k, int64_t depth, int part, int parts) {
+    if (column + BLOCK > m->columns) return;
+    if (m->transpose_b) {
+        for (int j = BLOCK * part / parts; j < BLOCK * (part + 1) / parts; j++)
+            for (int64_t i = 0; i < depth; i += LINE)
+                __builtin_prefetch(m->b + (column + j) * m->depth + k + i, 0, 2);
+        return;
+    }
+    for (int i = (int)depth * part / parts; i < (int)depth * (part + 1) / parts; i++)
         for (int j = LINE - 1; j < BLOCK; j += LINE)
-            __builtin_prefetch(row_of_b(m, k) + column + j, 0, 2);
+            __builtin_prefetch(row_of_b(m, k + i) + column + j, 0, 2);
 }
 
 INLINE void add_panel(const Matmul *m, const float *packed, const int transposed, const vec *panel,
                       int64_t first, int64_t count, int64_t column, int64_t k, int64_t depth) {
     int64_t r = 0;
     for (; r + TILE <= count; r += TILE) {
-        if (!m->transpose_b)
-            fetch_panel(m, column + BLOCK, k + depth * r / count, k + depth * (r + TILE) / count);
+        fetch_panel(m, column + BLOCK, k, depth, r / TILE, count / TILE);
         add_tile(m, TILE, packed + r * depth, transposed, panel, first + r, column, k, depth);
     }
-    for (const float *rest = packed + r * depth; r < count; r += 2, rest += 2) {
-        if (r + 2 <= count)
-            add_tile(m, 2, rest, transposed, panel, first + r, column, k, depth);
-        else
-            add_tile(m, 1, rest, transposed, panel, first + r, column, k, depth);
+    /* The last rows take at most three smaller tiles. */
+    const float *rest = packed + r * depth;
+#define ADD_REST(size)                                                              \
+    if (size < TILE && count - r >= size) {                                         \
+        add_tile(m, size, rest, transposed, panel, first + r, column, k, depth);    \
+        r += size;                                                                  \
+        rest += size;                                                               \
     }
+    ADD_REST(8) ADD_REST(4) ADD_REST(2) ADD_REST(1)
+#undef ADD_REST
 }
 
 /* c = x . b + bias, from column `begin` to `end`. One row would not repay packing b. */

@@ -87,7 +87,8 @@ static void pooled_gradient_task(const void *context, int64_t phase, int64_t tas
     int64_t depth = job->span * job->width, tasks = parts_for(job->outputs, LINE);
     int64_t begin = task * LINE, end = least(begin + LINE, job->outputs);
     float *columns = job->columns + begin * depth;
-    if (phase == 0) return transpose(columns, depth, job->filters + begin, job->outputs, depth, end - begin);
+    if (phase == 0)
+        return transpose(columns, depth, depth, job->filters + begin, job->outputs, depth, end - begin);
     if (phase == 1) {
         for (int64_t row = job->rows * task / tasks; row < job->rows * (task + 1) / tasks; row++)
             through_winners(job, row, 0, job->outputs, true);
@@ -95,7 +96,7 @@ static void pooled_gradient_task(const void *context, int64_t phase, int64_t tas
     }
     clear(columns, (end - begin) * depth);
     for (int64_t row = 0; row < job->rows; row++) through_winners(job, row, begin, end, false);
-    transpose(job->d_filters + begin, job->outputs, columns, depth, end - begin, depth);
+    transpose(job->d_filters + begin, job->outputs, end - begin, columns, depth, end - begin, depth);
 }
 
 /* `convolved` is the convolution of x. The forward op reads only that, and its gradient all else. */

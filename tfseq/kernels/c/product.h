@@ -9,37 +9,69 @@ enum { VECS = BLOCK / LANES, MAX_GROUP = 4 * TILE };
 #define EACH_TILE \
     CASE(1) CASE(2) CASE(3) CASE(4) CASE(5) CASE(6) CASE(7) CASE(8) CASE(9) CASE(10) CASE(11) CASE(12)
 
-/* Transposes 4 x 4 values. Compilers turn the lists into shuffles. */
-INLINE void turn(float *to, int64_t to_stride, const float *from, int64_t from_stride) {
-    quad a = *(const quad *)from, b = *(const quad *)(from + from_stride);
-    quad c = *(const quad *)(from + 2 * from_stride), d = *(const quad *)(from + 3 * from_stride);
-    quad ab = {a[0], b[0], a[1], b[1]}, AB = {a[2], b[2], a[3], b[3]};
-    quad cd = {c[0], d[0], c[1], d[1]}, CD = {c[2], d[2], c[3], d[3]};
-    *(quad *)to = (quad){ab[0], ab[1], cd[0], cd[1]};
-    *(quad *)(to + to_stride) = (quad){ab[2], ab[3], cd[2], cd[3]};
-    *(quad *)(to + 2 * to_stride) = (quad){AB[0], AB[1], CD[0], CD[1]};
-    *(quad *)(to + 3 * to_stride) = (quad){AB[2], AB[3], CD[2], CD[3]};
+#if LANES == 16
+#define ZIP(a, b, half) SHUFFLE(a, b, PAIRS_4(half * 8), PAIRS_4(half * 8 + 4))
+#elif LANES == 8
+#define ZIP(a, b, half) SHUFFLE(a, b, PAIRS_4(half * 4))
+#else
+#define ZIP(a, b, half) SHUFFLE(a, b, PAIRS_2(half * 2))
+#endif
+#define PAIRS_2(i) i, i + LANES, i + 1, i + 1 + LANES
+#define PAIRS_4(i) PAIRS_2(i), PAIRS_2(i + 2)
+#ifdef __clang__
+#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (ivec){__VA_ARGS__})
+#endif
+
+/* Transposes LANES x LANES values. Each round interleaves the first half with the second. */
+INLINE void turn(vec *x) {
+#pragma GCC unroll 4
+    for (int round = 1; round < LANES; round *= 2) {
+        vec zipped[LANES];
+#pragma GCC unroll 8
+        for (int i = 0; i < LANES / 2; i++) {
+            zipped[2 * i] = ZIP(x[i], x[i + LANES / 2], 0);
+            zipped[2 * i + 1] = ZIP(x[i], x[i + LANES / 2], 1);
+        }
+#pragma GCC unroll 16
+        for (int i = 0; i < LANES; i++) x[i] = zipped[i];
+    }
 }
 
-/* panel[k][j] = from[k * k_stride + j * j_stride] for j < width, and zero after that. */
+/* to[j][i] = from[i][j] for i < rows and j < columns. Zeros fill each row of `to` up to `width`. */
+static void transpose(float *to, int64_t to_stride, int64_t width, const float *from,
+                      int64_t from_stride, int64_t rows, int64_t columns) {
+    EACH(i, width) EACH(j, columns) {
+        vec x[LANES];
+        const float *corner = from + i * from_stride + j;
+        bool is_whole = i + LANES <= rows && j + LANES <= columns;
+        if (is_whole) {
+#pragma GCC unroll 16
+            for (int r = 0; r < LANES; r++) x[r] = load(corner + r * from_stride, LANES);
+            turn(x);
+#pragma GCC unroll 16
+            for (int r = 0; r < LANES; r++) store(to + (j + r) * to_stride + i, LANES, x[r]);
+            continue;
+        }
+        for (int r = 0; r < LANES; r++)
+            x[r] = i + r < rows ? load(corner + r * from_stride, columns - j) : ZERO;
+        turn(x);
+        for (int r = 0; r < LANES && j + r < columns; r++)
+            store(to + (j + r) * to_stride + i, width - i, x[r]);
+    }
+}
+
+/* panel[k][j] = from[k * k_stride + j * j_stride] for j < width, and zero after that. One of the
+ * strides is 1. */
 INLINE void pack(float *panel, const float *from, int64_t depth, int64_t width, int64_t k_stride,
                  int64_t j_stride) {
-    int64_t k = 0;
-    if (width >= BLOCK && j_stride == 1) {
-        for (; k < depth; k++) {
-            for (int j = LINE - 1; j < BLOCK; j += LINE) __builtin_prefetch(from + (k + 16) * k_stride + j);
-            memcpy(panel + k * BLOCK, from + k * k_stride, sizeof(float) * BLOCK);
-        }
-        return;
+    if (j_stride != 1)
+        return transpose(panel, BLOCK, BLOCK, from, j_stride, least(width, BLOCK), depth);
+    for (int64_t k = 0; k < depth; k++) {
+        for (int j = LINE - 1; j < BLOCK; j += LINE) __builtin_prefetch(from + (k + 16) * k_stride + j);
+        EACH(j, BLOCK) store(panel + k * BLOCK + j, LANES, load(from + k * k_stride + j, width - j));
     }
-    if (width < BLOCK) memset(panel, 0, depth * BLOCK * sizeof(float));
-    int64_t j = 0;
-    for (width = least(width, BLOCK); k_stride == 1 && j + 4 <= width; j += 4)
-        for (k = 0; k + 4 <= depth; k += 4)
-            turn(panel + k * BLOCK + j, BLOCK, from + j * j_stride + k, j_stride);
-    for (int64_t i = j < width ? 0 : k; i < depth; i++)
-        for (int64_t at = i < k ? j : 0; at < width; at++)
-            panel[i * BLOCK + at] = from[i * k_stride + at * j_stride];
 }
 
 /* `count` is a constant at each call, so the loops unroll and the sums stay in registers. */
@@ -66,6 +98,21 @@ INLINE void tile(const int count, const float *const *rows, const int stride, co
     for (int r = 0; r < count; r++)
 #pragma GCC unroll 4
         for (int v = 0; v < VECS; v++) result[r][v] = sums[r][v];
+}
+
+/* Writes sums + what is there if `adds`, and else sums + bias. */
+INLINE void store_tile(float *const *results, const int count, vec (*sums)[VECS], int64_t width,
+                       bool adds, const float *bias) {
+#pragma GCC unroll 4
+    for (int v = 0; v < VECS; v++) {
+        int64_t left = width - v * LANES;
+        vec start = bias ? load(bias + v * LANES, left) : ZERO;
+#pragma GCC unroll 12
+        for (int r = 0; r < count; r++) {
+            float *to = results[r] + v * LANES;
+            store(to, left, sums[r][v] + (adds ? load(to, left) : start));
+        }
+    }
 }
 
 /* result[r] = rows[r] . panel, for up to MAX_GROUP rows of `depth` values.
@@ -103,38 +150,48 @@ typedef struct {
     int64_t down, across;
 } Strided;
 
-/* c [rows, columns] = a [rows, depth] . panels, or +=. The panels lie `height` rows apart. */
-static void panel_product(Strided c, int add, Strided a, const float *panels, int64_t height,
+/* One tile of `panel_product`. `count` is a constant at each call. */
+INLINE void panel_tile(const int count, Strided c, bool adds, Strided a, const float *panel,
+                       int64_t depth, int64_t width) {
+    const float *rows[TILE];
+    float *results[TILE];
+    vec sums[TILE][VECS];
+#pragma GCC unroll 12
+    for (int r = 0; r < count; r++) {
+        rows[r] = a.at + r * a.down;
+        results[r] = c.at + r * c.down;
+    }
+    tile(count, rows, (int)a.across, (const vec *)panel, depth, sums, NULL, 0);
+    if (width >= BLOCK)
+        store_tile(results, count, sums, BLOCK, adds, NULL);
+    else
+        store_tile(results, count, sums, width, adds, NULL);
+}
+
+INLINE void tiled_product(Strided c, bool adds, Strided a, const float *panels, int64_t height,
                           int64_t rows, int64_t depth, int64_t columns) {
     for (int64_t j = 0; j < columns; j += BLOCK, panels += height * BLOCK)
         for (int64_t first = 0; first < rows; first += TILE) {
-            const float *x[TILE];
-            vec sums[TILE][VECS];
-            int count = (int)least(TILE, rows - first);
-            for (int r = 0; r < count; r++) x[r] = a.at + (first + r) * a.down;
-#define CASE(n)                                                                            \
-    case n:                                                                                \
-        if (n <= TILE) tile(n, x, (int)a.across, (const vec *)panels, depth, sums, NULL, 0); \
+            Strided c_tile = {c.at + first * c.down + j, c.down, 1};
+            Strided a_tile = {a.at + first * a.down, a.down, a.across};
+#define CASE(n)                                                                        \
+    case n:                                                                            \
+        if (n <= TILE) panel_tile(n, c_tile, adds, a_tile, panels, depth, columns - j); \
         break;
-            switch (count) { EACH_TILE }
+            switch (least(TILE, rows - first)) { EACH_TILE }
 #undef CASE
-            for (int r = 0; r < count; r++)
-                for (int v = 0; v < VECS && j + v * LANES < columns; v++) {
-                    float *to = c.at + (first + r) * c.down + j + v * LANES;
-                    int64_t left = columns - j - v * LANES;
-                    store(to, left, add ? sums[r][v] + load(to, left) : sums[r][v]);
-                }
         }
 }
 
-/* to[j][i] = from[i][j], for `rows` values of i and `columns` values of j. */
-static void transpose(float *to, int64_t to_stride, const float *from, int64_t from_stride,
-                      int64_t rows, int64_t columns) {
-    int64_t whole_rows = rows - rows % 4, whole_columns = columns - columns % 4;
-    for (int64_t i = 0; i < whole_rows; i += 4)
-        for (int64_t j = 0; j < whole_columns; j += 4)
-            turn(to + j * to_stride + i, to_stride, from + i * from_stride + j, from_stride);
-    for (int64_t i = 0; i < rows; i++)
-        for (int64_t j = i < whole_rows ? whole_columns : 0; j < columns; j++)
-            to[j * to_stride + i] = from[i * from_stride + j];
+/* c [rows, columns] = a [rows, depth] . panels. The panels lie `height` rows apart. */
+static __attribute__((noinline)) void panel_product(Strided c, Strided a, const float *panels,
+                                                    int64_t height, int64_t rows, int64_t depth,
+                                                    int64_t columns) {
+    tiled_product(c, false, (Strided){a.at, a.down, 1}, panels, height, rows, depth, columns);
+}
+
+/* c [rows, columns] += transpose(a [depth, rows]) . panels, which are `depth` rows high. */
+static __attribute__((noinline)) void add_turned_product(Strided c, Strided a, const float *panels,
+                                                         int64_t rows, int64_t depth, int64_t columns) {
+    tiled_product(c, true, (Strided){a.at, 1, a.down}, panels, depth, rows, depth, columns);
 }

@@ -9,6 +9,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <time.h>
 
 enum { MAX_THREADS = 64, SPINS = 200, YIELDS = 200 };
@@ -32,6 +33,7 @@ static struct {
     pthread_cond_t posted;
     Team *teams; /* Replicas call at the same time. */
     int64_t helpers, wanted;
+    _Atomic int64_t posts;
 } pool = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
 
 /* Denormal numbers are slow, and callers differ in whether they flush them. */
@@ -98,13 +100,31 @@ static void take_part(Team *team, int64_t self) {
     set_float_mode(mode);
 }
 
+static int64_t nanoseconds(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * 1000000000 + time.tv_nsec;
+}
+
+/* Takes the lock held, and returns it so. The next call often comes sooner than a sleeping thread
+ * would wake, so this first stays awake, and lets any other thread have its core. */
+static void wait_for_post(void) {
+    int64_t seen = atomic_load(&pool.posts);
+    pthread_mutex_unlock(&pool.lock);
+    static int64_t AWAKE_NANOSECONDS=-1; if(AWAKE_NANOSECONDS<0) AWAKE_NANOSECONDS=getenv("SPIN")?atoi(getenv("SPIN"))*1000:200000;
+    int64_t deadline = nanoseconds() + AWAKE_NANOSECONDS;
+    while (atomic_load(&pool.posts) == seen && nanoseconds() < deadline) sched_yield();
+    pthread_mutex_lock(&pool.lock);
+    while (atomic_load(&pool.posts) == seen) pthread_cond_wait(&pool.posted, &pool.lock);
+}
+
 static void *help(void *unused) {
     pthread_mutex_lock(&pool.lock);
     for (;;) {
         Team *team = pool.teams;
         while (team && team->joined == team->threads - 1) team = team->next;
         if (!team) {
-            pthread_cond_wait(&pool.posted, &pool.lock);
+            wait_for_post();
             continue;
         }
         int64_t self = ++team->joined;
@@ -125,6 +145,7 @@ static void post(Team *team) {
     /* If a thread cannot be started, the others do its share. */
     while (pool.helpers < pool.wanted && pthread_create(&helper, NULL, help, NULL) == 0)
         pool.helpers++;
+    atomic_fetch_add(&pool.posts, 1);
     pthread_mutex_unlock(&pool.lock);
     pthread_cond_broadcast(&pool.posted);
 }

@@ -79,9 +79,17 @@ INLINE int any(ivec where) {
 }
 
 INLINE float highest(vec x) {
-    float top = x[0];
-    for (int lane = 1; lane < LANES; lane++) top = x[lane] > top ? x[lane] : top;
-    return top;
+    typedef int32_t iquad __attribute__((vector_size(16)));
+    quad parts[LANES / 4];
+    memcpy(parts, &x, sizeof x);
+    quad top = parts[0];
+    for (int i = 1; i < LANES / 4; i++) {
+        iquad is_higher = parts[i] > top;
+        top = (quad)((is_higher & (iquad)parts[i]) | (~is_higher & (iquad)top));
+    }
+    float even = top[2] > top[0] ? top[2] : top[0];
+    float odd = top[3] > top[1] ? top[3] : top[1];
+    return odd > even ? odd : even;
 }
 
 /* NaN stays NaN, so that the train loop can see it. */
