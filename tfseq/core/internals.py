@@ -125,6 +125,11 @@ def leaves_with_paths(nest: Any) -> list[tuple[tuple[Any, ...], Any]]:
     return list(zip(paths, tf.nest.flatten(nest), strict=True))
 
 
+def call_flat(graph: Any, tensors: list[Tensor]) -> Any:
+    """Calls a concrete function with its flattened arguments, and checks only their dtypes."""
+    return graph._call_flat(tensors, graph.captured_inputs)
+
+
 def under_xla() -> bool:
     """Says whether the function that is being traced will be compiled by XLA."""
     return tf.__internal__.get_enclosing_xla_context() is not None

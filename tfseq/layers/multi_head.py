@@ -106,7 +106,10 @@ def zero_padding(x: Tensor, mask: Tensor | None) -> Tensor:
     """Zeros the padding of [B, T, F], since a weight of zero would not cancel a NaN there."""
     if mask is None:
         return x
-    return tf.where(mask[:, :, None], x, tf.zeros([], x.dtype))
+    # This op copies whole steps, several times as fast as tf.where broadcasts a condition.
+    steps = tf.reshape(x, [-1, x.shape[2]])
+    steps = tf.raw_ops.Select(condition=tf.reshape(mask, [-1]), x=steps, y=tf.zeros_like(steps))
+    return tf.ensure_shape(tf.reshape(steps, tf.shape(x)), x.shape)
 
 
 def check_heads(num_heads: int, width: int, width_name: str) -> None:

@@ -115,8 +115,8 @@ class Memory:
             entries = state[key]  # [B, S, ...]
             num_real = tf.fill(tf.shape(entries)[:1], tf.shape(entries)[1]) - padding
             # With zeros at index 0, a row's real entries have the indices 1 to num_real.
-            other_axes = [[0, 0]] * (entries.shape.rank - 2)
-            entries = tf.pad(entries, [[0, 0], [1, 0], *other_axes])
+            zeros = tf.zeros([tf.shape(entries)[0], 1, *self.specs[key].shape[2:]], entries.dtype)
+            entries = tf.concat([zeros, entries], axis=1)
             indices = num_real[:, None] + tf.range(1 - self._max_entries, 1)
             latest = tf.gather(entries, tf.maximum(indices, 0), batch_dims=1)
             full_state[key] = tf.ensure_shape(latest, self.specs[key].shape)
@@ -146,8 +146,8 @@ def choose(condition: Tensor, if_true: State, if_false: State) -> State:
     """Is tf.where for states. `condition` is bool [B], and picks whole rows."""
     chosen = {}
     for key, x in if_false.items():
-        other_axes = [1] * (len(x.shape) - 1)
-        chosen[key] = tf.where(tf.reshape(condition, [-1, *other_axes]), if_true[key], x)
+        # This op copies whole rows, several times as fast as tf.where broadcasts a condition.
+        chosen[key] = tf.raw_ops.Select(condition=condition, x=if_true[key], y=x)
     return chosen
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfseq.config.settings import Settings
-from tfseq.core.graphs import traced
+from tfseq.core.flat_function import FlatFunction
 from tfseq.core.rows import copies_of
 from tfseq.core.seeds import derive_seed
 from tfseq.core.structs import Batch, Metrics, State, Sums, Tensor
@@ -61,9 +61,9 @@ class Steps:
         state = task.network.carried
         batch_number = tf.TensorSpec([], tf.int64)
         loss_scales = {name: tf.TensorSpec([]) for name in task.network.objective.terms}
-        self.backward = traced(self._backward, batch, state, batch_number, loss_scales)
-        self.forward = traced(self._forward, batch, state)
-        self._find_nonfinite = traced(self._nonfinite_steps, batch, state, batch_number)
+        self.backward = FlatFunction(self._backward, batch, state, batch_number, loss_scales)
+        self.forward = FlatFunction(self._forward, batch, state)
+        self._find_nonfinite = FlatFunction(self._nonfinite_steps, batch, state, batch_number)
 
     # Training.
 

@@ -245,8 +245,7 @@ class Trainer:
 
     def compilations(self) -> tuple[int, int]:
         """Returns how often the network was traced, and how many programs XLA compiled."""
-        traces = self.steps.backward.experimental_get_tracing_count()
-        traces += self.steps.forward.experimental_get_tracing_count()
+        traces = self.steps.backward.num_traces + self.steps.forward.num_traces
         return traces, program_count()
 
     def close(self) -> None:

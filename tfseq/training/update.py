@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tfseq.config.settings import Settings
+from tfseq.core.flat_function import FlatFunction
 from tfseq.core.rows import copies_of, read_rows, write_rows
 from tfseq.core.seeds import derive_seed
 from tfseq.core.structs import Tensor
@@ -76,15 +77,13 @@ class Updater:
 
     def apply(self, gradients: Gradients, loss: Tensor, rate: float, step: int) -> Applied:
         """Applies the update, unless it or the loss is not finite."""
-        reading = self.average.read_clock() if self.average else None
-        rate = tf.constant(rate, tf.float32)
-        step = tf.constant(step, tf.int64)
+        clock = [self.average.read_clock()] if self.average else []
         if self._graph is None:
-            specs = {name: _open_spec(gradient) for name, gradient in gradients.items()}
-            function = tf.function(self._apply, autograph=False)
-            loss_spec = tf.TensorSpec([])
-            self._graph = function.get_concrete_function(specs, loss_spec, rate, step, reading)
-        result = self._graph(gradients, loss, rate, step, reading)
+            specs = tf.nest.map_structure(_open_spec, [gradients, loss, *clock])
+            rate_spec = tf.TensorSpec([])
+            step_spec = tf.TensorSpec([], tf.int64)
+            self._graph = FlatFunction(self._apply, rate_spec, step_spec, *specs)
+        result = self._graph(rate, step, gradients, loss, *clock)
         if self.average and result.finite:
             self.average.tick()
         return result
@@ -99,11 +98,11 @@ class Updater:
 
     def _apply(
         self,
-        gradients: Gradients,
-        loss: Tensor,
         rate: Tensor,
         step: Tensor,
-        reading: ClockReading | None,
+        gradients: Gradients,
+        loss: Tensor,
+        reading: ClockReading | None = None,
     ) -> Applied:
         """Builds the graph of `apply`. `reading` is None if the weights are not averaged."""
         with tf.device(self._device):
