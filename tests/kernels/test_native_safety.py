@@ -28,6 +28,7 @@ from tfseq.kernels.ops import (
     Marks,
     MaskKey,
     Recurrence,
+    SparseMatrix,
     Step,
     View,
 )
@@ -94,6 +95,11 @@ class Exercise:
                 x, self.real, filters, bias, range(-1, 2)
             ),
             [x, (3, n, m), (m,)],
+        )
+        places = [tf.cast(self.integers(0, size, steps), tf.int64) for size in (3, m)]
+        self.derive(
+            lambda x, values: ops.sparse_product(SparseMatrix(values, *places, 3), x),
+            [(m, n), (steps,)],
         )
         self.found.append(ops.dropout_mask(DROP, x))
         self.found += ops.beam_ranking(n, n).best(self.normal(rows, n), 1 + self.more % n)
@@ -194,6 +200,14 @@ def test_adam_leaves_earlier_reads_alone_and_refuses_wrong_shapes():
             adam_step((3, 5), *wrong)
 
 
+def test_row_adagrad_refuses_wrong_shapes():
+    weight = tf.Variable(tf.ones((3, 5)))
+    for sums_shape, rows, ids in [((2, 1), 3, None), ((3, 1), 2, None), ((3, 1), 1, [3])]:
+        sums = tf.Variable(tf.ones(sums_shape))
+        with pytest.raises(tf.errors.InvalidArgumentError):
+            NativeOps(INSTALLED).row_adagrad_step(weight, sums, tf.ones((rows, 5)), ids, 0.1, 1.0)
+
+
 @pytest.mark.slow
 def test_instruction_sets_agree_at_odd_sizes():
     libraries = [dataclasses.replace(INSTALLED, instruction_set=x) for x in INSTALLED.supported]
@@ -235,7 +249,7 @@ def test_a_wrong_shape_is_an_error():
         by_type = {op.type: op for op in graph.get_operations() if op.type.startswith("Tfseq")}
         inputs = session.run({name: list(op.inputs) for name, op in by_type.items()})
     all_ops = {name for name in vars(INSTALLED.functions) if name.startswith("Tfseq")}
-    assert all_ops - set(by_type) == {"TfseqAdamStep"}
+    assert all_ops - set(by_type) == {"TfseqAdamStep", "TfseqRowAdagradStep"}
     never_refused = set()
     for name, op in by_type.items():
         with tf.Graph().as_default() as graph, tf.compat.v1.Session() as session:

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfseq.kernels.library import installed_library
 from tfseq.kernels.native import NativeOps
-from tfseq.kernels.ops import STOCK, AdamGradient, Marks, View
+from tfseq.kernels.ops import STOCK, AdamGradient, AdamNumbers, AdamState, Marks, SparseMatrix, View
 from tfseq.layers import AdditiveAttention, LayerNorm, Rec, SequenceConvPool
 from tfseq.layers.noise import Noise
 from tfseq.layers.pointwise import activation_function
@@ -273,6 +273,52 @@ def test_adam_in_one_pass(cls, ids):
     check(run, [], 1e-6)
     by_keras = run(None)
     np.testing.assert_allclose(run(STOCK), by_keras, atol=1e-6 * np.abs(by_keras).max(), rtol=0)
+
+
+@pytest.mark.parametrize("shape, ids", [((300, 37), None), ((300, 37), [5, 0, 299]), ((9,), None)])
+def test_row_adagrad(shape, ids):
+    def run(ops):
+        rng = np.random.default_rng(0)
+        weight = tf.Variable(normal(rng, *shape))
+        sums = tf.Variable(tf.zeros([shape[0], 1][: len(shape)]))
+        for _ in range(3):
+            g = normal(rng, len(ids) if ids else shape[0], *shape[1:])
+            ops.row_adagrad_step(weight, sums, g, ids, 0.1, 2.0)
+        return tf.concat([weight, sums], -1)
+
+    check(run, [], 1e-6)
+
+
+@pytest.mark.parametrize("entries, width", [(1, 1), (500, 77), (90, 600)])
+def test_the_sparse_product(entries, width):
+    rng = np.random.default_rng(0)
+    x = normal(rng, 30, width)
+    values = normal(rng, entries)
+    matrix = SparseMatrix(values, rng.integers(7, size=entries), rng.integers(30, size=entries), 7)
+    check(lambda ops: ops.sparse_product(matrix, x), [x, values])
+
+
+@pytest.mark.parametrize("transpose", [False, True])
+def test_a_kept_matrix_follows_every_way_to_change_a_weight(transpose):
+    rng = np.random.default_rng(0)
+    ops = NativeOps(INSTALLED)
+    x = normal(rng, 5, 300)
+    weight, m, v = (tf.Variable(tf.abs(normal(rng, 300, 300))) for _ in range(3))
+    product = tf.function(lambda: ops.affine(x, weight.read_value(), None, transpose))
+    gradient = AdamGradient(normal(rng, 300, 300), None, None)
+    numbers = AdamNumbers(0.1, 0, 0.0, 0.9, 0.99, 1e-3)
+    changes = [
+        lambda: weight.assign(normal(rng, 300, 300)),
+        lambda: weight.assign_add(normal(rng, 300, 300)),
+        lambda: ops.adam_step(gradient, numbers, AdamState(weight, m, v, []), []),
+        lambda: weight.scatter_add(tf.IndexedSlices(normal(rng, 1, 300), [7])),
+        lambda: weight.scatter_add(tf.IndexedSlices(normal(rng, 1, 300), [8])),
+    ]
+    for change in changes:
+        change()
+        first, *later = (product().numpy() for _ in range(3))
+        np.testing.assert_allclose(first, tf.matmul(x, weight, transpose_b=transpose), atol=1e-3)
+        assert all(np.array_equal(first, y) for y in later)
 
 
 @pytest.mark.parametrize("direction", [1, -1])

@@ -22,6 +22,7 @@ def register_gradients(functions: Any) -> None:
         ),
         "TfseqDropout": functools.partial(_dropout, functions.tfseq_dropout),
         "TfseqRotary": functools.partial(_rotary, functions.tfseq_rotary),
+        "TfseqSparseProduct": functools.partial(_sparse_product, functions.tfseq_sparse_product),
     }
     for name, function in vars(functions).items():
         if name.startswith("tfseq_") and name.endswith("_gradient"):
@@ -96,3 +97,11 @@ def _rotary(rotary: Callable[..., Any], op: tf.Operation, error: Tensor) -> list
     _, sines, cosines = op.inputs
     backward = not op.get_attr("backward")
     return [rotary(error, sines, cosines, backward=backward, **_attributes(op))]
+
+
+def _sparse_product(product: Callable[..., Any], op: tf.Operation, error: Tensor) -> list[Tensor]:
+    x, values, rows, columns, _ = op.inputs
+    error = tf.convert_to_tensor(error)
+    d_x = product(error, values, columns, rows, tf.shape(x)[0], **_attributes(op))
+    d_values = tf.reduce_sum(tf.gather(error, rows) * tf.gather(x, columns), 1)
+    return [d_x, d_values]

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfseq.core.rows import Rows
 from tfseq.core.structs import Pair, Tensor
 from tfseq.kernels import attention, chain
 from tfseq.kernels.attention import View
@@ -26,6 +27,7 @@ from tfseq.kernels.stock import (
     CrossEntropy,
     Draws,
     Ranking,
+    SparseMatrix,
     smoothing_per_class,
 )
 from tfseq.kernels.threads import threads_per_replica
@@ -58,6 +60,9 @@ class NativeOps(FusedOps):
         )
         width = matrix.shape[0] if transpose else matrix.shape[1]
         return shaped(y, [*x.shape[:-1], width])
+
+    def sparse_product(self, matrix: SparseMatrix, x: Tensor) -> Tensor:
+        return shaped(self._library.run("sparse_product", x, *matrix), [None, x.shape[1]])
 
     def layer_norm(self, x: Tensor, scale: Tensor, bias: Tensor, epsilon: float) -> Tensor:
         return shaped(self._library.run("layer_norm", x, scale, bias, epsilon=epsilon), x.shape)
@@ -196,7 +201,6 @@ class NativeOps(FusedOps):
     def adam_step(
         self, gradient: AdamGradient, numbers: AdamNumbers, state: AdamState, totals: Tensor
     ) -> list[Tensor]:
-        ids = None if gradient.ids is None else tf.cast(gradient.ids, tf.int64)
         sums = self._library.run(
             "adam_step",
             weight=state.weight.handle,
@@ -205,11 +209,24 @@ class NativeOps(FusedOps):
             sums=state.sums,
             totals=totals,
             gradient=gradient.values,
-            ids=optional(ids, np.int64),
+            ids=_row_ids(gradient.ids),
             factor=1.0 if gradient.factor is None else gradient.factor,
             **numbers._asdict(),
         )
         return [shaped(sums[index], old.shape) for index, old in enumerate(state.sums)]
+
+    def row_adagrad_step(
+        self,
+        weight: tf.Variable,
+        sums: tf.Variable,
+        g: Tensor,
+        ids: Rows,
+        rate: Tensor,
+        scale: float,
+    ) -> None:
+        self._library.run(
+            "row_adagrad_step", weight.handle, sums.handle, g, _row_ids(ids), rate, scale=scale
+        )
 
     def beam_ranking(self, num_logits: int, num_symbols: int) -> Ranking:
         if num_logits != num_symbols:  # The kernel ranks all logits, and could pick a spare one.
@@ -241,6 +258,10 @@ class NativeOps(FusedOps):
             **draws._asdict(),
         )
         return shaped(ids, [None])
+
+
+def _row_ids(ids: Rows) -> Tensor:
+    return optional(None, np.int64) if ids is None else tf.cast(ids, tf.int64)
 
 
 def _mask_arguments(drop: Drop) -> dict[str, Any]:

@@ -26,6 +26,7 @@ from tfseq.kernels.stock import (
     Draws,
     Ops,
     PoolMode,
+    SparseMatrix,
     unfused,
 )
 from tfseq.kernels.threads import thread_limit
@@ -34,9 +35,9 @@ from tfseq.kernels.traced.portable import CompiledRunner
 
 __all__ = [
     "EXPORTABLE_KERNELS", "STOCK", "AdamGradient", "AdamNumbers", "AdamState", "Chunk", "Draws",
-    "Drop", "Form", "Loop", "Marks", "MaskKey", "Ops", "PoolMode", "Recurrence", "Step", "View",
-    "noted", "ops_for", "program_count", "recurrent_ops_for", "resolve_kernel", "thread_limit",
-    "unfused", "uniform",
+    "Drop", "Form", "Loop", "Marks", "MaskKey", "Ops", "PoolMode", "Recurrence", "SparseMatrix",
+    "Step", "View", "noted", "ops_for", "program_count", "recurrent_ops_for", "resolve_kernel",
+    "thread_limit", "unfused", "uniform",
 ]  # fmt: skip
 
 # With these values of `kernel`, a graph has only stock ops, and no custom gradient.

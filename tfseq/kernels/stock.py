@@ -32,6 +32,15 @@ class CrossEntropy(NamedTuple):
     likeliest: Tensor  # The int32 class with the highest logit.
 
 
+class SparseMatrix(NamedTuple):
+    """A matrix with `row_count` rows, given by M entries."""
+
+    values: Tensor  # float32 [M]
+    rows: Tensor  # int64 [M]
+    columns: Tensor  # int64 [M]
+    row_count: Tensor  # An int32 scalar.
+
+
 class AdamGradient(NamedTuple):
     """The gradient `factor` * `values`, of the rows `ids`. Each row occurs once."""
 
@@ -114,6 +123,13 @@ class Ops:
         y = tf.reshape(y, tf.concat([tf.shape(x)[:-1], [width]], 0))
         y.set_shape([*leading, width])
         return y
+
+    def sparse_product(self, matrix: SparseMatrix, x: Tensor) -> Tensor:
+        """Returns matrix . x for a float32 x [U, N] -> [matrix.row_count, N]."""
+        indices = tf.stack([matrix.rows, matrix.columns], 1)
+        shape = tf.cast([matrix.row_count, tf.shape(x)[0]], tf.int64)
+        y = tf.sparse.sparse_dense_matmul(tf.SparseTensor(indices, matrix.values, shape), x)
+        return tf.ensure_shape(y, [None, x.shape[1]])
 
     def layer_norm(self, x: Tensor, scale: Tensor, bias: Tensor, epsilon: float) -> Tensor:
         """Returns (x - mean(x)) / sqrt(variance(x) + epsilon) * scale + bias, on the last axis."""
@@ -348,6 +364,25 @@ class Ops:
         write_rows(state.first_moment, ids, m)
         write_rows(state.second_moment, ids, v)
         return [old_sum + totals[index] * decrease for index, old_sum in enumerate(state.sums)]
+
+    def row_adagrad_step(
+        self,
+        weight: tf.Variable,
+        sums: tf.Variable,
+        g: Tensor,
+        ids: Rows,
+        rate: Tensor,
+        scale: float,
+    ) -> None:
+        """Updates the rows `ids`: s = s + mean(g^2), and w = w - rate g / sqrt(1 + s / scale)."""
+        squares = tf.reduce_mean(tf.square(g), list(range(1, g.shape.rank)), keepdims=True)
+        new_sums = read_rows(sums, ids) + squares
+        write_rows(sums, ids, new_sums)
+        change = g * (rate * tf.math.rsqrt(1 + new_sums / scale))
+        if ids is None:
+            weight.assign_sub(change)
+        else:
+            weight.scatter_sub(tf.IndexedSlices(change, ids))
 
     def beam_ranking(self, num_logits: int, num_symbols: int) -> Ranking:
         """Says how to rank by log_softmax(logits). Only the first `num_symbols` may be chosen."""

@@ -7,6 +7,7 @@ import tensorflow as tf
 from tfseq.core.internals import own_copy
 from tfseq.core.options import Size
 from tfseq.core.structs import Tensor
+from tfseq.kernels.ops import SparseMatrix, ops_for
 from tfseq.layers.base import Layer, Link, Shape, register_layer
 from tfseq.layers.initializers import Init, initializer
 from tfseq.layers.pointwise import ActivationName, activation_function
@@ -31,6 +32,7 @@ class Bag(Layer):
         activation: ActivationName = None,
         forward_weights_init: Init = 0.0,
         bias_init: Init = 0.0,
+        kernel: str = "plain",
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -39,6 +41,7 @@ class Bag(Layer):
         self.activation = activation
         self.forward_weights_init = forward_weights_init
         self.bias_init = bias_init
+        self.ops = ops_for(kernel, self.compute_dtype)
 
     def build(self, input_shape: Shape) -> None:
         init = initializer(self.forward_weights_init)
@@ -65,13 +68,13 @@ class Bag(Layer):
         real_steps = tf.where(mask)
         distinct_ids, columns = tf.unique(tf.gather_nd(inputs, real_steps), tf.int64)
         # This matrix has a row for each text, and a column for each distinct id.
-        bags = tf.SparseTensor(
-            indices=tf.stack([real_steps[:, 0], columns], 1),
+        bags = SparseMatrix(
             values=tf.cast(tf.gather_nd(values, real_steps), tf.float32),
-            dense_shape=tf.stack([tf.shape(inputs, tf.int64)[0], tf.size(distinct_ids, tf.int64)]),
+            rows=real_steps[:, 0],
+            columns=columns,
+            row_count=tf.shape(inputs)[0],
         )
         # Reading rows of a variable that replicas mirror would copy all of it.
         embeddings = tf.gather(own_copy(self.W), distinct_ids)
-        y = tf.sparse.sparse_dense_matmul(bags, embeddings) + self.b
-        y = tf.cast(tf.ensure_shape(y, [None, self.n_out]), self.compute_dtype)
+        y = tf.cast(self.ops.sparse_product(bags, embeddings) + self.b, self.compute_dtype)
         return y if logits else activation_function(self.activation)(y)

@@ -10,8 +10,9 @@ import tensorflow as tf
 from tfseq.config.settings import Settings
 from tfseq.core.errors import ConfigError, errors_at, unknown
 from tfseq.core.options import NonNegative, Rate, check_options, check_value, parameters
-from tfseq.core.rows import read_rows, write_rows
+from tfseq.core.rows import copies_of
 from tfseq.core.structs import Tensor
+from tfseq.kernels.ops import STOCK, Ops
 from tfseq.network.node import Node
 from tfseq.returnn.defaults import RETURNN_ADAM_EPSILON
 from tfseq.returnn.settings import optimizer_options
@@ -44,6 +45,8 @@ class RowAdagrad(keras.Optimizer):
     s = s + mean(g^2)        w = w - rate g / sqrt(1 + s / scale)
     """
 
+    ops: Ops = STOCK  # The train loop gives it the network's.
+
     def __init__(self, learning_rate: Any = 0.1, scale: float = 16.0) -> None:
         super().__init__(learning_rate)
         if scale <= 0:
@@ -64,14 +67,8 @@ class RowAdagrad(keras.Optimizer):
         else:
             ids = None
             g = gradient
-        squares = tf.reduce_mean(tf.square(g), list(range(1, g.shape.rank)), keepdims=True)
-        sums = read_rows(self.sums.value, ids) + squares
-        write_rows(self.sums.value, ids, sums)
-        change = g * (tf.convert_to_tensor(learning_rate) * tf.math.rsqrt(1 + sums / self.scale))
-        if ids is None:
-            variable.assign_sub(change)
-        else:
-            variable.scatter_sub(tf.IndexedSlices(change, ids))
+        rate = tf.convert_to_tensor(learning_rate)
+        self.ops.row_adagrad_step(copies_of(variable)[0], self.sums.value, g, ids, rate, self.scale)
 
 
 class Ftrl(keras.optimizers.Ftrl):

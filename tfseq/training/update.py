@@ -73,6 +73,7 @@ class Updater:
                 )
                 optimizer.build([weight])
                 optimizer.rows_differ = True  # This tells LazyAdam that repeated ids are summed.
+                optimizer.ops = self._ops
                 self._optimizers[name] = optimizer
 
     def apply(self, gradients: Gradients, loss: Tensor, rate: float, step: int) -> Applied:

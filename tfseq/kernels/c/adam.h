@@ -1,15 +1,14 @@
 /* Clipping, weight decay, Adam and the weight average in one pass, in place. `Ops.adam_step` has
  * the equations. A task is a run of the gradient's rows. */
 #pragma once
-#include "routine.h"
+#include "rows.h"
 
 enum { MAX_SUMS = 4 };
 
 typedef struct {
-    int64_t size, width, task_size, sum_count;
+    int64_t size, task_size, sum_count;
     float factor, rate, decay, share_1, share_2, epsilon;
-    const float *gradient;
-    const int64_t *ids; /* The weight's row of `width` values for each of the gradient's, or NULL. */
+    Gradient gradient;
     float *weight, *first_moment, *second_moment;
     const float *totals, *sums[MAX_SUMS]; /* training/averaging.py explains these. */
     float *new_sums[MAX_SUMS];
@@ -22,7 +21,7 @@ INLINE void adam_run(const Adam *job, int64_t place, int64_t first, int64_t coun
     float *second_moments = job->second_moment + place;
     EACH(j, count) {
         int64_t n = count - j;
-        vec g = job->factor * load(job->gradient + first + j, n);
+        vec g = job->factor * load(job->gradient.values + first + j, n);
         vec w = load(weights + j, n);
         vec m = load(first_moments + j, n);
         vec v = load(second_moments + j, n);
@@ -45,24 +44,10 @@ static void adam_task(const void *context, int64_t phase, int64_t task) {
     (void)phase;
     const Adam job = *(const Adam *)context;
     int64_t first = task * job.task_size, end = least(first + job.task_size, job.size);
-    if (!job.ids) return adam_run(&job, first, first, end - first);
-    for (; first < end; first += job.width)
-        adam_run(&job, job.ids[first / job.width] * job.width, first, job.width);
-}
-
-/* Reads the ids of a sparse gradient, and returns its shape. */
-static Shape read_ids(Call *call, Adam *job, Shape shape) {
-    if (shape.rank == 0) refuse(call, "a scalar has no rows");
-    int64_t rows = shape.sizes[0];
-    int64_t count = last_size(shape_of(call, "ids", 1));
-    job->ids = input(call, "ids", SHAPE(count));
-    for (int64_t i = 0; i < count; i++)
-        if (job->ids[i] < 0 || job->ids[i] >= rows)
-            refuse(call, "the id %" PRId64 " lies outside the %" PRId64 " rows", job->ids[i], rows);
-    job->width = most(element_count(shape) / most(rows, 1), 1);
-    job->task_size = rounded_up(RUN, job->width);
-    shape.sizes[0] = count;
-    return shape;
+    int64_t width = job.gradient.width;
+    if (!job.gradient.ids) return adam_run(&job, first, first, end - first);
+    for (; first < end; first += width)
+        adam_run(&job, job.gradient.ids[first / width] * width, first, width);
 }
 
 static void adam_step(Call *call) {
@@ -70,7 +55,6 @@ static void adam_step(Call *call) {
     float step = *(const int64_t *)input(call, "updates", SCALAR) + 1;
     float rate = *(const float *)input(call, "rate", SCALAR);
     Adam job = {
-        .task_size = RUN,
         .sum_count = integer(call, "sum_count"),
         .factor = *(const float *)input(call, "factor", SCALAR),
         .rate = rate * sqrtf(1 - powf(beta_2, step)) / (1 - powf(beta_1, step)),
@@ -86,9 +70,10 @@ static void adam_step(Call *call) {
     expect_shape(call, "first_moment", moment_shape, shape);
     job.second_moment = variable(call, "second_moment", by_rows, &moment_shape);
     expect_shape(call, "second_moment", moment_shape, shape);
-    if (by_rows) shape = read_ids(call, &job, shape);
+    job.gradient = gradient_for(call, shape);
+    shape = job.gradient.shape;
     job.size = element_count(shape);
-    job.gradient = input(call, "gradient", shape);
+    job.task_size = by_rows ? rounded_up(RUN, job.gradient.width) : RUN;
     if (job.sum_count > MAX_SUMS) refuse(call, "an average has at most %d sums", MAX_SUMS);
     job.totals = input(call, "totals", SHAPE(job.sum_count));
     for (int i = 0; i < job.sum_count; i++) {

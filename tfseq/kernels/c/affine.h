@@ -6,6 +6,7 @@
 
 enum {
     MATMUL_SPEEDUP = 50, /* The multiplications that count as one simple operation. */
+    MAX_ROWS_FOR_KEEPING = 512,
     SUMMED_COLUMNS = 256 /* The width of one task of the bias' gradient. */
 };
 
@@ -37,6 +38,15 @@ static void clear_skipped_rows(const Matmul *m, int64_t all_rows) {
     }
 }
 
+/* With few rows, packing the matrix is much of the work. So that is done once for many calls. */
+static void keep_packed(Call *call, Matmul *m) {
+    int64_t size = whole_blocks(m->columns) * m->depth;
+    if (m->rows < 2 || m->rows > MAX_ROWS_FOR_KEEPING || size == 0) return;
+    bool is_new;
+    m->packed_b = kept_with(call, "matrix", size * sizeof(float), &is_new);
+    if (m->packed_b && is_new) run_tasks(call, size, parts_for(m->columns, BLOCK), pack_b_task, m);
+}
+
 static void affine(Call *call) {
     Shape x_shape = shape_of(call, "x", ANY_RANK);
     Matmul m = {.depth = last_size(x_shape), .transpose_b = integer(call, "transpose")};
@@ -47,6 +57,7 @@ static void affine(Call *call) {
     m.bias = optional_input(call, "bias", SHAPE(m.columns));
     m.c = output(call, "y", with_last_size(x_shape, m.columns));
     clear_skipped_rows(&m, row_count(x_shape));
+    keep_packed(call, &m);
     run_product(call, &m);
 }
 

@@ -25,6 +25,7 @@ struct Call {
     TF_OpKernelContext *context;
     TF_Status *status;
     Held *held;
+    bool uses_kept;
     jmp_buf failed;
 };
 
@@ -179,6 +180,14 @@ const void *optional_input(Call *call, const char *name, Shape shape) {
 
 void *output(Call *call, const char *name, Shape shape) { return output_at(call, name, 0, shape); }
 
+void *kept_with(Call *call, const char *name, int64_t bytes, bool *is_new) {
+    Kept *kept = &call->node->kept;
+    input_tensor(call, name, 0);
+    if (atomic_flag_test_and_set(&kept->in_use)) return NULL; /* Another thread runs this node. */
+    call->uses_kept = true;
+    return recall(kept, &call->held->tensor, bytes, is_new);
+}
+
 /* TensorFlow calls this if someone still reads a variable's old values. */
 static void copy_values(TF_OpKernelContext *context, TF_Tensor *from, TF_Tensor *to) {
     (void)context;
@@ -209,6 +218,7 @@ static __attribute__((noinline)) void run_or_fail(Call *call) {
 void run_node(void *node, TF_OpKernelContext *context) {
     Call call = {node, context, tf.NewStatus()};
     run_or_fail(&call);
+    if (call.uses_kept) atomic_flag_clear(&call.node->kept.in_use);
     while (call.held) {
         Held *held = call.held;
         call.held = held->next;

@@ -20,6 +20,7 @@ typedef struct {
     const int64_t *picks;
     const float *a, *b, *bias;
     float *c;
+    float *packed_b; /* All of b as panels of its whole depth, or NULL. */
     int64_t tasks, task_rows, task_columns; /* task_columns is a multiple of BLOCK. */
     float *scratch;                         /* [tasks, task_rows + BLOCK, SLICE] if a is transposed */
 } Matmul;
@@ -98,7 +99,7 @@ INLINE void add_tile(const Matmul *m, const int count, const float *packed, cons
 
 /* Starts to fetch one of `parts` parts of the panel at `column`, which the CPU would not guess. */
 INLINE void fetch_panel(const Matmul *m, int64_t column, int64_t k, int64_t depth, int part, int parts) {
-    if (column + BLOCK > m->columns) return;
+    if (m->packed_b || column + BLOCK > m->columns) return;
     if (m->transpose_b) {
         for (int j = BLOCK * part / parts; j < BLOCK * (part + 1) / parts; j++)
             for (int64_t i = 0; i < depth; i += LINE)
@@ -167,17 +168,28 @@ static void matmul_task(const void *context, int64_t phase, int64_t task) {
     int64_t begin = task % across * m->task_columns, end = least(begin + m->task_columns, m->columns);
     if (m->rows == 1 && !m->transpose_a) return row_product(m, begin, end);
     float *packed = m->scratch + task * (m->task_rows + BLOCK) * SLICE;
-    vec panel[SLICE * VECS];
+    vec own_panel[SLICE * VECS];
     /* Without any depth, one empty slice writes the bias. */
     for (int64_t k = 0; k < most(m->depth, 1); k += SLICE) {
         int64_t depth = least(SLICE, m->depth - k);
         if (m->transpose_a) pack_rows(packed, m, first, count, k, depth);
         for (int64_t column = begin; column < end; column += BLOCK) {
-            pack_panel(panel, m, column, k, depth);
+            const vec *panel = own_panel;
+            if (m->packed_b)
+                panel = (const vec *)(m->packed_b + column * m->depth + k * BLOCK);
+            else
+                pack_panel(own_panel, m, column, k, depth);
             if (m->transpose_a)
                 add_panel(m, packed, 1, panel, first, count, column, k, depth);
             else
                 add_panel(m, packed, 0, panel, first, count, column, k, depth);
         }
     }
+}
+
+/* Fills one panel of `packed_b`. */
+static void pack_b_task(const void *context, int64_t phase, int64_t panel) {
+    (void)phase;
+    const Matmul *m = context;
+    pack_panel((vec *)(m->packed_b + panel * BLOCK * m->depth), m, panel * BLOCK, 0, m->depth);
 }

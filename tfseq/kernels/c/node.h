@@ -1,5 +1,6 @@
 /* What registry.c, which makes the nodes of a graph, shares with call.c, which runs them. */
 #pragma once
+#include "kept.h"
 #include "op.h"
 #include "tensorflow.h"
 
@@ -22,6 +23,7 @@ typedef struct {
     const Op *op;
     bool is_gradient;
     Fields attributes, inputs, outputs;
+    Kept kept;
 } Node;
 
 #pragma GCC visibility push(hidden)

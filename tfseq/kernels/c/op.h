@@ -87,6 +87,10 @@ float *variable(Call *call, const char *name, bool by_rows, Shape *shape);
 /* Returns uninitialised memory that starts on a cache line, and lasts until the call ends. */
 void *scratch(Call *call, int64_t bytes);
 
+/* Returns memory for something made from an input, which lasts for as long as this node gets the
+ * same tensor, or NULL. With `is_new`, the routine has to fill it. A node has only one such. */
+void *kept_with(Call *call, const char *name, int64_t bytes, bool *is_new);
+
 void expect_shape(Call *call, const char *name, Shape found, Shape expected);
 __attribute__((noreturn, format(printf, 2, 3))) void refuse(Call *call, const char *format, ...);
 

@@ -144,6 +144,7 @@ static void *create_node(TF_OpKernelConstruction *context) {
 static void destroy_node(void *state) {
     Node *node = state;
     for (int i = 0; i < node->attributes.count; i++) free(node->attributes.fields[i].text);
+    forget(&node->kept);
     free(node);
 }
 

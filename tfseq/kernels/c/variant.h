@@ -29,9 +29,11 @@ PRAGMA(GCC target(TARGET))
 #include "recurrence.h"
 #include "rms_norm.h"
 #include "rotary.h"
+#include "row_adagrad.h"
 #include "sample.h"
 #include "short_conv.h"
 #include "softmax.h"
+#include "sparse.h"
 #include "swiglu.h"
 
 const Op *const OPS[] = {
@@ -54,8 +56,10 @@ const Op *const OPS[] = {
     &RECURRENCE_ERRORS,
     &RMS_NORM,
     &ROTARY,
+    &ROW_ADAGRAD_STEP,
     &SAMPLE_CHAIN,
     &SHORT_CONVOLUTION,
+    &SPARSE_PRODUCT,
     &SWIGLU,
     NULL,
 };
