@@ -44,6 +44,8 @@ class GatedFeedForward(Layer):
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (*input_shape[:-1], self.n_out)
 
-    def call(self, inputs: Tensor) -> Tensor:
-        projected = self.ops.affine(inputs, tf.convert_to_tensor(self.W), None)
-        return self.ops.affine(self.ops.swiglu(projected), tf.convert_to_tensor(self.W_out), None)
+    def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
+        needed = mask if inputs.shape.rank == 3 else None  # A single step has no such mask.
+        projected = self.ops.affine(inputs, tf.convert_to_tensor(self.W), None, needed=needed)
+        hidden = self.ops.swiglu(projected)
+        return self.ops.affine(hidden, tf.convert_to_tensor(self.W_out), None, needed=needed)

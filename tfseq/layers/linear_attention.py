@@ -68,16 +68,19 @@ class GatedLinearAttention(Scanning):
         return tf.TensorSpec([None, self.num_heads, self._key_dim, self._value_dim])
 
     def scan(self, x: Tensor, state: Tensor, marks: Marks) -> Pair:
-        y, state = self.ops.linear_attention(self._project(x), state, marks, self.decay_temperature)
-        return self.ops.affine(_joined(y), tf.convert_to_tensor(self.W_out), None), state
+        heads = self._project(x, marks.real)
+        y, state = self.ops.linear_attention(heads, state, marks, self.decay_temperature)
+        matrix = tf.convert_to_tensor(self.W_out)
+        return self.ops.affine(_joined(y), matrix, None, needed=marks.real), state
 
     def gates(self, x: Tensor) -> dict[str, Tensor]:
         a = self._project(x)[..., 2 * self._key_dim : 3 * self._key_dim]
         return {"forget_gate": tf.exp(tf.math.log_sigmoid(_joined(a)) / self.decay_temperature)}
 
-    def _project(self, x: Tensor) -> Tensor:
+    def _project(self, x: Tensor, needed: Tensor | None = None) -> Tensor:
         """Maps [B, T, F] to [B, T, H, q | k | a | v | r]."""
-        heads = self.ops.affine(x, tf.convert_to_tensor(self.W), tf.convert_to_tensor(self.b))
+        matrix = tf.convert_to_tensor(self.W)
+        heads = self.ops.affine(x, matrix, tf.convert_to_tensor(self.b), needed=needed)
         heads = tf.reshape(heads, [tf.shape(x)[0], tf.shape(x)[1], self.num_heads, self._head_dim])
         return tf.ensure_shape(heads, [*x.shape[:2], self.num_heads, self._head_dim])
 

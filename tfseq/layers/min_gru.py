@@ -46,10 +46,11 @@ class MinGRU(Scanning):
         return tf.TensorSpec([None, self.n_out])
 
     def scan(self, x: Tensor, state: Tensor, marks: Marks) -> Pair:
-        return self.ops.min_gru(self._project(x), state, marks)
+        return self.ops.min_gru(self._project(x, marks.real), state, marks)
 
     def gates(self, x: Tensor) -> dict[str, Tensor]:
         return {"update_gate": tf.sigmoid(self._project(x)[:, :, : self.n_out])}
 
-    def _project(self, x: Tensor) -> Tensor:
-        return self.ops.affine(x, tf.convert_to_tensor(self.W), tf.convert_to_tensor(self.b))
+    def _project(self, x: Tensor, needed: Tensor | None = None) -> Tensor:
+        matrix = tf.convert_to_tensor(self.W)
+        return self.ops.affine(x, matrix, tf.convert_to_tensor(self.b), needed=needed)

@@ -229,12 +229,20 @@ def _real_rows(batch: Batch) -> Tensor:
 
 def _zero_nonfinite_rows(state: State) -> State:
     """Returns the state with zeros in rows that are not finite, which would spoil later batches."""
-    cleaned = dict(state)
-    for name, values in state.items():
-        if values.dtype.is_floating:
+    floats = {name: values for name, values in state.items() if values.dtype.is_floating}
+    if not floats:
+        return state
+
+    def cleaned() -> State:
+        rows = {}
+        for name, values in floats.items():
             is_finite = tf.reduce_all(tf.math.is_finite(values), range(1, values.shape.rank))
-            cleaned |= choose(is_finite, {name: values}, {name: tf.zeros_like(values)})
-    return cleaned
+            rows |= choose(is_finite, {name: values}, {name: tf.zeros_like(values)})
+        return rows
+
+    # One pass over a large state nearly always shows that there is nothing to do.
+    squares = tf.add_n([tf.nn.l2_loss(values) for values in floats.values()])
+    return state | tf.cond(tf.math.is_finite(squares), lambda: floats, cleaned)
 
 
 def _without_none(gradients: Mapping[str, Tensor | None]) -> dict[str, Tensor]:

@@ -9,10 +9,9 @@
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
-#include <stdlib.h>
 #include <time.h>
 
-enum { MAX_THREADS = 64, SPINS = 200, YIELDS = 200 };
+enum { MAX_THREADS = 64, SPINS = 200, YIELDS = 200, AWAKE_NANOSECONDS = 50000 };
 
 typedef struct {
     _Alignas(128) _Atomic int64_t value;
@@ -111,7 +110,6 @@ static int64_t nanoseconds(void) {
 static void wait_for_post(void) {
     int64_t seen = atomic_load(&pool.posts);
     pthread_mutex_unlock(&pool.lock);
-    static int64_t AWAKE_NANOSECONDS=-1; if(AWAKE_NANOSECONDS<0) AWAKE_NANOSECONDS=getenv("SPIN")?atoi(getenv("SPIN"))*1000:200000;
     int64_t deadline = nanoseconds() + AWAKE_NANOSECONDS;
     while (atomic_load(&pool.posts) == seen && nanoseconds() < deadline) sched_yield();
     pthread_mutex_lock(&pool.lock);
