@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfseq.core.graphs import traced
-from tfseq.core.internals import call_flat
+from tfseq.core.internals import call_flat, lean_optimization
 
 
 class FlatFunction:
@@ -32,4 +32,5 @@ class FlatFunction:
         tensors = []
         for leaf, dtype in zip(leaves, self._dtypes, strict=True):
             tensors.append(leaf if isinstance(leaf, tf.Tensor) else tf.constant(leaf, dtype))
-        return call_flat(self._graph, tensors)
+        with lean_optimization():
+            return call_flat(self._graph, tensors)

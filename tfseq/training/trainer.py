@@ -15,7 +15,6 @@ import tensorflow as tf
 
 from tfseq.config.settings import Settings
 from tfseq.core.errors import ConfigError
-from tfseq.core.internals import lean_optimization
 from tfseq.core.logs import log
 from tfseq.core.rows import copies_of, read_rows, row_blocks
 from tfseq.core.structs import Batch, State, Sums
@@ -138,8 +137,7 @@ class Trainer:
         rate = self.rates.rate(progress, self.refit_step)  # A refit has a schedule of its own.
         if self.before_applying:
             self.before_applying(totals.gradients)
-        with lean_optimization():
-            applied = self.updater.apply(totals.gradients, totals.loss, rate, progress.step)
+        applied = self.updater.apply(totals.gradients, totals.loss, rate, progress.step)
         progress.advance(len(batches), self._data.batches_in)
 
         if applied.finite:
