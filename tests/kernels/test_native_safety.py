@@ -55,7 +55,8 @@ class Exercise:
         self.found = []
         self.by_steps()
         self.attention()
-        self.program()
+        self.program(vector_shape=[])
+        self.program(vector_shape=[width + more, 1])
         for kind in GATES:
             self.cell(kind)
 
@@ -118,7 +119,7 @@ class Exercise:
         shapes = [(rows, steps, n), (rows, keys, n), (rows, keys, n + 1), (n, 1)]
         self.derive(lambda *inputs: ops.additive_attention(*inputs, real)[0], shapes)
 
-    def program(self):
+    def program(self, vector_shape):
         rows, steps, n, m = self.rows, min(self.steps, 4), self.width, self.width + self.more
         leaves = {
             Value("given", n): self.normal(steps, rows, n),
@@ -126,7 +127,7 @@ class Exercise:
             Value("table", m): self.normal(2 * n, m),
             Value("table", 0): self.normal(rows, self.more, m),
             Value("table", 0): self.normal(rows, self.more, n),
-            Value("table", 0): self.normal(m, 1),
+            Value("table", 0): self.normal(*vector_shape),
             Value("table", 0): self.normal(rows, self.more),
         }
         x, gain, matrix, *tables = leaves

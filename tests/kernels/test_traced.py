@@ -55,6 +55,7 @@ def activations(t, h, x, w):
     a = h @ w.W + x
     functions = [tf.nn.relu, tf.nn.relu6, tf.nn.elu, tf.nn.leaky_relu, tf.nn.softplus, tf.abs]
     functions += [tf.nn.softsign, tf.negative, lambda a: tf.clip_by_value(a, -0.5, w.b + 2)]
+    functions += [tf.nn.silu, tf.nn.gelu, tf.math.erf, lambda a: tf.nn.gelu(a, approximate=True)]
     terms = [function(a * (1 + n)) for n, function in enumerate(functions)]
     terms += [tf.math.log(tf.exp(h) + 1), tf.math.reciprocal(2 + tf.square(a))]
     terms += [tf.where(((a < h) | (x <= 0)) & ~(h >= 0.5), a, x), tf.cast(a > 0, tf.float32) * h]

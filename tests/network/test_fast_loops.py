@@ -48,7 +48,9 @@ DECODER = {
         "error_clipping_threshold": 0.05,
     },
 }
-WITH_DOT_ATTENTION = {**DECODER, "context": {**DECODER["context"], "class": "dot_attention"}}
+DOT_ATTENTION = {**DECODER["context"], "class": "dot_attention", "energy_factor": 0.7}
+WITH_DOT_ATTENTION = {**DECODER, "context": DOT_ATTENTION}
+WITH_UNKNOWN_OP = {**DECODER, "query": {**DECODER["query"], "activation": "selu"}}
 
 
 def trained(options, kernel):
@@ -86,7 +88,9 @@ def trained(options, kernel):
     [
         (CELL, "native", True),
         ({"unit": DECODER}, "native", True),
-        pytest.param({"unit": WITH_DOT_ATTENTION}, "native", False, marks=pytest.mark.slow),
+        pytest.param({"unit": WITH_DOT_ATTENTION}, "native", True, marks=pytest.mark.slow),
+        pytest.param({"unit": WITH_DOT_ATTENTION}, "uncompiled", False, marks=pytest.mark.slow),
+        pytest.param({"unit": WITH_UNKNOWN_OP}, "native", False, marks=pytest.mark.slow),
         pytest.param({**CELL, "direction": -1}, "uncompiled", False, marks=pytest.mark.slow),
         pytest.param({**CELL, "n_out": 32}, "portable", False, marks=pytest.mark.slow),
         pytest.param({"unit": DECODER}, "portable", False, marks=pytest.mark.slow),

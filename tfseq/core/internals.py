@@ -5,6 +5,7 @@ A new release of either may change these, and this is then the only file to mend
 
 import contextlib
 import functools
+import inspect
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -146,6 +147,19 @@ def copy_op(op: tf.Operation, inputs: list[Tensor]) -> list[Tensor]:
         names_and_values = [x for name in attributes for x in (name, copy.get_attr(name))]
         tf.__internal__.record_gradient(op.type, copy.inputs, tuple(names_and_values), copy.outputs)
     return copy.outputs
+
+
+def is_silu(op: tf.Operation) -> bool:
+    """Says whether the op ends `tf.nn.silu`, whose custom gradient is only the ordinary one."""
+    if op.type != "IdentityN" or GRADIENT_ATTRIBUTE not in op.node_def.attr:
+        return False
+    function = _gradient_registry.lookup(op.get_attr(GRADIENT_ATTRIBUTE).decode())
+    for name in ("tape_grad_fn", "grad_fn"):  # TensorFlow wraps the gradient twice.
+        if not inspect.isfunction(function):
+            return False
+        function = inspect.getclosurevars(function).nonlocals.get(name)
+    is_tensorflows = getattr(function, "__module__", None) == tf.nn.silu.__module__
+    return is_tensorflows and "swish" in function.__qualname__
 
 
 def custom_gradient(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -102,6 +102,16 @@ class DotAttention(Attention):
     def energies(self, queries: Tensor, keys: Tensor) -> Tensor:
         return tf.matmul(queries, keys, transpose_b=True) * self.energy_factor
 
+    def _attend_single_steps(
+        self, queries: Tensor, keys: Tensor, values: Tensor, key_mask: Tensor
+    ) -> Pair:
+        y, weights = super()._attend_single_steps(queries, keys, values, key_mask)
+        if type(self).energies is not DotAttention.energies:  # A subclass has its own formula.
+            return y, weights
+        scaled = queries * self.energy_factor
+        no_vector = tf.zeros([])
+        return noted(y, "attention", scaled, keys, values, no_vector, key_mask), weights
+
 
 @register_layer("additive_attention")
 class AdditiveAttention(Attention):

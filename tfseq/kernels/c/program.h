@@ -11,7 +11,7 @@
 /* kernels/traced/native.py lists these in the same order. */
 enum Operation {
     DO_SPREAD, DO_ADD, DO_SUB, DO_MUL, DO_DIV, DO_GREATER, DO_GREATER_EQUAL, DO_SELECT, DO_SIGMOID,
-    DO_TANH, DO_EXP, DO_LOG, DO_SQRT, DO_SOFTPLUS, DO_SIGMOID_GRADIENT, DO_TANH_GRADIENT,
+    DO_TANH, DO_EXP, DO_LOG, DO_SQRT, DO_SOFTPLUS, DO_ERF, DO_SIGMOID_GRADIENT, DO_TANH_GRADIENT,
     DO_SUM, DO_MAX, DO_PRODUCT, DO_TRANSPOSED_PRODUCT, DO_ATTENTION, DO_ATTENTION_GRADIENT,
     OPERATION_COUNT
 };
@@ -105,6 +105,7 @@ static void run_elementwise(const Instruction *in, int64_t t, int64_t row) {
         CASE(DO_LOG, BY_LANE(logf, A))
         CASE(DO_SQRT, BY_LANE(sqrtf, A))
         CASE(DO_SOFTPLUS, BY_LANE(softplus, A))
+        CASE(DO_ERF, BY_LANE(erff, A))
         CASE(DO_SIGMOID_GRADIENT, B * A * (1.0f - A))
         CASE(DO_TANH_GRADIENT, B * (1.0f - A * A))
         default: break;
@@ -130,6 +131,26 @@ static void run_reduction(const Instruction *in, int64_t t, int64_t row) {
     *result = top;
 }
 
+INLINE float dot_product(const float *a, const float *b, int64_t n) {
+    vec sum = ZERO;
+    EACH(i, n) sum += load(a + i, n - i) * load(b + i, n - i);
+    return total(sum);
+}
+
+/* Is `additive_weights` for the energies query . key_j. */
+static void dot_weights(const Additive *job, int64_t row, const float *query, float *weights) {
+    int64_t n = job->key_width, size = job->keys;
+    const uint8_t *real = job->real + row * size;
+    float top = -__builtin_inff(), sum = 0;
+    for (int64_t j = 0; j < size; j++) {
+        weights[j] = real[j] ? dot_product(query, job->k + (row * size + j) * n, n) : 0;
+        if (real[j] && weights[j] > top) top = weights[j];
+    }
+    EACH(j, size) store(weights + j, size - j, exponential(load(weights + j, size - j) - top));
+    for (int64_t j = 0; j < size; j++) sum += real[j] ? weights[j] : 0;
+    for (int64_t j = 0; j < size; j++) weights[j] = real[j] ? weights[j] / sum : 0;
+}
+
 /* Is `additive_task` for one query. The gradients of the tables are formed after the loop. */
 static void run_attention(const Instruction *in, int64_t t, int64_t row) {
     const Additive *job = &in->attention;
@@ -139,7 +160,10 @@ static void run_attention(const Instruction *in, int64_t t, int64_t row) {
     const uint8_t *real = job->real + first;
     float *weights = job->scratch + 2 * first, *slopes = weights + size;
     float *result = row_at(in->result, t, row);
-    additive_weights(job, row, query, weights);
+    if (job->vector)
+        additive_weights(job, row, query, weights);
+    else
+        dot_weights(job, row, query, weights);
     clear(result, in->result.width);
     if (in->operation == DO_ATTENTION) {
         for (int64_t j = 0; j < size; j++)
@@ -148,14 +172,16 @@ static void run_attention(const Instruction *in, int64_t t, int64_t row) {
     }
     float mean = 0;
     for (int64_t j = 0; j < size; j++) {
-        vec slope = ZERO;
-        if (real[j]) EACH(i, f) slope += load(error + i, f - i) * load(values + j * f + i, f - i);
-        slopes[j] = total(slope);
+        slopes[j] = real[j] ? dot_product(error, values + j * f, f) : 0;
         mean += weights[j] * slopes[j];
     }
     for (int64_t j = 0; j < size; j++) {
         if (!real[j]) continue;
         float d_energy = weights[j] * (slopes[j] - mean);
+        if (!job->vector) {
+            add_scaled(result, d_energy, keys + j * n, n);
+            continue;
+        }
         EACH(i, n) {
             vec h = hidden(query, keys + j * n, i, n);
             add(result + i, n - i, d_energy * load(job->vector + i, n - i) * (1.0f - h * h));
@@ -284,7 +310,7 @@ static void check_tables(Call *call, int64_t first, int64_t count) {
     if (first < 0 || first + count > integer(call, "table_count")) refuse(call, "`code` names a wrong table");
 }
 
-/* The tables are the keys, the values, the vector and the mask. */
+/* The tables are the keys, the values, the vector and the mask. Dot attention has no vector. */
 static Additive attention_of(Call *call, const Instruction *in, int64_t rows, int table) {
     check_tables(call, table, 4);
     Additive job = {.keys = shape_at(call, "tables", table, 3).sizes[1], .key_width = in->a.width};
@@ -293,7 +319,7 @@ static Additive attention_of(Call *call, const Instruction *in, int64_t rows, in
         refuse(call, "`code` gives a query's gradient another width than the query");
     job.k = input_at(call, "tables", table, SHAPE(rows, job.keys, job.key_width));
     job.v = input_at(call, "tables", table + 1, SHAPE(rows, job.keys, job.value_width));
-    job.vector = input_at(call, "tables", table + 2, SHAPE(job.key_width, 1));
+    job.vector = optional_input_at(call, "tables", table + 2, SHAPE(job.key_width, 1));
     const float *mask = input_at(call, "tables", table + 3, SHAPE(rows, job.keys));
     uint8_t *real = scratch(call, rows * job.keys);
     for (int64_t i = 0; i < rows * job.keys; i++) real[i] = mask[i] > 0;

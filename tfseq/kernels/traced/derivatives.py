@@ -1,6 +1,7 @@
 """Derives the backward pass of a program. An "error" is the gradient of the loss by some value."""
 
 import itertools
+import math
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -153,6 +154,9 @@ def _elementwise_errors(y: Value, error: Value) -> list[Value | None]:
             return [apply("div", apply("mul", error, 0.5), y)]
         case "softplus":
             return [apply("mul", error, apply("sigmoid", x))]
+        case "erf":
+            bell = apply("exp", apply("mul", apply("mul", x, x), -1))
+            return [apply("mul", error, apply("mul", bell, 2 / math.sqrt(math.pi)))]
     raise NotImplementedError(f"the gradient of {y.kind}")
 
 

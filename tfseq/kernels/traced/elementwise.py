@@ -27,6 +27,7 @@ _KINDS = {
     "Log": "log",
     "Sqrt": "sqrt",
     "Softplus": "softplus",
+    "Erf": "erf",
     "StopGradient": "stop_gradient",
 }
 
@@ -78,6 +79,7 @@ _COMPOSED: dict[str, Any] = {
     "Neg": lambda x: apply("mul", x, -1),
     "Reciprocal": lambda x: apply("div", 1, x),
     "Rsqrt": lambda x: apply("div", 1, apply("sqrt", x)),
+    "Erfc": lambda x: apply("sub", 1, apply("erf", x)),
     "Square": _square,
     "SquaredDifference": lambda x, y: _square(apply("sub", x, y)),
     "Pow": _power,

@@ -13,8 +13,8 @@ from tfseq.kernels.traced.program import IDENTITIES, Program, Tensors, Value
 # In the order of `Operation` in c/program.h.
 _OPERATIONS = (
     "spread", "add", "sub", "mul", "div", "greater", "greater_equal", "select", "sigmoid", "tanh",
-    "exp", "log", "sqrt", "softplus", "sigmoid_gradient", "tanh_gradient", "sum", "max", "product",
-    "transposed_product", "attention", "attention_gradient",
+    "exp", "log", "sqrt", "softplus", "erf", "sigmoid_gradient", "tanh_gradient", "sum", "max",
+    "product", "transposed_product", "attention", "attention_gradient",
 )  # fmt: skip
 _MAX_OPERANDS = 3
 _VIEWS = ("slice", *IDENTITIES)  # These need no instruction: they lie in their operand's buffer.

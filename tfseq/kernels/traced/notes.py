@@ -15,7 +15,7 @@ _is_taking_notes = contextvars.ContextVar("is taking notes", default=False)
 
 
 class Note(NamedTuple):
-    """A call of `Ops.affine`, `Ops.additive_attention` or `clip_error`, with its arguments."""
+    """A call of `Ops.affine`, `attend` in portable.py or `clip_error`, with its arguments."""
 
     kind: Kind
     arguments: tuple[Any, ...]

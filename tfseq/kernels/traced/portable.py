@@ -8,7 +8,7 @@ import tensorflow as tf
 from tfseq.core.structs import Tensor
 from tfseq.kernels import compiled
 from tfseq.kernels.portable import scan_steps
-from tfseq.kernels.stock import STOCK
+from tfseq.kernels.stock import STOCK, Ops
 from tfseq.kernels.traced.program import Program, Tensors, Value
 
 # The operations that need only their operands, whose last axis has the columns.
@@ -26,6 +26,7 @@ FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "log": tf.math.log,
     "sqrt": tf.sqrt,
     "softplus": tf.nn.softplus,
+    "erf": tf.math.erf,
     "sigmoid_gradient": lambda y, error: tf.raw_ops.SigmoidGrad(y=y, dy=error),
     "tanh_gradient": lambda y, error: tf.raw_ops.TanhGrad(y=y, dy=error),
     "sum": lambda x: tf.reduce_sum(x, -1, keepdims=True),
@@ -118,15 +119,28 @@ def compute(value: Value, operands: list[Tensor], rows: Tensor) -> Tensor:
     if value.kind == "concat":
         return tf.concat(operands, 1)
     if value.kind == "attention":
-        return _attend(*operands)
+        return _attend_once(x, operands[1:])
     if value.kind == "attention_gradient":
         with tf.GradientTape() as tape:
             tape.watch(x)
-            attended = _attend(x, *operands[2:])
+            attended = _attend_once(x, operands[2:])
         return tf.ensure_shape(tape.gradient(attended, x, operands[1]), x.shape)
     return tf.matmul(x, operands[1], transpose_b=value.kind == "transposed_product")
 
 
-def _attend(query: Tensor, keys: Tensor, values: Tensor, vector: Tensor, mask: Tensor) -> Tensor:
-    y, _ = STOCK.additive_attention(tf.expand_dims(query, 1), keys, values, vector, mask > 0)
-    return tf.reshape(y, [-1, values.shape[-1]])
+def attend(ops: Ops, queries: Tensor, tables: list[Tensor]) -> Tensor:
+    """Maps queries [B, T, A] to [B, T, F]. The tables are keys, values, a vector and a mask.
+
+    This is `Ops.additive_attention`. With a scalar in place of its vector, it is dot attention.
+    """
+    keys, values, vector, mask = tables
+    if vector.shape.rank == 0:
+        y, _ = ops.weighted_sum(tf.matmul(queries, keys, transpose_b=True), values, mask > 0)
+    else:
+        y, _ = ops.additive_attention(queries, keys, values, vector, mask > 0)
+    return y
+
+
+def _attend_once(query: Tensor, tables: list[Tensor]) -> Tensor:
+    y = attend(STOCK, tf.expand_dims(query, 1), tables)
+    return tf.reshape(y, [-1, y.shape[-1]])

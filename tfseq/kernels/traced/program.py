@@ -6,13 +6,13 @@ A `Value` stands for float32 [B, width]. A Boolean is 0 or 1. These are the kind
     number: The scalar `number`. It serves only as an operand of the next three groups.
     add, sub, mul, div, greater, greater_equal, select, spread (which copies): Element-wise.
         An operand of width 1 counts for every column.
-    sigmoid, tanh, exp, log, sqrt, softplus: Element-wise too.
+    sigmoid, tanh, exp, log, sqrt, softplus, erf: Element-wise too.
     sigmoid_gradient, tanh_gradient: Take that function's result and its error.
     sum, max: Reduce a row to width 1.
     slice: The columns from `number` on.
     concat: Joins its operands' columns.
     product, transposed_product: Multiply by a table, or by its transpose.
-    attention: Is `Ops.additive_attention` of a query, and tables of keys, values, vector and mask.
+    attention: Is `attend` in portable.py, of a query and the tables that it names.
     attention_gradient: The error of that query. Its second operand is the result's error.
     stop_gradient: Its operand, without a gradient.
     clip_error: Its first operand, with the gradient of `clip_error` in layers/cell.py.

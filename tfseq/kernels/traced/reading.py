@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from tfseq.core.internals import is_silu
 from tfseq.core.structs import Nest, Tensor
 from tfseq.kernels.recurrence import Loop
 from tfseq.kernels.traced import layouts
@@ -131,6 +132,8 @@ class _Reader:
         if is_elementwise(op):
             return [elementwise(op, [self._operand(x, result) for x in op.inputs])]
         if op.type in _RESHAPING_OPS or (op.type == "Cast" and op.inputs[0].dtype == tf.bool):
+            return [self._value(op.inputs[0])]
+        if is_silu(op):
             return [self._value(op.inputs[0])]
         if op.type in _PRODUCT_OPS:
             transpose = layouts.transposes_matrix(op)

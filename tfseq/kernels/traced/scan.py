@@ -119,13 +119,12 @@ class Scanner:
         self, attention: Value, known: Tensors, error: Tensor
     ) -> dict[Value, Tensor]:
         """Returns the gradients of its tables, as those of one attention for all steps."""
-        query, *tables, mask = attention.operands
+        query, *tables = attention.operands
         tensors = [known[table] for table in tables]
-        keys, values, vector = tensors
         queries = _batch_major(_all_steps(known[query], error))
         with tf.GradientTape() as tape:
             tape.watch(tensors)
-            y, _ = self._ops.additive_attention(queries, keys, values, vector, known[mask] > 0)
+            y = portable.attend(self._ops, queries, tensors)
         return dict(zip(tables, tape.gradient(y, tensors, _batch_major(error)), strict=True))
 
 
