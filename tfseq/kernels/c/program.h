@@ -238,7 +238,8 @@ static void program_task(const void *context, int64_t phase, int64_t task) {
     const Program *program = context;
     if (phase == 0) {
         for (int64_t i = 0; i < program->count; i++)
-            if (is_product(&program->instructions[i])) pack_share(program, &program->instructions[i], task);
+            if (is_product(&program->instructions[i]))
+                pack_share(program, &program->instructions[i], task);
         return;
     }
     int64_t done = (phase - 1) / program->phase_count, part = (phase - 1) % program->phase_count;
@@ -286,10 +287,12 @@ static Buffers buffers_of(Call *call, const Program *program) {
     for (int i = 0; i < width_count; i++) {
         int64_t width = widths[i], stride = rounded_up(width, LINE);
         if (width < 1) refuse(call, "`widths` must be positive");
-        if (i < result_count)
-            *next++ = (Span){output_at(call, "results", i, SHAPE(steps, rows, width)), rows * width, width, width};
-        else
+        if (i < result_count) {
+            float *result = output_at(call, "results", i, SHAPE(steps, rows, width));
+            *next++ = (Span){result, rows * width, width, width};
+        } else {
             *next++ = (Span){scratch_floats(call, rows * stride), 0, stride, width};
+        }
     }
     return buffers;
 }
@@ -307,7 +310,8 @@ static Span span_of(Call *call, const Buffers *buffers, const Code *code, int in
 }
 
 static void check_tables(Call *call, int64_t first, int64_t count) {
-    if (first < 0 || first + count > integer(call, "table_count")) refuse(call, "`code` names a wrong table");
+    if (first < 0 || first + count > integer(call, "table_count"))
+        refuse(call, "`code` names a wrong table");
 }
 
 /* The tables are the keys, the values, the vector and the mask. Dot attention has no vector. */
@@ -329,13 +333,15 @@ static Additive attention_of(Call *call, const Instruction *in, int64_t rows, in
 }
 
 static Instruction instruction_of(Call *call, const Buffers *buffers, const Code *code, int64_t rows) {
-    if (code->operation < 0 || code->operation >= OPERATION_COUNT) refuse(call, "`code` names a wrong operation");
+    if (code->operation < 0 || code->operation >= OPERATION_COUNT)
+        refuse(call, "`code` names a wrong operation");
     Instruction in = {code->operation};
     Span *spans[] = {&in.result, &in.a, &in.b, &in.c};
     for (int i = 0; i <= MAX_OPERANDS; i++) {
         *spans[i] = span_of(call, buffers, code, i);
         if (in.operation < DO_SUM && spans[i]->width != 1 && spans[i]->width != in.result.width)
-            refuse(call, "`code` joins the widths %" PRId64 " and %" PRId64, spans[i]->width, in.result.width);
+            refuse(call, "`code` joins the widths %" PRId64 " and %" PRId64,
+                   spans[i]->width, in.result.width);
     }
     if (is_product(&in)) {
         int64_t depth = in.a.width, width = in.result.width;
@@ -365,7 +371,8 @@ static void run_program(Call *call) {
     for (int64_t i = 0; i < program.count; i++) {
         Instruction *in = &program.instructions[i];
         *in = instruction_of(call, &buffers, &code[i], program.rows);
-        if (i == 0 || is_product(in) || is_product(in - 1)) program.phase_starts[program.phase_count++] = i;
+        if (i == 0 || is_product(in) || is_product(in - 1))
+            program.phase_starts[program.phase_count++] = i;
         work += in->result.width * (is_product(in) ? in->a.width / SMALL_PRODUCTS_SPEEDUP : 1);
     }
     program.phase_starts[program.phase_count] = program.count;
