@@ -129,6 +129,9 @@ class _Reader:
             return [readers[note.kind](*note.arguments)]
         if op.type in ("Split", "SplitV"):
             return self._split(op)
+        if op.type == "Select" and op.inputs[0].shape.rank == 1:  # It picks whole rows.
+            condition = self._rows_of(op.inputs[0], 1, is_column=True)
+            return [apply("select", condition, *(self._operand(x, result) for x in op.inputs[1:]))]
         if is_elementwise(op):
             return [elementwise(op, [self._operand(x, result) for x in op.inputs])]
         if op.type in _RESHAPING_OPS or (op.type == "Cast" and op.inputs[0].dtype == tf.bool):
