@@ -290,6 +290,7 @@ def test_kernel_under_address_sanitizer(tmp_path):
         "ASAN_OPTIONS": "detect_leaks=0:alloc_dealloc_mismatch=0:new_delete_type_mismatch=0",
         "TF_ENABLE_ONEDNN_OPTS": "0",  # Its allocator would hide the end of each tensor.
         "PYTHONPATH": str(tmp_path),
+        "PYTHONDONTWRITEBYTECODE": "",  # The bytecode shows which copy was imported.
     }
     arguments = ["-m", "pytest", "-q", "-s", __file__, "-k", "not sanitizer"]
     result = subprocess.run(

@@ -75,7 +75,8 @@ def _describe(experiment: Experiment, task: Task) -> None:
     for note in task.notes():
         log.warning("%s", note)
     for name, layer in network.layers.items():
-        if name in network.memories and hasattr(layer, "cell"):
+        # A layer on a cycle has no loop of its own.
+        if name in network.memories and hasattr(layer, "cell") and name not in network.looped:
             log.info("kernel of %s: %s", name, layer.ops.loop_name)
     if settings.debug_print_layer_output_template:
         log.info("%s", layer_table(network))
