@@ -115,7 +115,13 @@ class Exercise:
         self.derive(ops.attention, shapes, View(real))
         heads = [(rows, steps, 2, 5 * n)]
         turns = self.normal(rows, steps, n), self.normal(rows, steps, n)
-        self.derive(ops.self_attention, heads, [2 * n, 2 * n, n], turns, View(self.real), DROP, 7)
+        view = View(self.real, *(self.integers(-1, 7, rows, steps) for _ in range(2)), window=7)
+        self.derive(
+            lambda heads, bias: ops.self_attention(
+                heads, [2 * n, 2 * n, n], turns, view._replace(bias=bias), DROP
+            ),
+            [*heads, (rows, 2, 9)],
+        )
         shapes = [(rows, steps, n), (rows, keys, n), (rows, keys, n + 1), (n, 1)]
         self.derive(lambda *inputs: ops.additive_attention(*inputs, real)[0], shapes)
 

@@ -152,23 +152,25 @@ def test_attention(seed):
 
 
 @pytest.mark.parametrize("steps", [5, 128, 300])
-@pytest.mark.parametrize("kind", ["spans", "long spans", "window", "causal"])
-def test_self_attention_drops_the_same_weights_in_blocks_and_spans(steps, kind):
+@pytest.mark.parametrize("kind", ["runs", "long runs", "window", "causal", "all"])
+def test_self_attention_drops_the_same_weights_in_every_view(steps, kind):
     rng = np.random.default_rng(steps)
     heads = normal(rng, 2, steps, 3, 2 * 6 + 5)
+    bias = normal(rng, 2, 3, 2 * 9 + 1)
     positions = tf.constant(np.tile(np.arange(steps), (2, 1)), tf.int32)
     turns = rotary_sinusoids(positions, 6, tf.float32) if kind == "window" else None
     real = tf.sequence_mask([steps, steps - 3])
-    view, span = {
-        "spans": (View(real), 7),
-        "long spans": (View(real), 140),
-        "window": (View(back=tf.minimum(positions, 19), window=20), None),
-        "causal": (View(back=positions), None),
+    view = {
+        "runs": View(real, positions % 7, 6 - positions % 7, 7, bias),
+        "long runs": View(real, positions % 140, 139 - positions % 140, 140, bias),
+        "window": View(back=tf.minimum(positions, 19), window=20, bias=bias),
+        "causal": View(back=positions, bias=bias),
+        "all": View(real, bias=bias),
     }[kind]
     drop = Noise(1, 2, first_row=1).drop(0.2)
     is_real = tf.cast(real, tf.float32)[:, :, None, None]
     check(
-        lambda ops: is_real * ops.self_attention(heads, [6, 6, 5], turns, view, drop, span), [heads]
+        lambda ops: is_real * ops.self_attention(heads, [6, 6, 5], turns, view, drop), [heads, bias]
     )
 
 

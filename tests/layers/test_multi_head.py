@@ -164,3 +164,17 @@ def test_a_transformer_trains_and_saves_in_plain_keras(tmp_path):
     np.testing.assert_array_equal(
         keras.saving.load_model(tmp_path / "model.keras")(data), model(data)
     )
+
+
+@pytest.mark.parametrize("steps", [9, 150])
+def test_a_rows_dropout_does_not_depend_on_the_windows_of_other_rows(steps):
+    rng = np.random.default_rng(0)
+    layer = SelfAttention(2, 4, 4, span=steps, attention_dropout=0.5)
+    x = rng.normal(size=(2, steps, 3)).astype(np.float32)
+    offsets = np.int32([np.arange(steps) % 4, np.arange(steps)])
+    both = layer(x, offsets=offsets, training=True, noise=Noise(1, 2))
+    for row in range(2):
+        rows = slice(row, row + 1)
+        alone = layer(x[rows], offsets=offsets[rows], training=True, noise=Noise(1, 2, row))
+        np.testing.assert_allclose(alone, both[rows], atol=1e-6)
+        assert not np.allclose(alone, layer(x[rows], offsets=offsets[rows]), atol=1e-2)

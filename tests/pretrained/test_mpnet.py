@@ -11,7 +11,8 @@ from small_models import HEADS, WIDTH, Reference, framed, pieces_of, write_model
 from tiny import write_case
 
 import tfseq
-from tfseq.layers.relative import DistanceBias, RelativeBlock
+from tfseq.layers import Transformer
+from tfseq.layers.distance_bias import DistanceBias
 
 TABLE = np.random.default_rng(0).normal(size=(32, HEADS)).astype(np.float32)
 RENAMED = {
@@ -59,24 +60,23 @@ def test_each_distance_has_the_bias_of_its_bucket():
     layer = DistanceBias(HEADS)
     layer.build((None, None, 1))
     layer.W.assign(TABLE)
-    [biases] = layer(np.zeros((1, 200, 1))).numpy()
-    np.testing.assert_array_equal(biases[:, :HEADS], TABLE[[bucket(-d) for d in range(200)]])
-    np.testing.assert_array_equal(biases[1:, HEADS:], TABLE[[bucket(d) for d in range(1, 200)]])
+    biases = layer(np.zeros((1, 200, 1))).numpy().reshape(HEADS, -1)
+    np.testing.assert_array_equal(biases.T, TABLE[[bucket(d) for d in range(-128, 129)]])
 
 
 def test_each_span_or_window_is_read_on_its_own():
     rng = np.random.default_rng(0)
     inputs = rng.normal(size=(2, 7, WIDTH)).astype(np.float32)
-    bias = np.tile(rng.normal(size=(1, 7, 2 * HEADS)), (2, 1, 1)).astype(np.float32)
-    block = RelativeBlock(HEADS, ff_dim=4, span=4)
-    first = block(inputs[:, :4], bias=bias[:, :4])
-    second = block(inputs[:, 4:], bias=bias[:, :3])
+    bias = rng.normal(size=(2, 5 * HEADS)).astype(np.float32)
+    block = Transformer(1, HEADS, ff_dim=4, span=4)
+    first = block(inputs[:, :4], bias=bias)
+    second = block(inputs[:, 4:], bias=bias)
     np.testing.assert_allclose(block(inputs, bias=bias), np.hstack([first, second]), atol=1e-5)
 
     offsets = np.int32([[0, 1, 2, 3, 0, 1, 2], [0, 1, 0, 1, 2, 3, 0]])
     windowed = block(inputs, bias=bias, offsets=offsets)
     np.testing.assert_allclose(windowed[0, 4:], second[0], atol=1e-5)
-    middle = block(inputs[:, 2:6], bias=bias[:, :4])
+    middle = block(inputs[:, 2:6], bias=bias)
     np.testing.assert_allclose(windowed[1, 2:6], middle[1], atol=1e-5)
 
 

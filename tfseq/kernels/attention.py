@@ -18,18 +18,24 @@ HIDDEN = -1e30  # The energy of a key that is not seen. Minus infinity could giv
 
 
 class View(NamedTuple):
-    """Which of S keys each of T queries sees. By default that is all of them.
+    """Which of S keys each of T queries sees, and what it adds to their energies.
+
+    By default it sees all. With `back` or `bias`, the queries belong to the last T keys.
 
     Attributes:
-        real: bool [B, S], or [B, H, S]. A query sees only the keys that are true here.
-        back: int32 [B, T]. The queries belong to the last T keys, and each sees only its own
-            and this many before it.
-        window: An upper bound on `back` + 1.
+        real: bool [B, S]. A query sees only the keys that are true here.
+        back: int32 [B, T]. A query sees only its own key, and this many before it.
+        ahead: int32 [B, T], only with `back`. It also sees this many after its own.
+        window: An upper bound on `back` + 1 and on `ahead` + 1.
+        bias: [B, H, 2 D + 1], for keys from D steps before the query to D steps after it. A key
+            that is further away gets the first or the last.
     """
 
     real: Tensor | None = None
     back: Tensor | None = None
+    ahead: Tensor | None = None
     window: int | None = None
+    bias: Tensor | None = None
 
 
 class _Block(NamedTuple):
@@ -38,21 +44,16 @@ class _Block(NamedTuple):
     number: Tensor
     queries: slice
     keys: slice
+    own_key: Tensor  # The place of the first query's own key, among these keys.
     view: View
 
 
-def attend(
-    queries: Tensor, keys: Tensor, values: Tensor, view: View, drop: Drop | None, span: int | None
-) -> Tensor:
+def attend(queries: Tensor, keys: Tensor, values: Tensor, view: View, drop: Drop | None) -> Tensor:
     """Computes `Ops.attention`. Its arguments and result have the steps first: [B, T, H, ...]."""
     queries = _swap_heads_and_steps(queries * queries.shape[3] ** -0.5)
     keys = _swap_heads_and_steps(keys)
     values = _swap_heads_and_steps(values)
-    if span:
-        y = _attend_within_spans(queries, keys, values, view, drop, span)
-    else:
-        y = _attend(queries, keys, values, view, drop)
-    return _swap_heads_and_steps(y)
+    return _swap_heads_and_steps(_attend(queries, keys, values, view, drop))
 
 
 def first_weights(queries: Tensor, keys: Tensor, view: View, count: int) -> Tensor:
@@ -65,7 +66,7 @@ def first_weights(queries: Tensor, keys: Tensor, view: View, count: int) -> Tens
     block = _block(0, first_queries, view, num_queries, tf.shape(keys)[1])
     queries = _swap_heads_and_steps(queries[:, :count] * queries.shape[3] ** -0.5)
     keys = _swap_heads_and_steps(keys[:, block.keys])
-    return tf.reduce_mean(_weights(queries, keys, block.view), 1)
+    return tf.reduce_mean(_weights(queries, keys, block), 1)
 
 
 def _copied_into_branch(nest: Any) -> Any:
@@ -76,71 +77,46 @@ def _copied_into_branch(nest: Any) -> Any:
     return tf.nest.map_structure(lambda x: tf.identity(x) if tf.is_tensor(x) else x, nest)
 
 
-def _weights(queries: Tensor, keys: Tensor, view: View) -> Tensor:
-    """Returns softmax(q . k) as float32 [B, H, T, S]."""
+def _weights(queries: Tensor, keys: Tensor, block: _Block) -> Tensor:
+    """Returns softmax(q . k + bias) as float32 [B, H, T, S]."""
+    view = block.view
     energies = tf.cast(tf.matmul(queries, keys, transpose_b=True), tf.float32)
+    own_keys = block.own_key + tf.range(tf.shape(queries)[2])
+    distances = tf.range(tf.shape(keys)[2]) - own_keys[:, None]
+    if view.bias is not None:
+        limit = view.bias.shape[2] // 2
+        places = limit + tf.clip_by_value(distances, -limit, limit)
+        energies += tf.gather(tf.cast(view.bias, tf.float32), places, axis=2)
     if view.back is not None:
-        num_queries = tf.shape(queries)[2]
-        num_keys = tf.shape(keys)[2]
-        distance = tf.range(num_keys - num_queries, num_keys)[:, None] - tf.range(num_keys)
-        is_seen = (distance >= 0) & (distance <= view.back[:, None, :, None])
+        ahead = 0 if view.ahead is None else view.ahead[:, None, :, None]
+        is_seen = (distances >= -view.back[:, None, :, None]) & (distances <= ahead)
         energies += tf.where(is_seen, 0.0, HIDDEN)
     if view.real is not None:
-        is_real = view.real
-        if is_real.shape.rank == 2:
-            is_real = is_real[:, None]
-        energies += tf.where(is_real[:, :, None], 0.0, HIDDEN)
+        energies += tf.where(view.real[:, None, None], 0.0, HIDDEN)
     return tf.nn.softmax(energies)
 
 
 def _attend(queries: Tensor, keys: Tensor, values: Tensor, view: View, drop: Drop | None) -> Tensor:
-    """Returns softmax(q . k) v as [B, H, T, N]."""
+    """Returns softmax(q . k + bias) v as [B, H, T, N]."""
+    own_key = tf.shape(keys)[2] - tf.shape(queries)[2]
+    whole = _Block(0, slice(None), slice(None), own_key, view)
     is_short = queries.shape[2] is not None and queries.shape[2] <= BLOCK
     if is_short or under_xla():  # XLA cannot compile a loop whose blocks differ in size.
-        return _attend_at_once(queries, keys, values, view, drop)
+        return _attend_at_once(queries, keys, values, whole, drop)
     y = tf.cond(
         tf.shape(queries)[2] <= BLOCK,
-        lambda: _attend_at_once(queries, keys, values, view, drop),
+        lambda: _attend_at_once(queries, keys, values, whole, drop),
         lambda: _attend_in_blocks(queries, keys, values, view, drop),
     )
     return tf.ensure_shape(y, [*queries.shape[:3], values.shape[3]])
 
 
-def _attend_within_spans(
-    queries: Tensor, keys: Tensor, values: Tensor, view: View, drop: Drop | None, span: int
-) -> Tensor:
-    """Is `_attend` along one sequence, where each run of `span` steps sees only itself."""
-    rows = tf.shape(queries)[0]
-    num_heads = queries.shape[1]
-    steps = tf.shape(queries)[2]
-    span_size = tf.clip_by_value(steps, 1, span)
-    num_spans = (steps + span_size - 1) // span_size
-    padding = [0, -steps % span_size]  # This fills up the last span.
-
-    def spans_as_heads(x: Tensor) -> Tensor:
-        """The spans become further heads, so that a row stays a row for dropout."""
-        x = tf.pad(x, [[0, 0], [0, 0], padding, [0, 0]])
-        return tf.reshape(x, [rows, num_heads * num_spans, span_size, x.shape[3]])
-
-    mask = tf.ones([rows, steps], tf.bool) if view.real is None else view.real
-    mask = tf.reshape(tf.pad(mask, [[0, 0], padding]), [rows, num_spans, span_size])
-    view = View(real=tf.tile(mask, [1, num_heads, 1]))
-    y = _attend(spans_as_heads(queries), spans_as_heads(keys), spans_as_heads(values), view, drop)
-    y = tf.reshape(y, [rows, num_heads, num_spans * span_size, values.shape[3]])
-    return y[:, :, :steps]
-
-
 def _attend_at_once(
-    queries: Tensor,
-    keys: Tensor,
-    values: Tensor,
-    view: View,
-    drop: Drop | None,
-    block_number: Tensor = 0,
+    queries: Tensor, keys: Tensor, values: Tensor, block: _Block, drop: Drop | None
 ) -> Tensor:
-    weights = _weights(queries, keys, view)
+    weights = _weights(queries, keys, block)
     if drop:
-        block_drop = drop._replace(key=drop.key.at(block_number))
+        block_drop = drop._replace(key=drop.key.at(block.number))
         weights *= dropout_mask(block_drop, tf.unstack(tf.shape(weights)))
     return tf.matmul(tf.cast(weights, values.dtype), values)
 
@@ -153,7 +129,8 @@ def _attend_in_blocks(
     Each block reads only the keys that it sees. The backward pass forms its weights again, so that
     they need not be kept.
     """
-    view = _copied_into_branch(view)
+    biases = [] if view.bias is None else [view.bias]
+    view = _copied_into_branch(view._replace(bias=None))
     drop = _copied_into_branch(drop)
 
     @custom_gradient
@@ -161,14 +138,18 @@ def _attend_in_blocks(
         blocks = _Blocks(_copied_into_branch(inputs), view, drop)
         return blocks.forward(), blocks.backward
 
-    return run(queries, keys, values)
+    return run(queries, keys, values, *biases)
 
 
 class _Blocks:
-    """The two loops of `_attend_in_blocks`. Results are joined time-major, as TensorArrays do."""
+    """The two loops of `_attend_in_blocks`. Results are joined time-major, as TensorArrays do.
+
+    The `inputs` are the queries, the keys, the values, and the bias if there is one.
+    """
 
     def __init__(self, inputs: tuple[Tensor, ...], view: View, drop: Drop | None) -> None:
-        self._queries, self._keys, self._values = inputs
+        self._inputs = inputs
+        self._queries, self._keys, self._values, *self._biases = inputs
         self._view = view
         self._drop = drop
         self._num_queries = tf.shape(self._queries)[2]
@@ -178,12 +159,13 @@ class _Blocks:
         def output_of(block: _Block, sums: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
             return self._attend(block, self._inputs_of(block)), sums
 
-        return self._loop(output_of, [])[0]
+        y, _ = self._loop(output_of, [])
+        return y
 
     def backward(self, error: Tensor) -> list[Tensor]:
-        """Returns the gradients of queries, keys and values, given that of the output.
+        """Returns the gradients of the inputs, given that of the output.
 
-        Several blocks may see one key, so the gradients of keys and values are sums over blocks.
+        Several blocks may see one key, so all gradients but the queries' are sums over blocks.
         """
 
         def gradients_of(block: _Block, sums: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
@@ -191,22 +173,26 @@ class _Blocks:
             with tf.GradientTape() as tape:
                 tape.watch(inputs)
                 y = self._attend(block, inputs)
-            d_queries, d_keys, d_values = tape.gradient(y, inputs, error[:, :, block.queries])
+            d_queries, *terms = tape.gradient(y, inputs, error[:, :, block.queries])
+            terms = [tf.cast(term, tf.float32) for term in terms]
             key_steps = tf.range(block.keys.start, block.keys.stop)[:, None]
             new_sums = []
-            for total, gradient in zip(sums, (d_keys, d_values), strict=True):
-                term = tf.cast(_time_first(gradient), tf.float32)
-                new_sum = tf.tensor_scatter_nd_add(total, key_steps, term)
+            for index, (total, term) in enumerate(zip(sums, terms, strict=True)):
+                if index < 2:  # Keys and values.
+                    new_sum = tf.tensor_scatter_nd_add(total, key_steps, _time_first(term))
+                else:
+                    new_sum = total + term
                 new_sums.append(tf.ensure_shape(new_sum, total.shape))
             return d_queries, new_sums
 
         # The sums are in float32, since GPUs have no kernel that scatters bfloat16.
         zeros = [_time_first(tf.zeros_like(x, tf.float32)) for x in (self._keys, self._values)]
-        gradients = self._loop(gradients_of, zeros)
-        inputs = (self._queries, self._keys, self._values)
+        zeros += [tf.zeros_like(bias, tf.float32) for bias in self._biases]
+        d_queries, (d_keys, d_values, *d_biases) = self._loop(gradients_of, zeros)
+        gradients = [d_queries, _time_third(d_keys), _time_third(d_values), *d_biases]
         return [
             tf.ensure_shape(tf.cast(gradient, x.dtype), x.shape)
-            for gradient, x in zip(gradients, inputs, strict=True)
+            for gradient, x in zip(gradients, self._inputs, strict=True)
         ]
 
     def _inputs_of(self, block: _Block) -> list[Tensor]:
@@ -214,14 +200,17 @@ class _Blocks:
             self._queries[:, :, block.queries],
             self._keys[:, :, block.keys],
             self._values[:, :, block.keys],
+            *map(tf.identity, self._biases),
         ]
 
     def _attend(self, block: _Block, inputs: list[Tensor]) -> Tensor:
-        queries, keys, values = inputs
-        return _attend_at_once(queries, keys, values, block.view, self._drop, block.number)
+        queries, keys, values, *biases = inputs
+        if biases:
+            block = block._replace(view=block.view._replace(bias=biases[0]))
+        return _attend_at_once(queries, keys, values, block, self._drop)
 
-    def _loop(self, work: Callable[..., Any], sums: list[Tensor]) -> list[Tensor]:
-        """Calls work(block, sums) -> (result, sums). Returns the joined results, then the sums."""
+    def _loop(self, work: Callable[..., Any], sums: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        """Calls work(block, sums) -> (result, sums). Returns the joined results, and the sums."""
         num_blocks = (self._num_queries + (BLOCK - 1)) // BLOCK
 
         def body(number: Tensor, results: tf.TensorArray, sums: list[Tensor]) -> Any:
@@ -234,21 +223,27 @@ class _Blocks:
         _, results, sums = tf.while_loop(
             lambda number, *_: number < num_blocks, body, (0, results, sums), parallel_iterations=1
         )
-        return [_time_third(x) for x in (results.concat(), *sums)]
+        return _time_third(results.concat()), sums
 
 
 def _block(
     number: Tensor, queries: slice, view: View, num_queries: Tensor, num_keys: Tensor
 ) -> _Block:
     """Finds the keys that these queries can see."""
-    if view.back is None:
-        return _Block(number, queries, slice(0, num_keys), view)
     num_cached = num_keys - num_queries
-    first_key = 0
-    if view.window:
-        first_key = tf.maximum(num_cached + queries.start + 1 - view.window, 0)
-    keys = slice(first_key, num_cached + queries.stop)
-    return _Block(number, queries, keys, view._replace(back=view.back[:, queries]))
+    own_key = num_cached + queries.start
+    if view.back is None:
+        return _Block(number, queries, slice(0, num_keys), own_key, view)
+    reach = view.window - 1 if view.window else num_keys
+    first_key = tf.maximum(own_key - reach, 0)
+    end_key = num_cached + queries.stop
+    view = view._replace(back=view.back[:, queries])
+    if view.ahead is not None:
+        end_key = tf.minimum(end_key + reach, num_keys)
+        view = view._replace(ahead=view.ahead[:, queries])
+    if view.real is not None:
+        view = view._replace(real=view.real[:, first_key:end_key])
+    return _Block(number, queries, slice(first_key, end_key), own_key - first_key, view)
 
 
 def _swap_heads_and_steps(x: Tensor) -> Tensor:

@@ -105,10 +105,9 @@ class NativeOps(FusedOps):
         values: Tensor,
         view: View,
         drop: Drop | None = None,
-        span: int | None = None,
     ) -> Tensor:
         widths = [keys.shape[3], values.shape[3]]
-        return self._attend([queries, keys, values], widths, view, drop, span)
+        return self._attend([queries, keys, values], widths, view, drop)
 
     def self_attention(
         self,
@@ -117,11 +116,10 @@ class NativeOps(FusedOps):
         turns: Pair | None,
         view: View,
         drop: Drop | None = None,
-        span: int | None = None,
     ) -> Tensor:
         if turns:
             heads = self._rotated(heads, *turns)
-        return self._attend([heads, None, None], sizes[1:], view, drop, span)
+        return self._attend([heads, None, None], sizes[1:], view, drop)
 
     def _attend(
         self,
@@ -129,7 +127,6 @@ class NativeOps(FusedOps):
         widths: list[int],
         view: View,
         drop: Drop | None,
-        span: int | None,
     ) -> Tensor:
         """Takes queries, keys and values. Where one is None, it follows the one before."""
         queries, keys, values = parts
@@ -143,8 +140,9 @@ class NativeOps(FusedOps):
             value_width=value_width,
             real=optional(view.real, np.bool_),
             back=optional(view.back, np.int32),
+            ahead=optional(view.ahead, np.int32),
             window=view.window or 0,
-            span=span or 0,
+            bias=optional(view.bias),
             block=attention.BLOCK,
             steps_per_block=MAX_BATCHES,
             **_mask_arguments(drop._replace(key=drop.key.at(0)) if drop else _NO_DROP),

@@ -186,13 +186,12 @@ class Ops:
         values: Tensor,
         view: View,
         drop: Drop | None = None,
-        span: int | None = None,
     ) -> Tensor:
         """Returns softmax(q . k / sqrt(K)) v: [B, T, H, K], [B, S, H, K], [B, S, H, N] -> y.
 
-        y is [B, T, H, N]. With a `span`, each run of so many steps sees only itself.
+        y is [B, T, H, N]. The `view` hides keys, and may add a bias to the energies.
         """
-        y = attention.attend(queries, keys, values, view, drop, span)
+        y = attention.attend(queries, keys, values, view, drop)
         return tf.ensure_shape(y, [*queries.shape[:3], values.shape[3]])
 
     def self_attention(
@@ -202,14 +201,13 @@ class Ops:
         turns: Pair | None,
         view: View,
         drop: Drop | None = None,
-        span: int | None = None,
     ) -> Tensor:
         """Is `attention` for [B, T, H, q | k | v]. `turns` are the sinusoids of `split_rotated`."""
         if turns:
             queries, keys, values = self.split_rotated(heads, sizes, *turns)
         else:
             queries, keys, values = tf.split(heads, sizes, -1)
-        return self.attention(queries, keys, values, view, drop, span)
+        return self.attention(queries, keys, values, view, drop)
 
     def attention_picture(self, queries: Tensor, keys: Tensor, view: View, count: int) -> Tensor:
         """Returns the weights of `attention` for the first `count` queries, averaged over heads."""

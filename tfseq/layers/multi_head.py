@@ -24,7 +24,7 @@ from tfseq.layers.base import (
 from tfseq.layers.initializers import Init, initializer
 from tfseq.layers.noise import Noise
 from tfseq.layers.positions import positions_of, rotary_sinusoids
-from tfseq.layers.windows import OFFSETS_LINK, window_by_window, window_starts
+from tfseq.layers.windows import OFFSETS_LINK, steps_ahead
 
 Show = Callable[[Tensor], None]  # It takes attention weights [B, T, S], for a picture.
 
@@ -124,7 +124,8 @@ class AttendsToItself:
     """Mixes in the options that say which steps of its own sequence a step sees."""
 
     causal: bool
-    rotary: bool
+    num_heads: int
+    span: int | None
     max_state_steps: int | None
 
     def set_view(self, attention_left_only: bool, window: int | None, span: int | None) -> None:
@@ -140,11 +141,17 @@ class AttendsToItself:
         steps_seen = window or _MAX_CACHED_STEPS
         self.max_state_steps = max(steps_seen - 1, 1)  # A step's own key is not in the cache.
 
-    def check_offsets(self, links: dict[str, Field]) -> None:
+    def check_view_links(self, links: dict[str, Field]) -> None:
+        """Checks the links `offsets` and `bias`."""
         if "offsets" in links and not self.span:
             raise ConfigError("span", "is missing; set it to the most steps of a window")
-        if "offsets" in links and self.rotary:
-            raise ConfigError("offsets", "does not go with `rotary`; remove one")
+        if "bias" not in links:
+            return
+        bias = links["bias"]
+        fits_heads = bias.width % (2 * self.num_heads) == self.num_heads  # It is H (2 D + 1).
+        if bias.time or bias.is_ids or not fits_heads:
+            fix = f"name a `distance_bias` with {self.num_heads} heads"
+            raise ConfigError("bias", f"is {bias}; {fix}")
 
     def length_limit(self, carried: bool) -> Limit | None:
         if carried and self.causal and not self.window:
@@ -165,9 +172,10 @@ class SelfAttention(AttendsToItself, MultiHead):
         rotary: Rotates queries and keys by their positions.
         span: Cuts the sequence into runs of so many steps, each of which sees only itself.
         offsets: The runs are windows of up to `span` steps; see windows.py.
+        bias: A `distance_bias` layer, whose values are added to the energies.
     """
 
-    links = {"offsets": OFFSETS_LINK}
+    links = {"offsets": OFFSETS_LINK, "bias": Link(optional=True)}
     causal_fix = "set its attention_left_only to True"
     # A Transformer zeros the padding once for all of its blocks, and then sets this.
     padding_is_finite = False
@@ -191,7 +199,7 @@ class SelfAttention(AttendsToItself, MultiHead):
         self.rotary = rotary
 
     def output_field(self, inputs: list[Field], links: dict[str, Field]) -> None:
-        self.check_offsets(links)
+        self.check_view_links(links)
 
     def build(self, input_shape: Shape) -> None:
         check_sequence(input_shape)
@@ -219,6 +227,7 @@ class SelfAttention(AttendsToItself, MultiHead):
         noise: Noise | None = None,
         show_attention: Show | None = None,
         offsets: Tensor | None = None,
+        bias: Tensor | None = None,
     ) -> Any:
         """Returns y, and if there is a `state`, also that with this chunk appended."""
         if state is not None and positions is None:
@@ -229,7 +238,9 @@ class SelfAttention(AttendsToItself, MultiHead):
         heads = self._project(inputs, mask, self._qkv)
         sizes = [self._key_dim, self._key_dim, self._value_dim]
         turns = rotary_sinusoids(positions, self._key_dim, heads.dtype) if self.rotary else None
-        view = self._view(mask, positions)
+        view = self._view(mask, positions, offsets)
+        if bias is not None:
+            view = view._replace(bias=self._bias_by_head(bias, tf.shape(inputs)[0]))
         drop = self._drop(noise, training)
         if turns:
             queries, keys, values = self.ops.split_rotated(heads, sizes, *turns)
@@ -240,41 +251,28 @@ class SelfAttention(AttendsToItself, MultiHead):
             values = tf.concat([state["values"], values], 1)
         if show_attention and not self.span:
             show_attention(self._picture(queries, keys, view))
-        if offsets is not None:
-            return self._joined(self._attend_in_windows(heads, sizes, view, drop, offsets))
         if state is None:  # The heads can stay whole, and a graph splits them only for a picture.
-            return self._joined(self.ops.self_attention(heads, sizes, turns, view, drop, self.span))
-        y = self.ops.attention(queries, keys, values, view, drop, self.span)
+            return self._joined(self.ops.self_attention(heads, sizes, turns, view, drop))
+        y = self.ops.attention(queries, keys, values, view, drop)
         return self._joined(y), {"keys": keys, "values": values}
 
-    def _attend_in_windows(
-        self, heads: Tensor, sizes: list[int], view: View, drop: Drop | None, offsets: Tensor
-    ) -> Tensor:
-        """Lets each window of a row attend to itself.
-
-        The windows become rows, whose numbers would differ between replicas. So they get no
-        dropout. Which batches do get it follows from their length, which all replicas share.
-        """
-
-        def attend(windows: Tensor, mask: Tensor) -> Tensor:
-            return self.ops.self_attention(windows, sizes, None, view._replace(real=mask))
-
-        if drop is None:
-            return window_by_window(attend, heads, offsets, view.real)
-        has_windows = tf.reduce_any(window_starts(offsets, view.real)[:, 1:])
-        has_windows |= tf.shape(offsets)[1] > self.span
-        return tf.cond(
-            has_windows,
-            lambda: window_by_window(attend, heads, offsets, view.real),
-            lambda: self.ops.self_attention(heads, sizes, None, view, drop),
-        )
+    def _bias_by_head(self, bias: Tensor, rows: Tensor) -> Tensor:
+        """Maps [B, H D] to [rows, H, D]. In a search, `rows` counts the hypotheses of all B."""
+        bias = tf.repeat(bias, rows // tf.maximum(tf.shape(bias)[0], 1), axis=0)
+        return tf.reshape(bias, [rows, self.num_heads, bias.shape[1] // self.num_heads])
 
     def _joined(self, heads: Tensor) -> Tensor:
         """[B, T, H, V / H] -> [B, T, V]"""
         return tf.reshape(heads, [tf.shape(heads)[0], tf.shape(heads)[1], self.n_out])
 
-    def _view(self, mask: Tensor | None, positions: Tensor) -> View:
+    def _view(self, mask: Tensor | None, positions: Tensor, offsets: Tensor | None) -> View:
         """Says which keys each query sees. `back` is how many earlier steps are among them."""
+        if self.span:
+            if offsets is None:
+                steps = tf.range(tf.shape(positions)[1])
+                offsets = tf.broadcast_to(steps % self.span, tf.shape(positions))
+            ahead = tf.minimum(steps_ahead(offsets), self.span - 1)
+            return View(real=mask, back=offsets, ahead=ahead, window=self.span)
         if not self.causal:
             return View(real=mask)
         # A step sees back to the start of its sequence. Padding comes last, and so is never seen.

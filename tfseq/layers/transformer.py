@@ -23,7 +23,6 @@ from tfseq.layers.multi_head import (
 )
 from tfseq.layers.noise import Noise
 from tfseq.layers.pointwise import ActivationName, LayerNorm
-from tfseq.layers.windows import OFFSETS_LINK
 
 _FF_EXPANSION = 4  # The default ff_dim is this many times the input's width, as in the paper.
 
@@ -54,7 +53,7 @@ class Transformer(AttendsToItself, Layer):
         epsilon: That of the norms. The other options are those of SelfAttention.
     """
 
-    links = {"base": Link(optional=True), "offsets": OFFSETS_LINK}
+    links = {"base": Link(optional=True), **SelfAttention.links}
     causal_fix = SelfAttention.causal_fix
 
     def __init__(
@@ -95,7 +94,7 @@ class Transformer(AttendsToItself, Layer):
         self.kernel = kernel
 
     def output_field(self, inputs: list[Field], links: dict[str, Field]) -> None:
-        self.check_offsets(links)
+        self.check_view_links(links)
         if "base" in links:
             check_base(links["base"])
 
@@ -181,6 +180,7 @@ class Transformer(AttendsToItself, Layer):
         noise: Noise | None = None,
         show_attention: Show | None = None,
         offsets: Tensor | None = None,
+        bias: Tensor | None = None,
     ) -> Any:
         """Returns y, and if there is a `state`, also the new one.
 
@@ -199,6 +199,7 @@ class Transformer(AttendsToItself, Layer):
                 state=state[n] if state else None,
                 positions=positions,
                 offsets=offsets,
+                bias=bias,
                 show_attention=None if self.cross else show,
             )
             if cache is not None:

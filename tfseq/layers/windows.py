@@ -4,7 +4,6 @@ The windows of a row stand one after another, without gaps. `offsets`, int32 [B,
 of each step within its window, so a window begins at every real step whose offset is 0.
 """
 
-from collections.abc import Callable
 from typing import Any, Literal
 
 import tensorflow as tf
@@ -23,36 +22,11 @@ def window_starts(offsets: Tensor, mask: Tensor | None) -> Tensor:
     return tf.equal(offsets, 0) & _real_steps(offsets, mask)
 
 
-def window_by_window(
-    function: Callable[[Tensor, Tensor], Tensor],
-    inputs: Tensor,
-    offsets: Tensor,
-    mask: Tensor | None,
-) -> Tensor:
-    """Calls `function` with a row for each window, and lays its result out as the `inputs` are.
-
-    Args:
-        function: Maps windows [N, L, ...] and their mask [N, L] to [N, L, ...].
-        inputs: [B, T, ...].
-    """
-    rows_and_steps = tf.shape(offsets, tf.int64)
-    is_real = _real_steps(offsets, mask)
-    real_steps = tf.where(is_real)
-    real_offsets = tf.cast(tf.gather_nd(offsets, real_steps), tf.int64)
-    numbers = tf.cumsum(tf.cast(tf.equal(real_offsets, 0), tf.int64)) - 1
-    places = tf.stack([numbers, real_offsets], axis=1)
-    sizes = tf.maximum(tf.reduce_max(places, axis=0), 0) + 1  # N and L, even without real steps.
-
-    def as_windows(x: Tensor) -> Tensor:
-        shape = tf.concat([sizes, tf.shape(x, tf.int64)[2:]], axis=0)
-        windows = tf.scatter_nd(places, tf.gather_nd(x, real_steps), shape)
-        return tf.ensure_shape(windows, [None, None, *x.shape[2:]])
-
-    window_mask = as_windows(tf.ones_like(offsets)) > 0
-    y = function(as_windows(inputs), window_mask)
-    shape = tf.concat([rows_and_steps, tf.shape(y, tf.int64)[2:]], axis=0)
-    joined = tf.scatter_nd(real_steps, tf.gather_nd(y, places), shape)
-    return tf.ensure_shape(joined, [*inputs.shape[:2], *y.shape[2:]])
+def steps_ahead(offsets: Tensor) -> Tensor:
+    """Returns int32 [B, T]: how many steps of its window follow each step."""
+    numbers = tf.cumsum(tf.cast(tf.equal(offsets, 0), tf.int32), axis=1)
+    ends = tf.searchsorted(numbers, numbers, side="right")
+    return ends - 1 - tf.range(tf.shape(offsets)[1])
 
 
 def place_features(numbers: Tensor, counts: Tensor) -> Tensor:

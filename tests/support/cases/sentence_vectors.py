@@ -3,7 +3,7 @@ pretrained = "./bert"
 pretrained_opts = {"dropout": dropout, "frozen": 2}
 train = {"class": "TextPairs", "path": "train.scores"}
 dev = {"class": "TextPairs", "path": "dev.scores"}
-block = {"class": "relative_block", "num_heads": 2, "ff_dim": 4}
+block = {"class": "transformer", "num_layers": 1, "num_heads": 2, "ff_dim": 4}
 block |= {"block_dropout": dropout, "attention_dropout": dropout}
 network = {
     "distances": {"class": "distance_bias", "from": "encoder", "num_heads": 2, "num_buckets": 8},

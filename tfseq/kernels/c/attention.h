@@ -1,4 +1,4 @@
-/* Softmax attention and its gradient. A task is a run of heads, counted through all rows and spans.
+/* Softmax attention and its gradient. A task is a run of heads, counted through all rows.
  *
  * Only the weights of QUERIES queries exist at a time, and the backward pass forms them again.
  * Dropout has the masks that kernels/attention.py draws, one for each `block` of queries. */
@@ -15,44 +15,57 @@ typedef struct {
     int64_t stride;
 } Vectors;
 
-/* T queries, S keys and H heads. kernels/attention.py explains `real`, `back` and `window`. */
+/* T queries, S keys and H heads. `View` in kernels/attention.py explains the fields that it has. */
 typedef struct {
     int64_t tasks, rows, heads, queries, keys, key_width, value_width;
-    int64_t span, spans; /* Without spans, these are 0 and 1. */
     float scale;
     Vectors q, k, v;
-    const uint8_t *real; /* [B, S], or NULL */
-    const int32_t *back; /* [B, T], or NULL */
+    const uint8_t *real;         /* [B, S], or NULL */
+    const int32_t *back, *ahead; /* [B, T], or NULL */
+    int64_t window, max_distance;
+    const float *bias; /* [B, H, 2 max_distance + 1], or NULL */
+    float *d_bias;
     const Stream *masks; /* One for each block of queries, or NULL. */
-    int64_t block, window, first_row;
+    int64_t block, first_row;
     const float *error;
     float *y;
     float *scratch;
     int64_t scratch_size;
 } Attention;
 
-/* One head of one row, within one span. */
+/* One head of one row. */
 typedef struct {
     const Attention *job;
-    int64_t row, head, span;
-    int64_t start, queries, keys; /* The span's first step, and its T and S. */
-    int64_t size;                 /* The number of keys, rounded up to whole blocks. */
+    int64_t row, head;
+    int64_t size; /* The number of keys, rounded up to whole blocks. */
 } Head;
 
 /* Returns the place of the head's step t, in an array of `steps` steps. */
 INLINE int64_t offset(Head h, int64_t steps, int64_t t, int64_t stride) {
-    return ((h.row * steps + h.start + t) * h.job->heads + h.head) * stride;
+    return ((h.row * steps + t) * h.job->heads + h.head) * stride;
 }
+
+INLINE int64_t own_key(const Attention *job, int64_t t) { return job->keys - job->queries + t; }
 
 /* Query t sees no key before the first of these, and none from the second on. */
-INLINE int64_t end_seen(Head h, int64_t t) {
-    return h.job->back ? h.keys - h.queries + t + 1 : h.keys;
-}
-
 INLINE int64_t first_seen(Head h, int64_t t) {
     if (!h.job->back) return 0;
-    int64_t back = h.job->back[h.row * h.queries + t], own = end_seen(h, t) - 1;
-    return back < 0 ? own : own - least(back, own);
+    return most(own_key(h.job, t) - most(h.job->back[h.row * h.job->queries + t], 0), 0);
+}
+
+INLINE int64_t end_seen(Head h, int64_t t) {
+    if (!h.job->back) return h.job->keys;
+    int64_t ahead = h.job->ahead ? most(h.job->ahead[h.row * h.job->queries + t], 0) : 0;
+    return least(own_key(h.job, t) + 1 + ahead, h.job->keys);
+}
+
+/* A head's biases are laid out as one line, which has that of query t and key j at T - t + j. */
+INLINE int64_t line_length(const Attention *job) { return job->queries + whole_blocks(job->keys); }
+
+/* Returns the place in `bias` that a place in the line stands for. */
+INLINE int64_t bias_place(Head h, int64_t place) {
+    int64_t limit = h.job->max_distance, distance = place - h.job->keys;
+    return (h.row * h.job->heads + h.head) * (2 * limit + 1) + limit + most(-limit, least(distance, limit));
 }
 
 /* Turns query t's energies from `low` to `high` into weights. `places` has each real key's
@@ -80,16 +93,16 @@ INLINE void weigh(Head h, int64_t t, float *x, const float *places, int64_t low,
  * `to`[r stride + j], where the stride is returned. Keys that the block cannot see get any value. */
 static int64_t draw_keep(Head h, int64_t t, int64_t count, float *to) {
     const Attention *job = h.job;
-    int64_t T = job->span ? job->span : job->queries; /* The last span is padded to a whole one. */
-    int64_t S = job->span ? job->span : job->keys;
+    int64_t T = job->queries, S = job->keys;
     int64_t block_start = t - t % job->block, block_size = least(job->block, T - block_start);
     int64_t first_key = 0, end_key = S;
     if (job->back && T > job->block) {
-        end_key = S - T + block_start + block_size;
-        if (job->window) first_key = most(S - T + block_start + 1 - job->window, 0);
+        int64_t reach = job->window ? job->window - 1 : S;
+        first_key = most(own_key(job, block_start) - reach, 0);
+        end_key = least(own_key(job, block_start + block_size) + (job->ahead ? reach : 0), S);
     }
     int64_t stride = end_key - first_key;
-    int64_t head = ((job->first_row + h.row) * job->heads + h.head) * job->spans + h.span;
+    int64_t head = (job->first_row + h.row) * job->heads + h.head;
     int64_t first = (head * block_size + t - block_start) * stride;
     clear(to, first_key);
     draw_mask(to + first_key, &job->masks[t / job->block], first, count * stride);
@@ -115,9 +128,10 @@ INLINE void drop_and_derive(float *weights, float *d, const float *keep, float s
 
 /* Returns the floats that `attend_head` lays out in its scratch space. */
 static int64_t attention_scratch_size(const Attention *job) {
-    int64_t keys = whole_blocks(job->span ? job->span : job->keys);
+    int64_t keys = whole_blocks(job->keys);
     int64_t width = whole_blocks(most(job->key_width, job->value_width));
-    return keys * (2 + 3 * QUERIES + 3 * width) + QUERIES * width + BLOCK;
+    return keys * (2 + 3 * QUERIES + 3 * width) + QUERIES * width + BLOCK +
+           2 * whole_blocks(line_length(job));
 }
 
 static void attend_head(Head h, float *scratch) {
@@ -126,32 +140,41 @@ static void attend_head(Head h, float *scratch) {
     int64_t q_step = job->heads * job->q.stride, k_step = job->heads * job->k.stride;
     int64_t v_step = job->heads * job->v.stride, y_step = job->heads * V;
     int64_t k_at = offset(h, job->keys, 0, job->k.stride), v_at = offset(h, job->keys, 0, job->v.stride);
-    float *places = scratch;
+    float *line = scratch;
+    float *d_line = line + whole_blocks(line_length(job));
+    float *places = d_line + whole_blocks(line_length(job));
     float *weights = places + h.size;
     float *d = weights + QUERIES * h.size;
     float *keep = d + QUERIES * h.size;
     float *turned_k = keep + (QUERIES + 1) * h.size + BLOCK, *own = NULL, *k = NULL;
     for (int64_t j = 0; j < h.size; j++) {
-        bool is_real = j < h.keys && (!job->real || job->real[h.row * job->keys + h.start + j]);
+        bool is_real = j < job->keys && (!job->real || job->real[h.row * job->keys + j]);
         int32_t place = is_real ? j : -1;
         memcpy(places + j, &place, sizeof place);
         if (is_real) filled = j + 1;
+    }
+    /* The energies are scaled only after the bias has been added. */
+    for (int64_t i = 0; job->bias && i < line_length(job); i++) {
+        line[i] = job->bias[bias_place(h, i)] / job->scale;
+        d_line[i] = 0;
     }
     float *v = pack_all(turned_k, job->k.values + k_at, K, filled, 1, k_step);
     if (job->error) {
         k = pack_all(v, job->v.values + v_at, V, filled, 1, v_step);
         own = pack_all(k, job->k.values + k_at, filled, K, k_step, 1);
-        for (int64_t j = 0; j < h.keys; j++) {
+        for (int64_t j = 0; j < job->keys; j++) {
             EACH(i, K) store(job->k.gradient + k_at + j * k_step + i, K - i, ZERO);
             EACH(i, V) store(job->v.gradient + v_at + j * v_step + i, V - i, ZERO);
         }
     } else {
         pack_all(v, job->v.values + v_at, filled, V, v_step, 1);
     }
-    for (int64_t t = 0, count; t < h.queries; t += count) {
-        count = least(least(QUERIES, h.queries - t), job->block - t % job->block);
-        int64_t high = least(end_seen(h, t + count - 1), filled), low = high;
+    for (int64_t t = 0, count; t < job->queries; t += count) {
+        count = least(least(QUERIES, job->queries - t), job->block - t % job->block);
         int64_t q_at = offset(h, job->queries, t, job->q.stride), y_at = offset(h, job->queries, t, V);
+        int64_t high = 0;
+        for (int64_t r = 0; r < count; r++) high = most(high, least(end_seen(h, t + r), filled));
+        int64_t low = high;
         for (int64_t r = 0; r < count; r++) low = least(low, first_seen(h, t + r));
         low -= low % BLOCK;
         int64_t seen = high - low, wide = whole_blocks(seen);
@@ -164,10 +187,13 @@ static void attend_head(Head h, float *scratch) {
             panel_product(dw, error, v + low * V, V, count, V, wide);
         }
         for (int64_t r = 0; r < count; r++) {
+            int64_t in_line = job->queries - (t + r) + low;
+            if (job->bias) add_scaled(w.at + r * h.size, 1, line + in_line, seen);
             weigh(h, t + r, weights + r * h.size, places, low, high);
             float *errors = job->error ? d + r * h.size : NULL;
             const float *kept = job->masks ? keep + r * keep_stride : NULL;
             if (errors || kept) drop_and_derive(weights + r * h.size, errors, kept, job->scale, low, high);
+            if (errors && job->bias) add_scaled(d_line + in_line, 1, errors + low, seen);
         }
         if (!job->error) {
             Strided y = {job->y + y_at, y_step, 1};
@@ -183,21 +209,16 @@ static void attend_head(Head h, float *scratch) {
         pack_all(own, job->error + y_at, count, V, y_step, 1);
         add_turned_product(d_v, w, own, seen, count, V);
     }
+    for (int64_t i = 0; job->d_bias && i < line_length(job); i++)
+        job->d_bias[bias_place(h, i)] += d_line[i] / job->scale;
 }
 
 static void attention_task(const void *context, int64_t phase, int64_t task) {
     (void)phase;
     const Attention *job = context;
-    int64_t all = job->rows * job->spans * job->heads;
+    int64_t all = job->rows * job->heads;
     for (int64_t n = all * task / job->tasks; n < all * (task + 1) / job->tasks; n++) {
-        Head h = {job, .head = n % job->heads, .queries = job->queries, .keys = job->keys};
-        h.row = n / job->heads / job->spans;
-        h.span = n / job->heads % job->spans;
-        if (job->span) {
-            h.start = h.span * job->span;
-            h.queries = h.keys = least(job->span, job->keys - h.start);
-        }
-        h.size = whole_blocks(job->span ? job->span : job->keys);
+        Head h = {job, n / job->heads, n % job->heads, whole_blocks(job->keys)};
         attend_head(h, job->scratch + task * job->scratch_size);
     }
 }
@@ -235,12 +256,22 @@ static void read_view(Call *call, Attention *job) {
     job->real = optional_input(call, "real", SHAPE(job->rows, job->keys));
     job->back = optional_input(call, "back", SHAPE(job->rows, job->queries));
     job->window = integer(call, "window");
-    job->span = least(integer(call, "span"), job->queries);
-    job->spans = job->span ? parts_for(job->queries, job->span) : 1;
+    job->ahead = optional_input(call, "ahead", SHAPE(job->rows, job->queries));
     if (job->back && job->keys < job->queries)
-        refuse(call, "%" PRId64 " causal queries have only %" PRId64 " keys", job->queries, job->keys);
-    if (job->span && (job->back || job->keys != job->queries))
-        refuse(call, "spans are for attention both ways, within one sequence");
+        refuse(call, "%" PRId64 " queries have only %" PRId64 " keys", job->queries, job->keys);
+}
+
+static void read_bias(Call *call, Attention *job) {
+    if (!is_given(call, "bias")) {
+        if (is_gradient(call)) *(float *)output(call, "d_bias", SCALAR) = 0;
+        return;
+    }
+    job->max_distance = last_size(shape_of(call, "bias", 3)) / 2;
+    Shape shape = SHAPE(job->rows, job->heads, 2 * job->max_distance + 1);
+    job->bias = input(call, "bias", shape);
+    if (!is_gradient(call)) return;
+    job->d_bias = output(call, "d_bias", shape);
+    clear(job->d_bias, element_count(shape));
 }
 
 static void read_masks(Call *call, Attention *job) {
@@ -267,6 +298,7 @@ static void attention(Call *call) {
     job.scale = 1 / sqrt(job.key_width);
     read_vectors(call, &job);
     read_view(call, &job);
+    read_bias(call, &job);
     read_masks(call, &job);
     Shape y_shape = with_last_size(q_shape, job.value_width);
     if (is_gradient(call))
@@ -275,7 +307,7 @@ static void attention(Call *call) {
         job.y = output(call, "y", y_shape);
     int64_t work = job.rows * job.heads * most(job.queries, MIN_COSTED_ROWS) * job.keys * job.key_width;
     int64_t threads = threads_for(call, work / SMALL_PRODUCTS_SPEEDUP);
-    job.tasks = least(job.rows * job.spans * job.heads, TASKS_PER_THREAD * threads);
+    job.tasks = least(job.rows * job.heads, TASKS_PER_THREAD * threads);
     job.scratch_size = attention_scratch_size(&job);
     job.scratch = scratch_floats(call, job.tasks * job.scratch_size);
     run_phases(threads, 1, job.tasks, attention_task, &job);
@@ -284,9 +316,9 @@ static void attention(Call *call) {
 static const Op ATTENTION = {
     "Attention",
     attention,
-    .inputs = {"queries: float", "keys: float", "values: float"},
-    .constants = {"real: bool", "back: int32", MASK_CONSTANTS},
+    .inputs = {"queries: float", "keys: float", "values: float", "bias: float"},
+    .constants = {"real: bool", "back: int32", "ahead: int32", MASK_CONSTANTS},
     .outputs = {"y: float"},
     .attributes = {"key_width: int >= 1", "value_width: int >= 1", "window: int >= 0",
-                   "span: int >= 0", "block: int >= 1", "steps_per_block: int", MASK_ATTRIBUTES},
+                   "block: int >= 1", "steps_per_block: int", MASK_ATTRIBUTES},
 };

@@ -49,12 +49,7 @@ class MpNet(Roberta):
         return entries
 
     def block_entries(self, first_input: str, tuning: Tuning, options: dict[str, Any]) -> Entries:
-        options = {**options, "class": "relative_block", "bias": "distances"}
-        entries = super().block_entries(first_input, tuning, options)
-        for block in entries.values():  # Such a layer is always one block, with its norms after.
-            del block["num_layers"]
-            del block["norm"]
-        return entries
+        return super().block_entries(first_input, tuning, {**options, "bias": "distances"})
 
     def encoder_weights(self, tensors: Tensors) -> LayerWeights:
         name = "encoder.relative_attention_bias.weight"
