@@ -27,6 +27,7 @@ learning_rate = 0.001
 pretrained_opts = {
     "dropout": dropout,
     "rate": "auto",  # The encoder's last block gets a share of it, which is less in larger models.
+    "frozen": "auto",  # A multilingual model keeps its huge table of embeddings as it is.
     "layer_decay": 0.9,  # Each level below gets 0.9 of the rate of the level above.
 }
 learning_rate_schedule = "linear"

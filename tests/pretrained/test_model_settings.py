@@ -306,6 +306,13 @@ def test_what_cannot_be_honoured_is_refused(files, config, message):
         dict(model.weights())
 
 
+@pytest.mark.parametrize("rows, trains", [(99_999, True), (100_000, False)])
+def test_auto_freezes_only_a_huge_table(rows, trains):
+    network = model_with({}, options={"frozen": "auto"}, vocab_size=rows).network({}, PAIR_FIELDS)
+    assert network["embed"].get("trainable", True) == trains
+    assert "trainable" not in network["block1"]
+
+
 def test_a_prompt_of_the_settings_wins_and_stays_for_the_whole_run():
     files = sentence_files({SENTENCES: PROMPT})
     model = model_with(files, options={"prompt": "an ", "document_prompt": "the "})

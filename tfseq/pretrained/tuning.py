@@ -11,6 +11,8 @@ from tfseq.pretrained.architecture import Architecture
 # gives 0.1 for MiniLM and 0.025 for BERT-base.
 _AUTO_RATE_SCALE = 230.4
 _MAX_AUTO_RATE = 0.25
+# The optimizer's state for so many embeddings would be most of a run's memory and checkpoints.
+_LARGE_TABLE_ROWS = 100_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,7 +22,8 @@ class PretrainedOptions:
     Attributes:
         revision: A branch, tag or commit on the hub.
         dropout: The dropout in the model's layers.
-        frozen: The number of levels that do not train, counted from the embeddings.
+        frozen: The number of levels that do not train, counted from the embeddings. With "auto",
+            the embeddings are frozen if their table is as large as a multilingual model's.
         layer_decay: Each level's learning rate, as a share of that of the level above.
         rate: The last block's learning rate, as a share of the config's.
         spare_embeddings: Whether the model may have more embeddings than pieces.
@@ -31,7 +34,7 @@ class PretrainedOptions:
 
     revision: str | None = None
     dropout: Rate = 0.1
-    frozen: Count | Literal["all"] = 0
+    frozen: Count | Literal["all", "auto"] = 0
     layer_decay: Annotated[float, Range(1e-3, 1.001)] = 1.0
     rate: Annotated[float, Range(0)] | Literal["auto"] = 1.0
     spare_embeddings: bool = False
@@ -59,6 +62,8 @@ class Tuning:
         num_levels = model.layers + 1
         if options.frozen == "all":
             self._num_frozen = num_levels
+        elif options.frozen == "auto":
+            self._num_frozen = 1 if model.symbols >= _LARGE_TABLE_ROWS else 0
         else:
             self._num_frozen = options.frozen
         if self._num_frozen > num_levels:
