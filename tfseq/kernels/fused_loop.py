@@ -41,7 +41,7 @@ class FusedOps(Ops):
                 return super().recurrence(run, chunk)
             last, outputs = scanned
             return outputs, last
-        chunk = chunk._replace(inputs=run.project(chunk.inputs, self))
+        chunk = chunk._replace(inputs=run.project(chunk, self))
         return _differentiable_loop(self._loop, run.equations(), chunk, run.tally, run.training)
 
     def scan(self, loop: Loop) -> tuple[Nest, Nest] | None:

@@ -77,8 +77,8 @@ class CellRun(Protocol):
     def as_loop(self, chunk: Chunk) -> Loop:
         """Offers the cell's own step function to `Ops.scan`. Its one result is the output."""
 
-    def project(self, inputs: Tensor, ops: Any) -> Tensor:
-        """Returns x W + b for all steps."""
+    def project(self, chunk: Chunk, ops: Any) -> Tensor:
+        """Returns x W + b for all real steps."""
 
     def equations(self) -> Recurrence:
         """Returns the recurrent weights, after weight dropout."""

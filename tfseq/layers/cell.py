@@ -174,8 +174,8 @@ class ProjectingCell(Cell):
         super().__init__(n_out, **kwargs)
         self.weight_dropout = weight_dropout
 
-    def prepare(self, inputs: Tensor, ops: Ops = STOCK) -> Tensor:
-        return ops.affine(inputs, self.read(self.W), self.input_bias())
+    def prepare(self, inputs: Tensor, ops: Ops = STOCK, needed: Tensor | None = None) -> Tensor:
+        return ops.affine(inputs, self.read(self.W), self.input_bias(), needed=needed)
 
     def input_bias(self) -> Tensor:
         """Returns the b of x W + b."""

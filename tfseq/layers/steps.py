@@ -36,7 +36,7 @@ class _ProjectedGRU(GRUCell):
         self.R = self.add_matrix("R", (n, 2 * n), recurrent=True)
         self.R_c = self.add_matrix("R_c", (n, n), recurrent=True)
 
-    def prepare(self, inputs: Tensor, ops: Ops = STOCK) -> Tensor:
+    def prepare(self, inputs: Tensor, ops: Ops = STOCK, needed: Tensor | None = None) -> Tensor:
         return tf.nn.bias_add(inputs, self.read(self.b))
 
     # A class that overrides `prepare` loses the fast time loops, unless it also defines

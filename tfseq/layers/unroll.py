@@ -134,9 +134,9 @@ class Unrolling:
             for name, gate in context.gates.items()
         }
 
-    def project(self, inputs: Tensor, ops: Ops) -> Tensor:
+    def project(self, chunk: Chunk, ops: Ops) -> Tensor:
         """Multiplies the inputs of all steps by the cell's input matrix, before any loop."""
-        return self.cell.prepare(inputs, ops)
+        return self.cell.prepare(chunk.inputs, ops, needed=chunk.mask)
 
     def equations(self) -> Recurrence:
         """Describes a built-in cell to the fused loops, with dropout applied to its matrices."""
