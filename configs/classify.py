@@ -66,6 +66,7 @@ network = {
 # The answer is a weighted sum of the two layers' logits. The weights are fitted on dev, starting
 # from these. The SVM's is larger, since its scores lie near -1 and 1.
 calibration = {"output": 3, "conv": 0.6}
+familiarity = labels == "single" and not fast  # Abstention also looks at how unusual a text is.
 
 # Training
 optimizer = {"class": "lazy_adam"}  # It updates only the embeddings that a batch uses.
@@ -75,6 +76,7 @@ num_epochs = [[500, 28], [10_000, 11], [1_000_000, 2.5]]  # Pairs of [examples, 
 refit = 0.45  # The last 45% of the run also trains on the held-out share.
 if config.has("dev.path"):
     refit = 0  # Nothing is held out then.
+cross_validation = True  # It replaces the held-out share and the refit, if the data is small.
 
 # Evaluation and checkpoints
 eval_steps = 0.19  # A share of the run: dev is scored twice, and again where the refit begins.

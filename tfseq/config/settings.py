@@ -38,6 +38,7 @@ class Settings(ReturnnSettings):
     load: str | None = None
     pretrained: str | None = None
     pretrained_opts: Options | None = None
+    head_start: bool = False
     random_seed: Count = 1
 
     # The network.
@@ -68,7 +69,10 @@ class Settings(ReturnnSettings):
     cleanup_old_models: bool | Options = False
     dynamic_evaluation: Options | None = None
     calibration: bool | dict[str, BlendWeight] = False
+    cross_validation: bool | Options = False
+    familiarity: bool = False
     abstain_below: Rate = 0.0
+    abstain_precision: Annotated[float, Range(0.5, 1)] | None = None
 
     # The update.
     optimizer: str | Options = "sgd"
@@ -86,6 +90,7 @@ class Settings(ReturnnSettings):
     weight_averaging: str | Options | None = None
     max_nonfinite_steps: Positive = 10
     accum_grad_multiple_step: Positive = 1
+    min_update_seqs: Count = 0
 
     # The devices, and what watches the run.
     replicas: Annotated[int, Range(1, 257)] | None = None
@@ -249,5 +254,6 @@ INFERENCE_SETTINGS = (
     "mixed_precision",
     "calibration",
     "abstain_below",
+    "abstain_precision",
     "dynamic_evaluation",
 )

@@ -3,6 +3,7 @@
 import bisect
 import dataclasses
 import functools
+import hashlib
 import math
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -92,6 +93,8 @@ class Buckets(Dataset):
         self.digest = digest
         self.make_batch = make
         self._batching = batching
+        self._read_lengths = lengths
+        self._cache = cache
         self._seed = batching.seed if batching.training else None
         entry = cache.get([], ["order", digest], functools.partial(_write_order, lengths))
         self._order = entry.arrays["order"]
@@ -140,6 +143,24 @@ class Buckets(Dataset):
         if self._seed is not None:
             places = permute(places, bucket.size, derive_seed(self._seed, epoch, number))
         return self._order[bucket.first + places]
+
+    def numbers(self) -> np.ndarray:
+        """Returns the numbers of all its examples, in the order of the first epoch's batches."""
+        return np.concatenate([self.chosen(0, index) for index in range(self.num_batches)])
+
+    def part(self, numbers: np.ndarray, training: bool) -> "Buckets":
+        """Returns the data set of some of its examples. Only one for `training` is shuffled."""
+
+        def lengths() -> np.ndarray:
+            all_lengths = self._read_lengths()
+            return np.where(np.isin(np.arange(len(all_lengths)), numbers), all_lengths, -1)
+
+        digest = f"{self.digest}:{hashlib.sha256(np.sort(numbers).tobytes()).hexdigest()[:16]}"
+        batching = dataclasses.replace(self._batching, training=training)
+        part = Buckets(lengths, self.make_batch, digest, batching, self._cache)
+        part.read_fingerprints = self.read_fingerprints
+        part.quote_example = self.quote_example
+        return part
 
     def describe(self, unit: str, details: str = "") -> None:
         """Sets the description, and warns of skipped examples, which are called `unit`."""

@@ -13,6 +13,7 @@ from tfseq.network.node import DEFAULT_TARGET, Node
 from tfseq.sources.data_dicts import source_class
 from tfseq.tasks.base import Task
 from tfseq.training.averaging import averaging_rule
+from tfseq.training.cross_validation import CrossValidationOptions
 from tfseq.training.dynamic import DynamicOptions
 from tfseq.training.optimizers import optimizer_factory
 from tfseq.training.progress import Pruning
@@ -35,6 +36,8 @@ def check_training_settings(settings: Settings) -> None:
             DynamicOptions.from_settings(settings)
         with mistakes.noted():
             averaging_rule(settings.weight_averaging)
+        with mistakes.noted():
+            CrossValidationOptions.from_settings(settings)
 
 
 def check_selection(

@@ -14,6 +14,7 @@ from tfseq.core.structs import Field
 from tfseq.data.cache import Cache
 from tfseq.data.dataset import Batching, Dataset, NoData
 from tfseq.jobs.preview import preview
+from tfseq.jobs.small_data import may_cross_validate
 from tfseq.preprocess.base import Preprocessor
 from tfseq.runs.defaults import RunDefaults
 from tfseq.sources.base import Source, Start
@@ -26,8 +27,8 @@ class DataSets:
 
     Attributes:
         train: The source of the training data.
-        whole: That source with the share that was held out of it, if the run has a *refit*: a last
-            part that trains on both.
+        whole: That source with the share that was held out of it, if the run may train on both:
+            in a *refit*, which is its last part, or from the start after a cross-validation.
     """
 
     def __init__(self, settings: Settings, sources: dict[str, Source]) -> None:
@@ -79,7 +80,7 @@ class DataSets:
             source.check(self._batching(key), carries_state)
 
         with Mistakes() as mistakes:
-            if self.settings.refit:
+            if self.settings.refit or may_cross_validate(self.settings):
                 with mistakes.noted():
                     self.whole = self.train.with_held_out(self.sources.get("dev", self.train))
             if self.whole:
@@ -114,10 +115,11 @@ class DataSets:
         return self.open_source(source, key, preprocessor, trained_on=trained_on)
 
     def open_whole(self, preprocessor: Preprocessor) -> Dataset | None:
-        """Opens the data of the refit, if the run has one."""
+        """Opens the training data with its held-out share, if the run may train on both."""
         if not self.whole:
             return None
-        return self.whole.open(preprocessor, self._batching("train"), self.cache)
+        with self._naming_settings("train"):
+            return self.whole.open(preprocessor, self._batching("train"), self.cache)
 
     def open_source(
         self,

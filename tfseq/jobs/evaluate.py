@@ -23,6 +23,7 @@ from tfseq.runs.trained import Trained, find_trained
 from tfseq.runs.trained_on import TrainedOn
 from tfseq.sources.base import Source
 from tfseq.tasks.base import Task
+from tfseq.training.cross_validation import evaluate_folds
 from tfseq.training.dynamic import USUAL_RATE, DynamicEvaluation, DynamicOptions
 from tfseq.training.steps import Steps
 
@@ -65,6 +66,8 @@ class Evaluation:
         # A refit is the last part of a run, which trains on dev too. So earlier weights score dev.
         if name == "dev" and self.trained.refitted and data.whole:
             return self._before_refit().of_name(name) | {"before_refit": True}
+        if name == "dev" and self.trained.folds and data.whole:
+            return self._of_folds(data.whole)
         if name in data.sources:
             return self._of_source(data.sources[name], name, name)
         if not os.path.exists(name) and not glob.glob(name):
@@ -112,6 +115,23 @@ class Evaluation:
         if self.trained.averaged_steps:
             line["averaged_steps"] = list(self.trained.averaged_steps)
         return line
+
+    def _of_folds(self, source: Source) -> dict[str, Any]:
+        """Scores what the models of the cross-validation gave for the training data's `source`."""
+        run = self.trained.run
+        results = run.read_out_of_fold() if run else None
+        if results is None or self.checkpoints not in (None, ["best"], ["last"]):
+            problem = "these weights were trained on all the data, so there is no dev to score"
+            raise ConfigError(_DATA_FLAG, f"{problem}; give other data, or see metrics.jsonl")
+        dataset = self.experiment.data.open_whole(self.task.preprocessor)
+        if dataset is None or not self.trained.had_data("train", dataset.digest):
+            problem = "has changed since its cross-validation, which stands for dev"
+            raise ConfigError("train", f"{problem}; give other data, or see metrics.jsonl")
+        log.info("dev is scored by the models of the cross-validation, each on its own fold")
+        metrics, scorer = evaluate_folds(self.task, results, dataset)
+        if self.report:
+            write_report(self.report, scorer.report(), source.named_files())
+        return metrics_line("dev", self.trained.step, metrics)
 
     def _static_metrics(self, dataset: Dataset, source: Source) -> Metrics:
         steps = Steps(self.task, self.experiment.strategy, self.experiment.settings)

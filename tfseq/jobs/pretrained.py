@@ -66,10 +66,8 @@ def assign_pretrained(model: Pretrained, task: Task, train: Source) -> set[str]:
 
     The model's head goes to the output layer, if that reads the same layer and has its labels.
     """
-    labels = model.head_labels(train.head)
-    has_its_labels = labels is not None and labels.digest() == task.vocabularies["classes"].digest()
     output = main_loss(task.network.nodes)
-    takes_head = has_its_labels and output.sources[0] == model.head_input
+    takes_head = gives_head(model, task, train)
 
     weights = task.network.parameters()
     assigned = set()
@@ -95,8 +93,19 @@ def assign_pretrained(model: Pretrained, task: Task, train: Source) -> set[str]:
     else:
         log.info("starting from %s", model)
     if model.architecture.head and train.head and f"{output.name}/W" not in assigned:
-        _report_unused_head(model, output, has_its_labels)
+        _report_unused_head(model, output, _has_its_labels(model, task, train))
     return assigned
+
+
+def gives_head(model: Pretrained, task: Task, train: Source) -> bool:
+    """Says whether the output layer starts as the model's own head."""
+    output = main_loss(task.network.nodes)
+    return _has_its_labels(model, task, train) and output.sources[0] == model.head_input
+
+
+def _has_its_labels(model: Pretrained, task: Task, train: Source) -> bool:
+    labels = model.head_labels(train.head)
+    return labels is not None and labels.digest() == task.vocabularies["classes"].digest()
 
 
 def _report_unused_head(model: Pretrained, output: Node, has_its_labels: bool) -> None:

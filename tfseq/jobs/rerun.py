@@ -20,7 +20,13 @@ from tfseq.runs.trained_on import TrainedOn
 from tfseq.training.trainer import Trainer
 
 # These settings act after training, so they may change even when the run has finished.
-_AFTER_TRAINING = ("abstain_below", "dynamic_evaluation", "test", "cleanup_old_models")
+_AFTER_TRAINING = (
+    "abstain_below",
+    "abstain_precision",
+    "dynamic_evaluation",
+    "test",
+    "cleanup_old_models",
+)
 # A change to one of these can end a run at its present step, which is an effect too.
 _ENDING = ("num_steps", "num_epochs", "early_stopping", "callbacks")
 # These name files, which may have moved. `check_rerun` and the experiment look at them.
@@ -86,6 +92,10 @@ def check_rerun(stored: Settings, experiment: Experiment, run: RunDirectory) -> 
     if rate_file and not _is_same_file(stored.learning_rate_file, rate_file, run):
         check_no_history(Path(rate_file))  # Only a new run would take over the rates in it.
 
+    if settings.head_start != stored.head_start and _is_overridden("head_start", settings):
+        problem = f"has no effect, since the run in {settings.model} has begun"
+        raise ConfigError("head_start", f"{problem}; {_NEW_RUN}")
+
     roles = experiment.data.train.option_roles
     vocabulary_options = (*roles.training, *roles.shaping)
     for change in changes(stored.values(), settings.values()):
@@ -93,6 +103,10 @@ def check_rerun(stored: Settings, experiment: Experiment, run: RunDirectory) -> 
         if shapes_vocabulary and not _is_moved_file(change):
             problem = f"{change}, but the run in {settings.model} already has its vocabulary"
             raise ConfigError(change.key, f"{problem}; undo the change, or {_NEW_RUN}")
+
+
+def _is_overridden(name: str, settings: Settings) -> bool:
+    return any(key == name for key, _ in settings.overrides)
 
 
 def _is_moved_file(change: Change) -> bool:

@@ -10,7 +10,7 @@ from tfseq.core.errors import ConfigError
 from tfseq.core.logs import log
 from tfseq.formats.vectors import read_vectors
 from tfseq.jobs.experiment import Experiment
-from tfseq.jobs.pretrained import assign_pretrained
+from tfseq.jobs.pretrained import assign_pretrained, gives_head
 from tfseq.jobs.training_data import TrainingData
 from tfseq.network.lengths import check_lengths
 from tfseq.network.model import layer_table
@@ -37,6 +37,14 @@ def starting_task(
         _set_starting_weights(experiment, task, loaded)
     _describe(experiment, task)
     return task
+
+
+def is_head_new(experiment: Experiment, task: Task, loaded: Trained | None) -> bool:
+    """Says whether neither `load` nor the pretrained model gives the main layer its weights."""
+    if loaded and f"{task.network.objective.main}/W" in loaded.weights:
+        return False
+    model = experiment.pretrained
+    return model is None or not gives_head(model, task, experiment.data.train)
 
 
 def device_type(experiment: Experiment) -> str:

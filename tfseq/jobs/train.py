@@ -16,8 +16,10 @@ from tfseq.core.errors import ConfigError, Mistakes
 from tfseq.core.logs import log, log_file
 from tfseq.core.registry import own_classes
 from tfseq.jobs.experiment import Experiment
+from tfseq.jobs.head_start import HeadStart
 from tfseq.jobs.rerun import RunDefinition, check_rerun
-from tfseq.jobs.starting_task import device_type, starting_task
+from tfseq.jobs.small_data import finished_folds, may_cross_validate
+from tfseq.jobs.starting_task import device_type, is_head_new, starting_task
 from tfseq.jobs.trained_task import probe_own_classes
 from tfseq.jobs.training_data import TrainingData, open_data, quoted_files
 from tfseq.kernels.ops import thread_limit
@@ -27,10 +29,12 @@ from tfseq.returnn.checkpoints import latest_prefix
 from tfseq.runs.checkpoint import Checkpoint, read_latest
 from tfseq.runs.directory import RunDirectory
 from tfseq.runs.identity import Identity
+from tfseq.runs.out_of_fold import OutOfFold
 from tfseq.runs.trained import Trained, find_trained
 from tfseq.training.averaging import averaging_rule
 from tfseq.training.callbacks import Callback, make_callbacks
 from tfseq.training.cluster import Workers
+from tfseq.training.cross_validation import CrossValidation
 from tfseq.training.distribute import check_device
 from tfseq.training.loop import Loop
 from tfseq.training.trainer import Trainer
@@ -51,18 +55,19 @@ def train(experiment: Experiment, callbacks: Sequence[Callback] = ()) -> None:
     all_callbacks += [(callback, None) for callback in callbacks]  # These have no options.
     _refuse_idle_overrides(experiment)
     _refuse_to_hide_returnn_weights(experiment)
+    needs_dev = bool(all_callbacks)  # They may read its metrics.
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(workers.watched())
         if not workers.is_chief:  # Only one worker, the chief, writes to the run directory.
-            _train(experiment, workers, None, [])
+            _train(experiment, workers, None, [], needs_dev)
             return
         if run := experiment.run:
             stack.enter_context(run.claim(quoted_files(experiment)))
             stack.enter_context(log_file(run.log))
         else:
             log.warning("`model` is not set, so nothing will be saved")
-        _train(experiment, workers, run, all_callbacks)
+        _train(experiment, workers, run, all_callbacks, needs_dev)
 
 
 def dry_run(experiment: Experiment) -> str:
@@ -80,6 +85,7 @@ def _train(
     workers: Workers,
     output: RunDirectory | None,
     callbacks: list[tuple[Callback, Any]],
+    needs_dev: bool,
 ) -> None:
     """Opens the data, builds or restores the task, and runs the loop.
 
@@ -94,7 +100,7 @@ def _train(
         stored_settings = make_settings(run.read_settings())
         check_rerun(stored_settings, experiment, run)
     loaded = None if checkpoint else _loaded_weights(settings)
-    data = open_data(experiment, loaded, checkpoint)
+    data = open_data(experiment, loaded, checkpoint, needs_dev)
 
     identity = _identity(experiment, data)
     if checkpoint:
@@ -122,6 +128,11 @@ def _train(
         if not stored_settings:
             definition.store()
         log.info("run directory: %s", output.path)
+    out_of_fold = None
+    if not checkpoint:
+        out_of_fold = _prepare(experiment, trainer, data, loaded, identity, workers, output)
+    elif trainer.progress.folds and run:
+        out_of_fold = run.read_out_of_fold()
     loop = Loop(
         trainer=trainer,
         held_out=data.held_out(),
@@ -133,8 +144,40 @@ def _train(
         callbacks=callbacks,
         definition=definition,
         trained_on=data.trained_on,
+        out_of_fold=out_of_fold,
     )
     loop.train()
+
+
+def _prepare(
+    experiment: Experiment,
+    trainer: Trainer,
+    data: TrainingData,
+    loaded: Trained | None,
+    identity: Identity,
+    workers: Workers,
+    output: RunDirectory | None,
+) -> OutOfFold | None:
+    """Does what comes before a run's first update: any cross-validation, and the head start."""
+    settings = experiment.settings
+    train: Any = data.datasets["train"]
+    head_start = None
+    if settings.head_start and trainer.last_step > 0:
+        task = trainer.task
+        head_start = HeadStart(task.network, train, is_head_new(experiment, task, loaded))
+
+    def start_on(part: Any) -> None:
+        if head_start:
+            head_start.apply(part)
+
+    out_of_fold = None
+    if data.folds is not None:
+        validation = CrossValidation(
+            trainer, train, data.folds, settings, workers, start_on, output
+        )
+        out_of_fold = validation.run(finished_folds(experiment.run, settings, identity))
+    start_on(train)
+    return out_of_fold
 
 
 def _identity(experiment: Experiment, data: TrainingData) -> Identity:
@@ -182,6 +225,8 @@ def _refuse_idle_overrides(experiment: Experiment) -> None:
     reasons = experiment.task_class.idle_settings()
     if not experiment.data.whole:
         reasons["refit"] = "no share of the training data is held out"
+    if not experiment.data.whole or not may_cross_validate(experiment.settings):
+        reasons["cross_validation"] = "other settings say what dev is, or turn calibration off"
     overridden = [key.partition(".")[0] for key, _ in experiment.settings.overrides]
     with Mistakes() as mistakes:
         mistakes.add(*idle_errors(reasons, experiment.settings, overridden))

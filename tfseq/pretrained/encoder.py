@@ -166,11 +166,14 @@ class Encoder(Family):
             first = {"class": "reduce", "from": "encoder", "mode": "first"}
             return {"pooled": pooler, "first": first}
         vector = self._vector_layer()
+        pooled: dict[str, Any] = {"class": "copy", "from": vector, "is_output_layer": True}
+        if tuning.unit_length:
+            pooled |= {"class": "activation", "activation": "unit_length"}
         if has_pairs(fields):
-            both = {"class": "copy", "from": [vector, "compared"], "is_output_layer": True}
+            both = pooled | {"from": [vector, "compared"]}
             compared = {"class": "compare_pair", "from": "encoder", "segments": "data:segments"}
             return {"pooled": both, "compared": compared}
-        return {"pooled": {"class": "copy", "from": vector, "is_output_layer": True}}
+        return {"pooled": pooled}
 
 
 def window_options(fields: Mapping[str, Field], max_length: int) -> dict[str, Any]:

@@ -27,6 +27,7 @@ class PretrainedOptions:
         layer_decay: Each level's learning rate, as a share of that of the level above.
         rate: The last block's learning rate, as a share of the config's.
         spare_embeddings: Whether the model may have more embeddings than pieces.
+        unit_length: Whether a new head for texts reads vectors that are scaled to length 1.
         prompt: What goes before every text, in place of the model's default prompt.
         query_prompt: What goes before a query instead.
         document_prompt: What goes before a document instead.
@@ -38,6 +39,7 @@ class PretrainedOptions:
     layer_decay: Annotated[float, Range(1e-3, 1.001)] = 1.0
     rate: Annotated[float, Range(0)] | Literal["auto"] = 1.0
     spare_embeddings: bool = False
+    unit_length: bool = False
     prompt: str | None = None
     query_prompt: str | None = None
     document_prompt: str | None = None
@@ -56,6 +58,7 @@ class Tuning:
 
     def __init__(self, options: PretrainedOptions, model: Architecture) -> None:
         self.dropout = options.dropout
+        self.unit_length = options.unit_length
         self._layer_decay = options.layer_decay
         self._top_level = model.layers
 

@@ -19,6 +19,7 @@ from tfseq.core.locks import take_lock
 from tfseq.preprocess.base import Preprocessor
 from tfseq.runs import migrate
 from tfseq.runs.defaults import RunDefaults
+from tfseq.runs.out_of_fold import OutOfFold
 from tfseq.runs.privacy import withheld_rights, withhold
 from tfseq.runs.trained_on import TrainedOn
 from tfseq.vocab.base import Vocabularies, Vocabulary
@@ -33,6 +34,7 @@ _OWN_NAMES = (
     "preprocessor.json",
     "vocabularies.json",
     "trained_on.npz",
+    "folds.npz",
     "metrics.jsonl",
     "train.log",
     "checkpoints",
@@ -64,6 +66,7 @@ class RunDirectory:
         self._description = self.path / "task.json"
         self._preprocessor = self.path / "preprocessor.json"
         self._trained_on = self.path / "trained_on.npz"
+        self._out_of_fold = self.path / "folds.npz"
         self._withheld = 0  # The mode bits that no file of the run may have.
 
     def exists(self) -> bool:
@@ -188,6 +191,16 @@ class RunDirectory:
         if not self._trained_on.exists():
             return None
         return TrainedOn.read(self._trained_on)
+
+    def write_out_of_fold(self, results: OutOfFold) -> None:
+        with atomic_write(self._out_of_fold, 0o666 & ~self._withheld) as file:
+            results.write(file)
+
+    def read_out_of_fold(self) -> OutOfFold | None:
+        """Returns None for a run in which no fold of a cross-validation has ended."""
+        if not self._out_of_fold.exists():
+            return None
+        return OutOfFold.read(self._out_of_fold)
 
     def checkpoint(self, step: int) -> Path:
         return self.path / "checkpoints" / f"step-{step:08d}.npz"

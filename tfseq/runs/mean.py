@@ -97,7 +97,14 @@ def _mean_state(states: Sequence[Mapping[str, Any]]) -> Mapping[str, Any]:
     A checkpoint from before the first evaluation has none, and a resumed run may calibrate others.
     """
     alike = [state for state in states if _entries(state) == _entries(states[-1])]
-    return tf.nest.map_structure(lambda *numbers: statistics.fmean(numbers), *alike)
+    return tf.nest.map_structure(_mean_entry, *alike)
+
+
+def _mean_entry(*values: Any) -> Any:
+    """Of strings, such as a classifier's remembered examples, the latest holds."""
+    if isinstance(values[-1], str):
+        return values[-1]
+    return statistics.fmean(values)
 
 
 def _entries(state: Mapping[str, Any]) -> Any:

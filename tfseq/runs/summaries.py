@@ -26,7 +26,7 @@ WEIGHTS = "4_weights"
 GRADIENTS = "5_gradients"
 
 # These describe the data, not the training, so they get no charts.
-UNCHARTED = ("count", "overlap")
+UNCHARTED = ("count", "overlap", "folds")
 
 _NUM_BUCKETS = 40
 _MAX_QUEUED_EVENTS = 1000  # One call's events should fit, so that they are flushed together.

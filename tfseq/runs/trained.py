@@ -29,6 +29,7 @@ class Trained:
         task_state: What the task chose on dev, such as its calibration.
         before_refit: The step that the refit went on from, if they come from one. The refit is the
             last part of a run, which also trains on the examples that were held out as dev.
+        folds: The number of folds of the cross-validation that stood in for dev, if one did.
         run: The run that the checkpoint lies in, unless it was copied out of it.
         preprocessor: That of the `run`.
         averaged_steps: The steps of the checkpoints, if this is the mean of several. `origin` and
@@ -41,6 +42,7 @@ class Trained:
     identity: Identity | None = None
     task_state: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     before_refit: int | None = None
+    folds: int = 0
     run: RunDirectory | None = None
     preprocessor: Preprocessor | None = None
     averaged_steps: tuple[int, ...] = ()
@@ -158,6 +160,7 @@ def of_checkpoint(checkpoint: Checkpoint) -> Trained:
         identity=Identity.of_record(checkpoint.record),
         task_state=checkpoint.record["fitted"],
         before_refit=before_refit,
+        folds=progress.get("folds", 0),
     )
     run = RunDirectory(checkpoint.path.absolute().parent.parent)
     if not run.exists():

@@ -15,6 +15,7 @@ from tfseq.sklearn.fitting import LABEL_KEY, Training
 from tfseq.sklearn.labels import Labels, read_labels
 from tfseq.sklearn.packed_run import PackedRun
 from tfseq.sklearn.texts import Texts, read_texts
+from tfseq.tasks.abstention import Abstention
 
 _SETTING_PREFIX = "settings__"
 # The `top_k` that lists every class. A run that starts from another one, by the setting `load`, has
@@ -127,6 +128,31 @@ class TextClassifier(ClassifierMixin, TextEstimator):
         if is_single:
             probabilities /= probabilities.sum(axis=1, keepdims=True)
         return probabilities
+
+    def confidence(self, X: Any) -> np.ndarray:
+        """Returns float32 [N]: the likeliest label's probability, times the text's familiarity."""
+        records = self._records(X)
+        self._check_single_labels("confidence")
+        if self._run is None:
+            return np.ones(len(records), np.float32)
+        answers = self._run.predict(records)
+        return np.array([x.get("confidence", x["probability"]) for x in answers], np.float32)
+
+    def threshold_for(self, precision: float) -> float:
+        """Returns the `confidence` from which labels have this precision. It may be above 1."""
+        check_is_fitted(self)
+        self._check_single_labels("threshold_for")
+        if not 0.5 <= precision < 1:
+            raise ConfigError("precision", f"must be at least 0.5 and below 1, got {precision}")
+        if self._run is None:
+            return 0.0
+        abstention = Abstention()
+        abstention.set_state(self._run.task_state)
+        return abstention.threshold_for(precision)
+
+    def _check_single_labels(self, method: str) -> None:
+        if self._form.kind != "single":
+            raise ConfigError(method, "is for one label per text; use predict_proba")
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Returns the accuracy. A text with several labels is right only if all of them are."""

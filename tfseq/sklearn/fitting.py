@@ -13,6 +13,7 @@ from tfseq.core.logs import console_log
 from tfseq.core.options import parameters
 from tfseq.core.registry import own_classes
 from tfseq.data.holdout import NothingToHoldOut
+from tfseq.jobs.small_data import may_cross_validate
 from tfseq.sklearn.packed_run import PackedRun
 from tfseq.sklearn.texts import PAIR_KEY, TEXT_KEY
 from tfseq.sources.data_dicts import source_class
@@ -28,6 +29,7 @@ _MIN_TEXTS_TO_HOLD_OUT = 100
 _WITHOUT_DEV = {
     "train.held_out": 0,
     "refit": 0,
+    "cross_validation": False,
     "best_metric": None,
     "early_stopping": None,
     "learning_rate_plateau": False,
@@ -89,7 +91,8 @@ class Training:
         overrides = self._data_overrides()
         if class_weights is not None:
             overrides["train.class_weights"] = class_weights
-        if len(records) < _MIN_TEXTS_TO_HOLD_OUT and not self._asks_for_dev():
+        is_small = len(records) < _MIN_TEXTS_TO_HOLD_OUT
+        if is_small and not self._asks_for_dev() and not may_cross_validate(self.config):
             overrides |= _WITHOUT_DEV
         try:
             return self._train(records, overrides)
@@ -210,6 +213,7 @@ def _check_config(config: api.Config, are_pairs: bool) -> None:
         raise ConfigError("train.pair_column", "is set, but X has single texts; give two columns")
     if config.num_steps == 0:
         raise ConfigError("num_steps", "is 0, so the model would not learn the labels; raise it")
-    if config.abstain_below:
-        fix = "set it to 0, and apply a threshold to predict_proba"
-        raise ConfigError("abstain_below", f"does not apply, since every text gets a label; {fix}")
+    for name in ("abstain_below", "abstain_precision"):
+        if getattr(config, name):
+            fix = "remove it, and compare confidence(X) with a threshold"
+            raise ConfigError(name, f"does not apply, since every text gets a label; {fix}")

@@ -24,10 +24,14 @@ class PackedRun:
     Args:
         config: That of a run which has finished.
         settings: The overrides under which its config file runs.
+
+    Attributes:
+        task_state: What the task has fitted on held-out texts.
     """
 
     def __init__(self, config: api.Config, settings: Mapping[str, Any]) -> None:
         self._files = _prediction_files(RunDirectory(str(config.model)))
+        self.task_state = find_trained("best", RunDirectory(str(config.model)), "model").task_state
         self._verbosity = config.log_verbosity
         self._config_file: _ConfigFile | None = None
         if config.own_classes and config.config_file:

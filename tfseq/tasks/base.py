@@ -29,7 +29,15 @@ Details = dict[str, np.ndarray]  # What `Task.details` gives for one batch.
 
 TASKS: Registry["Task"] = Registry("task", "tfseq.tasks")
 
-_TASK_SETTINGS = ("calibration", "abstain_below")  # Only some tasks follow these.
+# Only some tasks follow these.
+_TASK_SETTINGS = (
+    "calibration",
+    "cross_validation",
+    "head_start",
+    "familiarity",
+    "abstain_below",
+    "abstain_precision",
+)
 _MAX_EXPONENT = 700  # The exponential of a larger score would overflow.
 
 
@@ -152,6 +160,10 @@ class Task:
         """Returns what its Scorer needs: tensors [B, ...] whose sizes follow from the batch's."""
         return {}
 
+    def completed(self, batch: Batch, details: Details) -> Details:
+        """Returns the `details` of a global batch, with any that depend on its present state."""
+        return details
+
     def scorer(self, dataset: Dataset) -> Scorer:
         """Starts an evaluation of `dataset`."""
         return Scorer()
@@ -169,8 +181,14 @@ class Task:
     def fit(self, dev: Dataset, batches: Iterator[tuple[Batch, Details]]) -> None:
         """Chooses its state on dev, before each evaluation in training."""
 
+    def remember(self, batches: Iterator[tuple[Batch, Details]]) -> None:
+        """Looks at as many training batches as it needs, before each `fit`."""
+
+    def refresh(self, batches: Iterator[tuple[Batch, Details]]) -> None:
+        """Renews what it remembers, for last weights that no `fit` follows."""
+
     def get_state(self) -> dict[str, Any]:
-        """Returns what `fit` has chosen, as a JSON nest of numbers that can be averaged."""
+        """Returns what `fit` has chosen, as a JSON nest. Its numbers can be averaged."""
         return {}
 
     def set_state(self, state: Mapping[str, Any]) -> None:

@@ -1,23 +1,31 @@
 """One label per text."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import scipy  # It imports each of its parts on first use.
 import tensorflow as tf
 
-from tfseq.core.errors import printable
+from tfseq.config.settings import Settings
+from tfseq.core.errors import ConfigError, printable
+from tfseq.core.logs import log
 from tfseq.core.structs import Batch, Metrics, Tensor
 from tfseq.data.dataset import Dataset
 from tfseq.losses.base import Head
-from tfseq.preprocess.base import Encoded
+from tfseq.network.calls import Pass
+from tfseq.network.model import Network
+from tfseq.preprocess.base import Encoded, Preprocessor
+from tfseq.preprocess.texts import TextPreprocessor
 from tfseq.serving.groups import Outputs
 from tfseq.serving.outputs import Answer
 from tfseq.serving.predictor import Request, Requests
 from tfseq.serving.readout import Readout
+from tfseq.tasks.abstention import Abstention
 from tfseq.tasks.base import TASKS, Details, Scorer
+from tfseq.tasks.decisions import Decisions
+from tfseq.tasks.familiarity import MAX_EXAMPLES, Examples, familiarity, text_vectors
 from tfseq.tasks.flags import ClassifierFlags
 from tfseq.tasks.scores import AreaUnderCurve, Confidences, Confusions, ratio
 from tfseq.tasks.text_answers import SENTENCE, Signature, WholeTextPredictor
@@ -25,6 +33,9 @@ from tfseq.tasks.whole_text import WholeText
 from tfseq.tasks.worst_errors import WorstErrors
 
 _K = tf.TensorSpec([None], tf.int32, "k")  # How many labels each row of "top_k" asks for.
+# These details stand beside the logits. No layer has such a name.
+_VECTORS = ":vectors"
+_NEAREST = ":nearest"
 
 
 class ClassScorer(Scorer):
@@ -33,13 +44,15 @@ class ClassScorer(Scorer):
     A negative target stands for a label that the training data lacked. It is always an error.
     """
 
-    def __init__(self, task: WholeText, dataset: Dataset) -> None:
+    def __init__(self, task: "Classifier", dataset: Dataset) -> None:
         labels = task.vocabularies["classes"].names()
         unseen = list(dataset.unseen_labels)
         self._task = task
         self._names = [*labels, *reversed(unseen)]  # Negative ids count from the end.
         self._confusions = Confusions(labels, unseen)
         self._curves = AreaUnderCurve(len(labels))
+        self._threshold = task.abstention.threshold()
+        self._probabilities = Confidences()
         self._confidences = Confidences()
         self._worst_errors = WorstErrors(dataset)
         self._num_texts = 0
@@ -55,13 +68,17 @@ class ClassScorer(Scorer):
         logits = np.nan_to_num(self._task.blended(details), posinf=0, neginf=0)
         log_probs = scipy.special.log_softmax(logits, axis=1)
         predicted = log_probs.argmax(axis=1)
-        confidences = np.exp(log_probs.max(axis=1))
+        probabilities = np.exp(log_probs.max(axis=1))
+        cosines = details[_NEAREST][:, 0] if _NEAREST in details else None
+        confidences = self._task.abstention.confidences(probabilities.astype(np.float32), cosines)
+        confidences = np.nan_to_num(confidences)
         is_right = predicted == targets
         is_known = targets >= 0
-        is_answered = confidences >= self._task.decisions.abstain_below
+        is_answered = confidences >= np.float32(self._threshold)
 
         self._confusions.add(targets, predicted)
         self._curves.add(_log_odds(log_probs), targets)
+        self._probabilities.add(probabilities, is_right)
         self._confidences.add(confidences, is_right)
         self._num_texts += len(targets)
         self._num_right += int(is_right.sum())
@@ -74,9 +91,9 @@ class ClassScorer(Scorer):
         def describe(row: int) -> str:
             true_name = printable(self._names[targets[row]])
             predicted_name = printable(self._names[predicted[row]])
-            return f"{confidences[row]:.3f}  {true_name} taken for {predicted_name}"
+            return f"{probabilities[row]:.3f}  {true_name} taken for {predicted_name}"
 
-        self._worst_errors.add(np.where(is_right, 0, confidences), describe)
+        self._worst_errors.add(np.where(is_right, 0, probabilities), describe)
 
     def metrics(self) -> Metrics:
         decisions = self._task.decisions
@@ -90,8 +107,8 @@ class ClassScorer(Scorer):
         metrics["macro_f1"] = self._confusions.macro_f1()
         areas = self._areas[np.isfinite(self._areas)]
         metrics["auc"] = ratio(areas.sum(), len(areas))
-        metrics["calibration_error"] = self._confidences.calibration_error()
-        if decisions.abstain_below:
+        metrics["calibration_error"] = self._probabilities.calibration_error()
+        if self._threshold:
             metrics["coverage"] = self._num_answered / self._num_texts
             metrics["covered_accuracy"] = ratio(self._num_answered_right, self._num_answered)
         return metrics
@@ -138,6 +155,27 @@ class ClassifierPredictor(WholeTextPredictor):
 
     flags = ClassifierFlags
 
+    def __init__(
+        self,
+        network: Network,
+        preprocessor: TextPreprocessor,
+        decisions: Decisions,
+        abstention: Abstention | None = None,
+    ) -> None:
+        super().__init__(network, preprocessor, decisions)
+        self.abstention = abstention or Abstention()
+
+    @functools.cached_property
+    def threshold(self) -> float:
+        """The confidence from which a label is given."""
+        threshold = self.abstention.threshold()
+        if threshold > 1:
+            highest = self.abstention.highest_precision()
+            problem = f"the held-out texts show a precision of at most {highest:g}"
+            fix = "lower abstain_precision, or train on more texts"
+            log.warning("no text gets a label, since %s; %s", problem, fix)
+        return threshold
+
     def functions(self) -> dict[str, Signature]:
         return {"serving_default": Signature(self.decide), "top_k": Signature(self.top_k, (_K,))}
 
@@ -153,11 +191,13 @@ class ClassifierPredictor(WholeTextPredictor):
 
     def answer_of(self, flags: ClassifierFlags, row: Answer) -> Answer:
         """Returns the best `label` and its `probability`, and with --top_k also the ranking."""
-        label = row["labels"][0]
-        probability = row["probabilities"][0]
-        if np.float32(probability) < np.float32(self.decisions.abstain_below):  # As in `decide`.
-            label = ""
-        answer = {"label": label, "probability": probability}
+        answer = {"label": row["labels"][0], "probability": row["probabilities"][0]}
+        if "confidence" in row:
+            answer["familiarity"] = row["familiarity"]
+            answer["confidence"] = row["confidence"]
+        confidence = answer.get("confidence", answer["probability"])
+        if np.float32(confidence) < np.float32(self.threshold):  # As in `decide`.
+            answer["label"] = ""
         return (answer | row) if flags.top_k else answer
 
     def cells(self, flags: ClassifierFlags, answer: Answer) -> list[Any]:
@@ -187,7 +227,13 @@ class ClassifierPredictor(WholeTextPredictor):
         else:
             objective = self.network.objective
             probabilities = objective.loss.probabilities(heads[objective.main])
-        return {"logits": logits, "probabilities": probabilities}
+        scores = {"logits": logits, "probabilities": probabilities}
+        examples = self.abstention.examples
+        if examples and self.abstention.curve:
+            layers = _vector_layers(self.network)
+            cosines = examples.cosines(text_vectors(heads[layer].inputs for layer in layers))
+            scores["familiarity"] = familiarity(tf.reduce_max(cosines, 1), self.abstention.curve)
+        return scores
 
     def readout(self) -> Readout:
         if not self.preprocessor.has_labels:
@@ -198,24 +244,41 @@ class ClassifierPredictor(WholeTextPredictor):
         return Readout("softmax", weights, bias, num_known=len(self.label_names))
 
     def top_k(self, encoded: Encoded, k: Tensor) -> Outputs:
-        """Returns `labels` and `probabilities` [B, K], likeliest first, and blank past each k."""
+        """Returns `labels` and `probabilities` [B, K], likeliest first, and blank past each k.
+
+        A run with familiarity adds that, and the `confidence` in the first label, as [B].
+        """
         labels = self.vocabularies["classes"].symbols
         scores = self.run(encoded, self.scores)
         width = tf.clip_by_value(tf.reduce_max(k), 1, len(labels))
         top_ids = tf.math.top_k(scores["logits"], width).indices
         probabilities = tf.gather(scores["probabilities"], top_ids, batch_dims=1)
         mask = tf.sequence_mask(tf.maximum(k, 1), width)
-        return {
+        outputs = {
             "labels": tf.where(mask, tf.gather(labels, top_ids), ""),
             "probabilities": tf.where(mask, probabilities, 0.0),
         }
+        if "familiarity" in scores:
+            outputs["familiarity"] = scores["familiarity"]
+            outputs["confidence"] = probabilities[:, 0] * scores["familiarity"]
+        return outputs
 
     def decide(self, encoded: Encoded) -> Outputs:
         """Returns the `label` [B], which is empty if it abstains, and its `probability` [B]."""
-        best = self.top_k(encoded, tf.constant([1]))
-        probability = best["probabilities"][:, 0]
-        abstains = probability < self.decisions.abstain_below
-        return {"label": tf.where(abstains, b"", best["labels"][:, 0]), "probability": probability}
+        outputs = self.top_k(encoded, tf.constant([1]))
+        label = outputs.pop("labels")[:, 0]
+        probability = outputs.pop("probabilities")[:, 0]
+        abstains = outputs.get("confidence", probability) < self.threshold
+        return {"label": tf.where(abstains, b"", label), "probability": probability, **outputs}
+
+
+def _vector_layers(network: Network) -> list[str]:
+    """Returns the layers with a loss that read a vector for each text, unlike a `bag`."""
+    vector_layers = []
+    for node in network.nodes:
+        if node.term and not node.reads_ids and network.time_axis(node) is None:
+            vector_layers.append(node.name)
+    return vector_layers
 
 
 @TASKS.register("classifier")
@@ -231,13 +294,79 @@ class Classifier(WholeText):
     }
     logged_metrics = ("score", "accuracy", "macro_f1")
     predictor_class = ClassifierPredictor
-    own_settings = ("calibration", "abstain_below")
+    own_settings = (*WholeText.own_settings, "familiarity", "abstain_below", "abstain_precision")
+
+    def __init__(self, network: Network, preprocessor: Preprocessor, settings: Settings) -> None:
+        super().__init__(network, preprocessor, settings)
+        self.abstention = Abstention(settings.abstain_below, settings.abstain_precision)
+        self._vector_layers = []
+        if settings.familiarity:
+            self._vector_layers = _vector_layers(network)
+        if settings.familiarity and not self._vector_layers:
+            problem = "needs an output layer that reads a vector for each text"
+            raise ConfigError("familiarity", f"{problem}; set it to False")
+
+    @functools.cached_property
+    def predictor(self) -> Any:
+        predictor_class: Any = self.predictor_class
+        return predictor_class(self.network, self.preprocessor, self.decisions, self.abstention)
+
+    def details(self, batch: Batch, run: Pass) -> dict[str, Tensor]:
+        details = super().details(batch, run)
+        if self._vector_layers:
+            details[_VECTORS] = text_vectors(run.whole.inputs[x] for x in self._vector_layers)
+        return details
+
+    def completed(self, batch: Batch, details: Details) -> Details:
+        """Replaces the texts' vectors by their nearness to the examples, if it remembers any."""
+        examples = self.abstention.examples
+        if examples and _VECTORS in details:
+            targets = np.asarray(batch.values["classes"])
+            details[_NEAREST] = examples.nearest(details.pop(_VECTORS), targets)
+        return details
+
+    def remember(self, batches: Iterator[tuple[Batch, Details]]) -> None:
+        """Keeps the vectors of the first texts of an epoch, which is shuffled."""
+        self.abstention.examples = None
+        if not self._vector_layers:
+            return
+        vectors: list[np.ndarray] = []
+        classes: list[int] = []
+        for batch, details in batches:
+            vectors.extend(details[_VECTORS])
+            classes.extend(np.asarray(batch.values["classes"]))
+            if len(classes) >= MAX_EXAMPLES:
+                break
+        if classes:
+            self.abstention.examples = Examples.of_vectors(
+                np.array(vectors[:MAX_EXAMPLES]), np.array(classes[:MAX_EXAMPLES])
+            )
+
+    def refresh(self, batches: Iterator[tuple[Batch, Details]]) -> None:
+        if self.abstention.curve:
+            self.remember(batches)
+
+    def get_state(self) -> dict[str, Any]:
+        return super().get_state() | self.abstention.get_state()
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        self.abstention.set_state(state)
+        own_entries = self.abstention.get_state()
+        super().set_state({name: x for name, x in state.items() if name not in own_entries})
 
     def fit(self, dev: Dataset, batches: Iterator[tuple[Batch, Details]]) -> None:
-        """Calibrates the logits. There is no bias, since it would not change a softmax."""
-        if not self.decisions.calibration:
+        """Calibrates the logits, and then fits what it abstains by."""
+        if not (self.decisions.calibration or self._vector_layers or self.abstention.precision):
             return
-        targets, logits = self.examples_to_fit(dev, batches)
+        targets, details = self.examples_to_fit(dev, batches)
+        if self.decisions.calibration:
+            self._calibrate(targets, details)
+        log_probs = log_softmax(self.blended(details), axis=1)
+        is_right = log_probs.argmax(axis=1) == targets
+        self.abstention.fit(np.exp(log_probs.max(axis=1)), is_right, details.get(_NEAREST))
+
+    def _calibrate(self, targets: np.ndarray, logits: Details) -> None:
+        """There is no bias, since it would not change a softmax."""
         is_known = targets >= 0
         known_logits = {layer: values[is_known] for layer, values in logits.items()}
         one_hot = targets[is_known, None] == np.arange(len(self.vocabularies["classes"]))

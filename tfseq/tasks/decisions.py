@@ -24,13 +24,11 @@ class Decisions:
     Attributes:
         calibration: The setting of this name. A mapping gives the layers to blend, each with the
             weight that the fit starts from. True calibrates the main layer alone.
-        abstain_below: The setting of this name. A less probable label is not given.
         fitted: What was chosen on dev, as JSON data: the "weights" w by layer, the "bias" b, and
             for a multi-label model the "thresholds" of its labels.
     """
 
     calibration: bool | Mapping[str, float] = False
-    abstain_below: float = 0.0
     fitted: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     def starting_weights(self, main: str) -> dict[str, float]:

@@ -35,11 +35,11 @@ class WholeText(Task):
     """
 
     reports = True
-    own_settings: ClassVar[tuple[str, ...]] = ("calibration",)
+    own_settings: ClassVar[tuple[str, ...]] = ("calibration", "cross_validation", "head_start")
 
     def __init__(self, network: Network, preprocessor: Preprocessor, settings: Settings) -> None:
         super().__init__(network, preprocessor, settings)
-        self.decisions = Decisions(settings.calibration, settings.abstain_below)
+        self.decisions = Decisions(settings.calibration)
 
     @functools.cached_property
     def predictor(self) -> Any:

@@ -17,12 +17,14 @@ from tfseq.core.structs import Metrics
 from tfseq.data.dataset import Dataset
 from tfseq.runs.checkpoint import read_checkpoint
 from tfseq.runs.directory import RunDirectory
+from tfseq.runs.out_of_fold import OutOfFold
 from tfseq.runs.summaries import Summaries
 from tfseq.runs.trained_on import TrainedOn
 from tfseq.training.board import Board, main_metrics
 from tfseq.training.callback_list import CallbackList
 from tfseq.training.callbacks import Callback, RunView
 from tfseq.training.cluster import Workers
+from tfseq.training.cross_validation import evaluate_folds
 from tfseq.training.early_stopping import EarlyStopping
 from tfseq.training.inspection import Inspector
 from tfseq.training.profiler import Profiler
@@ -64,6 +66,7 @@ class Loop:
         definition: The files that say what the run is.
         trained_on: The examples that training sees. An evaluation reports how many of its own
             examples are among them.
+        out_of_fold: The results of a cross-validation, which stand for dev at the last step.
     """
 
     trainer: Trainer
@@ -76,6 +79,7 @@ class Loop:
     callbacks: Sequence[tuple[Callback, Any]]
     definition: Definition
     trained_on: TrainedOn
+    out_of_fold: OutOfFold | None = None
 
     def train(self) -> None:
         """Returns when the run has ended. Raises Interrupted, after a save, if a signal comes."""
@@ -287,12 +291,19 @@ class Loop:
             progress.best_steps.append(progress.step)
             listeners = self._built_in_callbacks
 
+        is_last = progress.step >= trainer.last_step
         with trainer.averaged():
             if selects_best:
                 dev = datasets[selection_key]
+                trainer.task.remember(trainer.steps.details(trainer.data))
                 # The task may choose values on dev, such as a classifier's calibration.
                 trainer.task.fit(dev, trainer.steps.details(dev))
+            elif is_last:
+                trainer.task.refresh(trainer.steps.details(trainer.data))
             metrics = {key: self._score(key, dataset) for key, dataset in datasets.items()}
+            if is_last and self.out_of_fold:
+                results = evaluate_folds(trainer.task, self.out_of_fold, trainer.data)
+                metrics["dev"], self._view.scorers["dev"] = results
             if selects_best:
                 self._record_evaluation(metrics[selection_key])
             self._callback_list.after_evaluation(metrics, only=listeners)

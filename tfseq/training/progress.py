@@ -38,6 +38,7 @@ class Progress:
             last part of a run, which trains on the dev set too.
         surplus: What must be added to `epoch` * `batches_per_epoch` to give the number of batches
             in the earlier epochs. It is 0 while all epochs have one length.
+        folds: The number of folds of the cross-validation that came before the run, if any.
     """
 
     batches_per_epoch: int
@@ -55,6 +56,7 @@ class Progress:
     callbacks: dict[str, Any] = dataclasses.field(default_factory=dict)
     refit: tuple[int, int] | None = None
     surplus: int = 0
+    folds: int = 0
 
     @property
     def epochs(self) -> float:

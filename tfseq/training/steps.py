@@ -165,7 +165,7 @@ class Steps:
                 state = self._network.zero_state(len(any_lengths))
             with numerics_errors("evaluation"):
                 sums, (state, details) = self.forward(batch, state)
-            yield batch, _to_numpy(sums), _to_numpy(details)
+            yield batch, _to_numpy(sums), self._task.completed(batch, _to_numpy(details))
 
     def _forward(self, batch: Batch, state: State) -> tuple[Sums, tuple[State, Details]]:
         """Returns the sums behind the metrics, the state after the batch, and its details."""

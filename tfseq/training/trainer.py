@@ -1,6 +1,7 @@
 """The complete state of training, and the update that advances it."""
 
 import contextlib
+import copy
 import dataclasses
 import functools
 import itertools
@@ -8,7 +9,7 @@ import time
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -29,6 +30,7 @@ from tfseq.training.feed import feed
 from tfseq.training.progress import Progress
 from tfseq.training.rate import RateController
 from tfseq.training.replicas import add
+from tfseq.training.snapshot import Snapshot
 from tfseq.training.steps import BackwardTotals, Steps, add_sums
 from tfseq.training.update import Applied, Gradients, Updater
 
@@ -80,6 +82,7 @@ class Trainer:
         settings: Settings,
         refit_data: Dataset | None = None,
     ) -> None:
+        settings = _with_accumulation(settings, data)
         self.task = task
         self.steps = Steps(task, strategy, settings)
         self.updater = Updater(task.network, strategy, settings)
@@ -113,6 +116,7 @@ class Trainer:
         """Says whether these other settings end the run here, or a callback has stopped it."""
         if any(record["stopped"] for record in self.progress.callbacks.values()):
             return True
+        settings = _with_accumulation(settings, self._data)
         num_epochs = settings.epochs_for(self._data.size)
         return self.progress.step >= self.progress.last_step(settings, num_epochs)
 
@@ -122,6 +126,44 @@ class Trainer:
             self.restore_variables(best)
         self.progress.refit = (self.progress.step, self.progress.batches)
         self._feed = None
+
+    @property
+    def batches_per_update(self) -> int:
+        return self._settings.accum_grad_multiple_step
+
+    @property
+    def data(self) -> Dataset:
+        """What it trains on at present."""
+        if self._refit_data is not None and self.progress.refit:
+            return self._refit_data
+        return self._data
+
+    # Trials before the run.
+
+    def mark_start(self, file: IO[bytes]) -> Callable[[], None]:
+        """Returns a function that undoes all training, given a trainer that has done none.
+
+        The weights wait in the empty `file`.
+        """
+        groups = self._variables()
+        snapshot = Snapshot([*groups["weights"].values(), *groups["average"].values()], file)
+        average = self.updater.average
+        clock = copy.deepcopy(average.clock) if average else None
+
+        def rewind() -> None:
+            snapshot.restore()
+            self.updater.reset()
+            if average and clock is not None:
+                average.clock = copy.deepcopy(clock)
+            self.task.set_state({})
+
+        return rewind
+
+    def use_data(self, data: Dataset) -> None:
+        """Goes back to step 0, for as many epochs of other data, which carries no state."""
+        self._data = data
+        self._feed = None
+        self.progress = Progress(data.num_batches)
 
     # Updates.
 
@@ -321,6 +363,16 @@ class Trainer:
         groups = {"weights": self.task.network.parameters(), "optimizer": self.updater.variables()}
         groups["average"] = self.updater.average.variables() if self.updater.average else {}
         return groups
+
+
+def _with_accumulation(settings: Settings, data: Dataset) -> Settings:
+    """Accumulates as many batches as bring the mean update to about `min_update_seqs` examples."""
+    if not settings.min_update_seqs or not data.examples:
+        return settings
+    wanted = min(settings.min_update_seqs, data.examples)
+    batches = round(wanted * data.num_batches / data.examples)
+    batches = max(batches, settings.accum_grad_multiple_step)
+    return dataclasses.replace(settings, accum_grad_multiple_step=batches)
 
 
 def _batches_from(data: Dataset, first_epoch: int, first_index: int) -> Iterator[Batch]:
