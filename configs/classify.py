@@ -66,7 +66,6 @@ network = {
 # The answer is a weighted sum of the two layers' logits. The weights are fitted on dev, starting
 # from these. The SVM's is larger, since its scores lie near -1 and 1.
 calibration = {"output": 3, "conv": 0.6}
-familiarity = labels == "single" and not fast  # Abstention also looks at how unusual a text is.
 
 # Training
 optimizer = {"class": "lazy_adam"}  # It updates only the embeddings that a batch uses.

@@ -211,7 +211,8 @@ def test_fine_tuning_resumes_without_the_model_and_spares_what_is_frozen(lab):
     lab.train(**settings)
     assert_same(lab.weights(), lab.weights("whole"))
     start = lab.weights("start")
-    changed = {k.split("/")[0] for k, x in lab.weights().items() if not np.array_equal(x, start[k])}
+    trained = lab.weights()
+    changed = {k.split("/")[0] for k, x in start.items() if not np.array_equal(x, trained[k])}
     assert changed == {"block2", "output"}
     assert not any("block1" in name for name in lab.checkpoint()["optimizer"])
     assert "the run began from" in lab.refusal("train", pretrained="other/name", **settings)

@@ -12,10 +12,9 @@ from tfseq.core.graphs import traced
 from tfseq.core.structs import Batch, Tensor
 from tfseq.data.buckets import Buckets
 from tfseq.data.dataset import Dataset
-from tfseq.layers.linear import Linear
-from tfseq.layers.windows import WindowPool
+from tfseq.network.graph import main_loss
 from tfseq.network.model import Network
-from tfseq.network.node import DEFAULT_TARGET
+from tfseq.network.node import DEFAULT_TARGET, Node
 from tfseq.runs.checkpoint import assign
 from tfseq.tasks.linear_probes import Windows, fit_relevance, fit_softmax
 from tfseq.training.feed import batch_spec, feed
@@ -37,6 +36,15 @@ class _Sample(NamedTuple):
     windows: Windows | None
 
 
+def _is_affine(network: Network, node: Node) -> bool:
+    """Says whether a layer's logits are x W + b, for one vector x [F] of each text and W [F, C]."""
+    layer = network.layers[node.name]
+    has_weights = hasattr(layer, "W") and hasattr(layer, "b")
+    is_transposed = getattr(layer, "use_transposed_weights", False)
+    reads_vector = not node.reads_ids and network.time_axis(node) is None
+    return has_weights and reads_vector and not is_transposed
+
+
 class HeadStart:
     """Fits a `window_pool` that has learned nothing yet, and then a new softmax over classes.
 
@@ -53,16 +61,14 @@ class HeadStart:
         self._data = data
         self._head = network.objective.main
         self._fits_head = is_head_new and network.data[DEFAULT_TARGET].is_ids
-        layer = network.layers[self._head]
-        is_plain = isinstance(layer, Linear) and layer.with_bias and not layer.vocab_size
-        if self._fits_head and (not is_plain or layer.use_transposed_weights):
+        if self._fits_head and not _is_affine(network, main_loss(network.nodes)):
             problem = f"needs {self._head!r} to be a plain `softmax` with a bias"
             raise ConfigError("head_start", f"{problem}; change that, or set this to False")
         self._pool = None
         for node in network.nodes:
-            layer = network.layers[node.name]
-            if isinstance(layer, WindowPool) and layer.relevance.trainable:
-                self._pool = None if np.any(layer.relevance.numpy()) else node
+            relevance = getattr(network.layers[node.name], "relevance", None)
+            if relevance is not None and relevance.trainable and not relevance.numpy().any():
+                self._pool = node
         self._run = traced(self._outputs, batch_spec(network))
 
     def apply(self, part: Buckets) -> None:
@@ -80,7 +86,7 @@ class HeadStart:
             layer = self._network.layers[self._head]
             examples = (sample.head_inputs, sample.targets, sample.weights)
             vectors, classes, weights = (values[is_used] for values in examples)
-            matrix, bias = fit_softmax(vectors, classes, weights, layer.n_out)
+            matrix, bias = fit_softmax(vectors, classes, weights, layer.W.shape[1])
             assign({"W": layer.W, "b": layer.b}, {"W": matrix, "b": bias}, "head_start")
 
     def _has_long_texts(self) -> bool:

@@ -24,6 +24,8 @@ _QUIET = 0  # The `log_verbosity` unless the settings have one.
 
 # Fewer texts would give a dev set of under ten, which picks checkpoints and thresholds by luck.
 _MIN_TEXTS_TO_HOLD_OUT = 100
+# For several labels or a number, what is fitted changes the answers, and needs some evidence.
+_MIN_TEXTS_TO_CROSS_VALIDATE = 30
 # These overrides turn off the dev set, and all that needs one. `refit` is the last part of a run,
 # which trains on the held-out texts too.
 _WITHOUT_DEV = {
@@ -92,7 +94,7 @@ class Training:
         if class_weights is not None:
             overrides["train.class_weights"] = class_weights
         is_small = len(records) < _MIN_TEXTS_TO_HOLD_OUT
-        if is_small and not self._asks_for_dev() and not may_cross_validate(self.config):
+        if is_small and not self._asks_for_dev() and not self._cross_validates(len(records)):
             overrides |= _WITHOUT_DEV
         try:
             return self._train(records, overrides)
@@ -105,6 +107,10 @@ class Training:
 
     def _check(self) -> None:
         _check_config(self.config, self._are_pairs)
+
+    def _cross_validates(self, num_texts: int) -> bool:
+        has_enough = self._labels == "single" or num_texts >= _MIN_TEXTS_TO_CROSS_VALIDATE
+        return has_enough and may_cross_validate(self.config)
 
     def _asks_for_dev(self) -> bool:
         """Whether the config names a share to hold out, or the user's settings need one."""
