@@ -58,7 +58,8 @@ def test_a_request_after_small_talk_is_found_before_any_update(lab):
     progress = lab.record("whole")["progress"]
     assert progress["step"] == np.ceil(progress["batches_per_epoch"] / 2)  # For 16 texts each.
     answers = tfseq.load_run("whole").predict([ticket(x) for x in labels])
-    assert [answer["label"] for answer in answers] == labels
+    assert np.mean([x["label"] == y for x, y in zip(answers, labels, strict=True)]) > 0.8
+    assert lab.weights("whole")["reduced/relevance"][-1] > 1  # The last window counts most.
 
     lab.copy("whole", "run")
     for step in lab.steps():

@@ -68,7 +68,8 @@ def open_data(
         folds = folds_of(whole, settings, seen)
 
     held_out_keys = settings.held_out()
-    if whole and (folds is not None or _has_cross_validated(checkpoint, experiment)):
+    cross_validates = folds is not None or _has_cross_validated(checkpoint, experiment)
+    if whole and cross_validates:
         train = whole
         for line in preview(train, preprocessor, with_examples=True):
             log.info("train: %s", line)

@@ -361,7 +361,7 @@ class Classifier(WholeText):
         targets, details = self.examples_to_fit(dev, batches)
         if self.decisions.calibration:
             self._calibrate(targets, details)
-        log_probs = log_softmax(self.blended(details), axis=1)
+        log_probs = scipy.special.log_softmax(self.blended(details), axis=1)
         is_right = log_probs.argmax(axis=1) == targets
         self.abstention.fit(np.exp(log_probs.max(axis=1)), is_right, details.get(_NEAREST))
 

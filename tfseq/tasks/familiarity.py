@@ -13,8 +13,8 @@ import io
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+import scipy  # It imports each of its parts on first use.
 import tensorflow as tf
-from scipy.special import expit
 
 from tfseq.core.structs import Tensor
 
@@ -85,8 +85,6 @@ def fit_curve(nearest: np.ndarray) -> list[float]:
     This is a logistic regression on standardised cosines. Its slope cannot be negative, and a
     penalty of slope^2 / 2 keeps it finite.
     """
-    from scipy.optimize import minimize  # Only training needs it.
-
     cosines = nearest.astype(np.float64)
     if not cosines.size or cosines.std() == 0:
         return [0.0, 0.0]
@@ -99,9 +97,9 @@ def fit_curve(nearest: np.ndarray) -> list[float]:
         slope, bias = parameters
         logits = slope * standardised + bias
         loss = np.sum(np.logaddexp(0, logits) - is_known * logits) + slope**2 / 2
-        errors = expit(logits) - is_known
+        errors = scipy.special.expit(logits) - is_known
         return loss, np.array([np.vdot(errors, standardised) + slope, errors.sum()])
 
     bounds = [(0, None), (None, None)]
-    slope, bias = minimize(penalized_loss, np.zeros(2), jac=True, bounds=bounds).x
+    slope, bias = scipy.optimize.minimize(penalized_loss, np.zeros(2), jac=True, bounds=bounds).x
     return [float(slope / spread), float(bias - slope * mean / spread)]

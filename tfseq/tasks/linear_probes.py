@@ -8,9 +8,8 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # It imports each of its parts on first use.
 import tensorflow as tf
-from scipy.optimize import minimize
-from scipy.special import log_softmax
 
 from tfseq.core.structs import Tensor
 
@@ -45,7 +44,7 @@ def fit_softmax(
 
     def penalized_loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
         matrix = parameters.reshape(-1, num_classes)
-        log_probs = log_softmax(inputs @ matrix.astype(np.float32), axis=1)
+        log_probs = scipy.special.log_softmax(inputs @ matrix.astype(np.float32), axis=1)
         errors = np.exp(log_probs)
         errors[rows, classes] -= 1
         loss = -np.sum(weights * log_probs[rows, classes], dtype=np.float64)
@@ -54,7 +53,9 @@ def fit_softmax(
 
     start = np.zeros(inputs.shape[1] * num_classes)
     options = {"maxiter": _MAX_HEAD_ITERATIONS}
-    result = minimize(penalized_loss, start, jac=True, method="L-BFGS-B", options=options)
+    result = scipy.optimize.minimize(
+        penalized_loss, start, jac=True, method="L-BFGS-B", options=options
+    )
     matrix = result.x.reshape(-1, num_classes)
     scaled = matrix[:-1] / spread
     return scaled.astype(np.float32), (matrix[-1] - mean @ scaled).astype(np.float32)
@@ -115,7 +116,9 @@ def _best_relevance(windows: Windows, targets: np.ndarray, penalty: float) -> np
         return float(loss), tape.gradient(loss, relevance).numpy().astype(np.float64)
 
     options = {"maxiter": _MAX_RELEVANCE_ITERATIONS}
-    result = minimize(penalized_loss, start, jac=True, method="L-BFGS-B", options=options)
+    result = scipy.optimize.minimize(
+        penalized_loss, start, jac=True, method="L-BFGS-B", options=options
+    )
     return result.x.astype(np.float32)
 
 
