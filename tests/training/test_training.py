@@ -172,6 +172,23 @@ def test_mixed_precision_follows_float32(lab, unit):
     assert {weight.dtype for weight in lab.weights().values()} == {np.dtype("float32")}
 
 
+@pytest.mark.parametrize("replicas", slow_except([1, 2], 1))
+def test_the_log_says_once_why_a_cell_keeps_the_slower_loop(lab, replicas):
+    lab.extend_config("""
+import tensorflow as tf
+from tfseq.layers import Cell, register_cell
+
+@register_cell("wave")
+class Wave(Cell):
+    def step(self, x, state, context):
+        return [tf.sin(x + state)] * 2
+
+network["hidden"] = {"class": "rec", "from": "embed", "unit": "wave", "n_out": 6}
+""")
+    log = lab.train(num_steps=1, dev=None, replicas=replicas).log
+    assert log.count("the cell Wave runs in TensorFlow's slower loop, since it has the op Sin") == 1
+
+
 def test_metrics_are_kept_without_tensorboard(lab):
     lab.train(num_steps=2, tensorboard=False, model="plain")
     assert [line["step"] for line in lab.metrics("dev", "plain")] == [2]

@@ -10,14 +10,16 @@ import os
 import shutil
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from tqdm import tqdm
 
 from tfseq.core.process import LOCK
 from tfseq.core.wrapping import LINE_WIDTH, wrap
+
+T = TypeVar("T")
 
 log = logging.getLogger("tfseq")
 
@@ -92,6 +94,32 @@ def set_verbosity(verbosity: int) -> None:
     _this_thread.level = _LEVELS[min(verbosity, len(_LEVELS) - 1)]
 
 
+def logging_here(function: Callable[[], T]) -> Callable[[], T]:
+    """Returns `function` for other threads to call. The first call logs as this thread does.
+
+    Each replica traces the same code in a thread of its own, so one of them speaks for all.
+    """
+    unclaimed = [{**vars(_this_thread), "speaker": _speaker()}]
+
+    def call() -> T:
+        if not unclaimed:
+            return function()
+        own = dict(vars(_this_thread))
+        vars(_this_thread).update(unclaimed.pop())
+        try:
+            return function()
+        finally:
+            vars(_this_thread).clear()
+            vars(_this_thread).update(own)
+
+    return call
+
+
+def _speaker() -> int:
+    """Returns the id of the thread whose log this thread writes to."""
+    return getattr(_this_thread, "speaker", threading.get_ident())
+
+
 def progress_bar(**options: Any) -> tqdm:
     """Returns a bar that vanishes at its end. It shows on a terminal, unless the verbosity is 0."""
     is_silent = getattr(_this_thread, "level", logging.NOTSET) == logging.ERROR
@@ -126,7 +154,7 @@ def _handled_by(handler: logging.Handler) -> Iterator[None]:
 
     def is_wanted(record: logging.LogRecord) -> bool:
         level = getattr(_this_thread, "level", logging.NOTSET)
-        return record.thread == thread_id and record.levelno >= level
+        return _speaker() == thread_id and record.levelno >= level
 
     handler.addFilter(is_wanted)
     with LOCK:  # The list is replaced, since another thread may be walking the old one.

@@ -52,7 +52,7 @@ class Chunk(NamedTuple):
 class Loop(NamedTuple):
     """Any step function, with what it is to run on. `Ops.scan` takes this."""
 
-    name: str  # That of its layer, for the log.
+    name: str  # What the log calls it.
     # Maps the step's number, the state and one step of `inputs` to the next state and to results.
     step: Callable[[Tensor, Nest, Nest], tuple[Nest, Nest]]
     state: Nest  # [B, ...], before the first step.

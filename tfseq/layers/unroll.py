@@ -43,14 +43,12 @@ class Unrolling:
     """One call of a Rec layer. `Ops.recurrence` uses the fastest of the forms that it offers.
 
     Attributes:
-        name: The layer's name.
         cell: The layer's cell.
         tally: A dummy input, whose gradient counts the errors that were clipped in training.
         noise: Draws the dropout masks. It is None outside training.
         training: Whether a gradient will be taken.
     """
 
-    name: str
     cell: Any
     tally: Tensor | None
     noise: Noise | None
@@ -77,7 +75,8 @@ class Unrolling:
             after, y, _ = self._step(chunk, weight_masks, t, state, current)
             return after, y
 
-        return Loop(self.name, step, chunk.state, inputs, chunk.mask, self.training)
+        name = f"the cell {type(self.cell).__name__}"
+        return Loop(name, step, chunk.state, inputs, chunk.mask, self.training)
 
     def _step(
         self,

@@ -72,7 +72,7 @@ def run_cycle(
     first_state = {key: tf.identity(state.get(key, fresh)) for key, fresh in start.items()}
     inputs = _StepInput(sequences, mask, tf.zeros_like(mask) if reset is None else reset)
     inputs = tf.nest.map_structure(_swap_batch_and_time, inputs)
-    name = cycle[0].scope.name if cycle[0].scope else cycle[0].name
+    name = f"the cycle through {cycle[0].path}"
     loop = Loop(name, step, first_state, inputs, inputs.is_real, forward.training is not None)
     units = max(x.shape[-1] or 0 for x in start.values())
     last_state, results = forward.built.loop_ops(units).scan(loop) or _while_loop(loop)

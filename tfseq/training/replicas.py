@@ -5,6 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfseq.core.logs import logging_here
 from tfseq.core.structs import Tensor
 from tfseq.training.cluster import is_cluster
 
@@ -30,7 +31,7 @@ def run_on_shards(
     """
     num_replicas = strategy.num_replicas_in_sync
     if num_replicas == 1:
-        result = strategy.run(lambda: function(inputs, 0))
+        result = strategy.run(logging_here(lambda: function(inputs, 0)))
         return strategy.experimental_local_results(result)[0]
 
     num_rows = tf.shape(tf.nest.flatten(inputs)[0])[0]
@@ -48,7 +49,7 @@ def run_on_shards(
     def join_shards(*shards: Tensor) -> Tensor:
         return tf.concat(shards, axis=0)[:num_rows]
 
-    results = strategy.experimental_local_results(strategy.run(on_replica))
+    results = strategy.experimental_local_results(strategy.run(logging_here(on_replica)))
     if is_cluster(strategy):  # After the exchange, each replica has the results of all.
         results = results[:1]
     replica_totals, replica_outputs = zip(*results, strict=True)
