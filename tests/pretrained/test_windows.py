@@ -112,3 +112,24 @@ def test_a_run_that_cuts_goes_on_cutting(lab):
     [answer] = tfseq.load_run("run").predict([LONG])
     assert answer["cut"] == len(pieces_of("bert", LONG)) + 2 - POSITIONS
     assert "this model cuts long texts" in lab.refusal("train", num_steps=3, train__window=8)
+
+
+@pytest.mark.slow
+def test_a_models_own_head_reads_every_window(lab):
+    prepare(lab)
+    folder = write_model(lab.folder / "with head", "bert", "Sequence", labels=("no", "yes"))
+    lab.train(pretrained=str(folder), train__window=8)
+    texts = ["The cat. The old dog! Far.", "The cat. Far far far. An."]
+    first, second = tfseq.load_run("run").predict(texts)
+    assert abs(first["probability"] - second["probability"]) > 1e-4
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("window", [False, 8])
+def test_a_run_reads_texts_as_the_one_that_it_loads(lab, window):
+    prepare(lab)
+    lab.train(train__window=window)
+    lab.train(model="later", load="run", num_steps=0)
+    [before] = tfseq.load_run("run").predict([LONG])
+    [after] = tfseq.load_run("later").predict([LONG])
+    assert after == before

@@ -25,6 +25,7 @@ from tfseq.preprocess.base import Preprocessor
 from tfseq.pretrained.model import Pretrained
 from tfseq.runs.defaults import RunDefaults
 from tfseq.runs.directory import RunDirectory
+from tfseq.runs.trained import description_of_weights
 from tfseq.sources.base import Source, Start
 from tfseq.sources.stored import StoredSource, describe
 from tfseq.tasks.base import TASKS, Task
@@ -153,7 +154,11 @@ class Experiment:
         """Sets `fields`, `task_class`, `pretrained` and `nodes`, and checks them together."""
         train = self.data.train
         if "fields" in stored:
-            train.adopt_fields({key: Field(**field) for key, field in stored["fields"].items()})
+            train.adopt_fields(_fields_in(stored))
+        elif self.settings.load:
+            loaded = description_of_weights(self.settings.load)
+            if "fields" in loaded and loaded["task"] == train.task:
+                train.follow_loaded(_fields_in(loaded))
         self.fields = train.fields()
         self.task_class = TASKS.get(train.task, "train.class")
         self.pretrained = open_pretrained(self.settings, train, self.run, stored.get("pretrained"))
@@ -201,6 +206,10 @@ class Experiment:
             if key in fields and not fields[key].width:
                 fields[key] = fields[key].with_symbols(size, vocabulary.unknown_id)
         return fields
+
+
+def _fields_in(description: Mapping[str, Any]) -> dict[str, Field]:
+    return {key: Field(**field) for key, field in description["fields"].items()}
 
 
 def _with_absolute_paths(settings: Settings) -> Settings:

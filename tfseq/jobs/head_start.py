@@ -15,6 +15,7 @@ from tfseq.data.dataset import Dataset
 from tfseq.network.graph import main_loss
 from tfseq.network.model import Network
 from tfseq.network.node import DEFAULT_TARGET, Node
+from tfseq.network.order import reachable
 from tfseq.runs.checkpoint import assign
 from tfseq.tasks.linear_probes import Windows, fit_relevance, fit_softmax
 from tfseq.training.feed import batch_spec, feed
@@ -65,7 +66,11 @@ class HeadStart:
             problem = f"needs {self._head!r} to be a plain `softmax` with a bias"
             raise ConfigError("head_start", f"{problem}; change that, or set this to False")
         self._pool = None
+        by_name = {node.name: node for node in network.nodes}
+        before_head = reachable([self._head], by_name, Node.needs)
         for node in network.nodes:
+            if node.name not in before_head:
+                continue
             relevance = getattr(network.layers[node.name], "relevance", None)
             if relevance is not None and relevance.trainable and not relevance.numpy().any():
                 self._pool = node

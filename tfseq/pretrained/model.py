@@ -147,6 +147,8 @@ class Pretrained:
                 entries[name] = entry
             if self.architecture.sigmoid and _is_head(entry):
                 entries[name] = {"activation": "sigmoid", **entries[name]}
+        if any("offsets" in entry for entry in entries.values()):
+            return {name: _for_every_window(entry) for name, entry in entries.items()}
         return entries
 
     def vocabularies(self, kind: str | None) -> Vocabularies:
@@ -196,6 +198,13 @@ class Pretrained:
         """Returns the weights one by one, under names such as "embed/W" and "head/b"."""
         tensors = Tensors(self._files, self._family.weight_prefix)
         return _with_full_names(self._family.weights(tensors))
+
+
+def _for_every_window(entry: dict[str, Any]) -> dict[str, Any]:
+    """A text's first piece sees only its own window. So a layer that takes it gets that of each."""
+    if entry.get("class") == "reduce" and entry.get("mode") == "first":
+        return entry | {"class": "window_pool", "offsets": "data:offsets"}
+    return entry
 
 
 def _with_full_names(layers: LayerWeights) -> Iterator[tuple[str, np.ndarray]]:

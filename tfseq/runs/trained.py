@@ -106,6 +106,13 @@ def find_trained(which: str, run: RunDirectory | None, place: Place) -> Trained:
         raise ConfigError(place, f"{problem}; restore it, or name another one") from None
 
 
+def description_of_weights(which: str) -> dict[str, Any]:
+    """Returns the task.json of the run at this path, or of a checkpoint's run, or else {}."""
+    path = Path(which).expanduser()
+    run = RunDirectory(path.parent.parent if path.is_file() else path)
+    return run.read_description() if run.path.is_dir() and run.has_saved() else {}
+
+
 def preprocessor_of(checkpoint: Checkpoint, run: RunDirectory) -> Preprocessor:
     """Returns the run's preprocessor, once it is sure that the checkpoint was trained with it."""
     preprocessor = run.read_preprocessor()

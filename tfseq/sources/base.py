@@ -143,6 +143,9 @@ class Source:
     def adopt_fields(self, fields: dict[str, Field]) -> None:
         """Takes the fields of the run or of `train`. Only a source that infers fields needs it."""
 
+    def follow_loaded(self, fields: dict[str, Field]) -> None:
+        """Takes the fields of the run of the same task that `load` names, as a default."""
+
     @property
     def uses_pretrained(self) -> bool:
         """Whether a pretrained model's tokenizer encodes it."""

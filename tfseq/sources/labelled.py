@@ -42,7 +42,7 @@ _NO_USUAL_NAME = "(?!)"  # A pattern that matches nothing, since a pair's column
 # A sentence encoder's vector of a longer passage says little about any one of its sentences.
 _USUAL_WINDOW = 64
 # Training keeps all activations of a text, so without `max_length` it reads only so many pieces.
-_MAX_TRAINED_PIECES = 8192
+_MAX_TRAINED_PIECES = 2048
 
 
 @register_source("LabelledText")
@@ -143,6 +143,11 @@ class LabelledText(Split, PieceOption):
         if self._window:
             fields["offsets"] = Field("int32", "data", classes=self._window)
         return fields
+
+    def follow_loaded(self, fields: dict[str, Field]) -> None:
+        """Reads long texts as the loaded weights have learned to, unless an option says how."""
+        if self.window is None and self._window:
+            self.adopt_fields(fields)
 
     def adopt_fields(self, fields: dict[str, Field]) -> None:
         """Reads in windows only if the run does, or if the layers of a new run can."""

@@ -71,6 +71,9 @@ class CrossValidation:
     def run(self, results: OutOfFold) -> OutOfFold:
         """Adds the folds that `results` lack, and fits the task on all of them."""
         wanted = self._wanted_folds()
+        fewest = -self.workers.largest(-results.num_folds)
+        if fewest < results.num_folds:  # Another worker cannot use them, as its paths differ.
+            results = OutOfFold(results.recipe)
         if results.num_folds < len(wanted):
             parent = self.output.path if self.output else None
             with tempfile.TemporaryFile(dir=parent) as file:

@@ -234,7 +234,7 @@ def _zero_nonfinite_rows(state: State) -> State:
         return state
 
     def cleaned() -> State:
-        rows = {}
+        rows: State = {}
         for name, values in floats.items():
             is_finite = tf.reduce_all(tf.math.is_finite(values), range(1, values.shape.rank))
             rows |= choose(is_finite, {name: values}, {name: tf.zeros_like(values)})
