@@ -232,6 +232,9 @@ def assign(variables: Mapping[str, Any], arrays: Mapping[str, Any], origin: Plac
         if isinstance(array, InBlocks):
             for ids, block in array.blocks():
                 _assign_rows(variable, ids, block)
+        elif isinstance(array, np.ndarray):  # TensorFlow would copy a whole table twice.
+            for ids in row_blocks(array.shape):
+                _assign_rows(variable, ids, array if ids is None else array[ids])
         else:
             _assign_rows(variable, None, array)
 
