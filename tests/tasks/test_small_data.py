@@ -15,7 +15,7 @@ from tfseq.data.folds import NO_FOLD, choose_folds
 from tfseq.runs.directory import RunDirectory
 from tfseq.sklearn import TextClassifier
 from tfseq.tasks.abstention import NEVER, Abstention
-from tfseq.tasks.familiarity import Examples, familiarity, fit_curve
+from tfseq.tasks.familiarity import Examples, familiarity, fit_curve, texts_to_remember
 
 CONFIG = """
 model, max_seqs, num_epochs, save_steps = "run", 20, 6, 10
@@ -77,18 +77,29 @@ def test_familiarity_is_a_logistic_regression_on_the_nearest_cosine():
     classes = np.arange(300) % 3
     vectors = rng.normal(size=(300, 16)) + 3 * np.eye(16)[classes]
     vectors = np.float32(vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
-    examples = Examples.of_vectors(vectors[:100], classes[:100])
-    cosines = cosine_similarity(vectors[100:], vectors[:100])
+    examples = Examples.of_vectors(vectors[:27], classes[:27])
+    means = [vectors[number:27:3].mean(axis=0) for number in range(3)]
+    cosines = cosine_similarity(vectors[100:], means)
     restored = Examples.from_text(examples.to_text())
     np.testing.assert_allclose(restored.cosines(vectors[100:]), cosines, atol=0.01)
 
     nearest = examples.nearest(vectors[100:], classes[100:])
-    of_others = np.where(classes[100:, None] == classes[:100], -1, cosines).max(axis=1)
+    of_others = np.where(classes[100:, None] == np.arange(3), -1, cosines).max(axis=1)
     np.testing.assert_allclose(nearest[:, 1], of_others, atol=0.01)
     inputs = stats.zscore(nearest.ravel())[:, None]
     known = LogisticRegression(tol=1e-8).fit(inputs, [1, 0] * 200).predict_proba(inputs)[:, 1]
     found = familiarity(nearest.ravel(), fit_curve(nearest))
     np.testing.assert_allclose(found, np.minimum(2 * known, 1), atol=1e-3)
+
+
+def test_examples_cover_every_class_and_stand_for_no_single_text():
+    classes = np.concatenate([np.arange(20_000) % 2, [2] * 3, [4] * 20])
+    is_taken = texts_to_remember(classes)
+    assert np.bincount(classes[is_taken]).tolist() == [2036, 2036, 3, 0, 20]
+
+    vectors = np.eye(40, dtype=np.float32)
+    cosines = Examples.of_vectors(vectors, np.arange(40) // 23).cosines(vectors).numpy()
+    assert sorted((cosines > 0).sum(axis=0)) == [5, 6, 6, 6, 8, 9]
 
 
 def test_a_small_run_cross_validates_and_abstains(lab):
@@ -108,6 +119,7 @@ def test_a_small_run_cross_validates_and_abstains(lab):
     result = lab.run("predict", "--input=lines", abstain_precision=0.99)
     assert result.out == b"\n\n" and "a precision of at most 0.96" in result.log
     assert "began with cross-validation" in lab.refusal("train", early_stopping=2)
+    assert "fitted in the run" in lab.refusal("train", familiarity=False, num_epochs=99)
 
 
 @pytest.mark.slow

@@ -22,6 +22,8 @@ from tfseq.runs.identity import Identity
 from tfseq.runs.trained import Trained, preprocessor_of
 from tfseq.runs.trained_on import TrainedOn, no_examples
 
+_FITTED_ON_FOLDS = ("calibration", "familiarity")
+
 
 class TrainingData(NamedTuple):
     preprocessor: Preprocessor
@@ -99,6 +101,11 @@ def _has_cross_validated(checkpoint: Checkpoint | None, experiment: Experiment) 
     if not may_cross_validate(experiment.settings):
         problem = "began with cross-validation, and the new settings need a dev set"
         raise ConfigError("model", f"{problem}; undo the change, or train in a new folder")
+    stored = experiment.run.read_settings() if experiment.run else {}
+    for name in _FITTED_ON_FOLDS:
+        if name in stored and stored[name] != getattr(experiment.settings, name):
+            problem = "has no effect now, since it was fitted in the run's cross-validation"
+            raise ConfigError(name, f"{problem}; undo the change, or train in a new folder")
     return True
 
 

@@ -7,7 +7,7 @@ sums, and a Predictor with its signatures.
 
 import functools
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -26,6 +26,7 @@ from tfseq.preprocess.base import Preprocessor
 from tfseq.serving.predictor import Predictor
 
 Details = dict[str, np.ndarray]  # What `Task.details` gives for one batch.
+DetailsOf = Callable[[Dataset], Iterator[tuple[Batch, Details]]]  # It runs the network.
 
 TASKS: Registry["Task"] = Registry("task", "tfseq.tasks")
 
@@ -181,10 +182,10 @@ class Task:
     def fit(self, dev: Dataset, batches: Iterator[tuple[Batch, Details]]) -> None:
         """Chooses its state on dev, before each evaluation in training."""
 
-    def remember(self, batches: Iterator[tuple[Batch, Details]]) -> None:
-        """Looks at as many training batches as it needs, before each `fit`."""
+    def remember(self, data: Dataset, run: DetailsOf) -> None:
+        """May `run` the network on a part of the training `data`, before each `fit`."""
 
-    def refresh(self, batches: Iterator[tuple[Batch, Details]]) -> None:
+    def refresh(self, data: Dataset, run: DetailsOf) -> None:
         """Renews what it remembers, for last weights that no `fit` follows."""
 
     def get_state(self) -> dict[str, Any]:

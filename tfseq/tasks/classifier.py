@@ -12,6 +12,7 @@ from tfseq.config.settings import Settings
 from tfseq.core.errors import ConfigError, printable
 from tfseq.core.logs import log
 from tfseq.core.structs import Batch, Metrics, Tensor
+from tfseq.data.buckets import Buckets
 from tfseq.data.dataset import Dataset
 from tfseq.losses.base import Head
 from tfseq.network.calls import Pass
@@ -23,9 +24,9 @@ from tfseq.serving.outputs import Answer
 from tfseq.serving.predictor import Request, Requests
 from tfseq.serving.readout import Readout
 from tfseq.tasks.abstention import Abstention
-from tfseq.tasks.base import TASKS, Details, Scorer
+from tfseq.tasks.base import TASKS, Details, DetailsOf, Scorer
 from tfseq.tasks.decisions import Decisions
-from tfseq.tasks.familiarity import MAX_EXAMPLES, Examples, familiarity, text_vectors
+from tfseq.tasks.familiarity import Examples, familiarity, text_vectors, texts_to_remember
 from tfseq.tasks.flags import ClassifierFlags
 from tfseq.tasks.scores import AreaUnderCurve, Confidences, Confusions, ratio
 from tfseq.tasks.text_answers import SENTENCE, Signature, WholeTextPredictor
@@ -325,26 +326,24 @@ class Classifier(WholeText):
             details[_NEAREST] = examples.nearest(details.pop(_VECTORS), targets)
         return details
 
-    def remember(self, batches: Iterator[tuple[Batch, Details]]) -> None:
-        """Keeps the vectors of the first texts of an epoch, which is shuffled."""
+    def remember(self, data: Dataset, run: DetailsOf) -> None:
+        """Keeps examples of each class, from its first texts in an epoch, which is shuffled."""
         self.abstention.examples = None
         if not self._vector_layers:
             return
+        if isinstance(data, Buckets):
+            all_classes = np.concatenate([batch.values["classes"] for batch in data])
+            data = data.part(data.numbers()[texts_to_remember(all_classes)], training=False)
         vectors: list[np.ndarray] = []
         classes: list[int] = []
-        for batch, details in batches:
+        for batch, details in run(data):
             vectors.extend(details[_VECTORS])
             classes.extend(np.asarray(batch.values["classes"]))
-            if len(classes) >= MAX_EXAMPLES:
-                break
-        if classes:
-            self.abstention.examples = Examples.of_vectors(
-                np.array(vectors[:MAX_EXAMPLES]), np.array(classes[:MAX_EXAMPLES])
-            )
+        self.abstention.examples = Examples.of_vectors(np.array(vectors), np.array(classes))
 
-    def refresh(self, batches: Iterator[tuple[Batch, Details]]) -> None:
+    def refresh(self, data: Dataset, run: DetailsOf) -> None:
         if self.abstention.curve:
-            self.remember(batches)
+            self.remember(data, run)
 
     def get_state(self) -> dict[str, Any]:
         return super().get_state() | self.abstention.get_state()

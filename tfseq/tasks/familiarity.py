@@ -1,5 +1,8 @@
 """Says how much a text is like the training data, by the nearest of some remembered examples.
 
+An example is the mean of several similar texts of one class. The vector of a single text would
+tell much of that text to anyone who has the export.
+
 With s the highest cosine between the text's vector and that of an example:
 
     familiarity = min(1, 2 sigmoid(slope * s + bias))
@@ -18,7 +21,8 @@ import tensorflow as tf
 
 from tfseq.core.structs import Tensor
 
-MAX_EXAMPLES = 4096  # Each answer, checkpoint and export pays for every example.
+_MAX_TEXTS = 4096  # Each evaluation computes the vectors of about so many.
+_MIN_GROUP = 5  # An example is the mean of at least so many texts, or of a whole class.
 
 _LARGEST_BYTE = 127
 _LOWEST_COSINE = -1.0
@@ -30,8 +34,32 @@ def text_vectors(head_inputs: Iterable[Tensor]) -> Tensor:
     return tf.math.l2_normalize(tf.concat(parts, axis=1), axis=1)
 
 
+def texts_to_remember(classes: np.ndarray) -> np.ndarray:
+    """Returns bool [N], which picks the first texts of each class, so that none is left out."""
+    counts = np.bincount(classes)
+    quota = _MIN_GROUP
+    while quota < counts.max() and np.minimum(counts, quota + 1).sum() <= _MAX_TEXTS:
+        quota += 1
+    order = np.argsort(classes, kind="stable")
+    first_places = np.cumsum(counts) - counts
+    ranks = np.empty_like(order)
+    ranks[order] = np.arange(len(classes)) - first_places[classes[order]]
+    return ranks < quota
+
+
+def _group_means(vectors: np.ndarray) -> list[np.ndarray]:
+    """Halves vectors [N, F] along their widest direction, for as long as the halves are groups."""
+    mean = vectors.mean(axis=0)
+    if len(vectors) < 2 * _MIN_GROUP:
+        return [mean]
+    centred = vectors - mean
+    coordinates, _, _ = np.linalg.svd(centred, full_matrices=False)
+    halves = np.array_split(vectors[np.argsort(coordinates[:, 0], kind="stable")], 2)
+    return [group for half in halves for group in _group_means(half)]
+
+
 class Examples:
-    """The directions of some training texts.
+    """The mean directions of groups of training texts.
 
     Args:
         codes: int8 [M, F], in which each row has a scale of its own.
@@ -46,10 +74,18 @@ class Examples:
 
     @classmethod
     def of_vectors(cls, vectors: np.ndarray, classes: np.ndarray) -> "Examples":
+        """Groups the vectors [N, F] of texts, within each of their `classes` [N]."""
         vectors = np.nan_to_num(vectors)
-        largest = np.abs(vectors).max(axis=1, keepdims=True)
-        codes = np.round(_LARGEST_BYTE * vectors / np.where(largest > 0, largest, 1))
-        return cls(codes.astype(np.int8), classes)
+        groups = []
+        group_classes = []
+        for number in np.unique(classes):
+            of_class = _group_means(vectors[classes == number])
+            groups += of_class
+            group_classes += [number] * len(of_class)
+        means = np.array(groups)
+        largest = np.abs(means).max(axis=1, keepdims=True)
+        codes = np.round(_LARGEST_BYTE * means / np.where(largest > 0, largest, 1))
+        return cls(codes.astype(np.int8), np.array(group_classes))
 
     @classmethod
     def from_text(cls, text: str) -> "Examples":

@@ -129,7 +129,7 @@ class CrossValidation:
         trainer = self.trainer
         held_out = self.data.part(self.data.numbers()[self.folds == fold], training=False)
         with trainer.averaged():
-            trainer.task.remember(trainer.steps.details(training))
+            trainer.task.remember(training, trainer.steps.details)
             parts = [details for _, details in trainer.steps.details(held_out)]
         details = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         return held_out.numbers(), details

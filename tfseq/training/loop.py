@@ -295,11 +295,11 @@ class Loop:
         with trainer.averaged():
             if selects_best:
                 dev = datasets[selection_key]
-                trainer.task.remember(trainer.steps.details(trainer.data))
+                trainer.task.remember(trainer.data, trainer.steps.details)
                 # The task may choose values on dev, such as a classifier's calibration.
                 trainer.task.fit(dev, trainer.steps.details(dev))
             elif is_last:
-                trainer.task.refresh(trainer.steps.details(trainer.data))
+                trainer.task.refresh(trainer.data, trainer.steps.details)
             metrics = {key: self._score(key, dataset) for key, dataset in datasets.items()}
             if is_last and self.out_of_fold:
                 results = evaluate_folds(trainer.task, self.out_of_fold, trainer.data)
