@@ -169,6 +169,7 @@ def test_the_folds_leave_no_trace_and_survive_a_kill(lab):
 def test_a_run_with_a_dev_set_keeps_it_and_its_export_abstains(lab):
     prepare(lab)
     lab.train(cross_validation=False, num_epochs=3)
+    assert "has begun" in lab.refusal("train", cross_validation=True)
     lab.train()
     assert {line["count"] for line in lab.metrics("dev")} == {8}
     settings = {"abstain_below": 0.5}

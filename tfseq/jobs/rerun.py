@@ -29,6 +29,8 @@ _AFTER_TRAINING = (
 )
 # A change to one of these can end a run at its present step, which is an effect too.
 _ENDING = ("num_steps", "num_epochs", "early_stopping", "callbacks")
+# These act before the first update. A config may gain them after its run has begun.
+_AT_START = ("cross_validation", "head_start")
 # These name files, which may have moved. `check_rerun` and the experiment look at them.
 _PATHS = ("load", "pretrained", "learning_rate_file")
 
@@ -92,9 +94,11 @@ def check_rerun(stored: Settings, experiment: Experiment, run: RunDirectory) -> 
     if rate_file and not _is_same_file(stored.learning_rate_file, rate_file, run):
         check_no_history(Path(rate_file))  # Only a new run would take over the rates in it.
 
-    if settings.head_start != stored.head_start and _is_overridden("head_start", settings):
-        problem = f"has no effect, since the run in {settings.model} has begun"
-        raise ConfigError("head_start", f"{problem}; {_NEW_RUN}")
+    overridden = {key.partition(".")[0] for key, _ in settings.overrides}
+    for name in _AT_START:
+        if name in overridden and getattr(settings, name) != getattr(stored, name):
+            problem = f"has no effect, since the run in {settings.model} has begun"
+            raise ConfigError(name, f"{problem}; {_NEW_RUN}")
 
     roles = experiment.data.train.option_roles
     vocabulary_options = (*roles.training, *roles.shaping)
@@ -103,10 +107,6 @@ def check_rerun(stored: Settings, experiment: Experiment, run: RunDirectory) -> 
         if shapes_vocabulary and not _is_moved_file(change):
             problem = f"{change}, but the run in {settings.model} already has its vocabulary"
             raise ConfigError(change.key, f"{problem}; undo the change, or {_NEW_RUN}")
-
-
-def _is_overridden(name: str, settings: Settings) -> bool:
-    return any(key == name for key, _ in settings.overrides)
 
 
 def _is_moved_file(change: Change) -> bool:
@@ -154,7 +154,7 @@ def _real_changes(stored: Settings, settings: Settings) -> list[Change]:
     real = []
     for change in changes(stored.values(), settings.values()):
         name = change.path[0]
-        if name in JOB_SETTINGS or name in _PATHS:
+        if name in JOB_SETTINGS or name in _PATHS or name in _AT_START:
             continue
         is_moved_data = name in DATA_SETTINGS and change.old is not None and _is_path(change.new)
         if not is_moved_data:
