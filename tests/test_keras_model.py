@@ -103,6 +103,7 @@ CHECKS = {
     "masked_words": (MASKED, check_guesses),
     "multi_label": (TEXTS, check_labels),
     "pretrained_pairs": (PAIRS, check_number),
+    "pretrained_windows": (TEXTS, check_labels),
     "regressor": (PAIRS, check_number),
     "tagger": (TEXTS, check_tags),
     "transformer_translate": (PAIRS, check_translations),

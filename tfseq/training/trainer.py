@@ -143,16 +143,17 @@ class Trainer:
     def mark_start(self, file: IO[bytes]) -> Callable[[], None]:
         """Returns a function that undoes all training, given a trainer that has done none.
 
-        The weights wait in the empty `file`.
+        The variables wait in the empty `file`.
         """
         groups = self._variables()
-        snapshot = Snapshot([*groups["weights"].values(), *groups["average"].values()], file)
+        variables = [weight for weight in groups["weights"].values() if weight.trainable]
+        variables += [*groups["optimizer"].values(), *groups["average"].values()]
+        snapshot = Snapshot(variables, file)
         average = self.updater.average
         clock = copy.deepcopy(average.clock) if average else None
 
         def rewind() -> None:
             snapshot.restore()
-            self.updater.reset()
             if average and clock is not None:
                 average.clock = copy.deepcopy(clock)
             self.task.set_state({})
