@@ -72,7 +72,8 @@ def test_a_new_tokenizer_needs_no_source_of_its_own(lab, name, content):
     letters = ["?", "^", "$", "c", "f"]
     start = Start({"data": InitialsVocabulary(letters, [])}, Framing([1], [], [2], max_length=20))
     path = lab.write("data.tsv", content)
-    source = make_source({"class": name, "path": str(path), "pieces": True}, "train")
+    options = {"path": str(path), "pieces": True, "allow": "unreadable"}  # It knows two letters.
+    source = make_source({"class": name, **options}, "train")
     preprocessor = stored(source.fit(Cache(), start))
     expected = [[1, *({"c": 3, "f": 4}.get(x[0], 0) for x in text.split()), 2] for text in TEXTS]
     assert preprocessor(tf.constant(TEXTS)).sequences["data"].to_list() == expected

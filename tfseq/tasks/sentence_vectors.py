@@ -126,7 +126,7 @@ class SentenceVectors(WholeText):
         "pearson": True,
         **{f"recall_at_{limit}": True for limit in _RECALL_RANKS},
     }
-    logged_metrics = ("score", "spearman", "mrr", "recall_at_1")
+    logged_metrics = ("score", "spearman", "mrr")
     predictor_class = SentenceVectorPredictor
     reports = False
     id_keys = ("data",)
