@@ -82,6 +82,14 @@ def keep_freed_memory() -> None:
     mallopt(_M_ARENA_MAX, 1)  # All threads share that heap.
 
 
+def release_freed_memory() -> None:
+    """Collects garbage, and makes glibc hand the gaps in its heap back to the system."""
+    gc.collect()
+    libc_name, _ = platform.libc_ver()
+    if libc_name == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 @functools.cache
 def prepare_libraries() -> None:
     """Imports TensorFlow and Keras quietly. TF_CPP_MIN_LOG_LEVEL=0 brings their logs back."""

@@ -16,6 +16,7 @@ from tfseq.config.settings import Settings
 from tfseq.core.errors import Interrupted
 from tfseq.core.logs import log, progress_bar
 from tfseq.core.options import Positive, from_options
+from tfseq.core.process import release_freed_memory
 from tfseq.core.structs import Batch, Metrics
 from tfseq.data.buckets import Buckets
 from tfseq.data.folds import NO_FOLD
@@ -90,6 +91,7 @@ class CrossValidation:
                     if self.output:
                         self.output.write_out_of_fold(results)
                     rewind()
+                    release_freed_memory()  # Each fold would otherwise add to the peak.
             self.trainer.use_data(self.data)
         scored = self.data.part(results.numbers, training=False)
         self.trainer.task.fit(scored, _replayed(results, scored))
