@@ -152,6 +152,8 @@ def check_classes(command, lines):
             assert label in ("a", "b")
             for word in re.findall(r"(\S+) [-+]\d", explanation):
                 assert word in command.stdin.decode()
+        elif any(word.startswith("abstain_") for word in command.flags):
+            assert line in ("a", "b", "")
         else:
             assert line in ("a", "b")
 
