@@ -53,6 +53,10 @@ def check_number(run, inputs, tensors, output):
     assert_close(output, [[answer["value"]] for answer in run.predict(inputs)])
 
 
+def check_vectors(run, inputs, tensors, output):
+    assert_close(output, [answer["vector"] for answer in run.predict(inputs)])
+
+
 def check_tags(run, inputs, tensors, output):
     for row, answer in enumerate(run.predict(inputs)):
         ids = [run.symbols().index(tag) for tag in answer["tags"]]
@@ -105,6 +109,7 @@ CHECKS = {
     "pretrained_pairs": (PAIRS, check_number),
     "pretrained_windows": (TEXTS, check_labels),
     "regressor": (PAIRS, check_number),
+    "sentence_vectors": (TEXTS, check_vectors),
     "tagger": (TEXTS, check_tags),
     "transformer_translate": (PAIRS, check_translations),
     "translator": (PAIRS, check_translations),
