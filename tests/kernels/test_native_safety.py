@@ -108,7 +108,7 @@ class Exercise:
     def attention(self):
         ops, rows, steps, n = self.ops, self.rows, self.steps, self.width
         keys = steps + self.more
-        shapes = [(rows, steps, 2, n), (rows, keys, 2, n), (rows, keys, 2, n + 1)]
+        shapes = [(rows, steps, 4, n), (rows, keys, 2, n), (rows, keys, 2, n + 1)]
         real = tf.constant(self.rng.random((rows, keys)) < 0.5)
         back = self.integers(-2, keys + 3, rows, steps)
         self.derive(ops.attention, shapes, View(back=back, window=9), DROP)

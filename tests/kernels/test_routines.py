@@ -13,7 +13,7 @@ from tfseq.kernels.ops import STOCK, AdamGradient, AdamNumbers, AdamState, Marks
 from tfseq.layers import AdditiveAttention, LayerNorm, Rec, SequenceConvPool
 from tfseq.layers.noise import Noise
 from tfseq.layers.pointwise import activation_function
-from tfseq.layers.positions import rotary_sinusoids
+from tfseq.layers.rotary import Rotary
 from tfseq.training.adam import Adam, LazyAdam
 
 INSTALLED = installed_library()
@@ -111,12 +111,12 @@ def test_linear_attention(size, temperature):
     check_scan(lambda ops, *arguments: ops.linear_attention(*arguments, temperature), x, state)
 
 
-@pytest.mark.parametrize("size", [(2, 3, 1, 2, 5), (0, 4, 2, 32, 32), (9, 70, 3, 38, 1)])
-def test_rotary_positions(size):
-    (*axes, key, value), rng = size, np.random.default_rng(0)
-    x, positions = normal(rng, *axes, 2 * key + value), rng.integers(9999, size=axes[:2])
-    sines, cosines = rotary_sinusoids(positions, key, tf.float32)
-    check(lambda ops: tf.concat(ops.split_rotated(x, [key, key, value], sines, cosines), 3), [x])
+@pytest.mark.parametrize("shape", [(2, 3, 1, 2), (0, 4, 2, 32), (9, 70, 3, 38)])
+def test_rotary_positions(shape):
+    rng = np.random.default_rng(0)
+    x = normal(rng, *shape)
+    turns = Rotary(True, shape[3]).sinusoids(rng.integers(9999, size=shape[:2]), tf.float32)
+    check(lambda ops: ops.rotate(x, *turns), [x])
 
 
 @pytest.mark.parametrize("name", ["gelu", "gelu_tanh"])
@@ -141,7 +141,9 @@ def test_attention(seed):
     steps = int(rng.choice([1, 7, 50, 127, 140]))
     size = steps + int(rng.choice([0, 1, 70]))
     qkv = [
-        normal(rng, rows, n, heads, w) for n, w in ((steps, width), (size, width), (size, values))
+        normal(rng, rows, steps, heads * int(rng.choice([1, 3])), width),
+        normal(rng, rows, size, heads, width),
+        normal(rng, rows, size, heads, values),
     ]
     real = rng.random((rows, size)) < 0.7
     real[:, size // 2] = True
@@ -158,7 +160,7 @@ def test_self_attention_drops_the_same_weights_in_every_view(steps, kind):
     heads = normal(rng, 2, steps, 3, 2 * 6 + 5)
     bias = normal(rng, 2, 3, 2 * 9 + 1)
     positions = tf.constant(np.tile(np.arange(steps), (2, 1)), tf.int32)
-    turns = rotary_sinusoids(positions, 6, tf.float32) if kind == "window" else None
+    turns = Rotary(True, 6).sinusoids(positions, tf.float32) if kind == "window" else None
     real = tf.sequence_mask([steps, steps - 3])
     view = {
         "runs": View(real, positions % 7, 6 - positions % 7, 7, bias),

@@ -16,7 +16,7 @@ from tfseq.layers import (
     Transformer,
 )
 from tfseq.layers.noise import Noise
-from tfseq.layers.positions import rotary_sinusoids
+from tfseq.layers.rotary import Rotary
 
 RNG = np.random.default_rng(0)
 
@@ -142,8 +142,8 @@ def test_positions_follow_their_equations():
     as_complex = pair[0, :, 0, :2].numpy() + 1j * pair[0, :, 0, 2:].numpy()
     expected = np.sum(as_complex[0].conj() * as_complex[1] * np.exp(3j * np.array([1, 0.01]))).real
     for first in (0, 2_000_000_000):  # Far into a stream, too.
-        sines, cosines = rotary_sinusoids(tf.constant([[first, first + 3]]), 4, tf.float32)
-        queries, keys, _ = STOCK.split_rotated(tf.tile(pair, [1, 1, 1, 3]), [4] * 3, sines, cosines)
+        sines, cosines = Rotary(True, 4).sinusoids(tf.constant([[first, first + 3]]), tf.float32)
+        queries = keys = STOCK.rotate(pair, sines, cosines)
         q = queries[0, 0, 0].numpy()
         k = keys[0, 1, 0].numpy()
         assert q @ k == pytest.approx(expected, abs=1e-5)

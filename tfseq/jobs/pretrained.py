@@ -8,6 +8,7 @@ from tfseq.config.settings import Settings
 from tfseq.core.errors import ConfigError
 from tfseq.core.logs import log
 from tfseq.formats.files import absolute
+from tfseq.layers.lora import is_adapter
 from tfseq.network.graph import main_loss
 from tfseq.network.node import Node
 from tfseq.pretrained.model import Pretrained
@@ -87,7 +88,8 @@ def assign_pretrained(model: Pretrained, task: Task, train: Source) -> set[str]:
         assign({name: weights[name]}, {name: array}, str(model))
         assigned.add(name)
 
-    new_layers = dict.fromkeys(name.partition("/")[0] for name in weights if name not in assigned)
+    new_names = [name for name in weights if name not in assigned and not is_adapter(name)]
+    new_layers = dict.fromkeys(name.partition("/")[0] for name in new_names)
     if new_layers:
         log.info("starting from %s; new layers: %s", model, ", ".join(new_layers))
     else:

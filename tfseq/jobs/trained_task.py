@@ -58,6 +58,9 @@ def task_with_weights(
             raise ConfigError(trained.origin, f"has no vocabulary for {key!r}; use another")
     task = experiment.build_task(preprocessor, for_export)
     assign(task.network.parameters(), trained.weights, trained.origin)
+    if for_export:
+        for layer in task.network.layers.values():
+            layer.finish_for_export()
     task.set_state(trained.task_state)
     return task
 

@@ -51,8 +51,8 @@ class _Block(NamedTuple):
 def attend(queries: Tensor, keys: Tensor, values: Tensor, view: View, drop: Drop | None) -> Tensor:
     """Computes `Ops.attention`. Its arguments and result have the steps first: [B, T, H, ...]."""
     queries = _swap_heads_and_steps(queries * queries.shape[3] ** -0.5)
-    keys = _swap_heads_and_steps(keys)
-    values = _swap_heads_and_steps(values)
+    keys = _for_each_head(_swap_heads_and_steps(keys), queries.shape[1])
+    values = _for_each_head(_swap_heads_and_steps(values), queries.shape[1])
     return _swap_heads_and_steps(_attend(queries, keys, values, view, drop))
 
 
@@ -65,7 +65,7 @@ def first_weights(queries: Tensor, keys: Tensor, view: View, count: int) -> Tens
     first_queries = slice(0, tf.minimum(num_queries, count))
     block = _block(0, first_queries, view, num_queries, tf.shape(keys)[1])
     queries = _swap_heads_and_steps(queries[:, :count] * queries.shape[3] ** -0.5)
-    keys = _swap_heads_and_steps(keys[:, block.keys])
+    keys = _for_each_head(_swap_heads_and_steps(keys[:, block.keys]), queries.shape[1])
     return tf.reduce_mean(_weights(queries, keys, block), 1)
 
 
@@ -244,6 +244,14 @@ def _block(
     if view.real is not None:
         view = view._replace(real=view.real[:, first_key:end_key])
     return _Block(number, queries, slice(first_key, end_key), own_key - first_key, view)
+
+
+def _for_each_head(groups: Tensor, num_heads: int) -> Tensor:
+    """[B, G, S, N] -> [B, H, S, N]"""
+    if groups.shape[1] == num_heads:
+        return groups
+    group_size = num_heads // groups.shape[1]
+    return tf.gather(groups, [head // group_size for head in range(num_heads)], axis=1)
 
 
 def _swap_heads_and_steps(x: Tensor) -> Tensor:

@@ -96,7 +96,7 @@ def _dropout(dropout: Callable[..., Any], op: tf.Operation, error: Tensor) -> li
 def _rotary(rotary: Callable[..., Any], op: tf.Operation, error: Tensor) -> list[Tensor]:
     _, sines, cosines = op.inputs
     backward = not op.get_attr("backward")
-    return [rotary(error, sines, cosines, backward=backward, **_attributes(op))]
+    return [rotary(error, sines, cosines, backward=backward, **_attributes(op, "count"))]
 
 
 def _sparse_product(product: Callable[..., Any], op: tf.Operation, error: Tensor) -> list[Tensor]:

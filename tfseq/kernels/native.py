@@ -118,7 +118,7 @@ class NativeOps(FusedOps):
         drop: Drop | None = None,
     ) -> Tensor:
         if turns:
-            heads = self._rotated(heads, *turns)
+            heads = self._rotated(heads, *turns, count=2)
         return self._attend([heads, None, None], sizes[1:], view, drop)
 
     def _attend(
@@ -149,13 +149,12 @@ class NativeOps(FusedOps):
         )
         return shaped(y, [*queries.shape[:3], value_width])
 
-    def split_rotated(
-        self, heads: Tensor, sizes: list[int], sines: Tensor, cosines: Tensor
-    ) -> list[Tensor]:
-        return tf.split(self._rotated(heads, sines, cosines), sizes, -1)
+    def rotate(self, heads: Tensor, sines: Tensor, cosines: Tensor) -> Tensor:
+        return self._rotated(heads, sines, cosines, count=1)
 
-    def _rotated(self, heads: Tensor, sines: Tensor, cosines: Tensor) -> Tensor:
-        rotated = self._library.run("rotary", heads, sines, cosines, backward=False)
+    def _rotated(self, heads: Tensor, sines: Tensor, cosines: Tensor, count: int) -> Tensor:
+        """Rotates the first `count` vectors of each head."""
+        rotated = self._library.run("rotary", heads, sines, cosines, count=count, backward=False)
         return shaped(rotated, heads.shape)
 
     def additive_attention(

@@ -187,9 +187,10 @@ class Ops:
         view: View,
         drop: Drop | None = None,
     ) -> Tensor:
-        """Returns softmax(q . k / sqrt(K)) v: [B, T, H, K], [B, S, H, K], [B, S, H, N] -> y.
+        """Returns softmax(q . k / sqrt(K)) v: [B, T, H, K], [B, S, G, K], [B, S, G, N] -> y.
 
-        y is [B, T, H, N]. The `view` hides keys, and may add a bias to the energies.
+        y is [B, T, H, N]. Each run of H / G heads shares one of the G heads of keys and values.
+        The `view` hides keys, and may add a bias to the energies.
         """
         y = attention.attend(queries, keys, values, view, drop)
         return tf.ensure_shape(y, [*queries.shape[:3], values.shape[3]])
@@ -202,33 +203,27 @@ class Ops:
         view: View,
         drop: Drop | None = None,
     ) -> Tensor:
-        """Is `attention` for [B, T, H, q | k | v]. `turns` are the sinusoids of `split_rotated`."""
+        """Is `attention` for [B, T, H, q | k | v]. `turns` are the sinusoids of `rotate`."""
+        queries, keys, values = tf.split(heads, sizes, -1)
         if turns:
-            queries, keys, values = self.split_rotated(heads, sizes, *turns)
-        else:
-            queries, keys, values = tf.split(heads, sizes, -1)
+            queries = self.rotate(queries, *turns)
+            keys = self.rotate(keys, *turns)
         return self.attention(queries, keys, values, view, drop)
 
     def attention_picture(self, queries: Tensor, keys: Tensor, view: View, count: int) -> Tensor:
         """Returns the weights of `attention` for the first `count` queries, averaged over heads."""
         return attention.first_weights(queries, keys, view, count)
 
-    def split_rotated(
-        self, heads: Tensor, sizes: list[int], sines: Tensor, cosines: Tensor
-    ) -> list[Tensor]:
-        """Splits [B, T, H, q | k | v] by `sizes`, and rotates q and k (Su et al., 2021).
+    def rotate(self, heads: Tensor, sines: Tensor, cosines: Tensor) -> Tensor:
+        """Gives queries or keys [B, T, H, K] their rotary positions (Su et al., 2021).
 
-        In a vector of K features, the pair j and j + K/2 turns by the angle whose sine and cosine
-        stand at place j of [B, T, K/2].
+        The pair of features j and j + K/2 turns by the angle whose sine and cosine stand at place
+        j of [B, T, K/2].
         """
-        queries, keys, values = tf.split(heads, sizes, -1)
         straight = tf.concat([cosines, cosines], -1)[:, :, None]
         crossed = tf.concat([-sines, sines], -1)[:, :, None]
-        rotated = []
-        for x in (queries, keys):
-            first_half, second_half = tf.split(x, 2, -1)
-            rotated.append(x * straight + tf.concat([second_half, first_half], -1) * crossed)
-        return [*rotated, values]
+        first_half, second_half = tf.split(heads, 2, -1)
+        return heads * straight + tf.concat([second_half, first_half], -1) * crossed
 
     def weighted_sum(self, energies: Tensor, values: Tensor, mask: Tensor) -> Pair:
         """Returns softmax(energies) . values and that softmax, over the real steps [B, S].

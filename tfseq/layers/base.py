@@ -167,6 +167,13 @@ class Layer(keras.layers.Layer):
         """Returns the options that have no effect given the others, each with the reason."""
         return {}
 
+    def frozen_weights(self) -> list[keras.Variable]:
+        """Returns the weights that never change in training, even if the layer is trainable."""
+        return []
+
+    def finish_for_export(self) -> None:
+        """May make the layer cheaper to run, once it has its last weights."""
+
     def length_limit(self, carried: bool) -> Limit | None:
         """Returns the limit on a sequence's length. If `carried`, it comes in several calls."""
         return None

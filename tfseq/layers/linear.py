@@ -10,14 +10,15 @@ from tfseq.core.internals import own_copy
 from tfseq.core.options import Rate, Size
 from tfseq.core.structs import Pair, Tensor
 from tfseq.kernels.ops import Step, noted, ops_for
-from tfseq.layers.base import Layer, Shape, register_layer
+from tfseq.layers.base import Shape, register_layer
 from tfseq.layers.initializers import Init, in_place, initializer
+from tfseq.layers.lora import Adaptable
 from tfseq.layers.noise import Noise
 from tfseq.layers.pointwise import ActivationName, activation_function
 
 
 @register_layer("linear")
-class Linear(Layer):
+class Linear(Adaptable):
     """y = activation(x W + b), with shape [..., F] -> [..., n_out].
 
     Args:
@@ -54,6 +55,10 @@ class Linear(Layer):
             raise ConfigError("embedding_dropout", "needs ids as input; use `dropout` here")
         if use_transposed_weights and vocab_size:
             raise ConfigError("use_transposed_weights", "is not for an embedding; remove it")
+        if self.lora and (vocab_size or tie_to is not None or use_transposed_weights):
+            raise ConfigError(
+                "lora", "needs features as input, and a plain W of its own; remove it"
+            )
         self.n_out = n_out
         self.activation = activation
         self.with_bias = with_bias
@@ -81,6 +86,7 @@ class Linear(Layer):
             shape = (self.n_out, n_in) if self.use_transposed_weights else (n_in, self.n_out)
             # Without autocast, mixed precision casts only the rows that are looked up.
             self.W = self.add_weight(shape, init, name="W", autocast=False)
+            self.add_adapter(self.W)
         elif embedding.vocab_size != self.n_out or embedding.n_out != n_in:
             needed = f"an embedding of {self.n_out} ids with n_out={n_in}"
             actual = f"has {embedding.vocab_size} ids and n_out={embedding.n_out}"
@@ -113,10 +119,11 @@ class Linear(Layer):
             needed = mask if inputs.shape.rank == 3 else None  # A single step has no such mask.
             arguments = (inputs, matrix, bias, self._has_row_per_output())
             y = noted(self.ops.affine(*arguments, needed), "affine", *arguments)
+            y = self.adapted(y, inputs, self._matrix(), needed)
         return y if logits else activation_function(self.activation, self.ops)(y)
 
     def native_step(self, is_output: bool) -> Step | None:
-        if type(self).call is not Linear.call:  # The subclass computes something else.
+        if type(self).call is not Linear.call or self.lora:  # It computes something else.
             return None
         if self.activation and not is_output:  # Of the output layer, only the logits are needed.
             return None
@@ -171,6 +178,7 @@ class Linear(Layer):
             "dtype": self.dtype_policy.name,
             "trainable": self.trainable,
             "n_out": self.n_out,
+            "lora": self.lora,
             "activation": self.activation,
             "with_bias": self.with_bias,
             "forward_weights_init": self.forward_weights_init,

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfseq.core.errors import ConfigError
 from tfseq.core.internals import autocast
-from tfseq.core.options import Rate, Size
+from tfseq.core.options import NonNegative, Rate, Size
 from tfseq.core.structs import Field, Nest, Pair, Tensor
 from tfseq.kernels.ops import Drop, View, ops_for
 from tfseq.layers.base import (
@@ -22,14 +22,17 @@ from tfseq.layers.base import (
     register_layer,
 )
 from tfseq.layers.initializers import Init, initializer
+from tfseq.layers.lora import Adaptable
 from tfseq.layers.noise import Noise
-from tfseq.layers.positions import positions_of, rotary_sinusoids
+from tfseq.layers.positions import positions_of
+from tfseq.layers.rms_norm import RMSNorm
+from tfseq.layers.rotary import Rotary
 from tfseq.layers.windows import OFFSETS_LINK, steps_ahead
 
 Show = Callable[[Tensor], None]  # It takes attention weights [B, T, S], for a picture.
 
 _PICTURED_QUERIES = 40  # A picture shows the weights of only the first queries.
-_MAX_CACHED_STEPS = 1024  # Without a `window`, the state holds the keys of at most so many steps.
+_DEFAULT_MAX_LENGTH = 1024
 _MAX_SUGGESTED_HEADS = 16  # An error message suggests values of num_heads up to this.
 
 
@@ -38,9 +41,10 @@ class _Projection(NamedTuple):
 
     matrix: keras.Variable
     bias: keras.Variable | None
+    num_heads: int
 
 
-class MultiHead(Layer):
+class MultiHead(Adaptable):
     """Each of H heads gives softmax(q . k / sqrt(K / H)) v. The output joins them.
 
     Args:
@@ -80,26 +84,34 @@ class MultiHead(Layer):
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (*input_shape[:-1], self.n_out)
 
-    def _add_projection(self, name: str, n_in: int | None, head_dim: int) -> _Projection:
+    def _add_projection(
+        self, name: str, n_in: int | None, num_heads: int, head_dim: int
+    ) -> _Projection:
         """Adds a matrix called `name`, and its bias."""
-        width = self.num_heads * head_dim
+        width = num_heads * head_dim
         matrix = self.add_weight((n_in, width), initializer(self.forward_weights_init), name=name)
         bias = self.add_weight((width,), "zeros", name=f"b_{name}") if self.with_bias else None
-        return _Projection(matrix, bias)
+        self.add_adapter(matrix)
+        return _Projection(matrix, bias, num_heads)
 
     def _project(self, x: Tensor, mask: Tensor | None, projection: _Projection) -> Tensor:
         """Maps [B, T, F] to the heads [B, T, H, N], at least where `mask` is true."""
         matrix = tf.convert_to_tensor(projection.matrix)
         bias = tf.convert_to_tensor(projection.bias) if self.with_bias else None
         y = self.ops.affine(x, matrix, bias, needed=mask)
-        head_dim = matrix.shape[1] // self.num_heads
-        y = tf.reshape(y, [tf.shape(x)[0], tf.shape(x)[1], self.num_heads, head_dim])
-        return tf.ensure_shape(y, [None, x.shape[1], self.num_heads, head_dim])
+        y = self.adapted(y, x, projection.matrix, mask)
+        return _as_heads(y, projection.num_heads, matrix.shape[1] // projection.num_heads)
 
     def _drop(self, noise: Noise | None, training: bool) -> Drop | None:
         if training and self.attention_dropout:
             return Noise.or_fresh(noise).drop(self.attention_dropout)
         return None
+
+
+def _as_heads(x: Tensor, num_heads: int, head_dim: int) -> Tensor:
+    """[B, T, ...] -> [B, T, num_heads, head_dim]"""
+    heads = tf.reshape(x, [tf.shape(x)[0], tf.shape(x)[1], num_heads, head_dim])
+    return tf.ensure_shape(heads, [None, x.shape[1], num_heads, head_dim])
 
 
 def zero_padding(x: Tensor, mask: Tensor | None) -> Tensor:
@@ -128,17 +140,28 @@ class AttendsToItself:
     span: int | None
     max_state_steps: int | None
 
-    def set_view(self, attention_left_only: bool, window: int | None, span: int | None) -> None:
+    def set_view(
+        self,
+        attention_left_only: bool,
+        window: int | None,
+        span: int | None,
+        max_length: int | None,
+    ) -> None:
         """Checks and keeps these options, which SelfAttention explains."""
         if span and attention_left_only:
             raise ConfigError("span", "is for attention both ways; use `window`")
         if window and not attention_left_only:
             raise ConfigError("window", "needs attention_left_only; set that, or remove this")
+        if max_length and (window or not attention_left_only):
+            raise ConfigError(
+                "max_length", "is for attention_left_only without a window; remove it"
+            )
+        self.max_length = max_length
         self.attention_left_only = attention_left_only
         self.causal = attention_left_only
         self.span = span
         self.window = window
-        steps_seen = window or _MAX_CACHED_STEPS
+        steps_seen = window or max_length or _DEFAULT_MAX_LENGTH
         self.max_state_steps = max(steps_seen - 1, 1)  # A step's own key is not in the cache.
 
     def check_view_links(self, links: dict[str, Field]) -> None:
@@ -156,7 +179,7 @@ class AttendsToItself:
     def length_limit(self, carried: bool) -> Limit | None:
         if carried and self.causal and not self.window:
             fix = "set its `window` to the number of steps that it may see"
-            return Limit(_MAX_CACHED_STEPS, fix)
+            return Limit(self.max_length or _DEFAULT_MAX_LENGTH, fix)
         return None
 
 
@@ -169,7 +192,11 @@ class SelfAttention(AttendsToItself, MultiHead):
     Args:
         attention_left_only: A step sees itself and those before it. Otherwise all real ones.
         window: It sees only this many steps, itself included.
-        rotary: Rotates queries and keys by their positions.
+        max_length: Without a window, the most steps that a state has room for. The default is 1024.
+        rotary: Rotates queries and keys by their positions. A dict gives `RotaryOptions`.
+        num_key_value_heads: Each run of H / this heads shares its keys and values (Ainslie et al.,
+            2023). x QKV then holds [q ... q | k | v] for one such group after another.
+        query_key_norm: The epsilon of an RMS norm on each query and key, before any rotation.
         span: Cuts the sequence into runs of so many steps, each of which sees only itself.
         offsets: The runs are windows of up to `span` steps; see windows.py.
         bias: A `distance_bias` layer, whose values are added to the energies.
@@ -187,31 +214,48 @@ class SelfAttention(AttendsToItself, MultiHead):
         n_out: Size,
         attention_left_only: bool = False,
         window: Size | None = None,
-        rotary: bool = False,
+        rotary: bool | dict[str, Any] = False,
         span: Size | None = None,
+        num_key_value_heads: Size | None = None,
+        query_key_norm: NonNegative | None = None,
+        max_length: Size | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(num_heads, total_key_dim, n_out, **kwargs)
-        self.set_view(attention_left_only, window, span)
-        if rotary and self._key_dim % 2:
-            problem = f"turns pairs, but each head's keys are {self._key_dim} wide; make that even"
-            raise ConfigError("rotary", problem)
+        self.set_view(attention_left_only, window, span, max_length)
         self.rotary = rotary
+        self.num_key_value_heads = num_key_value_heads
+        self.query_key_norm = query_key_norm
+        self._rotary = None if rotary is False else Rotary(rotary, self._key_dim)
+        self._num_groups = num_key_value_heads or num_heads
+        if num_heads % self._num_groups:
+            problem = f"{self._num_groups} does not divide num_heads, {num_heads}"
+            raise ConfigError("num_key_value_heads", f"{problem}; use a divisor")
+        group_size = num_heads // self._num_groups
+        self._sizes = [group_size * self._key_dim, self._key_dim, self._value_dim]
 
     def output_field(self, inputs: list[Field], links: dict[str, Field]) -> None:
         self.check_view_links(links)
 
     def build(self, input_shape: Shape) -> None:
         check_sequence(input_shape)
-        head_dim = 2 * self._key_dim + self._value_dim
-        self._qkv = self._add_projection("QKV", input_shape[-1], head_dim)
+        self._qkv = self._add_projection("QKV", input_shape[-1], self._num_groups, sum(self._sizes))
+        if self.query_key_norm is not None:
+            self.query_norm = self._built_norm(self.query_key_norm)
+            self.key_norm = self._built_norm(self.query_key_norm)
+
+    def _built_norm(self, epsilon: float) -> RMSNorm:
+        norm = RMSNorm(epsilon, dtype=self.dtype_policy)
+        norm.ops = self.ops
+        norm.build((None, self._key_dim))
+        return norm
 
     def state_spec(self) -> Nest:
         if not self.causal:
             return ()
         return {
-            "keys": tf.TensorSpec([None, None, self.num_heads, self._key_dim]),
-            "values": tf.TensorSpec([None, None, self.num_heads, self._value_dim]),
+            "keys": tf.TensorSpec([None, None, self._num_groups, self._key_dim]),
+            "values": tf.TensorSpec([None, None, self._num_groups, self._value_dim]),
         }
 
     def step_in_network(self, x: Tensor, offered: Offered, t: Tensor) -> Any:
@@ -236,25 +280,38 @@ class SelfAttention(AttendsToItself, MultiHead):
         if not self.padding_is_finite:
             inputs = zero_padding(inputs, mask)
         heads = self._project(inputs, mask, self._qkv)
-        sizes = [self._key_dim, self._key_dim, self._value_dim]
-        turns = rotary_sinusoids(positions, self._key_dim, heads.dtype) if self.rotary else None
+        turns = self._rotary.sinusoids(positions, heads.dtype) if self._rotary else None
         view = self._view(mask, positions, offsets)
         if bias is not None:
             view = view._replace(bias=self._bias_by_head(bias, tf.shape(inputs)[0]))
         drop = self._drop(noise, training)
-        if turns:
-            queries, keys, values = self.ops.split_rotated(heads, sizes, *turns)
-        else:
-            queries, keys, values = tf.split(heads, sizes, -1)
+        queries, keys, values = self._split(heads, turns)
         if state is not None:
             keys = tf.concat([state["keys"], keys], 1)
             values = tf.concat([state["values"], values], 1)
         if show_attention and not self.span:
             show_attention(self._picture(queries, keys, view))
-        if state is None:  # The heads can stay whole, and a graph splits them only for a picture.
-            return self._joined(self.ops.self_attention(heads, sizes, turns, view, drop))
-        y = self.ops.attention(queries, keys, values, view, drop)
+        has_plain_heads = self._num_groups == self.num_heads and self.query_key_norm is None
+        if state is None and has_plain_heads:  # A graph then splits the heads only for a picture.
+            y = self.ops.self_attention(heads, self._sizes, turns, view, drop)
+        else:
+            y = self.ops.attention(queries, keys, values, view, drop)
+        if state is None:
+            return self._joined(y)
         return self._joined(y), {"keys": keys, "values": values}
+
+    def _split(self, heads: Tensor, turns: Pair | None) -> tuple[Tensor, Tensor, Tensor]:
+        """Returns the queries, keys and values. `turns` are the sinusoids of `Ops.rotate`."""
+        queries, keys, values = tf.split(heads, self._sizes, -1)
+        if self._num_groups < self.num_heads:
+            queries = _as_heads(queries, self.num_heads, self._key_dim)
+        if self.query_key_norm is not None:
+            queries = self.query_norm(queries)
+            keys = self.key_norm(keys)
+        if turns:
+            queries = self.ops.rotate(queries, *turns)
+            keys = self.ops.rotate(keys, *turns)
+        return queries, keys, values
 
     def _bias_by_head(self, bias: Tensor, rows: Tensor) -> Tensor:
         """Maps [B, H D] to [rows, H, D]. In a search, `rows` counts the hypotheses of all B."""
@@ -306,8 +363,9 @@ class CrossAttention(MultiHead):
 
     def build(self, inputs_shape: Shape, base_shape: Shape) -> None:
         check_sequence(inputs_shape)
-        self._q = self._add_projection("Q", inputs_shape[-1], self._key_dim)
-        self._kv = self._add_projection("KV", base_shape[-1], self._key_dim + self._value_dim)
+        self._q = self._add_projection("Q", inputs_shape[-1], self.num_heads, self._key_dim)
+        head_dim = self._key_dim + self._value_dim
+        self._kv = self._add_projection("KV", base_shape[-1], self.num_heads, head_dim)
 
     def prepare_links(self, offered: Offered) -> Pair:
         """Returns the keys and values, as [B, S, H, ...]."""

@@ -1,4 +1,4 @@
-"""Three ways to tell a network where a step lies: sinusoids, a table, and rotation."""
+"""Two ways to tell a network where a step lies: sinusoids, and a table. rotary.py has a third."""
 
 from typing import Any
 
@@ -34,15 +34,6 @@ def sinusoids(positions: Tensor, frequencies: np.ndarray, dtype: Any) -> Pair:
     sines = tf.gather(tf.cast(tf.sin(angles), dtype), indices)
     cosines = tf.gather(tf.cast(tf.cos(angles), dtype), indices)
     return sines, cosines
-
-
-def rotary_sinusoids(positions: Tensor, width: int, dtype: Any) -> Pair:
-    """Returns the sines and cosines for `Ops.split_rotated`, of the angles t 10000^(-2j / width).
-
-    The product of two vectors that are rotated so depends on their distance, not on their place.
-    """
-    half = width // 2
-    return sinusoids(positions, _WAVELENGTH_BASE ** (-np.arange(half) / half), dtype)
 
 
 @register_layer("positional_encoding")

@@ -11,6 +11,7 @@ from tfseq.core.structs import Field, Nest, Tensor
 from tfseq.layers.base import Layer, Link, Offered, Shape, check_sequence, register_layer
 from tfseq.layers.initializers import Init
 from tfseq.layers.linear import Linear
+from tfseq.layers.lora import Adaptable
 from tfseq.layers.multi_head import (
     AttendsToItself,
     CrossAttention,
@@ -22,7 +23,8 @@ from tfseq.layers.multi_head import (
     zero_padding,
 )
 from tfseq.layers.noise import Noise
-from tfseq.layers.pointwise import ActivationName, LayerNorm
+from tfseq.layers.pointwise import ActivationName, LayerNorm, activation_function
+from tfseq.layers.rms_norm import RMSNorm
 
 _FF_EXPANSION = 4  # The default ff_dim is this many times the input's width, as in the paper.
 
@@ -30,15 +32,40 @@ _FF_EXPANSION = 4  # The default ff_dim is this many times the input's width, as
 class _Residual(keras.layers.Layer):
     """Holds the weights of x + out(inner(x)), with its norm."""
 
-    def __init__(self, inner: Layer, out: Linear, norm: LayerNorm, **kwargs: Any) -> None:
+    def __init__(self, inner: Layer, out: Linear, norm: Layer, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.inner = inner
         self.out = out
         self.norm = norm
 
 
+class _Gated(Linear):
+    """y = activation(g) * u, where [g | u] = x W + b (Shazeer, 2020)."""
+
+    def __init__(self, width: int, activation: ActivationName, **kwargs: Any) -> None:
+        super().__init__(2 * width, **kwargs)
+        self._gate_activation = activation
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return (*input_shape[:-1], self.n_out // 2)
+
+    def call(
+        self,
+        inputs: Tensor,
+        mask: Tensor | None = None,
+        training: bool = False,
+        noise: Noise | None = None,
+        logits: bool = False,
+    ) -> Tensor:
+        both = super().call(inputs, mask, training, noise, logits)
+        if self._gate_activation in ("silu", "swish"):
+            return self.ops.swiglu(both)
+        gates, values = tf.split(both, 2, -1)
+        return activation_function(self._gate_activation, self.ops)(gates) * values
+
+
 @register_layer("transformer")
-class Transformer(AttendsToItself, Layer):
+class Transformer(AttendsToItself, Adaptable):
     """[B, T, F] -> [B, T, F]. Each block has these parts f, with a matrix after each:
 
         self-attention, attention over `base` if that is set, and activation(x W + b)
@@ -49,6 +76,11 @@ class Transformer(AttendsToItself, Layer):
     Args:
         num_layers: The number of blocks.
         ff_dim: The width of x W. The default is 4 F.
+        gated: The last part is activation(g) * u, where [g | u] = x W + b is twice as wide.
+        head_dim: The width of each head. The default is F / num_heads.
+        with_bias: With "projections", only the queries, keys and values have biases.
+        norm_class: The layer class of the norms.
+        query_key_norm: Whether queries and keys get an RMS norm.
         block_dropout: The rate of drop(), which varies along all axes.
         epsilon: That of the norms. The other options are those of SelfAttention.
     """
@@ -65,7 +97,7 @@ class Transformer(AttendsToItself, Layer):
         norm: Literal["before", "after"] = "before",
         attention_left_only: bool = False,
         window: Size | None = None,
-        rotary: bool = False,
+        rotary: bool | dict[str, Any] = False,
         block_dropout: Rate = 0.0,
         attention_dropout: Rate = 0.0,
         epsilon: NonNegative = 1e-6,
@@ -73,10 +105,17 @@ class Transformer(AttendsToItself, Layer):
         kernel: str = "plain",
         span: Size | None = None,
         last_norm: bool = True,
+        num_key_value_heads: Size | None = None,
+        head_dim: Size | None = None,
+        query_key_norm: bool = False,
+        gated: bool = False,
+        norm_class: Literal["layer_norm", "rms_norm"] = "layer_norm",
+        with_bias: bool | Literal["projections"] = True,
+        max_length: Size | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.set_view(attention_left_only, window, span)
+        self.set_view(attention_left_only, window, span, max_length)
         if norm == "after" and not last_norm:
             raise ConfigError("last_norm", "is for the norm 'before'; remove it")
         self._ends_in_norm = last_norm and norm == "before"
@@ -92,6 +131,12 @@ class Transformer(AttendsToItself, Layer):
         self.epsilon = epsilon
         self.forward_weights_init = forward_weights_init
         self.kernel = kernel
+        self.num_key_value_heads = num_key_value_heads
+        self.head_dim = head_dim
+        self.query_key_norm = query_key_norm
+        self.gated = gated
+        self.norm_class = norm_class
+        self.with_bias = with_bias
 
     def output_field(self, inputs: list[Field], links: dict[str, Field]) -> None:
         self.check_view_links(links)
@@ -101,15 +146,18 @@ class Transformer(AttendsToItself, Layer):
     def build(self, inputs_shape: Shape, base_shape: Shape | None = None) -> None:
         check_sequence(inputs_shape)
         width: Any = inputs_shape[-1]
-        check_heads(self.num_heads, width, "the input's width")
+        if self.head_dim is None:
+            check_heads(self.num_heads, width, "the input's width")
+        heads_width = self.num_heads * self.head_dim if self.head_dim else width
         attention_options = {
-            "num_heads": self.num_heads,
-            "total_key_dim": width,
-            "n_out": width,
-            "attention_dropout": self.attention_dropout,
-            "with_bias": True,
             **self._shared_options(),
+            "num_heads": self.num_heads,
+            "total_key_dim": heads_width,
+            "n_out": heads_width,
+            "attention_dropout": self.attention_dropout,
+            "with_bias": bool(self.with_bias),
         }
+        feed_class = _Gated if self.gated else Linear
         ff_dim = self.ff_dim or _FF_EXPANSION * width
         # The names of these three lists are part of the weights' names.
         self.attention: list[Any] = []
@@ -121,6 +169,9 @@ class Transformer(AttendsToItself, Layer):
                 window=self.window,
                 rotary=self.rotary,
                 span=self.span,
+                max_length=self.max_length,
+                num_key_value_heads=self.num_key_value_heads,
+                query_key_norm=self.epsilon if self.query_key_norm else None,
                 **attention_options,
             )
             self_attention.padding_is_finite = self._zeros_padding
@@ -130,7 +181,7 @@ class Transformer(AttendsToItself, Layer):
                 cross_attention = CrossAttention(**attention_options)
                 cross_attention.build(inputs_shape, base_shape)
                 self.cross.append(self._residual(cross_attention, inputs_shape))
-            feed_forward = Linear(ff_dim, self.activation, **self._shared_options())
+            feed_forward = feed_class(ff_dim, self.activation, **self._shared_options())
             feed_forward.build(inputs_shape)
             self.feed.append(self._residual(feed_forward, inputs_shape))
         self.last_norm = self._built_norm(inputs_shape) if self._ends_in_norm else None
@@ -139,22 +190,30 @@ class Transformer(AttendsToItself, Layer):
         """Returns the arguments that every sub-layer with a matrix gets."""
         return {
             "forward_weights_init": self.forward_weights_init,
+            "with_bias": self.with_bias is True,
+            "lora": self.lora,
             "kernel": self.kernel,
             "dtype": self.dtype_policy,
         }
 
     def _residual(self, inner: Any, inputs_shape: Any) -> _Residual:
         out = Linear(inputs_shape[-1], **self._shared_options())
-        out.build((None, None, inner.n_out))
+        out.build(inner.compute_output_shape(inputs_shape))
         return _Residual(inner, out, self._built_norm(inputs_shape), dtype=self.dtype_policy)
 
-    def _built_norm(self, inputs_shape: Shape) -> LayerNorm:
-        norm = LayerNorm(self.epsilon, self.kernel, dtype=self.dtype_policy)
+    def _built_norm(self, inputs_shape: Shape) -> Layer:
+        norm_class = LayerNorm if self.norm_class == "layer_norm" else RMSNorm
+        norm = norm_class(self.epsilon, self.kernel, dtype=self.dtype_policy)
         norm.build(inputs_shape)
         return norm
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
+
+    def finish_for_export(self) -> None:
+        for part in (*self.attention, *self.cross, *self.feed):
+            part.inner.finish_for_export()
+            part.out.finish_for_export()
 
     def state_spec(self) -> Nest:
         if not self.causal:

@@ -184,6 +184,8 @@ class BuiltLayers:
             for name, weight in named_weights(layer, ""):
                 if not name.startswith("/tie_to/"):  # A tied matrix belongs to its embedding.
                     weight.trainable = False
+        for weight in layer.frozen_weights():
+            weight.trainable = False
         if node.term:
             node.term.loss.check(field, self.fields[f"data:{node.target}"])
 

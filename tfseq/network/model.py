@@ -91,10 +91,14 @@ class Network(BuiltLayers):
         return parameters
 
     def frozen_parameters(self) -> dict[str, keras.Variable]:
-        """Returns those of `parameters` whose layers have `trainable` False."""
+        """Returns those of `parameters` that their layers freeze, as `trainable` False does."""
         owners = self.owners()
-        parameters = self.parameters()
-        return {name: x for name, x in parameters.items() if not owners[name].common.trainable}
+        named = {id(x) for layer in self.layers.values() for x in layer.frozen_weights()}
+        frozen = {}
+        for name, weight in self.parameters().items():
+            if id(weight) in named or not owners[name].common.trainable:
+                frozen[name] = weight
+        return frozen
 
     def owners(self) -> dict[str, Node]:
         """Returns the layer that each of `parameters` belongs to."""

@@ -73,6 +73,12 @@ class Family:
             problem = f"{key} is {model.heads}, which does not divide {model.width}"
             raise DataError(config.place, f"{problem}; use the model's own config")
 
+    def num_weights(self) -> int:
+        """Counts the weights of the table of pieces and of the blocks' matrices."""
+        model = self.architecture
+        per_block = model.width * (4 * model.width + 2 * model.inner)
+        return model.symbols * model.width + model.layers * per_block
+
     def check_fields(self, name: str, fields: Mapping[str, Field]) -> None:
         """Raises a ConfigError if the model, called `name`, cannot learn from data of this form."""
         raise NotImplementedError
@@ -105,7 +111,7 @@ class Family:
             if level == 1:  # This is the dropout of the embeddings.
                 block |= {"dropout": tuning.dropout, "dropout_axis": "*"}
             previous = f"block{level}"
-            entries[previous] = block | tuning.at_level(level)
+            entries[previous] = block | tuning.for_block(level)
         return entries
 
     def weights(self, tensors: Tensors) -> LayerWeights:

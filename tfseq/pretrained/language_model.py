@@ -1,20 +1,25 @@
 """The base class of the families that predict each next piece of a text."""
 
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from tfseq.core.errors import ConfigError, DataError
 from tfseq.core.structs import Field
+from tfseq.pretrained.config import ModelConfig
 from tfseq.pretrained.family import Family
 from tfseq.pretrained.sentences import SentenceSettings
 from tfseq.pretrained.tokenizer import PretrainedTokenizer, Usage
+from tfseq.pretrained.tuning import Tuning
+
+# Each text that is continued holds room for so many keys and values, unless the user asks for more.
+_DEFAULT_CONTEXT = 2048
 
 
 class LanguageModel(Family):
     """A subclass implements `entries` and `weights`.
 
     Its entries begin with the embedding table `embed` and end with `encoder`, whose output is
-    [B, T, width]. The config adds the output layer.
+    [B, T, width]. They may add the `output_entry`, to which the config then adds its loss.
 
     Attributes:
         start_token: The context of a text's first piece, if the tokenizer names no `bos_token`.
@@ -22,9 +27,24 @@ class LanguageModel(Family):
 
     start_token: ClassVar[str | None] = None
 
+    @classmethod
+    def read_input_and_output(
+        cls, config: ModelConfig, tokenizer: PretrainedTokenizer, sentences: SentenceSettings
+    ) -> dict[str, Any]:
+        return {"max_length": _DEFAULT_CONTEXT}
+
     def check_fields(self, name: str, fields: Mapping[str, Field]) -> None:
         if fields["classes"].time != fields["data"].time:  # Each piece must have a target.
-            raise ConfigError("pretrained", f"{name} is a language model; use configs/gpt2.py")
+            raise ConfigError(
+                "pretrained", f"{name} is a language model; use configs/lm_pretrained.py"
+            )
+
+    def output_entry(self, tuning: Tuning, tied: bool) -> dict[str, Any]:
+        """Returns the layer that scores each piece. Its matrix has a row for each."""
+        entry = {"class": "softmax", "from": "encoder", "with_bias": False}
+        if tied:
+            return entry | {"tie_to": "embed"}
+        return entry | {"use_transposed_weights": True} | tuning.at_level(self.architecture.layers)
 
     def tokenizer_usage(self, tokenizer: PretrainedTokenizer, sentences: SentenceSettings) -> Usage:
         """Returns the usage, and refuses a tokenizer whose pieces are not exactly the text.

@@ -17,6 +17,8 @@ from tfseq.pretrained.architecture import Architecture
 from tfseq.pretrained.config import ModelConfig
 from tfseq.pretrained.family import FAMILIES, Entries, Family, find_family, read_architecture
 from tfseq.pretrained.files import ModelFiles
+from tfseq.pretrained.language_model import LanguageModel
+from tfseq.pretrained.memory import check_memory
 from tfseq.pretrained.sentences import SentenceSettings, read_sentence_settings
 from tfseq.pretrained.tokenizer import PretrainedTokenizer, open_tokenizer
 from tfseq.pretrained.tokenizer_files import TokenizerFiles
@@ -61,6 +63,7 @@ class Pretrained:
             self.commit = record["commit"]
             family_class = FAMILIES.get(record["architecture"]["family"], "pretrained")
             self.architecture = family_class.architecture_class(**record["architecture"])
+            self._check_same_context()
         else:
             is_folder = os.path.isdir(os.path.expanduser(name))
             self.name = absolute(name) if is_folder else name
@@ -68,6 +71,8 @@ class Pretrained:
             family_class = find_family(self._config)
             self.architecture = self._read_architecture()
         self._family: Family = family_class(self.architecture)
+        trains_whole = not (record or as_it_is or self._options.lora or self._options.frozen)
+        check_memory(self.name, self._family.num_weights(), trains_whole)
 
     def _check_same_model(self, name: str, record: Mapping[str, Any]) -> None:
         same_name = record["name"] in (name, absolute(name))
@@ -90,10 +95,28 @@ class Pretrained:
 
     def _read_architecture(self) -> Architecture:
         architecture = read_architecture(self._config, self._tokenizer, self._sentences)
+        if self._options.context:
+            architecture = self._with_context(architecture, self._options.context)
         if self.as_it_is:
             return architecture
         # Fine-tuning fits the raw output, so that labels may have any range.
         return dataclasses.replace(architecture, sigmoid=False)
+
+    def _with_context(self, architecture: Architecture, context: int) -> Architecture:
+        if not issubclass(find_family(self._config), LanguageModel):
+            raise ConfigError("pretrained_opts.context", "is for language models; remove it")
+        if context > architecture.positions:
+            problem = f"is {context:,}, but the model has {architecture.positions:,} positions"
+            raise ConfigError("pretrained_opts.context", f"{problem}; lower it")
+        return dataclasses.replace(architecture, max_length=context)
+
+    def _check_same_context(self) -> None:
+        stored = self.architecture.max_length
+        if self._options.context not in (None, stored):
+            fix = "keep that, or set `model` to a new folder"
+            raise ConfigError(
+                "pretrained_opts.context", f"was {stored:,} when the run began; {fix}"
+            )
 
     @functools.cached_property
     def _files(self) -> ModelFiles:

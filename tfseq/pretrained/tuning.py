@@ -4,13 +4,14 @@ import dataclasses
 from typing import Annotated, Any, Literal
 
 from tfseq.core.errors import ConfigError
-from tfseq.core.options import Count, Range, Rate
+from tfseq.core.options import Count, Range, Rate, Size
 from tfseq.pretrained.architecture import Architecture
 
 # Wider and deeper models need smaller steps. So the rate "auto" is this over width * blocks, which
 # gives 0.1 for MiniLM and 0.025 for BERT-base.
 _AUTO_RATE_SCALE = 230.4
 _MAX_AUTO_RATE = 0.25
+_LORA_RATE_FACTOR = 10  # Adapters train best at about ten times the rate of whole matrices.
 # The optimizer's state for so many embeddings would be most of a run's memory and checkpoints.
 _LARGE_TABLE_ROWS = 100_000
 
@@ -26,6 +27,8 @@ class PretrainedOptions:
             the embeddings are frozen if their table is as large as a multilingual model's.
         layer_decay: Each level's learning rate, as a share of that of the level above.
         rate: The last block's learning rate, as a share of the config's.
+        lora: The rank of adapters in the blocks, which are then all of the model that trains.
+        context: The most pieces that a language model sees at a time.
         spare_embeddings: Whether the model may have more embeddings than pieces.
         unit_length: Whether a new head for texts reads vectors that are scaled to length 1.
         prompt: What goes before every text, in place of the model's default prompt.
@@ -38,6 +41,8 @@ class PretrainedOptions:
     frozen: Count | Literal["all", "auto"] = 0
     layer_decay: Annotated[float, Range(1e-3, 1.001)] = 1.0
     rate: Annotated[float, Range(0)] | Literal["auto"] = 1.0
+    lora: Size | None = None
+    context: Annotated[int, Range(8)] | None = None
     spare_embeddings: bool = False
     unit_length: bool = False
     prompt: str | None = None
@@ -59,6 +64,7 @@ class Tuning:
     def __init__(self, options: PretrainedOptions, model: Architecture) -> None:
         self.dropout = options.dropout
         self.unit_length = options.unit_length
+        self._lora = options.lora
         self._layer_decay = options.layer_decay
         self._top_level = model.layers
 
@@ -73,6 +79,9 @@ class Tuning:
             problem = f"is {options.frozen}, but the model has its embeddings and {model.layers}"
             raise ConfigError("pretrained_opts.frozen", f"{problem} blocks; lower it")
 
+        if options.lora and self._num_frozen == num_levels:
+            raise ConfigError("pretrained_opts.lora", "has no effect if all is frozen; remove it")
+
         if options.rate == "auto":
             self._top_rate = min(_MAX_AUTO_RATE, _AUTO_RATE_SCALE / (model.width * model.layers))
         else:
@@ -80,9 +89,18 @@ class Tuning:
 
     def at_level(self, level: int) -> dict[str, Any]:
         """Returns the options that freeze an entry of this level, or scale its learning rate."""
-        if level < self._num_frozen:
+        if level < self._num_frozen or self._lora:
             return {"trainable": False}
-        multiplier = self._top_rate * self._layer_decay ** (self._top_level - level)
+        return self._rate_at(level, factor=1)
+
+    def for_block(self, level: int) -> dict[str, Any]:
+        """Is `at_level` for a Transformer block, which may get adapters."""
+        if level < self._num_frozen or not self._lora:
+            return self.at_level(level)
+        return {"lora": self._lora} | self._rate_at(level, _LORA_RATE_FACTOR)
+
+    def _rate_at(self, level: int, factor: float) -> dict[str, Any]:
+        multiplier = factor * self._top_rate * self._layer_decay ** (self._top_level - level)
         if multiplier == 1:
             return {}
         rounded = float(f"{multiplier:.6g}")  # The stored config then reads well.

@@ -67,10 +67,15 @@ class Tensors:
         self._read.add(name)
         return tensor
 
-    def linear(self, name: str, n_in: int, n_out: int) -> Weights:
+    def linear(self, name: str, n_in: int, n_out: int, with_bias: bool = True) -> Weights:
         """Reads a `torch.nn.Linear`. Its matrix is [n_out, n_in], and tfseq's is the transpose."""
-        matrix = self.get(f"{name}.weight", n_out, n_in)
-        return {"W": matrix.T, "b": self.get(f"{name}.bias", n_out)}
+        weights = {"W": self.get(f"{name}.weight", n_out, n_in).T}
+        if with_bias:
+            weights["b"] = self.get(f"{name}.bias", n_out)
+        return weights
+
+    def rms_norm(self, name: str, width: int) -> Weights:
+        return {"scale": self.get(f"{name}.weight", width)}
 
     def norm(self, name: str, width: int) -> Weights:
         """Reads a `torch.nn.LayerNorm`."""
@@ -110,23 +115,22 @@ class Tensors:
                 raise DataError(self._place, f"{problem}; use files of one model")
 
 
-def joined_by_head(projections: Sequence[Weights], heads: int) -> Weights:
-    """Returns the weights of an attention layer, from the dense layers for its three inputs.
+def joined_by_head(projections: Sequence[Weights], groups: int, name: str = "QKV") -> Weights:
+    """Returns the weights `name` of an attention layer, from a dense layer for each of its roles.
 
-    Side by side, the outputs of `projections` are all queries, all keys and then all values.
-    tfseq has the query, key and value of the first head, then those of the second, and so on.
+    The roles are such as queries, keys and values. tfseq has their shares of the first of `groups`
+    heads of keys, then their shares of the second, and so on.
     """
 
-    def regrouped(parts: list[np.ndarray]) -> np.ndarray:
-        joined = np.concatenate(parts, axis=-1)
-        head_width = joined.shape[-1] // (3 * heads)
-        by_role = joined.reshape(-1, 3, heads, head_width)
-        return by_role.swapaxes(1, 2).reshape(joined.shape)
+    def regrouped(key: str) -> np.ndarray:
+        parts = [projection[key] for projection in projections]
+        by_group = [part.reshape(*part.shape[:-1], groups, -1) for part in parts]
+        return np.concatenate(by_group, axis=-1).reshape(*parts[0].shape[:-1], -1)
 
-    return {
-        "QKV": regrouped([projection["W"] for projection in projections]),
-        "b_QKV": regrouped([projection["b"] for projection in projections]),
-    }
+    weights = {name: regrouped("W")}
+    if "b" in projections[0]:
+        weights[f"b_{name}"] = regrouped("b")
+    return weights
 
 
 def _weight_files(files: ModelFiles, folder: str) -> list[Path]:

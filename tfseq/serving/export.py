@@ -19,6 +19,7 @@ from tfseq.core.errors import ConfigError, RunError, flag
 from tfseq.core.internals import GRADIENT_ATTRIBUTE, XLA_ATTRIBUTE
 from tfseq.core.locks import take_lock
 from tfseq.core.structs import Tensor
+from tfseq.layers.lora import is_adapter
 from tfseq.runs.directory import tensorflow_writes
 from tfseq.serving.guarded import guarded_signature
 from tfseq.serving.predictor import Predictor, Requests
@@ -58,7 +59,8 @@ def _resources(predictor: Predictor) -> tf.Module:
     """
     weights = []
     for layer in predictor.network.layers.values():
-        weights += [variable.value for variable in layer.variables]
+        # Adapters have been merged into their matrices.
+        weights += [x.value for x in layer.variables if not is_adapter(x.name)]
     root = tf.Module()
     root.weights = weights
     root.tables = predictor.preprocessor.tables()

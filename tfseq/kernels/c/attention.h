@@ -1,4 +1,5 @@
-/* Softmax attention and its gradient. A task is a run of heads, counted through all rows.
+/* Softmax attention and its gradient. A task is a run of groups, counted through all rows. The
+ * heads of a group share their keys and values.
  *
  * Only the weights of QUERIES queries exist at a time, and the backward pass forms them again.
  * Dropout has the masks that kernels/attention.py draws, one for each `block` of queries. */
@@ -17,7 +18,7 @@ typedef struct {
 
 /* T queries, S keys and H heads. `View` in kernels/attention.py explains the fields that it has. */
 typedef struct {
-    int64_t tasks, rows, heads, queries, keys, key_width, value_width;
+    int64_t tasks, rows, heads, groups, queries, keys, key_width, value_width;
     float scale;
     Vectors q, k, v;
     const uint8_t *real;         /* [B, S], or NULL */
@@ -43,6 +44,11 @@ typedef struct {
 /* Returns the place of the head's step t, in an array of `steps` steps. */
 INLINE int64_t offset(Head h, int64_t steps, int64_t t, int64_t stride) {
     return ((h.row * steps + t) * h.job->heads + h.head) * stride;
+}
+
+/* The same for the first key or value of the head's group. */
+INLINE int64_t group_offset(Head h, int64_t stride) {
+    return (h.row * h.job->keys * h.job->groups + h.head * h.job->groups / h.job->heads) * stride;
 }
 
 INLINE int64_t own_key(const Attention *job, int64_t t) { return job->keys - job->queries + t; }
@@ -134,19 +140,20 @@ static int64_t attention_scratch_size(const Attention *job) {
            2 * whole_blocks(line_length(job));
 }
 
-static void attend_head(Head h, float *scratch) {
+/* A group's later heads find its keys and values packed in the scratch space. */
+static void attend_head(Head h, float *scratch, bool starts_group) {
     const Attention *job = h.job;
     int64_t K = job->key_width, V = job->value_width, filled = 0;
-    int64_t q_step = job->heads * job->q.stride, k_step = job->heads * job->k.stride;
-    int64_t v_step = job->heads * job->v.stride, y_step = job->heads * V;
-    int64_t k_at = offset(h, job->keys, 0, job->k.stride), v_at = offset(h, job->keys, 0, job->v.stride);
+    int64_t q_step = job->heads * job->q.stride, k_step = job->groups * job->k.stride;
+    int64_t v_step = job->groups * job->v.stride, y_step = job->heads * V;
+    int64_t k_at = group_offset(h, job->k.stride), v_at = group_offset(h, job->v.stride);
     float *line = scratch;
     float *d_line = line + whole_blocks(line_length(job));
     float *places = d_line + whole_blocks(line_length(job));
     float *weights = places + h.size;
     float *d = weights + QUERIES * h.size;
     float *keep = d + QUERIES * h.size;
-    float *turned_k = keep + (QUERIES + 1) * h.size + BLOCK, *own = NULL, *k = NULL;
+    float *turned_k = keep + (QUERIES + 1) * h.size + BLOCK;
     for (int64_t j = 0; j < h.size; j++) {
         bool is_real = j < job->keys && (!job->real || job->real[h.row * job->keys + j]);
         int32_t place = is_real ? j : -1;
@@ -158,15 +165,17 @@ static void attend_head(Head h, float *scratch) {
         line[i] = job->bias[bias_place(h, i)] / job->scale;
         d_line[i] = 0;
     }
-    float *v = pack_all(turned_k, job->k.values + k_at, K, filled, 1, k_step);
-    if (job->error) {
-        k = pack_all(v, job->v.values + v_at, V, filled, 1, v_step);
-        own = pack_all(k, job->k.values + k_at, filled, K, k_step, 1);
+    float *v = turned_k + K * whole_blocks(filled);
+    float *k = v + V * whole_blocks(filled), *own = k + filled * whole_blocks(K); /* For the gradient. */
+    if (starts_group) pack_all(turned_k, job->k.values + k_at, K, filled, 1, k_step);
+    if (starts_group && job->error) {
+        pack_all(v, job->v.values + v_at, V, filled, 1, v_step);
+        pack_all(k, job->k.values + k_at, filled, K, k_step, 1);
         for (int64_t j = 0; j < job->keys; j++) {
             EACH(i, K) store(job->k.gradient + k_at + j * k_step + i, K - i, ZERO);
             EACH(i, V) store(job->v.gradient + v_at + j * v_step + i, V - i, ZERO);
         }
-    } else {
+    } else if (starts_group) {
         pack_all(v, job->v.values + v_at, filled, V, v_step, 1);
     }
     for (int64_t t = 0, count; t < job->queries; t += count) {
@@ -216,11 +225,12 @@ static void attend_head(Head h, float *scratch) {
 static void attention_task(const void *context, int64_t phase, int64_t task) {
     (void)phase;
     const Attention *job = context;
-    int64_t all = job->rows * job->heads;
-    for (int64_t n = all * task / job->tasks; n < all * (task + 1) / job->tasks; n++) {
-        Head h = {job, n / job->heads, n % job->heads, whole_blocks(job->keys)};
-        attend_head(h, job->scratch + task * job->scratch_size);
-    }
+    int64_t all = job->rows * job->groups, group_size = job->heads / job->groups;
+    for (int64_t n = all * task / job->tasks; n < all * (task + 1) / job->tasks; n++)
+        for (int64_t i = 0; i < group_size; i++) {
+            Head h = {job, n / job->groups, n % job->groups * group_size + i, whole_blocks(job->keys)};
+            attend_head(h, job->scratch + task * job->scratch_size, i == 0);
+        }
 }
 
 /* Reads one of the three inputs. If it is left out, it follows `before`, of `width`, in each head. */
@@ -246,7 +256,7 @@ static void read_vectors(Call *call, Attention *job) {
     int64_t k_stride = is_given(call, "values") ? K : K + V;
     int64_t q_stride = is_given(call, "keys") ? K : K + k_stride;
     Shape q_shape = SHAPE(job->rows, job->queries, job->heads, q_stride);
-    Shape k_shape = SHAPE(job->rows, job->keys, job->heads, k_stride);
+    Shape k_shape = SHAPE(job->rows, job->keys, job->groups, k_stride);
     job->q = vectors_of(call, "queries", "d_queries", q_shape, NULL, 0);
     job->k = vectors_of(call, "keys", "d_keys", k_shape, &job->q, K);
     job->v = vectors_of(call, "values", "d_values", with_last_size(k_shape, V), &job->k, K);
@@ -287,14 +297,18 @@ static void read_masks(Call *call, Attention *job) {
 
 static void attention(Call *call) {
     Shape q_shape = shape_of(call, "queries", 4);
+    Shape k_shape = is_given(call, "keys") ? shape_of(call, "keys", 4) : q_shape;
     Attention job = {
         .rows = q_shape.sizes[0],
         .queries = q_shape.sizes[1],
         .heads = q_shape.sizes[2],
-        .keys = is_given(call, "keys") ? shape_of(call, "keys", 4).sizes[1] : q_shape.sizes[1],
+        .groups = k_shape.sizes[2],
+        .keys = k_shape.sizes[1],
         .key_width = integer(call, "key_width"),
         .value_width = integer(call, "value_width"),
     };
+    if (job.groups < 1 || job.heads < job.groups || job.heads % job.groups)
+        refuse(call, "%" PRId64 " heads cannot form %" PRId64 " groups", job.heads, job.groups);
     job.scale = 1 / sqrt(job.key_width);
     read_vectors(call, &job);
     read_view(call, &job);
@@ -307,7 +321,7 @@ static void attention(Call *call) {
         job.y = output(call, "y", y_shape);
     int64_t work = job.rows * job.heads * most(job.queries, MIN_COSTED_ROWS) * job.keys * job.key_width;
     int64_t threads = threads_for(call, work / SMALL_PRODUCTS_SPEEDUP);
-    job.tasks = least(job.rows * job.heads, TASKS_PER_THREAD * threads);
+    job.tasks = least(job.rows * job.groups, TASKS_PER_THREAD * threads);
     job.scratch_size = attention_scratch_size(&job);
     job.scratch = scratch_floats(call, job.tasks * job.scratch_size);
     run_phases(threads, 1, job.tasks, attention_task, &job);

@@ -137,12 +137,11 @@ static __attribute__((noinline)) void multiply(int count, const float *const *ro
     }
 }
 
-/* Packs a matrix [depth, columns] as panels, and returns the place after them. */
-static float *pack_all(float *to, const float *from, int64_t depth, int64_t columns, int64_t k_stride,
-                       int64_t j_stride) {
+/* Packs a matrix [depth, columns] as panels. */
+static void pack_all(float *to, const float *from, int64_t depth, int64_t columns, int64_t k_stride,
+                     int64_t j_stride) {
     for (int64_t j = 0; j < columns; j += BLOCK, to += depth * BLOCK)
         pack(to, from + j * j_stride, depth, columns - j, k_stride, j_stride);
-    return to;
 }
 
 typedef struct {

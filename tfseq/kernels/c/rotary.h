@@ -2,9 +2,9 @@
 #pragma once
 #include "routine.h"
 
-/* Each head is [q | k | v], and q and k are two halves each. */
+/* Each head begins with `count` vectors of two halves each, such as q and k. The rest is copied. */
 typedef struct {
-    int64_t rows, heads, width, half;
+    int64_t rows, heads, width, half, count;
     float direction;                  /* -1 turns back, which gives the gradient. */
     const float *x, *sines, *cosines; /* [rows, heads, width], and [rows, half] twice */
     float *result;
@@ -18,7 +18,7 @@ static void rotary_task(const void *context, int64_t phase, int64_t task) {
         const float *x = job.x + head * job.width;
         float *y = job.result + head * job.width;
         int64_t at = head / job.heads * n;
-        for (int part = 0; part < 2; part++, x += 2 * n, y += 2 * n)
+        for (int part = 0; part < job.count; part++, x += 2 * n, y += 2 * n)
             EACH(j, n) {
                 vec sine = job.direction * load(job.sines + at + j, n - j);
                 vec cosine = load(job.cosines + at + j, n - j);
@@ -26,7 +26,7 @@ static void rotary_task(const void *context, int64_t phase, int64_t task) {
                 store(y + j, n - j, first * cosine - second * sine);
                 store(y + n + j, n - j, second * cosine + first * sine);
             }
-        memcpy(y, x, (job.width - 4 * n) * sizeof(float));
+        memcpy(y, x, (job.width - job.count * 2 * n) * sizeof(float));
     }
 }
 
@@ -39,14 +39,15 @@ static void rotary(Call *call) {
         .heads = shape.sizes[2],
         .width = shape.sizes[3],
         .half = half,
+        .count = integer(call, "count"),
         .direction = integer(call, "backward") ? -1 : 1,
         .x = input(call, "x", shape),
         .sines = input(call, "sines", angles),
         .cosines = input(call, "cosines", angles),
         .result = output(call, "y", shape),
     };
-    if (job.width < 4 * half)
-        refuse(call, "a head of %" PRId64 " has no room for q and k of %" PRId64, job.width, 2 * half);
+    if (half < 1 || job.width / (2 * half) < job.count)
+        refuse(call, "a head of %" PRId64 " has no room for the vectors to rotate", job.width);
     run_tasks(call, element_count(shape), parts_for(job.rows, TASK_ROWS), rotary_task, &job);
 }
 
@@ -55,5 +56,5 @@ static const Op ROTARY = {
     rotary,
     .constants = {"x: float", "sines: float", "cosines: float"},
     .outputs = {"y: float"},
-    .attributes = {"backward: bool"},
+    .attributes = {"count: int >= 1", "backward: bool"},
 };

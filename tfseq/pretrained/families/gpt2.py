@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+import numpy as np
+
 from tfseq.core.structs import Field
 from tfseq.pretrained.family import Entries, register_family
 from tfseq.pretrained.language_model import LanguageModel
@@ -51,6 +53,7 @@ class Gpt2(LanguageModel):
             **tuning.at_level(model.layers),
             "from": f"block{model.layers}",
         }
+        entries["output"] = self.output_entry(tuning, tied=True)
         return entries
 
     def weights(self, tensors: Tensors) -> LayerWeights:
@@ -74,8 +77,10 @@ class Gpt2(LanguageModel):
         attention = f"block{number + 1}/attention_0"
         feed = f"block{number + 1}/feed_0"
 
-        query_key_value = _conv1d(tensors, f"{stored}.attn.c_attn", width, 3 * width)
-        yield f"{attention}/inner", joined_by_head([query_key_value], self.architecture.heads)
+        joined = _conv1d(tensors, f"{stored}.attn.c_attn", width, 3 * width)
+        thirds = zip(np.hsplit(joined["W"], 3), np.hsplit(joined["b"], 3), strict=True)
+        projections = [{"W": matrix, "b": bias} for matrix, bias in thirds]
+        yield f"{attention}/inner", joined_by_head(projections, self.architecture.heads)
         yield f"{attention}/out", _conv1d(tensors, f"{stored}.attn.c_proj", width, width)
         yield f"{attention}/norm", tensors.norm(f"{stored}.ln_1", width)
         yield f"{feed}/inner", _conv1d(tensors, f"{stored}.mlp.c_fc", width, inner)

@@ -15,9 +15,11 @@ from tfseq.pretrained.tokenizer import (
     Usage,
     register_tokenizer,
 )
-from tfseq.pretrained.tokenizer_files import Stages
+from tfseq.pretrained.tokenizer_files import Stages, TokenizerFiles
+from tfseq.pretrained.tokenizers.word_rules import RULES, rule_of, split_into_words
 from tfseq.vocab.base import VOCABULARIES, Vocabulary, byte_values, split_distinct
-from tfseq.vocab.pieces import CUT, SPACES, PieceVocabulary, Tokens
+from tfseq.vocab.composition import composed
+from tfseq.vocab.pieces import PieceVocabulary, Tokens
 
 _GPT2_TOKENS = {
     "bos_token": "<|endoftext|>",
@@ -29,12 +31,13 @@ _ASSUMED = {
     "dropout": 0,
     "continuing_subword_prefix": "",
     "end_of_word_suffix": "",
-    "ignore_merges": False,
+    "byte_fallback": False,
 }
 
-# A word is an English ending such as 's, or a run of letters, digits, other marks or white space.
-_WORD = rf"'(?:[stmd]|re|ve|ll)| ?\pL+| ?\pN+| ?[^{SPACES}\pL\pN]+|[{SPACES}]+"
 _MAX_WORD_BYTES = 1024  # A longer word is merged in parts of this size, which bounds the time.
+# A vocabulary may lack these, which its makers' texts did not have: control characters, and the
+# first bytes of no character or of unassigned ones. They are then left out, as in its training.
+_RARE_BYTES = (*range(9), *range(14, 32), 0xC0, 0xC1, 0xF1, 0xF2, *range(0xF5, 0x100))
 _BLOCK = 1 << 20  # The bytes of a long text that are encoded at a time.
 _NO_MERGE = 1 << 62  # It is larger than the code of any merge.
 
@@ -61,15 +64,24 @@ class BytePairTokenizer(PretrainedTokenizer):
     vocab_file = "vocab.json"
     classes = {
         "GPT2Tokenizer": TokenizerClass(_GPT2_TOKENS),
+        "Qwen2Tokenizer": TokenizerClass({"eos_token": "<|endoftext|>"}),
         "RobertaTokenizer": TokenizerClass(ROBERTA_TOKENS),
     }
     lossless = True
+
+    @classmethod
+    def owns(cls, files: TokenizerFiles) -> bool:
+        """The pre-tokenizer may be a sequence, and Qwen's normalizer is NFC."""
+        if not files.json:
+            return super().owns(files)
+        model, normalizer, pre_tokenizer = files.stages()
+        has_words = pre_tokenizer in ("ByteLevel", "Sequence")
+        return model == "BPE" and normalizer in (None, "NFC") and has_words
 
     def read_ids(self) -> dict[str, int]:
         if not self.files.json:
             return self.files.model_files.json("vocab.json")
         self.files.check_section("model", _ASSUMED)
-        self.files.check_section("pre_tokenizer", {"use_regex": True})
         return dict(self.files.json["model"]["vocab"])
 
     def read_frame(self) -> Frame:
@@ -85,6 +97,13 @@ class BytePairTokenizer(PretrainedTokenizer):
         unknown_id = None
         if usage.has_unknown_id and "unk_token" in self.special:
             unknown_id = self.ids.get(self.special["unk_token"]["content"])
+        if self.files.json:
+            place = self.files.model_files.place("tokenizer.json")
+            rule = rule_of(place, self.files.json["pre_tokenizer"])
+            composes = self.files.stages().normalizer == "NFC"
+        else:
+            composes = self.files.class_name == "Qwen2Tokenizer"
+            rule = "qwen2" if composes else "gpt2"
         return BytePairVocabulary(
             pieces,
             added,
@@ -93,6 +112,9 @@ class BytePairTokenizer(PretrainedTokenizer):
             start_id=usage.start_id,
             unknown_id=unknown_id,
             lowercase=usage.lowercase,
+            rule=rule,
+            composes=composes,
+            whole_words=bool(self.files.json.get("model", {}).get("ignore_merges")),
         )
 
     def _read_merges(self) -> list[str]:
@@ -114,6 +136,9 @@ class BytePairVocabulary(PieceVocabulary):
         merges: Two pieces with a space between them, in the order of their rank.
         prefix_space: Whether a text that starts without a space gets one.
         lowercase: Whether texts are lowered first, which only an encoder may ask for.
+        rule: The name of the rule that cuts a text into words; see word_rules.py.
+        composes: Whether texts are first put into Unicode's form NFC.
+        whole_words: Whether a word that is a piece stays one, even if no merges lead to it.
     """
 
     kind = "byte_bpe"
@@ -128,7 +153,14 @@ class BytePairVocabulary(PieceVocabulary):
         start_id: int,
         unknown_id: int | None,
         lowercase: bool = False,
+        rule: str = "gpt2",
+        composes: bool = False,
+        whole_words: bool = False,
     ) -> None:
+        # A vocabulary's digest covers its arguments, so GPT-2's leaves out what it does not use.
+        unusual = {}
+        if rule != "gpt2" or composes or whole_words:
+            unusual = {"rule": rule, "composes": composes, "whole_words": whole_words}
         super().__init__(
             pieces,
             added,
@@ -137,15 +169,20 @@ class BytePairVocabulary(PieceVocabulary):
             start_id=start_id,
             unknown_id=unknown_id,
             lowercase=lowercase,
+            **unusual,
         )
         self.symbols = _bytes_of_pieces(pieces, added)
         self.start_id = start_id
         self.unknown_id = unknown_id
         self._prefix_space = prefix_space
         self._lowercase = lowercase
+        self._rule = RULES[rule]
+        self._composes = composes
+        self._whole_words = whole_words
 
         ids = {piece: number for number, piece in enumerate(pieces)}
-        self._byte_ids = np.array([ids[SPELLING[byte]] for byte in range(256)])
+        known = dict.fromkeys((SPELLING[byte] for byte in _RARE_BYTES), -1) | ids
+        self._byte_ids = np.array([known[SPELLING[byte]] for byte in range(256)])
         # A table maps one integer to one integer. So with V pieces, a pair is left * V + right,
         # and its merge has the code rank * V + merged id. The lowest code has the lowest rank.
         self._merge_codes = {}
@@ -158,19 +195,16 @@ class BytePairVocabulary(PieceVocabulary):
         return " " + words
 
     def normalize(self, texts: Tensor) -> Tensor:
+        if self._composes:
+            texts = composed(texts)
         return self.folded(texts, self._lowercase, strip_accents=False)
 
     def encode_plain(self, texts: Tensor) -> Tensor:
         texts = self.normalize(texts)
         if self._prefix_space:
             texts = tf.strings.regex_replace(texts, "^[^ ]", r" \0")
-        # A run of white space leaves its last character to the word after it. RE2 cannot look
-        # ahead, so the text is first cut before each such character.
-        texts = tf.strings.regex_replace(texts, f"[{SPACES}][^{SPACES}]", CUT + rb"\0")
-        parts = tf.strings.split(texts, CUT)
-        marked = tf.strings.regex_replace(parts.values, _WORD, rb"\0" + CUT)
-        words = parts.with_values(tf.strings.split(marked, CUT)).merge_dims(1, 2)
-        return split_distinct(self._split_words, words)
+        split = self._split_unknown_words if self._whole_words else self._split_words
+        return split_distinct(split, split_into_words(texts, self._rule))
 
     def encode_long(self, text: np.ndarray) -> Iterator[np.ndarray]:
         """Yields in parts what `encode` gives for one text, which is uint8 [N].
@@ -178,7 +212,8 @@ class BytePairVocabulary(PieceVocabulary):
         Only a whole block without a safe place to cut can give other pieces, around that cut.
         """
         # A part that began with a line feed would get the prefix space, as if it were a new text.
-        separators = b" " if self._prefix_space else b" \n"
+        # And under some rules, a line feed joins the marks before it.
+        separators = b" \n" if self._rule.ends_at_lines and not self._prefix_space else b" "
         rest = b""
         for first in range(0, len(text), _BLOCK):
             block = rest + text[first : first + _BLOCK].tobytes()
@@ -190,6 +225,14 @@ class BytePairVocabulary(PieceVocabulary):
     def decode(self, prompts: Tensor, ids: Tensor) -> Tensor:
         return prompts + self.joined_symbols(ids)
 
+    def _split_unknown_words(self, words: Tensor) -> Tensor:
+        """Is `_split_words`, except that a word which is a piece becomes that piece."""
+        ids = self.table.lookup(words)
+        is_piece = tf.gather(self.symbols, tf.maximum(ids, 0)) == words
+        is_piece &= words != ""
+        whole = tf.RaggedTensor.from_row_lengths(ids[is_piece], tf.cast(is_piece, tf.int64))
+        return tf.concat([whole, self._split_words(tf.where(is_piece, "", words))], axis=1)
+
     def _split_words(self, words: Tensor) -> Tensor:
         """Maps words [N] to ragged ids. Each step merges the best pair of every word at once.
 
@@ -199,7 +242,12 @@ class BytePairVocabulary(PieceVocabulary):
         """
         # A table cannot be empty, so a vocabulary without merges gets an entry that no pair has.
         table = self.named_table("merges", self._merge_codes or {-1: _NO_MERGE}, _NO_MERGE)
+        ids = tf.gather(self._byte_ids, byte_values(words))
         offsets = tf.ragged.range(tf.strings.length(words))
+        if (self._byte_ids < 0).any():
+            known = tf.ragged.boolean_mask(offsets.with_values(ids), offsets.with_values(ids >= 0))
+            ids = known.values
+            offsets = tf.ragged.range(tf.cast(known.row_lengths(), tf.int32))
         word_of_slot = tf.cumsum(tf.cast(offsets.values % _MAX_WORD_BYTES == 0, tf.int32))
 
         def merge_best_pairs(ids: Tensor, slots: Tensor, result: Tensor) -> tuple:
@@ -220,7 +268,6 @@ class BytePairVocabulary(PieceVocabulary):
             kept = ~(finished | is_second_half)
             return ids[kept], slots[kept], result
 
-        ids = tf.gather(self._byte_ids, byte_values(words))
         _, _, result = tf.while_loop(
             cond=lambda ids, *_: tf.size(ids) > 0,
             body=merge_best_pairs,

@@ -1,0 +1,42 @@
+"""A pretrained language model, by hub name or folder, to score with, sample from or fine-tune.
+
+tfseq-train --config configs/lm_pretrained.py                   # takes the model as it is
+tfseq-train --config configs/lm_pretrained.py --set data=PATH   # trains adapters on your text
+
+With --set pretrained_opts.lora=None, all of its weights train.
+"""
+
+model = "runs/lm_pretrained"
+pretrained = "HuggingFaceTB/SmolLM2-135M"
+pretrained_opts = {"dropout": config.float("dropout", 0.0), "lora": 8}
+
+# Data: three parts of one text, which the pretrained model's own tokenizer cuts into pieces.
+data = config.value("data", None)
+seq_len = config.int("seq_len", 256)
+corpus = {"class": "PieceCorpus", "path": data}
+train = {**corpus, "subset": "training", "seq_len": seq_len}
+dev = {**corpus, "subset": "validation"}
+test = {**corpus, "subset": "test"}
+batch_size = 1024  # The most pieces in a batch: four chunks of 256.
+
+# Network: the pretrained model adds its own layers, from `embed` to `output`.
+network = {"output": {"loss": "ce"}}
+
+# Training
+# Biases and norms do not decay.
+optimizer = {"class": "lazy_adam", "weight_decay": 0.01, "decay_vectors": False}
+learning_rate = 0.0001
+learning_rate_schedule = "linear"
+warmup = 0.05  # A share of the run.
+loss_reduction = "token"  # The mean over the batch's tokens, in place of their sum.
+gradient_clip_global_norm = 1.0
+num_epochs = 1
+if not data and not config.has("train.path"):
+    num_steps = 0  # Without a text, the run just holds the pretrained weights.
+    del pretrained_opts["lora"]
+
+# Evaluation and checkpoints
+eval_at_start = True  # So the best checkpoint is never worse on dev than the pretrained model.
+eval_steps = 200
+log_steps = 10
+cleanup_old_models = {"keep_last_n": 1, "keep_best_n": 1}
