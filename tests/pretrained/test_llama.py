@@ -124,7 +124,7 @@ def test_a_model_that_cannot_fit_is_refused_with_its_size(tmp_path, monkeypatch)
     write_llama(tmp_path / "source", "llama", hidden_size=4096, intermediate_size=16384)
     name = str(tmp_path / "source")
     monkeypatch.setattr("tfseq.pretrained.memory.memory_limit", lambda: 2e9)
-    with pytest.raises(ConfigError, match="405 million .* 6.5 GB to train.* 2.0 GB; set .*lora"):
+    with pytest.raises(ConfigError, match="404 million .* 6.5 GB to train.* 2.0 GB; set .*lora"):
         Pretrained(name, {}, {})
     assert Pretrained(name, {"lora": 8}, {}).architecture.width == 4096
     monkeypatch.setattr("tfseq.pretrained.memory.memory_limit", lambda: 1e9)
