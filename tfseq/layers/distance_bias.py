@@ -23,6 +23,7 @@ class DistanceBias(Layer):
         num_heads: H.
         num_buckets: The rows of the table W [num_buckets, H].
         max_distance: D. All distances from this one on share the last bucket of their direction.
+        attention_left_only: The keys before a query get all buckets.
     """
 
     stepwise = False
@@ -32,11 +33,15 @@ class DistanceBias(Layer):
         num_heads: Size,
         num_buckets: Annotated[int, Range(4)] = 32,
         max_distance: Size = 128,
+        attention_left_only: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        if max_distance <= num_buckets // 4:
-            raise ConfigError("max_distance", f"is {max_distance}; exceed {num_buckets // 4}")
+        self.attention_left_only = attention_left_only
+        self._per_direction = num_buckets if attention_left_only else num_buckets // 2
+        num_exact = self._per_direction // 2
+        if max_distance <= num_exact:
+            raise ConfigError("max_distance", f"is {max_distance}; exceed {num_exact}")
         self.num_heads = num_heads
         self.num_buckets = num_buckets
         self.max_distance = max_distance
@@ -58,11 +63,14 @@ class DistanceBias(Layer):
 
     def _buckets(self) -> np.ndarray:
         """Returns int32 [2 D + 1]: the bucket of each distance from -D to D."""
-        per_direction = self.num_buckets // 2
+        per_direction = self._per_direction
         num_exact = per_direction // 2
         distances = np.arange(self.max_distance + 1)
         ratios = np.maximum(distances / num_exact, 1)
         shares = np.log2(ratios) / np.log2(self.max_distance / num_exact)
         coarse = num_exact + (shares * (per_direction - num_exact)).astype(int)
         backwards = np.where(distances < num_exact, distances, coarse).clip(max=per_direction - 1)
-        return np.concatenate([backwards[::-1], backwards[1:] + per_direction]).astype(np.int32)
+        forwards = backwards[1:] + per_direction
+        if self.attention_left_only:
+            forwards = np.zeros_like(forwards)
+        return np.concatenate([backwards[::-1], forwards]).astype(np.int32)

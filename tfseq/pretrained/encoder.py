@@ -62,6 +62,8 @@ class Encoder(Family):
         if fields["classes"].time == fields["data"].time:
             problem = f"{name} is an encoder; use a language model, such as GPT-2"
             raise ConfigError("pretrained", problem)
+        if fields["classes"].time == "classes":
+            raise ConfigError("pretrained", f"{name} is an encoder; use a model such as T5")
 
     def tokenizer_usage(self, tokenizer: PretrainedTokenizer, sentences: SentenceSettings) -> Usage:
         return Usage(lowercase=sentences.do_lower_case)

@@ -2,11 +2,12 @@
 
 A family is a class in `families/`, or in a user's config. It is registered under the `model_type`
 of its config.json, and states three things: its config keys, its entries of the network dict, and
-the names of its weights. Two subclasses supply what depends on a model's use:
+the names of its weights. Three subclasses supply what depends on a model's use:
 
     Base            In                  For
     Encoder         encoder.py          classifiers, taggers and sentence vectors
     LanguageModel   language_model.py   scoring and continuing text
+    TextToText      text_to_text.py     translators and their like
 
 `families/gpt2.py` is a whole family, and `families/distilbert.py` is a variant of another.
 """
@@ -83,19 +84,26 @@ class Family:
         """Raises a ConfigError if the model, called `name`, cannot learn from data of this form."""
         raise NotImplementedError
 
+    def takes_prompt(self, name: str, fields: Mapping[str, Field]) -> bool:
+        """Says whether this prompt of `pretrained_opts` can go before the texts of such data."""
+        return not fields["classes"].time  # Otherwise there is a target for each word or piece.
+
     def entries(self, fields: Mapping[str, Field], tuning: Tuning) -> Entries:
         """Returns the layers that compute the model on data with these `fields`."""
         raise NotImplementedError
 
-    def block_entries(self, first_input: str, tuning: Tuning, options: dict[str, Any]) -> Entries:
+    def block_entries(
+        self, first_input: str, tuning: Tuning, options: dict[str, Any], count: int | None = None
+    ) -> Entries:
         """Returns the Transformer blocks "block1", "block2", ..., each on the one before.
 
         `options` are those of the `transformer` layer in which families differ, such as `norm`.
+        `count` is for a second stack, whose number of blocks may differ from `layers`.
         """
         model = self.architecture
         entries = {}
         previous = first_input
-        for level in range(1, model.layers + 1):
+        for level in range(1, (count or model.layers) + 1):
             block = {
                 "class": "transformer",
                 "num_layers": 1,
@@ -111,7 +119,7 @@ class Family:
             if level == 1:  # This is the dropout of the embeddings.
                 block |= {"dropout": tuning.dropout, "dropout_axis": "*"}
             previous = f"block{level}"
-            entries[previous] = block | tuning.for_block(level)
+            entries[previous] = block | tuning.for_block(min(level, model.layers))
         return entries
 
     def weights(self, tensors: Tensors) -> LayerWeights:

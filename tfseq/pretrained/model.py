@@ -154,7 +154,7 @@ class Pretrained:
         """Refuses data that the model cannot learn from, such as running text for an encoder."""
         self._family.check_fields(self.name, fields)
         for name in self._options.prompts():
-            if fields["classes"].time:  # There is a target for each word or piece.
+            if not self._family.takes_prompt(name, fields):
                 problem = "is only for models that read a text whole, such as classifiers"
                 raise ConfigError(f"pretrained_opts.{name}", f"{problem}; remove it")
 
@@ -164,10 +164,7 @@ class Pretrained:
             fields = {key: field for key, field in fields.items() if key != "offsets"}
         entries = self._family.entries(fields, Tuning(self._options, self.architecture))
         for name, entry in config_entries.items():
-            if name in entries and entry.get("class") in (None, entries[name]["class"]):
-                entries[name] = entries[name] | entry
-            else:
-                entries[name] = entry
+            entries[name] = _joined(entries.get(name), entry)
             if self.architecture.sigmoid and _is_head(entry):
                 entries[name] = {"activation": "sigmoid", **entries[name]}
         if any("offsets" in entry for entry in entries.values()):
@@ -228,6 +225,17 @@ def _for_every_window(entry: dict[str, Any]) -> dict[str, Any]:
     if entry.get("class") == "reduce" and entry.get("mode") == "first":
         return entry | {"class": "window_pool", "offsets": "data:offsets"}
     return entry
+
+
+def _joined(own: dict[str, Any] | None, entry: dict[str, Any]) -> dict[str, Any]:
+    """Adds a config's entry to the model's own of that name and class, and so for a unit's."""
+    if own is None or entry.get("class") not in (None, own["class"]):
+        return entry
+    joined = own | entry
+    if isinstance(own.get("unit"), dict) and isinstance(entry.get("unit"), dict):
+        unit = own["unit"]
+        joined["unit"] = unit | {key: _joined(unit.get(key), x) for key, x in entry["unit"].items()}
+    return joined
 
 
 def _with_full_names(layers: LayerWeights) -> Iterator[tuple[str, np.ndarray]]:

@@ -52,11 +52,13 @@ class Usage:
     Attributes:
         lowercase: Whether every text is put in lower case first.
         start_id: The context of a text's first piece. Only a model that predicts text reads it.
+        end_id: The end of a text, for a model that writes texts.
         has_unknown_id: False if no id may stand for unknown text.
     """
 
     lowercase: bool = False
     start_id: int = 0
+    end_id: int | None = None
     has_unknown_id: bool = True
 
 

@@ -40,7 +40,7 @@ _REACH = 1  # A translator leaves out parts of a source that is longer than thos
 class ParallelText(Split, CheckedSource):
     """Reads pairs from two aligned files, or from tables. Its preprocessor is Translation.
 
-    A source is "data", and its target is "classes". Both end with END_ID. Training drops the pairs
+    A source is "data", and its target is "classes". Both end with an end symbol. Training drops the pairs
     that have an empty side.
     """
 
@@ -58,6 +58,7 @@ class ParallelText(Split, CheckedSource):
         own_in_dev=("bleu_tokenizer",),
     )
     object_keys = ("source", "target")
+    table_class = "ParallelText"
     most_held_out = 2000  # Each evaluation translates them all.
 
     source: str | None = None  # This and `target` are files or globs with a sentence per line.
@@ -111,17 +112,20 @@ class ParallelText(Split, CheckedSource):
             vocabularies = {key: loaded[key] for key in SIDES}
         else:
             vocabularies = self._new_vocabularies(cache)
+        return self.fitted_to_files(Translation(vocabularies=vocabularies), cache)
 
+    def fitted_to_files(self, preprocessor: Translation, cache: Cache) -> Translation:
+        """Returns the preprocessor with the layout of the files, and the length of their sources."""
         input_format = InputFormat()
         readers = self.readers()
         names = list(readers[0].names)
         if names:  # Prediction reads the "text" column, and evaluation reads "both".
             column_names = {"text": names[:1], "both": names}
             input_format = InputFormat(column_names=column_names, column_options=self.columns)
-        corpus = self._read(readers, vocabularies["classes"].tokenizer, cache)
+        corpus = self._read(readers, preprocessor.vocabularies["classes"].tokenizer, cache)
         splitter = learn_splitter(corpus.entry, corpus.sentences("data"), _REACH, cache)
-        return Translation(
-            vocabularies=vocabularies, input_format=input_format, sentence_splitter=splitter
+        return dataclasses.replace(
+            preprocessor, input_format=input_format, sentence_splitter=splitter
         )
 
     def open(self, preprocessor: Preprocessor, batching: Batching, cache: Cache) -> Dataset:
@@ -165,9 +169,9 @@ class ParallelText(Split, CheckedSource):
         return super().options_for_file(path) | {"source": None, "target": None}
 
     def object_options(self, options: DataDict, path: str) -> DataDict:
-        """Objects are read as a table by ParallelText itself, whatever subclass this is."""
+        """Objects are read as a table by the `table_class`, whatever subclass this is."""
         kept = {name: value for name, value in options.items() if name in parameters(ParallelText)}
-        as_table = {"class": "ParallelText", "source": None, "target": None}
+        as_table = {"class": self.table_class, "source": None, "target": None}
         return super().object_options(kept, path) | as_table
 
     def readers(self, trained_names: Sequence[str] = ()) -> list[PairReader]:
@@ -258,6 +262,7 @@ class SentencePairs(Buckets):
     ) -> None:
         self.bleu_tokenizer = bleu_tokenizer
         self._part = part
+        self._empty_lengths = {key: preprocessor.empty_length(key) for key in SIDES}
         self._drops_one_sided = batching.training
         self._words = corpus.words()
         self._target_words = corpus.sentences("classes")
@@ -285,7 +290,7 @@ class SentencePairs(Buckets):
         for ids in self._part.blocks(sources.values, sources.starts):
             count += int(np.count_nonzero(ids == symbol_id))
             num_ids += len(ids)
-        return count, num_ids - self.examples  # Each source has one END_ID.
+        return count, num_ids - self.examples * self._empty_lengths["data"]
 
     def _pair_lengths(self) -> np.ndarray:
         """Returns the length of each pair's longer side, or -1 for a pair that is left out."""
@@ -293,8 +298,8 @@ class SentencePairs(Buckets):
         target_lengths = np.diff(self._sides["classes"].starts)
         lengths = np.maximum(source_lengths, target_lengths)
         if self._drops_one_sided:
-            has_only_end = np.minimum(source_lengths, target_lengths) == 1
-            lengths[has_only_end] = -1
+            lengths[source_lengths == self._empty_lengths["data"]] = -1
+            lengths[target_lengths == self._empty_lengths["classes"]] = -1
         return self._part.lengths(lengths)
 
     def _padded(self, chosen: np.ndarray) -> Batch:

@@ -14,7 +14,7 @@ from tfseq.data.cache import Cache, Entry, SequenceWriter, WordCounter, Writer, 
 from tfseq.formats.checks import Alignment
 from tfseq.formats.pairs import MAX_SENTENCE_BYTES, PairReader
 from tfseq.formats.unicode import HAN, UNSPACED, share_of
-from tfseq.preprocess.translation import END_ID, Translation
+from tfseq.preprocess.translation import Translation
 from tfseq.sources.split import Part, sentence_fingerprints
 from tfseq.vocab.tokenizer import Tokenizer
 
@@ -66,7 +66,7 @@ class ParallelCorpus:
         return sentence_fingerprints(self.entry, self.cache, "data", "data starts").fingerprints
 
     def encoded(self, key: str, preprocessor: Translation) -> Sequences:
-        """Returns one side as the preprocessor's ids, with END_ID after each sentence."""
+        """Returns one side as the preprocessor's ids, with its start and its end around each sentence."""
 
         def write(writer: Writer) -> dict[str, Any]:
             word_ids = self._encode_words(key, preprocessor)
@@ -78,17 +78,23 @@ class ParallelCorpus:
         return Sequences(arrays["ids"], arrays["starts"])
 
     def _encode_words(self, key: str, preprocessor: Translation) -> Sequences:
-        """Returns the ids of word number n as sequence n. Sequence 0 is the sentence end."""
+        """Returns the ids of word number n as sequence n.
+
+        Sequence 0 ends a sentence, and the last one starts it.
+        """
         counts = self.entry.arrays[f"{key} counts"]
         # The words that only the other side has need no ids.
         words = [word if count else b"" for word, count in zip(self.words(), counts, strict=True)]
-        ids = [np.array([END_ID], np.int32)]
+        ids = [np.array([preprocessor.end_id], np.int32)]
         lengths = [np.ones(1, np.int64)]
         for first in range(0, len(words), _WORDS_PER_BLOCK):
             block = tf.constant(words[first : first + _WORDS_PER_BLOCK])
             symbols = preprocessor.symbols_of(key, block)
             ids.append(symbols.values.numpy())
             lengths.append(symbols.row_lengths().numpy())
+        start_ids = preprocessor.start_ids(key)
+        ids.append(np.array(start_ids, np.int32))
+        lengths.append(np.array([len(start_ids)]))
         ends = np.cumsum(np.concatenate(lengths))
         return Sequences(np.concatenate(ids), np.insert(ends, 0, 0))
 
@@ -101,7 +107,9 @@ def _write_encoded(sentences: Sequences, word_ids: Sequences, writer: Writer) ->
     for first in range(0, len(sentences.starts) - 1, _PAIRS_PER_BLOCK):
         bounds = sentences.starts[first : first + _PAIRS_PER_BLOCK + 1]
         words = sentences.values[bounds[0] : bounds[-1]]
-        words = np.insert(words, bounds[1:] - bounds[0], 0)  # Number 0 ends each sentence.
+        # Each sentence gets the last number before it, and 0 after it.
+        places = np.repeat(bounds - bounds[0], 2)[1:-1]
+        words = np.insert(words, places, np.tile([len(word_lengths) - 1, 0], len(bounds) - 1))
 
         # A word's ids lie at `output_starts` in the result, and at its own start in `word_ids`.
         lengths = word_lengths[words]

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from tfseq.config.settings import Settings
 from tfseq.core.errors import ConfigError, DataError, Place, flag, printable
 from tfseq.core.graphs import traced
 from tfseq.core.structs import Batch, Field, Metrics, Tensor
@@ -17,6 +18,7 @@ from tfseq.formats.detect.header import SOURCE, TARGET
 from tfseq.formats.pairs import MAX_SENTENCE_BYTES
 from tfseq.network.calls import Pass
 from tfseq.network.decoder import Decoder
+from tfseq.network.model import Network
 from tfseq.network.node import Node
 from tfseq.preprocess.sentences import SentenceSplitter
 from tfseq.preprocess.translation import Translation
@@ -37,7 +39,6 @@ from tfseq.vocab.base import Vocabularies
 _NUM_SAMPLES = 8  # A report quotes at most so many translations, from all over the data set.
 _NUM_PICTURES = 2
 _MAX_DRAWN_SYMBOLS = 40  # The attention of a longer sentence could not be read.
-_END_ID = 0  # It ends every sentence, in both languages.
 _MAX_TEXT_BYTES = 1 << 20  # So long a text takes minutes.
 # The source symbols that are searched together. Each sentence has logits for its whole beam, so a
 # long document would otherwise take gigabytes.
@@ -216,7 +217,7 @@ class TranslatorPredictor(Predictor):
 
     def search(self, encoder_pass: Pass, batch: Batch, beam_size: int | None) -> Outputs:
         """Returns `translations` and `scores` [B, K]. An empty source gives an empty text."""
-        source_lengths = batch.lengths["data"] - 1  # Without the end symbol.
+        source_lengths = batch.lengths["data"] - self.preprocessor.empty_length("data")
         max_lengths = tf.where(source_lengths > 0, self.decoder.limits(source_lengths), 0)
         beam = self.decoder.search(encoder_pass, max_lengths, beam_size)
 
@@ -286,7 +287,7 @@ class TranslatorPredictor(Predictor):
             targets = self._completed(targets, inputs)
         ids = self.preprocessor.symbols_of("classes", tf.constant(targets, tf.string))
         for row, target in zip(rows, unpadded_rows({"classes": ids}), strict=True):
-            row["classes"] = np.append(target["classes"], _END_ID)
+            row["classes"] = np.append(target["classes"], self.preprocessor.end_id)
         return rows
 
     def _completed(self, targets: list[bytes | None], inputs: Inputs) -> list[bytes | None]:
@@ -333,9 +334,14 @@ class Translator(Task):
     @classmethod
     def check(cls, nodes: Sequence[Node], fields: Mapping[str, Field]) -> None:
         super().check(nodes, fields)
-        end = Decoder(nodes).end
-        if end.options.get("value", _END_ID) != _END_ID or end.options.get("kind") == "not_equal":
-            problem = f"must equal {_END_ID}, the id that ends every sentence"
+        Decoder(nodes)  # This refuses a network that cannot search.
+
+    def __init__(self, network: Network, preprocessor: Translation, settings: Settings) -> None:
+        super().__init__(network, preprocessor, settings)
+        end = Decoder(network.nodes).end
+        end_id = preprocessor.end_id
+        if end.options.get("value", end_id) != end_id or end.options.get("kind") == "not_equal":
+            problem = f"must equal {end_id}, the id that ends every sentence"
             raise ConfigError(f"{end.path}.value", problem)
 
     def notes(self) -> Iterator[str]:

@@ -48,8 +48,10 @@ class MpNet(Roberta):
         entries["distances"] = distances | tuning.at_level(0)
         return entries
 
-    def block_entries(self, first_input: str, tuning: Tuning, options: dict[str, Any]) -> Entries:
-        return super().block_entries(first_input, tuning, {**options, "bias": "distances"})
+    def block_entries(
+        self, first_input: str, tuning: Tuning, options: dict[str, Any], count: int | None = None
+    ) -> Entries:
+        return super().block_entries(first_input, tuning, {**options, "bias": "distances"}, count)
 
     def encoder_weights(self, tensors: Tensors) -> LayerWeights:
         name = "encoder.relative_attention_bias.weight"

@@ -26,6 +26,7 @@ from tfseq.vocab.unigram_learning import SPACE_SIGN
 from tfseq.vocab.viterbi import NO_PIECE, best_split, certain_starts, pieces_ending_at
 
 _UNKNOWN_PENALTY = 10  # A character that is no piece scores this far below the rarest piece.
+_T5_TOKENS = {"eos_token": "</s>", "pad_token": "<pad>", "unk_token": "<unk>"}
 _ASSUMED_METASPACE = {
     "replacement": SPACE_SIGN,
     "add_prefix_space": True,
@@ -40,7 +41,10 @@ class UnigramTokenizer(PretrainedTokenizer):
 
     description = "SentencePiece's Unigram"
     stages = Stages(model="Unigram", normalizer="Precompiled", pre_tokenizer="Sequence")
-    classes = {"XLMRobertaTokenizer": TokenizerClass(ROBERTA_TOKENS)}
+    classes = {
+        "T5Tokenizer": TokenizerClass(_T5_TOKENS),
+        "XLMRobertaTokenizer": TokenizerClass(ROBERTA_TOKENS),
+    }
     normalizes = True
     spare_rows = 64  # The multilingual MiniLM, and every model made from it, has 35.
 
@@ -61,6 +65,9 @@ class UnigramTokenizer(PretrainedTokenizer):
     def read_frame(self) -> Frame:
         if self.files.is_generic:
             return super().read_frame()
+        if self.files.class_name == "T5Tokenizer":
+            end_id = self.special_id("eos_token")
+            return Frame([], [end_id], [end_id], typed=False)
         return roberta_frame(self.special_id("bos_token"), self.special_id("eos_token"))
 
     def make_vocabulary(self, pieces: list[str], added: list[Token], usage: Usage) -> Vocabulary:
@@ -75,7 +82,7 @@ class UnigramTokenizer(PretrainedTokenizer):
             if step["type"] == "Precompiled":
                 replacements = read_replacements(base64.b64decode(step["precompiled_charsmap"]))
         return UnigramPieceVocabulary(
-            pieces, added, scores, unknown_id, replacements, usage.lowercase
+            pieces, added, scores, unknown_id, replacements, usage.lowercase, usage.end_id
         )
 
     def _check_stages(self) -> None:
@@ -110,6 +117,7 @@ class UnigramPieceVocabulary(PieceVocabulary):
         unknown_id: Stands for a run of characters that are no pieces.
         replacements: The table that normalises a text.
         lowercase: Whether a text is put in lower case before that.
+        end_id: The end of a text, for a model that writes texts.
     """
 
     kind = "unigram"
@@ -123,6 +131,7 @@ class UnigramPieceVocabulary(PieceVocabulary):
         unknown_id: int,
         replacements: Mapping[str, str],
         lowercase: bool,
+        end_id: int | None = None,
     ) -> None:
         super().__init__(
             pieces,
@@ -131,9 +140,11 @@ class UnigramPieceVocabulary(PieceVocabulary):
             unknown_id=unknown_id,
             replacements=replacements,
             lowercase=lowercase,
+            end_id=end_id,
         )
         self.symbols = [piece.encode() for piece in pieces]
         self.unknown_id = unknown_id
+        self.end_id = end_id
         self._scored_pieces = pieces[: len(scores)]
         self._scores = scores
         self._replacements = replacements
@@ -154,6 +165,14 @@ class UnigramPieceVocabulary(PieceVocabulary):
         spaced = tf.strings.regex_replace(texts, f"[{SPACES}]", " ")
         spaced = tf.strings.regex_replace(spaced, SPACE_SIGN, r" \0")
         return split_distinct(self._split_words, tf.strings.split(spaced))
+
+    def decode(self, prompts: Tensor, ids: Tensor) -> Tensor:
+        """Leaves out added tokens, such as the one for unknown text."""
+        spellings = [piece.replace(SPACE_SIGN.encode(), b" ") for piece in self.symbols]
+        for token in self._added:
+            spellings[token["id"]] = b""
+        texts = prompts + tf.strings.reduce_join(tf.gather(spellings, ids), axis=1)
+        return tf.strings.regex_replace(texts, "^ ", "", replace_global=False)
 
     def _split_words(self, words: Tensor) -> Tensor:
         """Maps words [N] to ragged ids."""
