@@ -40,8 +40,8 @@ _REACH = 1  # A translator leaves out parts of a source that is longer than thos
 class ParallelText(Split, CheckedSource):
     """Reads pairs from two aligned files, or from tables. Its preprocessor is Translation.
 
-    A source is "data", and its target is "classes". Both end with an end symbol. Training drops the pairs
-    that have an empty side.
+    A source is "data", and its target is "classes". Both have an end symbol. Training drops the
+    pairs that have an empty side.
     """
 
     task = "translator"
@@ -115,7 +115,7 @@ class ParallelText(Split, CheckedSource):
         return self.fitted_to_files(Translation(vocabularies=vocabularies), cache)
 
     def fitted_to_files(self, preprocessor: Translation, cache: Cache) -> Translation:
-        """Returns the preprocessor with the layout of the files, and the length of their sources."""
+        """Returns the preprocessor with the files' layout, and the length of their sources."""
         input_format = InputFormat()
         readers = self.readers()
         names = list(readers[0].names)

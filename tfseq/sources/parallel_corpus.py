@@ -66,7 +66,7 @@ class ParallelCorpus:
         return sentence_fingerprints(self.entry, self.cache, "data", "data starts").fingerprints
 
     def encoded(self, key: str, preprocessor: Translation) -> Sequences:
-        """Returns one side as the preprocessor's ids, with its start and its end around each sentence."""
+        """Returns one side as the preprocessor's ids, with each sentence's start and end."""
 
         def write(writer: Writer) -> dict[str, Any]:
             word_ids = self._encode_words(key, preprocessor)

@@ -60,7 +60,7 @@ class ParallelPieces(ParallelText):
     def fit(self, cache: Cache, start: Start) -> Preprocessor:
         framing = start.pretrained_framing()
         vocabularies = dict.fromkeys(SIDES, start.vocabularies["data"])
-        # Without data to learn from, a text stays whole up to about the length that the model knows.
+        # Without data, a text stays whole up to about the length that the model knows.
         whole_texts = SentenceSplitter(passage_length=_CHARACTERS_PER_PIECE * framing.max_length)
         preprocessor = PromptedTranslation(
             vocabularies=vocabularies, prompt=framing.prompt, sentence_splitter=whole_texts
