@@ -145,7 +145,10 @@ def test_it_is_fine_tuned_and_exported(lab, lora):
     settings |= {"num_steps": 150, "learning_rate": 0.003 if lora else 0.02, "dropout": 0}
     lab.train(CONFIG, model="run", pretrained="source", prefix="go", **settings)
     answers = tfseq.load_run("run").predict(["cat", "dog"])
-    assert [answer["translation"] for answer in answers] == ["dog dog", "cat"]
+    before, *_, after = lab.metrics("dev")
+    assert after["score"] < 0.7 * before["score"]
+    if not lora:  # Adapters cannot move the random output's rows apart.
+        assert [answer["translation"] for answer in answers] == ["dog dog", "cat"]
     request = ("serving_default", {"text": np.array(["cat", "dog"], object)})
     [served] = lab.serve(lab.export("--model=run"), request)
     np.testing.assert_allclose(served["score"], [x["score"] for x in answers], atol=1e-4)
