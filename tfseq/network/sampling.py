@@ -38,6 +38,20 @@ class Controls(NamedTuple):
         return 1 / tf.maximum(self.temperature, _MIN_TEMPERATURE)
 
 
+def uniform_numbers(seeds: Tensor, steps: Tensor, streams: Tensor | None = None) -> Tensor:
+    """Returns [B, steps] numbers in [0, 1). Those of a row depend only on its seed and stream."""
+
+    def of_row(key: Tensor) -> Tensor:
+        return tf.random.stateless_uniform([steps], key, alg="philox")
+
+    if streams is None:
+        streams = tf.zeros_like(seeds)
+    keys = tf.stack([seeds, streams], axis=1)
+    keys = tf.pad(keys, [[0, 1], [0, 0]])  # One more, since map_fn cannot stack no rows.
+    numbers = tf.map_fn(of_row, keys, fn_output_signature=tf.float32)
+    return tf.reshape(numbers[:-1], [tf.size(seeds), steps])
+
+
 def drawer(size: int, controls: Controls) -> Callable[[Tensor, Tensor], Tensor]:
     """Returns a function that draws int32 ids [B] from logits [B, size] and float64 u [B, 1].
 
