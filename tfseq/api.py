@@ -1,19 +1,18 @@
 """The Python API. docs/python.md shows it in use."""
 
-import contextlib
 import dataclasses
 import functools
 import gc
-import glob
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 
+from tfseq.answers.model import AnsweringModel, StrPath, api_call, checked_batch_size, object_inputs
 from tfseq.config import loader
 from tfseq.config.overrides import Override
 from tfseq.config.settings import Settings as Config
@@ -22,14 +21,11 @@ from tfseq.core.errors import (
     DataError,
     Interrupted,
     Mistakes,
-    memory_errors,
     show,
     unknown,
 )
-from tfseq.core.logs import console_log
-from tfseq.core.options import Positive, check_value, parameters
+from tfseq.core.options import check_value
 from tfseq.core.structs import Field
-from tfseq.formats.objects import plain
 from tfseq.jobs import keras_models, trained_task
 from tfseq.jobs import train as training
 from tfseq.jobs.evaluate import Evaluation
@@ -37,19 +33,11 @@ from tfseq.jobs.experiment import Experiment
 from tfseq.jobs.objects import Objects
 from tfseq.jobs.stored import configured_experiment, stored_experiment
 from tfseq.network.selection import select
-from tfseq.preprocess.framing import PromptName
 from tfseq.serving import export
 from tfseq.serving.activations import Activations
-from tfseq.serving.answer_files import check_output, write_answers
-from tfseq.serving.answering import answer_file, answer_objects
-from tfseq.serving.flags import Flags, checked_flags
-from tfseq.serving.tensors import padded
-from tfseq.serving.text_input import Inputs
+from tfseq.serving.answerer import Answerer
+from tfseq.serving.padding import padded
 from tfseq.training.callbacks import Callback
-
-StrPath = str | os.PathLike[str]
-
-_SINGLE_INPUT = "is a single input; put it in a list"
 
 
 def load_config(
@@ -59,7 +47,7 @@ def load_config(
 
     `overrides` have the keys of `--set`: {"network.hidden.n_out": 256}.
     """
-    with _api_call(), Mistakes() as mistakes:
+    with api_call(), Mistakes() as mistakes:
         if not isinstance(path, str | os.PathLike | Mapping):
             raise ConfigError("path", f"expected a path, a name or a dict, got {show(path)}")
         if not isinstance(path, Mapping):
@@ -97,7 +85,7 @@ def train(
         raise ConfigError("model", "is not set; name the run directory")
     if config.task != "train":
         raise ConfigError("task", f"is {config.task!r}; call load_run(config).evaluate()")
-    with _api_call(config.log_verbosity), Objects(config) as objects:
+    with api_call(config.log_verbosity), Objects(config) as objects:
         experiment = Experiment(config if data is None else objects.replacing(data))
         try:
             training.train(experiment, callbacks)
@@ -118,7 +106,7 @@ def load_run(
     "best:N", "last:N" and a list of paths give the mean of those checkpoints' weights.
     """
     checkpoints = _checkpoint_names(checkpoint)
-    with _api_call():
+    with api_call():
         if isinstance(run, Config):
             experiment = configured_experiment(_overridden(run, _overrides(overrides)))
         else:
@@ -161,11 +149,11 @@ def keras_model(
         fields: Describes each data key, the target too. Ids need their `classes`.
         seed: Fixes the weights. By default it is random, as in Keras' own layers.
     """
-    with _api_call():
+    with api_call():
         return keras_models.model_of_entries(network, fields, layer, state, seed)
 
 
-class Run:
+class Run(AnsweringModel):
     """A trained model, from `train` or `load_run`. `step` counts the updates behind its weights."""
 
     def __init__(self, experiment: Experiment, checkpoints: list[str] | None) -> None:
@@ -174,13 +162,17 @@ class Run:
         self._task, self._trained = trained_task.open_task(experiment, checkpoints)
         self.step: int = self._trained.step
 
+    @property
+    def _answerer(self) -> Answerer:
+        return self._task.predictor
+
     def evaluate(self, data: Any = "dev", dynamic: bool = False) -> dict[str, Any]:
         """Returns what `tfseq-eval` prints for a data key, a file or Python objects.
 
         With `dynamic`, a language model learns from the text as it goes, and then forgets it.
         """
         experiment = self._experiment
-        with _api_call(), Objects(experiment.settings) as objects:
+        with api_call(), Objects(experiment.settings) as objects:
             evaluation = Evaluation(
                 experiment,
                 self._task,
@@ -193,83 +185,9 @@ class Run:
             source = objects.source_like(experiment.data.sources[evaluation.model_key], data)
             return evaluation.of_objects(source)
 
-    def predict(
-        self, texts: Any, batch_size: int = 64, *, output: StrPath | None = None, **options: Any
-    ) -> Any:
-        """Returns a dict for each input, with the outputs of the export's `serving_default`.
-
-        Args:
-            texts: What training takes: a list of texts, token lists, pairs or records, a table,
-                or the path of a file, a folder or a glob.
-            output: A .csv, .jsonl or .parquet file. The answers then go there, and its path is
-                returned in their place.
-            options: The flags of `tfseq-predict`, such as `top_k=3` or `keep=["id"]`.
-        """
-        predictor = self._task.predictor
-        path = _input_path(texts)
-        with _api_call():
-            flags = _flags(predictor.flags, options, is_for_file=path is not None)
-            if path is None:
-                rows = answer_objects(predictor, flags, texts, _batch_size(batch_size))
-            else:
-                rows = answer_file(predictor, flags, path, _batch_size(batch_size))
-            records = (row.record() for row in rows)
-            if output is None:
-                return list(records)
-            if not isinstance(output, str | os.PathLike):
-                raise ConfigError("output", f"expected a path, got {show(output)}")
-            output = Path(output).expanduser()
-            check_output(output, path)
-            write_answers(output, records)
-            return output
-
-    def score(self, texts: Iterable[Any], batch_size: int = 64) -> list[dict[str, Any]]:
-        """Returns a language model's `log_prob`, `tokens` and `token_log_probs` for each text."""
-        with _api_call():
-            return list(self._method("score")(self._inputs(texts), _batch_size(batch_size)))
-
-    def spans(self, texts: Iterable[Any], batch_size: int = 64) -> list[dict[str, Any]]:
-        """Splits raw texts for a tagger, and returns the `tokens`, `tags` and `spans` of each.
-
-        A span has a `label`, a `text`, and its `start` and `end` in characters.
-        """
-        with _api_call():
-            return list(self._method("spans")(self._inputs(texts), _batch_size(batch_size)))
-
-    def vectors(
-        self, texts: Iterable[Any], batch_size: int = 64, *, prompt_name: PromptName | None = None
-    ) -> np.ndarray:
-        """Returns float32 [N, F], the output of the layer `sentence` for each text.
-
-        With "query" or "document" as `prompt_name`, the texts get the model's prompt for those.
-        """
-        with _api_call():
-            prompt_name = check_value(prompt_name, PromptName | None, "prompt_name")
-            inputs = self._inputs(texts)
-            return self._method("vectors")(inputs, _batch_size(batch_size), prompt_name)
-
-    def sample(
-        self,
-        prompt: str = "",
-        length: int = 300,
-        temperature: float = 1.0,
-        top_k: int = 0,
-        top_p: float = 1.0,
-        seed: int = 0,
-    ) -> str:
-        """Returns `prompt`, continued by a language model for `length` symbols."""
-        return self._method("sample")(
-            prompt=prompt,
-            length=length,
-            temperature=temperature,
-            top_k=top_k,
-            top_p=top_p,
-            seed=seed,
-        )
-
     def export(self, output: StrPath) -> Path:
         """Writes and verifies a SavedModel in `output`/<next integer>, and returns that path."""
-        with _api_call():
+        with api_call():
             preprocessor = self._task.preprocessor
             task = trained_task.task_with_weights(
                 self._experiment, self._trained, preprocessor, for_export=True
@@ -285,15 +203,17 @@ class Run:
             layer: Gives this layer's output instead.
             state: The model also returns the layers' state, and takes it as the input "state".
         """
-        with _api_call():
+        with api_call():
             return keras_models.model_of_task(self._task, self._experiment.settings, layer, state)
 
     def keras_inputs(self, inputs: Iterable[Any]) -> dict[str, np.ndarray]:
         """Encodes what `predict` takes as padded arrays with their lengths, for `keras_model`."""
         network = self._task.network
-        with _api_call():
+        with api_call():
             read_keys = select(network, network.layers).fields
-            rows = self._task.predictor.encode_objects(self._inputs(inputs), read_keys)
+            rows = self._task.predictor.encode_objects(
+                object_inputs(self._answerer, inputs), read_keys
+            )
             if not rows:
                 raise DataError("inputs", "is empty; give at least one")
             return padded(rows, [key for key in network.data if key in rows[0]], network.data)
@@ -309,67 +229,17 @@ class Run:
         names = [layers] if isinstance(layers, str) else layers
         if isinstance(names, Iterable):
             names = list(names)
-        with _api_call():
+        with api_call():
             names = check_value(names, list[str], "layers")
             if not names:
                 raise ConfigError("layers", "is empty; name at least one")
-            return self._activations(self._inputs(inputs), names, _batch_size(batch_size))
+            return self._activations(
+                object_inputs(self._answerer, inputs), names, checked_batch_size(batch_size)
+            )
 
     @functools.cached_property
     def _activations(self) -> Activations:
         return Activations(self._task.predictor)
-
-    def symbols(self, key: str = "classes") -> list[str]:
-        """Returns what the ids of a data key stand for: by default, the columns of the output."""
-        # The "vocabulary" of floats has no symbols, and is false.
-        vocabularies = {name: x for name, x in self._task.vocabularies.items() if x}
-        if key not in vocabularies:
-            raise ConfigError("key", unknown("data key with symbols", key, vocabularies))
-        return vocabularies[key].names()
-
-    def _inputs(self, texts: Iterable[Any]) -> Inputs:
-        """Returns (place, row) for each row of a list or a table, and refuses a bare string."""
-        if isinstance(texts, str | bytes):
-            raise DataError("texts", _SINGLE_INPUT)
-        return self._task.predictor.object_rows(texts)
-
-    def _method(self, name: str) -> Any:
-        """Returns the predictor's method for one of those above that only some tasks have."""
-        if not hasattr(self._task.predictor, name):
-            raise ConfigError(name, "does not apply to this kind of model; call predict")
-        return getattr(self._task.predictor, name)
-
-
-def _batch_size(value: int) -> int:
-    return check_value(value, Positive, "batch_size")
-
-
-def _input_path(texts: Any) -> Path | None:
-    """Returns None for Python objects. A string must name files, since it may be one text."""
-    if isinstance(texts, os.PathLike):
-        return Path(texts).expanduser()
-    if not isinstance(texts, str | bytes):
-        return None
-    name = os.path.expanduser(os.fsdecode(texts))
-    # A text such as "." or "*" would name every file of the working directory.
-    is_like_a_name = re.search(r"\w", name) and "\0" not in name
-    if is_like_a_name and (os.path.exists(name) or next(glob.iglob(name, recursive=True), None)):
-        return Path(name)
-    raise DataError("texts", f"{_SINGLE_INPUT}, or check the path")
-
-
-def _flags(schema: type[Flags], options: dict[str, Any], is_for_file: bool) -> Flags:
-    """Turns the options of `Run.predict` into the task's flags."""
-    if "jsonl" in options:
-        raise ConfigError("jsonl", "is for the command, since these answers are dicts; remove it")
-    chosen = {name: plain(value) for name, value in options.items()}
-    if isinstance(chosen.get("keep"), str | int):
-        chosen["keep"] = [chosen["keep"]]
-    if is_for_file:
-        chosen["jsonl"] = True
-        if "score" in parameters(schema):  # A language model can only score a file.
-            chosen["score"] = True
-    return checked_flags(schema, chosen)
 
 
 def _overrides(overrides: Mapping[str, Any] | None) -> list[Override]:
@@ -378,10 +248,3 @@ def _overrides(overrides: Mapping[str, Any] | None) -> list[Override]:
     if not isinstance(overrides, Mapping):
         raise ConfigError("overrides", f"expected a dict of settings, got {show(overrides)}")
     return [Override(key, repr(loader.plain(value, key))) for key, value in overrides.items()]
-
-
-@contextlib.contextmanager
-def _api_call(verbosity: int = 1) -> Iterator[None]:
-    """Sets up the log for one call, and reports a lack of memory in one line."""
-    with console_log(verbosity, always=False), memory_errors():
-        yield

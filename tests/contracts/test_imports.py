@@ -25,6 +25,8 @@ TIERS = [
     "network pretrained runs sources",
     "returnn.cells returnn.datasets",
     "serving",
+    "answers",
+    "lite",
     "tasks",
     "training",
     "jobs",

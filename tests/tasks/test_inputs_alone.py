@@ -7,11 +7,11 @@ import pytest
 from tiny import write_case
 
 import tfseq
+from tfseq.answers.flags import TaggerFlags
 from tfseq.core.errors import ConfigError, DataError
 from tfseq.formats.objects import rows_of
 from tfseq.jobs.experiment import Experiment
 from tfseq.serving.flags import Flags
-from tfseq.tasks.flags import TaggerFlags
 
 
 def untrained(lab, case=None, **overrides):

@@ -9,12 +9,12 @@ from typing import Any
 
 from absl import flags
 
+from tfseq.answers import flags as task_flags  # noqa: F401  It defines the subclasses of Flags.
 from tfseq.cli.command import ExperimentCommand
 from tfseq.core.errors import ConfigError
 from tfseq.core.options import Positive, check_value
 from tfseq.formats.files import STDIN
 from tfseq.serving.flags import Flags, checked_flags, flag_classes
-from tfseq.tasks import flags as task_flags  # noqa: F401  It defines the subclasses of Flags.
 
 _DEFINERS: dict[Any, Callable[..., object]] = {
     bool: flags.DEFINE_bool,

@@ -160,6 +160,11 @@ def open_readers(pattern: str, given: ReadingOptions, labels: Collection[str]) -
     return [format_of(file).open_labelled(file, given, labels) for file in files]
 
 
+def split_pair(pair: bytes) -> list[bytes]:
+    """Is the inverse of `joined_pair`."""
+    return pair.split(f" {PAIR_MARK} ".encode())
+
+
 def joined_pair(first: str, second: str) -> str:
     """Returns the two texts of a pair as one."""
     first = first.replace(PAIR_MARK, " ")

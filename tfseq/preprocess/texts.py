@@ -32,10 +32,6 @@ def join_pairs(first: Tensor, second: Tensor) -> Tensor:
     return tf.strings.join(sides, _PAIR_JOINT)
 
 
-def split_pair(pair: bytes) -> list[bytes]:
-    return pair.split(_PAIR_JOINT.encode())
-
-
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class TextPreprocessor(Preprocessor):
     """The base of the two preprocessors of whole texts.

@@ -14,8 +14,9 @@ from tfseq.network.calls import Pass
 from tfseq.network.lengths import tightest_limit
 from tfseq.network.selection import Selection, layer_names, select, unknown_layer
 from tfseq.serving.batches import RowTooLong, in_batches
+from tfseq.serving.padding import Arrays, length_name, padded
 from tfseq.serving.predictor import Predictor
-from tfseq.serving.tensors import Arrays, as_batch, length_name, padded, tensor_specs
+from tfseq.serving.tensors import as_batch, tensor_specs
 from tfseq.serving.text_input import Inputs
 
 _SIZE_PER_STEP = 4  # With this, an input of over 512 steps takes the place of several in a batch.

@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 from tfseq.core.errors import ConfigError, DataError, Place, advice, show
 from tfseq.formats.input_rows import TableRow
 from tfseq.formats.table import Role, Table
+from tfseq.serving.answerer import Answerer
 from tfseq.serving.flags import FILE, Flags, column_of
 from tfseq.serving.outputs import Answer, json_line, plain, tab_separated
-from tfseq.serving.predictor import Predictor
 from tfseq.serving.text_input import Inputs
 
 _KEPT_PREFIX = "input_"  # It goes before the name of a kept column that the answer has too.
 
 
 class Answered(NamedTuple):
-    """One input, as its predictor has read it, with its columns of --keep and its answer."""
+    """One input, as its answerer has read it, with its columns of --keep and its answer."""
 
     input: Any
     kept: dict[str, Any]
@@ -35,22 +35,22 @@ class Answered(NamedTuple):
 
 
 def answer_file(
-    predictor: Predictor, flags: Flags, path: Path, batch_size: int
+    answerer: Answerer, flags: Flags, path: Path, batch_size: int
 ) -> Iterator[Answered]:
     """Answers a file, a folder, a glob or a pipe. It holds only the inputs that are read ahead."""
     waiting: collections.deque[tuple[Any, dict[str, Any]]] = collections.deque()
     columns = _KeptColumns(flags.keep or ())
 
     def inputs() -> Iterator[Any]:
-        for place, value in predictor.read(flags, path):
+        for place, value in answerer.read(flags, path):
             waiting.append((value, columns.at(place)))
             yield value
 
-    return _paired(waiting, predictor.predict(flags, inputs(), batch_size))
+    return _paired(waiting, answerer.predict(flags, inputs(), batch_size))
 
 
 def answer_objects(
-    predictor: Predictor, flags: Flags, objects: Any, batch_size: int
+    answerer: Answerer, flags: Flags, objects: Any, batch_size: int
 ) -> Iterator[Answered]:
     """Answers a list, or a table of any kind."""
     for name in ("format", "header"):
@@ -63,14 +63,14 @@ def answer_objects(
     waiting: collections.deque[tuple[Any, dict[str, Any]]] = collections.deque()
 
     def inputs() -> Inputs:
-        for place, item in predictor.object_rows(objects):
+        for place, item in answerer.object_rows(objects):
             waiting.append((item, dict(_field(item, name, place) for name in flags.keep or ())))
             if text_columns:
                 texts = [_field(item, column, place)[1] for column in text_columns]
                 item = {"text": texts[0]} if len(texts) == 1 else texts
             yield place, item
 
-    return _paired(waiting, predictor.answers(flags, inputs(), batch_size))
+    return _paired(waiting, answerer.answers(flags, inputs(), batch_size))
 
 
 def _paired(
@@ -81,14 +81,14 @@ def _paired(
         value, kept = waiting.popleft()
         yield Answered(value, kept, answer)
     if waiting:
-        raise AssertionError(f"the predictor left {len(waiting):,} inputs without an answer")
+        raise AssertionError(f"the answerer left {len(waiting):,} inputs without an answer")
 
 
-def printed(predictor: Predictor, flags: Flags, row: Answered) -> bytes:
+def printed(answerer: Answerer, flags: Flags, row: Answered) -> bytes:
     """Returns what the command prints. Kept cells start each line that is not blank."""
     if flags.jsonl:
         return json_line(row.record())
-    text = predictor.line(flags, row.input, row.answer)
+    text = answerer.line(flags, row.input, row.answer)
     if not row.kept:
         return text
     cells = tab_separated(row.kept.values()) + b"\t"

@@ -13,6 +13,7 @@ _SORTED_BATCHES = 32  # So many batches are read ahead, and sorted together.
 # An input up to this size counts as one row of a batch, and a larger one as several. The unit is
 # that of the caller's `size_of`, such as the bytes of a classifier's text.
 SIZE_PER_ROW = 2048
+_BYTES_PER_ROW = 512  # A longer text takes the place of several in a batch.
 
 
 class RowTooLong(Exception):
@@ -51,3 +52,11 @@ def in_batches(
                 raise DataError(f"input {chosen[error.row]:,}", error.problem) from None
         for number in window:
             yield results[number]
+
+
+def size_of_text(text: bytes) -> int:
+    """Returns a text's size for `in_batches`, which gives a row to each SIZE_PER_ROW of size.
+
+    It is for models that answer at every step, or search, and so need much memory for each byte.
+    """
+    return len(text) * SIZE_PER_ROW // _BYTES_PER_ROW

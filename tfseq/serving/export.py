@@ -21,8 +21,9 @@ from tfseq.core.locks import take_lock
 from tfseq.core.structs import Tensor
 from tfseq.layers.lora import is_adapter
 from tfseq.runs.directory import tensorflow_writes
+from tfseq.serving.answerer import Requests
 from tfseq.serving.guarded import guarded_signature
-from tfseq.serving.predictor import Predictor, Requests
+from tfseq.serving.predictor import Predictor
 from tfseq.serving.warm_up import write_warm_up
 
 # A stock server has no Python, no XLA and no native kernel. These begin the names of such ops.

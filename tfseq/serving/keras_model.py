@@ -20,8 +20,9 @@ from tfseq.network.calls import Training
 from tfseq.network.graph import check_network
 from tfseq.network.model import Network
 from tfseq.network.selection import layer_names, select, unknown_layer
+from tfseq.serving.padding import length_name
 from tfseq.serving.readout import Readout
-from tfseq.serving.tensors import Scales, as_batch, length_name, tensor_specs
+from tfseq.serving.tensors import Scales, as_batch, tensor_specs
 
 STATE = "state"  # The entry of the inputs that has the state.
 

@@ -1,18 +1,14 @@
-"""What `tfseq-predict`, `Run.predict` and the export ask of a trained model.
+"""A task's signatures in TensorFlow.
 
-A signature is a traced function from a request, such as {"text": strings [B]}, to outputs. It runs
-the preprocessor and then the network. An export saves the signatures, and `predict` and `answers`
-call the same ones, so all three give the same answers.
-
-A predictor only reads inputs and yields answers. answering.py adds the columns that are kept, and
-answer_files.py writes files.
+Each is a traced function from a request, such as {"text": strings [B]}, to outputs. It runs the
+preprocessor and then the network. A SavedModel holds the signatures, and the Answerer calls the
+same ones, so both give the same answers.
 """
 
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Collection, Iterable, Iterator
-from pathlib import Path
+from collections.abc import Callable, Collection
 from typing import Any, ClassVar
 
 import numpy as np
@@ -21,7 +17,6 @@ import tensorflow as tf
 from tfseq.core.graphs import traced
 from tfseq.core.internals import lean_optimization
 from tfseq.core.structs import Batch, Tensor
-from tfseq.formats.text import MAX_LINE_BYTES
 from tfseq.layers.base import Limit
 from tfseq.losses.base import Head
 from tfseq.network.calls import Pass
@@ -29,42 +24,34 @@ from tfseq.network.lengths import tightest_limit
 from tfseq.network.model import Network
 from tfseq.network.node import Node
 from tfseq.preprocess.base import Encoded, Preprocessor
-from tfseq.serving.batches import SIZE_PER_ROW, RowTooLong, in_batches
-from tfseq.serving.flags import Flags
+from tfseq.serving.answerer import Answerer, Request, Requests
+from tfseq.serving.batches import RowTooLong
+from tfseq.serving.heads import decode_heads, known_heads
 from tfseq.serving.limits import Faults, too_many_bytes
-from tfseq.serving.outputs import Answer, decode_heads, known_heads, split_rows
+from tfseq.serving.padding import Arrays
 from tfseq.serving.readout import Readout
-from tfseq.serving.tensors import Arrays, Scales, unpadded_rows
-from tfseq.serving.text_input import Inputs, TextInput
-from tfseq.serving.unreadable import ReadabilityWatch
-
-Request = dict[str, Tensor]  # The inputs of a signature by name, each with the batch axis first.
-Requests = dict[str, Request]  # By signature.
+from tfseq.serving.tensors import Scales, unpadded_rows
+from tfseq.serving.text_input import Inputs
 
 TEXT = tf.TensorSpec([None], tf.string, "text")
 
-_BYTES_PER_ROW = 512  # A longer text takes the place of several in a batch.
 
+class Predictor(Answerer):
+    """Computes signatures with only what a run directory holds.
 
-class Predictor:
-    """Answers requests with only what a run directory holds. Each task has a subclass.
+    Each task has a subclass, whose first base is the task's Answerer.
 
     Attributes:
-        flags: The flags of `tfseq-predict` that apply.
-        max_bytes: The limit on one text.
         stepwise: Whether its signatures carry state from one call to the next.
-        readability: It warns of inputs that a pretrained encoder cannot read, if it is given them.
     """
 
-    flags: ClassVar[type[Flags]] = Flags
-    max_bytes: ClassVar[int] = MAX_LINE_BYTES
     stepwise: ClassVar[bool] = False
+    preprocessor: Preprocessor
 
     def __init__(self, network: Network, preprocessor: Preprocessor) -> None:
+        objective = network.objective
+        super().__init__(preprocessor, [objective.suffix(layer) for layer in objective.terms])
         self.network = network
-        self.preprocessor = preprocessor
-        self.vocabularies = preprocessor.vocabularies
-        self.readability = ReadabilityWatch(preprocessor)
 
     # What a task defines.
 
@@ -76,43 +63,7 @@ class Predictor:
         """Returns a request for each signature, as arrays, on which an export is verified."""
         raise NotImplementedError
 
-    def predict(self, flags: Any, inputs: Iterable[Any], batch_size: int) -> Iterator[Answer]:
-        """Yields exactly one answer for each input that `read` gives, in their order.
-
-        With `flags.jsonl`, all answers have the same fields, and those are what the user gets.
-        """
-        raise NotImplementedError
-
-    def line(self, flags: Any, value: Any, answer: Answer) -> bytes:
-        """Returns what is printed without --jsonl for one input, without the last line feed."""
-        raise NotImplementedError
-
     # What a task may replace. These serve a model that reads one "text" per row.
-
-    @functools.cached_property
-    def text_input(self) -> TextInput:
-        return TextInput(self.preprocessor.input_format)
-
-    def read(self, flags: Any, path: Path) -> Inputs:
-        """Yields (place, input) for each input of a file. Messages name the place, as its line."""
-        return self.text_input.from_file(flags, path)
-
-    def object_rows(self, objects: Any) -> Inputs:
-        """Yields each row of the Python objects that `Run.predict` is given, after its place."""
-        for index, row in enumerate(self.text_input.rows(objects)):
-            yield f"texts[{index}]", row
-
-    def answers(self, flags: Any, inputs: Inputs, batch_size: int) -> Iterator[Answer]:
-        """Yields exactly one answer for each of some Python objects, for `Run.predict`."""
-        return self.predict(flags, self.text_input.from_objects(inputs), batch_size)
-
-    def default_outputs(self, texts: Iterable[bytes], batch_size: int) -> Iterator[Answer]:
-        """Yields the outputs of `serving_default` for each text."""
-
-        def run(batch: list[bytes]) -> Iterator[Answer]:
-            return self.rows(self.call("serving_default", {"text": tf.constant(batch)}))
-
-        return in_batches(run, texts, batch_size, size_of_text)
 
     def encode(self, signature: str, request: Request) -> Encoded:
         """Returns what the network reads for a request."""
@@ -154,9 +105,12 @@ class Predictor:
 
     # What the tasks, the commands and the export use.
 
-    @functools.cached_property
-    def signatures(self) -> dict[str, Any]:
-        return self.make_signatures()
+    def ask(
+        self, signature: str, request: Arrays, function: Callable[..., Any] | None = None
+    ) -> Arrays:
+        """Is `call` for arrays."""
+        tensors = {name: tf.constant(x, _tensor_type(x)) for name, x in request.items()}
+        return {name: x.numpy() for name, x in self.call(signature, tensors, function).items()}
 
     def call(
         self, signature: str, request: Request, function: Callable[..., Any] | None = None
@@ -203,10 +157,6 @@ class Predictor:
     def decoded(self, heads: dict[str, Head]) -> dict[str, Tensor]:
         return decode_heads(heads, self.network.objective, self.vocabularies)
 
-    def rows(self, outputs: dict[str, Tensor]) -> Iterator[Answer]:
-        """Splits the outputs of a signature into one answer per row."""
-        return split_rows(outputs, self.network.objective)
-
 
 def traced_request(run: Callable[[Request], Any], *specs: tf.TensorSpec) -> Any:
     """Returns a signature with the inputs `specs`, which hands them to `run` as one dict."""
@@ -223,14 +173,5 @@ def traced_request(run: Callable[[Request], Any], *specs: tf.TensorSpec) -> Any:
     return traced(signature, *specs)
 
 
-def size_of_text(text: bytes) -> int:
-    """Returns a text's size for `in_batches`, which gives a row to each SIZE_PER_ROW of size.
-
-    It is for models that answer at every step, or search, and so need much memory for each byte.
-    """
-    return len(text) * SIZE_PER_ROW // _BYTES_PER_ROW
-
-
-def strings(*texts: bytes | str) -> np.ndarray:
-    """Returns texts as an array for an example request."""
-    return np.array([text.encode() if isinstance(text, str) else text for text in texts], object)
+def _tensor_type(x: np.ndarray) -> tf.DType:
+    return tf.string if x.dtype == object else tf.as_dtype(x.dtype)

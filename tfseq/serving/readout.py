@@ -8,7 +8,7 @@ import tensorflow as tf
 from tfseq.core.structs import Tensor
 from tfseq.network.calls import Pass
 from tfseq.network.model import Network
-from tfseq.serving.outputs import without_spare_classes
+from tfseq.serving.heads import without_spare_classes
 
 
 @dataclasses.dataclass(frozen=True)

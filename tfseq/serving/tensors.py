@@ -3,22 +3,17 @@
 As in the export of a generic model, AXIS_length [B] has the real steps along the time axis AXIS.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 import tensorflow as tf
 
 from tfseq.core.structs import Batch, Field, Tensor
-from tfseq.serving.outputs import blank_padding
+from tfseq.serving.heads import blank_padding
+from tfseq.serving.padding import Arrays, length_name
 
-Arrays = dict[str, np.ndarray]  # One input by data key: [T, ...], or [...] without a time axis.
 # By data key, the "mean" and the "spread" with which its features are standardised.
 Scales = dict[str, dict[str, list[float]]]
-
-
-def length_name(field: Field) -> str:
-    """Returns the name of the input that has the lengths along a field's time axis."""
-    return f"{field.time}_length"
 
 
 def tensor_specs(fields: Mapping[str, Field]) -> dict[str, tf.TensorSpec]:
@@ -37,24 +32,6 @@ def unpadded_rows(sequences: Mapping[str, tf.RaggedTensor]) -> list[Arrays]:
     for ragged in sequences.values():
         columns.append(np.split(ragged.values.numpy(), ragged.row_limits().numpy())[:-1])
     return [dict(zip(sequences, row, strict=True)) for row in zip(*columns, strict=True)]
-
-
-def padded(rows: Sequence[Arrays], keys: Iterable[str], fields: Mapping[str, Field]) -> Arrays:
-    """Stacks the `keys` of some inputs. Sequences are padded with zeros, to at least one step."""
-    tensors = {}
-    for key in keys:
-        field = fields[key]
-        arrays = [row[key] for row in rows]
-        if not field.time:
-            tensors[key] = np.array(arrays, field.dtype)
-            continue
-        lengths = np.array([len(array) for array in arrays], np.int32)
-        shape = (len(arrays), max(1, lengths.max()), *arrays[0].shape[1:])
-        tensors[key] = np.zeros(shape, field.dtype)
-        for number, array in enumerate(arrays):
-            tensors[key][number, : len(array)] = array
-        tensors[length_name(field)] = lengths
-    return tensors
 
 
 def as_batch(tensors: Mapping[str, Tensor], fields: Mapping[str, Field], scales: Scales) -> Batch:

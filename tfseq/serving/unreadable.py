@@ -1,9 +1,10 @@
 """Warns when a pretrained encoder is asked about text that it cannot read."""
 
+import threading
 from collections.abc import Iterable
+from typing import Any
 
 from tfseq.core.logs import log
-from tfseq.preprocess.base import Preprocessor
 from tfseq.vocab.readability import judge_readability
 
 _SAMPLE_BYTES = 20_000  # So much input is judged.
@@ -13,8 +14,9 @@ _BYTES_PER_TEXT = 2000
 class ReadabilityWatch:
     """Judges the first inputs of a predictor, over any number of calls, and warns at most once."""
 
-    def __init__(self, preprocessor: Preprocessor) -> None:
+    def __init__(self, preprocessor: Any) -> None:
         self._preprocessor = preprocessor
+        self._lock = threading.Lock()
         self._sample: list[str] = []
         self._size = 0
         self._judged_size = 0
@@ -22,8 +24,11 @@ class ReadabilityWatch:
 
     def add(self, texts: Iterable[bytes]) -> None:
         """Takes a batch of texts, or of words."""
-        if self._is_done:
-            return
+        with self._lock:
+            if not self._is_done:
+                self._judge(texts)
+
+    def _judge(self, texts: Iterable[bytes]) -> None:
         for text in texts:
             start = text[:_BYTES_PER_TEXT]
             self._sample.append(start.decode(errors="ignore"))

@@ -14,7 +14,7 @@ from pathlib import Path
 import tensorflow as tf
 from google.protobuf.wrappers_pb2 import BytesValue
 
-from tfseq.serving.predictor import Request, Requests
+from tfseq.serving.answerer import Request, Requests
 
 _LENGTH_DELIMITED = 2  # The wire type of strings and of nested messages.
 

@@ -9,7 +9,7 @@ from sklearn.utils import Tags, check_array, check_consistent_length
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 from typing_extensions import Self
 
-from tfseq.api import StrPath
+from tfseq.answers.model import StrPath
 from tfseq.core.errors import ConfigError, DataError, show, unknown
 from tfseq.sklearn.fitting import LABEL_KEY, Training
 from tfseq.sklearn.labels import Labels, read_labels

@@ -8,6 +8,9 @@ import numpy as np
 import scipy  # It imports each of its parts on first use.
 import tensorflow as tf
 
+from tfseq.answers.classifier import ClassifierAnswerer
+from tfseq.answers.probabilities import log_odds
+from tfseq.answers.whole_text import SENTENCE
 from tfseq.config.settings import Settings
 from tfseq.core.errors import ConfigError, printable
 from tfseq.core.logs import log
@@ -19,17 +22,15 @@ from tfseq.network.calls import Pass
 from tfseq.network.model import Network
 from tfseq.preprocess.base import Encoded, Preprocessor
 from tfseq.preprocess.texts import TextPreprocessor
+from tfseq.serving.answerer import Requests
 from tfseq.serving.groups import Outputs
-from tfseq.serving.outputs import Answer
-from tfseq.serving.predictor import Request, Requests
 from tfseq.serving.readout import Readout
 from tfseq.tasks.abstention import Abstention
 from tfseq.tasks.base import TASKS, Details, DetailsOf, Scorer
 from tfseq.tasks.decisions import Decisions
 from tfseq.tasks.familiarity import Examples, familiarity, text_vectors, texts_to_remember
-from tfseq.tasks.flags import ClassifierFlags
 from tfseq.tasks.scores import AreaUnderCurve, Confidences, Confusions, ratio
-from tfseq.tasks.text_answers import SENTENCE, Signature, WholeTextPredictor
+from tfseq.tasks.text_answers import Signature, WholeTextPredictor
 from tfseq.tasks.whole_text import WholeText
 from tfseq.tasks.worst_errors import WorstErrors
 
@@ -78,7 +79,7 @@ class ClassScorer(Scorer):
         is_answered = confidences >= np.float32(self._threshold)
 
         self._confusions.add(targets, predicted)
-        self._curves.add(_log_odds(log_probs), targets)
+        self._curves.add(log_odds(log_probs), targets)
         self._probabilities.add(probabilities, is_right)
         self._confidences.add(confidences, is_right)
         self._num_texts += len(targets)
@@ -139,22 +140,8 @@ def _ranks(log_probs: np.ndarray, targets: np.ndarray) -> np.ndarray:
     return np.sum((log_probs > target_log_probs) | wins_tie, axis=1)
 
 
-def _log_odds(log_probs: np.ndarray) -> np.ndarray:
-    """Returns log(p / (1 - p)) [B, C].
-
-    For the likeliest class 1 - p could round to 0, so it is the sum of the other probabilities.
-    """
-    is_best = np.arange(log_probs.shape[1]) == log_probs.argmax(axis=1)[:, None]
-    without_best = np.where(is_best, -np.inf, log_probs)
-    complement_of_best = scipy.special.logsumexp(without_best, axis=1, keepdims=True)
-    complements = np.log1p(-np.exp(without_best))
-    return log_probs - np.where(is_best, complement_of_best, complements)
-
-
-class ClassifierPredictor(WholeTextPredictor):
+class ClassifierPredictor(ClassifierAnswerer, WholeTextPredictor):
     """Its signature "serving_default" gives one label, and "top_k" ranks several."""
-
-    flags = ClassifierFlags
 
     def __init__(
         self,
@@ -168,7 +155,6 @@ class ClassifierPredictor(WholeTextPredictor):
 
     @functools.cached_property
     def threshold(self) -> float:
-        """The confidence from which a label is given."""
         threshold = self.abstention.threshold()
         if threshold > 1:
             highest = self.abstention.highest_precision()
@@ -187,38 +173,8 @@ class ClassifierPredictor(WholeTextPredictor):
             requests["top_k"] = requests["top_k"] | {"k": np.full(rows, 2, np.int32)}
         return requests
 
-    def signature_for(self, flags: ClassifierFlags) -> tuple[str, Request]:
-        return "top_k", {"k": tf.constant([flags.top_k or 1])}
-
-    def answer_of(self, flags: ClassifierFlags, row: Answer) -> Answer:
-        """Returns the best `label` and its `probability`, and with --top_k also the ranking."""
-        answer = {"label": row["labels"][0], "probability": row["probabilities"][0]}
-        if "confidence" in row:
-            answer["familiarity"] = row["familiarity"]
-            answer["confidence"] = row["confidence"]
-        confidence = answer.get("confidence", answer["probability"])
-        if np.float32(confidence) < np.float32(self.threshold):  # As in `decide`.
-            answer["label"] = ""
-        return (answer | row) if flags.top_k else answer
-
-    def cells(self, flags: ClassifierFlags, answer: Answer) -> list[Any]:
-        if not flags.top_k:
-            return [answer["label"]]
-        pairs = zip(answer["labels"], answer["probabilities"], strict=True)
-        return [cell for pair in pairs for cell in pair]
-
     def raw_scores(self, encoded: Encoded) -> Outputs:
         return {"scores": self.run(encoded, self.scores)["logits"]}
-
-    def explained_labels(self, answer: Answer, scores: np.ndarray) -> list[int]:
-        """Returns the label that was given, or the likeliest one if the model abstains."""
-        if answer["label"]:
-            return [self.label_names.index(answer["label"])]
-        return [int(scores.argmax())]
-
-    def evidence(self, scores: np.ndarray, columns: list[int]) -> np.ndarray:
-        """Returns log-odds, which still move where a probability is as good as 1."""
-        return _log_odds(scipy.special.log_softmax(scores, axis=1))[:, columns]
 
     def scores(self, heads: dict[str, Head]) -> Outputs:
         """Returns the `logits` by which labels are ranked, and their `probabilities`, as [B, C]."""

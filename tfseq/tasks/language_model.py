@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from tfseq.answers.flags import LanguageModelFlags
 from tfseq.config.settings import Settings
 from tfseq.core.errors import ConfigError
 from tfseq.core.structs import Batch, Metrics, Sums, Tensor
@@ -19,7 +20,6 @@ from tfseq.network.node import Node
 from tfseq.network.review import layer_that_looks_ahead
 from tfseq.preprocess.base import Preprocessor
 from tfseq.tasks.base import TASKS, Details, Scorer, Task
-from tfseq.tasks.flags import LanguageModelFlags
 from tfseq.tasks.heat_map import Axis, heat_map
 from tfseq.tasks.language_predictor import LanguageModelPredictor
 from tfseq.vocab.base import Vocabulary

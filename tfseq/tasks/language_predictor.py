@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfseq.answers.flags import LanguageModelFlags
 from tfseq.core.errors import ConfigError, DataError, Line, flag, show
 from tfseq.core.graphs import traced
 from tfseq.core.logs import log
@@ -22,15 +23,15 @@ from tfseq.core.structs import Tensor
 from tfseq.formats.files import STDIN
 from tfseq.formats.text import read_lines
 from tfseq.formats.texts import input_files
+from tfseq.serving.answerer import Request, Requests, strings
 from tfseq.serving.batches import RowTooLong, in_batches
 from tfseq.serving.flags import Flags
 from tfseq.serving.limits import Faults
 from tfseq.serving.outputs import Answer, plain, tab_separated
-from tfseq.serving.predictor import TEXT, Predictor, Request, Requests, strings
+from tfseq.serving.padding import Arrays
+from tfseq.serving.predictor import TEXT, Predictor
 from tfseq.serving.readout import Readout
-from tfseq.serving.tensors import Arrays
 from tfseq.serving.text_input import Inputs, TextInput
-from tfseq.tasks.flags import LanguageModelFlags
 from tfseq.tasks.sliding import SlidingModel
 from tfseq.tasks.text_model import TextModel
 

@@ -14,11 +14,12 @@ from tfseq.core.structs import Batch, Field, Tensor
 from tfseq.formats.conll import check_count
 from tfseq.network.node import Node
 from tfseq.preprocess.tokens import MASK, MaskedTokens
+from tfseq.serving.answerer import Request, Requests, strings
 from tfseq.serving.flags import Flags
 from tfseq.serving.groups import Outputs, run_encoded
 from tfseq.serving.limits import Faults, limited_tokens, too_many_tokens_in
 from tfseq.serving.outputs import Answer
-from tfseq.serving.predictor import TEXT, Predictor, Request, Requests, strings
+from tfseq.serving.predictor import TEXT, Predictor
 from tfseq.serving.text_input import TextInput
 from tfseq.tasks.base import TASKS, Task
 from tfseq.vocab.tokenizer import Tokenizer

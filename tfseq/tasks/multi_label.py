@@ -1,25 +1,22 @@
 """Any number of labels per text."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import scipy  # It imports each of its parts on first use.
 import tensorflow as tf
 
+from tfseq.answers.multi_label import MultiLabelAnswerer
 from tfseq.core.errors import printable
 from tfseq.core.structs import Batch, Metrics
 from tfseq.data.dataset import Dataset
 from tfseq.losses.base import Head
 from tfseq.preprocess.base import Encoded
 from tfseq.serving.groups import Outputs
-from tfseq.serving.outputs import Answer
-from tfseq.serving.predictor import Request
 from tfseq.serving.readout import Readout
 from tfseq.tasks.base import TASKS, Details, Scorer
 from tfseq.tasks.classifier import ClassifierPredictor
 from tfseq.tasks.decisions import Decisions
-from tfseq.tasks.flags import ClassifierFlags
 from tfseq.tasks.scores import LabelCounts
 from tfseq.tasks.whole_text import WholeText
 from tfseq.tasks.worst_errors import WorstErrors
@@ -134,30 +131,8 @@ class LabelScorer(Scorer):
         return "\n".join(lines)
 
 
-class MultiLabelPredictor(ClassifierPredictor):
+class MultiLabelPredictor(MultiLabelAnswerer, ClassifierPredictor):
     """Its "serving_default" gives the labels that reach their thresholds. "top_k" ignores those."""
-
-    def signature_for(self, flags: ClassifierFlags) -> tuple[str, Request]:
-        if flags.top_k:
-            return super().signature_for(flags)
-        return "serving_default", {}
-
-    def answer_of(self, flags: ClassifierFlags, row: Answer) -> Answer:
-        answer = {"labels": row["labels"], "probabilities": row["probabilities"]}
-        if not flags.jsonl and "length" in row:  # `Run.predict` gives all of "serving_default".
-            answer["length"] = row["length"]
-        return answer
-
-    def cells(self, flags: ClassifierFlags, answer: Answer) -> list[Any]:
-        return super().cells(flags, answer) if flags.top_k else answer["labels"]
-
-    def explained_labels(self, answer: Answer, scores: np.ndarray) -> list[int]:
-        """Returns the labels that are listed, or the likeliest one if none is."""
-        return [self.label_names.index(x) for x in answer["labels"]] or [int(scores.argmax())]
-
-    def evidence(self, scores: np.ndarray, columns: list[int]) -> np.ndarray:
-        """Returns the logits of those columns, which already are their log-odds."""
-        return scores[:, columns]
 
     def scores(self, heads: dict[str, Head]) -> Outputs:
         logits = self.blended(heads)

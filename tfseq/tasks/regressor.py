@@ -11,16 +11,15 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfseq.answers.regressor import RegressorAnswerer
 from tfseq.core.structs import Batch, Metrics, Tensor
 from tfseq.data.dataset import Dataset
 from tfseq.losses.base import Head
 from tfseq.network.calls import Pass
 from tfseq.preprocess.base import Encoded
 from tfseq.serving.groups import Outputs
-from tfseq.serving.outputs import Answer
 from tfseq.serving.readout import Readout
 from tfseq.tasks.base import TASKS, Details, Scorer
-from tfseq.tasks.flags import WholeTextFlags
 from tfseq.tasks.text_answers import Signature, WholeTextPredictor
 from tfseq.tasks.whole_text import WholeText
 from tfseq.tasks.worst_errors import WorstErrors
@@ -74,16 +73,11 @@ def correlation(x: np.ndarray, y: np.ndarray) -> float:
         return float(np.corrcoef(x, y)[0, 1])
 
 
-class RegressorPredictor(WholeTextPredictor):
+class RegressorPredictor(RegressorAnswerer, WholeTextPredictor):
     """Its signatures answer in the unit of the training labels."""
-
-    flags = WholeTextFlags
 
     def functions(self) -> dict[str, Signature]:
         return {"serving_default": Signature(self.estimate)}
-
-    def cells(self, flags: WholeTextFlags, answer: Answer) -> list[Any]:
-        return [answer["value"]]
 
     def raw_scores(self, encoded: Encoded) -> Outputs:
         return {"scores": self.estimate(encoded)["value"][:, None]}

@@ -1,12 +1,13 @@
 """One vector per text, such that related texts have a high cosine."""
 
-import dataclasses
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from tfseq.answers.sentence_vectors import SentenceVectorAnswerer
+from tfseq.answers.whole_text import SENTENCE
 from tfseq.core.errors import ConfigError
 from tfseq.core.relations import OTHER, QUERY, SCORED, Relations
 from tfseq.core.structs import Batch, Field, Metrics, Tensor
@@ -14,12 +15,10 @@ from tfseq.data.dataset import Dataset
 from tfseq.network.calls import Pass
 from tfseq.network.graph import main_loss
 from tfseq.network.node import Node
-from tfseq.serving.outputs import Answer
 from tfseq.serving.readout import Readout
 from tfseq.tasks.base import TASKS, Details, Scorer
-from tfseq.tasks.flags import SentenceVectorFlags, WholeTextFlags
 from tfseq.tasks.regressor import correlation
-from tfseq.tasks.text_answers import SENTENCE, Signature, WholeTextPredictor
+from tfseq.tasks.text_answers import Signature, WholeTextPredictor
 from tfseq.tasks.whole_text import WholeText
 
 _RECALL_RANKS = (1, 10)
@@ -94,26 +93,14 @@ class VectorScorer(Scorer):
                 yield 1 + int(np.count_nonzero(is_ahead))
 
 
-class SentenceVectorPredictor(WholeTextPredictor):
+class SentenceVectorPredictor(SentenceVectorAnswerer, WholeTextPredictor):
     """Every signature gives vectors, as it does for an encoder without a head."""
-
-    flags = SentenceVectorFlags
 
     def functions(self) -> dict[str, Signature]:
         return {}
 
-    def predict(self, flags: Any, inputs: Iterable[bytes], batch_size: int) -> Iterator[Answer]:
-        return super().predict(_asking_for_vectors(flags), inputs, batch_size)
-
-    def line(self, flags: Any, value: bytes, answer: Answer) -> bytes:
-        return super().line(_asking_for_vectors(flags), value, answer)
-
     def readout(self) -> Readout:
         return Readout.of_main_head(self.network)
-
-
-def _asking_for_vectors(flags: SentenceVectorFlags) -> WholeTextFlags:
-    return dataclasses.replace(WholeTextFlags(**dataclasses.asdict(flags)), vectors=True)
 
 
 @TASKS.register("sentence_vectors")

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfseq.answers.flags import TaggerFlags
 from tfseq.core.errors import show
 from tfseq.core.graphs import traced
 from tfseq.core.structs import Batch, Metrics, Tensor
@@ -20,8 +21,10 @@ from tfseq.losses.base import Head
 from tfseq.network.calls import Pass
 from tfseq.preprocess.sentences import SentenceSplitter
 from tfseq.preprocess.tokens import TokenPreprocessor
-from tfseq.serving.batches import in_batches
+from tfseq.serving.answerer import Request, Requests, strings
+from tfseq.serving.batches import in_batches, size_of_text
 from tfseq.serving.groups import Outputs, run_encoded
+from tfseq.serving.heads import blank_padding, known_heads
 from tfseq.serving.limits import (
     Faults,
     limited_bytes,
@@ -29,12 +32,12 @@ from tfseq.serving.limits import (
     too_many_tokens,
     too_many_tokens_in,
 )
-from tfseq.serving.outputs import Answer, blank_padding, known_heads
-from tfseq.serving.predictor import TEXT, Predictor, Request, Requests, size_of_text, strings
-from tfseq.serving.tensors import Arrays, unpadded_rows
+from tfseq.serving.outputs import Answer
+from tfseq.serving.padding import Arrays
+from tfseq.serving.predictor import TEXT, Predictor
+from tfseq.serving.tensors import unpadded_rows
 from tfseq.serving.text_input import Inputs
 from tfseq.tasks.base import TASKS, Details, Scorer, Task
-from tfseq.tasks.flags import TaggerFlags
 from tfseq.tasks.scores import Confusions
 from tfseq.tasks.span_offsets import Tagged, locate_spans
 from tfseq.tasks.spans import SpanScores, marks_spans, span_tags

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from tfseq.answers.flags import TaggerFlags
 from tfseq.core.errors import ConfigError, DataError, Line, Place, flag, show
 from tfseq.core.logs import log
 from tfseq.formats.conll import ColumnOptions, Layout, Sentence, check_count, read_sentences
@@ -25,7 +26,6 @@ from tfseq.formats.unicode import UNSPACED
 from tfseq.preprocess.tokens import TokenPreprocessor, unspaced_word_lengths
 from tfseq.serving.flags import column_of
 from tfseq.serving.text_input import TextInput
-from tfseq.tasks.flags import TaggerFlags
 
 _LONG_WORD = 8  # So many characters without spaces pass for a word, whatever the vocabulary has.
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
+from tfseq.answers.flags import MAX_SAMPLE_LENGTH
 from tfseq.core.graphs import traced
 from tfseq.core.structs import Batch, State, Tensor
 from tfseq.network.calls import Outputs, Pass
@@ -14,7 +15,6 @@ from tfseq.network.state import choose, pack, packed_size, unpack
 from tfseq.network.stepper import Stepper
 from tfseq.preprocess.base import Preprocessor
 from tfseq.serving.limits import Faults, limited_bytes, refused
-from tfseq.tasks.flags import MAX_SAMPLE_LENGTH
 
 # The two entries of a state that belong to no layer.
 LAST = "data:data"  # The id of the last symbol, which the network has yet to read.

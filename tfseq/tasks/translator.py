@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from tfseq.answers.flags import TranslatorFlags
 from tfseq.config.settings import Settings
 from tfseq.core.errors import ConfigError, DataError, Place, flag, printable
 from tfseq.core.graphs import traced
@@ -22,16 +23,17 @@ from tfseq.network.model import Network
 from tfseq.network.node import Node
 from tfseq.preprocess.sentences import SentenceSplitter
 from tfseq.preprocess.translation import Translation
-from tfseq.serving.batches import in_batches
+from tfseq.serving.answerer import Request, Requests, strings
+from tfseq.serving.batches import in_batches, size_of_text
 from tfseq.serving.groups import Outputs, in_groups
 from tfseq.serving.limits import limited_bytes
 from tfseq.serving.outputs import Answer, plain, tab_separated
-from tfseq.serving.predictor import TEXT, Predictor, Request, Requests, size_of_text, strings
+from tfseq.serving.padding import Arrays
+from tfseq.serving.predictor import TEXT, Predictor
 from tfseq.serving.readout import Readout
-from tfseq.serving.tensors import Arrays, unpadded_rows
+from tfseq.serving.tensors import unpadded_rows
 from tfseq.serving.text_input import Inputs, TextInput
 from tfseq.tasks.base import TASKS, Details, Scorer, Task
-from tfseq.tasks.flags import TranslatorFlags
 from tfseq.tasks.heat_map import Axis, heat_map
 from tfseq.tasks.paragraphs import join_beams
 from tfseq.vocab.base import Vocabularies

@@ -127,6 +127,10 @@ class Vocabulary:
         """Maps strings [B] to ragged int32 ids [B, (T)]; -1 marks a symbol that has no id."""
         raise NotImplementedError
 
+    def id_lists(self, texts: list[bytes]) -> list[list[int]]:
+        """Is `encode` for Python values."""
+        return self.encode(tf.constant(texts, tf.string)).to_list()
+
     def decode(self, prompts: Tensor, ids: Tensor) -> Tensor:
         """Returns strings [B]: each prompt, continued by its ragged ids [B, (T)]."""
         raise NotImplementedError

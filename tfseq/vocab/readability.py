@@ -8,11 +8,9 @@ import collections
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import tensorflow as tf
-
-from tfseq.vocab.base import Vocabulary
+Vocabulary = Any  # One in TensorFlow ops, or its plain form.
 
 MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 SAMPLE_WORDS = 5000  # No more words are needed for a verdict.
@@ -79,7 +77,7 @@ def misread_words(vocabulary: Vocabulary, words: list[str]) -> list[str]:
 
 
 def _pieces(vocabulary: Vocabulary, words: list[str]) -> list[list[int]]:
-    return vocabulary.encode(tf.constant([f" {word}" for word in words])).to_list()
+    return vocabulary.id_lists([f" {word}".encode(errors="replace") for word in words])
 
 
 def _is_shattered(vocabulary: Vocabulary, word: str, pieces: list[int]) -> bool:

@@ -25,7 +25,7 @@ def _check_top_p(value: float) -> None:
 _SampleLength = Annotated[int, Range(0, MAX_SAMPLE_LENGTH + 1)]
 _TopK = Annotated[int, Range(0, 1 << 31)]  # The signature takes it as int32.
 _TopP = Annotated[float, _check_top_p]
-_PromptName = Literal["query", "document"]
+PromptName = Literal["query", "document"]
 _BeamSize = Annotated[int, Range(1, _MAX_BEAM_SIZE + 1)]
 
 
@@ -48,7 +48,7 @@ class WholeTextFlags(Flags):
 
     pair_column: str | int | None = flag_field(None, "the column of a pair's second text.")
     vectors: bool = flag_field(False, "print each text's sentence vector.")
-    prompt_name: _PromptName | None = flag_field(None, "with --vectors, query or document.")
+    prompt_name: PromptName | None = flag_field(None, "with --vectors, query or document.")
     explain: bool = flag_field(False, "add the words that count most for and against each answer.")
     explain_words: Size = flag_field(5, "with --explain, list this many words each way.")
 
@@ -65,7 +65,7 @@ class SentenceVectorFlags(Flags):
     """Sentence vectors"""
 
     vectors: bool = flag_field(False, "print each text's vector, as without this flag.")
-    prompt_name: _PromptName | None = flag_field(None, "read the texts as a query or a document.")
+    prompt_name: PromptName | None = flag_field(None, "read the texts as a query or a document.")
 
 
 @dataclasses.dataclass(frozen=True)

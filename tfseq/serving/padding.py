@@ -1,0 +1,32 @@
+"""Pads inputs to arrays by data key, in which AXIS_length [B] has the real steps along AXIS."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from tfseq.core.structs import Field
+
+Arrays = dict[str, np.ndarray]  # One input by data key: [T, ...], or [...] without a time axis.
+
+
+def length_name(field: Field) -> str:
+    """Returns the name of the input that has the lengths along a field's time axis."""
+    return f"{field.time}_length"
+
+
+def padded(rows: Sequence[Arrays], keys: Iterable[str], fields: Mapping[str, Field]) -> Arrays:
+    """Stacks the `keys` of some inputs. Sequences are padded with zeros, to at least one step."""
+    tensors = {}
+    for key in keys:
+        field = fields[key]
+        arrays = [row[key] for row in rows]
+        if not field.time:
+            tensors[key] = np.array(arrays, field.dtype)
+            continue
+        lengths = np.array([len(array) for array in arrays], np.int32)
+        shape = (len(arrays), max(1, lengths.max()), *arrays[0].shape[1:])
+        tensors[key] = np.zeros(shape, field.dtype)
+        for number, array in enumerate(arrays):
+            tensors[key][number, : len(array)] = array
+        tensors[length_name(field)] = lengths
+    return tensors
