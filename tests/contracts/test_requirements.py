@@ -70,7 +70,12 @@ def test_every_imported_library_is_declared():
             elif isinstance(node, ast.ImportFrom):
                 modules.add(node.module.partition(".")[0])
     declared = {canonicalize_name(x.name) for x in RUNTIME + EXTRAS}
-    other_names = {"absl": "absl-py", "google": "protobuf", "sklearn": "scikit-learn"}
+    other_names = {
+        "absl": "absl-py",
+        "google": "protobuf",
+        "re2": "google-re2",
+        "sklearn": "scikit-learn",
+    }
     for module in modules - sys.stdlib_module_names - {"tfseq"}:
         library = canonicalize_name(other_names.get(module, module))
         assert library in declared, f"add {library} to setup.cfg"

@@ -16,7 +16,8 @@ import tfseq
 from tfseq.core.errors import ConfigError, DataError
 from tfseq.pretrained.model import Pretrained
 from tfseq.pretrained.tokenizers.byte_bpe import SPELLING, BytePairVocabulary
-from tfseq.pretrained.tokenizers.word_rules import RULES, split_into_words
+from tfseq.pretrained.tokenizers.plain.word_rules import RULES
+from tfseq.pretrained.tokenizers.word_rules import split_into_words
 
 CONFIG = f"--config={ROOT}/configs/lm_pretrained.py"
 TEXT = "the old cat sees the dog"

@@ -7,15 +7,20 @@ evaluation, prediction and every export call that same object, so they cannot di
 import dataclasses
 import hashlib
 import json
+from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 import tensorflow as tf
 from typing_extensions import Self
 
-from tfseq.core.registry import Registry
+from tfseq.core.errors import ConfigError
+from tfseq.core.registry import Registry, is_user_class
 from tfseq.core.structs import Tensor
 from tfseq.preprocess.input_format import InputFormat
+from tfseq.preprocess.plain import storage
+from tfseq.preprocess.plain.base import PlainPreprocessor
 from tfseq.vocab.base import Vocabularies
+from tfseq.vocab.unicode_tables import unicode_tables
 
 PREPROCESSORS: Registry["Preprocessor"] = Registry("preprocessor", "tfseq.preprocess")
 
@@ -52,6 +57,8 @@ class Preprocessor:
     kind: ClassVar[str] = "fields"  # Its registered name.
     default_for: ClassVar[tuple[str, ...]] = ()  # The tasks for which a user's source gets it.
     auxiliary_keys: ClassVar[tuple[str, ...]] = ()  # A preview of the data leaves these keys out.
+    # Its form in plain Python. Each class names its own, and inherits none.
+    plain_class: ClassVar[type[PlainPreprocessor]] = PlainPreprocessor
 
     vocabularies: Vocabularies
     input_format: InputFormat = dataclasses.field(default_factory=InputFormat)
@@ -124,6 +131,20 @@ class Preprocessor:
                 config[field.name] = value
         return config
 
+    def plain_config(self) -> dict[str, Any]:
+        """Returns the fields of its `plain_class` as JSON data."""
+        return self.get_config() | {"max_length": self.max_length}
+
+    def save_plain(self, folder: Path) -> None:
+        """Writes what `tfseq.preprocess.plain.load` needs to encode without TensorFlow."""
+        plain_class = _plain_class_of(self, "preprocessor")
+        vocabularies = []
+        for vocabulary in dict.fromkeys(self.vocabularies.values()):
+            keys = [key for key, other in self.vocabularies.items() if other is vocabulary]
+            cls = _plain_class_of(vocabulary, "vocabulary")
+            vocabularies.append(storage.PlainVocabularyData(keys, cls, vocabulary.plain_tables()))
+        storage.save(folder, plain_class, self.plain_config(), vocabularies, unicode_tables())
+
     @staticmethod
     def from_config(config: dict[str, Any], vocabularies: Vocabularies) -> "Preprocessor":
         """Makes the preprocessor that gave `config`."""
@@ -154,3 +175,13 @@ def default_preprocessor(task: str) -> type[Preprocessor]:
         if task in cls.default_for:
             return cls
     return Preprocessor
+
+
+def _plain_class_of(instance: object, role: str) -> Any:
+    """A parent's plain form would not do, since the class may encode in another way."""
+    cls = type(instance)
+    plain_class = vars(cls).get("plain_class")
+    if plain_class is None or is_user_class(cls):
+        problem = f"the {role} {cls.__name__} has no form without TensorFlow"
+        raise ConfigError("--format", f"{problem}; export this run as a SavedModel")
+    return plain_class

@@ -4,11 +4,6 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Literal
 
-import numpy as np
-import tensorflow as tf
-
-from tfseq.core.structs import Tensor
-
 PromptName = Literal["query", "document"]
 
 
@@ -41,15 +36,3 @@ class Framing:
         prompts = {"query": self.query_prompt, "document": self.document_prompt, None: None}
         prompt = prompts[name]
         return self.prompt if prompt is None else prompt
-
-
-def slices(values: Tensor, starts: Tensor, lengths: Tensor) -> tf.RaggedTensor:
-    """Returns ragged [N, (L)], in which row n is values[starts[n] : starts[n] + lengths[n]]."""
-    return tf.gather(values, tf.ragged.range(starts, starts + lengths))
-
-
-def repeated(ids: Sequence[int], rows: Tensor) -> tf.RaggedTensor:
-    """Returns ragged int32 [rows, (L)], in which every row is `ids`."""
-    values = tf.tile(np.array(ids, np.int32), [rows])
-    lengths = tf.fill([rows], np.int64(len(ids)))
-    return tf.RaggedTensor.from_row_lengths(values, lengths, validate=False)

@@ -8,6 +8,7 @@ import numpy as np
 
 from tfseq.core.structs import Tensor
 from tfseq.preprocess.base import PREPROCESSORS, Encoded, Preprocessor
+from tfseq.preprocess.plain.running_text import PlainRunningText
 
 
 @PREPROCESSORS.register("running_text")
@@ -20,6 +21,7 @@ class RunningText(Preprocessor):
     """
 
     kind = "running_text"
+    plain_class = PlainRunningText
     default_for = ("language_model",)
 
     window: int | None = None

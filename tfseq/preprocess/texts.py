@@ -12,7 +12,14 @@ from typing_extensions import Self
 from tfseq.core.structs import Tensor
 from tfseq.formats.labelled import PAIR_MARK
 from tfseq.preprocess.base import PREPROCESSORS, Encoded, Preprocessor
-from tfseq.preprocess.framing import Framing, repeated, slices
+from tfseq.preprocess.framing import Framing
+from tfseq.preprocess.plain.texts import (
+    NGRAMS_PER_STEP,
+    PAIR_JOINT,
+    PlainTextPieces,
+    PlainTextWords,
+)
+from tfseq.preprocess.ragged import repeated, slices
 from tfseq.preprocess.sentences import SentenceSplitter
 from tfseq.vocab.tokenizer import Tokenizer
 
@@ -22,14 +29,11 @@ PLAIN_WORDS = Tokenizer.of("whitespace", normalize=False)
 # Of a text in windows, so many pieces are read. More would take gigabytes of memory.
 MAX_WINDOWED_PIECES = 1 << 15
 
-_PAIR_JOINT = f" {PAIR_MARK} "
-_NGRAMS_PER_STEP = 16  # A text has about this many n-grams for each of its words.
-
 
 def join_pairs(first: Tensor, second: Tensor) -> Tensor:
     """Joins strings [B] and [B] into the one string that stands for each pair."""
     sides = [tf.strings.regex_replace(texts, PAIR_MARK, " ") for texts in (first, second)]
-    return tf.strings.join(sides, _PAIR_JOINT)
+    return tf.strings.join(sides, PAIR_JOINT)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -60,6 +64,7 @@ class TextWords(TextPreprocessor):
     """
 
     kind = "text_words"
+    plain_class = PlainTextWords
     default_for = ("classifier", "multi_label", "regressor")
     auxiliary_keys = ("ngram_values",)
 
@@ -88,7 +93,7 @@ class TextWords(TextPreprocessor):
         words = super().costs(encoded)
         if "ngrams" not in encoded.sequences:
             return words
-        return tf.maximum(words, encoded.sequences["ngrams"].row_lengths() // _NGRAMS_PER_STEP)
+        return tf.maximum(words, encoded.sequences["ngrams"].row_lengths() // NGRAMS_PER_STEP)
 
 
 @PREPROCESSORS.register("text_pieces")
@@ -110,6 +115,7 @@ class TextPieces(TextPreprocessor):
     """
 
     kind = "text_pieces"
+    plain_class = PlainTextPieces
     auxiliary_keys = ("segments", "offsets")
 
     framing: Framing
@@ -237,7 +243,7 @@ class TextPieces(TextPreprocessor):
         """
         framing = self.framing
         rows = tf.size(pairs)
-        texts = tf.strings.split(pairs, _PAIR_JOINT, 1).to_tensor(shape=[None, 2])
+        texts = tf.strings.split(pairs, PAIR_JOINT, 1).to_tensor(shape=[None, 2])
         first = self._pieces(texts[:, 0], framing.prompt)
         second = self._pieces(texts[:, 1], "")
         first_lengths = _lengths(first)

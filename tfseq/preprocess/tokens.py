@@ -4,26 +4,31 @@ Each token is given as a word, or as a pretrained model's pieces, and also as it
 """
 
 import dataclasses
-import re
 from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from tfseq.core.structs import Tensor
-from tfseq.formats.unicode import UNSPACED
 from tfseq.preprocess.base import PREPROCESSORS, Encoded, Preprocessor
-from tfseq.preprocess.framing import Framing, repeated, slices
+from tfseq.preprocess.framing import Framing
+from tfseq.preprocess.plain.tokens import (
+    MASK,
+    MASK_MARK,
+    MAX_WORD_PIECES,
+    SPELLING,
+    PlainMaskedTokens,
+    PlainTokenPieces,
+    PlainTokenWords,
+    unspaced_word_lengths,
+    window_sizes,
+)
+from tfseq.preprocess.ragged import repeated, slices
 from tfseq.preprocess.sentences import SentenceSplitter
 from tfseq.vocab.base import Vocabulary
 from tfseq.vocab.splitting import split_text
 from tfseq.vocab.tokenizer import Tokenizer
 
-SPELLING = 24  # Of a longer token, the first and the last half of this many bytes are kept.
-MAX_WORD_PIECES = 256  # Only so much of one word is read.
-MASK = "<mask>"  # Marks a word that is to be guessed.
-
-_MASK_MARK = "\ue000"  # Stands for MASK while a text is split: one character, for private use.
 _SINGLE_CHARACTER_SHARE = 0.9  # With so many words of one character, a script was split into them.
 
 
@@ -43,6 +48,12 @@ class TokenPreprocessor(Preprocessor):
 
     def __call__(self, texts: Tensor) -> Encoded:
         return self.encode_sentences(self.split(texts))
+
+    def plain_config(self) -> dict[str, Any]:
+        config = super().plain_config()
+        config["tokenizer_rules"] = config.pop("tokenizer")
+        config["sentence_rules"] = config.pop("sentence_splitter")
+        return config
 
     def encode_sentences(self, tokens: tf.RaggedTensor) -> Encoded:
         """Encodes tokens [B, (W)]. They serve both as the words and as the examples of `encode`."""
@@ -67,6 +78,7 @@ class TokenWords(TokenPreprocessor):
     """Gives each token's id as "data", and its spelling as "bytes"."""
 
     kind = "token_words"
+    plain_class = PlainTokenWords
     default_for = ("tagger",)
 
     def encode_words(self, words: Tensor) -> dict[str, Tensor]:
@@ -83,6 +95,7 @@ class MaskedTokens(TokenWords):
     """As TokenWords, and MASK in a text is a hidden token: the unknown word, without any bytes."""
 
     kind = "masked_tokens"
+    plain_class = PlainMaskedTokens
     default_for = ("masked_words",)
 
     def __call__(self, texts: Tensor) -> Encoded:
@@ -90,9 +103,9 @@ class MaskedTokens(TokenWords):
 
     def split(self, texts: Tensor) -> tf.RaggedTensor:
         """Maps strings [B] to tokens [B, (W)], in which each hidden token is the empty string."""
-        marked = tf.strings.regex_replace(texts, MASK, f" {_MASK_MARK} ")
+        marked = tf.strings.regex_replace(texts, MASK, f" {MASK_MARK} ")
         tokens = tf.strings.split(self.tokenizer.spaced(marked))
-        return tokens.with_values(tf.where(tokens.values == _MASK_MARK, "", tokens.values))
+        return tokens.with_values(tf.where(tokens.values == MASK_MARK, "", tokens.values))
 
     def encode_masked(self, tokens: tf.RaggedTensor) -> Encoded:
         """Adds the "positions" [B, (M)] of the hidden tokens."""
@@ -114,6 +127,7 @@ class TokenPieces(TokenPreprocessor):
     """
 
     kind = "token_pieces"
+    plain_class = PlainTokenPieces
 
     framing: Framing
 
@@ -130,9 +144,7 @@ class TokenPieces(TokenPreprocessor):
 
     def encode_examples(self, examples: tf.RaggedTensor) -> Encoded:
         framing = self.framing
-        room = self.max_length - len(framing.before) - len(framing.after)
-        overlap = room // 4
-        stride = room - overlap
+        room, overlap, stride = window_sizes(framing)
 
         token_pieces = self._pieces_of_tokens(examples.values)  # [N, (L)]
         pieces = examples.with_values(token_pieces).merge_dims(1, 2)  # [B, (T)]
@@ -182,14 +194,9 @@ def spellings(tokens: Tensor) -> Tensor:
     return tf.cast(values, tf.int32)
 
 
-def unspaced_word_lengths(vocabulary: Vocabulary) -> list[int]:
-    """Returns the length of each symbol that is in a script without spaces, such as Chinese."""
-    return [len(word) for word in vocabulary.names() if re.match(f"[{UNSPACED}]", word)]
-
-
 def tokenizer_for(words: Vocabulary) -> Tokenizer:
     """Returns one that splits a script without spaces into characters, if `words` has it so."""
-    lengths = unspaced_word_lengths(words)
+    lengths = unspaced_word_lengths(words.names())
     if lengths.count(1) > _SINGLE_CHARACTER_SHARE * len(lengths):
         return Tokenizer.of("ideographs")
     return Tokenizer.of("whitespace")

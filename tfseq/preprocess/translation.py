@@ -2,13 +2,14 @@
 
 import dataclasses
 import functools
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import tensorflow as tf
 
 from tfseq.core.structs import Tensor
 from tfseq.preprocess.base import PREPROCESSORS, Encoded, Preprocessor
-from tfseq.preprocess.framing import repeated
+from tfseq.preprocess.plain.translation import PlainTranslation
+from tfseq.preprocess.ragged import repeated
 from tfseq.preprocess.sentences import SentenceSplitter
 from tfseq.vocab.tokenizer import Tokenizer
 
@@ -25,6 +26,7 @@ class Translation(Preprocessor):
     """
 
     kind = "translation"
+    plain_class = PlainTranslation
     default_for: ClassVar[tuple[str, ...]] = ("translator",)
 
     sentence_splitter: SentenceSplitter = dataclasses.field(default_factory=SentenceSplitter)
@@ -37,6 +39,13 @@ class Translation(Preprocessor):
         starts = repeated(self.start_ids("data"), tf.size(texts))
         ends = repeated([self.end_id], tf.size(texts))
         return Encoded({"data": tf.concat([starts, ids, ends], axis=1)}, {})
+
+    def plain_config(self) -> dict[str, Any]:
+        config = super().plain_config()
+        config["sentence_rules"] = config.pop("sentence_splitter")
+        config["starts"] = {key: self.start_ids(key) for key in ("data", "classes")}
+        config["end_id"] = self.end_id
+        return config
 
     @property
     def end_id(self) -> int:
@@ -65,6 +74,7 @@ class PromptedTranslation(Translation):
     """Begins each source with the pieces of `prompt`, which tell a pretrained model its task."""
 
     kind = "prompted_translation"
+    plain_class = PlainTranslation
     default_for = ()
 
     prompt: str

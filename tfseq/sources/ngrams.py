@@ -10,8 +10,9 @@ from tfseq.core.structs import Field
 from tfseq.data.cache import Cache, Writer
 from tfseq.sources.labelled_corpus import LabelledCorpus
 from tfseq.sources.split import Part
-from tfseq.vocab.ngram_hashes import HASHES, counted_ngrams, sides
+from tfseq.vocab.ngram_hashes import counted_ngrams, sides
 from tfseq.vocab.ngrams import NgramOptions, NgramVocabulary
+from tfseq.vocab.plain.ngram_hashes import HASHES
 
 NGRAM_FIELDS = {"ngrams": Field("int32", "ngrams"), "ngram_values": Field("float32", "ngrams")}
 

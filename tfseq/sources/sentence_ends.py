@@ -12,7 +12,8 @@ import tensorflow as tf
 from tfseq.data.buckets import Sequences
 from tfseq.data.cache import Cache, Entry, Writer, words_of
 from tfseq.formats.conll import MAX_TOKENS
-from tfseq.preprocess.sentences import MAX_SENTENCE_LENGTH, SentenceSplitter
+from tfseq.preprocess.plain.sentences import MAX_SENTENCE_LENGTH
+from tfseq.preprocess.sentences import SentenceSplitter
 
 _STUDIED_WORDS = 200_000  # About this many show what the examples are like.
 # Where this share of the examples has several sentences, a model learns to read such passages.

@@ -13,7 +13,8 @@ from tfseq.core.graphs import traced
 from tfseq.core.structs import Batch, Field, Tensor
 from tfseq.formats.conll import check_count
 from tfseq.network.node import Node
-from tfseq.preprocess.tokens import MASK, MaskedTokens
+from tfseq.preprocess.plain.tokens import MASK
+from tfseq.preprocess.tokens import MaskedTokens
 from tfseq.serving.answerer import Request, Requests, strings
 from tfseq.serving.flags import Flags
 from tfseq.serving.groups import Outputs, run_encoded

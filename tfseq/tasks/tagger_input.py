@@ -23,7 +23,8 @@ from tfseq.formats.text import TextFile, read_whole
 from tfseq.formats.texts import sentence_column
 from tfseq.formats.token_files import open_input, token_list
 from tfseq.formats.unicode import UNSPACED
-from tfseq.preprocess.tokens import TokenPreprocessor, unspaced_word_lengths
+from tfseq.preprocess.plain.tokens import unspaced_word_lengths
+from tfseq.preprocess.tokens import TokenPreprocessor
 from tfseq.serving.flags import column_of
 from tfseq.serving.text_input import TextInput
 
@@ -210,7 +211,7 @@ class SentenceInput(TextInput):
 
     @functools.cached_property
     def _longest_unspaced_word(self) -> int:
-        return max(unspaced_word_lengths(self.preprocessor.vocabularies["data"]), default=0)
+        return max(unspaced_word_lengths(self.preprocessor.vocabularies["data"].names()), default=0)
 
 
 def check_flags(flags: TaggerFlags) -> None:

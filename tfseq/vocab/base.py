@@ -1,5 +1,6 @@
 """Vocabularies map between raw text and ids, in the graph, so that exports can do it too."""
 
+import dataclasses
 import functools
 import hashlib
 import itertools
@@ -13,6 +14,7 @@ import tensorflow as tf
 from tfseq.core.internals import HashTable
 from tfseq.core.registry import Registry
 from tfseq.core.structs import Tensor
+from tfseq.vocab.plain.base import PlainVocabulary
 from tfseq.vocab.tokenizer import Tokenizer
 
 Vocabularies = dict[str, "Vocabulary"]  # By data key. Floats and ids with `classes` have none.
@@ -32,6 +34,7 @@ class Vocabulary:
         unit: What one symbol is called: "byte", "piece", "word", "subword", "label", and so on.
         lossless: Whether a text's symbols, joined, are exactly its bytes.
         follows_data: Whether it lists what the training data has, so other data may extend it.
+        plain_class: Its form in plain Python. Each class names its own, and inherits none.
         symbols: The bytes that each id stands for, unless ids are hashes.
         tokenizer: Splits and spells the words, if its symbols are words or parts of them.
         unknown_id: Stands for every token that has no id of its own.
@@ -43,6 +46,7 @@ class Vocabulary:
     unit: ClassVar[str]
     lossless: ClassVar[bool] = False
     follows_data: ClassVar[bool] = False
+    plain_class: ClassVar[type[PlainVocabulary]]
     symbols: list[bytes]
     tokenizer = Tokenizer()
     unknown_id: int | None = None
@@ -65,6 +69,20 @@ class Vocabulary:
     def arguments(self) -> dict[str, Any]:
         """Returns the constructor's arguments as JSON data."""
         raise NotImplementedError
+
+    def plain_tables(self) -> dict[str, Any]:
+        """Returns what its `plain_class` reads: JSON data, lists of bytes and flat arrays."""
+        return {
+            "kind": self.kind,
+            "unit": self.unit,
+            "lossless": self.lossless,
+            "size": len(self),
+            "symbols": self.symbols,
+            "tokenizer": dataclasses.asdict(self.tokenizer),
+            "unknown_id": self.unknown_id,
+            "start_id": self.start_id,
+            "end_id": self.end_id,
+        }
 
     def to_json(self) -> dict[str, Any]:
         return {"kind": self.kind, **self.arguments()}

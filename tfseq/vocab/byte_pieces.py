@@ -9,8 +9,9 @@ import tensorflow as tf
 
 from tfseq.core.structs import Tensor
 from tfseq.vocab.base import VOCABULARIES, byte_values, split_distinct
+from tfseq.vocab.plain.unigram import MAX_WORD_LENGTH, PlainBytePieces
 from tfseq.vocab.unigram import UnigramVocabulary
-from tfseq.vocab.unigram_learning import MAX_WORD_LENGTH, MAX_WORDS, learn_pieces
+from tfseq.vocab.unigram_learning import MAX_WORDS, learn_pieces
 
 _BLOCK = 1 << 20  # The bytes of a long text that are handled at a time.
 _LEARNED_BLOCKS = 32  # Pieces are learned from about so many blocks, spread over the text.
@@ -26,6 +27,7 @@ class BytePieceVocabulary(UnigramVocabulary):
     """Pieces are any bytes, stored as Latin-1. A text starts as if after a line feed."""
 
     kind = "byte_pieces"
+    plain_class = PlainBytePieces
     unit = "piece"
     lossless = True
 

@@ -11,6 +11,8 @@ from tfseq.core.errors import DataError, Place, show
 from tfseq.core.structs import Tensor
 from tfseq.formats.unicode import label_key
 from tfseq.vocab.base import VOCABULARIES, Vocabulary, byte_values
+from tfseq.vocab.plain.base import PlainVocabulary
+from tfseq.vocab.plain.closed import PlainBytes
 
 # Two sets of labels belong to the same task if they share so much of the smaller one.
 _SAME_TASK_SHARE = 0.5
@@ -21,6 +23,7 @@ class ByteVocabulary(Vocabulary):
     """A set of byte values; a byte's id is its rank. A text starts as if after a line feed."""
 
     kind = "bytes"
+    plain_class = PlainBytes
     unit = "byte"
     lossless = True
 
@@ -33,6 +36,9 @@ class ByteVocabulary(Vocabulary):
 
     def arguments(self) -> dict[str, Any]:
         return {"values": self.values}
+
+    def plain_tables(self) -> dict[str, Any]:
+        return super().plain_tables() | {"ids": self.ids}
 
     def encode(self, texts: Tensor) -> Tensor:
         ids = tf.gather(self.ids, byte_values(texts))
@@ -47,6 +53,7 @@ class LabelVocabulary(Vocabulary):
     """A closed set of labels. Spellings that have the same `label_key` are the same label."""
 
     kind = "labels"
+    plain_class = PlainVocabulary
     unit = "label"
 
     def __init__(self, labels: Sequence[str]) -> None:

@@ -13,22 +13,22 @@ import tensorflow as tf
 
 from tfseq.core.graphs import traced
 from tfseq.core.structs import Tensor
+from tfseq.vocab.plain.composition import (
+    FIRST_LEAD,
+    FIRST_SYLLABLE,
+    FIRST_VOWEL,
+    NO_TAIL,
+    NUM_LEADS,
+    NUM_SYLLABLES,
+    NUM_TAILS,
+    NUM_VOWELS,
+    PAIR_FACTOR,
+)
 
-_PAIR_FACTOR = 1 << 21  # It exceeds every code point, so first * this + second names a pair.
 _LAST_COMPOSED = 0x30000  # No later character decomposes, or is a combining mark.
 _MAX_PARTS = 4  # No character decomposes into more.
 _NUM_CLASSES = 256  # A mark's combining class is below this. That of a letter is 0.
 _END_OF_TEXT = -1  # This code point ends each text, in one row of all the texts.
-
-# Korean syllables are in no table. They compose by arithmetic, from a lead, a vowel and a tail.
-_FIRST_LEAD = 0x1100
-_FIRST_VOWEL = 0x1161
-_NO_TAIL = 0x11A7  # The tails follow it.
-_FIRST_SYLLABLE = 0xAC00
-_NUM_LEADS = 19
-_NUM_VOWELS = 21
-_NUM_TAILS = 28  # This counts the absence of a tail too.
-_NUM_SYLLABLES = _NUM_LEADS * _NUM_VOWELS * _NUM_TAILS
 
 
 def composed(texts: Tensor) -> Tensor:
@@ -67,28 +67,40 @@ class _SortedTable:
         return tf.where(is_present, tf.gather(self._values, indices), tf.constant(0, tf.int64))
 
 
-class _Tables(NamedTuple):
+class CompositionData(NamedTuple):
     """Unicode's data, by code point.
 
     Attributes:
-        parts: What a character decomposes into, padded with zeros to _MAX_PARTS.
+        parts: What a character decomposes into.
         pairs: The character that a pair composes into.
         classes: The combining class of each mark, which gives the order of a letter's marks.
         may_change: A pattern that every text matches if NFC changes it.
     """
 
-    parts: _SortedTable
-    pairs: _SortedTable
-    classes: _SortedTable
+    parts: dict[int, list[int]]
+    pairs: dict[int, int]
+    classes: dict[int, int]
     may_change: str
 
 
-def _unicode_tables() -> _Tables:
+class _Tables:
+    """The data for a graph, in which `parts` are padded with zeros to _MAX_PARTS."""
+
+    def __init__(self, data: CompositionData) -> None:
+        padded = {point: x + [0] * (_MAX_PARTS - len(x)) for point, x in data.parts.items()}
+        self.parts = _SortedTable(padded)
+        self.pairs = _SortedTable(data.pairs)
+        self.classes = _SortedTable(data.classes)
+        self.may_change = data.may_change
+
+
+@functools.cache
+def composition_data() -> CompositionData:
     parts = {}
     pairs = {}
     classes = {}
     # NFC changes only texts with one of these code points. Korean vowels and tails start the set.
-    unstable = set(range(_FIRST_VOWEL, _NO_TAIL + _NUM_TAILS))
+    unstable = set(range(FIRST_VOWEL, NO_TAIL + NUM_TAILS))
     all_characters = "".join(map(chr, range(0x80, _LAST_COMPOSED)))
     for character in filter(unicodedata.combining, all_characters):
         classes[ord(character)] = unicodedata.combining(character)
@@ -97,28 +109,27 @@ def _unicode_tables() -> _Tables:
     for character in filter(unicodedata.decomposition, all_characters):
         point = ord(character)
         mapping = unicodedata.decomposition(character).split()
-        is_syllable = 0 <= point - _FIRST_SYLLABLE < _NUM_SYLLABLES
+        is_syllable = 0 <= point - FIRST_SYLLABLE < NUM_SYLLABLES
         # A mapping with a tag, such as <font>, is only for the forms NFKC and NFKD.
         if mapping[0].startswith("<") or is_syllable:
             continue
-        decomposed = [ord(part) for part in unicodedata.normalize("NFD", character)]
-        parts[point] = decomposed + [0] * (_MAX_PARTS - len(decomposed))
+        parts[point] = [ord(part) for part in unicodedata.normalize("NFD", character)]
         if unicodedata.is_normalized("NFC", character):
             first, second = (int(digits, 16) for digits in mapping)
-            pairs[first * _PAIR_FACTOR + second] = point
+            pairs[first * PAIR_FACTOR + second] = point
             unstable.add(second)
         else:  # It decomposes, and never composes again.
             unstable.add(point)
 
     characters = "".join(map(chr, sorted(unstable)))
     may_change = f"(?s).*[{characters}].*"
-    return _Tables(_SortedTable(parts), _SortedTable(pairs), _SortedTable(classes), may_change)
+    return CompositionData(parts, pairs, classes, may_change)
 
 
 @functools.cache
 def _composing_function() -> Any:
     """Returns the function for strings [N]. Only those that may change take the long way."""
-    tables = _unicode_tables()
+    tables = _Tables(composition_data())
 
     def compose(texts: Tensor) -> Tensor:
         rows = tf.where(tf.strings.regex_full_match(texts, tables.may_change))
@@ -188,7 +199,7 @@ def _with_pairs_composed(points: Tensor, tables: _Tables) -> Tensor:
         groups = tf.maximum(tf.cumsum(tf.cast(is_letter, tf.int32), exclusive=True) - 1, 0)
         base_places = tf.gather(tf.cast(tf.where(is_letter)[:, 0], tf.int32), groups)
         bases = tf.gather(points, base_places)
-        composites = tables.pairs.lookup(bases * _PAIR_FACTOR + points) + _syllables(bases, points)
+        composites = tables.pairs.lookup(bases * PAIR_FACTOR + points) + _syllables(bases, points)
 
         # A mark of the same or a higher class between the two keeps them apart.
         is_unblocked = (base_places == places - 1) | (tf.roll(classes, 1, 0) < classes)
@@ -215,13 +226,13 @@ def _with_pairs_composed(points: Tensor, tables: _Tables) -> Tensor:
 
 def _syllables(first: Tensor, second: Tensor) -> Tensor:
     """Returns the syllable that a lead and a vowel, or a syllable and a tail, make, or else 0."""
-    lead = first - _FIRST_LEAD
-    vowel = second - _FIRST_VOWEL
-    is_lead_and_vowel = (lead >= 0) & (lead < _NUM_LEADS) & (vowel >= 0) & (vowel < _NUM_VOWELS)
-    without_tail = _FIRST_SYLLABLE + (lead * _NUM_VOWELS + vowel) * _NUM_TAILS
+    lead = first - FIRST_LEAD
+    vowel = second - FIRST_VOWEL
+    is_lead_and_vowel = (lead >= 0) & (lead < NUM_LEADS) & (vowel >= 0) & (vowel < NUM_VOWELS)
+    without_tail = FIRST_SYLLABLE + (lead * NUM_VOWELS + vowel) * NUM_TAILS
 
-    syllable = first - _FIRST_SYLLABLE
-    tail = second - _NO_TAIL
-    lacks_tail = (syllable >= 0) & (syllable < _NUM_SYLLABLES) & (syllable % _NUM_TAILS == 0)
-    takes_tail = lacks_tail & (tail > 0) & (tail < _NUM_TAILS)
+    syllable = first - FIRST_SYLLABLE
+    tail = second - NO_TAIL
+    lacks_tail = (syllable >= 0) & (syllable < NUM_SYLLABLES) & (syllable % NUM_TAILS == 0)
+    takes_tail = lacks_tail & (tail > 0) & (tail < NUM_TAILS)
     return tf.where(is_lead_and_vowel, without_tail, tf.where(takes_tail, first + tail, 0))

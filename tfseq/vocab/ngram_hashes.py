@@ -4,44 +4,28 @@ A stored run knows its n-grams only by these hashes, so nothing here may change 
 """
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import tensorflow as tf
 
 from tfseq.core.structs import Pair, Tensor
 from tfseq.formats.labelled import PAIR_MARK
+from tfseq.vocab.plain.ngram_hashes import (
+    CASELESS,
+    CHARACTER_PARITY,
+    END_MARK,
+    FINAL_MULTIPLIER,
+    HASH_BITS,
+    HASHES,
+    START_MARK,
+    STEP_MULTIPLIER,
+    WORD_BUCKETS,
+    WORD_PARITY,
+    Bag,
+)
 from tfseq.vocab.tokenizer import Tokenizer
-
-_HASH_BITS = 24
-HASHES = 1 << _HASH_BITS  # The number of hashes.
-# N-grams of words have the even hashes, and those of characters the odd.
-_WORD_PARITY = 0
-_CHARACTER_PARITY = 1
-
-# Two odd constants of SplitMix64, whose products spread each input bit over the upper bits.
-_STEP_MULTIPLIER = 0x9E3779B97F4A7C15
-_FINAL_MULTIPLIER = 0xBF58476D1CE4E5B9
 
 _SPACE_TOKENIZER = Tokenizer.of("whitespace", lowercase=True)
 _WORD_TOKENIZER = Tokenizer.of("words", lowercase=True)
-# The capitals of these letters lower to other letters, so lowering alone would not ignore case.
-_CASELESS = {"ß": "ss", "ς": "σ", "ı": "i"}  # noqa: RUF001
-_START_MARK = "\x02 "
-_END_MARK = " \x03"
-
-
-class Bag(NamedTuple):
-    """The distinct n-grams of some texts, ordered by text.
-
-    Attributes:
-        rows: int64 [N], the text that has the n-gram.
-        hashes: int64 [N], the n-gram.
-        values: float32 [N], its count or its weight in that text.
-    """
-
-    rows: Tensor
-    hashes: Tensor
-    values: Tensor
 
 
 def counted_ngrams(texts: Tensor, words: Sequence[int], characters: Sequence[int]) -> Iterator[Bag]:
@@ -51,17 +35,17 @@ def counted_ngrams(texts: Tensor, words: Sequence[int], characters: Sequence[int
     start and the end of a text take part in n-grams.
     """
     texts = _SPACE_TOKENIZER.spaced(texts)
-    for letter, replacement in _CASELESS.items():
+    for letter, replacement in CASELESS.items():
         texts = tf.strings.regex_replace(texts, letter, replacement)
     # Each run of white space becomes one space. The pattern skips what is a single space already.
-    texts = tf.strings.regex_replace(_START_MARK + texts + _END_MARK, r"[\s\v]{2,}|[\t-\r]", " ")
+    texts = tf.strings.regex_replace(START_MARK + texts + END_MARK, r"[\s\v]{2,}|[\t-\r]", " ")
     if words:
         tokens = tf.strings.split(_WORD_TOKENIZER.separated(texts))
-        word_hashes = tf.strings.to_hash_bucket_fast(tokens.values, 1 << 62)
-        yield _counted(word_hashes, tokens.row_splits, words, _WORD_PARITY)
+        word_hashes = tf.strings.to_hash_bucket_fast(tokens.values, WORD_BUCKETS)
+        yield _counted(word_hashes, tokens.row_splits, words, WORD_PARITY)
     if characters:
         row_splits, code_points = tf.raw_ops.UnicodeDecode(input=texts, input_encoding="UTF-8")
-        yield _counted(code_points, row_splits, characters, _CHARACTER_PARITY)
+        yield _counted(code_points, row_splits, characters, CHARACTER_PARITY)
 
 
 def _counted(symbols: Tensor, row_splits: Tensor, lengths: Sequence[int], parity: int) -> Bag:
@@ -79,11 +63,11 @@ def _counted(symbols: Tensor, row_splits: Tensor, lengths: Sequence[int], parity
     keys = []
     for n in range(1, max(lengths) + 1):
         last_symbols = symbols[n - 1 : n - 1 + size]
-        state = (state + last_symbols) * tf.constant(_STEP_MULTIPLIER, tf.uint64)
+        state = (state + last_symbols) * tf.constant(STEP_MULTIPLIER, tf.uint64)
         state = tf.bitwise.bitwise_xor(state, tf.bitwise.right_shift(state, 32))
         if n in lengths:
-            mixed = state * tf.constant(_FINAL_MULTIPLIER, tf.uint64)
-            top_bits = tf.bitwise.right_shift(mixed, 64 - (_HASH_BITS - 1))
+            mixed = state * tf.constant(FINAL_MULTIPLIER, tf.uint64)
+            top_bits = tf.bitwise.right_shift(mixed, 64 - (HASH_BITS - 1))
             hashes = 2 * tf.cast(top_bits, tf.int64) + parity
             keys.append(tf.where(remaining >= n, joined_keys(rows, hashes), no_ngram))
 
@@ -101,7 +85,7 @@ def joined_keys(rows: Tensor, hashes: Tensor) -> Tensor:
 
 def split_keys(keys: Tensor) -> Pair:
     """Returns the rows and the hashes of `joined_keys`."""
-    return tf.bitwise.right_shift(keys, _HASH_BITS), tf.bitwise.bitwise_and(keys, HASHES - 1)
+    return tf.bitwise.right_shift(keys, HASH_BITS), tf.bitwise.bitwise_and(keys, HASHES - 1)
 
 
 def sides(pairs: Tensor) -> Tensor:

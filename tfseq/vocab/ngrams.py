@@ -12,17 +12,19 @@ from tfseq.core.errors import ConfigError
 from tfseq.core.options import Positive, Range, Size, from_options
 from tfseq.core.structs import Pair, Tensor
 from tfseq.vocab.base import VOCABULARIES, Vocabulary, lookup_table
-from tfseq.vocab.ngram_hashes import Bag, counted_ngrams, joined_keys, sides, split_keys
+from tfseq.vocab.ngram_hashes import counted_ngrams, joined_keys, sides, split_keys
+from tfseq.vocab.plain.ngram_hashes import Bag
+from tfseq.vocab.plain.ngrams import (
+    COSINE_SCALE,
+    IDS_PER_NGRAM,
+    IN_BOTH,
+    IN_FIRST,
+    IN_SECOND,
+    NUM_COSINES,
+    PlainNgrams,
+)
 
 Lengths = list[Annotated[int, Range(1, 17)]]
-
-# For pairs, an n-gram has three ids in a row, which say where it occurs.
-_IDS_PER_NGRAM = 3
-_IN_FIRST = 0
-_IN_SECOND = 1
-_IN_BOTH = 2
-_NUM_COSINES = 2  # One is by words, and one by characters.
-_COSINE_SCALE = 3.0  # A cosine is scaled up, since it is one feature beside hundreds of n-grams.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,6 +67,7 @@ class NgramVocabulary(Vocabulary):
     """
 
     kind = "ngrams"
+    plain_class = PlainNgrams
     unit = "n-gram"
     follows_data = True
     symbols = []
@@ -100,7 +103,7 @@ class NgramVocabulary(Vocabulary):
         if options.max_size:
             max_ngrams = options.max_size
         elif pairs:
-            max_ngrams = max_ids // _IDS_PER_NGRAM
+            max_ngrams = max_ids // IDS_PER_NGRAM
         else:
             max_ngrams = max_ids
         num_frequent = np.sum(counts >= options.min_count)
@@ -112,11 +115,23 @@ class NgramVocabulary(Vocabulary):
 
     def __len__(self) -> int:
         if self.pairs:
-            return _IDS_PER_NGRAM * len(self._hashes) + _NUM_COSINES
+            return IDS_PER_NGRAM * len(self._hashes) + NUM_COSINES
         return len(self._hashes)
 
     def arguments(self) -> dict[str, Any]:
         return self._arguments
+
+    def plain_tables(self) -> dict[str, Any]:
+        order = np.argsort(self._hashes).astype(np.int32)
+        return super().plain_tables() | {
+            "words": self.options.words,
+            "characters": self.options.characters,
+            "weighting": self.options.weighting,
+            "pairs": self.pairs,
+            "hashes": self._hashes[order],
+            "numbers": order,
+            "idf": self._idf,
+        }
 
     def shown(self, values: np.ndarray) -> str:
         return f"{len(values):,} n-grams"
@@ -142,9 +157,9 @@ class NgramVocabulary(Vocabulary):
         ids[new_ids] = old_ids
         if not self.pairs:
             return ids
-        pair_ids = _IDS_PER_NGRAM * ids[:, None] + np.arange(_IDS_PER_NGRAM)
+        pair_ids = IDS_PER_NGRAM * ids[:, None] + np.arange(IDS_PER_NGRAM)
         pair_ids[ids < 0] = -1
-        cosine_ids = np.arange(len(old) - _NUM_COSINES, len(old))
+        cosine_ids = np.arange(len(old) - NUM_COSINES, len(old))
         return np.concatenate([pair_ids.ravel(), cosine_ids])
 
     @functools.cached_property
@@ -172,8 +187,8 @@ class NgramVocabulary(Vocabulary):
             bag = self._weighted(bag, ids)
             if self.pairs:
                 bag, ids, cosines = self._compared(bag, batch_size)
-                cosine_ids = tf.fill([batch_size], len(self) - _NUM_COSINES + number)
-                add(tf.range(batch_size), cosine_ids, _COSINE_SCALE * cosines)
+                cosine_ids = tf.fill([batch_size], len(self) - NUM_COSINES + number)
+                add(tf.range(batch_size), cosine_ids, COSINE_SCALE * cosines)
             known = tf.where(ids >= 0)[:, 0]
             add(tf.gather(bag.rows, known), tf.gather(ids, known), tf.gather(bag.values, known))
         return tf.concat(all_ids, axis=1), tf.concat(all_values, axis=1)
@@ -201,8 +216,8 @@ class NgramVocabulary(Vocabulary):
         products = first * second
 
         in_both = products > 0
-        occurrence = tf.where(in_both, _IN_BOTH, tf.where(second > 0, _IN_SECOND, _IN_FIRST))
-        ids = _IDS_PER_NGRAM * self.table.lookup(hashes) + occurrence
+        occurrence = tf.where(in_both, IN_BOTH, tf.where(second > 0, IN_SECOND, IN_FIRST))
+        ids = IDS_PER_NGRAM * self.table.lookup(hashes) + occurrence
         values = tf.where(in_both, tf.sqrt(products), first + second)
         cosines = tf.math.unsorted_segment_sum(products, rows, batch_size)
         return Bag(rows, hashes, values), ids, cosines

@@ -10,6 +10,7 @@ import numpy as np
 
 from tfseq.core.structs import Tensor
 from tfseq.vocab.base import MAX_SHOWN, VOCABULARIES, Vocabulary
+from tfseq.vocab.plain.numbers import PlainFeatureScale, PlainNumberScale
 
 # Further training keeps a scale, unless the new labels would lie far outside what it has seen.
 _MAX_SHIFT = 3.0  # The mean may move by so many spreads.
@@ -21,6 +22,7 @@ class NumberScale(Vocabulary):
     """The network sees (label - mean) / spread, so that no setting depends on the unit."""
 
     kind = "numbers"
+    plain_class = PlainNumberScale
     unit = "number"
     symbols = []
 
@@ -30,6 +32,9 @@ class NumberScale(Vocabulary):
 
     def arguments(self) -> dict[str, Any]:
         return {"mean": self.mean, "spread": self.spread}
+
+    def plain_tables(self) -> dict[str, Any]:
+        return super().plain_tables() | self.arguments()
 
     def extended(self, new: "NumberScale") -> "NumberScale":
         """Keeps this scale, so that answers stay as they are, unless it is far from the data's."""
@@ -61,6 +66,7 @@ class FeatureScale(Vocabulary):
     """
 
     kind = "features"
+    plain_class = PlainFeatureScale
     unit = "feature"
     symbols = []
 
@@ -81,6 +87,9 @@ class FeatureScale(Vocabulary):
         if self.peak is not None:
             arguments["peak"] = self.peak.tolist()
         return arguments
+
+    def plain_tables(self) -> dict[str, Any]:
+        return super().plain_tables() | {"mean": self.mean, "spread": self.spread}
 
     def encode_tokens(self, tokens: Tensor) -> Tensor:
         """Returns features [..., F] as the network sees them. They may be an array or a tensor."""

@@ -16,15 +16,11 @@ import tensorflow as tf
 from tfseq.core.graphs import traced
 from tfseq.core.structs import Tensor
 from tfseq.vocab.base import Vocabulary, lookup_table
+from tfseq.vocab.plain.pieces import CUT, AddedTokens, Tokens
 
-# Unicode's white space, for a character class. RE2's \s lacks most of it.
-SPACES = r"\t-\r \x{85}\x{A0}\x{1680}\x{2000}-\x{200A}\x{2028}\x{2029}\x{202F}\x{205F}\x{3000}"
-CUT = b"\xff"  # UTF-8 never holds this byte, so it can mark where a text splits.
-UNCHANGED = b"\xff"  # For the same reason, a table can give it for what it does not replace.
+UNCHANGED = b"\xff"  # UTF-8 never holds this byte, so a table gives it for what it leaves alone.
 _LETTERS_END = 0x30000  # No later character has a case or an accent.
 _VARIATION_SELECTORS = range(0xE0100, 0xE01F0)  # The only later marks.
-
-Tokens = Sequence[Mapping[str, Any]]
 
 
 class PieceVocabulary(Vocabulary):
@@ -65,6 +61,12 @@ class PieceVocabulary(Vocabulary):
     def arguments(self) -> dict[str, Any]:
         return self._arguments
 
+    def plain_tables(self) -> dict[str, Any]:
+        return super().plain_tables() | {
+            "raw_tokens": self._raw_tokens(),
+            "normalized_tokens": self._normalized_tokens(),
+        }
+
     @functools.cached_property
     def table(self) -> Any:
         """The lookup table from pieces to int32 ids. It leaves out the ids that have no piece."""
@@ -94,7 +96,7 @@ class PieceVocabulary(Vocabulary):
         """
         if not lowercase and not strip_accents:
             return texts
-        table = self.named_table("folding", _folding(lowercase, strip_accents), UNCHANGED)
+        table = self.named_table("folding", folding(lowercase, strip_accents), UNCHANGED)
         return replace_characters(texts, table)
 
     def encode(self, texts: Tensor) -> Tensor:
@@ -105,17 +107,21 @@ class PieceVocabulary(Vocabulary):
     def _traced_encode(self) -> Any:
         def encode(texts: Tensor) -> tuple[Tensor, Tensor]:
             texts = tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8")  # This mends bad bytes.
-            tokens = [token for token in self._added if not token.get("normalized")]
-            ids = self._encode_around(texts, tokens, "added", self._encode_between_added)
+            ids = self._encode_around(
+                texts, self._raw_tokens(), "added", self._encode_between_added
+            )
             return ids.values, ids.row_splits
 
         return traced(encode, tf.TensorSpec([None], tf.string))
 
-    def _encode_between_added(self, texts: Tensor) -> Tensor:
-        """Maps texts [N], in which only `normalized` tokens are left, to ragged ids."""
+    def _raw_tokens(self) -> Tokens:
+        return [token for token in self._added if not token.get("normalized")]
+
+    def _normalized_tokens(self) -> Tokens | None:
+        """Returns those tokens as `normalize` spells them, or None if the model has none."""
         tokens = [token for token in self._added if token.get("normalized")]
         if not tokens:
-            return self.encode_plain(texts)
+            return None
         with tf.init_scope():
             contents = tf.constant([token["content"] for token in tokens])
             spellings = [spelling.decode() for spelling in self.normalize(contents).numpy()]
@@ -124,7 +130,13 @@ class PieceVocabulary(Vocabulary):
         for token, spelling in zip(tokens, spellings, strict=True):
             if spelling:
                 by_spelling.setdefault(spelling, {**token, "content": spelling})
-        tokens = list(by_spelling.values())
+        return list(by_spelling.values())
+
+    def _encode_between_added(self, texts: Tensor) -> Tensor:
+        """Maps texts [N], in which only `normalized` tokens are left, to ragged ids."""
+        tokens = self._normalized_tokens()
+        if tokens is None:
+            return self.encode_plain(texts)
         texts = self.normalize(texts)
         return self._encode_around(texts, tokens, "normalized", self.encode_normalized)
 
@@ -138,8 +150,11 @@ class PieceVocabulary(Vocabulary):
         """Maps texts [N] to ragged ids: those of `tokens`, and `encode_rest` of all between."""
         if not tokens:
             return encode_rest(texts)
-        parts = _cut_around(texts, tokens)
-        ids = self._token_ids(parts.values, tokens, table_name)
+        added = AddedTokens(tokens)
+        for pattern, rewrite in added.rules:
+            texts = tf.strings.regex_replace(texts, pattern, rewrite)
+        parts = tf.strings.split(texts, CUT)
+        ids = self._token_ids(parts.values, added, table_name)
         is_token = ids >= 0
         # Each part has a row in both of these, and one of its two rows is empty.
         token_ids = tf.RaggedTensor.from_row_lengths(ids[is_token], tf.cast(is_token, tf.int64))
@@ -147,16 +162,12 @@ class PieceVocabulary(Vocabulary):
         ids_by_part = tf.concat([token_ids, other_ids], axis=1)
         return parts.with_values(ids_by_part).merge_dims(1, 2)
 
-    def _token_ids(self, parts: Tensor, tokens: Tokens, table_name: str) -> Tensor:
+    def _token_ids(self, parts: Tensor, added: AddedTokens, table_name: str) -> Tensor:
         """Returns int32 [N], with -1 for a part that is no token."""
-        exact = {token["content"]: token["id"] for token in tokens}
-        ids = self.named_table(table_name, exact, -1).lookup(parts)
-        caseless = {
-            token["content"].lower(): token["id"] for token in tokens if token.get("any_case")
-        }
-        if caseless:
-            lowered = tf.strings.lower(parts, "utf-8")
-            ids = tf.where(ids < 0, self.named_table("any case", caseless, -1).lookup(lowered), ids)
+        ids = self.named_table(table_name, added.exact, -1).lookup(parts)
+        if added.caseless:
+            caseless = self.named_table(f"{table_name} in any case", added.caseless, -1)
+            ids = tf.where(ids < 0, caseless.lookup(tf.strings.lower(parts, "utf-8")), ids)
         return tf.cast(ids, tf.int32)
 
 
@@ -175,9 +186,11 @@ def _table_column(items: list[Any]) -> Any:
 
 
 @functools.cache
-def _folding(lowercase: bool, strip_accents: bool) -> dict[str, str]:
+def folding(lowercase: bool, strip_accents: bool) -> dict[str, str]:
     """Returns what becomes of each character that changes."""
-    changes = {}
+    changes: dict[str, str] = {}
+    if not lowercase and not strip_accents:
+        return changes
     for letter in map(chr, range(_LETTERS_END)):
         folded = letter
         if strip_accents:
@@ -190,26 +203,3 @@ def _folding(lowercase: bool, strip_accents: bool) -> dict[str, str]:
     if strip_accents:
         changes |= dict.fromkeys(map(chr, _VARIATION_SELECTORS), "")
     return changes
-
-
-def _cut_around(texts: Tensor, tokens: Tokens) -> Tensor:
-    """Maps texts [N] to ragged parts, of which each token is one."""
-    absorb_left = [token for token in tokens if token.get("lstrip")]
-    if absorb_left:
-        texts = tf.strings.regex_replace(texts, f"[{SPACES}]+({_any_of(absorb_left)})", r"\1")
-    absorb_right = [token for token in tokens if token.get("rstrip")]
-    if absorb_right:
-        texts = tf.strings.regex_replace(texts, f"({_any_of(absorb_right)})[{SPACES}]+", r"\1")
-    texts = tf.strings.regex_replace(texts, _any_of(tokens), CUT + rb"\0" + CUT)
-    return tf.strings.split(texts, CUT)
-
-
-def _any_of(tokens: Tokens) -> str:
-    """Returns a pattern that matches the longest of the tokens."""
-    patterns = []
-    for token in sorted(tokens, key=lambda token: -len(token["content"])):
-        pattern = "".join(rf"\x{{{ord(letter):X}}}" for letter in token["content"])
-        if token.get("any_case"):
-            pattern = f"(?i:{pattern})"
-        patterns.append(pattern)
-    return "|".join(patterns)

@@ -6,6 +6,7 @@ import numpy as np
 
 from tfseq.core.relations import QUERY, SCORED
 from tfseq.vocab.base import VOCABULARIES, Vocabulary
+from tfseq.vocab.plain.base import PlainVocabulary
 
 
 @VOCABULARIES.register("relations")
@@ -13,6 +14,7 @@ class RelationScale(Vocabulary):
     """The `lowest` score stands for the cosine 0, and the `highest` for 1."""
 
     kind = "relations"
+    plain_class = PlainVocabulary
     unit = "relation"
     symbols = []
 

@@ -10,19 +10,11 @@ import numpy as np
 import tensorflow as tf
 
 from tfseq.core.structs import Tensor
-from tfseq.vocab.pieces import CUT, UNCHANGED, replace_characters
+from tfseq.vocab.pieces import UNCHANGED, replace_characters
+from tfseq.vocab.plain.pieces import CUT
+from tfseq.vocab.plain.replacements import CLUSTER, MAX_KEY_BYTES
 
-_MAX_KEY_BYTES = 5  # A longer grapheme is never looked up whole.
-
-# The graphemes of UAX #29, without the rules that only join characters into more than five bytes.
-_PREFIXES = r"\x{600}-\x{605}\x{6DD}\x{70F}\x{890}\x{891}\x{8E2}\x{D4E}"
-_JOINERS = r"\x{200C}\x{200D}"
-_BASE = rf"(?:[^\p{{Cc}}\p{{Cf}}\p{{Zl}}\p{{Zp}}]|[{_JOINERS}{_PREFIXES}])"
-_EXTENDER = (
-    rf"[\pM{_JOINERS}\x{{E33}}\x{{EB3}}\x{{FF9E}}\x{{FF9F}}"
-    r"\x{1F3FB}-\x{1F3FF}\x{E0020}-\x{E007F}]"
-)
-_GRAPHEME = rf"(?s)\r\n|[{_PREFIXES}]*{_BASE}{_EXTENDER}*|."
+_GRAPHEME = f"(?s){CLUSTER}|."
 
 # The fields of a unit in a double-array trie of the library Darts-clone.
 _LABEL_BITS = 0x800000FF  # The highest bit is set only in a value, which so matches no byte.
@@ -48,7 +40,7 @@ def read_replacements(charsmap: bytes) -> dict[str, str]:
     replacements = {}
     keys = [b""]
     nodes = np.array([0])
-    for _ in range(_MAX_KEY_BYTES):
+    for _ in range(MAX_KEY_BYTES):
         reached = children[nodes, None] ^ labels
         parents, columns = np.nonzero(units[reached] & _LABEL_BITS == labels)
         nodes = reached[parents, columns]
@@ -66,8 +58,8 @@ def replace_graphemes(texts: Tensor, table: Any) -> Tensor:
     distinct, indices = tf.unique(graphemes.values)
 
     replaced = replace_characters(distinct, table)
-    is_short = tf.strings.length(distinct) <= _MAX_KEY_BYTES
-    for size in range(_MAX_KEY_BYTES, 0, -1):  # The shortest key wins, so it comes last.
+    is_short = tf.strings.length(distinct) <= MAX_KEY_BYTES
+    for size in range(MAX_KEY_BYTES, 0, -1):  # The shortest key wins, so it comes last.
         whole = table.lookup(tf.strings.substr(distinct, 0, size))
         replaced = tf.where(is_short & (whole != UNCHANGED), whole, replaced)
     return tf.strings.reduce_join(graphemes.with_values(tf.gather(replaced, indices)), axis=1)

@@ -10,9 +10,15 @@ import tensorflow as tf
 
 from tfseq.core.structs import Tensor
 from tfseq.vocab.base import MAX_SHOWN, VOCABULARIES, split_distinct
+from tfseq.vocab.plain.unigram import (
+    CONTROLS_AND_SPACES,
+    MAX_WORD_LENGTH,
+    SPACE_SIGN,
+    PlainSubwords,
+)
 from tfseq.vocab.tokenizer import Tokenizer
 from tfseq.vocab.unigram import UnigramVocabulary
-from tfseq.vocab.unigram_learning import MAX_WORD_LENGTH, MAX_WORDS, SPACE_SIGN, learn_pieces
+from tfseq.vocab.unigram_learning import MAX_WORDS, learn_pieces
 
 
 @VOCABULARIES.register("subwords")
@@ -23,6 +29,7 @@ class SubwordVocabulary(UnigramVocabulary):
     """
 
     kind = "subwords"
+    plain_class = PlainSubwords
     unit = "subword"
     end_id = 0
     tokenizer: Tokenizer
@@ -70,7 +77,7 @@ class SubwordVocabulary(UnigramVocabulary):
         text = prompts + self.joined_symbols(ids)
         # A model may pick bytes that are line ends, or no UTF-8.
         text = tf.strings.unicode_transcode(text, "UTF-8", "UTF-8")
-        return tf.strings.strip(tf.strings.regex_replace(text, r"[\x00-\x20]+", " "))
+        return tf.strings.strip(tf.strings.regex_replace(text, CONTROLS_AND_SPACES, " "))
 
     def split(self, words: Tensor) -> Tensor:
         return super().split(" " + words)

@@ -1,6 +1,7 @@
 """Splits words into the likeliest pieces of a unigram model (Kudo, 2018), with stock ops."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -26,6 +27,9 @@ class UnigramVocabulary(Vocabulary):
             score_of.setdefault(bytes([value]), byte_score)
         self.symbols = [b"", *score_of]
         self._scores = np.array([-np.inf, *score_of.values()], np.float32)
+
+    def plain_tables(self) -> dict[str, Any]:
+        return super().plain_tables() | {"scores": self._scores}
 
     def split(self, words: Tensor) -> Tensor:
         """Maps words [N] to ragged ids."""

@@ -5,9 +5,9 @@ import io
 import tempfile
 from collections.abc import Mapping
 
-SPACE_SIGN = "\u2581"  # SentencePiece writes a space as this.
+from tfseq.vocab.plain.unigram import SPACE_SIGN
+
 MAX_WORDS = 500_000  # The rarest words beyond these do not shape the pieces.
-MAX_WORD_LENGTH = 256  # A longer word is learned from in parts of so many characters.
 
 _MAX_PIECE_LENGTH = 16  # This is SentencePiece's own limit, in characters.
 _CANDIDATES_PER_PIECE = 25  # Learning starts from so many times the wanted pieces, and prunes them.

@@ -13,6 +13,7 @@ from tfseq.core.options import Positive, Range, check_options
 from tfseq.core.structs import Tensor
 from tfseq.formats.word_list import read_word_list
 from tfseq.vocab.base import VOCABULARIES, Vocabulary
+from tfseq.vocab.plain.words import AROUND_LINE_END, PlainWords
 from tfseq.vocab.tokenizer import Tokenizer
 
 # Returns the distinct words of a corpus, and how often each occurs.
@@ -53,6 +54,7 @@ class WordVocabulary(Vocabulary):
     """
 
     kind = "words"
+    plain_class = PlainWords
     unit = "word"
     follows_data = True
     tokenizer: Tokenizer
@@ -116,7 +118,7 @@ class WordVocabulary(Vocabulary):
         written[self.end_id] = b"\n"
         words = tf.concat([tf.strings.split(prompts), tf.gather(written, ids)], axis=1)
         text = tf.strings.reduce_join(words, axis=1, separator=" ")
-        return tf.strings.regex_replace(text, " ?\n ?", "\n")
+        return tf.strings.regex_replace(text, AROUND_LINE_END, "\n")
 
 
 def _listed_words(path: Path, encoding: str, limits: WordLimits, tokenizer: Tokenizer) -> list[str]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -16,10 +17,13 @@ from tfseq.pretrained.tokenizer import (
     register_tokenizer,
 )
 from tfseq.pretrained.tokenizer_files import Stages, TokenizerFiles
-from tfseq.pretrained.tokenizers.word_rules import RULES, rule_of, split_into_words
+from tfseq.pretrained.tokenizers.plain.byte_bpe import MAX_WORD_BYTES, PlainBytePairs
+from tfseq.pretrained.tokenizers.plain.word_rules import RULES
+from tfseq.pretrained.tokenizers.word_rules import rule_of, split_into_words
 from tfseq.vocab.base import VOCABULARIES, Vocabulary, byte_values, split_distinct
 from tfseq.vocab.composition import composed
-from tfseq.vocab.pieces import PieceVocabulary, Tokens
+from tfseq.vocab.pieces import PieceVocabulary, folding
+from tfseq.vocab.plain.pieces import Tokens
 
 _GPT2_TOKENS = {
     "bos_token": "<|endoftext|>",
@@ -34,7 +38,6 @@ _ASSUMED = {
     "byte_fallback": False,
 }
 
-_MAX_WORD_BYTES = 1024  # A longer word is merged in parts of this size, which bounds the time.
 # A vocabulary may lack these, which its makers' texts did not have: control characters, and the
 # first bytes of no character or of unassigned ones. They are then left out, as in its training.
 _RARE_BYTES = (*range(9), *range(14, 32), 0xC0, 0xC1, 0xF1, 0xF2, *range(0xF5, 0x100))
@@ -142,6 +145,7 @@ class BytePairVocabulary(PieceVocabulary):
     """
 
     kind = "byte_bpe"
+    plain_class = PlainBytePairs
     lossless = True
 
     def __init__(
@@ -176,6 +180,7 @@ class BytePairVocabulary(PieceVocabulary):
         self.unknown_id = unknown_id
         self._prefix_space = prefix_space
         self._lowercase = lowercase
+        self._rule_name = rule
         self._rule = RULES[rule]
         self._composes = composes
         self._whole_words = whole_words
@@ -190,6 +195,19 @@ class BytePairVocabulary(PieceVocabulary):
             left, right = merge.split(" ")
             pair = ids[left] * len(pieces) + ids[right]
             self._merge_codes[pair] = rank * len(pieces) + ids[left + right]
+
+    def plain_tables(self) -> dict[str, Any]:
+        return super().plain_tables() | {
+            "lowercase": self._lowercase,
+            "folding": folding(self._lowercase, False),
+            "composes": self._composes,
+            "prefix_space": self._prefix_space,
+            "rule": self._rule_name,
+            "whole_words": self._whole_words,
+            "byte_ids": self._byte_ids,
+            "pairs": np.array(list(self._merge_codes), np.int64),
+            "codes": np.array(list(self._merge_codes.values()), np.int64),
+        }
 
     def as_words(self, words: Tensor) -> Tensor:
         return " " + words
@@ -248,7 +266,7 @@ class BytePairVocabulary(PieceVocabulary):
             known = tf.ragged.boolean_mask(offsets.with_values(ids), offsets.with_values(ids >= 0))
             ids = known.values
             offsets = tf.ragged.range(tf.cast(known.row_lengths(), tf.int32))
-        word_of_slot = tf.cumsum(tf.cast(offsets.values % _MAX_WORD_BYTES == 0, tf.int32))
+        word_of_slot = tf.cumsum(tf.cast(offsets.values % MAX_WORD_BYTES == 0, tf.int32))
 
         def merge_best_pairs(ids: Tensor, slots: Tensor, result: Tensor) -> tuple:
             word = tf.gather(word_of_slot, slots)

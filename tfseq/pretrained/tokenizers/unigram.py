@@ -19,10 +19,12 @@ from tfseq.pretrained.tokenizer import (
     register_tokenizer,
 )
 from tfseq.pretrained.tokenizer_files import Stages, TokenizerFiles
+from tfseq.pretrained.tokenizers.plain.unigram import WORD_STARTS, PlainUnigramPieces
 from tfseq.vocab.base import VOCABULARIES, Vocabulary, split_distinct
-from tfseq.vocab.pieces import SPACES, UNCHANGED, PieceVocabulary, Tokens
+from tfseq.vocab.pieces import UNCHANGED, PieceVocabulary, folding
+from tfseq.vocab.plain.pieces import Tokens
+from tfseq.vocab.plain.unigram import SPACE_SIGN
 from tfseq.vocab.replacements import read_replacements, replace_graphemes
-from tfseq.vocab.unigram_learning import SPACE_SIGN
 from tfseq.vocab.viterbi import NO_PIECE, best_split, certain_starts, pieces_ending_at
 
 _UNKNOWN_PENALTY = 10  # A character that is no piece scores this far below the rarest piece.
@@ -121,6 +123,7 @@ class UnigramPieceVocabulary(PieceVocabulary):
     """
 
     kind = "unigram"
+    plain_class = PlainUnigramPieces
     unknown_id: int
 
     def __init__(
@@ -150,6 +153,16 @@ class UnigramPieceVocabulary(PieceVocabulary):
         self._replacements = replacements
         self._lowercase = lowercase
 
+    def plain_tables(self) -> dict[str, Any]:
+        return super().plain_tables() | {
+            "lowercase": self._lowercase,
+            "folding": folding(self._lowercase, False),
+            "replacements": self._replacements,
+            "scores": self._search_scores(),
+            "longest_piece": max(map(len, self._scored_pieces)),
+            "added_ids": [token["id"] for token in self._added],
+        }
+
     def normalize(self, texts: Tensor) -> Tensor:
         texts = self.folded(texts, self._lowercase, strip_accents=False)
         if not self._replacements:
@@ -161,10 +174,9 @@ class UnigramPieceVocabulary(PieceVocabulary):
         return self.encode_normalized(self.normalize(texts))
 
     def encode_normalized(self, texts: Tensor) -> Tensor:
-        # A SPACE_SIGN in the text starts a word too, and that word gets no second one.
-        spaced = tf.strings.regex_replace(texts, f"[{SPACES}]", " ")
-        spaced = tf.strings.regex_replace(spaced, SPACE_SIGN, r" \0")
-        return split_distinct(self._split_words, tf.strings.split(spaced))
+        for pattern, replacement in WORD_STARTS:
+            texts = tf.strings.regex_replace(texts, pattern, replacement)
+        return split_distinct(self._split_words, tf.strings.split(texts))
 
     def decode(self, prompts: Tensor, ids: Tensor) -> Tensor:
         """Leaves out added tokens, such as the one for unknown text."""
@@ -184,17 +196,20 @@ class UnigramPieceVocabulary(PieceVocabulary):
 
         # During the search, an unknown character has an id and a score of its own.
         unknown = len(self._scores)
-        scores = np.array([*self._scores, min(self._scores) - _UNKNOWN_PENALTY], np.float64)
         singles = candidates[:, -1:]
         singles = tf.where(singles == NO_PIECE, unknown, singles)
         candidates = tf.concat([candidates[:, :-1], singles], axis=1)
 
-        chosen = best_split(candidates, scores, certain_starts(candidates))
+        chosen = best_split(candidates, self._search_scores(), certain_starts(candidates))
         chosen = tf.where(chosen == unknown, self.unknown_id, chosen)
         is_piece = characters.with_values(chosen != NO_PIECE)
         return self._with_unknowns_joined(
             tf.ragged.boolean_mask(characters.with_values(chosen), is_piece)
         )
+
+    def _search_scores(self) -> np.ndarray:
+        """Returns the score of each piece, and then that of an unknown character."""
+        return np.array([*self._scores, min(self._scores) - _UNKNOWN_PENALTY], np.float64)
 
     def _with_unknowns_joined(self, ids: tf.RaggedTensor) -> tf.RaggedTensor:
         """Keeps only the first of each run of unknown ids within a word."""

@@ -1,6 +1,7 @@
 """WordPiece, the tokenizer of BERT (Devlin et al., 2019): its files, and its steps in stock ops."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import tensorflow as tf
 
@@ -15,8 +16,17 @@ from tfseq.pretrained.tokenizer import (
     register_tokenizer,
 )
 from tfseq.pretrained.tokenizer_files import Stages
+from tfseq.pretrained.tokenizers.plain.wordpiece import (
+    CLEANING,
+    CONTINUATION,
+    IDEOGRAPHS,
+    MAX_WORD_CHARACTERS,
+    PUNCTUATION,
+    PlainWordPiece,
+)
 from tfseq.vocab.base import VOCABULARIES, Vocabulary, split_distinct
-from tfseq.vocab.pieces import SPACES, PieceVocabulary, Tokens
+from tfseq.vocab.pieces import PieceVocabulary, folding
+from tfseq.vocab.plain.pieces import Tokens
 
 _SPECIAL_TOKENS = {
     "unk_token": "[UNK]",
@@ -26,17 +36,6 @@ _SPECIAL_TOKENS = {
     "mask_token": "[MASK]",
 }
 _MPNET_TOKENS = {**ROBERTA_TOKENS, "unk_token": "[UNK]"}
-_CONTINUATION = "##"  # It marks a piece that does not begin its word.
-_MAX_WORD_CHARACTERS = 100  # A longer word is unknown.
-
-# Control characters except tab and line ends, format characters, private use, and U+FFFD.
-_DROPPED = r"[^\P{Cc}\t\n\r]|[\p{Cf}\p{Co}\x{FFFD}]"
-# The next two go into character classes. All ASCII symbols count as punctuation.
-_PUNCTUATION = r"\pP!-/:-@\[-`{-~"
-_IDEOGRAPHS = (
-    r"\x{3400}-\x{4DBF}\x{4E00}-\x{9FFF}\x{F900}-\x{FAFF}\x{20000}-\x{2A6DF}"
-    r"\x{2A700}-\x{2B81F}\x{2B920}-\x{2CEAF}\x{2F800}-\x{2FA1F}"
-)
 
 
 @register_tokenizer("wordpiece")
@@ -61,8 +60,8 @@ class WordPieceTokenizer(PretrainedTokenizer):
             lines = text.removesuffix("\n").split("\n")
             return {line.rstrip(): number for number, line in enumerate(lines)}
         assumed = {
-            "continuing_subword_prefix": _CONTINUATION,
-            "max_input_chars_per_word": _MAX_WORD_CHARACTERS,
+            "continuing_subword_prefix": CONTINUATION,
+            "max_input_chars_per_word": MAX_WORD_CHARACTERS,
         }
         self.files.check_section("model", assumed)
         self.files.check_section("normalizer", {"clean_text": True})
@@ -111,6 +110,7 @@ class WordPieceVocabulary(PieceVocabulary):
     """
 
     kind = "wordpiece"
+    plain_class = PlainWordPiece
     unknown_id: int
 
     def __init__(
@@ -136,10 +136,18 @@ class WordPieceVocabulary(PieceVocabulary):
         self._strip_accents = strip_accents
         self._ideographs = ideographs
 
+    def plain_tables(self) -> dict[str, Any]:
+        return super().plain_tables() | {
+            "lowercase": self._lowercase,
+            "folding": folding(self._lowercase, self._strip_accents),
+            "ideographs": self._ideographs,
+            "longest_piece": max(map(len, self.symbols)),
+        }
+
     def normalize(self, texts: Tensor) -> Tensor:
         texts = _cleaned(texts)
         if self._ideographs:
-            texts = tf.strings.regex_replace(texts, f"[{_IDEOGRAPHS}]", r" \0 ")
+            texts = tf.strings.regex_replace(texts, f"[{IDEOGRAPHS}]", r" \0 ")
         return self.folded(texts, self._lowercase, self._strip_accents)
 
     def encode_plain(self, texts: Tensor) -> Tensor:
@@ -148,9 +156,9 @@ class WordPieceVocabulary(PieceVocabulary):
 
     def _split_runs(self, runs: Tensor) -> Tensor:
         """Maps strings without spaces [N] to ragged ids. Each punctuation mark is a word."""
-        stands_alone = _PUNCTUATION
+        stands_alone = PUNCTUATION
         if self._ideographs:
-            stands_alone += _IDEOGRAPHS
+            stands_alone += IDEOGRAPHS
         runs = self.folded(runs, self._lowercase, self._strip_accents)
         spaced = tf.strings.regex_replace(runs, f"[{stands_alone}]", r" \0 ")
         return split_distinct(self._split_words, tf.strings.split(spaced))
@@ -174,7 +182,7 @@ class WordPieceVocabulary(PieceVocabulary):
             goes_on = (lengths > 0) & (lengths < remaining)
             return rows[goes_on], (offsets + lengths)[goes_on], ids, failed
 
-        too_long = tf.strings.length(words, unit="UTF8_CHAR") > _MAX_WORD_CHARACTERS
+        too_long = tf.strings.length(words, unit="UTF8_CHAR") > MAX_WORD_CHARACTERS
         rows = tf.range(tf.size(words))[~too_long]
         _, _, ids, failed = tf.while_loop(
             cond=lambda rows, *_: tf.size(rows) > 0,
@@ -208,7 +216,7 @@ class WordPieceVocabulary(PieceVocabulary):
         starts = tf.gather(offsets, owners)
         owner_words = tf.gather(words, tf.gather(rows, owners))
         candidates = tf.strings.substr(owner_words, starts, lengths.values)
-        candidates = tf.where(starts > 0, _CONTINUATION, "") + candidates
+        candidates = tf.where(starts > 0, CONTINUATION, "") + candidates
         candidate_ids = tf.cast(table.lookup(candidates), tf.int32)
 
         best_lengths = tf.math.segment_max(tf.where(candidate_ids >= 0, lengths.values, 0), owners)
@@ -218,5 +226,6 @@ class WordPieceVocabulary(PieceVocabulary):
 
 def _cleaned(texts: Tensor) -> Tensor:
     """Drops control characters, and turns all white space into spaces."""
-    texts = tf.strings.regex_replace(texts, _DROPPED, "")
-    return tf.strings.regex_replace(texts, f"[{SPACES}]", " ")
+    for pattern, replacement in CLEANING:
+        texts = tf.strings.regex_replace(texts, pattern, replacement)
+    return texts

@@ -8,21 +8,14 @@ import tensorflow as tf
 
 from tfseq.core.internals import HashTable
 from tfseq.core.structs import Tensor
+from tfseq.returnn.datasets.plain.symbols import (
+    BRACKETED,
+    DROPPED,
+    SPACE_AT_LINE_START,
+    SPACES,
+    PlainListedSymbols,
+)
 from tfseq.vocab.base import VOCABULARIES, Vocabulary
-
-_SPACES = r"[\s\v\p{Z}\x{85}\x{1c}-\x{1f}]+"  # What Python's `str.split` splits at.
-_MAX_NESTING = 6  # A regular expression cannot count brackets, so each level is spelled out.
-
-
-def _bracketed_pattern() -> str:
-    """Returns a pattern for the text from a [ to its ], or to the end if that is missing."""
-    pattern = r"\[[^\]]*\]?"
-    for _ in range(_MAX_NESTING):
-        pattern = rf"\[(?:[^\[\]]|{pattern})*\]?"
-    return pattern
-
-
-_BRACKETED = _bracketed_pattern()
 
 
 @VOCABULARIES.register("listed")
@@ -43,6 +36,7 @@ class ListedSymbols(Vocabulary):
     """
 
     kind = "listed"
+    plain_class = PlainListedSymbols
     unit = "word"
 
     def __init__(
@@ -77,6 +71,14 @@ class ListedSymbols(Vocabulary):
             "upper": self._upper,
         }
 
+    def plain_tables(self) -> dict[str, Any]:
+        return super().plain_tables() | {
+            "others": self._others,
+            "words": self._words,
+            "symbol_pattern": self._symbol_pattern(),
+            "upper_in_brackets": self._brackets and self._upper,
+        }
+
     @functools.cached_property
     def table(self) -> Any:
         """Maps a symbol to its id, and the n-th of `others` to len(self) + n."""
@@ -89,8 +91,8 @@ class ListedSymbols(Vocabulary):
 
     def split(self, texts: Tensor) -> tf.RaggedTensor:
         """Maps strings [B] to symbols [B, (T)]."""
-        texts = tf.strings.regex_replace(texts, "[(){}]", "")
-        texts = tf.strings.strip(tf.strings.regex_replace(texts, _SPACES, " "))
+        texts = tf.strings.regex_replace(texts, DROPPED, "")
+        texts = tf.strings.strip(tf.strings.regex_replace(texts, SPACES, " "))
         # No line feed is left in the text, so one can mark the end of each symbol.
         marked = tf.strings.regex_replace(texts, self._symbol_pattern(), "\\1\n")
         symbols = tf.strings.split(marked, "\n")[:, :-1]
@@ -120,16 +122,16 @@ class ListedSymbols(Vocabulary):
         texts = prompts + tf.strings.reduce_join(tf.gather(spellings, ids), axis=1)
         if not self._words:
             return texts
-        return tf.strings.regex_replace(texts, "(?m)^ ", "")  # No line starts with a space.
+        return tf.strings.regex_replace(texts, SPACE_AT_LINE_START, "")
 
     def _symbol_pattern(self) -> str:
         """Returns a pattern whose group is one symbol. It also consumes the space before a word."""
         if self._words and self._brackets:
-            return rf" ?({_BRACKETED}[^ \[]*|[^ \[]+)"
+            return rf" ?({BRACKETED}[^ \[]*|[^ \[]+)"
         if self._words:
             return " ?([^ ]+)"
         if self._brackets:
-            return f"({_BRACKETED}|.)"
+            return f"({BRACKETED}|.)"
         return "(.)"
 
 
@@ -137,8 +139,8 @@ def _upper_in_brackets(symbols: Tensor) -> Tensor:
     """Takes strings [N], and puts the bracketed text that any starts with in upper case."""
     indices = tf.where(tf.strings.substr(symbols, 0, 1) == "[")
     specials = tf.gather_nd(symbols, indices)
-    bracketed = tf.strings.regex_replace(specials, f"^({_BRACKETED}).*", r"\1")
-    rest = tf.strings.regex_replace(specials, f"^{_BRACKETED}", "")
+    bracketed = tf.strings.regex_replace(specials, f"^({BRACKETED}).*", r"\1")
+    rest = tf.strings.regex_replace(specials, f"^{BRACKETED}", "")
     return tf.tensor_scatter_nd_update(
         symbols, indices, tf.strings.upper(bracketed, "utf-8") + rest
     )
