@@ -2,6 +2,7 @@
 
 tfseq-train --config configs/lm_pretrained.py                   # takes the model as it is
 tfseq-train --config configs/lm_pretrained.py --set data=PATH   # trains adapters on your text
+tfseq-train --config configs/lm_pretrained.py --set train.path=chats.jsonl   # or on your answers
 
 With --set pretrained_opts.lora=None, all of its weights train.
 """
@@ -10,13 +11,20 @@ model = "runs/lm_pretrained"
 pretrained = "HuggingFaceTB/SmolLM2-135M"
 pretrained_opts = {"dropout": config.float("dropout", 0.0), "lora": 8}
 
-# Data: three parts of one text, which the pretrained model's own tokenizer cuts into pieces.
+# Data, which the pretrained model's own tokenizer cuts into pieces
 data = config.value("data", None)
-seq_len = config.int("seq_len", 256)
-corpus = {"class": "PieceCorpus", "path": data}
-train = {**corpus, "subset": "training", "seq_len": seq_len}
-dev = {**corpus, "subset": "validation"}
-test = {**corpus, "subset": "test"}
+tables = (".csv", ".tsv", ".jsonl", ".json", ".parquet", ".xlsx")
+train_path = str(config.value("train.path", "")).lower().removesuffix(".gz")
+answers = config.bool("answers", train_path.endswith(tables))
+if answers:  # Prompts with their completions, or conversations. Only the answers are learned.
+    train = {"class": "Completions", "pieces": True, "path": data}
+    dev = {"class": "Completions"}
+    test = {"class": "Completions"}
+else:  # Three parts of one running text
+    corpus = {"class": "PieceCorpus", "path": data}
+    train = {**corpus, "subset": "training", "seq_len": config.int("seq_len", 256)}
+    dev = {**corpus, "subset": "validation"}
+    test = {**corpus, "subset": "test"}
 batch_size = 1024  # The most pieces in a batch: four chunks of 256.
 
 # Network: the pretrained model adds its own layers, from `embed` to `output`.
@@ -31,7 +39,7 @@ warmup = 0.05  # A share of the run.
 loss_reduction = "token"  # The mean over the batch's tokens, in place of their sum.
 gradient_clip_global_norm = 1.0
 num_epochs = 1
-if not data and not config.has("train.path"):
+if not (data or train_path or answers):
     num_steps = 0  # Without a text, the run just holds the pretrained weights.
     del pretrained_opts["lora"]
 

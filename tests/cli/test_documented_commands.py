@@ -16,6 +16,7 @@ import pytest
 from conll import CONLLU
 from lab import COMMANDS, ROOT, TEXT
 from shipped import SMALLER
+from small_llamas import write_chat_llama
 from small_models import write_model
 from suites import slow_except
 from tiny import recordings, write_hdf
@@ -30,6 +31,10 @@ def label_studio_task(text, label):
     return {"data": {"text": text}, "annotations": [{"result": [result]}]}
 
 
+def chat(number):
+    return [{"role": "user", "content": f"is it {number}"}, {"role": "assistant", "content": "yes"}]
+
+
 CONTENTS = {
     ".json": json.dumps(
         [label_studio_task(f"{x} text{'!' * n}", x) for n in range(9) for x in ("a", "b")]
@@ -37,6 +42,7 @@ CONTENTS = {
     ".txt": TEXT[:3000],
     ".csv": "text,label\n"
     + "".join(f"one text{'!' * n},a\nand another{'!' * n},b\n" for n in range(9)),
+    ".jsonl": "".join(json.dumps({"messages": chat(n)}) + "\n" for n in range(12)),
     ".tsv": "one text\tein Text\nand more\tund mehr\n",
     ".en": "one text\nand more\n",
     ".de": "ein Text\nund mehr\n",
@@ -87,6 +93,7 @@ def write_project(lab):
     lab.write("data/enwik8", TEXT[:3000])
     for family in ("bert", "gpt2"):
         write_model(lab.folder / family, family)
+    write_chat_llama(lab.folder / "llama", max_position_embeddings=256)
 
 
 def prepare(lab, words):
@@ -164,11 +171,23 @@ def check_vectors(command, lines):
     assert np.isfinite(vectors).all() and vectors.any(axis=1).all()
 
 
+def has_learned_answers(model):
+    return json.loads(Path(model, "config.json").read_text())["train"]["class"] == "Completions"
+
+
 def check_language_model(command, lines):
     if "--score" in command.flags:
         rows = [line.split("\t", 1) for line in lines]
         assert [text for _, text in rows] == command.stdin.decode().splitlines()
         assert all(-np.inf < float(score) < 0 for score, _ in rows)
+    elif "--input" in command.flags:
+        prompts = Path(command.value("--input")).read_text().splitlines()
+        assert len(lines) == len(prompts)
+    elif "--chat" in command.flags or has_learned_answers(command.value("--model")):
+        options = {"chat": True, "length": int(command.value("--length") or 300)}
+        run = tfseq.load_run(command.value("--model"))
+        [answer] = run.generate([command.value("--prompt")], **options)
+        assert "\n".join(lines) == answer["text"]
     else:
         prompt = command.value("--prompt")
         text = "\n".join(lines)

@@ -8,6 +8,7 @@ import re
 import pytest
 import tensorflow as tf
 from lab import ROOT, TEXT
+from small_llamas import write_chat_llama
 from small_models import write_model
 
 import tfseq
@@ -126,6 +127,16 @@ def test_the_page_on_sentence_vectors_searches_and_finds_a_duplicate(lab):
     assert names["rows"][0].tolist() == cosines.argsort()[::-1][:2].tolist()
     exec(find_duplicates, names)
     assert ("Where is my card?", "where is my card ?") in names["duplicates"]
+
+
+@pytest.mark.slow
+def test_the_page_on_completions_holds_a_chat(lab):
+    write_chat_llama(lab.folder / "llama", max_position_embeddings=256)
+    lab.train(f"--config={ROOT}/configs/lm_pretrained.py", pretrained="llama", model="runs/chat")
+    names = {}
+    exec(*examples("completions.md"), names)
+    [answer] = names["run"].generate([names["messages"]], length=20)
+    assert names["part"] and answer["text"].endswith(names["part"])
 
 
 def test_the_speech_page_writes_a_file_that_trains(lab):

@@ -6,6 +6,7 @@ from small_models import start_from, stored, write_model
 from tiny import recordings, write_case, write_hdf
 
 from tfseq.config.loader import load_config
+from tfseq.core.structs import NO_TARGET
 from tfseq.data.cache import Cache
 from tfseq.data.dataset import Batching
 from tfseq.sources.base import SOURCES, Start
@@ -26,6 +27,7 @@ OPTIONS = {
     "LabelledPieces": {"path": "train.labels"},
     "TaggedPieces": {"path": "train.tags"},
     "TextPairs": {"path": "train.scores"},
+    "Completions": {"path": "train.pairs", "subwords": 280},
     "PieceCorpus": {"path": "train.txt"},
     "HDFDataset": {"files": "train.hdf", "normalize": True, "seq_ordering": "random"},
     "Arrays": {"files": "train.hdf"},
@@ -75,5 +77,6 @@ def test_batches_fit_the_fields_and_follow_from_their_place(lab, name):
             assert (x.dtype, x.ndim) == (field.dtype, len(field.batch_shape))
             assert lengths.max() <= (x.shape[1] if field.time else 1)
             if field.is_ids:
+                x = x[x != NO_TARGET]
                 assert 0 <= x.min() <= x.max() < (field.classes or len(vocabularies[key]))
     assert steps[0] == steps[1] > 0

@@ -66,7 +66,7 @@ def test_a_damaged_model_gets_one_line(lab, message):
 @pytest.mark.parametrize(
     "config, settings, message",
     [
-        ({"model_type": "t5"}, {}, "those that work are bert, distilbert, gpt2, "),
+        ({"model_type": "mamba"}, {}, "those that work are bert, distilbert, gpt2, "),
         ({"position_embedding_type": "relative_key"}, {}, "which tfseq cannot compute"),
         ({"hidden_size": -8}, {}, "config.json: hidden_size"),
         ({"vocab_size": 9}, {}, "the model has 9 embeddings"),

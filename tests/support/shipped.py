@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from lab import TEXT
+from small_llamas import write_chat_llama
 from small_models import write_model
 from tiny import recordings, write_hdf
 
@@ -34,12 +35,14 @@ SMALLER = {
     "tagger_pretrained": {"pretrained": "bert"},
     "sentence_vectors": {"pretrained": "bert"},
     "gpt2": {"pretrained": "gpt2"},
+    "lm_pretrained": {"pretrained": "llama"},
+    "lm_completions": {"width": 8, "network.blocks.num_layers": 1},
 }
 # The configs that read each kind of file, by its suffix.
 FILES = {
     "labels": "classify classify_pretrained text_cnn",
     "tags": "tagger tagger_pretrained tagger_sticker",
-    "pairs": "translate translate_paddle transformer_translate sentence_vectors",
+    "pairs": "translate translate_paddle transformer_translate sentence_vectors lm_completions",
     "txt": "lstm_ptb lstm_regularized lstm_sentences masked_words rhn_paper_ptb",
 }
 
@@ -57,11 +60,12 @@ def data_settings(name):
 
 
 def write_data(folder):
-    """Writes two tiny pretrained models, and a training and a dev file of each kind."""
+    """Writes tiny pretrained models, and a training and a dev file of each kind."""
     rng = random.Random(0)
     words = [word for word in TEXT.decode().split() if word.isalpha()]
     for family in ("bert", "gpt2"):
         write_model(folder / family, family)
+    write_chat_llama(folder / "llama", max_position_embeddings=256)
     for key, count in (("train", 600), ("dev", 30)):
         rows = [rng.choices(words, k=rng.randint(3, 25)) for _ in range(count)]
         lines_by_suffix = {

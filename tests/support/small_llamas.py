@@ -9,15 +9,54 @@ from small_models import INNER, LAYERS, MERGES, SYMBOLS, WIDTH
 
 HEADS, KEY_VALUE_HEADS, HEAD_DIM, POSITIONS, BASE, EPSILON = 4, 2, 6, 64, 50.0, 0.01
 PIECES = SYMBOLS["gpt2"]
+CONTROLS = ["<|start|>", "<|turn|>", "<|end|>"]  # A chat model has these after the PIECES.
+START, TURN, END = range(len(PIECES), len(PIECES) + len(CONTROLS))
+TEMPLATE = """{{ bos_token }}
+{%- for message in messages %}
+<|turn|>{{ message.role }}
+{{ message.content | trim }}<|end|>
+{% endfor %}
+{% if add_generation_prompt %}<|turn|>assistant
+{% endif %}"""
 
 
-def write_llama(folder, family, tied=True, **config):
+def write_chat_llama(folder, **config):
+    """Writes a model whose tokenizer frames with a start symbol, as Llama 3's does."""
+    tensors = write_llama(folder, "llama", rows=END + 1, **config)
+    start = {"SpecialToken": {"id": CONTROLS[0], "type_id": 0}}
+    first, second = ({"Sequence": {"id": name, "type_id": 0}} for name in "AB")
+    flags = dict(special=True, normalized=False, lstrip=False, rstrip=False, single_word=False)
+    added = enumerate([PIECES[-1], *CONTROLS], START - 1)
+    byte_level = dict(type="ByteLevel", add_prefix_space=False, trim_offsets=True, use_regex=True)
+    tokenizer = {
+        "added_tokens": [{"id": number, "content": token, **flags} for number, token in added],
+        "pre_tokenizer": byte_level,
+        "decoder": byte_level,
+        "post_processor": {
+            "type": "TemplateProcessing",
+            "single": [start, first],
+            "pair": [start, first, start, second],
+            "special_tokens": {CONTROLS[0]: dict(id=CONTROLS[0], ids=[START], tokens=CONTROLS[:1])},
+        },
+        "model": {"type": "BPE", "vocab": {x: n for n, x in enumerate(PIECES)}, "merges": MERGES},
+    }
+    settings = {"bos_token": CONTROLS[0], "eos_token": PIECES[-1]}
+    settings["tokenizer_class"] = "PreTrainedTokenizerFast"
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+    (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": [START - 1, END]}))
+    (folder / "chat_template.jinja").write_text(TEMPLATE)
+    return tensors
+
+
+def write_llama(folder, family, tied=True, rows=None, **config):
     """Returns the tensors that it has written."""
+    rows = rows or len(PIECES)
     folder.mkdir(parents=True)
     rng = np.random.default_rng(0)
-    shapes = {"model.embed_tokens.weight": (len(PIECES), WIDTH), "model.norm.weight": (WIDTH,)}
+    shapes = {"model.embed_tokens.weight": (rows, WIDTH), "model.norm.weight": (WIDTH,)}
     if not tied:
-        shapes["lm_head.weight"] = (len(PIECES), WIDTH)
+        shapes["lm_head.weight"] = (rows, WIDTH)
     for number in range(LAYERS):
         block = {
             "input_layernorm.weight": (WIDTH,),
@@ -48,7 +87,7 @@ def write_llama(folder, family, tied=True, **config):
         "num_key_value_heads": KEY_VALUE_HEADS,
         "head_dim": HEAD_DIM,
         "max_position_embeddings": POSITIONS,
-        "vocab_size": len(PIECES),
+        "vocab_size": rows,
         "rms_norm_eps": EPSILON,
         "rope_theta": BASE,
         "tie_word_embeddings": tied,

@@ -4,10 +4,12 @@ The docstring of a class names its task in the help.
 """
 
 import dataclasses
-from typing import Annotated, Literal
+import os
+from typing import Annotated, Any, Literal
 
 from tfseq.core.options import Count, NonNegative, Range, Size
 from tfseq.formats.conll import Format
+from tfseq.network.draws import Control
 from tfseq.serving.flags import Flags, flag_field
 
 # So long a sample takes minutes. TF Serving ends a REST call after 30 seconds, unless its
@@ -21,6 +23,12 @@ def _check_top_p(value: float) -> None:
         raise ValueError(f"must be above 0 and at most 1, got {value}")
 
 
+def _check_stop_string(value: str) -> None:
+    if not value:
+        raise ValueError("is empty; give the text to stop at")
+
+
+_StopString = Annotated[str, _check_stop_string]
 # The upper end of a Range is excluded.
 _SampleLength = Annotated[int, Range(0, MAX_SAMPLE_LENGTH + 1)]
 _TopK = Annotated[int, Range(0, 1 << 31)]  # The signature takes it as int32.
@@ -35,11 +43,44 @@ class LanguageModelFlags(Flags):
 
     score: bool = flag_field(False, "print each input line after its log-probability, in nats.")
     prompt: str = flag_field("", "the text to continue.")
-    length: _SampleLength = flag_field(300, "the symbols to add.")
-    temperature: NonNegative = flag_field(1.0, "lower is safer; 0 takes the likeliest symbol.")
+    length: _SampleLength = flag_field(300, "the symbols to add, or the most in a completion.")
+    temperature: NonNegative | None = flag_field(
+        None, "lower is safer; 0 takes the likeliest symbol. Default: 1, but 0 for completions."
+    )
     top_k: _TopK = flag_field(0, "draw from this many likeliest symbols.")
     top_p: _TopP = flag_field(1.0, "draw from those that make up this share.")
     seed: Count = flag_field(0, "another seed gives another sample.")
+    generate: bool | None = flag_field(
+        None, "print the completion of --prompt or of each input, up to the end symbol."
+    )
+    chat: bool | None = flag_field(None, "the same, through the model's chat template.")
+    system: str | None = flag_field(None, "the system message of a chat.")
+    stop: list[_StopString] | None = flag_field(None, "end before this text. It can be repeated.")
+
+    @classmethod
+    def for_file(cls, chosen: dict[str, Any]) -> dict[str, Any]:
+        if chosen.keys() & {"generate", "chat", "system"}:
+            return chosen
+        return chosen | {"score": True}
+
+    def asks_for_completions(self) -> bool:
+        if self.generate is None:
+            return self.chat is not None or self.system is not None
+        return self.generate
+
+    def control(self, is_completion: bool) -> Control:
+        """A completion takes the likeliest symbols, unless any flag of sampling is set."""
+        temperature = self.temperature
+        if temperature is None:
+            is_greedy = is_completion and not (self.top_k or self.top_p < 1 or self.seed)
+            temperature = 0.0 if is_greedy else 1.0
+        return Control(temperature, self.top_k, self.top_p)
+
+    def stop_strings(self) -> list[bytes]:
+        """A shell makes line feeds hard to type, so a backslash and an n stand for one too."""
+        stops = list(map(os.fsencode, self.stop or ()))
+        unescaped = [stop.replace(rb"\n", b"\n").replace(rb"\t", b"\t") for stop in stops]
+        return list(dict.fromkeys(stops + unescaped))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -13,7 +13,7 @@ import numpy as np
 from tfseq.answers.flags import PromptName
 from tfseq.core.errors import ConfigError, DataError, memory_errors, show, unknown
 from tfseq.core.logs import console_log
-from tfseq.core.options import Positive, check_value, parameters
+from tfseq.core.options import Positive, check_value
 from tfseq.formats.objects import plain
 from tfseq.serving.answer_files import check_output, write_answers
 from tfseq.serving.answerer import Answerer
@@ -115,6 +115,23 @@ class AnsweringModel:
             seed=seed,
         )
 
+    def generate(self, prompts: Any, batch_size: int = 64, **options: Any) -> Any:
+        """Returns a language model's completion of each prompt: its `text` and `finish_reason`.
+
+        Args:
+            prompts: A list of texts, of conversations or of records, a table, or a path.
+            options: Those of `predict`, such as `length`, `temperature`, `stop` and `chat`.
+        """
+        options["generate"] = True
+        return self.predict(prompts, batch_size, **options)
+
+    def stream(self, prompt: Any, **options: Any) -> Iterator[str]:
+        """Yields the `text` that `generate` gives for one prompt in parts, as it is written."""
+        with api_call():
+            stream = self._method("stream")
+            flags = _flags(self._answerer.flags, options | {"generate": True}, is_for_file=False)
+            return stream(flags, plain(prompt))
+
     def symbols(self, key: str = "classes") -> list[str]:
         """Returns what the ids of a data key stand for: by default, the columns of the output."""
         # The "vocabulary" of floats has no symbols, and is false.
@@ -160,12 +177,12 @@ def _flags(schema: type[Flags], options: dict[str, Any], is_for_file: bool) -> F
     if "jsonl" in options:
         raise ConfigError("jsonl", "is for the command, since these answers are dicts; remove it")
     chosen = {name: plain(value) for name, value in options.items()}
-    if isinstance(chosen.get("keep"), str | int):
-        chosen["keep"] = [chosen["keep"]]
+    for name in ("keep", "stop"):  # These flags can be repeated.
+        if isinstance(chosen.get(name), str | int):
+            chosen[name] = [chosen[name]]
     if is_for_file:
         chosen["jsonl"] = True
-        if "score" in parameters(schema):  # A language model can only score a file.
-            chosen["score"] = True
+        chosen = schema.for_file(chosen)
     return checked_flags(schema, chosen)
 
 

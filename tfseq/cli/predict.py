@@ -1,6 +1,7 @@
-"""Writes one result per input. A language model continues --prompt, or scores lines."""
+"""Writes one result per input. A language model continues --prompt, or scores or completes each."""
 
 import dataclasses
+import itertools
 import sys
 import typing
 from collections.abc import Callable, Iterable, Sequence
@@ -58,6 +59,11 @@ def main(argv: Sequence[str] | None = None) -> int:
             chosen["jsonl"] = True  # Every format has the fields of --jsonl.
         options = checked_flags(experiment.task_class.predictor_class.flags, chosen)
         task, _ = open_task(experiment, values.checkpoint)
+        if sys.stdout.isatty() and not options.jsonl and not options.keep:
+            streams = task.predictor.streams(options, path, path == STDIN and sys.stdin.isatty())
+            if streams is not None:
+                _print_streams(streams)
+                return
         rows = answer_file(task.predictor, options, path, batch_size)
         if output:
             write_answers(output, (row.record() for row in rows))
@@ -73,6 +79,14 @@ def _print(lines: Iterable[bytes], at_once: bool) -> None:
     for line in lines:
         sys.stdout.buffer.write((_printable(line) if is_terminal else line) + b"\n")
         if is_terminal or at_once:
+            sys.stdout.buffer.flush()
+
+
+def _print_streams(streams: Iterable[Iterable[str]]) -> None:
+    """Shows each answer on the terminal while it is being written."""
+    for parts in streams:
+        for part in itertools.chain(parts, ["\n"]):
+            sys.stdout.buffer.write(_printable(part.encode()))
             sys.stdout.buffer.flush()
 
 

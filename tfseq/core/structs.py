@@ -12,6 +12,9 @@ State = dict[str, Tensor]  # What layers remember, by the names of network/state
 Sums = dict[str, Any]  # Numbers that add up over batches and replicas.
 Metrics = dict[str, float]
 
+# This id marks a step that has no target, such as one within a prompt. It counts as padding does.
+NO_TARGET = -(1 << 31)
+
 # How a source cuts long sequences into the rows of batches. That decides which layers carry their
 # state from a row to the same row of the next batch:
 #   "lines":  Each row is a whole line. Only a layer that demands it carries its state on.

@@ -88,6 +88,7 @@ class Chunks(_Windows):
 
     seed: int | None = None
     reshuffle: bool = True  # Whether each epoch has another order.
+    start_id: int | None = None  # Each chunk reads it in place of the id before its targets.
 
     def __post_init__(self) -> None:
         self.rows = None
@@ -103,7 +104,10 @@ class Chunks(_Windows):
         if self.seed is not None:
             seed = derive_seed(self.seed, epoch if self.reshuffle else 0)
             chunks = permute(chunks, self._num_chunks, seed)
-        return self._cut(chunks * self.length, (chunks + 1) * self.length, reset=True)
+        batch = self._cut(chunks * self.length, (chunks + 1) * self.length, reset=True)
+        if self.start_id is not None:
+            batch.values["data"][:, 0] = self.start_id
+        return batch
 
 
 class _Sentences(NamedTuple):

@@ -59,7 +59,7 @@ def pretrained_start(model: Pretrained, train: Source, loaded: Vocabularies) -> 
     for key, vocabulary in loaded.items():
         if key != "data" and vocabulary.unit in train.units.get(key, [vocabulary.unit]):
             vocabularies[key] = vocabulary
-    return Start(vocabularies, model.framing())
+    return Start(vocabularies, model.framing(), model.chat_format())
 
 
 def assign_pretrained(model: Pretrained, task: Task, train: Source) -> set[str]:

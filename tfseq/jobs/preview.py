@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tfseq.core.errors import printable
-from tfseq.core.structs import Batch
+from tfseq.core.structs import NO_TARGET, Batch
 from tfseq.core.wrapping import LINE_WIDTH, shorten
 from tfseq.data.dataset import Dataset
 from tfseq.preprocess.base import Preprocessor
@@ -69,6 +69,7 @@ def _example(title: str, batch: Batch, row: int, preprocessor: Preprocessor) -> 
             steps = values[row].ravel()
         else:
             steps = values[row, : batch.lengths[key][row]]
+        steps = steps if is_float else steps[steps != NO_TARGET]
         if vocabulary is None:
             text = " ".join(f"{number:.4g}" for number in steps.ravel()[:MAX_SHOWN])
         else:

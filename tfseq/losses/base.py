@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfseq.core.errors import ConfigError, show
 from tfseq.core.registry import Registry
-from tfseq.core.structs import Field, Metrics, Sums, Tensor
+from tfseq.core.structs import NO_TARGET, Field, Metrics, Sums, Tensor
 from tfseq.kernels.ops import STOCK, Ops
 
 Scored = tuple[Tensor, Sums]  # What `Loss.__call__` returns.
@@ -109,6 +109,7 @@ class Loss:
             is_real = lengths > 0
         is_scored = is_real
         if head.target.is_ids:
+            is_real &= target != NO_TARGET
             is_scored = is_real & (target >= 0)
         indices = tf.where(is_scored)
         losses = self._losses_at(indices, head, target)

@@ -6,15 +6,15 @@ import tensorflow as tf
 
 from tfseq.core.errors import ConfigError
 from tfseq.core.options import Rate
-from tfseq.core.structs import Field, Pair, Tensor
+from tfseq.core.structs import NO_TARGET, Field, Pair, Tensor
 from tfseq.losses.base import Head, Loss, Scored, check_softmax, register_loss, totals
 
 
 def flat_targets(head: Head, target: Tensor, lengths: Tensor) -> Pair:
     """Returns the ids [B, T] or [B] as [N], and whether each is real."""
     steps = tf.shape(target)[1] if head.target.time else 1
-    is_real = tf.sequence_mask(lengths, steps)
-    return tf.reshape(target, [-1]), tf.reshape(is_real, [-1])
+    target = tf.reshape(target, [-1])
+    return target, tf.reshape(tf.sequence_mask(lengths, steps), [-1]) & (target != NO_TARGET)
 
 
 @register_loss("ce")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfseq.core.structs import Batch, Metrics, Sums
+from tfseq.core.structs import NO_TARGET, Batch, Metrics, Sums
 from tfseq.losses.base import Head, Loss
 
 
@@ -62,7 +62,8 @@ class Objective:
         for name, term in self.terms.items():
             lengths = np.concatenate([batch.lengths[term.target] for batch in batches])
             if term.per_token or reduction == "token":
-                count = lengths.sum()
+                targets = [np.asarray(batch.values[term.target]) for batch in batches]
+                count = lengths.sum() - sum(np.count_nonzero(x == NO_TARGET) for x in targets)
             elif reduction == "sequence":
                 count = np.count_nonzero(lengths)
             else:

@@ -75,6 +75,7 @@ class Pass:
         training: None, unless the pass is part of an update.
         check: What must be finite at each layer, if anything.
         show_gates: Whether the layers show their gates.
+        compact: Whether a cache in the last state is only as long as it needs to be.
     """
 
     built: BuiltLayers
@@ -83,6 +84,7 @@ class Pass:
     training: Training | None = None
     check: Check | None = None
     show_gates: bool = False
+    compact: bool = False
 
     def sequence(self, node: Node, state: State, resets: dict[str, Tensor]) -> None:
         """Runs a layer on all steps at once, and adds its output and last state to `whole`.
@@ -139,7 +141,7 @@ class Pass:
         offered.update(state=memory.nest(state), start=memory.nest(start), return_state=True)
         y, last_state = memory.split(layer.in_network(x, offered), node.path)
         num_padded = tf.math.count_nonzero(tf.logical_not(mask), axis=1, dtype=tf.int32)
-        self.whole.state.update(memory.full(last_state, num_padded))
+        self.whole.state.update(memory.full(last_state, num_padded, self.compact))
         return y
 
     def step(self, node: Node, outputs: Outputs, t: Tensor, mask: Tensor | None) -> None:

@@ -143,16 +143,18 @@ class Network(BuiltLayers):
         only: Collection[str] | None = None,
         keep_all: bool = False,
         show_gates: bool = False,
+        compact: bool = False,
     ) -> Pass:
         """Runs the layers, or `only` those. Those that `state` leaves out start afresh.
 
         Of a cycle, only the outputs that other layers read are kept, unless `keep_all` is set.
         A pass with `keep_all` serves sampling and diagnosis, and skips the constructor's `check`.
         With `show_gates`, the result has the layers' gates, and recurrent layers run more slowly.
+        With `compact`, a cache in its state is not filled up to its full size.
         """
         outputs = Outputs({f"data:{key}": value for key, value in batch.values.items()})
         check = None if keep_all else self._check
-        forward = Pass(self, outputs, self._masks(batch), training, check, show_gates)
+        forward = Pass(self, outputs, self._masks(batch), training, check, show_gates, compact)
         for group in self.plan:
             if only is not None and group[0].name not in only:
                 continue

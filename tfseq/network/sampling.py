@@ -2,7 +2,7 @@
 
 The caller supplies the randomness, as a number u in [0, 1) for each draw. Go through the symbols
 from the likeliest down, and add up their probabilities: u draws the first symbol at which that sum
-exceeds u. kernels/c/sample.h follows the same rule, so both draw the same symbols.
+exceeds u. kernels/c/sample.h and draws.py follow the same rule, so all draw the same symbols.
 """
 
 from collections.abc import Callable
@@ -11,13 +11,13 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from tfseq.core.structs import Tensor
+from tfseq.network.draws import MIN_TEMPERATURE
 
 _MAX_SYMBOLS_TO_SORT = 2048  # Sorting a larger vocabulary at each step would be too slow.
 # A larger vocabulary is spread over this many buckets, and one more for the negligible symbols.
 _NUM_BUCKETS = 2048
 _NEGLIGIBLE_GAP = 60.0  # A symbol this many nats below the likeliest is as good as never drawn.
 _MIN_SPAN = 1e-20  # Keeps the width of the buckets above 0 if all logits are equal.
-_MIN_TEMPERATURE = 1e-6  # Keeps 1 / temperature finite.
 _EXCLUDED = -1e300  # Added to a float64 logit, this makes its probability 0.
 
 
@@ -35,7 +35,7 @@ class Controls(NamedTuple):
 
     def factor(self) -> Tensor:
         """Returns the inverse temperature, which multiplies the logits."""
-        return 1 / tf.maximum(self.temperature, _MIN_TEMPERATURE)
+        return 1 / tf.maximum(self.temperature, MIN_TEMPERATURE)
 
 
 def uniform_numbers(seeds: Tensor, steps: Tensor, streams: Tensor | None = None) -> Tensor:

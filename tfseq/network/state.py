@@ -93,33 +93,32 @@ class Memory:
             state[self.counter] = tf.zeros([rows], tf.int32)
         return state
 
-    def trimmed(self, state: State, keep: Tensor | None = None) -> State:
-        """Drops the oldest entries of the growing parts.
+    def trimmed(self, state: State) -> State:
+        """Drops the oldest entries of the growing parts, past the layer's limit."""
+        return state | {key: state[key][:, -self._max_entries :] for key in self._growing}
 
-        Without `keep`, those past the layer's limit go. With it, `state` must have its full size,
-        and its latest `keep` entries stay.
-        """
-        if keep is None:
-            first = -self._max_entries
-        else:
-            first = tf.maximum(self._max_entries - keep, 0)
-        return state | {key: state[key][:, first:] for key in self._growing}
-
-    def full(self, state: State, padding: Tensor = 0) -> State:
+    def full(self, state: State, padding: Tensor = 0, compact: bool = False) -> State:
         """Gives the growing parts their full size: the latest entries, with zeros in front.
 
         The last `padding` [B] entries of each row come from padded steps, and are dropped.
+        With `compact`, a part that has not reached its full size keeps the size that it has.
         """
         full_state = dict(state)
         for key in self._growing:
             entries = state[key]  # [B, S, ...]
             num_real = tf.fill(tf.shape(entries)[:1], tf.shape(entries)[1]) - padding
+            size = (
+                tf.minimum(tf.shape(entries)[1], self._max_entries)
+                if compact
+                else self._max_entries
+            )
             # With zeros at index 0, a row's real entries have the indices 1 to num_real.
             zeros = tf.zeros([tf.shape(entries)[0], 1, *self.specs[key].shape[2:]], entries.dtype)
             entries = tf.concat([zeros, entries], axis=1)
-            indices = num_real[:, None] + tf.range(1 - self._max_entries, 1)
+            indices = num_real[:, None] + tf.range(1 - size, 1)
             latest = tf.gather(entries, tf.maximum(indices, 0), batch_dims=1)
-            full_state[key] = tf.ensure_shape(latest, self.specs[key].shape)
+            spec = self.parts[key] if compact else self.specs[key]
+            full_state[key] = tf.ensure_shape(latest, spec.shape)
         return full_state
 
 

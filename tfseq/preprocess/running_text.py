@@ -8,6 +8,8 @@ import numpy as np
 
 from tfseq.core.structs import Tensor
 from tfseq.preprocess.base import PREPROCESSORS, Encoded, Preprocessor
+from tfseq.preprocess.chat_format import ChatFormat
+from tfseq.preprocess.context import Context, context_of
 from tfseq.preprocess.plain.running_text import PlainRunningText
 
 
@@ -18,6 +20,8 @@ class RunningText(Preprocessor):
 
     Attributes:
         window: The most ids that a pretrained model takes at a time. It is None for other models.
+        framed: Whether that model's tokenizer puts the start symbol before every text.
+        chat: How the model is asked, and how it ends its answers.
     """
 
     kind = "running_text"
@@ -25,10 +29,16 @@ class RunningText(Preprocessor):
     default_for = ("language_model",)
 
     window: int | None = None
+    framed: bool = False
+    chat: ChatFormat = dataclasses.field(default_factory=ChatFormat)
 
     @property
     def max_length(self) -> int | None:
         return self.window
+
+    @property
+    def context(self) -> Context:
+        return context_of(self.vocabularies["data"].start_id, self.window, self.framed)
 
     def __call__(self, texts: Tensor) -> Encoded:
         return Encoded({"data": self.vocabularies["data"].encode(texts)}, {})

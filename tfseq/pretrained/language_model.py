@@ -49,14 +49,17 @@ class LanguageModel(Family):
     def tokenizer_usage(self, tokenizer: PretrainedTokenizer, sentences: SentenceSettings) -> Usage:
         """Returns the usage, and refuses a tokenizer whose pieces are not exactly the text.
 
-        Scores are probabilities of the text itself, so nothing may be lost or added.
+        Scores are probabilities of the text itself, so only a start symbol may be added.
         """
         place = tokenizer.files.place
         if not tokenizer.lossless:
             problem = f"is {tokenizer.description}, which cannot spell every text"
             raise DataError(place, f"{problem}; a language model needs one that can")
-        if tokenizer.frame.before or tokenizer.frame.after:
-            problem = "its post_processor puts tokens around every text, which tfseq's language"
-            raise DataError(place, f"{problem} models cannot; use a model without that")
+        frame = tokenizer.frame
+        if len(frame.before) > 1 or frame.after:
+            problem = "its post_processor puts more than a start symbol around every text"
+            raise DataError(place, f"{problem}; use a language model without that")
+        if frame.before:
+            return Usage(start_id=frame.before[0], has_unknown_id=False)
         start_id = tokenizer.special_id("bos_token", default=self.start_token)
         return Usage(start_id=start_id, has_unknown_id=False)

@@ -12,8 +12,10 @@ from tfseq.core.errors import ConfigError, show
 from tfseq.core.options import check_options
 from tfseq.core.structs import Field
 from tfseq.formats.files import absolute
+from tfseq.preprocess.chat_format import ChatFormat
 from tfseq.preprocess.framing import Framing
 from tfseq.pretrained.architecture import Architecture
+from tfseq.pretrained.chat_files import read_chat_format
 from tfseq.pretrained.config import ModelConfig
 from tfseq.pretrained.family import FAMILIES, Entries, Family, find_family, read_architecture
 from tfseq.pretrained.files import ModelFiles
@@ -36,7 +38,7 @@ class Pretrained:
         name: A folder, or a name on the hub.
         options: The setting `pretrained_opts`.
         record: What `record()` gave when the run began, or {} for a new run. With a record, only
-            `weights`, `vocabularies` and `framing` read the model's files.
+            `weights`, `vocabularies`, `framing` and `chat_format` read the model's files.
         as_it_is: Whether the run keeps the model's weights: it neither trains nor loads others.
 
     Attributes:
@@ -195,6 +197,12 @@ class Pretrained:
     def framing(self) -> Framing:
         """Returns the ids that go around a text, and the length that it is cut to."""
         return self._family.framing(self._tokenizer, self._sentences)
+
+    def chat_format(self) -> ChatFormat:
+        """Returns how a language model is asked, and how it ends a text."""
+        if not isinstance(self._family, LanguageModel):
+            return ChatFormat()
+        return read_chat_format(self._tokenizer, self._pieces)
 
     def check_head(self, kind: str) -> None:
         """Refuses to take the model as it is, if its head is not of the data's `kind`."""

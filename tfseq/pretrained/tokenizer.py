@@ -136,6 +136,11 @@ class PretrainedTokenizer:
             raise DataError(self.files.place, f"{problem}; use the model's own files")
         return self.ids[content]
 
+    def control_tokens(self) -> list[str]:
+        """Returns the spellings of the added tokens that are special, and so stand for no text."""
+        named = {token["content"] for token in self.special.values()}
+        return [x["content"] for x in self._added if x.get("special") or x["content"] in named]
+
     def vocabulary(self, rows: int, usage: Usage, spare_embeddings: bool) -> Vocabulary:
         """Returns the vocabulary for a model whose table of embeddings has so many rows.
 

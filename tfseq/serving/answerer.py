@@ -94,6 +94,13 @@ class Answerer:
         """Yields exactly one answer for each of some Python objects, for `Run.predict`."""
         return self.predict(flags, self.text_input.from_objects(inputs), batch_size)
 
+    def streams(self, flags: Any, path: Path, is_typed: bool) -> Iterator[Iterator[str]] | None:
+        """Returns each answer for a terminal in parts, as it is written, or None if it cannot.
+
+        `is_typed` says that the inputs come from a terminal too.
+        """
+        return None
+
     # What the tasks use.
 
     def default_outputs(self, texts: Iterable[bytes], batch_size: int) -> Iterator[Answer]:

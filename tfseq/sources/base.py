@@ -30,7 +30,9 @@ from tfseq.data.dataset import Batching, Dataset
 from tfseq.formats.files import find_files
 from tfseq.formats.objects import objects_as_json
 from tfseq.preprocess.base import Preprocessor
+from tfseq.preprocess.chat_format import ChatFormat
 from tfseq.preprocess.framing import Framing
+from tfseq.preprocess.running_text import RunningText
 from tfseq.vocab.base import Vocabularies
 
 SOURCES: Registry["Source"] = Registry("data class", "tfseq.sources", "tfseq.returnn.datasets")
@@ -74,15 +76,27 @@ class Start:
     Attributes:
         vocabularies: By data key, those to use in place of new ones, wherever they can serve.
         framing: That of the pretrained model, if there is one.
+        chat: That of a pretrained language model.
     """
 
     vocabularies: Vocabularies = dataclasses.field(default_factory=dict)
     framing: Framing | None = None
+    chat: ChatFormat = dataclasses.field(default_factory=ChatFormat)
 
     def pretrained_framing(self) -> Framing:
         if self.framing is None:
             raise ConfigError("pretrained", "is missing, and `pieces` needs it; name a model")
         return self.framing
+
+    def pretrained_text(self) -> RunningText:
+        """Returns the preprocessor of a pretrained language model."""
+        framing = self.pretrained_framing()
+        return RunningText(
+            vocabularies=dict.fromkeys(["data", "classes"], self.vocabularies["data"]),
+            window=framing.max_length,
+            framed=bool(framing.before),
+            chat=self.chat,
+        )
 
 
 class Source:

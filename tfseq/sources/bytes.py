@@ -107,12 +107,9 @@ class ByteStream(PieceOption):
 
     def fit(self, cache: Cache, start: Start) -> Preprocessor:
         if self.pieces:
-            window = start.pretrained_framing().max_length
-            vocabulary = start.vocabularies["data"]
-        else:
-            window = None
-            vocabulary = self._vocabulary(cache, start.vocabularies.get("data"))
-        return RunningText(vocabularies=dict.fromkeys(self.fields(), vocabulary), window=window)
+            return start.pretrained_text()
+        vocabulary = self._vocabulary(cache, start.vocabularies.get("data"))
+        return RunningText(vocabularies=dict.fromkeys(self.fields(), vocabulary))
 
     def _vocabulary(self, cache: Cache, loaded: Vocabulary | None) -> Vocabulary:
         """Returns that of loaded weights if it is of the kind that is wanted, or else a new one."""
@@ -126,7 +123,7 @@ class ByteStream(PieceOption):
     def byte_vocabulary(self, cache: Cache) -> Vocabulary:
         return ByteVocabulary()
 
-    def open(self, preprocessor: Preprocessor, batching: Batching, cache: Cache) -> Dataset:
+    def open(self, preprocessor: Any, batching: Batching, cache: Cache) -> Dataset:
         entry = self.read(cache)
         check_is_text(entry, self.checks(batching.key), batching.training)
         text = self._shortened(self._text(entry, batching, cache))
@@ -140,7 +137,9 @@ class ByteStream(PieceOption):
             if window := preprocessor.max_length:  # Only a pretrained model has one.
                 length = min(self.seq_len, window)
                 seed = batching.seed if batching.training else None
-                dataset = Chunks(ids, batching.rows(length), length, text.digest, None, seed)
+                rows = batching.rows(length)
+                start_id = int(ids[0]) if preprocessor.framed else None
+                dataset = Chunks(ids, rows, length, text.digest, None, seed, start_id=start_id)
             else:
                 dataset = self.lay_out(ids, text.digest, None, batching)
             dataset.description += f"; {len(text.data) / (len(ids) - 1):.2f} bytes per piece"

@@ -19,6 +19,7 @@ from tfseq.network.model import Network
 from tfseq.network.node import Node
 from tfseq.network.review import layer_that_looks_ahead
 from tfseq.preprocess.base import Preprocessor
+from tfseq.preprocess.running_text import RunningText
 from tfseq.tasks.base import TASKS, Details, Scorer, Task
 from tfseq.tasks.heat_map import Axis, heat_map
 from tfseq.tasks.language_predictor import LanguageModelPredictor
@@ -54,7 +55,7 @@ class _AttentionScorer(Scorer):
             return {}
         names = self._vocabulary.names()
         columns = Axis("read", [names[symbol] for symbol in self._inputs])
-        rows = Axis("predicted", [names[symbol] for symbol in self._targets])
+        rows = Axis("predicted", [names[symbol] if symbol >= 0 else "" for symbol in self._targets])
         return {"attention": heat_map(self._weights, columns, rows)}
 
 
@@ -66,6 +67,7 @@ class LanguageModel(Task):
     predictor_class = LanguageModelPredictor
     supervised = False
     adapts = True
+    preprocessor: RunningText
 
     def __init__(self, network: Network, preprocessor: Preprocessor, settings: Settings) -> None:
         super().__init__(network, preprocessor, settings)
@@ -141,9 +143,12 @@ class LanguageModel(Task):
         if vocabulary.unit != "piece":
             return {}
         symbol_sizes = np.array([len(symbol) for symbol in vocabulary.symbols], np.float64)
+        if self.preprocessor.chat.is_default:  # The end of an answer counts as a line feed does.
+            symbol_sizes[self.preprocessor.chat.end_ids] = 1
         targets = batch.values["classes"]
-        mask = tf.sequence_mask(batch.lengths["classes"], tf.shape(targets)[1], tf.float64)
-        return {"bytes": tf.reduce_sum(tf.gather(symbol_sizes, targets) * mask)}
+        is_real = tf.sequence_mask(batch.lengths["classes"], tf.shape(targets)[1]) & (targets >= 0)
+        sizes = tf.gather(symbol_sizes, tf.maximum(targets, 0))
+        return {"bytes": tf.reduce_sum(sizes * tf.cast(is_real, tf.float64))}
 
     def summarize(self, sums: Sums) -> Metrics:
         metrics = super().summarize(sums)
@@ -165,6 +170,8 @@ class LanguageModel(Task):
         return _AttentionScorer(self.vocabularies["data"])
 
     def samples(self) -> dict[str, str]:
+        if self.preprocessor.chat.is_default:  # It has not learned to begin a text.
+            return {}
         length = _SHOWN_BYTES if self.vocabularies["data"].unit == "byte" else _SHOWN_WORDS
         length = self.network.most_steps(self.network.nodes, length)
         flags = LanguageModelFlags(length=length, temperature=_SHOWN_TEMPERATURE)

@@ -5,7 +5,7 @@ import tensorflow as tf
 from tfseq.core.structs import Batch, State, Tensor
 from tfseq.network.model import Network
 from tfseq.network.sampling import Controls, drawer
-from tfseq.preprocess.base import Preprocessor
+from tfseq.preprocess.running_text import RunningText
 from tfseq.serving.groups import PRETRAINED_GROUP_STEPS, Outputs, in_groups
 from tfseq.tasks.text_model import LAST, TextModel
 
@@ -14,27 +14,22 @@ _VECTOR = tf.TensorShape([None])
 
 
 class SlidingModel(TextModel):
-    """Predicts each symbol from a window of at most W symbols before it.
-
-    The first symbol of a text is predicted from the start symbol. Later ones see only the text.
-    Once the window is full, it slides on by a stride of W / 2. For W = 4:
-
-        symbols predicted:    0        1 2 3 4    5 6        7 8
-        symbols in window:    start    0 1 2 3    2 3 4 5    4 5 6 7
+    """Predicts each symbol from a window of those before it; see preprocess/context.py.
 
     Scoring and sampling slide. `start` and `step` refuse to go past the first window.
     """
 
     slides = True
 
-    def __init__(self, network: Network, preprocessor: Preprocessor) -> None:
+    def __init__(self, network: Network, preprocessor: RunningText) -> None:
         super().__init__(network, preprocessor)
-        self._window: int = preprocessor.max_length or 0
-        self._stride = self._window // 2
+        self._room = preprocessor.context.room
+        self._stride = preprocessor.context.stride
+        self._framed = preprocessor.context.framed
 
     def _num_slides(self, position: Tensor) -> Tensor:
         """Returns how often the window has slid when the symbol at `position` is predicted."""
-        excess = tf.maximum(position - self._window, 0)
+        excess = tf.maximum(position - self._room, 0)
         return (excess + self._stride - 1) // self._stride
 
     # Reading.
@@ -54,7 +49,9 @@ class SlidingModel(TextModel):
         num_slides = self._num_slides(positions)
         first_rows = tf.gather(window_numbers.row_starts(), ids.value_rowids())
         rows = first_rows + tf.minimum(positions, 1) + num_slides
-        columns = tf.maximum(positions - 1 - num_slides * self._stride, 0)
+        columns = positions - num_slides * self._stride
+        if not self._framed:
+            columns = tf.maximum(columns - 1, 0)
         return tf.gather_nd(outputs["log_probs"], tf.stack([rows, columns], axis=1))
 
     def _cut_windows(
@@ -67,10 +64,15 @@ class SlidingModel(TextModel):
         is_first = window_numbers.values == 0
         later_offsets = 1 + (window_numbers.values - 1) * self._stride  # After the start symbol.
         offsets = tf.where(is_first, tf.zeros_like(later_offsets), later_offsets)
-        sizes = tf.cast(tf.where(is_first, 2, self._window + 1), tf.int64)
+        sizes = tf.cast(tf.where(is_first, 2, self._room + 1), tf.int64)
         starts = tf.gather(texts.row_starts(), text_numbers) + offsets
         ends = tf.minimum(starts + sizes, tf.gather(texts.row_limits(), text_numbers))
-        return tf.gather(texts.values, tf.ragged.range(starts, ends))
+        places = tf.ragged.range(starts, ends)
+        if self._framed:  # Place 0 holds a start symbol, which the first window has already.
+            counts = tf.cast(~is_first, tf.int64)
+            zeros = tf.zeros([tf.reduce_sum(counts)], tf.int64)
+            places = tf.concat([tf.RaggedTensor.from_row_lengths(zeros, counts), places], axis=1)
+        return tf.gather(texts.values, places)
 
     def _score_windows(self, windows: Batch) -> Outputs:
         """Returns `log_probs` [B, T], in which column t belongs to a row's symbol t + 1."""
@@ -82,6 +84,8 @@ class SlidingModel(TextModel):
 
     def read(self, ids: tf.RaggedTensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """A text's first symbol is not scored, but takes the start symbol's place in the state."""
+        if self._framed:
+            return super().read(ids, state)
         begins = self.is_at_start(state) & (ids.row_lengths() > 0)
         first_ids = tf.cast(ids.to_tensor(shape=[None, 1])[:, 0], tf.float32)
         state = tf.where(begins[:, None], self.state_after(first_ids), state)
@@ -92,6 +96,8 @@ class SlidingModel(TextModel):
     def steps_to_predict(self, text: Tensor, state: Tensor | None) -> Tensor:
         """It is one step less where a first symbol replaces the start symbol."""
         steps = super().steps_to_predict(text, state)
+        if self._framed:
+            return steps
         replaces_start = steps > 1
         if state is not None:
             replaces_start &= self.is_at_start(state)
@@ -142,11 +148,12 @@ class SlidingModel(TextModel):
         """Extends ids [T] until the window has to slide, or there are `end` of them."""
         size = tf.size(text)
         window_start = self._num_slides(size) * self._stride
-        # An empty text has the start symbol as its context, and gets one symbol from it.
-        with_start = tf.concat([[self.vocabulary.start_id], text], 0)
-        context = with_start[tf.where(size > 0, window_start + 1, 0) :]
-        window_end = tf.where(size > 0, tf.minimum(end, window_start + self._window + 1), 1)
-        shapes = self._growing_shapes()
+        context = tf.concat([[self.vocabulary.start_id], text[window_start:]], 0)
+        window_end = tf.minimum(end, window_start + self._room + 1)
+        if not self._framed:  # Only an empty text has the start symbol, and gets one symbol by it.
+            context = context[tf.minimum(size, 1) :]
+            window_end = tf.where(size > 0, window_end, 1)
+        shapes = {LAST: _VECTOR} | {key: spec.shape for key, spec in self.growing_specs().items()}
         draw = drawer(len(self.vocabulary), controls)
 
         def with_shapes(state: State) -> State:
@@ -164,19 +171,7 @@ class SlidingModel(TextModel):
         return text
 
     def _prefill(self, context: Tensor) -> State:
-        """Returns one row's state after the ids `context` [T], with no spare room in a cache."""
+        """Returns one row's state after the ids `context` [T], with compact caches."""
         num_read = tf.size(context) - 1  # The last symbol is read by the next step.
-        outputs = self.run_network(context[None], num_read[None], {})
-        state = {LAST: context[-1:]}
-        for memory in self.network.memories.values():
-            layer_state = {key: outputs.state[key] for key in memory.specs}
-            state |= memory.trimmed(layer_state, num_read)
-        return state
-
-    def _growing_shapes(self) -> dict[str, tf.TensorShape]:
-        """Returns the shape of each entry of a state, in which a cache may have any length."""
-        shapes = {LAST: _VECTOR}
-        for memory in self.network.memories.values():
-            for key, spec in (memory.specs | memory.parts).items():
-                shapes[key] = spec.shape
-        return shapes
+        outputs = self.run_network(context[None], num_read[None], {}, compact=True)
+        return {LAST: context[-1:]} | {key: outputs.state[key] for key in self.growing_specs()}

@@ -6,6 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfseq.answers.flags import MAX_SAMPLE_LENGTH
+from tfseq.answers.generation import CHUNK
 from tfseq.core.graphs import traced
 from tfseq.core.structs import Batch, State, Tensor
 from tfseq.network.calls import Outputs, Pass
@@ -13,14 +14,13 @@ from tfseq.network.model import Network
 from tfseq.network.sampling import Controls, drawer
 from tfseq.network.state import choose, pack, packed_size, unpack
 from tfseq.network.stepper import Stepper
-from tfseq.preprocess.base import Preprocessor
+from tfseq.preprocess.running_text import RunningText
 from tfseq.serving.limits import Faults, limited_bytes, refused
 
 # The two entries of a state that belong to no layer.
 LAST = "data:data"  # The id of the last symbol, which the network has yet to read.
 _BEGUN = "data:begun"  # It is 0 before the text has begun.
 
-_CHUNK = 128  # Long texts go through the network in pieces of so many steps, which bounds memory.
 _UNLIMITED = 1 << 31
 
 # `verify_steps` reads two chunks, and then single symbols.
@@ -40,13 +40,14 @@ class TextModel:
 
     Attributes:
         slides: Whether scoring and sampling take texts that are longer than `max_steps`.
+        specs: The entries of a state, at their full size.
         state_size: S.
         max_steps: The most symbols that the layers can read of one text.
     """
 
     slides = False
 
-    def __init__(self, network: Network, preprocessor: Preprocessor) -> None:
+    def __init__(self, network: Network, preprocessor: RunningText) -> None:
         self.network = network
         self.preprocessor = preprocessor
         self.vocabulary = preprocessor.vocabularies["data"]
@@ -54,15 +55,15 @@ class TextModel:
         self.stepper = Stepper(empty_pass, network.nodes, network.objective.main, LAST)
         self.max_steps = network.most_steps(network.nodes, _UNLIMITED)
 
-        self._specs: dict[str, tf.TensorSpec] = {}
+        self.specs: dict[str, tf.TensorSpec] = {}
         self._counters = []  # The entries in which layers with a length limit count their steps.
         for name, memory in network.memories.items():
-            self._specs |= memory.specs
+            self.specs |= memory.specs
             if memory.counter and network.layers[name].length_limit(True):
                 self._counters.append(memory.counter)
-        self._specs[LAST] = tf.TensorSpec([None])
-        self._specs[_BEGUN] = tf.TensorSpec([None])
-        self.state_size = sum(packed_size(spec) for spec in self._specs.values())
+        self.specs[LAST] = tf.TensorSpec([None])
+        self.specs[_BEGUN] = tf.TensorSpec([None])
+        self.state_size = sum(packed_size(spec) for spec in self.specs.values())
 
         # Most signatures read text, and tracing a deep network for each would take long.
         vector = tf.TensorSpec([None], tf.int32)
@@ -197,9 +198,9 @@ class TextModel:
             rows = tf.where(starts + offset < ends)
             chunk_starts = tf.gather_nd(starts, rows) + offset
             row_ends = tf.gather_nd(ends, rows)
-            positions = chunk_starts[:, None] + tf.range(tf.minimum(_CHUNK, longest - offset))
+            positions = chunk_starts[:, None] + tf.range(tf.minimum(CHUNK, longest - offset))
             chunk = tf.gather(ids, tf.minimum(positions, row_ends[:, None] - 1))
-            lengths = tf.minimum(row_ends - chunk_starts, _CHUNK)
+            lengths = tf.minimum(row_ends - chunk_starts, CHUNK)
             chunk_log_probs, new_state = self._read_chunk(chunk, lengths, tf.gather_nd(state, rows))
 
             real_steps = tf.where(positions < row_ends[:, None])
@@ -207,7 +208,7 @@ class TextModel:
             real_log_probs = tf.gather_nd(chunk_log_probs, real_steps)
             log_probs = tf.tensor_scatter_nd_update(log_probs, real_positions, real_log_probs)
             state = tf.tensor_scatter_nd_update(state, rows, new_state)
-            return offset + _CHUNK, log_probs, state
+            return offset + CHUNK, log_probs, state
 
         initial = (0, tf.zeros_like(ids, tf.float32), state)
         _, log_probs, state = tf.while_loop(has_more, next_chunk, initial)
@@ -223,12 +224,21 @@ class TextModel:
         outputs = self.run_network(inputs, lengths, state)
         log_probs = tf.nn.log_softmax(outputs.logits[self.network.objective.main])
         new_state = {**outputs.state, LAST: ids[:, -1], _BEGUN: tf.ones_like(lengths)}
-        return tf.gather(log_probs, ids, batch_dims=2), pack(new_state, self._specs)
+        return tf.gather(log_probs, ids, batch_dims=2), pack(new_state, self.specs)
 
-    def run_network(self, ids: Tensor, lengths: Tensor, state: State) -> Outputs:
+    def run_network(
+        self, ids: Tensor, lengths: Tensor, state: State, compact: bool = False
+    ) -> Outputs:
         """Runs all layers on ids [B, T]. The result has every layer's state, carried or not."""
         batch = Batch({"data": ids}, {"data": lengths})
-        return self.network.run(batch, state, keep_all=True).whole
+        return self.network.run(batch, state, keep_all=True, compact=compact).whole
+
+    def growing_specs(self) -> dict[str, tf.TensorSpec]:
+        """Describes the layers' entries of a state in which a cache may have any length."""
+        specs: dict[str, tf.TensorSpec] = {}
+        for memory in self.network.memories.values():
+            specs |= memory.specs | memory.parts
+        return specs
 
     # Sampling.
 
@@ -260,7 +270,7 @@ class TextModel:
             counters = {key: tf.where(t < length, state[key], 0) for key in self._counters}
             state = self.draw_symbol(state | counters, draw, tf.gather(uniform_by_step, t))
             for key, x in state.items():
-                x.set_shape(self._specs[key].shape)
+                x.set_shape(self.specs[key].shape)
             return t + 1, state, drawn.write(t, state[LAST])
 
         drawn = tf.TensorArray(tf.int32, steps, element_shape=[None])
@@ -284,7 +294,7 @@ class TextModel:
     def state_after(self, first_ids: Tensor) -> Tensor:
         """Returns the packed state of texts that have these first symbols [B], and nothing else."""
         state = self.stepper.start(first_ids, full=True)
-        return pack({**state, _BEGUN: tf.ones_like(first_ids)}, self._specs)
+        return pack({**state, _BEGUN: tf.ones_like(first_ids)}, self.specs)
 
     def is_at_start(self, packed: Tensor) -> Tensor:
         """Returns whether each text [B] is yet to begin."""
@@ -292,12 +302,12 @@ class TextModel:
 
     def _unpack(self, packed: Tensor) -> State:
         """A text that is yet to begin gets the layers' initial states, and the start symbol."""
-        state = unpack(packed, self._specs)
+        state = unpack(packed, self.specs)
         is_at_start = state.pop(_BEGUN) <= 0
         state[LAST] = tf.cast(state[LAST], tf.int32)
         start_ids = tf.fill(tf.shape(is_at_start), self.vocabulary.start_id)
         state = choose(is_at_start, self.stepper.start(start_ids, full=True), state)
-        return {key: tf.ensure_shape(x, self._specs[key].shape) for key, x in state.items()}
+        return {key: tf.ensure_shape(x, self.specs[key].shape) for key, x in state.items()}
 
     # A check of the layers.
 
@@ -310,13 +320,14 @@ class TextModel:
         steps = window + _VERIFIED_STEPS
         rng = np.random.default_rng(0)
         ids = tf.constant(rng.integers(len(self.vocabulary), size=(2, steps)), tf.int32)
-        whole = self.run_network(ids, tf.fill([2], steps), {})
+        whole = self.run_network(ids, tf.fill([2], steps), {}, compact=True)
 
-        state = self.stepper.start(ids[:, 0], full=True)
+        compact = self.slides  # A pretrained model's full caches would take hundreds of megabytes.
+        state = self.stepper.start(ids[:, 0], full=not compact)
         offset = 0
         for length in (window + _FIRST_CHUNK, _SECOND_CHUNK):
             padded_chunk = ids[:, offset : offset + length + 1]
-            outputs = self.run_network(padded_chunk, tf.fill([2], length), state)
+            outputs = self.run_network(padded_chunk, tf.fill([2], length), state, compact)
             values = {
                 node.name: outputs.values[node.name][:, :length] for node in self.network.nodes
             }

@@ -40,6 +40,7 @@ class Vocabulary:
         unknown_id: Stands for every token that has no id of its own.
         start_id: The context of a text's first symbol.
         end_id: The symbol that ends every text.
+        separator: What `decode` puts between the symbols of a line.
     """
 
     kind: ClassVar[str]
@@ -52,6 +53,7 @@ class Vocabulary:
     unknown_id: int | None = None
     start_id = 0
     end_id: int | None = None
+    separator = b""
 
     def __len__(self) -> int:
         return len(self.symbols)
@@ -82,6 +84,7 @@ class Vocabulary:
             "unknown_id": self.unknown_id,
             "start_id": self.start_id,
             "end_id": self.end_id,
+            "separator": self.separator.decode(),
         }
 
     def to_json(self) -> dict[str, Any]:

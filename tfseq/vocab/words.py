@@ -57,6 +57,7 @@ class WordVocabulary(Vocabulary):
     plain_class = PlainWords
     unit = "word"
     follows_data = True
+    separator = b" "
     tokenizer: Tokenizer
     unknown_id: int
     end_id: int

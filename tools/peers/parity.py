@@ -11,6 +11,7 @@ from tfseq.core.process import prepare_libraries
 def main() -> None:
     prepare_libraries()
     import parity_addons
+    import parity_language_models
     import parity_returnn
     import parity_transformers
 
@@ -19,6 +20,7 @@ def main() -> None:
     checks |= dict.fromkeys(
         parity_transformers.MODELS, lambda *given: parity_transformers.compare(*given, options.text)
     )
+    checks |= dict.fromkeys(parity_language_models.MODELS, parity_language_models.compare)
     parser = argparse.ArgumentParser("tools/parity", description=__doc__)
     parser.add_argument("names", nargs="*", help=f"from {', '.join(checks)}; default: all")
     parser.add_argument("--text", action="append", default=[], help="a file to compare ids on")

@@ -17,6 +17,10 @@ if "signature" in work:
     specs = signature.structured_input_signature[1]
     request = {key: tf.constant([x], specs[key].dtype) for key, x in work["request"].items()}
     take_turns(work, lambda: signature(**request) and None)
+elif "prompts" in work:
+    options = {"length": work["length"], "temperature": 1}
+    assert all(x["finish_reason"] == "length" for x in run.generate(work["prompts"], **options))
+    take_turns(work, lambda: run.generate(work["prompts"], **options) and None)
 elif "length" in work:
     take_turns(work, lambda: run.sample(length=work["length"]) and None)
 else:

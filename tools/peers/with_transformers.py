@@ -33,7 +33,9 @@ def sample() -> None:
 
 
 if "length" in work:
-    model = transformers.AutoModelForCausalLM.from_pretrained(work["name"])
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        work["name"], dtype=work.get("dtype", "float32")
+    )
     take_turns(work, sample)
 model = transformers.AutoModelForSequenceClassification.from_pretrained(work["name"], num_labels=5)
 forward = maybe_compiled(model.train(not work["predict"]))

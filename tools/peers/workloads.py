@@ -232,6 +232,18 @@ WORKLOADS = {
         {"num_steps": 0},
         **dict(length=64, name="distilbert/distilgpt2"),
     ),
+    "sample_smollm2": beside(
+        "64 pieces",
+        *("lm_pretrained", lambda _: None),
+        {
+            "tfseq": "run",
+            "tfseq, a completion": ("run", {"prompts": ["Once upon a time"]}),
+            "transformers": "transformers",
+            "transformers, bfloat16": ("transformers", {"dtype": "bfloat16"}),
+        },
+        {"num_steps": 0},
+        **dict(length=64, name="HuggingFaceTB/SmolLM2-135M"),
+    ),
     "tagger": beside(
         "a sentence of 20 words, through the export",
         *("tagger", write_sentences, {"tfseq": "run"}),

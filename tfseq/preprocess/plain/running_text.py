@@ -3,12 +3,24 @@
 import dataclasses
 from collections.abc import Sequence
 
+from tfseq.preprocess.chat_format import ChatFormat
+from tfseq.preprocess.context import Context, context_of
 from tfseq.preprocess.plain.base import PlainEncoded, PlainPreprocessor
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class PlainRunningText(PlainPreprocessor):
     window: int | None
+    framed: bool
+    chat: ChatFormat
+
+    def __post_init__(self) -> None:
+        if isinstance(self.chat, dict):  # It comes from JSON, and the class is frozen.
+            object.__setattr__(self, "chat", ChatFormat(**self.chat))
+
+    @property
+    def context(self) -> Context:
+        return context_of(self.vocabularies["data"].start_id, self.window, self.framed)
 
     def __call__(self, texts: Sequence[bytes]) -> PlainEncoded:
         return PlainEncoded({"data": self.vocabularies["data"].encode(texts)}, {})

@@ -54,6 +54,7 @@ class ListedSymbols(Vocabulary):
         self.start_id = start
         self.end_id = end
         self.unknown_id = unknown
+        self.separator = b" " if words else b""
         self._others = others
         self._words = words
         self._brackets = brackets
@@ -115,8 +116,7 @@ class ListedSymbols(Vocabulary):
         return tf.gather(ids_of_numbers, numbers + 1).merge_dims(1, 2)
 
     def decode(self, prompts: Tensor, ids: Tensor) -> Tensor:
-        separator = b" " if self._words else b""
-        spellings = [separator + symbol for symbol in self.symbols]
+        spellings = [self.separator + symbol for symbol in self.symbols]
         if self.end_id is not None:
             spellings[self.end_id] = b"\n"
         texts = prompts + tf.strings.reduce_join(tf.gather(spellings, ids), axis=1)

@@ -32,6 +32,7 @@ class PlainVocabulary:
         self.unknown_id: int | None = tables["unknown_id"]
         self.start_id: int = tables["start_id"]
         self.end_id: int | None = tables["end_id"]
+        self.separator: bytes = tables["separator"].encode()
         self.other_id = -1 if self.unknown_id is None else self.unknown_id
         self.tokenizer = PlainTokenizer(TokenizerRules(**tables["tokenizer"]), unicode)
 

@@ -45,10 +45,9 @@ class PlainListedSymbols(PlainVocabulary):
         return ids
 
     def continued(self, prompt: bytes, ids: Ids) -> bytes:
-        separator = b" " if self.tables["words"] else b""
-        spellings = [b"\n" if x == self.end_id else separator + self.symbols[x] for x in ids]
+        spellings = [b"\n" if x == self.end_id else self.separator + self.symbols[x] for x in ids]
         text = prompt + b"".join(spellings)
-        if not separator:
+        if not self.separator:
             return text
         return self.unicode.patterns.replace(text, SPACE_AT_LINE_START, "")
 

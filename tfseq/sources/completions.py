@@ -1,0 +1,175 @@
+"""Prompts with their completions, and conversations. A language model learns only the answers."""
+
+import dataclasses
+import functools
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+
+from tfseq.core.errors import DataError
+from tfseq.core.logs import log
+from tfseq.core.options import Range
+from tfseq.core.structs import Cut, Field
+from tfseq.data.buckets import Buckets
+from tfseq.data.cache import Cache, Writer
+from tfseq.data.dataset import Batching, Dataset
+from tfseq.formats.conversations import ConversationFile, Wanted
+from tfseq.formats.files import find_files
+from tfseq.formats.folder_files import without_readmes
+from tfseq.formats.table import Column, Separator
+from tfseq.formats.text import Encoding, TextFile, read_whole
+from tfseq.preprocess.base import Preprocessor
+from tfseq.preprocess.chat_format import END_OF_TEXT, START_OF_TEXT, ChatFormat, plain_template
+from tfseq.preprocess.input_format import InputFormat
+from tfseq.preprocess.running_text import RunningText
+from tfseq.sources.base import OptionRoles, Start, register_source
+from tfseq.sources.conversation_corpus import ConversationCorpus, EncodedConversations
+from tfseq.sources.split import Part, Split
+from tfseq.sources.text_files import PieceOption, check_path
+from tfseq.vocab.base import Vocabulary
+from tfseq.vocab.byte_pieces import BytePieceVocabulary
+from tfseq.vocab.closed import ByteVocabulary
+
+_MAX_SHARE_TOO_LONG = 0.1  # Of the sequences, so many may be left out for the model's context.
+
+
+@register_source("Completions")
+@dataclasses.dataclass(eq=False, kw_only=True)
+class Completions(Split, PieceOption):
+    """Reads tables and records. Where an option for reading is None, it is detected.
+
+    Its preprocessor is RunningText. The symbols are all 256 bytes, or `subwords` that are learned,
+    or a pretrained model's `pieces`.
+    """
+
+    task = "language_model"
+    most_held_out = 1000  # Each costs a large model about a second.
+    object_keys = ("prompt", "completion")
+    path_options = ("path", "chat_template")
+    option_roles = OptionRoles(
+        inherited=("prompt_column", "completion_column", "encoding", "allow"),
+        file_format=("separator", "header"),
+        training=("subwords", "chat_template"),
+        shaping=("pieces",),
+        reading=("encoding", "separator"),
+    )
+
+    path: str | None = None  # A file, a folder or a glob.
+    separator: Separator | None = None
+    header: bool | None = None
+    encoding: Encoding = "utf-8"  # Of files without a byte-order mark.
+    prompt_column: Column | None = None
+    completion_column: Column | None = None
+    chat_template: str | None = None  # A file of Jinja, in place of the model's template.
+    subwords: Annotated[int, Range(256, 200_001)] | None = None  # Pieces to use in place of bytes.
+
+    def __post_init__(self) -> None:
+        self.units = {"data": ("piece",) if self.pieces else ("byte", "piece")}
+        self.refuse_with_pieces(subwords=self.subwords)
+
+    def fields(self) -> dict[str, Field]:
+        return dict.fromkeys(["data", "classes"], Field("int32", "data"))
+
+    def cuts(self) -> dict[str, Cut]:
+        return {"data": "lines"}
+
+    def check(self, batching: Batching, carries_state: bool) -> None:
+        if self.has_data:
+            check_path(self.path, batching)
+            super().check(batching, carries_state)
+
+    def fit(self, cache: Cache, start: Start) -> Preprocessor:
+        if self.pieces:
+            preprocessor = start.pretrained_text()
+            chat = preprocessor.chat
+            template = chat.template or plain_template("\n")
+        else:
+            vocabulary = self._vocabulary(cache, start.vocabularies.get("data"))
+            preprocessor = RunningText(vocabularies=dict.fromkeys(self.fields(), vocabulary))
+            chat = ChatFormat(
+                named_tokens={"eos_token": END_OF_TEXT},
+                control_tokens=[START_OF_TEXT, END_OF_TEXT],
+                end_ids=[vocabulary.symbols.index(END_OF_TEXT.encode())],
+            )
+            template = plain_template(START_OF_TEXT)
+        if self.chat_template:
+            # Jinja drops the last line feed of a template, so an editor's does no harm.
+            template = read_whole(Path(self.chat_template), "utf-8")
+        chat = dataclasses.replace(chat, template=template, is_default=True)
+        names = {}
+        if self.has_data and isinstance(key := self._read(cache).files[0].keys().prompt, str):
+            names["text"] = [key]
+        input_format = InputFormat(column_names=names)
+        return dataclasses.replace(preprocessor, chat=chat, input_format=input_format)
+
+    def _vocabulary(self, cache: Cache, loaded: Vocabulary | None) -> Vocabulary:
+        """Returns that of loaded weights if it is of the kind that is wanted, or else a new one."""
+        kind = BytePieceVocabulary.kind if self.subwords else ByteVocabulary.kind
+        if loaded and loaded.kind == kind and len(loaded) >= len(ByteVocabulary()):
+            return loaded
+        if not self.subwords:
+            return ByteVocabulary()
+        size = self.subwords
+        corpus = self._read(cache)
+        part = self._part(corpus, None)
+
+        def learn(writer: Writer) -> dict[str, Any]:
+            return BytePieceVocabulary.learn(corpus.text(part), size).to_json()
+
+        recipe = ["learned pieces", corpus.digest + part.suffix, size]
+        return Vocabulary.from_json(cache.get([], recipe, learn).facts)
+
+    def open(self, preprocessor: Any, batching: Batching, cache: Cache) -> Dataset:
+        if not preprocessor.chat.template:
+            problem = "holds conversations, but the model has no chat template"
+            raise DataError(self.place, f"{problem}; give running text, or train it on these")
+        corpus = self._read(cache)
+        checks = self.checks(batching.key)
+        for file in corpus.files:
+            if file.table.doubt:
+                checks.report("columns", file.table.doubt, place=file.table.path)
+        part = self._part(corpus, batching)
+        encoded = corpus.encoded(preprocessor)
+        chosen = self._fitting(encoded, part, preprocessor.max_length, batching)
+        rows = Part.of(chosen)
+        lengths = functools.partial(rows.lengths, encoded.lengths)
+        dataset = Buckets(lengths, encoded.batch, encoded.digest + rows.suffix, batching, cache)
+        dataset.read_fingerprints = lambda: corpus.fingerprints()[encoded.conversations]
+        dataset.formats = [file.about() for file in corpus.files]
+        targets = encoded.num_targets[chosen].sum()
+        dataset.describe("sequences", f" with {targets:,} symbols of answers{part.note}")
+        checks.too_long(dataset.skipped, dataset.examples)
+        return dataset
+
+    def _fitting(
+        self, encoded: EncodedConversations, part: Part, context: int | None, batching: Batching
+    ) -> np.ndarray:
+        """Returns which sequences belong to `part`, and fit a pretrained model's context."""
+        chosen = part.chosen[encoded.conversations]
+        if context is None:
+            return chosen
+        is_too_long = chosen & (encoded.lengths > context)
+        count = np.count_nonzero(is_too_long)
+        if not count:
+            return chosen
+        total = np.count_nonzero(chosen)
+        problem = f"{count:,} of {total:,} sequences have more than the model's {context:,} pieces"
+        fix = "raise pretrained_opts.context, or give shorter ones"
+        if count == total:
+            raise DataError(self.place, f"{problem}; {fix}")
+        if count > _MAX_SHARE_TOO_LONG * total:
+            self.checks(batching.key).report("too_long", f"{problem}; {fix}")
+        log.warning("%s: %s, and are left out", batching.key, problem)
+        return chosen & ~is_too_long
+
+    def _part(self, corpus: ConversationCorpus, batching: Batching | None) -> Part:
+        return self.part(len(corpus.fingerprints()), corpus.fingerprints, self.place, batching)
+
+    def _read(self, cache: Cache) -> ConversationCorpus:
+        wanted = Wanted(True, self.prompt_column, self.completion_column)
+        files = [
+            ConversationFile(TextFile(path, self.encoding), wanted, self.separator, self.header)
+            for path in without_readmes(find_files(self.place))
+        ]
+        return ConversationCorpus(files, [self.encoding, wanted], cache)
