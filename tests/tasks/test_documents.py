@@ -9,9 +9,10 @@ import tensorflow as tf
 from tiny import write_case
 
 import tfseq
+from tfseq.answers.spans import Tagged
 from tfseq.layers import CRF
 from tfseq.tasks.paragraphs import join_beams
-from tfseq.tasks.span_offsets import Tagged, locate_spans
+from tfseq.tasks.span_offsets import locate_spans
 
 SENTENCES = ["Rex sees an old cat.", "An old dog runs né far!", "Rex\r\nruns", "A cat sees Rex."]
 DOCUMENT = " {} {}\r\n\r\n{}\n\n\n{}\r\n".format(*SENTENCES)

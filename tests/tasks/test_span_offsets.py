@@ -6,7 +6,8 @@ import pytest
 import tensorflow as tf
 from seqeval.metrics.sequence_labeling import get_entities
 
-from tfseq.tasks.span_offsets import Tagged, locate_spans
+from tfseq.answers.spans import Tagged
+from tfseq.tasks.span_offsets import locate_spans
 
 # Characters of one to four bytes, and a combining accent.
 LETTERS = "ab.é\u0301ß中😀"

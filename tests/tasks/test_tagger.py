@@ -8,7 +8,8 @@ import pytest
 from lab import ROOT, assert_same
 from seqeval import metrics
 
-from tfseq.tasks.spans import SpanScores, marks_spans, span_tags, spans_of
+from tfseq.answers.spans import marks_spans, span_tags, spans_of
+from tfseq.tasks.span_scores import SpanScores
 from tfseq.training.rate import Plateau
 
 TINY = """

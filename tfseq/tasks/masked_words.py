@@ -1,46 +1,26 @@
 """Guesses hidden words from the words on both sides."""
 
-import dataclasses
-import functools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfseq.core.errors import ConfigError, Place
+from tfseq.answers.masked_words import MaskedWordsAnswerer
+from tfseq.core.errors import ConfigError
 from tfseq.core.graphs import traced
 from tfseq.core.structs import Batch, Field, Tensor
-from tfseq.formats.conll import check_count
 from tfseq.network.node import Node
 from tfseq.preprocess.plain.tokens import MASK
 from tfseq.preprocess.tokens import MaskedTokens
 from tfseq.serving.answerer import Request, Requests, strings
-from tfseq.serving.flags import Flags
 from tfseq.serving.groups import Outputs, run_encoded
 from tfseq.serving.limits import Faults, limited_tokens, too_many_tokens_in
-from tfseq.serving.outputs import Answer
 from tfseq.serving.predictor import TEXT, Predictor
-from tfseq.serving.text_input import TextInput
 from tfseq.tasks.base import TASKS, Task
-from tfseq.vocab.tokenizer import Tokenizer
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class _MaskedInput(TextInput):
-    """Reads a text per line, and refuses one that has too many tokens."""
-
-    tokenizer: Tokenizer
-    finds_tables: bool = False
-    takes_tokens: bool = True
-
-    def checked(self, text: bytes, place: Place) -> bytes:
-        text = super().checked(text, place)
-        check_count(self.tokenizer.spaced_bytes(text).split(), place)
-        return text
-
-
-class MaskedWordsPredictor(Predictor):
+class MaskedWordsPredictor(MaskedWordsAnswerer, Predictor):
     """Fills in the likeliest word for each MASK of a text."""
 
     preprocessor: MaskedTokens
@@ -60,16 +40,6 @@ class MaskedWordsPredictor(Predictor):
     def example_requests(self) -> Requests:
         text = strings(f"This is {MASK} end .", "", f"{MASK} né {MASK}", "nothing hidden")
         return {"serving_default": {"text": text}}
-
-    @functools.cached_property
-    def text_input(self) -> TextInput:
-        return _MaskedInput(self.preprocessor.input_format, tokenizer=self.preprocessor.tokenizer)
-
-    def predict(self, flags: Flags, inputs: Iterable[bytes], batch_size: int) -> Iterator[Answer]:
-        return self.default_outputs(inputs, batch_size)
-
-    def line(self, flags: Flags, value: bytes, answer: Answer) -> bytes:
-        return answer["filled"].encode()
 
     def _fill(self, text: Tensor) -> Outputs:
         """Returns `filled` [B]: the tokens of each text, with the likeliest word for each mask."""

@@ -1,29 +1,14 @@
 """Finds the spans of tagged tokens in their raw texts, with stock ops."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import tensorflow as tf
 
+from tfseq.answers.spans import Tagged, tags_for_spans
 from tfseq.core.structs import Tensor
-from tfseq.tasks.spans import Tag, marks_spans, span_tags
 from tfseq.vocab.tokenizer import Tokenizer
 
 _ASCII_SPACES = r"[\t-\r ]"
-
-
-class Tagged(NamedTuple):
-    """What a tagger says about N tokens. Each field is [N].
-
-    Attributes:
-        ids: Those of their labels.
-        probabilities: The probability of each label.
-        conditionals: The probability of each label, given that of the token before it.
-    """
-
-    ids: Tensor
-    probabilities: Tensor
-    conditionals: Tensor
 
 
 def locate_spans(
@@ -74,10 +59,7 @@ def _spans_of_tags(
     ids: Tensor, sentence_numbers: Tensor, labels: Sequence[str]
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Returns the first token, the last token and the type of each span, as in `spans_of`."""
-    if marks_spans(labels):
-        tags = [tag for tag in span_tags(labels) if tag]
-    else:
-        tags = [Tag("S", label) for label in labels]
+    tags = tags_for_spans(labels)
     is_inside = tf.gather([letter != "O" for letter, _ in tags], ids)
     leaves_open = tf.gather([letter in "BI" for letter, _ in tags], ids)
     can_continue = tf.gather([letter in "IE" for letter, _ in tags], ids)

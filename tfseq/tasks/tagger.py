@@ -3,26 +3,24 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfseq.answers.flags import TaggerFlags
+from tfseq.answers.spans import Tagged, marks_spans, span_tags
+from tfseq.answers.tagger import BLOCK_SENTENCES, Sentences, TaggerAnswerer
 from tfseq.core.errors import show
 from tfseq.core.graphs import traced
 from tfseq.core.structs import Batch, Metrics, Tensor
 from tfseq.data.dataset import Dataset
-from tfseq.formats.conll import MAX_TOKENS, relabelled
-from tfseq.formats.texts import input_files
+from tfseq.formats.conll import MAX_TOKENS
 from tfseq.losses.base import Head
 from tfseq.network.calls import Pass
 from tfseq.preprocess.sentences import SentenceSplitter
 from tfseq.preprocess.tokens import TokenPreprocessor
 from tfseq.serving.answerer import Request, Requests, strings
-from tfseq.serving.batches import in_batches, size_of_text
 from tfseq.serving.groups import Outputs, run_encoded
 from tfseq.serving.heads import blank_padding, known_heads
 from tfseq.serving.limits import (
@@ -32,21 +30,16 @@ from tfseq.serving.limits import (
     too_many_tokens,
     too_many_tokens_in,
 )
-from tfseq.serving.outputs import Answer
 from tfseq.serving.padding import Arrays
 from tfseq.serving.predictor import TEXT, Predictor
 from tfseq.serving.tensors import unpadded_rows
 from tfseq.serving.text_input import Inputs
 from tfseq.tasks.base import TASKS, Details, Scorer, Task
 from tfseq.tasks.scores import Confusions
-from tfseq.tasks.span_offsets import Tagged, locate_spans
-from tfseq.tasks.spans import SpanScores, marks_spans, span_tags
-from tfseq.tasks.tagger_input import Document, SentenceInput, check_flags
-from tfseq.tasks.tagger_output import document_answers, document_columns
+from tfseq.tasks.span_offsets import locate_spans
+from tfseq.tasks.span_scores import SpanScores
 
 _SPAN_METRICS = ("span_f1", "span_precision", "span_recall")
-_SIZE_PER_TOKEN = 16  # For `in_batches`: a sentence of over 128 tokens takes several rows.
-_BLOCK_SENTENCES = 512  # Only so many sentences of a long document are padded and tagged at once.
 
 _SENTENCES = tf.RaggedTensorSpec([None, None, None], tf.string, 2)  # [B, (S), (W)]
 _TOKENS = tf.TensorSpec([None, None], tf.string, "tokens")  # Padded with empty strings.
@@ -99,7 +92,7 @@ class TagScorer(Scorer):
         return {"confusions": self._confusions.picture()}
 
 
-class TaggerPredictor(Predictor):
+class TaggerPredictor(TaggerAnswerer, Predictor):
     """Its signatures differ in how they get the tokens, and all give those of `_tag`.
 
     "tokens" and "counted_tokens" take them as they are. "serving_default" splits a text at its
@@ -107,7 +100,6 @@ class TaggerPredictor(Predictor):
     also locates the spans.
     """
 
-    flags = TaggerFlags
     preprocessor: TokenPreprocessor
 
     def make_signatures(self) -> dict[str, Any]:
@@ -158,82 +150,18 @@ class TaggerPredictor(Predictor):
         requests["spans"] = {"text": np.append(text, strings("One ends here. Two!\n\nThree"))}
         return requests
 
-    @functools.cached_property
-    def text_input(self) -> SentenceInput:
-        labels = set(self.vocabularies["classes"].names())
-        return SentenceInput(self.preprocessor.input_format, labels, preprocessor=self.preprocessor)
-
-    def read(self, flags: TaggerFlags, path: Path) -> Inputs:
-        """Each input is a Document, or a sentence with the layout in which it is written back."""
-        check_flags(flags)
-        for file in input_files(path):
-            if _reads_documents(flags):
-                for document in self.text_input.documents(flags, file):
-                    yield document.place, document
-            else:
-                for place, layout, sentence in self.text_input.sentences(flags, file):
-                    yield place, (layout, sentence)
-
-    def predict(
-        self, flags: TaggerFlags, inputs: Iterable[Any], batch_size: int
-    ) -> Iterator[Answer]:
-        if _reads_documents(flags):
-            return self._annotated(inputs, batch_size, flags.keep_whole)
-        sentences = (sentence.words for _, sentence in inputs)
-        return in_batches(self._answers, sentences, batch_size, _size)
-
-    def line(self, flags: TaggerFlags, value: Any, answer: Answer) -> bytes:
-        if _reads_documents(flags):
-            return document_columns(answer, flags.probabilities)
-        layout, sentence = value
-        tags = [tag.encode() for tag in answer["tags"]]
-        probabilities = answer["probabilities"] if flags.probabilities else None
-        return b"\n".join(relabelled(sentence, layout, tags, probabilities))
-
-    def answers(self, flags: TaggerFlags, inputs: Inputs, batch_size: int) -> Iterator[Answer]:
-        check_flags(flags)
-        sentences = (self.text_input.tokens_of(item, place) for place, item in inputs)
-        return in_batches(self._answers, sentences, batch_size, _size)
-
-    def spans(self, inputs: Inputs, batch_size: int) -> Iterator[Answer]:
-        """Yields what --jsonl prints for raw texts, for `Run.spans`."""
-        documents = (self.text_input.document_of(item, place) for place, item in inputs)
-        return self._annotated(documents, batch_size, keep_whole=False)
-
     def encode_objects(self, inputs: Inputs, keys: Collection[str]) -> list[Arrays]:
         sentences = [self.text_input.tokens_of(item, place) for place, item in inputs]
         tokens = _nested([sentences]).values
         return unpadded_rows(self.preprocessor.encode_sentences(tokens).sequences)
 
-    def _answers(self, sentences: Sequence[list[bytes]]) -> Iterator[Answer]:
-        """Tags one batch of sentences that are already split into tokens."""
-        self.readability.add(token for sentence in sentences for token in sentence)
-        return self.rows(self.call("tokens", {"tokens": _padded(sentences)}))
-
-    def _annotated(
-        self, documents: Iterable[Document], batch_size: int, keep_whole: bool
-    ) -> Iterator[Answer]:
-        """Yields each document with its tokens, their tags and probabilities, and its spans."""
+    def split_documents(self, texts: list[bytes], keep_whole: bool) -> list[Sentences]:
         split = self._split_passages if keep_whole else self._split_documents
+        return split(tf.constant(texts)).to_list()
 
-        def run(batch: list[Document]) -> Iterator[Answer]:
-            self.readability.add(document.text for document in batch)
-            raw_texts = [document.text if document.tokens is None else b"" for document in batch]
-            sentences = split(tf.constant(raw_texts)).to_list()
-            for row, document in enumerate(batch):
-                if document.tokens is not None:
-                    sentences[row] = [document.tokens]
-                    continue
-                for tokens in sentences[row]:
-                    self.text_input.check_is_split(tokens, document.place)
-            request = {
-                "text": tf.constant([document.text for document in batch]),
-                "sentences": _nested(sentences),
-            }
-            outputs = self.call("spans", request, self._annotate)
-            return document_answers(batch, outputs)
-
-        return in_batches(run, documents, batch_size, lambda x: size_of_text(x.text))
+    def ask_spans(self, texts: list[bytes], sentences: list[Sentences]) -> Arrays:
+        request = {"text": tf.constant(texts), "sentences": _nested(sentences)}
+        return {name: x.numpy() for name, x in self.call("spans", request, self._annotate).items()}
 
     @functools.cached_property
     def _split_documents(self) -> Any:
@@ -273,7 +201,7 @@ class TaggerPredictor(Predictor):
             return first < sentences.nrows(tf.int32)
 
         def next_block(first: Tensor, tagged: Tagged) -> tuple[Tensor, Tagged]:
-            block = sentences[first : first + _BLOCK_SENTENCES]
+            block = sentences[first : first + BLOCK_SENTENCES]
             outputs = self._tag_with_conditionals(block.to_tensor())
             mask = tf.sequence_mask(block.row_lengths(), tf.shape(outputs["tags"])[1])
             more = Tagged(
@@ -282,7 +210,7 @@ class TaggerPredictor(Predictor):
                 conditionals=outputs.get("conditionals", outputs["probabilities"])[mask],
             )
             joined = [tf.concat(pair, 0) for pair in zip(tagged, more, strict=True)]
-            return first + _BLOCK_SENTENCES, Tagged(*joined)
+            return first + BLOCK_SENTENCES, Tagged(*joined)
 
         nothing = Tagged(tf.zeros([0], tf.int32), tf.zeros([0]), tf.zeros([0]))
         any_size = tf.TensorShape([None])
@@ -349,21 +277,7 @@ class TaggerPredictor(Predictor):
         return tf.cast(self.vocabularies["classes"].table.lookup(tags), tf.int32)
 
 
-def _reads_documents(flags: TaggerFlags) -> bool:
-    """Returns whether each input is a Document, whose answer has spans, and not just tags."""
-    return flags.jsonl or flags.format == "files"
-
-
-def _size(tokens: list[bytes]) -> int:
-    return _SIZE_PER_TOKEN * len(tokens)
-
-
-def _padded(sentences: Sequence[list[bytes]]) -> Tensor:
-    width = max(map(len, sentences))
-    return tf.constant([words + [b""] * (width - len(words)) for words in sentences], tf.string)
-
-
-def _nested(documents: Sequence[list[list[bytes]]]) -> tf.RaggedTensor:
+def _nested(documents: Sequence[Sentences]) -> tf.RaggedTensor:
     """Returns the tokens of each document's sentences as [B, (S), (W)]."""
     sentences = list(itertools.chain.from_iterable(documents))
     tokens = tf.constant(list(itertools.chain.from_iterable(sentences)), tf.string)

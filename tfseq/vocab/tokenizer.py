@@ -44,6 +44,10 @@ class Tokenizer(TokenizerRules):
         """Returns strings that are both folded and separated."""
         return self.separated(self.folded(texts))
 
+    def separated_bytes(self, text: bytes) -> bytes:
+        """Returns `separated` of one text."""
+        return self.separated(tf.constant(text)).numpy()
+
     def spaced_bytes(self, text: bytes) -> bytes:
         """Returns `spaced` of one text. ASCII takes a faster way to the same result."""
         if not text.isascii() or self.kind == "characters":

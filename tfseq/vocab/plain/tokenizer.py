@@ -98,3 +98,7 @@ class PlainTokenizer:
     def spaced(self, text: bytes) -> bytes:
         """Returns a text that is both folded and separated."""
         return self.separated(self.folded(text))
+
+    # Code that serves both forms calls them by the names that a Tokenizer has for one text.
+    separated_bytes = separated
+    spaced_bytes = spaced

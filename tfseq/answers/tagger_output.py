@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
+from tfseq.answers.tagger_input import Document
 from tfseq.core.errors import printable
 from tfseq.formats.conll import Layout, Sentence, relabelled
-from tfseq.serving.groups import Outputs
 from tfseq.serving.outputs import Answer, plain
-from tfseq.tasks.tagger_input import Document
+from tfseq.serving.padding import Arrays
 
 # The output that holds each field of a span.
 _SPAN_FIELDS = {
@@ -18,9 +18,8 @@ _SPAN_FIELDS = {
 }
 
 
-def document_answers(documents: Sequence[Document], outputs: Outputs) -> Iterator[Answer]:
+def document_answers(documents: Sequence[Document], arrays: Arrays) -> Iterator[Answer]:
     """Yields what --jsonl prints for each document of a batch."""
-    arrays = {name: x.numpy() for name, x in outputs.items()}
     for row, document in enumerate(documents):
         answer: Answer = {}
         if document.file is not None:

@@ -8,8 +8,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import tensorflow as tf
-
 from tfseq.answers.flags import TaggerFlags
 from tfseq.core.errors import ConfigError, DataError, Line, Place, flag, show
 from tfseq.core.logs import log
@@ -24,7 +22,6 @@ from tfseq.formats.texts import sentence_column
 from tfseq.formats.token_files import open_input, token_list
 from tfseq.formats.unicode import UNSPACED
 from tfseq.preprocess.plain.tokens import unspaced_word_lengths
-from tfseq.preprocess.tokens import TokenPreprocessor
 from tfseq.serving.flags import column_of
 from tfseq.serving.text_input import TextInput
 
@@ -51,7 +48,7 @@ class Document(NamedTuple):
 class SentenceInput(TextInput):
     """Reads sentences as tokens. Texts are split by the model's `preprocessor`."""
 
-    preprocessor: TokenPreprocessor
+    preprocessor: Any  # A TokenPreprocessor, or its plain form.
     column_names: str = f"{WORD}|{TEXT}"
     takes_tokens: bool = True
 
@@ -184,7 +181,7 @@ class SentenceInput(TextInput):
         """Returns the tokens of a text that has spaces between them."""
         if text.isascii():  # The preprocessor would find just these spaces.
             return check_count(text.split(), place)
-        tokens = self.preprocessor.tokenizer.separated(tf.constant(text)).numpy().split()
+        tokens = self.preprocessor.tokenizer.separated_bytes(text).split()
         self.check_is_split(tokens, place)
         return check_count(tokens, place)
 
