@@ -30,10 +30,11 @@ from tfseq.jobs import keras_models, trained_task
 from tfseq.jobs import train as training
 from tfseq.jobs.evaluate import Evaluation
 from tfseq.jobs.experiment import Experiment
+from tfseq.jobs.export import export_run
+from tfseq.jobs.export_options import ExportFormat, ExportOptions
 from tfseq.jobs.objects import Objects
 from tfseq.jobs.stored import configured_experiment, stored_experiment
 from tfseq.network.selection import select
-from tfseq.serving import export
 from tfseq.serving.activations import Activations
 from tfseq.serving.answerer import Answerer
 from tfseq.serving.padding import padded
@@ -185,14 +186,28 @@ class Run(AnsweringModel):
             source = objects.source_like(experiment.data.sources[evaluation.model_key], data)
             return evaluation.of_objects(source)
 
-    def export(self, output: StrPath) -> Path:
-        """Writes and verifies a SavedModel in `output`/<next integer>, and returns that path."""
-        with api_call():
+    def export(
+        self,
+        output: StrPath,
+        *,
+        format: ExportFormat = "saved_model",
+        int8: bool = False,
+        data: StrPath | None = None,
+        max_loss: float | None = None,
+    ) -> Path:
+        """Writes and verifies an export in `output`/<next integer>, and returns that path.
+
+        The keywords are the flags of `tfseq-export`.
+        """
+        with api_call(verbosity=2 if int8 else 1):  # The log then shows what int8 costs.
+            chosen = {"format": format, "int8": int8, "data": data, "max_loss": max_loss}
+            options = ExportOptions.checked(chosen)
             preprocessor = self._task.preprocessor
             task = trained_task.task_with_weights(
                 self._experiment, self._trained, preprocessor, for_export=True
             )
-            return export.export(task.predictor, Path(output).expanduser())
+            evaluation = Evaluation(self._experiment, task, self._trained)
+            return export_run(evaluation, Path(output).expanduser(), options)
 
     def keras_model(self, *, layer: str | None = None, state: bool = False) -> keras.Model:
         """Returns the network with a copy of its weights, as a model of the data keys' tensors.

@@ -64,6 +64,16 @@ class SharedRuns:
         self.copy(f"export-{case}", make)
         return pickle.loads((self._lab.folder / "export.pickle").read_bytes())
 
+    def lite_export(self, case):
+        """Leaves what `train` does and a light export of the run, whose path it returns."""
+
+        def make(lab):
+            SharedRuns(self._store, lab, self._capture).train(case)
+            lab.export("--model=run", "--format=litert")
+
+        self.copy(f"lite-{case}", make)
+        return Path("served/1")
+
     def copy(self, name, make):
         """Leaves what `make` does in a lab. It is called only once for each `name`."""
         folder = self._store / name

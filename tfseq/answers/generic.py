@@ -33,7 +33,7 @@ class GenericAnswerer(Answerer):
         inputs: The fields that the network reads, as a user gives them.
     """
 
-    fields: Mapping[str, Field]
+    fields: dict[str, Field]
     inputs: dict[str, Field]
 
     def read(self, flags: Flags, path: Path) -> Inputs:

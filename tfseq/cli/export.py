@@ -1,5 +1,6 @@
-"""Writes a SavedModel to OUTPUT/<next integer>, verifies it, and prints its path."""
+"""Writes an export to OUTPUT/<next integer>, verifies it, and prints its path."""
 
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,26 +9,41 @@ from absl import flags
 from tfseq.cli.command import ExperimentCommand
 from tfseq.core.errors import ConfigError
 from tfseq.core.logs import log
+from tfseq.jobs.export_options import ExportOptions
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     command = ExperimentCommand("tfseq-export", __doc__)
     command.add(flags.DEFINE_string, "output", None, "The folder that holds the versions.")
+    about = "saved_model, or litert for a folder that needs no TensorFlow."
+    command.add(flags.DEFINE_string, "format", "saved_model", about)
+    about = "With --format litert, store the weights in 8 bits, and measure what that costs."
+    command.add(flags.DEFINE_bool, "int8", False, about)
+    about = "With --int8, the data key or file to measure on. Default: dev."
+    command.add(flags.DEFINE_string, "data", None, about)
+    about = (
+        "With --int8, refuse a model whose metric is worse by more than this. "
+        "Default: 0.01 of a share such as accuracy, 1 BLEU, and 2% of other metrics."
+    )
+    command.add(flags.DEFINE_float, "max_loss", None, about)
     return command.run(lambda flag_values: _export(command, flag_values), argv)
 
 
 def _export(command: ExperimentCommand, flag_values: flags.FlagValues) -> None:
     if not flag_values.output:
         raise ConfigError("--output", "is missing; name the folder to export to")
+    names = [field.name for field in dataclasses.fields(ExportOptions)]
+    options = ExportOptions.checked({name: flag_values[name].value for name in names})
     experiment = command.experiment()
     # These import TensorFlow, which --help and a mistake in the flags should not wait for.
+    from tfseq.jobs.evaluate import Evaluation
+    from tfseq.jobs.export import export_run, usage_lines
     from tfseq.jobs.trained_task import open_task
-    from tfseq.serving.export import export, serving_lines
 
-    task, _ = open_task(experiment, flag_values.checkpoint, for_export=True)
+    task, trained = open_task(experiment, flag_values.checkpoint, for_export=True)
     output = Path(flag_values.output).expanduser()
-    version_path = export(task.predictor, output)
+    version_path = export_run(Evaluation(experiment, task, trained), output, options)
     log.info("signatures: %s", ", ".join(task.predictor.signatures))
     log.info("verified against the checkpoint. To serve and query it:")
-    log.info("%s", serving_lines(task.predictor, output))
+    log.info("%s", usage_lines(task.predictor, version_path, options))
     print(version_path)

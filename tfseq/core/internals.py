@@ -14,6 +14,7 @@ import keras
 import tensorflow as tf
 from keras.src.backend.common import AutocastScope
 from tensorflow.python.eager import context
+from tensorflow.python.framework import op_callbacks
 from tensorflow.python.framework.ops import _gradient_registry
 
 from tfseq.core.structs import Tensor
@@ -147,6 +148,33 @@ def copy_op(op: tf.Operation, inputs: list[Tensor]) -> list[Tensor]:
         names_and_values = [x for name in attributes for x in (name, copy.get_attr(name))]
         tf.__internal__.record_gradient(op.type, copy.inputs, tuple(names_and_values), copy.outputs)
     return copy.outputs
+
+
+@contextlib.contextmanager
+def rewriting_ops(rewrite: Callable[[tf.Operation], Tensor | None]) -> Iterator[None]:
+    """Shows `rewrite` each op with one output that this thread traces during the block.
+
+    If it returns a tensor, the op's caller gets that instead. It does not see its own ops.
+    """
+
+    def callback(
+        op_type: str, inputs: Any, attrs: Any, outputs: Any, op_name: Any = None, graph: Any = None
+    ) -> list[Tensor] | None:
+        if graph is None or len(outputs) != 1:  # An eager op has no graph.
+            return None
+        replacement = rewrite(outputs[0].op)
+        return None if replacement is None else [replacement]
+
+    op_callbacks.add_op_callback(callback)
+    try:
+        yield
+    finally:
+        op_callbacks.remove_op_callback(callback)
+
+
+def nested_layers(layer: keras.layers.Layer) -> list[keras.layers.Layer]:
+    """Returns the layer, and all layers within it."""
+    return layer._flatten_layers()
 
 
 def is_silu(op: tf.Operation) -> bool:

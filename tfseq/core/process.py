@@ -98,7 +98,7 @@ def prepare_libraries() -> None:
     keep_freed_memory()
     level = os.environ.get("TF_CPP_MIN_LOG_LEVEL", _QUIET)
     # oneDNN's greeting ignores the level, and turning oneDNN off would cost speed.
-    silence = _discarded_stderr() if level == _QUIET else contextlib.nullcontext()
+    silence = discarded_stderr() if level == _QUIET else contextlib.nullcontext()
     with environment(KERAS_BACKEND="tensorflow", TF_CPP_MIN_LOG_LEVEL=level), silence:
         import keras
     backend = keras.backend.backend()
@@ -110,7 +110,7 @@ def prepare_libraries() -> None:
 
 
 @contextlib.contextmanager
-def _discarded_stderr() -> Iterator[None]:
+def discarded_stderr() -> Iterator[None]:
     """Discards what is written to standard error during the block, even by C++ code."""
     original = os.dup(_STDERR)
     try:

@@ -68,16 +68,20 @@ class Evaluation:
             return self._before_refit().of_name(name) | {"before_refit": True}
         if name == "dev" and self.trained.folds and data.whole:
             return self._of_folds(data.whole)
+        source, key, other_name = self.named_source(name, place)
+        return self._of_source(source, key, name, other_name)
+
+    def named_source(self, name: str, place: Place = _DATA_FLAG) -> tuple[Source, str, str]:
+        """Returns the source of a data key or a file, the key it is read as, and a file's path."""
+        data = self.experiment.data
         if name in data.sources:
-            return self._of_source(data.sources[name], name, name)
+            return data.sources[name], name, ""
         if not os.path.exists(name) and not glob.glob(name):
             keys = ", ".join(data.sources)
             raise ConfigError(place, f"{name!r} is no file and no data key; the keys are {keys}")
         self._refuse_options_of_other_keys()
         path = os.path.abspath(name)
-        return self._of_source(
-            data.sources[self.model_key].with_file(path), self.model_key, name, path
-        )
+        return data.sources[self.model_key].with_file(path), self.model_key, path
 
     def of_objects(self, source: Source) -> dict[str, Any]:
         """Scores the source that stands for the argument `data` of `Run.evaluate`."""

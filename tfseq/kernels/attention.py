@@ -38,7 +38,7 @@ class View(NamedTuple):
     bias: Tensor | None = None
 
 
-class _Block(NamedTuple):
+class Block(NamedTuple):
     """Some consecutive queries, with the keys that they can see."""
 
     number: Tensor
@@ -50,10 +50,21 @@ class _Block(NamedTuple):
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor, view: View, drop: Drop | None) -> Tensor:
     """Computes `Ops.attention`. Its arguments and result have the steps first: [B, T, H, ...]."""
+    return _swap_heads_and_steps(_attend(*heads_first(queries, keys, values), view, drop))
+
+
+def heads_first(queries: Tensor, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Turns the arguments of `attend` into those of `attend_at_once`, and scales the queries."""
     queries = _swap_heads_and_steps(queries * queries.shape[3] ** -0.5)
     keys = _for_each_head(_swap_heads_and_steps(keys), queries.shape[1])
     values = _for_each_head(_swap_heads_and_steps(values), queries.shape[1])
-    return _swap_heads_and_steps(_attend(queries, keys, values, view, drop))
+    return queries, keys, values
+
+
+def whole_block(queries: Tensor, keys: Tensor, view: View) -> Block:
+    """Returns the block of all queries [B, H, T, K]."""
+    own_key = tf.shape(keys)[2] - tf.shape(queries)[2]
+    return Block(0, slice(None), slice(None), own_key, view)
 
 
 def first_weights(queries: Tensor, keys: Tensor, view: View, count: int) -> Tensor:
@@ -63,7 +74,7 @@ def first_weights(queries: Tensor, keys: Tensor, view: View, count: int) -> Tens
     """
     num_queries = tf.shape(queries)[1]
     first_queries = slice(0, tf.minimum(num_queries, count))
-    block = _block(0, first_queries, view, num_queries, tf.shape(keys)[1])
+    block = block_of(0, first_queries, view, num_queries, tf.shape(keys)[1])
     queries = _swap_heads_and_steps(queries[:, :count] * queries.shape[3] ** -0.5)
     keys = _for_each_head(_swap_heads_and_steps(keys[:, block.keys]), queries.shape[1])
     return tf.reduce_mean(_weights(queries, keys, block), 1)
@@ -77,7 +88,7 @@ def _copied_into_branch(nest: Any) -> Any:
     return tf.nest.map_structure(lambda x: tf.identity(x) if tf.is_tensor(x) else x, nest)
 
 
-def _weights(queries: Tensor, keys: Tensor, block: _Block) -> Tensor:
+def _weights(queries: Tensor, keys: Tensor, block: Block) -> Tensor:
     """Returns softmax(q . k + bias) as float32 [B, H, T, S]."""
     view = block.view
     energies = tf.cast(tf.matmul(queries, keys, transpose_b=True), tf.float32)
@@ -98,21 +109,20 @@ def _weights(queries: Tensor, keys: Tensor, block: _Block) -> Tensor:
 
 def _attend(queries: Tensor, keys: Tensor, values: Tensor, view: View, drop: Drop | None) -> Tensor:
     """Returns softmax(q . k + bias) v as [B, H, T, N]."""
-    own_key = tf.shape(keys)[2] - tf.shape(queries)[2]
-    whole = _Block(0, slice(None), slice(None), own_key, view)
+    whole = whole_block(queries, keys, view)
     is_short = queries.shape[2] is not None and queries.shape[2] <= BLOCK
     if is_short or under_xla():  # XLA cannot compile a loop whose blocks differ in size.
-        return _attend_at_once(queries, keys, values, whole, drop)
+        return attend_at_once(queries, keys, values, whole, drop)
     y = tf.cond(
         tf.shape(queries)[2] <= BLOCK,
-        lambda: _attend_at_once(queries, keys, values, whole, drop),
+        lambda: attend_at_once(queries, keys, values, whole, drop),
         lambda: _attend_in_blocks(queries, keys, values, view, drop),
     )
     return tf.ensure_shape(y, [*queries.shape[:3], values.shape[3]])
 
 
-def _attend_at_once(
-    queries: Tensor, keys: Tensor, values: Tensor, block: _Block, drop: Drop | None
+def attend_at_once(
+    queries: Tensor, keys: Tensor, values: Tensor, block: Block, drop: Drop | None
 ) -> Tensor:
     weights = _weights(queries, keys, block)
     if drop:
@@ -156,7 +166,7 @@ class _Blocks:
         self._num_keys = tf.shape(self._keys)[2]
 
     def forward(self) -> Tensor:
-        def output_of(block: _Block, sums: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        def output_of(block: Block, sums: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
             return self._attend(block, self._inputs_of(block)), sums
 
         y, _ = self._loop(output_of, [])
@@ -168,7 +178,7 @@ class _Blocks:
         Several blocks may see one key, so all gradients but the queries' are sums over blocks.
         """
 
-        def gradients_of(block: _Block, sums: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        def gradients_of(block: Block, sums: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
             inputs = self._inputs_of(block)
             with tf.GradientTape() as tape:
                 tape.watch(inputs)
@@ -195,7 +205,7 @@ class _Blocks:
             for gradient, x in zip(gradients, self._inputs, strict=True)
         ]
 
-    def _inputs_of(self, block: _Block) -> list[Tensor]:
+    def _inputs_of(self, block: Block) -> list[Tensor]:
         return [
             self._queries[:, :, block.queries],
             self._keys[:, :, block.keys],
@@ -203,11 +213,11 @@ class _Blocks:
             *map(tf.identity, self._biases),
         ]
 
-    def _attend(self, block: _Block, inputs: list[Tensor]) -> Tensor:
+    def _attend(self, block: Block, inputs: list[Tensor]) -> Tensor:
         queries, keys, values, *biases = inputs
         if biases:
             block = block._replace(view=block.view._replace(bias=biases[0]))
-        return _attend_at_once(queries, keys, values, block, self._drop)
+        return attend_at_once(queries, keys, values, block, self._drop)
 
     def _loop(self, work: Callable[..., Any], sums: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
         """Calls work(block, sums) -> (result, sums). Returns the joined results, and the sums."""
@@ -215,7 +225,7 @@ class _Blocks:
 
         def body(number: Tensor, results: tf.TensorArray, sums: list[Tensor]) -> Any:
             queries = slice(number * BLOCK, tf.minimum((number + 1) * BLOCK, self._num_queries))
-            block = _block(number, queries, self._view, self._num_queries, self._num_keys)
+            block = block_of(number, queries, self._view, self._num_queries, self._num_keys)
             result, sums = work(block, sums)
             return number + 1, results.write(number, _time_first(result)), sums
 
@@ -226,14 +236,14 @@ class _Blocks:
         return _time_third(results.concat()), sums
 
 
-def _block(
+def block_of(
     number: Tensor, queries: slice, view: View, num_queries: Tensor, num_keys: Tensor
-) -> _Block:
+) -> Block:
     """Finds the keys that these queries can see."""
     num_cached = num_keys - num_queries
     own_key = num_cached + queries.start
     if view.back is None:
-        return _Block(number, queries, slice(0, num_keys), own_key, view)
+        return Block(number, queries, slice(0, num_keys), own_key, view)
     reach = view.window - 1 if view.window else num_keys
     first_key = tf.maximum(own_key - reach, 0)
     end_key = num_cached + queries.stop
@@ -243,7 +253,7 @@ def _block(
         view = view._replace(ahead=view.ahead[:, queries])
     if view.real is not None:
         view = view._replace(real=view.real[:, first_key:end_key])
-    return _Block(number, queries, slice(first_key, end_key), own_key - first_key, view)
+    return Block(number, queries, slice(first_key, end_key), own_key - first_key, view)
 
 
 def _for_each_head(groups: Tensor, num_heads: int) -> Tensor:

@@ -13,6 +13,8 @@ from tfseq.kernels.chain import Step
 from tfseq.kernels.compiled import Compiled, program_count
 from tfseq.kernels.fused_loop import FusedOps
 from tfseq.kernels.library import installed_library
+from tfseq.kernels.lite import LiteOps
+from tfseq.kernels.lowering import lowered
 from tfseq.kernels.masks import Drop, MaskKey, uniform
 from tfseq.kernels.native import NativeOps
 from tfseq.kernels.portable import Portable
@@ -35,9 +37,9 @@ from tfseq.kernels.traced.portable import CompiledRunner
 
 __all__ = [
     "EXPORTABLE_KERNELS", "STOCK", "AdamGradient", "AdamNumbers", "AdamState", "Chunk", "Draws",
-    "Drop", "Form", "Loop", "Marks", "MaskKey", "Ops", "PoolMode", "Recurrence", "SparseMatrix",
-    "Step", "View", "noted", "ops_for", "program_count", "recurrent_ops_for", "resolve_kernel",
-    "thread_limit", "unfused", "uniform",
+    "Drop", "Form", "LiteOps", "Loop", "Marks", "MaskKey", "Ops", "PoolMode", "Recurrence",
+    "SparseMatrix", "Step", "View", "lowered", "noted", "ops_for", "program_count",
+    "recurrent_ops_for", "resolve_kernel", "thread_limit", "unfused", "uniform",
 ]  # fmt: skip
 
 # With these values of `kernel`, a graph has only stock ops, and no custom gradient.

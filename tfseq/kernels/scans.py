@@ -152,6 +152,14 @@ def _weights_within_block(queries: Tensor, keys: Tensor, log_decays: Tensor) -> 
     s = steps[None, :, None]
     # Each pair has its own sum. A difference of running sums would lose the small terms.
     lies_between = tf.cast((s < steps) & (steps <= t), tf.float32)
-    decays = tf.exp(tf.einsum("tsj,...jk->...tsk", lies_between, log_decays))
-    weights = tf.einsum("...tk,...tsk->...ts", queries, decays * tf.expand_dims(keys, -3))
+    size = tf.size(steps)
+    width = queries.shape[-1]
+    shape = tf.concat([tf.shape(queries)[:-1], [size]], 0)
+    # LiteRT multiplies only tensors of few axes, so the leading ones are joined.
+    queries, keys, log_decays = [
+        tf.reshape(x, [-1, size, width]) for x in (queries, keys, log_decays)
+    ]
+    sums = tf.matmul(tf.reshape(lies_between, [1, size * size, size]), log_decays)
+    decayed_keys = tf.exp(tf.reshape(sums, [-1, size, size, width])) * tf.expand_dims(keys, 1)
+    weights = tf.reshape(tf.matmul(decayed_keys, tf.expand_dims(queries, 3)), shape)
     return tf.where(steps <= steps[:, None], weights, 0.0)

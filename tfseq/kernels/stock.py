@@ -1,17 +1,20 @@
 """States each numerical operation once, in stock TensorFlow ops.
 
 These run on any device and in any float type, and can be exported. The subclasses in
-`fused_loop.py`, `native.py` and `block_lstm.py` compute some of them faster.
+`fused_loop.py`, `native.py` and `block_lstm.py` compute some of them faster, and that in `lite.py`
+states some anew for LiteRT.
 
 In the shapes, B counts rows, T and S steps, H heads, and V classes. A `mask` is bool, and true at
 real steps.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
+from tfseq.core.internals import own_copy
 from tfseq.core.rows import Rows, read_rows, write_rows
 from tfseq.core.structs import Nest, Pair, Tensor
 from tfseq.kernels import attention, masks, scans
@@ -94,6 +97,9 @@ class Ops:
 
     loop_name = "the cell's own step function"  # Tells the log what `recurrence` runs.
     prefers_adam_step = False  # Whether `adam_step` beats the optimizer's own update.
+    scans_any_loop = False  # Whether `scan` never declines, and must replace TensorArrays.
+    decodes_in_graph = True  # Whether a graph can hold strings, and the search of CTC.
+    widest_float = tf.float64  # The type for sums that float32 would round too much.
 
     def affine(
         self,
@@ -123,6 +129,39 @@ class Ops:
         y = tf.reshape(y, tf.concat([tf.shape(x)[:-1], [width]], 0))
         y.set_shape([*leading, width])
         return y
+
+    def lookup(self, table: Any, ids: Tensor) -> Tensor:
+        """Returns the rows `ids` [...] of a weight [V, N], as [..., N]."""
+        return tf.gather(own_copy(table), ids)  # Reading a mirrored variable would copy all of it.
+
+    def bag(self, table: Any, ids: Tensor, values: Tensor, mask: Tensor) -> Tensor:
+        """Returns sum_t values_t table[ids_t] over the real steps: [B, T] -> float32 [B, N]."""
+        real_steps = tf.where(mask)
+        distinct_ids, columns = tf.unique(tf.gather_nd(ids, real_steps), tf.int64)
+        # This matrix has a row for each text, and a column for each distinct id.
+        bags = SparseMatrix(
+            values=tf.cast(tf.gather_nd(values, real_steps), tf.float32),
+            rows=real_steps[:, 0],
+            columns=columns,
+            row_count=tf.shape(ids)[0],
+        )
+        return self.sparse_product(bags, self.lookup(table, distinct_ids))
+
+    def distinct_rows(self, x: Tensor) -> Pair:
+        """Returns the rows [U, L] of x [N, L] to compute with, and the place [N] of each of x's."""
+        rows, places = tf.raw_ops.UniqueV2(x=x, axis=[0])
+        return tf.ensure_shape(rows, [None, None]), places
+
+    def sinusoids(self, positions: Tensor, frequencies: np.ndarray, dtype: Any) -> Pair:
+        """Returns sin and cos of positions [B, T] times frequencies [M], as [B, T, M]."""
+        distinct, indices = tf.unique(tf.reshape(positions, [-1]))
+        indices = tf.reshape(indices, tf.shape(positions))
+        # At a large position, float32 would lose the angle. So whole turns are removed in float64.
+        turns = tf.cast(distinct, tf.float64)[:, None] * (frequencies / (2 * np.pi))
+        angles = tf.cast(turns - tf.floor(turns), tf.float32) * (2 * np.pi)
+        sines = tf.gather(tf.cast(tf.sin(angles), dtype), indices)
+        cosines = tf.gather(tf.cast(tf.cos(angles), dtype), indices)
+        return sines, cosines
 
     def sparse_product(self, matrix: SparseMatrix, x: Tensor) -> Tensor:
         """Returns matrix . x for a float32 x [U, N] -> [matrix.row_count, N]."""

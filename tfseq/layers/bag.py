@@ -4,10 +4,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfseq.core.internals import own_copy
 from tfseq.core.options import Size
 from tfseq.core.structs import Tensor
-from tfseq.kernels.ops import SparseMatrix, ops_for
+from tfseq.kernels.ops import ops_for
 from tfseq.layers.base import Layer, Link, Shape, register_layer
 from tfseq.layers.initializers import Init, initializer
 from tfseq.layers.pointwise import ActivationName, activation_function
@@ -65,16 +64,5 @@ class Bag(Layer):
         if mask is None:
             mask = tf.ones_like(inputs, tf.bool)
         values = tf.ones_like(inputs) if values is None else tf.squeeze(values, 2)
-        real_steps = tf.where(mask)
-        distinct_ids, columns = tf.unique(tf.gather_nd(inputs, real_steps), tf.int64)
-        # This matrix has a row for each text, and a column for each distinct id.
-        bags = SparseMatrix(
-            values=tf.cast(tf.gather_nd(values, real_steps), tf.float32),
-            rows=real_steps[:, 0],
-            columns=columns,
-            row_count=tf.shape(inputs)[0],
-        )
-        # Reading rows of a variable that replicas mirror would copy all of it.
-        embeddings = tf.gather(own_copy(self.W), distinct_ids)
-        y = tf.cast(self.ops.sparse_product(bags, embeddings) + self.b, self.compute_dtype)
+        y = tf.cast(self.ops.bag(self.W, inputs, values, mask) + self.b, self.compute_dtype)
         return y if logits else activation_function(self.activation)(y)

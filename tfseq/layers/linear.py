@@ -156,14 +156,13 @@ class Linear(Adaptable):
         self, ids: Tensor, mask: Tensor | None, training: bool, noise: Noise | None
     ) -> Tensor:
         """Returns the rows of W for `ids`. In training, they are zeros at padding."""
-        table = own_copy(self.W)  # Reading rows of a mirrored variable would copy all of it.
         if not training:
-            return tf.cast(tf.gather(table, ids), self.compute_dtype)
+            return tf.cast(self.ops.lookup(self.W, ids), self.compute_dtype)
         # A lazy optimizer updates only the rows that were read, so padding is not looked up.
         if mask is None:
             mask = tf.ones_like(ids, tf.bool)
         real_steps = tf.where(mask)
-        rows = tf.cast(tf.gather(table, tf.gather_nd(ids, real_steps)), self.compute_dtype)
+        rows = tf.cast(self.ops.lookup(self.W, tf.gather_nd(ids, real_steps)), self.compute_dtype)
         shape = tf.concat([tf.shape(ids, tf.int64), [self.n_out]], 0)
         y = tf.scatter_nd(real_steps, rows, shape)
         y.set_shape([*ids.shape, self.n_out])

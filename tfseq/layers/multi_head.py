@@ -280,7 +280,7 @@ class SelfAttention(AttendsToItself, MultiHead):
         if not self.padding_is_finite:
             inputs = zero_padding(inputs, mask)
         heads = self._project(inputs, mask, self._qkv)
-        turns = self._rotary.sinusoids(positions, heads.dtype) if self._rotary else None
+        turns = self._rotary.sinusoids(positions, heads.dtype, self.ops) if self._rotary else None
         view = self._view(mask, positions, offsets)
         if bias is not None:
             view = view._replace(bias=self._bias_by_head(bias, tf.shape(inputs)[0]))

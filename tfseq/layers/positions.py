@@ -9,7 +9,7 @@ from tfseq.core.errors import ConfigError
 from tfseq.core.graphs import limited
 from tfseq.core.internals import under_xla
 from tfseq.core.options import Size
-from tfseq.core.structs import Pair, Tensor
+from tfseq.core.structs import Tensor
 from tfseq.layers.base import Layer, Limit, Shape, check_sequence, register_layer
 from tfseq.layers.initializers import Init, initializer
 from tfseq.layers.windows import OFFSETS_LINK
@@ -22,18 +22,6 @@ def positions_of(inputs: Tensor, positions: Tensor | None) -> Tensor:
     if positions is not None:
         return positions
     return tf.broadcast_to(tf.range(tf.shape(inputs)[1]), tf.shape(inputs)[:2])
-
-
-def sinusoids(positions: Tensor, frequencies: np.ndarray, dtype: Any) -> Pair:
-    """Returns the sines and cosines of positions [B, T] times frequencies [M], as [B, T, M]."""
-    distinct, indices = tf.unique(tf.reshape(positions, [-1]))
-    indices = tf.reshape(indices, tf.shape(positions))
-    # At a large position, float32 would lose the angle. So whole turns are removed in float64.
-    turns = tf.cast(distinct, tf.float64)[:, None] * (frequencies / (2 * np.pi))
-    angles = tf.cast(turns - tf.floor(turns), tf.float32) * (2 * np.pi)
-    sines = tf.gather(tf.cast(tf.sin(angles), dtype), indices)
-    cosines = tf.gather(tf.cast(tf.cos(angles), dtype), indices)
-    return sines, cosines
 
 
 @register_layer("positional_encoding")
@@ -67,7 +55,8 @@ class PositionalEncoding(Layer):
     def call(self, inputs: Tensor, positions: Tensor | None = None) -> Tensor:
         half = self._width // 2
         frequencies = _WAVELENGTH_BASE ** (-np.arange(half) / max(half - 1, 1))
-        sines, cosines = sinusoids(positions_of(inputs, positions), frequencies, inputs.dtype)
+        positions = positions_of(inputs, positions)
+        sines, cosines = self.ops.sinusoids(positions, frequencies, inputs.dtype)
         signal = tf.concat([sines, cosines], -1)
         signal = tf.pad(signal, [[0, 0], [0, 0], [0, self._width % 2]])
         return inputs + signal if self.add_to_input else signal

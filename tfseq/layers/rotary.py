@@ -10,7 +10,7 @@ import numpy as np
 from tfseq.core.errors import ConfigError
 from tfseq.core.options import Range, Size, check_options
 from tfseq.core.structs import Pair, Tensor
-from tfseq.layers.positions import sinusoids
+from tfseq.kernels.ops import STOCK, Ops
 
 Base = Annotated[float, Range(1.001)]
 
@@ -51,12 +51,12 @@ class Rotary:
         _check_scaling(self._options)
         self._frequencies = _frequencies(self._options, width)
 
-    def sinusoids(self, positions: Tensor, dtype: Any) -> Pair:
+    def sinusoids(self, positions: Tensor, dtype: Any, ops: Ops = STOCK) -> Pair:
         """Returns the sines and cosines [B, T, width / 2] for `Ops.rotate`.
 
         The product of two vectors that are rotated so depends on their distance, not their place.
         """
-        sines, cosines = sinusoids(positions, self._frequencies, dtype)
+        sines, cosines = ops.sinusoids(positions, self._frequencies, dtype)
         magnitude = self._options.magnitude
         if magnitude == 1:
             return sines, cosines

@@ -79,8 +79,8 @@ class WordEncoder(Layer):
         tokens = tf.reshape(tf.cast(inputs, tf.int32), [shape[0] * shape[1], shape[2]])
         # About half of a batch's tokens repeat another, so each distinct word is encoded once.
         # An extra empty word is added, since `_pack` needs at least one.
-        words, word_of_token = tf.raw_ops.UniqueV2(x=tf.pad(tokens, [[0, 1], [0, 0]]), axis=[0])
-        packed = _pack(tf.ensure_shape(words, [None, None]), self._max_unpacked_words)
+        words, word_of_token = self.ops.distinct_rows(tf.pad(tokens, [[0, 1], [0, 0]]))
+        packed = _pack(words, self._max_unpacked_words)
         vectors = tf.gather(self._encode(packed, training), word_of_token[:-1])
         return tf.reshape(vectors, [shape[0], shape[1], 2 * self.units])
 

@@ -162,6 +162,10 @@ class Loss:
         probabilities = tf.gather(self.probabilities(head), ids, batch_dims=ids.shape.rank)
         return {"ids": ids, "probabilities": probabilities}
 
+    def lite_settings(self) -> dict[str, Any]:
+        """Returns what lite/decoding.py needs to finish `decode`, as JSON data."""
+        return {}
+
     def best_ids(self, head: Head) -> Tensor:
         """Returns the predicted classes, as int32 [B, T] or [B]."""
         return tf.argmax(head.logits, -1, tf.int32)

@@ -84,7 +84,12 @@ class Ctc(Loss):
         }
         return tf.reduce_sum(losses), totals(parts)
 
+    def lite_settings(self) -> dict[str, Any]:
+        return {"beam_width": self.beam_width}
+
     def decode(self, head: Head) -> dict[str, Tensor]:
+        if not head.ops.decodes_in_graph:
+            return {"ctc_log_probs": tf.nn.log_softmax(head.logits)}
         log_probs, steps = _time_major_log_probs(head)
         decoded = _search(log_probs, steps, self.beam_width)
         ones = tf.ones_like(decoded.values, tf.int32)

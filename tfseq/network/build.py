@@ -12,6 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfseq.core.errors import ConfigError, errors_at, memory_errors
+from tfseq.core.internals import nested_layers
 from tfseq.core.logs import log
 from tfseq.core.process import seeded
 from tfseq.core.registry import is_user_class
@@ -61,6 +62,7 @@ class BuiltLayers:
         self.plan = training_plan(nodes)
         self.ops = ops_for(kernel, "float32")
         self._kernel = kernel
+        self._imposed_ops: Ops | None = None
         self.looped = {node.name for group in self.plan if len(group) > 1 for node in group}
         self._nodes = {node.name: node for node in nodes}
         self.fields = {f"data:{key}": field for key, field in data.items()}
@@ -80,7 +82,24 @@ class BuiltLayers:
 
     def loop_ops(self, units: int) -> Ops:
         """Returns the ops that run a cycle whose state is this wide."""
-        return recurrent_ops_for(self._kernel, "float32", units)
+        return self._imposed_ops or recurrent_ops_for(self._kernel, "float32", units)
+
+    @contextlib.contextmanager
+    def computing_with(self, ops: Ops) -> Iterator[None]:
+        """Gives the network and all of its layers these `ops` during the block."""
+        owners: list[Any] = [self]
+        for layer in self.layers.values():
+            owners += [x for x in nested_layers(layer) if isinstance(x, Layer)]
+        own_ops = [owner.ops for owner in owners]
+        self._imposed_ops = ops
+        try:
+            for owner in owners:
+                owner.ops = ops
+            yield
+        finally:
+            self._imposed_ops = None
+            for owner, original in zip(owners, own_ops, strict=True):
+                owner.ops = original
 
     def source_fields(self, node: Node) -> list[Field]:
         """Describes what a layer reads from its sources."""

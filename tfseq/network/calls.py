@@ -132,7 +132,8 @@ class Pass:
             state = choose(reset[:, 0], memory.full(start), state)
 
         if memory.counter:
-            positions, count = count_positions(state[memory.counter], mask, reset)
+            resets = reset if has_resets else None
+            positions, count = count_positions(state[memory.counter], mask, resets)
             self.whole.state[memory.counter] = count
             offered["positions"] = self._within_limit(node, positions, memory.counter in carried)
         if not memory.parts:
@@ -249,6 +250,10 @@ class Pass:
             y = clip_error(y, node.common.error_clipping_threshold, mask, self._tally(node))
             if self.check:
                 y = check_finite(y, node.name, self.check)
+        self.keep_output(node, y, outputs)
+
+    def keep_output(self, node: Node, y: Tensor, outputs: Outputs) -> None:
+        """Is `_store` without its checks. If the layer has a loss, y is its logits."""
         if node.term:
             outputs.logits[node.name] = tf.cast(y, tf.float32)
             if node.asks_for("logits"):  # The layer has then left out its activation.

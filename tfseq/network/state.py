@@ -150,7 +150,7 @@ def choose(condition: Tensor, if_true: State, if_false: State) -> State:
     return chosen
 
 
-def count_positions(before: Tensor, mask: Tensor, reset: Tensor) -> tuple[Tensor, Tensor]:
+def count_positions(before: Tensor, mask: Tensor, reset: Tensor | None) -> tuple[Tensor, Tensor]:
     """Numbers the steps of a chunk, each from the start of its own sequence.
 
     With before = 5 and reset = [0, 0, 1, 0], the positions are [5, 6, 0, 1], and the count is 2.
@@ -158,13 +158,16 @@ def count_positions(before: Tensor, mask: Tensor, reset: Tensor) -> tuple[Tensor
     Args:
         before: int32 [B], how many steps each row's sequence has had in earlier chunks.
         mask: bool [B, T], which is true at the real steps.
-        reset: bool [B, T], which is true where a new sequence starts.
+        reset: bool [B, T], which is true where a new sequence starts. None if none does.
 
     Returns:
         The positions [B, T], which are 0 at padding, and the count [B] for the next chunk.
     """
-    sequence_numbers = tf.cumsum(tf.cast(reset, tf.int32), axis=1)  # 0 is the one that goes on.
     steps = tf.range(tf.shape(mask)[1])
+    if reset is None:
+        after = before + tf.math.count_nonzero(mask, axis=1, dtype=tf.int32)
+        return tf.where(mask, before[:, None] + steps, 0), after
+    sequence_numbers = tf.cumsum(tf.cast(reset, tf.int32), axis=1)  # 0 is the one that goes on.
     first_steps = tf.searchsorted(sequence_numbers, sequence_numbers)
     positions = steps - first_steps
     positions += tf.where(sequence_numbers == 0, before[:, None], 0)

@@ -1,12 +1,8 @@
 """Writes a trained model as a SavedModel, in TF Serving's layout, and verifies it first."""
 
 import contextlib
-import errno
 import json
-import os
 import shlex
-import shutil
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,16 +10,15 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
-from tfseq.core.atomic import PARTIAL
-from tfseq.core.errors import ConfigError, RunError, flag
+from tfseq.core.errors import RunError
 from tfseq.core.internals import GRADIENT_ATTRIBUTE, XLA_ATTRIBUTE
-from tfseq.core.locks import take_lock
 from tfseq.core.structs import Tensor
 from tfseq.layers.lora import is_adapter
 from tfseq.runs.directory import tensorflow_writes
 from tfseq.serving.answerer import Requests
 from tfseq.serving.guarded import guarded_signature
 from tfseq.serving.predictor import Predictor
+from tfseq.serving.versions import publish, scratch_folder
 from tfseq.serving.warm_up import write_warm_up
 
 # A stock server has no Python, no XLA and no native kernel. These begin the names of such ops.
@@ -33,14 +28,12 @@ _TOLERANCE = 1e-4  # The loader optimises the graph in its own way, which change
 
 def export(predictor: Predictor, base: Path) -> Path:
     """Publishes `base`/<next integer>, and returns that path. A failure leaves nothing."""
-    with _scratch_folder(base) as scratch, _full_precision():
+    with scratch_folder(base) as scratch, full_precision():
         requests = predictor.example_requests()
-        signatures = {}
+        signatures = {name: guarded_signature(predictor, name) for name in predictor.signatures}
         expected = {}
-        for name in predictor.signatures:
-            signatures[name] = guarded_signature(predictor, name)
-            inputs = {key: tf.constant(value) for key, value in requests[name].items()}
-            expected[name] = signatures[name](**inputs)
+        for name, signature in signatures.items():
+            expected[name] = signature(**{key: tf.constant(x) for key, x in requests[name].items()})
 
         path = scratch / "model"
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
@@ -49,7 +42,7 @@ def export(predictor: Predictor, base: Path) -> Path:
             _drop_gradients(path / "saved_model.pb")
             write_warm_up(path, requests)
         verify(path, requests, expected)
-        return _publish(path, base)
+        return publish(path, base)
 
 
 def _resources(predictor: Predictor) -> tf.Module:
@@ -69,29 +62,7 @@ def _resources(predictor: Predictor) -> tf.Module:
 
 
 @contextlib.contextmanager
-def _scratch_folder(base: Path) -> Iterator[Path]:
-    """Yields a hidden folder in `base`, and removes it afterwards.
-
-    Exports to one folder take turns, so any other scratch folder there is left from a killed one.
-    """
-    with contextlib.ExitStack() as stack:
-        try:
-            base.mkdir(parents=True, exist_ok=True)
-            lock = os.open(base, os.O_RDONLY)
-            stack.callback(os.close, lock)
-            if take_lock(lock, base):
-                for stale in base.glob(f".*{PARTIAL}"):
-                    shutil.rmtree(stale, ignore_errors=True)
-            scratch = Path(tempfile.mkdtemp(suffix=PARTIAL, prefix=".", dir=base))
-        except OSError as error:
-            problem = f"cannot write to {base}: {error.strerror}; choose another folder"
-            raise ConfigError(flag("output"), problem) from None
-        stack.callback(shutil.rmtree, scratch, ignore_errors=True)
-        yield scratch
-
-
-@contextlib.contextmanager
-def _full_precision() -> Iterator[None]:
+def full_precision() -> Iterator[None]:
     """Turns off a GPU's TF32 products, which differ by more than the verification allows."""
     before = tf.config.experimental.tensor_float_32_execution_enabled()
     tf.config.experimental.enable_tensor_float_32_execution(False)
@@ -122,12 +93,12 @@ def verify(path: Path, requests: Requests, expected: dict[str, dict[str, Tensor]
             fetches = {key: signature.outputs[key].name for key in results}
             outputs = session.run(fetches, feeds)
             for key, result in results.items():
-                if not _agree(outputs[key], result.numpy()):
+                if not agree(outputs[key], result.numpy()):
                     problem = f"{name} gives another or no finite {key} than the checkpoint"
                     raise RunError(f"the export was not published: {problem}")
 
 
-def _agree(actual: np.ndarray, expected: np.ndarray) -> bool:
+def agree(actual: np.ndarray, expected: np.ndarray) -> bool:
     """Floats must be close, and NaN agrees with nothing. Other values must be equal."""
     if actual.shape != expected.shape:
         return False
@@ -149,21 +120,6 @@ def _check_ops(graph: tf.compat.v1.GraphDef) -> None:
         names = ", ".join(sorted(unservable))
         problem = f"the network uses {names}, which a stock server cannot run"
         raise RunError(f"the export was not published: {problem}")
-
-
-def _publish(saved: Path, base: Path) -> Path:
-    """Renames `saved` to the next free version, so that a server sees all of it or nothing."""
-    while True:
-        names = [path.name for path in base.iterdir()]
-        versions = [int(name) for name in names if name.isascii() and name.isdigit()]
-        target = base / str(max(versions, default=0) + 1)
-        try:
-            os.rename(saved, target)
-            return target
-        except OSError as error:
-            is_taken = error.errno in (errno.ENOTEMPTY, errno.EEXIST)  # By another export.
-            if not is_taken:
-                raise
 
 
 def serving_lines(predictor: Predictor, base: Path) -> str:

@@ -7,9 +7,8 @@ import tensorflow as tf
 from tfseq.core.graphs import limited
 from tfseq.core.structs import Tensor
 from tfseq.serving.limits import Faults
+from tfseq.serving.outputs import FLOOR
 from tfseq.serving.predictor import Predictor
-
-FLOOR = -1e30  # Stands for minus infinity, which JSON lacks.
 
 
 def guarded_signature(predictor: Predictor, name: str) -> Any:
@@ -20,10 +19,7 @@ def guarded_signature(predictor: Predictor, name: str) -> Any:
     the reason.
     """
     function = predictor.signatures[name]
-    concrete = function
-    if hasattr(function, "get_concrete_function"):
-        concrete = function.get_concrete_function()
-    specs = {spec.name: spec for spec in tf.nest.flatten(concrete.structured_input_signature)}
+    specs = predictor.input_specs(name)
 
     def run(**request: Tensor) -> dict[str, Tensor]:
         faults = predictor.faults(name, request)

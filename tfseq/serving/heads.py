@@ -44,13 +44,14 @@ def decode_heads(
     """Returns what each loss decodes, with blanks at padding, and the `length` of sequences.
 
     Ids that have a vocabulary become `labels`. The names of all but the main layer's outputs end
-    with that layer's name, as those of the metrics do.
+    with that layer's name, as those of the metrics do. Under LiteOps, lite/decoding.py does the
+    part that needs strings or a search.
     """
     outputs = {}
     for layer, head in heads.items():
         term = objective.terms[layer]
         decoded = term.loss.decode(head)
-        if "ids" in decoded and term.target in vocabularies:
+        if "ids" in decoded and term.target in vocabularies and head.ops.decodes_in_graph:
             decoded["labels"] = tf.gather(vocabularies[term.target].symbols, decoded.pop("ids"))
         if head.mask is not None:
             length = decoded.pop("length", None)

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,21 +11,17 @@ from tfseq.core.structs import Tensor
 
 Answer = dict[str, Any]  # The outputs for one input, as Python values.
 
+FLOOR = -1e30  # Stands for minus infinity, which JSON lacks.
+
 _ESCAPES = str.maketrans({"\t": r"\t", "\n": r"\n", "\r": r"\r"})
 
 
-def split_rows(outputs: dict[str, Tensor], suffixes: Iterable[str]) -> Iterator[Answer]:
+def split_rows(outputs: dict[str, Tensor], suffixes: Sequence[str]) -> Iterator[Answer]:
     """Yields each row of a batch of outputs. A sequence is cut to the `length` of its layer.
 
     `suffixes` are the endings of the names of each layer's outputs; see `Objective.suffix`.
     """
-    # The main layer's suffix is empty and fits every name, so the longest match counts.
-    longest_first = sorted(suffixes, key=len, reverse=True)
-    length_names = {}
-    for name in outputs:
-        suffix = next(suffix for suffix in longest_first if name.endswith(suffix))
-        length_names[name] = "length" + suffix
-
+    length_names = {name: "length" + suffix_of(name, suffixes) for name in outputs}
     columns = [plain(np.asarray(x)) for x in outputs.values()]
     for values in zip(*columns, strict=True):
         row = dict(zip(outputs, values, strict=True))
@@ -33,6 +29,11 @@ def split_rows(outputs: dict[str, Tensor], suffixes: Iterable[str]) -> Iterator[
             if isinstance(value, list):
                 row[name] = value[: row.get(length_names[name])]
         yield row
+
+
+def suffix_of(name: str, suffixes: Sequence[str]) -> str:
+    """The main layer's suffix is empty and fits every name, so the longest match counts."""
+    return max((suffix for suffix in suffixes if name.endswith(suffix)), key=len)
 
 
 def json_line(answer: Answer) -> bytes:
@@ -79,3 +80,10 @@ def plain(value: Any, finite: bool = False) -> Any:
     if finite and isinstance(value, float) and not math.isfinite(value):
         return None
     return value
+
+
+def finite(x: np.ndarray) -> np.ndarray:
+    """Replaces minus infinity by FLOOR, and infinity by -FLOOR."""
+    if x.dtype.kind != "f" or not np.isinf(x).any():
+        return x
+    return np.nan_to_num(x, nan=np.nan, posinf=-FLOOR, neginf=FLOOR)

@@ -8,6 +8,8 @@ from tfseq.core.structs import Field
 
 Arrays = dict[str, np.ndarray]  # One input by data key: [T, ...], or [...] without a time axis.
 
+NETWORK = "network"  # The graph of a light export that runs all layers on such arrays.
+
 
 def length_name(field: Field) -> str:
     """Returns the name of the input that has the lengths along a field's time axis."""
@@ -30,3 +32,12 @@ def padded(rows: Sequence[Arrays], keys: Iterable[str], fields: Mapping[str, Fie
             tensors[key][number, : len(array)] = array
         tensors[length_name(field)] = lengths
     return tensors
+
+
+def padded_to(x: np.ndarray, steps: int) -> np.ndarray:
+    """Gives x [B, T, ...] so many steps: it is cut, or gets zeros."""
+    if x.shape[1] >= steps:
+        return x[:, :steps]
+    longer = np.zeros((len(x), steps, *x.shape[2:]), x.dtype)
+    longer[:, : x.shape[1]] = x
+    return longer

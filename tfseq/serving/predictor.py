@@ -17,18 +17,17 @@ import tensorflow as tf
 from tfseq.core.graphs import traced
 from tfseq.core.internals import lean_optimization
 from tfseq.core.structs import Batch, Tensor
-from tfseq.layers.base import Limit
 from tfseq.losses.base import Head
 from tfseq.network.calls import Pass
 from tfseq.network.lengths import tightest_limit
 from tfseq.network.model import Network
-from tfseq.network.node import Node
 from tfseq.preprocess.base import Encoded, Preprocessor
 from tfseq.serving.answerer import Answerer, Request, Requests
-from tfseq.serving.batches import RowTooLong
+from tfseq.serving.batches import RowTooLong, StepLimit
+from tfseq.serving.graphs import Graph, network_graph, parts_of_pass
 from tfseq.serving.heads import decode_heads, known_heads
 from tfseq.serving.limits import Faults, too_many_bytes
-from tfseq.serving.padding import Arrays
+from tfseq.serving.padding import NETWORK, Arrays
 from tfseq.serving.readout import Readout
 from tfseq.serving.tensors import Scales, unpadded_rows
 from tfseq.serving.text_input import Inputs
@@ -78,7 +77,7 @@ class Predictor(Answerer):
     def lengths(self, signature: str, request: Request) -> dict[str, Tensor]:
         """Returns the steps [B] that the network takes for rows without faults, by data key."""
         max_length = self.preprocessor.max_length
-        if max_length and all(limit.steps >= max_length for _, limit in self._limits.values()):
+        if max_length and all(limit.steps >= max_length for limit in self.step_limits.values()):
             return {}  # The preprocessor makes every input fit.
         sequences = self.encode(signature, request).sequences
         return {key: rows.row_lengths() for key, rows in sequences.items()}
@@ -103,7 +102,32 @@ class Predictor(Answerer):
             return dataclasses.replace(readout, num_known=len(vocabulary))
         return readout
 
+    # What a task may replace for its light export. lite/tasks/ has the other side.
+
+    def lite_graphs(self) -> dict[str, Graph]:
+        """Returns the functions of numbers from which the runtime computes the signatures."""
+        return {NETWORK: network_graph(self.network, self.lite_outputs, self.lite_max_steps())}
+
+    def lite_outputs(self, forward: Pass) -> dict[str, Tensor]:
+        """Returns the outputs of the graph NETWORK: what the losses decode, and the logits."""
+        heads = known_heads(self.network, self.vocabularies, forward)
+        return self.decoded(heads) | parts_of_pass(forward, logits=heads)
+
+    def lite_max_steps(self) -> int | None:
+        """Returns the most steps that a row of the graph NETWORK has, if there is a limit."""
+        return None
+
+    def lite_settings(self) -> dict[str, Any]:
+        """Returns what the runtime needs beside the graphs and the preprocessor, as JSON data."""
+        return {}
+
     # What the tasks, the commands and the export use.
+
+    def input_specs(self, signature: str) -> dict[str, tf.TensorSpec]:
+        function = self.signatures[signature]
+        if hasattr(function, "get_concrete_function"):
+            function = function.get_concrete_function()
+        return {spec.name: spec for spec in tf.nest.flatten(function.structured_input_signature)}
 
     def ask(
         self, signature: str, request: Arrays, function: Callable[..., Any] | None = None
@@ -127,22 +151,24 @@ class Predictor(Answerer):
 
     def too_many_steps(self, signature: str, request: Request) -> Faults:
         """Finds the rows that are longer than a layer takes, as one with learned positions."""
-        if not self._limits:  # Then the request need not be encoded a second time.
+        if not self.step_limits:  # Then the request need not be encoded a second time.
             return {}
         faults = {}
         for key, lengths in self.lengths(signature, request).items():
-            if key in self._limits:
-                node, limit = self._limits[key]
-                faults[f"has too many steps: {limit.problem(node.path)}"] = lengths > limit.steps
+            if key in self.step_limits:
+                limit = self.step_limits[key]
+                faults[limit.problem] = lengths > limit.steps
         return faults
 
     @functools.cached_property
-    def _limits(self) -> dict[str, tuple[Node, Limit]]:
-        """The layer that takes the fewest steps of each data key, if any has a limit."""
+    def step_limits(self) -> dict[str, StepLimit]:
+        """For each data key that has one, the limit of the layer that takes the fewest steps."""
         limits = {}
         for key, field in self.network.data.items():
             if field.time and (tightest := tightest_limit(self.network, field.time, self.stepwise)):
-                limits[key] = tightest
+                node, limit = tightest
+                problem = f"has too many steps: {limit.problem(node.path)}"
+                limits[key] = StepLimit(limit.steps, problem)
         return limits
 
     def run_network(self, inputs: Batch) -> Pass:

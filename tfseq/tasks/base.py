@@ -11,18 +11,22 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
+import tensorflow as tf
 
 from tfseq.config.settings import Settings
 from tfseq.core.errors import ConfigError
 from tfseq.core.registry import Registry
 from tfseq.core.structs import Batch, Field, Metrics, Sums, Tensor
 from tfseq.data.dataset import Dataset
+from tfseq.lite.predictor import LitePredictor
 from tfseq.network.calls import Pass
 from tfseq.network.graph import main_loss
 from tfseq.network.model import Network
 from tfseq.network.node import DEFAULT_TARGET, WEIGHT_LINKS, Node
 from tfseq.network.review import review
 from tfseq.preprocess.base import Preprocessor
+from tfseq.serving.graphs import pass_of_parts
+from tfseq.serving.padding import NETWORK
 from tfseq.serving.predictor import Predictor
 
 Details = dict[str, np.ndarray]  # What `Task.details` gives for one batch.
@@ -168,6 +172,25 @@ class Task:
     def scorer(self, dataset: Dataset) -> Scorer:
         """Starts an evaluation of `dataset`."""
         return Scorer()
+
+    def lite_metrics(self, lite: LitePredictor, dataset: Dataset) -> Metrics:
+        """Scores a data set with the layers of a light export, and gives at least the first metric.
+
+        This default needs the graph NETWORK, with all that `details` reads of a pass.
+        """
+        network = self.network
+        scorer = self.scorer(dataset)
+        total: Sums = {}
+        for arrays in dataset:
+            outputs = lite.run_padded(NETWORK, arrays.values, arrays.lengths)
+            batch = tf.nest.map_structure(tf.constant, arrays)
+            forward = pass_of_parts(network, batch, outputs)
+            _, sums = network.objective(network.heads(forward), batch, False)
+            for name, x in (sums | self.sums(batch)).items():
+                total[name] = total.get(name, 0) + np.asarray(x)
+            details = {name: np.asarray(x) for name, x in self.details(batch, forward).items()}
+            scorer.add(batch, self.completed(batch, details))
+        return self.summarize(total) | scorer.metrics()
 
     def samples(self) -> dict[str, str]:
         """Returns texts that show how the model is doing, by title."""

@@ -23,6 +23,7 @@ from tfseq.network.model import Network
 from tfseq.preprocess.base import Encoded, Preprocessor
 from tfseq.preprocess.texts import TextPreprocessor
 from tfseq.serving.answerer import Requests
+from tfseq.serving.graphs import parts_of_pass
 from tfseq.serving.groups import Outputs
 from tfseq.serving.readout import Readout
 from tfseq.tasks.abstention import Abstention
@@ -191,6 +192,19 @@ class ClassifierPredictor(ClassifierAnswerer, WholeTextPredictor):
             cosines = examples.cosines(text_vectors(heads[layer].inputs for layer in layers))
             scores["familiarity"] = familiarity(tf.reduce_max(cosines, 1), self.abstention.curve)
         return scores
+
+    def lite_scores(self, heads: dict[str, Head]) -> Outputs:
+        scores = self.scores(heads)
+        return {"scores": scores.pop("logits"), **scores}
+
+    def lite_outputs(self, forward: Pass) -> Outputs:
+        """Adds what an evaluation finds a text's nearest examples by."""
+        return super().lite_outputs(forward) | parts_of_pass(
+            forward, inputs=_vector_layers(self.network)
+        )
+
+    def lite_settings(self) -> dict[str, Any]:
+        return {"threshold": self.threshold}
 
     def readout(self) -> Readout:
         if not self.preprocessor.has_labels:

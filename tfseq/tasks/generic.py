@@ -38,7 +38,7 @@ class GenericPredictor(GenericAnswerer, Predictor):
 
     def __init__(self, network: Network, preprocessor: Preprocessor) -> None:
         super().__init__(network, preprocessor)
-        self.fields = network.data
+        self.fields = dict(network.data)
         self.inputs = self._read_fields()
 
     def make_signatures(self) -> dict[str, Any]:
@@ -67,21 +67,38 @@ class GenericPredictor(GenericAnswerer, Predictor):
 
     def faults(self, signature: str, request: Request) -> Faults:
         """Finds the rows with an id that its embedding lacks."""
-        embedded: set[str] = set()
-        for node in self.network.nodes:
-            if node.is_embedding:
-                embedded.update(node.sources)
         faults = {}
-        for key, field in self.inputs.items():
-            if f"data:{key}" not in embedded or self.is_text(key):
-                continue
+        for key, problem in self._id_problems().items():
+            field = self.inputs[key]
             ids = request[key]
             is_wrong = (ids < 0) | (ids >= field.width)
             if field.time:
                 is_wrong = blank_padding(is_wrong, request[length_name(field)], False)
-            problem = f"{key} must be between 0 and {field.width - 1:,}"
             faults[problem] = tf.reduce_any(is_wrong, axis=list(range(1, ids.shape.rank)))
         return faults
+
+    def _id_problems(self) -> dict[str, str]:
+        """Returns the words for an id out of range, for each input that is embedded as ids."""
+        embedded: set[str] = set()
+        for node in self.network.nodes:
+            if node.is_embedding:
+                embedded.update(node.sources)
+        problems = {}
+        for key, field in self.inputs.items():
+            if f"data:{key}" in embedded and not self.is_text(key):
+                problems[key] = f"{key} must be between 0 and {field.width - 1:,}"
+        return problems
+
+    def lite_settings(self) -> dict[str, Any]:
+        inputs = {key: dataclasses.asdict(field) for key, field in self.inputs.items()}
+        key_by_axis = {field.time: key for key, field in self.inputs.items() if field.time}
+        objective = self.network.objective
+        keys_along = {}  # By a head's suffix, an input with the same time axis.
+        for layer in objective.terms:
+            keys_along[objective.suffix(layer)] = key_by_axis.get(
+                self.network.fields[layer].time or ""
+            )
+        return {"inputs": inputs, "id_problems": self._id_problems(), "keys_along": keys_along}
 
     def lengths(self, signature: str, request: Request) -> dict[str, Tensor]:
         lengths = {}

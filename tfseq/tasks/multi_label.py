@@ -1,6 +1,7 @@
 """Any number of labels per text."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import scipy  # It imports each of its parts on first use.
@@ -137,6 +138,10 @@ class MultiLabelPredictor(MultiLabelAnswerer, ClassifierPredictor):
     def scores(self, heads: dict[str, Head]) -> Outputs:
         logits = self.blended(heads)
         return {"logits": logits, "probabilities": tf.sigmoid(logits)}
+
+    def lite_settings(self) -> dict[str, Any]:
+        thresholds = _threshold_logits(self.decisions, len(self.label_names))
+        return {"threshold_logits": thresholds.tolist()}
 
     def readout(self) -> Readout:
         weights, bias = self.decisions.weights_and_bias(self.network.objective.main)

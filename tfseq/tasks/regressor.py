@@ -84,14 +84,16 @@ class RegressorPredictor(RegressorAnswerer, WholeTextPredictor):
 
     def estimate(self, encoded: Encoded) -> Outputs:
         """Returns the calibrated `value` [B]."""
+        return self.run(encoded, lambda heads: {"value": tf.squeeze(self._values(heads), axis=1)})
+
+    def lite_scores(self, heads: dict[str, Head]) -> Outputs:
+        return {"scores": self._values(heads)}
+
+    def _values(self, heads: dict[str, Head]) -> Tensor:
+        """Returns the calibrated values as [B, 1]."""
         main = self.network.objective.main
-
-        def decode(heads: dict[str, Head]) -> Outputs:
-            outputs = {layer: head.output for layer, head in heads.items()}
-            blended = tf.squeeze(self.decisions.blended(outputs, main), axis=1)
-            return {"value": self._restored(main, blended)}
-
-        return self.run(encoded, decode)
+        outputs = {layer: head.output for layer, head in heads.items()}
+        return self._restored(main, self.decisions.blended(outputs, main))
 
     def readout(self) -> Readout:
         weights, bias = self.decisions.weights_and_bias(self.network.objective.main)

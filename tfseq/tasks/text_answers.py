@@ -11,12 +11,15 @@ from tfseq.answers.whole_text import SENTENCE, WholeTextAnswerer
 from tfseq.core.structs import Batch, Tensor
 from tfseq.formats.labelled import PAIR_MARK
 from tfseq.losses.base import Head
+from tfseq.network.calls import Pass
 from tfseq.network.model import Network
 from tfseq.preprocess.base import Encoded
 from tfseq.preprocess.framing import PromptName
 from tfseq.preprocess.texts import TextPieces, TextPreprocessor, TextWords, join_pairs
 from tfseq.serving.answerer import Request, Requests, strings
+from tfseq.serving.graphs import parts_of_pass
 from tfseq.serving.groups import Outputs, run_encoded
+from tfseq.serving.heads import known_heads
 from tfseq.serving.limits import Faults, limited_bytes, too_many_bytes
 from tfseq.serving.padding import Arrays
 from tfseq.serving.predictor import TEXT, Predictor, traced_request
@@ -119,6 +122,23 @@ class WholeTextPredictor(WholeTextAnswerer, Predictor):
         if self.preprocessor.pairs:
             request["text_pair"] = strings("It is.", "", "a", "né")
         return dict.fromkeys(self.signatures, request)
+
+    def lite_scores(self, heads: dict[str, Head]) -> Outputs:
+        """Returns the numbers from which the runtime answers, among them the raw "scores"."""
+        return {}
+
+    def lite_outputs(self, forward: Pass) -> Outputs:
+        heads = known_heads(self.network, self.vocabularies, forward)
+        outputs = parts_of_pass(forward, logits=heads)
+        outputs |= {f":{name}": x for name, x in self.lite_scores(heads).items()}
+        if "outputs" in self.signatures:
+            outputs |= self.decoded(heads)
+        if "vectors" in self.signatures:
+            outputs |= parts_of_pass(forward, values=[SENTENCE])
+        return outputs
+
+    def lite_max_steps(self) -> int | None:
+        return self.preprocessor.max_length
 
     def vector_width(self) -> int:
         return self.network.fields[SENTENCE].width

@@ -1,0 +1,124 @@
+"""Writes the folder that needs no TensorFlow, and verifies it through its own runtime first."""
+
+import dataclasses
+import json
+import os
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfseq import __version__
+from tfseq.core.errors import ConfigError, RunError, flag
+from tfseq.jobs.evaluate import Evaluation
+from tfseq.jobs.export_options import ExportOptions
+from tfseq.jobs.int8_check import Int8Check
+from tfseq.lite.folder import FORMAT, GRAPHS_FILE, MANIFEST_FILE, open_predictor
+from tfseq.lite.predictor import LITE_PREDICTORS
+from tfseq.serving.answerer import Requests
+from tfseq.serving.converter import convert, described
+from tfseq.serving.export import agree, full_precision
+from tfseq.serving.outputs import finite
+from tfseq.serving.padding import Arrays
+from tfseq.serving.predictor import Predictor
+from tfseq.serving.runtime_package import PACKAGE, write_runtime
+from tfseq.serving.versions import publish, scratch_folder
+
+
+def export_lite(evaluation: Evaluation, base: Path, options: ExportOptions) -> Path:
+    """Publishes `base`/<next integer>, and returns that path. A failure leaves nothing.
+
+    In int8 no answer equals the checkpoint's. So the float32 form is verified first, which shows
+    that the conversion is right, and a data set then shows what the rounding costs.
+    """
+    predictor = evaluation.task.predictor
+    task_name = evaluation.experiment.data.train.task
+    if task_name not in LITE_PREDICTORS.names():
+        raise ConfigError(flag("format"), f"litert has no runtime for the task {task_name!r}")
+    check = Int8Check(evaluation, options) if options.int8 else None
+    with scratch_folder(base) as scratch, full_precision():
+        folder = scratch / "model"
+        predictor.preprocessor.save_plain(folder)
+        write_runtime(folder)
+        requests = predictor.example_requests()
+        expected = {}
+        for name in predictor.signatures:
+            outputs = predictor.ask(name, requests[name])
+            expected[name] = {key: finite(x) for key, x in outputs.items()}
+
+        _write_model(folder, predictor, task_name, int8=False)
+        _compare(_answers_of_copy(folder, requests), expected)
+        if check:
+            _write_model(folder, predictor, task_name, int8=True)
+            _check_finite(_answers_of_copy(folder, requests))
+            check.run(open_predictor(folder))
+        return publish(folder, base)
+
+
+def _write_model(folder: Path, predictor: Predictor, task_name: str, int8: bool) -> None:
+    """Writes the graphs, and the manifest that lite/predictor.py explains."""
+    network = predictor.network
+    converted = convert(network, predictor.lite_graphs(), int8)
+    heads = {}
+    for layer, term in network.objective.terms.items():
+        heads[network.objective.suffix(layer)] = {"target": term.target} | term.loss.lite_settings()
+    signatures = {name: described(predictor.input_specs(name)) for name in predictor.signatures}
+    runtime_class = LITE_PREDICTORS.get(task_name, "task")
+    manifest = {
+        "format": FORMAT,
+        "tfseq": __version__,
+        "task": task_name,
+        "module": runtime_class.__module__.rpartition(".")[2],
+        "class": runtime_class.__name__,
+        "int8": int8,
+        "graphs_size": len(converted.content),
+        "graphs": converted.graphs,
+        "signatures": signatures,
+        "fields": {key: dataclasses.asdict(field) for key, field in network.data.items()},
+        "heads": heads,
+        "step_limits": predictor.step_limits,
+        "settings": predictor.lite_settings(),
+    }
+    (folder / GRAPHS_FILE).write_bytes(converted.content)
+    (folder / MANIFEST_FILE).write_text(json.dumps(manifest), "ascii")
+
+
+def _answers_of_copy(folder: Path, requests: Requests) -> dict[str, Arrays]:
+    """Asks each signature in a process that has only the folder's runtime; see lite/trial.py."""
+    search_path = os.pathsep.join(filter(None, [str(folder.absolute()), os.getenv("PYTHONPATH")]))
+    trial = subprocess.run(
+        [sys.executable, "-B", "-m", f"{PACKAGE}.lite.trial"],
+        input=pickle.dumps(requests),
+        capture_output=True,
+        cwd=folder,
+        env=os.environ | {"PYTHONPATH": search_path},
+    )
+    if trial.returncode:
+        lines = trial.stderr.decode(errors="replace").strip().splitlines()
+        reason = lines[-1] if lines and trial.returncode > 0 else f"status {trial.returncode}"
+        error = _unpublished(f"its runtime fails with {reason}")
+        raise error from RuntimeError("\n".join(lines))
+    return pickle.loads(trial.stdout)
+
+
+def _compare(answers: dict[str, Arrays], expected: dict[str, Arrays]) -> None:
+    for name, results in expected.items():
+        for key in sorted(results.keys() | answers[name].keys()):
+            actual: Any = answers[name].get(key)
+            is_alike = key in results and actual is not None and actual.dtype == results[key].dtype
+            if not is_alike or not agree(actual, results[key]):
+                raise _unpublished(f"{name} gives another or no finite {key} than the checkpoint")
+
+
+def _check_finite(answers: dict[str, Arrays]) -> None:
+    for name, outputs in answers.items():
+        for key, x in outputs.items():
+            if x.dtype.kind == "f" and not np.isfinite(x).all():
+                raise _unpublished(f"in int8, {name} gives no finite {key}")
+
+
+def _unpublished(problem: str) -> RunError:
+    return RunError(f"the export was not published: {problem}")

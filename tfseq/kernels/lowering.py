@@ -1,0 +1,123 @@
+"""Restates single TensorFlow ops that LiteRT's converter refuses, or gets wrong, in builtin ones.
+
+The converter shows `lowered` each op as it is traced. So these rules reach every layer, a user's
+own too, and no layer has to avoid a spelling such as x[:, None].
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+import tensorflow as tf
+
+from tfseq.core.structs import Tensor
+
+_Rule = Callable[[tf.Operation], Tensor | None]
+
+_SELU_SCALE = 1.0507009873554805
+_SELU_ALPHA = 1.6732632423543772
+_INDEX_BITS = 31
+
+
+def lowered(op: tf.Operation) -> Tensor | None:
+    """Returns what stands for the op's output, or None if the op can stay."""
+    rule = _RULES.get(op.type)
+    replacement = rule(op) if rule else None
+    if replacement is not None:
+        replacement.set_shape(op.outputs[0].shape)
+    return replacement
+
+
+def _identity(op: tf.Operation) -> Tensor:
+    return tf.identity(op.inputs[0])
+
+
+def _slice_with_new_axes(op: tf.Operation) -> Tensor | None:
+    """Adds the axes of x[:, None] first. The converter can do that only for a fixed shape."""
+    new_axes = op.get_attr("new_axis_mask")
+    ellipsis = op.get_attr("ellipsis_mask")
+    if not new_axes:
+        return None
+    x, begin, end, strides = op.inputs
+    count = begin.shape[0]
+    places = [place for place in range(count) if new_axes >> place & 1]
+    first_after_ellipsis = ellipsis.bit_length() if ellipsis else count
+    for place in places:
+        if place < first_after_ellipsis:
+            x = tf.expand_dims(x, place)
+    for place in reversed(places):
+        if place >= first_after_ellipsis:
+            x = tf.expand_dims(x, place - count)
+
+    from_start = op.get_attr("begin_mask") | new_axes
+    to_end = op.get_attr("end_mask") | new_axes
+    takes_all = (from_start & to_end) | ellipsis == (1 << count) - 1
+    if takes_all and np.all(tf.get_static_value(strides) == 1):
+        return x
+    shrunk = op.get_attr("shrink_axis_mask")
+    return tf.strided_slice(x, begin, end, strides, from_start, to_end, ellipsis, 0, shrunk)
+
+
+def _select_rows(op: tf.Operation) -> Tensor:
+    """A condition [B] that picks whole rows is broadcast, as in tf.where."""
+    condition, x, y = op.inputs
+    for _ in range(x.shape.rank - condition.shape.rank):
+        condition = tf.expand_dims(condition, -1)
+    return tf.where(condition, x, y)
+
+
+def _softplus(op: tf.Operation) -> Tensor:
+    """The converter's own log(1 + exp(x)) overflows."""
+    x = op.inputs[0]
+    return tf.nn.relu(x) + tf.math.log(1 + tf.exp(-tf.abs(x)))
+
+
+def _softsign(op: tf.Operation) -> Tensor:
+    x = op.inputs[0]
+    return x / (1 + tf.abs(x))
+
+
+def _selu(op: tf.Operation) -> Tensor:
+    x = op.inputs[0]
+    return _SELU_SCALE * (tf.nn.relu(x) + _SELU_ALPHA * (tf.exp(tf.minimum(x, 0)) - 1))
+
+
+def _roll(op: tf.Operation) -> Tensor | None:
+    x, shift, axis = op.inputs
+    axis = tf.get_static_value(axis)
+    if axis is None or np.ndim(axis):
+        return None
+    size = tf.shape(x)[int(axis)]
+    return tf.gather(x, (tf.range(size) - tf.cast(shift, tf.int32)) % size, axis=int(axis))
+
+
+def _search_sorted(op: tf.Operation) -> Tensor:
+    """Finds the places of values [B, M] in sorted rows [B, N], bit by bit from the highest."""
+    rows, values = op.inputs
+    size = tf.shape(rows)[1]
+    comes_before = tf.less if op.type == "LowerBound" else tf.less_equal
+
+    def try_bit(bit: Tensor, places: Tensor) -> tuple[Tensor, Tensor]:
+        further = places + bit
+        passed = tf.gather(rows, tf.minimum(further, size) - 1, batch_dims=1)
+        places = tf.where((further <= size) & comes_before(passed, values), further, places)
+        places.set_shape(values.shape)
+        return bit // 2, places
+
+    powers = 2 ** np.arange(_INDEX_BITS, dtype=np.int32)
+    highest_bit = tf.reduce_max(tf.where(powers <= size, powers, 0))
+    start = (highest_bit, tf.zeros_like(values, tf.int32))
+    _, places = tf.while_loop(lambda bit, _: bit > 0, try_bit, start)
+    return tf.cast(places, op.get_attr("out_type"))
+
+
+_RULES: dict[str, _Rule] = {
+    "EnsureShape": _identity,
+    "LowerBound": _search_sorted,
+    "Roll": _roll,
+    "Select": _select_rows,
+    "Selu": _selu,
+    "Softplus": _softplus,
+    "Softsign": _softsign,
+    "StridedSlice": _slice_with_new_axes,
+    "UpperBound": _search_sorted,
+}

@@ -1,0 +1,63 @@
+"""Runs the rows of a request in groups of similar length, so that few pay for a long one."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from tfseq.core.structs import Field
+from tfseq.lite.graphs import LiteGraph, Spec
+from tfseq.serving.padding import Arrays, padded
+
+
+def in_groups(
+    graph: LiteGraph,
+    rows: Mapping[str, Sequence[np.ndarray]],
+    fields: Mapping[str, Field],
+    costs: np.ndarray,
+    budget: int,
+) -> Arrays:
+    """Pads each group of rows, runs it, and returns all outputs in the rows' order.
+
+    Args:
+        rows: For each data key, an array for each of B rows.
+        costs: The size [B] of each row, by which they are sorted.
+        budget: The most that a group's rows may cost, if each counts as much as its largest.
+    """
+    keys = [key for key in rows if key in graph.inputs]
+
+    def run(numbers: Sequence[int]) -> Arrays:
+        chosen = [{key: rows[key][number] for key in keys} for number in numbers]
+        return graph(**padded(chosen, keys, fields))
+
+    if len(costs) == 1:
+        return run([0])
+    groups = list(_groups(costs, budget))
+    parts = [run(numbers) for numbers in groups]
+    outputs = {}
+    for name, spec in graph.outputs.items():
+        outputs[name] = _joined([part[name] for part in parts], groups, spec)
+    return outputs
+
+
+def _joined(parts: list[np.ndarray], groups: list[list[int]], spec: Spec) -> np.ndarray:
+    """Puts the rows of each group in their places. Only the time axis can differ in size."""
+    shape = [size or 1 for size in spec.shape[1:]]
+    if parts:
+        shape = list(max(part.shape[1:] for part in parts))
+    joined = np.zeros((sum(map(len, groups)), *shape), spec.dtype)
+    for numbers, part in zip(groups, parts, strict=True):
+        if part.ndim == 1:
+            joined[numbers] = part
+        else:
+            joined[numbers, : part.shape[1]] = part
+    return joined
+
+
+def _groups(costs: np.ndarray, budget: int) -> Iterator[list[int]]:
+    """Yields the numbers of each group's rows. The costliest come first."""
+    order = np.argsort(-costs, kind="stable").tolist()
+    first = 0
+    while first < len(order):
+        size = max(1, budget // max(1, int(costs[order[first]])))
+        yield order[first : first + size]
+        first += size

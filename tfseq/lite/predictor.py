@@ -1,0 +1,97 @@
+"""A task's signatures on LiteRT: plain preprocessing, a graph of numbers, and plain decoding."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tfseq.core.registry import Registry
+from tfseq.core.structs import Field
+from tfseq.lite.decoding import decode_heads
+from tfseq.lite.graphs import LiteGraph
+from tfseq.lite.groups import in_groups
+from tfseq.preprocess.plain.base import PlainEncoded, row_lengths
+from tfseq.serving.answerer import Answerer
+from tfseq.serving.batches import RowTooLong, StepLimit, group_budget
+from tfseq.serving.padding import Arrays
+
+LITE_PREDICTORS: Registry["LitePredictor"] = Registry("task", "tfseq.lite.tasks")
+
+Faults = dict[str, np.ndarray]  # The words for a problem, and the rows that have it, as bool [B].
+
+
+class LitePredictor(Answerer):
+    """Each task has a subclass, whose first base is the task's Answerer.
+
+    Its `make_signatures` gives functions from arrays, by keyword, to the outputs of the SavedModel.
+
+    Attributes:
+        manifest: The export's model.json, which jobs/lite_export.py writes.
+        graphs: Those of the task's `Predictor.lite_graphs`.
+        settings: Its `Predictor.lite_settings`.
+        fields: Describes each data key.
+        step_limits: Its `Predictor.step_limits`.
+    """
+
+    def __init__(
+        self, manifest: dict[str, Any], graphs: Mapping[str, LiteGraph], preprocessor: Any
+    ) -> None:
+        super().__init__(preprocessor, list(manifest["heads"]))
+        self.manifest = manifest
+        self.graphs = graphs
+        self.settings = manifest["settings"]
+        self.fields = {key: Field(**field) for key, field in manifest["fields"].items()}
+        self.step_limits = {key: StepLimit(*x) for key, x in manifest["step_limits"].items()}
+
+    def ask(self, signature: str, request: Arrays) -> Arrays:
+        return self.signatures[signature](**request)
+
+    def faults(self, signature: str, request: Arrays) -> Faults:
+        """Finds the rows that are past a stated limit, before a client's request is answered."""
+        if "text" not in request:
+            return {}
+        return self.too_many_bytes(row_lengths(request["text"]))
+
+    def too_many_bytes(self, sizes: np.ndarray) -> Faults:
+        problem = f"a text is too long; the limit is {self.max_bytes:,} bytes"
+        return {problem: sizes > self.max_bytes}
+
+    def check_steps(self, key: str, lengths: np.ndarray) -> None:
+        """Raises RowTooLong if the layers do not take these steps [B] of a data key."""
+        limit = self.step_limits.get(key)
+        if limit and np.any(lengths > limit.steps):
+            raise RowTooLong(int(np.argmax(lengths > limit.steps)), limit.problem)
+
+    def run_encoded(self, graph: str, encoded: PlainEncoded) -> Arrays:
+        """Runs a graph of data keys on what the preprocessor has encoded. See `run_rows`."""
+        return self.run_rows(graph, encoded.sequences, self.preprocessor.costs(encoded))
+
+    def run_padded(self, graph: str, values: Arrays, lengths: Arrays) -> Arrays:
+        """Is `run_rows` for values [B, T, ...] and their lengths [B], by data key."""
+        rows: dict[str, Any] = {}
+        costs = np.zeros(len(next(iter(values.values()))), int)
+        for key, x in values.items():
+            if key not in self.graphs[graph].inputs:
+                continue
+            rows[key] = x
+            if self.fields[key].time:
+                rows[key] = [row[:length] for row, length in zip(x, lengths[key], strict=True)]
+                costs = np.maximum(costs, row_lengths(rows[key]))
+        return self.run_rows(graph, rows, costs)
+
+    def run_rows(
+        self, graph: str, rows: Mapping[str, Sequence[np.ndarray]], costs: np.ndarray
+    ) -> Arrays:
+        """Runs a graph on B rows of each data key, in groups of similar `costs` [B].
+
+        An output with a time axis has the steps of the longest row, and at least one. It holds
+        anything at padding, unless the graph has put zeros there.
+        """
+        for key in self.step_limits.keys() & rows.keys():
+            self.check_steps(key, row_lengths(rows[key]))
+        budget = group_budget(self.preprocessor.max_length)
+        return in_groups(self.graphs[graph], rows, self.fields, costs, budget)
+
+    def decoded(self, outputs: Arrays) -> Arrays:
+        """Returns what `Predictor.decoded` gives, from a graph's outputs that come from it."""
+        return decode_heads(outputs, self.manifest["heads"], self.vocabularies)
