@@ -20,6 +20,7 @@ from tfseq.serving.text_input import Inputs
 
 _SIZE_PER_TOKEN = 16  # For `in_batches`: a sentence of over 128 tokens takes several rows.
 BLOCK_SENTENCES = 512  # Only so many sentences of a long document are padded and tagged at once.
+CONDITIONALS = ":conditionals"  # The output of a light export's graph that only a CRF has.
 
 Sentences = list[list[bytes]]  # The tokens of each sentence of one document.
 

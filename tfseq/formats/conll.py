@@ -12,6 +12,7 @@ DOCUMENT_START = b"-DOCSTART-"
 # Comments such as "# newdoc" and "# text = ...", which cannot be mistaken for a token's line.
 COMMENT = re.compile(rb"# (new(doc|par)\b|.*\w ?=)")
 MAX_TOKENS = 100_000
+TOO_MANY_TOKENS = f"a sentence is too long; the limit is {MAX_TOKENS:,} tokens"
 END_SENTENCES = "end each sentence with a blank line, or number them in a column called `sentence`"
 
 _MAX_SENTENCE_LINES = 2 * MAX_TOKENS  # This leaves room for comments and multiword tokens.

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from tfseq.core.graphs import limited
 from tfseq.core.structs import Tensor
-from tfseq.formats.conll import MAX_TOKENS
+from tfseq.formats.conll import MAX_TOKENS, TOO_MANY_TOKENS
 from tfseq.formats.text import MAX_LINE_BYTES
 
 Faults = dict[str, Tensor]  # The words for a problem, and the rows that have it, as bool [B].
@@ -18,7 +18,7 @@ def too_many_bytes(texts: Tensor, max_bytes: int) -> Faults:
 
 
 def too_many_tokens(counts: Tensor) -> Faults:
-    return {f"a sentence is too long; the limit is {MAX_TOKENS:,} tokens": counts > MAX_TOKENS}
+    return {TOO_MANY_TOKENS: counts > MAX_TOKENS}
 
 
 def too_many_tokens_in(texts: Tensor, split: Callable[[Tensor], tf.RaggedTensor]) -> Faults:

@@ -10,11 +10,15 @@ from tfseq.answers.masked_words import MaskedWordsAnswerer
 from tfseq.core.errors import ConfigError
 from tfseq.core.graphs import traced
 from tfseq.core.structs import Batch, Field, Tensor
+from tfseq.losses.base import Head
+from tfseq.network.calls import Pass
 from tfseq.network.node import Node
 from tfseq.preprocess.plain.tokens import MASK
 from tfseq.preprocess.tokens import MaskedTokens
 from tfseq.serving.answerer import Request, Requests, strings
+from tfseq.serving.graphs import parts_of_pass
 from tfseq.serving.groups import Outputs, run_encoded
+from tfseq.serving.heads import known_heads
 from tfseq.serving.limits import Faults, limited_tokens, too_many_tokens_in
 from tfseq.serving.predictor import TEXT, Predictor
 from tfseq.tasks.base import TASKS, Task
@@ -41,6 +45,10 @@ class MaskedWordsPredictor(MaskedWordsAnswerer, Predictor):
         text = strings(f"This is {MASK} end .", "", f"{MASK} né {MASK}", "nothing hidden")
         return {"serving_default": {"text": text}}
 
+    def lite_outputs(self, forward: Pass) -> Outputs:
+        heads = known_heads(self.network, self.vocabularies, forward)
+        return {"ids": self._likeliest_words(heads)} | parts_of_pass(forward, logits=heads)
+
     def _fill(self, text: Tensor) -> Outputs:
         """Returns `filled` [B]: the tokens of each text, with the likeliest word for each mask."""
         tokens = limited_tokens(self.preprocessor.split(text))
@@ -54,14 +62,17 @@ class MaskedWordsPredictor(MaskedWordsAnswerer, Predictor):
         return {"filled": tf.strings.reduce_join(tokens.with_values(filled), 1, separator=" ")}
 
     def _guess(self, batch: Batch) -> Outputs:
-        """Returns the `ids` [B, M] of the likeliest real words at the hidden positions."""
-        words = self.vocabularies["data"]
         # The output's time axis is that of "classes", whose values no layer reads.
         values = batch.values | {"classes": batch.values["positions"]}
         lengths = batch.lengths | {"classes": batch.lengths["positions"]}
-        head = self.heads(Batch(values, lengths))[self.network.objective.main]
+        return {"ids": self._likeliest_words(self.heads(Batch(values, lengths)))}
+
+    def _likeliest_words(self, heads: dict[str, Head]) -> Tensor:
+        """Returns int32 [B, M], the ids of the likeliest real words at the hidden positions."""
+        words = self.vocabularies["data"]
+        logits = heads[self.network.objective.main].logits[:, :, : len(words)]
         is_special = [number in (words.unknown_id, words.end_id) for number in range(len(words))]
-        return {"ids": tf.argmax(tf.where(is_special, -np.inf, head.logits[..., : len(words)]), 2)}
+        return tf.argmax(tf.where(is_special, -np.inf, logits), 2, tf.int32)
 
 
 @TASKS.register("masked_words")

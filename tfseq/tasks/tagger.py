@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfseq.answers.spans import Tagged, marks_spans, span_tags
-from tfseq.answers.tagger import BLOCK_SENTENCES, Sentences, TaggerAnswerer
+from tfseq.answers.tagger import BLOCK_SENTENCES, CONDITIONALS, Sentences, TaggerAnswerer
 from tfseq.core.errors import show
 from tfseq.core.graphs import traced
 from tfseq.core.structs import Batch, Metrics, Tensor
@@ -21,6 +21,7 @@ from tfseq.network.calls import Pass
 from tfseq.preprocess.sentences import SentenceSplitter
 from tfseq.preprocess.tokens import TokenPreprocessor
 from tfseq.serving.answerer import Request, Requests, strings
+from tfseq.serving.batches import StepLimit
 from tfseq.serving.groups import Outputs, run_encoded
 from tfseq.serving.heads import blank_padding, known_heads
 from tfseq.serving.limits import (
@@ -127,10 +128,14 @@ class TaggerPredictor(TaggerAnswerer, Predictor):
 
     def lengths(self, signature: str, request: Request) -> dict[str, Tensor]:
         """Returns the steps [B] by data key. Each has one per token, so nothing is encoded."""
-        lengths = dict.fromkeys(self.network.data, self._token_counts(signature, request))
+        return dict.fromkeys(self.network.data, self._token_counts(signature, request))
+
+    @functools.cached_property
+    def step_limits(self) -> dict[str, StepLimit]:
+        limits = dict(super().step_limits)
         if self.preprocessor.max_length:  # Then "data" has pieces, in windows that always fit.
-            lengths.pop("data", None)
-        return lengths
+            limits.pop("data", None)
+        return limits
 
     def faults(self, signature: str, request: Request) -> Faults:
         if "tokens" in request:
@@ -149,6 +154,15 @@ class TaggerPredictor(TaggerAnswerer, Predictor):
         requests["serving_default"] = {"text": text}
         requests["spans"] = {"text": np.append(text, strings("One ends here. Two!\n\nThree"))}
         return requests
+
+    def lite_outputs(self, forward: Pass) -> Outputs:
+        outputs = super().lite_outputs(forward)
+        main = self.network.objective.main
+        layer: Any = self.network.layers[main]
+        if hasattr(layer, "conditionals"):
+            head = known_heads(self.network, self.vocabularies, forward)[main]
+            outputs[CONDITIONALS] = layer.conditionals(head.logits, outputs["ids"], head.mask)
+        return outputs
 
     def encode_objects(self, inputs: Inputs, keys: Collection[str]) -> list[Arrays]:
         sentences = [self.text_input.tokens_of(item, place) for place, item in inputs]

@@ -14,10 +14,6 @@ class PlainRunningText(PlainPreprocessor):
     framed: bool
     chat: ChatFormat
 
-    def __post_init__(self) -> None:
-        if isinstance(self.chat, dict):  # It comes from JSON, and the class is frozen.
-            object.__setattr__(self, "chat", ChatFormat(**self.chat))
-
     @property
     def context(self) -> Context:
         return context_of(self.vocabularies["data"].start_id, self.window, self.framed)
