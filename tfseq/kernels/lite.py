@@ -27,6 +27,7 @@ _QUERIES_PER_ROUND = (attention.BLOCK, 16 * attention.BLOCK)
 _MOST_QUERIES_AT_ONCE = 512
 
 _LARGEST_BYTE = 127
+_LARGEST_CODE = 1 << 30
 _SMALLEST_QUANTIZED = 1024  # The converter leaves a matrix with fewer weights in float32, too.
 _DIGIT_BASE = 256  # `sinusoids` takes a position apart into digits of this base.
 _NUM_DIGITS = 4
@@ -66,7 +67,7 @@ class LiteOps(Ops):
             return super().lookup(table, ids)
         codes, scales = _quantized_rows(table)
         rows = tf.cast(tf.gather(codes, ids), tf.float32)
-        return rows * tf.expand_dims(tf.gather(scales, ids), -1)
+        return rows * _precise_rows(scales[:, None], ids)
 
     def bag(self, table: Any, ids: Tensor, values: Tensor, mask: Tensor) -> Tensor:
         values = tf.where(mask, tf.cast(values, tf.float32), 0.0)
@@ -82,16 +83,10 @@ class LiteOps(Ops):
         turns = []
         for place in _DIGIT_BASE ** np.arange(_NUM_DIGITS):
             table = np.outer(np.arange(_DIGIT_BASE) * place, turns_per_step)
-            table = (table - np.round(table)).astype(np.float32)
-            turns.append(self._float_rows(table, positions // int(place) % _DIGIT_BASE))
+            table -= np.round(table)
+            turns.append(_precise_rows(table, positions // int(place) % _DIGIT_BASE))
         angles = sum(turns[1:], turns[0]) * (2 * np.pi)
         return tf.sin(angles), tf.cos(angles)
-
-    def _float_rows(self, table: np.ndarray, ids: Tensor) -> Tensor:
-        """Looks up values within [-1, 1] as integers, which the converter does not quantize."""
-        scale = 2.0**30
-        codes = np.round(table * scale).astype(np.int32)
-        return tf.cast(tf.gather(codes, ids), tf.float32) * (1 / scale)
 
     def attention(
         self,
@@ -128,13 +123,21 @@ class LiteOps(Ops):
         return _in_rounds(one_step, loop.state, loop.inputs, _STEPS_PER_ROUND)
 
 
+def _precise_rows(table: np.ndarray, ids: Tensor) -> Tensor:
+    """Looks up floats that are stored as int32, since the converter would round them to 8 bits."""
+    unit = float(np.abs(table).max()) / _LARGEST_CODE or 1.0
+    codes = np.round(table.astype(np.float64) / unit).astype(np.int32)
+    return tf.cast(tf.gather(codes, ids), tf.float32) * unit
+
+
 def _quantized_rows(table: Any) -> tuple[np.ndarray, np.ndarray]:
     """Returns int8 [V, N], and the float32 scales [V] that give the rows back."""
     with tf.init_scope():
         weights = table.numpy()
     largest = np.abs(weights).max(axis=1)
-    scales = np.where(largest > 0, largest / _LARGEST_BYTE, 1).astype(np.float32)
-    return np.round(weights / scales[:, None]).astype(np.int8), scales
+    scales = largest / _LARGEST_BYTE
+    codes = np.round(weights / np.where(scales > 0, scales, 1)[:, None])
+    return codes.astype(np.int8), scales
 
 
 def _attend_in_blocks(queries: Tensor, keys: Tensor, values: Tensor, view: View) -> Tensor:

@@ -102,20 +102,22 @@ class LearnedPositions(Layer):
     def call(
         self, inputs: Tensor, positions: Tensor | None = None, offsets: Tensor | None = None
     ) -> Tensor:
-        table = tf.convert_to_tensor(self.W)
         if offsets is not None:
             positions = offsets
         if self.span:
-            return inputs + tf.gather(table, positions_of(inputs, positions) % self.span)
+            return inputs + self._rows(positions_of(inputs, positions) % self.span)
         if positions is None:
-            return inputs + tf.gather(table, self._first_positions(inputs))
+            return inputs + self._rows(self._first_positions(inputs))
 
         # On a GPU and under XLA, a gather past the table would give some row, and not fail.
         fits = positions < self.max_length
-        rows = tf.gather(table, limited(positions, fits, self._too_long()))
+        rows = self._rows(limited(positions, fits, self._too_long()))
         if under_xla():  # XLA drops the assertion of `limited`, so NaN must show the fault.
             rows = tf.where(fits[..., None], rows, tf.constant(np.nan, rows.dtype))
         return inputs + rows
+
+    def _rows(self, positions: Tensor) -> Tensor:
+        return tf.cast(self.ops.lookup(self.W, positions), self.compute_dtype)
 
     def _first_positions(self, inputs: Tensor) -> Tensor:
         """Returns 0 to T - 1 for inputs [B, T, F], and fails if the table is shorter."""
