@@ -31,6 +31,8 @@ train["subwords"] = 4000  # The pieces to learn. With few of them, each is frequ
 max_seqs = 64  # The most pairs in a batch.
 batch_size = 4000  # The most rows times their longest length.
 max_seq_length = 100  # Training leaves out longer pairs.
+if config.value("train.subwords") == "characters":
+    max_seq_length = 400
 
 # Network
 encoder_units = units // 4 * 3  # Of each direction.

@@ -67,6 +67,8 @@ def check_translations(run, inputs, tensors, output):
     rows = zip(output, tensors["classes"], tensors["classes_length"], strict=True)
     log_probs = [np.log(at(probabilities, ids[:length])) for probabilities, ids, length in rows]
     assert_close(-np.concatenate(log_probs).mean(), run.evaluate(inputs)["score"])
+    for expected, answer in zip(log_probs, run.score(inputs), strict=True):
+        assert_close(answer["token_log_probs"], expected)
 
 
 def check_values(run, inputs, tensors, output):

@@ -18,6 +18,7 @@ from lab import COMMANDS, ROOT, TEXT
 from shipped import SMALLER
 from small_llamas import write_chat_llama
 from small_models import write_model
+from small_t5 import write_t5
 from suites import slow_except
 from tiny import recordings, write_hdf
 
@@ -94,6 +95,7 @@ def write_project(lab):
     for family in ("bert", "gpt2"):
         write_model(lab.folder / family, family)
     write_chat_llama(lab.folder / "llama", max_position_embeddings=256)
+    write_t5(lab.folder / "t5", is_flan=False)
 
 
 def prepare(lab, words):
@@ -228,7 +230,17 @@ def check_filled_words(command, lines):
 def check_translations(command, lines):
     """Its subwords can spell any bytes, so the text is compared with the API's."""
     sources = command.stdin.decode().splitlines()
-    answers = tfseq.load_run(command.value("--model")).predict(sources)
+    run = tfseq.load_run(command.value("--model"))
+    if "--score" in command.flags:
+        rows = [line.split("\t", 1) for line in lines]
+        assert [pair for _, pair in rows] == sources
+        expected = [x["log_prob"] for x in run.score([pair.split("\t") for pair in sources])]
+        assert [float(log_prob) for log_prob, _ in rows] == pytest.approx(expected)
+        return
+    options = {}
+    if "--seed" in command.flags:
+        options = {"temperature": float(command.value("--temperature")), "seed": 1}
+    answers = run.predict(sources, **options)
     assert lines == [answer["translation"] for answer in answers]
 
 

@@ -1,66 +1,15 @@
 """T5 and Flan-T5 as translators, against their equations in NumPy."""
 
-import json
-import string
-
 import numpy as np
 import pytest
 from lab import ROOT
-from safetensors.numpy import save_file
 from scipy.special import log_softmax, softmax
+from small_t5 import BUCKETS, END, HEAD_DIM, HEADS, LAYERS, MAX_DISTANCE, PIECES, WIDTH, write_t5
 from suites import slow_except
 
 import tfseq
 
 CONFIG = f"--config={ROOT}/configs/translate_pretrained.py"
-WIDTH, INNER, HEADS, HEAD_DIM, BUCKETS, MAX_DISTANCE = 8, 12, 2, 3, 8, 6
-LAYERS = {"encoder": 2, "decoder": 1}
-PIECES = ["<pad>", "</s>", "<unk>", "▁", "▁go", "▁cat", "▁dog", *string.ascii_lowercase]
-END = 1
-
-
-def write_t5(folder, is_flan):
-    folder.mkdir()
-    shapes = {"shared": (len(PIECES), WIDTH)}
-    if is_flan:
-        shapes["lm_head"] = (len(PIECES), WIDTH)
-    for stack, count in LAYERS.items():
-        shapes[f"{stack}.final_layer_norm"] = (WIDTH,)
-        shapes[f"{stack}.block.0.layer.0.SelfAttention.relative_attention_bias"] = (BUCKETS, HEADS)
-        kinds = ["SelfAttention", "EncDecAttention"][: 1 + (stack == "decoder")]
-        for block in (f"{stack}.block.{number}.layer" for number in range(count)):
-            for place, kind in enumerate(kinds):
-                shapes[f"{block}.{place}.layer_norm"] = (WIDTH,)
-                shapes[f"{block}.{place}.{kind}.o"] = (WIDTH, HEADS * HEAD_DIM)
-                for role in "qkv":
-                    shapes[f"{block}.{place}.{kind}.{role}"] = (HEADS * HEAD_DIM, WIDTH)
-            feed = f"{block}.{len(kinds)}"
-            shapes[f"{feed}.layer_norm"] = (WIDTH,)
-            shapes[f"{feed}.DenseReluDense.wo"] = (WIDTH, INNER)
-            for name in ["wi_0", "wi_1"] if is_flan else ["wi"]:
-                shapes[f"{feed}.DenseReluDense.{name}"] = (INNER, WIDTH)
-    rng = np.random.default_rng(0)
-    weights = {name: rng.normal("norm" in name, 0.5, shape) for name, shape in shapes.items()}
-    stored = {f"{name}.weight": np.float32(x) for name, x in weights.items()}
-    save_file(stored, folder / "model.safetensors")
-    config = {
-        "model_type": "t5",
-        "num_layers": LAYERS["encoder"],
-        "num_decoder_layers": LAYERS["decoder"],
-        "d_model": WIDTH,
-        "d_ff": INNER,
-        "num_heads": HEADS,
-        "d_kv": HEAD_DIM,
-        "vocab_size": len(PIECES),
-        "relative_attention_num_buckets": BUCKETS,
-        "relative_attention_max_distance": MAX_DISTANCE,
-    }
-    if is_flan:
-        config |= {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False}
-    (folder / "config.json").write_text(json.dumps(config))
-    model = {"type": "Unigram", "unk_id": 2, "vocab": [[piece, -1.0] for piece in PIECES]}
-    (folder / "tokenizer.json").write_text(json.dumps({"model": model}))
-    return weights
 
 
 def bucket(distance, both_ways):
@@ -121,7 +70,8 @@ def test_greedy_search_follows_the_equations(lab, kind):
     weights = write_t5(lab.folder / "source", is_flan=kind == "flan")
     settings = {"network.output.max_seq_len": 9, "prefix": "go"}
     lab.train(CONFIG, model="run", pretrained="source", **settings)
-    answer, empty = tfseq.load_run("run").predict(["cat dogs", ""], beam_size=1)
+    run = tfseq.load_run("run")
+    answer, empty = run.predict(["cat dogs", ""], beam_size=1)
 
     source = [PIECES.index(piece) for piece in ["▁go", "▁cat", "▁dog", "s", "</s>"]]
     written = []
@@ -135,12 +85,17 @@ def test_greedy_search_follows_the_equations(lab, kind):
     assert answer["score"] == pytest.approx(log_prob / len(written), abs=1e-5)
     assert empty["translation"] == ""
 
+    [scored] = run.score([("cat dogs", "dog cats")])
+    target = [PIECES.index(piece) for piece in ["▁dog", "▁cat", "s", "</s>"]]
+    expected = [next_log_probs(weights, source, target[:n])[x] for n, x in enumerate(target)]
+    assert scored["token_log_probs"] == pytest.approx(expected, abs=1e-5)
+
 
 @pytest.mark.slow
 @pytest.mark.parametrize("lora", [None, 4])
 def test_it_is_fine_tuned_and_exported(lab, lora):
     write_t5(lab.folder / "source", is_flan=True)
-    lab.write("pairs.tsv", "cat\tdog dog\ndog\tcat\n" * 20)
+    lab.write("pairs.tsv", "cat\tgo dog\ndog\tcat\n" * 20)
     settings = {"train.path": "pairs.tsv", "dev.path": "pairs.tsv", "pretrained_opts.lora": lora}
     settings |= {"num_steps": 150, "learning_rate": 0.003 if lora else 0.02, "dropout": 0}
     lab.train(CONFIG, model="run", pretrained="source", prefix="go", **settings)
@@ -148,7 +103,7 @@ def test_it_is_fine_tuned_and_exported(lab, lora):
     before, *_, after = lab.metrics("dev")
     assert after["score"] < 0.7 * before["score"]
     if not lora:  # Adapters cannot move the random output's rows apart.
-        assert [answer["translation"] for answer in answers] == ["dog dog", "cat"]
+        assert [answer["translation"] for answer in answers] == ["go dog", "cat"]
     request = ("serving_default", {"text": np.array(["cat", "dog"], object)})
     [served] = lab.serve(lab.export("--model=run"), request)
     np.testing.assert_allclose(served["score"], [x["score"] for x in answers], atol=1e-4)

@@ -7,6 +7,7 @@ from pathlib import Path
 from lab import TEXT
 from small_llamas import write_chat_llama
 from small_models import write_model
+from small_t5 import write_t5
 from tiny import recordings, write_hdf
 
 import tfseq
@@ -27,6 +28,7 @@ SMALLER = {
     "transformer_lm": {"width": 8, "network.blocks.num_layers": 1},
     "linear_rnn_lm": {"width": 8, "depth": 1},
     "translate_paddle": {"size": 8},
+    "translate_pretrained": {"pretrained": "t5", "prefix": "go"},
     "translate_toy": {"train.pairs": 99, "dev.pairs": 9},
     "ctc": {"units": 4},
     "tagger": {"depth": 1},
@@ -42,7 +44,8 @@ SMALLER = {
 FILES = {
     "labels": "classify classify_pretrained text_cnn",
     "tags": "tagger tagger_pretrained tagger_sticker",
-    "pairs": "translate translate_paddle transformer_translate sentence_vectors lm_completions",
+    "pairs": """translate translate_paddle translate_pretrained transformer_translate
+        sentence_vectors lm_completions""",
     "txt": "lstm_ptb lstm_regularized lstm_sentences masked_words rhn_paper_ptb",
 }
 
@@ -66,6 +69,7 @@ def write_data(folder):
     for family in ("bert", "gpt2"):
         write_model(folder / family, family)
     write_chat_llama(folder / "llama", max_position_embeddings=256)
+    write_t5(folder / "t5", is_flan=False)
     for key, count in (("train", 600), ("dev", 30)):
         rows = [rng.choices(words, k=rng.randint(3, 25)) for _ in range(count)]
         lines_by_suffix = {

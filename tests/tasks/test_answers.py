@@ -24,7 +24,7 @@ from tfseq.serving.answering import Answered, answer_file
 from tfseq.serving.flags import Flags
 from tfseq.serving.outputs import as_text, json_line
 from tfseq.serving.text_input import PairInput, TextInput
-from tfseq.tasks import translator
+from tfseq.tasks.translator_predictor import _WHOLE_TEXTS
 
 
 def texts_of(path, **flags):
@@ -154,7 +154,7 @@ def test_a_text_that_is_kept_whole_is_measured_whole_against_a_layers_limit(lab,
     predictor = tfseq.load_run("run")._task.predictor
     request = {"text": tf.constant(["Rex runs. " * 9])}
     longest_sentence = predictor.lengths("n_best", request)["data"]
-    assert predictor.lengths(translator._WHOLE_TEXTS, request)["data"] == 19 > longest_sentence
+    assert predictor.lengths(_WHOLE_TEXTS, request)["data"] == 19 > longest_sentence
 
 
 def test_parquet_takes_types_that_show_late(lab, monkeypatch):

@@ -27,6 +27,16 @@ def lab(lab):
     return lab
 
 
+def edit_distance(first, second):
+    row = list(range(len(second) + 1))
+    for number, x in enumerate(first, 1):
+        above = row
+        row = [number]
+        for n, y in enumerate(second):
+            row.append(min(above[n] + (x != y), above[n + 1] + 1, row[n] + 1))
+    return row[-1]
+
+
 def test_evaluation_prediction_and_export_agree(lab):
     lab.train(num_steps=70, learning_rate=0.02)
     lines = (lab.folder / "dev.tsv").read_text().splitlines()
@@ -37,6 +47,9 @@ def test_evaluation_prediction_and_export_agree(lab):
     [dev] = lab.metrics("dev")
     assert 2 < dev["bleu"] == pytest.approx(sacrebleu.corpus_bleu(found, [references]).score)
     assert dev["chrf"] == pytest.approx(sacrebleu.corpus_chrf(found, [references]).score)
+    assert dev["exact_match"] == sum(map(str.__eq__, found, references)) / 40 > 0
+    edits = sum(map(edit_distance, found, references))
+    assert dev["cer"] == pytest.approx(edits / len("".join(references)))
     assert b"reference" in board(lab, "dev", "report")[0][1]
     assert b"PNG" in b"".join(path.read_bytes() for path in lab.folder.glob("run/*/dev/events*"))
 
@@ -59,7 +72,6 @@ def test_evaluation_prediction_and_export_agree(lab):
         ({"embed__from": "data:classes"}, "which a search does not have"),
         ({"prob__loss": None, "prob__n_out": 3}, "unit.prob.loss: is missing"),
         ({"context__base": "state"}, "must name a layer outside"),
-        ({"end__value": 3}, "unit.end.value: must equal 0"),
         ({"state__initial_state": "keep_over_epoch"}, "keep_over_epoch"),
         ({"output__beam_size": 0}, "unit.output.beam_size"),
     ],
@@ -68,6 +80,12 @@ def test_mistakes_are_named_before_data_is_read(lab, settings, message):
     (lab.folder / "train.tsv").unlink()
     settings = {f"network__output__unit__{key}": value for key, value in settings.items()}
     assert message in lab.refusal("train", **settings)
+
+
+def test_the_end_layer_must_know_the_vocabularys_end(lab):
+    assert "unit.end.value: must equal 0" in lab.refusal(
+        "train", network__output__unit__end__value=3
+    )
 
 
 def test_data_settings_that_would_be_ignored_or_mixed_up(lab):

@@ -64,7 +64,10 @@ class AnsweringModel:
             return output
 
     def score(self, texts: Iterable[Any], batch_size: int = 64) -> list[dict[str, Any]]:
-        """Returns a language model's `log_prob`, `tokens` and `token_log_probs` for each text."""
+        """Returns the `log_prob`, `tokens` and `token_log_probs` of each text.
+
+        A language model takes texts, and a translator sources with their translations.
+        """
         with api_call():
             return list(
                 self._method("score")(
@@ -99,21 +102,20 @@ class AnsweringModel:
     def sample(
         self,
         prompt: str = "",
-        length: int = 300,
+        length: int | None = None,
         temperature: float = 1.0,
         top_k: int = 0,
         top_p: float = 1.0,
         seed: int = 0,
     ) -> str:
-        """Returns `prompt`, continued by a language model for `length` symbols."""
-        return self._method("sample")(
-            prompt=prompt,
-            length=length,
-            temperature=temperature,
-            top_k=top_k,
-            top_p=top_p,
-            seed=seed,
-        )
+        """Returns `prompt`, continued by a language model for `length` symbols (by default 300).
+
+        A translator takes no `length`, and draws a translation of `prompt`.
+        """
+        options = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
+        if length is not None:
+            options["length"] = length
+        return self._method("sample")(prompt=prompt, **options)
 
     def generate(self, prompts: Any, batch_size: int = 64, **options: Any) -> Any:
         """Returns a language model's completion of each prompt: its `text` and `finish_reason`.

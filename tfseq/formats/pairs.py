@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from tfseq.core.errors import DataError
+from tfseq.core.errors import DataError, Line, Place
 from tfseq.formats.base import FileFormat, find_format
 from tfseq.formats.detect.header import LANGUAGE, SOURCE, TARGET
 from tfseq.formats.table import Column, Role
@@ -17,6 +17,7 @@ from tfseq.formats.text import TextFile
 MAX_SENTENCE_BYTES = 10_000
 
 Pairs = Iterator[tuple[int, Sequence[str]]]  # Each is a line number, and (source, target).
+PlacedPairs = Iterator[tuple[Place, Sequence[str]]]
 
 
 class PairReader(NamedTuple):
@@ -44,6 +45,13 @@ class PairFormat(FileFormat):
         pairs = functools.partial(self.sentence_pairs, file)
         return PairReader([file.path], self.description, pairs)
 
+    def input_pairs(
+        self, file: TextFile, role: Role, separator: str | None, header: bool | None
+    ) -> PlacedPairs:
+        """Yields the pairs to score. Unlike training, it must pass over no record."""
+        for line, sides in self.open_pairs(file, role, None, header).pairs():
+            yield Line(file.path, line), sides
+
 
 class SideFormat(FileFormat):
     """A format with the sentences of one language, whose translations are in another file."""
@@ -67,6 +75,13 @@ def table_reader(
 ) -> PairReader:
     """Opens a file that has both sides, such as a table."""
     return find_format(file, PairFormat).open_pairs(file, role, separator, header)
+
+
+def input_pairs(
+    file: TextFile, role: Role, separator: str | None, header: bool | None
+) -> PlacedPairs:
+    """Reads a file of pairs to score. `separator` is that of the training data, if it was set."""
+    return find_format(file, PairFormat).input_pairs(file, role, separator, header)
 
 
 def aligned_reader(source: Path, target: Path, encoding: str) -> PairReader:

@@ -13,7 +13,7 @@ from tfseq.formats.folder_files import is_job_part, partition_columns, partition
 from tfseq.formats.input_rows import input_rows
 from tfseq.formats.label_cells import FLAGS, list_cell
 from tfseq.formats.labelled import Examples, LabelledFormat, Reader, ReadingOptions, joined_pair
-from tfseq.formats.pairs import PairFormat, PairReader
+from tfseq.formats.pairs import PairFormat, PairReader, PlacedPairs
 from tfseq.formats.parquet_rows import is_parquet
 from tfseq.formats.records import Compound
 from tfseq.formats.table import Role, Table
@@ -90,6 +90,25 @@ class TableFormat(LabelledFormat, PairFormat, UnlabelledFormat, InputPairFormat)
         about = table.about(source=columns[:1], target=columns[1:])
         names = [table.header[column] for column in columns] if table.header else []
         return PairReader([file.path], about, functools.partial(table.cells, columns), names)
+
+    def input_pairs(
+        self, file: TextFile, role: Role, separator: str | None, header: bool | None
+    ) -> PlacedPairs:
+        if separator and (file.magic or separator not in file.head):
+            separator = None
+        table = self.open_table(file, [role], separator, header, speech=True)
+        try:
+            columns = pair_columns(table, role)
+        except DataError as error:
+            if error.setting != "columns":
+                raise
+            fix = "give two columns, or choose them with --column and --pair_column"
+            problem = f"has {table.width} columns, and a source and its translation are needed"
+            raise DataError(file.path, f"{problem}; {fix}") from None
+        if header is None:
+            check_header(table, columns, [role], ())
+        log.info("%s: read as %s", file.path, table.about(source=columns[:1], target=columns[1:]))
+        return input_rows(table, columns)
 
     def read_texts(self, file: TextFile, options: TextOptions) -> Texts:
         table = self.open_table(file, [options.role], None, options.header, options.labels)

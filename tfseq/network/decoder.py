@@ -1,22 +1,28 @@
-"""Runs a beam search through a network that has an encoder and a decoder.
+"""Searches, samples and scores with a network that has an encoder and a decoder.
 
 The decoder is the sub-network with the `choice` layer. This module finds its layers, checks that
 they can run without the target, and connects their `Stepper` to `beam_search`.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
 from tfseq.core.errors import ConfigError
-from tfseq.core.structs import State, Tensor
+from tfseq.core.structs import Batch, Nest, Tensor
 from tfseq.network.calls import Pass
+from tfseq.network.model import Network
 from tfseq.network.node import Node
 from tfseq.network.order import reachable, search_order
-from tfseq.network.search import Hypotheses, beam_search
-from tfseq.network.stepper import Context, Notes, Stepper
+from tfseq.network.sampling import Controls, drawer
+from tfseq.network.search import Best, Hypotheses, beam_search
+from tfseq.network.stepper import Stepper
 
 MAX_STEPS = 10_000  # No search gives more symbols than this.
+
+# Maps logits [N, V], the number [N] of the step, and values of each input, to what a search ranks.
+Weigh = Callable[[Tensor, Tensor, Nest], Tensor]
 
 
 class Decoder:
@@ -75,32 +81,79 @@ class Decoder:
         limits = tf.cast(lengths, tf.float32) * factor + constant
         return tf.cast(tf.minimum(limits, MAX_STEPS), tf.int32)
 
-    def search(self, forward: Pass, limits: Tensor, beam_size: int | None = None) -> Hypotheses:
+    def search(self, forward: Pass, limits: Tensor, beam_size: int) -> Hypotheses:
         """Returns each input's hypotheses, the best first. `forward` has run the encoder."""
         built = forward.built
-        choice_layer = built.layers[self.choice.name]
-        beam_size = beam_size or choice_layer.beam_size
-        stepper = self.stepper(forward)
         ranking = built.ops.beam_ranking(
             num_logits=built.fields[self.choice.links["scores"]].width,
             num_symbols=built.fields[self.choice.name].width,
         )
 
-        def predict(state: State, context: Context) -> tuple[Tensor, Notes]:
-            logits, notes = stepper.predict(state, context)
-            return ranking.scores(logits), notes
+        def weigh(logits: Tensor, step: Tensor, rows: Nest) -> Tensor:
+            return ranking.scores(logits)
 
-        def advance(notes: Notes, ids: Tensor, context: Context) -> tuple[State, Tensor]:
-            outputs = stepper.advance(notes, ids, context)
+        return self._follow(forward, limits, beam_size, weigh, ranking.best)
+
+    def sample(
+        self, forward: Pass, limits: Tensor, controls: Controls, uniform: Tensor
+    ) -> Hypotheses:
+        """Draws one hypothesis for each input, with a number of `uniform` [B, T] for each step.
+
+        It is a search with a beam of one, in which only the drawn symbol can follow. The scores are
+        the model's own, whatever the `controls` are.
+        """
+        size = forward.built.fields[self.choice.name].width
+
+        def weigh(logits: Tensor, step: Tensor, rows: Nest) -> Tensor:
+            row_controls, row_uniform = rows
+            u = tf.gather(row_uniform, step[:, None], batch_dims=1)
+            ids = drawer(size, row_controls)(logits[:, :size], tf.cast(u, tf.float64))
+            is_drawn = tf.range(logits.shape[1]) == ids[:, None]
+            return tf.where(is_drawn, tf.nn.log_softmax(logits), -math.inf)
+
+        return self._follow(forward, limits, 1, weigh, best=None, rows=(controls, uniform))
+
+    def log_probs(self, network: Network, batch: Batch) -> Tensor:
+        """Returns the log-probability [B, T] of each symbol of the batch's own targets."""
+        outputs = network.run(batch, {}).whole
+        logits = outputs.logits[self.choice.links["scores"]]
+        ids = outputs.values[self.choice.sources[0]]
+        return tf.gather(tf.nn.log_softmax(logits), ids, batch_dims=2)
+
+    def _follow(
+        self,
+        forward: Pass,
+        limits: Tensor,
+        beam_size: int,
+        weigh: Weigh,
+        best: Best | None,
+        rows: Nest = (),
+    ) -> Hypotheses:
+        """Runs `beam_search` on the decoder's steps. `rows` [B, ...] are passed on to `weigh`."""
+        built = forward.built
+        stepper = self.stepper(forward)
+
+        def predict(state: Nest, context: Nest) -> tuple[Tensor, Nest]:
+            layer_state, step = state
+            shared, remaining_rows = context
+            logits, notes = stepper.predict(layer_state, shared)
+            return weigh(logits, step, remaining_rows), (notes, step)
+
+        def advance(notes: Nest, ids: Tensor, context: Nest) -> tuple[Nest, Tensor]:
+            layer_notes, step = notes
+            shared, _ = context
+            outputs = stepper.advance(layer_notes, ids, shared)
             has_ended = outputs.values[self.end.name][:, 0] > 0.5  # The layer gives 0 or 1.
-            return outputs.state, has_ended
+            return (outputs.state, step + 1), has_ended
 
-        state = stepper.start(tf.zeros_like(limits))
-        exponent = float(choice_layer.length_normalization)
+        zeros = tf.zeros_like(limits)
+        state = (stepper.start(zeros), zeros)
+        context = (stepper.context, rows)
+        exponent = float(built.layers[self.choice.name].length_normalization)
         limits = tf.minimum(limits, built.most_steps(self._steps, MAX_STEPS))
         with built.tables_read():
             hypotheses = beam_search(
-                predict, advance, state, stepper.context, limits, beam_size, exponent, ranking.best
+                predict, advance, state, context, limits, beam_size, exponent, best
             )
         if self._decision and built.layers[self._decision.name].length_normalization:
             return _ranked_per_symbol(hypotheses, limits, beam_size)

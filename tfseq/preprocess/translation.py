@@ -47,6 +47,11 @@ class Translation(Preprocessor):
         config["end_id"] = self.end_id
         return config
 
+    def targets(self, texts: Tensor) -> tf.RaggedTensor:
+        """Maps translations [B] to the ids [B, (T)] for the decoder to write, with their end."""
+        ends = repeated([self.end_id], tf.size(texts))
+        return tf.concat([self.symbols_of("classes", texts), ends], axis=1)
+
     @property
     def end_id(self) -> int:
         """Ends every source and every target."""

@@ -68,7 +68,8 @@ class ParallelText(Split, CheckedSource):
     separator: Separator | None = None
     header: bool | None = None
     encoding: Encoding = "utf-8"  # Of files without a byte-order mark.
-    subwords: Size | None = None  # The pieces to learn for each vocabulary. None keeps whole words.
+    # The pieces to learn for each vocabulary. None keeps whole words.
+    subwords: Size | Literal["characters"] | None = None
     joint: bool | None = None  # Whether both sides share one vocabulary.
     lowercase: bool | None = None  # Lowers the case of both sides, references included.
     vocabulary: dict[str, Any] | None = None  # The options of WordLimits, for whole words.
@@ -227,7 +228,7 @@ class ParallelText(Split, CheckedSource):
     def _vocabulary(
         self, corpus: ParallelCorpus, part: Part, keys: Sequence[str], tokenizer: Tokenizer
     ) -> Vocabulary:
-        """Returns the words, or the learned subwords, of the sides `keys`."""
+        """Returns the words, the characters or the learned subwords of the sides `keys`."""
         counts = np.sum([corpus.word_counts(key, part) for key in keys], axis=0)
         size = self.subwords
         if not size:
@@ -235,9 +236,11 @@ class ParallelText(Split, CheckedSource):
             return WordVocabulary.build(limits, lambda: (corpus.words(), counts), tokenizer)
 
         def learn(writer: Writer) -> dict[str, Any]:
-            log.info("learning %s subwords", f"{size:,}")
             counted = zip(corpus.words(), counts.tolist(), strict=True)
             word_counts = {word: count for word, count in counted if count}
+            if size == "characters":
+                return SubwordVocabulary.of_characters(word_counts, tokenizer).to_json()
+            log.info("learning %s subwords", f"{size:,}")
             return SubwordVocabulary.learn(word_counts, size, tokenizer).to_json()
 
         digest = corpus.entry.digest + part.suffix

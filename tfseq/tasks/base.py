@@ -55,6 +55,10 @@ class Scorer:
     def metrics(self) -> Metrics:
         return {}
 
+    def fitting_metric(self) -> str | None:
+        """After `metrics`, names one to choose by, if the task's first does not fit this data."""
+        return None
+
     def report(self) -> str:
         """Returns plain text for people, or nothing."""
         return ""

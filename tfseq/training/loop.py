@@ -20,6 +20,7 @@ from tfseq.runs.directory import RunDirectory
 from tfseq.runs.out_of_fold import OutOfFold
 from tfseq.runs.summaries import Summaries
 from tfseq.runs.trained_on import TrainedOn
+from tfseq.tasks.base import Scorer
 from tfseq.training.board import Board, main_metrics
 from tfseq.training.callback_list import CallbackList
 from tfseq.training.callbacks import Callback, RunView
@@ -305,7 +306,7 @@ class Loop:
                 results = evaluate_folds(trainer.task, self.out_of_fold, trainer.data)
                 metrics["dev"], self._view.scorers["dev"] = results
             if selects_best:
-                self._record_evaluation(metrics[selection_key])
+                self._record_evaluation(metrics[selection_key], self._view.scorers[selection_key])
             self._callback_list.after_evaluation(metrics, only=listeners)
         self._view.scorers.clear()
         progress.evaluated_step = progress.step
@@ -323,10 +324,10 @@ class Loop:
             trainer.rates.observe(epoch_of_last_update, key, metrics)
         return metrics
 
-    def _record_evaluation(self, metrics: Metrics) -> None:
+    def _record_evaluation(self, metrics: Metrics, scorer: Scorer) -> None:
         """Records a result on the data that selects checkpoints, and whether it is the best."""
         progress = self.trainer.progress
-        name, cost = self._selection_cost(metrics)
+        name, cost = self._selection_cost(metrics, scorer)
         evaluation = {
             "step": progress.step,
             "metric": name,
@@ -339,7 +340,7 @@ class Loop:
             progress.best_steps.append(progress.step)
         progress.evaluations = [*earlier, evaluation]
 
-    def _selection_cost(self, metrics: Metrics) -> tuple[str, float]:
+    def _selection_cost(self, metrics: Metrics, scorer: Scorer) -> tuple[str, float]:
         """Returns the name of the `best_metric`, and its value such that lower is better."""
         task = self.trainer.task
         higher_is_better = {**task.metrics, **task.loss.metrics}
@@ -347,6 +348,9 @@ class Loop:
         key, name = self.settings.selection()
         if name is None:
             name = available[0]
+            # A run that has been choosing by this metric keeps it, and with it its best checkpoint.
+            if all(entry["metric"] != name for entry in self.trainer.progress.evaluations):
+                name = scorer.fitting_metric() or name
         if name not in available:
             raise ConfigError("best_metric", unknown("metric", name, available))
         cost = metrics[name]

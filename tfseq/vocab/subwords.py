@@ -56,6 +56,17 @@ class SubwordVocabulary(UnigramVocabulary):
         pieces, scores = learn_pieces(parts, size, after_space=True)
         return cls(pieces, scores, dataclasses.asdict(tokenizer))
 
+    @classmethod
+    def of_characters(
+        cls, counts: Mapping[bytes, int], tokenizer: Tokenizer
+    ) -> "SubwordVocabulary":
+        """Makes a piece of each character of the words, and of the space before them."""
+        characters = {" "}
+        for word in counts:
+            characters.update(word.decode())
+        scores = [0.0] * len(characters)  # A word has only one split, so they decide nothing.
+        return cls(sorted(characters), scores, dataclasses.asdict(tokenizer))
+
     def arguments(self) -> dict[str, Any]:
         return self._arguments
 

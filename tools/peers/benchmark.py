@@ -25,6 +25,7 @@ ENVIRONMENTS = {
     "torch_transformer": "torch",
     "torch_translator": "torch",
     "transformers": "transformers",
+    "transformers_t5": "transformers",
 }
 TFSEQ_SCRIPTS = ("tfseq", "run")
 

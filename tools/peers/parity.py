@@ -13,6 +13,7 @@ def main() -> None:
     import parity_addons
     import parity_language_models
     import parity_returnn
+    import parity_t5
     import parity_transformers
 
     checks = dict.fromkeys(parity_returnn.NETWORKS, parity_returnn.compare)
@@ -21,6 +22,7 @@ def main() -> None:
         parity_transformers.MODELS, lambda *given: parity_transformers.compare(*given, options.text)
     )
     checks |= dict.fromkeys(parity_language_models.MODELS, parity_language_models.compare)
+    checks |= dict.fromkeys(parity_t5.MODELS, parity_t5.compare)
     parser = argparse.ArgumentParser("tools/parity", description=__doc__)
     parser.add_argument("names", nargs="*", help=f"from {', '.join(checks)}; default: all")
     parser.add_argument("--text", action="append", default=[], help="a file to compare ids on")

@@ -1,6 +1,7 @@
 """What the benchmark runs, and the random data that it runs on."""
 
 import dataclasses
+import itertools
 import random
 from collections.abc import Callable
 from pathlib import Path
@@ -132,6 +133,25 @@ def minilm(title: str, script: str) -> Workload:
     return beside(title, "classify_pretrained", write_sentences, sides, settings, **work)
 
 
+def t5_search(rows: int, count: int) -> Workload:
+    """A trained model ends its searches by itself, so it needs real sentences."""
+    people = ["A man", "The old woman in a red coat", "Two children", "A group of young workers"]
+    deeds = ["waited", "sold fresh fruit", "looked at the boats", "played loud music"]
+    places = ["in the street.", "near a small house by the river."]
+    texts = [" ".join(parts) for parts in itertools.product(people, deeds, places)]
+    random.Random(0).shuffle(texts)
+    return beside(
+        f"t5-small with a beam of 4 on {count} sentences, {rows} at a time",
+        *("translate_pretrained", lambda _: None),
+        {"tfseq": "run", "transformers": "transformers_t5"},
+        {"num_steps": 0},
+        name="google-t5/t5-small",
+        prefix="translate English to German: ",
+        texts=texts[:count],
+        rows=rows,
+    )
+
+
 COMMON = """a the of in on was were we they small green quickly house river government yesterday
 music station people between international walked under three morning because paper would""".split()
 DRAW = dict(text="", temperature=1, top_k=0, top_p=1, seed=0)
@@ -189,6 +209,8 @@ WORKLOADS = {
     ),
     "translate": translator("an update on 64 pairs of 15 words, 4,000 words"),
     "search": translator("beam search, 64 sentences x 5 hypotheses x 20 steps", search=20),
+    "search_t5": t5_search(rows=32, count=32),
+    "search_t5_one": t5_search(rows=1, count=4),
     "transformer_lm": beside(
         "an update on 12 x 128 bytes",
         *("transformer_lm", write_bytes, TORCH, BYTES | WITH_ADAM | {"max_seqs": 12}),

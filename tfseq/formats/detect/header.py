@@ -77,7 +77,7 @@ def find_header(
             continue
         below = [row for _, row in rows[index + 1 :]]
         is_first = first_full is None
-        is_example = _holds_label(cells, below, labels)
+        is_example = _holds_label(cells, below, labels) and not _names_both_sides(cells)
         if not is_example and _has_usual_names(cells, roles, min_names if is_first else 2):
             return index
         if any(cell.lower() in set_names for cell in cells):
@@ -109,6 +109,11 @@ def _has_usual_names(cells: list[str], roles: Sequence[Role], min_names: int) ->
     if has_long_cell or any(" " in name for name in names):
         min_names = 2
     return len(names) >= min_names
+
+
+def _names_both_sides(cells: list[str]) -> bool:
+    """Returns whether a row names a source and a target. A table of words may list those too."""
+    return all(any(re.fullmatch(side, cell) for cell in cells) for side in (SOURCE, TARGET))
 
 
 def _numbers_columns(cells: list[str]) -> bool:
