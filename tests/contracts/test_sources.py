@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from small_models import start_from, stored, write_model
+from small_t5 import write_t5
 from tiny import recordings, write_case, write_hdf
 
 from tfseq.config.loader import load_config
@@ -21,6 +22,7 @@ OPTIONS = {
     "TaggedText": {"path": "train.tags"},
     "MaskedText": {"path": "train.txt"},
     "ParallelText": {"path": "train.pairs"},
+    "ParallelPieces": {"path": "train.pairs"},
     "ReversedDigits": {"pairs": 30},
     "Records": {"path": "train.jsonl", "keys": {"data": {"dtype": "float32", "time": "data"}}},
     "NoisyWaves": {"count": 30},
@@ -53,6 +55,9 @@ def test_batches_fit_the_fields_and_follow_from_their_place(lab, name):
     start = Start()
     if name in FAMILIES:
         start = start_from(write_model(lab.folder / "model", FAMILIES[name]))
+    if name == "ParallelPieces":
+        write_t5(lab.folder / "model", is_flan=False)
+        start = start_from(lab.folder / "model")
 
     def opened(cache):
         source, cache = make_source({"class": name, **OPTIONS[name]}, "train"), Cache(cache)

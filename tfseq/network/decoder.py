@@ -11,11 +11,12 @@ import tensorflow as tf
 
 from tfseq.core.errors import ConfigError
 from tfseq.core.structs import Batch, Nest, Tensor
+from tfseq.network import races
 from tfseq.network.calls import Pass
 from tfseq.network.model import Network
 from tfseq.network.node import Node
 from tfseq.network.order import reachable, search_order
-from tfseq.network.sampling import Controls, drawer
+from tfseq.network.sampling import Controls
 from tfseq.network.search import Best, Hypotheses, beam_search
 from tfseq.network.stepper import Stepper
 
@@ -95,20 +96,19 @@ class Decoder:
         return self._follow(forward, limits, beam_size, weigh, ranking.best)
 
     def sample(
-        self, forward: Pass, limits: Tensor, controls: Controls, uniform: Tensor
+        self, forward: Pass, limits: Tensor, size: int, controls: Controls, uniform: Tensor
     ) -> Hypotheses:
-        """Draws one hypothesis for each input, with a number of `uniform` [B, T] for each step.
+        """Draws one hypothesis for each input, with the numbers `uniform` [B, T, U] of races.py.
 
         It is a search with a beam of one, in which only the drawn symbol can follow. The scores are
-        the model's own, whatever the `controls` are.
+        the model's own, whatever the `controls` are. Only ids below `size` are drawn.
         """
-        size = forward.built.fields[self.choice.name].width
 
         def weigh(logits: Tensor, step: Tensor, rows: Nest) -> Tensor:
             row_controls, row_uniform = rows
-            u = tf.gather(row_uniform, step[:, None], batch_dims=1)
-            ids = drawer(size, row_controls)(logits[:, :size], tf.cast(u, tf.float64))
-            is_drawn = tf.range(logits.shape[1]) == ids[:, None]
+            numbers = tf.gather(row_uniform, step, batch_dims=1)
+            ids = races.draw(logits[:, :size], row_controls, numbers)
+            is_drawn = tf.range(logits.shape[1]) == tf.expand_dims(ids, 1)
             return tf.where(is_drawn, tf.nn.log_softmax(logits), -math.inf)
 
         return self._follow(forward, limits, 1, weigh, best=None, rows=(controls, uniform))

@@ -12,6 +12,7 @@ from tfseq.answers.translator import SAMPLE_INPUTS, TranslatorAnswerer, sample_r
 from tfseq.core.graphs import traced
 from tfseq.core.structs import Batch, Tensor
 from tfseq.formats.pairs import MAX_SENTENCE_BYTES
+from tfseq.network import races
 from tfseq.network.calls import Pass
 from tfseq.network.decoder import Decoder
 from tfseq.network.sampling import Controls, uniform_numbers
@@ -122,15 +123,19 @@ class TranslatorPredictor(TranslatorAnswerer, Predictor):
     def _sample_function(self, keep_whole: bool) -> Any:
         """Returns a graph from `text` and SAMPLE_INPUTS [B] to a `translation` and its `score`."""
 
+        size = len(self.vocabularies["classes"])
+        per_draw = races.numbers_per_draw(size)
+
         def run(batch: Batch) -> Outputs:
             given = {name: batch.values[name][:, 0] for name in SAMPLE_INPUTS}
             limits = self._length_limits(batch)
             # With the seed alone, all sentences would take their risks at the same steps.
             streams = _hashes(batch.values["data"], batch.lengths["data"])
             steps = tf.maximum(tf.reduce_max(limits), 1)
-            uniform = uniform_numbers(given.pop("seed"), steps, streams)
+            uniform = uniform_numbers(given.pop("seed"), steps * per_draw, streams)
+            uniform = tf.reshape(uniform, [-1, steps, per_draw])
             drawn = self.decoder.sample(
-                self._encoder_pass(batch), limits, Controls(**given), uniform
+                self._encoder_pass(batch), limits, size, Controls(**given), uniform
             )
             return self._texts(drawn, beam_size=1)
 

@@ -1,0 +1,12 @@
+model = "run"
+save_steps = 4
+num_steps = 7
+optimizer = {"class": "adam", "epsilon": 1e-2}
+learning_rate = 0.01
+eval_steps = 99
+max_seqs = 2
+pretrained = "./t5"
+pretrained_opts = {"prompt": "go", "lora": 2}
+train = {"class": "ParallelPieces", "path": "train.tsv"}
+dev = {"class": "ParallelPieces", "path": "dev.tsv"}
+network = {"output": {"max_seq_len": 6, "unit": {"prob": {"loss": "ce"}}}}
