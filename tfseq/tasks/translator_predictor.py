@@ -20,7 +20,7 @@ from tfseq.network.search import Hypotheses
 from tfseq.preprocess.sentences import SentenceSplitter
 from tfseq.preprocess.translation import Translation
 from tfseq.serving.answerer import Request, Requests, strings
-from tfseq.serving.groups import PRETRAINED_GROUP_STEPS, Outputs, in_groups
+from tfseq.serving.groups import Outputs, in_groups
 from tfseq.serving.heads import blank_padding
 from tfseq.serving.limits import Faults, limited_bytes, refused, too_many_bytes
 from tfseq.serving.padding import Arrays
@@ -35,7 +35,7 @@ _WHOLE_TEXTS = "whole texts"  # Stands for a signature under --keep_whole, which
 # The source symbols that are searched together. Each sentence has logits for its whole beam, so a
 # long document would otherwise take gigabytes.
 _GROUP_STEPS = 8192
-_SCORED_STEPS = PRETRAINED_GROUP_STEPS  # Each step of a given translation has its own logits.
+_SCORED_STEPS = 1024  # Each step of a given translation has its own logits.
 _SEARCHED_TOGETHER = 64  # The batch size where no caller gives one.
 _HASH_PRIME = (1 << 31) - 1
 _HASH_FACTORS = (1_103_515_245, 742_938_285)
