@@ -29,7 +29,7 @@ OPTIONS = {
     "LabelledPieces": {"path": "train.labels"},
     "TaggedPieces": {"path": "train.tags"},
     "TextPairs": {"path": "train.scores"},
-    "Completions": {"path": "train.pairs", "subwords": 280},
+    "Completions": {"path": "answers.csv", "subwords": 280},
     "PieceCorpus": {"path": "train.txt"},
     "HDFDataset": {"files": "train.hdf", "normalize": True, "seq_ordering": "random"},
     "Arrays": {"files": "train.hdf"},
@@ -50,6 +50,7 @@ def test_batches_fit_the_fields_and_follow_from_their_place(lab, name):
     write_case(lab.folder, "generic")
     load_config("config.py")
     lab.write("train.jsonl", "".join(f'{{"data": {[0.5] * n}}}\n' for n in range(9)))
+    lab.write("answers.csv", "".join(f"is it {n},{'yes ' * n}\n" for n in range(1, 9)))
     lab.write("symbols", "\n".join(["[END]", *" .Racdefghilmnorstuxé"]))
     write_hdf("train.hdf", *recordings(9, 0))
     start = Start()
