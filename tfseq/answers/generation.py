@@ -31,7 +31,7 @@ class Steps(Protocol):
         """Takes in int32 ids [B, T], of which the first `lengths` [B] are real."""
 
     def step(self, ids: np.ndarray, state: State) -> tuple[np.ndarray, State]:
-        """Takes in int32 ids [B]. Returns the next symbol's logits [B, V], and the new state."""
+        """Takes in int32 ids [B]. Returns the next log-probabilities [B, V], and the state."""
 
     def state_bytes(self, steps: int) -> int:
         """Returns the size of one row's state after so many steps."""
@@ -153,8 +153,8 @@ class Generator:
         """Yields after each step. A row whose window slides waits for the next round."""
         while waiting := [row for row in rows if not row.finish_reason]:
             most_steps = max(row.most_ids for row in waiting) + 1
-            row_bytes = self._steps.state_bytes(min(most_steps, self._context.window or most_steps))
-            yield from self._fill_windows(waiting[: max(1, _STATE_BYTES // max(1, row_bytes))])
+            size = rows_per_batch(self._steps, min(most_steps, self._context.window or most_steps))
+            yield from self._fill_windows(waiting[:size])
 
     def _fill_windows(self, rows: list[Continuation]) -> Iterator[None]:
         contexts = [self._context.before_next(row.ids) for row in rows]
@@ -165,7 +165,9 @@ class Generator:
             kept = []
             for number, row in enumerate(rows):
                 row.extend(logits[number])
-                if not row.finish_reason and not self._context.begins_window(len(row.ids)):
+                if not row.finish_reason and len(row.ids) < self._context.window_end(
+                    len(row.ids) - 1
+                ):
                     kept.append(number)
             yield
             if not kept:
@@ -174,6 +176,11 @@ class Generator:
                 state = take_rows(state, kept)
                 rows = [rows[number] for number in kept]
             last_ids = [row.ids[-1] for row in rows]
+
+
+def rows_per_batch(steps: Steps, length: int) -> int:
+    """Returns how many rows have room for their states after `length` steps."""
+    return max(1, _STATE_BYTES // max(1, steps.state_bytes(length)))
 
 
 def read_rows(steps: Steps, rows: Sequence[np.ndarray], state: State) -> State:
@@ -210,7 +217,7 @@ def in_chunks(
             offset += CHUNK
         order += group
         finished.append(group_state)
-    return take_rows(_joined(finished), np.argsort(order))
+    return take_rows(joined(finished), np.argsort(order))
 
 
 def padded(rows: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
@@ -225,7 +232,7 @@ def take_rows(state: State, rows: Sequence[int] | np.ndarray) -> State:
     return {name: np.asarray(part)[np.asarray(rows)] for name, part in state.items()}
 
 
-def _joined(states: list[State]) -> State:
+def joined(states: list[State]) -> State:
     """Stacks the rows of several states. Shorter caches get zeros in front."""
     if len(states) == 1:
         return states[0]

@@ -1,5 +1,6 @@
 """Which symbols a language model sees when it predicts the next one."""
 
+import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -49,11 +50,13 @@ class Context(NamedTuple):
         """Returns what the model reads to predict the symbol after a whole text."""
         return self.opening(ids[self.first_seen(len(ids)) :])
 
-    def begins_window(self, position: int) -> bool:
-        """Says whether the symbol at `position` has another window than the one before it."""
-        if position == 1 and not self.framed:
-            return True
-        return self.first_seen(position) != self.first_seen(position - 1)
+    def window_end(self, position: int) -> int:
+        """Returns the first later position whose symbol is predicted from another window."""
+        if self.window is None:
+            return sys.maxsize
+        if position == 0 and not self.framed:
+            return 1
+        return self.first_seen(position) + self.room + 1
 
     def without_start(self, ids: np.ndarray) -> np.ndarray:
         """Drops a start symbol that a chat template has spelled, if `opening` adds one anyway."""

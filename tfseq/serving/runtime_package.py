@@ -18,6 +18,7 @@ PACKAGE = "tfseq_lite"
 REQUIREMENTS = [
     "ai-edge-litert>=2.4.1,<3",
     "google-re2>=1.1.20240702,<2",
+    "jinja2>=3.1.6,<4",
     "numpy>=1.26,<2.6",
     "tqdm>=4.66,<5",
     "typing_extensions>=4.12,<5",

@@ -17,6 +17,7 @@ from google.protobuf.wrappers_pb2 import BytesValue
 from tfseq.serving.answerer import Request, Requests
 
 _LENGTH_DELIMITED = 2  # The wire type of strings and of nested messages.
+_MAX_REQUEST_BYTES = 1 << 24  # The state of a large language model would swell the export.
 
 
 def write_warm_up(model_path: Path, requests: Requests) -> None:
@@ -25,7 +26,9 @@ def write_warm_up(model_path: Path, requests: Requests) -> None:
     folder.mkdir()
     with tf.io.TFRecordWriter(str(folder / "tf_serving_warmup_requests")) as file:
         for signature, request in requests.items():
-            file.write(_prediction_log(signature, request))
+            record = _prediction_log(signature, request)
+            if len(record) <= _MAX_REQUEST_BYTES:
+                file.write(record)
 
 
 def _prediction_log(signature: str, request: Request) -> bytes:

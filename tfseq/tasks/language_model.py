@@ -1,16 +1,17 @@
 """The task of predicting the next symbol of a text. language_predictor.py serves it."""
 
+import collections
 import functools
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from tfseq.answers.flags import LanguageModelFlags
 from tfseq.config.settings import Settings
-from tfseq.core.errors import ConfigError
+from tfseq.core.errors import ConfigError, flag
 from tfseq.core.structs import Batch, Metrics, Sums, Tensor
 from tfseq.data.dataset import Dataset
 from tfseq.data.streams import language_batch
@@ -23,6 +24,7 @@ from tfseq.preprocess.running_text import RunningText
 from tfseq.tasks.base import TASKS, Details, Scorer, Task
 from tfseq.tasks.heat_map import Axis, heat_map
 from tfseq.tasks.language_predictor import LanguageModelPredictor
+from tfseq.tasks.lite_scores import target_log_probs
 from tfseq.vocab.base import Vocabulary
 
 # The samples that training shows have about the same amount of text for every vocabulary.
@@ -168,6 +170,17 @@ class LanguageModel(Task):
 
     def scorer(self, dataset: Dataset) -> Scorer:
         return _AttentionScorer(self.vocabularies["data"])
+
+    def lite_metrics(self, lite: Any, dataset: Dataset) -> Metrics:
+        if not self.loss.in_nats:
+            raise ConfigError(flag("int8"), "is measured by cross-entropy; export in float32")
+        total: Sums = collections.defaultdict(float)
+        for batch, log_probs in target_log_probs(lite.steps, dataset, self.network.carried):
+            loss = -log_probs.sum(dtype=np.float64)
+            sums = {"loss": loss, "scored": len(log_probs), "count": len(log_probs)}
+            for name, x in (sums | self.sums(batch)).items():
+                total[name] += float(x)
+        return self.summarize(total)
 
     def samples(self) -> dict[str, str]:
         if self.preprocessor.chat.is_default:  # It has not learned to begin a text.

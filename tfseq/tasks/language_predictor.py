@@ -17,6 +17,7 @@ from tfseq.core.graphs import traced
 from tfseq.core.structs import Tensor
 from tfseq.preprocess.running_text import RunningText
 from tfseq.serving.answerer import Request, Requests, strings
+from tfseq.serving.graphs import Graph
 from tfseq.serving.limits import Faults
 from tfseq.serving.padding import Arrays
 from tfseq.serving.predictor import TEXT, Predictor
@@ -28,6 +29,7 @@ from tfseq.tasks.text_model import TextModel
 
 _EXAMPLE_SYMBOLS = 150  # An export is verified on a text that takes more than one chunk.
 _EXAMPLE_SAMPLE_LENGTH = 8
+_EXAMPLE_STATE_SIZE = 1 << 24  # The most floats in the states of several example rows.
 
 
 class LanguageModelPredictor(LanguageModelAnswerer, Predictor):
@@ -86,13 +88,14 @@ class LanguageModelPredictor(LanguageModelAnswerer, Predictor):
         # Two texts and a sample must fit the network. No text has more symbols than bytes.
         max_bytes = max(0, max_steps - _EXAMPLE_SAMPLE_LENGTH) // 2
         text = strings(*(text[:max_bytes] for text in texts))
-        state = self.signatures["start"](tf.constant(text))["state"].numpy()
+        few = text[: max(1, _EXAMPLE_STATE_SIZE // self._model.state_size)]
+        state = self.signatures["start"](tf.constant(few))["state"].numpy()
         length = min(_EXAMPLE_SAMPLE_LENGTH, max_steps)
         return {
             "serving_default": {"text": text},
             "token_scores": {"text": text},
-            "start": {"text": text},
-            "step": {"text": text[::-1], "state": state},
+            "start": {"text": few},
+            "step": {"text": few[::-1], "state": state},
             "sample": sample_request(text, LanguageModelFlags(length=length, top_k=5, top_p=0.9)),
             "symbols": {"ids": np.array([0, len(symbols) - 1], np.int32)},
         }
@@ -108,6 +111,16 @@ class LanguageModelPredictor(LanguageModelAnswerer, Predictor):
     def normalized_prompt(self, prompt: bytes) -> bytes:
         no_ids = tf.RaggedTensor.from_row_lengths(tf.zeros([0], tf.int32), [0])
         return self.vocabularies["data"].decode(tf.constant([prompt]), no_ids).numpy()[0]
+
+    def lite_graphs(self) -> dict[str, Graph]:
+        return self.steps.lite_graphs()
+
+    def lite_settings(self) -> dict[str, Any]:
+        return {
+            "parts": self.steps.lite_parts(),
+            "max_steps": self.max_steps,
+            "limited_counters": self._model.counters,
+        }
 
     def encode_objects(self, inputs: Inputs, keys: Collection[str]) -> list[Arrays]:
         """Gives the symbols that `score` lists as "classes", and the one before each as "data"."""

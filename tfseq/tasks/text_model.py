@@ -41,6 +41,7 @@ class TextModel:
     Attributes:
         slides: Whether scoring and sampling take texts that are longer than `max_steps`.
         specs: The entries of a state, at their full size.
+        counters: The entries in which layers with a length limit count their steps.
         state_size: S.
         max_steps: The most symbols that the layers can read of one text.
     """
@@ -56,11 +57,11 @@ class TextModel:
         self.max_steps = network.most_steps(network.nodes, _UNLIMITED)
 
         self.specs: dict[str, tf.TensorSpec] = {}
-        self._counters = []  # The entries in which layers with a length limit count their steps.
+        self.counters = []
         for name, memory in network.memories.items():
             self.specs |= memory.specs
             if memory.counter and network.layers[name].length_limit(True):
-                self._counters.append(memory.counter)
+                self.counters.append(memory.counter)
         self.specs[LAST] = tf.TensorSpec([None])
         self.specs[_BEGUN] = tf.TensorSpec([None])
         self.state_size = sum(packed_size(spec) for spec in self.specs.values())
@@ -160,7 +161,7 @@ class TextModel:
         steps = _lengths(self._known_ids(text)) + 1
         if state is not None:
             unpacked = self._unpack(state)
-            steps += tf.reduce_max([unpacked[key] for key in self._counters], axis=0)
+            steps += tf.reduce_max([unpacked[key] for key in self.counters], axis=0)
         return steps
 
     # Reading.
@@ -267,7 +268,7 @@ class TextModel:
 
         def next_symbol(t: Tensor, state: State, drawn: tf.TensorArray) -> tuple[Tensor, ...]:
             # A finished row runs on beside the others, and must not reach a layer's limit.
-            counters = {key: tf.where(t < length, state[key], 0) for key in self._counters}
+            counters = {key: tf.where(t < length, state[key], 0) for key in self.counters}
             state = self.draw_symbol(state | counters, draw, tf.gather(uniform_by_step, t))
             for key, x in state.items():
                 x.set_shape(self.specs[key].shape)

@@ -49,6 +49,7 @@ MODELS: dict[str, Any] = {
         "qwen",
     ],
 }
+NOT_EXPORTED = ["smollm2_instruct"]  # Its export has the graphs of smollm2, and takes minutes.
 
 
 def expected_of(check: str, folder: Path) -> dict[str, Any]:
@@ -69,6 +70,16 @@ def largest_gap(rows: Any, expected: dict[str, Any]) -> float:
     return max(np.abs(np.array(row[first : first + len(x)]) - x).max() for row, x in pairs)
 
 
+def in_the_export(path: Path) -> tuple[np.ndarray, list[str]]:
+    """Returns the log-probabilities of TEXTS, and the greedy samples after PROMPTS."""
+    signatures = tf.saved_model.load(str(path)).signatures
+    scores = signatures["token_scores"](text=tf.constant(TEXTS))
+    request = sample_request(strings(*PROMPTS), LanguageModelFlags(length=LENGTH, temperature=0))
+    samples = signatures["sample"](**{name: tf.constant(x) for name, x in request.items()})
+    texts = [text.decode(errors="replace") for text in samples["text_bytes"].numpy()]
+    return scores["token_log_probs"].numpy(), texts
+
+
 def compare(check: str, folder: Path) -> bool:
     logging.getLogger("tfseq").addHandler(logging.NullHandler())
     expected = expected_of(check, folder)
@@ -81,17 +92,17 @@ def compare(check: str, folder: Path) -> bool:
         texts += [row["text"] for row in run.generate(CHATS, length=LENGTH)]
         wanted += expected["answers"]
 
-    signatures = tf.saved_model.load(str(run.export(folder / "export"))).signatures
-    scores = signatures["token_scores"](text=tf.constant(TEXTS))
-    gaps.append(largest_gap(scores["token_log_probs"].numpy(), expected))
-    request = sample_request(strings(*PROMPTS), LanguageModelFlags(length=LENGTH, temperature=0))
-    samples = signatures["sample"](**{name: tf.constant(x) for name, x in request.items()})
-    texts += [text.decode(errors="replace") for text in samples["text_bytes"].numpy()]
-    wanted += expected["samples"]
+    figures = f"largest gap {gaps[0]:.1e} in the API"
+    if check not in NOT_EXPORTED:
+        log_probs, samples = in_the_export(run.export(folder / "export"))
+        gaps.append(largest_gap(log_probs, expected))
+        figures += f" and {gaps[1]:.1e} exported"
+        texts += samples
+        wanted += expected["samples"]
 
     differing = [pair for pair in zip(texts, wanted, strict=True) if pair[0] != pair[1]]
     passed = max(gaps) < TOLERANCE and not differing
-    print(f"{check:18}largest gap {gaps[0]:.1e} in the API and {gaps[1]:.1e} exported;", end=" ")
+    print(f"{check:18}{figures};", end=" ")
     print(f"{len(differing)} of {len(texts)} greedy texts differ ", "ok" if passed else "FAILED")
     print(*(f"    {x!r}\n    {y!r}\n" for x, y in differing), end="", flush=True)
     return passed
