@@ -54,6 +54,12 @@ if labels == "number":
     network["output"]["loss"] = "mse"
     del network["output"]["loss_opts"]
 
+# Variant: the head that `transformers` has, which can be exported in that library's format.
+standard_head = config.bool("standard_head", False)
+if standard_head:
+    train["window"] = False
+    head_start = False
+
 # Training
 # lazy_adam updates only the embeddings that a batch uses. Biases and norms do not decay.
 optimizer = {"class": "lazy_adam", "weight_decay": 0.01, "decay_vectors": False}
@@ -63,8 +69,10 @@ pretrained_opts = {
     "rate": "auto",  # The encoder's last block gets a share of it, which is less in larger models.
     "frozen": "auto",  # A multilingual model keeps its huge table of embeddings as it is.
     "layer_decay": 0.9,  # Each level below gets 0.9 of the rate of the level above.
-    "unit_length": trains and has_classes,
+    "unit_length": trains and has_classes and not standard_head,
 }
+if standard_head:
+    pretrained_opts["pooler"] = True
 learning_rate_schedule = "linear"
 warmup = 0.1  # A share of the run.
 loss_reduction = "sequence"  # The mean over the batch's texts, in place of their sum.
@@ -78,7 +86,7 @@ cross_validation = trains  # It replaces the held-out share and the refit, if th
 # More examples need fewer epochs. A run with a refit is longer, to leave time for both parts.
 epochs_by_examples = {10_000: 5, 50_000: 2, 1_000_000: 1}
 num_epochs = [[examples, epochs * (1 + refit)] for examples, epochs in epochs_by_examples.items()]
-if has_classes:  # The head has already learned from the examples.
+if has_classes and not standard_head:  # The head has already learned from the examples.
     num_epochs += [[100, 8], [700, 4], [2000, 4]]
 else:
     num_epochs += [[500, 12]]

@@ -30,6 +30,9 @@ network = {
 }
 if config.bool("crf", False):  # A CRF also learns which tags follow each other.
     network["output"]["class"] = "crf"
+if config.bool("standard_head", False):  # This can be exported in the format of `transformers`.
+    del network["spelling"]
+    network["output"]["from"] = "words"
 
 # Training
 # lazy_adam updates only the embeddings that a batch uses. Biases and norms do not decay.

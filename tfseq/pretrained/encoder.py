@@ -22,7 +22,8 @@ class Encoder(Family):
 
     This class adds what leads from the pieces' vectors to the data's targets. A tagger reads
     `words`, the vector of each word's first piece. A classifier reads `pooled`, which is one
-    vector for the text.
+    vector for the text. A family is called as the classes of `transformers` begin, as Bert is for
+    BertModel, since a folder that tfseq writes names such a class.
 
     Attributes:
         pooler: The dense layer that a head for texts applies to the first piece's vector.
@@ -161,9 +162,11 @@ class Encoder(Family):
     def _pooled_entries(self, fields: Mapping[str, Field], tuning: Tuning) -> Entries:
         """Returns the layers up to `pooled`, which a classifier's output layer reads."""
         model = self.architecture
-        if model.head not in (None, "tags"):  # The model has its own head for texts.
+        has_own_pooler = model.head not in (None, "tags")
+        if has_own_pooler or tuning.pooler:
             pooler = {"class": "linear", "from": "first", "n_out": model.width}
-            pooler |= tuning.at_level(model.layers)
+            if has_own_pooler:
+                pooler |= tuning.at_level(model.layers)
             pooler["activation"] = self.pooler_activation
             first = {"class": "reduce", "from": "encoder", "mode": "first"}
             return {"pooled": pooler, "first": first}

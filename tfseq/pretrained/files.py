@@ -15,11 +15,13 @@ class ModelFiles:
     Attributes:
         name: A folder, or a name on the hub.
         commit: The commit of a hub model. All its files come from that one.
+        found: The path of each file that has been asked for and exists, by its name.
     """
 
     def __init__(self, name: str, revision: str | None) -> None:
         self.name = name
         self.commit: str | None = None
+        self.found: dict[str, Path] = {}
         self._revision = revision
         self._folder: Path | None = None
         self._downloads: dict[str, Path | None] = {}
@@ -46,10 +48,14 @@ class ModelFiles:
         if Path(file).is_absolute() or ".." in Path(file).parts:
             raise DataError(self.name, f"names {show(file)}, which lies outside its folder")
         if self._folder:
-            return _existing(self._folder, file)
-        if file not in self._downloads:
-            self._downloads[file] = self._download(file)
-        return self._downloads[file]
+            path = _existing(self._folder, file)
+        else:
+            if file not in self._downloads:
+                self._downloads[file] = self._download(file)
+            path = self._downloads[file]
+        if path:
+            self.found[file] = path
+        return path
 
     def required(self, file: str) -> Path:
         """Returns the path of a file that the model must have."""

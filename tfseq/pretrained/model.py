@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import os
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from tfseq.preprocess.framing import Framing
 from tfseq.pretrained.architecture import Architecture
 from tfseq.pretrained.chat_files import read_chat_format
 from tfseq.pretrained.config import ModelConfig
+from tfseq.pretrained.encoder import Encoder
 from tfseq.pretrained.family import FAMILIES, Entries, Family, find_family, read_architecture
 from tfseq.pretrained.files import ModelFiles
 from tfseq.pretrained.language_model import LanguageModel
@@ -25,7 +27,7 @@ from tfseq.pretrained.sentences import SentenceSettings, read_sentence_settings
 from tfseq.pretrained.tokenizer import PretrainedTokenizer, open_tokenizer
 from tfseq.pretrained.tokenizer_files import TokenizerFiles
 from tfseq.pretrained.tuning import PretrainedOptions, Tuning
-from tfseq.pretrained.weights import LayerWeights, Tensors
+from tfseq.pretrained.weights import Tensors, with_full_names
 from tfseq.vocab.base import Vocabularies, Vocabulary
 from tfseq.vocab.closed import LabelVocabulary
 from tfseq.vocab.numbers import NumberScale
@@ -44,6 +46,7 @@ class Pretrained:
     Attributes:
         commit: The commit of a model from the hub.
         architecture: The model's sizes and settings.
+        family: What computes a model of that architecture.
     """
 
     def __init__(
@@ -72,9 +75,9 @@ class Pretrained:
             self.commit = self._files.commit
             family_class = find_family(self._config)
             self.architecture = self._read_architecture()
-        self._family: Family = family_class(self.architecture)
+        self.family: Family = family_class(self.architecture)
         trains_whole = not (record or as_it_is or self._options.lora or self._options.frozen)
-        check_memory(self.name, self._family.num_weights(), trains_whole)
+        check_memory(self.name, self.family.num_weights(), trains_whole)
 
     def _check_same_model(self, name: str, record: Mapping[str, Any]) -> None:
         same_name = record["name"] in (name, absolute(name))
@@ -96,7 +99,7 @@ class Pretrained:
                 raise ConfigError(f"pretrained_opts.{name}", f"{problem}; {fix}")
 
     def _read_architecture(self) -> Architecture:
-        architecture = read_architecture(self._config, self._tokenizer, self._sentences)
+        architecture = read_architecture(self._config, self.tokenizer, self.sentences)
         if self._options.context:
             architecture = self._with_context(architecture, self._options.context)
         if self.as_it_is:
@@ -129,12 +132,12 @@ class Pretrained:
         return ModelConfig(self._files)
 
     @functools.cached_property
-    def _tokenizer(self) -> PretrainedTokenizer:
+    def tokenizer(self) -> PretrainedTokenizer:
         default_class = find_family(self._config).tokenizer_class
         return open_tokenizer(TokenizerFiles(self._files, default_class))
 
     @functools.cached_property
-    def _sentences(self) -> SentenceSettings:
+    def sentences(self) -> SentenceSettings:
         return dataclasses.replace(read_sentence_settings(self._files), **self._options.prompts())
 
     def __str__(self) -> str:
@@ -154,9 +157,9 @@ class Pretrained:
 
     def check_fields(self, fields: Mapping[str, Field]) -> None:
         """Refuses data that the model cannot learn from, such as running text for an encoder."""
-        self._family.check_fields(self.name, fields)
+        self.family.check_fields(self.name, fields)
         for name in self._options.prompts():
-            if not self._family.takes_prompt(name, fields):
+            if not self.family.takes_prompt(name, fields):
                 problem = "is only for models that read a text whole, such as classifiers"
                 raise ConfigError(f"pretrained_opts.{name}", f"{problem}; remove it")
 
@@ -164,7 +167,7 @@ class Pretrained:
         """Joins its layers with the config's. An entry of the same name and class adds options."""
         if self.as_it_is:  # It cuts long texts, as its makers' library does.
             fields = {key: field for key, field in fields.items() if key != "offsets"}
-        entries = self._family.entries(fields, Tuning(self._options, self.architecture))
+        entries = self.family.entries(fields, Tuning(self._options, self.architecture))
         for name, entry in config_entries.items():
             entries[name] = _joined(entries.get(name), entry)
             if self.architecture.sigmoid and _is_head(entry):
@@ -190,13 +193,13 @@ class Pretrained:
 
     @functools.cached_property
     def _pieces(self) -> Vocabulary:
-        usage = self._family.tokenizer_usage(self._tokenizer, self._sentences)
+        usage = self.family.tokenizer_usage(self.tokenizer, self.sentences)
         rows = self.architecture.symbols
-        return self._tokenizer.vocabulary(rows, usage, self._options.spare_embeddings)
+        return self.tokenizer.vocabulary(rows, usage, self._options.spare_embeddings)
 
     def framing(self) -> Framing:
         """Returns the ids that go around a text, and the length that it is cut to."""
-        return self._family.framing(self._tokenizer, self._sentences)
+        return self.family.framing(self.tokenizer, self.sentences)
 
     def chat_format(self) -> ChatFormat:
         """Returns how a language model is asked, and how it ends a text."""
@@ -224,8 +227,30 @@ class Pretrained:
 
     def weights(self) -> Iterator[tuple[str, np.ndarray]]:
         """Returns the weights one by one, under names such as "embed/W" and "head/b"."""
-        tensors = Tensors(self._files, self._family.weight_prefix)
-        return _with_full_names(self._family.weights(tensors))
+        return with_full_names(self.family.weights(self.tensors()))
+
+    def tensors(self) -> Tensors:
+        return Tensors(self._files, self.family.weight_prefix)
+
+    def reopened(self) -> "Pretrained":
+        """Returns the same model as its files describe it, whatever a run has recorded."""
+        options = {"revision": self.commit, "spare_embeddings": self._options.spare_embeddings}
+        return Pretrained(self.name, options, {}, as_it_is=True)
+
+    def sentence_files(self) -> dict[str, Path]:
+        """Returns the settings of Sentence Transformers, by their names in the model's folder."""
+        files = ModelFiles(self.name, self.commit)
+        read_sentence_settings(files)
+        return {name: path for name, path in files.found.items() if name != "config.json"}
+
+    def setting_files(self) -> dict[str, Path]:
+        """Likewise returns the other files that tfseq reads, apart from the weights."""
+        self.vocabularies(None)  # It reads the tokenizer's files.
+        if not isinstance(self.family, Encoder):
+            self._files.find("generation_config.json")
+            self._files.find("chat_template.jinja")
+        names = self._files.found.keys() - self.sentence_files().keys()
+        return {name: self._files.found[name] for name in names if ".safetensors" not in name}
 
 
 def _for_every_window(entry: dict[str, Any]) -> dict[str, Any]:
@@ -244,12 +269,6 @@ def _joined(own: dict[str, Any] | None, entry: dict[str, Any]) -> dict[str, Any]
         unit = own["unit"]
         joined["unit"] = unit | {key: _joined(unit.get(key), x) for key, x in entry["unit"].items()}
     return joined
-
-
-def _with_full_names(layers: LayerWeights) -> Iterator[tuple[str, np.ndarray]]:
-    for layer, weights in layers:
-        for name, array in weights.items():
-            yield f"{layer}/{name}", array
 
 
 def _is_head(entry: Mapping[str, Any]) -> bool:

@@ -31,6 +31,8 @@ class PretrainedOptions:
         context: The most pieces that a language model sees at a time.
         spare_embeddings: Whether the model may have more embeddings than pieces.
         unit_length: Whether a new head for texts reads vectors that are scaled to length 1.
+        pooler: Whether a new head for texts reads the first piece through a dense layer, as the
+            heads of `transformers` do.
         prompt: What goes before every text, in place of the model's default prompt.
         query_prompt: What goes before a query instead.
         document_prompt: What goes before a document instead.
@@ -45,6 +47,7 @@ class PretrainedOptions:
     context: Annotated[int, Range(8)] | None = None
     spare_embeddings: bool = False
     unit_length: bool = False
+    pooler: bool = False
     prompt: str | None = None
     query_prompt: str | None = None
     document_prompt: str | None = None
@@ -64,6 +67,7 @@ class Tuning:
     def __init__(self, options: PretrainedOptions, model: Architecture) -> None:
         self.dropout = options.dropout
         self.unit_length = options.unit_length
+        self.pooler = options.pooler
         self._lora = options.lora
         self._layer_decay = options.layer_decay
         self._top_level = model.layers
@@ -79,6 +83,8 @@ class Tuning:
             problem = f"is {options.frozen}, but the model has its embeddings and {model.layers}"
             raise ConfigError("pretrained_opts.frozen", f"{problem} blocks; lower it")
 
+        if options.pooler and options.unit_length:
+            raise ConfigError("pretrained_opts.unit_length", "does not go with pooler; remove one")
         if options.lora and self._num_frozen == num_levels:
             raise ConfigError("pretrained_opts.lora", "has no effect if all is frozen; remove it")
 

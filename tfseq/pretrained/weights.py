@@ -46,6 +46,13 @@ class Tensors:
         """Returns the tensors that a module of Sentence Transformers keeps in its subfolder."""
         return Tensors(self._files, "", f"{folder}/")
 
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """Returns the shape of every stored tensor."""
+        shapes = {}
+        for name, (file, key) in self._stored.items():
+            shapes[name] = tuple(file.get_slice(key).get_shape())
+        return shapes
+
     def get(self, name: str, *shape: int) -> np.ndarray:
         """Returns a tensor as float32, or refuses it if it does not have this shape."""
         if name not in self._stored:
@@ -113,6 +120,13 @@ class Tensors:
             if is_weight and name not in self._read:
                 problem = f"holds the tensor {name}, for which config.json has no place"
                 raise DataError(self._place, f"{problem}; use files of one model")
+
+
+def with_full_names(layers: LayerWeights) -> Iterator[tuple[str, np.ndarray]]:
+    """Yields each weight under a name such as "embed/W"."""
+    for layer, weights in layers:
+        for name, array in weights.items():
+            yield f"{layer}/{name}", array
 
 
 def joined_by_head(projections: Sequence[Weights], groups: int, name: str = "QKV") -> Weights:

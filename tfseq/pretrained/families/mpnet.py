@@ -16,7 +16,7 @@ _PADDING_ID = 1
 
 
 @register_family("mpnet")
-class MpNet(Roberta):
+class MPNet(Roberta):
     """All blocks share the one table of biases in the layer `distances`. It has no token types."""
 
     config_keys = {field: key for field, key in Bert.config_keys.items() if field != "types"}

@@ -5,7 +5,7 @@ from tfseq.pretrained.family import register_family
 
 
 @register_family("xlm-roberta")
-class XlmRoberta(Roberta):
+class XLMRoberta(Roberta):
     """It has RoBERTa's equations and weight names, and SentencePiece's Unigram as its tokenizer."""
 
     tokenizer_class = "XLMRobertaTokenizer"

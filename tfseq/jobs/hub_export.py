@@ -1,0 +1,167 @@
+"""Exports a run on a pretrained model as a folder that `transformers` loads.
+
+That library computes the model from its config.json. So a network that differs from the family's
+own is refused, since the folder would give other answers than the run.
+"""
+
+import dataclasses
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfseq.config.changes import changes
+from tfseq.core.errors import ConfigError, DataError, advice, flag, show
+from tfseq.jobs.experiment import Experiment
+from tfseq.jobs.trained_task import TRAINING_ONLY_OPTIONS
+from tfseq.preprocess.framing import Framing
+from tfseq.pretrained.encoder import Encoder
+from tfseq.pretrained.model import Pretrained
+from tfseq.pretrained.writing.card import ModelCard
+from tfseq.pretrained.writing.folder import OutputLayer, write_folder
+from tfseq.runs.trained import Trained
+from tfseq.tasks.base import Task
+
+# The key paths of options that choose the loss or the search, and leave the model as it is.
+_USE_OPTIONS = r"\.(loss|loss_opts(\..*)?|loss_scale|lora|is_output_layer|max_seq_len|beam_size"
+_USE_OPTIONS += r"|length_normalization)$"
+_HEAD_ACTIVATIONS = {"single": "softmax", "tags": "softmax", "multiple": "sigmoid"}
+
+
+def write_hub_folder(
+    experiment: Experiment, task: Task, trained: Trained, folder: Path, encoder_only: bool
+) -> None:
+    """Writes the model of a task that was built for export, so that its adapters are merged."""
+    model = experiment.pretrained
+    if not model:
+        problem = "is transformers, but this run did not start from a pretrained model"
+        raise ConfigError(flag("format"), f"{problem}; choose another")
+    is_encoder = isinstance(model.family, Encoder)
+    if encoder_only and not is_encoder:
+        raise ConfigError(flag("encoder_only"), "is for models such as BERT; remove it")
+    _check_is_unchanged(experiment, model)
+
+    preprocessor: Any = task.preprocessor
+    weights: dict[str, Any] = dict(task.network.parameters())
+    head = None
+    has_head = experiment.data.train.head and getattr(preprocessor, "has_labels", True)
+    if is_encoder and has_head and not encoder_only:
+        head = _output_layer(experiment, task, model)
+        weights |= _head_weights(task, len(head.labels))
+    elif not is_encoder:
+        _check_has_own_output(experiment, task, model)
+
+    original = model.reopened()
+    if original.vocabularies(None)["data"].symbols != task.vocabularies["data"].symbols:
+        problem = "has other pieces than when the run began; restore its tokenizer's files"
+        raise DataError(model.name, problem)
+    framing = getattr(preprocessor, "framing", None) or original.framing()
+    if is_encoder:
+        max_length = min(preprocessor.max_length, framing.max_length)
+        framing = dataclasses.replace(framing, max_length=max_length)
+    write_folder(folder, original, weights, head, framing)
+
+    card = ModelCard(
+        base_model=model.name,
+        commit=model.commit,
+        step=trained.step,
+        data=sorted(experiment.data.train.named_files()),
+        metrics={} if encoder_only else _dev_metrics(trained),
+        notes=_notes(task, original, head, framing),
+    )
+    (folder / "README.md").write_text(card.markdown(), "utf-8")
+
+
+def _check_is_unchanged(experiment: Experiment, model: Pretrained) -> None:
+    """Refuses options in the model's own layers that its config.json cannot state."""
+    own_entries = model.network({}, experiment.fields)
+    entries = {name: experiment.settings.network[name] for name in own_entries}
+    for change in changes(own_entries, entries, "network"):
+        if re.search(TRAINING_ONLY_OPTIONS, change.key) or re.search(_USE_OPTIONS, change.key):
+            continue
+        problem = f"is {show(change.new)}, but `transformers` computes with {show(change.old)}"
+        raise ConfigError(change.key, f"{problem}; export in another format")
+
+
+def _check_has_own_output(experiment: Experiment, task: Task, model: Pretrained) -> None:
+    main = task.network.objective.main
+    if main.partition("/")[0] not in model.network({}, experiment.fields):
+        problem = f"gives the answers, but is no layer of {model.name}"
+        raise ConfigError(f"network.{main}", f"{problem}; export in another format")
+
+
+def _output_layer(experiment: Experiment, task: Task, model: Pretrained) -> OutputLayer:
+    """Describes an encoder's head, if it is the one that `transformers` has for the task."""
+    kind: Any = experiment.data.train.head
+    main = task.network.objective.main
+    entry = experiment.settings.network[main]
+    [node] = [node for node in task.network.nodes if node.name == main]
+    head_input = "words" if kind == "tags" else "pooled"
+    activation = entry.get("activation") or entry["class"]
+
+    problem = None
+    if list(node.sources) != [head_input]:
+        problem = f"reads {show(list(node.sources))}"
+    elif entry["class"] not in ("softmax", "linear"):
+        problem = f"is a {entry['class']}"
+    elif kind != "tags" and "pooled/W" not in task.network.parameters():
+        problem = "reads a vector that is pooled over all pieces"
+    elif kind != "tags" and "offsets" in task.network.data:
+        problem = "reads long texts in windows"
+    elif list(task.predictor.readout().weights) != [main]:
+        problem = "is blended with other layers"
+    elif activation not in (_HEAD_ACTIVATIONS.get(kind, "linear"), "sigmoid"):
+        problem = f"has the activation {show(activation)}"
+    if problem:
+        problem += ", unlike the heads of `transformers`"
+        retrain = "train with standard_head=True, or"
+        fixes = (f"{retrain} add --encoder_only", f"{retrain} set encoder_only=True")
+        raise ConfigError(node.path, advice(problem, *fixes))
+
+    if kind == "number":
+        return OutputLayer(kind, ["value"], sigmoid=activation == "sigmoid")
+    return OutputLayer(kind, task.vocabularies["classes"].names())
+
+
+def _head_weights(task: Task, num_labels: int) -> dict[str, np.ndarray]:
+    """Returns the output layer's weights, with the calibration and the labels' scale in them."""
+    main = task.network.objective.main
+    parameters = task.network.parameters()
+    matrix = np.asarray(parameters[f"{main}/W"])[:, :num_labels]
+    bias = np.zeros(num_labels, np.float32)
+    if f"{main}/b" in parameters:
+        bias = np.asarray(parameters[f"{main}/b"])[:num_labels]
+
+    readout = task.predictor.readout()
+    factor = np.float32(readout.factor)
+    weight = readout.weights[main]
+    bias = (weight * bias + readout.bias) * factor + np.float32(readout.offset)
+    return {"head/W": weight * factor * matrix, "head/b": bias}
+
+
+def _dev_metrics(trained: Trained) -> dict[str, float]:
+    """Returns the run's evaluation of these very weights, if there is one."""
+    if not trained.run or trained.averaged_steps or not trained.run.metrics.exists():
+        return {}
+    for text in trained.run.metrics.read_text().splitlines():
+        line = json.loads(text)
+        if line.pop("step") == trained.step and line.pop("split") == "dev":
+            return {name: value for name, value in line.items() if value is not None}
+    return {}
+
+
+def _notes(task: Task, original: Pretrained, head: OutputLayer | None, framing: Framing) -> list[str]:
+    """Returns what the run does around the model, which the folder's user must do too."""
+    notes = []
+    if framing.prompt and not (head and head.kind == "tags"):
+        notes.append(f"Put {json.dumps(framing.prompt)} before each text.")
+    if head and original.sentences.do_lower_case:
+        notes.append("Lower the case of each text.")
+    if head and head.kind == "tags":
+        notes.append("A word's tag is that of its first piece.")
+    thresholds = task.get_state().get("thresholds")
+    if head and thresholds:
+        notes.append(f"The labels apply from these probabilities: {json.dumps(thresholds)}")
+    return notes

@@ -1,0 +1,1 @@
+"""Writes a fine-tuned model back into the files of `transformers`."""
