@@ -1,0 +1,96 @@
+"""Serves an export of either format as the model `tfseq`, with TF Serving's REST requests.
+
+PATH is an export, or the folder of its versions, of which the latest is taken.
+"""
+
+import os
+import socket
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from absl import flags
+
+from tfseq.cli.command import Command
+from tfseq.core.errors import ConfigError
+from tfseq.core.logs import log
+
+_MAX_CONNECTIONS = 512  # Further ones get the status 503, so that waiting requests stay bounded.
+
+
+class _ServeCommand(Command):
+    usage = "PATH [flags]"
+    num_positional = 1
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    command = _ServeCommand("tfseq-serve", __doc__)
+    command.add(flags.DEFINE_integer, "port", 8501, "The port. With 0, a free one is chosen.")
+    about_host = "The address to listen on. Anyone who reaches it can ask the model."
+    command.add(flags.DEFINE_string, "host", "127.0.0.1", about_host)
+    command.add(flags.DEFINE_integer, "batch_size", 32, "The most rows that are merged.")
+    command.add(flags.DEFINE_integer, "max_rows", 1024, "The most rows of a request.")
+    command.add(flags.DEFINE_integer, "max_bytes", 1 << 25, "The most bytes of a request.")
+    return command.run(lambda flag_values: _serve(command.positional, flag_values), argv)
+
+
+def _serve(paths: Sequence[str], flag_values: flags.FlagValues) -> None:
+    if not paths:
+        raise ConfigError("PATH", "is missing; name the folder that tfseq-export printed")
+    for name in ("batch_size", "max_rows", "max_bytes"):
+        if flag_values[name].value < 1:
+            raise ConfigError(f"--{name}", f"is {flag_values[name].value}; give at least 1")
+    export = _latest_export(Path(paths[0]).expanduser())
+    try:
+        import uvicorn
+
+        from tfseq.lite.server.app import MODEL_PATH, Limits, make_app
+    except ImportError as error:
+        fix = 'install the extra "serve", as in pip install ".[serve]"'
+        raise ConfigError("tfseq-serve", f"needs {error.name}; {fix}") from None
+
+    with _bound_socket(flag_values.host, flag_values.port) as listener:
+        version = export.name if _is_version(export) else "1"
+        limits = Limits(flag_values.max_rows, flag_values.max_bytes, flag_values.batch_size)
+        app = make_app(_signatures(export), version, limits)
+        host, port = listener.getsockname()[:2]
+        if listener.family == socket.AF_INET6:
+            host = f"[{host}]"
+        log.info("serving %s", export)
+        print(f"http://{host}:{port}{MODEL_PATH}:predict", flush=True)
+        config = uvicorn.Config(app, log_level="warning", limit_concurrency=_MAX_CONNECTIONS)
+        uvicorn.Server(config).run([listener])
+
+
+def _latest_export(path: Path) -> Path:
+    if not path.is_dir():
+        raise ConfigError("PATH", f"{path} is no folder; name the one that tfseq-export printed")
+    versions = [folder for folder in path.iterdir() if _is_version(folder)]
+    return max(versions, key=lambda folder: int(folder.name), default=path).absolute()
+
+
+def _is_version(folder: Path) -> bool:
+    return folder.name.isascii() and folder.name.isdigit() and folder.is_dir()
+
+
+def _signatures(export: Path) -> Mapping[str, Any]:
+    if (export / "saved_model.pb").exists():
+        from tfseq.lite.server.saved_model import load_signatures
+
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+        return load_signatures(export)
+    from tfseq.lite import load
+
+    return load(export).signatures
+
+
+def _bound_socket(host: str, port: int) -> socket.socket:
+    """Takes the port before the model is loaded, so that a busy one is reported at once."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family)
+    except (OSError, OverflowError) as error:
+        problem = f"cannot listen on {host} at {port} ({error}); choose another port or --host"
+        raise ConfigError("--port", problem) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or each answer waits 40 ms.
+    return listener

@@ -1,0 +1,87 @@
+"""The routes of the server."""
+
+import dataclasses
+from collections.abc import Mapping
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from tfseq.core.errors import UserError
+from tfseq.core.logs import log
+from tfseq.lite.server import rest
+from tfseq.lite.server.batcher import Batcher
+from tfseq.lite.server.signatures import Signature
+
+MODEL_PATH = "/v1/models/tfseq"
+
+
+@dataclasses.dataclass(frozen=True)
+class Limits:
+    """The most rows and bytes of one request, and the most rows that are merged into a call."""
+
+    max_rows: int = 1024
+    max_bytes: int = 1 << 25
+    batch_size: int = 32
+
+
+def make_app(signatures: Mapping[str, Signature], version: str, limits: Limits) -> Starlette:
+    """Returns the application that serves these signatures, as that version of the model."""
+    batchers = {name: Batcher(each, limits.batch_size) for name, each in signatures.items()}
+
+    async def health(request: Request) -> Response:
+        return JSONResponse({"status": "ok"})
+
+    async def status(request: Request) -> Response:
+        no_error = {"error_code": "OK", "error_message": ""}
+        state = {"version": version, "state": "AVAILABLE", "status": no_error}
+        return JSONResponse({"model_version_status": [state]})
+
+    async def metadata(request: Request) -> Response:
+        model = {"name": "tfseq", "signature_name": "", "version": version}
+        return JSONResponse({"model_spec": model, "metadata": rest.describe(signatures)})
+
+    async def predict(request: Request) -> Response:
+        body = await _read_body(request, limits.max_bytes)
+        try:
+            query = rest.read_query(body, signatures, limits.max_rows)
+            outputs = await batchers[query.signature].answer(query.inputs)
+        except UserError as error:
+            raise HTTPException(400, str(error)) from None
+        except Exception:
+            log.exception("a request failed")
+            raise HTTPException(500, "the model failed on this request; see its log") from None
+        return Response(rest.answer_body(query, outputs), media_type="application/json")
+
+    routes = [Route("/health", health)]
+    for path in (MODEL_PATH, f"{MODEL_PATH}/versions/{version}"):
+        routes.append(Route(f"{path}:predict", predict, methods=["POST"]))
+        routes.append(Route(f"{path}/metadata", metadata))
+        routes.append(Route(path, status))
+    return Starlette(routes=routes, exception_handlers={HTTPException: _error_response})
+
+
+async def _read_body(request: Request, max_bytes: int) -> bytes:
+    """Refuses a body past the limit by its stated length, or else as soon as that much has come."""
+    problem = f"request: is over {max_bytes:,} bytes; send less, or raise --max_bytes"
+    if int(request.headers.get("content-length", 0)) > max_bytes:
+        raise HTTPException(413, problem)
+    body = bytearray()
+    try:
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > max_bytes:
+                raise HTTPException(413, problem)
+    except ClientDisconnect:
+        raise HTTPException(400, "request: was cut off") from None
+    return bytes(body)
+
+
+async def _error_response(request: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    message = error.detail
+    if error.status_code == 404:
+        message = f"no such route; requests go to {MODEL_PATH}:predict"
+    return JSONResponse({"error": message}, error.status_code, error.headers)

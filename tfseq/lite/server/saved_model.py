@@ -1,0 +1,73 @@
+"""The signatures of a SavedModel, as functions of NumPy arrays. Only this part needs TensorFlow."""
+
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfseq.core.errors import ConfigError, DataError
+from tfseq.lite.server.signatures import Arrays, Signature
+
+_FLOOR = np.float32(-1e30)
+
+
+class _Spec(NamedTuple):
+    dtype: Any
+    shape: tuple[int | None, ...]
+
+
+def load_signatures(path: Path) -> dict[str, Signature]:
+    try:
+        import tensorflow as tf
+    except ImportError:
+        problem = "is a SavedModel, which needs TensorFlow"
+        raise ConfigError(path, f"{problem}; install that, or export with --format litert") from None
+    model = tf.saved_model.load(str(path))
+    return {name: _SavedSignature(model, name) for name in model.signatures}
+
+
+class _SavedSignature:
+    """An export only marks a row that is past a limit, if others are not. This raises its error."""
+
+    def __init__(self, model: Any, name: str) -> None:
+        self._model = model  # It owns the variables.
+        self._function = model.signatures[name]
+        _, specs = self._function.structured_input_signature
+        self.inputs: Any = {}
+        for key, spec in specs.items():
+            self.inputs[key] = _Spec(np.dtype(spec.dtype.as_numpy_dtype), tuple(spec.shape))
+
+    def __call__(self, **request: np.ndarray) -> Arrays:
+        outputs = self._run(request)
+        is_marked = _marked_rows(outputs)
+        if is_marked.any() and not is_marked.all():
+            # By themselves they fail with the reason, unless those are their true answers.
+            self._run({key: x[is_marked] for key, x in request.items()})
+        return outputs
+
+    def _run(self, request: Arrays) -> Arrays:
+        import tensorflow as tf
+
+        try:
+            outputs = self._function(**{key: tf.constant(x) for key, x in request.items()})
+        except tf.errors.InvalidArgumentError as error:
+            raise DataError("request", _reason(error.message)) from None
+        return {key: x.numpy() for key, x in outputs.items()}
+
+
+def _marked_rows(outputs: Arrays) -> np.ndarray:
+    """Returns bool [B] for the rows that have only empty strings, -1 and -1e30."""
+    by_output = []
+    for x in outputs.values():
+        mark = {"O": b"", "f": _FLOOR}.get(x.dtype.kind, -1)
+        by_output.append(np.all(x == mark, axis=tuple(range(1, x.ndim))))
+    return np.all(by_output, axis=0)
+
+
+def _reason(message: str) -> str:
+    """Returns the words of the graph's assertion, without TensorFlow's trace."""
+    assertion = re.search(r"assertion failed: \[(.*?)\]\s*(\[|$)", message, re.MULTILINE)
+    if assertion:
+        return assertion[1]
+    return "its values do not fit the model; see the signatures' inputs and limits"
