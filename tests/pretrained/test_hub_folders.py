@@ -164,7 +164,9 @@ def test_a_dense_module_is_written_into_its_folder(lab):
     run = train(lab, "sentence_vectors", train__path="pairs.tsv", dev=None)
 
     written = lab.export("--model=run", FORMAT)
-    assert not np.allclose(load_file(written / "2_Dense/model.safetensors")["linear.weight"], matrix)
+    assert not np.allclose(
+        load_file(written / "2_Dense/model.safetensors")["linear.weight"], matrix
+    )
     settings = {"pretrained": str(written), "model": "again", "num_steps": 0}
     again = tfseq.train(tfseq.load_config("sentence_vectors", settings))
     np.testing.assert_allclose(again.vectors(TEXTS), run.vectors(TEXTS), atol=1e-6)

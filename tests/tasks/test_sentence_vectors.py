@@ -235,3 +235,19 @@ def test_the_estimator_learns_pairs_and_feeds_a_pipeline(lab):
     assert -1 <= encoder.score(pairs, range(len(pairs))) < 1
     with pytest.raises(DataError, match="one column at a time"):
         encoder.transform(pairs)
+
+
+def test_a_prompt_that_the_pooling_leaves_out_is_refused_where_it_is_used(lab):
+    use_config(lab)
+    paths = {"Transformer": "", "Pooling": "Pooling"}
+    modules = [{"type": f"sentence_transformers.models.{k}", "path": x} for k, x in paths.items()]
+    lab.write("bert/modules.json", json.dumps(modules))
+    lab.write("bert/Pooling/config.json", '{"include_prompt": false}')
+    lab.write("bert/config_sentence_transformers.json", '{"prompts": {"query": "see "}}')
+    lab.train(num_steps=0)
+    run = tfseq.load_run("run")
+    np.testing.assert_array_equal(run.vectors(["a"], prompt_name="document"), run.vectors(["a"]))
+    with pytest.raises(tfseq.ConfigError, match="query_prompt: would be left out"):
+        run.vectors(["cat"], prompt_name="query")
+    lab.write("pairs.tsv", "".join(f"the cat {n}\tan old cat {n}\n" for n in range(20)))
+    assert "query_prompt" in lab.refusal("train", model="new", train__path="pairs.tsv")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from absl import flags
 
-from tfseq.cli.command import ExperimentCommand
+from tfseq.cli.experiment_command import ExperimentCommand
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from absl import flags
 
-from tfseq.cli.command import ExperimentCommand
+from tfseq.cli.experiment_command import ExperimentCommand
 from tfseq.core.errors import ConfigError
 from tfseq.core.logs import log
 from tfseq.jobs.export_options import ExportOptions

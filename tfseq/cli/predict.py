@@ -11,7 +11,7 @@ from typing import Any
 from absl import flags
 
 from tfseq.answers import flags as task_flags  # noqa: F401  It defines the subclasses of Flags.
-from tfseq.cli.command import ExperimentCommand
+from tfseq.cli.experiment_command import ExperimentCommand
 from tfseq.core.errors import ConfigError
 from tfseq.core.options import Positive, check_value
 from tfseq.formats.files import STDIN

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from absl import flags
 
-from tfseq.cli.command import ExperimentCommand
+from tfseq.cli.experiment_command import ExperimentCommand
 
 
 def main(argv: Sequence[str] | None = None) -> int:

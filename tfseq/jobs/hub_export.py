@@ -152,7 +152,9 @@ def _dev_metrics(trained: Trained) -> dict[str, float]:
     return {}
 
 
-def _notes(task: Task, original: Pretrained, head: OutputLayer | None, framing: Framing) -> list[str]:
+def _notes(
+    task: Task, original: Pretrained, head: OutputLayer | None, framing: Framing
+) -> list[str]:
     """Returns what the run does around the model, which the folder's user must do too."""
     notes = []
     if framing.prompt and not (head and head.kind == "tags"):

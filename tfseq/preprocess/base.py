@@ -164,6 +164,8 @@ class Preprocessor:
         config = self.get_config()
         del config["input_format"]
         config.pop("sentence_splitter", None)  # It only chooses the examples of a long text.
+        if config.get("framing"):
+            del config["framing"]["pools_prompt"]  # It only decides which prompts are refused.
         meaning = json.dumps([config, self.vocabulary_digests()])
         return hashlib.sha256(meaning.encode()).hexdigest()[:16]
 

@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Literal
 
+from tfseq.core.errors import ConfigError
+
 PromptName = Literal["query", "document"]
 
 
@@ -20,6 +22,8 @@ class Framing:
         truncation_side: Where a text that is too long is cut.
         query_prompt: What replaces `prompt` for a query, unless it is None.
         document_prompt: The same for a document, which is what a query is to find.
+        pools_prompt: False if the model leaves a prompt's pieces out of a text's vector. tfseq
+            cannot do that, so it refuses to use such a prompt.
     """
 
     before: Sequence[int]
@@ -30,9 +34,16 @@ class Framing:
     truncation_side: Literal["left", "right"] = "right"
     query_prompt: str | None = None
     document_prompt: str | None = None
+    pools_prompt: bool = True
 
     def prompt_for(self, name: PromptName | None) -> str:
         """Returns what goes before a query, a document, or with None any other text."""
         prompts = {"query": self.query_prompt, "document": self.document_prompt, None: None}
         prompt = prompts[name]
-        return self.prompt if prompt is None else prompt
+        if prompt is None:
+            return self.prompt
+        if prompt and not self.pools_prompt:
+            problem = "would be left out of the pooling by include_prompt, which tfseq cannot do"
+            fix = "train with it set to '', or use another model"
+            raise ConfigError(f"pretrained_opts.{name}_prompt", f"{problem}; {fix}")
+        return prompt

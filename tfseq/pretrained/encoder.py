@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from tfseq.core.errors import ConfigError, DataError
-from tfseq.core.logs import log
 from tfseq.core.structs import Field
 from tfseq.preprocess.framing import Framing
 from tfseq.pretrained.config import ModelConfig
@@ -70,22 +69,18 @@ class Encoder(Family):
         return Usage(lowercase=sentences.do_lower_case)
 
     def framing(self, tokenizer: PretrainedTokenizer, sentences: SentenceSettings) -> Framing:
-        framing = super().framing(tokenizer, sentences)
-        side = tokenizer.files.truncation_side()
-        framing = dataclasses.replace(framing, prompt=sentences.prompt, truncation_side=side)
-        if sentences.pools_prompt:
-            return dataclasses.replace(
-                framing,
-                query_prompt=sentences.query_prompt,
-                document_prompt=sentences.document_prompt,
-            )
-        name = tokenizer.files.model_files.name
-        problem = "its pooling has include_prompt false, which tfseq cannot compute"
-        if sentences.prompt:
+        if sentences.prompt and not sentences.pools_prompt:
+            name = tokenizer.files.model_files.name
+            problem = "its pooling has include_prompt false, which tfseq cannot compute"
             raise DataError(name, f"{problem}; set pretrained_opts.prompt to ''")
-        if sentences.query_prompt or sentences.document_prompt:
-            log.warning("%s: %s, so queries and documents get no prompt", name, problem)
-        return framing
+        return dataclasses.replace(
+            super().framing(tokenizer, sentences),
+            prompt=sentences.prompt,
+            truncation_side=tokenizer.files.truncation_side(),
+            query_prompt=sentences.query_prompt,
+            document_prompt=sentences.document_prompt,
+            pools_prompt=sentences.pools_prompt,
+        )
 
     def entries(self, fields: Mapping[str, Field], tuning: Tuning) -> Entries:
         if has_pairs(fields) and not self.architecture.takes_pairs:

@@ -89,7 +89,7 @@ class WholeTextPredictor(WholeTextAnswerer, Predictor):
     def _prompted(self) -> dict[str, TextPreprocessor]:
         """The preprocessors of "query_vectors" and "document_vectors", if either has a prompt."""
         pieces = self.preprocessor
-        if not isinstance(pieces, TextPieces):
+        if not isinstance(pieces, TextPieces) or not pieces.framing.pools_prompt:
             return {}
         prompts = {name: pieces.framing.prompt_for(name) for name in get_args(PromptName)}
         if set(prompts.values()) == {pieces.framing.prompt}:

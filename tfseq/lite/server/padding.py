@@ -1,4 +1,4 @@
-"""Cuts a request's lists to its own longest row, so that no answer shows what it was merged with."""
+"""Cuts a request's lists to its own longest row, so that its company does not show in them."""
 
 import numpy as np
 

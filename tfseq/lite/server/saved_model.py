@@ -22,7 +22,9 @@ def load_signatures(path: Path) -> dict[str, Signature]:
         import tensorflow as tf
     except ImportError:
         problem = "is a SavedModel, which needs TensorFlow"
-        raise ConfigError(path, f"{problem}; install that, or export with --format litert") from None
+        raise ConfigError(
+            path, f"{problem}; install that, or export with --format litert"
+        ) from None
     model = tf.saved_model.load(str(path))
     return {name: _SavedSignature(model, name) for name in model.signatures}
 

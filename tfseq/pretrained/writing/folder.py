@@ -1,4 +1,4 @@
-"""Writes a model's folder: its tensors, and the settings and tokenizer of the model it came from."""
+"""Writes a model's folder: its tensors, and the settings and tokenizer of the original."""
 
 import dataclasses
 import json
@@ -133,9 +133,10 @@ def _write_sentence_settings(folder: Path, family: Family, framing: Framing) -> 
     _update_json(folder / "sentence_bert_config.json", {"max_seq_length": framing.max_length})
     prompts = {
         "default": framing.prompt,
-        "query": framing.prompt_for("query"),
-        "document": framing.prompt_for("document"),
+        "query": framing.query_prompt,
+        "document": framing.document_prompt,
     }
+    prompts = {name: framing.prompt if text is None else text for name, text in prompts.items()}
     default_name = "default" if framing.prompt else None
     changes = {"prompts": prompts, "default_prompt_name": default_name}
     _update_json(folder / "config_sentence_transformers.json", changes)
