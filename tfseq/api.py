@@ -194,6 +194,7 @@ class Run(AnsweringModel):
         int8: bool = False,
         data: StrPath | None = None,
         max_loss: float | None = None,
+        encoder_only: bool = False,
     ) -> Path:
         """Writes and verifies an export in `output`/<next integer>, and returns that path.
 
@@ -201,7 +202,7 @@ class Run(AnsweringModel):
         """
         with api_call(verbosity=2 if int8 else 1):  # The log then shows what int8 costs.
             chosen = {"format": format, "int8": int8, "data": data, "max_loss": max_loss}
-            options = ExportOptions.checked(chosen)
+            options = ExportOptions.checked(chosen | {"encoder_only": encoder_only})
             preprocessor = self._task.preprocessor
             task = trained_task.task_with_weights(
                 self._experiment, self._trained, preprocessor, for_export=True

@@ -70,7 +70,7 @@ def ask(port, body=None, path=PREDICT, **options):
 @pytest.fixture(scope="module")
 def port():
     signatures = {"serving_default": Words(), "repeat": Repeat()}
-    app = make_app(signatures, "7", Limits(max_rows=4, max_bytes=300_000))
+    app = make_app(signatures, "7", Limits(max_rows=4, max_bytes=300_000, batch_size=32))
     server = uvicorn.Server(uvicorn.Config(app, log_config=None))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         thread = threading.Thread(target=server.run, args=([listener],))

@@ -15,7 +15,7 @@ from tfseq.jobs.export_options import ExportOptions
 def main(argv: Sequence[str] | None = None) -> int:
     command = ExperimentCommand("tfseq-export", __doc__)
     command.add(flags.DEFINE_string, "output", None, "The folder that holds the versions.")
-    about = "saved_model, or litert for a folder that needs no TensorFlow."
+    about = "saved_model, litert for a folder that needs no TensorFlow, or transformers."
     command.add(flags.DEFINE_string, "format", "saved_model", about)
     about = "With --format litert, store the weights in 8 bits, and measure what that costs."
     command.add(flags.DEFINE_bool, "int8", False, about)
@@ -26,6 +26,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         "Default: 0.01 of a share such as accuracy, 1 BLEU, and 2% of other metrics."
     )
     command.add(flags.DEFINE_float, "max_loss", None, about)
+    about = "With --format transformers, write a fine-tuned encoder without its head."
+    command.add(flags.DEFINE_bool, "encoder_only", False, about)
     return command.run(lambda flag_values: _export(command, flag_values), argv)
 
 
@@ -43,7 +45,6 @@ def _export(command: ExperimentCommand, flag_values: flags.FlagValues) -> None:
     task, trained = open_task(experiment, flag_values.checkpoint, for_export=True)
     output = Path(flag_values.output).expanduser()
     version_path = export_run(Evaluation(experiment, task, trained), output, options)
-    log.info("signatures: %s", ", ".join(task.predictor.signatures))
-    log.info("verified against the checkpoint. To serve and query it:")
-    log.info("%s", usage_lines(task.predictor, version_path, options))
+    for line in usage_lines(task.predictor, version_path, options):
+        log.info("%s", line)
     print(version_path)

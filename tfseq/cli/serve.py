@@ -14,6 +14,9 @@ from absl import flags
 from tfseq.cli.command import Command
 from tfseq.core.errors import ConfigError
 from tfseq.core.logs import log
+from tfseq.lite import load
+from tfseq.lite.folder import latest_version
+from tfseq.lite.server.rest import DEFAULT_PORT, MODEL_PATH
 
 _MAX_CONNECTIONS = 512  # Further ones get the status 503, so that waiting requests stay bounded.
 
@@ -25,34 +28,39 @@ class _ServeCommand(Command):
 
 def main(argv: Sequence[str] | None = None) -> int:
     command = _ServeCommand("tfseq-serve", __doc__)
-    command.add(flags.DEFINE_integer, "port", 8501, "The port. With 0, a free one is chosen.")
+    command.add(
+        flags.DEFINE_integer, "port", DEFAULT_PORT, "The port, or 0 for a free one."
+    )
     about_host = "The address to listen on. Anyone who reaches it can ask the model."
     command.add(flags.DEFINE_string, "host", "127.0.0.1", about_host)
     command.add(flags.DEFINE_integer, "batch_size", 32, "The most rows that are merged.")
     command.add(flags.DEFINE_integer, "max_rows", 1024, "The most rows of a request.")
     command.add(flags.DEFINE_integer, "max_bytes", 1 << 25, "The most bytes of a request.")
+    about_threads = "The threads of one call. Default: 1 for a light export, and else all cores."
+    command.add(flags.DEFINE_integer, "threads", None, about_threads)
     return command.run(lambda flag_values: _serve(command.positional, flag_values), argv)
 
 
 def _serve(paths: Sequence[str], flag_values: flags.FlagValues) -> None:
     if not paths:
         raise ConfigError("PATH", "is missing; name the folder that tfseq-export printed")
-    for name in ("batch_size", "max_rows", "max_bytes"):
-        if flag_values[name].value < 1:
-            raise ConfigError(f"--{name}", f"is {flag_values[name].value}; give at least 1")
-    export = _latest_export(Path(paths[0]).expanduser())
+    for name in ("batch_size", "max_rows", "max_bytes", "threads"):
+        value = flag_values[name].value
+        if value is not None and value < 1:
+            raise ConfigError(f"--{name}", f"is {value}; give at least 1")
+    export = latest_version(Path(paths[0]).expanduser()).absolute()
     try:
         import uvicorn
 
-        from tfseq.lite.server.app import MODEL_PATH, Limits, make_app
+        from tfseq.lite.server.app import Limits, make_app
     except ImportError as error:
         fix = 'install the extra "serve", as in pip install ".[serve]"'
         raise ConfigError("tfseq-serve", f"needs {error.name}; {fix}") from None
 
     with _bound_socket(flag_values.host, flag_values.port) as listener:
-        version = export.name if _is_version(export) else "1"
+        version = export.name if export.name.isdigit() else "1"
         limits = Limits(flag_values.max_rows, flag_values.max_bytes, flag_values.batch_size)
-        app = make_app(_signatures(export), version, limits)
+        app = make_app(_signatures(export, flag_values.threads), version, limits)
         host, port = listener.getsockname()[:2]
         if listener.family == socket.AF_INET6:
             host = f"[{host}]"
@@ -62,26 +70,13 @@ def _serve(paths: Sequence[str], flag_values: flags.FlagValues) -> None:
         uvicorn.Server(config).run([listener])
 
 
-def _latest_export(path: Path) -> Path:
-    if not path.is_dir():
-        raise ConfigError("PATH", f"{path} is no folder; name the one that tfseq-export printed")
-    versions = [folder for folder in path.iterdir() if _is_version(folder)]
-    return max(versions, key=lambda folder: int(folder.name), default=path).absolute()
-
-
-def _is_version(folder: Path) -> bool:
-    return folder.name.isascii() and folder.name.isdigit() and folder.is_dir()
-
-
-def _signatures(export: Path) -> Mapping[str, Any]:
+def _signatures(export: Path, threads: int | None) -> Mapping[str, Any]:
     if (export / "saved_model.pb").exists():
         from tfseq.lite.server.saved_model import load_signatures
 
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
-        return load_signatures(export)
-    from tfseq.lite import load
-
-    return load(export).signatures
+        return load_signatures(export, threads)
+    return load(export, threads or 1).signatures
 
 
 def _bound_socket(host: str, port: int) -> socket.socket:

@@ -1,10 +1,13 @@
-"""Exports a trained model in either format, for `tfseq-export` and `Run.export`."""
+"""Exports a trained model in any format, for `tfseq-export` and `Run.export`."""
 
+import json
 import shlex
 from pathlib import Path
 
 from tfseq.jobs.evaluate import Evaluation
 from tfseq.jobs.export_options import ExportOptions
+from tfseq.jobs.hub_export import export_hub_folder
+from tfseq.lite.server.rest import DEFAULT_PORT, MODEL_PATH
 from tfseq.serving import export as saved_model
 from tfseq.serving.predictor import Predictor
 
@@ -13,13 +16,27 @@ def export_run(evaluation: Evaluation, base: Path, options: ExportOptions) -> Pa
     """Publishes the evaluation's task as `base`/<next integer>, and returns that path."""
     if options.format == "saved_model":
         return saved_model.export(evaluation.task.predictor, base)
+    if options.format == "transformers":
+        return export_hub_folder(evaluation, base, options.encoder_only)
     from tfseq.jobs.lite_export import export_lite  # LiteRT's schema is slow to import.
 
     return export_lite(evaluation, base, options)
 
 
-def usage_lines(predictor: Predictor, path: Path, options: ExportOptions) -> str:
-    """Returns the shell commands with which the export at `path` answers."""
-    if options.format == "saved_model":
-        return saved_model.serving_lines(predictor, path.parent)
-    return f"  pip install {shlex.quote(str(path.absolute()))}"
+def usage_lines(predictor: Predictor, path: Path, options: ExportOptions) -> list[str]:
+    """Says what the export at `path` has, and gives the shell commands with which it answers."""
+    if options.format == "transformers":
+        return ["verified against the checkpoint. Read its README.md before you share it."]
+    lines = [f"signatures: {', '.join(predictor.signatures)}"]
+    lines.append("verified against the checkpoint. To serve and query it:")
+    if options.format == "litert":
+        lines.append(f"  pip install {shlex.quote(f'{path.absolute()}[serve]')}")
+    lines.append(f"  tfseq-serve {shlex.quote(str(path.absolute()))}")
+
+    request = predictor.example_requests()["serving_default"]
+    instance = {key: rows.tolist()[0] for key, rows in request.items()}
+    if instance.keys() == {"text"}:  # The only input needs no name.
+        instance = instance["text"]
+    body = shlex.quote(json.dumps({"instances": [instance]}, default=bytes.decode))
+    lines.append(f"  curl -d {body} http://127.0.0.1:{DEFAULT_PORT}{MODEL_PATH}:predict")
+    return lines

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from tfseq.core.errors import ConfigError, advice, flag, show
 from tfseq.core.options import check_value
 
-ExportFormat = Literal["saved_model", "litert"]
+ExportFormat = Literal["saved_model", "litert", "transformers"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,6 +19,7 @@ class ExportOptions:
     int8: bool = False
     data: str | None = None
     max_loss: float | None = None
+    encoder_only: bool = False
 
     @classmethod
     def checked(cls, chosen: Mapping[str, Any]) -> "ExportOptions":
@@ -30,7 +31,11 @@ class ExportOptions:
             int8=_checked(chosen["int8"], bool, "int8"),
             data=_checked(data, str | None, "data"),
             max_loss=_checked_limit(chosen["max_loss"]),
+            encoder_only=_checked(chosen["encoder_only"], bool, "encoder_only"),
         )
+        if options.encoder_only and options.format != "transformers":
+            fixes = ("add --format transformers", 'add format="transformers"')
+            raise ConfigError(flag("encoder_only"), advice("is for `transformers`", *fixes))
         if options.int8 and options.format != "litert":
             problem = advice("is for LiteRT", "add --format litert", 'add format="litert"')
             raise ConfigError(flag("int8"), problem)

@@ -14,14 +14,16 @@ import numpy as np
 
 from tfseq.config.changes import changes
 from tfseq.core.errors import ConfigError, DataError, advice, flag, show
+from tfseq.jobs.evaluate import Evaluation
 from tfseq.jobs.experiment import Experiment
 from tfseq.jobs.trained_task import TRAINING_ONLY_OPTIONS
 from tfseq.preprocess.framing import Framing
 from tfseq.pretrained.encoder import Encoder
 from tfseq.pretrained.model import Pretrained
 from tfseq.pretrained.writing.card import ModelCard
-from tfseq.pretrained.writing.folder import OutputLayer, write_folder
+from tfseq.pretrained.writing.folder import OutputLayer, write_chat_format, write_folder
 from tfseq.runs.trained import Trained
+from tfseq.serving.versions import publish, scratch_folder
 from tfseq.tasks.base import Task
 
 # The key paths of options that choose the loss or the search, and leave the model as it is.
@@ -30,10 +32,11 @@ _USE_OPTIONS += r"|length_normalization)$"
 _HEAD_ACTIVATIONS = {"single": "softmax", "tags": "softmax", "multiple": "sigmoid"}
 
 
-def write_hub_folder(
-    experiment: Experiment, task: Task, trained: Trained, folder: Path, encoder_only: bool
-) -> None:
-    """Writes the model of a task that was built for export, so that its adapters are merged."""
+def export_hub_folder(evaluation: Evaluation, base: Path, encoder_only: bool) -> Path:
+    """Publishes `base`/<next integer>. The task is built for export, so its adapters are merged."""
+    experiment = evaluation.experiment
+    task = evaluation.task
+    trained = evaluation.trained
     model = experiment.pretrained
     if not model:
         problem = "is transformers, but this run did not start from a pretrained model"
@@ -61,8 +64,6 @@ def write_hub_folder(
     if is_encoder:
         max_length = min(preprocessor.max_length, framing.max_length)
         framing = dataclasses.replace(framing, max_length=max_length)
-    write_folder(folder, original, weights, head, framing)
-
     card = ModelCard(
         base_model=model.name,
         commit=model.commit,
@@ -71,7 +72,14 @@ def write_hub_folder(
         metrics={} if encoder_only else _dev_metrics(trained),
         notes=_notes(task, original, head, framing),
     )
-    (folder / "README.md").write_text(card.markdown(), "utf-8")
+    with scratch_folder(base) as scratch:
+        folder = scratch / "model"
+        write_folder(folder, original, weights, head, framing)
+        chat = getattr(preprocessor, "chat", None)
+        if chat and chat.is_default:
+            write_chat_format(folder, chat)
+        (folder / "README.md").write_text(card.markdown(), "utf-8")
+        return publish(folder, base)
 
 
 def _check_is_unchanged(experiment: Experiment, model: Pretrained) -> None:

@@ -17,13 +17,18 @@ GRAPHS_FILE = "model.tflite"
 _EXPORT_AGAIN = "copy the folder again, or export the run again"
 
 
-def find_export(path: Path) -> Path:
-    """Returns `path` if it is an export, and else the version with the highest number in it."""
+def latest_version(path: Path) -> Path:
+    """Returns the version with the highest number in a folder, or the folder if it has none."""
     if not path.is_dir():
         raise DataError(path, "is no folder; give the path that tfseq-export has printed")
     versions = [x for x in path.iterdir() if x.name.isascii() and x.name.isdigit() and x.is_dir()]
-    if versions and not (path / MANIFEST_FILE).exists():
-        path = max(versions, key=lambda version: int(version.name))
+    return max(versions, key=lambda version: int(version.name), default=path)
+
+
+def find_export(path: Path) -> Path:
+    """Returns `path` if it is a light export, and else its latest version."""
+    if not (path / MANIFEST_FILE).exists():
+        path = latest_version(path)
     if not (path / MANIFEST_FILE).exists():
         kind = "a SavedModel" if (path / "saved_model.pb").exists() else "no light export"
         raise DataError(path, f"is {kind}; make one with tfseq-export --format litert")

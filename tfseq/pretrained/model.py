@@ -203,9 +203,9 @@ class Pretrained:
 
     def chat_format(self) -> ChatFormat:
         """Returns how a language model is asked, and how it ends a text."""
-        if not isinstance(self._family, LanguageModel):
+        if not isinstance(self.family, LanguageModel):
             return ChatFormat()
-        return read_chat_format(self._tokenizer, self._pieces)
+        return read_chat_format(self.tokenizer, self._pieces)
 
     def check_head(self, kind: str) -> None:
         """Refuses to take the model as it is, if its head is not of the data's `kind`."""
@@ -245,10 +245,10 @@ class Pretrained:
 
     def setting_files(self) -> dict[str, Path]:
         """Likewise returns the other files that tfseq reads, apart from the weights."""
-        self.vocabularies(None)  # It reads the tokenizer's files.
+        self.vocabularies(None)  # These calls read the files.
         if not isinstance(self.family, Encoder):
             self._files.find("generation_config.json")
-            self._files.find("chat_template.jinja")
+        self.chat_format()
         names = self._files.found.keys() - self.sentence_files().keys()
         return {name: self._files.found[name] for name in names if ".safetensors" not in name}
 

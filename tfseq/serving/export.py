@@ -1,8 +1,6 @@
 """Writes a trained model as a SavedModel, in TF Serving's layout, and verifies it first."""
 
 import contextlib
-import json
-import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -120,17 +118,3 @@ def _check_ops(graph: tf.compat.v1.GraphDef) -> None:
         names = ", ".join(sorted(unservable))
         problem = f"the network uses {names}, which a stock server cannot run"
         raise RunError(f"the export was not published: {problem}")
-
-
-def serving_lines(predictor: Predictor, base: Path) -> str:
-    """Returns the shell commands that serve the exports under `base`, and query them."""
-    request = predictor.example_requests()["serving_default"]
-    instance = {key: rows.tolist()[0] for key, rows in request.items()}
-    if instance.keys() == {"text"}:  # The only input needs no name.
-        instance = instance["text"]
-    body = shlex.quote(json.dumps({"instances": [instance]}, default=bytes.decode))
-    path = shlex.quote(str(base.absolute()))
-    # A long sample takes more than the 30 seconds that the server allows by default.
-    rest_flags = "--rest_api_port=8501 --rest_api_timeout_in_ms=600000"
-    server = f"tensorflow_model_server {rest_flags} --model_name=tfseq --model_base_path={path}"
-    return f"  {server}\n  curl -d {body} http://localhost:8501/v1/models/tfseq:predict"

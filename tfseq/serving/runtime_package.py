@@ -27,12 +27,13 @@ EXTRAS = {
     "excel": ["openpyxl>=3.1,<4"],
     "hdf5": ["h5py>=3.11,<4"],
     "parquet": ["pyarrow>=16.1"],
+    "serve": ["absl-py>=2.0,<3", "starlette>=0.49.1,<2", "uvicorn>=0.32,<1"],
 }
-SCRIPTS: dict[str, str] = {}
+SCRIPTS = {"tfseq-serve": f"{PACKAGE}.cli.serve:main"}
 
 _SOURCE = Path(__file__).parents[1]
 # A plain preprocessor is imported by its stored name, so no import leads to these.
-_ENTRY_PATTERNS = ("lite/**/*.py", "**/plain/*.py")
+_ENTRY_PATTERNS = ("cli/serve.py", "lite/**/*.py", "**/plain/*.py")
 
 _INIT = f'''"""Answers with an export of tfseq, without TensorFlow."""
 

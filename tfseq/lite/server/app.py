@@ -13,18 +13,17 @@ from tfseq.core.errors import UserError
 from tfseq.core.logs import log
 from tfseq.lite.server import rest
 from tfseq.lite.server.batcher import Batcher
+from tfseq.lite.server.rest import MODEL_PATH
 from tfseq.lite.server.signatures import Signature
-
-MODEL_PATH = "/v1/models/tfseq"
 
 
 @dataclasses.dataclass(frozen=True)
 class Limits:
     """The most rows and bytes of one request, and the most rows that are merged into a call."""
 
-    max_rows: int = 1024
-    max_bytes: int = 1 << 25
-    batch_size: int = 32
+    max_rows: int
+    max_bytes: int
+    batch_size: int
 
 
 def make_app(signatures: Mapping[str, Signature], version: str, limits: Limits) -> Starlette:

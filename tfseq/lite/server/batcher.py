@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tfseq.lite.server.padding import without_shared_padding
-from tfseq.lite.server.signatures import Arrays, Signature, num_rows
+from tfseq.lite.server.signatures import Signature, num_rows
+from tfseq.serving.padding import Arrays
 
 _MAX_MERGED_BYTES = 1 << 16  # Of text or numbers. Larger requests gain nothing from company.
 

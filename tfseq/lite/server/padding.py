@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tfseq.lite.server.signatures import Arrays
+from tfseq.serving.padding import Arrays
 
 # What a loss decodes. For a further loss, these names and "length" end in its layer's name.
 _DECODED = ("ids", "labels", "probabilities", "values")

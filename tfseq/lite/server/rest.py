@@ -14,7 +14,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfseq.core.errors import DataError, show, unknown
-from tfseq.lite.server.signatures import Arrays, Signature, num_rows
+from tfseq.lite.server.signatures import Signature, num_rows
+from tfseq.serving.padding import Arrays
+
+MODEL_PATH = "/v1/models/tfseq"
+DEFAULT_PORT = 8501
 
 _BINARY_SUFFIX = "_bytes"  # Outputs with such a name are sent as base64.
 _TYPE_NAMES = {"O": "DT_STRING", "float32": "DT_FLOAT", "int32": "DT_INT32", "int64": "DT_INT64"}

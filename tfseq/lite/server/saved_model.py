@@ -2,22 +2,18 @@
 
 import re
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from tfseq.core.errors import ConfigError, DataError
-from tfseq.lite.server.signatures import Arrays, Signature
-
-_FLOOR = np.float32(-1e30)
-
-
-class _Spec(NamedTuple):
-    dtype: Any
-    shape: tuple[int | None, ...]
+from tfseq.lite.graphs import Spec
+from tfseq.lite.server.signatures import Signature
+from tfseq.serving.outputs import FLOOR
+from tfseq.serving.padding import Arrays
 
 
-def load_signatures(path: Path) -> dict[str, Signature]:
+def load_signatures(path: Path, threads: int | None = None) -> dict[str, Signature]:
     try:
         import tensorflow as tf
     except ImportError:
@@ -25,6 +21,8 @@ def load_signatures(path: Path) -> dict[str, Signature]:
         raise ConfigError(
             path, f"{problem}; install that, or export with --format litert"
         ) from None
+    if threads:
+        tf.config.threading.set_intra_op_parallelism_threads(threads)
     model = tf.saved_model.load(str(path))
     return {name: _SavedSignature(model, name) for name in model.signatures}
 
@@ -36,9 +34,9 @@ class _SavedSignature:
         self._model = model  # It owns the variables.
         self._function = model.signatures[name]
         _, specs = self._function.structured_input_signature
-        self.inputs: Any = {}
+        self.inputs: dict[str, Spec] = {}
         for key, spec in specs.items():
-            self.inputs[key] = _Spec(np.dtype(spec.dtype.as_numpy_dtype), tuple(spec.shape))
+            self.inputs[key] = Spec(np.dtype(spec.dtype.as_numpy_dtype), tuple(spec.shape))
 
     def __call__(self, **request: np.ndarray) -> Arrays:
         outputs = self._run(request)
@@ -62,7 +60,7 @@ def _marked_rows(outputs: Arrays) -> np.ndarray:
     """Returns bool [B] for the rows that have only empty strings, -1 and -1e30."""
     by_output = []
     for x in outputs.values():
-        mark = {"O": b"", "f": _FLOOR}.get(x.dtype.kind, -1)
+        mark = {"O": b"", "f": np.float32(FLOOR)}.get(x.dtype.kind, -1)
         by_output.append(np.all(x == mark, axis=tuple(range(1, x.ndim))))
     return np.all(by_output, axis=0)
 

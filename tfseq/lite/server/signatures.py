@@ -1,21 +1,19 @@
 """What the server asks of an export, in either format."""
 
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
-Arrays = dict[str, np.ndarray]  # By name, with the batch axis first. Strings are objects of bytes.
+from tfseq.lite.graphs import Spec
+from tfseq.serving.padding import Arrays
 
 
 class Signature(Protocol):
-    """A function of arrays, which raises a UserError if a row is past a limit.
+    """A function of arrays with one row each, which raises a UserError for a row past a limit."""
 
-    Attributes:
-        inputs: For each input, its NumPy `dtype` and its `shape`, with None for a free axis.
-    """
-
-    inputs: Mapping[str, Any]
+    @property
+    def inputs(self) -> Mapping[str, Spec]: ...
 
     def __call__(self, **request: np.ndarray) -> Arrays: ...
 

@@ -11,6 +11,7 @@ import numpy as np
 import safetensors.numpy
 
 from tfseq.core.errors import RunError
+from tfseq.preprocess.chat_format import ChatFormat
 from tfseq.preprocess.framing import Framing
 from tfseq.pretrained.encoder import Encoder
 from tfseq.pretrained.family import Family
@@ -84,6 +85,13 @@ def write_folder(
     _save(tensors, folder, "" if is_bare_encoder else family.weight_prefix)
     del tensors
     _verify(folder, weights)
+
+
+def write_chat_format(folder: Path, chat: ChatFormat) -> None:
+    """Gives a model the template with which it has learned answers, and the ids that end them."""
+    (folder / "chat_template.jinja").write_text(str(chat.template), "utf-8")
+    _update_json(folder / "tokenizer_config.json", chat.named_tokens, without=("chat_template",))
+    _update_json(folder / "generation_config.json", {"eos_token_id": chat.end_ids})
 
 
 def _with_head(family: Family, head: OutputLayer | None) -> Family:
