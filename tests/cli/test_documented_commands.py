@@ -280,7 +280,8 @@ def check_other_command(lab, command):
         assert metrics["count"] > 0 and 0 < metrics["score"] < np.inf
     elif command.name == "export":
         assert lines == [f"{command.value('--output')}/1"]
-        assert Path(lines[0], "saved_model.pb").is_file()
+        weights = {None: "saved_model.pb", "litert": "model.tflite", "transformers": "config.json"}
+        assert Path(lines[0], weights[command.value("--format")]).is_file()
 
 
 @pytest.mark.parametrize("page", sorted(PAGES))
@@ -316,7 +317,7 @@ def test_a_pages_commands_run_cleanly(lab, page):
         command = prepare(lab, words)
         if command.name == "train" and "--dry_run" not in command.flags:
             check_training(lab, command)
-        else:
+        elif command.name != "serve":  # It never ends. tests/server starts and asks it.
             check_other_command(lab, command)
     if page == "tutorial":
         serve, layer = re.findall(

@@ -17,7 +17,7 @@ import numpy as np
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 from tensorboard.util.tensor_util import make_ndarray
 
-from tfseq.cli import configs, evaluate, export, predict, train
+from tfseq.cli import configs, evaluate, export, predict, serve, train
 from tfseq.runs.checkpoint import read_latest
 from tfseq.runs.directory import RunDirectory
 from tfseq.training.trainer import Trainer
@@ -29,6 +29,7 @@ COMMANDS = {
     "eval": evaluate,
     "predict": predict,
     "export": export,
+    "serve": serve,
     "configs": configs,
 }
 

@@ -28,9 +28,7 @@ class _ServeCommand(Command):
 
 def main(argv: Sequence[str] | None = None) -> int:
     command = _ServeCommand("tfseq-serve", __doc__)
-    command.add(
-        flags.DEFINE_integer, "port", DEFAULT_PORT, "The port, or 0 for a free one."
-    )
+    command.add(flags.DEFINE_integer, "port", DEFAULT_PORT, "The port, or 0 for a free one.")
     about_host = "The address to listen on. Anyone who reaches it can ask the model."
     command.add(flags.DEFINE_string, "host", "127.0.0.1", about_host)
     command.add(flags.DEFINE_integer, "batch_size", 32, "The most rows that are merged.")

@@ -15,6 +15,7 @@ def main() -> None:
     import parity_returnn
     import parity_t5
     import parity_transformers
+    import parity_written
 
     checks = dict.fromkeys(parity_returnn.NETWORKS, parity_returnn.compare)
     checks |= dict.fromkeys(parity_addons.CHECKS, parity_addons.compare)
@@ -23,6 +24,7 @@ def main() -> None:
     )
     checks |= dict.fromkeys(parity_language_models.MODELS, parity_language_models.compare)
     checks |= dict.fromkeys(parity_t5.MODELS, parity_t5.compare)
+    checks |= dict.fromkeys(parity_written.MODELS, parity_written.compare)
     parser = argparse.ArgumentParser("tools/parity", description=__doc__)
     parser.add_argument("names", nargs="*", help=f"from {', '.join(checks)}; default: all")
     parser.add_argument("--text", action="append", default=[], help="a file to compare ids on")
