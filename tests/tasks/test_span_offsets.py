@@ -2,12 +2,16 @@
 
 import random
 
+import numpy as np
 import pytest
 import tensorflow as tf
+from plain_forms import plain_vocabulary
 from seqeval.metrics.sequence_labeling import get_entities
 
-from tfseq.answers.spans import Tagged
+from tfseq.answers.spans import Tagged, tags_for_spans
+from tfseq.lite.span_offsets import SpanLocator
 from tfseq.tasks.span_offsets import locate_spans
+from tfseq.vocab.closed import LabelVocabulary
 
 # Characters of one to four bytes, and a combining accent.
 LETTERS = "ab.é\u0301ß中😀"
@@ -91,3 +95,19 @@ def test_spans_are_found_where_their_tokens_were_put(scheme):
             assert list(zip(*columns, strict=True)) == spans, texts[row]
             num_spans += len(spans)
     assert num_spans > 200
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_the_runtime_finds_them_there_too(tmp_path, scheme):
+    labels = SCHEMES[scheme]
+    rng = random.Random(scheme)
+    unicode = plain_vocabulary(LabelVocabulary(labels), tmp_path).unicode
+    locate = SpanLocator(tags_for_spans(labels), unicode)
+    for _ in range(300):
+        text, tokens = random_sentence(rng)
+        ids = np.array(rng.choices(range(len(labels)), k=len(tokens)), int)
+        ones = np.ones(len(ids))
+        words = [token.encode() for token, _, _ in tokens]
+        spans = locate(text.encode(), [words], Tagged(ids, ones, ones))
+        expected = expected_spans(text, tokens, [labels[number] for number in ids], scheme)
+        assert [span[:4] for span in spans] == expected, text
