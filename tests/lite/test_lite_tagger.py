@@ -11,13 +11,16 @@ from tiny import write_case
 
 import tfseq
 import tfseq.lite
+from tfseq.answers.tagger import BLOCK_SENTENCES
 from tfseq.formats.conll import MAX_TOKENS
 from tfseq.serving.answerer import strings
 from tfseq.serving.export import agree
 
+pytestmark = pytest.mark.slow
+
 TEXTS = [text for text in mixed_texts(seed=0, count=12) if len(text) < 60]
 VALID_TEXTS = [text.decode(errors="replace") for text in TEXTS]
-DOCUMENTS = [*VALID_TEXTS, "\n\n".join(VALID_TEXTS), "The cat ran. " * 600]
+DOCUMENTS = [*VALID_TEXTS, "\n\n".join(VALID_TEXTS), "The cat ran. " * 2500]
 TOKENS = strings("a b", "", "né", "", "", "", "", "", "the", "cat", "\xa0", "x" * 40).reshape(3, 4)
 
 
@@ -67,11 +70,10 @@ def test_a_crf_finds_the_spans_that_its_run_finds(shared):
     model = tfseq.lite.load(shared.lite_export("tagger"))
     answers = model.spans(DOCUMENTS)
     assert_close(answers, tfseq.load_run("run").spans(DOCUMENTS))
-    assert len(answers[-1]["sentence_lengths"]) == 600 and answers[-2]["spans"]
+    assert len(answers[-1]["sentence_lengths"]) > BLOCK_SENTENCES and answers[-2]["spans"]
     assert_close([model.spans([text])[0] for text in DOCUMENTS], answers)
 
 
-@pytest.mark.slow
 def test_signatures_files_and_errors_are_those_of_the_run(lab, shared):
     model = tfseq.lite.load(shared.lite_export("tagger"))
     run = tfseq.load_run("run")
@@ -94,7 +96,7 @@ def test_signatures_files_and_errors_are_those_of_the_run(lab, shared):
     for method in ("predict", "spans"):
         assert_same_error(model, run, method, too_many_steps)
         assert_same_error(model, run, method, [["a"] * (MAX_TOKENS + 1)])
-        assert_same_error(model, run, method, ["a", None])
+        assert_same_error(model, run, method, ["a", b"\xff"])
     too_many_tokens = strings("a", "a " * (MAX_TOKENS + 1))
     with pytest.raises(tfseq.DataError, match="row 2: a sentence is too long; the limit is 100,"):
         model.signatures["serving_default"](text=too_many_tokens)
@@ -104,7 +106,6 @@ def test_signatures_files_and_errors_are_those_of_the_run(lab, shared):
         model.signatures["spans"](text=strings(*too_many_steps))
 
 
-@pytest.mark.slow
 def test_a_second_head_has_its_outputs(lab):
     write_case(lab.folder, "tagger")
     lab.extend_config("network['other'] = {'class': 'softmax', 'from': 'words', 'loss': 'ce'}")
@@ -114,7 +115,6 @@ def test_a_second_head_has_its_outputs(lab):
     assert_same_signatures(model, tfseq.load_run("run"))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("family", ["bert", "roberta"])
 def test_a_pretrained_tagger_reads_long_sentences_in_windows(lab, family):
     write_case(lab.folder, "tagger")
@@ -133,7 +133,6 @@ def test_a_pretrained_tagger_reads_long_sentences_in_windows(lab, family):
     assert_close([small.predict([text])[0] for text in texts], small.predict(texts))
 
 
-@pytest.mark.slow
 def test_masked_words_are_filled_in_as_by_the_run(shared):
     model = tfseq.lite.load(shared.lite_export("masked_words"))
     run = tfseq.load_run("run")

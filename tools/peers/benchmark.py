@@ -14,6 +14,7 @@ from typing import Any
 from classifiers import compare, generated
 from commands import COMMANDS, Commands, peak_memory
 from environments import RELEASE, ROOT, Version, python_of
+from int8_loss import int8_losses
 from starting import start_up
 from workloads import WORKLOADS, Workload
 
@@ -146,7 +147,7 @@ def print_fastest_peer(sides: list[Side]) -> None:
 
 
 def main() -> None:
-    known = [*WORKLOADS, *COMMANDS, "start", "accuracy"]
+    known = [*WORKLOADS, *COMMANDS, "start", "accuracy", "int8"]
     parser = argparse.ArgumentParser("tools/benchmark", description=__doc__)
     parser.add_argument("names", nargs="*", help=f"from {', '.join(known)}; default: all")
     parser.add_argument("--rounds", type=int, default=6, help="turns that each side gets")
@@ -159,6 +160,8 @@ def main() -> None:
     about = "for `accuracy`: JSON Lines with `text` and `label`; can be repeated"
     parser.add_argument("--data", nargs=2, action="append", metavar=("TRAIN", "TEST"), help=about)
     parser.add_argument("--runs", type=int, default=3, help="for `accuracy`: runs of each side")
+    about = "for `int8`: a trained run, and a data key or a file to score; can be repeated"
+    parser.add_argument("--run", nargs=2, action="append", metavar=("RUN", "DATA"), help=about)
     options = parser.parse_args()
     for name in set(options.names) - set(known):
         parser.error(f"unknown workload {name!r}; choose from {', '.join(known)}")
@@ -169,6 +172,8 @@ def main() -> None:
             if name == "accuracy":
                 for train, test in options.data or [generated(Path(folder))]:
                     compare(train, test, options.runs, options.only)
+            elif name == "int8":
+                int8_losses(options.run or [], Path(folder))
             elif name == "start":
                 start_up(Commands(Path(folder), versions(options)))
             elif name in COMMANDS:
