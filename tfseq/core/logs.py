@@ -12,12 +12,13 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
-
-from tqdm import tqdm
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from tfseq.core.process import LOCK
 from tfseq.core.wrapping import LINE_WIDTH, wrap
+
+if TYPE_CHECKING:  # To import it would take a tenth of a light export's start.
+    from tqdm import tqdm
 
 T = TypeVar("T")
 
@@ -45,6 +46,8 @@ class _Console(logging.Handler):
         self._warned: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
         message = record.getMessage()
         if record.levelno >= logging.WARNING:
             if message in self._warned:
@@ -120,8 +123,10 @@ def _speaker() -> int:
     return getattr(_this_thread, "speaker", threading.get_ident())
 
 
-def progress_bar(**options: Any) -> tqdm:
+def progress_bar(**options: Any) -> "tqdm":
     """Returns a bar that vanishes at its end. It shows on a terminal, unless the verbosity is 0."""
+    from tqdm import tqdm
+
     is_silent = getattr(_this_thread, "level", logging.NOTSET) == logging.ERROR
     columns = min(shutil.get_terminal_size().columns - 1, LINE_WIDTH)  # A full line would wrap.
     return tqdm(disable=True if is_silent else None, leave=False, ncols=columns, **options)

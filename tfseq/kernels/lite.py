@@ -61,6 +61,10 @@ class LiteOps(Ops):
         y = tf.matmul(x, matrix, transpose_b=transpose)
         return y if bias is None else y + bias
 
+    def layer_norm(self, x: Tensor, scale: Tensor, bias: Tensor, epsilon: float) -> Tensor:
+        """Takes two passes over x, where the converter's tf.nn.moments takes three."""
+        return self.rms_norm(x - tf.reduce_mean(x, -1, keepdims=True), scale, epsilon) + bias
+
     def lookup(self, table: Any, ids: Tensor) -> Tensor:
         """In 8 bits, each row has a scale of its own. The converter would give one to all rows."""
         if not self._int8 or np.prod(table.shape) < _SMALLEST_QUANTIZED:
@@ -100,11 +104,17 @@ class LiteOps(Ops):
         shape = [*queries.shape[:3], values.shape[3]]
         max_queries = queries.shape[1] or self._max_steps
         queries, keys, values = attention.heads_first(queries, keys, values)
-        if max_queries and max_queries <= _MOST_QUERIES_AT_ONCE:
+
+        def at_once() -> Tensor:
             block = attention.whole_block(queries, keys, view)
             y = attention.attend_at_once(queries, keys, values, block, None)
-            return tf.ensure_shape(tf.transpose(y, [0, 2, 1, 3]), shape)
-        return tf.ensure_shape(_attend_in_blocks(queries, keys, values, view), shape)
+            return tf.transpose(y, [0, 2, 1, 3])
+
+        if max_queries and max_queries <= _MOST_QUERIES_AT_ONCE:
+            return tf.ensure_shape(at_once(), shape)
+        is_short = tf.shape(queries)[2] <= attention.BLOCK
+        y = tf.cond(is_short, at_once, lambda: _attend_in_blocks(queries, keys, values, view))
+        return tf.ensure_shape(y, shape)
 
     def recurrence(self, run: CellRun, chunk: Chunk) -> Pair:
         state, outputs = self.scan(run.as_loop(chunk))

@@ -65,6 +65,14 @@ def _select_rows(op: tf.Operation) -> Tensor:
     return tf.where(condition, x, y)
 
 
+def _reshape(op: tf.Operation) -> Tensor | None:
+    """Gives a constant shape where one -1 will do, which LiteRT's fast kernels demand."""
+    shape = op.outputs[0].shape
+    if shape.rank is None or shape.as_list().count(None) != 1 or 0 in shape:
+        return None
+    return tf.reshape(op.inputs[0], [-1 if size is None else size for size in shape])
+
+
 def _softplus(op: tf.Operation) -> Tensor:
     """The converter's own log(1 + exp(x)) overflows."""
     x = op.inputs[0]
@@ -113,6 +121,7 @@ def _search_sorted(op: tf.Operation) -> Tensor:
 _RULES: dict[str, _Rule] = {
     "EnsureShape": _identity,
     "LowerBound": _search_sorted,
+    "Reshape": _reshape,
     "Roll": _roll,
     "Select": _select_rows,
     "Selu": _selu,

@@ -111,7 +111,7 @@ class MultiHead(Adaptable):
 def _as_heads(x: Tensor, num_heads: int, head_dim: int) -> Tensor:
     """[B, T, ...] -> [B, T, num_heads, head_dim]"""
     heads = tf.reshape(x, [tf.shape(x)[0], tf.shape(x)[1], num_heads, head_dim])
-    return tf.ensure_shape(heads, [None, x.shape[1], num_heads, head_dim])
+    return tf.ensure_shape(heads, [*x.shape[:2], num_heads, head_dim])
 
 
 def zero_padding(x: Tensor, mask: Tensor | None) -> Tensor:

@@ -24,9 +24,10 @@ def window_starts(offsets: Tensor, mask: Tensor | None) -> Tensor:
 
 def steps_ahead(offsets: Tensor) -> Tensor:
     """Returns int32 [B, T]: how many steps of its window follow each step."""
-    numbers = tf.cumsum(tf.cast(tf.equal(offsets, 0), tf.int32), axis=1)
-    ends = tf.searchsorted(numbers, numbers, side="right")
-    return ends - 1 - tf.range(tf.shape(offsets)[1])
+    flat = tf.reshape(offsets, [-1])
+    windows = tf.cumsum(tf.cast(tf.equal(flat, 0), tf.int32))  # They count on over all rows.
+    sizes = tf.math.unsorted_segment_sum(tf.ones_like(flat), windows, tf.size(flat) + 1)
+    return tf.reshape(tf.maximum(tf.gather(sizes, windows) - 1 - flat, 0), tf.shape(offsets))
 
 
 def place_features(numbers: Tensor, counts: Tensor) -> Tensor:

@@ -33,7 +33,7 @@ def draw_by_rank(logits: np.ndarray, control: Control, u: float) -> int:
     return int(ids[min(rank, len(ids) - 1)])
 
 
-def draw_by_race(logits: np.ndarray, control: Control, rng: np.random.Generator) -> int:
+def draw_by_race(logits: np.ndarray, control: Control, rng: "np.random.Generator") -> int:
     """Gives each symbol an exponential waiting time at the rate of its mass. The first one wins.
 
     The logits of a row change in their last bits with the size of its batch. That shifts the sums

@@ -56,6 +56,8 @@ def flag_classes() -> list[type[Flags]]:
 
 def checked_flags(schema: type[Flags], chosen: Mapping[str, Any]) -> Flags:
     """Makes a task's flags of those of the command, or of the options of `Run.predict`."""
+    if not chosen:  # The checks would double the time of a small model's answer.
+        return schema()
     of_any_task = {name for each in flag_classes() for name in parameters(each)}
     of_other_tasks = [name for name in chosen if name in of_any_task - parameters(schema).keys()]
     if of_other_tasks:
