@@ -6,8 +6,7 @@ import tensorflow as tf
 
 from tfseq.core.graphs import traced
 from tfseq.layers import CRF, SequenceConvPool
-from tfseq.serving.batches import GROUP_STEPS
-from tfseq.serving.groups import in_groups
+from tfseq.serving.groups import GROUP_STEPS, in_groups
 from tfseq.serving.limits import limited_bytes, limited_tokens
 
 

@@ -39,6 +39,9 @@ class LiteOps(Ops):
     Args:
         int8: Whether tables are stored in 8 bits. The converter sees to the matrices.
         max_steps: The most steps of a sequence, if that is known.
+
+    Attributes:
+        has_time_loop: Whether they have traced a loop over single steps.
     """
 
     scans_any_loop = True
@@ -48,6 +51,7 @@ class LiteOps(Ops):
     def __init__(self, int8: bool = False, max_steps: int | None = None) -> None:
         self._int8 = int8
         self._max_steps = max_steps
+        self.has_time_loop = False
 
     def affine(
         self,
@@ -130,6 +134,7 @@ class LiteOps(Ops):
 
         if loop.mask.shape[0] == 1:
             return one_step(tf.constant(0), loop.state, loop.inputs)
+        self.has_time_loop = True
         return _in_rounds(one_step, loop.state, loop.inputs, _STEPS_PER_ROUND)
 
 

@@ -4,12 +4,13 @@ The converter shows `lowered` each op as it is traced. So these rules reach ever
 own too, and no layer has to avoid a spelling such as x[:, None].
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import tensorflow as tf
 
 from tfseq.core.structs import Tensor
+from tfseq.kernels.stock import as_matrix
 
 _Rule = Callable[[tf.Operation], Tensor | None]
 
@@ -25,6 +26,21 @@ def lowered(op: tf.Operation) -> Tensor | None:
     if replacement is not None:
         replacement.set_shape(op.outputs[0].shape)
     return replacement
+
+
+def sums_over_time(op: tf.Operation) -> bool:
+    """Says whether the op adds floats along a free axis, in an order that may follow its size."""
+    if not op.inputs or not op.inputs[0].dtype.is_floating or not op.inputs[0].shape.rank:
+        return False
+    shape = op.inputs[0].shape
+    if op.type in ("Softmax", "LogSoftmax"):
+        return shape[-1] is None
+    if op.type in ("Sum", "Mean"):
+        axes = tf.get_static_value(op.inputs[1])
+        return axes is None or any(shape[int(axis)] is None for axis in np.ravel(axes))
+    if op.type == "BatchMatMulV2":
+        return shape[-2 if op.get_attr("adj_x") else -1] is None
+    return op.type == "Einsum"
 
 
 def _identity(op: tf.Operation) -> Tensor:
@@ -57,12 +73,26 @@ def _slice_with_new_axes(op: tf.Operation) -> Tensor | None:
     return tf.strided_slice(x, begin, end, strides, from_start, to_end, ellipsis, 0, shrunk)
 
 
-def _select_rows(op: tf.Operation) -> Tensor:
-    """A condition [B] that picks whole rows is broadcast, as in tf.where."""
+def _select_rows(op: tf.Operation) -> Tensor | None:
+    """Copies whole rows for a condition [..., 1], which LiteRT would broadcast very slowly."""
     condition, x, y = op.inputs
-    for _ in range(x.shape.rank - condition.shape.rank):
-        condition = tf.expand_dims(condition, -1)
-    return tf.where(condition, x, y)
+    shape = op.outputs[0].shape
+    if not shape.rank or (shape[-1] or 0) <= 1 or not _same(condition.shape, [*shape[:-1], 1]):
+        return None
+    whole = next((side for side in (x, y) if _same(side.shape, shape)), None)
+    if whole is None or any(side.shape.rank and not _same(side.shape, shape) for side in (x, y)):
+        return None
+    sides = []
+    for side in (x, y):
+        if side.shape.rank == 0:
+            side = tf.fill(tf.shape(whole), side)
+        sides.append(as_matrix(side))
+    rows = tf.raw_ops.Select(condition=tf.reshape(condition, [-1]), x=sides[0], y=sides[1])
+    return rows if shape.rank == 2 else tf.reshape(rows, tf.shape(whole))
+
+
+def _same(shape: tf.TensorShape, other: Sequence[int | None]) -> bool:
+    return shape.rank is not None and shape.as_list() == list(other)
 
 
 def _reshape(op: tf.Operation) -> Tensor | None:
@@ -123,7 +153,7 @@ _RULES: dict[str, _Rule] = {
     "LowerBound": _search_sorted,
     "Reshape": _reshape,
     "Roll": _roll,
-    "Select": _select_rows,
+    "SelectV2": _select_rows,
     "Selu": _selu,
     "Softplus": _softplus,
     "Softsign": _softsign,

@@ -24,11 +24,19 @@ def specs_of(described: Mapping[str, Any]) -> dict[str, Spec]:
 
 
 class LiteGraph:
-    """A function from arrays like `inputs` to arrays like `outputs`. No input may be empty."""
+    """A function from arrays like `inputs` to arrays like `outputs`. No input may be empty.
+
+    Attributes:
+        has_time_loop: Whether it runs step by step, so that many rows share the cost of each step.
+        may_pad: False if padding could change a row's answer. It can change the last bit of a sum
+            over time, and the rounding to 8 bits after that sum would magnify this.
+    """
 
     def __init__(self, runner: Any, layout: Mapping[str, Any], lock: threading.Lock) -> None:
         self.inputs = specs_of(layout["inputs"])
         self.outputs = specs_of(layout["outputs"])
+        self.has_time_loop: bool = layout["has_time_loop"]
+        self.may_pad: bool = layout["may_pad"]
         self._runner = runner
         self._lock = lock
         self._stored_inputs = [(f"x{n}", name) for n, name in enumerate(self.inputs)]

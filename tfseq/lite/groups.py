@@ -31,7 +31,11 @@ def in_groups(
 
     if len(costs) == 1:
         return run([0])
-    groups = list(_groups(costs, budget))
+    alike: dict[tuple[int, ...], list[int]] = {}  # The rows that may run together.
+    sequences = [] if graph.may_pad else [rows[key] for key in keys if fields[key].time]
+    for number in np.argsort(-costs, kind="stable").tolist():
+        alike.setdefault(tuple(len(x[number]) for x in sequences), []).append(number)
+    groups = [group for order in alike.values() for group in _groups(order, costs, budget)]
     parts = [run(numbers) for numbers in groups]
     outputs = {}
     for name, spec in graph.outputs.items():
@@ -53,9 +57,8 @@ def _joined(parts: list[np.ndarray], groups: list[list[int]], spec: Spec) -> np.
     return joined
 
 
-def _groups(costs: np.ndarray, budget: int) -> Iterator[list[int]]:
-    """Yields the numbers of each group's rows. The costliest come first."""
-    order = np.argsort(-costs, kind="stable").tolist()
+def _groups(order: list[int], costs: np.ndarray, budget: int) -> Iterator[list[int]]:
+    """Cuts the numbers of some rows, the costliest first, into groups."""
     first = 0
     while first < len(order):
         size = max(1, budget // max(1, int(costs[order[first]])))

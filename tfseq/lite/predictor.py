@@ -12,12 +12,17 @@ from tfseq.lite.graphs import LiteGraph
 from tfseq.lite.groups import in_groups
 from tfseq.preprocess.plain.base import PlainEncoded, row_lengths
 from tfseq.serving.answerer import Answerer
-from tfseq.serving.batches import RowTooLong, StepLimit, group_budget
+from tfseq.serving.batches import RowTooLong, StepLimit
 from tfseq.serving.padding import Arrays
 
 LITE_PREDICTORS: Registry["LitePredictor"] = Registry("task", "tfseq.lite.tasks")
 
 Faults = dict[str, np.ndarray]  # The words for a problem, and the rows that have it, as bool [B].
+
+# The rows times steps that run together. So few keep their values within the CPU's cache. Only a
+# loop over time gains from more.
+_GROUP_STEPS = 256
+_LOOPED_GROUP_STEPS = 4096
 
 
 class LitePredictor(Answerer):
@@ -89,7 +94,7 @@ class LitePredictor(Answerer):
         """
         for key in self.step_limits.keys() & rows.keys():
             self.check_steps(key, row_lengths(rows[key]))
-        budget = group_budget(self.preprocessor.max_length)
+        budget = _LOOPED_GROUP_STEPS if self.graphs[graph].has_time_loop else _GROUP_STEPS
         return in_groups(self.graphs[graph], rows, self.fields, costs, budget)
 
     def decoded(self, outputs: Arrays) -> Arrays:

@@ -15,11 +15,6 @@ _SORTED_BATCHES = 32  # So many batches are read ahead, and sorted together.
 SIZE_PER_ROW = 2048
 _BYTES_PER_ROW = 512  # A longer text takes the place of several in a batch.
 
-# The rows times steps that run together, unless one row has more. A step of a pretrained model
-# costs so much that a larger group would only add padding.
-GROUP_STEPS = 1 << 15
-PRETRAINED_GROUP_STEPS = 1024
-
 
 class StepLimit(NamedTuple):
     """The most `steps` that the layers take of a data key, and the words for a row with more."""
@@ -72,8 +67,3 @@ def size_of_text(text: bytes) -> int:
     It is for models that answer at every step, or search, and so need much memory for each byte.
     """
     return len(text) * SIZE_PER_ROW // _BYTES_PER_ROW
-
-
-def group_budget(max_length: int | None) -> int:
-    """Returns the rows times steps of a group. Only a pretrained model has a `max_length`."""
-    return PRETRAINED_GROUP_STEPS if max_length else GROUP_STEPS

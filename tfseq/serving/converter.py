@@ -16,7 +16,7 @@ from tfseq.core.errors import ConfigError, RunError
 from tfseq.core.internals import rewriting_ops
 from tfseq.core.process import LOCK, discarded_stderr
 from tfseq.core.structs import Tensor
-from tfseq.kernels.ops import LiteOps, lowered
+from tfseq.kernels.ops import LiteOps, lowered, sums_over_time
 from tfseq.network.model import Network
 from tfseq.runs.directory import tensorflow_writes
 from tfseq.serving.graphs import Graph
@@ -27,9 +27,9 @@ _REFUSED_OP = re.compile(r"'tf\.(\w+)' op")  # How the converter names an op in 
 
 
 class Converted(NamedTuple):
-    """A LiteRT file, and the `inputs` and `outputs` of each of its graphs, as `described` does.
+    """A LiteRT file, and the layout of each of its graphs, which lite/graphs.py reads.
 
-    The file calls a graph's tensors x0, x1, ... and y0, y1, ..., in the order of these.
+    The file calls a graph's tensors x0, x1, ... and y0, y1, ..., in the order of the layout's.
     """
 
     content: bytes
@@ -45,9 +45,7 @@ def convert(network: Network, graphs: Mapping[str, Graph], int8: bool) -> Conver
     functions = {}
     layouts = {}
     for name, graph in graphs.items():
-        with network.computing_with(LiteOps(int8, graph.max_steps)), rewriting_ops(lowered):
-            functions[name], outputs = _traced(graph)
-        layouts[name] = {"inputs": described(graph.specs), "outputs": described(outputs)}
+        functions[name], layouts[name] = _traced(network, graph, int8)
 
     root = tf.Module()
     root.weights = [x for function in functions.values() for x in function.variables]
@@ -74,9 +72,15 @@ def described(specs: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     return descriptions
 
 
-def _traced(graph: Graph) -> tuple[Any, dict[str, Tensor]]:
-    """Returns a function with numbered inputs and outputs, and those outputs by their own names."""
+def _traced(network: Network, graph: Graph, int8: bool) -> tuple[Any, dict[str, Any]]:
+    """Returns a function with numbered inputs and outputs, and its layout."""
     outputs = {}
+    sums = []
+
+    def rewrite(op: tf.Operation) -> Tensor | None:
+        if sums_over_time(op):
+            sums.append(op.name)
+        return lowered(op)
 
     def function(*inputs: Tensor) -> dict[str, Tensor]:
         outputs.update(graph.function(dict(zip(graph.specs, inputs, strict=True))))
@@ -85,7 +89,16 @@ def _traced(graph: Graph) -> tuple[Any, dict[str, Tensor]]:
     specs = []
     for number, spec in enumerate(graph.specs.values()):
         specs.append(tf.TensorSpec(spec.shape, spec.dtype, f"x{number}"))
-    return tf.function(function, autograph=False).get_concrete_function(*specs), outputs
+    ops = LiteOps(int8, graph.max_steps)
+    with network.computing_with(ops), rewriting_ops(rewrite):
+        concrete = tf.function(function, autograph=False).get_concrete_function(*specs)
+    layout = {
+        "inputs": described(graph.specs),
+        "outputs": described(outputs),
+        "has_time_loop": ops.has_time_loop,
+        "may_pad": not (int8 and sums),
+    }
+    return concrete, layout
 
 
 class _AlignedBuffer(schema.BufferT):

@@ -8,9 +8,13 @@ import tensorflow as tf
 from tfseq.core.graphs import traced
 from tfseq.core.structs import Batch, Tensor
 from tfseq.preprocess.base import Encoded, Preprocessor
-from tfseq.serving.batches import group_budget
 
 Outputs = dict[str, Tensor]  # By name, each with the batch axis first.
+
+# The rows times steps that run together, unless one row has more. A step of a pretrained model
+# costs so much that a larger group would only add padding.
+GROUP_STEPS = 1 << 15
+PRETRAINED_GROUP_STEPS = 1024
 
 
 def run_encoded(
@@ -20,7 +24,8 @@ def run_encoded(
     steps: Tensor | None = None,
 ) -> Outputs:
     """Calls `in_groups` on what a preprocessor has encoded."""
-    budget = group_budget(preprocessor.max_length)
+    # Only the preprocessor of a pretrained model has a `max_length`.
+    budget = PRETRAINED_GROUP_STEPS if preprocessor.max_length else GROUP_STEPS
     return in_groups(run, encoded.sequences, preprocessor.costs(encoded), budget, steps)
 
 

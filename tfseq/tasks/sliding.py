@@ -6,8 +6,7 @@ from tfseq.core.structs import Batch, State, Tensor
 from tfseq.network.model import Network
 from tfseq.network.sampling import Controls, drawer
 from tfseq.preprocess.running_text import RunningText
-from tfseq.serving.batches import PRETRAINED_GROUP_STEPS
-from tfseq.serving.groups import Outputs, in_groups
+from tfseq.serving.groups import PRETRAINED_GROUP_STEPS, Outputs, in_groups
 from tfseq.tasks.text_model import LAST, TextModel
 
 _SCALAR = tf.TensorShape([])

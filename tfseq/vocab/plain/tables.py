@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import zlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 Entries = dict[str, dict[str, Any]]  # By name, a value itself or its place in the packed bytes.
 
-_MAX_INLINE_SIZE = 2000  # Longer JSON goes among the packed bytes.
+_MAX_INLINE_SIZE = 2000  # Longer JSON goes among the packed bytes, compressed.
 _ALIGNMENT = 8  # NumPy is slow on an array that does not start at a multiple of its item size.
 
 
@@ -31,7 +32,7 @@ class TableWriter:
             return {"separator": separator.hex(), "span": self._append(separator.join(value))}
         text = json.dumps(value)
         if len(text) > _MAX_INLINE_SIZE:
-            return {"span": self._append(text.encode())}
+            return {"span": self._append(zlib.compress(text.encode()))}
         return {"value": value}
 
     def _append(self, data: bytes) -> list[int]:
@@ -58,7 +59,7 @@ class Tables:
             return np.frombuffer(data, entry["dtype"])
         if "separator" in entry:
             return bytes(data).split(bytes.fromhex(entry["separator"]))
-        return json.loads(bytes(data))
+        return json.loads(zlib.decompress(data))
 
 
 def _separator_for(items: list[bytes]) -> bytes:
