@@ -13,7 +13,6 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 
 from tfseq.core.errors import DataError, UserError, show
@@ -70,6 +69,7 @@ class ArrayFile:
             magic = file.peek(len(_HDF_MAGIC))
             self.is_hdf = magic.startswith(_HDF_MAGIC)
             if self.is_hdf:
+                h5py = _h5py(path)
                 hdf = open_files.enter_context(h5py.File(file, rdcc_nbytes=_HDF_CACHE_BYTES))
                 self._open_hdf(hdf)
             elif magic.startswith(_ZIP_MAGIC):
@@ -193,6 +193,7 @@ class ArrayFile:
         self.lengths.pop(key, None)
 
     def _open_hdf(self, file: Any) -> None:
+        h5py = _h5py(self.path)
         if not all(isinstance(file.get(name), h5py.Dataset) for name in ("inputs", "seqLengths")):
             problem = f"is not RETURNN's HDF: it has {show(list(file))}"
             raise DataError(self.path, f"{problem}, and needs 'inputs' and 'seqLengths'")
@@ -309,3 +310,12 @@ def _as_steps(value: Any, earlier: list[np.ndarray]) -> np.ndarray | None:
     if len(steps) and steps.shape[1:] != first.shape[1:]:
         return None
     return steps
+
+
+def _h5py(path: Path) -> Any:
+    """Imports the library for the file at `path`. The runtime of a light export may lack it."""
+    try:
+        import h5py
+    except ImportError:
+        raise DataError(path, "is an HDF file; run `pip install h5py`") from None
+    return h5py

@@ -120,6 +120,12 @@ class LiteOps(Ops):
         y = tf.cond(is_short, at_once, lambda: _attend_in_blocks(queries, keys, values, view))
         return tf.ensure_shape(y, shape)
 
+    def select_rows(self, is_chosen: Tensor, x: Tensor, otherwise: Tensor) -> Tensor:
+        """LiteRT copies whole rows much faster than it broadcasts a condition."""
+        if otherwise.shape.rank == 0:
+            otherwise = tf.fill(tf.shape(x), otherwise)
+        return tf.raw_ops.Select(condition=tf.squeeze(is_chosen, 1), x=x, y=otherwise)
+
     def recurrence(self, run: CellRun, chunk: Chunk) -> Pair:
         state, outputs = self.scan(run.as_loop(chunk))
         return outputs, state

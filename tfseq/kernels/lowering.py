@@ -4,24 +4,31 @@ The converter shows `lowered` each op as it is traced. So these rules reach ever
 own too, and no layer has to avoid a spelling such as x[:, None].
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 import tensorflow as tf
 
 from tfseq.core.structs import Tensor
-from tfseq.kernels.stock import as_matrix
 
 _Rule = Callable[[tf.Operation], Tensor | None]
 
 _SELU_SCALE = 1.0507009873554805
 _SELU_ALPHA = 1.6732632423543772
 _INDEX_BITS = 31
+# Formula 7.1.26 of Abramowitz and Stegun, whose error is below 1.5e-7.
+_ERF_SLOPE = 0.3275911
+_ERF_COEFFICIENTS = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)
+
+# These ops are mostly part of a GELU, for which the converter has a fast op if they stay.
+LAST_RESORTS = ("Erf", "Erfc")
 
 
-def lowered(op: tf.Operation) -> Tensor | None:
+def lowered(op: tf.Operation, as_last_resort: bool) -> Tensor | None:
     """Returns what stands for the op's output, or None if the op can stay."""
     rule = _RULES.get(op.type)
+    if op.type in LAST_RESORTS and not as_last_resort:
+        return None
     replacement = rule(op) if rule else None
     if replacement is not None:
         replacement.set_shape(op.outputs[0].shape)
@@ -73,28 +80,6 @@ def _slice_with_new_axes(op: tf.Operation) -> Tensor | None:
     return tf.strided_slice(x, begin, end, strides, from_start, to_end, ellipsis, 0, shrunk)
 
 
-def _select_rows(op: tf.Operation) -> Tensor | None:
-    """Copies whole rows for a condition [..., 1], which LiteRT would broadcast very slowly."""
-    condition, x, y = op.inputs
-    shape = op.outputs[0].shape
-    if not shape.rank or (shape[-1] or 0) <= 1 or not _same(condition.shape, [*shape[:-1], 1]):
-        return None
-    whole = next((side for side in (x, y) if _same(side.shape, shape)), None)
-    if whole is None or any(side.shape.rank and not _same(side.shape, shape) for side in (x, y)):
-        return None
-    sides = []
-    for side in (x, y):
-        if side.shape.rank == 0:
-            side = tf.fill(tf.shape(whole), side)
-        sides.append(as_matrix(side))
-    rows = tf.raw_ops.Select(condition=tf.reshape(condition, [-1]), x=sides[0], y=sides[1])
-    return rows if shape.rank == 2 else tf.reshape(rows, tf.shape(whole))
-
-
-def _same(shape: tf.TensorShape, other: Sequence[int | None]) -> bool:
-    return shape.rank is not None and shape.as_list() == list(other)
-
-
 def _reshape(op: tf.Operation) -> Tensor | None:
     """Gives a constant shape where one -1 will do, which LiteRT's fast kernels demand."""
     shape = op.outputs[0].shape
@@ -117,6 +102,17 @@ def _softsign(op: tf.Operation) -> Tensor:
 def _selu(op: tf.Operation) -> Tensor:
     x = op.inputs[0]
     return _SELU_SCALE * (tf.nn.relu(x) + _SELU_ALPHA * (tf.exp(tf.minimum(x, 0)) - 1))
+
+
+def _erf(op: tf.Operation) -> Tensor:
+    x = op.inputs[0]
+    t = 1 / (1 + _ERF_SLOPE * tf.abs(x))
+    series = 0.0
+    for coefficient in _ERF_COEFFICIENTS:
+        series = (series + coefficient) * t
+    magnitude = 1 - series * tf.exp(-x * x)
+    erf = tf.where(x < 0, -magnitude, magnitude)
+    return erf if op.type == "Erf" else 1 - erf
 
 
 def _roll(op: tf.Operation) -> Tensor | None:
@@ -150,10 +146,11 @@ def _search_sorted(op: tf.Operation) -> Tensor:
 
 _RULES: dict[str, _Rule] = {
     "EnsureShape": _identity,
+    "Erf": _erf,
+    "Erfc": _erf,
     "LowerBound": _search_sorted,
     "Reshape": _reshape,
     "Roll": _roll,
-    "SelectV2": _select_rows,
     "Selu": _selu,
     "Softplus": _softplus,
     "Softsign": _softsign,

@@ -14,7 +14,7 @@ from tfseq.kernels.compiled import Compiled, program_count
 from tfseq.kernels.fused_loop import FusedOps
 from tfseq.kernels.library import installed_library
 from tfseq.kernels.lite import LiteOps
-from tfseq.kernels.lowering import lowered, sums_over_time
+from tfseq.kernels.lowering import LAST_RESORTS, lowered, sums_over_time
 from tfseq.kernels.masks import Drop, MaskKey, uniform
 from tfseq.kernels.native import NativeOps
 from tfseq.kernels.portable import Portable
@@ -36,9 +36,9 @@ from tfseq.kernels.traced.notes import noted
 from tfseq.kernels.traced.portable import CompiledRunner
 
 __all__ = [
-    "EXPORTABLE_KERNELS", "STOCK", "AdamGradient", "AdamNumbers", "AdamState", "Chunk", "Draws",
-    "Drop", "Form", "LiteOps", "Loop", "Marks", "MaskKey", "Ops", "PoolMode", "Recurrence",
-    "SparseMatrix", "Step", "View", "lowered", "noted", "ops_for", "program_count",
+    "EXPORTABLE_KERNELS", "LAST_RESORTS", "STOCK", "AdamGradient", "AdamNumbers", "AdamState",
+    "Chunk", "Draws", "Drop", "Form", "LiteOps", "Loop", "Marks", "MaskKey", "Ops", "PoolMode",
+    "Recurrence", "SparseMatrix", "Step", "View", "lowered", "noted", "ops_for", "program_count",
     "recurrent_ops_for", "resolve_kernel", "sums_over_time", "thread_limit", "unfused", "uniform",
 ]  # fmt: skip
 

@@ -287,6 +287,10 @@ class Ops:
         """Returns the `weighted_sum` for `additive_energies`."""
         return self.weighted_sum(self.additive_energies(queries, keys, vector), values, mask)
 
+    def select_rows(self, is_chosen: Tensor, x: Tensor, otherwise: Tensor) -> Tensor:
+        """Takes the rows of x [B, N] where `is_chosen` [B, 1], and else those of [B, N] or []."""
+        return tf.where(is_chosen, x, otherwise)
+
     def pool(self, x: Tensor, mask: Tensor | None, mode: PoolMode) -> Tensor:
         """Reduces [B, T, F] to [B, F] over the real steps. A row without any gives zeros."""
         if mask is None:

@@ -218,7 +218,7 @@ class Rec(Layer):
 
         x, mask, reset = self._in_step_order(inputs, mask, reset)
         chunk = Chunk(x, state, start, mask, reset, keep)
-        unrolling = Unrolling(self.cell, tally, noise, training)
+        unrolling = Unrolling(self.cell, tally, noise, training, self.ops)
         if show_gate:  # The fused time loops keep their gates to themselves.
             y, state, gates = unrolling.with_gates(chunk)
             for name, values in gates.items():

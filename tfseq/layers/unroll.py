@@ -47,12 +47,14 @@ class Unrolling:
         tally: A dummy input, whose gradient counts the errors that were clipped in training.
         noise: Draws the dropout masks. It is None outside training.
         training: Whether a gradient will be taken.
+        ops: Those of the layer.
     """
 
     cell: Any
     tally: Tensor | None
     noise: Noise | None
     training: bool
+    ops: Ops
 
     def step_by_step(self, chunk: Chunk) -> Pair:
         """Loops over the cell's `step`, and returns the outputs [T, B, F] and the last state."""
@@ -90,11 +92,11 @@ class Unrolling:
         is_real = current.is_real[:, None]
         noise = self.noise.at(t) if self.noise else None
         context = StepContext(chunk.keep, is_real, self.tally, noise, weight_masks)
-        before = tf.where(current.is_reset[:, None], chunk.start, state)
+        before = self.ops.select_rows(current.is_reset[:, None], chunk.start, state)
         clipped = context.clip_error(before, self.cell.state_clipping_threshold)
         y, after = self.cell.step(current.x, clipped, context)
-        after = tf.ensure_shape(tf.where(is_real, after, before), state.shape)
-        return after, tf.where(is_real, y, tf.zeros([], y.dtype)), context.gates
+        after = tf.ensure_shape(self.ops.select_rows(is_real, after, before), state.shape)
+        return after, self.ops.select_rows(is_real, y, tf.zeros([], y.dtype)), context.gates
 
     def _loop(self, chunk: Chunk, keep_gates: bool) -> tuple[Tensor, Tensor, Gates]:
         cell = self.cell

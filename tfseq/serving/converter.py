@@ -16,7 +16,7 @@ from tfseq.core.errors import ConfigError, RunError
 from tfseq.core.internals import rewriting_ops
 from tfseq.core.process import LOCK, discarded_stderr
 from tfseq.core.structs import Tensor
-from tfseq.kernels.ops import LiteOps, lowered, sums_over_time
+from tfseq.kernels.ops import LAST_RESORTS, LiteOps, lowered, sums_over_time
 from tfseq.network.model import Network
 from tfseq.runs.directory import tensorflow_writes
 from tfseq.serving.graphs import Graph
@@ -36,16 +36,36 @@ class Converted(NamedTuple):
     graphs: dict[str, dict[str, Any]]
 
 
+class _RefusedOp(ConfigError):
+    """The layer at `place` uses an op that does not convert."""
+
+    def __init__(self, place: str, op_type: str) -> None:
+        problem = f"uses TensorFlow's op {op_type}, which LiteRT lacks here"
+        super().__init__(place, f"{problem}; compute it with other ops, or export a SavedModel")
+        self.op_type = op_type
+
+
 def convert(network: Network, graphs: Mapping[str, Graph], int8: bool) -> Converted:
     """Returns a file with builtin ops only, in which the graphs share their weights.
 
     With `int8`, each column of a matrix is stored in 8 bits with a scale. At run time, so is each
     vector that it multiplies, which therefore does not depend on the others.
     """
+    try:
+        return _convert(network, graphs, int8, last_resorts=False)
+    except _RefusedOp as error:
+        if error.op_type not in LAST_RESORTS:
+            raise
+    return _convert(network, graphs, int8, last_resorts=True)
+
+
+def _convert(
+    network: Network, graphs: Mapping[str, Graph], int8: bool, last_resorts: bool
+) -> Converted:
     functions = {}
     layouts = {}
     for name, graph in graphs.items():
-        functions[name], layouts[name] = _traced(network, graph, int8)
+        functions[name], layouts[name] = _traced(network, graph, int8, last_resorts)
 
     root = tf.Module()
     root.weights = [x for function in functions.values() for x in function.variables]
@@ -72,7 +92,9 @@ def described(specs: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     return descriptions
 
 
-def _traced(network: Network, graph: Graph, int8: bool) -> tuple[Any, dict[str, Any]]:
+def _traced(
+    network: Network, graph: Graph, int8: bool, last_resorts: bool
+) -> tuple[Any, dict[str, Any]]:
     """Returns a function with numbered inputs and outputs, and its layout."""
     outputs = {}
     sums = []
@@ -80,7 +102,7 @@ def _traced(network: Network, graph: Graph, int8: bool) -> tuple[Any, dict[str, 
     def rewrite(op: tf.Operation) -> Tensor | None:
         if sums_over_time(op):
             sums.append(op.name)
-        return lowered(op)
+        return lowered(op, last_resorts)
 
     def function(*inputs: Tensor) -> dict[str, Tensor]:
         outputs.update(graph.function(dict(zip(graph.specs, inputs, strict=True))))
@@ -151,8 +173,7 @@ def _refusal(complaint: str, network: Network, functions: Mapping[str, Any]) -> 
     # A layer that is called again gets a number after its name, and so do Keras 3's own scopes.
     candidates = [name for scope in scopes for name in (scope.rpartition("_")[0], scope)]
     place = next((paths[name] for name in candidates if name in paths), "network")
-    problem = f"uses TensorFlow's op {op_type}, which LiteRT lacks here"
-    return ConfigError(place, f"{problem}; compute it with other ops, or export a SavedModel")
+    return _RefusedOp(place, op_type)
 
 
 def _names_of_ops(op_type: str, nodes: Any, library: Mapping[str, Any]) -> Iterator[str]:

@@ -104,7 +104,7 @@ def _needed_by(node: ast.AST) -> Iterator[Path]:
         yield from _files_of(str(node.module))
         for alias in node.names:
             yield from _files_of(f"{node.module}.{alias.name}")
-    elif isinstance(node, ast.Call) and ast.unparse(node.func) == "Registry":
+    elif isinstance(node, ast.Call) and ast.unparse(node.func).startswith("Registry"):
         for home in node.args[1:]:
             for path in _files_of(ast.literal_eval(home)):
                 yield from path.parent.glob("*.py") if path.name == "__init__.py" else [path]
