@@ -1,7 +1,7 @@
 """The base class of the preprocessors in plain Python."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Sized
 from typing import NamedTuple
 
 import numpy as np
@@ -55,5 +55,5 @@ def int_rows(rows: Iterable[Sequence[int]]) -> list[np.ndarray]:
     return [np.array(row, np.int32) for row in rows]
 
 
-def row_lengths(rows: Iterable[np.ndarray]) -> np.ndarray:
+def row_lengths(rows: Iterable[Sized]) -> np.ndarray:
     return np.fromiter(map(len, rows), np.int64)
