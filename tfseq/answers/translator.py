@@ -10,6 +10,8 @@ import numpy as np
 from tfseq.answers.flags import TranslatorFlags
 from tfseq.answers.translator_input import MAX_TEXT_BYTES, Pair, SourceInput
 from tfseq.core.errors import ConfigError, flag
+from tfseq.core.structs import Tensor
+from tfseq.formats.pairs import MAX_SENTENCE_BYTES
 from tfseq.serving.answerer import Answerer, strings
 from tfseq.serving.batches import in_batches, size_of_text
 from tfseq.serving.flags import checked_flags
@@ -24,7 +26,15 @@ SAMPLE_INPUTS: dict[str, np.generic] = {
     "top_p": np.float32(1),
     "seed": np.int64(0),
 }
+# The source symbols that are searched together. Each sentence has logits for its whole beam, so a
+# long document would otherwise take gigabytes.
+SEARCHED_STEPS = 8192
+SCORED_STEPS = 1024  # Each step of a given translation has its own logits.
+WHOLE_TEXTS_LENGTH = MAX_SENTENCE_BYTES  # --keep_whole cuts only what no training example can be.
+
 _SEARCH_FLAGS = ("beam_size", "n_best")
+_HASH_PRIME = (1 << 31) - 1
+_HASH_FACTORS = (1_103_515_245, 742_938_285)
 
 
 class TranslatorAnswerer(Answerer):
@@ -120,6 +130,21 @@ class TranslatorAnswerer(Answerer):
                 "tokens": [token.decode(errors="backslashreplace") for token in tokens],
                 "token_log_probs": plain(outputs["token_log_probs"][row, :length]),
             }
+
+
+def best_of(beam: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Returns the first `translation` and `score` [B] of beams [B, K]."""
+    return {"translation": beam["translations"][:, 0], "score": beam["scores"][:, 0]}
+
+
+def hash_terms(ids: Tensor, steps: Tensor) -> Tensor:
+    """Maps a source's int64 ids and their places to terms whose sum is its stream of randomness.
+
+    With the seed alone, all sentences would take their risks at the same steps.
+    """
+    id_factor, step_factor = _HASH_FACTORS
+    terms = (ids * id_factor + steps * step_factor) % _HASH_PRIME
+    return terms * terms % _HASH_PRIME
 
 
 def _size_of_pair(pair: Pair) -> int:

@@ -68,11 +68,13 @@ class Int8Check:
         evaluation = self._evaluation
         task = evaluation.task
         experiment = evaluation.experiment
-        float_metrics, _ = Steps(task, tf.distribute.get_strategy(), experiment.settings).evaluate(
-            self._dataset
-        )
+        steps = Steps(task, tf.distribute.get_strategy(), experiment.settings)
+        float_metrics, scorer = steps.evaluate(self._dataset)
         int8_metrics = task.lite_metrics(lite, self._dataset)
         metric, higher_is_better = self._metric(float_metrics, int8_metrics)
+        if fitting := scorer.fitting_metric():
+            metric = fitting
+            higher_is_better = task.metrics[fitting]
         before = float_metrics[metric]
         after = int8_metrics[metric]
         loss = before - after if higher_is_better else after - before

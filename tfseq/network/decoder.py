@@ -17,7 +17,7 @@ from tfseq.network.model import Network
 from tfseq.network.node import Node
 from tfseq.network.order import reachable, search_order
 from tfseq.network.sampling import Controls
-from tfseq.network.search import Best, Hypotheses, beam_search
+from tfseq.network.search import Best, Count, Hypotheses, beam_search
 from tfseq.network.stepper import Stepper
 
 MAX_STEPS = 10_000  # No search gives more symbols than this.
@@ -32,6 +32,7 @@ class Decoder:
     Attributes:
         choice: The layer that draws the symbols.
         end: The layer that tells whether a hypothesis has ended.
+        length_rule: The factor on a source's length, and the constant, that limit its translation.
         encoder: The names of the layers that run once, before the search.
     """
 
@@ -42,6 +43,7 @@ class Decoder:
             raise ConfigError("network", problem)
         self.choice = choices[0]
         self._scope = choices[0].scope
+        self.length_rule = self._scope.length_rule
         unit_path = f"network.{self._scope.name}"
         if self._scope.anchor != self.choice.sources[0]:
             raise ConfigError(f"{unit_path}.from", "must be [], to run along the target")
@@ -78,11 +80,13 @@ class Decoder:
 
     def limits(self, lengths: Tensor) -> Tensor:
         """Returns the most symbols that each source of these lengths [B] may give."""
-        factor, constant = self._scope.length_rule
-        limits = tf.cast(lengths, tf.float32) * factor + constant
+        factor, constant = self.length_rule
+        limits = tf.fill(tf.shape(lengths), float(constant))
+        if factor:  # LiteRT's converter loses the shape of a product with zero.
+            limits += tf.cast(lengths, tf.float32) * factor
         return tf.cast(tf.minimum(limits, MAX_STEPS), tf.int32)
 
-    def search(self, forward: Pass, limits: Tensor, beam_size: int) -> Hypotheses:
+    def search(self, forward: Pass, limits: Tensor, beam_size: Count) -> Hypotheses:
         """Returns each input's hypotheses, the best first. `forward` has run the encoder."""
         built = forward.built
         ranking = built.ops.beam_ranking(
@@ -124,7 +128,7 @@ class Decoder:
         self,
         forward: Pass,
         limits: Tensor,
-        beam_size: int,
+        beam_size: Count,
         weigh: Weigh,
         best: Best | None,
         rows: Nest = (),
@@ -160,7 +164,7 @@ class Decoder:
         return hypotheses
 
 
-def _ranked_per_symbol(hypotheses: Hypotheses, limits: Tensor, beam_size: int) -> Hypotheses:
+def _ranked_per_symbol(hypotheses: Hypotheses, limits: Tensor, beam_size: Count) -> Hypotheses:
     """Sorts each beam by log-probability per symbol.
 
     The end symbol counts as one, unless the hypothesis reached its limit without it.

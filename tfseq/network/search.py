@@ -12,10 +12,12 @@ import tensorflow as tf
 
 from tfseq.core.structs import Nest, Tensor
 
+Count = int | Tensor  # A graph that cannot be traced again gets its beam size as a tensor.
 Predict = Callable[[Nest, Nest], tuple[Tensor, Nest]]
 Advance = Callable[[Nest, Tensor, Nest], tuple[Nest, Tensor]]
-Best = Callable[[Tensor, int], tuple[Tensor, Tensor]]
+Best = Callable[[Tensor, Count], tuple[Tensor, Tensor]]
 
+_FLOOR = -1e30  # Below this lies -inf, and the lowest float, which LiteRT's converter makes of it.
 _BLOCK_SIZE = 32  # `top_k` takes the maxima of blocks of this many values.
 _MIN_BLOCKS_PER_RESULT = 4  # With fewer, the blocks rule out too little to repay their cost.
 
@@ -52,7 +54,7 @@ def beam_search(
     state: Nest,
     context: Nest,
     limits: Tensor,
-    beam_size: int,
+    beam_size: Count,
     exponent: float = 1.0,
     best: Best | None = None,
 ) -> Hypotheses:
@@ -111,9 +113,9 @@ def beam_search(
     return results
 
 
-def _first_beams(batch_size: Tensor, beam_size: int, state: Nest, context: Nest) -> _Beams:
+def _first_beams(batch_size: Tensor, beam_size: Count, state: Nest, context: Nest) -> _Beams:
     """Starts each beam with one empty hypothesis. Its other places count as ended."""
-    log_probs = tf.tile([_only_first(beam_size)], [batch_size, 1])
+    log_probs = tf.tile(_only_first(beam_size)[None], [batch_size, 1])
     hypotheses = Hypotheses(
         ids=tf.zeros([batch_size, beam_size, 0], tf.int32),
         lengths=tf.zeros_like(log_probs, tf.int32),
@@ -129,9 +131,9 @@ def _first_beams(batch_size: Tensor, beam_size: int, state: Nest, context: Nest)
     )
 
 
-def _only_first(count: int) -> list[float]:
+def _only_first(count: Count) -> Tensor:
     """Returns `count` log-probabilities, by which the first is certain."""
-    return [0.0] + [-math.inf] * (count - 1)
+    return tf.where(tf.range(count) == 0, 0.0, -math.inf)
 
 
 def _shape_in_loop(x: Tensor) -> tf.TensorShape:
@@ -147,18 +149,19 @@ def _move_to_results(
     The ids of those that leave get `padding` more zeros, which gives them the results' length.
     """
     padded_ids = tf.pad(beams.hypotheses.ids, [[0, 0], [0, 0], [0, padding]])
-    leaving_indices = tf.where(leaving)[:, 0]
-    rows = tf.gather(beams.rows, leaving_indices)
-    finished = _gather(beams.hypotheses._replace(ids=padded_ids), leaving_indices)
-    results = tf.nest.map_structure(
-        lambda old, new: tf.tensor_scatter_nd_update(old, rows[:, None], new), results, finished
-    )
+    finished = beams.hypotheses._replace(ids=padded_ids)
+    # Each result comes from its own row, or from a row of `finished`, which is put below them.
+    batch_size = tf.shape(results.lengths)[0]
+    jumps = tf.where(leaving, batch_size + tf.range(tf.size(leaving)) - beams.rows, 0)
+    origins = tf.range(batch_size) + tf.scatter_nd(beams.rows[:, None], jumps, [batch_size])
+    both = tf.nest.map_structure(lambda old, new: tf.concat([old, new], 0), results, finished)
+    results = _gather(both, origins)
     staying_indices = tf.where(~leaving)[:, 0]
     return _gather(beams, staying_indices), results
 
 
 def _extend(
-    beams: _Beams, predict: Predict, advance: Advance, best: Best, beam_size: int, exponent: float
+    beams: _Beams, predict: Predict, advance: Advance, best: Best, beam_size: Count, exponent: float
 ) -> _Beams:
     """Adds one symbol: each input keeps the K best continuations of its K hypotheses."""
     num_inputs = tf.size(beams.rows)
@@ -179,7 +182,7 @@ def _extend(
     lengths = of_parents(beams.hypotheses.lengths)
     ended = of_parents(beams.ended)
     # A place that no sequence fills has the log-probability -inf, and counts as ended too.
-    ended |= tf.reshape(just_ended, [num_inputs, beam_size]) | ~tf.math.is_finite(chosen.log_probs)
+    ended |= tf.reshape(just_ended, [num_inputs, beam_size]) | ~(chosen.log_probs > _FLOOR)
     new_ids = tf.where(ended, 0, chosen.symbols)
     hypotheses = Hypotheses(
         ids=tf.concat([ids, new_ids[..., None]], axis=2),
@@ -201,12 +204,13 @@ class _Continuations(NamedTuple):
 
 
 def _best_continuations(
-    beams: _Beams, predictions: Tensor, best: Best, beam_size: int, exponent: float
+    beams: _Beams, predictions: Tensor, best: Best, beam_size: Count, exponent: float
 ) -> _Continuations:
     """Ranks the continuations of all hypotheses, given what `predict` gave for them, [N, V]."""
     num_inputs = tf.size(beams.rows)
     # At most K continuations of one hypothesis can survive, so only its C best are candidates.
-    num_candidates = min(beam_size, predictions.shape[1])
+    smaller = tf.minimum if tf.is_tensor(beam_size) else min
+    num_candidates = smaller(beam_size, predictions.shape[1])
     symbol_log_probs, symbols = best(predictions, num_candidates)
     shape = [num_inputs, beam_size, num_candidates]
     symbol_log_probs = tf.reshape(symbol_log_probs, shape)
@@ -234,7 +238,7 @@ def _best_continuations(
     )
 
 
-def top_k(x: Tensor, k: int) -> tuple[Tensor, Tensor]:
+def top_k(x: Tensor, k: Count) -> tuple[Tensor, Tensor]:
     """Returns the k largest values of each row of x [N, V], and their indices.
 
     It is tf.math.top_k, but faster for long rows. The results lie in the k blocks with the largest
@@ -242,7 +246,7 @@ def top_k(x: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """
     size = x.shape[1]
     num_blocks = math.ceil(size / _BLOCK_SIZE)
-    if num_blocks < _MIN_BLOCKS_PER_RESULT * k:
+    if tf.is_tensor(k) or num_blocks < _MIN_BLOCKS_PER_RESULT * k:
         return tf.math.top_k(x, k)
     padded = tf.pad(x, [[0, 0], [0, num_blocks * _BLOCK_SIZE - size]], constant_values=-math.inf)
     blocks = tf.reshape(padded, [-1, num_blocks, _BLOCK_SIZE])

@@ -38,7 +38,7 @@ def network_graph(
     fields = select(network, network.layers).fields
 
     def function(inputs: Tensors) -> Tensors:
-        return outputs_of(network.run(_batch_of(inputs, fields), {}))
+        return outputs_of(network.run(batch_of(inputs, fields), {}))
 
     return Graph(function, tensor_specs(fields), max_steps)
 
@@ -72,6 +72,6 @@ def pass_of_parts(network: Network, batch: Batch, outputs: Mapping[str, np.ndarr
     return forward
 
 
-def _batch_of(inputs: Tensors, fields: Mapping[str, Field]) -> Batch:
+def batch_of(inputs: Tensors, fields: Mapping[str, Field]) -> Batch:
     lengths = {key: inputs[length_name(field)] for key, field in fields.items() if field.time}
     return Batch({key: inputs[key] for key in fields}, lengths)

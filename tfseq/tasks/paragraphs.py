@@ -2,12 +2,8 @@
 
 import tensorflow as tf
 
+from tfseq.lite.paragraphs import JOINING_RULES, JOINT, PARAGRAPH_JOINT, STARTS_PARAGRAPH
 from tfseq.serving.groups import Outputs
-
-_STARTS_PARAGRAPH = r"(?s)\s*\n\s*\n.*"
-_JOINT = "\v"  # Stands between two sentences until it is known whether they need a space.
-# Chinese and Japanese have no space after their marks, unless the text is tokenised.
-_JOINT_WITHOUT_SPACE = "(\\S[\u3002\uff01\uff1f][\u201d\u300d\u300f\uff09]*)\v"
 
 
 def join_beams(sentences: tf.RaggedTensor, beams: Outputs) -> Outputs:
@@ -22,15 +18,12 @@ def join_beams(sentences: tf.RaggedTensor, beams: Outputs) -> Outputs:
     """
     rows = sentences.value_rowids()
     num_texts = sentences.nrows()
-    starts_paragraph = tf.strings.regex_full_match(sentences.values, _STARTS_PARAGRAPH)
-    joints = tf.where(starts_paragraph, "\n\n", _JOINT)
+    starts_paragraph = tf.strings.regex_full_match(sentences.values, STARTS_PARAGRAPH)
+    joints = tf.where(starts_paragraph, PARAGRAPH_JOINT, JOINT)
     parts = joints[:, None] + beams["translations"]
     texts = tf.strings.unsorted_segment_join(parts, rows, num_texts)
-    # The first sentence has a joint too, and an empty translation leaves several in a row.
-    texts = tf.strings.regex_replace(texts, r"^[\v\n]+|[\v\n]+$", "")
-    texts = tf.strings.regex_replace(texts, r"[\v\n]*\n[\v\n]*", "\n\n")
-    texts = tf.strings.regex_replace(texts, _JOINT_WITHOUT_SPACE, r"\1")
-    texts = tf.strings.regex_replace(texts, r"\v+", " ")
+    for pattern, replacement in JOINING_RULES:
+        texts = tf.strings.regex_replace(texts, pattern, replacement)
     scores = tf.math.unsorted_segment_mean(beams["scores"], rows, num_texts)
     shape = [None, beams["scores"].shape[1]]
     return {"translations": tf.ensure_shape(texts, shape), "scores": tf.ensure_shape(scores, shape)}

@@ -1,10 +1,11 @@
 """The task of turning one text into another."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from tfseq.config.settings import Settings
 from tfseq.core.errors import ConfigError
-from tfseq.core.structs import Batch, Field, Tensor
+from tfseq.core.structs import Batch, Field, Metrics, Tensor
 from tfseq.data.dataset import Dataset
 from tfseq.network.calls import Pass
 from tfseq.network.decoder import Decoder
@@ -55,3 +56,11 @@ class Translator(Task):
 
     def scorer(self, dataset: Dataset) -> Scorer:
         return TranslationScorer(dataset, self.vocabularies)
+
+    def lite_metrics(self, lite: Any, dataset: Dataset) -> Metrics:
+        scorer = self.scorer(dataset)
+        for batch in dataset:
+            rows = zip(batch.values["data"], batch.lengths["data"], strict=True)
+            beams = lite.search([ids[:length] for ids, length in rows], lite.beam_size)
+            scorer.add(batch, {"translation": beams["translations"][:, 0]})
+        return scorer.metrics()

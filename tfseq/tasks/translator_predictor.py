@@ -8,37 +8,41 @@ import numpy as np
 import tensorflow as tf
 
 from tfseq.answers.flags import TranslatorFlags
-from tfseq.answers.translator import SAMPLE_INPUTS, TranslatorAnswerer, sample_request
+from tfseq.answers.translator import (
+    SAMPLE_INPUTS,
+    SCORED_STEPS,
+    SEARCHED_STEPS,
+    WHOLE_TEXTS_LENGTH,
+    TranslatorAnswerer,
+    best_of,
+    hash_terms,
+    sample_request,
+)
 from tfseq.core.graphs import traced
 from tfseq.core.structs import Batch, Tensor
 from tfseq.formats.pairs import MAX_SENTENCE_BYTES
 from tfseq.network import races
 from tfseq.network.calls import Pass
-from tfseq.network.decoder import Decoder
+from tfseq.network.decoder import MAX_STEPS, Decoder
 from tfseq.network.sampling import Controls, uniform_numbers
 from tfseq.network.search import Hypotheses
 from tfseq.preprocess.sentences import SentenceSplitter
 from tfseq.preprocess.translation import Translation
 from tfseq.serving.answerer import Request, Requests, strings
+from tfseq.serving.graphs import Graph, batch_of
 from tfseq.serving.groups import Outputs, in_groups
 from tfseq.serving.heads import blank_padding
 from tfseq.serving.limits import Faults, limited_bytes, refused, too_many_bytes
 from tfseq.serving.padding import Arrays
 from tfseq.serving.predictor import TEXT, Predictor, traced_request
 from tfseq.serving.readout import Readout
-from tfseq.serving.tensors import unpadded_rows
+from tfseq.serving.tensors import tensor_specs, unpadded_rows
 from tfseq.serving.text_input import Inputs
 from tfseq.tasks.paragraphs import join_beams
 
 _TRANSLATION = tf.TensorSpec([None], tf.string, "translation")
 _WHOLE_TEXTS = "whole texts"  # Stands for a signature under --keep_whole, which no export has.
-# The source symbols that are searched together. Each sentence has logits for its whole beam, so a
-# long document would otherwise take gigabytes.
-_GROUP_STEPS = 8192
-_SCORED_STEPS = 1024  # Each step of a given translation has its own logits.
 _SEARCHED_TOGETHER = 64  # The batch size where no caller gives one.
-_HASH_PRIME = (1 << 31) - 1
-_HASH_FACTORS = (1_103_515_245, 742_938_285)
 
 
 class TranslatorPredictor(TranslatorAnswerer, Predictor):
@@ -62,7 +66,7 @@ class TranslatorPredictor(TranslatorAnswerer, Predictor):
         self.verify_steps()
         n_best = self._n_best_function(self.beam_size, keep_whole=False)
         return {
-            "serving_default": traced(lambda text: _best(n_best(text)), TEXT),
+            "serving_default": traced(lambda text: best_of(n_best(text)), TEXT),
             "n_best": n_best,
             "sample": self._sample_function(keep_whole=False),
             "score": traced(self._score, TEXT, _TRANSLATION),
@@ -115,7 +119,7 @@ class TranslatorPredictor(TranslatorAnswerer, Predictor):
         def translate(text: Tensor) -> Outputs:
             sentences = self._sentences(limited_bytes(text, self.max_bytes), keep_whole)
             sources = self.preprocessor(sentences.values).sequences
-            beams = in_groups(run, sources, sources["data"].row_lengths(), _GROUP_STEPS)
+            beams = in_groups(run, sources, sources["data"].row_lengths(), SEARCHED_STEPS)
             return join_beams(sentences, beams)
 
         return traced(translate, TEXT)
@@ -123,21 +127,15 @@ class TranslatorPredictor(TranslatorAnswerer, Predictor):
     def _sample_function(self, keep_whole: bool) -> Any:
         """Returns a graph from `text` and SAMPLE_INPUTS [B] to a `translation` and its `score`."""
 
-        size = len(self.vocabularies["classes"])
-        per_draw = races.numbers_per_draw(size)
+        per_draw = self._numbers_per_draw
 
         def run(batch: Batch) -> Outputs:
             given = {name: batch.values[name][:, 0] for name in SAMPLE_INPUTS}
-            limits = self._length_limits(batch)
-            # With the seed alone, all sentences would take their risks at the same steps.
-            streams = _hashes(batch.values["data"], batch.lengths["data"])
-            steps = tf.maximum(tf.reduce_max(limits), 1)
+            streams = _streams(batch.values["data"], batch.lengths["data"])
+            steps = tf.maximum(tf.reduce_max(self._length_limits(batch)), 1)
             uniform = uniform_numbers(given.pop("seed"), steps * per_draw, streams)
             uniform = tf.reshape(uniform, [-1, steps, per_draw])
-            drawn = self.decoder.sample(
-                self._encoder_pass(batch), limits, size, Controls(**given), uniform
-            )
-            return self._texts(drawn, beam_size=1)
+            return self._texts(self._drawn(batch, Controls(**given), uniform), beam_size=1)
 
         def sample(request: Request) -> Outputs:
             sentences = self._sentences(limited_bytes(request["text"], self.max_bytes), keep_whole)
@@ -145,15 +143,24 @@ class TranslatorPredictor(TranslatorAnswerer, Predictor):
             for name in SAMPLE_INPUTS:  # Each goes into its sentence's group as a sequence of one.
                 of_sentences = tf.gather(request[name], sentences.value_rowids())
                 sequences[name] = tf.RaggedTensor.from_uniform_row_length(of_sentences, 1)
-            samples = in_groups(run, sequences, sequences["data"].row_lengths(), _GROUP_STEPS)
-            return _best(join_beams(sentences, samples))
+            samples = in_groups(run, sequences, sequences["data"].row_lengths(), SEARCHED_STEPS)
+            return best_of(join_beams(sentences, samples))
 
         specs = [tf.TensorSpec([None], x.dtype, name) for name, x in SAMPLE_INPUTS.items()]
         return traced_request(sample, TEXT, *specs)
 
+    def _drawn(self, batch: Batch, controls: Controls, uniform: Tensor) -> Hypotheses:
+        size = len(self.vocabularies["classes"])
+        limits = self._length_limits(batch)
+        return self.decoder.sample(self._encoder_pass(batch), limits, size, controls, uniform)
+
+    @property
+    def _numbers_per_draw(self) -> int:
+        return races.numbers_per_draw(len(self.vocabularies["classes"]))
+
     def _sentences(self, texts: Tensor, keep_whole: bool) -> tf.RaggedTensor:
-        if keep_whole:  # Then only a text that is too long for a training example is cut.
-            return SentenceSplitter(passage_length=MAX_SENTENCE_BYTES)(texts)
+        if keep_whole:
+            return SentenceSplitter(passage_length=WHOLE_TEXTS_LENGTH)(texts)
         return self.preprocessor.sentence_splitter(texts)
 
     def _encoder_pass(self, batch: Batch) -> Pass:
@@ -191,15 +198,10 @@ class TranslatorPredictor(TranslatorAnswerer, Predictor):
         pairs = self._pairs(refused(text, faults), refused(translation, faults))
         targets = pairs["classes"]
 
-        def run(batch: Batch) -> Outputs:
-            log_probs = self.decoder.log_probs(self.network, batch)
-            return {"log_probs": tf.ensure_shape(log_probs, [None, None])}
-
         lengths = tf.cast(targets.row_lengths(), tf.int32)
         costs = tf.maximum(pairs["data"].row_lengths(), targets.row_lengths())
         steps = tf.maximum(tf.reduce_max(lengths), 1)
-        log_probs = in_groups(run, pairs, costs, _SCORED_STEPS, steps)["log_probs"]
-        log_probs = blank_padding(log_probs, lengths)
+        log_probs = in_groups(self._log_probs, pairs, costs, SCORED_STEPS, steps)["log_probs"]
         tokens = tf.gather(self.vocabularies["classes"].symbols, targets)
         return {
             "log_prob": tf.cast(tf.reduce_sum(tf.cast(log_probs, tf.float64), axis=1), tf.float32),
@@ -208,9 +210,52 @@ class TranslatorPredictor(TranslatorAnswerer, Predictor):
             "length": lengths,
         }
 
+    def _log_probs(self, batch: Batch) -> Outputs:
+        """Returns `log_probs` [B, T], with zeros at padding."""
+        log_probs = tf.ensure_shape(self.decoder.log_probs(self.network, batch), [None, None])
+        return {"log_probs": blank_padding(log_probs, batch.lengths["classes"])}
+
     def _pairs(self, sources: Tensor, translations: Tensor) -> dict[str, tf.RaggedTensor]:
         targets = self.preprocessor.targets(translations)
         return self.preprocessor(sources).sequences | {"classes": targets}
+
+    # For the light export.
+
+    def lite_graphs(self) -> dict[str, Graph]:
+        """Search and sampling keep their loops, so that the runtime needs no copy of them."""
+        pair_fields = self.network.data
+        source_fields = {"data": pair_fields["data"]}
+
+        def search(inputs: Outputs) -> Outputs:
+            batch = batch_of(inputs, source_fields)
+            beam_size = inputs["beam_size"][0]  # All rows have the same.
+            limits = self._length_limits(batch)
+            return _arrays_of(self.decoder.search(self._encoder_pass(batch), limits, beam_size))
+
+        def sample(inputs: Outputs) -> Outputs:
+            controls = Controls(*(inputs[name] for name in Controls._fields))
+            drawn = self._drawn(batch_of(inputs, source_fields), controls, inputs["uniform"])
+            return _arrays_of(drawn)
+
+        def score(inputs: Outputs) -> Outputs:
+            return self._log_probs(batch_of(inputs, pair_fields))
+
+        sources = tensor_specs(source_fields)
+        draws = {x: tf.TensorSpec([None], SAMPLE_INPUTS[x].dtype) for x in Controls._fields}
+        draws["uniform"] = tf.TensorSpec([None, None, self._numbers_per_draw])
+        return {
+            "search": Graph(search, sources | {"beam_size": tf.TensorSpec([None], tf.int32)}),
+            "sample": Graph(sample, sources | draws),
+            "score": Graph(score, tensor_specs(pair_fields)),
+        }
+
+    def lite_settings(self) -> dict[str, Any]:
+        return {
+            "beam_size": self.beam_size,
+            "length_rule": self.decoder.length_rule,
+            "max_steps": MAX_STEPS,
+            "numbers_per_draw": self._numbers_per_draw,
+        }
 
     # Limits and checks.
 
@@ -267,13 +312,13 @@ class TranslatorPredictor(TranslatorAnswerer, Predictor):
         return Readout("softmax", {self.network.objective.main: 1.0})
 
 
-def _best(beam: Outputs) -> Outputs:
-    return {"translation": beam["translations"][:, 0], "score": beam["scores"][:, 0]}
-
-
-def _hashes(ids: Tensor, lengths: Tensor) -> Tensor:
+def _streams(ids: Tensor, lengths: Tensor) -> Tensor:
     """Returns an int64 [B] for each row of ids [B, T], which does not depend on its padding."""
-    steps = tf.range(tf.shape(ids, tf.int64)[1])
-    id_factor, step_factor = _HASH_FACTORS
-    terms = (tf.cast(ids, tf.int64) * id_factor + steps * step_factor) % _HASH_PRIME
-    return tf.reduce_sum(blank_padding(terms * terms % _HASH_PRIME, lengths), axis=1)
+    terms = hash_terms(tf.cast(ids, tf.int64), tf.range(tf.shape(ids, tf.int64)[1]))
+    return tf.reduce_sum(blank_padding(terms, lengths), axis=1)
+
+
+def _arrays_of(beam: Hypotheses) -> Outputs:
+    """The ids become [B, L, K], since the runtime pads the second axis."""
+    ids = tf.transpose(beam.ids, [0, 2, 1])
+    return {"ids": ids, "lengths": beam.lengths, "scores": beam.scores}
