@@ -4,16 +4,18 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from lab import ROOT
+from plain_forms import plain_form
 from small_t5 import write_t5
 
 import tfseq
 import tfseq.lite
 from tfseq.lite import paragraphs as plain_paragraphs
+from tfseq.preprocess.base import Preprocessor
 from tfseq.serving.answerer import strings
 from tfseq.serving.export import agree
 from tfseq.serving.outputs import finite
 from tfseq.tasks import paragraphs
-from tfseq.vocab.plain.unicode import Unicode
+from tfseq.vocab.closed import ByteVocabulary
 
 TEXTS = ["an old cat sees Rex far home .", "a dog", "", " ", "A cat runs. Rex sees!\n\nNé. 東京"]
 PAIRS = [("a dog", "dog a"), ("an old cat sees", "sees"), ("a cat", ""), ("", "né x")]
@@ -50,14 +52,15 @@ def assert_answers_as(model, run):
         model.signatures["score"](text=["a", "a"], translation=["a", "a" * 10_001])
 
 
-def test_paragraphs_are_joined_as_in_ops():
+def test_paragraphs_are_joined_as_in_ops(tmp_path):
     sentences = [[b"a", b" b", b"\n\nc", b" d"], [b""], [b"e", b" \n \nf"]]
     parts = ["A", "", "", "B。", "C。", "", "D", "D", "", "", "", "E", "F", ""]
     scores = np.random.default_rng(0).random((7, 2), np.float32)
     beams = {"translations": strings(*parts).reshape(7, 2), "scores": scores}
     tensors = {name: tf.constant(x) for name, x in beams.items()}
     expected = paragraphs.join_beams(tf.ragged.constant(sentences), tensors)
-    joined = plain_paragraphs.join_beams(sentences, beams, Unicode({}))
+    plain = plain_form(Preprocessor(vocabularies={"data": ByteVocabulary()}), tmp_path)
+    joined = plain_paragraphs.join_beams(sentences, beams, plain.unicode)
     assert joined["translations"][0].tolist() == ["A\n\nC。D".encode(), "B。\n\nD".encode()]
     assert all(agree(joined[name], x.numpy()) for name, x in expected.items())
 

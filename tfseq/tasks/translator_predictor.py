@@ -42,6 +42,7 @@ from tfseq.tasks.paragraphs import join_beams
 
 _TRANSLATION = tf.TensorSpec([None], tf.string, "translation")
 _WHOLE_TEXTS = "whole texts"  # Stands for a signature under --keep_whole, which no export has.
+_CONTROLS = ("temperature", "top_k", "top_p")
 _SEARCHED_TOGETHER = 64  # The batch size where no caller gives one.
 
 
@@ -233,7 +234,7 @@ class TranslatorPredictor(TranslatorAnswerer, Predictor):
             return _arrays_of(self.decoder.search(self._encoder_pass(batch), limits, beam_size))
 
         def sample(inputs: Outputs) -> Outputs:
-            controls = Controls(*(inputs[name] for name in Controls._fields))
+            controls = Controls(**{name: inputs[name] for name in _CONTROLS})
             drawn = self._drawn(batch_of(inputs, source_fields), controls, inputs["uniform"])
             return _arrays_of(drawn)
 
@@ -241,7 +242,7 @@ class TranslatorPredictor(TranslatorAnswerer, Predictor):
             return self._log_probs(batch_of(inputs, pair_fields))
 
         sources = tensor_specs(source_fields)
-        draws = {x: tf.TensorSpec([None], SAMPLE_INPUTS[x].dtype) for x in Controls._fields}
+        draws = {x: tf.TensorSpec([None], SAMPLE_INPUTS[x].dtype) for x in _CONTROLS}
         draws["uniform"] = tf.TensorSpec([None, None, self._numbers_per_draw])
         return {
             "search": Graph(search, sources | {"beam_size": tf.TensorSpec([None], tf.int32)}),
