@@ -25,7 +25,7 @@ else:  # Three parts of one running text
     train = {**corpus, "subset": "training", "seq_len": config.int("seq_len", 256)}
     dev = {**corpus, "subset": "validation"}
     test = {**corpus, "subset": "test"}
-batch_size = 1024  # The most pieces in a batch: four chunks of 256.
+batch_size = 512  # The most pieces in a batch: two chunks of 256. Memory grows with it.
 
 # Network: the pretrained model adds its own layers, from `embed` to `output`.
 network = {"output": {"loss": "ce"}}

@@ -31,12 +31,14 @@ class LiteSteps:
     """Implements `Steps` of answers/generation.py. LiteRT takes no empty cache, so each has zeros.
 
     Attributes:
+        has_cache: Whether any part of the state grows with the text.
         packed_size: The floats that a row takes in `pack`.
     """
 
     def __init__(self, graphs: Mapping[str, LiteGraph], parts: Mapping[str, Any]) -> None:
         self._graphs = graphs
         self.parts = {name: Part(**part) for name, part in parts.items()}
+        self.has_cache = any(part.grows for part in self.parts.values())
         self._start = {}
         self._columns = {}
         self.packed_size = 0

@@ -242,6 +242,17 @@ WORKLOADS = {
         BYTES | RHN_256_BY_3,
         length=2000,
     ),
+    "lite_step": beside(
+        "100 calls of `step`, each with one byte",
+        *("rhn_small", write_bytes),
+        {
+            "light": ("steps", {"export": {"format": "litert"}}),
+            "light, int8": ("steps", {"export": {"format": "litert", "int8": True}}),
+            "SavedModel": ("steps", {"export": {}}),
+        },
+        BYTES,
+        steps=100,
+    ),
     "sample_words": beside(
         "50 of 200,000 words",
         *("lstm_regularized", write_words, {"tfseq": "run", "NumPy, the product": "numpy"}),

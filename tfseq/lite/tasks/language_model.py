@@ -37,6 +37,10 @@ class _Window(NamedTuple):
 class LiteLanguageModel(LanguageModelAnswerer, LitePredictor):
     """tasks/text_model.py describes its signatures."""
 
+    # The packed state that `step` gave last, and the layers' state once they have read its LAST.
+    # The prediction has computed that, and a stream's next call would else compute it again.
+    _latest: tuple[bytes, State] = (b"", {})
+
     @functools.cached_property
     def steps(self) -> LiteSteps:
         return LiteSteps(self.graphs, self.settings["parts"])
@@ -149,8 +153,7 @@ class LiteLanguageModel(LanguageModelAnswerer, LitePredictor):
         endings = map(Ending, length.tolist())
         rows = list(map(self.completer.sample, prompts, controls, seed.tolist(), endings))
         # The zeros in front of a shorter row's cache would change its rounding, and so its draws.
-        has_cache = any(part.grows for part in self.steps.parts.values())
-        for batch in [[row] for row in rows] if has_cache else [rows]:
+        for batch in [[row] for row in rows] if self.steps.has_cache else [rows]:
             self.completer.generator.finish(batch)
         drawn = [row.ids[len(prompt) :] for row, prompt in zip(rows, prompts, strict=True)]
         return {"text_bytes": np.array(self._vocabulary.decode(text, drawn), object)}
@@ -173,12 +176,12 @@ class LiteLanguageModel(LanguageModelAnswerer, LitePredictor):
             _refuse_rows(counts < 0)
             self.check_steps("data", counts + row_lengths(rows))
 
-        if all(len(row) == 2 for row in rows):  # One step is far cheaper than a chunk of one.
-            _, after = steps.step(np.array([row[0] for row in rows], np.int32), before)
-        else:
+        if any(len(row) != 2 for row in rows):
             after = read_rows(steps, [np.array(row[:-1], np.int32) for row in rows], before)
+        else:
+            after = self._after_one_symbol(state, rows, before, all(has_begun))
         last_ids = np.array([row[-1] for row in rows], np.int32)
-        log_probs, _ = steps.step(last_ids, after)
+        log_probs, ahead = steps.step(last_ids, after)
 
         packed = np.zeros(state.shape, np.float32)
         steps.pack(after, packed)
@@ -187,7 +190,18 @@ class LiteLanguageModel(LanguageModelAnswerer, LitePredictor):
         for row, ids in enumerate(new_ids):
             if not ids:
                 packed[row] = state[row]
+        if not steps.has_cache:  # Such a state is small.
+            self._latest = (packed.tobytes(), ahead)
         return {"log_probs": log_probs, "state": packed}
+
+    def _after_one_symbol(
+        self, packed: np.ndarray, rows: list[list[int]], before: State, has_begun: bool
+    ) -> State:
+        """Reads the first id of each row in one step, which is far cheaper than a chunk of one."""
+        latest, ahead = self._latest
+        if latest and has_begun and latest == packed.tobytes():
+            return ahead
+        return self.steps.step(np.array([row[0] for row in rows], np.int32), before)[1]
 
     def _unread(
         self, state: np.ndarray, has_begun: list[bool], new_ids: list[list[int]]
