@@ -79,7 +79,7 @@ def test_signatures_files_and_errors_are_those_of_the_run(lab, shared):
     run = tfseq.load_run("run")
     assert_same_signatures(model, run)
 
-    inputs = [*VALID_TEXTS, ["a b", "né"], {"tokens": ["the", "cat"]}]
+    inputs = [*TEXTS, ["a b", "né"], {"tokens": ["the", "cat"]}]
     assert_close(model.predict(inputs), run.predict(inputs))
     assert_close(model.spans(inputs), run.spans(inputs))
     lines = lab.write("lines.txt", "The cat ran. It is né.\r\n\r\nOne\xa0more, now\r\n")
@@ -96,7 +96,7 @@ def test_signatures_files_and_errors_are_those_of_the_run(lab, shared):
     for method in ("predict", "spans"):
         assert_same_error(model, run, method, too_many_steps)
         assert_same_error(model, run, method, [["a"] * (MAX_TOKENS + 1)])
-        assert_same_error(model, run, method, ["a", b"\xff"])
+        assert_same_error(model, run, method, ["a", {"tokens": ["b", " "]}])
     too_many_tokens = strings("a", "a " * (MAX_TOKENS + 1))
     with pytest.raises(tfseq.DataError, match="row 2: a sentence is too long; the limit is 100,"):
         model.signatures["serving_default"](text=too_many_tokens)
