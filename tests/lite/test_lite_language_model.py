@@ -89,6 +89,8 @@ def test_int8_is_measured_and_a_row_does_not_depend_on_its_batch(lab):
     figures = re.search(r"score on dev is (\S+) in int8, and (\S+) in float32", result.log)
     assert 0 < abs(float(figures[1]) - float(figures[2])) < 0.05
     model = tfseq.lite.load("served")
-    for together, alone in zip(model.score(TEXTS), model.score(TEXTS, 1), strict=True):
-        assert_alike(together, alone)
+    assert model.score(TEXTS) == model.score(TEXTS, 1)
+    start = model.signatures["start"]
+    alone = [start(text=[text])["log_probs"][0] for text in TEXTS]
+    np.testing.assert_array_equal(start(text=TEXTS)["log_probs"], alone)
     assert model.generate(TEXTS, length=30, seed=1) == model.generate(TEXTS, 1, length=30, seed=1)

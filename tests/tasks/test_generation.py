@@ -59,6 +59,8 @@ def test_a_race_has_the_distribution_of_the_kept_symbols():
 class Summing:
     """A model whose next symbol is a hash of all that it has read, which it keeps in a cache."""
 
+    may_pad = True
+
     def start(self, rows):
         return {"cache": np.zeros((rows, 0), int)}
 

@@ -22,7 +22,13 @@ _STATE_BYTES = 1 << 28  # The most that the states of a batch may take, unless o
 
 
 class Steps(Protocol):
-    """A language model as functions of ids. Rows never affect each other."""
+    """A language model as functions of ids. Rows never affect each other.
+
+    Attributes:
+        may_pad: False if padding would change more than a row's last bits. Rows then run alone.
+    """
+
+    may_pad: bool
 
     def start(self, rows: int) -> State:
         """Returns the state before any symbol."""
@@ -180,6 +186,8 @@ class Generator:
 
 def rows_per_batch(steps: Steps, length: int) -> int:
     """Returns how many rows have room for their states after `length` steps."""
+    if not steps.may_pad:
+        return 1
     return max(1, _STATE_BYTES // max(1, steps.state_bytes(length)))
 
 

@@ -60,5 +60,6 @@ class ShortConv(Scanning):
         lengths = tf.math.count_nonzero(marks.real, 1, dtype=tf.int32)
         last_steps = lengths[:, None] + tf.range(num_earlier)
         last_inputs = tf.cast(tf.gather(history, last_steps, batch_dims=1), tf.float32)
-        goes_on = tf.gather(sequences, last_steps, batch_dims=1) == sequences[:, -1:]
+        last_sequence = tf.reduce_max(sequences, 1, keepdims=True)  # LiteRT fails on [:, -1:].
+        goes_on = tf.gather(sequences, last_steps, batch_dims=1) == last_sequence
         return y, tf.where(goes_on[:, :, None], last_inputs, 0.0)

@@ -38,6 +38,7 @@ class LiteSteps:
     def __init__(self, graphs: Mapping[str, LiteGraph], parts: Mapping[str, Any]) -> None:
         self._graphs = graphs
         self.parts = {name: Part(**part) for name, part in parts.items()}
+        self.may_pad = all(graph.may_pad for graph in graphs.values())
         self.has_cache = any(part.grows for part in self.parts.values())
         self._start = {}
         self._columns = {}

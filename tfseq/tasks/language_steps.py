@@ -21,6 +21,8 @@ _MATRIX = tf.TensorSpec([None, None], tf.int32)
 class NetworkSteps:
     """Implements `Steps` of answers/generation.py. A cache is only as long as its texts."""
 
+    may_pad = True
+
     def __init__(self, model: TextModel) -> None:
         self._model = model
         self._specs = model.growing_specs()

@@ -168,6 +168,8 @@ class LiteLanguageModel(LanguageModelAnswerer, LitePredictor):
             return {"log_probs": np.zeros((0, len(self._vocabulary)), np.float32), "state": state}
         steps = self.steps
         new_ids = [self._known_ids(each) for each in text]
+        if len(text) > 1 and self.manifest["int8"] and not self._may_join(new_ids, state):
+            return self._step_row_by_row(text, state)
         has_begun = [flag > 0 for flag in state[:, _BEGUN].tolist()]
         rows = self._unread(state, has_begun, new_ids)
         before = self._layers_state(state, has_begun)
@@ -193,6 +195,20 @@ class LiteLanguageModel(LanguageModelAnswerer, LitePredictor):
         if not steps.has_cache:  # Such a state is small.
             self._latest = (packed.tobytes(), ahead)
         return {"log_probs": log_probs, "state": packed}
+
+    def _may_join(self, new_ids: list[list[int]], state: np.ndarray) -> bool:
+        """Says whether each row would be computed as it is alone, since int8 magnifies any bit."""
+        kinds = set(zip(map(len, new_ids), (state[:, _BEGUN] > 0).tolist(), strict=True))
+        return self.steps.may_pad and len(kinds) == 1
+
+    def _step_row_by_row(self, text: np.ndarray, state: np.ndarray) -> Arrays:
+        rows = []
+        for row in range(len(text)):
+            try:
+                rows.append(self._step(text[row : row + 1], state[row : row + 1]))
+            except RowTooLong as error:
+                raise RowTooLong(row, error.problem) from None
+        return {name: np.concatenate([outputs[name] for outputs in rows]) for name in rows[0]}
 
     def _after_one_symbol(
         self, packed: np.ndarray, rows: list[list[int]], before: State, has_begun: bool
