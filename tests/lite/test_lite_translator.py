@@ -73,7 +73,7 @@ def test_a_translator_from_scratch(lab, shared, case):
 
 
 @pytest.mark.slow
-def test_t5_with_adapters_also_in_int8(lab):
+def test_t5_with_adapters(lab):
     write_t5(lab.folder / "source", is_flan=True)
     lab.write("pairs.tsv", "cat\tdog\ndog\tcat\n" * 20)
     settings = {"train.path": "pairs.tsv", "dev.path": "pairs.tsv", "pretrained_opts.lora": 2}
@@ -83,7 +83,17 @@ def test_t5_with_adapters_also_in_int8(lab):
     run = tfseq.load_run("run")
     assert_answers_as(tfseq.lite.load(run.export("served", format="litert")), run)
 
+
+@pytest.mark.slow
+def test_int8_is_checked_by_a_fitting_metric_and_keeps_rows_apart(lab):
+    lab.write("pairs.tsv", "cat\tdog\ndog\tcat\n" * 20)
+    settings = {"train.path": "pairs.tsv", "dev.path": "pairs.tsv", "train.subwords": "characters"}
+    settings |= {"units": 32, "width": 16, "num_steps": 40, "learning_rate": 0.02, "dropout": 0}
+    lab.train(f"--config={ROOT}/configs/translate.py", model="run", **settings)
     result = lab.run("export", "--model=run", "--output=served", "--format=litert", "--int8")
-    assert "exact_match on dev is" in result.log  # BLEU would be 0 either way.
+    assert "exact_match on dev is 1 in int8" in result.log  # BLEU would be 0 either way.
     model = tfseq.lite.load("served")
-    assert model.predict(TEXTS) == model.predict(TEXTS, batch_size=1)
+    texts = [*TEXTS, "cat", "dog", "cog"]
+    for options in ({"n_best": 3}, {"seed": 1}):
+        assert model.predict(texts, **options) == model.predict(texts, batch_size=1, **options)
+    assert model.score(PAIRS) == model.score(PAIRS, batch_size=1)

@@ -137,11 +137,13 @@ class BuiltLayers:
             raise ConfigError("from", problem)
         return axes.pop() if axes else None
 
-    def tables_read(self) -> keras.StatelessScope:
+    def tables_read(self) -> contextlib.AbstractContextManager[Any]:
         """Returns a context in which embeddings and other very large weights are read only once.
 
         TensorFlow copies such a weight at each whole read, so a loop would copy it at every step.
         """
+        if self._imposed_ops:  # A converter makes constants of all weights.
+            return contextlib.nullcontext()
         tables = {}
         for node in self.nodes:
             for weight in self.layers[node.name].weights:
