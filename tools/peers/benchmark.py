@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+import shipping
 from classifiers import compare, generated
 from commands import COMMANDS, Commands, peak_memory
 from environments import RELEASE, ROOT, Version, python_of
@@ -19,7 +20,9 @@ from starting import start_up
 from workloads import WORKLOADS, Workload
 
 ENVIRONMENTS = {
+    "fasttext": "fasttext",
     "keras_hub": "keras-hub",
+    "onnx": "onnx",
     "returnn": "reference",
     "torch": "torch",
     "torch_linear_rnn": "torch",
@@ -147,7 +150,7 @@ def print_fastest_peer(sides: list[Side]) -> None:
 
 
 def main() -> None:
-    known = [*WORKLOADS, *COMMANDS, "start", "accuracy", "int8"]
+    known = [*WORKLOADS, *COMMANDS, "start", "accuracy", "int8", "shipping"]
     parser = argparse.ArgumentParser("tools/benchmark", description=__doc__)
     parser.add_argument("names", nargs="*", help=f"from {', '.join(known)}; default: all")
     parser.add_argument("--rounds", type=int, default=6, help="turns that each side gets")
@@ -174,6 +177,11 @@ def main() -> None:
                     compare(train, test, options.runs, options.only)
             elif name == "int8":
                 int8_losses(options.run or [], Path(folder))
+            elif name == "shipping":
+                if not options.release:  # The release has no light export.
+                    for workload in shipping.workloads(Path(folder)):
+                        run(workload, folder, options)
+                    shipping.cold_starts(Path(folder))
             elif name == "start":
                 start_up(Commands(Path(folder), versions(options)))
             elif name in COMMANDS:

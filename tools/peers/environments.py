@@ -17,6 +17,7 @@ PACKAGES = {
     "transformers": ["torch==2.13.0", "transformers"],
     "keras-hub": ["keras-hub==0.32.0", "keras<3.16", "tensorflow"],  # It fails on Keras 3.16.
     "fasttext": ["fasttext==0.9.3", "numpy<2"],
+    "onnx": ["onnxruntime==1.32.0", "tokenizers==1.0.1", "huggingface_hub"],
     "reference": [
         "tensorflow==2.15.1",
         "tensorflow-addons==0.23.0",

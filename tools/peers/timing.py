@@ -38,3 +38,18 @@ def take_turns(work: dict[str, Any], call: Callable[[], dict[str, float] | None]
     turns = Turns(work["seconds"])
     while True:
         turns.tick(**call() or {})
+
+
+def answer_in_turns(work: dict[str, Any], answer: Callable[[list[str]], object]) -> None:
+    """Times the answers to all `texts`, `rows` at a time. Or it only prints that to the `first`."""
+    if "first" in work:
+        print(answer([work["first"]]), flush=True)
+        return
+    texts = work["texts"]
+    rows = work["rows"]
+
+    def call() -> None:
+        for start in range(0, len(texts), rows):
+            answer(texts[start : start + rows])
+
+    take_turns(work, call)

@@ -77,4 +77,5 @@ def main(side: str, settings: dict[str, Any], train: str, test: str, seeds: int)
         print(json.dumps(found), flush=True)
 
 
-main(*json.loads(sys.argv[1]))
+if __name__ == "__main__":
+    main(*json.loads(sys.argv[1]))
