@@ -141,6 +141,12 @@ def test_an_encoder_gives_the_vectors_of_its_prompts(lab):
     write_case(lab.folder, "sentence_vectors")
     prompts = {"prompts": {"query": "the ", "document": "a dog "}}
     lab.write("bert/config_sentence_transformers.json", json.dumps(prompts))
+    modules = [
+        {"type": f"sentence_transformers.models.{kind}", "path": path}
+        for kind, path in [("Transformer", ""), ("Pooling", "1_Pooling")]
+    ]
+    lab.write("bert/modules.json", json.dumps(modules))
+    lab.write("bert/1_Pooling/config.json", "{}")
     run = tfseq.train(tfseq.load_config("config.py", {"dev": None, "num_steps": 1}))
     model = tfseq.lite.load(run.export("served", format="litert"))
     names = (None, "query", "document")

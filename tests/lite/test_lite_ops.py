@@ -25,7 +25,12 @@ HIDDEN_LAYERS = {
     "lstm": {"class": "rec", "unit": "lstm", "n_out": 37, "direction": -1},
     "conv": {"class": "conv", "filter_size": 3, "n_out": 37, "activation": "gelu"},
     "min_gru": {"class": "min_gru", "n_out": 37},
-    "linear_attention": {"class": "gated_linear_attention", "num_heads": 2},
+    "linear_attention": {
+        "class": "gated_linear_attention",
+        "num_heads": 2,
+        "total_key_dim": 32,
+        "n_out": 32,
+    },
 }
 
 
