@@ -7,15 +7,17 @@ tfseq-train --config configs/lm_pretrained.py --set train.path=chats.jsonl   # o
 With --set pretrained_opts.lora=None, all of its weights train.
 """
 
+import re
+
 model = "runs/lm_pretrained"
 pretrained = "HuggingFaceTB/SmolLM2-135M"
 pretrained_opts = {"dropout": config.float("dropout", 0.0), "lora": 8}
 
 # Data, which the pretrained model's own tokenizer cuts into pieces
 data = config.value("data", None)
-tables = (".csv", ".tsv", ".jsonl", ".json", ".parquet", ".xlsx")
-train_path = str(config.value("train.path", "")).lower().removesuffix(".gz")
-answers = config.bool("answers", train_path.endswith(tables))
+train_path = config.value("train.path", "")
+table_name = r"(?i)\.(csv|tsv|jsonl?|ndjson|parquet|xlsx)(\.(gz|bz2|xz|zip))?$"
+answers = config.bool("answers", bool(re.search(table_name, train_path)))
 if answers:  # Prompts with their completions, or conversations. Only the answers are learned.
     train = {"class": "Completions", "pieces": True, "path": data}
     dev = {"class": "Completions"}
@@ -39,7 +41,7 @@ warmup = 0.05  # A share of the run.
 loss_reduction = "token"  # The mean over the batch's tokens, in place of their sum.
 gradient_clip_global_norm = 1.0
 num_epochs = 1
-if not (data or train_path or answers):
+if not (data or train_path or answers) and config.typed_value("num_steps", 0) == 0:
     num_steps = 0  # Without a text, the run just holds the pretrained weights.
     del pretrained_opts["lora"]
 

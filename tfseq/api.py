@@ -87,7 +87,7 @@ def train(
     if config.task != "train":
         raise ConfigError("task", f"is {config.task!r}; call load_run(config).evaluate()")
     with api_call(config.log_verbosity), Objects(config) as objects:
-        experiment = Experiment(config if data is None else objects.replacing(data))
+        experiment = Experiment(config if data is None else _with_data(config, objects, data))
         try:
             training.train(experiment, callbacks)
         except Interrupted as error:
@@ -95,6 +95,17 @@ def train(
         # Training's network and optimizer hold cycles. They go before the Run builds its network.
         gc.collect()
         return Run(experiment, None)
+
+
+def _with_data(config: Config, objects: Objects, data: Mapping[str, Any]) -> Config:
+    """A config file may have chosen num_steps=0 only because it was given no file to learn."""
+    settings = objects.replacing(data)
+    is_chosen_by_file = config.config_file and "num_steps" not in dict(config.overrides)
+    if config.num_steps == 0 and is_chosen_by_file and data.get("train") is not None:
+        problem = "is 0 in this config, so data['train'] would not be learned"
+        fix = "override it with a number, with None to train by epochs, or with 0 if that is meant"
+        raise ConfigError("num_steps", f"{problem}; {fix}")
+    return settings
 
 
 def load_run(

@@ -36,6 +36,9 @@ def read(tmp_path, content, answered=True, **columns):
         ["Why, then?", "So.\nIt is."],
         json.dumps([[ASKED, ANSWERED]], indent=1),
         {"prompt": "Why, then?", "messages": [ASKED, ANSWERED]},
+        {"source": "s", "problem": "Why?", "solution": "So.", "messages": [ASKED, ANSWERED]},
+        {"messages": [ASKED], "response": "So.\nIt is.", "tools": "[]"},
+        "user,assistant\n" + PAIR,
         {"prompt": [ASKED], "completion": [ANSWERED]},
         {
             "conversations": [
@@ -55,6 +58,9 @@ def test_a_system_message_a_context_and_set_columns(tmp_path):
     record = {"system": "Be brief.", "instruction": "Why,", "context": "then?", "response": 7}
     asked = {"role": "user", "content": "Why,\n\nthen?"}
     assert read(tmp_path, record) == [SYSTEM, asked, {"role": "assistant", "content": "7"}]
+    record = {"instruction": "a", "input": "b", "context": "c", "output": "d"}
+    contents = [x["content"] for x in read(tmp_path, record | {"history": [["e", "f"]]})]
+    assert contents == ["e", "f", "a\n\nb\n\nc", "d"]
     record = {"prompt": "Why, then?", "rejected": "No.", "chosen": "So.\nIt is."}
     assert read(tmp_path, record, completion="chosen") == [ASKED, ANSWERED]
 
@@ -69,6 +75,13 @@ def test_a_system_message_a_context_and_set_columns(tmp_path):
         ({"messages": [ASKED, {"role": "asistant", "content": "a"}]}, "did you mean 'assistant'"),
         ({"messages": [ASKED, {"role": "assistant"}]}, "message 2 is"),
         ({"messages": [ASKED, ANSWERED | {"tool_calls": [{}]}]}, "has 'tool_calls'"),
+        ({"messages": [ASKED, ANSWERED], "tools": '[{"name": "f"}]'}, "has 'tools'"),
+        ("user,text,reply\nbob,how are you,fine\n", "cannot tell the prompt"),
+        ({"source": "wiki", "text": "a", "target": "b"}, "cannot tell the prompt"),
+        (
+            '{"question": "a", "answer": "b", "topic": "c"}\n{"question": "d", "topic": "e"}\n',
+            "data:2: lacks 'answer'",
+        ),
         ({"messages": "hello"}, "give a JSON list"),
         ("prompt,completion\na,b\nc,\n", "data:3: has an empty answer"),
         ("prompt,completion\n", "holds no examples"),

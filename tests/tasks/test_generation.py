@@ -1,10 +1,13 @@
 """Completions: their draws, their ends, their batches, and training on answers alone."""
 
+import io
 import json
+import lzma
 import random
 import sys
 from unittest import mock
 
+import jinja2
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -152,6 +155,14 @@ def test_a_chat_follows_the_equations_and_its_loss_is_on_the_answers(lab):
     drawn = run.generate(prompts, length=9, seed=3)
     assert drawn == run.generate(prompts[::-1], 1, length=9, seed=3)[::-1]
     assert drawn != run.generate(prompts, length=9, seed=4)
+    assert run.predict(prompts, length=6) == expected
+    assert run.predict(lab.write("prompts.txt", "\n".join(prompts)), length=6) == expected
+    at_random = run.generate(prompts, length=6, temperature=1)
+    assert run.generate(prompts, length=6, seed=0) == at_random != expected
+    assert run.generate(prompts, length=6, top_p=1) == at_random
+    room = 64 - len(asked("b" * 43))
+    assert run.generate(["b" * 43]) == run.generate(["b" * 43], length=room + 1)
+    assert run.generate(["b" * 43]) != run.generate(["b" * 43], length=room)
     with pytest.raises(DataError, match=r"texts\[1\]: has 1.. pieces, and the model sees 63"):
         run.generate(["a", "b" * 99])
 
@@ -193,6 +204,9 @@ def test_a_start_symbol_begins_every_text_window_and_chunk(lab):
         [completion] = run.generate([prompt], length=14)
         assert prompt + completion["text"] == spelled(drawn)
 
+    log = lab.run("predict", "--model=run", "--generate", "--prompt=a", "--length=14").log
+    assert "its window slid on by 4" in log
+
     chunks = [ids[first : first + 9] for first in range(0, len(ids), 9)]
     total = sum(next_log_probs(tensors, [START, *x[:-1]])[range(len(x)), x].sum() for x in chunks)
     metrics = run.evaluate(lab.write("one.txt", text))
@@ -201,6 +215,44 @@ def test_a_start_symbol_begins_every_text_window_and_chunk(lab):
     [started] = lab.serve(lab.export("--model=run"), ("start", request))
     expected = [after(pieces_of("gpt2", "the")), after([])]
     np.testing.assert_allclose(started["log_probs"], expected, atol=2e-5)
+
+
+@pytest.mark.slow
+def test_adapters_and_their_chat_format_outlive_their_run(lab):
+    write_chat_llama(lab.folder / "source")
+    (lab.folder / "source/generation_config.json").unlink()
+    template = "{% for m in messages %}{{ m.content }}<|end|>{% endfor %}"
+    lab.write("template.jinja", template)
+    rows = "".join(json.dumps({"prompt": f"q{n}", "completion": "yes"}) + "\n" for n in range(30))
+    lab.write("data.ndjson.xz", lzma.compress(rows.encode()))
+    settings = dict(pretrained="source", train__path="data.ndjson.xz", eval_at_start=False)
+    settings["train__chat_template"] = "template.jinja"
+    lab.train(CONFIG, model="run", num_steps=5, learning_rate=0.01, **settings)
+    [dev] = lab.metrics("dev")
+    assert dev["bits_per_byte"] == pytest.approx(dev["score"] / np.log(2))  # Each piece is a byte.
+
+    folder = lab.export("--model=run", "--format=transformers")
+    assert END in json.loads((folder / "generation_config.json").read_text())["eos_token_id"]
+    written = jinja2.Template((folder / "chat_template.jinja").read_text(), trim_blocks=True)
+    assert written.render(bos_token="<s>", messages=[{"content": "a"}]) == "<s>a<|end|>"
+
+    for rank in (None, 2):
+        options = dict(model=f"rank{rank}", load="run", pretrained_opts__lora=rank, num_steps=0)
+        lab.train(CONFIG, **options, **settings)
+        metrics = tfseq.load_run(f"rank{rank}").evaluate(lab.folder / "data.ndjson.xz")
+        expected = tfseq.load_run("run").evaluate(lab.folder / "data.ndjson.xz")
+        assert metrics["score"] == pytest.approx(expected["score"], abs=1e-4)
+
+
+def test_data_that_would_not_be_learned_is_refused(lab):
+    write_chat_llama(lab.folder / "source")
+    config = tfseq.load_config("lm_pretrained", {"pretrained": "source"})
+    with pytest.raises(ConfigError, match="num_steps: is 0 in this config"):
+        tfseq.train(config, data={"train": ["some text"]})
+    config = tfseq.load_config("lm_pretrained", {"pretrained": "source", "num_steps": None})
+    assert config.num_steps is None and config.pretrained_opts["lora"] == 8
+    lab.write("chats.jsonl", '{"messages": [{"role": "user", "content": "a"}]}\n' * 9)
+    assert "`Completions`" in lab.refusal("train", CONFIG, pretrained="source", data="chats.jsonl")
 
 
 @pytest.mark.slow
@@ -220,10 +272,14 @@ def test_a_model_learns_to_answer_from_scratch(lab):
     answers = list(map(json.loads, lines))
     assert len(answers) == 200
     assert all(x["text"] == x["answer"] and x["finish_reason"] == "end" for x in answers)
+    piped = io.TextIOWrapper(io.BufferedReader(io.BytesIO(b'{"question": "is 3 a dog"}\n' * 2)))
+    with mock.patch("sys.stdin", piped):
+        assert lab.predict("--model=run") == [b"dogs"] * 2
     run = tfseq.load_run("run")
     assert run.generate(["is 1 a bird"], stop="rd") == [{"text": "bi", "finish_reason": "stop"}]
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_the_same_sample_in_parts_and_a_stop_string_cuts_it(lab):
     lab.train(num_steps=20)
     flags = ["--prompt=The ", "--length=40", "--top_k=8"]

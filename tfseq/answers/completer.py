@@ -12,6 +12,7 @@ from tfseq.answers.flags import LanguageModelFlags
 from tfseq.answers.generation import Continuation, Ending, Generator, Spelling, Steps
 from tfseq.answers.prompts import Prompt
 from tfseq.core.errors import ConfigError, DataError, Place, flag, show
+from tfseq.core.logs import log
 from tfseq.core.philox import stateless_uniform
 from tfseq.network.draws import Control, draw_by_race, draw_by_rank
 from tfseq.preprocess.chat_format import ChatFormat
@@ -48,14 +49,27 @@ class Completer:
 
         def run(rows: list[Continuation]) -> list[Continuation]:
             self.generator.finish(rows)
+            self._note_sliding(rows)
             return rows
 
         rows = (self.completion(flags, prompt) for prompt in prompts)
         return in_batches(run, rows, batch_size, lambda row: len(row.ids))
 
+    def stream(self, row: Continuation) -> Iterator[str]:
+        """Yields the text of a `completion` in parts."""
+        yield from self.generator.stream(row)
+        self._note_sliding([row])
+
+    def _note_sliding(self, rows: list[Continuation]) -> None:
+        context = self._facts.context
+        if count := sum(context.first_seen(len(row.ids) - 1) > 0 for row in rows):
+            problem = f"the model sees {context.room:,} pieces, and {count:,} of the texts had more"
+            log.info(f"{problem}, so its window slid on by {context.stride:,} at a time")
+
     def completion(self, flags: LanguageModelFlags, prompt: Prompt) -> Continuation:
         """Returns one that is yet to be generated. It ends at the model's end symbols."""
         facts = self._facts
+        length = flags.length
         is_chat = flags.chat
         if is_chat is None:
             is_chat = facts.chat.is_default or flags.system is not None
@@ -65,8 +79,9 @@ class Completer:
         else:
             ids = self._conversation_ids(flags, prompt)
             end_ids = self._template.end_ids
+            if facts.context.window:  # A window that slid on would lose the first messages.
+                length = min(length, facts.context.room + 1 - len(ids))
 
-        length = flags.length
         if facts.context.window is None:
             if len(ids) >= facts.max_steps:
                 problem = f"has {len(ids):,} symbols, and the model reads {facts.max_steps:,}"
@@ -74,7 +89,7 @@ class Completer:
             length = min(length, facts.max_steps - len(ids))
         # With its ids in the seed, each prompt gets other numbers, wherever it stands in a file.
         digest = hashlib.sha256(ids.astype("<i4").tobytes()).digest()
-        rng = np.random.default_rng([flags.seed, *digest[:16]])
+        rng = np.random.default_rng([flags.seed or 0, *digest[:16]])
         draw = functools.partial(draw_by_race, control=flags.control(is_completion=True), rng=rng)
         return Continuation(
             ids, draw, facts.spelling, Ending(length, end_ids, flags.stop_strings())

@@ -5,7 +5,7 @@ The docstring of a class names its task in the help.
 
 import dataclasses
 import os
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from tfseq.core.options import Count, NonNegative, Range, Size
 from tfseq.formats.conll import Format
@@ -47,21 +47,15 @@ class LanguageModelFlags(Flags):
     temperature: NonNegative | None = flag_field(
         None, "lower is safer; 0 takes the likeliest symbol. Default: 1, but 0 for completions."
     )
-    top_k: _TopK = flag_field(0, "draw from this many likeliest symbols.")
-    top_p: _TopP = flag_field(1.0, "draw from those that make up this share.")
-    seed: Count = flag_field(0, "another seed gives another sample.")
+    top_k: _TopK | None = flag_field(None, "draw from this many likeliest symbols.")
+    top_p: _TopP | None = flag_field(None, "draw from those that make up this share.")
+    seed: Count | None = flag_field(None, "another seed gives another sample.")
     generate: bool | None = flag_field(
         None, "print the completion of --prompt or of each input, up to the end symbol."
     )
     chat: bool | None = flag_field(None, "the same, through the model's chat template.")
     system: str | None = flag_field(None, "the system message of a chat.")
     stop: list[_StopString] | None = flag_field(None, "end before this text. It can be repeated.")
-
-    @classmethod
-    def for_file(cls, chosen: dict[str, Any]) -> dict[str, Any]:
-        if chosen.keys() & {"generate", "chat", "system"}:
-            return chosen
-        return chosen | {"score": True}
 
     def asks_for_completions(self) -> bool:
         if self.generate is None:
@@ -72,9 +66,9 @@ class LanguageModelFlags(Flags):
         """A completion takes the likeliest symbols, unless any flag of sampling is set."""
         temperature = self.temperature
         if temperature is None:
-            is_greedy = is_completion and not (self.top_k or self.top_p < 1 or self.seed)
+            is_greedy = is_completion and {self.top_k, self.top_p, self.seed} == {None}
             temperature = 0.0 if is_greedy else 1.0
-        return Control(temperature, self.top_k, self.top_p)
+        return Control(temperature, self.top_k or 0, self.top_p or 1.0)
 
     def stop_strings(self) -> list[bytes]:
         """A shell makes line feeds hard to type, so a backslash and an n stand for one too."""

@@ -106,16 +106,23 @@ class LanguageModelAnswerer(Answerer):
     def answers(
         self, flags: LanguageModelFlags, inputs: Inputs, batch_size: int
     ) -> Iterator[Answer]:
-        """Yields completions if the flags ask for them, and else the `log_prob` of each text."""
-        if flags.asks_for_completions():
+        """Yields completions where the command would, and else the `log_prob` of each text."""
+        if not flags.score and self._completes(flags):
             self._check_flags(flags, Path())
             prompts = (prompt_of_object(self.text_input, item, place) for place, item in inputs)
             return self.predict(flags, prompts, batch_size)
-        self._check_flags(dataclasses.replace(flags, score=True), STDIN)
+        self._check_flags(
+            dataclasses.replace(flags, score=True, generate=flags.generate or None), STDIN
+        )
         texts = self.text_input.from_objects(inputs)
         if flags.score:
             return self.predict(flags, texts, batch_size)
         return self.default_outputs(texts, batch_size)
+
+    def for_file(self, options: dict[str, Any]) -> dict[str, Any]:
+        if self.preprocessor.chat.is_default or options.keys() & {"generate", "chat", "system"}:
+            return options
+        return options | {"score": True}
 
     def _completes(self, flags: LanguageModelFlags) -> bool:
         if flags.generate is None and self.preprocessor.chat.is_default:
@@ -227,7 +234,7 @@ class LanguageModelAnswerer(Answerer):
 
     def _stream(self, flags: LanguageModelFlags, prompt: Prompt) -> Iterator[str]:
         if self._completes(flags):
-            return self.completer.generator.stream(self.completer.completion(flags, prompt))
+            return self.completer.stream(self.completer.completion(flags, prompt))
         return self.completer.generator.stream(self._stepwise_sample(flags))
 
     def _stepwise_sample(self, flags: LanguageModelFlags) -> Continuation:
@@ -238,7 +245,7 @@ class LanguageModelAnswerer(Answerer):
             raise DataError(_WHOLE_SAMPLE, f"{problem} {self.max_steps:,}; lower the length")
         head = self.normalized_prompt(os.fsencode(flags.prompt))
         ending = Ending(flags.length, stop_strings=flags.stop_strings())
-        return self.completer.sample(ids, flags.control(False), flags.seed, ending, head)
+        return self.completer.sample(ids, flags.control(False), flags.seed or 0, ending, head)
 
     def _prompt_ids(self, flags: LanguageModelFlags) -> np.ndarray:
         ids = self.completer.known_ids(os.fsencode(flags.prompt), _THE_PROMPT)
@@ -259,7 +266,7 @@ def _answer_of(row: Continuation) -> Answer:
 
 def sample_request(text: np.ndarray, flags: LanguageModelFlags) -> Arrays:
     """Returns the inputs of "sample" for prompts [B], with the same controls in every row."""
-    values = {"length": flags.length, "seed": flags.seed, **flags.control(False)._asdict()}
+    values = {"length": flags.length, "seed": flags.seed or 0, **flags.control(False)._asdict()}
     request = {"text": text}
     for name, dtype in SAMPLE_INPUTS.items():
         request[name] = np.full(len(text), values[name], dtype)

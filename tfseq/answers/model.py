@@ -38,6 +38,8 @@ class AnsweringModel:
     ) -> Any:
         """Returns a dict for each input, with the outputs of the export's `serving_default`.
 
+        A language model that has trained on answers gives what `generate` gives instead.
+
         Args:
             texts: What training takes: a list of texts, token lists, pairs or records, a table,
                 or the path of a file, a folder or a glob.
@@ -48,7 +50,7 @@ class AnsweringModel:
         answerer = self._answerer
         path = _input_path(texts)
         with api_call():
-            flags = _flags(answerer.flags, options, is_for_file=path is not None)
+            flags = _flags(answerer, options, is_for_file=path is not None)
             if path is None:
                 rows = answer_objects(answerer, flags, texts, checked_batch_size(batch_size))
             else:
@@ -131,7 +133,7 @@ class AnsweringModel:
         """Yields the `text` that `generate` gives for one prompt in parts, as it is written."""
         with api_call():
             stream = self._method("stream")
-            flags = _flags(self._answerer.flags, options | {"generate": True}, is_for_file=False)
+            flags = _flags(self._answerer, options | {"generate": True}, is_for_file=False)
             return stream(flags, plain(prompt))
 
     def symbols(self, key: str = "classes") -> list[str]:
@@ -174,7 +176,7 @@ def _input_path(texts: Any) -> Path | None:
     raise DataError("texts", f"{_SINGLE_INPUT}, or check the path")
 
 
-def _flags(schema: type[Flags], options: dict[str, Any], is_for_file: bool) -> Flags:
+def _flags(answerer: Answerer, options: dict[str, Any], is_for_file: bool) -> Flags:
     """Turns the options of `Run.predict` into the task's flags."""
     if "jsonl" in options:
         raise ConfigError("jsonl", "is for the command, since these answers are dicts; remove it")
@@ -184,8 +186,8 @@ def _flags(schema: type[Flags], options: dict[str, Any], is_for_file: bool) -> F
             chosen[name] = [chosen[name]]
     if is_for_file:
         chosen["jsonl"] = True
-        chosen = schema.for_file(chosen)
-    return checked_flags(schema, chosen)
+        chosen = answerer.for_file(chosen)
+    return checked_flags(answerer.flags, chosen)
 
 
 @contextlib.contextmanager

@@ -10,9 +10,11 @@ from tfseq.core.logs import log
 from tfseq.formats.conversations import (
     Conversation,
     ConversationFile,
+    Keys,
     Wanted,
     conversation_of,
-    is_plain_prompt,
+    holds_messages,
+    keys_of,
 )
 from tfseq.formats.files import STDIN
 from tfseq.formats.records import Record, fields_of, json_kind
@@ -49,7 +51,7 @@ def prompts_in_files(text_input: TextInput, flags: Flags, path: Path) -> Iterato
             table = ConversationFile(file, wanted, separator, flags.header)
             log.info("%s: read as %s", file_path, table.about())
             for row, record in table.records():
-                yield _prompt_in(record, wanted, row)
+                yield _prompt_in(record, table.keys, row)
         else:
             for place, text in line_texts(file):
                 yield Prompt(place, text.encode())
@@ -63,7 +65,8 @@ def prompt_of_object(text_input: TextInput, item: Any, place: Place) -> Prompt:
         return Prompt(place, text_input.checked(text_input.text_of(item, place), place))
     if not isinstance(item, dict | list) or not item:
         raise DataError(place, f"expected a string or a list of messages, got {show(item)}")
-    return _prompt_in(fields_of(item), _wanted(text_input, None), place)
+    record = fields_of(item)
+    return _prompt_in(record, keys_of(record, _wanted(text_input, None), place), place)
 
 
 def _wanted(text_input: TextInput, column: str | int | None) -> Wanted:
@@ -75,8 +78,8 @@ def _is_table(file: TextFile) -> bool:
     return bool(file.is_workbook or _TABLE_NAME.search(file.path.name) or json_kind(file))
 
 
-def _prompt_in(record: Record, wanted: Wanted, place: Place) -> Prompt:
-    messages = conversation_of(record, wanted, place)
-    if is_plain_prompt(record, wanted, place):
-        return Prompt(place, messages[0]["content"].encode())
-    return Prompt(place, messages)
+def _prompt_in(record: Record, keys: Keys, place: Place) -> Prompt:
+    messages = conversation_of(record, keys, False, place)
+    if len(messages) > 1 or holds_messages(record, keys):
+        return Prompt(place, messages)
+    return Prompt(place, messages[0]["content"].encode())

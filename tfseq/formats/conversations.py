@@ -8,12 +8,13 @@ import contextlib
 import functools
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from tfseq.core.errors import DataError, Place, show, unknown
 from tfseq.formats.base import find_format
 from tfseq.formats.detect.columns import is_note_name
+from tfseq.formats.files import STDIN
 from tfseq.formats.input_rows import TableRow, input_rows
 from tfseq.formats.records import Compound, Record, cell_of
 from tfseq.formats.table import Column, Role, Table
@@ -25,11 +26,13 @@ Conversation = list[Message]
 
 # The usual names of columns.
 _MESSAGES = r"(?i)messages|conversations?|dialog(ue)?|chat"
-_PROMPT = r"(?i)(prompt|instruction|question|query|input|source|user|request|problem)s?([ _]text)?"
+_PROMPT = r"(?i)(prompt|instruction|question|query|input|request|problem)s?([ _]text)?"
+_MAYBE_PROMPT = r"(?i)(source|user)([ _]text)?"  # Beside a further text, it says whose that is.
 _COMPLETION = (
     r"(?i)(completion|response|answer|output|target|assistant|reply|solution)s?([ _]text)?"
 )
 _CONTEXT = r"(?i)input|context|passage"
+_HISTORY = r"(?i)history"
 _SYSTEM = r"(?i)system([ _](prompt|message))?"
 
 # A template may spell a control token with a role in it, so there are no other roles than these.
@@ -62,12 +65,20 @@ class Wanted(NamedTuple):
 
 
 class Keys(NamedTuple):
-    """Where a record has the parts of its conversation. `prompt` may hold a list of messages."""
+    """Where records have their prompt and its completion. Either may be a list of messages.
+
+    A record's other parts, such as its system message, are known by their names alone.
+    """
 
     prompt: Any
     completion: Any = None
-    context: Any = None  # It follows the prompt, after a blank line.
-    system: Any = None
+
+    def others(self, names: Iterable[Any], pattern: str) -> list[Any]:
+        """Returns those of a record's further names that match."""
+        return [x for x in names if x not in self and re.fullmatch(pattern, str(x).strip())]
+
+
+_WHOLE_RECORD = Keys(None)  # The record is itself a list of messages.
 
 
 class _Unclear(Exception):
@@ -84,7 +95,9 @@ class ConversationFile:
         separator: str | None = None,
         header: bool | None = None,
     ) -> None:
-        usual = "|".join(x.removeprefix("(?i)") for x in (_PROMPT, _MESSAGES, _SYSTEM, "text"))
+        usual = "|".join(
+            x.removeprefix("(?i)") for x in (_PROMPT, _MAYBE_PROMPT, _MESSAGES, _SYSTEM, "text")
+        )
         trained = [wanted.trained] if wanted.trained else []
         roles = [
             Role(wanted.option, wanted.prompt, f"(?i){usual}", trained),
@@ -98,30 +111,56 @@ class ConversationFile:
     def rows(self) -> Iterator[tuple[TableRow, Conversation]]:
         """Yields the conversation of each of the `records`."""
         for row, record in self.records():
-            yield row, conversation_of(record, self._wanted, row)
+            yield row, conversation_of(record, self.keys, self._wanted.answered, row)
 
+    @functools.cached_property
     def keys(self) -> Keys:
-        """Returns those of the first row."""
-        for row, record in self.records():
-            if _is_message_list(record):
-                return Keys(None)
-            return _keys_at(row, record, self._wanted)
-        raise DataError(self.table.path, "holds no examples; give a prompt and its answer per row")
+        """They hold for all rows, so that one which lacks a part is not read in another way."""
+        row, record = self._first
+        keys = keys_of(dict.fromkeys(self._names) | record, self._wanted, row)
+        if self._wanted.completion is None and _has_own_answer(record, keys, row):
+            return Keys(keys.prompt)  # The other column repeats that answer.
+        return keys
 
     def about(self) -> str:
         """Says in words how it is read."""
-        names = list(self.table.header or range(self.table.width))
-        taken = {role: key for role, key in self.keys()._asdict().items() if key in names}
-        if not taken:
+        keys = self.keys
+        if keys == _WHOLE_RECORD:
             return f"{self.table.kind}, a list of messages in each"
-        if "completion" not in taken and re.fullmatch(_MESSAGES, str(taken["prompt"])):
-            taken["messages"] = taken.pop("prompt")
-        return self.table.about(**{role: [names.index(key)] for role, key in taken.items()})
+        is_chat = re.fullmatch(_MESSAGES, str(keys.prompt))
+        taken = {
+            "system": keys.others(self._names, _SYSTEM),
+            "history": keys.others(self._names, _HISTORY),
+            "messages" if is_chat else "prompt": [keys.prompt],
+            "context": [] if is_chat else keys.others(self._names, _CONTEXT),
+            "completion": [keys.completion],
+        }
+        columns = {
+            role: [self._names.index(name) for name in names if name in self._names]
+            for role, names in taken.items()
+        }
+        return self.table.about(**columns)
+
+    @property
+    def _names(self) -> list[Any]:
+        return list(self.table.header or range(self.table.width))[: self.table.width]
+
+    @property
+    def _first(self) -> tuple[TableRow, Record]:
+        """A pipe can be read only once, so its names stand for its first record."""
+        table = self.table
+        if table.path == STDIN or not table.path.is_file():
+            row = TableRow(table.path, 1, table, [])
+            is_nested = not table.header and any(isinstance(x[0], Compound) for x in table.sample)
+            return row, {0: {}} if is_nested else dict.fromkeys(self._names)
+        for first in self.records():
+            return first
+        raise DataError(table.path, "holds no examples; give a prompt and its answer per row")
 
     def records(self) -> Iterator[tuple[TableRow, Record]]:
         """Yields each row by its names. Of data to learn, it skips blank rows and headers."""
         table = self.table
-        names = list(table.header or range(table.width))[: table.width]
+        names = self._names
         repeated = [name for name in names if name != "" and names.count(name) > 1]
         if repeated:
             raise DataError(table.path, f"{show(repeated[0])} names two columns; rename one")
@@ -135,14 +174,14 @@ class ConversationFile:
                 yield row, dict(zip(names, row.values, strict=True))
 
 
-def conversation_of(record: Record, wanted: Wanted, place: Place) -> Conversation:
+def conversation_of(record: Record, keys: Keys, answered: bool, place: Place) -> Conversation:
     """Returns a record's messages. Unless they are to be `answered`, any last answer is dropped."""
     _refuse_tools(record, place)
-    if _is_message_list(record):
+    if keys == _WHOLE_RECORD:
         messages = _messages_of(list(record.values()), place)
     else:
-        messages = _messages_at(record, _keys_at(place, record, wanted), wanted.answered, place)
-    if wanted.answered:
+        messages = _messages_at(record, keys, answered, place)
+    if answered:
         _check_answers(messages, place)
         return messages
     while messages and messages[-1]["role"] == "assistant":
@@ -152,35 +191,31 @@ def conversation_of(record: Record, wanted: Wanted, place: Place) -> Conversatio
     return messages
 
 
-def is_plain_prompt(record: Record, wanted: Wanted, place: Place) -> bool:
-    """Says whether a record holds one text, as opposed to messages with roles."""
-    if _is_message_list(record):
+def holds_messages(record: Record, keys: Keys) -> bool:
+    """Says whether a record's prompt is a list of messages with roles, as opposed to a text."""
+    return keys == _WHOLE_RECORD or _listed_messages(record, keys.prompt) is not None
+
+
+def _has_own_answer(record: Record, keys: Keys, place: Place) -> bool:
+    if not re.fullmatch(_MESSAGES, str(keys.prompt)):
         return False
-    keys = _keys_at(place, record, wanted)
-    return _listed_messages(record, keys.prompt) is None and not record.get(keys.system)
-
-
-def _is_message_list(record: Record) -> bool:
-    return isinstance(record.get(0), dict)
+    listed = _listed_messages(record, keys.prompt)
+    return listed is not None and _messages_of(listed, place)[-1]["role"] == "assistant"
 
 
 def _messages_at(record: Record, keys: Keys, answered: bool, place: Place) -> Conversation:
-    listed = _listed_messages(record, keys.prompt)
-    messages: Conversation
-    if listed is None:
-        if re.fullmatch(_MESSAGES, str(keys.prompt)) and keys.completion is None:
-            problem = f"{keys.prompt!r} is {show(record[keys.prompt])}"
-            raise DataError(place, f"{problem}; give a JSON list of objects with role and content")
-        parts = [_text_at(record, keys.prompt, place)]
-        if keys.context is not None and (context := _text_at(record, keys.context, place)).strip():
-            parts.append(context)
-        messages = [{"role": "user", "content": "\n\n".join(parts)}]
-    else:
-        messages = _messages_of(listed, place)
-    has_system = any(message["role"] == "system" for message in messages)
-    if keys.system is not None and not has_system:
-        system = _text_at(record, keys.system, place)
-        if system.strip():
+    for key in keys if answered else keys[:1]:
+        if key is not None and key not in record:
+            raise DataError(
+                place, f"lacks {key!r}, which other rows have; add it, or remove the row"
+            )
+    messages = []
+    for key in keys.others(record, _HISTORY):
+        messages += _history_at(record, key, place)
+    messages += _prompt_at(record, keys, place)
+    if not any(message["role"] == "system" for message in messages):
+        system = _joined(record, keys.others(record, _SYSTEM), place)
+        if system:
             messages.insert(0, {"role": "system", "content": system})
     if keys.completion is None or not answered:
         return messages
@@ -192,15 +227,56 @@ def _messages_at(record: Record, keys: Keys, answered: bool, place: Place) -> Co
     return [*messages, {"role": "assistant", "content": _text_at(record, keys.completion, place)}]
 
 
+def _prompt_at(record: Record, keys: Keys, place: Place) -> Conversation:
+    listed = _listed_messages(record, keys.prompt)
+    if listed is not None:
+        return _messages_of(listed, place)
+    if re.fullmatch(_MESSAGES, str(keys.prompt)) and keys.completion is None:
+        problem = f"{keys.prompt!r} is {show(record[keys.prompt])}"
+        raise DataError(place, f"{problem}; give a JSON list of objects with role and content")
+    content = _joined(record, [keys.prompt, *keys.others(record, _CONTEXT)], place)
+    return [{"role": "user", "content": content}]
+
+
+def _joined(record: Record, keys: list[Any], place: Place) -> str:
+    """Returns the texts that are not blank, with a blank line between them."""
+    texts = [_text_at(record, key, place) for key in keys]
+    return "\n\n".join(text for text in texts if text.strip())
+
+
+def _history_at(record: Record, key: Any, place: Place) -> Conversation:
+    """Takes earlier messages, or Alpaca's pairs of a prompt and its answer."""
+    history = _parsed(record[key]) or []
+    if not isinstance(history, list):
+        raise DataError(place, f"{key!r} is {show(history)}; give a list of pairs or of messages")
+    items = []
+    for item in history:
+        if isinstance(item, list) and len(item) == 2:
+            items += [
+                {"role": "user", "content": item[0]},
+                {"role": "assistant", "content": item[1]},
+            ]
+        else:
+            items.append(item)
+    return _messages_of(items, place)
+
+
 def _listed_messages(record: Record, key: Any) -> list[Any] | None:
-    """Returns the value if it is a list of objects. A table's column of messages holds JSON."""
-    value = record[key]
-    if isinstance(value, str) and re.fullmatch(_MESSAGES, str(key)):
-        with contextlib.suppress(ValueError, RecursionError):
-            value = json.loads(value, strict=False)
+    """Returns the value if it is a list of objects."""
+    value = record.get(key)
+    if re.fullmatch(_MESSAGES, str(key)):
+        value = _parsed(value)
     if isinstance(value, list) and any(isinstance(item, dict) for item in value):
         return value
     return None
+
+
+def _parsed(value: Any) -> Any:
+    """A table's cell holds a list as JSON."""
+    if isinstance(value, str):
+        with contextlib.suppress(ValueError, RecursionError):
+            return json.loads(value, strict=False)
+    return value
 
 
 def _text_at(record: Record, key: Any, place: Place) -> str:
@@ -241,7 +317,7 @@ def _is_text_part(part: Any) -> bool:
 
 def _refuse_tools(fields: Record, place: Place) -> None:
     for key in _TOOL_KEYS:
-        if isinstance(fields.get(key), list | dict) and fields[key]:
+        if _parsed(fields.get(key)):
             raise DataError(place, f"has {key!r}, which are not read; write them into a 'content'")
 
 
@@ -260,7 +336,10 @@ def _check_answers(messages: Conversation, place: Place) -> None:
         raise DataError(place, "has an empty prompt; fill it, or remove the row")
 
 
-def _keys_at(place: Place, record: Record, wanted: Wanted) -> Keys:
+def keys_of(record: Record, wanted: Wanted, place: Place) -> Keys:
+    """Chooses by the names of one record."""
+    if isinstance(record.get(0), dict):
+        return _WHOLE_RECORD
     try:
         return _choose_keys(tuple(record), wanted)
     except _Unclear as error:
@@ -268,7 +347,6 @@ def _keys_at(place: Place, record: Record, wanted: Wanted) -> Keys:
         raise DataError(place, str(error), setting=setting) from None
 
 
-@functools.lru_cache(maxsize=64)
 def _choose_keys(names: tuple[Any, ...], wanted: Wanted) -> Keys:
     """A column is taken as it is set, or else by its name, or else by its place."""
     prompt = _set_key(names, wanted.prompt)
@@ -287,18 +365,20 @@ def _choose_keys(names: tuple[Any, ...], wanted: Wanted) -> Keys:
         free.remove(matching[0])
         return matching[0]
 
-    system = take(_SYSTEM)
+    take(_SYSTEM)
+    take(_HISTORY)
     if prompt is None and completion is None and (messages := take(_MESSAGES)):
-        return Keys(messages, take(_COMPLETION), system=system)
+        return Keys(messages, take(_COMPLETION))
     if prompt is None:
         prompt = take(rf"(?i)(?!input$){_PROMPT.removeprefix('(?i)')}") or take(_PROMPT)
-    context = None if prompt is None else take(_CONTEXT)
+    if prompt is not None:
+        free = [name for name in free if not re.fullmatch(_CONTEXT, str(name).strip())]
     if completion is None:
         completion = take(_COMPLETION)
     if prompt is None and not wanted.answered:
         prompt = take("(?i)text")
 
-    rest = [name for name in free if not is_note_name(str(name))]
+    rest = [x for x in free if re.fullmatch(_MAYBE_PROMPT, str(x)) or not is_note_name(str(x))]
     if prompt is None and rest and (completion is None or len(rest) == 1) and len(rest) <= 2:
         prompt = rest.pop(0)
     if completion is None and len(rest) == 1 and isinstance(prompt, int) == (0 in names):
@@ -307,7 +387,7 @@ def _choose_keys(names: tuple[Any, ...], wanted: Wanted) -> Keys:
     lacks_answer = completion is None and not re.fullmatch(_MESSAGES, str(prompt))
     if prompt is None or prompt == "role" or (wanted.answered and lacks_answer):
         raise _Unclear(_problem_with(names, wanted))
-    return Keys(prompt, completion, context, system)
+    return Keys(prompt, completion)
 
 
 def _set_key(names: tuple[Any, ...], column: Column | None) -> Any:

@@ -115,6 +115,8 @@ def documents(file: TextFile) -> Iterator[str]:
     if not columns:
         problem = f"has {table.kind} records with the keys {show(names, 120)}"
         fix = "put what is to be learned under 'text', or set `format` to 'text' to learn the JSON"
+        if {"messages", "conversations", "completion"} & set(names):
+            fix = f"to learn their answers, read them as `Completions`, or {fix}"
         raise DataError(file.path, f"{problem}; {fix}", setting="format")
     options = TextOptions(None, Role("text", None, "text"), to_learn=True)
     return (text for _, text in column_texts(table, columns[:1], options))

@@ -17,6 +17,11 @@ def is_adapter(name: str) -> bool:
     return name.endswith(_SUFFIXES)
 
 
+def adapter_names(matrix: str) -> list[str]:
+    """Returns the names that A and B have, if the matrix of this name has an adapter."""
+    return [matrix + suffix for suffix in _SUFFIXES]
+
+
 class _Adapter(NamedTuple):
     """With A [n_in, rank] and B [rank, n_out], the matrix acts as matrix + A B."""
 
@@ -44,7 +49,7 @@ class Adaptable(Layer):
         n_in, n_out = matrix.shape
         limit = n_in**-0.5
         uniform = keras.initializers.RandomUniform(-limit, limit)
-        a_name, b_name = (matrix.name + suffix for suffix in _SUFFIXES)
+        a_name, b_name = adapter_names(matrix.name)
         A = self.add_weight((n_in, self.lora), uniform, name=a_name)
         B = self.add_weight((self.lora, n_out), "zeros", name=b_name)
         self._adapters.append(_Adapter(matrix, A, B))

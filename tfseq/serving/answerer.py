@@ -94,6 +94,10 @@ class Answerer:
         """Yields exactly one answer for each of some Python objects, for `Run.predict`."""
         return self.predict(flags, self.text_input.from_objects(inputs), batch_size)
 
+    def for_file(self, options: dict[str, Any]) -> dict[str, Any]:
+        """Returns the options of `Run.predict`, with any that go without saying for a file."""
+        return options
+
     def streams(self, flags: Any, path: Path, is_typed: bool) -> Iterator[Iterator[str]] | None:
         """Returns each answer for a terminal in parts, as it is written, or None if it cannot.
 

@@ -36,11 +36,6 @@ class Flags:
         None, "the name of the column to read, or its number from 0."
     )
 
-    @classmethod
-    def for_file(cls, chosen: dict[str, Any]) -> dict[str, Any]:
-        """Returns the options of `Run.predict`, with any that go without saying for a file."""
-        return chosen
-
     def names_columns_to_keep(self) -> bool:
         """Returns whether --keep asks for more than the file's path, which needs a table."""
         return any(column != FILE for column in self.keep or ())

@@ -21,6 +21,7 @@ from tfseq.formats.table import Column, Separator
 from tfseq.formats.text import Encoding, TextFile, read_whole
 from tfseq.preprocess.base import Preprocessor
 from tfseq.preprocess.chat_format import END_OF_TEXT, START_OF_TEXT, ChatFormat, plain_template
+from tfseq.preprocess.chat_template import ChatTemplate
 from tfseq.preprocess.input_format import InputFormat
 from tfseq.preprocess.running_text import RunningText
 from tfseq.sources.base import OptionRoles, Start, register_source
@@ -96,9 +97,9 @@ class Completions(Split, PieceOption):
         if self.chat_template:
             # Jinja drops the last line feed of a template, so an editor's does no harm.
             template = read_whole(Path(self.chat_template), "utf-8")
-        chat = dataclasses.replace(chat, template=template, is_default=True)
+        chat = _as_learned(dataclasses.replace(chat, template=template), preprocessor)
         names = {}
-        if self.has_data and isinstance(key := self._read(cache).files[0].keys().prompt, str):
+        if self.has_data and isinstance(key := self._read(cache).files[0].keys.prompt, str):
             names["text"] = [key]
         input_format = InputFormat(column_names=names)
         return dataclasses.replace(preprocessor, chat=chat, input_format=input_format)
@@ -173,3 +174,19 @@ class Completions(Split, PieceOption):
             for path in without_readmes(find_files(self.place))
         ]
         return ConversationCorpus(files, [self.encoding, wanted], cache)
+
+
+def _as_learned(chat: ChatFormat, preprocessor: RunningText) -> ChatFormat:
+    """Makes the format say all that training does, so that it holds in other programs too."""
+    vocabulary = preprocessor.vocabularies["data"]
+    template = ChatTemplate(chat, vocabulary.id_lists, vocabulary.symbols)
+    chat = dataclasses.replace(chat, end_ids=template.end_ids, is_default=True)
+    if not preprocessor.framed:
+        return chat
+    start = vocabulary.symbols[vocabulary.start_id].decode()
+    if template.prompt([{"role": "user", "content": "?"}], "the chat template").startswith(start):
+        return chat
+    # Jinja drops the line feed after a comment, and the template still begins on a line of its own.
+    source = "{{ bos_token }}{# The model always reads this first. #}\n" + str(chat.template)
+    named_tokens = chat.named_tokens | {"bos_token": start}
+    return dataclasses.replace(chat, template=source, named_tokens=named_tokens)

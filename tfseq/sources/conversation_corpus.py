@@ -52,7 +52,12 @@ class ConversationCorpus:
         self.files = files
         self._cache = cache
         paths = [file.table.path for file in files]
-        recipe = ["conversations", options, [repr(file.table) for file in files]]
+        recipe = [
+            "conversations",
+            options,
+            [file.keys for file in files],
+            [repr(file.table) for file in files],
+        ]
         self._entry = cache.get(paths, recipe, self._write)
         self.digest = self._entry.digest
 
@@ -113,7 +118,6 @@ class ConversationCorpus:
     def _rows(self) -> Iterator[tuple[int, int, Conversation]]:
         """Yields each conversation after the numbers of its file and of its line."""
         for number, file in enumerate(self.files):
-            file.keys()  # This refuses a file without examples.
             for row, conversation in file.rows():
                 yield number, row.number, conversation
 

@@ -1,11 +1,14 @@
 """Gives a new run the weights that its `load` setting names."""
 
+import dataclasses
 from collections.abc import Collection, Mapping
 
 import keras
+import numpy as np
 
 from tfseq.core.errors import ConfigError
 from tfseq.core.logs import log
+from tfseq.layers.lora import adapter_names
 from tfseq.network.model import Network
 from tfseq.network.node import Node
 from tfseq.runs.checkpoint import assign
@@ -24,6 +27,7 @@ def transfer(loaded: Trained, task: Task, from_pretrained: Collection[str]) -> N
         from_pretrained: The weights that a pretrained model has set, so that none needs loading.
     """
     weights = task.network.parameters()
+    loaded = _with_adapters_merged(loaded, weights)
     owners = task.network.owners()
     renumberings = find_renumberings(loaded, task)
     not_loaded = {}  # This has the reason for each weight that starts afresh.
@@ -50,6 +54,25 @@ def transfer(loaded: Trained, task: Task, from_pretrained: Collection[str]) -> N
     unused = [name for name in loaded.weights if name not in weights]
     if unused:
         log.info("load: the network has no place for %s", ", ".join(unused))
+
+
+def _with_adapters_merged(loaded: Trained, weights: Mapping[str, keras.Variable]) -> Trained:
+    """Adds each adapter to its matrix, unless `weights` have a place of its shape for it."""
+    merged = dict(loaded.weights)
+    for name, matrix in loaded.weights.items():
+        a_name, b_name = adapter_names(name)
+        if a_name not in merged:
+            continue
+        if a_name in weights and tuple(weights[a_name].shape) == tuple(merged[a_name].shape):
+            continue
+        change = np.asarray(merged.pop(a_name)) @ np.asarray(merged.pop(b_name))
+        merged[name] = np.asarray(matrix) + change
+    if len(merged) == len(loaded.weights):
+        return loaded
+    log.info(
+        "load: its adapters are added to their matrices, since this network has none like them"
+    )
+    return dataclasses.replace(loaded, weights=merged)
 
 
 def _load_weight(
