@@ -126,11 +126,13 @@ def test_a_pretrained_tagger_reads_long_sentences_in_windows(lab, family):
     model = tfseq.lite.load(run.export("served", format="litert"))
     assert_same_signatures(model, run)
     texts = [*VALID_TEXTS, b" ".join(LINES[:20]).decode()]
+    huge = [["a," * 100] * 500]  # Attention between all its 100,000 pieces would take 80 GB.
+    assert_close(model.predict(huge), run.predict(huge))
     assert_close(model.predict(texts), run.predict(texts))
     assert_close(model.spans(texts), run.spans(texts))
 
     small = tfseq.lite.load(run.export("served", format="litert", int8=True, max_loss=0.05))
-    assert_close([small.predict([text])[0] for text in texts], small.predict(texts))
+    assert [small.predict([text])[0] for text in texts] == small.predict(texts)
 
 
 def test_masked_words_are_filled_in_as_by_the_run(shared):

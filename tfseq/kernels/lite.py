@@ -109,15 +109,21 @@ class LiteOps(Ops):
         max_queries = queries.shape[1] or self._max_steps
         queries, keys, values = attention.heads_first(queries, keys, values)
 
-        def at_once() -> Tensor:
+        def at_once(queries: Tensor, view: View) -> Tensor:
             block = attention.whole_block(queries, keys, view)
             y = attention.attend_at_once(queries, keys, values, block, None)
             return tf.transpose(y, [0, 2, 1, 3])
 
+        def if_short() -> Tensor:
+            # LiteRT also allocates the branch that it does not take, so this one must stay small.
+            first = slice(attention.BLOCK)
+            back, ahead = (x if x is None else x[:, first] for x in (view.back, view.ahead))
+            return at_once(queries[:, :, first], view._replace(back=back, ahead=ahead))
+
         if max_queries and max_queries <= _MOST_QUERIES_AT_ONCE:
-            return tf.ensure_shape(at_once(), shape)
+            return tf.ensure_shape(at_once(queries, view), shape)
         is_short = tf.shape(queries)[2] <= attention.BLOCK
-        y = tf.cond(is_short, at_once, lambda: _attend_in_blocks(queries, keys, values, view))
+        y = tf.cond(is_short, if_short, lambda: _attend_in_blocks(queries, keys, values, view))
         return tf.ensure_shape(y, shape)
 
     def select_rows(self, is_chosen: Tensor, x: Tensor, otherwise: Tensor) -> Tensor:
