@@ -9,7 +9,7 @@ from safetensors.numpy import load_file, save_file
 from scipy.special import expit, softmax
 from small_llamas import next_log_probs, write_llama
 from small_models import SYMBOLS, WIDTH, Reference, framed, pieces_of, write_model
-from test_t5 import write_t5
+from small_t5 import write_t5
 
 import tfseq
 from tfseq.pretrained.model import Pretrained
@@ -170,6 +170,14 @@ def test_a_dense_module_is_written_into_its_folder(lab):
     settings = {"pretrained": str(written), "model": "again", "num_steps": 0}
     again = tfseq.train(tfseq.load_config("sentence_vectors", settings))
     np.testing.assert_allclose(again.vectors(TEXTS), run.vectors(TEXTS), atol=1e-6)
+
+
+@pytest.mark.slow
+def test_the_card_of_a_translator_has_its_prefix(lab):
+    write_t5(lab.folder / "source", is_flan=False)
+    train(lab, "translate_pretrained", num_steps=0, prefix="go: ")
+    card = (lab.export("--model=run", FORMAT) / "README.md").read_text()
+    assert 'Put "go: " before each text.' in card
 
 
 def test_a_run_from_scratch_is_refused(lab, shared):

@@ -18,6 +18,7 @@ from tfseq.jobs.evaluate import Evaluation
 from tfseq.jobs.experiment import Experiment
 from tfseq.jobs.trained_task import TRAINING_ONLY_OPTIONS
 from tfseq.preprocess.framing import Framing
+from tfseq.preprocess.translation import PromptedTranslation
 from tfseq.pretrained.encoder import Encoder
 from tfseq.pretrained.model import Pretrained
 from tfseq.pretrained.writing.card import ModelCard
@@ -61,6 +62,8 @@ def export_hub_folder(evaluation: Evaluation, base: Path, encoder_only: bool) ->
         problem = "has other pieces than when the run began; restore its tokenizer's files"
         raise DataError(model.name, problem)
     framing = getattr(preprocessor, "framing", None) or original.framing()
+    if isinstance(preprocessor, PromptedTranslation):
+        framing = dataclasses.replace(framing, prompt=preprocessor.prompt)
     if is_encoder:
         max_length = min(preprocessor.max_length, framing.max_length)
         framing = dataclasses.replace(framing, max_length=max_length)
