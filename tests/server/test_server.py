@@ -20,8 +20,9 @@ from tiny import CASES
 
 from tfseq.cli import serve
 from tfseq.core.errors import DataError
-from tfseq.lite.server.app import Limits, make_app
+from tfseq.lite.server.app import make_app
 from tfseq.lite.server.batcher import Batcher
+from tfseq.lite.server.limits import Limits
 from tfseq.lite.server.saved_model import load_signatures
 
 PREDICT = "/v1/models/tfseq:predict"
@@ -58,6 +59,13 @@ class Repeat:
         return {"text_bytes": text * times}
 
 
+class Overflow:
+    inputs = {"state": spec(np.float32, 10_000)}
+
+    def __call__(self, state):
+        return {"state": np.full_like(state, np.nan)}
+
+
 def ask(port, body=None, path=PREDICT, **options):
     if not isinstance(body, bytes | None) and not options:
         body = json.dumps(body).encode()
@@ -70,7 +78,12 @@ def ask(port, body=None, path=PREDICT, **options):
 @pytest.fixture(scope="module")
 def port():
     signatures = {"serving_default": Words(), "repeat": Repeat()}
-    app = make_app(signatures, "7", Limits(max_rows=4, max_bytes=300_000, batch_size=32))
+    signatures["sample"] = SimpleNamespace(inputs={"length": spec(np.int32)})
+    signatures["start"] = Words()
+    signatures["step"] = Overflow()
+    app = make_app(
+        signatures, "7", Limits(max_rows=4, max_bytes=300_000, max_symbols=9, batch_size=32)
+    )
     server = uvicorn.Server(uvicorn.Config(app, log_config=None))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         thread = threading.Thread(target=server.run, args=([listener],))
@@ -131,6 +144,10 @@ def repeat(**changes):
         ({"instances": ["\ud800"]}, "must be valid text"),
         ({"instances": [{"b64": "?"}]}, "must be valid text"),
         ({"instances": [{"txt": "a"}]}, "instances[0]: must be an object with exactly"),
+        ({"instances": ["a" * 80_000, "", "", ""]}, "its rows times its longest text"),
+        ({"instances": [5, -9, 5], "signature_name": "sample"}, "asks for 10 symbols"),
+        ({"instances": ["a", "b"], "signature_name": "start"}, "its state takes up to 320,000"),
+        ({"instances": [[3e38] * 10_000], "signature_name": "step"}, "makes state overflow"),
         ({"instances": ["refuse"]}, "text: is too long"),
         (repeat(more=1), "instances[1]: must be an object with exactly"),
         (repeat(times=1.5), "numbers of type int32"),
@@ -183,7 +200,31 @@ def test_waiting_requests_are_merged_and_a_bad_one_fails_alone():
     assert words.batch_sizes[0] == 5
     assert isinstance(answers[2], DataError) and isinstance(answers[5], ZeroDivisionError)
     tags = [answer["tags"].tolist() for answer in answers if isinstance(answer, dict)]
-    assert tags == [[[b"a"]], [[b"b", b"c", b"d"]], [[b""]], [[b"e", b"f"]], [[b"g"]]]
+    assert tags == [[[b"a"]], [[b"b", b"c", b"d"]], [[]], [[b"e", b"f"]], [[b"g"]]]
+
+
+def test_a_request_whose_client_has_left_is_not_computed():
+    async def ask_and_leave():
+        batcher = Batcher(words, 32)
+        request = {"text": np.array([b"a"], object)}
+        left, stayed = (asyncio.ensure_future(batcher.answer(request)) for _ in range(2))
+        await asyncio.sleep(0)
+        left.cancel()
+        await stayed
+
+    words = Words()
+    asyncio.run(ask_and_leave())
+    assert words.batch_sizes == [1]
+
+
+@pytest.mark.slow
+def test_an_empty_answer_does_not_hide_anothers_fault(shared):
+    export = shared.export("language_model")
+    row = {key: x[:1] for key, x in export.requests["sample"].items()}
+    row["text"] = np.array([b""], object)
+    requests = [row | {"length": np.int32([length])} for length in (0, -1)]
+    empty, refused = merged_answers(load_signatures(export.path)["sample"], requests)
+    assert empty["text_bytes"].tolist() == [b""] and "length must be" in str(refused)
 
 
 @pytest.mark.slow
@@ -206,7 +247,7 @@ def test_every_signature_answers_a_merged_request_as_it_does_alone(shared, case)
 @contextlib.contextmanager
 def running_server(path):
     code = "import sys; from tfseq.cli.serve import main; sys.exit(main())"
-    command = [sys.executable, "-c", code, path, "--port=0"]
+    command = [sys.executable, "-c", code, path, "--port=0", f"--max_bytes={1 << 26}"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             address = urlsplit(process.stdout.readline())

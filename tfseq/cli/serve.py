@@ -3,6 +3,7 @@
 PATH is an export, or the folder of its versions, of which the latest is taken.
 """
 
+import dataclasses
 import os
 import socket
 from collections.abc import Mapping, Sequence
@@ -16,9 +17,11 @@ from tfseq.core.errors import ConfigError
 from tfseq.core.logs import log
 from tfseq.lite import load
 from tfseq.lite.folder import latest_version
+from tfseq.lite.server.limits import Limits
 from tfseq.lite.server.rest import DEFAULT_PORT, MODEL_PATH
 
-_MAX_CONNECTIONS = 512  # Further ones get the status 503, so that waiting requests stay bounded.
+_SHUTDOWN_SECONDS = 10  # So long, open requests may go on after a signal.
+_MAX_CONNECTIONS = 256  # Further ones get the status 503, so that waiting requests stay bounded.
 
 
 class _ServeCommand(Command):
@@ -33,7 +36,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     command.add(flags.DEFINE_string, "host", "127.0.0.1", about_host)
     command.add(flags.DEFINE_integer, "batch_size", 32, "The most rows that are merged.")
     command.add(flags.DEFINE_integer, "max_rows", 1024, "The most rows of a request.")
-    command.add(flags.DEFINE_integer, "max_bytes", 1 << 25, "The most bytes of a request.")
+    command.add(flags.DEFINE_integer, "max_bytes", 1 << 23, "The most bytes of a request.")
+    command.add(flags.DEFINE_integer, "max_symbols", 1 << 14, "The most that a request samples.")
     about_threads = "The threads of one call. Default: 1 for a light export, and else all cores."
     command.add(flags.DEFINE_integer, "threads", None, about_threads)
     return command.run(lambda flag_values: _serve(command.positional, flag_values), argv)
@@ -42,7 +46,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _serve(paths: Sequence[str], flag_values: flags.FlagValues) -> None:
     if not paths:
         raise ConfigError("PATH", "is missing; name the folder that tfseq-export printed")
-    for name in ("batch_size", "max_rows", "max_bytes", "threads"):
+    limit_names = [field.name for field in dataclasses.fields(Limits)]
+    for name in [*limit_names, "threads"]:
         value = flag_values[name].value
         if value is not None and value < 1:
             raise ConfigError(f"--{name}", f"is {value}; give at least 1")
@@ -50,21 +55,26 @@ def _serve(paths: Sequence[str], flag_values: flags.FlagValues) -> None:
     try:
         import uvicorn
 
-        from tfseq.lite.server.app import Limits, make_app
+        from tfseq.lite.server.app import make_app
     except ImportError as error:
         fix = 'install the extra "serve", as in pip install ".[serve]"'
         raise ConfigError("tfseq-serve", f"needs {error.name}; {fix}") from None
 
     with _bound_socket(flag_values.host, flag_values.port) as listener:
         version = export.name if export.name.isdigit() else "1"
-        limits = Limits(flag_values.max_rows, flag_values.max_bytes, flag_values.batch_size)
+        limits = Limits(**{name: flag_values[name].value for name in limit_names})
         app = make_app(_signatures(export, flag_values.threads), version, limits)
         host, port = listener.getsockname()[:2]
         if listener.family == socket.AF_INET6:
             host = f"[{host}]"
         log.info("serving %s", export)
         print(f"http://{host}:{port}{MODEL_PATH}:predict", flush=True)
-        config = uvicorn.Config(app, log_level="warning", limit_concurrency=_MAX_CONNECTIONS)
+        config = uvicorn.Config(
+            app,
+            log_level="warning",
+            limit_concurrency=_MAX_CONNECTIONS,
+            timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+        )
         uvicorn.Server(config).run([listener])
 
 

@@ -30,7 +30,8 @@ def usage_lines(predictor: Predictor, path: Path, options: ExportOptions) -> lis
     lines = [f"signatures: {', '.join(predictor.signatures)}"]
     lines.append("verified against the checkpoint. To serve and query it:")
     if options.format == "litert":
-        lines.append(f"  pip install {shlex.quote(f'{path.absolute()}[serve]')}")
+        package = shlex.quote(f"{path.absolute()}[serve]")
+        lines.append(f"  pip install {package}  # Only where tfseq is not installed.")
     lines.append(f"  tfseq-serve {shlex.quote(str(path.absolute()))}")
 
     request = predictor.example_requests()["serving_default"]

@@ -16,6 +16,7 @@ from classifiers import compare, generated
 from commands import COMMANDS, Commands, peak_memory
 from environments import RELEASE, ROOT, Version, python_of
 from int8_loss import int8_losses
+from server_load import server_loads
 from starting import start_up
 from workloads import WORKLOADS, Workload
 
@@ -150,7 +151,7 @@ def print_fastest_peer(sides: list[Side]) -> None:
 
 
 def main() -> None:
-    known = [*WORKLOADS, *COMMANDS, "start", "accuracy", "int8", "shipping"]
+    known = [*WORKLOADS, *COMMANDS, "start", "accuracy", "int8", "shipping", "serve"]
     parser = argparse.ArgumentParser("tools/benchmark", description=__doc__)
     parser.add_argument("names", nargs="*", help=f"from {', '.join(known)}; default: all")
     parser.add_argument("--rounds", type=int, default=6, help="turns that each side gets")
@@ -165,6 +166,8 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=3, help="for `accuracy`: runs of each side")
     about = "for `int8`: a trained run, and a data key or a file to score; can be repeated"
     parser.add_argument("--run", nargs=2, action="append", metavar=("RUN", "DATA"), help=about)
+    about = "for `serve`: the export of a model that reads one text; can be repeated"
+    parser.add_argument("--export", action="append", default=[], help=about)
     options = parser.parse_args()
     for name in set(options.names) - set(known):
         parser.error(f"unknown workload {name!r}; choose from {', '.join(known)}")
@@ -182,6 +185,8 @@ def main() -> None:
                     for workload in shipping.workloads(Path(folder)):
                         run(workload, folder, options)
                     shipping.cold_starts(Path(folder))
+            elif name == "serve":
+                server_loads(options.export)
             elif name == "start":
                 start_up(Commands(Path(folder), versions(options)))
             elif name in COMMANDS:

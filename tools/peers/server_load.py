@@ -50,7 +50,7 @@ def ask_in_turn(address: str, bodies: Sequence[bytes]) -> list[Reply]:
 
 
 def largest_gap(first: Any, second: Any) -> float:
-    """Returns the largest difference of two answers' floats, or infinity if anything else differs."""
+    """Returns the largest difference of two answers' floats, or infinity if more differs."""
     if isinstance(first, dict) and isinstance(second, dict) and first.keys() == second.keys():
         return largest_gap(list(first.values()), [second[key] for key in first])
     if isinstance(first, list) and isinstance(second, list) and len(first) == len(second):
@@ -107,6 +107,8 @@ def measure(server: subprocess.Popen, address: str) -> None:
         memory.append(resident_megabytes(server))
 
     rate = REQUESTS / (time.perf_counter() - start_time)
-    print(f"{rate:,.0f} requests a second, with a median of {statistics.median(seconds) * 1e3:.1f} ms")
+    print(
+        f"{rate:,.0f} requests a second, with a median of {statistics.median(seconds) * 1e3:.1f} ms"
+    )
     print(f"wrong statuses: {wrong_statuses}; largest gap to the answer alone: {gap:.1e}")
     print(f"the server's memory after each quarter, in MB: {memory}", flush=True)

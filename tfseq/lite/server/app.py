@@ -1,7 +1,7 @@
 """The routes of the server."""
 
-import dataclasses
-from collections.abc import Mapping
+import asyncio
+from collections.abc import Awaitable, Mapping
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -13,17 +13,12 @@ from tfseq.core.errors import UserError
 from tfseq.core.logs import log
 from tfseq.lite.server import rest
 from tfseq.lite.server.batcher import Batcher
+from tfseq.lite.server.limits import Limits
 from tfseq.lite.server.rest import MODEL_PATH
 from tfseq.lite.server.signatures import Signature
+from tfseq.serving.padding import Arrays
 
-
-@dataclasses.dataclass(frozen=True)
-class Limits:
-    """The most rows and bytes of one request, and the most rows that are merged into a call."""
-
-    max_rows: int
-    max_bytes: int
-    batch_size: int
+_MAX_VALUES_AT_ONCE = 10_000  # A larger answer is written in a thread, so that others go on.
 
 
 def make_app(signatures: Mapping[str, Signature], version: str, limits: Limits) -> Starlette:
@@ -46,13 +41,22 @@ def make_app(signatures: Mapping[str, Signature], version: str, limits: Limits) 
         body = await _read_body(request, limits.max_bytes)
         try:
             query = rest.read_query(body, signatures, limits.max_rows)
-            outputs = await batchers[query.signature].answer(query.inputs)
+            limits.check_work(query.signature, query.inputs, signatures)
+            outputs = await _unless_abandoned(
+                batchers[query.signature].answer(query.inputs), request
+            )
+            if outputs is None:
+                return Response(status_code=400)  # Nobody reads it.
+            if sum(array.size for array in outputs.values()) > _MAX_VALUES_AT_ONCE:
+                answer = await asyncio.to_thread(rest.answer_body, query, outputs)
+            else:
+                answer = rest.answer_body(query, outputs)
         except UserError as error:
             raise HTTPException(400, str(error)) from None
         except Exception:
             log.exception("a request failed")
             raise HTTPException(500, "the model failed on this request; see its log") from None
-        return Response(rest.answer_body(query, outputs), media_type="application/json")
+        return Response(answer, media_type="application/json")
 
     routes = [Route("/health", health)]
     for path in (MODEL_PATH, f"{MODEL_PATH}/versions/{version}"):
@@ -76,6 +80,18 @@ async def _read_body(request: Request, max_bytes: int) -> bytes:
     except ClientDisconnect:
         raise HTTPException(400, "request: was cut off") from None
     return bytes(body)
+
+
+async def _unless_abandoned(answer: Awaitable[Arrays], request: Request) -> Arrays | None:
+    """Waits for the answer. If the client leaves first, its request leaves the queue."""
+    answering = asyncio.ensure_future(answer)
+    leaving = asyncio.ensure_future(request.receive())  # After the body, only that can come.
+    try:
+        await asyncio.wait([answering, leaving], return_when=asyncio.FIRST_COMPLETED)
+        return answering.result() if answering.done() else None
+    finally:
+        answering.cancel()
+        leaving.cancel()
 
 
 async def _error_response(request: Request, error: Exception) -> Response:

@@ -44,7 +44,9 @@ class Batcher:
     async def _work(self) -> None:
         loop = asyncio.get_running_loop()
         while self._waiting:
-            batch = self._take_batch()
+            batch = [waiting for waiting in self._take_batch() if not waiting.answer.cancelled()]
+            if not batch:
+                continue
             requests = [waiting.request for waiting in batch]
             results = await loop.run_in_executor(self._thread, self._results, requests)
             for waiting, result in zip(batch, results, strict=True):

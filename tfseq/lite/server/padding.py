@@ -9,12 +9,12 @@ _DECODED = ("ids", "labels", "probabilities", "values")
 
 
 def without_shared_padding(request: Arrays, outputs: Arrays) -> Arrays:
-    """Takes the rows of one request. Lists that have a length keep at least one place."""
+    """Takes the rows of one request."""
     trimmed = {}
     for name, array in outputs.items():
         lengths = _lengths_of(name, request, outputs) if array.ndim > 1 else None
         if lengths is not None:
-            array = array[:, : max(1, lengths.max())]
+            array = array[:, : max(0, lengths.max())]
         trimmed[name] = array
     return trimmed
 
@@ -28,4 +28,6 @@ def _lengths_of(name: str, request: Arrays, outputs: Arrays) -> np.ndarray | Non
         return outputs["span_count"]
     if name == "sentence_lengths":
         return np.count_nonzero(outputs[name], axis=1)
-    return outputs.get("length", request.get("k"))
+    if "k" in request:
+        return np.maximum(request["k"], 1)
+    return outputs.get("length")

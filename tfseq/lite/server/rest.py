@@ -132,6 +132,8 @@ def _check_numbers(values: list[Any], dtype: np.dtype, name: str) -> None:
 def answer_body(query: Query, outputs: Arrays) -> bytes:
     columns = {}
     for name, array in outputs.items():
+        if array.dtype.kind == "f" and np.isnan(array).any():  # JSON has no such number.
+            raise DataError("request", f"makes {name} overflow; send numbers of the usual size")
         columns[name] = _json_values(array, name.endswith(_BINARY_SUFFIX))
 
     content: Any
@@ -148,7 +150,7 @@ def answer_body(query: Query, outputs: Arrays) -> bytes:
 
 def _json_values(array: np.ndarray, is_binary: bool) -> list[Any]:
     if array.dtype.kind == "f":  # A float32 gets the fewest digits that give it back.
-        return array.astype(str).astype(np.float64).tolist()
+        return array.astype("S24").astype(np.float64).tolist()
     if array.dtype.kind != "O":
         return array.tolist()
     values = np.empty(math.prod(array.shape), object)

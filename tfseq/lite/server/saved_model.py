@@ -8,7 +8,7 @@ import numpy as np
 
 from tfseq.core.errors import ConfigError, DataError
 from tfseq.lite.graphs import Spec
-from tfseq.lite.server.signatures import Signature
+from tfseq.lite.server.signatures import Signature, num_rows
 from tfseq.serving.outputs import FLOOR
 from tfseq.serving.padding import Arrays
 
@@ -40,10 +40,10 @@ class _SavedSignature:
 
     def __call__(self, **request: np.ndarray) -> Arrays:
         outputs = self._run(request)
-        is_marked = _marked_rows(outputs)
-        if is_marked.any() and not is_marked.all():
-            # By themselves they fail with the reason, unless those are their true answers.
-            self._run({key: x[is_marked] for key, x in request.items()})
+        if num_rows(request) > 1:
+            # By itself a marked row fails with the reason, unless that is its true answer.
+            for row in np.flatnonzero(_marked_rows(outputs)):
+                self._run({key: x[row : row + 1] for key, x in request.items()})
         return outputs
 
     def _run(self, request: Arrays) -> Arrays:
