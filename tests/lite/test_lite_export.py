@@ -183,6 +183,22 @@ def test_a_row_past_a_layers_limit_is_refused_as_by_its_run(lab):
 
 
 @pytest.mark.slow
+def test_an_int8_text_gets_the_same_answer_alone_and_in_a_batch(lab):
+    write_case(lab.folder, "multi_label")
+    network = {
+        "embed": {"class": "linear", "n_out": 32},
+        "blocks": {"class": "transformer", "from": "embed", "num_layers": 1, "num_heads": 2},
+        "mean": {"class": "reduce", "from": "blocks", "mode": "mean"},
+        "output": {"class": "linear", "from": "mean", "loss": "bin_ce"},
+    }
+    lab.extend_config(f"network = {network}\ncalibration = False")
+    run = tfseq.train(tfseq.load_config("config.py", {"num_steps": 1}))
+    model = tfseq.lite.load(run.export("served", format="litert", int8=True, max_loss=math.inf))
+    texts = ["a old cat " * n + end for n in (0, 3, 30, 42, 43, 60) for end in ("Rex", "far")]
+    assert model.predict(texts, top_k=2) == [model.predict([x], top_k=2)[0] for x in texts]
+
+
+@pytest.mark.slow
 def test_int8_is_measured_and_a_high_loss_is_refused(lab, monkeypatch):
     write_case(lab.folder, "multi_label")
     lab.train()

@@ -7,7 +7,6 @@ import pickle
 import subprocess
 import sys
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -18,7 +17,6 @@ from tfseq.jobs.export_options import ExportOptions
 from tfseq.jobs.int8_check import Int8Check
 from tfseq.lite.folder import FORMAT, GRAPHS_FILE, MANIFEST_FILE, open_predictor
 from tfseq.lite.predictor import LITE_PREDICTORS
-from tfseq.serving.answerer import Requests
 from tfseq.serving.converter import convert, described
 from tfseq.serving.export import agree, full_precision
 from tfseq.serving.outputs import finite
@@ -26,6 +24,8 @@ from tfseq.serving.padding import Arrays
 from tfseq.serving.predictor import Predictor
 from tfseq.serving.runtime_package import PACKAGE, write_runtime
 from tfseq.serving.versions import publish, scratch_folder
+
+_Requests = list[tuple[str, Arrays]]  # Each has the name of its signature.
 
 
 def export_lite(evaluation: Evaluation, base: Path, options: ExportOptions) -> Path:
@@ -43,19 +43,28 @@ def export_lite(evaluation: Evaluation, base: Path, options: ExportOptions) -> P
         folder = scratch / "model"
         predictor.preprocessor.save_plain(folder)
         write_runtime(folder)
-        requests = predictor.example_requests()
-        expected = {}
-        for name in predictor.signatures:
-            outputs = predictor.ask(name, requests[name])
-            expected[name] = {key: finite(x) for key, x in outputs.items()}
+        requests = _requests(predictor)
+        expected = []
+        for name, request in requests:
+            expected.append({key: finite(x) for key, x in predictor.ask(name, request).items()})
 
         _write_model(folder, predictor, task_name, int8=False)
-        _compare(_answers_of_copy(folder, requests), expected)
+        _compare(requests, _answers_of_copy(folder, requests), expected)
         if check:
             _write_model(folder, predictor, task_name, int8=True)
-            _check_finite(_answers_of_copy(folder, requests))
+            _check_finite(requests, _answers_of_copy(folder, requests))
             check.run(open_predictor(folder))
         return publish(folder, base)
+
+
+def _requests(predictor: Predictor) -> _Requests:
+    """Returns each signature's example, and its first row alone, which may take another graph."""
+    examples = predictor.example_requests()
+    requests = []
+    for name in predictor.signatures:
+        requests.append((name, examples[name]))
+        requests.append((name, {key: x[:1] for key, x in examples[name].items()}))
+    return requests
 
 
 def _write_model(folder: Path, predictor: Predictor, task_name: str, int8: bool) -> None:
@@ -86,7 +95,7 @@ def _write_model(folder: Path, predictor: Predictor, task_name: str, int8: bool)
     (folder / MANIFEST_FILE).write_text(json.dumps(manifest), "ascii")
 
 
-def _answers_of_copy(folder: Path, requests: Requests) -> dict[str, Arrays]:
+def _answers_of_copy(folder: Path, requests: _Requests) -> list[Arrays]:
     """Asks each signature in a process that has only the folder's runtime; see lite/trial.py."""
     search_path = os.pathsep.join(filter(None, [str(folder.absolute()), os.getenv("PYTHONPATH")]))
     trial = subprocess.run(
@@ -104,17 +113,17 @@ def _answers_of_copy(folder: Path, requests: Requests) -> dict[str, Arrays]:
     return pickle.loads(trial.stdout)
 
 
-def _compare(answers: dict[str, Arrays], expected: dict[str, Arrays]) -> None:
-    for name, results in expected.items():
-        for key in sorted(results.keys() | answers[name].keys()):
-            actual: Any = answers[name].get(key)
-            is_alike = key in results and actual is not None and actual.dtype == results[key].dtype
-            if not is_alike or not agree(actual, results[key]):
+def _compare(requests: _Requests, answers: list[Arrays], expected: list[Arrays]) -> None:
+    for (name, _), outputs, results in zip(requests, answers, expected, strict=True):
+        for key in sorted(results.keys() | outputs.keys()):
+            is_in_both = key in results and key in outputs
+            is_alike = is_in_both and outputs[key].dtype == results[key].dtype
+            if not is_alike or not agree(outputs[key], results[key]):
                 raise _unpublished(f"{name} gives another or no finite {key} than the checkpoint")
 
 
-def _check_finite(answers: dict[str, Arrays]) -> None:
-    for name, outputs in answers.items():
+def _check_finite(requests: _Requests, answers: list[Arrays]) -> None:
+    for (name, _), outputs in zip(requests, answers, strict=True):
         for key, x in outputs.items():
             if x.dtype.kind == "f" and not np.isfinite(x).all():
                 raise _unpublished(f"in int8, {name} gives no finite {key}")

@@ -50,7 +50,7 @@ class LiteOps(Ops):
 
     def __init__(self, int8: bool = False, max_steps: int | None = None) -> None:
         self._int8 = int8
-        self._max_steps = max_steps
+        self.max_steps = max_steps
         self.has_time_loop = False
 
     def affine(
@@ -106,7 +106,7 @@ class LiteOps(Ops):
     ) -> Tensor:
         """Takes the queries in blocks if there can be many, so that memory stays linear."""
         shape = [*queries.shape[:3], values.shape[3]]
-        max_queries = queries.shape[1] or self._max_steps
+        max_queries = queries.shape[1] or self.max_steps
         queries, keys, values = attention.heads_first(queries, keys, values)
 
         def at_once(queries: Tensor, view: View) -> Tensor:

@@ -99,6 +99,7 @@ class Ops:
     prefers_adam_step = False  # Whether `adam_step` beats the optimizer's own update.
     scans_any_loop = False  # Whether `scan` never declines, and must replace TensorArrays.
     decodes_in_graph = True  # Whether a graph can hold strings, and the search of CTC.
+    max_steps: int | None = None  # The most steps of a sequence, if that is known.
     widest_float = tf.float64  # The type for sums that float32 would round too much.
 
     def affine(

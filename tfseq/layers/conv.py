@@ -134,7 +134,8 @@ class SequenceConvPool(_Convolution, Pooling):
             return activation_function(self.activation)(maxima)
         # Blocks are for inference only. Plain Keras may leave `training` as None and still want
         # a gradient, so only False counts.
-        if training is False and mask is not None and not under_xla():
+        may_be_long = not self.ops.max_steps or self.ops.max_steps > _STEPS_PER_BLOCK
+        if training is False and mask is not None and may_be_long and not under_xla():
             return self._pool_in_blocks(inputs, mask)
         return self._activate_and_pool(self._convolve(inputs, mask), mask, self.pool_type)
 

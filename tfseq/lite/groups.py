@@ -6,7 +6,7 @@ import numpy as np
 
 from tfseq.core.structs import Field
 from tfseq.lite.graphs import LiteGraph, Spec
-from tfseq.serving.padding import Arrays, padded
+from tfseq.serving.padding import ONE_ROW_STEPS, Arrays, padded
 
 
 def in_groups(
@@ -15,6 +15,7 @@ def in_groups(
     fields: Mapping[str, Field],
     costs: np.ndarray,
     budget: int,
+    one_row: LiteGraph | None = None,
 ) -> Arrays:
     """Pads each group of rows, runs it, and returns all outputs in the rows' order.
 
@@ -22,20 +23,29 @@ def in_groups(
         rows: For each data key, an array for each of B rows.
         costs: The size [B] of each row, by which they are sorted.
         budget: The most that a group's rows may cost, if each counts as much as its largest.
+        one_row: A form of the graph in which each short row runs alone.
     """
     keys = [key for key in rows if key in graph.inputs]
 
     def run(numbers: Sequence[int]) -> Arrays:
         chosen = [{key: rows[key][number] for key in keys} for number in numbers]
-        return graph(**padded(chosen, keys, fields))
+        arrays = padded(chosen, keys, fields)
+        if one_row and costs[numbers[0]] <= ONE_ROW_STEPS:
+            return one_row(**arrays)
+        return graph(**arrays)
 
     if len(costs) == 1:
         return run([0])
     alike: dict[tuple[int, ...], list[int]] = {}  # The rows that may run together.
     sequences = [] if graph.may_pad else [rows[key] for key in keys if fields[key].time]
+    groups = []
     for number in np.argsort(-costs, kind="stable").tolist():
-        alike.setdefault(tuple(len(x[number]) for x in sequences), []).append(number)
-    groups = [group for order in alike.values() for group in _groups(order, costs, budget)]
+        if one_row and costs[number] <= ONE_ROW_STEPS:
+            groups.append([number])
+        else:
+            alike.setdefault(tuple(len(x[number]) for x in sequences), []).append(number)
+    for order in alike.values():
+        groups += _groups(order, costs, budget)
     parts = [run(numbers) for numbers in groups]
     outputs = {}
     for name, spec in graph.outputs.items():

@@ -13,7 +13,7 @@ from tfseq.lite.groups import in_groups
 from tfseq.preprocess.plain.base import PlainEncoded, row_lengths
 from tfseq.serving.answerer import Answerer
 from tfseq.serving.batches import RowTooLong, StepLimit
-from tfseq.serving.padding import Arrays
+from tfseq.serving.padding import NETWORK, ONE_ROW, Arrays
 
 LITE_PREDICTORS: Registry["LitePredictor"] = Registry("task", "tfseq.lite.tasks")
 
@@ -95,7 +95,10 @@ class LitePredictor(Answerer):
         for key in self.step_limits.keys() & rows.keys():
             self.check_steps(key, row_lengths(rows[key]))
         budget = _LOOPED_GROUP_STEPS if self.graphs[graph].has_time_loop else _GROUP_STEPS
-        return in_groups(self.graphs[graph], rows, self.fields, costs, budget)
+        # In int8, which graph a row takes must not depend on the other rows.
+        may_run_alone = graph == NETWORK and (len(costs) == 1 or self.manifest["int8"])
+        one_row = self.graphs.get(ONE_ROW) if may_run_alone else None
+        return in_groups(self.graphs[graph], rows, self.fields, costs, budget, one_row)
 
     def decoded(self, outputs: Arrays) -> Arrays:
         """Returns what `Predictor.decoded` gives, from a graph's outputs that come from it."""

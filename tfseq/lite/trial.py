@@ -13,5 +13,5 @@ if __name__ == "__main__":
         sys.modules[name] = None  # type: ignore[assignment]  # To import it then fails.
     signatures = load(".").signatures
     requests = pickle.load(sys.stdin.buffer)
-    answers = {name: signatures[name](**request) for name, request in requests.items()}
+    answers = [signatures[name](**request) for name, request in requests]
     pickle.dump(answers, sys.stdout.buffer)

@@ -10,7 +10,7 @@ from tfseq.core.structs import Batch, Field, Tensor
 from tfseq.network.calls import Pass
 from tfseq.network.model import Network
 from tfseq.network.selection import select
-from tfseq.serving.padding import length_name, padded_to
+from tfseq.serving.padding import ONE_ROW_STEPS, length_name, padded_to
 from tfseq.serving.tensors import tensor_specs
 
 Tensors = dict[str, Tensor]
@@ -41,6 +41,16 @@ def network_graph(
         return outputs_of(network.run(batch_of(inputs, fields), {}))
 
     return Graph(function, tensor_specs(fields), max_steps)
+
+
+def for_one_row(graph: Graph) -> Graph:
+    """Returns the graph for a single short row.
+
+    It needs no loops over blocks, and few shapes that are computed. LiteRT then takes far less time
+    to prepare it for each new length.
+    """
+    specs = {name: tf.TensorSpec([1, *x.shape[1:]], x.dtype) for name, x in graph.specs.items()}
+    return Graph(graph.function, specs, ONE_ROW_STEPS)
 
 
 def parts_of_pass(forward: Pass, **layers: Iterable[str]) -> Tensors:

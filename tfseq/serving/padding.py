@@ -9,6 +9,9 @@ from tfseq.core.structs import Field
 Arrays = dict[str, np.ndarray]  # One input by data key: [T, ...], or [...] without a time axis.
 
 NETWORK = "network"  # The graph of a light export that runs all layers on such arrays.
+# A small model may have that graph a second time, for one row that costs at most so many steps.
+ONE_ROW = "one_row"
+ONE_ROW_STEPS = 128
 
 
 def length_name(field: Field) -> str:

@@ -17,14 +17,16 @@ from tfseq.preprocess.base import Encoded
 from tfseq.preprocess.framing import PromptName
 from tfseq.preprocess.texts import TextPieces, TextPreprocessor, TextWords, join_pairs
 from tfseq.serving.answerer import Request, Requests, strings
-from tfseq.serving.graphs import parts_of_pass
+from tfseq.serving.graphs import Graph, for_one_row, parts_of_pass
 from tfseq.serving.groups import Outputs, run_encoded
 from tfseq.serving.heads import known_heads
 from tfseq.serving.limits import Faults, limited_bytes, too_many_bytes
-from tfseq.serving.padding import Arrays
+from tfseq.serving.padding import NETWORK, ONE_ROW, Arrays
 from tfseq.serving.predictor import TEXT, Predictor, traced_request
 from tfseq.tasks.decisions import Decisions
 
+# LiteRT keeps a copy of the matrices for each graph, and a larger model would gain little.
+_MAX_SIZE_FOR_ONE_ROW = 40_000_000
 _TEXT_PAIR = tf.TensorSpec([None], tf.string, "text_pair")
 
 
@@ -136,6 +138,14 @@ class WholeTextPredictor(WholeTextAnswerer, Predictor):
         if "vectors" in self.signatures:
             outputs |= parts_of_pass(forward, values=[SENTENCE])
         return outputs
+
+    def lite_graphs(self) -> dict[str, Graph]:
+        """Adds ONE_ROW, unless the model is large, or its loop over time gains from many rows."""
+        graphs = super().lite_graphs()
+        has_state = any(memory.parts for memory in self.network.memories.values())
+        if not has_state and self.network.size() <= _MAX_SIZE_FOR_ONE_ROW:
+            graphs[ONE_ROW] = for_one_row(graphs[NETWORK])
+        return graphs
 
     def lite_max_steps(self) -> int | None:
         return self.preprocessor.max_length

@@ -25,6 +25,11 @@ CHARACTER_PARITY = 1
 # Two odd constants of SplitMix64, whose products spread each input bit over the upper bits.
 STEP_MULTIPLIER = 0x9E3779B97F4A7C15
 FINAL_MULTIPLIER = 0xBF58476D1CE4E5B9
+# The same as arrays without axes, which NumPy takes faster than its scalars.
+_STEP_MULTIPLIER = np.array(STEP_MULTIPLIER, np.uint64)
+_FINAL_MULTIPLIER = np.array(FINAL_MULTIPLIER, np.uint64)
+_HALF_WIDTH = np.array(32, np.uint64)
+_DROPPED_BITS = np.array(64 - (HASH_BITS - 1), np.uint64)
 
 # The capitals of these letters lower to other letters, so lowering alone would not ignore case.
 CASELESS = {"ß": "ss", "ς": "σ", "ı": "i"}  # noqa: RUF001
@@ -88,20 +93,21 @@ def _counted(symbols: np.ndarray, sizes: list[int], lengths: Sequence[int], pari
 
     state = np.ones(size, np.uint64)
     wanted = sorted(set(lengths))
-    states = np.empty((size, len(wanted)), np.uint64)
+    states = np.empty((len(wanted), size), np.uint64)
     for n in range(1, longest + 1):
         state += padded[n - 1 : n - 1 + size]
-        state *= np.uint64(STEP_MULTIPLIER)
-        state ^= state >> np.uint64(32)
+        state *= _STEP_MULTIPLIER
+        state ^= state >> _HALF_WIDTH
         if n in wanted:
-            states[:, wanted.index(n)] = state
-    states *= np.uint64(FINAL_MULTIPLIER)
-    states >>= np.uint64(64 - (HASH_BITS - 1))
+            states[wanted.index(n)] = state
+    states *= _FINAL_MULTIPLIER
+    states >>= _DROPPED_BITS
 
     rows = np.arange(len(sizes), dtype=np.int64).repeat(sizes)
     remaining = np.array(sizes, np.int64).cumsum()[rows] - np.arange(size)
-    keys = 2 * states.view(np.int64) + (rows * HASHES + parity)[:, None]
-    keys, indices = distinct_in_order(keys[remaining[:, None] >= wanted])
+    keys = 2 * states.view(np.int64) + (rows * HASHES + parity)
+    fits = remaining >= np.array(wanted)[:, None]
+    keys, indices = distinct_in_order(keys.T[fits.T])
     counts = np.bincount(indices).astype(np.float32)
     return Bag(keys >> HASH_BITS, keys & (HASHES - 1), counts)
 

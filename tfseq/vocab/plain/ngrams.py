@@ -49,6 +49,8 @@ class PlainNgrams(PlainVocabulary):
             parts.append((bag.rows[known], ids[known], bag.values[known]))
 
         rows, ids, values = map(np.concatenate, zip(*parts, strict=True))
+        if batch_size == 1:
+            return [ids], [values]
         order = rows.argsort(kind="stable")
         ends = np.bincount(rows, minlength=batch_size).cumsum().tolist()
         places = [order[start:end] for start, end in itertools.pairwise([0, *ends])]
@@ -57,8 +59,12 @@ class PlainNgrams(PlainVocabulary):
     def _numbers_of(self, hashes: np.ndarray) -> np.ndarray:
         """Returns int32 [N], with -1 for an n-gram that no training text has."""
         wanted = hashes.astype(self._hashes.dtype)  # Otherwise NumPy would convert the table.
-        places = np.minimum(self._hashes.searchsorted(wanted), len(self._hashes) - 1)
-        return np.where(self._hashes[places] == wanted, self._numbers[places], np.int32(-1))
+        order = wanted.argsort()  # A search for ascending keys takes half the time.
+        places = np.empty(len(wanted), np.intp)
+        places[order] = self._hashes.searchsorted(wanted[order])
+        numbers = self._numbers.take(places, mode="clip")
+        numbers[self._hashes.take(places, mode="clip") != wanted] = -1
+        return numbers
 
     def _weighted(self, bag: Bag, ids: np.ndarray) -> Bag:
         """Turns the counts into weights, whose norm is 1 in each text."""
