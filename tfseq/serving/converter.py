@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import flatbuffers
+import numpy as np
 import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
 
@@ -130,6 +131,22 @@ class _AlignedBuffer(schema.BufferT):
         return super().Pack(builder)
 
 
+class _SharingBuilder(flatbuffers.Builder):
+    """Stores equal vectors once, such as the scales of a matrix that several graphs use."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__(size)
+        self._offsets: dict[tuple[str, bytes], int] = {}
+
+    def CreateNumpyVector(self, x: np.ndarray) -> int:
+        if x.dtype == np.uint8:  # The converter has already shared the constants.
+            return super().CreateNumpyVector(x)
+        key = (x.dtype.str, x.tobytes())
+        if key not in self._offsets:
+            self._offsets[key] = super().CreateNumpyVector(x)
+        return self._offsets[key]
+
+
 def _repacked(content: bytes) -> bytes:
     """Aligns the constants, which LiteRT would else copy with a warning, and drops all names.
 
@@ -141,7 +158,7 @@ def _repacked(content: bytes) -> bytes:
     for subgraph in model.subgraphs:
         for tensor in subgraph.tensors:
             tensor.name = None
-    builder = flatbuffers.Builder(len(content) + _ALIGNMENT * len(model.buffers))
+    builder = _SharingBuilder(len(content) + _ALIGNMENT * len(model.buffers))
     builder.Finish(model.Pack(builder), file_identifier=_FILE_IDENTIFIER)
     return bytes(builder.Output())
 

@@ -81,7 +81,8 @@ def cold_starts(folder: Path) -> None:
     print(f"\nFrom the start of Python to the first answer; medians of {STARTS}")
     print(f"{'':32}{'seconds':>9}{'peak MB':>9}{'size MB':>9}")
     for export in sorted(folder.glob("classify*/*/1")):
-        size = sum(path.stat().st_size for path in export.rglob("*") if path.is_file())
+        files = [path for path in export.rglob("*") if path.is_file() and path.suffix != ".pyc"]
+        size = sum(path.stat().st_size for path in files)
         compileall.compile_dir(export, quiet=1)  # As pip does.
         name = str(export.parent.relative_to(folder))
         figures = _cold_start(folder, sys.executable, "with_export.py", {"path": name})
