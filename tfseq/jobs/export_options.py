@@ -13,7 +13,7 @@ ExportFormat = Literal["saved_model", "litert", "transformers"]
 
 @dataclasses.dataclass(frozen=True)
 class ExportOptions:
-    """The flags of `tfseq-export` with these names. A `max_loss` of infinity measures nothing."""
+    """The flags of `tfseq-export` with these names. A `max_loss` of infinity refuses nothing."""
 
     format: ExportFormat = "saved_model"
     int8: bool = False

@@ -31,26 +31,22 @@ class Int8Check:
         self._dataset = self._open(options.data) if options.data else self._open_dev()
 
     def _open_dev(self) -> Dataset | None:
-        """Returns None if the run never had a dev set, or if no loss would be refused."""
+        """Returns None if there is no dev to read, and no loss would be refused anyway."""
         dev = self._evaluation.experiment.data.sources.get("dev")
-        may_skip = self._max_loss == math.inf
-        if dev is None or not dev.has_data:
-            if self._max_loss is not None and not may_skip:
-                fix = advice("needs data, and the run has no dev", "add --data FILE", "add `data`")
-                raise ConfigError(flag("max_loss"), fix)
+        problem = "which this run lacks"
+        if dev is not None and dev.has_data:
+            try:
+                return self._open("dev")
+            except UserError as error:
+                problem = f"which cannot be read ({error})"
+        if self._max_loss == math.inf:
             return None
-        try:
-            return self._open("dev")
-        except UserError as error:
-            if may_skip:
-                return None
-            problem = f"measures its loss on dev, which cannot be read ({error})"
-            fix = advice(
-                problem,
-                command="add --data FILE, or --max_loss inf to go without",
-                python="add `data`, or max_loss=math.inf to go without",
-            )
-            raise ConfigError(flag("int8"), fix) from None
+        fix = advice(
+            f"measures its loss on dev, {problem}",
+            command="add --data FILE, or --max_loss inf to go without",
+            python="add `data`, or max_loss=math.inf to go without",
+        )
+        raise ConfigError(flag("int8"), fix)
 
     def _open(self, name: str) -> Dataset:
         task = self._evaluation.task

@@ -10,6 +10,8 @@ from tfseq.lite.model import load
 
 if __name__ == "__main__":
     for name in ("keras", "tensorflow", "tfseq"):
+        if name in sys.modules:
+            sys.exit(f"an import of {name}")
         sys.modules[name] = None  # type: ignore[assignment]  # To import it then fails.
     signatures = load(".").signatures
     requests = pickle.load(sys.stdin.buffer)
