@@ -40,8 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         batch_size = check_value(values.batch_size, Positive, "--batch_size")
         chosen = {name: values[name].value for name in schemas if values[name].present}
         for name, value in chosen.items():
-            if len(schemas[name]) == 1:  # Only one class has this flag, so the model is not needed.
-                checked_flags(schemas[name][0], {name: value})
+            _check_fits_some_task(schemas[name], name, value)
         path = STDIN if values.input in (None, "-") else Path(values.input).expanduser()
         experiment = command.experiment()
 
@@ -71,6 +70,18 @@ def main(argv: Sequence[str] | None = None) -> int:
             _print((printed(task.predictor, options, row) for row in rows), batch_size == 1)
 
     return command.run(action, argv)
+
+
+def _check_fits_some_task(schemas: Sequence[type[Flags]], name: str, value: Any) -> None:
+    """Refuses a flag's value that no task takes, for which the model need not be loaded."""
+    errors = []
+    for schema in schemas:
+        try:
+            checked_flags(schema, {name: value})
+        except ConfigError as error:
+            errors.append(error)
+    if len(errors) == len(schemas):
+        raise errors[0]
 
 
 def _print(lines: Iterable[bytes], at_once: bool) -> None:
