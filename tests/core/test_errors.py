@@ -5,7 +5,7 @@ import pickle
 import pytest
 
 import tfseq
-from tfseq.core.errors import ConfigError, DataError, Line, advice, override
+from tfseq.core.errors import ConfigError, DataError, Line, advice, override, unknown
 
 
 def test_each_interface_spells_an_error_in_its_own_way():
@@ -26,3 +26,9 @@ def test_a_path_that_looks_like_a_flag_is_left_alone(lab, path):
     with pytest.raises(ConfigError) as caught:
         tfseq.load_run(path)
     assert caught.value.place == "run" and caught.value.problem.startswith(f"{path} is not a run")
+
+
+def test_of_many_choices_only_the_closest_are_listed():
+    choices = [f"option{number}" for number in range(99)] + ["zz_abcdefgh"]
+    problem = unknown("option", "zzz", choices)
+    assert problem.endswith("zz_abcdefgh and 75 more") and len(problem) < 400

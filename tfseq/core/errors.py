@@ -14,6 +14,7 @@ from typing import Any, Literal
 Interface = Literal["command", "python"]
 
 _MAX_LISTED = 20  # A message lists this many mistakes, and counts the others.
+_MAX_CHOICES = 25  # Of more valid names, a message lists those that are most like the wrong one.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -275,4 +276,8 @@ def unknown(kind: str, name: object, choices: Iterable[str]) -> str:
         return f"unknown {kind} {show(name)}; did you mean {guess!r}?"
     if not choices:
         return f"unknown {kind} {show(name)}; there are none"
-    return f"unknown {kind} {show(name)}; choose from {', '.join(choices)}"
+    listed = ", ".join(choices)
+    if len(choices) > _MAX_CHOICES:
+        closest = difflib.get_close_matches(show(name), choices, _MAX_CHOICES, cutoff=0)
+        listed = f"{', '.join(sorted(closest))} and {len(choices) - _MAX_CHOICES} more"
+    return f"unknown {kind} {show(name)}; choose from {listed}"
