@@ -15,6 +15,7 @@ from tiny import write_case
 from tfseq.serving.export import export
 
 CASE_SETTINGS = {"dev": None, "save_steps": 2}
+_RUN_FLAGS = ("--model=run", "--config=config.py")  # A case may define classes of its own.
 
 
 @dataclasses.dataclass
@@ -69,7 +70,7 @@ class SharedRuns:
 
         def make(lab):
             SharedRuns(self._store, lab, self._capture).train(case)
-            lab.export("--model=run", "--format=litert")
+            lab.export(*_RUN_FLAGS, "--format=litert")
 
         self.copy(f"lite-{case}", make)
         return Path("served/1")
@@ -92,7 +93,7 @@ class SharedRuns:
 
 def _export(lab):
     with mock.patch("tfseq.serving.export.export", wraps=export) as spy:
-        path = lab.export("--model=run")
+        path = lab.export(*_RUN_FLAGS)
     model = spy.call_args.args[0]
     requests = model.example_requests()
     answers = {}

@@ -25,6 +25,8 @@ _Run = Callable[[Tensor, Nest, Nest], tuple[Nest, Nest]]
 _STEPS_PER_ROUND = (1, 16, 512)
 _QUERIES_PER_ROUND = (attention.BLOCK, 16 * attention.BLOCK)
 _MOST_QUERIES_AT_ONCE = 512
+# A loop's results begin with so many zeros. LiteRT fails if a round leaves a single number in one.
+_NUM_FILLERS = 2
 
 _LARGEST_BYTE = 127
 _LARGEST_CODE = 1 << 30
@@ -213,7 +215,7 @@ def _in_rounds(run: _Run, state: Nest, inputs: Nest, sizes: Sequence[int]) -> tu
 class _Rounds:
     """A `_Run` that hands `size` steps at a time to another one, whose results are like `examples`.
 
-    The loop keeps each result as a flat vector, so that it can begin with an empty one.
+    The loop keeps each result as a flat vector, so that it can begin before any result is known.
     """
 
     def __init__(self, run: _Run, size: int, examples: Nest) -> None:
@@ -233,7 +235,7 @@ class _Rounds:
             flat = [tf.concat([so_far, tf.reshape(x, [-1])], 0) for so_far, x in pairs]
             return start + self._size, state, flat, [tf.shape(x) for x in results]
 
-        empty = [tf.zeros([0], x.dtype) for x in examples]
+        fillers = [tf.zeros([_NUM_FILLERS], x.dtype) for x in examples]
         shapes = [tf.zeros([x.shape.rank], tf.int32) for x in examples]
         invariants = (
             tf.TensorShape([]),
@@ -242,11 +244,11 @@ class _Rounds:
             [x.shape for x in shapes],
         )
         _, state, flat, shapes = tf.while_loop(
-            lambda start, *_: start < steps, next_round, (0, state, empty, shapes), invariants
+            lambda start, *_: start < steps, next_round, (0, state, fillers, shapes), invariants
         )
         results = []
         for x, shape, example in zip(flat, shapes, examples, strict=True):
-            joined = tf.reshape(x, tf.concat([[steps], shape[1:]], 0))
+            joined = tf.reshape(x[_NUM_FILLERS:], tf.concat([[steps], shape[1:]], 0))
             results.append(tf.ensure_shape(joined, _any_rows(example.shape)))
         return state, tf.nest.pack_sequence_as(self._examples, results)
 

@@ -70,6 +70,10 @@ def run_cycle(
         return after, (values, outputs.logits, outputs.attention, outputs.gates)
 
     first_state = {key: tf.identity(state.get(key, fresh)) for key, fresh in start.items()}
+    for node in cycle:
+        memory = forward.built.memories.get(node.name)
+        if memory and state.keys() & memory.parts.keys():
+            first_state = memory.full(first_state)  # A caller may keep only the entries so far.
     inputs = _StepInput(sequences, mask, tf.zeros_like(mask) if reset is None else reset)
     inputs = tf.nest.map_structure(_swap_batch_and_time, inputs)
     name = f"the cycle through {cycle[0].path}"
