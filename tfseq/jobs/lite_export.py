@@ -58,12 +58,16 @@ def export_lite(evaluation: Evaluation, base: Path, options: ExportOptions) -> P
 
 
 def _requests(predictor: Predictor) -> _Requests:
-    """Returns each signature's example, and its first row alone, which may take another graph."""
+    """Returns the first row of each signature's example, and then the whole example.
+
+    A single row may take another graph. It comes first, since a larger call before it can hide a
+    fault in how LiteRT allocates.
+    """
     examples = predictor.example_requests()
     requests = []
     for name in predictor.signatures:
-        requests.append((name, examples[name]))
         requests.append((name, {key: x[:1] for key, x in examples[name].items()}))
+        requests.append((name, examples[name]))
     return requests
 
 
