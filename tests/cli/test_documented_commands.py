@@ -13,12 +13,14 @@ from unittest import mock
 import numpy as np
 import pandas
 import pytest
+import soundfile
 from conll import CONLLU
 from lab import COMMANDS, ROOT, TEXT
 from shipped import SMALLER
 from small_llamas import write_chat_llama
 from small_models import write_model
 from small_t5 import write_t5
+from sounds import spoken, write_recordings, write_whisper
 from suites import slow_except
 from tiny import recordings, write_hdf
 
@@ -96,6 +98,7 @@ def write_project(lab):
         write_model(lab.folder / family, family)
     write_chat_llama(lab.folder / "llama", max_position_embeddings=256)
     write_t5(lab.folder / "t5", is_flan=False)
+    write_whisper(lab.folder / "whisper")
 
 
 def prepare(lab, words):
@@ -108,6 +111,10 @@ def prepare(lab, words):
             lab.write(path, "id,text\n7,one text\n8,and another\n")
         elif path.name == "pairs.csv":
             lab.write(path, PAIRS)
+        elif path.name == "recordings.tsv":
+            write_recordings(path, 20)
+        elif path.suffix == ".wav":
+            soundfile.write(path, spoken("ab"), 8000)
         elif path.suffix in CONTENTS:
             lab.write(path, CONTENTS[path.suffix])
         elif path.suffix == ".hdf":
@@ -132,6 +139,7 @@ def check_training(lab, command):
     settings = command.smaller_settings()
     takes_the_model_as_it_is = "num_steps=0" in command.flags
     takes_the_model_as_it_is |= command.flags == ["--config", "configs/gpt2.py"]
+    takes_the_model_as_it_is |= command.flags == ["--config", "configs/speech_pretrained.py"]
     if takes_the_model_as_it_is:
         result = lab.train(*command.flags, **settings)
         assert "finished at step 0" in result.log
@@ -250,6 +258,11 @@ def check_recognized_labels(command, lines):
         assert set(json.loads(line)["labels"]) <= set("abc")
 
 
+def check_transcripts(command, lines):
+    [answer] = tfseq.load_run(command.value("--model")).predict(command.value("--input"))
+    assert lines == [answer["text"]]
+
+
 # Two updates teach a model nothing, so these check that each input gets an answer of its kind.
 PREDICTION_CHECKS = {
     "classifier": check_classes,
@@ -258,6 +271,7 @@ PREDICTION_CHECKS = {
     "tagger": check_tags,
     "masked_words": check_filled_words,
     "translator": check_translations,
+    "speech": check_transcripts,
     "generic": check_recognized_labels,
 }
 

@@ -6,10 +6,10 @@ Those of extending.md are the classes of the contract suite.
 import re
 
 import pytest
-import tensorflow as tf
 from lab import ROOT, TEXT
 from small_llamas import write_chat_llama
 from small_models import write_model
+from sounds import write_recordings
 
 import tfseq
 from tfseq.config.settings import NAMES, Settings
@@ -139,9 +139,18 @@ def test_the_page_on_completions_holds_a_chat(lab):
     assert names["part"] and answer["text"].endswith(names["part"])
 
 
-def test_the_speech_page_writes_a_file_that_trains(lab):
-    tf.random.set_seed(0)
-    exec(*examples("speech.md"), {})
+@pytest.mark.slow
+def test_the_speech_page_transcribes_a_file_and_samples(lab):
+    write_recordings(lab.folder / "train.tsv", 12)
+    lab.write("hello.wav", (lab.folder / "audio/train-0.wav").read_bytes())
+    lab.train(f"--config={ROOT}/configs/speech.py", train__path="train.tsv", units=4, num_steps=1)
+    names = {}
+    exec(*examples("speech.md"), names)
+    assert names["answer"]["name"] == "texts[1]" and names["answer"]["texts"]
+
+
+def test_the_page_on_arrays_writes_a_file_that_trains(lab):
+    exec(*examples("arrays.md"), {})
     config = f"--config={ROOT}/configs/ctc.py"
     files = {"train__files": "train.npz", "dev__files": "train.npz"}
     assert "[B, T, 4]" in lab.train(config, "--dry_run", **files).out.decode()

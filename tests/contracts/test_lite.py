@@ -49,7 +49,12 @@ def test_the_runtime_imports_only_what_its_folder_installs():
     extras = {name: names_of(texts) for name, texts in runtime_package.EXTRAS.items()}
     required = names_of(runtime_package.REQUIREMENTS)
     assert at_start <= required | extras["serve"]
-    assert anywhere <= required.union(*extras.values())
+    assert anywhere <= required.union(*extras.values(), names_of(of_tasks()))
+
+
+def of_tasks():
+    tasks = [LITE_PREDICTORS.get(name, "") for name in LITE_PREDICTORS.names()]
+    return [text for task in tasks for text in task.requirements]
 
 
 def libraries(nodes):
@@ -71,7 +76,7 @@ def test_the_runtime_accepts_the_releases_that_tfseq_does():
     setup = configparser.ConfigParser()
     setup.read(ROOT / "setup.cfg")
     lists = [setup["options"]["install_requires"], *setup["options.extras_require"].values()]
-    own = sum(runtime_package.EXTRAS.values(), runtime_package.REQUIREMENTS)
+    own = sum(runtime_package.EXTRAS.values(), runtime_package.REQUIREMENTS + of_tasks())
     assert set(own) <= set("\n".join(lists).splitlines())
 
 
@@ -140,6 +145,8 @@ def test_every_shipped_config_answers_as_its_checkpoint(lab, name):
     run = tfseq.train(tfseq.load_config(name, {**settings, "log_verbosity": 0}))
     model = tfseq.lite.load(run.export("served", format="litert"))
     inputs = lab.folder / "dev.hdf"
-    if name != "ctc":
+    if name.startswith("speech"):
+        inputs = lab.folder / "dev.tsv"
+    elif name != "ctc":
         inputs = (lab.folder / "dev.txt").read_text().splitlines()[:8]
     assert_alike(model.predict(inputs), run.predict(inputs))

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from small_models import start_from, stored, write_model
 from small_t5 import write_t5
+from sounds import write_recordings, write_whisper
 from tiny import recordings, write_case, write_hdf
 
 from tfseq.config.loader import load_config
@@ -33,6 +34,8 @@ OPTIONS = {
     "PieceCorpus": {"path": "train.txt"},
     "HDFDataset": {"files": "train.hdf", "normalize": True, "seq_ordering": "random"},
     "Arrays": {"files": "train.hdf"},
+    "Audio": {"path": "train.tsv", "symbols": 8},
+    "AudioPieces": {"path": "train.tsv", "language": "de"},
     "Task12AXDataset": {"num_seqs": 9, "fixed_random_seed": 3, "chunking": "20"},
     "LmDataset": {"corpus_file": "train.txt", "orth_symbols_file": "symbols"},
 }
@@ -56,6 +59,10 @@ def test_batches_fit_the_fields_and_follow_from_their_place(lab, name):
     start = Start()
     if name in FAMILIES:
         start = start_from(write_model(lab.folder / "model", FAMILIES[name]))
+    if name.startswith("Audio"):
+        write_recordings(lab.folder / "train.tsv", 9)
+        write_whisper(lab.folder / "model")
+        start = start_from(lab.folder / "model")
     if name == "ParallelPieces":
         write_t5(lab.folder / "model", is_flan=False)
         start = start_from(lab.folder / "model")

@@ -8,6 +8,7 @@ from lab import TEXT
 from small_llamas import write_chat_llama
 from small_models import write_model
 from small_t5 import write_t5
+from sounds import write_recordings, write_whisper
 from tiny import recordings, write_hdf
 
 import tfseq
@@ -31,6 +32,8 @@ SMALLER = {
     "translate_pretrained": {"pretrained": "t5", "prefix": "go"},
     "translate_toy": {"train.pairs": 99, "dev.pairs": 9},
     "ctc": {"units": 4},
+    "speech": {"units": 4, "num_layers": 1},
+    "speech_pretrained": {"pretrained": "whisper"},
     "tagger": {"depth": 1},
     "masked_words": {"depth": 1},
     "classify_pretrained": {"pretrained": "bert"},
@@ -46,6 +49,7 @@ FILES = {
     "tags": "tagger tagger_pretrained tagger_sticker",
     "pairs": """translate translate_paddle translate_pretrained transformer_translate
         sentence_vectors lm_completions""",
+    "tsv": "speech speech_pretrained",
     "txt": "lstm_ptb lstm_regularized lstm_sentences masked_words rhn_paper_ptb",
 }
 
@@ -70,6 +74,7 @@ def write_data(folder):
         write_model(folder / family, family)
     write_chat_llama(folder / "llama", max_position_embeddings=256)
     write_t5(folder / "t5", is_flan=False)
+    write_whisper(folder / "whisper")
     for key, count in (("train", 600), ("dev", 30)):
         rows = [rng.choices(words, k=rng.randint(3, 25)) for _ in range(count)]
         lines_by_suffix = {
@@ -81,6 +86,7 @@ def write_data(folder):
         for suffix, lines in lines_by_suffix.items():
             (folder / f"{key}.{suffix}").write_text("".join(f"{line}\n" for line in lines))
         write_hdf(folder / f"{key}.hdf", *recordings(count, count))
+        write_recordings(folder / f"{key}.tsv", count // 10, seed=count)
 
 
 if __name__ == "__main__":

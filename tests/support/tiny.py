@@ -7,6 +7,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 from small_models import write_model
+from sounds import write_recordings
 
 CASES = {path.stem: path for path in sorted(Path(__file__).with_name("cases").glob("*.py"))}
 ROOT = Path(__file__).parents[2]
@@ -57,5 +58,7 @@ def write_case(folder, task):
         }
         if task == "ctc":
             write_hdf(folder / f"{key}.hdf", *recordings(count, count))
+        if task == "speech":
+            write_recordings(folder / f"{key}.tsv", count, seed=count)
         for suffix, lines in forms.items():
             (folder / f"{key}.{suffix}").write_text("".join(f"{x}\n" for x in lines), "utf-8")

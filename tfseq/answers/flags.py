@@ -128,3 +128,11 @@ class TranslatorFlags(Flags):
     top_k: _TopK | None = flag_field(None, "sample from this many likeliest symbols.")
     top_p: _TopP | None = flag_field(None, "sample from those that make up this share.")
     seed: Count | None = flag_field(None, "sample with this seed.")
+
+
+@dataclasses.dataclass(frozen=True)
+class SpeechFlags(Flags):
+    """Recognisers"""
+
+    beam_size: _BeamSize | None = flag_field(None, "replaces the config's.")
+    n_best: _BeamSize | None = flag_field(None, "list this many, with scores.")

@@ -73,6 +73,8 @@ class Settings(ReturnnSettings):
     familiarity: bool = False
     abstain_below: Rate = 0.0
     abstain_precision: Annotated[float, Range(0.5, 1)] | None = None
+    language_model: str | None = None
+    language_model_opts: Options | None = None
 
     # The update.
     optimizer: str | Options = "sgd"
@@ -256,4 +258,6 @@ INFERENCE_SETTINGS = (
     "abstain_below",
     "abstain_precision",
     "dynamic_evaluation",
+    "language_model",
+    "language_model_opts",
 )

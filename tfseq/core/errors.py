@@ -13,7 +13,6 @@ from typing import Any, Literal
 
 Interface = Literal["command", "python"]
 
-_MAX_LISTED = 20  # A message lists this many mistakes, and counts the others.
 _MAX_CHOICES = 25  # Of more valid names, a message lists those that are most like the wrong one.
 
 
@@ -80,7 +79,10 @@ class UserError(ValueError):
         section: The key path of the data set that has this option. A reader does not know it, so
             the code that opens the data set fills it in.
         others: Further mistakes, which were found together with this one.
+        max_listed: Its message lists this many mistakes, and counts the rest.
     """
+
+    max_listed = 20
 
     def __init__(self, place: Place, problem: str | Wording, setting: str | None = None) -> None:
         super().__init__(place, problem)
@@ -101,9 +103,9 @@ class UserError(ValueError):
         lines = [error._line(interface) for error in (self, *self.others)]
         if len(lines) == 1:
             return lines[0]
-        shown = lines[:_MAX_LISTED]
-        if len(lines) > _MAX_LISTED:
-            shown.append(f"and {len(lines) - _MAX_LISTED} more")
+        shown = lines[: self.max_listed]
+        if len(lines) > self.max_listed:
+            shown.append(f"and {len(lines) - self.max_listed:,} more")
         return "\n  ".join([f"{len(lines)} mistakes", *shown])
 
     def _line(self, interface: Interface) -> str:
@@ -148,6 +150,12 @@ class DataError(UserError):
 
 class MissingFile(DataError):
     """No file has this name. The place is the path or pattern as the user gave it."""
+
+
+class BadRow(DataError):
+    """A row that cannot be used. Users mend or remove such rows in one go, so many are listed."""
+
+    max_listed = 1000
 
 
 class RunError(RuntimeError):

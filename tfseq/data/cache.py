@@ -10,6 +10,7 @@ import contextlib
 import hashlib
 import itertools
 import json
+import mmap
 import os
 import platform
 import shutil
@@ -259,6 +260,15 @@ def _read(folder: Path, stamp: str, verify: bool = True) -> Entry:
             else:  # An empty file cannot be mapped.
                 arrays[name] = np.zeros(0, stored["dtype"])
     return Entry(arrays, index["facts"], _digest(index["arrays"]))
+
+
+def release(array: np.ndarray) -> None:
+    """Gives back the pages of an entry's array that have been read. They load again on demand."""
+    owner: Any = array
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    if isinstance(owner, mmap.mmap):
+        owner.madvise(mmap.MADV_DONTNEED)
 
 
 def _checksum(file: Any) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from tfseq.core.errors import ConfigError
+from tfseq.core.errors import BadRow, ConfigError
 from tfseq.core.structs import Batch
 
 MAX_BATCH_STEPS = 1 << 26  # Rows times length. A larger batch is a mistake in the settings.
@@ -75,6 +75,8 @@ class Dataset:
     label_counts: Mapping[str, int] = {}
     unseen_labels: Sequence[str] = ()  # Labels that the vocabulary lacks. Their ids are -1, -2, ...
     read_fingerprints: Callable[[], np.ndarray] | None = None  # For a source to set.
+    # Rows that could not be read. They are refused along with any that do not suit the network.
+    bad_rows: Sequence[BadRow] = ()
 
     @property
     def size(self) -> int | None:

@@ -104,7 +104,7 @@ class Evaluation:
         )
         if trained_on is None and is_dev:
             trained_on = unrecorded_examples(self.trained, self.experiment, dataset)
-        check_lengths(task.network, dataset, split)
+        check_lengths(task.network, {split: dataset})
         task.check_scores()
         for note in task.notes():
             log.warning("%s", note)
@@ -164,7 +164,7 @@ class Evaluation:
             if "dev" not in data.sources:
                 raise ConfigError("dev", "is not set")
             dev = data.open_source(data.sources["dev"], "dev", self.task.preprocessor, one_row=True)
-            check_lengths(self.task.network, dev, "dev")
+            check_lengths(self.task.network, {"dev": dev})
         except UserError as error:
             log.warning("dynamic_evaluation.rate is left at %g, since %s", USUAL_RATE, error)
             return None

@@ -33,7 +33,7 @@ from tfseq.training.distribute import make_strategy
 from tfseq.training.optimizers import optimizer_factory
 from tfseq.vocab.base import Vocabularies
 
-_PATH_SETTINGS = ("model", "load", "cache_dir", "learning_rate_file")
+_PATH_SETTINGS = ("model", "load", "cache_dir", "learning_rate_file", "language_model")
 
 
 class Experiment:
@@ -85,11 +85,33 @@ class Experiment:
                 self.kernel = resolve_kernel(settings.kernel, precision)
             checks.check_training_settings(self.settings)
 
-    def fit_preprocessor(self, loaded: Vocabularies | None = None) -> Preprocessor:
-        """Makes a preprocessor from the training data, with any `loaded` vocabularies that fit."""
+    def fit_preprocessor(
+        self, loaded: Vocabularies | None = None, previous: Preprocessor | None = None
+    ) -> Preprocessor:
+        """Makes a preprocessor from the training data, with any `loaded` vocabularies that fit.
+
+        `previous` is the preprocessor of the run that those come from.
+        """
         if self.pretrained:
             return self.data.fit(pretrained_start(self.pretrained, self.data.train, loaded or {}))
-        return self.data.fit(Start(loaded or {}))
+        start = Start(loaded or {}, preprocessor=previous)
+        if run := self.language_model_run():
+            symbols = run.read_preprocessor().vocabularies["data"]
+            start = dataclasses.replace(start, language_model=symbols)
+        return self.data.fit(start)
+
+    def language_model_run(self) -> RunDirectory | None:
+        """Returns the run that the setting `language_model` names, if it is set."""
+        path = self.settings.language_model
+        if not path:
+            return None
+        run = RunDirectory(path)
+        if not run.exists() or not run.has_saved():
+            raise ConfigError("language_model", f"{path} is no trained run; check the path")
+        task = run.read_description()["task"]
+        if task != "language_model":
+            raise ConfigError("language_model", f"{path} is a run of the task {task}; name another")
+        return run
 
     def build_task(self, preprocessor: Preprocessor, for_export: bool = False) -> Task:
         """Builds the network with fresh weights. Exports compute in float32 with stock ops."""

@@ -34,10 +34,17 @@ def usage_lines(predictor: Predictor, path: Path, options: ExportOptions) -> lis
         lines.append(f"  pip install {package}  # Only where tfseq is not installed.")
     lines.append(f"  tfseq-serve {shlex.quote(str(path.absolute()))}")
 
+    address = f"http://127.0.0.1:{DEFAULT_PORT}{MODEL_PATH}:predict"
+    if predictor.file_input:  # A file is too long to show, and to be an argument of a command.
+        template = shlex.quote(json.dumps({"instances": [{"b64": "%s"}]}))
+        lines.append(
+            f"""  printf {template} "$(base64 < {predictor.file_input} | tr -d '\\n')" |"""
+        )
+        return [*lines, f"    curl -d @- {address}"]
     request = predictor.example_requests()["serving_default"]
     instance = {key: rows.tolist()[0] for key, rows in request.items()}
     if instance.keys() == {"text"}:  # The only input needs no name.
         instance = instance["text"]
     body = shlex.quote(json.dumps({"instances": [instance]}, default=bytes.decode))
-    lines.append(f"  curl -d {body} http://127.0.0.1:{DEFAULT_PORT}{MODEL_PATH}:predict")
+    lines.append(f"  curl -d {body} {address}")
     return lines

@@ -16,8 +16,8 @@ from tfseq.config.changes import changes
 from tfseq.core.errors import ConfigError, DataError, advice, flag, show
 from tfseq.jobs.evaluate import Evaluation
 from tfseq.jobs.experiment import Experiment
-from tfseq.jobs.trained_task import TRAINING_ONLY_OPTIONS
-from tfseq.preprocess.framing import Framing
+from tfseq.jobs.stored import TRAINING_ONLY_OPTIONS
+from tfseq.preprocess.framing import Framing, SpeechFraming
 from tfseq.preprocess.translation import PromptedTranslation
 from tfseq.pretrained.encoder import Encoder
 from tfseq.pretrained.model import Pretrained
@@ -58,12 +58,18 @@ def export_hub_folder(evaluation: Evaluation, base: Path, encoder_only: bool) ->
         _check_has_own_output(experiment, task, model)
 
     original = model.reopened()
-    if original.vocabularies(None)["data"].symbols != task.vocabularies["data"].symbols:
+    pieces = task.vocabularies.get("data") or task.vocabularies["classes"]
+    if original.vocabularies(None)["data"].symbols != pieces.symbols:
         problem = "has other pieces than when the run began; restore its tokenizer's files"
         raise DataError(model.name, problem)
     framing = getattr(preprocessor, "framing", None) or original.framing()
     if isinstance(preprocessor, PromptedTranslation):
         framing = dataclasses.replace(framing, prompt=preprocessor.prompt)
+    if isinstance(framing, SpeechFraming) and framing.mel != preprocessor.mel:
+        problem = "is shorter than the one with which `transformers` computes"
+        raise ConfigError(
+            "train.window", f"{problem}; train without it, or export in another format"
+        )
     if is_encoder:
         max_length = min(preprocessor.max_length, framing.max_length)
         framing = dataclasses.replace(framing, max_length=max_length)
@@ -174,6 +180,11 @@ def _notes(
         notes.append("Lower the case of each text.")
     if head and head.kind == "tags":
         notes.append("A word's tag is that of its first piece.")
+    if isinstance(framing, SpeechFraming) and framing.languages:
+        preprocessor: Any = task.preprocessor
+        for code, number in framing.languages.items():
+            if preprocessor.target_rules.prefix[0] == [number]:
+                notes.append(f'Give `generate` the arguments language="{code}", task="transcribe".')
     thresholds = task.get_state().get("thresholds")
     if head and thresholds:
         notes.append(f"The labels apply from these probabilities: {json.dumps(thresholds)}")

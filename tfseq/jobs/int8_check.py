@@ -53,7 +53,7 @@ class Int8Check:
         source, key, other_name = self._evaluation.named_source(name)
         data = self._evaluation.experiment.data
         dataset = data.open_source(source, key, task.preprocessor, other_name)
-        check_lengths(task.network, dataset, name)
+        check_lengths(task.network, {name: dataset})
         return dataset
 
     def run(self, lite: LitePredictor) -> None:

@@ -42,7 +42,9 @@ def export_lite(evaluation: Evaluation, base: Path, options: ExportOptions) -> P
     with scratch_folder(base) as scratch, full_precision():
         folder = scratch / "model"
         predictor.preprocessor.save_plain(folder)
-        write_runtime(folder)
+        for name, part in predictor.parts().items():
+            part.preprocessor.save_plain(folder / name)
+        write_runtime(folder, LITE_PREDICTORS.get(task_name, "task").requirements)
         requests = _requests(predictor)
         expected = []
         for name, request in requests:
@@ -73,6 +75,8 @@ def _requests(predictor: Predictor) -> _Requests:
 
 def _write_model(folder: Path, predictor: Predictor, task_name: str, int8: bool) -> None:
     """Writes the graphs, and the manifest that lite/predictor.py explains."""
+    for name, part in predictor.parts().items():
+        _write_model(folder / name, part, name, int8)
     network = predictor.network
     converted = convert(network, predictor.lite_graphs(), int8)
     heads = {}
@@ -94,6 +98,7 @@ def _write_model(folder: Path, predictor: Predictor, task_name: str, int8: bool)
         "heads": heads,
         "step_limits": predictor.step_limits,
         "settings": predictor.lite_settings(),
+        "parts": list(predictor.parts()),
     }
     (folder / GRAPHS_FILE).write_bytes(converted.content)
     (folder / MANIFEST_FILE).write_text(json.dumps(manifest), "ascii")

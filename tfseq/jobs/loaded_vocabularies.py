@@ -19,7 +19,7 @@ def preprocessor_after(loaded: Trained, experiment: Experiment) -> Preprocessor:
 
     old = loaded.preprocessor.vocabularies
     grown = _grown(old, experiment)
-    preprocessor = experiment.fit_preprocessor(grown)
+    preprocessor = experiment.fit_preprocessor(grown, loaded.preprocessor)
     for key, before in old.items():
         after = preprocessor.vocabularies.get(key, before)
         if after.kind == before.kind and len(after) > len(before):

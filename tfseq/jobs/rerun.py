@@ -24,6 +24,8 @@ _AFTER_TRAINING = (
     "abstain_below",
     "abstain_precision",
     "dynamic_evaluation",
+    "language_model",
+    "language_model_opts",
     "test",
     "cleanup_old_models",
 )

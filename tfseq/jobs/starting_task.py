@@ -27,8 +27,7 @@ def starting_task(
     A run that resumes restores its weights later.
     """
     task = experiment.build_task(data.preprocessor)
-    for key, dataset in data.datasets.items():
-        check_lengths(task.network, dataset, key)
+    check_lengths(task.network, data.datasets)
     if not resuming:
         pretrained_layers = {}
         if experiment.pretrained:

@@ -22,11 +22,16 @@ from tfseq.core.logs import log
 from tfseq.core.registry import own_classes
 from tfseq.formats.files import absolute
 from tfseq.jobs.experiment import Experiment
-from tfseq.jobs.trained_task import TRAINING_ONLY_OPTIONS
 from tfseq.runs.directory import RunDirectory
 from tfseq.sources.data_dicts import source_class
 
 Values = dict[str, Any]
+
+# The key paths of the layers' options that trained weights do not depend on.
+TRAINING_ONLY_OPTIONS = (
+    r"^network\.[^.]+\.(.*\.)?"
+    r"(\w*dropout\w*|\w+_init|\w+_penalty|L2|trainable|updater_opts(\..*)?|vectors)$"
+)
 
 # These replace the run's own settings, since it may have been trained on a machine with other
 # devices, or with a compiler.

@@ -9,18 +9,14 @@ from tfseq.core.errors import ConfigError, show
 from tfseq.core.logs import log
 from tfseq.jobs.chosen_weights import chosen_weights
 from tfseq.jobs.experiment import Experiment
+from tfseq.jobs.language_weights import join_language_model
+from tfseq.jobs.stored import TRAINING_ONLY_OPTIONS, stored_experiment
 from tfseq.network.probe import Probes, check_probes, own_classes_of, probe
 from tfseq.preprocess.base import Preprocessor
 from tfseq.runs.checkpoint import assign
 from tfseq.runs.trained import Trained, find_trained
 from tfseq.tasks.base import Task
 from tfseq.training.distribute import check_device
-
-# The key paths of the layers' options that trained weights do not depend on.
-TRAINING_ONLY_OPTIONS = (
-    r"^network\.[^.]+\.(.*\.)?"
-    r"(\w*dropout\w*|\w+_init|\w+_penalty|L2|trainable|updater_opts(\..*)?|vectors)$"
-)
 
 
 def open_task(
@@ -62,6 +58,10 @@ def task_with_weights(
         for layer in task.network.layers.values():
             layer.finish_for_export()
     task.set_state(trained.task_state)
+    if run := experiment.language_model_run():
+        # It is built as for an export, so that it belongs to no strategy of its own.
+        of_model = stored_experiment(str(run.path), [], "language_model")
+        join_language_model(experiment, task, trained, *open_task(of_model, None, for_export=True))
     return task
 
 

@@ -313,11 +313,29 @@ class Ops:
         return tf.cast(total, x.dtype)
 
     def convolution(
-        self, x: Tensor, mask: Tensor | None, filters: Tensor, bias: Tensor | None, offsets: range
+        self,
+        x: Tensor,
+        mask: Tensor | None,
+        filters: Tensor,
+        bias: Tensor | None,
+        offsets: range,
+        starts: Tensor | None = None,
     ) -> Tensor:
-        """Returns a_t = sum_k x_(t + offsets[k]) filters[k] + bias: [B, T, F] -> [B, T, N].
+        """Returns a_t = sum_k x_(t + offsets[k]) filters[k] + bias: [B, T, F] -> [B, S, N].
 
-        The filters are [len(offsets), F, N]. They see zeros beyond the real steps.
+        The filters are [len(offsets), F, N]. For the other arguments, see `windows`.
+        """
+        windows = self.windows(x, mask, offsets, starts)
+        rows, steps = tf.unstack(tf.shape(windows)[:2], 2)
+        windows = tf.reshape(windows, [rows, steps, len(offsets) * x.shape[2]])
+        return self.affine(windows, tf.reshape(filters, [-1, filters.shape[-1]]), bias)
+
+    def windows(
+        self, x: Tensor, mask: Tensor | None, offsets: range, starts: Tensor | None = None
+    ) -> Tensor:
+        """Returns x_(t + offsets[k]) as [B, S, K, F], with zeros beyond the real steps.
+
+        `starts` [S] has the steps t, which are by default all of them.
         """
         rows = tf.shape(x)[0]
         steps = tf.shape(x)[1]
@@ -332,10 +350,10 @@ class Ops:
         left = max(0, -offsets[0])
         right = max(0, offsets[-1])
         step_ids = tf.pad(step_ids, [[0, 0], [left, right]])
-        window_steps = tf.range(steps)[:, None] + [left + offset for offset in offsets]
-        windows = tf.gather(table, tf.gather(step_ids, window_steps, axis=1))
-        windows = tf.reshape(windows, [rows, steps, len(offsets) * width])
-        return self.affine(windows, tf.reshape(filters, [-1, filters.shape[-1]]), bias)
+        if starts is None:
+            starts = tf.range(steps)
+        window_steps = starts[:, None] + [left + offset for offset in offsets]
+        return tf.gather(table, tf.gather(step_ids, window_steps, axis=1))
 
     def max_of_convolution(
         self, x: Tensor, mask: Tensor | None, filters: Tensor, bias: Tensor | None, offsets: range

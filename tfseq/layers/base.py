@@ -80,6 +80,28 @@ class Limit(NamedTuple):
         return f"{place} takes at most {self.steps:,}; shorten it, or {self.fix}"
 
 
+class Stride(NamedTuple):
+    """Says that a layer gives one step for every `size`, after its window has cost it `lost`.
+
+    Its output has a time axis of its own, which layers with an equal stride share.
+    """
+
+    size: int
+    lost: int = 0
+
+    def axis(self, time: str | None) -> str:
+        """Names the output's time axis, given the input's."""
+        return f"({time}-{self.lost})/{self.size}"
+
+    def steps(self, input_steps: Tensor) -> Tensor:
+        """Returns the output's steps, for a number or an array of the input's."""
+        return (tf.maximum(input_steps - self.lost, 0) + self.size - 1) // self.size
+
+    def starts(self, input_steps: Tensor) -> Tensor:
+        """Returns the input step at which each output step lies. Padding gives at least one."""
+        return tf.range(tf.maximum(self.steps(input_steps), 1)) * self.size
+
+
 class Layer(keras.layers.Layer):
     """A Keras layer that passes masks on, and tells the network what it needs.
 
@@ -92,7 +114,8 @@ class Layer(keras.layers.Layer):
         reset: bool [B, T], true where a new sequence starts.
         prepared: On single steps, the result of `prepare_links`.
         logits: If true, `call` returns its value before the activation.
-        show_attention: A function that takes attention weights [B, T, S], for pictures.
+        show_attention: A function that takes attention weights [B, T, S], for pictures. Its
+            attribute `num_queries` may ask for more of a cross-attention than a picture has.
         show_gate: A function that takes a gate's name and its values [B, T, N]. It is None unless
             someone wants to see them.
         start: The state [B, S] with which a new sequence begins, where `reset` marks one.
@@ -118,6 +141,7 @@ class Layer(keras.layers.Layer):
         carries_state: Whether its state passes from one batch to the next, whose rows continue
             the same text. True demands such data, and None leaves the choice to the data.
         max_state_steps: How many of its latest entries a growing state keeps.
+        stride: How it shortens the time axis, if it does.
     """
 
     ops: Ops = STOCK
@@ -136,6 +160,7 @@ class Layer(keras.layers.Layer):
     causal_fix: ClassVar[str] = ""
     carries_state: bool | None = None
     max_state_steps: int | None = None
+    stride: Stride | None = None
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)

@@ -1,10 +1,9 @@
 """Convolutions over time, which see zeros beyond the real steps."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import tensorflow as tf
 
-from tfseq.core.errors import ConfigError
 from tfseq.core.internals import under_xla
 from tfseq.core.options import Range, Size
 from tfseq.core.structs import Tensor
@@ -13,8 +12,8 @@ from tfseq.layers.base import Layer, Shape, check_sequence, register_layer
 from tfseq.layers.initializers import Init, initializer
 from tfseq.layers.pointwise import ActivationName, activation_function
 from tfseq.layers.reduce import Pooling
+from tfseq.layers.windowed import Padding, Width, Widths, Windowed, only_width
 
-Width = Annotated[int, Range(1, 1025)]
 _STEPS_PER_BLOCK = 4096  # Outside training, a longer text is pooled in parts of this length.
 # These activations never fall and keep 0 at 0, so they can be applied after the maximum.
 _MONOTONIC = ("tanh", "relu")
@@ -61,39 +60,31 @@ class _Convolution(Layer):
         bias = tf.convert_to_tensor(self.bias) if self.with_bias else None
         return filters, bias
 
-    def _convolve(self, x: Tensor, mask: Tensor | None) -> Tensor:
-        filters, bias = self._read_weights()
-        return self.ops.convolution(x, mask, filters, bias, self.offsets)
-
 
 @register_layer("conv")
-class Conv(_Convolution):
-    """[B, T, F] -> [B, T, n_out]. An even window has its extra step on the right."""
+class Conv(_Convolution, Windowed):
+    """[B, T, F] -> [B, S, n_out]. Windowed explains the window's options."""
 
     def __init__(
         self,
         n_out: Size,
-        filter_size: Width | list[Width],
-        padding: Literal["same", "SAME"] = "same",
+        filter_size: Widths,
+        padding: Padding = "same",
         dilation_rate: Width = 1,
         activation: ActivationName = None,
+        strides: Widths = 1,
         **kwargs: Any,
     ) -> None:
         super().__init__(n_out, activation, **kwargs)
-        sizes = [filter_size] if isinstance(filter_size, int) else filter_size
-        if len(sizes) != 1:
-            raise ConfigError("filter_size", f"is {filter_size}; give one width, for time")
-        extent = (sizes[0] - 1) * dilation_rate  # From the window's first step to its last.
-        left = extent // 2
-        right = extent - left
-        self.offsets = range(-left, right + 1, dilation_rate)
-        self.causal = extent == 0
+        size = only_width(filter_size, "filter_size")
+        self.set_window(size, padding, dilation_rate, only_width(strides, "strides"))
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
-        return (*input_shape[:-1], self.n_out)
+        return self.windowed_shape(input_shape, self.n_out)
 
     def call(self, inputs: Tensor, mask: Tensor | None = None, logits: bool = False) -> Tensor:
-        a = self._convolve(inputs, mask)
+        filters, bias = self._read_weights()
+        a = self.ops.convolution(inputs, mask, filters, bias, self.offsets, self.starts(inputs))
         return a if logits else activation_function(self.activation)(a)
 
 
@@ -138,6 +129,10 @@ class SequenceConvPool(_Convolution, Pooling):
         if training is False and mask is not None and may_be_long and not under_xla():
             return self._pool_in_blocks(inputs, mask)
         return self._activate_and_pool(self._convolve(inputs, mask), mask, self.pool_type)
+
+    def _convolve(self, x: Tensor, mask: Tensor | None) -> Tensor:
+        filters, bias = self._read_weights()
+        return self.ops.convolution(x, mask, filters, bias, self.offsets)
 
     def _pools_before_activation(self) -> bool:
         return self.pool_type == "max" and self.activation in _MONOTONIC

@@ -402,7 +402,8 @@ class CrossAttention(MultiHead):
         queries = tf.reshape(queries, [rows, queries_per_row, self.num_heads, self._key_dim])
         view = View(real=base_mask)
         if show_attention:
-            show_attention(self.ops.attention_picture(queries, keys, view, _PICTURED_QUERIES))
+            count = getattr(show_attention, "num_queries", None) or _PICTURED_QUERIES
+            show_attention(self.ops.attention_picture(queries, keys, view, count))
         y = self.ops.attention(queries, keys, values, view, self._drop(noise, training))
         if base_mask is not None:
             has_real_step = tf.reduce_any(base_mask, 1)

@@ -43,7 +43,10 @@ def open_predictor(folder: Path, threads: int = 1) -> LitePredictor:
     graphs = open_graphs(graphs_path, manifest["graphs"], threads)
     # The registry would import every task, and so delay the first answer.
     module = importlib.import_module(f"tfseq.lite.tasks.{manifest['module']}")
-    return getattr(module, manifest["class"])(manifest, graphs, plain.load(folder))
+    predictor = getattr(module, manifest["class"])(manifest, graphs, plain.load(folder))
+    for name in manifest["parts"]:
+        predictor.parts[name] = open_predictor(folder / name, threads)
+    return predictor
 
 
 def _read_manifest(path: Path) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """A task's signatures on LiteRT: plain preprocessing, a graph of numbers, and plain decoding."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -36,7 +36,11 @@ class LitePredictor(Answerer):
         settings: Its `Predictor.lite_settings`.
         fields: Describes each data key.
         step_limits: Its `Predictor.step_limits`.
+        parts: Its `Predictor.parts`, each from the subfolder of that name.
+        requirements: What pip must install for this task, beside the runtime's own needs.
     """
+
+    requirements: ClassVar[tuple[str, ...]] = ()
 
     def __init__(
         self, manifest: dict[str, Any], graphs: Mapping[str, LiteGraph], preprocessor: Any
@@ -45,6 +49,7 @@ class LitePredictor(Answerer):
         self.manifest = manifest
         self.graphs = graphs
         self.settings = manifest["settings"]
+        self.parts: dict[str, LitePredictor] = {}
         self.fields = {key: Field(**field) for key, field in manifest["fields"].items()}
         self.step_limits = {key: StepLimit(*x) for key, x in manifest["step_limits"].items()}
 

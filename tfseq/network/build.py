@@ -18,9 +18,9 @@ from tfseq.core.process import seeded
 from tfseq.core.registry import is_user_class
 from tfseq.core.rows import row_blocks
 from tfseq.core.seeds import derive_seed
-from tfseq.core.structs import Field
+from tfseq.core.structs import Field, Tensor
 from tfseq.kernels.ops import Ops, ops_for, recurrent_ops_for
-from tfseq.layers.base import Layer
+from tfseq.layers.base import Layer, Stride
 from tfseq.network.graph import layer_arguments
 from tfseq.network.node import Node
 from tfseq.network.order import training_plan
@@ -52,6 +52,7 @@ class BuiltLayers:
         looped: The names of the layers on a cycle, which run step by step.
         fields: The output of each layer, and each data key as "data:KEY".
         memories: The Memory of each layer that has a state or asks for positions, in their order.
+        strided_axes: For each time axis that a layer makes, the axis that it reads and its stride.
     """
 
     def __init__(
@@ -68,6 +69,7 @@ class BuiltLayers:
         self.fields = {f"data:{key}": field for key, field in data.items()}
         self.layers: dict[str, Any] = {}
         self.memories: dict[str, Memory] = {}
+        self.strided_axes: dict[str, tuple[str, Stride]] = {}
         for node in nodes:
             with (
                 seeded(derive_seed(seed, node.name)),
@@ -137,6 +139,21 @@ class BuiltLayers:
             raise ConfigError("from", problem)
         return axes.pop() if axes else None
 
+    def origin_of(self, time: str) -> tuple[str, list[Stride]]:
+        """Returns the data's time axis that an axis comes from, and the strides on the way."""
+        strides: list[Stride] = []
+        while time in self.strided_axes:
+            time, stride = self.strided_axes[time]
+            strides.insert(0, stride)
+        return time, strides
+
+    def steps_along(self, time: str, data_steps: Tensor) -> Tensor:
+        """Returns the steps along an axis, given those along the data's axis that it comes from."""
+        _, strides = self.origin_of(time)
+        for stride in strides:
+            data_steps = stride.steps(data_steps)
+        return data_steps
+
     def tables_read(self) -> contextlib.AbstractContextManager[Any]:
         """Returns a context in which embeddings and other very large weights are read only once.
 
@@ -196,6 +213,9 @@ class BuiltLayers:
         links = {option: self.fields[name] for option, name in node.linked("output").items()}
         field = inputs[0] if node.cls.passes_ids else layer.output_field(inputs, links)
         shape = self._build(node, layer, links)
+        if layer.stride:
+            self.strided_axes[layer.stride.axis(time)] = (str(time), layer.stride)
+            time = layer.stride.axis(time)
         if field is None:
             is_sequence = len(shape) == 3
             field = Field("float32", time if is_sequence else None, shape[-1:])

@@ -75,6 +75,7 @@ class Pass:
         training: None, unless the pass is part of an update.
         check: What must be finite at each layer, if anything.
         show_gates: Whether the layers show their gates.
+        shown_queries: For how many steps cross-attention shows its weights, if more than usual.
         compact: Whether a cache in the last state is only as long as it needs to be.
     """
 
@@ -85,6 +86,7 @@ class Pass:
     check: Check | None = None
     show_gates: bool = False
     compact: bool = False
+    shown_queries: int | None = None
 
     def sequence(self, node: Node, state: State, resets: dict[str, Tensor]) -> None:
         """Runs a layer on all steps at once, and adds its output and last state to `whole`.
@@ -227,7 +229,7 @@ class Pass:
             "prepared": self.whole.prepared.get(node.name) or None,
         }
         if not self.training:
-            offered["show_attention"] = functools.partial(_keep_attention, outputs, node.name)
+            offered["show_attention"] = _AttentionKeeper(outputs, node.name, self.shown_queries)
         if self.show_gates:
             offered["show_gate"] = functools.partial(_keep_gate, outputs, node.name)
         for option, name in node.linked("output").items():
@@ -305,8 +307,16 @@ class Pass:
         return tf.ensure_shape(tf.where(keep, ids, unknown_id), ids.shape)
 
 
-def _keep_attention(outputs: Outputs, layer: str, weights: Tensor) -> None:
-    outputs.attention[layer] = weights
+class _AttentionKeeper:
+    """The `show_attention` of one layer."""
+
+    def __init__(self, outputs: Outputs, layer: str, num_queries: int | None) -> None:
+        self._outputs = outputs
+        self._layer = layer
+        self.num_queries = num_queries
+
+    def __call__(self, weights: Tensor) -> None:
+        self._outputs.attention[self._layer] = weights
 
 
 def _keep_gate(outputs: Outputs, layer: str, name: str, values: Tensor) -> None:

@@ -4,6 +4,7 @@ The decoder is the sub-network with the `choice` layer. This module finds its la
 they can run without the target, and connects their `Stepper` to `beam_search`.
 """
 
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
 
@@ -12,7 +13,8 @@ import tensorflow as tf
 from tfseq.core.errors import ConfigError
 from tfseq.core.structs import Batch, Nest, Tensor
 from tfseq.network import races
-from tfseq.network.calls import Pass
+from tfseq.network.calls import Outputs, Pass
+from tfseq.network.cycle import run_cycle
 from tfseq.network.model import Network
 from tfseq.network.node import Node
 from tfseq.network.order import reachable, search_order
@@ -21,6 +23,7 @@ from tfseq.network.search import Best, Count, Hypotheses, beam_search
 from tfseq.network.stepper import Stepper
 
 MAX_STEPS = 10_000  # No search gives more symbols than this.
+RULED_OUT = -1e30  # A logit that is never chosen, and keeps a softmax finite.
 
 # Maps logits [N, V], the number [N] of the step, and values of each input, to what a search ranks.
 Weigh = Callable[[Tensor, Tensor, Nest], Tensor]
@@ -86,8 +89,14 @@ class Decoder:
             limits += tf.cast(lengths, tf.float32) * factor
         return tf.cast(tf.minimum(limits, MAX_STEPS), tf.int32)
 
-    def search(self, forward: Pass, limits: Tensor, beam_size: Count) -> Hypotheses:
-        """Returns each input's hypotheses, the best first. `forward` has run the encoder."""
+    def search(
+        self, forward: Pass, limits: Tensor, beam_size: Count, allowed: Tensor | None = None
+    ) -> Hypotheses:
+        """Returns each input's hypotheses, the best first. `forward` has run the encoder.
+
+        `allowed` [steps, V] says which symbols may stand at each step, and in its last row at all
+        further ones. They share the whole probability, and others get about RULED_OUT.
+        """
         built = forward.built
         ranking = built.ops.beam_ranking(
             num_logits=built.fields[self.choice.links["scores"]].width,
@@ -95,6 +104,9 @@ class Decoder:
         )
 
         def weigh(logits: Tensor, step: Tensor, rows: Nest) -> Tensor:
+            if allowed is not None:
+                is_allowed = tf.gather(allowed, tf.minimum(step, len(allowed) - 1))
+                logits = tf.where(is_allowed, logits, RULED_OUT)
             return ranking.scores(logits)
 
         return self._follow(forward, limits, beam_size, weigh, ranking.best)
@@ -123,6 +135,26 @@ class Decoder:
         logits = outputs.logits[self.choice.links["scores"]]
         ids = outputs.values[self.choice.sources[0]]
         return tf.gather(tf.nn.log_softmax(logits), ids, batch_dims=2)
+
+    def attention(self, forward: Pass, ids: Tensor, lengths: Tensor) -> dict[str, Tensor]:
+        """Lets the decoder read `ids` [B, L], and returns its layers' attention [B, L, S].
+
+        `forward` has run the encoder.
+        """
+        built = forward.built
+        target = self.choice.sources[0]
+        outputs = Outputs(forward.whole.values | {target: ids}, state=dict(forward.whole.state))
+        mask = tf.sequence_mask(lengths, tf.shape(ids)[1])
+        masks = forward.masks | {str(built.fields[target].time): mask}
+        forward = dataclasses.replace(forward, whole=outputs, masks=masks, shown_queries=MAX_STEPS)
+        for group in built.plan:
+            if group[0] not in self._steps:
+                continue
+            if len(group) == 1:
+                forward.sequence(group[0], {}, {})
+            else:
+                run_cycle(forward, group, None, {}, {})
+        return outputs.attention
 
     def _follow(
         self,

@@ -4,11 +4,11 @@ A table of positions, for example, limits the number of steps, and CTC needs eno
 target. Without these checks, such a sequence would fail in the middle of an epoch.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from tfseq.core.errors import DataError
+from tfseq.core.errors import BadRow, DataError, Mistakes
 from tfseq.data.dataset import Dataset
 from tfseq.layers.base import Limit
 from tfseq.losses.base import Loss
@@ -27,18 +27,31 @@ def tightest_limit(network: Network, time: str, stepwise: bool) -> tuple[Node, L
         memory = network.memories.get(node.name)
         counts_steps = memory is not None and memory.counter is not None
         limit = _limit_of(network, node, stepwise)
-        if limit and counts_steps and network.time_axis(node) == time:
+        if limit and counts_steps and _data_axis(network, node) == time:
             limits.append((node, limit))
     return min(limits, key=lambda pair: pair[1].steps, default=None)
 
 
-def check_lengths(network: Network, dataset: Dataset, place: str) -> None:
-    """Raises DataError at `place` for a sequence that is too long or too short for the network."""
+def check_lengths(network: Network, datasets: Mapping[str, Dataset]) -> None:
+    """Raises DataError for sequences that are too long or too short for the network.
+
+    The keys are what messages call the data sets. One error lists their `bad_rows`, and all rows
+    whose targets are too long.
+    """
+    with Mistakes() as mistakes:
+        for place, dataset in datasets.items():
+            mistakes.add(*dataset.bad_rows)
+            _check_limits(network, dataset, place)
+            for layer in network.objective.terms:
+                mistakes.add(*_unfit_targets(network, layer, dataset, place))
+
+
+def _check_limits(network: Network, dataset: Dataset, place: str) -> None:
     # The lowest limit that the data has met, by time axis and by whether the state is carried.
     # With this, a deep network of equal layers reads the data only once.
     limits_met: dict[tuple[str, bool], int] = {}
     for node in network.nodes:
-        time = str(network.time_axis(node))
+        time = _data_axis(network, node)
         memory = network.memories.get(node.name)
         # The state is carried if it passes from one batch to the next, so that lengths add up.
         carried = memory is not None and memory.specs.keys() <= network.carried.keys()
@@ -54,13 +67,23 @@ def check_lengths(network: Network, dataset: Dataset, place: str) -> None:
                 problem = f"a sequence has {length} steps, but {limit.problem(node.path)}"
                 raise DataError(place, problem)
         limits_met[time, carried] = limit.steps
-    for layer in network.objective.terms:
-        _check_targets_fit(network, layer, dataset, place)
 
 
 def _limit_of(network: Network, node: Node, in_several_calls: bool) -> Limit | None:
+    """Returns a layer's limit in steps of the data, which are more than its own after a stride."""
     # A layer on a cycle is always called step by step.
-    return network.layers[node.name].length_limit(in_several_calls or node.name in network.looped)
+    limit = network.layers[node.name].length_limit(in_several_calls or node.name in network.looped)
+    if limit is None:
+        return None
+    _, strides = network.origin_of(str(network.time_axis(node)))
+    for stride in reversed(strides):
+        limit = limit._replace(steps=limit.steps * stride.size + stride.lost)
+    return limit
+
+
+def _data_axis(network: Network, node: Node) -> str:
+    axis, _ = network.origin_of(str(network.time_axis(node)))
+    return axis
 
 
 def _key_along(network: Network, time: str | None) -> str:
@@ -88,21 +111,24 @@ def _longest_per_batch(
             yield int(lengths.max(initial=0))
 
 
-def _check_targets_fit(network: Network, layer: str, dataset: Dataset, place: str) -> None:
-    """Refuses a sequence that has fewer steps than the layer's loss needs for its target."""
+def _unfit_targets(network: Network, layer: str, dataset: Dataset, place: str) -> Iterator[BadRow]:
+    """Finds each sequence that has fewer steps than the layer's loss needs for its target."""
     term = network.objective.terms[layer]
     if type(term.loss).least_steps is Loss.least_steps:  # The loss sets no such minimum.
         return
-    input_key = _key_along(network, network.fields[layer].time)
+    time = str(network.fields[layer].time)
+    data_axis, strides = network.origin_of(time)
+    input_key = _key_along(network, data_axis)
+    steps = "steps after the network's strides" if strides else "steps of input"
+    fix = "lower the strides" if strides else "give it more frames"
     for batch, quote in dataset.survey([term.target]):
         needed = term.loss.least_steps(batch.values[term.target], batch.lengths[term.target])
         if needed is None:
             return
-        lengths = batch.lengths[input_key]
-        too_short = np.flatnonzero(needed > lengths)
-        if too_short.size:
-            row = int(too_short[0])
+        lengths = np.asarray(network.steps_along(time, batch.lengths[input_key]))
+        for row in np.flatnonzero(needed > lengths).tolist():
             sequence = quote(row) or "a sequence"
-            problem = f"needs {needed[row]:,} steps of input, and has {lengths[row]:,}"
-            fix = "remove the sequence, or give it more frames"
-            raise DataError(place, f"the target of {sequence} {problem}; {fix}")
+            problem = f"needs {needed[row]:,} {steps}, and has {lengths[row]:,}"
+            yield BadRow(
+                place, f"the target of {sequence} {problem}; remove the sequence, or {fix}"
+            )

@@ -170,10 +170,17 @@ class Network(BuiltLayers):
     def _masks(self, batch: Batch) -> dict[str, Tensor]:
         """Returns the mask [B, T] of each time axis, from the first data key that has this axis."""
         masks = {}
+        lengths = {}
         for key, value in batch.values.items():
             axis = self.data[key].time
             if axis and axis not in masks:
-                masks[axis] = tf.sequence_mask(batch.lengths[key], tf.shape(value)[1])
+                lengths[axis] = batch.lengths[key]
+                masks[axis] = tf.sequence_mask(lengths[axis], tf.shape(value)[1])
+        for axis, (source, stride) in self.strided_axes.items():
+            if source in masks:
+                lengths[axis] = stride.steps(lengths[source])
+                padded_steps = tf.size(stride.starts(tf.shape(masks[source])[1]))
+                masks[axis] = tf.sequence_mask(lengths[axis], padded_steps)
         return masks
 
     def heads(self, forward: Pass, only: Collection[str] | None = None) -> dict[str, Head]:

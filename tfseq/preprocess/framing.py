@@ -1,10 +1,11 @@
 """How a pretrained model wants its pieces framed, as in [CLS] first [SEP] second [SEP]."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from tfseq.core.errors import ConfigError
+from tfseq.preprocess.plain.log_mel import MelSettings, TargetRules
 
 PromptName = Literal["query", "document"]
 
@@ -47,3 +48,17 @@ class Framing:
             fix = "train with it set to '', or use another model"
             raise ConfigError(f"pretrained_opts.{name}_prompt", f"{problem}; {fix}")
         return prompt
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SpeechFraming(Framing):
+    """What the files of a pretrained recogniser say about its features and its transcripts.
+
+    Attributes:
+        target_rules: Their `prefix` begins with the ids of all `languages`, if there are any.
+        languages: The id of each language, by its code, such as "de".
+    """
+
+    mel: MelSettings
+    target_rules: TargetRules
+    languages: Mapping[str, int]

@@ -126,6 +126,10 @@ class Family:
         """Yields the weights of each layer that `entries` may hold, and those of the "head"."""
         raise NotImplementedError
 
+    def as_stored(self, name: str, weight: Any) -> Any:
+        """Returns a trained weight with zeros in any idle part that the files have no place for."""
+        return weight
+
     def tokenizer_usage(self, tokenizer: PretrainedTokenizer, sentences: SentenceSettings) -> Usage:
         """Returns what the model asks of its vocabulary."""
         raise NotImplementedError

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfseq.core.errors import ConfigError
 from tfseq.core.graphs import traced
-from tfseq.core.structs import Tensor
+from tfseq.core.structs import Field, Tensor
 from tfseq.network.calls import Pass
 from tfseq.network.lengths import tightest_limit
 from tfseq.network.selection import Selection, layer_names, select, unknown_layer
@@ -103,15 +103,22 @@ class Activations:
         self, outputs: list[Tensor], wanted: dict[str, _Wanted], tensors: Arrays, num_rows: int
     ) -> Iterator[Arrays]:
         arrays = [x.numpy() for x in outputs]
+        axes = {self._network.fields[item.layer].time for item in wanted.values()}
+        steps = {time: self._steps_along(time, tensors) for time in axes if time}
         for row in range(num_rows):
             result = {}
             for (name, item), array in zip(wanted.items(), arrays, strict=True):
                 field = self._network.fields[item.layer]
                 values = array[row]
                 if field.time:
-                    values = values[: tensors[length_name(field)][row]]
+                    values = values[: steps[field.time][row]]
                 result[name] = np.array(values)  # A view would keep the whole batch in memory.
             yield result
+
+    def _steps_along(self, time: str, tensors: Arrays) -> np.ndarray:
+        data_axis, _ = self._network.origin_of(time)
+        data_steps = tensors[length_name(Field("float32", data_axis))]
+        return np.asarray(self._network.steps_along(time, data_steps))
 
     def _check_lengths(self, tensors: Arrays, selection: Selection) -> None:
         """Raises RowTooLong for a row with more steps than a layer takes."""

@@ -50,12 +50,15 @@ def _resources(predictor: Predictor) -> tf.Module:
     works in Python, and fails in the server.
     """
     weights = []
-    for layer in predictor.network.layers.values():
-        # Adapters have been merged into their matrices.
-        weights += [x.value for x in layer.variables if not is_adapter(x.name)]
+    tables = []
+    for part in (predictor, *predictor.parts().values()):
+        for layer in part.network.layers.values():
+            # Adapters have been merged into their matrices.
+            weights += [x.value for x in layer.variables if not is_adapter(x.name)]
+        tables += part.preprocessor.tables()
     root = tf.Module()
     root.weights = weights
-    root.tables = predictor.preprocessor.tables()
+    root.tables = tables
     return root
 
 

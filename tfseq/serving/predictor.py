@@ -42,8 +42,10 @@ class Predictor(Answerer):
 
     Attributes:
         stepwise: Whether its signatures carry state from one call to the next.
+        file_input: If "serving_default" takes a file's bytes, a name for such a file.
     """
 
+    file_input: ClassVar[str | None] = None
     stepwise: ClassVar[bool] = False
     preprocessor: Preprocessor
 
@@ -81,6 +83,10 @@ class Predictor(Answerer):
             return {}  # The preprocessor makes every input fit.
         sequences = self.encode(signature, request).sequences
         return {key: rows.row_lengths() for key, rows in sequences.items()}
+
+    def parts(self) -> dict[str, "Predictor"]:
+        """Returns the other models that its signatures use, by the names of their tasks."""
+        return {}
 
     # What a task may replace for its Keras model, and for `Run.activations`.
 

@@ -7,7 +7,7 @@ is written twice for the runtime, and to install it changes no module of tfseq.
 import ast
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tfseq import __version__
@@ -56,11 +56,10 @@ version = "{__version__}"
 description = "The runtime of tfseq's light exports"
 license = "Apache-2.0"
 requires-python = ">=3.10"
-dependencies = {json.dumps(REQUIREMENTS)}
 """
 
 
-def write_runtime(folder: Path) -> None:
+def write_runtime(folder: Path, task_requirements: Sequence[str] = ()) -> None:
     """Writes the package, and the pyproject.toml with which pip installs it."""
     modules = runtime_modules()
     parts = "|".join(sorted({path.parts[0] for path in modules}))
@@ -71,7 +70,8 @@ def write_runtime(folder: Path) -> None:
         target.write_text(own_name.sub(PACKAGE, (_SOURCE / path).read_text("utf-8")), "utf-8")
     (folder / PACKAGE / "__init__.py").write_text(_INIT, "utf-8")
     tables = [_table("project.optional-dependencies", EXTRAS), _table("project.scripts", SCRIPTS)]
-    (folder / "pyproject.toml").write_text("\n".join([_PROJECT, *tables]), "utf-8")
+    project = f"{_PROJECT}dependencies = {json.dumps([*REQUIREMENTS, *task_requirements])}\n"
+    (folder / "pyproject.toml").write_text("\n".join([project, *tables]), "utf-8")
 
 
 def _table(name: str, entries: dict[str, list[str]] | dict[str, str]) -> str:

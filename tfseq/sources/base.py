@@ -33,7 +33,7 @@ from tfseq.preprocess.base import Preprocessor
 from tfseq.preprocess.chat_format import ChatFormat
 from tfseq.preprocess.framing import Framing
 from tfseq.preprocess.running_text import RunningText
-from tfseq.vocab.base import Vocabularies
+from tfseq.vocab.base import Vocabularies, Vocabulary
 
 SOURCES: Registry["Source"] = Registry("data class", "tfseq.sources", "tfseq.returnn.datasets")
 register_source = SOURCES.register
@@ -77,11 +77,15 @@ class Start:
         vocabularies: By data key, those to use in place of new ones, wherever they can serve.
         framing: That of the pretrained model, if there is one.
         chat: That of a pretrained language model.
+        preprocessor: That of the loaded run, if there is one.
+        language_model: The vocabulary of the run that the setting `language_model` names.
     """
 
     vocabularies: Vocabularies = dataclasses.field(default_factory=dict)
     framing: Framing | None = None
     chat: ChatFormat = dataclasses.field(default_factory=ChatFormat)
+    preprocessor: Preprocessor | None = None
+    language_model: Vocabulary | None = None
 
     def pretrained_framing(self) -> Framing:
         if self.framing is None:

@@ -42,6 +42,8 @@ _TASK_SETTINGS = (
     "familiarity",
     "abstain_below",
     "abstain_precision",
+    "language_model",
+    "language_model_opts",
 )
 _MAX_EXPONENT = 700  # The exponential of a larger score would overflow.
 
@@ -221,6 +223,18 @@ class Task:
 
     def set_state(self, state: Mapping[str, Any]) -> None:
         """Takes a result of `get_state`."""
+
+    # For a task with the setting `language_model`, once it has its trained weights.
+
+    def join_language_model(self, model: Predictor) -> dict[str, Any]:
+        """Takes the model, and returns the numbers that weigh it, with None for those to choose."""
+        raise NotImplementedError
+
+    def choose_language_weights(self, dev: Dataset) -> dict[str, float]:
+        raise NotImplementedError
+
+    def set_language_weights(self, weights: Mapping[str, float]) -> None:
+        raise NotImplementedError
 
     def _check_shared_tables(self) -> None:
         """Two vocabularies of one size would fit one table, but its rows would mean two things."""

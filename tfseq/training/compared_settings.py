@@ -19,6 +19,8 @@ _NOT_COMPARED = (
     "profile_steps",
     "cleanup_old_models",
     "dynamic_evaluation",
+    "language_model",
+    "language_model_opts",
 )
 _MAX_DICT_CHARACTERS = 60  # A longer dict would push the other columns off the page.
 _CHECKSUM_DIGITS = 8

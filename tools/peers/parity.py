@@ -15,6 +15,7 @@ def main() -> None:
     import parity_returnn
     import parity_t5
     import parity_transformers
+    import parity_whisper
     import parity_written
 
     checks = dict.fromkeys(parity_returnn.NETWORKS, parity_returnn.compare)
@@ -25,9 +26,13 @@ def main() -> None:
     checks |= dict.fromkeys(parity_language_models.MODELS, parity_language_models.compare)
     checks |= dict.fromkeys(parity_t5.MODELS, parity_t5.compare)
     checks |= dict.fromkeys(parity_written.MODELS, parity_written.compare)
+    checks |= dict.fromkeys(
+        parity_whisper.MODELS, lambda *given: parity_whisper.compare(*given, options.audio)
+    )
     parser = argparse.ArgumentParser("tools/parity", description=__doc__)
     parser.add_argument("names", nargs="*", help=f"from {', '.join(checks)}; default: all")
     parser.add_argument("--text", action="append", default=[], help="a file to compare ids on")
+    parser.add_argument("--audio", action="append", default=[], help="a recording for Whisper")
     options = parser.parse_args()
     names = options.names or list(checks)
     for name in set(names) - set(checks):

@@ -69,6 +69,7 @@ class BytePairTokenizer(PretrainedTokenizer):
         "GPT2Tokenizer": TokenizerClass(_GPT2_TOKENS),
         "Qwen2Tokenizer": TokenizerClass({"eos_token": "<|endoftext|>"}),
         "RobertaTokenizer": TokenizerClass(ROBERTA_TOKENS),
+        "WhisperTokenizer": TokenizerClass(_GPT2_TOKENS),
     }
     lossless = True
 

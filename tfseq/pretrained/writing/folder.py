@@ -65,6 +65,7 @@ def write_folder(
     `framing`.
     """
     family = _with_head(original.family, head)
+    weights = {name: family.as_stored(name, weight) for name, weight in weights.items()}
     is_bare_encoder = isinstance(family, Encoder) and not head
     _copy(original.setting_files(), folder)
     _update_json(folder / "config.json", _config_changes(family, head), without=_HEAD_SETTINGS)

@@ -69,8 +69,9 @@ def restored_tensors(
             tensors[tensor_name] = _starting_values(original, tensor_name, shapes[tensor_name])
         if name not in weights:
             continue
-        values = np.asarray(weights[name]) / factors
-        addresses = np.rint(scaled_addresses / factors).astype(np.int64)
+        is_stored = factors != 0  # A family puts zeros where its files have nothing.
+        values = np.asarray(weights[name])[is_stored] / factors[is_stored]
+        addresses = np.rint(scaled_addresses[is_stored] / factors[is_stored]).astype(np.int64)
         for number, is_there, places in _by_tensor(addresses):
             tensor = tensors[list(shapes)[number]]
             tensor.reshape(-1)[places] = values[is_there]

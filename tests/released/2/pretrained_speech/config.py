@@ -1,0 +1,11 @@
+model = "run"
+save_steps = 4
+num_steps = 7
+optimizer = {"class": "adam", "epsilon": 1e-2}
+learning_rate = 0.01
+eval_steps = 99
+max_seqs = 2
+pretrained = "./whisper"
+train = {"class": "AudioPieces", "path": "train.tsv", "language": "de"}
+dev = {"class": "AudioPieces", "path": "dev.tsv"}
+network = {"output": {"max_seq_len": 4, "unit": {"prob": {"loss": "ce"}}}}
