@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from tfseq.training.adam import LazyAdam
     from tfseq.training.callbacks import Callback, RunView, register_callback
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "Callback", "Config", "ConfigError", "DataError", "ExampleSource", "Field", "Head",
     "Hypotheses", "Layer", "LazyAdam", "Link", "Loss", "Run", "RunError", "RunView", "beam_search",
