@@ -1,0 +1,12 @@
+model = "run"
+save_steps = 4
+num_steps = 7
+optimizer = {"class": "lazy_adam", "epsilon": 1e-2, "weight_decay": 0.01, "decay_vectors": False}
+learning_rate = 0.01
+gradient_clip_global_norm = 1.0
+eval_steps = 99
+max_seqs = 3
+pretrained = "./xlm_roberta"
+train = {"class": "TaggedPieces", "path": "train.tsv"}
+dev = {"class": "TaggedPieces", "path": "dev.tsv"}
+network = {"output": {"class": "softmax", "from": "words", "loss": "ce"}}

@@ -1,0 +1,12 @@
+model = "run"
+save_steps = 4
+num_steps = 7
+optimizer = {"class": "adam", "epsilon": 1e-2}
+learning_rate = 0.01
+eval_steps = 99
+max_seqs = 2
+pretrained = "./llama"
+pretrained_opts = {"lora": 2}
+train = {"class": "Completions", "pieces": True, "path": "train.jsonl"}
+dev = {"class": "Completions", "path": "dev.jsonl"}
+network = {"output": {"loss": "ce"}}
