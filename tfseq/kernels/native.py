@@ -19,8 +19,7 @@ from tfseq.kernels.fused_loop import FusedOps
 from tfseq.kernels.library import Library, optional, shaped
 from tfseq.kernels.masks import MAX_BATCHES, Drop, MaskKey
 from tfseq.kernels.native_loop import NativeLoop
-from tfseq.kernels.scans import HEAD_EPSILON, Marks
-from tfseq.kernels.stock import (
+from tfseq.kernels.records import (
     AdamGradient,
     AdamNumbers,
     AdamState,
@@ -28,8 +27,9 @@ from tfseq.kernels.stock import (
     Draws,
     Ranking,
     SparseMatrix,
-    smoothing_per_class,
 )
+from tfseq.kernels.scans import HEAD_EPSILON, Marks
+from tfseq.kernels.stock import smoothing_per_class
 from tfseq.kernels.threads import threads_per_replica
 from tfseq.kernels.traced.native import NativeRunner
 

@@ -18,19 +18,17 @@ from tfseq.kernels.lowering import LAST_RESORTS, lowered, sums_over_time
 from tfseq.kernels.masks import Drop, MaskKey, uniform
 from tfseq.kernels.native import NativeOps
 from tfseq.kernels.portable import Portable
-from tfseq.kernels.recurrence import Chunk, Form, Loop, Recurrence
-from tfseq.kernels.scans import Marks
-from tfseq.kernels.stock import (
-    STOCK,
+from tfseq.kernels.records import (
     AdamGradient,
     AdamNumbers,
     AdamState,
     Draws,
-    Ops,
     PoolMode,
     SparseMatrix,
-    unfused,
 )
+from tfseq.kernels.recurrence import Chunk, Form, Loop, Recurrence
+from tfseq.kernels.scans import Marks
+from tfseq.kernels.stock import STOCK, Ops, unfused
 from tfseq.kernels.threads import thread_limit
 from tfseq.kernels.traced.notes import noted
 from tfseq.kernels.traced.portable import CompiledRunner

@@ -192,7 +192,7 @@ static void enter_text(const Sample *job, int64_t row) {
     }
 }
 
-/* Returns the ids of all texts, one after the other. `Draws` in kernels/stock.py has the inputs. */
+/* Returns the ids of all texts, one after the other. kernels/records.py explains `Draws`. */
 static void sample_chain(Call *call) {
     Shape table_shape = shape_of(call, "table", 2);
     Shape uniform_shape = shape_of(call, "uniform", 2);
