@@ -12,7 +12,7 @@ from tfseq.config.loader import load_config, make_settings
 from tfseq.core.errors import ConfigError
 from tfseq.layers.expression import Expression
 from tfseq.layers.rec import Rec
-from tfseq.network.build import named_weights
+from tfseq.network.weight_names import named_weights
 from tfseq.returnn.checkpoints import read_weights
 from tfseq.returnn.cleanup import epochs_in_pattern
 from tfseq.returnn.rate_file import read_rate_file

@@ -1,7 +1,6 @@
 """Reads sequences of numbers from RETURNN's HDF files and from NumPy's .npz files."""
 
 import contextlib
-import io
 import itertools
 import math
 import re
@@ -9,7 +8,7 @@ import textwrap
 import weakref
 import zipfile
 import zlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,17 +16,16 @@ import numpy as np
 
 from tfseq.core.errors import DataError, UserError, show
 from tfseq.formats.marks import is_zero_padded, padding_id, trailing_id
-from tfseq.formats.objects import rows_of
 
 LENGTH = "_length"  # In an .npz file, KEY_length has the lengths of KEY's sequences.
+USUAL_KEYS = ("data", "classes")  # Networks read these unless they name others.
+NUMBER_KINDS = "biuf"  # These are values of `dtype.kind`.
 
 _HDF_MAGIC = b"\x89HDF"
 _ZIP_MAGIC = b"PK"
 _HDF_CACHE_BYTES = 1 << 20
 _NUMBERS_PER_READ = 1 << 20
-_USUAL_KEYS = ("data", "classes")  # Networks read these unless they name others.
 _NO_LABELS = ["dummy-label"]  # RETURNN writes this if ids have no names.
-_NUMBER_KINDS = "biuf"  # These are values of `dtype.kind`.
 _LIKE_LENGTHS = re.compile(r"(?i)(.*[_. ]|seq)?(len|length|mask)s?|(len|length)s?_.*|n(um)?_frames")
 _SAMPLE_SEQUENCES = 2000  # These show whether a key is padded.
 _SAMPLE_NUMBERS = 1 << 23  # Of long sequences of features, fewer are read.
@@ -175,7 +173,7 @@ class ArrayFile:
             if any(map(_LIKE_LENGTHS.fullmatch, counts)):
                 problem += f"; call the lengths of a key KEY{LENGTH}"
             return problem
-        if array.dtype.kind not in _NUMBER_KINDS or array.ndim not in (1, 2):
+        if array.dtype.kind not in NUMBER_KINDS or array.ndim not in (1, 2):
             problem = f"{key!r} is {array.dtype} {list(array.shape)}"
             return f"{problem}; give ids [steps] or numbers [steps, features]"
         total = lengths.sum()
@@ -186,7 +184,7 @@ class ArrayFile:
 
     def _pass_over(self, key: str, problem: str) -> None:
         """Drops a key that cannot be read. A usual key, or one named like lengths, is refused."""
-        if key in _USUAL_KEYS or (key in self.arrays and _LIKE_LENGTHS.fullmatch(key)):
+        if key in USUAL_KEYS or (key in self.arrays and _LIKE_LENGTHS.fullmatch(key)):
             raise DataError(self.path, problem)
         self.passed_over[key] = problem
         self.arrays.pop(key, None)
@@ -227,7 +225,7 @@ class ArrayFile:
             try:
                 stored[key] = archive[key]
             except ValueError:  # Only `pickle` could load it.
-                if key in _USUAL_KEYS or key.endswith(LENGTH):
+                if key in USUAL_KEYS or key.endswith(LENGTH):
                     raise
                 self._pass_over(key, f"{key!r} holds Python objects; give numbers")
         return stored
@@ -263,53 +261,6 @@ class ArrayFile:
 
 def _text(name: Any) -> str:
     return name.decode(errors="replace") if isinstance(name, bytes) else str(name)
-
-
-def objects_as_arrays(data: object, place: str) -> bytes:
-    """Returns an .npz file for (inputs, targets), or for records with a sequence per data key."""
-    columns: dict[str, list[np.ndarray]] = {}
-    for number, row in enumerate(rows_of(data, _USUAL_KEYS, place)):
-        for key, value in _as_record(row).items():
-            earlier = columns.setdefault(str(key), [])
-            steps = _as_steps(value, earlier)
-            if steps is None:
-                problem = f"{key!r} is {show(value)}; give numbers, as wide as the first sequence's"
-                raise DataError(f"{place}[{number}]", problem)
-            earlier.append(steps)
-    if not columns:
-        return b""
-
-    arrays: dict[str, Any] = {}
-    for key, sequences in columns.items():
-        filled = [steps for steps in sequences if len(steps)]
-        joined = np.concatenate(filled) if filled else np.zeros(0, int)
-        arrays[key] = joined.astype(np.float32) if joined.ndim > 1 else joined
-        arrays[key + LENGTH] = np.array([len(steps) for steps in sequences])
-    file = io.BytesIO()
-    np.savez(file, **arrays)
-    return file.getvalue()
-
-
-def _as_record(row: Any) -> Mapping[Any, Any]:
-    if isinstance(row, Mapping):
-        return row
-    if isinstance(row, list) and len(row) == 2:
-        return {"data": row[0], "classes": row[1]}
-    return {"data": row, "classes": None}
-
-
-def _as_steps(value: Any, earlier: list[np.ndarray]) -> np.ndarray | None:
-    """Returns a sequence as an array, or None unless it is numbers as wide as the earlier ones."""
-    try:
-        steps = np.atleast_1d(value)
-    except ValueError:
-        return None
-    if steps.dtype.kind not in _NUMBER_KINDS:
-        return None
-    first = next((sequence for sequence in earlier if len(sequence)), steps)
-    if len(steps) and steps.shape[1:] != first.shape[1:]:
-        return None
-    return steps
 
 
 def _h5py(path: Path) -> Any:

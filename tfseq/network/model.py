@@ -13,12 +13,13 @@ from tfseq.core.structs import Batch, Cut, Field, State, Tensor
 from tfseq.core.wrapping import LINE_WIDTH
 from tfseq.losses.base import Head
 from tfseq.losses.objective import Objective
-from tfseq.network.build import BuiltLayers, named_weights
+from tfseq.network.build import BuiltLayers
 from tfseq.network.calls import Outputs, Pass, Training
 from tfseq.network.cycle import run_cycle
 from tfseq.network.graph import main_loss
 from tfseq.network.node import Node
 from tfseq.network.numerics import Check
+from tfseq.network.weight_names import named_weights
 
 
 class Network(BuiltLayers):

@@ -18,10 +18,10 @@ import tensorflow as tf
 from tfseq.core.errors import ConfigError
 from tfseq.core.structs import Field, Tensor
 from tfseq.losses.base import Head
-from tfseq.network.build import named_weights
 from tfseq.network.calls import Outputs, Pass
 from tfseq.network.model import Network
 from tfseq.network.node import Node
+from tfseq.network.weight_names import named_weights
 
 # By layer: its "options" as JSON, and the "numbers" that it gave, which are [] if there are none.
 Probes = dict[str, dict[str, Any]]

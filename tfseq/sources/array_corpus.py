@@ -14,7 +14,8 @@ import numpy as np
 
 from tfseq.core.errors import DataError, show
 from tfseq.core.structs import Field
-from tfseq.data.cache import Cache, Entry, SequenceWriter, Writer
+from tfseq.data.cache import Cache, Entry, Writer
+from tfseq.data.cached_words import SequenceWriter
 from tfseq.data.fingerprints import fingerprint_arrays
 from tfseq.data.holdout import Labels
 from tfseq.data.moments import Moments

@@ -13,7 +13,8 @@ from tfseq.core.structs import Field
 from tfseq.data.cache import Cache
 from tfseq.data.dataset import Batching, Dataset
 from tfseq.data.ordered import Corpus
-from tfseq.formats.arrays import LENGTH, ArrayFile, objects_as_arrays
+from tfseq.formats.array_objects import objects_as_arrays
+from tfseq.formats.arrays import LENGTH, ArrayFile
 from tfseq.formats.files import find_files
 from tfseq.preprocess.base import Preprocessor
 from tfseq.sources.array_corpus import ArrayCorpus

@@ -14,7 +14,8 @@ import numpy as np
 from tfseq.core.errors import BadRow
 from tfseq.core.logs import progress_bar
 from tfseq.data.buckets import Sequences
-from tfseq.data.cache import Cache, SequenceWriter, Writer, release
+from tfseq.data.cache import Cache, Writer, release
+from tfseq.data.cached_words import SequenceWriter
 from tfseq.formats.audio import Sound
 from tfseq.formats.audio_tables import Transcribed
 from tfseq.preprocess.log_mel import LogMel

@@ -15,7 +15,8 @@ import tensorflow as tf
 
 from tfseq.core.structs import Batch, Tensor
 from tfseq.data.buckets import Sequences
-from tfseq.data.cache import Cache, Entry, Writer, words_of
+from tfseq.data.cache import Cache, Entry, Writer
+from tfseq.data.cached_words import words_of
 from tfseq.preprocess.base import Preprocessor
 from tfseq.sources.split import Part
 

@@ -14,7 +14,8 @@ import numpy as np
 from tfseq.core.errors import DataError
 from tfseq.core.structs import Field
 from tfseq.data.buckets import Sequences
-from tfseq.data.cache import Cache, Entry, WordCounter, Writer
+from tfseq.data.cache import Cache, Entry, Writer
+from tfseq.data.cached_words import WordCounter
 from tfseq.data.fingerprints import combine, fingerprint_arrays, fingerprint_sentences
 from tfseq.data.holdout import Labels
 from tfseq.formats.examples import Example

@@ -11,7 +11,8 @@ from tfseq.core.logs import log
 from tfseq.core.options import Range
 from tfseq.core.structs import Batch, Field
 from tfseq.data.buckets import Buckets
-from tfseq.data.cache import Cache, words_of
+from tfseq.data.cache import Cache
+from tfseq.data.cached_words import words_of
 from tfseq.data.dataset import Batching, Dataset
 from tfseq.data.holdout import USUAL_SHARE, Labels
 from tfseq.formats.checks import Checks

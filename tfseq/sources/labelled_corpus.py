@@ -20,7 +20,8 @@ from tfseq.core.errors import (
     show,
 )
 from tfseq.core.logs import progress_bar
-from tfseq.data.cache import Cache, Entry, SequenceWriter, WordCounter, Writer
+from tfseq.data.cache import Cache, Entry, Writer
+from tfseq.data.cached_words import SequenceWriter, WordCounter
 from tfseq.data.fingerprints import combine, fingerprint_texts
 from tfseq.formats.files import BLOCK
 from tfseq.formats.labelled import PAIR_MARK, Reader

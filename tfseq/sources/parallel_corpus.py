@@ -10,7 +10,8 @@ import tensorflow as tf
 
 from tfseq.core.errors import DataError, Line
 from tfseq.data.buckets import Sequences
-from tfseq.data.cache import Cache, Entry, SequenceWriter, WordCounter, Writer, words_of
+from tfseq.data.cache import Cache, Entry, Writer
+from tfseq.data.cached_words import SequenceWriter, WordCounter, words_of
 from tfseq.formats.checks import Alignment
 from tfseq.formats.pairs import MAX_SENTENCE_BYTES, PairReader
 from tfseq.formats.unicode import HAN, UNSPACED, share_of

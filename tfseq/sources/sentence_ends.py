@@ -10,7 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfseq.data.buckets import Sequences
-from tfseq.data.cache import Cache, Entry, Writer, words_of
+from tfseq.data.cache import Cache, Entry, Writer
+from tfseq.data.cached_words import words_of
 from tfseq.formats.conll import MAX_TOKENS
 from tfseq.preprocess.plain.sentences import MAX_SENTENCE_LENGTH
 from tfseq.preprocess.sentences import SentenceSplitter

@@ -10,7 +10,8 @@ import tensorflow as tf
 
 from tfseq.core.structs import Field
 from tfseq.data.buckets import Buckets
-from tfseq.data.cache import Cache, Entry, SequenceWriter, WordCounter, Writer, words_of
+from tfseq.data.cache import Cache, Entry, Writer
+from tfseq.data.cached_words import SequenceWriter, WordCounter, words_of
 from tfseq.data.dataset import Batching
 from tfseq.data.holdout import Labels
 from tfseq.formats.text import Encoding

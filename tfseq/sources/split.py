@@ -13,7 +13,8 @@ import numpy as np
 from tfseq.core.errors import Place
 from tfseq.core.options import Count, Rate
 from tfseq.core.seeds import permute
-from tfseq.data.cache import Cache, Entry, Writer, words_of
+from tfseq.data.cache import Cache, Entry, Writer
+from tfseq.data.cached_words import words_of
 from tfseq.data.dataset import Batching
 from tfseq.data.fingerprints import Fingerprinted, fingerprint_sentences
 from tfseq.data.holdout import USUAL_SHARE, Labels, choose_held_out, without_trained

@@ -8,7 +8,8 @@ import numpy as np
 from tfseq.core.errors import ConfigError, DataError, place_from_json
 from tfseq.core.structs import Batch, Field
 from tfseq.data.buckets import Buckets, Sequences
-from tfseq.data.cache import Cache, Entry, Writer, words_of
+from tfseq.data.cache import Cache, Entry, Writer
+from tfseq.data.cached_words import words_of
 from tfseq.data.dataset import Batching, Dataset
 from tfseq.formats.checks import Checks
 from tfseq.formats.conll import ColumnOptions, Layout

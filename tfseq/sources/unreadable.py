@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from tfseq.data.cache import Entry, words_of
+from tfseq.data.cache import Entry
+from tfseq.data.cached_words import words_of
 from tfseq.formats.checks import Checks
 from tfseq.vocab.base import Vocabulary
 from tfseq.vocab.readability import SAMPLE_WORDS, judge_readability

@@ -8,7 +8,8 @@ import numpy as np
 
 from tfseq.core.errors import DataError, Line
 from tfseq.data.buckets import Sequences
-from tfseq.data.cache import Cache, Entry, WordCounter, Writer
+from tfseq.data.cache import Cache, Entry, Writer
+from tfseq.data.cached_words import WordCounter
 from tfseq.formats.corpus_tables import table_texts
 from tfseq.formats.detect.columns import text_keys
 from tfseq.formats.detect.header import TEXT

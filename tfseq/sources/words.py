@@ -12,7 +12,8 @@ from tfseq.core.logs import log
 from tfseq.core.options import Positive
 from tfseq.core.structs import Cut, Field
 from tfseq.data.buckets import Sequences
-from tfseq.data.cache import Cache, Entry, words_of
+from tfseq.data.cache import Cache, Entry
+from tfseq.data.cached_words import words_of
 from tfseq.data.dataset import Batching, Dataset
 from tfseq.data.streams import Slots, Streams
 from tfseq.formats.files import find_files

@@ -11,7 +11,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfseq.core.errors import DataError, Line, show
-from tfseq.data.cache import Cache, Entry, SequenceWriter, Writer
+from tfseq.data.cache import Cache, Entry, Writer
+from tfseq.data.cached_words import SequenceWriter
 from tfseq.data.fingerprints import fingerprint_texts
 from tfseq.data.ordered import Corpus
 from tfseq.formats.text import read_lines
