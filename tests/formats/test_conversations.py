@@ -5,7 +5,8 @@ import json
 import pytest
 
 from tfseq.core.errors import DataError
-from tfseq.formats.conversations import ConversationFile, Wanted
+from tfseq.formats.conversation_file import ConversationFile
+from tfseq.formats.conversation_keys import Wanted
 from tfseq.formats.text import TextFile
 
 ASKED = {"role": "user", "content": "Why, then?"}

@@ -7,15 +7,9 @@ from typing import Any, NamedTuple
 
 from tfseq.core.errors import DataError, Place, flag, show
 from tfseq.core.logs import log
-from tfseq.formats.conversations import (
-    Conversation,
-    ConversationFile,
-    Keys,
-    Wanted,
-    conversation_of,
-    holds_messages,
-    keys_of,
-)
+from tfseq.formats.conversation_file import ConversationFile
+from tfseq.formats.conversation_keys import Keys, Wanted, keys_of
+from tfseq.formats.conversations import Conversation, conversation_of, holds_messages
 from tfseq.formats.files import STDIN
 from tfseq.formats.records import Record, fields_of, json_kind
 from tfseq.formats.text import TextFile, read_whole

@@ -14,7 +14,8 @@ from tfseq.core.structs import Cut, Field
 from tfseq.data.buckets import Buckets
 from tfseq.data.cache import Cache, Writer
 from tfseq.data.dataset import Batching, Dataset
-from tfseq.formats.conversations import ConversationFile, Wanted
+from tfseq.formats.conversation_file import ConversationFile
+from tfseq.formats.conversation_keys import Wanted
 from tfseq.formats.files import find_files
 from tfseq.formats.folder_files import without_readmes
 from tfseq.formats.table import Column, Separator

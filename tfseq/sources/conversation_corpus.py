@@ -13,7 +13,8 @@ from tfseq.data.buckets import Sequences
 from tfseq.data.cache import Cache, Entry, Writer
 from tfseq.data.fingerprints import fingerprint_texts
 from tfseq.data.streams import language_batch
-from tfseq.formats.conversations import Conversation, ConversationFile, is_learned
+from tfseq.formats.conversation_file import ConversationFile
+from tfseq.formats.conversations import Conversation, is_learned
 from tfseq.preprocess.chat_template import ChatTemplate
 from tfseq.preprocess.running_text import RunningText
 from tfseq.sources.split import Part
