@@ -6,8 +6,7 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 
-from tfseq.core.errors import ConfigError, DataError, place_from_json
-from tfseq.core.logs import log
+from tfseq.core.errors import ConfigError, DataError
 from tfseq.core.options import Range
 from tfseq.core.structs import Batch, Field
 from tfseq.data.buckets import Buckets
@@ -15,7 +14,6 @@ from tfseq.data.cache import Cache
 from tfseq.data.cached_words import words_of
 from tfseq.data.dataset import Batching, Dataset
 from tfseq.data.holdout import USUAL_SHARE, Labels
-from tfseq.formats.checks import Checks
 from tfseq.formats.detect.header import TEXT
 from tfseq.formats.labelled import Format, ReadingOptions, open_readers
 from tfseq.formats.number_cells import DecimalMark
@@ -27,8 +25,10 @@ from tfseq.preprocess.texts import PLAIN_WORDS, TextPieces, TextPreprocessor, Te
 from tfseq.sources.base import DataDicts, OptionRoles, Start, register_source
 from tfseq.sources.encoding import EncodedCorpus, encode_corpus
 from tfseq.sources.label_kinds import KINDS, ClassWeights, SingleLabels, label_weights
+from tfseq.sources.labelled_checks import LabelledChecks
 from tfseq.sources.labelled_corpus import LabelledCorpus
 from tfseq.sources.ngrams import NGRAM_FIELDS, ngram_vocabulary
+from tfseq.sources.piece_limits import check_max_length, report_cut_texts
 from tfseq.sources.split import Part, Split, split_by_row
 from tfseq.sources.text_files import PieceOption, check_path
 from tfseq.sources.unreadable import check_readable
@@ -193,11 +193,8 @@ class LabelledText(Split, PieceOption):
         preprocessor = super().configure(preprocessor)
         if not isinstance(preprocessor, TextPieces):
             return preprocessor
-        positions = preprocessor.framing.max_length
-        is_too_long = self.max_length and self.max_length > positions and not preprocessor.window
-        if self.strict and is_too_long:
-            problem = f"is {self.max_length:,}, but the model takes {positions:,} pieces; lower it"
-            raise ConfigError("train.max_length", problem)
+        if self.strict and not preprocessor.window:
+            check_max_length(self.max_length, preprocessor)
         return dataclasses.replace(preprocessor, limit=self.max_length)
 
     def open(self, preprocessor: Preprocessor, batching: Batching, cache: Cache) -> Dataset:
@@ -230,20 +227,18 @@ class LabelledText(Split, PieceOption):
         dataset.quote_example = corpus.quote
         report_cut_texts(inputs, preprocessor, batching.key)
         checks = self.checks(batching.key)
+        corpus_checks = self._checks_of(corpus, cells, batching.key)
         if is_other_file:
-            _check_rows(corpus, cells, checks)
-            _check_texts(corpus, checks)
-            self._check_class_files(corpus, checks)
-            cells.check_cells(checks)
+            corpus_checks.other_file()
         checks.too_long(dataset.skipped, dataset.examples)
         dataset.describe("texts", f"; unknown-word rate {inputs.unknown_rate:.2%}")
         if batching.training:
             dataset.description += _sizes(preprocessor.vocabularies)
-            self._check_training_data(corpus, cells, checks)
+            corpus_checks.training_data()
         elif self.subset:
             dataset.description += part.note
         else:
-            _check_labels_are_known(cells, labels, checks)
+            corpus_checks.labels_are_known(labels)
         if self.pieces:
             if batching.training or is_other_file:
                 pieces = preprocessor.vocabularies["data"]
@@ -252,17 +247,29 @@ class LabelledText(Split, PieceOption):
         # warning, and only in another file.
         elif self.ngrams is False or is_other_file:
             checks.unknown_words(inputs.unknown, inputs.total, fatal=self.ngrams is False)
+        self._add_targets(dataset, inputs, corpus.cell_numbers, cells, labels, batching.training)
+        return dataset
 
-        cell_counts = np.bincount(corpus.cell_numbers[part.chosen], minlength=len(cells.cells))
+    def _add_targets(
+        self,
+        dataset: Buckets,
+        inputs: EncodedCorpus,
+        cell_numbers: np.ndarray,
+        cells: SingleLabels,
+        labels: Vocabulary,
+        training: bool,
+    ) -> None:
+        """Has each batch of `dataset` hold the labels of its `inputs`, and any weights."""
+        cell_counts = np.bincount(cell_numbers[inputs.part.chosen], minlength=len(cells.cells))
         targets_of = cells.targets(dataset, labels, cell_counts)
         weights = np.ones(len(labels), np.float32)
-        if self.class_weights and batching.training:
+        if self.class_weights and training:
             weights = label_weights(self.class_weights, labels, dataset.label_counts)
 
         def make_batch(chosen: np.ndarray) -> Batch:
             batch = inputs.padded(chosen)
             ones = np.ones(len(chosen), np.int32)
-            batch.values["classes"] = targets_of(corpus.cell_numbers[chosen])
+            batch.values["classes"] = targets_of(cell_numbers[chosen])
             batch.lengths["classes"] = ones
             if self.class_weights:
                 batch.values["weight"] = cells.weights(batch.values["classes"], weights)
@@ -270,7 +277,6 @@ class LabelledText(Split, PieceOption):
             return batch
 
         dataset.make_batch = make_batch
-        return dataset
 
     def _read(
         self,
@@ -322,6 +328,11 @@ class LabelledText(Split, PieceOption):
             trained_decimal=trained.decimal,
         )
 
+    def _checks_of(self, corpus: LabelledCorpus, cells: SingleLabels, key: str) -> LabelledChecks:
+        detected = ("format", "header", "label_column", "label_separator")
+        options_set = frozenset(name for name in detected if getattr(self, name) is not None)
+        return LabelledChecks(corpus, cells, self.checks(key), options_set)
+
     def _part(self, corpus: LabelledCorpus, batching: Batching) -> Part:
         count = len(corpus.cell_numbers)
         if self.subset and self.split_by == "row":
@@ -335,7 +346,7 @@ class LabelledText(Split, PieceOption):
             return self.part(count, corpus.fingerprints, self.place, batching, labels)
         except DataError:
             if batching.training:  # A column that was misread is the likelier cause.
-                self._check_training_data(corpus, self._cells(corpus), self.checks(batching.key))
+                self._checks_of(corpus, self._cells(corpus), batching.key).training_data()
             raise
 
     def _tokenizer(self, start: Start) -> Tokenizer:
@@ -369,46 +380,6 @@ class LabelledText(Split, PieceOption):
         stand_in = NumberScale(0, 1) if self.labels == "number" else LabelVocabulary(["none"])
         return self._of_pieces({"classes": stand_in}, start, has_labels=False)
 
-    def _check_class_files(self, corpus: LabelledCorpus, checks: Checks) -> None:
-        """Looks for tables in class folders, unless `format` says that each file is one text."""
-        reader = corpus.readers[0]
-        if reader.kind == "folders" and self.format is None:
-            checks.class_files(reader.path, reader.files())
-
-    def _check_training_data(
-        self, corpus: LabelledCorpus, cells: SingleLabels, checks: Checks
-    ) -> None:
-        """Looks for signs that a column, a separator or the header was misread."""
-        facts = corpus.words.facts
-        counts = cells.counts()
-        checks.texts(corpus.words.arrays["starts"])
-        _check_texts(corpus, checks)
-        _check_rows(corpus, cells, checks)
-        if corpus.readers[0].kind == "folders" and counts:
-            checks.folders(counts)
-        self._check_class_files(corpus, checks)
-        has_cells = any(reader.kind in ("table", "bare table") for reader in corpus.readers)
-        if self.label_separator and not has_cells and self.strict:
-            problem = "is not a table, so `label_separator` has no meaning; remove it"
-            raise DataError(self.place, problem, setting="label_separator")
-        cells.check(checks, named=self.label_column is not None)
-        if facts["repeated"]:
-            problem = f"{facts['repeated']:,} further labels of a line are examples of their own"
-            fix = "for several labels per text, set train.labels to 'multiple'"
-            log.warning("%s: %s, so accuracy cannot reach 1; %s", self.place, problem, fix)
-
-        mean_length = facts["size"] / len(corpus.cell_numbers)
-        # The "edges" are each file's first and last row, where a header or a footer would be.
-        for reader, edge_rows in zip(corpus.readers, facts["edges"], strict=True):
-            if reader.kind == "folders":
-                continue
-            for number, (place, text, label) in enumerate(edge_rows):
-                # A "bare table" has no known header. If the user has set `header`, that decides.
-                may_be_header = number == 0 and reader.kind == "bare table"
-                if not may_be_header or self.header is None:
-                    row = place_from_json(place), text, label
-                    checks.edge(counts, row, may_be_header, mean_length)
-
 
 @register_source("LabelledPieces")
 @dataclasses.dataclass(eq=False, kw_only=True)
@@ -416,46 +387,6 @@ class LabelledPieces(LabelledText):
     """A preset: LabelledText for a pretrained encoder."""
 
     pieces: bool = True
-
-
-def _check_rows(corpus: LabelledCorpus, cells: SingleLabels, checks: Checks) -> None:
-    """Reports the files that could be read in another way, or that have a row of totals."""
-    for reader, edge_rows in zip(corpus.readers, corpus.words.facts["edges"], strict=True):
-        if reader.doubt:
-            checks.report("columns", reader.doubt, place=reader.path, setting=reader.doubt_setting)
-        for place, text, cell in edge_rows:
-            cells.check_total(checks, place_from_json(place), text, cell)
-
-
-def _check_texts(corpus: LabelledCorpus, checks: Checks) -> None:
-    """Reports printed bytes. The texts are read again only if a file starts or ends with such."""
-    edge_texts = [text for rows in corpus.words.facts["edges"] for _, text, _ in rows]
-    if any(text.startswith(("b'", 'b"')) for text in edge_texts):
-        checks.printed_bytes([text.decode() for text in next(corpus.blocks())])
-
-
-def _check_labels_are_known(cells: SingleLabels, labels: Vocabulary, checks: Checks) -> None:
-    """Looks for signs that another file than train's has its labels in another column or form."""
-    counts = cells.counts()
-    if counts:
-        ids = labels.lookup(map(str.encode, counts))
-        checks.unseen_labels(counts, ids, labels.names())
-
-
-def report_cut_texts(inputs: EncodedCorpus, preprocessor: Preprocessor, key: str) -> None:
-    if not isinstance(preprocessor, TextPieces):
-        return
-    cut = inputs.notes["cut"][inputs.part.chosen]
-    if not cut.any():
-        return
-    limit = preprocessor.max_length
-    problem = f"{np.count_nonzero(cut):,} of {len(cut):,} texts are cut to {limit} pieces"
-    problem += f", and lose {cut.sum():,} in all"
-    if preprocessor.window:
-        problem += "; for more, set train.window and train.max_length"
-    elif limit < preprocessor.framing.max_length:
-        problem += "; raise train.max_length"
-    log.warning("%s: %s", key, problem)
 
 
 def _sizes(vocabularies: Vocabularies) -> str:

@@ -29,7 +29,7 @@ from tfseq.preprocess.base import Preprocessor
 from tfseq.preprocess.input_format import InputFormat
 from tfseq.preprocess.texts import TextPieces
 from tfseq.sources.base import OptionRoles, Start, register_source
-from tfseq.sources.labelled import report_cut_texts
+from tfseq.sources.piece_limits import check_max_length, report_cut_texts
 from tfseq.sources.related_corpus import RelatedBatches, RelatedCorpus
 from tfseq.sources.split import Split
 from tfseq.sources.text_files import PieceOption, check_path
@@ -104,10 +104,7 @@ class TextPairs(Split, PieceOption):
         preprocessor = super().configure(preprocessor)
         if not isinstance(preprocessor, TextPieces):
             raise ConfigError("train.class", "does not fit the model, which has no pieces")
-        positions = preprocessor.framing.max_length
-        if self.max_length and self.max_length > positions:
-            problem = f"is {self.max_length:,}, but the model takes {positions:,} pieces; lower it"
-            raise ConfigError("train.max_length", problem)
+        check_max_length(self.max_length, preprocessor)
         return dataclasses.replace(preprocessor, limit=self.max_length)
 
     def open(self, preprocessor: Preprocessor, batching: Batching, cache: Cache) -> Dataset:
