@@ -31,6 +31,10 @@ _MAX_OGG_PAGE_BYTES = 65_307
 # A program that writes to a pipe cannot know the size, and states about the largest one.
 UNKNOWN_SIZE = 0x7F00_0000
 _SEGMENT_SLACK = 0.05  # Manifests round their seconds.
+# An MP3 frame takes bits from those before it, so the decoder needs a run-up after a jump.
+_MP3_RUN_UP_SECONDS = 1
+_MAX_UNREAD_SHARE = 0.01  # At a constant bit rate, the guess of an MP3's length is this close.
+_MAX_UNREAD_BYTES = 4096  # Tags may follow the sound.
 _COPY_AGAIN = "copy it again, or leave it out"
 
 
@@ -90,7 +94,10 @@ class Recording:
         try:
             with self._opened() as raw, soundfile.SoundFile(raw) as file:
                 self._check_size(file.frames, file.samplerate, max_seconds)
-                return Sound(self._samples(file), file.samplerate)
+                samples = self._samples(file)
+                if file.format == "MP3" and self.duration is None:
+                    self._check_all_was_read(raw)
+                return Sound(samples, file.samplerate)
         except BadRow:
             raise
         except FileNotFoundError:
@@ -120,8 +127,14 @@ class Recording:
         if _is_cut(file.extra_info) or (file.format == "OGG" and self._ends_within_a_page()):
             raise self.fault(f"is cut short; {_COPY_AGAIN}")
         first, count = self._segment(file.frames, file.samplerate)
+        run_up = 0
+        if file.format == "MP3":
+            run_up = min(first, _MP3_RUN_UP_SECONDS * file.samplerate)
         if first:
-            file.seek(first)
+            file.seek(first - run_up)
+        count += run_up
+        # soundfile would seek after each block, which makes an MP3's decoder drop some sound.
+        file.seekable = lambda: False
         blocks = [np.zeros(0, np.float32)]
         while count:
             block = file.read(min(count, _FRAMES_PER_READ), "float32", always_2d=True)
@@ -131,7 +144,16 @@ class Recording:
             count -= len(block)
         if count and (file.format != "MP3" or self._states_its_length()):
             raise self.fault(f"is cut short; {_COPY_AGAIN}")
-        return np.concatenate(blocks)
+        return np.concatenate(blocks)[run_up:]
+
+    def _check_all_was_read(self, raw: Any) -> None:
+        """libsndfile stops at the length that it has guessed from an MP3's first frame."""
+        position = raw.tell()
+        size = raw.seek(0, os.SEEK_END)
+        is_much_left = size - position > max(_MAX_UNREAD_BYTES, _MAX_UNREAD_SHARE * size)
+        if is_much_left and not self._states_its_length():
+            problem = "has a variable bit rate and states no length, so only a part can be read"
+            raise self.fault(f"{problem}; convert it to FLAC")
 
     def _segment(self, frames: int, rate: int) -> tuple[int, int]:
         """Returns the first frame that is meant, and the number of frames."""
