@@ -9,6 +9,7 @@ import soundfile
 from sounds import spoken
 
 from tfseq.core.errors import BadRow, DataError
+from tfseq.formats import audio
 from tfseq.formats.audio import Recording
 from tfseq.formats.audio_tables import AudioTable, audio_role, folded, text_role
 from tfseq.formats.text import TextFile
@@ -33,6 +34,30 @@ def test_a_whole_file_is_read_and_a_cut_one_is_refused(tmp_path, kind):
     path.write_bytes(content[: len(content) * 9 // 10])
     with pytest.raises(BadRow, match="row: .*wrongly.raw is cut"):
         Recording("row", "", path).read()
+
+
+def test_an_mp3_has_no_gaps_between_blocks_or_where_a_segment_begins(monkeypatch):
+    monkeypatch.setattr(audio, "_FRAMES_PER_READ", 5000)
+    content = encoded("MP3")
+    whole, _ = soundfile.read(io.BytesIO(content))
+    np.testing.assert_allclose(Recording("row", "", content).read().samples, whole, atol=1e-5)
+    for first in range(8000, 80_000, 8000):
+        part = Recording("row", "", content, first / 16_000, 0.5).read().samples
+        np.testing.assert_allclose(part, whole[first : first + 8000], atol=1e-5)
+
+
+def test_an_mp3_that_states_no_length_is_never_read_in_part():
+    noise = np.random.default_rng(0).normal(0, 0.2, 8000)
+
+    def without_length(*parts):
+        content = encoded("MP3", np.concatenate(parts))
+        return content[content.index(content[:2], 2) :]  # The first frame has the length.
+
+    # The length is guessed from the first frame, which is small for silence and large for noise.
+    content = without_length(np.zeros(8000), SAMPLES, SAMPLES)
+    assert len(Recording("row", "", content).read().samples) >= 8000 + 2 * len(SAMPLES)
+    with pytest.raises(BadRow, match="states no length"):
+        Recording("row", "", without_length(noise, SAMPLES, SAMPLES)).read()
 
 
 def test_a_wav_file_from_a_pipe_is_not_taken_for_a_cut_one():
@@ -94,6 +119,17 @@ def test_a_row_with_an_offset_is_a_part_of_its_file(tmp_path):
         too_long.read()
 
 
+def test_a_segment_without_an_offset_begins_with_its_file(tmp_path):
+    segments = [{"duration": 0.5}, {"offset": 0.5, "duration": 2}]
+    lines = [json.dumps({"audio_filepath": "a.wav", "text": "x", **each}) for each in segments]
+    rows = rows_in(tmp_path / "parts.json", "\n".join(lines))
+    assert [(x.recording.offset, x.recording.duration) for x in rows] == [(0, 0.5), (0.5, 2)]
+
+
+def test_a_first_row_in_a_format_that_cannot_be_read_is_no_header(tmp_path):
+    assert len(rows_in(tmp_path / "bare.tsv", "a.m4a\tyes\nb.wav\tno\n")) == 2
+
+
 def test_a_doubtful_column_must_be_named(tmp_path):
     content = "path,speaker,said\na.wav,ada,yes\n"
     with pytest.raises(DataError, match="set `text_column`"):
@@ -103,3 +139,8 @@ def test_a_doubtful_column_must_be_named(tmp_path):
 
 def test_folding_keeps_only_the_apostrophes_within_words():
     assert folded("“Don’t,” she said—'TWICE'.") == "don't she said twice"
+
+
+def test_punctuation_leaves_no_space_in_a_script_that_has_none():
+    assert folded("你好，“世界”。我用iPhone、Mac。") == "你好世界我用iphone mac"
+    assert folded("안녕, 세상") == "안녕 세상"

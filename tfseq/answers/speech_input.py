@@ -84,9 +84,9 @@ def _recording_in(record: Mapping[Any, Any], place: Place) -> Recording:
         problem = f"cannot tell which of {show(names)} is the recording; name it as `column`"
         raise DataError(place, problem)
     recording = recording_of(values[names[0]], place)
-    if values.get("offset") is None or isinstance(recording.content, Sound):
+    if "offset" not in values or isinstance(recording.content, Sound):
         return recording
-    offset = values["offset"]
+    offset = values["offset"] or 0.0
     duration = values.get("duration") or None
     if not all(isinstance(x, int | float) and 0 <= x < np.inf for x in (offset, duration or 0)):
         raise DataError(place, "its offset or its duration is no number of seconds")

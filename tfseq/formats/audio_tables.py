@@ -1,6 +1,7 @@
 """Reads tables of recordings and transcripts, such as NeMo's manifests and Common Voice's files."""
 
 import dataclasses
+import itertools
 import math
 import os
 import re
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tfseq.core.errors import BadRow, DataError, Line, show
-from tfseq.formats.audio import SUFFIXES, Recording, is_audio
+from tfseq.formats.audio import OTHER_SUFFIXES, SUFFIXES, Recording, is_audio
 from tfseq.formats.detect.table import SEPARATORS, open_table
 from tfseq.formats.input_rows import TableRow, input_rows
 from tfseq.formats.records import json_kind
@@ -25,7 +26,7 @@ AUDIO_NAMES = (
 TEXT_NAMES = ("text", "transcript", "transcription", "sentence", "words", "wrd", "label")
 
 _CLIPS = "clips"  # Common Voice keeps its recordings in this folder, beside its tables.
-_AUDIO_FILE = re.compile(rf"(?i)\w({'|'.join(map(re.escape, SUFFIXES))})\b")
+_AUDIO_FILE = re.compile(rf"(?i)\w({'|'.join(map(re.escape, SUFFIXES + OTHER_SUFFIXES))})\b")
 _APOSTROPHES = re.compile(r"(?<=\w)['’](?=\w)")
 
 
@@ -98,12 +99,12 @@ class AudioTable:
             if not name:
                 raise BadRow(place, "names no recording; give its path, or remove the row")
             offset = self._seconds(row, "offset")
-            if offset is None:
+            if offset is None and "offset" not in self.table.lower_names():
                 return recording
             duration = self._seconds(row, "duration") or None
         except BadRow as error:
             return dataclasses.replace(recording, flaw=str(error.problem))
-        return dataclasses.replace(recording, offset=offset, duration=duration)
+        return dataclasses.replace(recording, offset=offset or 0.0, duration=duration)
 
     def _seconds(self, row: TableRow, name: str) -> float | None:
         if isinstance(row.values, dict):  # A key may first appear late in the file.
@@ -136,11 +137,19 @@ def tidied(text: str) -> str:
 
 def folded(text: str) -> str:
     """Returns a transcript in lower case, and without punctuation but for apostrophes in words."""
-    parts = []
-    for part in _APOSTROPHES.split(text.lower()):
-        kept = [" " if unicodedata.category(x).startswith("P") else x for x in part]
-        parts.append("".join(kept))
+    parts = [_without_punctuation(part) for part in _APOSTROPHES.split(text.lower())]
     return tidied("'".join(parts))
+
+
+def _without_punctuation(text: str) -> str:
+    """Puts a space in its place, except beside Chinese or Japanese, whose words have none."""
+    runs = itertools.groupby(text, key=lambda x: unicodedata.category(x).startswith("P"))
+    stretches = ["".join(run) for is_punctuation, run in runs if not is_punctuation]
+    kept = stretches[:1]
+    for before, after in itertools.pairwise(stretches):
+        is_wide = any(unicodedata.east_asian_width(x) == "W" for x in (before[-1], after[0]))
+        kept.append(after if is_wide else f" {after}")
+    return "".join(kept)
 
 
 def _is_quoted(lines: list[str]) -> bool:
