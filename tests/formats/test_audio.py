@@ -105,7 +105,7 @@ def test_tables_as_tools_write_them(tmp_path, name):
     for path in paths:
         path.touch()
     rows = rows_in(tmp_path / name, TABLES[name])
-    assert [(x.content, x.duration, text) for x, text in rows] == [
+    assert [(x.content, x.duration, text) for x, text, _ in rows] == [
         (path, None, text) for path, text in zip(paths, TEXTS, strict=True)
     ]
 
@@ -113,7 +113,7 @@ def test_tables_as_tools_write_them(tmp_path, name):
 def test_a_row_with_an_offset_is_a_part_of_its_file(tmp_path):
     (tmp_path / "a.flac").write_bytes(encoded("FLAC"))
     content = "path,offset,duration,text\na.flac,0.5,0.25,x\na.flac,0.5,99,y\n"
-    (part, _), (too_long, _) = rows_in(tmp_path / "parts.csv", content)
+    part, too_long = (row.recording for row in rows_in(tmp_path / "parts.csv", content))
     np.testing.assert_allclose(part.read().samples, SAMPLES[8000:12_000], atol=1e-4)
     with pytest.raises(BadRow, match="parts.csv:3: .* before its segment does"):
         too_long.read()

@@ -98,6 +98,19 @@ def test_all_bad_rows_are_listed_at_once(lab):
     lab.train("--dry_run")
 
 
+def test_a_recording_of_several_windows_does_not_count_towards_the_loss(lab):
+    write_project(lab)
+    lab.train(num_steps=1)
+    lab.write("long.wav", wav(spoken("ab " * 20), 8000))
+    run = tfseq.load_run("run")
+    short = [("audio/dev-0.wav", "ab")]
+    alone = run.evaluate(short)
+    together = run.evaluate([*short, ("long.wav", "ab " * 20)])
+    assert together["words"] == 21
+    for name in ("score", "error", "count"):
+        assert together[name] == pytest.approx(alone[name], rel=1e-4)
+
+
 @pytest.mark.slow
 def test_the_report_and_the_rates_count_the_same_errors(lab):
     write_project(lab)
@@ -231,20 +244,20 @@ def test_a_language_model_adds_its_log_probability_and_is_exported(lab, kind):
 
 
 @pytest.mark.slow
-def test_the_weight_is_chosen_on_dev_once(lab):
+def test_the_weight_is_chosen_once_for_each_dev(lab):
     write_project(lab)
     train_language_model(lab, "bytes")
     lab.train(num_steps=20)
     result = lab.run("eval", "--model=run", language_model="lm")
     assert "joins the search" in result.log and "takes the word error on dev" in result.log
     assert json.loads(result.out)["wer"] < lab.metrics("dev")[-1]["wer"]
+    again = lab.run("eval", "--model=run", language_model="lm")
+    assert "takes the word error" not in again.log and again.out == result.out
+    write_recordings(lab.folder / "dev.tsv", 4, seed=2)
+    assert "takes the word error" in lab.run("eval", "--model=run", language_model="lm").log
     shutil.move("dev.tsv", "moved.tsv")
-    again = lab.evaluate("--model=run", "--data=moved.tsv", language_model="lm")
-    assert again["wer"] == json.loads(result.out)["wer"]
     with pytest.raises(ConfigError, match="needs dev .* set language_model_opts.weight"):
-        tfseq.load_run(
-            "run", overrides={"language_model": "lm", "language_model_opts.rescore": True}
-        )
+        tfseq.load_run("run", overrides={"language_model": "lm"})
     assert "of the task speech" in lab.refusal("eval", "--model=run", language_model="run")
 
 

@@ -64,6 +64,10 @@ class Recording:
     duration: float | None = None
     flaw: str | None = None
 
+    @property
+    def is_segment(self) -> bool:
+        return bool(self.offset or self.duration)
+
     def read(self, max_seconds: float = math.inf) -> Sound:
         """Returns the mean of the channels, or raises BadRow."""
         if self.flaw:

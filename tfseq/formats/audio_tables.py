@@ -24,6 +24,7 @@ AUDIO_NAMES = (
     *("path", "file_name", "filename", "file_path", "filepath", "file", "recording"),
 )
 TEXT_NAMES = ("text", "transcript", "transcription", "sentence", "words", "wrd", "label")
+_SPEAKER_NAMES = ("client_id", "speaker_id", "speaker", "spk_id", "spk")
 
 _CLIPS = "clips"  # Common Voice keeps its recordings in this folder, beside its tables.
 _AUDIO_FILE = re.compile(rf"(?i)\w({'|'.join(map(re.escape, SUFFIXES + OTHER_SUFFIXES))})\b")
@@ -33,6 +34,7 @@ _APOSTROPHES = re.compile(r"(?<=\w)['’](?=\w)")
 class Transcribed(NamedTuple):
     recording: Recording
     text: str
+    speaker: str  # It is empty if the table names none.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,12 +75,15 @@ class AudioTable:
         text_column = self.text_column(text)
         last_text = text if text_column == self.table.width - 1 else None
         header = self.table.lower_names()
+        speaker_columns = _named(self.table, _SPEAKER_NAMES)
         for row, cells in input_rows(self.table, [self.audio_column, text_column], last_text):
             path, transcript = (cell.strip() for cell in cells)
             # Files that were joined with `cat` repeat their header.
             is_header = header and path.lower() == header[self.audio_column]
             if (path or transcript) and not is_header:
-                yield Transcribed(self._recording(row), tidied(transcript))
+                speaker = row.value(speaker_columns[0]) if speaker_columns else None
+                speaker = "" if speaker is None else str(speaker).strip()
+                yield Transcribed(self._recording(row), tidied(transcript), speaker)
 
     def text_column(self, role: Role) -> int:
         table = self.table

@@ -16,15 +16,15 @@ _FIX = "set language_model_opts.weight"
 def join_language_model(
     experiment: Experiment, task: Task, trained: Trained, model: Task, model_trained: Trained
 ) -> None:
-    """Takes the weights from `language_model_opts`, or chooses them once for a checkpoint."""
+    """Takes the weights from `language_model_opts`, or chooses them on dev and caches them."""
     settings = experiment.settings
     weights = task.join_language_model(model.predictor)
+    dev_source = experiment.data.sources.get("dev")
 
     def choose(writer: Writer) -> dict[str, Any]:
-        if "dev" not in experiment.data.sources or trained.refitted:
-            raise ConfigError(
-                "language_model", f"has no dev to choose its weight on; add one, or {_FIX}"
-            )
+        if not dev_source or not dev_source.has_data or trained.refitted:
+            problem = f"has no dev to choose its weight on; add one, or {_FIX}"
+            raise ConfigError("language_model", problem)
         trained_on = trained.trained_on()
         omitted = trained_on.merged() if trained_on else None  # From a share that is held out.
         try:
@@ -36,9 +36,11 @@ def join_language_model(
         return task.choose_language_weights(dev)
 
     if None in weights.values():
-        checkpoints = [each.origin for each in (trained, model_trained)]
+        files = [trained.origin, model_trained.origin]
+        if dev_source:
+            files += dev_source.named_files()
         deciding = [settings.language_model_opts, settings.network, settings.train, settings.dev]
         recipe = ["language weights", list(trained.averaged_steps), deciding]
-        weights = experiment.data.cache.get(checkpoints, recipe, choose).facts
+        weights = experiment.data.cache.get(files, recipe, choose).facts
         log.info("chosen on dev: language_model_opts=%s", weights)
     task.set_language_weights(weights)

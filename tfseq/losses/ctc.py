@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfseq.core.errors import ConfigError
 from tfseq.core.options import Range, check_options
-from tfseq.core.structs import Field, Pair, Tensor
+from tfseq.core.structs import NO_TARGET, Field, Pair, Tensor
 from tfseq.losses.base import Head, Loss, Scored, check_softmax, register_loss, totals
 
 _IMPOSSIBLE = -1e4  # The logit of every label at padding, where only the blank may stand.
@@ -26,7 +26,8 @@ class CtcOptions:
 class Ctc(Loss):
     """-ln of the summed probability of all alignments. The blank is the layer's last class.
 
-    Score and error, which is the edit distance, are per target label.
+    Score and error, which is the edit distance, are per target label. A row whose target is
+    NO_TARGET counts for nothing, whereas an empty target asks for blanks.
 
     Args:
         beam_width: The width of the search in evaluation and prediction; 1 is greedy. Training
@@ -76,11 +77,13 @@ class Ctc(Loss):
         losses = tf.where(can_align, losses, 0.0)
         beam_width = 1 if training else self.beam_width
         decoded = tf.cast(_search(log_probs, steps, beam_width), tf.int32)
+        errors = tf.edit_distance(decoded, _sparse(target, is_real), normalize=False)
+        has_target = ~tf.reduce_any(is_real & (target == NO_TARGET), 1)
         parts = {
             "loss": losses,
             "scored": is_real & row_is_known[:, None],
-            "count": is_real,
-            "errors": tf.edit_distance(decoded, _sparse(target, is_real), normalize=False),
+            "count": is_real & has_target[:, None],
+            "errors": tf.where(has_target, errors, 0.0),
         }
         return tf.reduce_sum(losses), totals(parts)
 

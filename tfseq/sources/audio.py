@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import itertools
 import json
 import os
 import statistics
@@ -13,11 +14,13 @@ from typing import Annotated, Literal
 import numpy as np
 
 from tfseq.core.errors import BadRow, ConfigError, DataError, Mistakes, show, unknown
+from tfseq.core.logs import log
 from tfseq.core.options import Range, Size
-from tfseq.core.structs import Batch, Field
+from tfseq.core.structs import NO_TARGET, Batch, Field
 from tfseq.data.buckets import Buckets
 from tfseq.data.cache import Cache
 from tfseq.data.dataset import Batching, Dataset
+from tfseq.data.holdout import is_among
 from tfseq.formats.audio import MAX_RATE, MIN_RATE, is_audio
 from tfseq.formats.audio_tables import AudioTable, Transcribed, audio_role, folded, text_role
 from tfseq.formats.files import absolute, find_files
@@ -29,8 +32,9 @@ from tfseq.preprocess.framing import SpeechFraming
 from tfseq.preprocess.log_mel import LogMel
 from tfseq.preprocess.plain.log_mel import MelSettings
 from tfseq.sources.audio_corpus import AudioCorpus
+from tfseq.sources.audio_groups import groups_of
 from tfseq.sources.base import OptionRoles, Start, register_source
-from tfseq.sources.split import Part, Split
+from tfseq.sources.split import HELD_OUT_NOTE, Part, Split
 from tfseq.sources.text_files import PieceOption, check_path
 from tfseq.vocab.base import Vocabulary
 from tfseq.vocab.byte_pieces import BytePieceVocabulary
@@ -90,8 +94,9 @@ class Audio(Split, PieceOption):
     def fit(self, cache: Cache, start: Start) -> Preprocessor:
         if self.pieces:
             return self._pretrained_preprocessor(start)
-        vocabularies = {"classes": self._vocabulary(start)}
-        return LogMel(vocabularies=vocabularies, mel=self._mel_settings(start), folds=self.fold)
+        mel = self._mel_settings(start)
+        vocabularies = {"classes": self._vocabulary(start, mel, cache)}
+        return LogMel(vocabularies=vocabularies, mel=mel, folds=self.fold)
 
     def open(self, preprocessor: Preprocessor, batching: Batching, cache: Cache) -> Dataset:
         check_path(self.path, batching)
@@ -100,16 +105,16 @@ class Audio(Split, PieceOption):
         rules = preprocessor.target_rules
         if batching.training and any(len(choices) > 1 for choices in rules.prefix):
             raise ConfigError("train.language", "is missing; give a code such as 'en' to train")
-        corpus = AudioCorpus(self._files, self._rows, preprocessor, cache)
-        if not len(corpus.rows_of_windows):
-            with Mistakes() as mistakes:
-                mistakes.add(*corpus.faults.values())
-        part = self.part(len(self._rows), lambda: corpus.fingerprints, self.place, batching)
+        corpus = self._corpus(preprocessor, cache)
+        part = self._part(corpus, batching)
         dataset = AudioBatches(corpus, part, batching, cache)
-        dataset.bad_rows = [
-            *corpus.faults.values(),
-            *_overlong(corpus, part, batching, preprocessor),
-        ]
+        bad_rows = list(corpus.faults.values())
+        if batching.training:
+            bad_rows += self._long_recordings(corpus, part)
+            _warn_of_empty_transcripts(corpus, part)
+        if rules.max_length:
+            bad_rows += _long_transcripts(corpus, part, rules.max_length)
+        dataset.bad_rows = bad_rows
         dataset.formats = [self._about(table) for table in self._tables]
         return dataset
 
@@ -157,13 +162,42 @@ class Audio(Split, PieceOption):
             raise DataError(self.place, problem, setting="text_column")
         return rows
 
+    def _corpus(self, preprocessor: LogMel, cache: Cache) -> AudioCorpus:
+        corpus = AudioCorpus(self._files, self._rows, preprocessor, cache)
+        if not len(corpus.rows_of_windows):
+            with Mistakes() as mistakes:
+                mistakes.add(*corpus.faults.values())
+        return corpus
+
+    def _part(self, corpus: AudioCorpus, batching: Batching | None = None) -> Part:
+        """Holds out whole groups, and none of which loaded weights have heard a recording."""
+        groups = groups_of(corpus.rows, corpus.fingerprints)
+        if batching and batching.trained_on is not None:
+            is_known = is_among(corpus.fingerprints, batching.trained_on)
+            batching = dataclasses.replace(batching, trained_on=np.unique(groups.hashes[is_known]))
+        part = self.part(len(corpus.rows), lambda: groups.hashes, self.place, batching)
+        if part.note and groups.kind:
+            note = part.note.replace(HELD_OUT_NOTE, f"{HELD_OUT_NOTE} by {groups.kind}")
+            return dataclasses.replace(part, note=note)
+        return part
+
+    def _long_recordings(self, corpus: AudioCorpus, part: Part) -> Iterator[BadRow]:
+        """Finds those with several windows, among which nobody can share out the words."""
+        seconds = corpus.preprocessor.mel.window_seconds
+        problem = f"is longer than the {seconds:g} seconds that training takes"
+        fix = "give each of its parts a row, with `offset`, `duration` and its own transcript"
+        if self.window or not self.pieces:  # Otherwise it is the most that the model allows.
+            fix += ", or raise train.window"
+        for row in np.flatnonzero(part.chosen & (corpus.window_counts > 1)):
+            yield corpus.rows[row].recording.fault(f"{problem}; {fix}")
+
     def _about(self, table: AudioTable) -> str:
         text_column = table.text_column(text_role(self.text_column))
         return table.table.about(audio=[table.audio_column], text=[text_column])
 
     # The preprocessor.
 
-    def _vocabulary(self, start: Start) -> Vocabulary:
+    def _vocabulary(self, start: Start, mel: MelSettings, cache: Cache) -> Vocabulary:
         if self.symbols == "language_model":
             vocabulary = start.language_model
             if vocabulary is None:
@@ -177,7 +211,9 @@ class Audio(Split, PieceOption):
             return loaded
         texts = [folded(row.text) if self.fold else row.text for row in self._rows]
         if isinstance(self.symbols, int):
-            text = np.frombuffer("\n".join(texts).encode(), np.uint8)
+            corpus = self._corpus(LogMel(vocabularies={}, mel=mel), cache)
+            trained = itertools.compress(texts, self._part(corpus).chosen)
+            text = np.frombuffer("\n".join(trained).encode(), np.uint8)
             return BytePieceVocabulary.learn(text, self.symbols)
         return CharacterVocabulary(sorted({character for text in texts for character in text}))
 
@@ -206,9 +242,9 @@ class Audio(Split, PieceOption):
     def _usual_rate(self) -> int:
         """Returns the recordings' median rate. Above theirs, features would show only noise."""
         rates = []
-        for recording, _ in self._rows[:: len(self._rows) // _SAMPLED_RECORDINGS + 1]:
+        for row in self._rows[:: len(self._rows) // _SAMPLED_RECORDINGS + 1]:
             with contextlib.suppress(BadRow):  # Opening the data lists them all.
-                rates.append(recording.read().rate)
+                rates.append(row.recording.read().rate)
         return min(statistics.median_low(rates or [MAX_RATE]), _HIGHEST_USEFUL_RATE)
 
     def _pretrained_preprocessor(self, start: Start) -> Preprocessor:
@@ -219,21 +255,19 @@ class Audio(Split, PieceOption):
         if self.window:
             frames = round(self.window * mel.frames_per_second)
             if frames > mel.window_frames:
-                most = mel.window_frames / mel.frames_per_second
-                raise ConfigError("train.window", f"is more than the model's {most:g} seconds")
+                problem = f"is more than the model's {mel.window_seconds:g} seconds"
+                raise ConfigError("train.window", f"{problem}; lower it")
             mel = dataclasses.replace(mel, window_frames=frames)
         rules = framing.target_rules
         if self.language and framing.languages:
             if self.language not in framing.languages:
-                raise ConfigError(
-                    "train.language", unknown("code", self.language, framing.languages)
-                )
+                problem = unknown("code", self.language, framing.languages)
+                raise ConfigError("train.language", problem)
             language = [framing.languages[self.language]]
             rules = dataclasses.replace(rules, prefix=[language, *rules.prefix[1:]])
         elif self.language not in (None, "en"):
-            raise ConfigError(
-                "train.language", "is not 'en', the model's only one; use another model"
-            )
+            problem = "is not 'en', the model's only one; use another model"
+            raise ConfigError("train.language", problem)
         vocabularies = {"classes": start.vocabularies["data"]}
         return LogMel(vocabularies=vocabularies, mel=mel, target_rules=rules, folds=self.fold)
 
@@ -283,29 +317,33 @@ class AudioBatches(Buckets):
         rows = corpus.rows_of_windows[windows]
         features, num_frames = corpus.features(windows)
         ids, num_ids = corpus.targets.padded(rows)
-        num_ids[corpus.window_counts[rows] > 1] = 0
+        is_split = corpus.window_counts[rows] > 1
+        if corpus.preprocessor.target_rules.end_id is not None:
+            num_ids[is_split] = 0
+        else:  # For CTC, an empty target would mean silence.
+            num_ids[is_split] = 1
+            ids[is_split, 0] = NO_TARGET
         ids = ids[:, : max(1, num_ids.max())]
         return Batch({"data": features, "classes": ids}, {"data": num_frames, "classes": num_ids})
 
     def _quoted(self, window: int) -> str:
-        recording, text = self._corpus.rows[self._corpus.rows_of_windows[window]]
+        recording, text, _ = self._corpus.rows[self._corpus.rows_of_windows[window]]
         return f"{recording.place} ({recording.name}, {show(text, 40)})"
 
 
-def _overlong(
-    corpus: AudioCorpus, part: Part, batching: Batching, preprocessor: LogMel
-) -> Iterator[BadRow]:
-    """Finds the recordings that are too long to learn from, and transcripts that do not fit."""
-    mel = preprocessor.mel
-    is_split = corpus.window_counts > 1
-    if batching.training:
-        problem = f"is longer than the {mel.window_frames / mel.frames_per_second:g} seconds"
-        fix = "cut it and its transcript into parts, or raise train.window if the model allows"
-        for row in np.flatnonzero(part.chosen & is_split):
-            yield corpus.rows[row].recording.fault(f"{problem} that training takes; {fix}")
-    max_length = preprocessor.target_rules.max_length
-    if max_length:
-        lengths = np.diff(corpus.targets.starts)
-        for row in np.flatnonzero(part.chosen & ~is_split & (lengths > max_length)):
-            problem = f"has a transcript of {lengths[row]:,} pieces, and {max_length:,} fit"
-            yield corpus.rows[row].recording.fault(f"{problem}; check that it is the right one")
+def _long_transcripts(corpus: AudioCorpus, part: Part, max_length: int) -> Iterator[BadRow]:
+    """Finds the targets for which a decoder has too few positions."""
+    lengths = np.diff(corpus.targets.starts)
+    has_target = part.chosen & (corpus.window_counts <= 1)
+    for row in np.flatnonzero(has_target & (lengths > max_length)):
+        problem = f"has a transcript of {lengths[row]:,} pieces, and {max_length:,} fit"
+        yield corpus.rows[row].recording.fault(f"{problem}; check that it is the right one")
+
+
+def _warn_of_empty_transcripts(corpus: AudioCorpus, part: Part) -> None:
+    """Such rows are meant as noise in some tables, and were forgotten in others."""
+    empty = [row for row in itertools.compress(corpus.rows, part.chosen) if not row.text]
+    if empty:
+        counts = f"{len(empty):,} of {part.chosen.sum():,}"
+        problem = f"{counts} recordings have no transcript, and are learned as silence"
+        log.warning("train: %s; the first is at %s", problem, empty[0].recording.place)

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -29,18 +29,19 @@ class AudioCorpus:
     Attributes:
         rows_of_windows: The index [W] of each window's row. A row's windows follow each other.
         fingerprints: A hash [N] of each row's samples, or 0.
-        targets: The ids of each row's transcript.
         faults: For each row that cannot be read, by its index, the error.
-        digest: A hash of the samples, the transcripts, and how both are encoded.
     """
 
     def __init__(
         self, tables: Sequence[Path], rows: list[Transcribed], preprocessor: LogMel, cache: Cache
     ) -> None:
         self.rows = rows
-        self._preprocessor = preprocessor
-        recipe = ["log-mel", dataclasses.asdict(preprocessor.mel), _hash(self._segments())]
-        entry = cache.get(tables, recipe, self._write_features, state=_hash(self._file_stamps()))
+        self.preprocessor = preprocessor
+        self._tables = tables
+        self._cache = cache
+        recipe = ["log-mel", dataclasses.asdict(preprocessor.mel)]
+        # As its state, the rows replace the entry when they change, and leave no old one behind.
+        entry = cache.get(tables, recipe, self._write_features, state=_hash(self._stamps()))
         self._features = entry.arrays["features"].reshape(-1, preprocessor.mel.num_mels)
         self._starts = entry.arrays["starts"]
         self.rows_of_windows = entry.arrays["rows"]
@@ -49,15 +50,21 @@ class AudioCorpus:
             index: BadRow(rows[index].recording.place, problem)
             for index, problem in entry.facts["faults"]
         }
+        self._texts_hash = _hash(row.text for row in rows)
 
-        texts = _hash(row.text for row in rows)
-        entry = cache.get(
-            tables, ["transcripts", preprocessor.digest(), texts], self._write_targets
-        )
-        self.targets = Sequences(entry.arrays["ids"], entry.arrays["starts"])
+    @functools.cached_property
+    def targets(self) -> Sequences:
+        """The ids of each row's transcript."""
+        recipe = ["transcripts", self.preprocessor.digest()]
+        entry = self._cache.get(self._tables, recipe, self._write_targets, state=self._texts_hash)
+        return Sequences(entry.arrays["ids"], entry.arrays["starts"])
+
+    @property
+    def digest(self) -> str:
+        """A hash of the samples, the transcripts, and how both are encoded."""
         # Features are rounded in another way on another machine, and a run must resume there too.
         samples = hashlib.sha256(self.fingerprints.tobytes()).hexdigest()
-        self.digest = _hash([samples, texts, preprocessor.digest()])
+        return _hash([samples, self._texts_hash, self.preprocessor.digest()])
 
     @functools.cached_property
     def window_counts(self) -> np.ndarray:
@@ -66,7 +73,7 @@ class AudioCorpus:
 
     def window_lengths(self) -> np.ndarray:
         """Returns the frames [W] that the network reads of each window."""
-        mel = self._preprocessor.mel
+        mel = self.preprocessor.mel
         if mel.fills_windows:
             return np.full(len(self.rows_of_windows), mel.window_frames)
         return np.diff(self._starts)
@@ -74,20 +81,20 @@ class AudioCorpus:
     def features(self, windows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns the features [B, T, F] of some windows, and their lengths."""
         spans = zip(self._starts[windows], self._starts[windows + 1], strict=True)
-        padded = self._preprocessor.mel.padded([self._features[start:end] for start, end in spans])
+        padded = self.preprocessor.mel.padded([self._features[start:end] for start, end in spans])
         release(self._features)  # Otherwise the process would come to hold the whole corpus.
         return padded
 
-    def _segments(self) -> Any:
-        return ((str(x.content), x.offset, x.duration, x.flaw) for x, _ in self.rows)
-
-    def _file_stamps(self) -> Any:
-        for recording, _ in self.rows:
+    def _stamps(self) -> Iterator[tuple[Any, ...]]:
+        """Yields for each row what tells whether its samples have changed."""
+        for row in self.rows:
+            recording = row.recording
+            path = str(recording.content)
             stamp = None
             with contextlib.suppress(OSError, ValueError):
-                status = os.stat(str(recording.content))
+                status = os.stat(path)
                 stamp = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-            yield stamp
+            yield path, recording.offset, recording.duration, recording.flaw, stamp
 
     def _write_features(self, writer: Writer) -> dict[str, Any]:
         writer.append("features", np.zeros(0, np.float32))
@@ -96,17 +103,17 @@ class AudioCorpus:
         faults = []
         num_frames = 0
         with progress_bar(total=len(self.rows), desc="reading audio", unit="file", delay=1) as bar:
-            for index, (recording, _) in enumerate(self.rows):
+            for index, row in enumerate(self.rows):
                 bar.update()
                 try:
-                    sound = recording.read()
+                    sound = row.recording.read()
                 except BadRow as error:
                     faults.append([index, str(error.problem)])
                     writer.append("fingerprints", np.zeros(1, np.uint64))
                     continue
                 writer.append("fingerprints", _fingerprint(sound))
-                for samples in self._preprocessor.mel.windows(sound):
-                    features = self._preprocessor.features(samples)
+                for samples in self.preprocessor.mel.windows(sound):
+                    features = self.preprocessor.features(samples)
                     num_frames += len(features)
                     writer.append("features", features)
                     writer.append("starts", np.array([num_frames]))
@@ -117,7 +124,7 @@ class AudioCorpus:
         sequences = SequenceWriter(writer)
         for first in range(0, len(self.rows), _TEXTS_PER_BLOCK):
             texts = [row.text for row in self.rows[first : first + _TEXTS_PER_BLOCK]]
-            targets = self._preprocessor.targets(texts)
+            targets = self.preprocessor.targets(texts)
             ids = np.array([number for target in targets for number in target], np.int32)
             sequences.append(ids, np.array([len(target) for target in targets]))
         return {}
@@ -128,7 +135,7 @@ def _fingerprint(sound: Sound) -> np.ndarray:
     return np.frombuffer(digest, np.uint64)
 
 
-def _hash(items: Any) -> str:
+def _hash(items: Iterable[Any]) -> str:
     digest = hashlib.sha256()
     for item in items:
         digest.update(repr(item).encode())

@@ -266,8 +266,8 @@ class SpeechPredictor(SpeechAnswerer, Predictor):
         for place, item in inputs:
             windows = mel.windows(recording_of(item, place).read())
             if len(windows) > 1:
-                seconds = mel.window_frames / mel.frames_per_second
-                raise DataError(place, f"is longer than a window of {seconds:g} seconds; cut it")
+                problem = f"is longer than a window of {mel.window_seconds:g} seconds"
+                raise DataError(place, f"{problem}; cut it")
             features, lengths = mel.padded([self.preprocessor.features(windows[0])])
             rows.append({"data": features[0]})
             if "classes" in keys:

@@ -51,6 +51,10 @@ class MelSettings:
         return self.sample_rate / self.frame_step
 
     @property
+    def window_seconds(self) -> float:
+        return self.window_frames / self.frames_per_second
+
+    @property
     def window_samples(self) -> int:
         return self.window_frames * self.frame_step
 
