@@ -255,6 +255,23 @@ def test_data_that_would_not_be_learned_is_refused(lab):
     assert "`Completions`" in lab.refusal("train", CONFIG, pretrained="source", data="chats.jsonl")
 
 
+def test_a_score_leaves_out_no_long_conversation_unless_that_is_allowed(lab):
+    write_chat_llama(lab.folder / "source")
+    short = [f"q{n},yes" for n in range(20)]
+    path = lab.write("rows.csv", "\n".join(["prompt,completion", *short, "b" * 99 + ",yes"]))
+    settings = dict(model="run", pretrained="source", train__path="rows.csv", num_steps=0)
+    problem = "1 of 21 sequences have more than the model's"
+    assert problem in lab.refusal("train", CONFIG, dev__path="rows.csv", **settings)
+    assert problem in lab.train(CONFIG, **settings).log
+
+    run = tfseq.load_run("run")
+    assert run.evaluate()["count"] == 2 * len("yes.")  # A tenth of those that fit is held out.
+    with pytest.raises(DataError, match=f"{problem}.* set dev.allow to 'too_long'"):
+        run.evaluate(path)
+    allowed = tfseq.load_run("run", overrides={"dev.allow": "too_long"})
+    assert allowed.evaluate(path)["count"] == 20 * len("yes.")
+
+
 @pytest.mark.slow
 def test_a_model_learns_to_answer_from_scratch(lab):
     words = ["cat", "dog", "bird", "fish"]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -33,7 +34,7 @@ from tfseq.vocab.base import Vocabulary
 from tfseq.vocab.byte_pieces import BytePieceVocabulary
 from tfseq.vocab.closed import ByteVocabulary
 
-_MAX_SHARE_TOO_LONG = 0.1  # Of the sequences, so many may be left out for the model's context.
+_MAX_SHARE_TOO_LONG = 0.1  # The share of the training data that the context may leave out.
 
 
 @register_source("Completions")
@@ -55,6 +56,7 @@ class Completions(Split, PieceOption):
         training=("subwords", "chat_template"),
         shaping=("pieces",),
         reading=("encoding", "separator"),
+        own_in_dev=("allow",),
     )
 
     path: str | None = None  # A file, a folder or a glob.
@@ -114,7 +116,7 @@ class Completions(Split, PieceOption):
             return ByteVocabulary()
         size = self.subwords
         corpus = self._read(cache)
-        part = self._part(corpus, None)
+        part = self._part(corpus.fingerprints(), None)
 
         def learn(writer: Writer) -> dict[str, Any]:
             return BytePieceVocabulary.learn(corpus.text(part), size).to_json()
@@ -131,9 +133,12 @@ class Completions(Split, PieceOption):
         for file in corpus.files:
             if file.table.doubt:
                 checks.report("columns", file.table.doubt, place=file.table.path)
-        part = self._part(corpus, batching)
         encoded = corpus.encoded(preprocessor)
-        chosen = self._fitting(encoded, part, preprocessor.max_length, batching)
+        chosen = self._fitting(encoded, preprocessor.max_length, batching)
+        # Only conversations that fit are held out, so that dev is scored whole.
+        conversations, numbers = np.unique(encoded.conversations[chosen], return_inverse=True)
+        part = self._part(corpus.fingerprints()[conversations], batching)
+        chosen[chosen] = part.chosen[numbers]
         rows = Part.of(chosen)
         lengths = functools.partial(rows.lengths, encoded.lengths)
         dataset = Buckets(lengths, encoded.batch, encoded.digest + rows.suffix, batching, cache)
@@ -145,28 +150,30 @@ class Completions(Split, PieceOption):
         return dataset
 
     def _fitting(
-        self, encoded: EncodedConversations, part: Part, context: int | None, batching: Batching
+        self, encoded: EncodedConversations, context: int | None, batching: Batching
     ) -> np.ndarray:
-        """Returns which sequences belong to `part`, and fit a pretrained model's context."""
-        chosen = part.chosen[encoded.conversations]
-        if context is None:
-            return chosen
-        is_too_long = chosen & (encoded.lengths > context)
-        count = np.count_nonzero(is_too_long)
+        """Returns which sequences fit a pretrained model's context, as bool [R].
+
+        Training may go without a few. A score without any would be that of other data.
+        """
+        fits = encoded.lengths <= (context or math.inf)
+        total = len(fits)
+        count = total - np.count_nonzero(fits)
         if not count:
-            return chosen
-        total = np.count_nonzero(chosen)
+            return fits
         problem = f"{count:,} of {total:,} sequences have more than the model's {context:,} pieces"
         fix = "raise pretrained_opts.context, or give shorter ones"
         if count == total:
             raise DataError(self.place, f"{problem}; {fix}")
-        if count > _MAX_SHARE_TOO_LONG * total:
+        if self.subset == "validation":  # The training part has reported them.
+            return fits
+        if not batching.training or count > _MAX_SHARE_TOO_LONG * total:
             self.checks(batching.key).report("too_long", f"{problem}; {fix}")
-        log.warning("%s: %s, and are left out", batching.key, problem)
-        return chosen & ~is_too_long
+        log.warning("%s: %s, and are left out", self.place, problem)
+        return fits
 
-    def _part(self, corpus: ConversationCorpus, batching: Batching | None) -> Part:
-        return self.part(len(corpus.fingerprints()), corpus.fingerprints, self.place, batching)
+    def _part(self, fingerprints: np.ndarray, batching: Batching | None) -> Part:
+        return self.part(len(fingerprints), lambda: fingerprints, self.place, batching)
 
     def _read(self, cache: Cache) -> ConversationCorpus:
         wanted = Wanted(True, self.prompt_column, self.completion_column)
