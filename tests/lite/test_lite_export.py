@@ -218,6 +218,8 @@ def test_int8_is_measured_and_a_high_loss_is_refused(lab, monkeypatch):
     Path("dev.labels").unlink()
     assert "add --data FILE, or --max_loss inf" in lab.refusal("export", "--output=served", *INT8)
     assert tfseq.load_run("run").export("served", format="litert", int8=True, max_loss=math.inf)
+    log = lab.run("export", "--output=served", *INT8, "--max_loss=inf").log
+    assert "nothing has measured" in log and "only its float32 form was verified" in log
     lab.train(model="no_dev", dev=None, train__held_out=0, num_steps=1)
     flags = ["--model=no_dev", "--output=served", "--format=litert", "--int8"]
     assert "which this run lacks" in lab.refusal("export", *flags)

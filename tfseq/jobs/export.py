@@ -26,9 +26,13 @@ def export_run(evaluation: Evaluation, base: Path, options: ExportOptions) -> Pa
 def usage_lines(predictor: Predictor, path: Path, options: ExportOptions) -> list[str]:
     """Says what the export at `path` has, and gives the shell commands with which it answers."""
     if options.format == "transformers":
-        return ["verified against the checkpoint. Read its README.md before you share it."]
+        return ["its weights read back as the checkpoint's. Read README.md before you share it."]
     lines = [f"signatures: {', '.join(predictor.signatures)}"]
-    lines.append("verified against the checkpoint. To serve and query it:")
+    if options.int8:  # Int8Check has logged what the rounding costs, or that nothing measured it.
+        lines.append("only its float32 form was verified against the checkpoint")
+    else:
+        lines.append("verified against the checkpoint")
+    lines.append("To serve and query it:")
     if options.format == "litert":
         package = shlex.quote(f"{path.absolute()}[serve]")
         lines.append(f"  pip install {package}  # Only where tfseq is not installed.")
