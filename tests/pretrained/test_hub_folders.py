@@ -108,6 +108,28 @@ def test_another_head_is_refused_but_its_encoder_can_be_written(lab):
     np.testing.assert_allclose(again.vectors(TEXTS), run.vectors(TEXTS), atol=1e-6)
 
 
+@pytest.mark.parametrize(
+    "kind, loss, problem",
+    [
+        ("single", "mse", "has the activation 'sigmoid'"),
+        pytest.param("number", "mse", "is scaled after its sigmoid", marks=pytest.mark.slow),
+    ],
+)
+def test_a_sigmoid_is_refused_where_transformers_computes_otherwise(lab, kind, loss, problem):
+    output = {"class": "linear", "from": "pooled", "activation": "sigmoid", "loss": loss}
+    train_classifier(lab, "bert", kind, standard_head=True, network__output=output, num_steps=1)
+    refusal = lab.refusal("export", "--model=run", "--output=served", FORMAT)
+    assert f"network.output: {problem}" in refusal
+
+
+@pytest.mark.slow
+def test_a_models_own_sigmoid_stays(lab):
+    write_model(lab.folder / "source", "bert", "Sequence", labels=("LABEL_0",))
+    train(lab, "classify_pretrained", num_steps=0, train__labels="number")
+    config = json.loads((lab.export("--model=run", FORMAT) / "config.json").read_text())
+    assert config["sentence_transformers"] == {"activation_fn": "torch.nn.Sigmoid"}
+
+
 @pytest.mark.slow
 def test_a_tagger_needs_the_standard_head(lab):
     write_model(lab.folder / "source", "bert")

@@ -8,7 +8,7 @@ import dataclasses
 import json
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,20 +17,47 @@ from tfseq.core.errors import ConfigError, DataError, advice, flag, show
 from tfseq.jobs.evaluate import Evaluation
 from tfseq.jobs.experiment import Experiment
 from tfseq.jobs.stored import TRAINING_ONLY_OPTIONS
+from tfseq.preprocess.base import Preprocessor
+from tfseq.preprocess.chat_format import ChatFormat
 from tfseq.preprocess.framing import Framing, SpeechFraming
+from tfseq.preprocess.log_mel import LogMel
+from tfseq.preprocess.running_text import RunningText
+from tfseq.preprocess.texts import TextPieces
+from tfseq.preprocess.tokens import TokenPieces
 from tfseq.preprocess.translation import PromptedTranslation
 from tfseq.pretrained.encoder import Encoder
+from tfseq.pretrained.family import Entries
 from tfseq.pretrained.model import Pretrained
 from tfseq.pretrained.writing.card import ModelCard
 from tfseq.pretrained.writing.folder import OutputLayer, write_chat_format, write_folder
 from tfseq.runs.trained import Trained
-from tfseq.serving.versions import publish, scratch_folder
+from tfseq.serving.publishing import publish, scratch_folder
+from tfseq.serving.readout import Readout
 from tfseq.tasks.base import Task
 
 # The key paths of options that choose the loss or the search, and leave the model as it is.
 _USE_OPTIONS = r"\.(loss|loss_opts(\..*)?|loss_scale|lora|is_output_layer|max_seq_len|beam_size"
 _USE_OPTIONS += r"|length_normalization)$"
-_HEAD_ACTIVATIONS = {"single": "softmax", "tags": "softmax", "multiple": "sigmoid"}
+# For each kind of head, the activations that config.json can state.
+_HEAD_ACTIVATIONS = {
+    "single": ("softmax",),
+    "tags": ("softmax",),
+    "multiple": ("sigmoid",),
+    "number": ("linear", "sigmoid"),
+}
+
+
+class _Usage(NamedTuple):
+    """How the run asks its model.
+
+    Attributes:
+        chat: The format in which it has learned answers, if it has.
+        language: The code of the one language that it transcribes, if it knows several.
+    """
+
+    framing: Framing
+    chat: ChatFormat | None = None
+    language: str | None = None
 
 
 def export_hub_folder(evaluation: Evaluation, base: Path, encoder_only: bool) -> Path:
@@ -42,58 +69,70 @@ def export_hub_folder(evaluation: Evaluation, base: Path, encoder_only: bool) ->
     if not model:
         problem = "is transformers, but this run did not start from a pretrained model"
         raise ConfigError(flag("format"), f"{problem}; choose another")
-    is_encoder = isinstance(model.family, Encoder)
-    if encoder_only and not is_encoder:
-        raise ConfigError(flag("encoder_only"), "is for models such as BERT; remove it")
-    _check_is_unchanged(experiment, model)
-
-    preprocessor: Any = task.preprocessor
-    weights: dict[str, Any] = dict(task.network.parameters())
+    own_entries = model.network({}, experiment.fields)
+    _check_is_unchanged(experiment, own_entries)
     head = None
-    has_head = experiment.data.train.head and getattr(preprocessor, "has_labels", True)
-    if is_encoder and has_head and not encoder_only:
-        head = _output_layer(experiment, task, model)
+    if not isinstance(model.family, Encoder):
+        if encoder_only:
+            raise ConfigError(flag("encoder_only"), "is for models such as BERT; remove it")
+        _check_has_own_output(task, own_entries, model.name)
+    elif not encoder_only and _has_head(experiment, task.preprocessor):
+        head = _output_layer(experiment, task)
+    weights: dict[str, Any] = dict(task.network.parameters())
+    if head:
         weights |= _head_weights(task, len(head.labels))
-    elif not is_encoder:
-        _check_has_own_output(experiment, task, model)
 
     original = model.reopened()
     pieces = task.vocabularies.get("data") or task.vocabularies["classes"]
     if original.vocabularies(None)["data"].symbols != pieces.symbols:
         problem = "has other pieces than when the run began; restore its tokenizer's files"
         raise DataError(model.name, problem)
-    framing = getattr(preprocessor, "framing", None) or original.framing()
-    if isinstance(preprocessor, PromptedTranslation):
-        framing = dataclasses.replace(framing, prompt=preprocessor.prompt)
-    if isinstance(framing, SpeechFraming) and framing.mel != preprocessor.mel:
-        problem = "is shorter than the one with which `transformers` computes"
-        raise ConfigError(
-            "train.window", f"{problem}; train without it, or export in another format"
-        )
-    if is_encoder:
-        max_length = min(preprocessor.max_length, framing.max_length)
-        framing = dataclasses.replace(framing, max_length=max_length)
+    usage = _usage(task.preprocessor, original.framing())
     card = ModelCard(
         base_model=model.name,
         commit=model.commit,
         step=trained.step,
         data=sorted(experiment.data.train.named_files()),
         metrics={} if encoder_only else _dev_metrics(trained),
-        notes=_notes(task, original, head, framing),
+        notes=_notes(task, original, head, usage),
     )
     with scratch_folder(base) as scratch:
         folder = scratch / "model"
-        write_folder(folder, original, weights, head, framing)
-        chat = getattr(preprocessor, "chat", None)
-        if chat and chat.is_default:
-            write_chat_format(folder, chat)
+        write_folder(folder, original, weights, head, usage.framing)
+        if usage.chat:
+            write_chat_format(folder, usage.chat)
         (folder / "README.md").write_text(card.markdown(), "utf-8")
         return publish(folder, base)
 
 
-def _check_is_unchanged(experiment: Experiment, model: Pretrained) -> None:
+def _usage(preprocessor: Preprocessor, original: Any) -> _Usage:
+    """`original` is the Framing of the model that the run began with."""
+    match preprocessor:
+        case TextPieces() | TokenPieces():
+            max_length = min(preprocessor.max_length, preprocessor.framing.max_length)
+            return _Usage(dataclasses.replace(preprocessor.framing, max_length=max_length))
+        case PromptedTranslation():
+            return _Usage(dataclasses.replace(original, prompt=preprocessor.prompt))
+        case RunningText() if preprocessor.chat.is_default:
+            return _Usage(original, chat=preprocessor.chat)
+        case LogMel():
+            return _speech_usage(preprocessor, original)
+    return _Usage(original)
+
+
+def _speech_usage(preprocessor: LogMel, framing: SpeechFraming) -> _Usage:
+    if framing.mel != preprocessor.mel:
+        problem = "is shorter than the one with which `transformers` computes"
+        fix = "train without it, or export in another format"
+        raise ConfigError("train.window", f"{problem}; {fix}")
+    for code, number in framing.languages.items():
+        if preprocessor.target_rules.prefix[0] == [number]:
+            return _Usage(framing, language=code)
+    return _Usage(framing)
+
+
+def _check_is_unchanged(experiment: Experiment, own_entries: Entries) -> None:
     """Refuses options in the model's own layers that its config.json cannot state."""
-    own_entries = model.network({}, experiment.fields)
     entries = {name: experiment.settings.network[name] for name in own_entries}
     for change in changes(own_entries, entries, "network"):
         if re.search(TRAINING_ONLY_OPTIONS, change.key) or re.search(_USE_OPTIONS, change.key):
@@ -102,14 +141,19 @@ def _check_is_unchanged(experiment: Experiment, model: Pretrained) -> None:
         raise ConfigError(change.key, f"{problem}; export in another format")
 
 
-def _check_has_own_output(experiment: Experiment, task: Task, model: Pretrained) -> None:
+def _check_has_own_output(task: Task, own_entries: Entries, model_name: str) -> None:
     main = task.network.objective.main
-    if main.partition("/")[0] not in model.network({}, experiment.fields):
-        problem = f"gives the answers, but is no layer of {model.name}"
+    if main.partition("/")[0] not in own_entries:
+        problem = f"gives the answers, but is no layer of {model_name}"
         raise ConfigError(f"network.{main}", f"{problem}; export in another format")
 
 
-def _output_layer(experiment: Experiment, task: Task, model: Pretrained) -> OutputLayer:
+def _has_head(experiment: Experiment, preprocessor: Preprocessor) -> bool:
+    gives_only_vectors = isinstance(preprocessor, TextPieces) and not preprocessor.has_labels
+    return bool(experiment.data.train.head) and not gives_only_vectors
+
+
+def _output_layer(experiment: Experiment, task: Task) -> OutputLayer:
     """Describes an encoder's head, if it is the one that `transformers` has for the task."""
     kind: Any = experiment.data.train.head
     main = task.network.objective.main
@@ -117,6 +161,7 @@ def _output_layer(experiment: Experiment, task: Task, model: Pretrained) -> Outp
     [node] = [node for node in task.network.nodes if node.name == main]
     head_input = "words" if kind == "tags" else "pooled"
     activation = entry.get("activation") or entry["class"]
+    readout = task.predictor.readout()
 
     problem = None
     if list(node.sources) != [head_input]:
@@ -127,10 +172,12 @@ def _output_layer(experiment: Experiment, task: Task, model: Pretrained) -> Outp
         problem = "reads a vector that is pooled over all pieces"
     elif kind != "tags" and "offsets" in task.network.data:
         problem = "reads long texts in windows"
-    elif list(task.predictor.readout().weights) != [main]:
+    elif list(readout.weights) != [main]:
         problem = "is blended with other layers"
-    elif activation not in (_HEAD_ACTIVATIONS.get(kind, "linear"), "sigmoid"):
+    elif activation not in _HEAD_ACTIVATIONS[kind]:
         problem = f"has the activation {show(activation)}"
+    elif kind == "number" and activation == "sigmoid" and readout != Readout.of_layer(main):
+        problem = "is scaled after its sigmoid"
     if problem:
         problem += ", unlike the heads of `transformers`"
         retrain = "train with standard_head=True, or"
@@ -169,22 +216,18 @@ def _dev_metrics(trained: Trained) -> dict[str, float]:
     return {}
 
 
-def _notes(
-    task: Task, original: Pretrained, head: OutputLayer | None, framing: Framing
-) -> list[str]:
+def _notes(task: Task, original: Pretrained, head: OutputLayer | None, usage: _Usage) -> list[str]:
     """Returns what the run does around the model, which the folder's user must do too."""
     notes = []
-    if framing.prompt and not (head and head.kind == "tags"):
-        notes.append(f"Put {json.dumps(framing.prompt)} before each text.")
+    if usage.framing.prompt and not (head and head.kind == "tags"):
+        notes.append(f"Put {json.dumps(usage.framing.prompt)} before each text.")
     if head and original.sentences.do_lower_case:
         notes.append("Lower the case of each text.")
     if head and head.kind == "tags":
         notes.append("A word's tag is that of its first piece.")
-    if isinstance(framing, SpeechFraming) and framing.languages:
-        preprocessor: Any = task.preprocessor
-        for code, number in framing.languages.items():
-            if preprocessor.target_rules.prefix[0] == [number]:
-                notes.append(f'Give `generate` the arguments language="{code}", task="transcribe".')
+    if usage.language:
+        arguments = f'language="{usage.language}", task="transcribe"'
+        notes.append(f"Give `generate` the arguments {arguments}.")
     thresholds = task.get_state().get("thresholds")
     if head and thresholds:
         notes.append(f"The labels apply from these probabilities: {json.dumps(thresholds)}")
