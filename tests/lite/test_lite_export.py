@@ -16,7 +16,7 @@ from tiny import write_case
 
 import tfseq
 import tfseq.lite
-from tfseq.core.errors import ConfigError, DataError
+from tfseq.core.errors import ConfigError, DataError, RunError
 from tfseq.jobs import lite_export
 from tfseq.tasks.base import Task
 
@@ -33,7 +33,7 @@ def test_the_folder_answers_without_tfseq_and_tensorflow(lab, shared):
     files = sorted(path.rglob("*"))
     script = """
 import json, sys
-sys.modules.update(dict.fromkeys(["tfseq", "tensorflow", "keras", "scipy", "h5py"]))
+sys.modules.update(dict.fromkeys(["tfseq", "tensorflow", "keras", "scipy", "h5py", "fcntl"]))
 sys.path.insert(0, "moved")
 import tfseq_lite
 model = tfseq_lite.load("moved")
@@ -50,6 +50,22 @@ sys.exit(1)
     assert_alike(answers, [run.predict(["a dog runs"]), run.predict("dev.labels", top_k=2)])
     assert sorted(path.rglob("*")) == files
     assert not [x for x in files if x.is_file() and str(lab.folder).encode() in x.read_bytes()]
+
+
+@pytest.mark.parametrize(
+    "module, problem",
+    [
+        ("lite/graphs.py", "an import of tfseq"),
+        ("lite/tasks/multi_label.py", "import of tfseq halted"),
+    ],
+)
+def test_a_runtime_that_needs_tfseq_is_not_published(shared, module, problem):
+    """The first module is imported at once, and the second only when a model is loaded."""
+    folder = shutil.copytree(shared.lite_export("multi_label"), Path("copy"))
+    with open(folder / "tfseq_lite" / module, "a") as file:
+        file.write("import tfseq\n")
+    with pytest.raises(RunError, match=f"was not published: .*{problem}"):
+        lite_export._answers_of_copy(folder, [])
 
 
 def test_threads_get_their_own_answers(shared):

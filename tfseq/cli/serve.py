@@ -16,9 +16,9 @@ from tfseq.cli.command import Command
 from tfseq.core.errors import ConfigError
 from tfseq.core.logs import log
 from tfseq.lite import load
-from tfseq.lite.folder import latest_version
 from tfseq.lite.server.limits import Limits
 from tfseq.lite.server.rest import DEFAULT_PORT, MODEL_PATH
+from tfseq.serving.versions import latest_version, version_of
 
 _SHUTDOWN_SECONDS = 10  # So long, open requests may go on after a signal.
 _MAX_CONNECTIONS = 256  # Further ones get the status 503, so that waiting requests stay bounded.
@@ -61,7 +61,7 @@ def _serve(paths: Sequence[str], flag_values: flags.FlagValues) -> None:
         raise ConfigError("tfseq-serve", f"needs {error.name}; {fix}") from None
 
     with _bound_socket(flag_values.host, flag_values.port) as listener:
-        version = export.name if export.name.isdigit() else "1"
+        version = "1" if version_of(export) is None else export.name
         limits = Limits(**{name: flag_values[name].value for name in limit_names})
         app = make_app(_signatures(export, flag_values.threads), version, limits)
         host, port = listener.getsockname()[:2]

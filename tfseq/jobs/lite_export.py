@@ -22,8 +22,8 @@ from tfseq.serving.export import agree, full_precision
 from tfseq.serving.outputs import finite
 from tfseq.serving.padding import Arrays
 from tfseq.serving.predictor import Predictor
+from tfseq.serving.publishing import publish, scratch_folder
 from tfseq.serving.runtime_package import PACKAGE, write_runtime
-from tfseq.serving.versions import publish, scratch_folder
 
 _Requests = list[tuple[str, Arrays]]  # Each has the name of its signature.
 

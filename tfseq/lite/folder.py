@@ -9,20 +9,13 @@ from tfseq.core.errors import DataError
 from tfseq.lite.graphs import open_graphs
 from tfseq.lite.predictor import LitePredictor
 from tfseq.preprocess import plain
+from tfseq.serving.versions import latest_version
 
 FORMAT = 1  # It rises when a runtime can no longer open the exports of another.
 MANIFEST_FILE = "model.json"
 GRAPHS_FILE = "model.tflite"
 
 _EXPORT_AGAIN = "copy the folder again, or export the run again"
-
-
-def latest_version(path: Path) -> Path:
-    """Returns the version with the highest number in a folder, or the folder if it has none."""
-    if not path.is_dir():
-        raise DataError(path, "is no folder; give the path that tfseq-export has printed")
-    versions = [x for x in path.iterdir() if x.name.isascii() and x.name.isdigit() and x.is_dir()]
-    return max(versions, key=lambda version: int(version.name), default=path)
 
 
 def find_export(path: Path) -> Path:

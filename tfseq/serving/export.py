@@ -16,7 +16,7 @@ from tfseq.runs.directory import tensorflow_writes
 from tfseq.serving.answerer import Requests
 from tfseq.serving.guarded import guarded_signature
 from tfseq.serving.predictor import Predictor
-from tfseq.serving.versions import publish, scratch_folder
+from tfseq.serving.publishing import publish, scratch_folder
 from tfseq.serving.warm_up import write_warm_up
 
 # A stock server has no Python, no XLA and no native kernel. These begin the names of such ops.

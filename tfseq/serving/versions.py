@@ -1,50 +1,34 @@
-"""Publishes an export as the next numbered folder, whole or not at all."""
+"""The versions of an export, which are folders that are named by numbers."""
 
-import contextlib
-import errno
-import os
-import shutil
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from tfseq.core.atomic import PARTIAL
-from tfseq.core.errors import ConfigError, flag
-from tfseq.core.locks import take_lock
+from tfseq.core.errors import DataError
 
 
-@contextlib.contextmanager
-def scratch_folder(base: Path) -> Iterator[Path]:
-    """Yields a hidden folder in `base`, and removes it afterwards.
-
-    Exports to one folder take turns, so any other scratch folder there is left from a killed one.
-    """
-    with contextlib.ExitStack() as stack:
-        try:
-            base.mkdir(parents=True, exist_ok=True)
-            lock = os.open(base, os.O_RDONLY)
-            stack.callback(os.close, lock)
-            if take_lock(lock, base):
-                for stale in base.glob(f".*{PARTIAL}"):
-                    shutil.rmtree(stale, ignore_errors=True)
-            scratch = Path(tempfile.mkdtemp(suffix=PARTIAL, prefix=".", dir=base))
-        except OSError as error:
-            problem = f"cannot write to {base}: {error.strerror}; choose another folder"
-            raise ConfigError(flag("output"), problem) from None
-        stack.callback(shutil.rmtree, scratch, ignore_errors=True)
-        yield scratch
+def version_of(path: Path) -> int | None:
+    """Returns the number that a path is named by, if it is."""
+    if path.name.isascii() and path.name.isdigit():
+        return int(path.name)
+    return None
 
 
-def publish(saved: Path, base: Path) -> Path:
-    """Renames `saved` to the next free version, so that a server sees all of it or nothing."""
-    while True:
-        names = [path.name for path in base.iterdir()]
-        versions = [int(name) for name in names if name.isascii() and name.isdigit()]
-        target = base / str(max(versions, default=0) + 1)
-        try:
-            os.rename(saved, target)
-            return target
-        except OSError as error:
-            is_taken = error.errno in (errno.ENOTEMPTY, errno.EEXIST)  # By another export.
-            if not is_taken:
-                raise
+def latest_version(base: Path) -> Path:
+    """Returns the version with the highest number in a folder, or the folder if it has none."""
+    if not base.is_dir():
+        raise DataError(base, "is no folder; give the path that tfseq-export has printed")
+    versions = {number: path for number, path in _numbered(base) if path.is_dir()}
+    return versions[max(versions)] if versions else base
+
+
+def next_version(base: Path) -> Path:
+    """Returns the path after the highest number in a folder, even if a file has that number."""
+    highest = max((number for number, _ in _numbered(base)), default=0)
+    return base / str(highest + 1)
+
+
+def _numbered(base: Path) -> Iterator[tuple[int, Path]]:
+    for path in base.iterdir():
+        number = version_of(path)
+        if number is not None:
+            yield number, path
