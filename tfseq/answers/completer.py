@@ -62,7 +62,8 @@ class Completer:
 
     def _note_sliding(self, rows: list[Continuation]) -> None:
         context = self._facts.context
-        if count := sum(context.first_seen(len(row.ids) - 1) > 0 for row in rows):
+        count = sum(context.first_seen(len(row.ids) - 1) > 0 for row in rows)
+        if count:
             problem = f"the model sees {context.room:,} pieces, and {count:,} of the texts had more"
             log.info(f"{problem}, so its window slid on by {context.stride:,} at a time")
 

@@ -112,7 +112,8 @@ class Continuation:
         self.ids.append(symbol)
         self.text += self._spelling.after(self.text, symbol)
         places = [self.text.find(stop, unsettled) for stop in self._ending.stop_strings]
-        if found := [place for place in places if place >= 0]:
+        found = [place for place in places if place >= 0]
+        if found:
             del self.text[min(found) :]
             self.finish_reason = "stop"
         elif len(self.ids) == self.most_ids:
@@ -149,10 +150,12 @@ class Generator:
         done = 0
         for _ in self._run([row]):
             settled = row.settled_size()
-            if part := decoder.decode(bytes(row.text[done:settled])):
+            part = decoder.decode(bytes(row.text[done:settled]))
+            if part:
                 yield part
             done = settled
-        if part := decoder.decode(bytes(row.text[done:]), final=True):
+        part = decoder.decode(bytes(row.text[done:]), final=True)
+        if part:
             yield part
 
     def _run(self, rows: Sequence[Continuation]) -> Iterator[None]:

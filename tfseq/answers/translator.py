@@ -160,7 +160,8 @@ def _check_flags(flags: TranslatorFlags) -> None:
     of_sampling = _given(flags, SAMPLE_INPUTS)
     of_search = _given(flags, _SEARCH_FLAGS)
     if flags.score:
-        if others := of_sampling + of_search:
+        others = of_sampling + of_search
+        if others:
             raise ConfigError(flag(others[0]), "is for translating; remove it, or remove --score")
         if (flags.column is None) != (flags.pair_column is None):
             problem = "goes with --column for the sources; give both, or neither"

@@ -50,7 +50,8 @@ class SourceInput(TextInput):
         if isinstance(item, dict) and list(item) == list(range(len(item))):  # It has no names.
             item = list(item.values())
         if isinstance(item, list) and len(item) > 1:
-            if columns := self._trained_numbers(_TARGET_COLUMN, len(item)):
+            columns = self._trained_numbers(_TARGET_COLUMN, len(item))
+            if columns:
                 return self._text_of_cell(item[columns[0]], place)
             if len(item) == 2:
                 return self._text_of_cell(item[1], place)

@@ -113,7 +113,8 @@ class WholeTextAnswerer(Answerer):
     def _vector_signature(self, prompt_name: PromptName | None) -> str:
         if f"{prompt_name}_vectors" in self.signatures:
             return f"{prompt_name}_vectors"
-        if framing := getattr(self.preprocessor, "framing", None):
+        framing = getattr(self.preprocessor, "framing", None)
+        if framing:
             framing.prompt_for(prompt_name)  # It refuses a prompt that cannot be computed.
         return "vectors"
 

@@ -82,7 +82,8 @@ def idle_settings(settings: Settings, names: Collection[str]) -> dict[str, str]:
         reasons["max_seq_length"] = "the data is read in streams"
     if settings.train.get("seq_ordering"):
         reasons["batching"] = "train.seq_ordering is set"
-    if reason := _why_epsilon_is_idle(settings):
+    reason = _why_epsilon_is_idle(settings)
+    if reason:
         reasons["optimizer_epsilon"] = reason
     if settings.stop_on_nonfinite_train_score is not None:
         reasons["max_nonfinite_steps"] = "stop_on_nonfinite_train_score is set"

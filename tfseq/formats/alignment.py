@@ -101,7 +101,8 @@ class Alignment:
     def _find_marks(self, places: Sequence[FileAndLine], sides: Sequence[Sequence[str]]) -> None:
         """Notes what another tool has left in the sentences, such as the @@ of cut words."""
         for sentences in sides:
-            if marked := marked_sentence(sentences):
+            marked = marked_sentence(sentences)
+            if marked:
                 index, problem = marked
                 self.found["marks"] = {"place": _as_json(places[index]), "problem": problem}
 

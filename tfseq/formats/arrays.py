@@ -161,7 +161,8 @@ class ArrayFile:
 
     def _check_arrays(self) -> None:
         for key in list(self.arrays):
-            if problem := self._problem_of(key):
+            problem = self._problem_of(key)
+            if problem:
                 self._pass_over(key, problem)
 
     def _problem_of(self, key: str) -> str | None:

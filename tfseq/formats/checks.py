@@ -147,7 +147,8 @@ class Checks:
             self.report("blank_tags", f"{problem}; remove those rows", place=places[label])
 
     def _several_labels(self, counts: Counts, places: Places) -> None:
-        if printed := printed_collections(counts):
+        printed = printed_collections(counts)
+        if printed:
             problem = f"the label {show(printed[0])} is written as a list of several labels"
             fix = "write it without brackets, or set train.labels to 'multiple'"
             self.report("several_labels", f"{problem}; {fix}", place=places[printed[0]])
@@ -182,7 +183,8 @@ class Checks:
 
     def unsplit_cells(self, counts: Counts, places: Places) -> None:
         """Checks the labels of texts that should have several, if none has more than one."""
-        if unsplit := unsplit_labels(counts):
+        unsplit = unsplit_labels(counts)
+        if unsplit:
             label = unsplit[0]
             problem = f"no text has several labels, but {show(label)} looks like several"
             problem += "; set `label_separator`"
@@ -190,7 +192,8 @@ class Checks:
 
     def brackets(self, counts: Counts, places: Places) -> None:
         """Checks that the cells with several labels could all be taken apart."""
-        if unparsed := unparsed_labels(counts):
+        unparsed = unparsed_labels(counts)
+        if unparsed:
             label = unparsed[0]
             problem = f"the label {show(label)} has the brackets or quotes of a list"
             fix = "give flat lists (of equal length, if they are flags), or set `label_separator`"
@@ -239,22 +242,26 @@ class Checks:
         """Checks the names of the files that one folder or glob gives."""
         readmes = readmes_beside_tables(files)
         files = [file for file in files if file not in readmes]
-        if names := files_of_several_splits(files):
+        names = files_of_several_splits(files)
+        if names:
             problem = f"holds the files of several splits, such as {show(names, 120)}"
             self.report("folders", f"{problem}; name those of one, by a file's path or a glob")
-        if submission := sample_submission(files):
+        submission = sample_submission(files)
+        if submission:
             problem = f"holds {submission.name!r}, whose answers are only dummies"
             self.report("folders", f"{problem}; name the data by a file's path or a glob")
 
     def marks(self, path: Path, lines: Sequence[str]) -> None:
         """Checks the first lines of a text whose words are to be scored."""
-        if marked := marked_sentence(lines):
+        marked = marked_sentence(lines)
+        if marked:
             index, problem = marked
             self.report("marks", problem, place=Line(path, index + 1))
 
     def printed_bytes(self, texts: Sequence[str]) -> None:
         """Checks a classifier's first texts. Other marks do no harm where no word is scored."""
-        if marked := marked_sentence(texts, [PRINTED_BYTES]):
+        marked = marked_sentence(texts, [PRINTED_BYTES])
+        if marked:
             _, problem = marked
             self.report("marks", problem)
 

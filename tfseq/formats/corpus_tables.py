@@ -39,7 +39,10 @@ def holds_sentences(file: TextFile, column: Column | None) -> bool:
     """Returns whether it is such a table, and most of its texts are more than one token."""
     role = _ROLE._replace(given=column)
     table = _table(file, role)
-    if table is None or not (columns := _text_columns(table, role)):
+    if table is None:
+        return False
+    columns = _text_columns(table, role)
+    if not columns:
         return False
     texts = [row[columns[0]] for row in table.sample if len(row) > columns[0]]
     return sum(" " in text.strip() for text in texts) > len(texts) / 2

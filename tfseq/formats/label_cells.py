@@ -94,7 +94,8 @@ def _parse_collection(cell: str) -> list[str] | None:
     except _PARSER_ERRORS:
         pass
     cell = _NUMPY_SCALAR.sub(r"\1\2", cell)
-    if wrapped := _WRAPPED.fullmatch(cell):
+    wrapped = _WRAPPED.fullmatch(cell)
+    if wrapped:
         cell = wrapped[1]
     try:
         if _DICT_START.match(cell):

@@ -95,7 +95,8 @@ class Experiment:
         if self.pretrained:
             return self.data.fit(pretrained_start(self.pretrained, self.data.train, loaded or {}))
         start = Start(loaded or {}, preprocessor=previous)
-        if run := self.language_model_run():
+        run = self.language_model_run()
+        if run:
             symbols = run.read_preprocessor().vocabularies["data"]
             start = dataclasses.replace(start, language_model=symbols)
         return self.data.fit(start)
@@ -136,7 +137,8 @@ class Experiment:
             network = Network(self.nodes, fields, cuts, seed, kernel, policy, check_numerics)
         task = self.task_class(network, preprocessor, settings)
         _, metric = settings.selection()
-        if reason := task.lacking_metrics().get(str(metric)):
+        reason = task.lacking_metrics().get(str(metric))
+        if reason:
             raise ConfigError("best_metric", f"{metric} {reason}; choose another")
         return task
 
@@ -237,6 +239,7 @@ def _fields_in(description: Mapping[str, Any]) -> dict[str, Field]:
 def _with_absolute_paths(settings: Settings) -> Settings:
     paths: dict[str, Any] = {}
     for name in _PATH_SETTINGS:
-        if path := getattr(settings, name):
+        path = getattr(settings, name)
+        if path:
             paths[name] = absolute(path)
     return dataclasses.replace(settings, **paths)

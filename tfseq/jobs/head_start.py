@@ -136,7 +136,8 @@ class HeadStart:
         numbers = np.concatenate([numbers for numbers, _ in sampled])
         targets = np.concatenate([batch.values[DEFAULT_TARGET] for batch in batches])
         weights = np.ones(len(numbers), np.float32)
-        if key := self._network.data[DEFAULT_TARGET].weights:
+        key = self._network.data[DEFAULT_TARGET].weights
+        if key:
             weights = np.concatenate([batch.values[key] for batch in batches])
         windows = None
         if self._pool:

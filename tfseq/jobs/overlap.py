@@ -49,7 +49,8 @@ def log_overlap(trained_on: TrainedOn, name: str, dataset: Dataset) -> dict[str,
     """Returns the metric "overlap" of a data set, and says in the log what it means."""
     fingerprints = dataset.fingerprints()
     metrics = trained_on.overlap(fingerprints)
-    if count := metrics.get("overlap"):
+    count = metrics.get("overlap")
+    if count:
         share = f"{count:,} of {len(fingerprints):,} ({count / len(fingerprints):.1%})"
         log.info("%s: overlap: %s are copies of training data, which flatters it", name, share)
     return metrics

@@ -62,7 +62,8 @@ def train(experiment: Experiment, callbacks: Sequence[Callback] = ()) -> None:
         if not workers.is_chief:  # Only one worker, the chief, writes to the run directory.
             _train(experiment, workers, None, [], needs_dev)
             return
-        if run := experiment.run:
+        run = experiment.run
+        if run:
             stack.enter_context(run.claim(quoted_files(experiment)))
             stack.enter_context(log_file(run.log))
         else:
@@ -186,7 +187,8 @@ def _identity(experiment: Experiment, data: TrainingData) -> Identity:
     if not isinstance(optimizer, str):
         optimizer = optimizer["class"]
     averaging = None
-    if rule := averaging_rule(settings.weight_averaging):
+    rule = averaging_rule(settings.weight_averaging)
+    if rule:
         averaging = {"class": type(rule).__name__.lower(), **vars(rule)}
     return Identity(
         network=json.loads(json.dumps(settings.network)),  # Tuples become lists, as in a record.
@@ -240,7 +242,8 @@ def _refuse_to_hide_returnn_weights(experiment: Experiment) -> None:
     run = experiment.run
     if run is None or experiment.settings.load or run.checkpoint_steps():
         return
-    if prefix := latest_prefix(run.path):
+    prefix = latest_prefix(run.path)
+    if prefix:
         fix = f"to go on from them, set load={prefix}; to start afresh, choose another `model`"
         raise ConfigError("model", f"RETURNN has saved weights under this name; {fix}")
 

@@ -58,7 +58,8 @@ def task_with_weights(
         for layer in task.network.layers.values():
             layer.finish_for_export()
     task.set_state(trained.task_state)
-    if run := experiment.language_model_run():
+    run = experiment.language_model_run()
+    if run:
         # It is built as for an export, so that it belongs to no strategy of its own.
         of_model = stored_experiment(str(run.path), [], "language_model")
         join_language_model(experiment, task, trained, *open_task(of_model, None, for_export=True))

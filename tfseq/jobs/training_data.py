@@ -53,7 +53,8 @@ def open_data(
     is_stored = False
     if checkpoint and experiment.run:
         preprocessor, is_stored = _resumed_preprocessor(experiment, experiment.run, checkpoint)
-        if recorded := experiment.run.read_trained_on():
+        recorded = experiment.run.read_trained_on()
+        if recorded:
             seen_before = recorded.loaded
     elif loaded:
         preprocessor = preprocessor_after(loaded, experiment)

@@ -77,7 +77,8 @@ def _examples_behind(
     is_pretraining = task_name and not TASKS.get(task_name, "load").supervised
     if is_pretraining and experiment.task_class.supervised:  # It has seen texts, but no answers.
         return no_examples()
-    if recorded := weights.trained_on():
+    recorded = weights.trained_on()
+    if recorded:
         return recorded.merged()
     loaded = _loaded_by(weights, experiment, followed)
     if loaded is None or weights.step == 0:

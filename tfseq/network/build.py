@@ -173,7 +173,8 @@ class BuiltLayers:
         """Returns the longest sequence that these layers take step by step, up to `otherwise`."""
         max_steps = otherwise
         for node in nodes:
-            if limit := self.layers[node.name].length_limit(True):
+            limit = self.layers[node.name].length_limit(True)
+            if limit:
                 max_steps = min(max_steps, limit.steps)
         return max_steps
 
@@ -240,7 +241,8 @@ class BuiltLayers:
 
     def _make(self, node: Node, kernel: str) -> Any:
         """Returns a new, unbuilt layer, or with `reuse_params` the layer that owns the weights."""
-        if owner := node.links.get("reuse_params"):
+        owner = node.links.get("reuse_params")
+        if owner:
             owner_widths = self._input_widths(self._nodes[owner])
             widths = self._input_widths(node)
             if owner_widths != widths:
@@ -332,7 +334,8 @@ class BuiltLayers:
             return 0
         node = self._nodes[name]
         arguments = self._arguments(node, vocab_size=1)
-        if n_out := arguments.get("n_out", node.common.n_out):
+        n_out = arguments.get("n_out", node.common.n_out)
+        if n_out:
             return n_out
 
         def predicted_field(other: str) -> Field:
@@ -340,7 +343,8 @@ class BuiltLayers:
 
         inputs = [predicted_field(source) for source in node.sources]
         links = {option: predicted_field(other) for option, other in node.linked("output").items()}
-        if field := node.cls(**arguments).output_field(inputs, links):
+        field = node.cls(**arguments).output_field(inputs, links)
+        if field:
             return field.width
         # Any other layer is taken to keep the width of its input.
         widths = [field.width for field in inputs]

@@ -77,7 +77,8 @@ class Stepper:
         values = {name: forward.whole.values[name] for name in sorted(self._constants | links)}
         masks = {}
         for name in sorted(links):
-            if axis := forward.built.fields[name].time:
+            axis = forward.built.fields[name].time
+            if axis:
                 masks[axis] = forward.masks[axis]
         return Context(values, masks, forward.prepare(self._nodes))
 

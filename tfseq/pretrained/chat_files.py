@@ -44,7 +44,8 @@ def _listed_ends(files: ModelFiles, num_symbols: int) -> list[int]:
 
 def _template(files: ModelFiles, settings: dict[str, Any]) -> str | None:
     """The file wins over tokenizer_config.json. That may list several templates by name."""
-    if path := files.find("chat_template.jinja"):
+    path = files.find("chat_template.jinja")
+    if path:
         return path.read_text("utf-8-sig")
     template = settings.get("chat_template")
     if isinstance(template, list):

@@ -46,7 +46,8 @@ def latest_prefix(model: Path) -> Path | None:
     """Returns the last checkpoint that RETURNN saved with this `model` setting."""
     files_by_epoch: dict[int, str] = {}
     for file in glob.glob(f"{glob.escape(str(model))}.*"):
-        if match := re.fullmatch(r".*\.(\d+)\.index", file):
+        match = re.fullmatch(r".*\.(\d+)\.index", file)
+        if match:
             files_by_epoch.setdefault(int(match[1]), file)
     if not files_by_epoch:
         return None

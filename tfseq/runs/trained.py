@@ -85,7 +85,8 @@ def find_trained(which: str, run: RunDirectory | None, place: Place) -> Trained:
     """
     if which not in ("best", "last"):
         path = Path(which).expanduser()
-        if prefix := find_prefix(path):
+        prefix = find_prefix(path)
+        if prefix:
             return Trained(prefix, *read_weights(prefix))
         if path.is_file():
             return of_checkpoint(read_checkpoint(path, WEIGHT_GROUPS))
@@ -128,7 +129,8 @@ def preprocessor_of(checkpoint: Checkpoint, run: RunDirectory) -> Preprocessor:
 def _of_run(run: RunDirectory, which: str, place: Place) -> Trained:
     """Returns the "best" or the "last" weights of `run`, or RETURNN's last under its name."""
     if not run.has_saved():
-        if prefix := latest_prefix(run.path):
+        prefix = latest_prefix(run.path)
+        if prefix:
             return Trained(prefix, *read_weights(prefix))
         problem = f"{run.path} has no checkpoint"
         raise ConfigError("model", advice(problem, "run tfseq-train first", "call train first"))

@@ -143,9 +143,11 @@ class Arrays(Split, CheckedSource, OrderedSource):
 
     def _num_classes(self, first_file: ArrayFile, key: str) -> int:
         """Returns the size that the file states, or else that of the names, or else of the ids."""
-        if stated := first_file.sizes.get(key):
+        stated = first_file.sizes.get(key)
+        if stated:
             return stated
-        if names := self._label_names(first_file).get(key):
+        names = self._label_names(first_file).get(key)
+        if names:
             return len(names)
         highest_id = 0
         for file in map(ArrayFile, self.paths()):
@@ -170,7 +172,8 @@ class Arrays(Split, CheckedSource, OrderedSource):
     def _check_padding(self, file: ArrayFile, key: str) -> None:
         """Looks for signs that a file of the data set `key` is padded, and does not say so."""
         checks = dataclasses.replace(self.checks(key), path=file.path)
-        if names := file.misnamed_lengths(self._fields):
+        names = file.misnamed_lengths(self._fields)
+        if names:
             problem = f"nothing reads {show(names)}, so any padding would count as steps"
             checks.report("padding", f"{problem}; call the lengths of a key KEY{LENGTH}")
         for name, field in self._fields.items():

@@ -35,11 +35,13 @@ def write_bytes(
 def check_is_text(entry: Entry, checks: Checks, training: bool) -> None:
     """Reports what `write_bytes` has noted of files that are no plain text."""
     survey = entry.facts
-    if binary := survey["first_binary"]:
+    binary = survey["first_binary"]
+    if binary:
         is_much = survey["binary_bytes"] > _MAX_BINARY_SHARE * len(entry.arrays["bytes"])
         refuse = binary["is_certain"] or is_much
         checks.report("binary", binary["problem"], refuse, binary["file"])
-    if wrapped := survey["first_wrapped"]:
+    wrapped = survey["first_wrapped"]
+    if wrapped:
         checks.report("binary", wrapped["problem"], place=wrapped["file"])
     if training and survey["oddity"]:
         log.warning("%s. A byte model learns the bytes as they are", survey["oddity"])
@@ -82,8 +84,10 @@ class _Survey:
             self.oddity = f"{file} starts with a utf-8 byte-order mark (BOM)"
         if not self.oddity and b"\r\n" in head:
             self.oddity = f"{file} has CRLF line ends"
-        if not self.first_wrapped and (problem := _wrapping(head)):
-            self.first_wrapped = {"file": str(file), "problem": problem}
+        if not self.first_wrapped:
+            problem = _wrapping(head)
+            if problem:
+                self.first_wrapped = {"file": str(file), "problem": problem}
 
 
 def _wrapping(head: bytes) -> str | None:

@@ -134,7 +134,8 @@ class ByteStream(PieceOption):
             dataset = self.lay_out(text.data, text.digest, table, batching)
         else:
             ids = _encode_pieces(preprocessor, text, cache)
-            if window := preprocessor.max_length:  # Only a pretrained model has one.
+            window = preprocessor.max_length  # Only a pretrained model has one.
+            if window:
                 length = min(self.seq_len, window)
                 seed = batching.seed if batching.training else None
                 rows = batching.rows(length)
@@ -221,7 +222,8 @@ class ByteStream(PieceOption):
         checks = self.checks(batching.key)
         seen = training_lines.telling_fingerprints()
         remark = ""
-        if kind := self.kind_of_records(self.paths()[0]):
+        kind = self.kind_of_records(self.paths()[0])
+        if kind:
             remark = f"only the texts of its {kind} records are read, and among those "
         part = unseen_lines(lines, seen, batching.trained_on, checks, remark)
         if not part.suffix:  # No line is left out.

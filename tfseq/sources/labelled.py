@@ -182,7 +182,8 @@ class LabelledText(Split, PieceOption):
 
         words = start.vocabularies.get("data") or self._words(corpus, part, cache)
         vocabularies = {"data": words, "classes": labels}
-        if options := NgramOptions.of(self.ngrams):
+        options = NgramOptions.of(self.ngrams)
+        if options:
             ngrams = start.vocabularies.get("ngrams")
             if ngrams is None or ngrams.arguments()["pairs"] != self.has_pairs:
                 ngrams = ngram_vocabulary(corpus, part, options, len(labels), cache)
@@ -353,7 +354,8 @@ class LabelledText(Split, PieceOption):
         """Returns the one that the preprocessor will have."""
         if self.pieces:
             return PLAIN_WORDS
-        if words := start.vocabularies.get("data"):
+        words = start.vocabularies.get("data")
+        if words:
             return words.tokenizer
         return Tokenizer.of(self.tokenizer or "words", bool(self.lowercase))
 
@@ -394,6 +396,7 @@ def _sizes(vocabularies: Vocabularies) -> str:
     units = {"data": f"{vocabularies['data'].unit}s", "ngrams": "n-grams", "classes": "classes"}
     sizes = []
     for key, unit in units.items():
-        if size := len(vocabularies.get(key, ())):
+        size = len(vocabularies.get(key, ()))
+        if size:
             sizes.append(f"{size:,} {unit}")
     return "; " + ", ".join(sizes)

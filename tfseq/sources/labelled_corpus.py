@@ -117,7 +117,8 @@ class LabelledCorpus:
         end = min(end - 1, start + _QUOTED_BYTES)
         text = arrays["bytes"][start:end].tobytes().replace(_STORED_LINE_FEED, b" ")
         place = self.raw.facts["files"][arrays["files"][number]]
-        if line := arrays["lines"][number]:
+        line = arrays["lines"][number]
+        if line:
             place = Line(place, int(line))
         return printable(f"{place}: {text.decode(errors='ignore').strip()}")
 

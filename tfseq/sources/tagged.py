@@ -239,7 +239,8 @@ def _describe_size(inputs: EncodedCorpus, entry: Entry, window: int | None, cach
         return f"{tokens}; unknown-word rate {inputs.unknown_rate:.2%}"
     lengths = inputs.lengths()[inputs.part.chosen]
     description = f"{tokens} in {lengths.sum():,} pieces"
-    if long := np.sum(lengths > window):
+    long = np.sum(lengths > window)
+    if long:
         description += f"; {long:,} sentences are read in overlapping windows"
     return description
 

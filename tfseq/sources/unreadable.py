@@ -21,5 +21,6 @@ def check_readable(vocabulary: Vocabulary, corpus: Entry, checks: Checks, traini
         numbers = numbers[np.random.default_rng(0).integers(len(numbers), size=SAMPLE_WORDS)]
     words = words_of(corpus)
     sample = [words[number - 1].decode(errors="replace") for number in numbers.tolist()]
-    if verdict := judge_readability(vocabulary, sample):
+    verdict = judge_readability(vocabulary, sample)
+    if verdict:
         checks.report("unreadable", verdict.problem, refuse=training and verdict.is_certain)

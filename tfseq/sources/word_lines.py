@@ -90,8 +90,10 @@ def record_texts(file: TextFile) -> Iterator[str] | None:
 
 def _texts(path: Path, encoding: str, format: str | None) -> Iterator[bytes]:
     """Yields a file's text in parts. Of a table or of records, only the texts are read."""
-    if format is None and (texts := record_texts(TextFile(path, encoding))):
-        return (f"{text}\n".encode() for text in texts)
+    if format is None:
+        texts = record_texts(TextFile(path, encoding))
+        if texts:
+            return (f"{text}\n".encode() for text in texts)
     return _blocks_of_whole_words(path, encoding)
 
 

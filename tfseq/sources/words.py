@@ -141,8 +141,10 @@ class WordCorpus(Split, CheckedSource):
     def _first_text(self) -> str:
         """Returns the start of what is learned from its first file."""
         file = TextFile(find_files(self.place)[0], self.encoding)
-        if self.format is None and (texts := record_texts(file)):
-            return "\n".join(itertools.islice(texts, _SAMPLED_RECORDS))
+        if self.format is None:
+            texts = record_texts(file)
+            if texts:
+                return "\n".join(itertools.islice(texts, _SAMPLED_RECORDS))
         return file.head
 
     def _new_vocabulary(self, cache: Cache) -> WordVocabulary:

@@ -120,7 +120,8 @@ class CrossValidation:
             while progress.step < trainer.last_step:
                 trainer.update()
                 bar.update()
-                if signal_number := self.workers.largest(max(signals, default=0)):
+                signal_number = self.workers.largest(max(signals, default=0))
+                if signal_number:
                     outcome = "the same command goes on with this fold"
                     raise Interrupted(signal_number, f"interrupted in cross-validation; {outcome}")
                 if progress.nonfinite >= self.settings.nonfinite_limit:

@@ -162,7 +162,8 @@ class Reporter(Callback):
     def _log_evaluation(self, split: str, metrics: Metrics, is_best: bool) -> None:
         names = list(self._trainer.task.logged_metrics)
         selection_key, selection_metric = self._settings.selection()
-        if selection_metric is None and (evaluations := self._trainer.progress.evaluations):
+        evaluations = self._trainer.progress.evaluations
+        if selection_metric is None and evaluations:
             selection_metric = evaluations[-1]["metric"]  # The default can depend on the data.
         if selection_metric and selection_metric not in names:
             names = [*names[: _MAX_METRICS - 1], selection_metric]

@@ -148,24 +148,30 @@ class Updater:
     def _exceeds_a_clip_limit(self, values: Gradients, squares: Gradients, norm: Tensor) -> Tensor:
         settings = self._settings
         exceeded = [tf.constant(False)]
-        if limit := settings.gradient_clip:
+        limit = settings.gradient_clip
+        if limit:
             exceeded += [tf.reduce_max(tf.abs(g)) > limit for g in values.values()]
-        if limit := settings.gradient_clip_norm:
+        limit = settings.gradient_clip_norm
+        if limit:
             exceeded += [tf.sqrt(square) > limit for square in squares.values()]
-        if limit := settings.gradient_clip_global_norm:
+        limit = settings.gradient_clip_global_norm
+        if limit:
             exceeded.append(norm > limit)
         return tf.reduce_any(exceeded)
 
     def _noisy_and_clipped(self, name: str, g: Tensor, step: Tensor) -> Tensor:
         """Adds noise to one gradient, and clips it by value and by its own norm."""
         settings = self._settings
-        if stddev := settings.gradient_noise:
+        stddev = settings.gradient_noise
+        if stddev:
             seed = tf.constant(derive_seed(settings.random_seed, "noise", name), tf.int64)
             key = tf.stack([seed, step])
             g += tf.random.stateless_truncated_normal(tf.shape(g), key, stddev=stddev)
-        if limit := settings.gradient_clip:
+        limit = settings.gradient_clip
+        if limit:
             g = tf.clip_by_value(g, -limit, limit)
-        if limit := settings.gradient_clip_norm:
+        limit = settings.gradient_clip_norm
+        if limit:
             g *= limit / tf.maximum(tf.sqrt(_square_sum(g)), limit)
         return g
 

@@ -103,8 +103,10 @@ class _Columns:
             text = named_columns(no_labels, self._options.text, EXACT_TEXT)
         others = self._except(text + pair)
         has_exact_name = any(name.lower() in EXACT_LABEL for name in others.values())
-        if self._options.several and not has_exact_name and (flags := self._flags(others)):
-            return flags
+        if self._options.several and not has_exact_name:
+            flags = self._flags(others)
+            if flags:
+                return flags
 
         num_missing = 1 if text else 2
         free = self._free(text + pair, role, num_missing)
@@ -143,7 +145,8 @@ class _Columns:
 
     def _no_labels(self) -> DataError:
         problem = "has no column of labels"
-        if trained := self._options.label.trained:
+        trained = self._options.label.trained
+        if trained:
             problem += f", such as {trained[0]!r} in the training data"
         fix = f"add one, or set `label_column` to one of {show(self._table.header, 120)}"
         return DataError(self._table.path, f"{problem}; {fix}", setting="label_column")

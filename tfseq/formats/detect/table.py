@@ -60,8 +60,10 @@ def open_table(
         speech: Whether every cell may be a sentence. Then a header needs two usual names, and
             quotes around a cell may belong to its text.
     """
-    if not separator and (kind := json_kind(file)):
-        return json_table(file, kind)
+    if not separator:
+        kind = json_kind(file)
+        if kind:
+            return json_table(file, kind)
     min_names = 2 if speech else 1
     dialect = _find_dialect(file, roles, separator, min_names, speech)
     rows = _sample(dialect.rows(file.first_lines()))

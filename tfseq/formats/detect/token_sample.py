@@ -125,7 +125,8 @@ class Sample:
     def _find_names(self, roles: TokenRoles, labels: Collection[str]) -> None:
         """Takes the names from the first comment of CoNLL-U Plus, or from a header."""
         first_line = next((line for line in self._lines if line.strip()), "")
-        if match := re.match(r"#\s*global\.columns\s*=(.*)", first_line):
+        match = re.match(r"#\s*global\.columns\s*=(.*)", first_line)
+        if match:
             self.names = match[1].lower().split()
             return
         if self.width < 2 or len(self.column(0)) <= _MIN_SHARE_EVEN_FOR_HEADER * len(self.rows):

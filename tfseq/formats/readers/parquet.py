@@ -48,12 +48,14 @@ class Parquet(TableFormat, TaggedFormat):
         labels: Collection[str] = (),
         speech: bool = False,
     ) -> Table:
-        if tool := _tool_of(file):
+        tool = _tool_of(file)
+        if tool:
             return tool.open_table(file, roles)
         return json_table(file, PARQUET)
 
     def read_texts(self, file: TextFile, options: TextOptions) -> Texts:
-        if tool := _tool_of(file):
+        tool = _tool_of(file)
+        if tool:
             return tool.read_texts(file, options)
         return super().read_texts(file, options)
 
@@ -61,7 +63,8 @@ class Parquet(TableFormat, TaggedFormat):
         self, file: TextFile, options: ReadingOptions, labels: Collection[str]
     ) -> Reader:
         self.refuse_options(file, {"separator": options.separator, "header": options.header})
-        if tool := _tool_of(file):
+        tool = _tool_of(file)
+        if tool:
             return tool.open_labelled(file, options, labels)
         return super().open_labelled(file, options, labels)
 
@@ -69,7 +72,8 @@ class Parquet(TableFormat, TaggedFormat):
         self, file: TextFile, role: Role, separator: str | None, header: bool | None
     ) -> PairReader:
         self.refuse_options(file, {"separator": separator, "header": header})
-        if tool := _tool_of(file):
+        tool = _tool_of(file)
+        if tool:
             return tool.open_pairs(file, role, separator, header)
         return super().open_pairs(file, role, separator, header)
 

@@ -120,7 +120,8 @@ class _Reader:
     def _results(self, op: tf.Operation) -> list[Value]:
         """Returns the values of a varying op's outputs."""
         result = op.outputs[0]
-        if note := note_of(result):
+        note = note_of(result)
+        if note:
             readers: dict[str, Any] = {
                 "affine": self._affine,
                 "attention": self._attention,
