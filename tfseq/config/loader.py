@@ -22,7 +22,7 @@ from tfseq.config.unused import (
     unread_errors,
     unread_names,
 )
-from tfseq.core.errors import ConfigError, Mistakes, show, unknown
+from tfseq.core.errors import ConfigError, Mistakes, names_by_reason, show, unknown
 from tfseq.core.logs import log
 from tfseq.core.options import check_options
 from tfseq.core.registry import OwnClasses
@@ -99,12 +99,9 @@ def _check_definitions(script: Script, values: dict[str, Any]) -> None:
 
 def _log_without_effect(reasons: Mapping[str, str]) -> None:
     """Logs one line with the names in `reasons`, grouped by why they have no effect."""
-    names_by_reason: dict[str, list[str]] = {}
-    for name, reason in sorted(reasons.items()):
-        names_by_reason.setdefault(reason, []).append(name)
-    groups = [f"{', '.join(names)} ({reason})" for reason, names in names_by_reason.items()]
-    if groups:
-        log.info("no effect in this config: %s", "; ".join(groups))
+    if reasons:
+        in_order = dict(sorted(reasons.items()))
+        log.info("no effect in this config: %s", names_by_reason(in_order))
 
 
 def make_settings(

@@ -8,7 +8,7 @@ import contextlib
 import dataclasses
 import difflib
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Literal
 
 Interface = Literal["command", "python"]
@@ -253,6 +253,14 @@ def show(value: object, limit: int = 60) -> str:
     if len(text) <= limit:
         return text
     return text[: limit - 3] + "..."
+
+
+def names_by_reason(reasons: Mapping[str, str]) -> str:
+    """Takes a reason for each name, and returns text such as "a/W, a/b (not there)"."""
+    groups: dict[str, list[str]] = {}
+    for name, reason in reasons.items():
+        groups.setdefault(reason, []).append(name)
+    return "; ".join(f"{', '.join(names)} ({reason})" for reason, names in groups.items())
 
 
 def printable(text: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 import keras
 import numpy as np
 
-from tfseq.core.errors import ConfigError
+from tfseq.core.errors import ConfigError, names_by_reason
 from tfseq.core.logs import log
 from tfseq.layers.lora import adapter_names
 from tfseq.network.model import Network
@@ -38,7 +38,7 @@ def transfer(loaded: Trained, task: Task, from_pretrained: Collection[str]) -> N
 
     num_loaded = len(weights) - len(not_loaded)
     if num_loaded == 0:
-        problem = f"no weight of {loaded.origin} fits: {_listing(not_loaded)}"
+        problem = f"no weight of {loaded.origin} fits: {names_by_reason(not_loaded)}"
         raise ConfigError("load", f"{problem}. Keep the names and sizes of its layers")
     for name, reason in not_loaded.items():
         node = owners[name]
@@ -50,7 +50,7 @@ def transfer(loaded: Trained, task: Task, from_pretrained: Collection[str]) -> N
 
     log.info("starting from %d of %d weights of %s", num_loaded, len(loaded.weights), loaded.origin)
     if not_loaded:
-        log.info("load: these start afresh: %s", _listing(not_loaded))
+        log.info("load: these start afresh: %s", names_by_reason(not_loaded))
     unused = [name for name in loaded.weights if name not in weights]
     if unused:
         log.info("load: the network has no place for %s", ", ".join(unused))
@@ -116,12 +116,3 @@ def _reads_new_layer(node: Node, loaded: Trained) -> bool:
         if not source.startswith("data:") and outer_layer not in loaded.identity.network:
             return True
     return False
-
-
-def _listing(reasons: Mapping[str, str]) -> str:
-    """Takes a reason for each weight, and returns text such as "a/W, a/b (not there)"."""
-    names_by_reason: dict[str, list[str]] = {}
-    for name, reason in reasons.items():
-        names_by_reason.setdefault(reason, []).append(name)
-    groups = [f"{', '.join(names)} ({reason})" for reason, names in names_by_reason.items()]
-    return "; ".join(groups)
