@@ -19,6 +19,7 @@ LOCK = threading.RLock()  # A thread holds this until it has undone a change to 
 
 _NUM_SEEDS = 1 << 31  # Larger seeds wrap around, since NumPy refuses them.
 _QUIET = "3"  # The value of TF_CPP_MIN_LOG_LEVEL at which TensorFlow logs only fatal errors.
+_WITHOUT_WARNINGS = ("2", _QUIET)  # At these values, the user wants at most its errors.
 _STDERR = 2  # The file descriptor.
 # Keras imports these if it can, for its audio files, image galleries and scikit-learn wrappers.
 _KERAS_EXTRAS = ("scipy.signal", "matplotlib", "sklearn")
@@ -97,14 +98,15 @@ def prepare_libraries() -> None:
         raise RunError("Windows lacks the file locks that tfseq needs; run it under WSL")
     keep_freed_memory()
     level = os.environ.get("TF_CPP_MIN_LOG_LEVEL", _QUIET)
+    is_quiet = level in _WITHOUT_WARNINGS
     # oneDNN's greeting ignores the level, and turning oneDNN off would cost speed.
-    silence = discarded_stderr() if level == _QUIET else contextlib.nullcontext()
+    silence = discarded_stderr() if is_quiet else contextlib.nullcontext()
     with environment(KERAS_BACKEND="tensorflow", TF_CPP_MIN_LOG_LEVEL=level), silence:
         import keras
     backend = keras.backend.backend()
     if backend != "tensorflow":
         raise ConfigError("KERAS_BACKEND", f"Keras runs on {backend}; set it to 'tensorflow'")
-    if level == _QUIET:
+    if is_quiet:
         logging.getLogger("tensorflow").setLevel(logging.ERROR)
         logging.getLogger("absl").setLevel(logging.ERROR)
 
