@@ -11,13 +11,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from light import assert_alike
+from light import assert_alike, steps_of_encoder
 from tiny import write_case
 
 import tfseq
 import tfseq.lite
 from tfseq.core.errors import ConfigError, DataError, RunError
 from tfseq.jobs import lite_export
+from tfseq.serving.window_graphs import split_after_encoder
 from tfseq.tasks.base import Task
 
 TEXTS = ["an old cat sees Rex", "", "né far . " * 50, "a dog runs home", "zebra \x00 \udc80"]
@@ -137,6 +138,29 @@ def test_a_classifier_gives_what_its_run_gives(lab, shared, case):
     assert model.symbols() == run.symbols()
     with pytest.raises(ConfigError, match="score: does not apply"):
         model.score(TEXTS)
+
+
+@pytest.mark.slow
+def test_a_long_text_goes_through_the_encoder_in_parts(shared):
+    model = tfseq.lite.load(shared.lite_export("pretrained_windows"))
+    texts = ["An old cat sees Rex. Far. A dog! " * 200]
+    with steps_of_encoder(model) as steps:
+        assert_alike(model.vectors(texts), run_of_case().vectors(texts))
+    assert max(steps) <= 256 and sum(steps) > 10 * 256
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"network.block1.span": None, "network.block1.offsets": None},
+        {"network.reduced.from": "block1"},
+    ],
+)
+def test_an_encoder_that_is_wired_otherwise_stays_in_its_network(lab, change):
+    write_case(lab.folder, "pretrained_windows")
+    run = tfseq.train(tfseq.load_config("config.py", {"dev": None, "num_steps": 1, **change}))
+    assert split_after_encoder(run._task.predictor) == {}
 
 
 def weights_of(answer):

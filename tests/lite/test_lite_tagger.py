@@ -5,6 +5,7 @@ import random
 import numpy as np
 import pytest
 from lab import ROOT
+from light import steps_of_encoder
 from plain_forms import LINES, mixed_texts
 from small_models import write_model
 from tiny import write_case
@@ -127,7 +128,9 @@ def test_a_pretrained_tagger_reads_long_sentences_in_windows(lab, family):
     assert_same_signatures(model, run)
     texts = [*VALID_TEXTS, b" ".join(LINES[:20]).decode()]
     huge = [["a," * 100] * 500]  # Attention between all its 100,000 pieces would take 80 GB.
-    assert_close(model.predict(huge), run.predict(huge))
+    with steps_of_encoder(model) as steps:
+        assert_close(model.predict(huge), run.predict(huge))
+    assert max(steps) <= 256 and sum(steps) > 100 * 256
     assert_close(model.predict(texts), run.predict(texts))
     assert_close(model.spans(texts), run.spans(texts))
 

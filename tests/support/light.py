@@ -1,10 +1,14 @@
 """Converts a network for LiteRT, and compares answers."""
 
+import contextlib
+from unittest import mock
+
 import numpy as np
 import pytest
 
 from tfseq.lite.graphs import open_graphs
 from tfseq.serving.converter import convert
+from tfseq.serving.padding import ENCODER
 
 TOLERANCE = 1e-4
 
@@ -22,6 +26,22 @@ def converted(network, graph, folder, int8=False):
     path = folder / f"{int8}.tflite"
     path.write_bytes(result.content)
     return open_graphs(path, result.graphs, threads=1)["graph"]
+
+
+@contextlib.contextmanager
+def steps_of_encoder(model):
+    """Yields a list that gets the pieces of each call to a light model's encoder."""
+    encoder = model._predictor.graphs[ENCODER]
+    run = type(encoder).__call__
+    steps = []
+
+    def counted(graph, **arrays):
+        if graph is encoder:
+            steps.append(arrays["data"].size)
+        return run(graph, **arrays)
+
+    with mock.patch.object(type(encoder), "__call__", counted):
+        yield steps
 
 
 def assert_alike(found, expected, place="the answer"):

@@ -24,6 +24,7 @@ from tfseq.serving.padding import Arrays
 from tfseq.serving.predictor import Predictor
 from tfseq.serving.publishing import publish, scratch_folder
 from tfseq.serving.runtime_package import PACKAGE, write_runtime
+from tfseq.serving.window_graphs import split_after_encoder
 
 _Requests = list[tuple[str, Arrays]]  # Each has the name of its signature.
 
@@ -78,7 +79,8 @@ def _write_model(folder: Path, predictor: Predictor, task_name: str, int8: bool)
     for name, part in predictor.parts().items():
         _write_model(folder / name, part, name, int8)
     network = predictor.network
-    converted = convert(network, predictor.lite_graphs(), int8)
+    graphs = predictor.lite_graphs() | split_after_encoder(predictor)
+    converted = convert(network, graphs, int8)
     heads = {}
     for layer, term in network.objective.terms.items():
         heads[network.objective.suffix(layer)] = {"target": term.target} | term.loss.lite_settings()

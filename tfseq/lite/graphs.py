@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -23,20 +23,34 @@ def specs_of(described: Mapping[str, Any]) -> dict[str, Spec]:
     return {name: Spec(np.dtype(x["dtype"]), tuple(x["shape"])) for name, x in described.items()}
 
 
-class LiteGraph:
+class LiteGraph(Protocol):
     """A function from arrays like `inputs` to arrays like `outputs`. No input may be empty.
 
     Attributes:
         has_time_loop: Whether it runs step by step, so that many rows share the cost of each step.
         may_pad: False if padding could change a row's answer. It can change the last bit of a sum
             over time, and the rounding to 8 bits after that sum would magnify this.
+        max_steps: The most steps that one call may get, if there is a limit.
     """
+
+    inputs: dict[str, Spec]
+    outputs: dict[str, Spec]
+    has_time_loop: bool
+    may_pad: bool
+    max_steps: int | None
+
+    def __call__(self, /, **arrays: np.ndarray) -> Arrays: ...
+
+
+class _StoredGraph:
+    """A LiteGraph that is one signature of the file."""
 
     def __init__(self, runner: Any, layout: Mapping[str, Any], lock: threading.Lock) -> None:
         self.inputs = specs_of(layout["inputs"])
         self.outputs = specs_of(layout["outputs"])
         self.has_time_loop: bool = layout["has_time_loop"]
         self.may_pad: bool = layout["may_pad"]
+        self.max_steps: int | None = layout["max_steps"]
         self._runner = runner
         self._lock = lock
         self._stored_inputs = [(f"x{n}", name) for n, name in enumerate(self.inputs)]
@@ -60,7 +74,7 @@ def open_graphs(path: Path, layouts: Mapping[str, Any], threads: int) -> dict[st
     except ValueError as error:
         raise DataError(path, f"is damaged ({str(error).strip()}); export the run again") from None
     lock = threading.Lock()
-    graphs = {}
+    graphs: dict[str, LiteGraph] = {}
     for name, layout in layouts.items():
-        graphs[name] = LiteGraph(interpreter.get_signature_runner(name), layout, lock)
+        graphs[name] = _StoredGraph(interpreter.get_signature_runner(name), layout, lock)
     return graphs

@@ -10,10 +10,11 @@ from tfseq.core.structs import Field
 from tfseq.lite.decoding import decode_heads
 from tfseq.lite.graphs import LiteGraph
 from tfseq.lite.groups import in_groups
+from tfseq.lite.windows import WindowedGraph
 from tfseq.preprocess.plain.base import PlainEncoded, row_lengths
 from tfseq.serving.answerer import Answerer
 from tfseq.serving.batches import RowTooLong, StepLimit
-from tfseq.serving.padding import NETWORK, ONE_ROW, Arrays
+from tfseq.serving.padding import ENCODER, NETWORK, ONE_ROW, Arrays, length_name
 
 LITE_PREDICTORS: Registry["LitePredictor"] = Registry("task", "tfseq.lite.tasks")
 
@@ -47,11 +48,14 @@ class LitePredictor(Answerer):
     ) -> None:
         super().__init__(preprocessor, list(manifest["heads"]))
         self.manifest = manifest
-        self.graphs = graphs
+        self.graphs = dict(graphs)
         self.settings = manifest["settings"]
         self.parts: dict[str, LitePredictor] = {}
         self.fields = {key: Field(**field) for key, field in manifest["fields"].items()}
         self.step_limits = {key: StepLimit(*x) for key, x in manifest["step_limits"].items()}
+        if ENCODER in graphs:
+            pieces = length_name(self.fields["data"])
+            self.graphs[NETWORK] = WindowedGraph(graphs[ENCODER], graphs[NETWORK], pieces)
 
     def ask(self, signature: str, request: Arrays) -> Arrays:
         return self.signatures[signature](**request)

@@ -120,6 +120,7 @@ def _traced(
         "outputs": described(outputs),
         "has_time_loop": ops.has_time_loop,
         "may_pad": not (int8 and sums),
+        "max_steps": graph.max_steps,
     }
     return concrete, layout
 

@@ -12,6 +12,9 @@ NETWORK = "network"  # The graph of a light export that runs all layers on such 
 # A small model may have that graph a second time, for one row that costs at most so many steps.
 ONE_ROW = "one_row"
 ONE_ROW_STEPS = 128
+# The layers up to this one may be a graph of this name. NETWORK then reads their output, ENCODED.
+ENCODER = "encoder"
+ENCODED = ":encoded"
 
 
 def length_name(field: Field) -> str:
