@@ -119,7 +119,9 @@ def test_both_forms_cut_at_the_same_pauses_and_give_the_same_features(tmp_path, 
         windows = plain_form.mel.windows(Sound(samples, 8000))
         np.testing.assert_array_equal(np.concatenate(windows), samples)
         assert all(len(window) <= 16_000 for window in windows)
-        assert all(np.abs(window[-400:]).max() == 0 for window in windows[:-1])
+        # The second sound must be cut early, where a pause has only just begun.
+        silence = 400 if row == 0 else 80
+        assert not any(window[-silence:].any() for window in windows[:-1])
         expected += [(row, plain_form.mel.padded([plain_form.features(x)])[0][0]) for x in windows]
     assert rows.numpy().tolist() == [row for row, _ in expected]
     assert rows.numpy().tolist()[-6:] == [0, 0, 0, 1, 1, 2]

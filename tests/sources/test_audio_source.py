@@ -90,3 +90,4 @@ def test_training_names_recordings_without_a_transcript(lab, paths):
     data = {"train__path": "train.json", "dev__path": "a.tsv"}
     log = lab.train(f"--config={ROOT}/configs/speech.py", "--dry_run", **data).log
     assert "1 of 2 recordings have no transcript" in log and "train.json:2" in log
+    assert "2 characters: 'ab'" in log and "dev: 60 recordings, 0.7 min at 8 kHz" in log

@@ -154,21 +154,21 @@ class SpeechAnswerer(Answerer):
         longest_first = sorted(range(len(windows)), key=lambda n: -len(windows[n].features))
         results = {}
         while longest_first:
-            frames = (
-                mel.window_frames if mel.fills_windows else len(windows[longest_first[0]].features)
-            )
-            chosen = longest_first[: min(batch_size, max(1, GROUP_FRAMES // frames))]
-            del longest_first[: len(chosen)]
+            longest = windows[longest_first[0]]
+            frames = mel.window_frames if mel.fills_windows else len(longest.features)
+            size = min(batch_size, max(1, GROUP_FRAMES // frames))
+            chosen = longest_first[:size]
+            del longest_first[:size]
             features, lengths = mel.padded([windows[n].features for n in chosen])
             found = self.search(features, lengths, beam_size)
             for row, number in enumerate(chosen):
-                results[number] = self._heard(
-                    windows[number], {k: x[row] for k, x in found.items()}
-                )
+                of_window = {name: x[row] for name, x in found.items()}
+                results[number] = self._heard(windows[number], of_window)
 
         in_order = (results[number] for number in range(len(windows)))
         for recording, of_recording in waiting:
-            yield recording, _joined(list(itertools.islice(in_order, len(of_recording))), beam_size)
+            parts = list(itertools.islice(in_order, len(of_recording)))
+            yield recording, _joined(parts, beam_size)
 
     def _heard(self, window: _Window, found: Arrays) -> Heard:
         """Spells one row of what `search` has found."""
@@ -176,7 +176,7 @@ class SpeechAnswerer(Answerer):
         scores: dict[str, float] = {}
         for ids, length, score in zip(found["ids"], found["lengths"], found["scores"], strict=True):
             if np.isfinite(score) or not scores:
-                scores.setdefault(spelled([symbols[n] for n in ids[:length]]), float(score))
+                scores.setdefault(spelled(symbols, ids[:length]), float(score))
 
         ids = found["ids"][0, : found["lengths"][0]]
         step_seconds = self.frames_per_step / self.preprocessor.mel.frames_per_second
@@ -189,15 +189,15 @@ class SpeechAnswerer(Answerer):
         for word, first, after_last in word_spans([symbols[n] for n in ids], spans):
             start = min(window.start + first * step_seconds, window.end)
             end = min(window.start + after_last * step_seconds, window.end)
-            words.append(
-                {"word": mended(word).decode(), "start": _floored(start), "end": _floored(end)}
-            )
+            text = mended(word).decode()
+            words.append({"word": text, "start": _floored(start), "end": _floored(end)})
         return Heard([Transcript(*pair) for pair in scores.items()], words)
 
 
-def spelled(symbols: Sequence[bytes]) -> str:
-    """Returns the text of some symbols, in valid UTF-8 and with single spaces."""
-    return mended(b" ".join(WORD.findall(b"".join(symbols)))).decode()
+def spelled(symbols: Sequence[bytes], ids: Iterable[int]) -> str:
+    """Returns the text of the symbols with these ids, in valid UTF-8 and with single spaces."""
+    words = WORD.findall(b"".join(symbols[n] for n in ids))
+    return mended(b" ".join(words)).decode()
 
 
 def _floored(seconds: float) -> float:

@@ -28,8 +28,9 @@ def recordings_in(path: Path, flags: Flags) -> Inputs:
     If a folder or a glob has audio files, its other files are passed over.
     """
     is_pipe = path == STDIN or (path.exists() and not path.is_file() and not path.is_dir())
+    is_table = flags.format == "table" or flags.column is not None or flags.header is not None
     if is_pipe:
-        if flags.format == "table" or flags.column is not None or flags.header is not None:
+        if is_table:
             raise ConfigError(flag("input"), "is a pipe, but a table must be a file; save it")
         yield from _piped(path)
         return
@@ -37,7 +38,6 @@ def recordings_in(path: Path, flags: Flags) -> Inputs:
     audio_files = [file for file in files if is_audio(file.name) or _begins_as_audio(file)]
     if flags.format == "files":
         audio_files = files
-    is_table = flags.format == "table" or flags.column is not None or flags.header is not None
     if audio_files and not is_table and flags.format != "text":
         for file in audio_files:
             yield str(file), Recording(file, str(file), file)

@@ -23,7 +23,8 @@ def join_language_model(
 
     def choose(writer: Writer) -> dict[str, Any]:
         if not dev_source or not dev_source.has_data or trained.refitted:
-            problem = f"has no dev to choose its weight on; add one, or {_FIX}"
+            example = {"class": settings.train["class"], "path": "dev.tsv"}
+            problem = f"has no dev to choose its weight on; set dev={example}, or {_FIX}"
             raise ConfigError("language_model", problem)
         trained_on = trained.trained_on()
         omitted = trained_on.merged() if trained_on else None  # From a share that is held out.

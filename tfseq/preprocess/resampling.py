@@ -41,17 +41,15 @@ def _filtered(samples: Tensor, rate: Tensor, new_rate: int) -> Tensor:
         inputs = tf.range((first * down - reach) // up, (outputs[-1] * down + reach) // up + 1)
         distances = outputs[:, None] * down - inputs * up
         weights = tf.gather(taps, tf.clip_by_value(distances + reach + 1, 0, 2 * reach + 2))
-        frames = tf.gather(
-            padded, tf.clip_by_value(period_starts[:, None] + inputs + 1, 0, size + 1)
-        )
+        places = tf.clip_by_value(period_starts[:, None] + inputs + 1, 0, size + 1)
+        frames = tf.gather(padded, places)
         return tf.matmul(weights, frames, transpose_b=True)
 
     firsts = tf.range(0, repeats * up, _PHASES, dtype=tf.int64)
     blocks = tf.map_fn(outputs_from, firsts, fn_output_signature=tf.float32, parallel_iterations=1)
-    by_phase = tf.reshape(blocks, [tf.size(firsts, tf.int64) * _PHASES, num_periods])[
-        : repeats * up
-    ]
-    return tf.reshape(tf.transpose(by_phase), [-1])[: _divided_up(size * up, down)]
+    by_phase = tf.reshape(blocks, [tf.size(firsts, tf.int64) * _PHASES, num_periods])
+    by_period = tf.transpose(by_phase[: repeats * up])
+    return tf.reshape(by_period, [-1])[: _divided_up(size * up, down)]
 
 
 def _taps(reach: Tensor) -> Tensor:

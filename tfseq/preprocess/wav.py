@@ -1,5 +1,6 @@
 """Decodes WAV files in stock ops. TensorFlow's own op reads only 16 bits with a plain header."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -52,9 +53,8 @@ class WavHeaders(NamedTuple):
         is_packed = (frame_bytes > 0) & (frame_bytes == _number(files, format_start + 12, 2))
         kind = -tf.ones_like(tag, tf.int32)
         for index, (kind_tag, kind_bytes) in enumerate(_KINDS):
-            kind = tf.where(
-                is_packed & (tag == kind_tag) & (sample_bytes == kind_bytes), index, kind
-            )
+            is_of_kind = is_packed & (tag == kind_tag) & (sample_bytes == kind_bytes)
+            kind = tf.where(is_of_kind, index, kind)
 
         stated = _number(files, start - 4, 4)
         present = tf.maximum(sizes - start, 0)
@@ -92,11 +92,10 @@ class WavHeaders(NamedTuple):
         channels = self.channels[row]
         frames = self.frames[row]
 
-        def decoder(tag: int, sample_bytes: int) -> Tensor:
+        def decoder(tag: int, sample_bytes: int) -> Callable[[], Tensor]:
             def decode() -> Tensor:
-                raw = tf.strings.substr(
-                    files[row], self.start[row], frames * channels * sample_bytes
-                )
+                size = frames * channels * sample_bytes
+                raw = tf.strings.substr(files[row], self.start[row], size)
                 values = tf.reshape(_values(raw, tag, sample_bytes), [frames, channels])
                 return tf.reduce_mean(values, axis=1)
 

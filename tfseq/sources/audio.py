@@ -215,7 +215,9 @@ class Audio(Split, PieceOption):
             trained = itertools.compress(texts, self._part(corpus).chosen)
             text = np.frombuffer("\n".join(trained).encode(), np.uint8)
             return BytePieceVocabulary.learn(text, self.symbols)
-        return CharacterVocabulary(sorted({character for text in texts for character in text}))
+        characters = sorted(set("".join(texts)))
+        log.info("train: %d characters: %s", len(characters), show("".join(characters), 70))
+        return CharacterVocabulary(characters)
 
     def _mel_settings(self, start: Start) -> MelSettings:
         if isinstance(start.preprocessor, LogMel):  # Its weights know features at this rate only.
@@ -298,7 +300,10 @@ class AudioBatches(Buckets):
         self.read_fingerprints = lambda: corpus.fingerprints[corpus.rows_of_windows]
         self.quote_example = self._quoted
         is_split = np.any(part.chosen & (corpus.window_counts > 1))
-        self.describe("windows of recordings" if is_split else "recordings", part.note)
+        unit = "windows of recordings" if is_split else "recordings"
+        minutes = corpus.seconds(is_chosen) / 60
+        kilohertz = corpus.preprocessor.mel.sample_rate / 1000
+        self.describe(unit, f", {minutes:,.1f} min at {kilohertz:g} kHz{part.note}")
 
     def transcribed(self, index: int) -> Iterator[tuple[int, int, Transcribed]]:
         """Yields for each row of a batch the numbers of its window and its recording, and that."""

@@ -78,6 +78,11 @@ class AudioCorpus:
             return np.full(len(self.rows_of_windows), mel.window_frames)
         return np.diff(self._starts)
 
+    def seconds(self, is_chosen: np.ndarray) -> float:
+        """Returns about how long the chosen of the W windows are together."""
+        frames = np.diff(self._starts)[is_chosen].sum()
+        return frames / self.preprocessor.mel.frames_per_second
+
     def features(self, windows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns the features [B, T, F] of some windows, and their lengths."""
         spans = zip(self._starts[windows], self._starts[windows + 1], strict=True)

@@ -1,6 +1,5 @@
 """The task of turning recordings into text."""
 
-import itertools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -23,6 +22,7 @@ from tfseq.tasks.base import TASKS, Scorer, Task
 from tfseq.tasks.speech_predictor import SpeechPredictor
 from tfseq.tasks.speech_prior import Prior, PriorOptions
 from tfseq.tasks.speech_scorer import SpeechScorer
+from tfseq.tasks.speech_search import has_decoder
 
 _WEIGHTS = (0.0, 0.15, 0.3, 0.5, 0.75, 1.0, 1.5, 2.0)
 _BONUSES = (0.0, 0.5, 1.0, 2.0, 3.0)
@@ -43,7 +43,7 @@ class Speech(Task):
     @classmethod
     def check(cls, nodes: Sequence[Node], fields: Mapping[str, Field]) -> None:
         super().check(nodes, fields)
-        if any(node.cls.search_role == "choice" for node in nodes):
+        if has_decoder(nodes):
             Decoder(nodes)  # This refuses a network that cannot search.
         elif main_loss(nodes).common.loss != "ctc":
             raise ConfigError(f"{main_loss(nodes).path}.loss", "must be 'ctc' for a recogniser")
@@ -58,8 +58,7 @@ class Speech(Task):
             raise ConfigError("train.class", "gives no audio for the task 'speech'; use Audio")
         super().__init__(network, preprocessor, settings)
         self._options = PriorOptions.from_settings(settings)
-        has_decoder = any(node.cls.search_role == "choice" for node in network.nodes)
-        if has_decoder and preprocessor.target_rules.end_id is None:
+        if has_decoder(network.nodes) and preprocessor.target_rules.end_id is None:
             raise ConfigError("network", "has a decoder, which needs a pretrained model; use 'ctc'")
         tightest = tightest_limit(network, "data", stepwise=False)
         if tightest and tightest[1].steps < preprocessor.mel.window_frames:
@@ -86,9 +85,8 @@ class Speech(Task):
         for index, batch in enumerate(dataset):
             found = lite.search(batch.values["data"], batch.lengths["data"], lite.beam_size)
             rows = zip(found["ids"][:, 0], found["lengths"][:, 0], strict=True)
-            scorer.add_texts(
-                index, [spelled([symbols[n] for n in ids[:size]]) for ids, size in rows]
-            )
+            texts = [spelled(symbols, ids[:size]) for ids, size in rows]
+            scorer.add_texts(index, texts)
         return scorer.metrics()
 
     def join_language_model(self, model: Predictor) -> dict[str, Any]:
@@ -96,8 +94,9 @@ class Speech(Task):
         may_join = not predictor.has_decoder and not self._options.rescore
         predictor.prior = Prior(model, self.vocabularies["classes"], may_join)
         if not predictor.prior.joins and predictor.beam_size == 1:
-            problem = "can only rank the beam, which holds one transcript; raise the beam's size"
-            raise ConfigError("language_model", problem)
+            problem = "can only rank the beam, which holds one transcript"
+            fix = f"set {predictor.searcher.beam_setting} to 4 or more"
+            raise ConfigError("language_model", f"{problem}; {fix}")
         role = "joins the search" if predictor.prior.joins else "rescores the beam"
         log.info("the language model %s", role)
         bonus = self._options.bonus
@@ -125,8 +124,10 @@ class Speech(Task):
         plain = (_WEIGHTS[0], bonuses[0])
         best = plain
         while True:
-            weight, bonus = min(itertools.product(_WEIGHTS, best[1:]), key=errors_with)
-            found = min([best, *itertools.product([weight], bonuses)], key=errors_with)
+            other_weights = [(weight, best[1]) for weight in _WEIGHTS]
+            weight, _ = min(other_weights, key=errors_with)
+            other_bonuses = [(weight, bonus) for bonus in bonuses]
+            found = min([best, *other_bonuses], key=errors_with)
             if found == best:
                 break
             best = found

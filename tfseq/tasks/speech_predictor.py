@@ -32,7 +32,7 @@ from tfseq.serving.predictor import Predictor
 from tfseq.serving.readout import Readout
 from tfseq.serving.text_input import Inputs
 from tfseq.tasks.speech_prior import Prior
-from tfseq.tasks.speech_search import Beam, CtcSearch, DecoderSearch, Evidence, Search
+from tfseq.tasks.speech_search import Beam, CtcSearch, DecoderSearch, Evidence, Search, has_decoder
 from tfseq.vocab.plain.unigram import CONTROLS_AND_SPACES
 
 _AUDIO = tf.TensorSpec([None], tf.string, "audio")
@@ -56,7 +56,7 @@ class SpeechPredictor(SpeechAnswerer, Predictor):
 
     def __init__(self, network: Network, preprocessor: LogMel) -> None:
         super().__init__(network, preprocessor)
-        self.has_decoder = any(node.cls.search_role == "choice" for node in network.nodes)
+        self.has_decoder = has_decoder(network.nodes)
         search_class = DecoderSearch if self.has_decoder else CtcSearch
         self.searcher: Search = search_class(network, preprocessor)
         self.beam_size = self.searcher.beam_size
@@ -119,11 +119,10 @@ class SpeechPredictor(SpeechAnswerer, Predictor):
         forward = self.searcher.forward(batch)
         evidence = self._evidence(forward, batch, beam_size)
         beam = self._beam(evidence, beam_size, self.weight, self.bonus)
-        best = Beam(*(x[:, :1] for x in beam))
         return {
             **beam._asdict(),
             "steps": self.network.steps_along(self.searcher.time, lengths),
-            "alignment": self.searcher.alignment(forward, evidence, best),
+            "alignment": self.searcher.alignment(forward, evidence, beam.best()),
         }
 
     def _evidence(self, forward: Pass, batch: Batch, beam_size: int) -> Evidence:
@@ -149,14 +148,15 @@ class SpeechPredictor(SpeechAnswerer, Predictor):
         return Beam(ids, lengths, scores)
 
     def _best(self, beam: Beam) -> Outputs:
-        best = Beam(*(x[:, :1] for x in beam))
+        best = beam.best()
         return {"text": self._texts(best), "score": best.scores[:, 0]}
 
     def _texts(self, beam: Beam) -> Tensor:
         """Returns strings [B K], as `spelled` of answers/speech.py does."""
         symbols = tf.gather(self.vocabularies["classes"].symbols, beam.ids)
         is_real = tf.sequence_mask(beam.lengths, tf.shape(beam.ids)[2])
-        texts = tf.reshape(tf.strings.reduce_join(tf.where(is_real, symbols, ""), axis=2), [-1])
+        texts = tf.strings.reduce_join(tf.where(is_real, symbols, ""), axis=2)
+        texts = tf.reshape(texts, [-1])
         return _with_single_spaces(tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8"))
 
     # The signatures.
@@ -176,14 +176,17 @@ class SpeechPredictor(SpeechAnswerer, Predictor):
 
         def of_files(audio: Tensor) -> Outputs:
             headers = WavHeaders.of(audio)
-            return of_sounds(
-                tf.size(audio), lambda row: Sound(headers.samples(audio, row), headers.rate[row])
-            )
+
+            def sound_of(row: Tensor) -> Sound:
+                return Sound(headers.samples(audio, row), headers.rate[row])
+
+            return of_sounds(tf.size(audio), sound_of)
 
         def of_samples(samples: Tensor, length: Tensor, rate: Tensor) -> Outputs:
-            return of_sounds(
-                tf.size(rate), lambda row: Sound(samples[row, : length[row]], rate[row])
-            )
+            def sound_of(row: Tensor) -> Sound:
+                return Sound(samples[row, : length[row]], rate[row])
+
+            return of_sounds(tf.size(rate), sound_of)
 
         return {
             "serving_default": traced(of_files, _AUDIO),

@@ -58,16 +58,22 @@ class Prior:
     def __init__(self, predictor: Predictor, symbols: Vocabulary, may_join: bool) -> None:
         self.predictor = predictor
         self.vocabulary = predictor.vocabularies["data"]
-        self.ids = None
-        # Each hypothesis would have the full caches of a pretrained model.
-        if may_join and not predictor.preprocessor.max_length:
-            self.ids = _shared_ids(symbols, self.vocabulary)
-        if self.ids is None:  # Making the signatures checks the layers, which no graph can do.
-            self._token_scores = predictor.signatures["token_scores"]
         self.line_end = "\n" if self.vocabulary.end_id is None else ""
         network = predictor.network
         self.max_steps = network.most_steps(network.nodes, _UNLIMITED)
         self._has_limit = self.max_steps < _UNLIMITED
+        is_pretrained = bool(predictor.preprocessor.max_length)
+
+        self.ids = None
+        if may_join and not is_pretrained:  # Each hypothesis would have such a model's full caches.
+            self.ids = _shared_ids(symbols, self.vocabulary)
+        if not self.joins:
+            if self._has_limit and not is_pretrained:  # A pretrained model slides along a text.
+                problem = f"has positions for {self.max_steps:,} symbols, too few for a long text"
+                fix = "use a recurrent model, or one with `rotary` positions"
+                raise ConfigError("language_model", f"{problem}; {fix}")
+            # Making the signatures checks the layers, which no graph can do.
+            self._token_scores = predictor.signatures["token_scores"]
         empty_pass = Pass(network, Outputs({}), {})
         self._stepper = Stepper(empty_pass, network.nodes, network.objective.main, "data:data")
 

@@ -1,6 +1,7 @@
 """A recogniser's error rates, and its report, which aligns each transcript with its reference."""
 
 import collections
+import itertools
 import unicodedata
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -98,9 +99,7 @@ def _aligned(reference: str, heard: str) -> list[_Column]:
     for edit in Levenshtein.opcodes(reference_words, heard_words):
         before = reference_words[edit.src_start : edit.src_end]
         after = heard_words[edit.dest_start : edit.dest_end]
-        for old, new in zip(
-            before or ["*"] * len(after), after or ["*"] * len(before), strict=True
-        ):
+        for old, new in itertools.zip_longest(before, after, fillvalue="*"):
             columns.append(_Column(old, new, _MARKS.get(edit.tag, "")))
     return columns
 

@@ -4,6 +4,7 @@ Each first takes `evidence` from the network. That is the costly part, and does 
 weight of a language model, so that many weights can be tried on the same evidence.
 """
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,9 @@ from tfseq.core.structs import Batch, Tensor
 from tfseq.network.calls import Outputs, Pass
 from tfseq.network.ctc_search import Fusion, ctc_search
 from tfseq.network.decoder import RULED_OUT, Decoder
+from tfseq.network.graph import main_loss
 from tfseq.network.model import Network
+from tfseq.network.node import Node
 from tfseq.network.search import Hypotheses
 from tfseq.preprocess.log_mel import LogMel
 from tfseq.serving.graphs import Graph, Tensors
@@ -31,18 +34,23 @@ class Beam(NamedTuple):
     lengths: Tensor
     scores: Tensor
 
+    def best(self) -> "Beam":
+        """Returns the beam with only the first hypothesis of each window."""
+        return Beam(self.ids[:, :1], self.lengths[:, :1], self.scores[:, :1])
+
 
 class Search:
     """What the two have in common.
 
     Attributes:
-        beam_size: That of the config.
+        beam_size, beam_setting: That of the config, and the key that sets it there.
         layers: Those that run before the search, or None for all.
         time: The axis of the network's steps.
         specs: Those of the `features` [B, frames, F], and of the number of `frames` [B].
     """
 
     beam_size: int
+    beam_setting: str
     layers: set[str] | None = None
     time: str
 
@@ -77,6 +85,7 @@ class CtcSearch(Search):
         super().__init__(network, preprocessor)
         loss: Any = network.objective.loss
         self.beam_size = loss.beam_width
+        self.beam_setting = f"{main_loss(network.nodes).path}.loss_opts.beam_width"
         self.time = str(network.fields[network.objective.main].time)
 
     def evidence(self, forward: Pass, batch: Batch, beam_size: int) -> Evidence:
@@ -109,6 +118,7 @@ class DecoderSearch(Search):
         self.decoder = Decoder(network.nodes)
         self.rules = preprocessor.target_rules
         self.beam_size = network.layers[self.decoder.choice.name].beam_size
+        self.beam_setting = f"{self.decoder.choice.path}.beam_size"
         self.layers = self.decoder.encoder
         self.attending = [x for x in network.nodes if x.scope and "base" in x.linked("output")]
         self.base = self.attending[-1].links["base"]
@@ -178,3 +188,7 @@ class DecoderSearch(Search):
 
 def _batch_of(inputs: Tensors) -> Batch:
     return Batch({"data": inputs["features"]}, {"data": inputs["frames"]})
+
+
+def has_decoder(nodes: Iterable[Node]) -> bool:
+    return any(node.cls.search_role == "choice" for node in nodes)

@@ -126,7 +126,7 @@ class LiteSpeech(SpeechAnswerer, LitePredictor):
         if self._prior is None or self._prior.joins:
             return scores
         symbols = self.vocabularies["classes"].symbols
-        log_probs = self._prior.log_probs([spelled([symbols[n] for n in ids]) for ids, _ in beam])
+        log_probs = self._prior.log_probs([spelled(symbols, ids) for ids, _ in beam])
         lengths = np.array([len(ids) for ids, _ in beam])
         return scores + self.settings["weight"] * log_probs + self.settings["bonus"] * lengths
 
