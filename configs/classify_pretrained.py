@@ -1,4 +1,4 @@
-"""A classifier on a pretrained encoder: BERT, DistilBERT or RoBERTa, by hub name or folder.
+"""A classifier on a pretrained encoder, such as BERT or XLM-RoBERTa, by hub name or folder.
 
 tfseq-train --config configs/classify_pretrained.py --set train.path=TRAIN
 

@@ -1,4 +1,4 @@
-"""A bidirectional LSTM with CTC, from float features to labels: for speech or handwriting.
+"""A bidirectional LSTM with CTC, from ready float features to labels, as for handwriting.
 
 tfseq-train --config configs/ctc.py --set train.files=TRAIN.hdf --set dev.files=DEV.hdf
 

@@ -157,7 +157,7 @@ def test_dev_is_never_data_that_the_weights_were_trained_on(lab, table):
 def test_the_overlap_of_a_given_dev_set_is_counted(lab, table):
     coin_flips(lab, "dev.csv", range(57, 67))
     log = lab.train(dev={"class": "LabelledText", "path": "dev.csv"}).log
-    assert "dev: overlap: 3 of 10" in log
+    assert "dev: overlap: 3 of 10 examples" in log
     assert lab.metrics("dev")[-1]["overlap"] == 3
     assert lab.evaluate() == lab.metrics("dev")[-1]
 

@@ -104,7 +104,11 @@ def test_examples_cover_every_class_and_stand_for_no_single_text():
 
 def test_a_small_run_cross_validates_and_abstains(lab):
     prepare(lab)
-    assert "fold 2 of 2" in lab.train().log
+    log = lab.train().log
+    assert "fold 1 of 2\n" in log and "fold 2 of 2; about " in log
+    assert "texts/s" in log and "(cross-validated)" in log
+    assert "overrides" not in lab.run("eval", "--model=run", "--config=config.py").log
+    assert "with the overrides" in lab.run("eval", max_seqs=4).log
     assert lab.evaluate("--data=train.csv")["overlap"] == 80
     [logged] = lab.metrics("dev")
     assert logged == lab.evaluate("--model=run")

@@ -51,6 +51,7 @@ def log_overlap(trained_on: TrainedOn, name: str, dataset: Dataset) -> dict[str,
     metrics = trained_on.overlap(fingerprints)
     count = metrics.get("overlap")
     if count:
-        share = f"{count:,} of {len(fingerprints):,} ({count / len(fingerprints):.1%})"
+        unit = "lines" if dataset.examples is None else "examples"
+        share = f"{count:,} of {len(fingerprints):,} {unit} ({count / len(fingerprints):.1%})"
         log.info("%s: overlap: %s are copies of training data, which flatters it", name, share)
     return metrics

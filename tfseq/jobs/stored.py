@@ -97,7 +97,8 @@ def configured_experiment(settings: Settings) -> Experiment:
     merged = make_settings(values, classes=as_asked.own_classes)
     experiment = Experiment(dataclasses.replace(merged, overrides=settings.overrides))
     _refuse_training_overrides(as_asked, run, experiment)
-    log.info("settings: those of %s, with the overrides", run.path)
+    has_overrides = any(key != "model" for key, _ in settings.overrides)  # `--model` sets that one.
+    log.info("settings: those of %s%s", run.path, ", with the overrides" if has_overrides else "")
     return experiment
 
 

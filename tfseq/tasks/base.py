@@ -78,6 +78,7 @@ class Task:
             The first is the default.
         logged_metrics: The few that the log shows, where a line has them. Those that training has
             come first.
+        target_unit: What the log calls the targets, in which it gives the speed of training.
         predictor_class: What predicts and is exported.
         reports: Whether its Scorer writes a report.
         adapts: Whether its input gives its targets, so that it can learn while it is scored.
@@ -88,6 +89,7 @@ class Task:
 
     metrics: ClassVar[dict[str, bool]] = {}
     logged_metrics: tuple[str, ...] = ("score", "error")
+    target_unit: ClassVar[str] = "tokens"
     predictor_class: ClassVar[type[Predictor]]
     reports: ClassVar[bool] = False
     adapts: ClassVar[bool] = False

@@ -175,6 +175,7 @@ class GenericPredictor(GenericAnswerer, Predictor):
 class Generic(Task):
     """Has the metrics of its losses, and no others."""
 
+    target_unit = "targets"
     predictor_class = GenericPredictor
 
     def __init__(self, network: Network, preprocessor: Preprocessor, settings: Settings) -> None:

@@ -114,6 +114,7 @@ class SentenceVectors(WholeText):
         **{f"recall_at_{limit}": True for limit in _RECALL_RANKS},
     }
     logged_metrics = ("score", "spearman", "mrr")
+    target_unit = "examples"
     predictor_class = SentenceVectorPredictor
     reports = False
     id_keys = ("data",)

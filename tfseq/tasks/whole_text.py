@@ -34,6 +34,8 @@ class WholeText(Task):
             both the Scorer and the predictor apply it.
     """
 
+    target_unit = "texts"
+
     reports = True
     own_settings: ClassVar[tuple[str, ...]] = ("calibration", "cross_validation", "head_start")
 

@@ -7,6 +7,7 @@ give the figures for dev.
 
 import dataclasses
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -24,6 +25,7 @@ from tfseq.runs.directory import RunDirectory
 from tfseq.runs.out_of_fold import OutOfFold
 from tfseq.tasks.base import Details, Scorer, Task
 from tfseq.training.cluster import Workers
+from tfseq.training.lines import format_duration
 from tfseq.training.signals import deferred_signals
 from tfseq.training.trainer import Trainer
 
@@ -79,8 +81,10 @@ class CrossValidation:
             parent = self.output.path if self.output else None
             with tempfile.TemporaryFile(dir=parent) as file:
                 rewind = self.trainer.mark_start(file)
+                fold_seconds = None
                 for fold in wanted[results.num_folds :]:
-                    log.info("cross-validation: fold %d of %d", results.num_folds + 1, len(wanted))
+                    _log_fold(results.num_folds, len(wanted), fold_seconds)
+                    start_time = time.monotonic()
                     training = self.data.part(
                         self.data.numbers()[self.folds != fold], training=True
                     )
@@ -92,6 +96,7 @@ class CrossValidation:
                         self.output.write_out_of_fold(results)
                     rewind()
                     release_freed_memory()  # Each fold would otherwise add to the peak.
+                    fold_seconds = time.monotonic() - start_time
             self.trainer.use_data(self.data)
         scored = self.data.part(results.numbers, training=False)
         self.trainer.task.fit(scored, _replayed(results, scored))
@@ -136,6 +141,15 @@ class CrossValidation:
             parts = [details for _, details in trainer.steps.details(held_out)]
         details = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         return held_out.numbers(), details
+
+
+def _log_fold(num_done: int, num_folds: int, fold_seconds: float | None) -> None:
+    """Announces the next fold. `fold_seconds` is the time of the last one, if it is known."""
+    line = f"cross-validation: fold {num_done + 1} of {num_folds}"
+    if fold_seconds is not None:
+        seconds_left = (num_folds - num_done) * fold_seconds
+        line += f"; about {format_duration(seconds_left)} until the final training"
+    log.info("%s", line)
 
 
 def evaluate_folds(task: Task, results: OutOfFold, data: Any) -> tuple[Metrics, Scorer]:

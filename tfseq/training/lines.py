@@ -38,8 +38,8 @@ def format_number(value: float) -> str:
     return f"{value:{_NUMBER_WIDTH}.1e}"
 
 
-def format_speed(tokens_per_second: float) -> str:
-    return f"{tokens_per_second:7,.0f} tokens/s"
+def format_speed(per_second: float, unit: str) -> str:
+    return f"{per_second:7,.0f} {unit}/s"
 
 
 def format_duration(seconds: float) -> str:

@@ -27,6 +27,7 @@ class Reporter(Callback):
         self._trainer = run.trainer
         self._summaries = run.summaries
         self._settings = settings
+        self._target_unit = run.trainer.task.target_unit
         self._bar = progress_bar(total=run.last_step, initial=run.step, bar_format=_BAR_FORMAT)
         self._split_width = max(len(split) for split in ["train", *settings.held_out()])
         self._num_updates = 0  # This counts only those of this process, unlike the step.
@@ -76,7 +77,7 @@ class Reporter(Callback):
         parts = []
         if metrics:
             parts += format_metrics(metrics, self._trainer.task.logged_metrics[:1])
-            parts.append(format_speed(metrics["count"] / update.seconds))
+            parts.append(format_speed(metrics["count"] / update.seconds, self._target_unit))
         seconds_left = self._seconds_left()
         if seconds_left is not None:
             parts.append(f"{format_duration(seconds_left)} left")
@@ -145,7 +146,7 @@ class Reporter(Callback):
     def _log_training(self, metrics: Metrics, updates: list[Update]) -> None:
         parts = format_metrics(metrics, self._trainer.task.logged_metrics)
         if updates:
-            parts.append(format_speed(metrics["tokens_per_second"]))
+            parts.append(format_speed(metrics["tokens_per_second"], self._target_unit))
         seconds_left = self._seconds_left()
         if seconds_left is not None:
             parts.append(f"{format_duration(seconds_left)} left")
@@ -170,6 +171,8 @@ class Reporter(Callback):
         parts = format_metrics(metrics, names)
         if is_best and split == selection_key:
             parts.append("(best)")
+        if "folds" in metrics:
+            parts.append("(cross-validated)")
         self._log_line(split, parts)
 
     def _log_line(self, split: str, parts: list[str]) -> None:
