@@ -35,7 +35,7 @@ class Signature:
             raise DataError(self.name, "its inputs differ in their rows; give each row all inputs")
         try:
             for problem, rows in self._predictor.faults(self.name, request).items():
-                if rows.any():
+                if np.count_nonzero(rows):  # For a few rows, this is faster than `any`.
                     raise RowTooLong(int(rows.argmax()), problem)
             outputs = self._predictor.ask(self.name, request)
         except RowTooLong as error:

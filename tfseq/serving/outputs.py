@@ -84,6 +84,6 @@ def plain(value: Any, finite: bool = False) -> Any:
 
 def finite(x: np.ndarray) -> np.ndarray:
     """Replaces minus infinity by FLOOR, and infinity by -FLOOR."""
-    if x.dtype.kind != "f" or not np.isinf(x).any():
+    if x.dtype.kind != "f" or not np.count_nonzero(np.isinf(x)):
         return x
     return np.nan_to_num(x, nan=np.nan, posinf=-FLOOR, neginf=FLOOR)

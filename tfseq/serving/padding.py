@@ -31,12 +31,12 @@ def padded(rows: Sequence[Arrays], keys: Iterable[str], fields: Mapping[str, Fie
         if not field.time:
             tensors[key] = np.array(arrays, field.dtype)
             continue
-        lengths = np.array([len(array) for array in arrays], np.int32)
-        shape = (len(arrays), max(1, lengths.max()), *arrays[0].shape[1:])
+        lengths = [len(array) for array in arrays]
+        shape = (len(arrays), max(1, *lengths), *arrays[0].shape[1:])
         tensors[key] = np.zeros(shape, field.dtype)
         for number, array in enumerate(arrays):
             tensors[key][number, : len(array)] = array
-        tensors[length_name(field)] = lengths
+        tensors[length_name(field)] = np.array(lengths, np.int32)
     return tensors
 
 

@@ -10,8 +10,6 @@ from tfseq.lite.predictor import LITE_PREDICTORS
 from tfseq.lite.whole_text import Finish, LiteWholeText
 from tfseq.serving.padding import Arrays
 
-_ONE = np.ones(1, np.int32)
-
 
 @LITE_PREDICTORS.register("classifier")
 class LiteClassifier(ClassifierAnswerer, LiteWholeText):
@@ -33,17 +31,23 @@ class LiteClassifier(ClassifierAnswerer, LiteWholeText):
             "labels": np.where(is_asked, symbols_at(labels, ids), b""),
             "probabilities": probabilities * is_asked,
         }
-        if ":familiarity" in outputs:
-            results["familiarity"] = outputs[":familiarity"]
-            results["confidence"] = probabilities[:, 0] * outputs[":familiarity"]
-        return results
+        return results | _doubts(outputs, probabilities[:, 0])
 
     def decide(self, outputs: Arrays) -> Arrays:
-        results = self.top_k(outputs, _ONE)
-        label = results.pop("labels")[:, 0]
-        probability = results.pop("probabilities")[:, 0]
+        ids = outputs[":scores"].argmax(axis=1)
+        label = symbols_at(self.vocabularies["classes"], ids)
+        probability = outputs[":probabilities"][np.arange(len(ids)), ids]
+        results = {"label": label, "probability": probability} | _doubts(outputs, probability)
         label[results.get("confidence", probability) < np.float32(self.threshold)] = b""
-        return {"label": label, "probability": probability, **results}
+        return results
+
+
+def _doubts(outputs: Arrays, probability: np.ndarray) -> Arrays:
+    """Returns `familiarity` and `confidence` [B] if the model has them, given the best label's."""
+    if ":familiarity" not in outputs:
+        return {}
+    familiarity = outputs[":familiarity"]
+    return {"familiarity": familiarity, "confidence": probability * familiarity}
 
 
 def ranked(scores: np.ndarray, values: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
