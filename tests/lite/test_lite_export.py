@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from lab import ROOT
 from light import assert_alike, steps_of_encoder
 from tiny import write_case
 
@@ -263,6 +264,15 @@ def test_int8_is_measured_and_a_high_loss_is_refused(lab, monkeypatch):
     lab.train(model="no_dev", dev=None, train__held_out=0, num_steps=1)
     flags = ["--model=no_dev", "--output=served", "--format=litert", "--int8"]
     assert "which this run lacks" in lab.refusal("export", *flags)
+
+
+@pytest.mark.slow
+def test_int8_is_measured_on_all_the_data_of_a_cross_validation(lab):
+    lab.write("rows.csv", "text,label\n" + "".join(f"word {n},c{n % 2}\n" for n in range(40)))
+    config = f"--config={ROOT}/configs/classify.py"
+    lab.train(config, model="run", train__path="rows.csv", fast=True)
+    log = lab.run("export", "--output=served", *INT8).log
+    assert "train: 40 texts" in log and "accuracy on train is" in log and "held out" not in log
 
 
 @pytest.mark.slow

@@ -5,6 +5,8 @@ import base64
 import contextlib
 import http.client
 import json
+import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -15,6 +17,7 @@ from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
+import tensorflow as tf
 import uvicorn
 from tiny import CASES
 
@@ -130,7 +133,7 @@ def repeat(**changes):
     "body, message",
     [
         (b"{", "is not JSON"),
-        (b"\xff", "is not JSON"),
+        (b"RIFF\xff", 'with a file as {"b64"'),
         pytest.param(b"[" * 200_000, "is not JSON", id="deep"),
         (["a"], 'either "instances" or "inputs"'),
         ({"instances": ["a"], "inputs": ["a"]}, 'either "instances" or "inputs"'),
@@ -142,7 +145,7 @@ def repeat(**changes):
         ({"instances": [3]}, "must be valid text"),
         ({"instances": [["a"]]}, "must be valid text"),
         ({"instances": ["\ud800"]}, "must be valid text"),
-        ({"instances": [{"b64": "?"}]}, "must be valid text"),
+        ({"instances": [{"b64": "?"}]}, "'?' is not valid base64"),
         ({"instances": [{"txt": "a"}]}, "instances[0]: must be an object with exactly"),
         ({"instances": ["a" * 80_000, "", "", ""]}, "its rows times its longest text"),
         ({"instances": [5, -9, 5], "signature_name": "sample"}, "asks for 10 symbols"),
@@ -244,6 +247,24 @@ def test_every_signature_answers_a_merged_request_as_it_does_alone(shared, case)
                     np.testing.assert_array_equal(merged[key], expected, strict=True)
 
 
+def test_a_saved_model_is_loaded_quietly_and_has_been_asked_once(tmp_path):
+    model = tf.Module()
+    model.calls = tf.Variable(0)
+
+    @tf.function(input_signature=[tf.TensorSpec([None], tf.string)])
+    def count(text):
+        return {"calls": model.calls.assign_add(1)[None]}
+
+    tf.saved_model.save(model, str(tmp_path), count)
+    script = f"""
+from tfseq.lite.server.saved_model import load_signatures
+print(load_signatures({str(tmp_path)!r})["serving_default"](text=[b"a"])["calls"])
+"""
+    env = {name: x for name, x in os.environ.items() if name != "TF_CPP_MIN_LOG_LEVEL"}
+    result = subprocess.run([sys.executable, "-c", script], env=env, capture_output=True)
+    assert (result.stdout, result.stderr) == (b"[2]\n", b"")
+
+
 @contextlib.contextmanager
 def running_server(path):
     code = "import sys; from tfseq.cli.serve import main; sys.exit(main())"
@@ -258,11 +279,13 @@ def running_server(path):
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("curl"), reason="the export's own request needs curl")
 @pytest.mark.parametrize("format", ["saved_model", "litert"])
 def test_the_command_serves_the_latest_version(lab, shared, format):
     shared.train_bytes()
     lab.write("served/3/unrelated", "")
-    lab.export("--model=run", f"--format={format}")
+    log = lab.run("export", "--model=run", "--output=served", f"--format={format}").log
+    sampling = log.splitlines()[-1]
     texts = [f"text {'x' * number}" for number in range(24)]
     lab.write("lines", "\n".join(texts))
     expected = [float(line.split()[0]) for line in lab.predict("--score", "--input=lines")]
@@ -272,6 +295,8 @@ def test_the_command_serves_the_latest_version(lab, shared, format):
         bodies = [too_long, *({"instances": [text]} for text in texts)]
         (status, refusal), *answers = clients.map(lambda body: ask(port, body), bodies)
         _, versions = ask(port, path="/v1/models/tfseq")
+        sample = subprocess.check_output(sampling.replace(":8501/", f":{port}/"), shell=True)
+    assert sample.startswith(b"the end") and len(sample) > len(b"the end")
     assert status == 400 and "a text is too long" in refusal["error"]
     np.testing.assert_allclose([x["predictions"][0] for _, x in answers], expected, atol=1e-3)
     assert versions["model_version_status"][0]["version"] == "4"

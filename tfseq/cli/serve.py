@@ -4,7 +4,6 @@ PATH is an export, or the folder of its versions, of which the latest is taken.
 """
 
 import dataclasses
-import os
 import socket
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -82,7 +81,6 @@ def _signatures(export: Path, threads: int | None) -> Mapping[str, Any]:
     if (export / "saved_model.pb").exists():
         from tfseq.lite.server.saved_model import load_signatures
 
-        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
         return load_signatures(export, threads)
     return load(export, threads or 1).signatures
 

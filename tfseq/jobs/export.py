@@ -3,12 +3,15 @@
 import json
 import shlex
 from pathlib import Path
+from typing import Any
 
 from tfseq.jobs.evaluate import Evaluation
 from tfseq.jobs.export_options import ExportOptions
 from tfseq.jobs.hub_export import export_hub_folder
 from tfseq.lite.server.rest import DEFAULT_PORT, MODEL_PATH
 from tfseq.serving import export as saved_model
+from tfseq.serving.outputs import plain
+from tfseq.serving.padding import Arrays
 from tfseq.serving.predictor import Predictor
 
 
@@ -38,17 +41,30 @@ def usage_lines(predictor: Predictor, path: Path, options: ExportOptions) -> lis
         lines.append(f"  pip install {package}  # Only where tfseq is not installed.")
     lines.append(f"  tfseq-serve {shlex.quote(str(path.absolute()))}")
 
+    return lines + _query_lines(predictor)
+
+
+def _query_lines(predictor: Predictor) -> list[str]:
     address = f"http://127.0.0.1:{DEFAULT_PORT}{MODEL_PATH}:predict"
     if predictor.file_input:  # A file is too long to show, and to be an argument of a command.
         template = shlex.quote(json.dumps({"instances": [{"b64": "%s"}]}))
-        lines.append(
-            f"""  printf {template} "$(base64 < {predictor.file_input} | tr -d '\\n')" |"""
-        )
-        return [*lines, f"    curl -d @- {address}"]
-    request = predictor.example_requests()["serving_default"]
-    instance = {key: rows.tolist()[0] for key, rows in request.items()}
-    if instance.keys() == {"text"}:  # The only input needs no name.
-        instance = instance["text"]
-    body = shlex.quote(json.dumps({"instances": [instance]}, default=bytes.decode))
-    lines.append(f"  curl -d {body} {address}")
+        encoded = f"$(base64 < {predictor.file_input} | tr -d '\\n')"
+        return [f'  printf {template} "{encoded}" |', f"    curl -d @- {address}"]
+    examples = predictor.example_requests()
+    body = _quoted({"instances": [_first_row(examples["serving_default"])]})
+    lines = [f"  curl -d {body} {address}"]
+    if predictor.stepwise:  # That request only scores. A sample comes as base64.
+        body = _quoted({"signature_name": "sample", "instances": [_first_row(examples["sample"])]})
+        lines.append(f"  curl -s -d {body} {address} | cut -d '\"' -f 6 | base64 -d")
     return lines
+
+
+def _first_row(request: Arrays) -> Any:
+    row = {key: plain(rows[0]) for key, rows in request.items()}
+    if row.keys() == {"text"}:  # The only input needs no name.
+        return row["text"]
+    return row
+
+
+def _quoted(body: dict[str, Any]) -> str:
+    return shlex.quote(json.dumps(body))

@@ -12,6 +12,7 @@ from tfseq.jobs.evaluate import Evaluation
 from tfseq.jobs.export_options import ExportOptions
 from tfseq.lite.predictor import LitePredictor
 from tfseq.network.lengths import check_lengths
+from tfseq.sources.base import Source
 from tfseq.training.steps import Steps
 
 # The default limits. A metric that is not named here is a share, between 0 and 1.
@@ -28,32 +29,38 @@ class Int8Check:
         self._evaluation = evaluation
         self._max_loss = options.max_loss
         self._name = options.data or "dev"
-        self._dataset = self._open(options.data) if options.data else self._open_dev()
+        whole = evaluation.experiment.data.whole
+        self._dataset: Dataset | None
+        if options.data:
+            self._dataset = self._open(*evaluation.named_source(options.data))
+        elif evaluation.trained.folds and whole:  # A cross-validated run has held nothing out.
+            self._name = "train"
+            self._dataset = self._open_default(whole, "train")
+        else:
+            self._dataset = self._open_default(evaluation.experiment.data.sources.get("dev"), "")
 
-    def _open_dev(self) -> Dataset | None:
-        """Returns None if there is no dev to read, and no loss would be refused anyway."""
-        dev = self._evaluation.experiment.data.sources.get("dev")
+    def _open_default(self, source: Source | None, other_name: str) -> Dataset | None:
+        """Returns None if there is no data to read, and no loss would be refused anyway."""
         problem = "which this run lacks"
-        if dev is not None and dev.has_data:
+        if source is not None and source.has_data:
             try:
-                return self._open("dev")
+                return self._open(source, self._name, other_name)
             except UserError as error:
                 problem = f"which cannot be read ({error})"
         if self._max_loss == math.inf:
             return None
         fix = advice(
-            f"measures its loss on dev, {problem}",
+            f"measures its loss on {self._name}, {problem}",
             command="add --data FILE, or --max_loss inf to go without",
             python="add `data`, or max_loss=math.inf to go without",
         )
         raise ConfigError(flag("int8"), fix)
 
-    def _open(self, name: str) -> Dataset:
+    def _open(self, source: Source, key: str, other_name: str) -> Dataset:
         task = self._evaluation.task
-        source, key, other_name = self._evaluation.named_source(name)
         data = self._evaluation.experiment.data
         dataset = data.open_source(source, key, task.preprocessor, other_name)
-        check_lengths(task.network, {name: dataset})
+        check_lengths(task.network, {self._name: dataset})
         return dataset
 
     def run(self, lite: LitePredictor) -> None:
@@ -81,8 +88,9 @@ class Int8Check:
             fix = f"export in float32, or raise max_loss from {limit:.3g}"
             raise RunError(f"the export was not published: {figures}; {fix}")
         log.info("%s", figures)
-        if self._name == "dev" and (evaluation.trained.refitted or evaluation.trained.folds):
-            log.info("these weights were trained on dev too, so other data is a stricter test")
+        has_learned_dev = evaluation.trained.refitted or evaluation.trained.folds
+        if self._name == "train" or (self._name == "dev" and has_learned_dev):
+            log.info("these weights were trained on that data, so other data is a stricter test")
 
     def _metric(self, float_metrics: Metrics, int8_metrics: Metrics) -> tuple[str, bool]:
         """Returns the task's first metric that has a value, and whether higher is better."""

@@ -12,6 +12,7 @@ import numpy as np
 
 from tfseq import __version__
 from tfseq.core.errors import ConfigError, RunError, flag
+from tfseq.core.logs import log
 from tfseq.jobs.evaluate import Evaluation
 from tfseq.jobs.export_options import ExportOptions
 from tfseq.jobs.int8_check import Int8Check
@@ -51,9 +52,12 @@ def export_lite(evaluation: Evaluation, base: Path, options: ExportOptions) -> P
         for name, request in requests:
             expected.append({key: finite(x) for key, x in predictor.ask(name, request).items()})
 
+        log.info("converting the network for LiteRT")
         _write_model(folder, predictor, task_name, int8=False)
+        log.info("comparing its answers with the checkpoint's")
         _compare(requests, _answers_of_copy(folder, requests), expected)
         if check:
+            log.info("converting it again, in int8")
             _write_model(folder, predictor, task_name, int8=True)
             _check_finite(requests, _answers_of_copy(folder, requests))
             check.run(open_predictor(folder))

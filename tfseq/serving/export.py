@@ -10,6 +10,7 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from tfseq.core.errors import RunError
 from tfseq.core.internals import GRADIENT_ATTRIBUTE, XLA_ATTRIBUTE
+from tfseq.core.logs import log
 from tfseq.core.structs import Tensor
 from tfseq.layers.lora import is_adapter
 from tfseq.runs.directory import tensorflow_writes
@@ -27,18 +28,21 @@ _TOLERANCE = 1e-4  # The loader optimises the graph in its own way, which change
 def export(predictor: Predictor, base: Path) -> Path:
     """Publishes `base`/<next integer>, and returns that path. A failure leaves nothing."""
     with scratch_folder(base) as scratch, full_precision():
+        log.info("tracing the signatures")
         requests = predictor.example_requests()
         signatures = {name: guarded_signature(predictor, name) for name in predictor.signatures}
         expected = {}
         for name, signature in signatures.items():
             expected[name] = signature(**{key: tf.constant(x) for key, x in requests[name].items()})
 
+        log.info("writing the SavedModel")
         path = scratch / "model"
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
         with tensorflow_writes(base):
             tf.saved_model.save(_resources(predictor), str(path), signatures, options)
             _drop_gradients(path / "saved_model.pb")
             write_warm_up(path, requests)
+        log.info("comparing its answers with the checkpoint's")
         verify(path, requests, expected)
         return publish(path, base)
 

@@ -23,7 +23,7 @@ class _Waiting(NamedTuple):
 class Batcher:
     """Calls one signature in a thread of its own.
 
-    No request waits for company: a call takes those that came in during the call before.
+    It never waits to fill a batch: a call takes the requests that came in during the call before.
     """
 
     def __init__(self, signature: Signature, batch_size: int) -> None:

@@ -5,7 +5,7 @@ has "predictions" or "outputs" in the same layout. A single input or output need
 """
 
 import base64
-import binascii
+import contextlib
 import json
 import math
 from collections.abc import Mapping
@@ -37,7 +37,8 @@ def read_query(body: bytes, signatures: Mapping[str, Signature], max_rows: int) 
     try:
         content = json.loads(body)
     except (ValueError, RecursionError) as error:
-        raise DataError("request", f"is not JSON ({error})") from None
+        fix = 'send {"instances": [...]}, with a file as {"b64": its base64}'
+        raise DataError("request", f"is not JSON ({error}); {fix}") from None
     if not isinstance(content, dict) or ("instances" in content) == ("inputs" in content):
         raise DataError("request", 'must be an object with either "instances" or "inputs"')
     name = content.get("signature_name") or "serving_default"
@@ -107,13 +108,15 @@ def _array(column: Any, spec: Any, name: str, max_rows: int) -> np.ndarray:
 
 
 def _string(value: Any, name: str) -> bytes:
-    try:
-        if isinstance(value, str):
-            return value.encode()
-        if isinstance(value, dict) and isinstance(value.get("b64"), str):
+    if isinstance(value, dict) and isinstance(value.get("b64"), str):
+        try:
             return base64.b64decode(value["b64"], validate=True)
-    except (ValueError, binascii.Error):
-        pass
+        except ValueError:
+            problem = f"{show(value['b64'])} is not valid base64"
+            raise DataError(name, f"{problem}; send it whole, and without line breaks") from None
+    if isinstance(value, str):
+        with contextlib.suppress(UnicodeEncodeError):
+            return value.encode()
     raise DataError(name, f'must be valid text or {{"b64": ...}}, but has {show(value)}')
 
 

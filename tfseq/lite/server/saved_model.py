@@ -1,12 +1,16 @@
 """The signatures of a SavedModel, as functions of NumPy arrays. Only this part needs TensorFlow."""
 
+import contextlib
+import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tfseq.core.errors import ConfigError, DataError
+from tfseq.core.process import discarded_stderr, environment
 from tfseq.lite.graphs import Spec
 from tfseq.lite.server.signatures import Signature, num_rows
 from tfseq.serving.outputs import FLOOR
@@ -15,16 +19,39 @@ from tfseq.serving.padding import Arrays
 
 def load_signatures(path: Path, threads: int | None = None) -> dict[str, Signature]:
     try:
-        import tensorflow as tf
+        with _quiet_import():
+            import tensorflow as tf
     except ImportError:
-        problem = "is a SavedModel, which needs TensorFlow"
-        raise ConfigError(
-            path, f"{problem}; install that, or export with --format litert"
-        ) from None
+        fix = "install that, or export with --format litert"
+        raise ConfigError(path, f"is a SavedModel, which needs TensorFlow; {fix}") from None
     if threads:
         tf.config.threading.set_intra_op_parallelism_threads(threads)
     model = tf.saved_model.load(str(path))
-    return {name: _SavedSignature(model, name) for name in model.signatures}
+    signatures: dict[str, Signature] = {}
+    for name in model.signatures:
+        signatures[name] = _SavedSignature(model, name)
+    _warm_up(signatures["serving_default"])
+    return signatures
+
+
+@contextlib.contextmanager
+def _quiet_import() -> Iterator[None]:
+    """Hides TensorFlow's log, unless the user has chosen its level."""
+    if "TF_CPP_MIN_LOG_LEVEL" in os.environ:
+        yield
+        return
+    with environment(TF_CPP_MIN_LOG_LEVEL="3"), discarded_stderr():
+        yield
+
+
+def _warm_up(signature: Signature) -> None:
+    """Asks with a blank row. TensorFlow optimises a graph in its first call, even if that fails."""
+    request = {}
+    for key, spec in signature.inputs.items():
+        blank = b"" if spec.dtype == object else 0
+        request[key] = np.full([size or 1 for size in spec.shape], blank, spec.dtype)
+    with contextlib.suppress(DataError):
+        signature(**request)
 
 
 class _SavedSignature:
