@@ -13,7 +13,7 @@ from tfseq.lite.groups import in_groups
 from tfseq.lite.windows import WindowedGraph
 from tfseq.preprocess.plain.base import PlainEncoded, row_lengths
 from tfseq.serving.answerer import Answerer
-from tfseq.serving.batches import RowTooLong, StepLimit
+from tfseq.serving.batches import RowTooLong, StepLimit, text_too_long
 from tfseq.serving.padding import ENCODER, NETWORK, ONE_ROW, Arrays, length_name
 
 LITE_PREDICTORS: Registry["LitePredictor"] = Registry("task", "tfseq.lite.tasks")
@@ -67,8 +67,7 @@ class LitePredictor(Answerer):
         return self.too_many_bytes(row_lengths(request["text"]))
 
     def too_many_bytes(self, sizes: np.ndarray) -> Faults:
-        problem = f"a text is too long; the limit is {self.max_bytes:,} bytes"
-        return {problem: sizes > self.max_bytes}
+        return {text_too_long(self.max_bytes): sizes > self.max_bytes}
 
     def check_steps(self, key: str, lengths: np.ndarray) -> None:
         """Raises RowTooLong if the layers do not take these steps [B] of a data key."""
@@ -108,6 +107,12 @@ class LitePredictor(Answerer):
         may_run_alone = graph == NETWORK and (len(costs) == 1 or self.manifest["int8"])
         one_row = self.graphs.get(ONE_ROW) if may_run_alone else None
         return in_groups(self.graphs[graph], rows, self.fields, costs, budget, one_row)
+
+    def sequence_outputs(self) -> list[str]:
+        """Names the outputs of NETWORK that reach the answers, and have a time axis."""
+        specs = self.graphs[NETWORK].outputs
+        answered = [name for name in specs if not name.startswith(":")]
+        return [name for name in answered if specs[name].shape[1:2] == (None,)]
 
     def decoded(self, outputs: Arrays) -> Arrays:
         """Returns what `Predictor.decoded` gives, from a graph's outputs that come from it."""

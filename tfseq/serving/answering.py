@@ -64,7 +64,8 @@ def answer_objects(
 
     def inputs() -> Inputs:
         for place, item in answerer.object_rows(objects):
-            waiting.append((item, dict(_field(item, name, place) for name in flags.keep or ())))
+            kept = dict(_field(item, name, place) for name in flags.keep or ())
+            waiting.append((item, kept))
             if text_columns:
                 texts = [_field(item, column, place)[1] for column in text_columns]
                 item = {"text": texts[0]} if len(texts) == 1 else texts

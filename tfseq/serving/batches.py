@@ -32,6 +32,11 @@ class RowTooLong(Exception):
         self.problem = problem
 
 
+def text_too_long(max_bytes: int) -> str:
+    """Words the problem of a row with more bytes, for both runtimes."""
+    return f"a text is too long; the limit is {max_bytes:,} bytes"
+
+
 def in_batches(
     run: Callable[[list[Input]], Iterable[Result]],
     inputs: Iterable[Input],

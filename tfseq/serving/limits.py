@@ -8,13 +8,13 @@ from tfseq.core.graphs import limited
 from tfseq.core.structs import Tensor
 from tfseq.formats.conll import MAX_TOKENS, TOO_MANY_TOKENS
 from tfseq.formats.text import MAX_LINE_BYTES
+from tfseq.serving.batches import text_too_long
 
 Faults = dict[str, Tensor]  # The words for a problem, and the rows that have it, as bool [B].
 
 
 def too_many_bytes(texts: Tensor, max_bytes: int) -> Faults:
-    problem = f"a text is too long; the limit is {max_bytes:,} bytes"
-    return {problem: tf.strings.length(texts) > max_bytes}
+    return {text_too_long(max_bytes): tf.strings.length(texts) > max_bytes}
 
 
 def too_many_tokens(counts: Tensor) -> Faults:

@@ -35,11 +35,9 @@ class LiteGeneric(GenericAnswerer, LitePredictor):
             if field.time:
                 lengths[key] = np.clip(request[length_name(field)], 0, values[key].shape[1])
         outputs = self.run_padded(NETWORK, values, lengths)
-        for name, spec in self.graphs[NETWORK].outputs.items():
-            if spec.shape[1:2] == (None,) and not name.startswith(":"):
-                # An output along time is padded as the request is.
-                key = self.settings["keys_along"][suffix_of(name, self.suffixes)]
-                outputs[name] = padded_to(outputs[name], values[key].shape[1])
+        for name in self.sequence_outputs():  # Each is padded as the request is.
+            key = self.settings["keys_along"][suffix_of(name, self.suffixes)]
+            outputs[name] = padded_to(outputs[name], values[key].shape[1])
         return self.decoded(outputs)
 
     def faults(self, signature: str, request: Arrays) -> Faults:

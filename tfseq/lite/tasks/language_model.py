@@ -95,8 +95,9 @@ class LiteLanguageModel(LanguageModelAnswerer, LitePredictor):
         ids[is_real] = np.concatenate([*rows, np.zeros(0, np.int32)])
 
         log_probs = np.zeros(ids.shape, np.float32)
-        known = (np.maximum(row, 0) for row in rows)
-        windows = [x for number, row in enumerate(known) for x in self._windows(number, row)]
+        windows: list[_Window] = []
+        for number, row in enumerate(rows):
+            windows += self._windows(number, np.maximum(row, 0))  # An unknown symbol has id -1.
         windows.sort(key=lambda window: len(window.inputs))
         while windows:
             size = rows_per_batch(self.steps, len(windows[-1].inputs))
@@ -131,9 +132,8 @@ class LiteLanguageModel(LanguageModelAnswerer, LitePredictor):
         targets = [window.targets for window in windows]
         scores, _ = self.steps.score(inputs, targets, self.steps.start(len(windows)))
         for window, values in zip(windows, scores, strict=True):
-            log_probs[window.row, window.places] = values[
-                window.places.start - window.places.stop :
-            ]
+            num_new = window.places.stop - window.places.start
+            log_probs[window.row, window.places] = values[-num_new:]
 
     # Samples.
 
@@ -153,7 +153,8 @@ class LiteLanguageModel(LanguageModelAnswerer, LitePredictor):
         endings = map(Ending, length.tolist())
         rows = list(map(self.completer.sample, prompts, controls, seed.tolist(), endings))
         # The zeros in front of a shorter row's cache would change its rounding, and so its draws.
-        for batch in [[row] for row in rows] if self.steps.has_cache else [rows]:
+        batches = [[row] for row in rows] if self.steps.has_cache else [rows]
+        for batch in batches:
             self.completer.generator.finish(batch)
         drawn = [row.ids[len(prompt) :] for row, prompt in zip(rows, prompts, strict=True)]
         return {"text_bytes": np.array(self._vocabulary.decode(text, drawn), object)}

@@ -99,9 +99,8 @@ class LiteTagger(TaggerAnswerer, LitePredictor):
 
     def _all_heads(self, tokens: np.ndarray) -> Arrays:
         outputs = self._run(_unpadded(tokens))
-        for name, spec in self.graphs[NETWORK].outputs.items():
-            if spec.shape[1:2] == (None,) and not name.startswith(":"):
-                outputs[name] = padded_to(outputs[name], max(tokens.shape[1], 1))
+        for name in self.sequence_outputs():
+            outputs[name] = padded_to(outputs[name], max(tokens.shape[1], 1))
         return self.decoded(outputs)
 
     def _run(self, sentences: Sequence[Sequence[bytes]]) -> Arrays:

@@ -24,6 +24,7 @@ from tfseq.lite.predictor import LITE_PREDICTORS, Faults, LitePredictor
 from tfseq.preprocess.plain.base import row_lengths
 from tfseq.preprocess.plain.sentences import PlainSentenceSplitter, SentenceRules
 from tfseq.serving.answerer import strings
+from tfseq.serving.batches import text_too_long
 from tfseq.serving.outputs import FLOOR
 from tfseq.serving.padding import Arrays
 
@@ -70,8 +71,7 @@ class LiteTranslator(TranslatorAnswerer, LitePredictor):
         if signature != "score":
             return super().faults(signature, request)
         sizes = np.maximum(row_lengths(request["text"]), row_lengths(request["translation"]))
-        problem = f"a text is too long; the limit is {MAX_SENTENCE_BYTES:,} bytes"
-        return {problem: sizes > MAX_SENTENCE_BYTES}
+        return {text_too_long(MAX_SENTENCE_BYTES): sizes > MAX_SENTENCE_BYTES}
 
     # Search and sampling.
 
