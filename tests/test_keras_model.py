@@ -10,6 +10,7 @@ import pytest
 import tensorflow as tf
 from lab import ROOT
 from small_models import write_model
+from sounds import spoken
 from suites import slow_except
 from tiny import CASES
 
@@ -21,6 +22,7 @@ from tfseq.layers import Cell, register_cell
 TEXTS = ["an old cat sees Rex far home .", "a dog", "né runs ."]
 PAIRS = list(zip(TEXTS, ["home far", "dog a cat sees", "."], strict=True))
 WAVES = [np.random.default_rng(n).normal(1, 2, (n, 2)).astype("f") for n in (7, 3, 5)]
+SOUNDS = [(spoken(text), 8000) for text in ("ab ca", "c", "cab")]
 MASKED = ["an old <mask> sees Rex <mask> home .", "<mask> dog", "né runs ."]
 
 
@@ -112,6 +114,7 @@ CHECKS = {
     "pretrained_windows": (TEXTS, check_labels),
     "regressor": (PAIRS, check_number),
     "sentence_vectors": (TEXTS, check_vectors),
+    "speech": (SOUNDS, check_output_layer),
     "tagger": (TEXTS, check_tags),
     "transformer_translate": (PAIRS, check_translations),
     "translator": (PAIRS, check_translations),
