@@ -30,7 +30,7 @@ def load_signatures(path: Path, threads: int | None = None) -> dict[str, Signatu
     signatures: dict[str, Signature] = {}
     for name in model.signatures:
         signatures[name] = _SavedSignature(model, name)
-    _warm_up(signatures["serving_default"])
+        _warm_up(signatures[name])
     return signatures
 
 
