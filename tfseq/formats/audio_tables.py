@@ -72,10 +72,10 @@ class AudioTable:
                 yield row, self._recording(row)
 
     def transcribed(self, text: Role) -> Iterator[Transcribed]:
-        text_column = self.text_column(text)
+        text_column = self._text_column(text)
         last_text = text if text_column == self.table.width - 1 else None
         header = self.table.lower_names()
-        speaker_columns = _named(self.table, _SPEAKER_NAMES)
+        speaker_columns = self._speaker_columns()
         for row, cells in input_rows(self.table, [self.audio_column, text_column], last_text):
             path, transcript = (cell.strip() for cell in cells)
             # Files that were joined with `cat` repeat their header.
@@ -85,7 +85,26 @@ class AudioTable:
                 speaker = "" if speaker is None else str(speaker).strip()
                 yield Transcribed(self._recording(row), tidied(transcript), speaker)
 
-    def text_column(self, role: Role) -> int:
+    def about(self, text: Role) -> str:
+        """Says in words how `transcribed` reads it."""
+        return self.table.about(
+            audio=[self.audio_column],
+            text=[self._text_column(text)],
+            speakers=self._speaker_columns(),
+            segments=self._segment_columns(),
+        )
+
+    def _speaker_columns(self) -> list[int]:
+        """Returns the one that names the speakers, or none."""
+        return _named(self.table, _SPEAKER_NAMES)[:1]
+
+    def _segment_columns(self) -> list[int]:
+        """Without `offset`, a `duration` only describes the whole file."""
+        if "offset" not in self.table.lower_names():
+            return []
+        return _named(self.table, ("offset", "duration"))
+
+    def _text_column(self, role: Role) -> int:
         table = self.table
         columns = table.chosen(role) or _named(table, TEXT_NAMES)
         columns = [column for column in columns if column != self.audio_column]
@@ -104,7 +123,7 @@ class AudioTable:
             if not name:
                 raise BadRow(place, "names no recording; give its path, or remove the row")
             offset = self._seconds(row, "offset")
-            if offset is None and "offset" not in self.table.lower_names():
+            if offset is None and not self._segment_columns():
                 return recording
             duration = self._seconds(row, "duration") or None
         except BadRow as error:

@@ -115,7 +115,7 @@ class Audio(Split, PieceOption):
         if rules.max_length:
             bad_rows += _long_transcripts(corpus, part, rules.max_length)
         dataset.bad_rows = bad_rows
-        dataset.formats = [self._about(table) for table in self._tables]
+        dataset.formats = [table.about(text_role(self.text_column)) for table in self._tables]
         return dataset
 
     def object_lines(self, objects: object, place: str) -> Iterator[bytes]:
@@ -190,10 +190,6 @@ class Audio(Split, PieceOption):
             fix += ", or raise train.window"
         for row in np.flatnonzero(part.chosen & (corpus.window_counts > 1)):
             yield corpus.rows[row].recording.fault(f"{problem}; {fix}")
-
-    def _about(self, table: AudioTable) -> str:
-        text_column = table.text_column(text_role(self.text_column))
-        return table.table.about(audio=[table.audio_column], text=[text_column])
 
     # The preprocessor.
 
