@@ -37,10 +37,12 @@ def test_the_folder_answers_without_tfseq_and_tensorflow(lab, shared):
 import json, sys
 sys.modules.update(dict.fromkeys(["tfseq", "tensorflow", "keras", "scipy", "h5py", "fcntl"]))
 sys.path.insert(0, "moved")
+import numpy
+heavy = {"tqdm", "numpy.random", "jinja2"} - set(sys.modules)  # NumPy 1 imports its own.
 import tfseq_lite
 model = tfseq_lite.load("moved")
 print(json.dumps([model.predict(["a dog runs"]), model.predict("dev.labels", top_k=2)]))
-assert not {"tqdm", "numpy.random", "jinja2"} & set(sys.modules), "they delay the first answer"
+assert not heavy & set(sys.modules), "they delay the first answer"
 try:
     model.predict([[1, 2]])
 except tfseq_lite.DataError:

@@ -31,8 +31,8 @@ def open_pretrained(
             raise ConfigError("pretrained", f"is missing, and {class_name} needs it; name a model")
         return None
     if not train.uses_pretrained:
-        presets = [name for name in SOURCES.names() if _is_preset(SOURCES.get(name, ""))]
-        problem = f"{class_name} cannot feed a pretrained model; use {', '.join(presets)}"
+        choices = " or ".join(_presets_for(train))
+        problem = f"{class_name} cannot feed a pretrained model; use {choices}"
         raise ConfigError("train.class", problem)
 
     if record and run and run.has_moved_with(record["name"], settings.pretrained):
@@ -43,6 +43,14 @@ def open_pretrained(
     if train.head and not train.has_data:
         model.check_head(train.head)
     return model
+
+
+def _presets_for(train: Source) -> list[str]:
+    """Names the data classes for a pretrained model that read the same files, or else all."""
+    sources = {name: SOURCES.get(name, "") for name in SOURCES.names()}
+    presets = [name for name, source in sources.items() if _is_preset(source)]
+    related = [name for name in presets if issubclass(sources[name], type(train))]
+    return related or presets
 
 
 def _is_preset(source: type[Source]) -> bool:
