@@ -65,7 +65,8 @@ def result_or_message(given):
     try:
         yield
     except UserError as error:
-        assert len(str(error)) < 700, given
+        mistakes = str(error).split("\n  ") if error.others else [str(error)]
+        assert max(map(len, mistakes)) < 700, given
     except Exception as error:
         raise AssertionError(f"{error!r} for {given!r}") from error
 
