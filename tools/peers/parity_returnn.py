@@ -46,13 +46,13 @@ NETWORKS = {
     },
     "layers": {
         "embed": layer("linear", "data", n_out=16, activation="tanh", L2=0.01),
-        "ahead": layer(
+        "highway": layer(
             "rec", "embed", unit="rhn", n_out=16, unit_opts={"depth": 2, "transform_bias": -1.0}
         ),
-        "back": layer("rec", "data", unit="nativelstm2", n_out=16, direction=-1, L2=0.001),
-        "sum": layer("combine", ["embed", "ahead", "back"], kind="average"),
+        "direct": layer("rec", "data", unit="nativelstm2", n_out=16, L2=0.001),
+        "sum": layer("combine", ["embed", "highway", "direct"], kind="average"),
         "norm": layer("layer_norm", "sum"),
-        "both": layer("copy", ["norm", "ahead"]),
+        "both": layer("copy", ["norm", "highway"]),
         "frozen": layer("linear", "both", n_out=16, activation="gelu", trainable=False),
         "gate": layer("combine", ["frozen", "norm"], kind="mul", activation="sigmoid"),
         "relu": layer("activation", "frozen", activation="relu"),
