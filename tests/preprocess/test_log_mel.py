@@ -83,7 +83,7 @@ def test_filled_features_are_those_of_the_whole_padded_window():
     preprocessor = log_mel(fills_windows=True, is_relative=False)
     for size in (1, 3001, 15_900, 16_000):
         samples = np.resize(NOISE[:, 0], size)
-        padded = np.pad(np.float64(samples), (0, 16_000 - size))
+        padded = np.pad(samples.astype(np.float64), (0, 16_000 - size))
         _, _, spectra = signal.stft(
             padded, nperseg=200, noverlap=120, boundary="even", padded=False
         )
