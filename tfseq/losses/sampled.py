@@ -119,7 +119,8 @@ def _from_ranges(noise: Any, num_classes: int, count: int, target: Tensor) -> Pa
     sizes = np.diff(edges)
     offsets = tf.cast(noise.uniform(None, [count])[0] * sizes, tf.int32)
     drawn = edges[:-1] + tf.minimum(offsets, sizes - 1)
-    chances = tf.concat([np.float32(1 / sizes), tf.ones_like(target, tf.float32)], 0)
+    drawn_chances = (1 / sizes).astype(np.float32)
+    chances = tf.concat([drawn_chances, tf.ones_like(target, tf.float32)], 0)
     return tf.concat([drawn, target], 0), chances
 
 
