@@ -13,6 +13,7 @@ import tensorflow as tf
 from environments import python_of
 
 import tfseq
+from tfseq.pretrained.tokenizers.unigram import UnigramPieceVocabulary
 from tfseq.runs.directory import RunDirectory
 
 TOLERANCE = 1e-4
@@ -88,7 +89,17 @@ def compare(check: str, folder: Path, files: list[str]) -> bool:
     expected, ids = json.loads(found.read_text())
     blocks = (tf.constant(lines[n : n + 4096]) for n in range(0, len(lines), 4096))
     own = (row.tolist() for block in blocks for row in pieces.encode(block).numpy())
-    differing = [line for line, x, y in zip(lines, own, ids, strict=True) if x != y]
+    is_unigram = isinstance(pieces, UnigramPieceVocabulary)
+    differing = []
+    ties = 0
+    for line, own_ids, their_ids in zip(lines, own, ids, strict=True):
+        if own_ids == their_ids:
+            continue
+        # The same pieces in another order have the same score, so rounding alone chooses.
+        if is_unigram and sorted(own_ids) == sorted(their_ids):
+            ties += 1
+        else:
+            differing.append(line)
 
     def gap(rows: list[Any]) -> float:
         """The reference has no score for a text's first piece."""
@@ -99,6 +110,7 @@ def compare(check: str, folder: Path, files: list[str]) -> bool:
     gaps = gap(in_the_api(run, kind, texts)), gap(in_the_export(export, kind, texts))
     passed = max(gaps) < TOLERANCE and not differing
     print(f"{check:18}largest gap {gaps[0]:.1e} in the API and {gaps[1]:.1e} exported;", end=" ")
-    print(f"ids differ on {len(differing)} of {len(lines):,} lines ", "ok" if passed else "FAILED")
+    print(f"ids differ on {len(differing)} of {len(lines):,} lines", end=" ")
+    print(f"and tie on {ties} ", "ok" if passed else "FAILED")
     print(*(f"    {line[:200]!r}\n" for line in differing[:5]), end="", flush=True)
     return passed
