@@ -85,9 +85,11 @@ def test_changed_recordings_and_rows_replace_their_features(lab, paths):
     assert len(list(lab.folder.glob("kept/*/features"))) == 1
 
 
-def test_training_names_recordings_without_a_transcript(lab, paths):
+def test_training_refuses_recordings_without_a_transcript(lab, paths):
     write_manifest(lab, [{"path": paths[0]}, {"path": paths[1], "text": None}])
     data = {"train__path": "train.json", "dev__path": "a.tsv"}
-    log = lab.train(f"--config={ROOT}/configs/speech.py", "--dry_run", **data).log
-    assert "1 of 2 recordings have no transcript" in log and "train.json:2" in log
+    flags = (f"--config={ROOT}/configs/speech.py", "--dry_run")
+    refusal = lab.refusal("train", *flags, **data)
+    assert "1 of 2 recordings have no transcript" in refusal and "train.json:2" in refusal
+    log = lab.train(*flags, **data, train__allow="no_transcript").log
     assert "2 characters: 'ab'" in log and "dev: 60 recordings, 0.7 min at 8 kHz" in log

@@ -48,7 +48,7 @@ Check = Literal[
     "binary", "columns", "distinct_labels", "numeric_labels", "several_labels", "folders",
     "lone_row", "unseen_labels", "unknown_words", "one_sentence", "layout", "blank_tags",
     "alignment", "span_borders", "too_long", "copies", "label_spellings", "marks", "padding",
-    "unreadable",
+    "unreadable", "no_transcript",
 ]  # fmt: skip
 Allow = Check | list[Check] | None
 Places = Mapping[str, Place]

@@ -23,6 +23,7 @@ from tfseq.data.dataset import Batching, Dataset
 from tfseq.data.holdout import is_among
 from tfseq.formats.audio import MAX_RATE, MIN_RATE, is_audio
 from tfseq.formats.audio_tables import AudioTable, Transcribed, audio_role, folded, text_role
+from tfseq.formats.checks import Checks
 from tfseq.formats.files import absolute, find_files
 from tfseq.formats.objects import rows_of
 from tfseq.formats.table import Column, Separator
@@ -111,7 +112,7 @@ class Audio(Split, PieceOption):
         bad_rows = list(corpus.faults.values())
         if batching.training:
             bad_rows += self._long_recordings(corpus, part)
-            _warn_of_empty_transcripts(corpus, part)
+            _check_has_transcripts(corpus, part, self.checks(batching.key))
         if rules.max_length:
             bad_rows += _long_transcripts(corpus, part, rules.max_length)
         dataset.bad_rows = bad_rows
@@ -341,10 +342,11 @@ def _long_transcripts(corpus: AudioCorpus, part: Part, max_length: int) -> Itera
         yield corpus.rows[row].recording.fault(f"{problem}; check that it is the right one")
 
 
-def _warn_of_empty_transcripts(corpus: AudioCorpus, part: Part) -> None:
+def _check_has_transcripts(corpus: AudioCorpus, part: Part, checks: Checks) -> None:
     """Such rows are meant as noise in some tables, and were forgotten in others."""
     empty = [row for row in itertools.compress(corpus.rows, part.chosen) if not row.text]
     if empty:
         counts = f"{len(empty):,} of {part.chosen.sum():,}"
-        problem = f"{counts} recordings have no transcript, and are learned as silence"
-        log.warning("train: %s; the first is at %s", problem, empty[0].recording.place)
+        problem = f"{counts} recordings have no transcript, and would be learned as silence"
+        fix = "transcribe them, or leave them out"
+        checks.report("no_transcript", f"{problem}; {fix}", place=empty[0].recording.place)
