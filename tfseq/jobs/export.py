@@ -51,10 +51,12 @@ def _query_lines(predictor: Predictor) -> list[str]:
         encoded = f"$(base64 < {predictor.file_input} | tr -d '\\n')"
         return [f'  printf {template} "{encoded}" |', f"    curl -d @- {address}"]
     examples = predictor.example_requests()
-    body = _quoted({"instances": [_first_row(examples["serving_default"])]})
+    row = _first_row(examples["serving_default"])
+    body = _quoted({"instances": [row]})
     lines = [f"  curl -d {body} {address}"]
     if predictor.stepwise:  # That request only scores. A sample comes as base64.
-        body = _quoted({"signature_name": "sample", "instances": [_first_row(examples["sample"])]})
+        row = _first_row(examples["sample"])
+        body = _quoted({"signature_name": "sample", "instances": [row]})
         lines.append(f"  curl -s -d {body} {address} | cut -d '\"' -f 6 | base64 -d")
     return lines
 

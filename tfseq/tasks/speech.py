@@ -127,10 +127,10 @@ class Speech(Task):
             other_weights = [(weight, best[1]) for weight in _WEIGHTS]
             weight, _ = min(other_weights, key=errors_with)
             other_bonuses = [(weight, bonus) for bonus in bonuses]
-            found = min([best, *other_bonuses], key=errors_with)
-            if found == best:
+            next_best = min([best, *other_bonuses], key=errors_with)
+            if next_best == best:
                 break
-            best = found
+            best = next_best
         before, after = (f"{errors_with(weights)[0]:.2%}" for weights in (plain, best))
         log.info("the language model takes the word error on dev from %s to %s", before, after)
         return {"weight": best[0], "bonus": best[1]}
